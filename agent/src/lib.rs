@@ -1,0 +1,1 @@
+//! The on-device half of coretrail.

@@ -1,0 +1,1 @@
+//! Reads recordings and turns them into symbolized profiles.

@@ -1,0 +1,1 @@
+//! A profiler and instruction tracer for Arm Linux and Android devices.

@@ -1,0 +1,1 @@
+//! A decoder for Arm CoreSight instruction trace.

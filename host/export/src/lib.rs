@@ -1,0 +1,1 @@
+//! Writes profiles in the formats of other tools.

@@ -1,0 +1,1 @@
+//! Runs a matrix of measurements over lab devices.

@@ -1,0 +1,1 @@
+//! Holds the decoder against OpenCSD and against known executions.

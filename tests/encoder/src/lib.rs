@@ -1,0 +1,1 @@
+//! Encodes executions as ETMv4 and ETE trace, for tests.
