@@ -1,0 +1,1 @@
+//! Trace units, sinks and the paths between them.

@@ -1,0 +1,1 @@
+//! CPUs, clusters and settings of the device.

@@ -1,0 +1,1 @@
+//! The seam between the agent and the kernel.

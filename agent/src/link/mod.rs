@@ -1,0 +1,1 @@
+//! Where the agent's output goes: a file, or the host.

@@ -1,0 +1,10 @@
+//! `coretrail agent`.
+
+use coretrail_shared::{Exit, Failure};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Exit> {
+    Err(Failure::new("`agent` is not built yet", "use another command").into())
+}

@@ -1,0 +1,10 @@
+//! `coretrail dump`.
+
+use coretrail_shared::{Exit, Failure};
+
+#[derive(clap::Args)]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<Exit> {
+    Err(Failure::new("`dump` is not built yet", "use another command").into())
+}

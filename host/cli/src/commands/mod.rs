@@ -1,0 +1,64 @@
+//! One module for each command.
+
+mod agent;
+mod analyze;
+mod annotate;
+mod diff;
+mod doctor;
+mod dump;
+mod export;
+mod list;
+mod record;
+mod stat;
+mod sweep;
+mod top;
+
+use coretrail_shared::Exit;
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Show what a device can do, what stands in the way, and how to mend it
+    Doctor(Box<doctor::Args>),
+    /// List a device's events, by PMU
+    List(Box<list::Args>),
+    /// Record trace, samples or both into a capture
+    Record(Box<record::Args>),
+    /// Count events
+    Stat(Box<stat::Args>),
+    /// Show a live profile
+    Top(Box<top::Args>),
+    /// Run a matrix of measurements over lab devices
+    Sweep(Box<sweep::Args>),
+    /// Show the health of a recording, then its profile
+    Analyze(Box<analyze::Args>),
+    /// Show a function's source and disassembly with counts
+    Annotate(Box<annotate::Args>),
+    /// Show what changed between two recordings
+    Diff(Box<diff::Args>),
+    /// Print one layer of the pipeline
+    Dump(Box<dump::Args>),
+    /// Write a recording in another tool's format
+    Export(Box<export::Args>),
+    /// Act as the agent, for `--device local`
+    #[command(hide = true)]
+    Agent(Box<agent::Args>),
+}
+
+impl Command {
+    pub fn run(self) -> anyhow::Result<Exit> {
+        match self {
+            Self::Doctor(args) => doctor::run(*args),
+            Self::List(args) => list::run(*args),
+            Self::Record(args) => record::run(*args),
+            Self::Stat(args) => stat::run(*args),
+            Self::Top(args) => top::run(*args),
+            Self::Sweep(args) => sweep::run(*args),
+            Self::Analyze(args) => analyze::run(*args),
+            Self::Annotate(args) => annotate::run(*args),
+            Self::Diff(args) => diff::run(*args),
+            Self::Dump(args) => dump::run(*args),
+            Self::Export(args) => export::run(*args),
+            Self::Agent(args) => agent::run(*args),
+        }
+    }
+}

@@ -1,1 +1,0 @@
-//! A profiler and instruction tracer for Arm Linux and Android devices.

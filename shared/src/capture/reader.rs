@@ -1,0 +1,106 @@
+//! Reads every sound frame of a capture, wherever it was cut or damaged.
+
+use std::ops::Range;
+
+use super::{FormatError, Frame, Header, Preamble, frame::SYNC, preamble::MAGIC};
+
+/// Whether `bytes` begin as a capture, allowing for a cut or damaged preamble.
+pub fn is_capture(bytes: &[u8]) -> bool {
+    bytes.starts_with(&MAGIC) || header_at(bytes, Preamble::LEN).is_some()
+}
+
+fn header_at(bytes: &[u8], at: usize) -> Option<Header> {
+    Header::parse(bytes.get(at..)?.first_chunk()?).ok()
+}
+
+#[derive(Clone, Debug)]
+pub enum Item<'a> {
+    Frame(Frame<'a>),
+    /// These bytes hold no sound frame.
+    Damage(Range<usize>),
+    /// The sequence numbers skip this many frames, though no bytes are damaged.
+    Missing(u32),
+    /// The bytes end inside a frame.
+    Cut(Range<usize>),
+}
+
+/// An iterator over the [`Item`]s of a capture held in memory.
+#[derive(Clone, Debug)]
+pub struct Reader<'a> {
+    bytes: &'a [u8],
+    at: usize,
+    preamble: Option<Preamble>,
+    /// The next sequence number, unless damage hid it.
+    expected: Option<u32>,
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(bytes: &'a [u8]) -> Result<Self, FormatError> {
+        if !is_capture(bytes) {
+            return Err(FormatError::NotACapture);
+        }
+        let preamble = match bytes.first_chunk().map(Preamble::parse) {
+            Some(Err(newer @ FormatError::NewerFormat(_))) => return Err(newer),
+            other => other.and_then(Result::ok),
+        };
+        let at = if preamble.is_some() { Preamble::LEN } else { 0 };
+        Ok(Self { bytes, at, preamble, expected: Some(0) })
+    }
+
+    /// `None` if the preamble is damaged, which the first item then reports.
+    pub fn preamble(&self) -> Option<Preamble> {
+        self.preamble
+    }
+
+    /// Where the next item starts, which is also where the last one ended.
+    pub fn offset(&self) -> usize {
+        self.at
+    }
+
+    fn skip_to(&mut self, end: usize) -> Range<usize> {
+        self.expected = None;
+        std::mem::replace(&mut self.at, end)..end
+    }
+
+    fn next_header(&self) -> Option<usize> {
+        (self.at + 1..self.bytes.len())
+            .find(|&at| self.bytes[at] == SYNC[0] && header_at(self.bytes, at).is_some())
+    }
+}
+
+impl<'a> Iterator for Reader<'a> {
+    type Item = Item<'a>;
+
+    fn next(&mut self) -> Option<Item<'a>> {
+        let len = self.bytes.len();
+        if self.at == len {
+            return None;
+        }
+        let Some(header) = header_at(self.bytes, self.at) else {
+            return Some(match self.next_header() {
+                Some(next) => Item::Damage(self.skip_to(next)),
+                None if len - self.at < Preamble::LEN.max(Header::LEN) && self.at == 0 => {
+                    Item::Cut(self.skip_to(len))
+                }
+                None if len - self.at < Header::LEN => Item::Cut(self.skip_to(len)),
+                None => Item::Damage(self.skip_to(len)),
+            });
+        };
+        if let Some(expected) = self.expected.take().filter(|&e| e != header.sequence) {
+            return Some(Item::Missing(header.sequence.wrapping_sub(expected)));
+        }
+        let start = self.at + Header::LEN;
+        let end = start + header.payload_len();
+        let Some(payload) = self.bytes.get(start..end) else {
+            return Some(Item::Cut(self.skip_to(len)));
+        };
+        Some(match Frame::new(header, payload) {
+            Ok(frame) => {
+                self.at = end;
+                self.expected = Some(header.sequence.wrapping_add(1));
+                Item::Frame(frame)
+            }
+            Err(_) => Item::Damage(self.skip_to(end)),
+        })
+    }
+}

@@ -1,0 +1,1 @@
+//! Messages between host and agent.

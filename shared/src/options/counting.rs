@@ -1,0 +1,1 @@
+//! Flags for events, counting and sampling.

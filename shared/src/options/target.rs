@@ -1,0 +1,1 @@
+//! What to observe, and for how long.

@@ -1,0 +1,49 @@
+//! The code that was mapped.
+
+use serde::{Deserialize, Serialize};
+
+use crate::capture::Record;
+
+/// A file, or a stretch of memory, that holds code. It precedes its data and the maps that name it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Image {
+    /// Unique in the capture.
+    pub id: u32,
+    /// As the kernel names it: a path, `[vdso]`, `[kernel.kallsyms]`, `[module]` or `//anon`.
+    pub path: String,
+    /// Empty if there is none. Images with one build ID share the data of the first.
+    pub build_id: Vec<u8>,
+    /// The length of the file or of the memory.
+    pub size: u64,
+}
+
+impl Record for Image {
+    const KIND: u16 = 48;
+}
+
+/// Bytes of an image, which follow the record. Parts that no report needs may be left out.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ImageData {
+    pub image: u32,
+    pub offset: u64,
+    /// No more follows. An image that never gets this far is not used.
+    pub last: bool,
+}
+
+impl Record for ImageData {
+    const KIND: u16 = 49;
+    const COMPRESS: bool = true;
+}
+
+/// Symbols that are in no file: whole lines of text, which follow the record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SymbolText {
+    /// [`KERNEL_PID`](super::KERNEL_PID) for lines of `/proc/kallsyms`; otherwise the process
+    /// whose `perf-PID.map` they come from.
+    pub pid: u32,
+}
+
+impl Record for SymbolText {
+    const KIND: u16 = 50;
+    const COMPRESS: bool = true;
+}

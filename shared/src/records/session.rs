@@ -1,0 +1,97 @@
+//! The device, what was measured on it, and how that ended.
+
+use serde::{Deserialize, Serialize};
+
+use crate::{Finding, capture::Record};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Device {
+    /// The board's or phone's name, else its host name.
+    pub model: String,
+    /// As `uname -r`.
+    pub kernel: String,
+    /// As `uname -m`.
+    pub machine: String,
+    pub agent_version: String,
+    pub cpus: Vec<Cpu>,
+}
+
+impl Record for Device {
+    const KIND: u16 = 1;
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cpu {
+    pub cpu: u32,
+    /// `little`, `mid`, `big` and so on.
+    pub cluster: String,
+    /// Such as `Cortex-A55`; empty if unknown.
+    pub core: String,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Session {
+    /// The measured command; empty if there is none.
+    pub command: Vec<String>,
+    /// What was observed, for people: `the command`, `process 42`, `CPUs 0-3`.
+    pub target: String,
+    /// When recording began, in nanoseconds since 1970.
+    pub wall_time: u64,
+}
+
+impl Record for Session {
+    const KIND: u16 = 2;
+}
+
+/// A finding that the agent made while it recorded.
+impl Record for Finding {
+    const KIND: u16 = 3;
+}
+
+/// How the measured command ended.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct WorkloadEnd {
+    pub pid: u32,
+    pub exit_code: Option<i32>,
+    /// Such as `SIGSEGV`.
+    pub signal: Option<String>,
+    pub core_dumped: bool,
+    /// The agent ended it, because the recording was over. That is no failure.
+    pub stopped_by_agent: bool,
+}
+
+impl Record for WorkloadEnd {
+    const KIND: u16 = 4;
+}
+
+impl WorkloadEnd {
+    pub fn failed(&self) -> bool {
+        !self.stopped_by_agent && self.exit_code != Some(0)
+    }
+
+    /// The finding that marks the result of a command that failed.
+    pub fn finding(&self) -> Option<Finding> {
+        let fix = "the result covers the run up to that point; mend the command and measure again";
+        self.failed().then(|| match (&self.signal, self.exit_code) {
+            (None, Some(code)) => {
+                Finding::new("workload-failed", format!("the command exited with {code}"), fix)
+            }
+            (signal, _) => {
+                let signal = signal.as_deref().unwrap_or("a signal");
+                let core = if self.core_dumped { "core dumped" } else { "no core dump" };
+                let message = format!("the command was killed by {signal} ({core})");
+                Finding::new("workload-killed", message, fix)
+            }
+        })
+    }
+}
+
+/// The last record. A capture without it is truncated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct End {
+    pub time: u64,
+}
+
+impl Record for End {
+    const KIND: u16 = 15;
+}

@@ -1,0 +1,128 @@
+//! Trace units, their bytes, and what was lost of them.
+
+use serde::{Deserialize, Serialize};
+
+use crate::capture::Record;
+
+/// A CPU's trace unit. It precedes that CPU's trace.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceUnit {
+    pub cpu: u32,
+    pub sink: String,
+    /// Unique within the sink. A [`TraceId`] record overrides it.
+    pub trace_id: u8,
+    /// By Arm's upper-case names: TRCCONFIGR, TRCIDR0, TRCIDR1, TRCIDR2, TRCIDR8 and TRCDEVARCH,
+    /// or ETMCR, ETMIDR and ETMCCER. The configuration is the one in force, not the one requested.
+    pub registers: Vec<(String, u64)>,
+    /// Whether the unit was set to trace the kernel, and user code.
+    pub traces_kernel: bool,
+    pub traces_user: bool,
+}
+
+impl Record for TraceUnit {
+    const KIND: u16 = 16;
+}
+
+/// The ID that the kernel gave a CPU's trace. It holds for the chunks that follow.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceId {
+    pub cpu: u32,
+    pub trace_id: u8,
+}
+
+impl Record for TraceId {
+    const KIND: u16 = 17;
+}
+
+/// Trace bytes, which follow the record. A chunk is one AUX record or one read of a sink, and is
+/// decoded from a fresh state. A long one takes several frames.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceData {
+    pub sink: String,
+    /// For unformatted data, its CPU. `None` for formatter frames, which hold trace IDs.
+    pub raw_cpu: Option<u32>,
+    /// Where these bytes lie in their chunk; 0 starts a new one.
+    pub offset: u64,
+    /// The length of the whole chunk.
+    pub chunk_len: u64,
+    /// When the sink was emptied. Nothing in the chunk is later.
+    pub time: u64,
+    /// The one thread that the chunk can hold, if that is known.
+    pub tid: Option<u32>,
+    /// Trace just before this chunk was lost or overwritten.
+    pub follows_loss: bool,
+}
+
+impl Record for TraceData {
+    const KIND: u16 = 18;
+}
+
+/// Why trace was lost. A number, so that a later agent can add reasons.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct LossReason(pub u16);
+
+impl LossReason {
+    pub const WRAP: Self = Self(1);
+    /// Seen only in the trace itself.
+    pub const OVERFLOW: Self = Self(2);
+    pub const FULL_RING: Self = Self(3);
+    pub const SLOW_LINK: Self = Self(4);
+    pub const FLUSH_PAUSE: Self = Self(5);
+    pub const NO_SINK: Self = Self(6);
+    pub const START_FAILED: Self = Self(7);
+
+    /// The stable name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::WRAP => "wrap",
+            Self::OVERFLOW => "overflow",
+            Self::FULL_RING => "full-ring",
+            Self::SLOW_LINK => "slow-link",
+            Self::FLUSH_PAUSE => "flush-pause",
+            Self::NO_SINK => "no-sink",
+            Self::START_FAILED => "start-failed",
+            _ => "other",
+        }
+    }
+}
+
+/// Trace that never reached the capture. It lies between the sink's chunks before and after it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceLoss {
+    pub reason: LossReason,
+    /// Empty for CPUs that have none.
+    pub sink: String,
+    /// The CPUs whose trace may be missing.
+    pub cpus: Vec<u32>,
+    pub bytes: Option<u64>,
+    pub nanoseconds: Option<u64>,
+    pub time: u64,
+}
+
+impl Record for TraceLoss {
+    const KIND: u16 = 19;
+}
+
+/// Converts trace timestamps to the perf clock. Present only if every unit counts on that clock.
+/// The fields are those of `perf_event_mmap_page`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceClock {
+    pub time_zero: u64,
+    pub time_mult: u32,
+    pub time_shift: u16,
+    /// 0, with a full mask, unless `cap_user_time_short` is set.
+    pub time_cycles: u64,
+    pub time_mask: u64,
+}
+
+impl Record for TraceClock {
+    const KIND: u16 = 20;
+}
+
+impl TraceClock {
+    pub fn nanoseconds(&self, timestamp: u64) -> u64 {
+        let since = timestamp.wrapping_sub(self.time_cycles) & self.time_mask;
+        let scaled = u128::from(self.time_cycles.wrapping_add(since)) * u128::from(self.time_mult);
+        self.time_zero.wrapping_add(scaled.checked_shr(self.time_shift.into()).unwrap_or(0) as u64)
+    }
+}
