@@ -1,1 +1,182 @@
 //! The seam between the agent and the kernel.
+//!
+//! Everything that the agent learns from sysfs and procfs, and every perf system call, goes
+//! through [`Kernel`]. [`Linux`] is the running kernel; [`played::Played`] is a scripted one, for
+//! devices that tests cannot boot.
+
+pub mod abi;
+mod journal;
+mod linux;
+pub mod played;
+mod ring;
+pub mod signals;
+
+use std::{any::Any, io, os::fd::RawFd, time::Duration};
+
+pub use abi::Attr;
+pub use journal::Journal;
+pub use linux::Linux;
+pub use ring::{AuxRing, Fields, RawRecord, Ring};
+
+pub trait Kernel {
+    fn system(&self) -> &System;
+    /// Nanoseconds on the clock that stamps perf records.
+    fn now(&self) -> u64;
+
+    fn open(&self, path: &str) -> io::Result<Box<dyn Source>>;
+    /// Writes to a file that exists, in one call, as sysfs needs.
+    fn write(&self, path: &str, value: &str) -> io::Result<()>;
+    /// The sorted names in a folder; none if it cannot be read.
+    fn list(&self, path: &str) -> Vec<String>;
+    fn read_link(&self, path: &str) -> Option<String>;
+    fn exists(&self, path: &str) -> bool;
+    /// Locks `path` against other agents until the result is dropped. The error is the holder's
+    /// process ID, or 0 if that is hidden.
+    fn claim(&self, path: &str) -> Result<Box<dyn Any>, u32>;
+    /// A private folder that outlives the agent, for the [`Journal`].
+    fn state_dir(&self) -> io::Result<String>;
+    /// Runs one of Android's own tools, such as `getprop`, and returns what it printed.
+    fn run(&self, command: &[&str]) -> io::Result<String>;
+
+    /// `perf_event_open`, with close-on-exec.
+    fn open_event(
+        &self,
+        attr: &Attr,
+        pid: i32,
+        cpu: i32,
+        leader: Option<&dyn Event>,
+    ) -> io::Result<Box<dyn Event>>;
+}
+
+impl dyn Kernel + '_ {
+    pub fn read(&self, path: &str) -> io::Result<Vec<u8>> {
+        let mut source = self.open(path)?;
+        let (mut bytes, mut block) = (Vec::new(), [0; 4096]);
+        loop {
+            match source.read(&mut block)? {
+                0 => return Ok(bytes),
+                len => bytes.extend_from_slice(&block[..len]),
+            }
+        }
+    }
+
+    /// A file's text, without the white space and NULs around it.
+    pub fn text(&self, path: &str) -> Option<String> {
+        let bytes = self.read(path).ok()?;
+        let blank = |c: char| c == '\0' || c.is_ascii_whitespace();
+        Some(String::from_utf8_lossy(&bytes).trim_matches(blank).into())
+    }
+
+    /// A file that holds a decimal number, or a hexadecimal one after `0x`.
+    pub fn number(&self, path: &str) -> Option<u64> {
+        parse_number(&self.text(path)?)
+    }
+
+    pub fn signed(&self, path: &str) -> Option<i64> {
+        self.text(path)?.parse().ok()
+    }
+
+    /// The last component of a symbolic link's target.
+    pub fn link_name(&self, path: &str) -> Option<String> {
+        self.read_link(path)?.rsplit('/').next().map(Into::into)
+    }
+
+    pub fn is_android(&self) -> bool {
+        self.exists("/system/bin/getprop")
+    }
+
+    /// An Android system property, if it is set.
+    pub fn property(&self, name: &str) -> Option<String> {
+        let value = self.is_android().then(|| self.run(&["/system/bin/getprop", name]))?.ok()?;
+        Some(value.trim().to_owned()).filter(|value| !value.is_empty())
+    }
+}
+
+pub fn parse_number(text: &str) -> Option<u64> {
+    match text.strip_prefix("0x") {
+        Some(digits) => u64::from_str_radix(digits, 16).ok(),
+        None => text.parse().ok(),
+    }
+}
+
+/// Facts that hold for the agent's whole life.
+#[derive(Clone, Debug, Default)]
+pub struct System {
+    pub release: String,
+    pub machine: String,
+    pub host_name: String,
+    pub page_size: usize,
+    pub uid: u32,
+    /// `RLIMIT_MEMLOCK` in bytes; `None` if unlimited.
+    pub memlock: Option<u64>,
+}
+
+/// A file that is open for reading.
+pub trait Source {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
+    fn stat(&self) -> io::Result<Stat>;
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Stat {
+    pub inode: u64,
+    pub size: u64,
+    /// The last change, in nanoseconds since 1970.
+    pub changed: u64,
+    pub is_file: bool,
+}
+
+/// The ioctls that take no pointer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Enable,
+    Disable,
+    Reset,
+}
+
+/// An open perf event. Dropping it closes it.
+pub trait Event {
+    /// For [`wait`]. Negative for a played event, which `poll` ignores.
+    fn fd(&self) -> RawFd;
+    /// Acts on the event, or with `group` on all of its group; on inherited copies too.
+    fn control(&self, control: Control, group: bool) -> io::Result<()>;
+    fn id(&self) -> io::Result<u64>;
+    /// `read(2)`; returns the number of words.
+    fn read(&self, words: &mut [u64]) -> io::Result<usize>;
+    fn set_filter(&self, filter: &str) -> io::Result<()>;
+    /// Sends this event's records to the ring of `owner`.
+    fn set_output(&self, owner: &dyn Event) -> io::Result<()>;
+    /// Maps a ring with `bytes` of data: a power of two, and at least a page.
+    fn map(&self, bytes: usize) -> io::Result<Ring>;
+    /// Maps the AUX area of `ring`. With `overwrite`, the kernel keeps only the newest data.
+    fn map_aux(&self, ring: &Ring, bytes: usize, overwrite: bool) -> io::Result<AuxRing>;
+
+    fn enable(&self) -> io::Result<()> {
+        self.control(Control::Enable, false)
+    }
+
+    fn disable(&self) -> io::Result<()> {
+        self.control(Control::Disable, false)
+    }
+}
+
+/// Sleeps until one of `readable` or `writable` is ready, a signal comes, or `timeout` passes.
+///
+/// An event whose task has exited reports a hang-up for ever, so those of `readable` that hung up
+/// are returned, for the caller to leave out next time.
+#[allow(unsafe_code)]
+pub fn wait(readable: &[RawFd], writable: &[RawFd], timeout: Duration) -> Vec<RawFd> {
+    let entry = |fd, events| libc::pollfd { fd, events, revents: 0 };
+    let mut fds: Vec<_> = readable.iter().map(|&fd| entry(fd, libc::POLLIN)).collect();
+    fds.extend(writable.iter().map(|&fd| entry(fd, libc::POLLOUT)));
+    fds.push(entry(signals::fd(), libc::POLLIN));
+    let millis = timeout.as_secs().min(3600) as u32 * 1000 + timeout.subsec_micros().div_ceil(1000);
+    // SAFETY: the pointer and the length describe `fds`.
+    unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as _, millis as _) };
+    if fds.last().is_some_and(|signal| signal.revents != 0) {
+        signals::acknowledge();
+    }
+    let hung_up = |fd: &&libc::pollfd| fd.revents & (libc::POLLHUP | libc::POLLERR) != 0;
+    fds[..readable.len()].iter().filter(hung_up).map(|fd| fd.fd).collect()
+}

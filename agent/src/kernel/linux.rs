@@ -1,0 +1,295 @@
+//! The running kernel.
+#![allow(unsafe_code)]
+
+use std::{
+    any::Any,
+    cell::OnceCell,
+    ffi::{CStr, CString},
+    fs::{self, DirBuilder, File, OpenOptions},
+    io::{self, Read, Write},
+    os::{
+        fd::{AsRawFd, FromRawFd, RawFd},
+        unix::fs::{DirBuilderExt, FileExt, MetadataExt, OpenOptionsExt},
+    },
+};
+
+use memmap2::MmapOptions;
+
+use super::{
+    Attr, AuxRing, Control, Event, Fields, Kernel, Ring, Source, Stat, System,
+    abi::{flag, ioctl, kind, sample, software},
+};
+use crate::workload;
+
+pub struct Linux {
+    system: System,
+    /// The perf clock less `CLOCK_MONOTONIC_RAW`.
+    clock_offset: OnceCell<u64>,
+}
+
+impl Linux {
+    /// Also raises the soft limits on open files and locked memory, which rings and per-thread
+    /// events soon reach. The measured command gets the old ones back.
+    pub fn new() -> Self {
+        // SAFETY: `uname` fills the zeroed struct with NUL-terminated strings.
+        let system = unsafe {
+            let mut name: libc::utsname = std::mem::zeroed();
+            libc::uname(&mut name);
+            let text = |field: &[libc::c_char]| CStr::from_ptr(field.as_ptr()).to_string_lossy();
+            System {
+                release: text(&name.release).into(),
+                machine: text(&name.machine).into(),
+                host_name: text(&name.nodename).into(),
+                page_size: libc::sysconf(libc::_SC_PAGESIZE) as usize,
+                uid: libc::geteuid(),
+                memlock: workload::raise_limits(),
+            }
+        };
+        Self { system, clock_offset: OnceCell::new() }
+    }
+
+    /// No system call reads the perf clock, so make the kernel stamp a record: a thread that sets
+    /// its name causes one. The offset errs late, by the time of one call.
+    fn measure_clock_offset(&self) -> Option<u64> {
+        let attr = Attr {
+            kind: kind::SOFTWARE,
+            config: software::DUMMY,
+            sample_type: sample::TIME,
+            flags: flag::COMM | flag::SAMPLE_ID_ALL | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV,
+            ..Attr::default()
+        };
+        let event = self.open_event(&attr, 0, -1, None).ok()?;
+        let mut ring = event.map(self.system.page_size).ok()?;
+        let (mut name, mut least) = ([0u8; 16], None::<i64>);
+        // SAFETY: `name` has the 16 bytes that a thread's name takes.
+        unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+        for _ in 0..4 {
+            let before = raw_clock();
+            // SAFETY: the kernel terminated `name`.
+            unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+            ring.drain(&mut |record| {
+                let time = Fields(&record.body[record.body.len().saturating_sub(8)..]).u64();
+                let offset = time.wrapping_sub(before) as i64;
+                least = Some(least.map_or(offset, |least| least.min(offset)));
+            });
+        }
+        least.map(|offset| offset as u64)
+    }
+}
+
+impl Default for Linux {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+fn raw_clock() -> u64 {
+    // SAFETY: `clock_gettime` fills the zeroed struct.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut time);
+        time
+    };
+    time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
+}
+
+/// Takes an exclusive lock without waiting. It ends with the process, however that ends.
+pub(super) fn try_lock(file: &File) -> io::Result<()> {
+    // SAFETY: the descriptor is open.
+    checked(unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) }).map(drop)
+}
+
+fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+impl Kernel for Linux {
+    fn system(&self) -> &System {
+        &self.system
+    }
+
+    fn now(&self) -> u64 {
+        let offset = self.clock_offset.get_or_init(|| self.measure_clock_offset().unwrap_or(0));
+        raw_clock().wrapping_add(*offset)
+    }
+
+    fn open(&self, path: &str) -> io::Result<Box<dyn Source>> {
+        open(path)
+    }
+
+    fn write(&self, path: &str, value: &str) -> io::Result<()> {
+        OpenOptions::new().write(true).open(path)?.write_all(value.as_bytes())
+    }
+
+    fn list(&self, path: &str) -> Vec<String> {
+        list(path)
+    }
+
+    fn read_link(&self, path: &str) -> Option<String> {
+        Some(fs::read_link(path).ok()?.to_string_lossy().into())
+    }
+
+    fn exists(&self, path: &str) -> bool {
+        fs::metadata(path).is_ok()
+    }
+
+    fn claim(&self, path: &str) -> Result<Box<dyn Any>, u32> {
+        // What cannot be locked is left to the driver, which refuses a second user itself.
+        let Ok(file) = File::open(path) else { return Ok(Box::new(())) };
+        match try_lock(&file) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {
+                let inode = format!(":{}", file.metadata().map_or(0, |meta| meta.ino()));
+                let locks = (self as &dyn Kernel).text("/proc/locks").unwrap_or_default();
+                let holder = locks.lines().find_map(|line| {
+                    let mut words = line.split_ascii_whitespace().skip(4);
+                    let pid = words.next()?.parse().ok();
+                    pid.filter(|_| words.next().is_some_and(|file| file.ends_with(&inode)))
+                });
+                Err(holder.unwrap_or(0))
+            }
+            _ => Ok(Box::new(file)),
+        }
+    }
+
+    fn state_dir(&self) -> io::Result<String> {
+        let uid = self.system.uid;
+        for base in ["/run", "/data/local/tmp", "/tmp", "/dev/shm"] {
+            let path = format!("{base}/.coretrail-{uid}");
+            let _ = DirBuilder::new().mode(0o700).create(&path);
+            // The journal says what to write as root, so no one else may be able to plant one.
+            let private =
+                |meta: fs::Metadata| meta.is_dir() && meta.uid() == uid && meta.mode() & 0o077 == 0;
+            if fs::symlink_metadata(&path).is_ok_and(private) {
+                return Ok(path);
+            }
+        }
+        Err(io::Error::other("none of /run, /data/local/tmp, /tmp and /dev/shm is writable"))
+    }
+
+    fn run(&self, command: &[&str]) -> io::Result<String> {
+        workload::output_of(command)
+    }
+
+    fn open_event(
+        &self,
+        attr: &Attr,
+        pid: i32,
+        cpu: i32,
+        leader: Option<&dyn Event>,
+    ) -> io::Result<Box<dyn Event>> {
+        // The kernel writes to `size` when it refuses it.
+        let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
+        let (attr, group) = (&raw mut attr, leader.map_or(-1, |leader| leader.fd()));
+        // SAFETY: `attr` has the kernel's layout, and the new descriptor is ours alone.
+        let file = unsafe {
+            #[cfg(target_pointer_width = "64")]
+            let fd = perf_event_open_sys::perf_event_open(attr.cast(), pid, cpu, group, 0);
+            #[cfg(not(target_pointer_width = "64"))]
+            let fd = libc::syscall(libc::SYS_perf_event_open, attr, pid, cpu, group, 0);
+            // Kernels before 3.14 refuse PERF_FLAG_FD_CLOEXEC.
+            libc::fcntl(checked(fd)?, libc::F_SETFD, libc::FD_CLOEXEC);
+            File::from_raw_fd(fd)
+        };
+        Ok(Box::new(PerfEvent { file, page_size: self.system.page_size }))
+    }
+}
+
+pub(super) fn open(path: &str) -> io::Result<Box<dyn Source>> {
+    // A path that was once a mapped file may now be a FIFO.
+    Ok(Box::new(OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?))
+}
+
+pub(super) fn list(path: &str) -> Vec<String> {
+    let mut names = Vec::<String>::new();
+    for entry in fs::read_dir(path).into_iter().flatten().flatten() {
+        let name = entry.file_name().to_string_lossy().into_owned();
+        names.insert(names.partition_point(|other| *other < name), name);
+    }
+    names
+}
+
+impl Source for File {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        Read::read(self, buffer)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        FileExt::read_at(self, buffer, offset)
+    }
+
+    fn stat(&self) -> io::Result<Stat> {
+        let meta = self.metadata()?;
+        let changed = (meta.mtime() as u64).wrapping_mul(1_000_000_000);
+        let changed = changed.wrapping_add(meta.mtime_nsec() as u64);
+        Ok(Stat { inode: meta.ino(), size: meta.len(), changed, is_file: meta.is_file() })
+    }
+}
+
+struct PerfEvent {
+    file: File,
+    page_size: usize,
+}
+
+impl PerfEvent {
+    /// # Safety
+    /// `argument` must be what `request` expects.
+    unsafe fn ioctl(&self, request: u32, argument: usize) -> io::Result<()> {
+        // SAFETY: the caller's promise.
+        checked(unsafe { libc::ioctl(self.fd(), request as _, argument) }).map(drop)
+    }
+}
+
+impl Event for PerfEvent {
+    fn fd(&self) -> RawFd {
+        self.file.as_raw_fd()
+    }
+
+    fn control(&self, control: Control, group: bool) -> io::Result<()> {
+        let request = match control {
+            Control::Enable => ioctl::ENABLE,
+            Control::Disable => ioctl::DISABLE,
+            Control::Reset => ioctl::RESET,
+        };
+        // SAFETY: these take a flag.
+        unsafe { self.ioctl(request, group.into()) }
+    }
+
+    fn id(&self) -> io::Result<u64> {
+        let mut id = 0u64;
+        // SAFETY: the kernel stores one word.
+        unsafe { self.ioctl(ioctl::ID, &raw mut id as usize) }?;
+        Ok(id)
+    }
+
+    fn read(&self, words: &mut [u64]) -> io::Result<usize> {
+        // SAFETY: the pointer and the length describe `words`.
+        let len = unsafe { libc::read(self.fd(), words.as_mut_ptr().cast(), size_of_val(words)) };
+        Ok(checked(len as libc::c_int)? as usize / 8)
+    }
+
+    fn set_filter(&self, filter: &str) -> io::Result<()> {
+        let filter = CString::new(filter).map_err(|_| io::ErrorKind::InvalidInput)?;
+        // SAFETY: the kernel reads a NUL-terminated string.
+        unsafe { self.ioctl(ioctl::SET_FILTER, filter.as_ptr() as usize) }
+    }
+
+    fn set_output(&self, owner: &dyn Event) -> io::Result<()> {
+        // SAFETY: this takes a descriptor.
+        unsafe { self.ioctl(ioctl::SET_OUTPUT, owner.fd() as usize) }
+    }
+
+    fn map(&self, bytes: usize) -> io::Result<Ring> {
+        let memory = MmapOptions::new().len(self.page_size + bytes).map_raw(&self.file)?;
+        Ok(Ring::new(memory, self.page_size))
+    }
+
+    fn map_aux(&self, ring: &Ring, bytes: usize, overwrite: bool) -> io::Result<AuxRing> {
+        let mut options = MmapOptions::new();
+        options.offset(ring.place_aux(bytes)).len(bytes);
+        let memory = match overwrite {
+            true => options.map_raw_read_only(&self.file)?,
+            false => options.map_raw(&self.file)?,
+        };
+        Ok(AuxRing::new(memory, ring))
+    }
+}

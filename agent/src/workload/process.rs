@@ -1,0 +1,254 @@
+//! The measured command, from fork to exit status.
+#![allow(unsafe_code)]
+
+use std::{
+    ffi::CString,
+    fs::{self, File},
+    io::{self, Read, Write},
+    os::{
+        fd::{AsRawFd, RawFd},
+        unix::fs::MetadataExt,
+    },
+    path::Path,
+    time::{Duration, Instant},
+};
+
+use coretrail_shared::{Failure, options::target::named_cpus, records::WorkloadEnd};
+use libc::{c_int, pid_t};
+
+use super::spawn;
+use crate::kernel::{self, signals};
+
+/// How long a command has between SIGTERM and SIGKILL.
+const GRACE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stream {
+    Stdout,
+    Stderr,
+}
+
+/// A command in a process group of its own. Dropping it kills the group.
+pub struct Workload {
+    pid: pid_t,
+    program: String,
+    gate: Option<(File, File)>,
+    output: [Option<File>; 2],
+    guard: Option<(pid_t, File)>,
+    end: Option<WorkloadEnd>,
+    stopping: bool,
+}
+
+impl Workload {
+    /// Forks, and holds the child before `exec` so that events can be opened on it. No shell sees
+    /// `command`. Its standard input is empty.
+    pub fn prepare(command: &[String], pin: Option<&[u32]>) -> Result<Self, Failure> {
+        let name = command.first().map_or("", String::as_str);
+        let program = find_program(name)?;
+        let c_string = |text: &String| {
+            CString::new(text.as_str())
+                .map_err(|_| Failure::usage("the command holds a NUL byte", "remove it"))
+        };
+        let arguments = command.iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let cannot_fork = |error: io::Error| {
+            let remedy = "free some memory, or raise the limits on processes and open files";
+            Failure::new(format!("cannot start {name}: {error}"), remedy)
+        };
+        let stdin = File::open("/dev/null").map_err(cannot_fork)?;
+        let held =
+            spawn::fork_held(&c_string(&program)?, &arguments, &stdin).map_err(cannot_fork)?;
+        let mut workload = Self {
+            pid: held.pid,
+            program,
+            gate: Some((held.gate, held.verdict)),
+            output: held.output.map(Some),
+            guard: None,
+            end: None,
+            stopping: false,
+        };
+        workload.guard = Some(spawn::fork_guard(held.pid).map_err(cannot_fork)?);
+        if let Some(cpus) = pin {
+            workload.pin(cpus).map_err(|error| {
+                let cause = format!("cannot pin {name} to {}: {error}", named_cpus(cpus));
+                Failure::new(cause, "choose CPUs that are online and in this shell's cpuset")
+            })?;
+        }
+        Ok(workload)
+    }
+
+    fn pin(&self, cpus: &[u32]) -> io::Result<()> {
+        let mut mask = [0u64; 128];
+        for &cpu in cpus {
+            mask[cpu as usize / 64 % 128] |= 1 << (cpu % 64);
+        }
+        // SAFETY: the size and the pointer describe `mask`.
+        match unsafe { libc::sched_setaffinity(self.pid, size_of_val(&mask), mask.as_ptr().cast()) }
+        {
+            0 => Ok(()),
+            _ => Err(io::Error::last_os_error()),
+        }
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.pid as u32
+    }
+
+    /// The path that is executed.
+    pub fn program(&self) -> &str {
+        &self.program
+    }
+
+    /// Lets the command run, and returns once `exec` has succeeded.
+    pub fn release(&mut self) -> Result<(), Failure> {
+        let Some((mut gate, mut verdict)) = self.gate.take() else { return Ok(()) };
+        let mut errno = [0; 4];
+        if gate.write_all(&[1]).is_err() || verdict.read_exact(&mut errno).is_err() {
+            return Ok(());
+        }
+        let errno = i32::from_ne_bytes(errno);
+        let remedy = match errno {
+            libc::ENOEXEC => "build it for this device's CPU, or begin a script with a #! line",
+            libc::ENOENT => "its interpreter or dynamic loader is missing; link it statically",
+            _ => "check its permissions, and that its file system allows execution",
+        };
+        let error = io::Error::from_raw_os_error(errno);
+        Err(Failure::new(format!("cannot run {}: {error}", self.program), remedy))
+    }
+
+    /// The output pipes that are still open, for [`kernel::wait`].
+    pub fn fds(&self) -> Vec<RawFd> {
+        self.output.iter().flatten().map(File::as_raw_fd).collect()
+    }
+
+    /// Passes on what the command has written, up to one pipe's worth of each stream. It never
+    /// blocks. A command whose output is not read stops when its pipe is full.
+    pub fn read_output(&mut self, each: &mut dyn FnMut(Stream, &[u8])) {
+        let mut block = [0; 16 << 10];
+        for (slot, stream) in self.output.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
+            for _ in 0..4 {
+                match slot.as_mut().map(|pipe| pipe.read(&mut block)) {
+                    Some(Ok(0)) => *slot = None,
+                    Some(Ok(len)) => each(stream, &block[..len]),
+                    _ => break,
+                }
+            }
+        }
+    }
+
+    /// How the command ended, if it has. It stays a zombie until the drop, so that its process
+    /// group's number cannot pass to another.
+    pub fn poll(&mut self) -> Option<&WorkloadEnd> {
+        if self.end.is_none() {
+            self.observe(libc::WNOHANG);
+        }
+        self.end.as_ref()
+    }
+
+    fn observe(&mut self, flags: c_int) {
+        // SAFETY: `waitid` fills the zeroed struct, with the fields of SIGCHLD.
+        let (pid, code, status) = unsafe {
+            let mut info: libc::siginfo_t = std::mem::zeroed();
+            let flags = flags | libc::WEXITED | libc::WNOWAIT;
+            libc::waitid(libc::P_PID, self.pid as _, &mut info, flags);
+            (info.si_pid(), info.si_code, info.si_status())
+        };
+        let exited = code == libc::CLD_EXITED;
+        self.end = (pid == self.pid).then(|| WorkloadEnd {
+            pid: pid as u32,
+            exit_code: exited.then_some(status),
+            signal: (!exited).then(|| signals::name(status)),
+            core_dumped: code == libc::CLD_DUMPED,
+            stopped_by_agent: self.stopping,
+        });
+    }
+
+    /// Signals the command's whole process group.
+    pub fn signal(&self, signal: c_int) {
+        // SAFETY: no memory is involved, and the group is ours until the child is reaped.
+        unsafe { libc::kill(-self.pid, signal) };
+    }
+
+    /// Ends the command unless it has ended, then whatever it left running in its group.
+    pub fn finish(&mut self) -> WorkloadEnd {
+        if self.poll().is_none() {
+            self.stopping = true;
+            self.signal(libc::SIGTERM);
+            self.signal(libc::SIGCONT);
+            let asked = Instant::now();
+            while self.poll().is_none() && asked.elapsed() < GRACE {
+                kernel::wait(&[], &[], Duration::from_millis(5));
+            }
+        }
+        self.signal(libc::SIGKILL);
+        if self.end.is_none() {
+            // SAFETY: the child is not reaped, so the ID is still its own. It may have left its group.
+            unsafe { libc::kill(self.pid, libc::SIGKILL) };
+            self.observe(0);
+        }
+        self.end.clone().unwrap_or(WorkloadEnd { pid: self.pid(), ..WorkloadEnd::default() })
+    }
+}
+
+impl Drop for Workload {
+    fn drop(&mut self) {
+        self.signal(libc::SIGKILL);
+        for pid in self.guard.iter().map(|guard| guard.0).chain([self.pid]) {
+            // SAFETY: both are unreaped children of ours.
+            unsafe {
+                libc::kill(pid, libc::SIGKILL);
+                libc::waitpid(pid, std::ptr::null_mut(), 0);
+            }
+        }
+    }
+}
+
+fn find_program(name: &str) -> Result<String, Failure> {
+    let runnable = |meta: &fs::Metadata| meta.is_file() && meta.mode() & 0o111 != 0;
+    if name.contains('/') {
+        return match fs::metadata(name) {
+            Ok(meta) if runnable(&meta) => Ok(name.into()),
+            Ok(meta) if meta.is_dir() => {
+                Err(Failure::new(format!("cannot run {name}: it is a folder"), "name a program"))
+            }
+            Ok(_) => {
+                let cause = format!("cannot run {name}: it is not executable");
+                Err(Failure::new(cause, format!("chmod +x {name}")))
+            }
+            Err(error) => {
+                let mut failure = Failure::file("run", Path::new(name), &error);
+                failure.remedy += " on the device";
+                Err(failure)
+            }
+        };
+    }
+    let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin:/system/bin".into());
+    path.split(':')
+        .map(|dir| format!("{}/{name}", if dir.is_empty() { "." } else { dir }))
+        .find(|path| fs::metadata(path).is_ok_and(|meta| runnable(&meta)))
+        .ok_or_else(|| {
+            let cause = format!("there is no command '{name}' in the device's PATH");
+            Failure::new(cause, "push it to the device, and give its full path")
+        })
+}
+
+/// Runs a short command, and returns its standard output if it succeeds.
+pub fn output_of(command: &[&str]) -> io::Result<String> {
+    let command: Vec<String> = command.iter().map(|&word| word.into()).collect();
+    let failed = |failure: Failure| io::Error::other(failure.cause);
+    let mut tool = Workload::prepare(&command, None).map_err(failed)?;
+    tool.release().map_err(failed)?;
+    let (mut output, started) = ([Vec::new(), Vec::new()], Instant::now());
+    loop {
+        let over = tool.poll().is_some() || started.elapsed() > Duration::from_secs(30);
+        tool.read_output(&mut |stream, bytes| output[stream as usize].extend_from_slice(bytes));
+        if over {
+            break;
+        }
+        kernel::wait(&tool.fds(), &[], Duration::from_millis(5));
+    }
+    let [out, err] = output.map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
+    match tool.finish().exit_code {
+        Some(0) => Ok(out),
+        _ => Err(io::Error::other(format!("{} failed: {err}", command[0]))),
+    }
+}

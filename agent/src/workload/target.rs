@@ -1,0 +1,170 @@
+//! Resolves the target flags to the tasks and CPUs on which events are opened.
+
+use std::time::{Duration, Instant};
+
+use coretrail_shared::{
+    Failure,
+    options::target::{TargetOptions, named_cpus},
+    records::WorkloadEnd,
+};
+
+use super::{Workload, android};
+use crate::{
+    device::Device,
+    kernel::{Attr, Kernel, abi::flag},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Command,
+    Processes,
+    Threads,
+    /// Everything that runs on [`Target::cpus`].
+    Cpus,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Task {
+    pub pid: u32,
+    pub tid: u32,
+}
+
+pub struct Target {
+    pub scope: Scope,
+    /// The online CPUs to observe. For tasks that is all of them, as a task can move itself.
+    pub cpus: Vec<u32>,
+    /// The threads that exist now. None for [`Scope::Cpus`].
+    pub tasks: Vec<Task>,
+    /// Where `--pin` put the command.
+    pub pinned: Option<Vec<u32>>,
+    /// For people: `the command`, `process 42`, `CPUs 0-3`.
+    pub description: String,
+    /// Held until [`start`](Self::start).
+    pub workload: Option<Workload>,
+    duration: Option<Duration>,
+    started: Option<Instant>,
+}
+
+impl Target {
+    pub fn resolve(
+        kernel: &dyn Kernel,
+        device: &Device,
+        options: &TargetOptions,
+    ) -> Result<Self, Failure> {
+        options.check()?;
+        let select = |flag, text: &Option<String>| {
+            text.as_ref().map(|text| device.select(flag, text)).transpose()
+        };
+        let cpus = select("-C", &options.cpus)?.unwrap_or_else(|| device.online());
+        let pinned = select("--pin", &options.pin)?;
+        let named = |noun: &str, ending: &str, ids: &[u32]| {
+            let ending = if ids.len() == 1 { "" } else { ending };
+            let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
+            format!("{noun}{ending} {}", ids.join(", "))
+        };
+        let (scope, ids, description) = if let Some(package) = &options.app {
+            (Scope::Processes, android::app_processes(kernel, package)?, package.clone())
+        } else if !options.pids.is_empty() {
+            (Scope::Processes, options.pids.clone(), named("process", "es", &options.pids))
+        } else if !options.tids.is_empty() {
+            (Scope::Threads, options.tids.clone(), named("thread", "s", &options.tids))
+        } else if options.is_cpu_wide() {
+            (Scope::Cpus, Vec::new(), named_cpus(&cpus))
+        } else {
+            (Scope::Command, Vec::new(), "the command".into())
+        };
+        let mut tasks = Vec::new();
+        for id in ids {
+            let pid = process_of(kernel, id).ok_or_else(|| {
+                let cause = format!("the device has no process or thread {id}");
+                Failure::new(cause, "find its ID with ps on the device")
+            })?;
+            for tid in if scope == Scope::Threads { vec![id] } else { threads_of(kernel, pid) } {
+                if !tasks.contains(&Task { pid, tid }) {
+                    tasks.push(Task { pid, tid });
+                }
+            }
+        }
+        let workload = (!options.command.is_empty())
+            .then(|| Workload::prepare(&options.command, pinned.as_deref()))
+            .transpose()?;
+        if let (Scope::Command, Some(workload)) = (scope, &workload) {
+            tasks.push(Task { pid: workload.pid(), tid: workload.pid() });
+        }
+        let duration = options.duration;
+        Ok(Self { scope, cpus, tasks, pinned, description, workload, duration, started: None })
+    }
+
+    /// The `pid` arguments for `perf_event_open`: each thread, or -1 alone. A thread may have
+    /// exited since, so skip those that give ESRCH.
+    pub fn event_pids(&self) -> Vec<i32> {
+        match self.scope {
+            Scope::Cpus => vec![-1],
+            _ => self.tasks.iter().map(|task| task.tid as i32).collect(),
+        }
+    }
+
+    /// Whether the kernel enables events itself, at the command's `exec`.
+    pub fn enables_on_exec(&self) -> bool {
+        self.scope == Scope::Command
+    }
+
+    /// Makes `attr` start disabled, and follow new threads and children where it should.
+    pub fn configure(&self, attr: &mut Attr) {
+        attr.set(flag::DISABLED, true);
+        attr.set(flag::ENABLE_ON_EXEC, self.enables_on_exec());
+        attr.set(flag::INHERIT, matches!(self.scope, Scope::Command | Scope::Processes));
+    }
+
+    /// Lets the command run, and starts the clock of `--duration`.
+    pub fn start(&mut self) -> Result<(), Failure> {
+        self.started = Some(Instant::now());
+        self.workload.as_mut().map_or(Ok(()), Workload::release)
+    }
+
+    pub fn elapsed(&self) -> Duration {
+        self.started.map_or(Duration::ZERO, |started| started.elapsed())
+    }
+
+    /// What is left of `--duration`.
+    pub fn remaining(&self) -> Option<Duration> {
+        Some(self.duration?.saturating_sub(self.elapsed()))
+    }
+
+    /// Whether the time is up, the command has ended, or all the named tasks have.
+    pub fn is_over(&mut self, kernel: &dyn Kernel) -> bool {
+        let lives = |tid| task_state(kernel, tid).is_some_and(|state| !b"ZX".contains(&state));
+        self.remaining() == Some(Duration::ZERO)
+            || self.workload.as_mut().is_some_and(|workload| workload.poll().is_some())
+            || match self.scope {
+                Scope::Command | Scope::Cpus => false,
+                Scope::Threads => !self.tasks.iter().any(|task| lives(task.tid)),
+                // A process outlives its first thread.
+                Scope::Processes => !self
+                    .tasks
+                    .iter()
+                    .filter(|task| task.pid == task.tid)
+                    .any(|task| lives(task.pid) || threads_of(kernel, task.pid).len() > 1),
+            }
+    }
+
+    /// Ends the command, if there is one. Read its output once more afterwards.
+    pub fn finish(&mut self) -> Option<WorkloadEnd> {
+        self.workload.as_mut().map(Workload::finish)
+    }
+}
+
+pub fn threads_of(kernel: &dyn Kernel, pid: u32) -> Vec<u32> {
+    kernel.list(&format!("/proc/{pid}/task")).iter().filter_map(|name| name.parse().ok()).collect()
+}
+
+/// The letter that `ps` shows for a thread, such as `R` or `T`.
+pub fn task_state(kernel: &dyn Kernel, tid: u32) -> Option<u8> {
+    let stat = kernel.read(&format!("/proc/{tid}/task/{tid}/stat")).ok()?;
+    stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
+}
+
+fn process_of(kernel: &dyn Kernel, tid: u32) -> Option<u32> {
+    let status = kernel.text(&format!("/proc/{tid}/status"))?;
+    status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
+}
