@@ -144,7 +144,7 @@ unsafe fn keep_only(fds: &[RawFd]) {
         for (number, fd) in (0..count).zip(moved) {
             libc::dup2(fd, number);
         }
-        // Android's seccomp policy may kill for close_range, so the descriptors are closed singly.
+        // One by one, as close_range needs Linux 5.9.
         let highest = fds.iter().chain(&moved).copied().max().unwrap_or(0);
         for fd in count..highest.max(255) + 1 {
             libc::close(fd);

@@ -25,6 +25,8 @@ impl Record for Image {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageData {
     pub image: u32,
+    /// Counts this image's records from 0, which tells a part that was lost from one left out.
+    pub part: u32,
     pub offset: u64,
     /// No more follows. An image that never gets this far is not used.
     pub last: bool,
