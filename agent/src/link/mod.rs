@@ -1,1 +1,161 @@
 //! Where the agent's output goes: a file, or the host.
+//!
+//! A job sees only [`Link`]. Threads behind it do the reading and the writing, so that a slow disk
+//! or link never holds up the draining of rings, and a busy job never looks like a dead link.
+
+mod outbox;
+mod session;
+mod sys;
+
+use std::{
+    os::fd::{AsFd, BorrowedFd},
+    path::{Path, PathBuf},
+    sync::Arc,
+    thread::JoinHandle,
+};
+
+use coretrail_shared::{
+    Failure,
+    capture::{Framer, Preamble, Record, push_control},
+    control::{Begin, CaptureFile, ImageKey, Note, Progress, ReuseImage, Tally},
+    records::Image,
+    text::Plain,
+};
+use serde::{Serialize, de::DeserializeOwned};
+
+use outbox::Outbox;
+pub use session::{Request, Session};
+
+/// What a job writes to, and hears from.
+///
+/// The measured command needs nothing from it: it inherits the agent's standard input, output and
+/// error, which already lead to the right place.
+pub struct Link {
+    outbox: Arc<Outbox>,
+    destination: Destination,
+}
+
+enum Destination {
+    Host,
+    Terminal,
+    File { path: PathBuf, writer: std::cell::Cell<Option<JoinHandle<CaptureFile>>> },
+}
+
+impl Link {
+    /// For a job that is run by hand and writes no capture.
+    pub fn to_terminal() -> Result<Self, Failure> {
+        Ok(Self { outbox: Outbox::new()?, destination: Destination::Terminal })
+    }
+
+    /// For a recording that is run by hand. Nothing at `path` changes before [`begin`](Self::begin).
+    pub fn to_file(path: &Path) -> Result<Self, Failure> {
+        CaptureFile::check(path)?;
+        let destination = Destination::File { path: path.into(), writer: None.into() };
+        Ok(Self { outbox: Outbox::new()?, destination })
+    }
+
+    /// Begins the capture. Call it once set-up has succeeded, since it sets an earlier capture
+    /// aside. Records that are sent before it are dropped.
+    pub fn begin(&self) -> Result<(), Failure> {
+        let id = sys::random()?;
+        let mut preamble = Vec::new();
+        let framer = Framer::start(id, &mut preamble);
+        match &self.destination {
+            Destination::Terminal => return Ok(()),
+            Destination::Host => self.outbox.control(&Begin(id), &[]),
+            Destination::File { path, writer } => {
+                let mut file = CaptureFile::create(path)?;
+                file.write(&preamble)?;
+                let outbox = self.outbox.clone();
+                writer.set(Some(sys::spawn(move || {
+                    outbox.drain(false, &mut |bytes| file.write(bytes));
+                    file
+                })?));
+            }
+        }
+        let mut state = self.outbox.lock();
+        state.framer = Some(framer);
+        state.tally = Tally { bytes: Preamble::LEN as u64, ..Tally::default() };
+        Ok(())
+    }
+
+    /// Queues a record that must not be dropped, with at most `MAX_DATA` bytes of `data`. It leaves
+    /// within 200 ms. This waits only once a reserve beyond [`has_room`](Self::has_room) is full too.
+    pub fn send<R: Record>(&self, record: &R, data: &[u8]) {
+        self.outbox.frame(R::KIND, &mut |framer, out| framer.push(record, data, out));
+    }
+
+    /// As [`send`](Self::send), but never waits. If this is false, the caller counts the loss.
+    #[must_use]
+    pub fn try_send<R: Record>(&self, record: &R, data: &[u8]) -> bool {
+        let fits = self.has_room(data.len());
+        if fits {
+            self.send(record, data);
+        }
+        fits
+    }
+
+    /// Whether `bytes` more fit the queue. If not, [`fd`](Self::fd) wakes when half of it is free.
+    pub fn has_room(&self, bytes: usize) -> bool {
+        self.outbox.has_room(bytes)
+    }
+
+    /// Call this after sending `image`. If it is true, the host has the data and puts it into the
+    /// capture, so the caller sends none.
+    pub fn reuse_image(&self, image: &Image) -> bool {
+        let key = ImageKey::of(image).filter(|key| self.outbox.lock().cached.contains(key));
+        key.map(|key| self.outbox.control(&ReuseImage { image: image.id, key }, &[])).is_some()
+    }
+
+    /// Tells the user one line, on standard error.
+    pub fn note(&self, text: &str) {
+        match self.destination {
+            Destination::Host => self.outbox.control(&Note(text.into()), &[]),
+            _ => sys::tell(&format!("{}\n", Plain(text))),
+        }
+    }
+
+    /// Sends the host a part of the result. By hand, the caller prints it instead.
+    pub fn progress<T: Serialize + DeserializeOwned>(&self, progress: T) {
+        if let Destination::Host = self.destination {
+            let mut frame = Vec::new();
+            push_control(&Progress(progress), &[], &mut frame);
+            self.outbox.message(&frame);
+        }
+    }
+
+    /// To be polled for reading. When it wakes, call [`should_stop`](Self::should_stop).
+    pub fn fd(&self) -> BorrowedFd<'_> {
+        self.outbox.wakeup.as_fd()
+    }
+
+    /// Whether the job should end in good order now: the host asked for it, the link is lost, or the
+    /// disk is full. This also quiets [`fd`](Self::fd), which wakes once for each change.
+    pub fn should_stop(&self) -> bool {
+        self.outbox.wakeup.clear();
+        let state = self.outbox.lock();
+        state.stop || state.lost.is_some()
+    }
+
+    /// Whether nothing that is sent can arrive any more, so that embedding code is pointless.
+    pub fn is_lost(&self) -> bool {
+        self.outbox.lock().lost.is_some()
+    }
+
+    /// Writes out what is queued for a file, and says what the capture holds.
+    pub fn finish(self) -> Result<Tally, Failure> {
+        self.outbox.close();
+        let file = match self.destination {
+            Destination::File { writer, .. } => writer.take().and_then(|w| w.join().ok()),
+            _ => None,
+        };
+        let mut state = self.outbox.lock();
+        if let Some(failure) = state.lost.take() {
+            return Err(failure);
+        }
+        if let Some(file) = file {
+            file.close(&state.tally);
+        }
+        Ok(std::mem::take(&mut state.tally))
+    }
+}

@@ -1,1 +1,0 @@
-//! Messages between host and agent.
