@@ -27,6 +27,7 @@ pub struct Config {
     ///
     /// - a return that only the return stack resolves, before a Q or Source Address element;
     /// - an Exception packet that doubles as a branch's target, with the return stack on;
+    /// - a Q element that is committed only after later elements have arrived;
     /// - a Context packet without an address, in AArch32.
     pub rare_sequences: bool,
 }

@@ -113,6 +113,9 @@ impl Encoder {
         self.count_p0();
         self.return_stack.clear();
         self.next = next;
+        if !self.config.rare_sequences {
+            self.flush();
+        }
     }
 
     /// The core ran up to, but not including, `return_to`, and took an exception.
