@@ -8,6 +8,7 @@ mod session;
 mod sys;
 
 use std::{
+    io::{self, Write},
     os::fd::{AsFd, BorrowedFd},
     path::{Path, PathBuf},
     sync::Arc,
@@ -17,22 +18,21 @@ use std::{
 use coretrail_shared::{
     Failure,
     capture::{Framer, Preamble, Record, push_control},
-    control::{Begin, CaptureFile, ImageKey, Note, Progress, ReuseImage, Tally},
+    control::{Begin, CaptureFile, ImageKey, Note, Output, Progress, ReuseImage, Tally},
     records::Image,
     text::Plain,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
+use crate::workload::Stream;
 use outbox::Outbox;
 pub use session::{Request, Session};
 
 /// What a job writes to, and hears from.
-///
-/// The measured command needs nothing from it: it inherits the agent's standard input, output and
-/// error, which already lead to the right place.
 pub struct Link {
     outbox: Arc<Outbox>,
     destination: Destination,
+    stdout_is_reserved: bool,
 }
 
 enum Destination {
@@ -42,16 +42,36 @@ enum Destination {
 }
 
 impl Link {
+    fn new(destination: Destination) -> Result<Self, Failure> {
+        Ok(Self { outbox: Outbox::new()?, destination, stdout_is_reserved: false })
+    }
+
     /// For a job that is run by hand and writes no capture.
     pub fn to_terminal() -> Result<Self, Failure> {
-        Ok(Self { outbox: Outbox::new()?, destination: Destination::Terminal })
+        Self::new(Destination::Terminal)
     }
 
     /// For a recording that is run by hand. Nothing at `path` changes before [`begin`](Self::begin).
     pub fn to_file(path: &Path) -> Result<Self, Failure> {
         CaptureFile::check(path)?;
-        let destination = Destination::File { path: path.into(), writer: None.into() };
-        Ok(Self { outbox: Outbox::new()?, destination })
+        Self::new(Destination::File { path: path.into(), writer: None.into() })
+    }
+
+    /// Sends all of the command's output to standard error, to leave standard output to a document.
+    pub fn reserve_stdout(&mut self) {
+        self.stdout_is_reserved = true;
+    }
+
+    /// Passes on what the measured command wrote. It waits as [`send`](Self::send) does.
+    pub fn output(&self, stream: Stream, bytes: &[u8]) {
+        match (&self.destination, stream) {
+            (Destination::Host, Stream::Stdout) => self.outbox.control(&Output::Stdout, bytes),
+            (Destination::Host, Stream::Stderr) => self.outbox.control(&Output::Stderr, bytes),
+            (_, Stream::Stdout) if !self.stdout_is_reserved => {
+                let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+            }
+            _ => drop(io::stderr().write_all(bytes)),
+        }
     }
 
     /// Begins the capture. Call it once set-up has succeeded, since it sets an earlier capture

@@ -2,23 +2,20 @@
 
 use std::{
     fs::File,
-    io::{self, PipeReader, Read, Write},
-    os::fd::AsFd,
+    io::{self, Read, Write},
+    os::fd::{AsFd, AsRawFd},
     sync::{Arc, Mutex, PoisonError},
-    time::{Duration, Instant},
+    time::Instant,
 };
 
 use coretrail_shared::{
     Failure,
     capture::{Frame, Header, Record, push_control},
-    control::{CachedImages, FIRST_JOB, Hello, Job, Output, Reply, SILENCE_LIMIT, Splitter, Stop},
+    control::{CachedImages, FIRST_JOB, Hello, Job, Reply, SILENCE_LIMIT, Splitter, Stop},
 };
 
 use super::{Destination, Link, outbox::Outbox, sys};
-
-/// The command's output waits for the link once this much is queued. It lies above the limit for
-/// trace, so that trace never stalls the command.
-const OUTPUT_LIMIT: usize = 5 << 20;
+use crate::kernel::{self, signals};
 
 /// A job as it came from the host.
 pub struct Request {
@@ -42,54 +39,37 @@ impl Request {
 pub struct Session {
     link: Link,
     inbox: Arc<Mutex<Option<Request>>>,
-    output: Arc<CommandOutput>,
 }
 
 impl Session {
-    /// Takes over the standard streams. From here on, standard input is empty, and whatever the
-    /// agent's children write reaches the host in frames.
+    /// Greets the host on standard output, and listens on standard input.
     pub fn over_stdio() -> Result<Self, Failure> {
-        let take_streams = || -> io::Result<_> {
-            let (empty, stdout, stderr) = (io::pipe()?.0, io::pipe()?, io::pipe()?);
-            let empty = File::open("/dev/null").map_or(empty.into(), std::os::fd::OwnedFd::from);
-            let from_host = sys::redirect(0, empty.as_fd())?;
-            let to_host = sys::redirect(1, stdout.1.as_fd())?;
-            Ok((from_host, to_host, sys::redirect(2, stderr.1.as_fd())?, [stdout.0, stderr.0]))
-        };
-        let (from_host, mut to_host, stderr, pipes) = take_streams().map_err(sys::exhausted)?;
-        // A panic aborts before any thread could pass its message on.
-        std::panic::set_hook(Box::new(move |panic| drop(writeln!(&stderr, "{panic}"))));
+        // As files, the streams have no buffers that would hold bytes back.
+        let from_host = io::stdin().as_fd().try_clone_to_owned().map_err(sys::exhausted)?;
+        let to_host = io::stdout().as_fd().try_clone_to_owned().map_err(sys::exhausted)?;
         sys::widen_pipe(to_host.as_fd());
+        let (from_host, mut to_host) = (File::from(from_host), File::from(to_host));
 
-        let outbox = Outbox::new()?;
+        let session = Self { link: Link::new(Destination::Host)?, inbox: Arc::default() };
+        let outbox = session.link.outbox.clone();
         outbox.control(&Hello::of_this_build(), &[]);
-        let output = Arc::new(CommandOutput { pipes, turn: Mutex::new(()) });
-        let inbox = Arc::new(Mutex::new(None));
-        let shared = outbox.clone();
         sys::spawn(move || {
-            shared.drain(true, &mut |bytes| to_host.write_all(bytes).map_err(|e| lost(&e)));
+            outbox.drain(true, &mut |bytes| to_host.write_all(bytes).map_err(|e| lost(&e)));
         })?;
-        let shared = (outbox.clone(), inbox.clone());
-        sys::spawn(move || shared.0.lose(listen(from_host, &shared.0, &shared.1)))?;
-        let shared = (outbox.clone(), output.clone());
-        sys::spawn(move || {
-            loop {
-                sys::readable(shared.1.pipes.each_ref().map(AsFd::as_fd), Duration::MAX);
-                shared.1.forward(&shared.0);
-            }
-        })?;
-        Ok(Self { link: Link { outbox, destination: Destination::Host }, inbox, output })
+        let (outbox, inbox) = (session.link.outbox.clone(), session.inbox.clone());
+        sys::spawn(move || outbox.lose(listen(from_host, &outbox, &inbox)))?;
+        Ok(session)
     }
 
     pub fn link(&self) -> &Link {
         &self.link
     }
 
-    /// Waits for the next job. `None` once the host has gone, or `interrupted` says so.
-    pub fn next_request(&self, interrupted: &mut dyn FnMut() -> bool) -> Option<Request> {
+    /// Waits for the next job. `None` once the host has gone, or a signal has asked us to.
+    pub fn next_request(&self) -> Option<Request> {
         loop {
             self.link.outbox.wakeup.clear();
-            if self.link.is_lost() || interrupted() {
+            if self.link.is_lost() || signals::stop_requested() {
                 return None;
             }
             let request = self.inbox.lock().unwrap_or_else(PoisonError::into_inner).take();
@@ -100,7 +80,7 @@ impl Session {
                 }
                 return request;
             }
-            sys::readable([self.link.fd()], Duration::from_millis(250));
+            kernel::wait(&[self.link.fd().as_raw_fd()], &[], SILENCE_LIMIT);
         }
     }
 
@@ -108,19 +88,8 @@ impl Session {
     pub fn reply<J: Job>(&self, result: Result<J::Result, Failure>, data: &[u8]) {
         let mut frame = Vec::new();
         push_control(&Reply(result), data, &mut frame);
-        self.end_job(&frame);
-    }
-
-    fn end_job(&self, reply: &[u8]) {
-        let outbox = &self.link.outbox;
-        // The command's last words precede the reply. A child that outlives it must not hold us.
-        for _ in 0..64 {
-            if !self.output.forward(outbox) {
-                break;
-            }
-        }
-        outbox.lock().framer = None;
-        outbox.message(reply);
+        self.link.outbox.lock().framer = None;
+        self.link.outbox.message(&frame);
     }
 
     /// Waits until all that is queued has left.
@@ -178,31 +147,5 @@ fn listen(mut from_host: File, outbox: &Outbox, inbox: &Mutex<Option<Request>>) 
                 _ => {}
             }
         }
-    }
-}
-
-/// The far ends of the agent's standard output and error.
-struct CommandOutput {
-    pipes: [PipeReader; 2],
-    /// Held from a read until its bytes are queued, which keeps them in order.
-    turn: Mutex<()>,
-}
-
-impl CommandOutput {
-    /// Queues some of what the pipes hold, and says whether there was any.
-    fn forward(&self, outbox: &Outbox) -> bool {
-        let _turn = self.turn.lock();
-        let ready = sys::readable(self.pipes.each_ref().map(AsFd::as_fd), Duration::ZERO);
-        let mut buffer = [0; 32 << 10];
-        for (i, stream) in [Output::Stdout, Output::Stderr].into_iter().enumerate() {
-            if ready[i] {
-                let len = (&self.pipes[i]).read(&mut buffer).unwrap_or(0);
-                let mut frame = Vec::new();
-                push_control(&stream, &buffer[..len], &mut frame);
-                drop(outbox.wait_below(OUTPUT_LIMIT));
-                outbox.message(&frame);
-            }
-        }
-        ready.contains(&true)
     }
 }

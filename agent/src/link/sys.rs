@@ -4,7 +4,7 @@
 use std::{
     fs::File,
     io::{self, Read, Write},
-    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, OwnedFd, RawFd},
+    os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd},
     thread::JoinHandle,
     time::Duration,
 };
@@ -77,18 +77,6 @@ pub fn readable<const N: usize>(fds: [BorrowedFd<'_>; N], timeout: Duration) -> 
     // SAFETY: the pointer and the length describe `polled`.
     unsafe { libc::poll(polled.as_mut_ptr(), N as libc::nfds_t, timeout) };
     polled.map(|fd| fd.revents != 0)
-}
-
-/// Makes the standard stream `target` lead to `to`, and returns where it led before. Commands do
-/// not inherit what is returned.
-pub fn redirect(target: RawFd, to: BorrowedFd<'_>) -> io::Result<File> {
-    // SAFETY: these calls take no pointers. The copy is new, and nothing else owns it; the standard
-    // streams belong to no Rust value.
-    unsafe {
-        let before = OwnedFd::from_raw_fd(checked(libc::fcntl(target, libc::F_DUPFD_CLOEXEC, 3))?);
-        checked(libc::dup2(to.as_raw_fd(), target))?;
-        Ok(before.into())
-    }
 }
 
 /// Asks for a pipe that holds several frames, which saves task switches. Other files ignore it.
