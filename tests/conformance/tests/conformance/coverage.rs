@@ -39,7 +39,8 @@ fn every_packet_header_occurs() {
         0xAF..=0xAF,
         0xB0..=0xB2, // Source Address
         0xB4..=0xB8,
-        0xC0..=0xFF, // atoms
+        0xD4..=0xE8, // atoms, but for the longer runs, which `examples` covers
+        0xF5..=0xFF,
     ]
     .into_iter()
     .flatten()

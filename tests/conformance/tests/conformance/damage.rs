@@ -135,3 +135,35 @@ fn random_bytes_do_no_lasting_harm() {
         Ok(())
     });
 }
+
+/// Calls in the missing code push the unit's return stack unseen, which must not mislead us.
+#[test]
+fn missing_code_costs_only_its_own_instructions_and_stacked_returns() {
+    check(300, false, |case| {
+        let mut code = case.program.code();
+        let library = code.remove(2);
+        let missing = library.address..library.address + library.bytes.len() as u64;
+        let mut target = Target::new(&code);
+        for source in &case.sources {
+            let decoded = target.decode(&source.unit.config(), &[&source.trace]).flow.ranges();
+            let truth = source
+                .truth
+                .only(|step| matches!(step, Step::Range { start, .. } if !missing.contains(start)));
+            if source.config.return_stack() {
+                let mut ran = halfwords(&truth);
+                let invented = halfwords(&decoded).find(|&at| !ran.any(|ran| ran == at));
+                ensure(source, invented.is_none(), || format!("{invented:x?} did not run then"))?;
+            } else if let Some(difference) = decoded.difference(&truth) {
+                return Err(describe(source, &difference));
+            }
+        }
+        Ok(())
+    });
+}
+
+fn halfwords(flow: &Flow) -> impl Iterator<Item = u64> {
+    flow.steps().iter().flat_map(|step| match *step {
+        Step::Range { start, end, .. } => (start..end).step_by(2),
+        _ => (0..0).step_by(2),
+    })
+}

@@ -94,15 +94,7 @@ fn our_code_checks_never_fire_on_the_right_code() {
     });
 }
 
-/// These sequences are kept from OpenCSD 1.8, whose `trc_pkt_decode_etmv4i.cpp` shows why
-/// it gets them wrong:
-///
-/// - It pops the return stack before an atom or an exception, but not before a Q or Source Address
-///   element, and so starts those from the wrong address.
-/// - It pops the stack before an exception even when that packet gives the branch's target itself.
-/// - It removes a Q element from its queue twice, and so loses whichever element waits behind it.
-/// - At a Context packet it takes the instruction set from the last address packet, although a
-///   `BLX` may have changed it since.
+/// `examples` shows each of them going wrong in OpenCSD.
 #[test]
 fn we_decode_the_sequences_that_opencsd_gets_wrong() {
     check(300, true, |case| {

@@ -2,5 +2,6 @@
 
 mod coverage;
 mod damage;
+mod examples;
 mod executions;
 mod seeds;
