@@ -128,6 +128,11 @@ impl<'a> Frame<'a> {
         record.flatten().ok_or(FormatError::BadRecord(self.header.kind))
     }
 
+    /// Everything after the header.
+    pub fn payload(&self) -> &'a [u8] {
+        self.payload
+    }
+
     /// The bytes after the record, as stored. They end the frame.
     pub fn stored_data(&self) -> &'a [u8] {
         &self.payload[self.header.record_len as usize..]

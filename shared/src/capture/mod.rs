@@ -18,6 +18,8 @@ mod frame;
 mod framer;
 mod preamble;
 mod reader;
+#[cfg(test)]
+mod tests;
 
 pub use error::FormatError;
 pub use frame::{Frame, Header, MAX_DATA, MAX_PAYLOAD, Record};

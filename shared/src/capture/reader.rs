@@ -79,10 +79,9 @@ impl<'a> Iterator for Reader<'a> {
         let Some(header) = header_at(self.bytes, self.at) else {
             return Some(match self.next_header() {
                 Some(next) => Item::Damage(self.skip_to(next)),
-                None if len - self.at < Preamble::LEN.max(Header::LEN) && self.at == 0 => {
+                None if len < Preamble::LEN || len - self.at < Header::LEN => {
                     Item::Cut(self.skip_to(len))
                 }
-                None if len - self.at < Header::LEN => Item::Cut(self.skip_to(len)),
                 None => Item::Damage(self.skip_to(len)),
             });
         };
