@@ -1,0 +1,4 @@
+//! Readers of each kind of file.
+
+pub mod capture;
+mod registers;

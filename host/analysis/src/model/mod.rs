@@ -1,0 +1,73 @@
+//! The one model that captures, perf.data files, snapshots and raw dumps are read into.
+
+mod bytes;
+mod samples;
+mod trace;
+
+use coretrail_shared::{
+    Finding,
+    records::{Cpu, Device, Session},
+};
+
+pub use bytes::Bytes;
+pub use samples::{Branch, Sample, SampledEvent, Samples, Stack, StackId};
+pub use trace::{Buffer, Chunk, ChunkId, Dump, Layout, Source, SourceId, Trace};
+
+use crate::{images::Images, tasks::Tasks};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum InputKind {
+    Capture,
+    PerfData,
+    Snapshot,
+    RawDump,
+}
+
+impl InputKind {
+    /// The stable name in reports.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Capture => "capture",
+            Self::PerfData => "perf.data",
+            Self::Snapshot => "snapshot",
+            Self::RawDump => "raw dump",
+        }
+    }
+}
+
+/// A recording, whatever tool made it.
+pub struct Input {
+    pub kind: InputKind,
+    /// Fields that the input does not give are empty.
+    pub device: Device,
+    pub session: Session,
+    pub images: Images,
+    pub tasks: Tasks,
+    pub trace: Option<Trace>,
+    pub samples: Samples,
+    /// What the recorder reported, and what reading the input brought up.
+    pub findings: Vec<Finding>,
+}
+
+impl Input {
+    pub fn new(kind: InputKind, images: Images) -> Self {
+        Self {
+            kind,
+            device: Device::default(),
+            session: Session::default(),
+            images,
+            tasks: Tasks::default(),
+            trace: None,
+            samples: Samples::default(),
+            findings: Vec::new(),
+        }
+    }
+
+    pub fn cpu(&self, cpu: u32) -> Option<&Cpu> {
+        self.device.cpus.iter().find(|known| known.cpu == cpu)
+    }
+
+    pub fn cluster_of(&self, cpu: Option<u32>) -> Option<&str> {
+        Some(self.cpu(cpu?)?.cluster.as_str()).filter(|name| !name.is_empty())
+    }
+}

@@ -1,0 +1,113 @@
+//! Gives each function that was seen a small ID, and demangles it once.
+
+use std::ops::{Index, Range};
+
+use coretrail_decode::{Address, FileOffset, ImageId};
+use rustc_hash::FxHashMap;
+
+use crate::images::Images;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct FunctionId(pub u32);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Function {
+    /// Demangled. Without a symbol it is `[unknown]`, `IMAGE+0xOFFSET` or an address.
+    pub name: String,
+    pub image: Option<ImageId>,
+    /// The path of the image, or `[kernel]` or `[unknown]`.
+    pub image_path: String,
+    /// The extent of its symbol, if it has one.
+    pub symbol: Option<Range<FileOffset>>,
+}
+
+impl Function {
+    /// Whether `name` is the path or the base name of the function's image.
+    pub fn is_in(&self, name: &str) -> bool {
+        self.image_path == name || self.image_name() == name
+    }
+
+    pub fn image_name(&self) -> &str {
+        self.image_path.rsplit('/').next().unwrap_or_default()
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+enum Identity {
+    Symbol(ImageId, FileOffset),
+    RestOfImage(ImageId),
+    Offset(ImageId, FileOffset),
+    Unmapped { address: Address, kernel: bool },
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Functions {
+    list: Vec<Function>,
+    ids: FxHashMap<Identity, FunctionId>,
+}
+
+impl Functions {
+    /// The function of a traced instruction. All of an image's code without symbols is one.
+    pub fn traced(&mut self, images: &Images, image: ImageId, offset: FileOffset) -> FunctionId {
+        self.symbol(images, image, offset).unwrap_or_else(|| {
+            self.intern(Identity::RestOfImage(image), || {
+                in_image(images, image, "[unknown]".into())
+            })
+        })
+    }
+
+    /// The function of a sampled instruction, which stands alone if it has no symbol.
+    pub fn sampled(&mut self, images: &Images, image: ImageId, offset: FileOffset) -> FunctionId {
+        self.symbol(images, image, offset).unwrap_or_else(|| {
+            self.intern(Identity::Offset(image, offset), || {
+                in_image(images, image, format!("{}+{:#x}", images.get(image).name(), offset.0))
+            })
+        })
+    }
+
+    /// Stands for an address that no mapping holds.
+    pub fn unmapped(&mut self, address: Address, kernel: bool) -> FunctionId {
+        self.intern(Identity::Unmapped { address, kernel }, || Function {
+            name: format!("{:#x}", address.0),
+            image: None,
+            image_path: if kernel { "[kernel]" } else { "[unknown]" }.into(),
+            symbol: None,
+        })
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (FunctionId, &Function)> {
+        (0..).map(FunctionId).zip(&self.list)
+    }
+
+    fn symbol(
+        &mut self,
+        images: &Images,
+        image: ImageId,
+        offset: FileOffset,
+    ) -> Option<FunctionId> {
+        let symbol = images.get(image).symbols().at(offset)?;
+        Some(self.intern(Identity::Symbol(image, symbol.start), || Function {
+            symbol: Some(symbol.start..symbol.end),
+            ..in_image(images, image, symbol.demangled().into_owned())
+        }))
+    }
+
+    fn intern(&mut self, identity: Identity, make: impl FnOnce() -> Function) -> FunctionId {
+        *self.ids.entry(identity).or_insert_with(|| {
+            self.list.push(make());
+            FunctionId(self.list.len() as u32 - 1)
+        })
+    }
+}
+
+fn in_image(images: &Images, image: ImageId, name: String) -> Function {
+    Function { name, image: Some(image), image_path: images.get(image).path.clone(), symbol: None }
+}
+
+impl Index<FunctionId> for Functions {
+    type Output = Function;
+
+    fn index(&self, id: FunctionId) -> &Function {
+        &self.list[id.0 as usize]
+    }
+}

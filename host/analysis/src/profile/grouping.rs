@@ -1,0 +1,91 @@
+//! Sums a profile's rows by the keys that a report shows.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::{Counts, FunctionId, Profile, Row};
+use crate::Input;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    Function,
+    Image,
+    Thread,
+    Process,
+    Comm,
+    Cpu,
+    Cluster,
+}
+
+/// A line of a report. Fields that its keys do not ask for, or that are unknown, are `None`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Group<'a> {
+    pub event: Option<u32>,
+    pub name: Option<&'a str>,
+    pub image: Option<&'a str>,
+    /// Tells apart local functions of one name.
+    pub start: Option<u64>,
+    pub cluster: Option<&'a str>,
+    pub cpu: Option<u32>,
+    pub pid: Option<u32>,
+    pub tid: Option<u32>,
+    pub comm: Option<&'a str>,
+}
+
+impl Profile {
+    /// The sums for each distinct value of `keys` and each event, largest `own` first.
+    /// Totals add up only within one function, so they are 0 unless `keys` has [`Key::Function`].
+    pub fn grouped<'a>(&'a self, input: &'a Input, keys: &[Key]) -> Vec<(Group<'a>, Counts)> {
+        let mut sums: FxHashMap<Group<'a>, Counts> = FxHashMap::default();
+        for row in &self.rows {
+            let total = if keys.contains(&Key::Function) { row.counts.total } else { 0 };
+            *sums.entry(self.group(input, row, keys)).or_default() +=
+                Counts { total, ..row.counts };
+        }
+        let counted = sums.into_iter().filter(|(_, counts)| *counts != Counts::default());
+        let mut groups: Vec<_> = counted.collect();
+        groups
+            .sort_unstable_by_key(|&(group, counts)| (Reverse((counts.own, counts.total)), group));
+        groups
+    }
+
+    /// The counts of each function for `event`, over all scopes, largest `own` first.
+    pub fn by_function(&self, event: Option<u32>) -> Vec<(FunctionId, Counts)> {
+        let mut sums: FxHashMap<FunctionId, Counts> = FxHashMap::default();
+        for row in self.rows.iter().filter(|row| row.event == event) {
+            *sums.entry(row.function).or_default() += row.counts;
+        }
+        let mut sums: Vec<_> = sums.into_iter().collect();
+        sums.sort_unstable_by_key(|&(id, counts)| {
+            (Reverse(counts.own), &self.functions[id].name, id)
+        });
+        sums
+    }
+
+    fn group<'a>(&'a self, input: &'a Input, row: &Row, keys: &[Key]) -> Group<'a> {
+        let function = &self.functions[row.function];
+        let thread = row.scope.thread.map(|id| input.tasks.thread(id));
+        let comm = thread.map(|thread| thread.name.as_str()).filter(|name| !name.is_empty());
+        let pid = thread.map(|thread| thread.pid);
+        let mut group = Group { event: row.event, ..Group::default() };
+        for key in keys {
+            match key {
+                Key::Function => {
+                    group.name = Some(&function.name);
+                    group.image = Some(&function.image_path);
+                    group.start = function.symbol.as_ref().map(|symbol| symbol.start.0);
+                }
+                Key::Image => group.image = Some(&function.image_path),
+                Key::Thread => {
+                    (group.pid, group.tid, group.comm) = (pid, thread.map(|t| t.tid), comm)
+                }
+                Key::Process => group.pid = pid,
+                Key::Comm => group.comm = comm,
+                Key::Cpu => group.cpu = row.scope.cpu,
+                Key::Cluster => group.cluster = input.cluster_of(row.scope.cpu),
+            }
+        }
+        group
+    }
+}

@@ -1,0 +1,73 @@
+//! Counts by function: one type for trace and for samples.
+
+mod blocks;
+mod filter;
+mod functions;
+mod grouping;
+mod sampled;
+mod traced;
+
+use std::ops::AddAssign;
+
+pub use blocks::{BlockCount, BlockCounts};
+pub use filter::Filter;
+pub use functions::{Function, FunctionId, Functions};
+pub use grouping::{Group, Key};
+pub use sampled::{Frame, Resolver};
+
+use crate::tasks::ThreadId;
+
+/// Where something ran, as far as the input says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Scope {
+    pub cpu: Option<u32>,
+    pub thread: Option<ThreadId>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Counts {
+    /// Instructions for trace; the sum of periods for samples.
+    pub own: u64,
+    /// `own` with that of everything called, where stacks say.
+    pub total: u64,
+    /// How often trace entered the function.
+    pub calls: u64,
+    pub samples: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.own = self.own.saturating_add(other.own);
+        self.total = self.total.saturating_add(other.total);
+        self.calls += other.calls;
+        self.samples += other.samples;
+    }
+}
+
+/// One function in one scope.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Row {
+    pub function: FunctionId,
+    pub scope: Scope,
+    /// An index into the input's sampled events; `None` for trace.
+    pub event: Option<u32>,
+    pub counts: Counts,
+}
+
+#[derive(Debug, Default)]
+pub struct Profile {
+    pub functions: Functions,
+    /// In no particular order.
+    pub rows: Vec<Row>,
+    /// Whether [`Counts::total`] is known.
+    pub has_totals: bool,
+}
+
+impl Profile {
+    /// Everything that was counted for `event`.
+    pub fn sum(&self, event: Option<u32>) -> Counts {
+        let mut sum = Counts::default();
+        self.rows.iter().filter(|row| row.event == event).for_each(|row| sum += row.counts);
+        sum
+    }
+}

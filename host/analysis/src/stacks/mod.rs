@@ -1,0 +1,1 @@
+//! Call stacks, rebuilt from trace or taken from samples.

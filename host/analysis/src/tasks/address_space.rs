@@ -1,0 +1,113 @@
+//! The mappings of one address space, through time.
+
+use std::collections::BTreeMap;
+
+use coretrail_decode::{Address, FileOffset, ImageId};
+
+/// A stretch of an image at a run-time address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Mapping {
+    pub start: Address,
+    pub end: Address,
+    pub image: ImageId,
+    /// Of `start`.
+    pub file_offset: FileOffset,
+}
+
+impl Mapping {
+    pub fn contains(&self, address: Address) -> bool {
+        (self.start.0..self.end.0).contains(&address.0)
+    }
+
+    pub fn offset_of(&self, address: Address) -> FileOffset {
+        FileOffset(self.file_offset.0.wrapping_add(address.0.wrapping_sub(self.start.0)))
+    }
+
+    /// The part of the mapping that lies within `start..end`.
+    pub fn clipped(&self, start: Address, end: Address) -> Self {
+        let (start, end) = (Address(start.0.max(self.start.0)), Address(end.0.min(self.end.0)));
+        Self { start, end, image: self.image, file_offset: self.offset_of(start) }
+    }
+
+    /// Whether both put the same bytes at the addresses that they share.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.image == other.image && self.offset_of(other.start) == other.file_offset
+    }
+}
+
+/// Addresses that have had the same mappings throughout.
+#[derive(Clone, Debug)]
+struct Span {
+    end: u64,
+    /// Each with the time it was made, oldest first; never empty.
+    history: Vec<(u64, Mapping)>,
+}
+
+/// perf reports no unmapping, so a mapping lasts until another covers it.
+#[derive(Clone, Debug, Default)]
+pub(super) struct AddressSpace {
+    spans: BTreeMap<u64, Span>,
+}
+
+impl AddressSpace {
+    pub fn is_empty(&self) -> bool {
+        self.spans.is_empty()
+    }
+
+    /// Adds a mapping no older than the rest, and says whether it replaced a different one.
+    pub fn map(&mut self, time: u64, mapping: Mapping) -> bool {
+        let (start, end) = (mapping.start.0, mapping.end.0);
+        self.split(start);
+        self.split(end);
+        let (mut at, mut holes, mut replaced) = (start, Vec::new(), false);
+        for (&from, span) in self.spans.range_mut(start..end) {
+            holes.push(at..from);
+            at = span.end;
+            if !span.history.last().is_some_and(|(_, old)| old.agrees_with(&mapping)) {
+                span.history.push((time, mapping));
+                replaced = true;
+            }
+        }
+        holes.push(at..end);
+        for hole in holes.into_iter().filter(|hole| !hole.is_empty()) {
+            self.spans.insert(hole.start, Span { end: hole.end, history: vec![(time, mapping)] });
+        }
+        replaced
+    }
+
+    fn split(&mut self, at: u64) {
+        if let Some((_, span)) = self.spans.range_mut(..at).next_back()
+            && span.end > at
+        {
+            let upper = span.clone();
+            span.end = at;
+            self.spans.insert(at, upper);
+        }
+    }
+
+    /// The addresses around `address` that share its history, and that history; empty for a hole.
+    pub fn history(&self, address: Address) -> (Address, Address, &[(u64, Mapping)]) {
+        match self.spans.range(..=address.0).next_back() {
+            Some((&start, span)) if address.0 < span.end => {
+                (Address(start), Address(span.end), &span.history)
+            }
+            below => {
+                let end = self.spans.range(address.0..).next().map_or(u64::MAX, |(&at, _)| at);
+                (Address(below.map_or(0, |(_, span)| span.end)), Address(end), &[])
+            }
+        }
+    }
+
+    /// What is mapped at `time`, in address order.
+    pub fn mappings(&self, time: u64) -> impl Iterator<Item = Mapping> {
+        self.spans.iter().filter_map(move |(&start, span)| {
+            let (_, mapping) = span.history.iter().rfind(|(since, _)| *since <= time)?;
+            Some(mapping.clipped(Address(start), Address(span.end)))
+        })
+    }
+
+    /// Every mapping that was ever made, once for each span that it covers.
+    pub fn all(&self) -> impl Iterator<Item = &(u64, Mapping)> {
+        self.spans.values().flat_map(|span| &span.history)
+    }
+}

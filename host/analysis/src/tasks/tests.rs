@@ -1,0 +1,75 @@
+use coretrail_shared::records::{Fork, Switch, ThreadExit};
+
+use super::*;
+
+fn map(time: u64, pid: u32, start: u64, len: u64, image: u32) -> Map {
+    Map { time, pid, start, len, file_offset: 0, image }
+}
+
+fn comm(time: u64, tid: u32, name: &str, exec: bool) -> Comm {
+    Comm { time, pid: tid, tid, name: name.into(), exec }
+}
+
+/// The image and file offset of `address`.
+fn lookup(tasks: &Tasks, tid: u32, time: u64, address: u64) -> Option<(u32, u64)> {
+    let view = tasks.view(tasks.thread_at(tid, time), time);
+    let mapping = tasks.resolve(view, Address(address))?;
+    Some((mapping.image.0, mapping.offset_of(Address(address)).0))
+}
+
+fn shell_runs_a_program() -> Tasks {
+    Tasks::new(&Sideband {
+        comms: vec![comm(30, 2, "work", true), comm(0, 1, "sh", false)],
+        forks: vec![Fork { time: 10, pid: 2, tid: 2, parent_pid: 1, parent_tid: 1 }],
+        maps: vec![
+            map(31, 2, 0x1000, 0x100, 2),
+            map(20, 1, 0x1080, 0x10, 1),
+            map(0, 1, 0x1000, 0x1000, 0),
+            map(0, KERNEL_PID, 0xf000, 0x100, 9),
+        ],
+        exits: vec![ThreadExit { time: 40, pid: 2, tid: 2 }],
+        ..Sideband::default()
+    })
+}
+
+#[test]
+fn a_later_mapping_covers_only_its_own_addresses_and_only_from_then_on() {
+    let tasks = shell_runs_a_program();
+    assert_eq!(lookup(&tasks, 1, 19, 0x1084), Some((0, 0x84)));
+    assert_eq!(lookup(&tasks, 1, 20, 0x1084), Some((1, 4)));
+    assert_eq!(lookup(&tasks, 1, 20, 0x1090), Some((0, 0x90)));
+    let thread = tasks.thread_at(1, 0);
+    let both = tasks.resolve_during(tasks.view(thread, 0), tasks.view(thread, 99), Address(0x1084));
+    assert_eq!(both.iter().map(|mapping| mapping.image.0).collect::<Vec<_>>(), [0, 1]);
+}
+
+#[test]
+fn fork_copies_the_maps_and_exec_drops_them() {
+    let tasks = shell_runs_a_program();
+    assert_eq!(lookup(&tasks, 2, 25, 0x1084), Some((0, 0x84)));
+    assert_eq!(lookup(&tasks, 2, 35, 0x1084), Some((2, 0x84)));
+    assert_eq!(lookup(&tasks, 2, 35, 0x1800), None);
+    assert_eq!(lookup(&tasks, 2, 35, 0xf010), Some((9, 0x10)));
+    let names = tasks.holders(2, &(0..=99)).iter().map(|&id| tasks.thread(id).name.as_str());
+    assert_eq!(names.collect::<Vec<_>>(), ["sh", "work"]);
+    assert!(tasks.has_handover(&(29..=30)) && !tasks.has_handover(&(30..=99)));
+}
+
+#[test]
+fn survivors_leave_out_what_has_exited() {
+    let tasks = Tasks::new(&shell_runs_a_program().survivors(50));
+    assert_eq!(tasks.threads().count(), 1);
+    assert_eq!(lookup(&tasks, 1, 0, 0x1084), Some((1, 4)));
+    assert_eq!(lookup(&tasks, 1, 0, 0x1090), Some((0, 0x90)));
+}
+
+#[test]
+fn a_switch_out_alone_still_makes_a_run() {
+    let switch = |time, tid, out| Switch { time, cpu: 0, pid: tid, tid, out };
+    let switches = vec![switch(5, 1, true), switch(6, 2, false), switch(9, 2, true)];
+    let tasks = Tasks::new(&Sideband { switches, ..Sideband::default() });
+    let tids = |window| tasks.schedule.on(0, &window).iter().map(|run| run.tid).collect::<Vec<_>>();
+    assert_eq!(tids(0..=99), [1, 2]);
+    assert_eq!(tids(7..=8), [2]);
+    assert_eq!(tids(10..=99), []);
+}

@@ -1,0 +1,1 @@
+//! Flow in the order of time, across CPUs and sinks.

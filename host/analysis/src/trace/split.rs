@@ -1,0 +1,102 @@
+//! Divides a chunk's bytes among its sources.
+
+use coretrail_decode::{Deframed, Deframer, FrameStatistics, Streams};
+
+use crate::model::{Chunk, Layout, SourceId};
+
+/// How much is split at a time, so that the bytes are still in cache when they are decoded.
+pub(super) const SLAB: usize = 64 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub enum Piece<'a> {
+    Data(SourceId, &'a [u8]),
+    /// The source lost bytes here.
+    Loss(SourceId),
+    /// This many bytes carry a trace ID that belongs to no source.
+    Stray(u8, usize),
+}
+
+/// Reads through one chunk.
+pub struct Splitter<'a> {
+    layout: &'a Layout,
+    parts: std::slice::Iter<'a, crate::model::Bytes>,
+    rest: &'a [u8],
+    deframer: Option<Deframer>,
+    streams: Option<Streams>,
+}
+
+impl<'a> Splitter<'a> {
+    pub fn new(chunk: &'a Chunk) -> Self {
+        let deframer = match chunk.layout {
+            Layout::Raw(_) => None,
+            Layout::Framed { framing, .. } => Some(Deframer::new(framing)),
+        };
+        Self {
+            layout: &chunk.layout,
+            parts: chunk.parts.iter(),
+            rest: &[],
+            deframer,
+            streams: None,
+        }
+    }
+
+    fn take(&mut self, most: usize) -> &'a [u8] {
+        while self.rest.is_empty()
+            && let Some(part) = self.parts.next()
+        {
+            self.rest = part;
+        }
+        let (taken, rest) = self.rest.split_at(most.min(self.rest.len()));
+        self.rest = rest;
+        taken
+    }
+
+    /// Splits the next slab, source by source. Returns its size, which is 0 at the end.
+    pub fn next_slab(&mut self, mut each: impl FnMut(Piece<'_>)) -> usize {
+        if self.deframer.is_none() {
+            return self.next_in_order(SLAB, each);
+        }
+        let bytes = self.take(SLAB);
+        let streams = self.streams.get_or_insert_default();
+        streams.clear();
+        self.deframer.iter_mut().for_each(|deframer| deframer.split(bytes, streams));
+        for (id, stream) in streams.iter() {
+            let Some(source) = self.layout.source(id) else {
+                each(Piece::Stray(id, stream.bytes().len()));
+                continue;
+            };
+            let mut done = 0;
+            for &loss in stream.losses() {
+                each(Piece::Data(source, &stream.bytes()[done..loss]));
+                each(Piece::Loss(source));
+                done = loss;
+            }
+            each(Piece::Data(source, &stream.bytes()[done..]));
+        }
+        bytes.len()
+    }
+
+    /// Splits at most `most` bytes in the order in which the sink took them, which is slower.
+    pub fn next_in_order(&mut self, most: usize, mut each: impl FnMut(Piece<'_>)) -> usize {
+        let (bytes, layout) = (self.take(most), self.layout);
+        match &mut self.deframer {
+            None if bytes.is_empty() => {}
+            None => layout.sources().for_each(|source| each(Piece::Data(source, bytes))),
+            Some(deframer) => deframer.push(bytes, |found| match found {
+                Deframed::Data { id, bytes, .. } => each(match layout.source(id) {
+                    Some(source) => Piece::Data(source, bytes),
+                    None => Piece::Stray(id, bytes.len()),
+                }),
+                _ => layout.sources().for_each(|source| each(Piece::Loss(source))),
+            }),
+        }
+        bytes.len()
+    }
+
+    /// What the deframer saw, if the chunk has frames.
+    pub fn finish(&mut self) -> Option<FrameStatistics> {
+        let mut deframer = self.deframer.take()?;
+        deframer.finish();
+        Some(deframer.statistics())
+    }
+}

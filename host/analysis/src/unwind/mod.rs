@@ -1,0 +1,1 @@
+//! Unwinds copied user stacks.
