@@ -1,1 +1,35 @@
 //! Tables and documents on standard output.
+
+pub mod calls;
+mod table;
+
+use std::io::{self, BufWriter, Write};
+
+use coretrail_shared::Finding;
+pub use table::{Cell, Table};
+
+/// Buffered standard output. Flush it, so that a failed write is not lost.
+pub fn stdout() -> impl Write {
+    BufWriter::with_capacity(64 << 10, io::stdout().lock())
+}
+
+pub fn json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<()> {
+    serde_json::to_writer_pretty(&mut *out, value)?;
+    writeln!(out)
+}
+
+/// The findings as a section of a text report; nothing if there are none.
+pub fn findings(out: &mut impl Write, findings: &[Finding]) -> io::Result<()> {
+    if !findings.is_empty() {
+        writeln!(out, "\nFindings")?;
+    }
+    for finding in findings {
+        finding.to_string().lines().try_for_each(|line| writeln!(out, "  {line}"))?;
+    }
+    Ok(())
+}
+
+/// The findings on standard error, for output that has no place for them.
+pub fn warn(findings: &[Finding]) {
+    findings.iter().for_each(|finding| eprintln!("coretrail: {finding}"));
+}

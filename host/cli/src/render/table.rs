@@ -1,0 +1,132 @@
+//! Aligned text tables, and their CSV twins.
+
+use std::io::{self, Write};
+
+use coretrail_shared::text::{Count, inert_cell, plain};
+
+/// Longer cells push their own row aside, and no other.
+const MAX_WIDTH: usize = 60;
+
+#[derive(Clone, Debug)]
+pub enum Cell {
+    /// May come from a device or a file.
+    Text(String),
+    /// A CPU, thread or process number.
+    Id(u32),
+    Count(u64),
+    /// A part of a whole.
+    Share(u64, u64),
+    Empty,
+}
+
+impl From<&str> for Cell {
+    fn from(text: &str) -> Self {
+        Self::Text(text.into())
+    }
+}
+
+impl<T: Into<Cell>> From<Option<T>> for Cell {
+    fn from(value: Option<T>) -> Self {
+        value.map_or(Self::Empty, T::into)
+    }
+}
+
+fn percent(part: u64, whole: u64) -> f64 {
+    part as f64 * 100.0 / whole.max(1) as f64
+}
+
+impl Cell {
+    fn text(&self) -> String {
+        match *self {
+            Self::Text(ref text) => plain(text).into_owned(),
+            Self::Id(id) => id.to_string(),
+            Self::Count(count) => Count(count).to_string(),
+            Self::Share(part, whole) => format!("{:.2}%", percent(part, whole)),
+            Self::Empty => "-".into(),
+        }
+    }
+
+    fn csv(&self) -> String {
+        match *self {
+            Self::Text(ref text) => inert_cell(text).into_owned(),
+            Self::Id(id) => id.to_string(),
+            Self::Count(count) => count.to_string(),
+            Self::Share(part, whole) => format!("{:.4}", percent(part, whole)),
+            Self::Empty => String::new(),
+        }
+    }
+}
+
+pub struct Table {
+    headings: Vec<&'static str>,
+    rows: Vec<Vec<Cell>>,
+}
+
+impl Table {
+    pub fn new(headings: impl IntoIterator<Item = &'static str>) -> Self {
+        Self { headings: headings.into_iter().collect(), rows: Vec::new() }
+    }
+
+    pub fn push(&mut self, row: impl IntoIterator<Item = Cell>) {
+        self.rows.push(row.into_iter().collect());
+    }
+
+    /// Indented, with numbers to the right. Columns that are empty throughout are left out.
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut lines = vec![String::new(); self.rows.len() + 1];
+        for (column, heading) in self.headings.iter().enumerate() {
+            let cells = || self.rows.iter().map(|row| &row[column]);
+            if cells().all(|cell| matches!(cell, Cell::Empty)) {
+                continue;
+            }
+            let left = cells().any(|cell| matches!(cell, Cell::Text(_)));
+            let texts: Vec<_> =
+                [heading.to_string()].into_iter().chain(cells().map(Cell::text)).collect();
+            let width =
+                texts.iter().map(|text| text.chars().count()).max().unwrap_or(0).min(MAX_WIDTH);
+            for (line, text) in lines.iter_mut().zip(texts) {
+                *line +=
+                    &if left { format!("  {text:<width$}") } else { format!("  {text:>width$}") };
+            }
+        }
+        lines.iter().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
+    }
+
+    pub fn write_csv(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut csv = csv::Writer::from_writer(Vec::new());
+        csv.write_record(&self.headings)?;
+        for row in &self.rows {
+            csv.write_record(row.iter().map(Cell::csv))?;
+        }
+        csv.flush()?;
+        out.write_all(csv.get_ref())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn table() -> Table {
+        let mut table = Table::new(["self", "cpu", "function"]);
+        table.push([Cell::Count(1_234_567), Cell::Empty, "=cmd(a,b)".into()]);
+        table.push([Cell::Count(1), Cell::Empty, "\x1b[2J".into()]);
+        table
+    }
+
+    #[test]
+    fn text_is_aligned_and_inert() {
+        let mut out = Vec::new();
+        table().write_text(&mut out).unwrap();
+        let expected = "       self  function\n  1,234,567  =cmd(a,b)\n          1  \\u{1b}[2J\n";
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
+    }
+
+    #[test]
+    fn csv_holds_no_formula() {
+        let mut out = Vec::new();
+        table().write_csv(&mut out).unwrap();
+        let expected = "self,cpu,function\n1234567,,\"'=cmd(a,b)\"\n1,,\\u{1b}[2J\n";
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
+    }
+}
