@@ -1,1 +1,87 @@
 //! The flags and the opening of an INPUT.
+
+use std::{
+    num::NonZeroUsize,
+    path::{Path, PathBuf},
+};
+
+use clap::Args;
+use coretrail_analysis::{
+    Input,
+    input::{self, ElfFile, OpenOptions, RawFraming, Register},
+};
+
+#[derive(Args, Clone, Debug)]
+pub struct InputArgs {
+    /// A capture, a perf.data file, a snapshot folder or a raw dump; `-` is standard input
+    #[arg(value_name = "INPUT")]
+    pub path: PathBuf,
+    #[command(flatten)]
+    pub open: OpenArgs,
+}
+
+impl InputArgs {
+    pub fn open(&self) -> anyhow::Result<Input> {
+        self.open.open(&self.path)
+    }
+
+    pub fn jobs(&self) -> usize {
+        self.open.jobs()
+    }
+}
+
+const CODE: &str = "Finding code and symbols";
+const RAW: &str = "Raw dumps";
+
+/// The flags that apply to every input of a command.
+#[derive(Args, Clone, Debug, Default)]
+#[command(about = None, long_about = None)]
+pub struct OpenArgs {
+    /// Host threads [default: one for each core]
+    #[arg(long, short = 'j', value_name = "N")]
+    jobs: Option<NonZeroUsize>,
+    /// Decode the trace with this ID as that CPU's. Repeatable
+    #[arg(long = "trace-id", value_name = "ID=CPU", value_delimiter = ',', value_parser = trace_id_of_cpu)]
+    trace_ids: Vec<(u8, u32)>,
+
+    /// Where to look for binaries and debug files. Repeatable
+    #[arg(long, value_name = "DIR", help_heading = CODE)]
+    symfs: Vec<PathBuf>,
+    /// The kernel's ELF file
+    #[arg(long, value_name = "FILE", help_heading = CODE)]
+    vmlinux: Option<PathBuf>,
+    /// A copy of the device's /proc/kallsyms, from the boot that was recorded
+    #[arg(long, value_name = "FILE", help_heading = CODE)]
+    kallsyms: Option<PathBuf>,
+
+    /// A register of the trace units, or of the one with trace ID `ID`. Repeatable
+    #[arg(long = "reg", value_name = "[ID:]NAME=VALUE", value_delimiter = ',', help_heading = RAW)]
+    registers: Vec<Register>,
+    /// The traced code, and where it was loaded if it was moved. Repeatable; also for snapshots
+    #[arg(long, value_name = "FILE[@ADDRESS]", help_heading = RAW)]
+    elf: Vec<ElfFile>,
+    /// How the dump is framed: memory (the default), port, dstream or none
+    #[arg(long, value_name = "KIND", help_heading = RAW)]
+    framing: Option<RawFraming>,
+}
+
+impl OpenArgs {
+    pub fn open(&self, path: &Path) -> anyhow::Result<Input> {
+        Ok(Input::open(path, &self.options())?)
+    }
+
+    pub fn jobs(&self) -> usize {
+        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+    }
+
+    fn options(&self) -> OpenOptions {
+        let Self { trace_ids, symfs, vmlinux, kallsyms, registers, elf, framing, .. } =
+            self.clone();
+        OpenOptions { symfs, vmlinux, kallsyms, trace_ids, elf, registers, framing }
+    }
+}
+
+fn trace_id_of_cpu(text: &str) -> Result<(u8, u32), String> {
+    let (id, cpu) = text.split_once('=').ok_or("write it as 0x12=1")?;
+    Ok((input::trace_id(id)?, cpu.parse().map_err(|_| format!("`{cpu}` is no CPU number"))?))
+}

@@ -1,85 +1,205 @@
 //! The files and stretches of memory that held code.
+//!
+//! An image is addressed by the offsets of the file *on the device*, whichever copy of it the
+//! host has. Nothing is searched for or parsed until it is asked for.
 
-use std::path::PathBuf;
+pub(crate) mod archive;
+mod binary;
+mod image;
+mod jitdump;
+mod layout;
+mod module;
+mod search;
 
-use coretrail_decode::{FileOffset, ImageId};
+use std::sync::Arc;
 
-use crate::model::Bytes;
+use coretrail_decode::ImageId;
+use coretrail_shared::{
+    Finding,
+    records::{KERNEL_PID, Sideband},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-/// Where to look for binaries that an input does not hold.
-#[derive(Clone, Debug, Default)]
-pub struct Search {
-    pub symfs: Vec<PathBuf>,
-}
+pub use binary::Machine;
+pub(crate) use binary::{Binary, is_executable, same_build_id};
+pub use image::Image;
+pub(crate) use layout::{Anchor, Layout};
+pub use layout::{ElfAddress, Segment};
+pub use search::Search;
 
-pub struct Image {
-    pub path: String,
-    pub build_id: Vec<u8>,
-    content: Option<Bytes>,
-}
+use crate::{
+    model::Bytes,
+    symbols::{Symbol, SymbolText},
+    tasks::{Mapping, Tasks},
+    wording::some_of,
+};
 
-impl Image {
-    pub fn name(&self) -> &str {
-        self.path.rsplit('/').next().unwrap_or_default()
-    }
-
-    pub fn is_anonymous(&self) -> bool {
-        self.path.starts_with("//")
-    }
-
-    pub fn has_code(&self, _: std::ops::Range<FileOffset>) -> bool {
-        true
-    }
-
-    pub fn symbols(&self) -> &crate::symbols::SymbolTable {
-        &crate::symbols::SymbolTable
-    }
-
-    /// The image's bytes by file offset, if they were found.
-    pub fn code(&self) -> Option<&[u8]> {
-        self.content.as_deref()
-    }
-
-    /// Where a process that runs this image begins.
-    pub fn entry(&self) -> Option<FileOffset> {
-        None
-    }
-}
+/// What the kernel's own image is called.
+pub const KERNEL_IMAGE: &str = "[kernel.kallsyms]";
 
 #[derive(Default)]
 pub struct Images {
-    pub search: Search,
+    search: Arc<Search>,
     list: Vec<Image>,
+    by_identity: FxHashMap<(String, Vec<u8>), ImageId>,
+    texts: FxHashMap<u32, Arc<SymbolText>>,
 }
 
 impl Images {
     pub fn new(search: Search) -> Self {
-        Self { search, list: Vec::new() }
+        Self { search: Arc::new(search), ..Self::default() }
     }
 
-    pub fn add(&mut self, path: String, build_id: Vec<u8>) -> ImageId {
-        self.list.push(Image { path, build_id, content: None });
-        ImageId(self.list.len() as u32 - 1)
+    pub fn search(&self) -> &Search {
+        &self.search
+    }
+
+    /// The same path and build ID give the same image. Without a build ID, it is always a new one.
+    pub fn add(&mut self, path: String, mut build_id: Vec<u8>) -> ImageId {
+        let next = ImageId(self.list.len() as u32);
+        if build_id.iter().all(|&byte| byte == 0) {
+            build_id.clear();
+        } else {
+            let id = *self.by_identity.entry((path.clone(), build_id.clone())).or_insert(next);
+            if id != next {
+                return id;
+            }
+        }
+        self.list.push(Image::new(path, build_id, self.search.clone()));
+        next
+    }
+
+    /// Adds bare code: no file stands behind it, and it is never taken for an ELF.
+    pub fn add_memory(&mut self, path: String, code: Bytes) -> ImageId {
+        let id = self.add(path, Vec::new());
+        self.embed(id, code);
+        self.get_mut(id).given_mut().bare = true;
+        id
     }
 
     /// Gives an image the bytes that the input holds for it.
     pub fn embed(&mut self, id: ImageId, content: Bytes) {
-        self.list[id.0 as usize].content = Some(content);
+        self.embed_with(id, || Some(content));
     }
 
+    /// Like [`embed`](Self::embed), but `load` runs only if the bytes are needed.
     pub fn embed_with(
         &mut self,
         id: ImageId,
-        load: impl Fn() -> Option<Bytes> + Send + Sync + 'static,
+        load: impl FnOnce() -> Option<Bytes> + Send + 'static,
     ) {
-        self.list[id.0 as usize].content = load();
+        self.get_mut(id).given_mut().content = Some(image::Content::new(Box::new(load)));
     }
 
-    pub fn add_symbol_text(&mut self, _pid: u32, _text: &[u8]) {}
+    /// Gives an image symbols that the input holds. They name what its files leave unnamed.
+    pub(crate) fn add_symbols(&mut self, id: ImageId, symbols: impl IntoIterator<Item = Symbol>) {
+        self.get_mut(id).given_mut().symbols.extend(symbols);
+    }
 
-    pub fn bind_symbol_text(&mut self, _: &crate::tasks::Tasks) {}
+    /// Says where the device's file had its code, for copies that have it elsewhere.
+    pub(crate) fn anchor(&mut self, id: ImageId, anchor: Anchor) {
+        self.get_mut(id).given_mut().anchor = Some(anchor);
+    }
+
+    /// Adds lines of `/proc/kallsyms` (for [`KERNEL_PID`]) or of a process's `perf-PID.map`.
+    /// They take effect at the next [`bind_symbol_text`](Self::bind_symbol_text).
+    pub fn add_symbol_text(&mut self, pid: u32, text: &[u8]) {
+        let known = self.texts.entry(pid).or_insert_with(|| SymbolText::new(pid).into());
+        Arc::make_mut(known).push(text);
+    }
+
+    pub(crate) fn has_symbol_text(&self, pid: u32) -> bool {
+        self.texts.contains_key(&pid)
+    }
+
+    /// Replaces the maps of containers by maps of the code in them: a library inside an APK, and
+    /// the functions of a jitdump file. Call it before the tasks are built.
+    pub fn open_containers(&mut self, sideband: &mut Sideband) {
+        archive::open_mapped(self, &mut sideband.maps);
+        jitdump::open_mapped(self, &mut sideband.maps);
+    }
+
+    /// Tells each image where it was mapped, which ties symbol text to its offsets. It may be
+    /// called again after more text or more mappings.
+    pub fn bind_symbol_text(&mut self, tasks: &Tasks) {
+        let mut places: FxHashMap<ImageId, Vec<(u32, Mapping)>> = FxHashMap::default();
+        let mut note = |pid, mapping: Mapping| {
+            let Some(image) = self.list.get(mapping.image.0 as usize) else { return };
+            let known = places.entry(mapping.image).or_default();
+            // One mapping tells a file's layout; text needs them all.
+            let takes_text = pid == KERNEL_PID || image.is_anonymous();
+            if known.is_empty() || takes_text && known.last() != Some(&(pid, mapping)) {
+                known.push((pid, mapping));
+            }
+        };
+        tasks.kernel_mappings().for_each(|mapping| note(KERNEL_PID, mapping));
+        let mut seen = FxHashSet::default();
+        for (_, thread) in tasks.threads().filter(|(_, thread)| seen.insert(thread.process)) {
+            tasks.own_mappings(thread.process).for_each(|&(_, mapping)| note(thread.pid, mapping));
+        }
+        for (id, places) in places {
+            let image = &mut self.list[id.0 as usize];
+            let anonymous = image.is_anonymous();
+            let places = places.into_iter().map(|(pid, mapping)| image::Place {
+                mapping,
+                kernel: pid == KERNEL_PID,
+                text: self.texts.get(&pid).filter(|_| anonymous || pid == KERNEL_PID).cloned(),
+            });
+            image.place(places.collect());
+        }
+    }
 
     pub fn get(&self, id: ImageId) -> &Image {
         &self.list[id.0 as usize]
+    }
+
+    fn get_mut(&mut self, id: ImageId) -> &mut Image {
+        &mut self.list[id.0 as usize]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ImageId, &Image)> {
+        (0..).map(ImageId).zip(&self.list)
+    }
+
+    /// Takes a file that was fetched from the device for an image, and keeps it in the cache if a
+    /// build ID proves it. The error says why the file is of no use.
+    pub fn adopt(&mut self, id: ImageId, file: Bytes) -> Result<(), String> {
+        let image = self.get(id);
+        let file = match image.path.split_once(archive::SEPARATOR) {
+            Some((_, name)) => archive::member(&file, name).ok_or("the archive lacks it")?,
+            None => file,
+        };
+        let binary = Binary::parse(file, image.path.clone().into()).ok_or("it is no ELF file")?;
+        if !image.build_id.is_empty() {
+            if !same_build_id(&binary.build_id, &image.build_id) {
+                return Err("the device now has another build".into());
+            }
+            // A cache that cannot be written costs only another pull.
+            let _ = self.search.keep(&image.build_id, &binary.bytes);
+        }
+        self.embed(id, binary.bytes);
+        Ok(())
+    }
+
+    /// What is doubtful about the images that have been looked up so far.
+    pub fn findings(&self) -> Vec<Finding> {
+        let wrong: Vec<String> = self.list.iter().filter_map(Image::wrong_file).collect();
+        let unlinked: Vec<String> = self.list.iter().filter_map(Image::unlinked).collect();
+        let mut findings = Vec::new();
+        if !wrong.is_empty() {
+            findings.push(Finding::new(
+                "build-id-mismatch",
+                format!("files of another build were not used: {}", some_of(wrong)),
+                "pass --symfs with the folder that holds the build that was recorded",
+            ));
+        }
+        if !unlinked.is_empty() {
+            findings.push(Finding::new(
+                "module-unlinked",
+                format!("trace is lost at calls that leave a module: {}", some_of(unlinked)),
+                "pass --kallsyms with the device's /proc/kallsyms from the same boot",
+            ));
+        }
+        findings
     }
 }

@@ -1,4 +1,210 @@
-//! Readers of each kind of file.
+//! Readers of each kind of file, and the one call that tells them apart.
 
 pub mod capture;
+pub(crate) mod fields;
+mod raw;
 mod registers;
+mod snapshot;
+mod trace_unit;
+
+use std::{
+    io::{self, IsTerminal, Read},
+    path::{Path, PathBuf},
+    sync::Arc,
+};
+
+use coretrail_shared::{Failure, capture::is_capture, records::KERNEL_PID};
+
+pub use raw::{ElfFile, RawFraming, Register, trace_id};
+
+use crate::{
+    images::{Images, Search},
+    model::{Bytes, Input, InputKind, Layout, SourceId},
+};
+
+/// What the user adds to an input.
+#[derive(Clone, Debug, Default)]
+pub struct OpenOptions {
+    pub symfs: Vec<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+    pub kallsyms: Option<PathBuf>,
+    /// Trace IDs, each with the CPU that wrote it, where the input has them wrong.
+    pub trace_ids: Vec<(u8, u32)>,
+    /// The code of a raw dump, or more code for a snapshot.
+    pub elf: Vec<ElfFile>,
+    /// With any of these, a file of no known kind is a raw dump.
+    pub registers: Vec<Register>,
+    pub framing: Option<RawFraming>,
+}
+
+const KINDS: &str = "name a capture, a perf.data file or a snapshot folder";
+
+impl Input {
+    /// Reads a capture, a perf.data file, a snapshot or a raw dump. `-` is standard input.
+    pub fn open(path: &Path, options: &OpenOptions) -> Result<Self, Failure> {
+        let images = options.images()?;
+        let is_ini = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("ini"));
+        let mut input = if path.is_dir() || is_ini && path.is_file() {
+            snapshot::read(path, images, options)?
+        } else {
+            let name = match path.to_str() {
+                Some("-") => "standard input".into(),
+                _ => path.display().to_string(),
+            };
+            Self::read(&name, load(path)?, images, options)?
+        };
+        options.check_used(input.kind)?;
+        input.remap_trace_ids(&options.trace_ids)?;
+        input.find_jit_maps();
+        Ok(input)
+    }
+
+    fn read(
+        name: &str,
+        bytes: Bytes,
+        images: Images,
+        options: &OpenOptions,
+    ) -> Result<Self, Failure> {
+        if is_capture(&bytes) {
+            capture::read(bytes, images)
+        } else if !bytes.is_empty() && (!options.registers.is_empty() || options.framing.is_some())
+        {
+            raw::read(name, bytes, images, options)
+        } else {
+            Err(wrong_kind(name, &bytes))
+        }
+    }
+
+    fn remap_trace_ids(&mut self, remapped: &[(u8, u32)]) -> Result<(), Failure> {
+        let mut no_trace = Default::default();
+        let trace = self.trace.as_mut().unwrap_or(&mut no_trace);
+        for &(id, cpu) in remapped {
+            let Some(first) = trace.sources.iter().position(|source| source.cpu == Some(cpu))
+            else {
+                let mut cpus: Vec<u32> =
+                    trace.sources.iter().filter_map(|source| source.cpu).collect();
+                cpus.sort_unstable();
+                cpus.dedup();
+                let cause =
+                    format!("--trace-id names CPU {cpu}, which has no trace unit in this input");
+                return Err(Failure::usage(cause, format!("the CPUs that have one are {cpus:?}")));
+            };
+            for chunk in trace.buffers.iter_mut().flat_map(|buffer| &mut buffer.chunks) {
+                let Layout::Framed { ids, .. } = &mut chunk.layout else { continue };
+                let own = ids.iter().find(|(_, source)| trace.sources[source.0].cpu == Some(cpu));
+                let source = own.map_or(SourceId(first), |&(_, source)| source);
+                let others =
+                    ids.iter().copied().filter(|&other| other.0 != id && other.1 != source);
+                *ids = others.chain([(id, source)]).collect::<Arc<[_]>>();
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks under `--symfs` for the `perf-PID.map` of each process that the input has none for.
+    fn find_jit_maps(&mut self) {
+        if self.images.search().symfs.is_empty() {
+            return;
+        }
+        for (_, thread) in self.tasks.threads().filter(|(_, thread)| thread.pid == thread.tid) {
+            let find =
+                |folder| self.images.search().file(&format!("{folder}/perf-{}.map", thread.pid));
+            if !self.images.has_symbol_text(thread.pid)
+                && let Some(text) = ["/tmp", "/data/local/tmp"].into_iter().find_map(find)
+            {
+                self.images.add_symbol_text(thread.pid, &text);
+            }
+        }
+        self.images.bind_symbol_text(&self.tasks);
+    }
+}
+
+impl OpenOptions {
+    /// No images yet, and the places in which to look for them.
+    pub fn images(&self) -> Result<Images, Failure> {
+        for path in self.symfs.iter().chain(&self.vmlinux) {
+            path.metadata().map_err(|error| Failure::file("read", path, &error))?;
+        }
+        let mut search = Search::new(self.symfs.clone());
+        search.vmlinux.clone_from(&self.vmlinux);
+        let mut images = Images::new(search);
+        if let Some(path) = &self.kallsyms {
+            // `/proc/kallsyms` has no length, so it cannot be mapped.
+            let text = std::fs::read(path).map_err(|error| Failure::file("read", path, &error))?;
+            images.add_symbol_text(KERNEL_PID, &text);
+        }
+        Ok(images)
+    }
+
+    /// A flag that would be ignored is a mistake.
+    fn check_used(&self, kind: InputKind) -> Result<(), Failure> {
+        let flag = match kind {
+            InputKind::RawDump => return Ok(()),
+            _ if !self.registers.is_empty() => "--reg",
+            _ if self.framing.is_some() => "--framing",
+            InputKind::Capture | InputKind::PerfData if !self.elf.is_empty() => "--elf",
+            _ => return Ok(()),
+        };
+        let cause = format!("{flag} describes a raw dump, and this input is a {}", kind.name());
+        Err(Failure::usage(cause, format!("leave out {flag}; to supply binaries, use --symfs")))
+    }
+}
+
+/// The user chose this path, so it may be a pipe, or a device such as `/dev/tmc_etf0`.
+fn load(path: &Path) -> Result<Bytes, Failure> {
+    let failed = |error: io::Error| Failure::file("read", path, &error);
+    let mut stream: Box<dyn Read> = if path == Path::new("-") {
+        if io::stdin().is_terminal() {
+            return Err(Failure::usage("standard input is a terminal", "pipe a recording in"));
+        }
+        Box::new(io::stdin().lock())
+    } else if path.metadata().map_err(failed)?.is_file() {
+        return Bytes::map(path).map_err(failed);
+    } else if is_pipe_or_sink(path) {
+        Box::new(std::fs::File::open(path).map_err(failed)?)
+    } else {
+        return Err(Failure::new(format!("{} is not a regular file", path.display()), KINDS));
+    };
+    let mut bytes = Vec::new();
+    stream.read_to_end(&mut bytes).map_err(failed)?;
+    Ok(bytes.into())
+}
+
+/// What a shell's `<(...)` gives, or a CoreSight sink. Other devices and FIFOs may never end.
+fn is_pipe_or_sink(path: &Path) -> bool {
+    let known = ["/dev/fd/", "/proc/self/fd/", "/dev/stdin", "/dev/tmc_", "/dev/etb"];
+    path.to_str().is_some_and(|path| known.iter().any(|start| path.starts_with(start)))
+}
+
+fn wrong_kind(name: &str, bytes: &[u8]) -> Failure {
+    let unpack = "unpack it, and name the recording or the snapshot folder inside";
+    let is_text = |head: &[u8]| head.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace());
+    let (what, remedy) = match bytes {
+        [] => ("is empty", "the recorder wrote nothing, or the copy failed; record or copy again"),
+        [0x7f, b'E', b'L', b'F', ..] => (
+            "is an ELF binary, not a recording",
+            "name the recording, and pass the binary's folder with --symfs",
+        ),
+        [b'P', b'K', 3, 4, ..] => ("is a zip archive", unpack),
+        [0x1f, 0x8b, ..]
+        | [0x28, 0xb5, 0x2f, 0xfd, ..]
+        | [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', ..] => ("is compressed", unpack),
+        _ if bytes.get(257..262) == Some(b"ustar") => ("is a tar archive", unpack),
+        _ if bytes.starts_with(b"\x89TRAIL") && bytes.len() >= 8 => (
+            "is a capture whose line endings were changed",
+            "copy it again as binary, with `adb pull` or `adb exec-out`",
+        ),
+        _ if bytes.starts_with(b"SIMPLEPERF") => (
+            "is the output of `simpleperf report-sample`",
+            "name the perf.data file that it was made from",
+        ),
+        _ if bytes.len() < 8 => ("is too short to be a recording", "record or copy it again"),
+        _ if is_text(&bytes[..bytes.len().min(512)]) => ("is text, not a recording", KINDS),
+        _ => (
+            "is no capture, perf.data file or snapshot",
+            "if it is a raw trace dump, describe it with --reg and --elf",
+        ),
+    };
+    Failure::new(format!("{name} {what}"), remedy)
+}

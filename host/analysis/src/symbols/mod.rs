@@ -1,27 +1,13 @@
-//! Function names and source lines.
+//! Names and source lines for the offsets of an image.
 
-use coretrail_decode::FileOffset;
+mod elf;
+mod lines;
+mod name;
+mod plt;
+mod table;
+mod text;
 
-pub struct Symbol {
-    pub start: FileOffset,
-    pub end: FileOffset,
-    pub name: String,
-}
-
-impl Symbol {
-    pub fn demangled(&self) -> std::borrow::Cow<'_, str> {
-        self.name.as_str().into()
-    }
-}
-
-pub struct SymbolTable;
-
-impl SymbolTable {
-    pub fn at(&self, _: FileOffset) -> Option<&Symbol> {
-        None
-    }
-
-    pub fn next_start(&self, _: FileOffset) -> Option<FileOffset> {
-        None
-    }
-}
+pub use lines::{LineRange, Lines, SourceFrame};
+pub use name::demangle;
+pub use table::{Encoding, Symbol, SymbolKind, SymbolTable};
+pub(crate) use text::SymbolText;

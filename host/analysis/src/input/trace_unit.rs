@@ -1,0 +1,59 @@
+//! A decoder's configuration from registers given by name, as snapshots and `--reg` give them.
+
+use coretrail_decode::{Config, Etm3Registers, Etm4Registers, Protocol};
+
+/// Every register that matters, trace IDs included.
+pub(super) const NAMES: [&str; 11] = [
+    "TRCCONFIGR",
+    "TRCIDR0",
+    "TRCIDR1",
+    "TRCIDR2",
+    "TRCIDR8",
+    "TRCDEVARCH",
+    "TRCTRACEIDR",
+    "ETMCR",
+    "ETMIDR",
+    "ETMCCER",
+    "ETMTRACEIDR",
+];
+
+/// The error completes a sentence about the trace unit.
+pub(super) fn config(
+    protocol: Protocol,
+    value: impl Fn(&str) -> Option<u32>,
+) -> Result<Config, String> {
+    let required = |name| value(name).ok_or_else(|| format!("has no {name}"));
+    let config = if matches!(protocol, Protocol::Etm3 | Protocol::Ptm) {
+        let registers = Etm3Registers {
+            etmcr: required("ETMCR")?,
+            etmidr: required("ETMIDR")?,
+            etmccer: required("ETMCCER")?,
+        };
+        if protocol == Protocol::Ptm { Config::ptm(registers) } else { Config::etm3(registers) }
+    } else {
+        let registers = Etm4Registers {
+            trcconfigr: required("TRCCONFIGR")?,
+            trcidr0: required("TRCIDR0")?,
+            // ETMv4.0, unless TRCDEVARCH says more.
+            trcidr1: value("TRCIDR1").unwrap_or(0x4100_f400),
+            trcidr2: required("TRCIDR2")?,
+            trcidr8: value("TRCIDR8").unwrap_or(0),
+            trcdevarch: value("TRCDEVARCH").unwrap_or(0),
+        };
+        if protocol == Protocol::Ete { Config::ete(registers) } else { Config::etm4(registers) }
+    };
+    config.map_err(|error| format!("cannot be decoded: {error}"))
+}
+
+pub(super) fn trace_id(value: impl Fn(&str) -> Option<u32>) -> Option<u8> {
+    value("TRCTRACEIDR").or_else(|| value("ETMTRACEIDR")).map(|id| id as u8 & 0x7f)
+}
+
+/// Hexadecimal after `0x`, else decimal. `010` is refused: C reads it as 8, and people as 10 or 16.
+pub(super) fn number(text: &str) -> Option<u64> {
+    let digits = text.trim().replace('_', "").to_ascii_lowercase();
+    match digits.strip_prefix("0x") {
+        Some(hex) => u64::from_str_radix(hex, 16).ok(),
+        None => digits.parse().ok().filter(|&value| value < 8 || !digits.starts_with('0')),
+    }
+}

@@ -1,0 +1,77 @@
+//! What a symbol's name says.
+
+use std::borrow::Cow;
+
+use super::SymbolKind;
+
+/// A C++ or Rust name as its source spells it; any other name unchanged.
+pub fn demangle(name: &str) -> Cow<'_, str> {
+    if let Some(target) = name.strip_suffix("@plt") {
+        return format!("{}@plt", demangle_whole(target)).into();
+    }
+    demangle_whole(name)
+}
+
+fn demangle_whole(name: &str) -> Cow<'_, str> {
+    // Android's linker prefixes its own symbols.
+    if let Some(inner) = name.strip_prefix("__dl_") {
+        return format!("[linker]{}", demangle_plain(inner)).into();
+    }
+    demangle_plain(name)
+}
+
+fn demangle_plain(name: &str) -> Cow<'_, str> {
+    // Rust's older scheme is valid C++ too, but for the hash at its end.
+    let is_rust = name.starts_with("_R") || name.starts_with("_ZN") && name.contains("17h");
+    if is_rust && let Ok(rust) = rustc_demangle::try_demangle(name) {
+        return format!("{rust:#}").into();
+    }
+    let options = cpp_demangle::DemangleOptions::new().no_return_type();
+    let parsed = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
+    parsed.and_then(|symbol| symbol.demangle(&options).ok()).map_or(name.into(), Cow::Owned)
+}
+
+/// The function that `name.cold` or `name.cold.1` was split from.
+pub(super) fn hot_part(name: &str) -> Option<&str> {
+    let (parent, rest) = name.rsplit_once(".cold")?;
+    let numbered = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit());
+    (rest.is_empty() || rest.strip_prefix('.').is_some_and(numbered)).then_some(parent)
+}
+
+pub(super) fn kind(name: &str) -> SymbolKind {
+    let starts = |prefixes: &[&str]| prefixes.iter().any(|prefix| name.starts_with(prefix));
+    let ends = |suffixes: &[&str]| suffixes.iter().any(|suffix| name.ends_with(suffix));
+    let gnu = starts(&["__"]) && ends(&["_veneer", "_from_thumb", "_from_arm"]);
+    let lld = starts(&["__AArch64", "__ARM", "__Thumb"]) && name.contains("Thunk_");
+    if ends(&["@plt"]) || name == ".plt" {
+        SymbolKind::Plt
+    } else if gnu || lld || starts(&["e843419@", "__CortexA53843419_"]) {
+        SymbolKind::Veneer
+    } else if hot_part(name).is_some() {
+        SymbolKind::Cold
+    } else {
+        SymbolKind::Function
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_read_as_their_source() {
+        assert_eq!(demangle("_ZN3art6Thread3RunEv"), "art::Thread::Run()");
+        assert_eq!(demangle("_Znwm@plt"), "operator new(unsigned long)@plt");
+        assert_eq!(demangle("_ZN4core3fmt5write17h0123456789abcdefE"), "core::fmt::write");
+        assert_eq!(demangle("_RNvCs1234_4demo4main"), "demo::main");
+        assert_eq!(demangle("f"), "f");
+    }
+
+    #[test]
+    fn kinds_come_from_names() {
+        assert_eq!(kind("main.cold.12"), SymbolKind::Cold);
+        assert_eq!(kind("main.colder"), SymbolKind::Function);
+        assert_eq!(kind("__far_veneer"), SymbolKind::Veneer);
+        assert_eq!(kind("__AArch64ADRPThunk_far"), SymbolKind::Veneer);
+    }
+}

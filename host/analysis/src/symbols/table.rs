@@ -1,0 +1,117 @@
+//! An image's symbols, sorted and without overlaps.
+
+use std::{borrow::Cow, collections::BTreeMap};
+
+use coretrail_decode::FileOffset;
+
+use super::name;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SymbolKind {
+    Function,
+    /// A stub such as `puts@plt`, or the resolver's stub, `.plt`.
+    Plt,
+    /// A linker's stub for a branch that is out of reach.
+    Veneer,
+    /// A rarely run part that the compiler split from a function.
+    Cold,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Symbol {
+    pub start: FileOffset,
+    pub end: FileOffset,
+    /// As the symbol table spells it.
+    pub name: String,
+    pub kind: SymbolKind,
+}
+
+impl Symbol {
+    pub fn new(start: FileOffset, end: FileOffset, name: impl Into<String>) -> Self {
+        let name = name.into();
+        Self { start, end, kind: name::kind(&name), name }
+    }
+
+    pub fn demangled(&self) -> Cow<'_, str> {
+        name::demangle(&self.name)
+    }
+}
+
+/// What the bytes at an offset are, by Arm's mapping symbols.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Encoding {
+    A64,
+    A32,
+    T32,
+    /// A literal pool or a jump table.
+    Data,
+}
+
+#[derive(Debug, Default)]
+pub struct SymbolTable {
+    pub(super) symbols: Vec<Symbol>,
+    /// Each holds until the next.
+    pub(super) encodings: Vec<(FileOffset, Encoding)>,
+}
+
+impl SymbolTable {
+    pub fn at(&self, offset: FileOffset) -> Option<&Symbol> {
+        self.symbols[..self.above(offset)].last().filter(|symbol| offset.0 < symbol.end.0)
+    }
+
+    /// The start of the first symbol above `offset`.
+    pub fn next_start(&self, offset: FileOffset) -> Option<FileOffset> {
+        self.symbols.get(self.above(offset)).map(|symbol| symbol.start)
+    }
+
+    pub fn iter(&self) -> std::slice::Iter<'_, Symbol> {
+        self.symbols.iter()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.symbols.is_empty()
+    }
+
+    /// The function that a cold part was split from. This searches the whole table.
+    pub fn parent_of(&self, cold: &Symbol) -> Option<&Symbol> {
+        let parent = name::hot_part(&cold.name)?;
+        self.iter().find(|symbol| symbol.name == parent)
+    }
+
+    pub fn encoding_at(&self, offset: FileOffset) -> Option<Encoding> {
+        let above = self.encodings.partition_point(|(start, _)| start.0 <= offset.0);
+        self.encodings[..above].last().map(|&(_, encoding)| encoding)
+    }
+
+    fn above(&self, offset: FileOffset) -> usize {
+        self.symbols.partition_point(|symbol| symbol.start.0 <= offset.0)
+    }
+
+    /// Adds the symbols that start where the table has none. Of two with one start, the later wins.
+    pub(crate) fn filled_with(mut self, more: Vec<Symbol>) -> Self {
+        let unnamed = |symbol: &Symbol| self.at(symbol.start).is_none();
+        let more = more.into_iter().filter(|symbol| symbol.start.0 < symbol.end.0).filter(unnamed);
+        let more: BTreeMap<u64, Symbol> = more.map(|symbol| (symbol.start.0, symbol)).collect();
+        if !more.is_empty() {
+            self.symbols.extend(more.into_values());
+            self.symbols.sort_by_key(|symbol| symbol.start.0);
+            self.clip();
+        }
+        self
+    }
+
+    pub(super) fn clip(&mut self) {
+        let mut limit = u64::MAX;
+        for symbol in self.symbols.iter_mut().rev() {
+            symbol.end.0 = symbol.end.0.min(limit);
+            limit = symbol.start.0;
+        }
+    }
+}
+
+/// Orders names for one address as perf does: the least of these keys is the one to show.
+pub(super) fn alias_rank(name: &str, weak: bool, global: bool) -> impl Ord + use<> {
+    let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
+    let wrapper = name.starts_with("SyS") || name.starts_with("compat_SyS");
+    (weak, !global, underscores, std::cmp::Reverse(name.len()), wrapper)
+}
