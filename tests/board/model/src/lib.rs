@@ -1,1 +1,18 @@
-//! A QEMU plugin that plays CoreSight hardware.
+//! The virtual board's CoreSight hardware, as a QEMU plugin.
+//!
+//! QEMU has no CoreSight. The components' registers lie in guest RAM that Linux is not given, and
+//! this plugin maps the same RAM. It does three things:
+//!
+//! - `coresight` applies the side effects of each register access that a driver makes;
+//! - `cpu` works out what each core executed, and tells its trace unit;
+//! - `truth` logs the same execution on request, for tests to hold decoded trace against.
+
+#![cfg(target_os = "linux")]
+
+mod coresight;
+mod cpu;
+mod machine;
+mod plugin;
+mod qemu;
+mod ram;
+mod truth;

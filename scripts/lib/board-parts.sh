@@ -1,0 +1,91 @@
+# shellcheck shell=bash disable=SC2154
+# The virtual board's third-party parts: QEMU, the guest's programs and its kernels. Each fill_*
+# function fills one cache folder; raise the number in a folder's name when its contents change.
+# Source common.sh and debian.sh first.
+
+qemu_folder() { cached qemu-10-r1 fill_qemu; }
+guest_folder() { cached guest-r1 fill_guest; }
+kernel_folder() { cached "kernel-$1-r1" fill_kernel "$1"; }
+
+# Plugins can read registers from QEMU 9 on, and Debian 12 itself has 7.2.
+fill_qemu() {
+    local result=$1 tree=$2/tree
+    say "fetching QEMU 10 from bookworm-backports into $cache"
+    apt_open "$2/apt" "$(dpkg --print-architecture)" bookworm bookworm-backports
+    apt_unpack_with_dependencies "$tree" bookworm-backports qemu-system-arm
+    mkdir "$result/lib"
+    cp "$tree/usr/bin/qemu-system-aarch64" "$result"
+    copy_libraries "$result/qemu-system-aarch64" "$tree" "$result/lib"
+    # The model is linked against this machine's C library, so QEMU must use that one too.
+    rm -f "$result"/lib/{ld-linux*,libc.so*,libm.so*,libresolv.so*,libgcc_s.so*,libstdc++.so*}
+}
+
+fill_guest() {
+    local result=$1 tree=$2/tree files=$2/files program
+    say "fetching the guest's busybox, adbd, perf and C libraries into $cache"
+    apt_open "$2/apt" arm64 bookworm bookworm-backports
+    apt_unpack_with_dependencies "$tree" bookworm-backports busybox-static adbd linux-perf libstdc++6
+    mkdir -p "$files"/{bin,lib}
+    for program in busybox adbd perf; do
+        cp "$(find "$tree" -name "$program" -type f -perm -100 -print -quit)" "$files/bin"
+        copy_libraries "$files/bin/$program" "$tree" "$files/lib"
+    done
+    archive "$files" >"$result/programs.cpio"
+}
+
+# fill_kernel VERSION RESULT SCRATCH
+fill_kernel() {
+    local version=$1 result=$2 scratch=$3 tree=$3/tree files=$3/files suite package release module
+    case $version in
+    6.12) suite=bookworm-backports ;;
+    6.1) suite=bookworm ;;
+    5.10) suite=bullseye ;;
+    *) die "the board has no kernel $version; choose 6.12, 6.1 or 5.10" ;;
+    esac
+    say "fetching Debian's arm64 Linux $version into $cache"
+    apt_open "$scratch/apt" arm64 "$suite"
+    package=$(apt_dependency linux-image-arm64 "linux-image-$version")
+    [[ -n $package ]] || die "$suite no longer offers Linux $version"
+    release=${package#linux-image-}
+    apt_unpack "$tree" "$package"
+    [[ -e $tree/lib ]] || ln -s usr/lib "$tree/lib"
+    cp "$tree/boot/vmlinuz-$release" "$result/Image"
+    if [[ $version == 6.1 ]]; then
+        build_tmc_driver "$release" "$tree" "$scratch"
+    fi
+
+    depmod -b "$tree" "$release"
+    mkdir -p "$files/modules"
+    for module in virtio_mmio virtio_net coresight-funnel coresight-tmc coresight-etm4x; do
+        # 5.10 has no CoreSight, which is what it is here for.
+        modprobe -d "$tree" -S "$release" --show-depends "$module" 2>/dev/null || [[ $version == 5.10 ]]
+    done | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' >"$scratch/modules"
+    while read -r module; do
+        xz -dcf "$module" >"$files/modules/$(basename "$module" .xz)"
+        basename "$module" .xz >>"$files/modules/order"
+    done <"$scratch/modules"
+    archive "$files" >"$result/modules.cpio"
+}
+
+# build_tmc_driver RELEASE TREE SCRATCH
+# Debian's 6.1 leaves out the driver for ETF and ETR, so it is built from Debian's source.
+build_tmc_driver() {
+    local release=$1 tree=$2 build=$3/build drivers=drivers/hwtracing/coresight headers source
+    say "building coresight-tmc for $release"
+    apt_unpack "$build" "linux-headers-$release" "linux-headers-${release%-arm64}-common" linux-source-6.1
+    apt_open "$3/apt-host" "$(dpkg --print-architecture)" bookworm
+    apt_unpack "$build" linux-kbuild-6.1
+    tar -x -f "$build/usr/src/linux-source-6.1.tar.xz" -C "$build" "linux-source-6.1/$drivers"
+    headers=$build/usr/src/linux-headers-$release
+    source=$build/linux-source-6.1/$drivers
+    sed -i "s, /usr/src/, $build/usr/src/," "$headers/Makefile"
+    printf '%s\n' 'obj-m := coresight-tmc.o' \
+        'coresight-tmc-y := coresight-tmc-core.o coresight-tmc-etf.o coresight-tmc-etr.o' >"$source/Makefile"
+    make -s -j2 -C "$headers" M="$source" ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu- \
+        CONFIG_DEBUG_INFO_BTF_MODULES= modules
+    aarch64-linux-gnu-strip --strip-debug -o "$tree/lib/modules/$release/kernel/$drivers/coresight-tmc.ko" \
+        "$source/coresight-tmc.ko"
+}
+
+# Prints a folder as an initramfs archive.
+archive() { (cd "$1" && find . -mindepth 1 | cpio -o -H newc -R 0:0 --quiet); }

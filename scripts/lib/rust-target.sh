@@ -1,0 +1,102 @@
+# shellcheck shell=bash disable=SC2154
+# Finds or builds Rust's standard library for a musl target. Source common.sh and debian.sh first.
+
+rust_version=$(rustc -V | cut -d' ' -f2)
+rust_build=$(rustc -V | tr -dc 'a-z0-9. ' | cut -d' ' -f2,3 | tr ' ' -)
+rust_sysroot=$(rustc --print sysroot)
+
+# try_rustup KIND NAME
+# Where rustup's server is out of reach it hangs, so it gets a time limit and one try a day.
+try_rustup() {
+    local failed=$cache/rustup-failed-$rust_build
+    command -v rustup >/dev/null || return 1
+    [[ -z $(find "$failed" -mtime -1 2>/dev/null) ]] || return 1
+    say "running: rustup $1 add $2"
+    timeout "${CORETRAIL_RUSTUP_SECONDS:-30}" rustup "$1" add "$2" >&2 && return
+    say "rustup did not deliver it; remove $failed to have it asked again"
+    mkdir -p "$cache"
+    touch "$failed"
+    return 1
+}
+
+# target_sysroot TARGET: prints a sysroot that holds the standard library for TARGET.
+target_sysroot() {
+    local name=std-$rust_build-$1-r1
+    if [[ ${CORETRAIL_STD:-} != source ]]; then
+        if [[ -d $rust_sysroot/lib/rustlib/$1 ]] || { [[ ! -d $cache/$name ]] && try_rustup target "$1"; }; then
+            printf '%s\n' "$rust_sysroot"
+            return
+        fi
+    fi
+    cached "$name" fill_sysroot "$1"
+}
+
+# Prints the folder of the standard library's source, of the installed compiler's version.
+library_source() {
+    local below=lib/rustlib/src/rust/library folder=$rust_sysroot
+    if [[ ! -d $folder/$below ]] && ! try_rustup component rust-src; then
+        folder=$(cached "rust-src-$rust_version" fill_rust_source)
+    fi
+    printf '%s\n' "$folder/$below"
+}
+
+fill_rust_source() {
+    local conda
+    conda=$(command -v micromamba mamba conda | sed -n 1p) || true
+    [[ -n $conda ]] ||
+        die "Rust's standard library for Arm is missing, and rustup cannot fetch it; install the rust-src component, or put micromamba on PATH"
+    say "fetching rust-src $rust_version from conda-forge into $cache"
+    CONDA_PKGS_DIRS=$2/packages "$conda" create -y -q -p "$2/prefix" --override-channels -c conda-forge \
+        --no-deps "rust-src=$rust_version"
+    mv "$2/prefix/lib" "$1"
+}
+
+# fill_sysroot TARGET RESULT SCRATCH
+# Lays out what `rustup target add` would, from rust-src, Debian's musl and GCC's unwinder.
+fill_sysroot() {
+    local target=$1 lib=$2/lib/rustlib/$1/lib scratch=$3 arch gnu source
+    case $target in
+    aarch64-*) arch=arm64 gnu=aarch64-linux-gnu ;;
+    armv7-*) arch=armhf gnu=arm-linux-gnueabihf ;;
+    esac
+    install_packages "$root/scripts/packages/cross.txt"
+    source=$(library_source)
+    say "building the standard library for $target into $cache"
+
+    mkdir -p "$lib/self-contained" "$scratch/empty/src"
+    apt_open "$scratch/apt" "$arch" bookworm
+    apt_unpack "$scratch/musl" musl-dev
+    cp "$scratch"/musl/usr/lib/*-musl*/{*crt*.o,libc.a} "$lib/self-contained"
+    # musl needs nothing from crtbegin and crtend, but rustc passes them to the linker.
+    "$gnu-gcc" -c -x c /dev/null -o "$scratch/empty.o"
+    for name in crtbegin crtbeginS crtend crtendS; do
+        cp "$scratch/empty.o" "$lib/self-contained/$name.o"
+    done
+    # GCC's unwinder asks for one function that only glibc has. The agent never unwinds.
+    echo 'int _dl_find_object(void *address, void *result) { return -1; }' |
+        "$gnu-gcc" -Os -c -x c - -o "$scratch/find-object.o"
+    "$gnu-ar" -M <<SCRIPT
+create $lib/self-contained/libunwind.a
+addlib $("$gnu-gcc" -print-file-name=libgcc_eh.a)
+addlib $("$gnu-gcc" -print-libgcc-file-name)
+addmod $scratch/find-object.o
+save
+SCRIPT
+
+    : >"$scratch/empty/src/lib.rs"
+    cat >"$scratch/empty/Cargo.toml" <<'TOML'
+[package]
+name = "empty"
+edition = "2021"
+
+[workspace]
+
+[profile.release]
+opt-level = "z"
+panic = "abort"
+TOML
+    RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$source RUSTFLAGS="-Cembed-bitcode=yes" \
+        cargo build --quiet --release --manifest-path "$scratch/empty/Cargo.toml" --target "$target" \
+        --target-dir "$scratch/target" -Zbuild-std=std,panic_abort -Zbuild-std-features=optimize_for_size
+    find "$scratch/target/$target" -name 'lib*-*.r[lm]*' ! -name 'libempty*' -exec cp -t "$lib" {} +
+}

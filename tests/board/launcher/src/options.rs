@@ -1,0 +1,56 @@
+//! The ways in which one board can differ from another.
+
+/// One of Debian's arm64 kernels.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kernel {
+    /// Has all the CoreSight drivers.
+    #[default]
+    V6_12,
+    /// Uses legacy trace IDs.
+    V6_1,
+    /// Has no CoreSight.
+    V5_10,
+}
+
+impl Kernel {
+    /// The kernel whose [`version`](Self::version) this is.
+    pub fn from_version(version: &str) -> Option<Self> {
+        [Self::V6_12, Self::V6_1, Self::V5_10]
+            .into_iter()
+            .find(|kernel| kernel.version() == version)
+    }
+
+    /// The version, as `scripts/board` spells it.
+    pub fn version(self) -> &'static str {
+        match self {
+            Self::V6_12 => "6.12",
+            Self::V6_1 => "6.1",
+            Self::V5_10 => "5.10",
+        }
+    }
+
+    /// Where modules end and the kernel's own code starts, without KASLR.
+    pub(crate) fn modules_end(self) -> u64 {
+        match self {
+            Self::V6_12 => 0xFFFF_8000_8000_0000,
+            Self::V6_1 | Self::V5_10 => 0xFFFF_8000_0800_0000,
+        }
+    }
+}
+
+/// What to boot.
+#[derive(Clone, Copy, Debug)]
+pub struct Options {
+    /// The guest's kernel.
+    pub kernel: Kernel,
+    /// 1, 2, 4, 6 or 8.
+    pub cpus: usize,
+    /// Runs QEMU with `-icount`, without which the PMU has no `instructions` event.
+    pub icount: bool,
+}
+
+impl Default for Options {
+    fn default() -> Self {
+        Self { kernel: Kernel::default(), cpus: 4, icount: false }
+    }
+}

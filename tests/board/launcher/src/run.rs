@@ -1,0 +1,51 @@
+//! `coretrail-board PARTS KERNEL CPUS icount|realtime COMMAND...`
+
+use std::error::Error;
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use coretrail_board::{AdbServer, Board, Kernel, Options, Signals};
+
+const USAGE: &str = "run this program through scripts/board";
+
+/// Returns the command's status, as a shell would report it.
+pub fn main() -> Result<u8, Box<dyn Error>> {
+    let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
+    let [parts, kernel, cpus, clock, program, arguments @ ..] = &arguments[..] else {
+        return Err(USAGE.into());
+    };
+    let options = Options {
+        kernel: kernel.to_str().and_then(Kernel::from_version).ok_or(USAGE)?,
+        cpus: cpus.to_str().and_then(|count| count.parse().ok()).ok_or(USAGE)?,
+        icount: clock == "icount",
+    };
+
+    let (signals, started) = (Signals::catch(), Instant::now());
+    let adb = AdbServer::start()?;
+    let board = Board::boot(Path::new(parts), options, &adb)?;
+    eprintln!("board: up after {:.1?}, as adb device {}", started.elapsed(), board.serial());
+
+    let mut child = Command::new(program)
+        .args(arguments)
+        .env_remove("ADB_SERVER_SOCKET")
+        .env_remove("ANDROID_ADB_SERVER_ADDRESS")
+        .env_remove("CORETRAIL_DEVICE")
+        .env("ANDROID_ADB_SERVER_PORT", adb.port().to_string())
+        .env("ANDROID_SERIAL", board.serial())
+        .env("CORETRAIL_BOARD", board.folder())
+        .env("CORETRAIL_BOARD_PARTS", parts)
+        .spawn()
+        .map_err(|error| format!("cannot run {}: {error}", program.display()))?;
+    loop {
+        if let Some(status) = child.try_wait()? {
+            return Ok(
+                status.code().or(status.signal().map(|signal| 128 + signal)).unwrap_or(1) as u8
+            );
+        }
+        signals.forward(&child);
+        std::thread::sleep(Duration::from_millis(100));
+    }
+}

@@ -1,0 +1,263 @@
+//! A core's trace unit: its registers, and when it tells the encoder what.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use coretrail_board::layout::Cluster;
+use coretrail_encoder::{Config, Context, Encoder, Location};
+
+use super::Fabric;
+use super::view_inst::ViewInst;
+use crate::cpu::{Exception, Run, Step};
+use crate::machine::now;
+use crate::ram::Registers;
+
+const TRCPRGCTLR: usize = 0x004;
+const TRCSTATR: usize = 0x00C;
+const TRCCONFIGR: usize = 0x010;
+const TRCTSCTLR: usize = 0x030;
+const TRCSYNCPR: usize = 0x034;
+const TRCCCCTLR: usize = 0x038;
+const TRCTRACEIDR: usize = 0x040;
+const TRCIDR8: usize = 0x180;
+const TRCIDR0: usize = 0x1E0;
+const TRCIDR1: usize = 0x1E4;
+const TRCIDR2: usize = 0x1E8;
+const TRCIDR3: usize = 0x1EC;
+const TRCIDR4: usize = 0x1F0;
+const TRCIDR5: usize = 0x1F4;
+const TRCOSLSR: usize = 0x304;
+const TRCPDSR: usize = 0x314;
+const TRCDEVARCH: usize = 0xFBC;
+
+const IDLE_AND_STABLE: u32 = 3;
+
+/// What both clusters have: four comparator pairs, two counters, an OS lock, and power.
+const COMMON: [(usize, u32); 6] = [
+    (TRCIDR3, 0x0D7B_0004),
+    (TRCIDR4, 0x1117_0004),
+    (TRCIDR5, 0x28C7_081E),
+    (TRCOSLSR, 8),
+    (TRCPDSR, 1),
+    (TRCSTATR, IDLE_AND_STABLE),
+];
+/// ETMv4.2 with a return stack.
+const LITTLE: [(usize, u32); 5] = [
+    (TRCIDR0, 0x2800_0EA1),
+    (TRCIDR1, 0x4100_F420),
+    (TRCIDR2, 0x2000_1088),
+    (TRCIDR8, 0),
+    (TRCDEVARCH, 0x4772_4A13),
+];
+/// ETMv4.0 that traces speculatively, and commits in its cycle counts.
+const BIG: [(usize, u32); 5] = [
+    (TRCIDR0, 0x0800_0CA1),
+    (TRCIDR1, 0x5300_F400),
+    (TRCIDR2, 0x1000_0488),
+    (TRCIDR8, 6),
+    (TRCDEVARCH, 0x4770_4A13),
+];
+
+/// The unit hands its bytes to the funnel once it has this many.
+const FIFO_BYTES: usize = 48;
+/// Cycles between timestamps, when the driver asks for them as often as possible.
+const TIMESTAMP_CYCLES: u64 = 512;
+
+pub struct Etm {
+    cluster: Cluster,
+    registers: Registers,
+    fabric: Arc<Fabric>,
+    session: Option<Session>,
+    sessions: u64,
+}
+
+impl Etm {
+    pub fn new(cluster: Cluster, registers: Registers, fabric: Arc<Fabric>) -> Self {
+        let identity = if cluster == Cluster::Little { LITTLE } else { BIG };
+        for (offset, value) in COMMON.into_iter().chain(identity) {
+            registers.set(offset, value);
+        }
+        Self { cluster, registers, fabric, session: None, sessions: 0 }
+    }
+
+    pub fn is_enabled(&self) -> bool {
+        self.session.is_some()
+    }
+
+    pub fn traces_kernel(&self) -> bool {
+        self.session.as_ref().is_some_and(|session| session.view.allows_level(1))
+    }
+
+    /// Applies a write to a register. Returns whether it enabled or disabled the unit.
+    pub fn written(&mut self, offset: usize) -> bool {
+        let enable = self.registers.get(TRCPRGCTLR) & 1 != 0;
+        if offset != TRCPRGCTLR || enable == self.is_enabled() {
+            return false;
+        }
+        if let Some(session) = &mut self.session {
+            session.stop(self.registers);
+            self.drain(0);
+        }
+        self.sessions += 1;
+        self.session = enable.then(|| Session::new(self.registers, self.sessions));
+        self.registers.set(TRCSTATR, if enable { 0 } else { IDLE_AND_STABLE });
+        true
+    }
+
+    pub fn step(&mut self, step: &Step) {
+        if let Some(session) = &mut self.session {
+            session.step(step);
+            self.drain(FIFO_BYTES);
+        }
+    }
+
+    fn drain(&mut self, threshold: usize) {
+        let Some(session) = &mut self.session else { return };
+        let bytes = session.encoder.output();
+        if bytes.len() >= threshold {
+            self.fabric.carry(self.cluster, session.trace_id, bytes);
+            bytes.clear();
+        }
+    }
+}
+
+/// Where the trace stands, from its reader's side.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Position {
+    Off,
+    AfterWaypoint,
+    /// Trace cannot stop here: the reader learns of these instructions from the next element.
+    BetweenWaypoints,
+    AfterException,
+}
+
+/// The unit, from when it is enabled until it is disabled.
+struct Session {
+    encoder: Encoder,
+    view: ViewInst,
+    trace_id: u8,
+    position: Position,
+    context: Context,
+    /// Every instruction takes one cycle.
+    cycle: u64,
+    /// Cycles of traced code that the encoder has not been told of.
+    untold_cycles: u32,
+    timestamps: bool,
+    /// The cycle at which the next periodic timestamp is due.
+    timestamp_due: Option<u64>,
+}
+
+impl Session {
+    fn new(registers: Registers, seed: u64) -> Self {
+        let sync_exponent = registers.get(TRCSYNCPR) & 0x1F;
+        let config = Config {
+            trcidr0: registers.get(TRCIDR0),
+            trcidr1: registers.get(TRCIDR1),
+            trcidr2: registers.get(TRCIDR2),
+            trcidr8: registers.get(TRCIDR8),
+            trcconfigr: registers.get(TRCCONFIGR),
+            trcccctlr: registers.get(TRCCCCTLR),
+            sync_period: if sync_exponent == 0 { 0 } else { 1 << sync_exponent.max(8) },
+            seed,
+            ..Config::default()
+        };
+        Self {
+            encoder: Encoder::new(config),
+            view: ViewInst::new(registers),
+            trace_id: registers.get(TRCTRACEIDR) as u8 & 0x7F,
+            position: Position::Off,
+            context: Context::default(),
+            cycle: 0,
+            untold_cycles: 0,
+            timestamps: config.timestamps(),
+            timestamp_due: (registers.get(TRCTSCTLR) != 0).then_some(TIMESTAMP_CYCLES),
+        }
+    }
+
+    fn step(&mut self, step: &Step) {
+        match &step.run {
+            Some(run) => self.ran(run),
+            None => self.switch_off(),
+        }
+        if let Some(exception) = &step.exception {
+            self.exception(exception);
+        }
+        match &step.next {
+            Some((code, context)) => self.arrive(code, *context),
+            None => self.switch_off(),
+        }
+    }
+
+    fn ran(&mut self, run: &Run) {
+        if run.code.is_empty() {
+            return;
+        }
+        let instructions = (run.code.end - run.code.start) / 4;
+        self.cycle += instructions;
+        self.view.executed(&run.code, run.context.exception_level);
+        if self.position == Position::Off {
+            return;
+        }
+        self.untold_cycles += instructions as u32;
+        let Some(waypoint) = run.waypoint else {
+            self.position = Position::BetweenWaypoints;
+            return;
+        };
+        self.position = Position::AfterWaypoint;
+        self.encoder.waypoint(waypoint);
+        self.encoder.cycles(std::mem::take(&mut self.untold_cycles));
+        if self.timestamp_due.is_some_and(|due| self.cycle >= due) {
+            self.timestamp_due = Some(self.cycle + TIMESTAMP_CYCLES);
+            self.timestamp();
+        }
+    }
+
+    fn exception(&mut self, exception: &Exception) {
+        // The last waypoint may have led out of the traced code, or into another context.
+        if self.position != Position::Off {
+            self.arrive(
+                &(exception.return_to..exception.return_to.saturating_add(4)),
+                exception.context,
+            );
+        }
+        if self.position != Position::Off {
+            self.encoder.exception(exception.number, Location::a64(exception.return_to));
+            self.encoder.cycles(std::mem::take(&mut self.untold_cycles));
+            self.position = Position::AfterException;
+        }
+    }
+
+    fn arrive(&mut self, code: &Range<u64>, context: Context) {
+        let at = Location::a64(code.start);
+        match (self.position, self.view.shows(code, context.exception_level, self.cycle)) {
+            (Position::BetweenWaypoints, _) => return,
+            (_, false) => return self.switch_off(),
+            (Position::AfterWaypoint, true) if context == self.context => return,
+            (Position::AfterWaypoint, true) => self.encoder.context(context),
+            (Position::AfterException, true) => self.encoder.vector(at, context),
+            (Position::Off, true) => self.encoder.trace_on(at, context),
+        }
+        (self.position, self.context) = (Position::AfterWaypoint, context);
+        self.timestamp();
+    }
+
+    /// The core leaves the traced code, which gives its speculation the time to resolve.
+    fn switch_off(&mut self) {
+        if std::mem::replace(&mut self.position, Position::Off) != Position::Off {
+            self.encoder.flush();
+            self.timestamp();
+        }
+    }
+
+    fn timestamp(&mut self) {
+        if self.timestamps {
+            self.encoder.timestamp(now());
+        }
+    }
+
+    fn stop(&mut self, registers: Registers) {
+        self.switch_off();
+        self.encoder.stop();
+        self.view.save(registers);
+    }
+}

@@ -1,0 +1,109 @@
+//! Wires each core to its trace unit and to the ground truth, and the trace units to the sinks.
+
+use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
+use std::time::Instant;
+
+use coretrail_board::layout::{Component, Layout};
+
+use crate::coresight::{Etm, Fabric};
+use crate::cpu::{Block, Follower, Mode};
+use crate::qemu::PerCpu;
+use crate::ram::Ram;
+use crate::truth::Log;
+
+struct Core {
+    follower: Follower,
+    etm: Etm,
+    truth: Option<Log>,
+}
+
+pub struct Machine {
+    cores: Vec<Mutex<Core>>,
+    fabric: Arc<Fabric>,
+    /// Whether anything listens to a CPU. While nothing does, it runs at full speed.
+    pub follows: PerCpu,
+    /// Whether anything listens to its kernel code.
+    pub follows_kernel: PerCpu,
+    /// Whether it got as far as the waypoint that ends its current block.
+    pub reached_waypoint: PerCpu,
+}
+
+impl Machine {
+    pub fn new(layout: Layout, ram: Ram) -> Self {
+        let fabric = Arc::new(Fabric::new(layout, ram));
+        let core = |cpu| {
+            let registers = ram.registers(Component::Etm(cpu));
+            let etm = Etm::new(layout.cluster_of(cpu), registers, Arc::clone(&fabric));
+            Mutex::new(Core { follower: Follower::default(), etm, truth: None })
+        };
+        Self {
+            cores: (0..layout.cpus()).map(core).collect(),
+            fabric,
+            follows: PerCpu::new(),
+            follows_kernel: PerCpu::new(),
+            reached_waypoint: PerCpu::new(),
+        }
+    }
+
+    pub fn cpus(&self) -> usize {
+        self.cores.len()
+    }
+
+    /// A CPU is about to execute `block`.
+    pub fn enter(&self, cpu: usize, block: &'static Block) {
+        let core = &mut *self.core(cpu);
+        let reached_waypoint = self.reached_waypoint.get(cpu);
+        self.reached_waypoint.set(cpu, false);
+
+        let step = core.follower.enter(block, reached_waypoint);
+        if let Some(truth) = &mut core.truth {
+            truth.step(&step);
+        }
+        core.etm.step(&step);
+
+        let follows = if block.mode == Mode::Kernel { self.follows_kernel } else { self.follows };
+        if !follows.get(cpu) {
+            core.follower.lose_track();
+        }
+    }
+
+    /// A driver has read or written a register.
+    pub fn access(&self, component: Component, offset: usize, store: bool) {
+        self.fabric.access(component, offset, store);
+        if let (Component::Etm(cpu), true) = (component, store) {
+            let core = &mut *self.core(cpu);
+            if core.etm.written(offset) {
+                self.listeners_changed(cpu, core);
+            }
+        }
+    }
+
+    /// Starts or ends the logging of a CPU, and returns the log that it had.
+    pub fn replace_truth(&self, cpu: usize, log: Option<Log>) -> Option<Log> {
+        let core = &mut *self.core(cpu);
+        let old = std::mem::replace(&mut core.truth, log);
+        self.listeners_changed(cpu, core);
+        old
+    }
+
+    fn listeners_changed(&self, cpu: usize, core: &mut Core) {
+        let any = core.etm.is_enabled() || core.truth.is_some();
+        let kernel =
+            core.etm.traces_kernel() || core.truth.as_ref().is_some_and(Log::includes_kernel);
+        self.follows.set(cpu, any);
+        self.follows_kernel.set(cpu, kernel);
+        if !any || !kernel && core.follower.is_in_kernel() {
+            core.follower.lose_track();
+        }
+    }
+
+    fn core(&self, cpu: usize) -> MutexGuard<'_, Core> {
+        self.cores[cpu].lock().expect("a panic ends QEMU")
+    }
+}
+
+/// The board's one clock, which all CPUs share: nanoseconds of the host's monotonic time.
+pub fn now() -> u64 {
+    static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+    START.elapsed().as_nanos() as u64 + 1
+}
