@@ -4,35 +4,22 @@
 
 use std::ops::Range;
 
-use coretrail_decode::{Block, BranchKind, Edge, FileOffset, Graph, ImageId, Target};
+use coretrail_decode::{Edge, FileOffset, Graph, ImageId};
 use rustc_hash::FxHashMap;
 
 use super::{Counts, Filter, Functions, Profile, Row, Scope, blocks::EdgeCounts};
 use crate::{
     Input,
     model::SourceId,
+    stacks::shares::{Share, divide},
     trace::{Health, Place, Progress, Visitor, walk_in_parallel},
 };
 
 /// A function, before it has a name: its image, and the start of its symbol.
 type Site = (ImageId, FileOffset);
 
-/// The [`Site`] offset of code without a symbol.
-const NO_SYMBOL: FileOffset = FileOffset(u64::MAX);
-
 /// A [`Place`] without its region.
 type Owner = (SourceId, Scope, bool);
-
-/// The instructions of a block that lie in one function.
-#[derive(Clone, Copy)]
-struct Share {
-    function: FileOffset,
-    instructions: u32,
-    /// It begins with the function's first instruction.
-    enters: bool,
-    /// It ends in a jump back to that instruction, which is a loop and no entry.
-    loops: bool,
-}
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -82,37 +69,6 @@ impl Counter<'_> {
                 sum.loops += count * u64::from(share.loops && edge.taken());
             }
         }
-    }
-}
-
-/// Appends a [`Share`] for each function that `block` runs through.
-fn divide(input: &Input, block: &Block, shares: &mut Vec<Share>) {
-    let image = input.images.get(block.image);
-    let symbols = image.symbols();
-    let mut limit = FileOffset(0);
-    for offset in block.instruction_offsets(image.code().unwrap_or_default()) {
-        match shares.last_mut() {
-            Some(share) if offset < limit => share.instructions += 1,
-            _ => {
-                let symbol = symbols.at(offset);
-                let function = symbol.map_or(NO_SYMBOL, |symbol| symbol.start);
-                limit = symbol
-                    .map(|symbol| symbol.end)
-                    .or_else(|| symbols.next_start(offset))
-                    .unwrap_or(NO_SYMBOL);
-                shares.push(Share {
-                    function,
-                    instructions: 1,
-                    enters: function == offset,
-                    loops: false,
-                });
-            }
-        }
-    }
-    if let (Some(share), Some(branch)) = (shares.last_mut(), block.branch)
-        && let (BranchKind::Jump, Target::Direct(distance)) = (branch.kind, branch.target)
-    {
-        share.loops = block.last().0.wrapping_add_signed(distance.into()) == share.function.0;
     }
 }
 

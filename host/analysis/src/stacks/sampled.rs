@@ -1,0 +1,29 @@
+//! The call tree of samples.
+
+use super::{CallTree, Cost, Link, tree::Draft};
+use crate::{
+    Input,
+    profile::{Filter, Resolver},
+};
+
+impl CallTree {
+    /// The samples of one event, weighted by period.
+    pub fn of_samples(input: &Input, filter: &Filter, event: u32) -> Self {
+        let (mut resolver, mut draft) = (Resolver::new(input), Draft::default());
+        resolver.for_each_stack(filter, |row, stack, frames| {
+            if row.event != Some(event) {
+                return;
+            }
+            let mut link = if input.samples.stack(stack).cut { Link::Unknown } else { Link::Call };
+            let mut slot = Draft::BASE;
+            for frame in frames.iter().rev() {
+                slot = draft.child(slot, frame.function, std::mem::replace(&mut link, Link::Call));
+            }
+            draft.slots[slot as usize].own +=
+                Cost { weight: row.counts.own, samples: row.counts.samples, ..Cost::default() };
+        });
+        let mut tree = draft.finish(resolver.functions);
+        tree.event = Some(event);
+        tree
+    }
+}
