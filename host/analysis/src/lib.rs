@@ -10,6 +10,7 @@ pub mod images;
 pub mod input;
 pub mod model;
 pub mod profile;
+pub mod report;
 pub mod stacks;
 pub mod symbols;
 pub mod tasks;

@@ -1,7 +1,9 @@
 //! The host program.
 
 mod commands;
+mod filter;
 mod input;
+mod progress;
 mod remote;
 mod render;
 

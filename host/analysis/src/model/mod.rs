@@ -47,6 +47,8 @@ pub struct Input {
     pub samples: Samples,
     /// What the recorder reported, and what reading the input brought up.
     pub findings: Vec<Finding>,
+    /// The file itself, if it is a capture.
+    pub capture: Option<Bytes>,
 }
 
 impl Input {
@@ -60,6 +62,7 @@ impl Input {
             trace: None,
             samples: Samples::default(),
             findings: Vec::new(),
+            capture: None,
         }
     }
 

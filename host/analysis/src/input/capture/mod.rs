@@ -31,6 +31,7 @@ pub fn read(bytes: Bytes, images: Images) -> Result<Input, Failure> {
     })?;
     let mut loader = Loader::new(images);
     loader.file = bytes.clone();
+    loader.input.capture = Some(bytes.clone());
     let (mut damaged, mut missing, mut cut) = (Vec::new(), 0, 0);
     for item in reader {
         match item {

@@ -1,0 +1,115 @@
+//! The profiles of an input together with everything that casts doubt on them.
+
+mod summary;
+
+use std::collections::BTreeMap;
+
+use coretrail_shared::{Exit, Finding, text::counted};
+pub use summary::{Cluster, CpuSummary, Decoded, EventSummary, Loss, Origin, SourceSummary, Summary, TraceSummary};
+
+use crate::{
+    Input,
+    profile::{Filter, Profile, Scope},
+    trace::{Health, Progress},
+    wording,
+};
+
+pub struct Report {
+    /// Empty if the input holds no trace.
+    pub traced: Profile,
+    pub health: Health,
+    pub sampled: Profile,
+    pub findings: Vec<Finding>,
+}
+
+impl Report {
+    pub fn of(input: &Input, filter: &Filter, jobs: usize, progress: Progress<'_>) -> Self {
+        let everything = Filter::default();
+        let (traced, health) = Profile::of_trace(input, &everything, jobs, progress);
+        let sampled = Profile::of_samples(input, &everything);
+        let mut findings = findings(input, &health);
+        findings.extend(samples_without_code(input, &sampled));
+        if input.trace.is_some() && traced.rows.is_empty() {
+            findings.push(health.why_empty(input));
+        }
+        let expects_samples = input.trace.is_none() || !input.samples.events.is_empty();
+        if expects_samples && sampled.rows.is_empty() && !findings.iter().any(|f| f.code == "no-samples") {
+            findings.push(no_samples(input));
+        }
+
+        let mut report = Self { traced, health, sampled, findings };
+        let scopes: Vec<Scope> = report.profiles().flat_map(|p| &p.rows).map(|row| row.scope).collect();
+        for profile in [&mut report.traced, &mut report.sampled] {
+            profile.rows.retain(|row| filter.admits(input, row.scope));
+        }
+        if report.is_empty() && !scopes.is_empty() {
+            report.findings.push(no_match(&filter.alternatives(input, &scopes)));
+        }
+        report
+    }
+
+    pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
+        [&self.traced, &self.sampled].into_iter()
+    }
+
+    /// The exact profile if there is one, and otherwise that of the samples.
+    pub fn best(&self) -> &Profile {
+        if self.traced.rows.is_empty() { &self.sampled } else { &self.traced }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.best().rows.is_empty()
+    }
+
+    pub fn exit(&self) -> Exit {
+        if self.is_empty() { Exit::Empty } else { Exit::Done }
+    }
+}
+
+/// The findings of the recorder, of reading, of decoding and of looking for images.
+pub fn findings(input: &Input, health: &Health) -> Vec<Finding> {
+    [input.findings.clone(), health.findings(input), input.images.findings()].concat()
+}
+
+/// Says what there is to choose from, to a user whose filters left nothing.
+pub fn no_match(alternatives: &[String]) -> Finding {
+    let message = format!("nothing passes the filters; the input has {}", alternatives.join("; "));
+    Finding::new("no-match", message, "choose from those, or drop a filter")
+}
+
+fn no_samples(input: &Input) -> Finding {
+    let message = match &input.samples.events[..] {
+        [] => "the input holds neither trace nor samples".into(),
+        events => {
+            let names = wording::some_of(events.iter().map(|event| event.name.clone()));
+            format!("the input holds no sample of {names}, and does not say how far they counted")
+        }
+    };
+    Finding::new("no-samples", message, "record for longer, or with a shorter period (-c)")
+}
+
+fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
+    let mut missing = BTreeMap::new();
+    for row in sampled.rows.iter().filter(|row| row.counts.samples > 0) {
+        let function = &sampled.functions[row.function];
+        let image = function.image.map(|id| input.images.get(id));
+        if function.symbol.is_none() && image.is_none_or(|image| image.code().is_none()) {
+            let name = image.map_or_else(|| format!("{} addresses", function.image_path), wording::image);
+            *missing.entry(name).or_insert(0) += row.counts.samples;
+        }
+    }
+    let mut missing: Vec<(String, u64)> = missing.into_iter().collect();
+    missing.sort_by_key(|&(_, samples)| std::cmp::Reverse(samples));
+    let list: Vec<_> = missing.iter().map(|(name, n)| format!("{name} ({})", counted(*n, "sample"))).collect();
+    (!list.is_empty()).then(|| {
+        let message = format!("samples fall in code that was not found: {}", list.join(", "));
+        Finding::new("image-missing", message, wording::supply_code(input.kind))
+    })
+}
+
+/// For a command that needs trace, given an input without any. `instead` is what does work on it.
+pub fn no_trace(input: &Input, instead: &str) -> Finding {
+    let samples = counted(input.samples.list.len() as u64, "sample");
+    let message = format!("this needs instruction trace, and the input holds none (it has {samples})");
+    Finding::new("no-trace", message, format!("record with --etm, or use {instead}"))
+}

@@ -1,0 +1,221 @@
+//! The health of an input by source, CPU and cluster. These structs are also the JSON.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use coretrail_decode::GapReason;
+use coretrail_shared::records::LossReason;
+use serde::Serialize;
+
+use super::Report;
+use crate::{Input, model::Source, trace::SourceHealth};
+
+#[derive(Debug, Serialize)]
+pub struct Summary<'a> {
+    pub input: Origin<'a>,
+    pub trace: Option<TraceSummary<'a>>,
+    /// Of all events.
+    pub samples: u64,
+    pub events: Vec<EventSummary<'a>>,
+    pub cpus: Vec<CpuSummary<'a>>,
+    pub clusters: Vec<Cluster<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Origin<'a> {
+    pub kind: &'static str,
+    pub device: Option<&'a str>,
+    pub kernel: Option<&'a str>,
+    pub command: &'a [String],
+}
+
+#[derive(Debug, Serialize)]
+pub struct Decoded {
+    pub bytes: u64,
+    pub packets: u64,
+    pub instructions: u64,
+    pub assumed_instructions: u64,
+    pub gaps: u64,
+}
+
+impl From<&SourceHealth> for Decoded {
+    fn from(health: &SourceHealth) -> Self {
+        let SourceHealth { bytes, packets, instructions, assumed_instructions, .. } = *health;
+        Self { bytes, packets, instructions, assumed_instructions, gaps: health.gap_count() }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct TraceSummary<'a> {
+    /// Here `bytes` includes the formatter's framing.
+    #[serde(flatten)]
+    pub decoded: Decoded,
+    pub unknown_path_instructions: u64,
+    pub gaps_by_reason: BTreeMap<&'static str, u64>,
+    pub sources: Vec<SourceSummary<'a>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct SourceSummary<'a> {
+    pub name: &'a str,
+    pub cpu: Option<u32>,
+    pub sink: Option<&'a str>,
+    pub protocol: String,
+    #[serde(flatten)]
+    pub decoded: Decoded,
+}
+
+#[derive(Debug, Serialize)]
+pub struct EventSummary<'a> {
+    pub name: &'a str,
+    pub samples: u64,
+    /// The sum of the samples' periods.
+    pub period: u64,
+    pub lost: u64,
+    pub throttled: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct CpuSummary<'a> {
+    pub cpu: u32,
+    pub cluster: Option<&'a str>,
+    pub core: Option<&'a str>,
+    pub sink: Option<&'a str>,
+    #[serde(flatten)]
+    pub decoded: Decoded,
+    pub samples: u64,
+    pub losses: Vec<Loss>,
+}
+
+/// A shared sink's loss is listed under each CPU that it may have hit.
+#[derive(Debug, Serialize)]
+pub struct Loss {
+    pub reason: &'static str,
+    pub times: u64,
+    pub bytes: Option<u64>,
+    pub nanoseconds: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Cluster<'a> {
+    pub name: &'a str,
+    pub cpus: Vec<u32>,
+    #[serde(flatten)]
+    pub decoded: Decoded,
+    pub samples: u64,
+}
+
+fn known(text: &str) -> Option<&str> {
+    Some(text).filter(|text| !text.is_empty())
+}
+
+impl<'a> Summary<'a> {
+    /// Covers the whole input, whatever the report's filter left out.
+    pub fn of(input: &'a Input, report: &Report) -> Self {
+        let sources = input.trace.iter().flat_map(|trace| &trace.sources);
+        let sources: Vec<(&Source, &SourceHealth)> = sources.zip(&report.health.sources).collect();
+        let health_of = |cpus: &[u32]| {
+            let mut sum = SourceHealth::default();
+            let theirs = sources.iter().filter(|(source, _)| source.cpu.is_some_and(|cpu| cpus.contains(&cpu)));
+            theirs.for_each(|(_, health)| sum.merge(health));
+            sum
+        };
+        let (events, sampled_cpus) = count_samples(input);
+        let samples_on = |cpus: &[u32]| cpus.iter().filter_map(|cpu| sampled_cpus.get(cpu)).sum();
+
+        let mut numbers: BTreeSet<u32> = input.device.cpus.iter().map(|cpu| cpu.cpu).collect();
+        numbers.extend(sources.iter().filter_map(|(source, _)| source.cpu));
+        numbers.extend(sampled_cpus.keys());
+        let mut members: Vec<(&str, Vec<u32>)> = Vec::new();
+        let mut cpus = Vec::new();
+        for cpu in numbers {
+            let (cluster, health) = (input.cluster_of(Some(cpu)), health_of(&[cpu]));
+            match members.iter_mut().find(|(name, _)| Some(*name) == cluster) {
+                Some((_, cpus)) => cpus.push(cpu),
+                None => members.extend(cluster.map(|name| (name, vec![cpu]))),
+            }
+            let own = sources.iter().filter(|(source, _)| source.cpu == Some(cpu));
+            cpus.push(CpuSummary {
+                cpu,
+                cluster,
+                core: input.cpu(cpu).and_then(|cpu| known(&cpu.core)),
+                sink: own.rev().max_by_key(|(_, health)| health.bytes).and_then(|(s, _)| s.sink.as_deref()),
+                decoded: (&health).into(),
+                samples: samples_on(&[cpu]),
+                losses: losses(input, cpu, &health),
+            });
+        }
+        let cluster = |(name, cpus): (&'a str, Vec<u32>)| Cluster {
+            name,
+            decoded: (&health_of(&cpus)).into(),
+            samples: samples_on(&cpus),
+            cpus,
+        };
+        Self {
+            input: Origin {
+                kind: input.kind.name(),
+                device: known(&input.device.model),
+                kernel: known(&input.device.kernel),
+                command: &input.session.command,
+            },
+            trace: input.trace.as_ref().map(|trace| TraceSummary::new(trace.bytes(), &report.health.total(), &sources)),
+            samples: input.samples.list.len() as u64,
+            events,
+            cpus,
+            clusters: members.into_iter().map(cluster).collect(),
+        }
+    }
+}
+
+impl<'a> TraceSummary<'a> {
+    fn new(bytes: u64, total: &SourceHealth, sources: &[(&'a Source, &SourceHealth)]) -> Self {
+        let source = |&(source, health): &(&'a Source, &SourceHealth)| SourceSummary {
+            name: &source.name,
+            cpu: source.cpu,
+            sink: source.sink.as_deref(),
+            protocol: source.config.to_string(),
+            decoded: health.into(),
+        };
+        Self {
+            decoded: Decoded { bytes, ..total.into() },
+            unknown_path_instructions: total.unknown_path_instructions,
+            gaps_by_reason: total.gaps.iter().map(|(reason, tally)| (reason.name(), tally.count)).collect(),
+            sources: sources.iter().map(source).collect(),
+        }
+    }
+}
+
+fn count_samples(input: &Input) -> (Vec<EventSummary<'_>>, BTreeMap<u32, u64>) {
+    let events = input.samples.events.iter().map(|event| EventSummary {
+        name: &event.name,
+        samples: 0,
+        period: 0,
+        lost: event.lost,
+        throttled: event.throttled,
+    });
+    let (mut events, mut cpus): (Vec<_>, _) = (events.collect(), BTreeMap::new());
+    for sample in &input.samples.list {
+        let event = &mut events[sample.event as usize];
+        event.samples += 1;
+        event.period = event.period.saturating_add(sample.period);
+        sample.cpu.into_iter().for_each(|cpu| *cpus.entry(cpu).or_default() += 1);
+    }
+    (events, cpus)
+}
+
+fn losses(input: &Input, cpu: u32, health: &SourceHealth) -> Vec<Loss> {
+    let blank = |reason: LossReason| Loss { reason: reason.name(), times: 0, bytes: None, nanoseconds: None };
+    let add = |sum: &mut Option<u64>, more: Option<u64>| {
+        *sum = more.map(|more| more.saturating_add(sum.unwrap_or(0))).or(*sum);
+    };
+    let mut sums = BTreeMap::new();
+    for loss in input.trace.iter().flat_map(|trace| &trace.losses).filter(|loss| loss.cpus.contains(&cpu)) {
+        let sum = sums.entry(loss.reason).or_insert_with(|| blank(loss.reason));
+        sum.times += 1;
+        add(&mut sum.bytes, loss.bytes);
+        add(&mut sum.nanoseconds, loss.nanoseconds);
+    }
+    if let Some(overflows) = health.gaps.get(&GapReason::Overflow) {
+        sums.insert(LossReason::OVERFLOW, Loss { times: overflows.count, ..blank(LossReason::OVERFLOW) });
+    }
+    sums.into_values().collect()
+}

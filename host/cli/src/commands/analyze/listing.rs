@@ -1,0 +1,191 @@
+//! The second part of the report: a profile, grouped and ordered as the user asked.
+
+use std::{
+    cmp::Reverse,
+    io::{self, Write},
+};
+
+use coretrail_analysis::{
+    Input,
+    profile::{Counts, Group, Key, Profile},
+};
+use coretrail_shared::text::{Count, Plain, counted};
+use serde::Serialize;
+
+use crate::render::{Cell, Table};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum SortKey {
+    #[value(aliases = ["sym", "symbol"])]
+    Function,
+    #[value(alias = "dso")]
+    Image,
+    #[value(alias = "tid")]
+    Thread,
+    #[value(alias = "pid")]
+    Process,
+    Comm,
+    Cpu,
+    Cluster,
+    #[value(name = "self", alias = "overhead")]
+    Own,
+    Total,
+    Calls,
+}
+
+impl SortKey {
+    /// `None` for a key that orders lines, and does not make them.
+    fn grouping(self) -> Option<Key> {
+        Some(match self {
+            Self::Function => Key::Function,
+            Self::Image => Key::Image,
+            Self::Thread => Key::Thread,
+            Self::Process => Key::Process,
+            Self::Comm => Key::Comm,
+            Self::Cpu => Key::Cpu,
+            Self::Cluster => Key::Cluster,
+            Self::Own | Self::Total | Self::Calls => return None,
+        })
+    }
+}
+
+/// One line in JSON. Keys that do not apply are left out.
+#[derive(Serialize)]
+pub struct Line<'a> {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    name: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    image: Option<&'a str>,
+    #[serde(rename = "self")]
+    own: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total: Option<u64>,
+    /// Null for samples, which cannot count calls.
+    calls: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    event: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    samples: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    comm: Option<&'a str>,
+}
+
+pub struct Listing<'a> {
+    input: &'a Input,
+    has_totals: bool,
+    groups: Vec<(Group<'a>, Counts)>,
+}
+
+impl<'a> Listing<'a> {
+    pub fn new(input: &'a Input, profile: &'a Profile, sort: &[SortKey]) -> Self {
+        let mut keys: Vec<Key> = sort.iter().filter_map(|key| key.grouping()).collect();
+        if keys.is_empty() {
+            keys.push(Key::Function);
+        }
+        let mut groups = profile.grouped(input, &keys);
+        match sort.iter().find(|key| key.grouping().is_none()) {
+            Some(SortKey::Total) => groups.sort_by_key(|(_, counts)| Reverse(counts.total)),
+            Some(SortKey::Calls) => groups.sort_by_key(|(_, counts)| Reverse(counts.calls)),
+            _ => {}
+        }
+        Self { input, has_totals: profile.has_totals && keys.contains(&Key::Function), groups }
+    }
+
+    pub fn lines(&self) -> Vec<Line<'a>> {
+        self.groups.iter().map(|group| self.line(group)).collect()
+    }
+
+    fn line(&self, &(group, counts): &(Group<'a>, Counts)) -> Line<'a> {
+        let Group { name, image, cluster, cpu, pid, tid, comm, event, .. } = group;
+        Line {
+            name,
+            image,
+            own: counts.own,
+            total: self.has_totals.then_some(counts.total),
+            calls: event.is_none().then_some(counts.calls),
+            event: event.map(|event| self.input.samples.events[event as usize].name.as_str()),
+            samples: event.map(|_| counts.samples),
+            cluster,
+            cpu,
+            pid,
+            tid,
+            comm,
+        }
+    }
+
+    /// A table for the trace, or one for each event.
+    pub fn write_text(&self, out: &mut impl Write, limit: Option<usize>) -> io::Result<()> {
+        let events = (0..self.input.samples.events.len() as u32).map(Some);
+        for event in events.chain([None]) {
+            let lines = self.groups.iter().filter(|(group, _)| group.event == event);
+            let lines: Vec<Line<'_>> = lines.map(|group| self.line(group)).collect();
+            let Some(first) = lines.first() else { continue };
+            let sum = |lines: &[Line<'_>]| lines.iter().fold(0, |sum: u64, line| sum.saturating_add(line.own));
+            let whole = sum(&lines);
+            match first.event {
+                None => writeln!(out, "\nProfile of {} (exact)", counted(whole, "instruction"))?,
+                Some(name) => {
+                    let samples = counted(lines.iter().filter_map(|line| line.samples).sum(), "sample");
+                    writeln!(out, "\nProfile of {}: {samples}, weighted by period", Plain(name))?;
+                }
+            }
+            let (shown, rest) = lines.split_at(limit.unwrap_or(usize::MAX).min(lines.len()));
+            let mut table = Table::new(["self%", "total%"].into_iter().chain(COLUMNS));
+            for line in shown {
+                let shares = [Some(line.own), line.total].map(|part| part.map(|part| Cell::Share(part, whole)).into());
+                let image = line.image.map(|path| if line.name.is_some() { base_name(path) } else { path });
+                table.push(shares.into_iter().chain(Line { image, total: None, ..*line }.cells()));
+            }
+            table.write_text(out)?;
+            if !rest.is_empty() {
+                let (lines, own) = (counted(rest.len() as u64, "more line"), Count(sum(rest)));
+                writeln!(out, "  ... and {lines} with {own} in all; --limit 0 shows them")?;
+            }
+        }
+        Ok(())
+    }
+
+    /// One table, whose columns do not depend on the input.
+    pub fn write_csv(out: &mut impl Write, listings: &[Self]) -> io::Result<()> {
+        let mut table = Table::new(["event"].into_iter().chain(COLUMNS));
+        for line in listings.iter().flat_map(Self::lines) {
+            table.push([line.event.unwrap_or("trace").into()].into_iter().chain(line.cells()));
+        }
+        table.write_csv(out)
+    }
+}
+
+const COLUMNS: [&str; 11] =
+    ["self", "total", "calls", "samples", "cluster", "cpu", "pid", "tid", "comm", "image", "function"];
+
+impl Line<'_> {
+    fn cells(&self) -> [Cell; 11] {
+        let count = |count: Option<u64>| count.map(Cell::Count).into();
+        let id = |id: Option<u32>| id.map(Cell::Id).into();
+        [
+            Cell::Count(self.own),
+            count(self.total),
+            count(self.calls),
+            count(self.samples),
+            self.cluster.into(),
+            id(self.cpu),
+            id(self.pid),
+            id(self.tid),
+            self.comm.into(),
+            self.image.into(),
+            self.name.into(),
+        ]
+    }
+}
+
+fn base_name(path: &str) -> &str {
+    path.rsplit('/').next().unwrap_or(path)
+}

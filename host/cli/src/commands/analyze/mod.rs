@@ -1,0 +1,147 @@
+//! `coretrail analyze`.
+
+mod health;
+mod listing;
+
+use std::io::{self, IsTerminal, Write};
+
+use coretrail_analysis::{
+    Input,
+    profile::{Key, Profile, Row},
+    report::{self, Report, Summary},
+    wording::some_of,
+};
+use coretrail_shared::{Exit, Finding, options::Format};
+use listing::{Line, Listing, SortKey};
+use serde::Serialize;
+
+use crate::{filter::FilterArgs, input::InputArgs, progress, render};
+
+/// How many lines of a profile a terminal gets unless told otherwise.
+const SCREENFUL: usize = 25;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    input: InputArgs,
+    #[arg(long, value_enum, default_value_t, help_heading = "Report", help = "The form of the report")]
+    format: Format,
+    /// What makes a line, and what the lines are ordered by [default: function,self]
+    #[arg(short, long, value_name = "KEYS", value_enum, value_delimiter = ',', help_heading = "Report")]
+    sort: Vec<SortKey>,
+    /// List the functions of each thread, process, comm, cpu or cluster
+    #[arg(long, value_name = "KEY", value_enum, hide_possible_values = true, conflicts_with = "sort", help_heading = "Report")]
+    by: Option<SortKey>,
+    /// How many lines of text to show; 0 for all [default: 25 on a terminal, else all]
+    #[arg(short = 'n', long, value_name = "LINES", help_heading = "Report")]
+    limit: Option<usize>,
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// Only functions of these images, by path or base name
+    #[arg(long, alias = "dsos", value_name = "NAME", value_delimiter = ',')]
+    image: Vec<String>,
+    /// Only functions whose name contains this
+    #[arg(long, alias = "symbols", value_name = "TEXT")]
+    function: Vec<String>,
+    /// Only the samples of this event
+    #[arg(short, long, value_name = "NAME")]
+    event: Option<String>,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  coretrail analyze capture.trail
+  coretrail analyze capture.trail --by cluster
+  coretrail analyze perf.data --symfs out/symbols --sort comm,image
+  coretrail analyze snapshot/ --format json";
+
+#[derive(Serialize)]
+struct Document<'a> {
+    #[serde(flatten)]
+    summary: &'a Summary<'a>,
+    functions: Vec<Line<'a>>,
+    /// The samples of an input whose `functions` come from trace.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    sampled_functions: Vec<Line<'a>>,
+    /// The lines that `--sort` or `--by` asked for.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    rows: Option<Vec<Line<'a>>>,
+    findings: &'a [Finding],
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let input = args.input.open()?;
+    let (filter, jobs) = (args.filter.filter(), args.input.jobs());
+    let mut report = progress::while_decoding(&input, |progress| Report::of(&input, &filter, jobs, progress));
+    let summary = Summary::of(&input, &report);
+    args.narrow(&input, &mut report);
+
+    let keys: Vec<SortKey> = args.by.map_or(args.sort.clone(), |by| vec![by, SortKey::Function]);
+    let listings = || report.profiles().map(|profile| Listing::new(&input, profile, &keys));
+    let mut out = render::stdout();
+    match args.format {
+        Format::Text => {
+            health::write(&mut out, &summary)?;
+            render::findings(&mut out, &report.findings)?;
+            let default = if io::stdout().is_terminal() { SCREENFUL } else { 0 };
+            let limit = Some(args.limit.unwrap_or(default)).filter(|&limit| limit > 0);
+            listings().try_for_each(|listing| listing.write_text(&mut out, limit))?;
+        }
+        Format::Csv => {
+            render::warn(&report.findings);
+            Listing::write_csv(&mut out, &listings().collect::<Vec<_>>())?;
+        }
+        Format::Json => {
+            let functions = |profile| Listing::new(&input, profile, &[]).lines();
+            let both = !report.traced.rows.is_empty();
+            let document = Document {
+                summary: &summary,
+                functions: functions(report.best()),
+                sampled_functions: if both { functions(&report.sampled) } else { Vec::new() },
+                rows: (!keys.is_empty()).then(|| listings().flat_map(|listing| listing.lines()).collect()),
+                findings: &report.findings,
+            };
+            render::json(&mut out, &document)?;
+        }
+    }
+    out.flush()?;
+    Ok(report.exit())
+}
+
+impl Args {
+    /// Applies the filters on images, functions and events.
+    fn narrow(&self, input: &Input, report: &mut Report) {
+        if report.is_empty() || self.image.is_empty() && self.function.is_empty() && self.event.is_none() {
+            return;
+        }
+        let alternatives = self.alternatives(input, report.best());
+        for Profile { functions, rows, .. } in [&mut report.traced, &mut report.sampled] {
+            rows.retain(|&Row { function, event, .. }| {
+                let function = &functions[function];
+                let event = event.map(|event| &input.samples.events[event as usize].name);
+                (self.image.is_empty() || self.image.iter().any(|name| function.is_in(name)))
+                    && (self.function.is_empty() || self.function.iter().any(|text| function.name.contains(text)))
+                    && (self.event.is_none() || self.event.as_ref() == event)
+            });
+        }
+        if report.is_empty() {
+            report.findings.push(report::no_match(&alternatives));
+        }
+    }
+
+    fn alternatives(&self, input: &Input, profile: &Profile) -> Vec<String> {
+        let busiest = |key| profile.grouped(input, &[key]).into_iter().map(|(group, _)| group);
+        let mut lists = Vec::new();
+        if !self.image.is_empty() {
+            lists.push(format!("images: {}", some_of(busiest(Key::Image).filter_map(|g| g.image.map(Into::into)))));
+        }
+        if !self.function.is_empty() {
+            lists.push(format!("functions: {}", some_of(busiest(Key::Function).filter_map(|g| g.name.map(Into::into)))));
+        }
+        if self.event.is_some() {
+            lists.push(format!("events: {}", some_of(input.samples.events.iter().map(|event| event.name.clone()))));
+        }
+        lists
+    }
+}

@@ -1,0 +1,75 @@
+//! `dump --packets`.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use coretrail_analysis::{
+    Input,
+    model::{ChunkId, Trace},
+    profile::{Filter, Profile},
+    trace::{Piece, Splitter},
+};
+use coretrail_decode::{Packet, PacketLister};
+use coretrail_shared::{
+    Exit, Finding,
+    text::{Plain, Size, hex},
+};
+
+pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, Exit)> {
+    let mut packets = 0;
+    if let Some(trace) = &input.trace {
+        for chunk in trace.chunks() {
+            packets += write_chunk(out, trace, chunk)?;
+        }
+    }
+    let mut findings = input.findings.clone();
+    if packets == 0 {
+        findings.push(Profile::of_trace(input, &Filter::default(), 1, &|_| {}).1.why_empty(input));
+    }
+    Ok((findings, if packets == 0 { Exit::Empty } else { Exit::Done }))
+}
+
+/// Returns the number of packets.
+fn write_chunk(out: &mut impl Write, trace: &Trace, id: ChunkId) -> io::Result<u64> {
+    let (chunk, buffer) = (trace.chunk(id), Plain(&trace.buffers[id.buffer].name));
+    let loss = if chunk.follows_loss { ", after a loss" } else { "" };
+    writeln!(out, "# {buffer} chunk {}: {}{loss}", id.index, Size(chunk.bytes()))?;
+
+    let (mut listers, mut splitter) = (BTreeMap::new(), Splitter::new(chunk));
+    // Lines gather here, since the callbacks cannot fail and writing to memory does not.
+    let (mut text, mut packets) = (Vec::new(), 0);
+    let mut line = |text: &mut Vec<u8>, source, offset: u64, packet: Packet<'_>| {
+        packets += u64::from(!packet.bytes().is_empty());
+        let name = Plain(&trace.source(source).name);
+        let _ = writeln!(text, "{name} {offset:6x}  {:<24}  {packet}", hex(packet.bytes()));
+    };
+    loop {
+        let size = splitter.next_slab(|piece| match piece {
+            Piece::Data(source, bytes) => {
+                let lister = listers.entry(source).or_insert_with(|| PacketLister::new(&trace.source(source).config));
+                lister.list(bytes, |offset, packet| line(&mut text, source, offset, packet));
+            }
+            Piece::Loss(source) => {
+                if let Some(lister) = listers.get_mut(&source) {
+                    lister.finish(|offset, packet| line(&mut text, source, offset, packet));
+                }
+                let _ = writeln!(text, "# {} barrier: trace was lost", Plain(&trace.source(source).name));
+            }
+            Piece::Stray(id, len) => {
+                let _ = writeln!(text, "# trace ID {id:#04x}: {}, not decoded", Size(len as u64));
+            }
+        });
+        if size == 0 {
+            for (&source, lister) in &mut listers {
+                lister.finish(|offset, packet| line(&mut text, source, offset, packet));
+            }
+        }
+        out.write_all(&text)?;
+        text.clear();
+        if size == 0 {
+            return Ok(packets);
+        }
+    }
+}

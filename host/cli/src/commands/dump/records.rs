@@ -1,0 +1,125 @@
+//! `dump --records`: the frames of a capture, or what was read from another kind of input.
+
+use std::io::{self, Write};
+
+use coretrail_analysis::{Input, model::Layout, profile::Resolver, wording};
+use coretrail_shared::{
+    Finding,
+    capture::{Frame, Item, Reader, Record},
+    records::*,
+    text::{Plain, hex},
+};
+
+pub fn write(out: &mut impl Write, input: &Input) -> io::Result<()> {
+    match input.capture.as_deref().and_then(|bytes| Reader::new(bytes).ok()) {
+        Some(reader) => frames(out, reader)?,
+        None => model(out, input)?,
+    }
+    samples(out, input)
+}
+
+fn frames(out: &mut impl Write, mut reader: Reader<'_>) -> io::Result<()> {
+    if let Some(preamble) = reader.preamble() {
+        writeln!(out, "# capture {}, format {}.{}", hex(&preamble.id), preamble.major, preamble.minor)?;
+    }
+    while let (offset, Some(item)) = (reader.offset(), reader.next()) {
+        match item {
+            Item::Frame(frame) => {
+                write!(out, "{offset:#010x} {}", Plain(&describe(&frame)))?;
+                match frame.stored_data().len() {
+                    0 => writeln!(out),
+                    len if frame.header.is_compressed() => writeln!(out, " + {len} bytes, compressed"),
+                    len => writeln!(out, " + {len} bytes"),
+                }
+            }
+            Item::Damage(range) => writeln!(out, "# {offset:#010x}: {} damaged bytes", range.len()),
+            Item::Missing(frames) => writeln!(out, "# {offset:#010x}: {frames} frames are missing"),
+            Item::Cut(_) => writeln!(out, "# {offset:#010x}: the file ends inside a frame"),
+        }?;
+    }
+    Ok(())
+}
+
+/// The record's name, then its fields as JSON.
+fn describe(frame: &Frame<'_>) -> String {
+    fn fields<R: Record>(frame: &Frame<'_>) -> Option<String> {
+        serde_json::to_string(&frame.record::<R>().ok()?).ok()
+    }
+    macro_rules! first_of {
+        ($($record:ident),*) => {
+            None$(.or_else(|| Some(format!("{} {}", stringify!($record), fields::<$record>(frame)?))))*
+        };
+    }
+    let known = first_of!(
+        Device, Session, Finding, WorkloadEnd, End, TraceUnit, TraceId, TraceData, TraceLoss,
+        TraceClock, Sideband, Image, ImageData, SymbolText, SampledEvent
+    );
+    known.unwrap_or_else(|| format!("Unknown kind {} version {}", frame.header.kind, frame.header.version))
+}
+
+fn model(out: &mut impl Write, input: &Input) -> io::Result<()> {
+    let or_dash = |value: Option<u64>| value.map_or("-".into(), |value| value.to_string());
+    let mapping = |map: &coretrail_analysis::tasks::Mapping| {
+        let image = wording::image(input.images.get(map.image));
+        format!("{}-{} offset={} {}", map.start, map.end, map.file_offset, Plain(&image))
+    };
+    writeln!(out, "# {}", input.kind.name())?;
+    if let Some(trace) = &input.trace {
+        for source in &trace.sources {
+            let (name, cpu) = (Plain(&source.name), or_dash(source.cpu.map(Into::into)));
+            writeln!(out, "source {name} cpu={cpu} {}", source.config)?;
+            for dump in source.memory.iter().flat_map(|dumps| dumps.iter()) {
+                writeln!(out, "memory {name} {}", mapping(&dump.mapping))?;
+            }
+        }
+        for id in trace.chunks() {
+            let (chunk, buffer) = (trace.chunk(id), Plain(&trace.buffers[id.buffer].name));
+            let name = |source| Plain(&trace.source(source).name);
+            let layout = match &chunk.layout {
+                Layout::Raw(source) => format!("raw={}", name(*source)),
+                Layout::Framed { ids, .. } => {
+                    let ids = ids.iter().map(|&(id, source)| format!("{id:#04x}:{}", name(source)));
+                    format!("ids={}", ids.collect::<Vec<_>>().join(","))
+                }
+            };
+            let (time, tid) = (or_dash(chunk.time), or_dash(chunk.tid.map(Into::into)));
+            let loss = if chunk.follows_loss { " after-loss" } else { "" };
+            writeln!(out, "chunk {buffer} {} bytes={} time={time} tid={tid} {layout}{loss}", id.index, chunk.bytes())?;
+        }
+    }
+    for map in input.tasks.kernel_mappings() {
+        writeln!(out, "map kernel {}", mapping(&map))?;
+    }
+    for (_, thread) in input.tasks.threads() {
+        writeln!(out, "thread {}/{} time={} {}", thread.pid, thread.tid, thread.since, Plain(&thread.name))?;
+        if thread.pid == thread.tid {
+            for (time, map) in input.tasks.own_mappings(thread.process) {
+                writeln!(out, "map {} time={time} {}", thread.pid, mapping(map))?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn samples(out: &mut impl Write, input: &Input) -> io::Result<()> {
+    let (samples, mut resolver) = (&input.samples, Resolver::new(input));
+    for sample in &samples.list {
+        let event = Plain(&samples.events[sample.event as usize].name);
+        let cpu = sample.cpu.map_or("-".into(), |cpu| cpu.to_string());
+        let (pid, tid, time, period) = (sample.pid, sample.tid, sample.time, sample.period);
+        writeln!(out, "sample {event} {pid}/{tid} cpu={cpu} time={time} period={period}")?;
+        let (stack, (_, view)) = (samples.stack(sample.stack), resolver.place(sample));
+        let frames = resolver.frames(view, sample.stack).to_vec();
+        for (address, frame) in stack.frames.iter().zip(frames) {
+            let function = &resolver.functions[frame.function];
+            writeln!(out, "  {address:16x} {} ({})", Plain(&function.name), Plain(&function.image_path))?;
+        }
+        if stack.cut {
+            writeln!(out, "  # the stack is cut here")?;
+        }
+        for branch in samples.branches_of(sample) {
+            writeln!(out, "  branch {} -> {}", branch.from, branch.to)?;
+        }
+    }
+    Ok(())
+}
