@@ -4,7 +4,6 @@
 //! what code lay where. [`trace`] decodes and attributes trace, [`profile`] and [`stacks`] count
 //! it (and samples), and [`symbols`] names what was counted.
 
-pub mod annotate;
 pub mod diff;
 pub mod images;
 pub mod input;

@@ -31,7 +31,7 @@ pub fn supply_code(kind: InputKind) -> &'static str {
             "pass a folder that holds the binaries with --symfs, or record without --no-embed"
         }
         InputKind::PerfData => {
-            "pass a folder that holds the binaries with --symfs, or pull them with --device"
+            "pass a folder that holds the binaries with --symfs, or pull them with --device; for the kernel, pass --vmlinux or --kallsyms"
         }
         InputKind::Snapshot => "add dumps of that memory to the snapshot's core files",
         InputKind::RawDump => "pass the program that ran with --elf",

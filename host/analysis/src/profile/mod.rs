@@ -2,6 +2,7 @@
 
 mod blocks;
 mod filter;
+mod flow;
 mod functions;
 mod grouping;
 mod sampled;
@@ -9,8 +10,8 @@ mod traced;
 
 use std::ops::AddAssign;
 
-pub use blocks::{BlockCount, BlockCounts};
 pub use filter::Filter;
+pub use flow::{BlockCount, FlowCounts, Location};
 pub use functions::{Function, FunctionId, Functions};
 pub use grouping::{Group, Key};
 pub use sampled::{Frame, Resolver};

@@ -5,7 +5,9 @@ mod summary;
 use std::collections::BTreeMap;
 
 use coretrail_shared::{Exit, Finding, text::counted};
-pub use summary::{Cluster, CpuSummary, Decoded, EventSummary, Loss, Origin, SourceSummary, Summary, TraceSummary};
+pub use summary::{
+    Cluster, CpuSummary, Decoded, EventSummary, Loss, Origin, SourceSummary, Summary, TraceSummary,
+};
 
 use crate::{
     Input,
@@ -33,12 +35,16 @@ impl Report {
             findings.push(health.why_empty(input));
         }
         let expects_samples = input.trace.is_none() || !input.samples.events.is_empty();
-        if expects_samples && sampled.rows.is_empty() && !findings.iter().any(|f| f.code == "no-samples") {
+        if expects_samples
+            && sampled.rows.is_empty()
+            && !findings.iter().any(|f| f.code == "no-samples")
+        {
             findings.push(no_samples(input));
         }
 
         let mut report = Self { traced, health, sampled, findings };
-        let scopes: Vec<Scope> = report.profiles().flat_map(|p| &p.rows).map(|row| row.scope).collect();
+        let scopes: Vec<Scope> =
+            report.profiles().flat_map(|p| &p.rows).map(|row| row.scope).collect();
         for profile in [&mut report.traced, &mut report.sampled] {
             profile.rows.retain(|row| filter.admits(input, row.scope));
         }
@@ -94,13 +100,15 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
         let function = &sampled.functions[row.function];
         let image = function.image.map(|id| input.images.get(id));
         if function.symbol.is_none() && image.is_none_or(|image| image.code().is_none()) {
-            let name = image.map_or_else(|| format!("{} addresses", function.image_path), wording::image);
+            let name =
+                image.map_or_else(|| format!("{} addresses", function.image_path), wording::image);
             *missing.entry(name).or_insert(0) += row.counts.samples;
         }
     }
     let mut missing: Vec<(String, u64)> = missing.into_iter().collect();
     missing.sort_by_key(|&(_, samples)| std::cmp::Reverse(samples));
-    let list: Vec<_> = missing.iter().map(|(name, n)| format!("{name} ({})", counted(*n, "sample"))).collect();
+    let list: Vec<_> =
+        missing.iter().map(|(name, n)| format!("{name} ({})", counted(*n, "sample"))).collect();
     (!list.is_empty()).then(|| {
         let message = format!("samples fall in code that was not found: {}", list.join(", "));
         Finding::new("image-missing", message, wording::supply_code(input.kind))
@@ -110,6 +118,7 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
 /// For a command that needs trace, given an input without any. `instead` is what does work on it.
 pub fn no_trace(input: &Input, instead: &str) -> Finding {
     let samples = counted(input.samples.list.len() as u64, "sample");
-    let message = format!("this needs instruction trace, and the input holds none (it has {samples})");
+    let message =
+        format!("this needs instruction trace, and the input holds none (it has {samples})");
     Finding::new("no-trace", message, format!("record with --etm, or use {instead}"))
 }

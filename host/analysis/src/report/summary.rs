@@ -115,7 +115,9 @@ impl<'a> Summary<'a> {
         let sources: Vec<(&Source, &SourceHealth)> = sources.zip(&report.health.sources).collect();
         let health_of = |cpus: &[u32]| {
             let mut sum = SourceHealth::default();
-            let theirs = sources.iter().filter(|(source, _)| source.cpu.is_some_and(|cpu| cpus.contains(&cpu)));
+            let theirs = sources
+                .iter()
+                .filter(|(source, _)| source.cpu.is_some_and(|cpu| cpus.contains(&cpu)));
             theirs.for_each(|(_, health)| sum.merge(health));
             sum
         };
@@ -138,7 +140,10 @@ impl<'a> Summary<'a> {
                 cpu,
                 cluster,
                 core: input.cpu(cpu).and_then(|cpu| known(&cpu.core)),
-                sink: own.rev().max_by_key(|(_, health)| health.bytes).and_then(|(s, _)| s.sink.as_deref()),
+                sink: own
+                    .rev()
+                    .max_by_key(|(_, health)| health.bytes)
+                    .and_then(|(s, _)| s.sink.as_deref()),
                 decoded: (&health).into(),
                 samples: samples_on(&[cpu]),
                 losses: losses(input, cpu, &health),
@@ -157,7 +162,10 @@ impl<'a> Summary<'a> {
                 kernel: known(&input.device.kernel),
                 command: &input.session.command,
             },
-            trace: input.trace.as_ref().map(|trace| TraceSummary::new(trace.bytes(), &report.health.total(), &sources)),
+            trace: input
+                .trace
+                .as_ref()
+                .map(|trace| TraceSummary::new(trace.bytes(), &report.health.total(), &sources)),
             samples: input.samples.list.len() as u64,
             events,
             cpus,
@@ -178,7 +186,11 @@ impl<'a> TraceSummary<'a> {
         Self {
             decoded: Decoded { bytes, ..total.into() },
             unknown_path_instructions: total.unknown_path_instructions,
-            gaps_by_reason: total.gaps.iter().map(|(reason, tally)| (reason.name(), tally.count)).collect(),
+            gaps_by_reason: total
+                .gaps
+                .iter()
+                .map(|(reason, tally)| (reason.name(), tally.count))
+                .collect(),
             sources: sources.iter().map(source).collect(),
         }
     }
@@ -203,19 +215,29 @@ fn count_samples(input: &Input) -> (Vec<EventSummary<'_>>, BTreeMap<u32, u64>) {
 }
 
 fn losses(input: &Input, cpu: u32, health: &SourceHealth) -> Vec<Loss> {
-    let blank = |reason: LossReason| Loss { reason: reason.name(), times: 0, bytes: None, nanoseconds: None };
+    let blank = |reason: LossReason| Loss {
+        reason: reason.name(),
+        times: 0,
+        bytes: None,
+        nanoseconds: None,
+    };
     let add = |sum: &mut Option<u64>, more: Option<u64>| {
         *sum = more.map(|more| more.saturating_add(sum.unwrap_or(0))).or(*sum);
     };
     let mut sums = BTreeMap::new();
-    for loss in input.trace.iter().flat_map(|trace| &trace.losses).filter(|loss| loss.cpus.contains(&cpu)) {
+    for loss in
+        input.trace.iter().flat_map(|trace| &trace.losses).filter(|loss| loss.cpus.contains(&cpu))
+    {
         let sum = sums.entry(loss.reason).or_insert_with(|| blank(loss.reason));
         sum.times += 1;
         add(&mut sum.bytes, loss.bytes);
         add(&mut sum.nanoseconds, loss.nanoseconds);
     }
     if let Some(overflows) = health.gaps.get(&GapReason::Overflow) {
-        sums.insert(LossReason::OVERFLOW, Loss { times: overflows.count, ..blank(LossReason::OVERFLOW) });
+        sums.insert(
+            LossReason::OVERFLOW,
+            Loss { times: overflows.count, ..blank(LossReason::OVERFLOW) },
+        );
     }
     sums.into_values().collect()
 }

@@ -16,6 +16,9 @@ pub enum Cell {
     Count(u64),
     /// A part of a whole.
     Share(u64, u64),
+    Delta(i128),
+    /// A difference, and what it is a difference from.
+    Growth(i128, u64),
     Empty,
 }
 
@@ -31,8 +34,8 @@ impl<T: Into<Cell>> From<Option<T>> for Cell {
     }
 }
 
-fn percent(part: u64, whole: u64) -> f64 {
-    part as f64 * 100.0 / whole.max(1) as f64
+fn percent(part: impl Into<i128>, whole: u64) -> f64 {
+    part.into() as f64 * 100.0 / whole.max(1) as f64
 }
 
 impl Cell {
@@ -42,6 +45,14 @@ impl Cell {
             Self::Id(id) => id.to_string(),
             Self::Count(count) => Count(count).to_string(),
             Self::Share(part, whole) => format!("{:.2}%", percent(part, whole)),
+            Self::Delta(delta) => {
+                format!(
+                    "{}{}",
+                    if delta < 0 { '-' } else { '+' },
+                    Count(delta.unsigned_abs() as u64)
+                )
+            }
+            Self::Growth(delta, from) => format!("{:+.2}%", percent(delta, from)),
             Self::Empty => "-".into(),
         }
     }
@@ -52,6 +63,8 @@ impl Cell {
             Self::Id(id) => id.to_string(),
             Self::Count(count) => count.to_string(),
             Self::Share(part, whole) => format!("{:.4}", percent(part, whole)),
+            Self::Delta(delta) => delta.to_string(),
+            Self::Growth(delta, from) => format!("{:.4}", percent(delta, from)),
             Self::Empty => String::new(),
         }
     }

@@ -159,6 +159,7 @@ impl Loader {
 
     /// The input so far, for a live view. Its trace holds the chunks completed since the last call.
     pub fn refresh(&mut self) -> &mut Input {
+        self.input.images.open_containers(&mut self.sideband);
         self.input.tasks.extend(&std::mem::take(&mut self.sideband));
         self.input.images.bind_symbol_text(&self.input.tasks);
         self.input.trace = self.trace.drain();

@@ -10,7 +10,8 @@ use crate::render::{Cell, Table};
 pub fn write(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
     let origin = &summary.input;
     let mut about = vec![origin.kind.to_string()];
-    about.extend((!origin.command.is_empty()).then(|| format!("of `{}`", origin.command.join(" "))));
+    about
+        .extend((!origin.command.is_empty()).then(|| format!("of `{}`", origin.command.join(" "))));
     about.extend(origin.device.map(|device| format!("from {device}")));
     about.extend(origin.kernel.map(|kernel| format!("(kernel {kernel})")));
     writeln!(out, "Input    {}", Plain(&about.join(" ")))?;
@@ -23,7 +24,8 @@ pub fn write(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
             write!(out, " ({} assumed)", Count(assumed_instructions))?;
         }
         write!(out, ", {}", counted(gaps, "gap"))?;
-        let reasons = trace.gaps_by_reason.iter().map(|(reason, &n)| format!("{} {reason}", Count(n)));
+        let reasons =
+            trace.gaps_by_reason.iter().map(|(reason, &n)| format!("{} {reason}", Count(n)));
         match reasons.collect::<Vec<_>>().join(", ").as_str() {
             "" => writeln!(out)?,
             reasons => writeln!(out, " ({reasons})")?,
@@ -48,8 +50,17 @@ pub fn write(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
 
 /// A line for each CPU, and one for the sum of each cluster that has several.
 fn by_cpu(summary: &Summary<'_>) -> Table {
-    let mut table =
-        Table::new(["cluster", "cpu", "sink", "bytes", "packets", "instructions", "gaps", "samples", "lost to"]);
+    let mut table = Table::new([
+        "cluster",
+        "cpu",
+        "sink",
+        "bytes",
+        "packets",
+        "instructions",
+        "gaps",
+        "samples",
+        "lost to",
+    ]);
     let mut push = |place: [Cell; 3], decoded: &Decoded, samples: u64, lost: Cell| {
         let traced = [decoded.bytes, decoded.packets, decoded.instructions, decoded.gaps];
         let traced = traced.map(|count| summary.trace.as_ref().map(|_| Cell::Count(count)).into());
@@ -60,20 +71,41 @@ fn by_cpu(summary: &Summary<'_>) -> Table {
     for cluster in clusters {
         let name = cluster.map(|cluster| cluster.name);
         for cpu in summary.cpus.iter().filter(|cpu| cpu.cluster == name) {
-            push([name.into(), Cell::Id(cpu.cpu), cpu.sink.into()], &cpu.decoded, cpu.samples, lost(cpu));
+            push(
+                [name.into(), Cell::Id(cpu.cpu), cpu.sink.into()],
+                &cpu.decoded,
+                cpu.samples,
+                lost(cpu),
+            );
         }
-        if let Some(cluster) = cluster.filter(|cluster| cluster.cpus.len() > 1 && summary.clusters.len() > 1) {
-            push([name.into(), "all".into(), Cell::Empty], &cluster.decoded, cluster.samples, Cell::Empty);
+        if let Some(cluster) =
+            cluster.filter(|cluster| cluster.cpus.len() > 1 && summary.clusters.len() > 1)
+        {
+            push(
+                [name.into(), "all".into(), Cell::Empty],
+                &cluster.decoded,
+                cluster.samples,
+                Cell::Empty,
+            );
         }
     }
     let sources = summary.trace.iter().flat_map(|trace| &trace.sources);
     for source in sources.filter(|source| source.cpu.is_none()) {
-        push([Cell::Empty, source.name.into(), source.sink.into()], &source.decoded, 0, Cell::Empty);
+        push(
+            [Cell::Empty, source.name.into(), source.sink.into()],
+            &source.decoded,
+            0,
+            Cell::Empty,
+        );
     }
     table
 }
 
 fn lost(cpu: &CpuSummary<'_>) -> Cell {
     let losses = cpu.losses.iter().map(|loss| format!("{} x{}", loss.reason, Count(loss.times)));
-    if cpu.losses.is_empty() { Cell::Empty } else { Cell::Text(losses.collect::<Vec<_>>().join(", ")) }
+    if cpu.losses.is_empty() {
+        Cell::Empty
+    } else {
+        Cell::Text(losses.collect::<Vec<_>>().join(", "))
+    }
 }

@@ -128,20 +128,25 @@ impl<'a> Listing<'a> {
             let lines = self.groups.iter().filter(|(group, _)| group.event == event);
             let lines: Vec<Line<'_>> = lines.map(|group| self.line(group)).collect();
             let Some(first) = lines.first() else { continue };
-            let sum = |lines: &[Line<'_>]| lines.iter().fold(0, |sum: u64, line| sum.saturating_add(line.own));
+            let sum = |lines: &[Line<'_>]| {
+                lines.iter().fold(0, |sum: u64, line| sum.saturating_add(line.own))
+            };
             let whole = sum(&lines);
             match first.event {
                 None => writeln!(out, "\nProfile of {} (exact)", counted(whole, "instruction"))?,
                 Some(name) => {
-                    let samples = counted(lines.iter().filter_map(|line| line.samples).sum(), "sample");
+                    let samples =
+                        counted(lines.iter().filter_map(|line| line.samples).sum(), "sample");
                     writeln!(out, "\nProfile of {}: {samples}, weighted by period", Plain(name))?;
                 }
             }
             let (shown, rest) = lines.split_at(limit.unwrap_or(usize::MAX).min(lines.len()));
             let mut table = Table::new(["self%", "total%"].into_iter().chain(COLUMNS));
             for line in shown {
-                let shares = [Some(line.own), line.total].map(|part| part.map(|part| Cell::Share(part, whole)).into());
-                let image = line.image.map(|path| if line.name.is_some() { base_name(path) } else { path });
+                let shares = [Some(line.own), line.total]
+                    .map(|part| part.map(|part| Cell::Share(part, whole)).into());
+                let image =
+                    line.image.map(|path| if line.name.is_some() { base_name(path) } else { path });
                 table.push(shares.into_iter().chain(Line { image, total: None, ..*line }.cells()));
             }
             table.write_text(out)?;
@@ -163,8 +168,10 @@ impl<'a> Listing<'a> {
     }
 }
 
-const COLUMNS: [&str; 11] =
-    ["self", "total", "calls", "samples", "cluster", "cpu", "pid", "tid", "comm", "image", "function"];
+const COLUMNS: [&str; 11] = [
+    "self", "total", "calls", "samples", "cluster", "cpu", "pid", "tid", "comm", "image",
+    "function",
+];
 
 impl Line<'_> {
     fn cells(&self) -> [Cell; 11] {

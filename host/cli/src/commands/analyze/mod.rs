@@ -25,13 +25,33 @@ const SCREENFUL: usize = 25;
 pub struct Args {
     #[command(flatten)]
     input: InputArgs,
-    #[arg(long, value_enum, default_value_t, help_heading = "Report", help = "The form of the report")]
+    #[arg(
+        long,
+        value_enum,
+        default_value_t,
+        help_heading = "Report",
+        help = "The form of the report"
+    )]
     format: Format,
     /// What makes a line, and what the lines are ordered by [default: function,self]
-    #[arg(short, long, value_name = "KEYS", value_enum, value_delimiter = ',', help_heading = "Report")]
+    #[arg(
+        short,
+        long,
+        value_name = "KEYS",
+        value_enum,
+        value_delimiter = ',',
+        help_heading = "Report"
+    )]
     sort: Vec<SortKey>,
     /// List the functions of each thread, process, comm, cpu or cluster
-    #[arg(long, value_name = "KEY", value_enum, hide_possible_values = true, conflicts_with = "sort", help_heading = "Report")]
+    #[arg(
+        long,
+        value_name = "KEY",
+        value_enum,
+        hide_possible_values = true,
+        conflicts_with = "sort",
+        help_heading = "Report"
+    )]
     by: Option<SortKey>,
     /// How many lines of text to show; 0 for all [default: 25 on a terminal, else all]
     #[arg(short = 'n', long, value_name = "LINES", help_heading = "Report")]
@@ -73,7 +93,8 @@ struct Document<'a> {
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let input = args.input.open()?;
     let (filter, jobs) = (args.filter.filter(), args.input.jobs());
-    let mut report = progress::while_decoding(&input, |progress| Report::of(&input, &filter, jobs, progress));
+    let mut report =
+        progress::while_decoding(&input, |progress| Report::of(&input, &filter, jobs, progress));
     let summary = Summary::of(&input, &report);
     args.narrow(&input, &mut report);
 
@@ -99,7 +120,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
                 summary: &summary,
                 functions: functions(report.best()),
                 sampled_functions: if both { functions(&report.sampled) } else { Vec::new() },
-                rows: (!keys.is_empty()).then(|| listings().flat_map(|listing| listing.lines()).collect()),
+                rows: (!keys.is_empty())
+                    .then(|| listings().flat_map(|listing| listing.lines()).collect()),
                 findings: &report.findings,
             };
             render::json(&mut out, &document)?;
@@ -112,7 +134,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 impl Args {
     /// Applies the filters on images, functions and events.
     fn narrow(&self, input: &Input, report: &mut Report) {
-        if report.is_empty() || self.image.is_empty() && self.function.is_empty() && self.event.is_none() {
+        if report.is_empty()
+            || self.image.is_empty() && self.function.is_empty() && self.event.is_none()
+        {
             return;
         }
         let alternatives = self.alternatives(input, report.best());
@@ -121,7 +145,8 @@ impl Args {
                 let function = &functions[function];
                 let event = event.map(|event| &input.samples.events[event as usize].name);
                 (self.image.is_empty() || self.image.iter().any(|name| function.is_in(name)))
-                    && (self.function.is_empty() || self.function.iter().any(|text| function.name.contains(text)))
+                    && (self.function.is_empty()
+                        || self.function.iter().any(|text| function.name.contains(text)))
                     && (self.event.is_none() || self.event.as_ref() == event)
             });
         }
@@ -134,13 +159,22 @@ impl Args {
         let busiest = |key| profile.grouped(input, &[key]).into_iter().map(|(group, _)| group);
         let mut lists = Vec::new();
         if !self.image.is_empty() {
-            lists.push(format!("images: {}", some_of(busiest(Key::Image).filter_map(|g| g.image.map(Into::into)))));
+            lists.push(format!(
+                "images: {}",
+                some_of(busiest(Key::Image).filter_map(|g| g.image.map(Into::into)))
+            ));
         }
         if !self.function.is_empty() {
-            lists.push(format!("functions: {}", some_of(busiest(Key::Function).filter_map(|g| g.name.map(Into::into)))));
+            lists.push(format!(
+                "functions: {}",
+                some_of(busiest(Key::Function).filter_map(|g| g.name.map(Into::into)))
+            ));
         }
         if self.event.is_some() {
-            lists.push(format!("events: {}", some_of(input.samples.events.iter().map(|event| event.name.clone()))));
+            lists.push(format!(
+                "events: {}",
+                some_of(input.samples.events.iter().map(|event| event.name.clone()))
+            ));
         }
         lists
     }

@@ -48,14 +48,20 @@ fn write_chunk(out: &mut impl Write, trace: &Trace, id: ChunkId) -> io::Result<u
     loop {
         let size = splitter.next_slab(|piece| match piece {
             Piece::Data(source, bytes) => {
-                let lister = listers.entry(source).or_insert_with(|| PacketLister::new(&trace.source(source).config));
+                let lister = listers
+                    .entry(source)
+                    .or_insert_with(|| PacketLister::new(&trace.source(source).config));
                 lister.list(bytes, |offset, packet| line(&mut text, source, offset, packet));
             }
             Piece::Loss(source) => {
                 if let Some(lister) = listers.get_mut(&source) {
                     lister.finish(|offset, packet| line(&mut text, source, offset, packet));
                 }
-                let _ = writeln!(text, "# {} barrier: trace was lost", Plain(&trace.source(source).name));
+                let _ = writeln!(
+                    text,
+                    "# {} barrier: trace was lost",
+                    Plain(&trace.source(source).name)
+                );
             }
             Piece::Stray(id, len) => {
                 let _ = writeln!(text, "# trace ID {id:#04x}: {}, not decoded", Size(len as u64));

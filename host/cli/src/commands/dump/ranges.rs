@@ -63,12 +63,15 @@ impl<W: Write> Printer<'_, W> {
                 let function = &self.functions[function];
                 // One word in brackets, which no script can take for the `assumed` mark.
                 let label = match &function.symbol {
-                    Some(symbol) => format!("<{}+{:#x}>", function.name, block.offset.0 - symbol.start.0),
+                    Some(symbol) => {
+                        format!("<{}+{:#x}>", function.name, block.offset.0 - symbol.start.0)
+                    }
                     None => format!("<{}+{}>", function.image_name(), block.offset),
                 };
                 plain(&label).replace(char::is_whitespace, "_")
             });
-            let (start, end) = (place.region.address(block.offset), place.region.address(block.end()));
+            let (start, end) =
+                (place.region.address(block.offset), place.region.address(block.end()));
             let count = u64::from(block.instructions);
             writeln!(self.out, "{source} {start:x} {end:x} {count} {thread} {label}{assumed}")?;
             let counts = &mut self.counts[place.source.0];
@@ -87,7 +90,8 @@ impl<W: Write> Visitor for Printer<'_, W> {
 
     fn event(&mut self, place: &Place, _: &Graph, event: Event) {
         if let (Ok(()), Some(note)) = (&self.result, note(event)) {
-            self.result = writeln!(self.out, "# {} {note}", Plain(&self.trace.source(place.source).name));
+            self.result =
+                writeln!(self.out, "# {} {note}", Plain(&self.trace.source(place.source).name));
         }
     }
 
@@ -97,7 +101,9 @@ impl<W: Write> Visitor for Printer<'_, W> {
 }
 
 fn note(event: Event) -> Option<String> {
-    let at = |label: &str| event.stopped_at().map_or(String::new(), |address| format!(" {label}={address}"));
+    let at = |label: &str| {
+        event.stopped_at().map_or(String::new(), |address| format!(" {label}={address}"))
+    };
     let number = |value: Option<u32>| value.map_or("unknown".into(), |value| value.to_string());
     Some(match event {
         Event::Gap(gap) => format!("gap {} offset={:#x}{}", gap.reason, gap.offset, at("address")),
@@ -106,7 +112,9 @@ fn note(event: Event) -> Option<String> {
         Event::Exception { number: kind, .. } => format!("exception {kind}{}", at("return")),
         Event::ExceptionReturn => "exception-return".into(),
         Event::Timestamp { value, cycles: None } => format!("timestamp {value}"),
-        Event::Timestamp { value, cycles: count } => format!("timestamp {value} cycles={}", number(count)),
+        Event::Timestamp { value, cycles: count } => {
+            format!("timestamp {value} cycles={}", number(count))
+        }
         Event::TimestampMarker => "timestamp-marker".into(),
         Event::Cycles(count) => format!("cycles {}", number(count)),
         Event::UnknownPath { instructions, .. } => {

@@ -20,7 +20,13 @@ pub fn write(out: &mut impl Write, input: &Input) -> io::Result<()> {
 
 fn frames(out: &mut impl Write, mut reader: Reader<'_>) -> io::Result<()> {
     if let Some(preamble) = reader.preamble() {
-        writeln!(out, "# capture {}, format {}.{}", hex(&preamble.id), preamble.major, preamble.minor)?;
+        writeln!(
+            out,
+            "# capture {}, format {}.{}",
+            hex(&preamble.id),
+            preamble.major,
+            preamble.minor
+        )?;
     }
     while let (offset, Some(item)) = (reader.offset(), reader.next()) {
         match item {
@@ -28,7 +34,9 @@ fn frames(out: &mut impl Write, mut reader: Reader<'_>) -> io::Result<()> {
                 write!(out, "{offset:#010x} {}", Plain(&describe(&frame)))?;
                 match frame.stored_data().len() {
                     0 => writeln!(out),
-                    len if frame.header.is_compressed() => writeln!(out, " + {len} bytes, compressed"),
+                    len if frame.header.is_compressed() => {
+                        writeln!(out, " + {len} bytes, compressed")
+                    }
                     len => writeln!(out, " + {len} bytes"),
                 }
             }
@@ -51,10 +59,25 @@ fn describe(frame: &Frame<'_>) -> String {
         };
     }
     let known = first_of!(
-        Device, Session, Finding, WorkloadEnd, End, TraceUnit, TraceId, TraceData, TraceLoss,
-        TraceClock, Sideband, Image, ImageData, SymbolText, SampledEvent
+        Device,
+        Session,
+        Finding,
+        WorkloadEnd,
+        End,
+        TraceUnit,
+        TraceId,
+        TraceData,
+        TraceLoss,
+        TraceClock,
+        Sideband,
+        Image,
+        ImageData,
+        SymbolText,
+        SampledEvent
     );
-    known.unwrap_or_else(|| format!("Unknown kind {} version {}", frame.header.kind, frame.header.version))
+    known.unwrap_or_else(|| {
+        format!("Unknown kind {} version {}", frame.header.kind, frame.header.version)
+    })
 }
 
 fn model(out: &mut impl Write, input: &Input) -> io::Result<()> {
@@ -84,14 +107,26 @@ fn model(out: &mut impl Write, input: &Input) -> io::Result<()> {
             };
             let (time, tid) = (or_dash(chunk.time), or_dash(chunk.tid.map(Into::into)));
             let loss = if chunk.follows_loss { " after-loss" } else { "" };
-            writeln!(out, "chunk {buffer} {} bytes={} time={time} tid={tid} {layout}{loss}", id.index, chunk.bytes())?;
+            writeln!(
+                out,
+                "chunk {buffer} {} bytes={} time={time} tid={tid} {layout}{loss}",
+                id.index,
+                chunk.bytes()
+            )?;
         }
     }
     for map in input.tasks.kernel_mappings() {
         writeln!(out, "map kernel {}", mapping(&map))?;
     }
     for (_, thread) in input.tasks.threads() {
-        writeln!(out, "thread {}/{} time={} {}", thread.pid, thread.tid, thread.since, Plain(&thread.name))?;
+        writeln!(
+            out,
+            "thread {}/{} time={} {}",
+            thread.pid,
+            thread.tid,
+            thread.since,
+            Plain(&thread.name)
+        )?;
         if thread.pid == thread.tid {
             for (time, map) in input.tasks.own_mappings(thread.process) {
                 writeln!(out, "map {} time={time} {}", thread.pid, mapping(map))?;
@@ -112,7 +147,12 @@ fn samples(out: &mut impl Write, input: &Input) -> io::Result<()> {
         let frames = resolver.frames(view, sample.stack).to_vec();
         for (address, frame) in stack.frames.iter().zip(frames) {
             let function = &resolver.functions[frame.function];
-            writeln!(out, "  {address:16x} {} ({})", Plain(&function.name), Plain(&function.image_path))?;
+            writeln!(
+                out,
+                "  {address:16x} {} ({})",
+                Plain(&function.name),
+                Plain(&function.image_path)
+            )?;
         }
         if stack.cut {
             writeln!(out, "  # the stack is cut here")?;

@@ -1,1 +1,0 @@
-//! Counts for each instruction and source line of a function.

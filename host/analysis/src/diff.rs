@@ -1,0 +1,131 @@
+//! What changed between two profiles.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use coretrail_shared::{Failure, Finding};
+use serde::Serialize;
+
+use crate::{Input, profile::Profile, report::Report, wording::some_of};
+
+/// One side of a comparison.
+#[derive(Clone, Copy)]
+pub struct Side<'a> {
+    pub input: &'a Input,
+    pub report: &'a Report,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Change {
+    pub name: String,
+    pub before: u64,
+    pub after: u64,
+    pub delta: i128,
+    /// Known for trace only.
+    pub calls_before: Option<u64>,
+    pub calls_after: Option<u64>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Diff {
+    /// `instructions` for trace, or the name of the sampled event.
+    pub unit: String,
+    pub before: u64,
+    pub after: u64,
+    /// Every function of either side, biggest change first.
+    pub functions: Vec<Change>,
+}
+
+impl Side<'_> {
+    /// What the side can be measured in: trace first, then each event that has samples.
+    fn measures(&self) -> Vec<(&str, &Profile, Option<u32>)> {
+        let traced = [("instructions", &self.report.traced, None)];
+        let events = (0..).zip(&self.input.samples.events);
+        let sampled = events.map(|(i, event)| (event.name.as_str(), &self.report.sampled, Some(i)));
+        let all = traced.into_iter().chain(sampled);
+        all.filter(|(_, profile, event)| profile.rows.iter().any(|row| row.event == *event))
+            .collect()
+    }
+}
+
+impl Diff {
+    /// Compares the sides by `event`, or else by the first measure that both have.
+    pub fn of(before: Side<'_>, after: Side<'_>, event: Option<&str>) -> Result<Self, Failure> {
+        let (old, new) = (before.measures(), after.measures());
+        let wanted = old.iter().filter(|(name, ..)| event.is_none_or(|event| event == *name));
+        let mut pairs =
+            wanted.filter_map(|old| Some((old, new.iter().find(|new| new.0 == old.0)?)));
+        let (old, new) = pairs.next().ok_or_else(|| {
+            let names =
+                |side: &[(&str, &Profile, _)]| some_of(side.iter().map(|measure| measure.0.into()));
+            let cause = format!(
+                "the inputs cannot be compared{}: the first has {}, the second {}",
+                event.map_or(String::new(), |event| format!(" by {event}")),
+                names(&old),
+                names(&new)
+            );
+            Failure::new(
+                cause,
+                "record both with --etm or with the same -e, and name an event that both have",
+            )
+        })?;
+
+        let exact = (old.2.is_none() && new.2.is_none()).then_some(0);
+        let mut changes: BTreeMap<&str, Change> = BTreeMap::new();
+        for (is_after, &(_, profile, event)) in [(false, old), (true, new)] {
+            for (id, counts) in profile.by_function(event).into_iter().filter(|(_, c)| c.own > 0) {
+                let function = &profile.functions[id];
+                // Offsets move from build to build, so code without symbols is matched by image.
+                let name =
+                    if function.symbol.is_some() { &function.name } else { function.image_name() };
+                let change = changes.entry(name).or_insert_with(|| Change {
+                    name: if function.symbol.is_some() {
+                        name.into()
+                    } else {
+                        format!("[unknown] in {name}")
+                    },
+                    calls_before: exact,
+                    calls_after: exact,
+                    ..Change::default()
+                });
+                let (own, calls) = match is_after {
+                    false => (&mut change.before, &mut change.calls_before),
+                    true => (&mut change.after, &mut change.calls_after),
+                };
+                *own = own.saturating_add(counts.own);
+                *calls = calls.map(|calls| calls + counts.calls);
+                change.delta = i128::from(change.after) - i128::from(change.before);
+            }
+        }
+        let mut functions: Vec<Change> = changes.into_values().collect();
+        functions.sort_by_key(|change| Reverse(change.delta.abs()));
+        Ok(Self {
+            unit: old.0.into(),
+            before: old.1.sum(old.2).own,
+            after: new.1.sum(new.2).own,
+            functions,
+        })
+    }
+
+    /// A finding if the total, or any function, grew by more than `percent` of the total before.
+    /// Measuring against the total keeps a tiny function that doubles from failing a build.
+    pub fn regression(&self, percent: f64) -> Option<Finding> {
+        let total = ("the total", i128::from(self.after) - i128::from(self.before));
+        let growths = self.functions.iter().map(|change| (change.name.as_str(), change.delta));
+        let growths = [total].into_iter().chain(growths);
+        let shares =
+            growths.map(|(name, delta)| (name, delta as f64 * 100.0 / self.before.max(1) as f64));
+        let over: Vec<_> = shares.filter(|&(_, share)| share > percent).collect();
+        (!over.is_empty()).then(|| {
+            let list = some_of(over.iter().map(|(name, share)| format!("{name} (+{share:.2}%)")));
+            let message = format!(
+                "{} grew by more than {percent}% of the earlier total in {list}",
+                self.unit
+            );
+            Finding::new(
+                "regression",
+                message,
+                "`coretrail annotate` shows where; or raise --threshold",
+            )
+        })
+    }
+}
