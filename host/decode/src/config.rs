@@ -171,6 +171,16 @@ impl Config {
         self.version
     }
 
+    /// The registers of an ETMv4 or ETE unit; zeros for another.
+    pub fn etm4_registers(&self) -> Etm4Registers {
+        self.etm4
+    }
+
+    /// The registers of an ETMv3 unit or a PTM; zeros for another.
+    pub fn etm3_registers(&self) -> Etm3Registers {
+        self.etm3
+    }
+
     /// The core's profile.
     pub fn profile(&self) -> Profile {
         self.profile

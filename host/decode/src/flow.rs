@@ -195,7 +195,7 @@ pub struct Gap {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 #[non_exhaustive]
 pub enum GapReason {
-    /// The chunk began with bytes other than a sync point.
+    /// Trace came before the sync point and address that the decoder needs to follow it.
     Unsynced,
     /// A packet was reserved, malformed or out of place. Decoding resumes at the next sync point.
     BadPacket,

@@ -52,11 +52,16 @@
 mod config;
 mod context;
 mod decoder;
+mod etm4;
 mod flow;
 mod frame;
 mod graph;
+mod isa;
+mod legacy;
 mod listing;
 mod memory;
+mod packet;
+mod walk;
 
 pub use config::{Config, ConfigError, Etm3Registers, Etm4Registers, Profile, Protocol};
 pub use context::{Context, Isa, Security};

@@ -1,8 +1,25 @@
 //! The CoreSight formatter's 16-byte frames, which interleave the bytes of several sources.
 
+mod alignment;
 mod streams;
 
+pub use alignment::frame_alignment;
 pub use streams::{Stream, Streams};
+
+const FRAME: usize = 16;
+const SYNC_WORD: [u8; 4] = [0xff, 0xff, 0xff, 0x7f];
+const BARRIER: [u8; FRAME] = 0x7fff_ffff_7fff_ffff_7fff_ffff_7fff_ffff_u128.to_le_bytes();
+
+/// The ID of padding.
+const NULL_ID: u8 = 0;
+/// IDs from here up are reserved.
+const FIRST_RESERVED_ID: u8 = 0x70;
+/// Stands for the ID until a frame has given one.
+const UNKNOWN_ID: u8 = 0x7f;
+
+/// A DSTREAM block, and the part of it that holds trace.
+const DSTREAM_BLOCK: u64 = 512;
+const DSTREAM_DATA: u64 = 504;
 
 /// How frames were captured.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -63,33 +80,188 @@ pub struct FrameStatistics {
 /// Splits formatted trace into the bytes of its sources.
 #[derive(Clone, Debug)]
 pub struct Deframer {
+    framing: Framing,
+    id: u8,
+    /// The start of a frame whose end has not arrived.
+    partial: [u8; FRAME],
+    filled: usize,
+    /// For a port: whether a sync word has come, and the last four bytes.
+    aligned: bool,
+    recent: [u8; 4],
+    /// The offset at which this buffer began.
+    start: u64,
+    /// A bit for each trace ID whose stream has yet to hear of a loss.
+    losses: u128,
     statistics: FrameStatistics,
 }
 
 impl Deframer {
     /// A deframer at the start of a buffer.
-    pub fn new(_framing: Framing) -> Self {
-        Self { statistics: FrameStatistics::default() }
+    pub fn new(framing: Framing) -> Self {
+        Self {
+            framing,
+            id: UNKNOWN_ID,
+            partial: [0; FRAME],
+            filled: 0,
+            aligned: false,
+            recent: [0; 4],
+            start: 0,
+            losses: 0,
+            statistics: FrameStatistics::default(),
+        }
     }
 
     /// Reads the next bytes, which may end anywhere, and reports what they hold in buffer order.
-    pub fn push(&mut self, _bytes: &[u8], _visit: impl FnMut(Deframed<'_>)) {}
+    pub fn push(&mut self, bytes: &[u8], mut visit: impl FnMut(Deframed<'_>)) {
+        if self.framing == Framing::Memory {
+            self.push_memory(bytes, &mut visit);
+        } else {
+            bytes.iter().for_each(|&byte| self.push_port(byte, &mut visit));
+        }
+    }
 
     /// Like [`Self::push`], but faster: appends each source's bytes to its stream. A barrier or
     /// damage becomes a loss before the next byte of each source.
-    pub fn split(&mut self, _bytes: &[u8], _streams: &mut Streams) {}
+    pub fn split(&mut self, mut bytes: &[u8], streams: &mut Streams) {
+        while !bytes.is_empty() {
+            let plain = self.framing == Framing::Memory && self.filled == 0;
+            if plain && is_source(self.id) && self.losses >> self.id & 1 == 0 {
+                let stream = &mut streams.0[usize::from(self.id)];
+                let frames = append_plain_frames(bytes, &mut stream.bytes);
+                self.statistics.frames += frames as u64;
+                self.statistics.bytes += (frames * FRAME) as u64;
+                bytes = &bytes[frames * FRAME..];
+            }
+            let next;
+            (next, bytes) = bytes.split_at(bytes.len().min(FRAME - self.filled));
+            let mut losses = self.losses;
+            self.push(next, |found| match found {
+                Deframed::Data { id, bytes, .. } => {
+                    let stream = &mut streams.0[usize::from(id)];
+                    if losses >> id & 1 != 0 {
+                        losses ^= 1 << id;
+                        stream.losses.push(stream.bytes.len());
+                    }
+                    stream.bytes.extend_from_slice(bytes);
+                }
+                _ => losses = u128::MAX,
+            });
+            self.losses = losses;
+        }
+    }
 
     /// Ends a buffer: drops a partial frame, which counts as damaged, and forgets the trace ID.
-    pub fn finish(&mut self) {}
+    pub fn finish(&mut self) {
+        let mut statistics = self.statistics;
+        let in_sync_word = self.partial[..self.filled].iter().all(|&byte| byte == 0xff);
+        statistics.damaged_frames += u64::from(!in_sync_word);
+        *self = Self { statistics, start: statistics.bytes, ..Self::new(self.framing) };
+    }
 
     /// What has been read so far.
     pub fn statistics(&self) -> FrameStatistics {
         self.statistics
     }
+
+    fn push_memory(&mut self, mut bytes: &[u8], visit: &mut impl FnMut(Deframed<'_>)) {
+        while !bytes.is_empty() {
+            let len = bytes.len().min(FRAME - self.filled);
+            self.partial[self.filled..][..len].copy_from_slice(&bytes[..len]);
+            self.filled += len;
+            self.statistics.bytes += len as u64;
+            bytes = &bytes[len..];
+            if self.filled == FRAME {
+                self.unpack(visit);
+            }
+        }
+    }
+
+    fn push_port(&mut self, byte: u8, visit: &mut impl FnMut(Deframed<'_>)) {
+        let offset = self.statistics.bytes;
+        self.statistics.bytes += 1;
+        if self.framing == Framing::Dstream && (offset - self.start) % DSTREAM_BLOCK >= DSTREAM_DATA
+        {
+            return;
+        }
+        self.recent = [self.recent[1], self.recent[2], self.recent[3], byte];
+        if self.recent == SYNC_WORD {
+            let before_last = SYNC_WORD.len() - 1;
+            if !self.aligned {
+                self.statistics.unaligned_bytes -= before_last as u64;
+            } else if self.filled != before_last {
+                self.statistics.damaged_frames += 1;
+                self.id = UNKNOWN_ID;
+                visit(Deframed::Damage { offset: offset.saturating_sub(self.filled as u64) });
+            }
+            (self.aligned, self.filled) = (true, 0);
+        } else if !self.aligned {
+            self.statistics.unaligned_bytes += 1;
+        } else if self.filled % 2 == 1 && self.recent[2..] == SYNC_WORD[2..] {
+            self.filled -= 1;
+        } else {
+            self.partial[self.filled] = byte;
+            self.filled += 1;
+            if self.filled == FRAME {
+                self.unpack(visit);
+            }
+        }
+    }
+
+    /// Reports the frame that has just been filled.
+    fn unpack(&mut self, visit: &mut impl FnMut(Deframed<'_>)) {
+        let (frame, offset) = (self.partial, self.statistics.bytes - FRAME as u64);
+        self.filled = 0;
+        if frame == BARRIER {
+            self.statistics.barriers += 1;
+            self.id = UNKNOWN_ID;
+            return visit(Deframed::Barrier { offset });
+        }
+        self.statistics.frames += 1;
+
+        // An even byte is an ID or data. Its flag in the last byte is that data's low bit, or says
+        // that the ID takes effect only after the next byte.
+        let mut data = restore_low_bits(frame);
+        let mut start = 0;
+        for at in (0..FRAME).step_by(2).filter(|&at| frame[at] & 1 != 0) {
+            let delayed = at < 14 && frame[15] >> (at / 2) & 1 != 0;
+            data[at] = data[at + 1];
+            self.deliver(offset, &data[start..at + usize::from(delayed)], visit);
+            self.id = frame[at] >> 1;
+            start = at + 1 + usize::from(delayed);
+        }
+        self.deliver(offset, &data[start..FRAME - 1], visit);
+    }
+
+    fn deliver(&mut self, offset: u64, bytes: &[u8], visit: &mut impl FnMut(Deframed<'_>)) {
+        if is_source(self.id) && !bytes.is_empty() {
+            visit(Deframed::Data { offset, id: self.id, bytes });
+        } else if self.id != NULL_ID {
+            self.statistics.unknown_id_bytes += bytes.len() as u64;
+        }
+    }
 }
 
-/// The offset, below 16, of the first whole frame in a dump of memory frames that may start anywhere.
-/// `None` if the bytes look like frames at no offset.
-pub fn frame_alignment(_bytes: &[u8]) -> Option<usize> {
-    None
+fn is_source(id: u8) -> bool {
+    id != NULL_ID && id < FIRST_RESERVED_ID
+}
+
+/// Bit 0 of each even byte.
+const LOW_BITS: u128 = 0x0001_0001_0001_0001_0001_0001_0001_0001;
+
+#[inline]
+fn restore_low_bits(frame: [u8; FRAME]) -> [u8; FRAME] {
+    let spread = |flags: u8| u128::from(u64::from(flags).wrapping_mul(0x0000_2000_4000_8001));
+    let flags = (spread(frame[15] & 0xf) | spread(frame[15] >> 4) << 64) & LOW_BITS;
+    (u128::from_le_bytes(frame) | flags).to_le_bytes()
+}
+
+/// Appends the data of the leading frames that hold no ID. Returns how many those are.
+fn append_plain_frames(bytes: &[u8], to: &mut Vec<u8>) -> usize {
+    let frames = bytes.as_chunks::<FRAME>().0.iter();
+    let plain = frames.take_while(|&&frame| u128::from_le_bytes(frame) & LOW_BITS == 0);
+    plain.fold(0, |count, &frame| {
+        to.extend_from_slice(&restore_low_bits(frame));
+        to.pop();
+        count + 1
+    })
 }

@@ -47,6 +47,8 @@ pub struct Branch {
     pub target: Target,
     /// Whether it has a condition, of its own or from an `IT` instruction in the block.
     pub conditional: bool,
+    /// Whether it is a direct branch that switches between A32 and T32.
+    pub exchanges: bool,
 }
 
 /// The purpose of a [`Branch`].

@@ -1,8 +1,18 @@
 //! The blocks of the traced code, built as the trace reaches them.
 
 mod block;
+mod build;
+mod window;
+
+use rustc_hash::FxHashMap;
 
 pub use block::{Block, BlockId, Branch, BranchKind, Target};
+pub(crate) use window::{Rules, Window};
+
+/// In place of a link: the walker must look at the block to see where the edge leads.
+pub(crate) const UNLINKED: u32 = u32::MAX;
+/// In place of a link: the trace gives the target, and the walker has nothing else to do.
+pub(crate) const INDIRECT: u32 = u32::MAX - 1;
 
 /// The blocks that have run, and the links between them.
 ///
@@ -11,6 +21,14 @@ pub use block::{Block, BlockId, Branch, BranchKind, Target};
 #[derive(Debug, Default)]
 pub struct Graph {
     blocks: Vec<Block>,
+    /// For each edge, the index of the not-taken edge of the block that it leads to. Following
+    /// atoms reads nothing else.
+    pub(crate) links: Vec<u32>,
+    /// Whole blocks, by [`Window::key`] and offset.
+    starts: FxHashMap<(u32, u64), BlockId>,
+    /// The first so many instructions of other blocks.
+    prefixes: FxHashMap<(BlockId, u32), BlockId>,
+    windows: window::Windows,
 }
 
 impl Graph {

@@ -1,0 +1,319 @@
+//! Reads ETMv4 and ETE packets.
+
+use super::features::Features;
+use super::packet::{ContextUpdate, Packet};
+use crate::packet::{self, Atoms, Item, Place, Reader, Stop, replace_low_bits};
+use crate::{Config, Security};
+
+/// Headers from here up are atom packets.
+pub(super) const FIRST_ATOM_HEADER: u8 = 0xc0;
+
+/// ETE's exception numbers that come without an address.
+const PE_RESET: u16 = 0;
+pub(super) const TRANSACTION_FAILURE: u16 = 0x18;
+
+const IGNORE: u8 = 0x70;
+
+/// The atoms of an atom packet.
+#[inline]
+pub(super) fn atoms(header: u8) -> Atoms {
+    static TABLE: [Atoms; 64] = {
+        let mut table = [Atoms::NONE; 64];
+        let mut index = 0;
+        while index < table.len() {
+            let header = FIRST_ATOM_HEADER as u32 + index as u32;
+            table[index] = match header {
+                0xf6..=0xf7 => Atoms::new(header, 1),
+                0xd8..=0xdb => Atoms::new(header, 2),
+                0xf8..=0xff => Atoms::new(header, 3),
+                0xdc..=0xdf => Atoms::new([0b1110, 0b0000, 0b1010, 0b0101][index & 3], 4),
+                0xd5..=0xd7 => Atoms::new([0b00000, 0b01010, 0b10101][(index & 3) - 1], 5),
+                0xf5 => Atoms::new(0b11110, 5),
+                _ => Atoms::executed((header & 0x1f) + 3).then(Atoms::new(!header >> 5, 1)),
+            };
+            index += 1;
+        }
+        table
+    };
+    TABLE[usize::from(header & 0x3f)]
+}
+
+/// How a packet gives an address. The flag is set for T32's halfword alignment.
+#[derive(Clone, Copy)]
+enum Form {
+    Match(u8),
+    Short(bool),
+    Long32(bool),
+    Long64(bool),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Parser {
+    features: Features,
+    /// The last three addresses, from the newest.
+    pub(super) history: [Place; 3],
+    /// Only once a context has said so is the upper half of an address dropped.
+    pub(super) aarch32: bool,
+    timestamp: u64,
+    cycle_threshold: u32,
+}
+
+impl packet::Parser for Parser {
+    type Packet = Packet;
+
+    const SYNC_ZEROS: usize = 11;
+
+    #[inline(always)]
+    fn parse(&mut self, reader: &mut Reader<'_>) -> Result<Item<Packet>, Stop> {
+        match reader.byte()? {
+            0x00 => Self::extension(reader),
+            header @ FIRST_ATOM_HEADER.. => Ok(Item::Packet(Packet::Atoms(atoms(header)))),
+            header => self.packet(header, reader).map(Item::Packet),
+        }
+    }
+
+    fn reset(&mut self) {
+        *self = Self::with_features(self.features);
+    }
+}
+
+impl Parser {
+    pub fn new(config: &Config) -> Self {
+        Self::with_features(Features::new(config))
+    }
+
+    fn with_features(features: Features) -> Self {
+        let history = Default::default();
+        Self { features, history, aarch32: false, timestamp: 0, cycle_threshold: 0 }
+    }
+
+    fn extension(reader: &mut Reader<'_>) -> Result<Item<Packet>, Stop> {
+        match reader.byte()? {
+            0x03 => Ok(Item::Packet(Packet::Discard)),
+            0x05 => Ok(Item::Packet(Packet::Overflow)),
+            0x00 => {
+                for expected in [0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80] {
+                    if reader.byte()? != expected {
+                        return Err(Stop::Malformed);
+                    }
+                }
+                Ok(Item::Sync)
+            }
+            _ => Err(Stop::Malformed),
+        }
+    }
+
+    #[inline(always)]
+    fn packet(&mut self, header: u8, reader: &mut Reader<'_>) -> Result<Packet, Stop> {
+        let features = &self.features;
+        let odd = header & 1 != 0;
+        Ok(match header {
+            0x01 => self.trace_info(reader)?,
+            0x02..=0x03 => {
+                let value = reader.timestamp(self.timestamp, 64)?;
+                let mask = (1 << features.cycle_count_bits) - 1;
+                let cycles = if odd { Some(reader.continued()? & mask) } else { None };
+                self.timestamp = value;
+                Packet::Timestamp { value, cycles }
+            }
+            0x04 => Packet::TraceOn,
+            0x05 if features.function_return => Packet::FunctionReturn,
+            0x06 => self.exception(reader)?,
+            0x07 if !features.ete => Packet::ExceptionReturn,
+            0x09 if features.instrumentation => {
+                Packet::Instrumentation { el: reader.byte()? & 3, value: reader.little_endian(8)? }
+            }
+            0x0a if features.ete => Packet::TransactionStart,
+            0x0b if features.ete => Packet::TransactionCommit,
+            0x0c..=0x1f => self.cycle_count(header, reader)?,
+            0x2d => Packet::Commit(reader.continued()?),
+            0x2e..=0x2f => {
+                let cancel = reader.continued()?;
+                Packet::Correction { atoms: Atoms::NONE, cancel, mispredict: odd }
+            }
+            0x30..=0x37 => Packet::Correction {
+                atoms: [Atoms::NONE, Atoms::E, Atoms::executed(2), Atoms::N]
+                    [usize::from(header & 3)],
+                cancel: u32::from(header >> 2 & 1),
+                mispredict: true,
+            },
+            0x38..=0x3f => Packet::Correction {
+                atoms: Atoms::executed(odd.into()),
+                cancel: u32::from(header >> 1 & 3) + 2,
+                mispredict: true,
+            },
+            0x40..=0x6f if features.conditional => Self::conditional(header, reader)?,
+            IGNORE if features.ignore => Packet::Ignore,
+            0x71..=0x7f => Packet::Event(header & 0xf),
+            0x80 => Packet::Context(None),
+            0x81 => Packet::Context(Some(self.context(reader)?)),
+            0x82..=0x83 => self.address_with_context(Form::Long32(odd), reader)?,
+            0x85..=0x86 => self.address_with_context(Form::Long64(!odd), reader)?,
+            0x88 if features.timestamp_marker => Packet::TimestampMarker,
+            0x90..=0x92 => Packet::Address(self.address(Form::Match(header & 3), reader)?, None),
+            0x95..=0x96 => Packet::Address(self.address(Form::Short(!odd), reader)?, None),
+            0x9a..=0x9b => Packet::Address(self.address(Form::Long32(odd), reader)?, None),
+            0x9d..=0x9e => Packet::Address(self.address(Form::Long64(!odd), reader)?, None),
+            0xa0..=0xaf if features.q => self.q(header, reader)?,
+            0xb0..=0xb9 if features.ete => {
+                let form = match header {
+                    0xb0..=0xb2 => Form::Match(header & 3),
+                    0xb4..=0xb5 => Form::Short(odd),
+                    0xb6..=0xb7 => Form::Long32(odd),
+                    0xb8..=0xb9 => Form::Long64(odd),
+                    _ => return Err(Stop::Malformed),
+                };
+                Packet::SourceAddress(self.address(form, reader)?)
+            }
+            _ => return Err(Stop::Malformed),
+        })
+    }
+
+    fn trace_info(&mut self, reader: &mut Reader<'_>) -> Result<Packet, Stop> {
+        let present = reader.continued()?;
+        // INFO, KEY, SPEC, CYCT and ETE's commit window. One that is absent is zero.
+        let mut sections = [0; 5];
+        for (index, section) in sections.iter_mut().enumerate() {
+            if present >> index & 1 != 0 {
+                *section = reader.continued()?;
+            }
+        }
+        let [info, _, speculative, cycle_threshold, _] = sections;
+        self.history = Default::default();
+        self.timestamp = 0;
+        self.cycle_threshold = cycle_threshold;
+        Ok(Packet::TraceInfo { info, speculative, cycle_threshold })
+    }
+
+    fn exception(&mut self, reader: &mut Reader<'_>) -> Result<Packet, Stop> {
+        let first = reader.byte()?;
+        let mut number = u16::from(first >> 1 & 0x1f);
+        if first >= 0x80 {
+            number |= u16::from(reader.byte()? & 0x1f) << 5;
+        } else if self.features.ete && matches!(number, PE_RESET | TRANSACTION_FAILURE) {
+            // One byte stands in for the address, which enters the history as zero.
+            reader.byte()?;
+            self.remember(Place::default());
+            return Ok(Packet::ExceptionWithoutAddress(number));
+        }
+        Ok(Packet::Exception { number, at_target: first & 0x41 == 0x40 })
+    }
+
+    #[inline]
+    fn cycle_count(&self, header: u8, reader: &mut Reader<'_>) -> Result<Packet, Stop> {
+        let commits = self.features.cycle_counts_commit;
+        let (commit, count) = match header {
+            0x0c..=0x0d => {
+                let payload = u32::from(reader.byte()?);
+                let commit = match header {
+                    0x0c => (payload >> 4) + 1,
+                    _ => self.features.speculation_depth.saturating_sub(15 - (payload >> 4)),
+                };
+                (commit, Some(payload & 0xf))
+            }
+            0x0e..=0x0f => {
+                let commit = if commits { reader.continued()? } else { 0 };
+                (commit, if header == 0x0e { Some(reader.continued()?) } else { None })
+            }
+            _ => (u32::from(header >> 2 & 3) + 1, Some(u32::from(header & 3))),
+        };
+        let cycles = count.map(|count| count.saturating_add(self.cycle_threshold));
+        Ok(Packet::CycleCount { cycles, commit: if commits { commit } else { 0 } })
+    }
+
+    fn conditional(header: u8, reader: &mut Reader<'_>) -> Result<Packet, Stop> {
+        let (bytes, fields) = match header {
+            0x40..=0x46 | 0x48..=0x4a | 0x4c..=0x4e => (0, 0),
+            0x50..=0x5f | 0x6d => (1, 0),
+            0x6c | 0x6e..=0x6f => (0, 1),
+            0x68..=0x6b => (0, 2),
+            _ => return Err(Stop::Malformed),
+        };
+        reader.little_endian(bytes)?;
+        for _ in 0..fields {
+            reader.continued()?;
+        }
+        Ok(Packet::Conditional)
+    }
+
+    fn q(&mut self, header: u8, reader: &mut Reader<'_>) -> Result<Packet, Stop> {
+        let form = match header & 0xf {
+            index @ 0..=2 => Form::Match(index),
+            kind @ 5..=6 => Form::Short(kind == 6),
+            kind @ 0xa..=0xb => Form::Long32(kind == 0xb),
+            0xc => return Ok(Packet::Q { instructions: Some(reader.continued()?), next: None }),
+            0xf => return Ok(Packet::Q { instructions: None, next: None }),
+            _ => return Err(Stop::Malformed),
+        };
+        let next = self.expand(form, reader)?;
+        let instructions = Some(reader.continued()?);
+        self.remember(next);
+        Ok(Packet::Q { instructions, next: Some(next) })
+    }
+
+    /// Reads a context, which must end the packet.
+    fn context(&mut self, reader: &mut Reader<'_>) -> Result<ContextUpdate, Stop> {
+        let info = reader.byte()?;
+        let mut id = |flag: u8, bytes: u32| match info & flag != 0 && bytes > 0 {
+            true => reader.little_endian(bytes).map(|value| Some(value as u32)),
+            false => Ok(None),
+        };
+        let vmid = id(0x40, self.features.vmid_bytes)?;
+        let context_id = id(0x80, self.features.context_id_bytes)?;
+        let security = match (info & 0x08 != 0, info & 0x20 != 0) {
+            (false, false) => Security::Secure,
+            (false, true) => Security::NonSecure,
+            (true, false) => Security::Root,
+            (true, true) => Security::Realm,
+        };
+        self.aarch32 = info & 0x10 == 0;
+        Ok(ContextUpdate { el: info & 3, security, aarch64: !self.aarch32, context_id, vmid })
+    }
+
+    fn address_with_context(
+        &mut self,
+        form: Form,
+        reader: &mut Reader<'_>,
+    ) -> Result<Packet, Stop> {
+        let place = self.expand(form, reader)?;
+        let context = self.context(reader)?;
+        self.remember(place);
+        Ok(Packet::Address(place, Some(context)))
+    }
+
+    /// Reads an address, which must end the packet.
+    #[inline(always)]
+    fn address(&mut self, form: Form, reader: &mut Reader<'_>) -> Result<Place, Stop> {
+        let place = self.expand(form, reader)?;
+        self.remember(place);
+        Ok(place)
+    }
+
+    #[inline(always)]
+    fn expand(&self, form: Form, reader: &mut Reader<'_>) -> Result<Place, Stop> {
+        let (thumb, bytes) = match form {
+            Form::Match(index) => return Ok(self.history[usize::from(index)]),
+            Form::Short(thumb) => (thumb, 0),
+            Form::Long32(thumb) => (thumb, 4),
+            Form::Long64(thumb) => (thumb, 8),
+        };
+        let alignment = if thumb { 1 } else { 2 };
+        let first = reader.byte()?;
+        let (mut low, mut bits) = (u64::from(first & 0x7f) << alignment, 7 + alignment);
+        if bytes > 0 || first >= 0x80 {
+            low |= u64::from(reader.byte()?) << bits;
+            bits += 8;
+        }
+        if bytes > 0 {
+            low = low & 0xffff | reader.little_endian(bytes - 2)? << 16;
+            bits = 8 * bytes;
+        }
+        let base = if bytes > 0 && self.aarch32 { 0 } else { self.history[0].address };
+        Ok(Place { address: replace_low_bits(base, low, bits), thumb })
+    }
+
+    #[inline]
+    fn remember(&mut self, place: Place) {
+        self.history = [place, self.history[0], self.history[1]];
+    }
+}

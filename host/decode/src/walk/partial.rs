@@ -1,0 +1,190 @@
+//! Straight runs that end where the trace says, which may be inside a block.
+
+use super::follow::can_fall_through;
+use super::{Position, Walk};
+use crate::packet::Place;
+use crate::{Address, Block, BlockId, Edge, Event, Isa, Memory, Sink, Target};
+
+/// A straight run passes no more blocks than this. It bounds the work that one packet can cause.
+const MAX_BLOCKS: usize = 4096;
+
+/// Where a straight run ends.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Until {
+    /// Before this address. No waypoint lies on the way, as it would have had an atom.
+    Before(u64),
+    /// With the taken waypoint at this address. Those on the way were not taken.
+    Waypoint(u64),
+    /// With the instruction at this address.
+    Instruction(u64),
+}
+
+impl<M: Memory, S: Sink> Walk<'_, M, S> {
+    /// Runs the instructions before an exception's preferred return address.
+    pub(super) fn run_before(&mut self, address: u64) {
+        match self.origin() {
+            Some(from) if from.address < address => self.run(Until::Before(address)),
+            Some(from) if from.address > address => self.diverge(from, address),
+            _ => {}
+        }
+    }
+
+    /// ETE's Source Address: the waypoint at `source` was the next to be taken.
+    pub fn source_address(&mut self, source: Place) {
+        let source = self.narrow(source);
+        match self.origin() {
+            Some(from) if from.address <= source.address => {}
+            from => {
+                match from {
+                    Some(from) => self.diverge(from, source.address),
+                    None => self.cannot_follow(),
+                }
+                self.go_to(source);
+            }
+        }
+        self.run(Until::Waypoint(source.address));
+    }
+
+    /// PTM's Waypoint Update: execution has reached and run the instruction at `last`.
+    pub fn waypoint_update(&mut self, last: Place) {
+        match self.origin() {
+            Some(from) if from.address <= last.address => {
+                self.run(Until::Instruction(last.address))
+            }
+            Some(_) => self.mismatch(),
+            None => self.cannot_follow(),
+        }
+    }
+
+    fn run(&mut self, until: Until) {
+        let (Until::Before(goal) | Until::Waypoint(goal) | Until::Instruction(goal)) = until;
+        let checks = self.state.options.code_checks;
+        let inclusive = until != Until::Before(goal);
+        for _ in 0..MAX_BLOCKS {
+            let Some(id) = self.enter() else { return };
+            let block = *self.graph.block(id);
+            let distance = goal.wrapping_sub(self.window.region.address(block.offset).0);
+            if distance < block.len.into() {
+                let Some(index) = self.index_in(&block, distance) else { break };
+                let count = index + u32::from(inclusive);
+                let at_waypoint = count == block.instructions && block.branch.is_some();
+                if checks && until == Until::Waypoint(goal) && !at_waypoint {
+                    break;
+                }
+                return self.run_part(id, count, true);
+            }
+            if checks && block.branch.is_some() && until != Until::Waypoint(goal) {
+                break;
+            }
+            self.leave(id, false);
+            if !inclusive && distance == u64::from(block.len) {
+                return;
+            }
+        }
+        self.mismatch();
+    }
+
+    /// Which of the block's instructions starts `distance` bytes into it.
+    fn index_in(&mut self, block: &Block, distance: u64) -> Option<u32> {
+        if block.isa != Isa::T32 {
+            return distance.is_multiple_of(4).then_some((distance / 4) as u32);
+        }
+        let mut offsets = block.instruction_offsets(self.memory.code(block.image));
+        offsets.position(|offset| offset.0 - block.offset.0 == distance).map(|index| index as u32)
+    }
+
+    /// Runs the first `count` instructions of the current block. `taken` matters if that is all.
+    fn run_part(&mut self, id: BlockId, count: u32, taken: bool) {
+        if count == self.graph.block(id).instructions {
+            self.leave(id, taken);
+        } else if count > 0 {
+            match self.graph.prefix(id, count, self.memory) {
+                Some(prefix) => _ = self.leave(prefix, false),
+                None => self.mismatch(),
+            }
+        }
+    }
+
+    /// A Q element: so many instructions ran, and then execution stood at `next`.
+    pub fn q(&mut self, instructions: Option<u32>, next: Option<Place>) {
+        let from = self.origin();
+        let next = next.map(|next| self.narrow(next));
+        let known = match (from, instructions, next) {
+            (Some(_), Some(count @ 1..), Some(next)) => self.run_if_straight(count, next),
+            _ => false,
+        };
+        if !known {
+            let from = from.map(|from| Address(from.address));
+            self.event(Event::UnknownPath { instructions, from });
+            self.leave_space();
+        }
+        self.state.position = Position::Unknown { reported: true };
+        if let Some(next) = next {
+            self.go_to(next);
+        }
+    }
+
+    /// Runs `count` instructions if only one path of that length can lead to `next`: no branch
+    /// comes before the last of them.
+    fn run_if_straight(&mut self, mut count: u32, next: Place) -> bool {
+        let Some(from) = self.place() else { return false };
+        if !self.window.contains(from.address) && !self.find_window(from) {
+            return false;
+        }
+        let (isa, mut address) = (self.isa(from), from.address);
+        let mut path = Vec::new();
+        while path.len() < MAX_BLOCKS && self.window.contains(address) {
+            let Some(mut id) = self.graph.block_at(&self.window, address, isa, self.memory) else {
+                return false;
+            };
+            if count < self.graph.block(id).instructions {
+                let Some(prefix) = self.graph.prefix(id, count, self.memory) else { return false };
+                id = prefix;
+            }
+            let block = self.graph.block(id);
+            count -= block.instructions;
+            address = address.wrapping_add(block.len.into());
+            let falls_through = address == next.address;
+            let taken = match block.branch {
+                None => false,
+                Some(branch) if branch.target == Target::Next => true,
+                Some(_) if count > 0 => return false,
+                Some(branch) => !(falls_through && can_fall_through(block, branch)),
+            };
+            path.push(Edge::new(id, taken));
+            if count == 0 {
+                let branches = block.branch.is_some_and(|branch| branch.target != Target::Next);
+                if branches || falls_through {
+                    path.into_iter().for_each(|edge| self.push(edge));
+                }
+                return branches || falls_through;
+            }
+        }
+        false
+    }
+
+    /// ETMv3's atom: one instruction ran, and passed or failed its condition.
+    pub fn instruction(&mut self, passed: bool) {
+        let Some(id) = self.enter() else { return };
+        self.state.progress += 1;
+        if self.state.progress >= self.graph.block(id).instructions {
+            self.state.progress = 0;
+            self.leave(id, passed);
+        }
+    }
+
+    /// Whether instructions have run that are not yet part of an edge.
+    pub fn is_inside_block(&self) -> bool {
+        self.state.progress > 0
+    }
+
+    /// Makes an edge of the instructions that have run in the current block.
+    pub fn end_block(&mut self) {
+        let count = std::mem::take(&mut self.state.progress);
+        if count > 0
+            && let Some(id) = self.enter()
+        {
+            self.run_part(id, count, false);
+        }
+    }
+}
