@@ -1,1 +1,25 @@
-//! End-to-end tests of the programs.
+//! What the end-to-end tests share: the built programs, workloads, the virtual board, and its
+//! ground truth. Every function here panics on failure, with what a test's reader needs to know.
+//!
+//! ```ignore
+//! let Some(board) = Board::shared() else { return };
+//! let calls = board.push(&workload("trace/calls.c", FREESTANDING));
+//! board.coretrail().args(["record", "--etm", "--", &calls, "0", "1000"]).run().ok();
+//! let report = analyze(&board.path("capture.trail"));
+//! assert_eq!(function(&report, "leaf")["calls"], 1000);
+//! ```
+
+#![cfg(target_os = "linux")]
+
+mod board;
+mod process;
+mod programs;
+pub mod truth;
+
+pub use board::Board;
+pub use coretrail_board::{AdbServer, Kernel, Options, free_port};
+pub use process::{Run, RunExt, Running, wait_until};
+pub use programs::{
+    FREESTANDING, agent, analyze, compile, coretrail, coretrail_path, corpus, finding,
+    finding_codes, function, have, repository, skip, workload,
+};

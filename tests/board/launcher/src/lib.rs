@@ -16,4 +16,4 @@ pub mod truth;
 pub use adb::AdbServer;
 pub use board::Board;
 pub use options::{Kernel, Options};
-pub use system::{Signals, free_port};
+pub use system::{Signals, free_port, lock_file};

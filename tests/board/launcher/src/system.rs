@@ -131,6 +131,16 @@ pub fn memory_file(bytes: u64) -> io::Result<File> {
     Ok(file)
 }
 
+/// Waits for an exclusive lock on `path`, which lasts until the file is closed.
+pub fn lock_file(path: &Path) -> io::Result<File> {
+    let file = File::create(path)?;
+    // SAFETY: the descriptor is open.
+    match unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX) } {
+        0 => Ok(file),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
 /// A loopback port that was free a moment ago.
 pub fn free_port() -> io::Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())

@@ -47,6 +47,8 @@ pub enum Entry {
     /// The time, on the clock of the trace's timestamps. One follows every exception and every
     /// change of thread, so they order a thread's runs across CPUs.
     Time(u64),
+    /// The last run ended by calling `execve`.
+    Exec,
     /// Consecutive instructions that executed.
     Run {
         /// The address of the first.
@@ -63,6 +65,7 @@ impl Entry {
     pub fn to_bytes(self) -> [u8; 16] {
         let (wide, count, id) = match self {
             Self::Time(time) => (time, 0, 0),
+            Self::Exec => (0, 0, 1),
             Self::Run { start, instructions, context_id } => (start, instructions, context_id),
         };
         (u128::from(wide) | u128::from(count) << 64 | u128::from(id) << 96).to_le_bytes()
@@ -70,11 +73,10 @@ impl Entry {
 
     fn from_bytes(bytes: &[u8; 16]) -> Self {
         let bits = u128::from_le_bytes(*bytes);
-        match (bits >> 64) as u32 {
-            0 => Self::Time(bits as u64),
-            instructions => {
-                Self::Run { start: bits as u64, instructions, context_id: (bits >> 96) as u32 }
-            }
+        match (bits as u64, (bits >> 64) as u32, (bits >> 96) as u32) {
+            (time, 0, 0) => Self::Time(time),
+            (_, 0, _) => Self::Exec,
+            (start, instructions, context_id) => Self::Run { start, instructions, context_id },
         }
     }
 }

@@ -210,6 +210,7 @@ impl PerCpu {
 /// The registers that the model reads.
 #[derive(Clone, Copy)]
 pub enum Register {
+    X8,
     Pc,
     Pstate,
     VbarEl1,
@@ -220,12 +221,12 @@ pub enum Register {
 }
 
 impl Register {
-    const NAMES: [&CStr; 7] =
-        [c"pc", c"cpsr", c"VBAR", c"ELR_EL1", c"ESR_EL1", c"SPSR_EL1", c"CONTEXTIDR_EL1"];
+    const NAMES: [&CStr; 8] =
+        [c"x8", c"pc", c"cpsr", c"VBAR", c"ELR_EL1", c"ESR_EL1", c"SPSR_EL1", c"CONTEXTIDR_EL1"];
 
     /// Reads the register of the CPU on whose behalf QEMU is calling.
     pub fn read(self) -> u64 {
-        static HANDLES: OnceLock<[usize; 7]> = OnceLock::new();
+        static HANDLES: OnceLock<[usize; 8]> = OnceLock::new();
         thread_local!(static BUFFER: *mut Array<u8> = g_byte_array_new());
 
         let handle = HANDLES.get_or_init(|| Self::NAMES.map(find_register))[self as usize];

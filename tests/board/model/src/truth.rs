@@ -7,9 +7,11 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::Path;
 
 use coretrail_board::truth::{self, Entry, Scope};
+use coretrail_encoder::exception;
 
-use crate::cpu::{Run, Step};
+use crate::cpu::{Exception, Run, Step};
 use crate::machine::{Machine, now};
+use crate::qemu::Register;
 
 pub struct Log {
     file: io::Result<BufWriter<File>>,
@@ -31,6 +33,9 @@ impl Log {
     pub fn step(&mut self, step: &Step) {
         if let Some(run) = &step.run {
             self.append(run);
+        }
+        if step.exception.as_ref().is_some_and(is_exec) {
+            self.write(Entry::Exec);
         }
         // After an exception the thread may have run elsewhere, so its next run needs a time.
         if step.run.is_none() || step.exception.is_some() {
@@ -61,6 +66,11 @@ impl Log {
     fn finish(self) -> io::Result<()> {
         self.file?.flush()
     }
+}
+
+fn is_exec(exception: &Exception) -> bool {
+    const EXECVE: u64 = 221;
+    exception.number == exception::CALL && Register::X8.read() == EXECVE
 }
 
 /// Serves one client at a time, on a thread of its own.
