@@ -1,1 +1,33 @@
-//! Reaches an agent on a device.
+//! Reaches an agent on a device, and runs jobs on it.
+//!
+//! An [`Address`] names the device. A transport puts the right agent there, starts it, and gives a
+//! two-way byte stream. [`Agent`] speaks the control protocol over that stream, the same for every
+//! transport, and a [`Recorder`] writes the frames that come back into a capture.
+
+mod address;
+mod agent;
+mod binary;
+mod cache;
+mod channel;
+mod files;
+mod recorder;
+mod transport;
+
+use std::path::PathBuf;
+
+pub use address::{AdbServer, Address};
+pub use agent::{Agent, Event, Running};
+pub use cache::cache_dir;
+pub use recorder::Recorder;
+pub use transport::adb_devices;
+
+/// How to reach and start agents.
+#[derive(Clone, Debug, Default)]
+pub struct Settings {
+    /// The agent to push, in place of the one that a search would find.
+    pub agent: Option<PathBuf>,
+    /// Run the agent as root.
+    pub root: bool,
+    /// The key of `tcp:` devices, in place of the default one.
+    pub key_file: Option<PathBuf>,
+}

@@ -8,6 +8,7 @@
 mod file;
 mod jobs;
 mod messages;
+pub mod secure;
 mod splitter;
 mod tally;
 

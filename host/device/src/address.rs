@@ -1,0 +1,109 @@
+//! The names of devices.
+
+use std::{fmt, str::FromStr};
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Address {
+    /// `adb[:SERIAL][@HOST:PORT]`. Without a serial, adb's own choice.
+    Adb { serial: Option<String>, server: Option<AdbServer> },
+    /// `tcp:HOST:PORT`, where `coretrail-agent serve` listens.
+    Tcp { host: String, port: u16 },
+    /// `ssh:[USER@]HOST[:PORT]`, or a name from the user's ssh configuration.
+    Ssh(String),
+    /// `local[:LABEL]`. A label lets a plan name this machine more than once.
+    Local(Option<String>),
+}
+
+/// An adb server other than the one that adb would choose.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct AdbServer {
+    pub host: String,
+    pub port: u16,
+}
+
+/// Splits `HOST:PORT` or `[IPV6]:PORT`.
+pub(crate) fn host_and_port(text: &str) -> Option<(String, u16)> {
+    let (host, port) = text.rsplit_once(':')?;
+    let host = match host.strip_prefix('[') {
+        Some(bracketed) => bracketed.strip_suffix(']')?,
+        None if host.contains(':') => return None,
+        None => host,
+    };
+    let port = port.parse().ok().filter(|&port| port != 0)?;
+    (!host.is_empty()).then(|| (host.into(), port))
+}
+
+impl FromStr for Address {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let (scheme, rest) = text.split_at(text.find([':', '@']).unwrap_or(text.len()));
+        let name = rest.strip_prefix(':').unwrap_or(rest);
+        // Such a name would be an option to ssh or adb.
+        if name.starts_with('-') || name.contains(char::is_control) {
+            return Err("a device's name cannot begin with '-' or hold control characters".into());
+        }
+        let given = |name: &str| (!name.is_empty()).then(|| name.to_owned());
+        match scheme.to_ascii_lowercase().as_str() {
+            _ if rest == ":" => Err(format!("a name must follow '{text}'")),
+            "adb" => match name.rsplit_once('@') {
+                Some((serial, server)) => {
+                    let (host, port) = host_and_port(server)
+                        .ok_or("expected adb:SERIAL@HOST:PORT, such as adb:1A2B@rack:5037")?;
+                    Ok(Self::Adb { serial: given(serial), server: Some(AdbServer { host, port }) })
+                }
+                None => Ok(Self::Adb { serial: given(name), server: None }),
+            },
+            "tcp" => {
+                let (host, port) = host_and_port(name).ok_or("expected tcp:HOST:PORT")?;
+                Ok(Self::Tcp { host, port })
+            }
+            "ssh" => given(name).map(Self::Ssh).ok_or_else(|| "expected ssh:HOST".into()),
+            "local" => Ok(Self::Local(given(name))),
+            _ => Err("expected adb, adb:SERIAL, tcp:HOST:PORT, ssh:HOST or local".into()),
+        }
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let endpoint = |host: &str, port| match host.contains(':') {
+            true => format!("[{host}]:{port}"),
+            false => format!("{host}:{port}"),
+        };
+        match self {
+            Self::Adb { serial, server } => {
+                f.write_str("adb")?;
+                serial.iter().try_for_each(|serial| write!(f, ":{serial}"))?;
+                server.iter().try_for_each(|at| write!(f, "@{}", endpoint(&at.host, at.port)))
+            }
+            Self::Tcp { host, port } => write!(f, "tcp:{}", endpoint(host, *port)),
+            Self::Ssh(destination) => write!(f, "ssh:{destination}"),
+            Self::Local(Some(label)) => write!(f, "local:{label}"),
+            Self::Local(None) => f.write_str("local"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_round_trip() {
+        let names = "adb adb:1A2B adb:127.0.0.1:5555 adb:*@rack:5037 adb@[::1]:5037 tcp:pi:7411 \
+            tcp:[::1]:9 ssh:me@pi:22 local local:2";
+        for name in names.split_whitespace() {
+            assert_eq!(name.parse::<Address>().unwrap().to_string(), name);
+        }
+        assert_eq!(" ADB:aB ".parse::<Address>().unwrap().to_string(), "adb:aB");
+    }
+
+    #[test]
+    fn malformed_names_are_refused() {
+        for name in ["", "usb", "adb:", "tcp:pi", "tcp:pi:0", "tcp::1", "ssh", "ssh:-oX", "adb:a@b"] {
+            assert!(name.parse::<Address>().is_err(), "{name}");
+        }
+    }
+}

@@ -1,0 +1,250 @@
+//! The host's side of the control protocol.
+
+use std::{marker::PhantomData, time::Duration};
+
+use coretrail_shared::{
+    Failure,
+    capture::{CaptureId, FormatError, Frame, Header, Record, push_control},
+    control::{
+        Begin, CachedImages, Heartbeat, Hello, Job, Note, Output, Progress, Reply, ReuseImage,
+        SILENCE_LIMIT, Stop,
+    },
+    options::record::RecordOptions,
+};
+use tokio::time::{Instant, timeout};
+
+use crate::{Address, Settings, cache::ImageCache, channel::Channel, transport};
+
+/// For the first word of an agent, which may follow a login or a prompt for root.
+const START_LIMIT: Duration = Duration::from_secs(30);
+/// For any news of a job that should end soon, from an agent that is otherwise alive.
+const ANSWER_LIMIT: Duration = Duration::from_secs(120);
+/// For an agent to put the device in order after the host has hung up.
+const CLOSE_LIMIT: Duration = Duration::from_secs(5);
+
+/// A running agent. It takes one job at a time.
+pub struct Agent {
+    address: Address,
+    channel: Channel,
+    cache: Option<ImageCache>,
+    /// Set while a job runs, and for good once the link has failed.
+    busy: bool,
+}
+
+impl Agent {
+    /// Puts the agent on the device unless it is there, and starts it. `note` gets lines of progress.
+    pub async fn connect(
+        address: &Address,
+        settings: &Settings,
+        note: &dyn Fn(&str),
+    ) -> Result<Self, Failure> {
+        let mut starter = transport::prepare(address, settings, note).await?;
+        loop {
+            let mut agent = Self {
+                address: starter.address(),
+                channel: Channel::new(starter.start().await?),
+                cache: ImageCache::for_device(address),
+                busy: false,
+            };
+            match agent.greet().await {
+                Ok(hello) if hello.is_understood() => return Ok(agent),
+                Ok(hello) => {
+                    let failure = other_protocol(&agent.address, &hello, &starter.origin());
+                    agent.close().await;
+                    return Err(failure);
+                }
+                // The copy on the device may have been damaged, by a loss of power for one.
+                Err(_) if starter.push_again(note).await? => {}
+                Err(why) => {
+                    let cause = format!("the agent did not start on {}: {why}", agent.address);
+                    let remedy = "check that the device can run the agent from that folder";
+                    return Err(Failure::new(cause, remedy));
+                }
+            }
+        }
+    }
+
+    async fn greet(&mut self) -> Result<Hello, String> {
+        self.send(&Hello::of_this_build(), &[]);
+        self.channel.patience = START_LIMIT;
+        let mut noise = Vec::new();
+        let hello = timeout(START_LIMIT, async {
+            loop {
+                let skipped = self.channel.splitter.skip_noise();
+                noise.extend(skipped.iter().take(400 - noise.len()));
+                match self.channel.splitter.next_frame().map_err(|error| error.to_string())? {
+                    Some((frame, _)) => return frame.record().map_err(|error| error.to_string()),
+                    None => self.channel.fill().await.map_err(|error| error.to_string())?,
+                }
+            }
+        });
+        let why = match hello.await.unwrap_or_else(|_| Err("it did not answer".into())) {
+            Ok(hello) => {
+                self.channel.patience = SILENCE_LIMIT;
+                return Ok(hello);
+            }
+            Err(why) => why,
+        };
+        noise.extend(self.channel.splitter.rest().iter().take(Header::LEN));
+        let complaint = self.channel.close(Duration::ZERO).await;
+        let said = transport::one_line(&format!("{}\n{complaint}", String::from_utf8_lossy(&noise)));
+        Err(if said.is_empty() { why } else { said })
+    }
+
+    /// The device, with the serial that adb chose.
+    pub fn address(&self) -> &Address {
+        &self.address
+    }
+
+    /// Whether another job can be started: the link holds, and the last job ran to its end.
+    pub fn is_usable(&self) -> bool {
+        !self.busy
+    }
+
+    fn send<R: Record>(&self, message: &R, data: &[u8]) {
+        let mut frame = Vec::new();
+        push_control(message, data, &mut frame);
+        self.channel.send(frame);
+    }
+
+    pub fn start<J: Job>(&mut self, job: &J) -> Running<'_, J> {
+        self.start_with(job, &[])
+    }
+
+    fn start_with<J: Job>(&mut self, job: &J, data: &[u8]) -> Running<'_, J> {
+        if let Some(cache) = self.cache.as_mut().filter(|_| J::KIND == RecordOptions::KIND) {
+            let keys = cache.begin();
+            self.send(&CachedImages(keys), &[]);
+        }
+        self.send(job, data);
+        self.busy = true;
+        Running { agent: self, due: None, spliced: Vec::new(), job: PhantomData }
+    }
+
+    /// Runs a job that needs no watching, and returns its result and the data after that.
+    pub async fn ask<J: Job>(
+        &mut self,
+        job: &J,
+        data: &[u8],
+    ) -> Result<(J::Result, Vec<u8>), Failure> {
+        let mut running = self.start_with(job, data);
+        running.due = Some(Instant::now() + ANSWER_LIMIT);
+        loop {
+            if let Event::Done(result, data) = running.next().await? {
+                return Ok((result, data.into()));
+            }
+        }
+    }
+
+    /// Hangs up, and waits until the agent has put the device in order.
+    pub async fn close(mut self) {
+        self.channel.close(CLOSE_LIMIT).await;
+    }
+
+    /// Gives the link up.
+    async fn lose(&mut self, why: &str) -> Failure {
+        let complaint = self.channel.close(Duration::ZERO).await;
+        let detail = if complaint.is_empty() { complaint } else { format!(" ({complaint})") };
+        lost(&self.address, &format!("{why}{detail}"))
+    }
+}
+
+fn lost(address: &Address, why: &dyn std::fmt::Display) -> Failure {
+    let remedy = "check the cable or the network, and whether the device rebooted or killed the agent";
+    Failure::new(format!("lost the link to {address}: {why}"), remedy)
+}
+
+fn other_protocol(address: &Address, hello: &Hello, origin: &str) -> Failure {
+    let name = |h: &Hello| format!("{} (protocol {}.{:08x})", h.version, h.protocol, h.layout >> 32);
+    let (theirs, ours) = (name(hello), name(&Hello::of_this_build()));
+    let cause = format!("the agent on {address} is {theirs}, and this host is {ours}");
+    let remedy = format!("replace {origin} by the agent of this build; scripts/build-agent makes it");
+    Failure::new(cause, remedy)
+}
+
+/// What happens during a job.
+pub enum Event<'a, J: Job> {
+    /// Set-up has succeeded, and a capture begins.
+    Begin(CaptureId),
+    /// A frame of the capture, and its payload. Images from the host's cache come this way too, so
+    /// the frame's sequence number means nothing.
+    Frame(Frame<'a>, &'a [u8]),
+    /// What the command wrote.
+    Output(Output, &'a [u8]),
+    Note(String),
+    Progress(J::Progress),
+    /// Nothing that concerns the caller.
+    Tick,
+    /// The job has succeeded. This is the last event.
+    Done(J::Result, &'a [u8]),
+}
+
+/// A job in progress.
+pub struct Running<'a, J> {
+    agent: &'a mut Agent,
+    /// When to give up on an agent that sends only heartbeats.
+    due: Option<Instant>,
+    /// The frame from the cache that the last event lent out.
+    spliced: Vec<u8>,
+    job: PhantomData<J>,
+}
+
+impl<J: Job> Running<'_, J> {
+    /// Asks the agent to end the job in good order. Its events go on until `Done`.
+    pub fn stop(&mut self) {
+        if self.due.is_none() {
+            self.agent.send(&Stop, &[]);
+            self.due = Some(Instant::now() + ANSWER_LIMIT);
+        }
+    }
+
+    /// The next event. An error ends the job, and [`Agent::is_usable`] then tells a job that failed
+    /// from a link that did. It is safe to cancel.
+    pub async fn next(&mut self) -> Result<Event<'_, J>, Failure> {
+        let agent = &mut *self.agent;
+        self.spliced.clear();
+        if agent.cache.as_mut().is_some_and(|cache| cache.replay(&mut self.spliced)) {
+            let (header, payload) = self.spliced.split_first_chunk().expect("a frame was appended");
+            let frame = Header::parse(header).and_then(|header| Frame::new(header, payload));
+            return Ok(Event::Frame(frame.expect("the frame is our own"), payload));
+        }
+        while !agent.channel.splitter.is_ready() {
+            if let Err(error) = agent.channel.fill().await {
+                return Err(agent.lose(&error.to_string()).await);
+            }
+        }
+        let Agent { address, channel, cache, busy } = agent;
+        let garbled = |error: FormatError| lost(address, &error);
+        let Some((frame, payload)) = channel.splitter.next_frame().map_err(garbled)? else {
+            return Ok(Event::Tick);
+        };
+        match &mut self.due {
+            Some(due) if !frame.is::<Heartbeat>() => *due = Instant::now() + ANSWER_LIMIT,
+            Some(due) if *due < Instant::now() => return Err(lost(address, &"the agent hangs")),
+            _ => {}
+        }
+        Ok(match frame.header.kind {
+            _ if !frame.header.is_control() => {
+                cache.iter_mut().for_each(|cache| cache.observe(&frame));
+                Event::Frame(frame, payload)
+            }
+            Begin::KIND => Event::Begin(frame.record::<Begin>().map_err(garbled)?.0),
+            Output::KIND => Event::Output(frame.record().map_err(garbled)?, frame.stored_data()),
+            Note::KIND => Event::Note(frame.record::<Note>().map_err(garbled)?.0),
+            Progress::<()>::KIND => {
+                Event::Progress(frame.record::<Progress<_>>().map_err(garbled)?.0)
+            }
+            ReuseImage::KIND => {
+                let wanted = frame.record().map_err(garbled)?;
+                cache.iter_mut().for_each(|cache| cache.reuse(&wanted));
+                Event::Tick
+            }
+            Reply::<()>::KIND => {
+                let Reply(result) = frame.record().map_err(garbled)?;
+                *busy = false;
+                Event::Done(result?, frame.stored_data())
+            }
+            _ => Event::Tick,
+        })
+    }
+}

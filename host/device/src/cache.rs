@@ -1,0 +1,170 @@
+//! Keeps the images that have crossed a link, so that none crosses it again.
+//!
+//! An entry is the image's `ImageData` frames, in a file named by its build ID and size. The cache
+//! only saves time: whatever goes wrong with it, the recording goes on.
+
+use std::{
+    cmp::Reverse,
+    collections::HashMap,
+    env,
+    fs::{self, File},
+    io::{Read, Write},
+    path::PathBuf,
+    time::SystemTime,
+};
+
+use coretrail_shared::{
+    Finding,
+    capture::{Frame, Framer, Preamble, push_control},
+    control::{ImageKey, ReuseImage, Splitter},
+    records::{Image, ImageData},
+    text::hex,
+};
+use tempfile::NamedTempFile;
+
+use crate::Address;
+
+/// Beyond either limit, the entries that were used longest ago go.
+const MAX_BYTES: u64 = 2 << 30;
+const MAX_ENTRIES: usize = 4096;
+/// Images whose data may be on its way at one time.
+const MAX_OPEN: usize = 16;
+
+/// `CORETRAIL_CACHE_DIR`, else `coretrail` in the user's cache folder.
+pub fn cache_dir() -> Option<PathBuf> {
+    let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+    var("CORETRAIL_CACHE_DIR").or_else(|| {
+        let base = var("XDG_CACHE_HOME").or_else(|| var("LOCALAPPDATA"));
+        Some(base.or_else(|| Some(var("HOME")?.join(".cache")))?.join("coretrail"))
+    })
+}
+
+pub(crate) struct ImageCache {
+    dir: PathBuf,
+    /// The images of this capture that could be kept, by ID.
+    announced: HashMap<u32, ImageKey>,
+    arriving: HashMap<u32, (NamedTempFile, Framer)>,
+    replaying: Option<Replay>,
+}
+
+struct Replay {
+    image: u32,
+    path: PathBuf,
+    file: Option<File>,
+    splitter: Splitter,
+}
+
+impl ImageCache {
+    /// `None` for this machine, where there is no link to spare.
+    pub fn for_device(address: &Address) -> Option<Self> {
+        let dir = cache_dir().filter(|_| !matches!(address, Address::Local(_)))?.join("images-1");
+        Some(Self { dir, announced: HashMap::new(), arriving: HashMap::new(), replaying: None })
+    }
+
+    fn path(&self, key: &ImageKey) -> PathBuf {
+        self.dir.join(format!("{}-{}", hex(&key.build_id), key.size))
+    }
+
+    /// Prepares for a new capture, and lists the images that are at hand.
+    pub fn begin(&mut self) -> Vec<ImageKey> {
+        self.announced.clear();
+        self.arriving.clear();
+        let entries = fs::read_dir(&self.dir).into_iter().flatten().flatten();
+        let mut entries: Vec<_> = entries
+            .filter_map(|entry| Some((entry.path(), entry.metadata().ok()?)))
+            .filter(|(_, metadata)| metadata.is_file())
+            .collect();
+        entries.sort_by_key(|(_, metadata)| Reverse(metadata.modified().ok()));
+        let (mut keys, mut bytes) = (Vec::new(), 0);
+        for (i, (path, metadata)) in entries.into_iter().enumerate() {
+            bytes += metadata.len();
+            if bytes > MAX_BYTES || i >= MAX_ENTRIES {
+                let _ = fs::remove_file(path);
+            } else {
+                keys.extend(path.file_name().and_then(|name| parse_name(name.to_str()?)));
+            }
+        }
+        keys
+    }
+
+    /// Keeps what `frame` holds of an image.
+    pub fn observe(&mut self, frame: &Frame<'_>) {
+        if let Ok(image) = frame.record::<Image>() {
+            if let Some(key) = ImageKey::of(&image).filter(|_| self.announced.len() < 1 << 16) {
+                self.announced.insert(image.id, key);
+            }
+        } else if let Ok(part) = frame.record::<ImageData>()
+            && self.store(frame, &part).is_none()
+        {
+            self.announced.remove(&part.image);
+        }
+    }
+
+    fn store(&mut self, frame: &Frame<'_>, part: &ImageData) -> Option<()> {
+        let path = self.path(self.announced.get(&part.image)?);
+        let mut bytes = Vec::new();
+        let (mut file, mut framer) = match self.arriving.remove(&part.image) {
+            Some(open) => open,
+            None if self.arriving.len() >= MAX_OPEN => return None,
+            None => {
+                fs::create_dir_all(&self.dir).ok()?;
+                (NamedTempFile::new_in(&self.dir).ok()?, Framer::start([0; 16], &mut bytes))
+            }
+        };
+        framer.push_frame(frame, &mut bytes);
+        file.write_all(&bytes).ok()?;
+        if part.last {
+            self.announced.remove(&part.image);
+            return file.persist(path).ok().map(drop);
+        }
+        self.arriving.insert(part.image, (file, framer));
+        Some(())
+    }
+
+    /// Makes [`replay`](Self::replay) give the frames of an image.
+    pub fn reuse(&mut self, wanted: &ReuseImage) {
+        let path = self.path(&wanted.key);
+        let file = File::open(&path).ok().filter(|mut file| {
+            let _ = file.set_modified(SystemTime::now());
+            file.read_exact(&mut [0; Preamble::LEN]).is_ok()
+        });
+        self.replaying = Some(Replay { image: wanted.image, path, file, splitter: Splitter::default() });
+    }
+
+    /// Appends the next frame of the image that is being reused, if there is one.
+    pub fn replay(&mut self, out: &mut Vec<u8>) -> bool {
+        let Some(mut replay) = self.replaying.take() else { return false };
+        match replay.next(out) {
+            Some(ImageData { last: true, .. }) => {}
+            Some(_) => self.replaying = Some(replay),
+            None => {
+                let _ = fs::remove_file(&replay.path);
+                let path = replay.path.display();
+                let message = format!("an image is left out, since its copy at {path} was damaged");
+                let fix = "record again; the copy is now removed";
+                push_control(&Finding::new("cache-damaged", message, fix), &[], out);
+            }
+        }
+        true
+    }
+}
+
+impl Replay {
+    fn next(&mut self, out: &mut Vec<u8>) -> Option<ImageData> {
+        while !self.splitter.is_ready() {
+            let len = self.file.as_mut()?.read(self.splitter.space()).ok().filter(|&len| len > 0)?;
+            self.splitter.filled(len);
+        }
+        let (frame, _) = self.splitter.next_frame().ok()??;
+        let part = ImageData { image: self.image, ..frame.record().ok()? };
+        push_control(&part, &frame.data().ok()?, out);
+        Some(part)
+    }
+}
+
+fn parse_name(name: &str) -> Option<ImageKey> {
+    let (digits, size) = name.split_once('-')?;
+    let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
+    let build_id = (0..digits.len()).step_by(2).map(byte).collect::<Option<_>>()?;
+    Some(ImageKey { build_id, size: size.parse().ok()? })
+}

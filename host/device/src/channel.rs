@@ -1,0 +1,134 @@
+//! A byte stream to an agent: encrypted where need be, kept alive, and watched for silence.
+
+use std::{io, sync::Arc, time::Duration};
+
+use coretrail_shared::{
+    capture::push_control,
+    control::{HEARTBEAT, Heartbeat, SILENCE_LIMIT, Splitter, secure},
+};
+use snow::StatelessTransportState;
+use tokio::{
+    io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
+    sync::mpsc,
+    time::{Instant, timeout, timeout_at},
+};
+
+use crate::transport::{Carrier, Stream};
+
+pub(crate) struct Channel {
+    reader: Box<dyn AsyncRead + Send + Unpin>,
+    opener: Option<Opener>,
+    writer: Option<mpsc::UnboundedSender<Vec<u8>>>,
+    carrier: Option<Carrier>,
+    heard: Instant,
+    pub patience: Duration,
+    pub splitter: Splitter,
+}
+
+impl Channel {
+    pub fn new(stream: Stream) -> Self {
+        let keys = stream.keys.map(Arc::new);
+        let (writer, queue) = mpsc::unbounded_channel();
+        tokio::spawn(write_queued(queue, stream.writer, keys.clone()));
+        Self {
+            reader: stream.reader,
+            opener: keys.map(|keys| Opener { keys, nonce: 0, sealed: Vec::new() }),
+            writer: Some(writer),
+            carrier: stream.carrier,
+            heard: Instant::now(),
+            patience: SILENCE_LIMIT,
+            splitter: Splitter::default(),
+        }
+    }
+
+    /// Queues whole frames. A failure to write shows when reading.
+    pub fn send(&self, frames: Vec<u8>) {
+        if let Some(writer) = &self.writer {
+            let _ = writer.send(frames);
+        }
+    }
+
+    /// Reads some bytes into the splitter. It is safe to cancel.
+    pub async fn fill(&mut self) -> io::Result<()> {
+        let read = async {
+            match &mut self.opener {
+                Some(opener) => {
+                    opener.sealed.reserve(256 << 10);
+                    self.reader.read_buf(&mut opener.sealed).await
+                }
+                None => self.reader.read(self.splitter.space()).await,
+            }
+        };
+        let seconds = self.patience.as_secs();
+        let silent = |_| io::Error::other(format!("no word from it for {seconds} seconds"));
+        let len = timeout_at(self.heard + self.patience, read).await.map_err(silent)??;
+        self.heard = Instant::now();
+        match &mut self.opener {
+            _ if len == 0 => return Err(io::Error::other("the connection was closed")),
+            Some(opener) => opener.open(&mut self.splitter)?,
+            None => self.splitter.filled(len),
+        }
+        Ok(())
+    }
+
+    /// Hangs up, lets the agent put the device in order for up to `grace`, and returns whatever the
+    /// program that carried the stream complained of.
+    pub async fn close(&mut self, grace: Duration) -> String {
+        self.writer = None;
+        let _ = timeout(grace, tokio::io::copy(&mut self.reader, &mut tokio::io::sink())).await;
+        match self.carrier.take() {
+            Some(carrier) => carrier.end().await,
+            None => String::new(),
+        }
+    }
+}
+
+struct Opener {
+    keys: Arc<StatelessTransportState>,
+    nonce: u64,
+    sealed: Vec<u8>,
+}
+
+impl Opener {
+    fn open(&mut self, splitter: &mut Splitter) -> io::Result<()> {
+        let mut rest = &self.sealed[..];
+        while let Some((len, after)) = rest.split_first_chunk()
+            && let Some((record, after)) = after.split_at_checked(u16::from_be_bytes(*len).into())
+        {
+            let opened = self.keys.read_message(self.nonce, record, splitter.space());
+            splitter.filled(opened.map_err(|_| io::Error::other("bytes were altered on the way"))?);
+            self.nonce += 1;
+            rest = after;
+        }
+        self.sealed.drain(..self.sealed.len() - rest.len());
+        Ok(())
+    }
+}
+
+async fn write_queued(
+    mut queue: mpsc::UnboundedReceiver<Vec<u8>>,
+    mut writer: Box<dyn AsyncWrite + Send + Unpin>,
+    keys: Option<Arc<StatelessTransportState>>,
+) -> io::Result<()> {
+    let mut heartbeat = Vec::new();
+    push_control(&Heartbeat, &[], &mut heartbeat);
+    let mut nonce = secure::FIRST_HOST_NONCE;
+    while let Some(frames) =
+        timeout(HEARTBEAT, queue.recv()).await.unwrap_or_else(|_| Some(heartbeat.clone()))
+    {
+        let Some(keys) = &keys else {
+            writer.write_all(&frames).await?;
+            writer.flush().await?;
+            continue;
+        };
+        for piece in frames.chunks(secure::MAX_PLAIN) {
+            let mut record = vec![0; 2 + piece.len() + secure::TAG_LEN];
+            let len = keys.write_message(nonce, piece, &mut record[2..]);
+            let len = len.map_err(|error| io::Error::other(error.to_string()))?;
+            record[..2].copy_from_slice(&(len as u16).to_be_bytes());
+            nonce += 1;
+            writer.write_all(&record).await?;
+        }
+    }
+    writer.shutdown().await
+}

@@ -1,0 +1,57 @@
+//! Writes the frames of a recording into its capture.
+
+use std::path::{Path, PathBuf};
+
+use coretrail_shared::{
+    Failure,
+    capture::{Framer, Preamble},
+    control::{CaptureFile, Job, Tally},
+};
+
+use crate::Event;
+
+pub struct Recorder {
+    path: PathBuf,
+    open: Option<(CaptureFile, Framer)>,
+    buffer: Vec<u8>,
+    tally: Tally,
+}
+
+impl Recorder {
+    /// Checks that `path` can be written. Nothing there changes until the capture begins.
+    pub fn new(path: &Path) -> Result<Self, Failure> {
+        CaptureFile::check(path)?;
+        Ok(Self { path: path.into(), open: None, buffer: Vec::new(), tally: Tally::default() })
+    }
+
+    /// Writes what `event` holds of the capture, if anything.
+    pub fn take<J: Job>(&mut self, event: &Event<'_, J>) -> Result<(), Failure> {
+        self.buffer.clear();
+        match (event, &mut self.open) {
+            (Event::Begin(id), None) => {
+                let framer = Framer::start(*id, &mut self.buffer);
+                let (file, _) = self.open.insert((CaptureFile::create(&self.path)?, framer));
+                file.write(&self.buffer)?;
+                self.tally.bytes = Preamble::LEN as u64;
+            }
+            (Event::Frame(frame, payload), Some((file, framer))) => {
+                framer.push_frame(frame, &mut self.buffer);
+                file.write(&self.buffer)?;
+                self.tally.count(frame.header.kind, payload);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// What has been written so far. `None` before the capture begins.
+    pub fn tally(&self) -> Option<&Tally> {
+        self.open.is_some().then_some(&self.tally)
+    }
+
+    /// Closes the capture, if it began, and says what it holds.
+    pub fn finish(self) -> Option<Tally> {
+        self.open?.0.close(&self.tally);
+        Some(self.tally)
+    }
+}

@@ -1,0 +1,117 @@
+//! The ways to an agent. Each ends in a [`Stream`].
+
+mod adb;
+mod adb_socket;
+mod process;
+mod shell;
+mod ssh;
+mod tcp;
+
+use std::path::PathBuf;
+
+use coretrail_shared::Failure;
+use snow::StatelessTransportState;
+use tokio::{
+    io::{AsyncRead, AsyncWrite},
+    process::Command,
+};
+
+use crate::{Address, Settings};
+pub use adb::adb_devices;
+pub(crate) use process::{Carrier, one_line};
+use shell::{Installed, Shell};
+
+pub(crate) struct Stream {
+    pub reader: Box<dyn AsyncRead + Send + Unpin>,
+    pub writer: Box<dyn AsyncWrite + Send + Unpin>,
+    /// Present if the bytes are encrypted.
+    pub keys: Option<StatelessTransportState>,
+    /// The program that keeps the stream up.
+    pub carrier: Option<Carrier>,
+}
+
+/// An agent that is ready to be started.
+pub(crate) enum Starter {
+    Local { address: Address, agent: Option<PathBuf>, root: bool },
+    Tcp { host: String, port: u16, key_file: Option<PathBuf> },
+    Shell(Box<Installed>),
+}
+
+pub(crate) async fn prepare(
+    address: &Address,
+    settings: &Settings,
+    note: &dyn Fn(&str),
+) -> Result<Starter, Failure> {
+    let Settings { agent, root, key_file } = settings.clone();
+    let shell = match address {
+        Address::Local(_) => return Ok(Starter::Local { address: address.clone(), agent, root }),
+        Address::Tcp { host, port } => {
+            return Ok(Starter::Tcp { host: host.clone(), port: *port, key_file });
+        }
+        Address::Adb { serial, server } => {
+            Shell::Adb(adb::Adb::choose(serial.as_deref(), server.as_ref()).await?)
+        }
+        Address::Ssh(destination) => Shell::Ssh(ssh::Ssh(destination.clone())),
+    };
+    Ok(Starter::Shell(Installed::on(shell, settings, note).await?.into()))
+}
+
+impl Starter {
+    pub fn address(&self) -> Address {
+        match self {
+            Self::Local { address, .. } => address.clone(),
+            Self::Tcp { host, port, .. } => Address::Tcp { host: host.clone(), port: *port },
+            Self::Shell(installed) => installed.shell.address(),
+        }
+    }
+
+    /// Which agent this is, for people.
+    pub fn origin(&self) -> String {
+        match self {
+            Self::Local { agent: Some(path), .. } => path.display().to_string(),
+            Self::Shell(installed) => installed.binary.path.display().to_string(),
+            _ => "the one that runs there".into(),
+        }
+    }
+
+    pub async fn start(&self) -> Result<Stream, Failure> {
+        match self {
+            Self::Local { agent, root, .. } => start_local(agent.clone(), *root),
+            Self::Tcp { host, port, key_file } => {
+                tcp::connect(&self.address(), (host, *port), key_file.as_deref()).await
+            }
+            Self::Shell(installed) => installed.start().await,
+        }
+    }
+
+    /// Replaces an agent that was found on the device, once. False if there is nothing to retry.
+    pub async fn push_again(&mut self, note: &dyn Fn(&str)) -> Result<bool, Failure> {
+        match self {
+            Self::Shell(installed) if !installed.fresh => installed.push(note).await.map(|()| true),
+            _ => Ok(false),
+        }
+    }
+}
+
+fn start_local(agent: Option<PathBuf>, root: bool) -> Result<Stream, Failure> {
+    if !cfg!(target_os = "linux") {
+        let cause = "the local device needs Linux's perf events";
+        return Err(Failure::new(cause, "choose a device with --device adb, ssh:HOST or tcp:HOST:PORT"));
+    }
+    let (program, arguments) = match agent {
+        Some(path) => (std::path::absolute(path), &["stdio"][..]),
+        None => (std::env::current_exe(), &["agent", "stdio"][..]),
+    };
+    let program = program.map_err(|error| Failure::file("find", "the agent".as_ref(), &error))?;
+    let mut command = Command::new(&program);
+    if root && !is_root() {
+        command = Command::new("sudo");
+        command.arg("-n").arg(&program);
+    }
+    process::stream(command.args(arguments))
+}
+
+fn is_root() -> bool {
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    status.lines().any(|line| line.starts_with("Uid:") && line.split('\t').nth(2) == Some("0"))
+}
