@@ -1,1 +1,64 @@
 //! The agent's command line.
+
+use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
+
+use clap::Parser;
+use coretrail_shared::{Exit, Failure};
+
+use crate::{
+    kernel::{Kernel, Linux, signals},
+    link::{self, Link},
+};
+
+/// The on-device half of coretrail. The host starts it by itself, or it can be run by hand.
+#[derive(Parser)]
+#[command(name = "coretrail-agent", version, after_help = EXAMPLES)]
+enum Command {
+    /// Take jobs over TCP, from hosts that hold the key
+    Serve {
+        /// Where to listen: PORT on loopback, or ADDRESS:PORT
+        #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7411", value_parser = parse_listen)]
+        listen: SocketAddr,
+        /// The key, which is made if it is missing [default: ~/.config/coretrail/key]
+        #[arg(long, value_name = "FILE")]
+        key_file: Option<PathBuf>,
+    },
+    /// Take jobs from the host that started this agent
+    #[command(hide = true)]
+    Stdio {
+        /// Use this abstract socket in place of the standard streams
+        #[arg(long)]
+        socket: Option<String>,
+    },
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  coretrail-agent doctor
+  coretrail-agent record --etm -o /data/local/tmp/run.trail -- uname
+  coretrail-agent serve --listen 7411";
+
+fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
+    let on_loopback = text.parse().map(|port| SocketAddr::from(([127, 0, 0, 1], port)));
+    on_loopback.or_else(|_| text.parse()).or(Err("expected a port, or a numeric ADDRESS:PORT"))
+}
+
+/// Runs the agent with these arguments, the first of which is its name.
+pub fn main(arguments: Vec<OsString>) -> Exit {
+    let command = Command::parse_from(arguments);
+    signals::install();
+    run(command, &Linux::new()).unwrap_or_else(|failure| {
+        link::tell(&format!("coretrail-agent: {failure}\n"));
+        failure.exit
+    })
+}
+
+fn run(command: Command, kernel: &dyn Kernel) -> Result<Exit, Failure> {
+    match command {
+        Command::Serve { listen, key_file } => {
+            link::recover(kernel, &Link::to_terminal()?);
+            link::serve(kernel, listen, key_file.as_deref()).map(|()| Exit::Done)
+        }
+        Command::Stdio { socket } => link::stdio(kernel, socket.as_deref()).map(|()| Exit::Done),
+    }
+}

@@ -3,8 +3,11 @@
 //! A job sees only [`Link`]. Threads behind it do the reading and the writing, so that a slow disk
 //! or link never holds up the draining of rings, and a busy job never looks like a dead link.
 
+mod jobs;
 mod outbox;
+mod serve;
 mod session;
+mod stdio;
 mod sys;
 
 use std::{
@@ -26,7 +29,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::workload::Stream;
 use outbox::Outbox;
-pub use session::{Request, Session};
+pub(crate) use {jobs::recover, serve::serve, stdio::stdio, sys::tell};
 
 /// What a job writes to, and hears from.
 pub struct Link {

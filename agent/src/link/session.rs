@@ -1,12 +1,6 @@
-//! A conversation with the host, over the agent's standard input and output.
+//! A conversation with the host, over any two-way byte stream.
 
-use std::{
-    fs::File,
-    io::{self, Read, Write},
-    os::fd::{AsFd, AsRawFd},
-    sync::{Arc, Mutex, PoisonError},
-    time::Instant,
-};
+use std::{io, os::fd::AsRawFd, sync::{Arc, Mutex, PoisonError}};
 
 use coretrail_shared::{
     Failure,
@@ -16,6 +10,11 @@ use coretrail_shared::{
 
 use super::{Destination, Link, outbox::Outbox, sys};
 use crate::kernel::{self, signals};
+
+/// Reads into at least 64 KiB. It fails at the end of the stream, and after [`SILENCE_LIMIT`].
+pub type Receiver = Box<dyn FnMut(&mut [u8]) -> io::Result<usize> + Send>;
+/// Writes all that it is given.
+pub type Sender = Box<dyn FnMut(&[u8]) -> io::Result<()> + Send>;
 
 /// A job as it came from the host.
 pub struct Request {
@@ -42,19 +41,13 @@ pub struct Session {
 }
 
 impl Session {
-    /// Greets the host on standard output, and listens on standard input.
-    pub fn over_stdio() -> Result<Self, Failure> {
-        // As files, the streams have no buffers that would hold bytes back.
-        let from_host = io::stdin().as_fd().try_clone_to_owned().map_err(sys::exhausted)?;
-        let to_host = io::stdout().as_fd().try_clone_to_owned().map_err(sys::exhausted)?;
-        sys::widen_pipe(to_host.as_fd());
-        let (from_host, mut to_host) = (File::from(from_host), File::from(to_host));
-
+    /// Greets the host, and listens to it.
+    pub fn start(from_host: Receiver, mut to_host: Sender) -> Result<Self, Failure> {
         let session = Self { link: Link::new(Destination::Host)?, inbox: Arc::default() };
         let outbox = session.link.outbox.clone();
         outbox.control(&Hello::of_this_build(), &[]);
         sys::spawn(move || {
-            outbox.drain(true, &mut |bytes| to_host.write_all(bytes).map_err(|e| lost(&e)));
+            outbox.drain(true, &mut |bytes| to_host(bytes).map_err(|e| lost(&e)));
         })?;
         let (outbox, inbox) = (session.link.outbox.clone(), session.inbox.clone());
         sys::spawn(move || outbox.lose(listen(from_host, &outbox, &inbox)))?;
@@ -92,6 +85,13 @@ impl Session {
         self.link.outbox.message(&frame);
     }
 
+    /// Ends a job that this build does not know.
+    pub fn refuse(&self, request: &Request) {
+        let cause = format!("the agent has no job of kind {}", request.kind());
+        let failure = Failure::new(cause, "use the agent of the host's build");
+        self.link.outbox.control(&Reply::<()>(Err(failure)), &[]);
+    }
+
     /// Waits until all that is queued has left.
     pub fn close(self) {
         drop(self.link.outbox.wait_below(0));
@@ -103,21 +103,13 @@ fn lost(why: &dyn std::fmt::Display) -> Failure {
 }
 
 /// The body of the reading thread. It returns why the link ended.
-fn listen(mut from_host: File, outbox: &Outbox, inbox: &Mutex<Option<Request>>) -> Failure {
-    let (mut splitter, mut greeted, mut heard) = (Splitter::default(), false, Instant::now());
+fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<Request>>) -> Failure {
+    let (mut splitter, mut greeted) = (Splitter::default(), false);
     loop {
-        if sys::readable([from_host.as_fd()], SILENCE_LIMIT) == [false] {
-            if heard.elapsed() < SILENCE_LIMIT {
-                continue;
-            }
-            return lost(&"it fell silent");
-        }
-        match from_host.read(splitter.space()) {
-            Ok(0) => return lost(&"it was closed"),
+        match from_host(splitter.space()) {
             Ok(len) => splitter.filled(len),
             Err(error) => return lost(&error),
         }
-        heard = Instant::now();
         loop {
             let (frame, payload) = match splitter.next_frame() {
                 Ok(Some(next)) => next,

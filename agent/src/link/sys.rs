@@ -69,14 +69,41 @@ pub fn spawn<T: Send + 'static>(
     thread.map_err(exhausted)
 }
 
-/// Which of `fds` can be read, or have ended, within `timeout`. A signal ends the wait early.
-pub fn readable<const N: usize>(fds: [BorrowedFd<'_>; N], timeout: Duration) -> [bool; N] {
-    let mut polled =
-        fds.map(|fd| libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 });
-    let timeout = timeout.as_millis().try_into().unwrap_or(-1);
-    // SAFETY: the pointer and the length describe `polled`.
-    unsafe { libc::poll(polled.as_mut_ptr(), N as libc::nfds_t, timeout) };
-    polled.map(|fd| fd.revents != 0)
+/// Whether `fd` can be read, or has ended, within `timeout`.
+pub fn readable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
+    let mut polled = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    // SAFETY: the pointer leads to one `pollfd`.
+    unsafe { libc::poll(&mut polled, 1, timeout.as_millis() as libc::c_int) > 0 }
+}
+
+/// Forks, and says whether this is the child, which gets SIGHUP when its parent ends. The caller
+/// must have no other threads.
+pub fn fork() -> io::Result<bool> {
+    // SAFETY: with one thread, the child's copy of every lock is free. No pointers are passed.
+    unsafe {
+        let is_child = checked(libc::fork())? == 0;
+        if is_child {
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGHUP);
+        }
+        Ok(is_child)
+    }
+}
+
+/// Collects the children that have ended.
+pub fn reap() {
+    // SAFETY: a null status is allowed.
+    while unsafe { libc::waitpid(-1, std::ptr::null_mut(), libc::WNOHANG) } > 0 {}
+}
+
+/// The user at the other end of a Unix socket.
+pub fn peer_uid(socket: BorrowedFd<'_>) -> Option<u32> {
+    let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
+    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    // SAFETY: the pointer and the length describe `peer`.
+    let result = unsafe {
+        libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len)
+    };
+    (result == 0).then_some(peer.uid)
 }
 
 /// Asks for a pipe that holds several frames, which saves task switches. Other files ignore it.

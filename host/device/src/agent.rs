@@ -6,7 +6,7 @@ use coretrail_shared::{
     Failure,
     capture::{CaptureId, FormatError, Frame, Header, Record, push_control},
     control::{
-        Begin, CachedImages, Heartbeat, Hello, Job, Note, Output, Progress, Reply, ReuseImage,
+        Begin, CachedImages, Heartbeat, Hello, Job, Note, Observe, Output, Progress, Reply, ReuseImage,
         SILENCE_LIMIT, Stop,
     },
     options::record::RecordOptions,
@@ -47,7 +47,7 @@ impl Agent {
                 busy: false,
             };
             match agent.greet().await {
-                Ok(hello) if hello.is_understood() => return Ok(agent),
+                Ok(hello) if hello.is_understood() => return agent.vetted(settings).await,
                 Ok(hello) => {
                     let failure = other_protocol(&agent.address, &hello, &starter.origin());
                     agent.close().await;
@@ -62,6 +62,16 @@ impl Agent {
                 }
             }
         }
+    }
+
+    /// An agent that was running already cannot be made root.
+    async fn vetted(mut self, settings: &Settings) -> Result<Self, Failure> {
+        let is_tcp = matches!(self.address, Address::Tcp { .. });
+        if is_tcp && settings.root && !self.ask(&Observe::default(), &[]).await?.0.is_root {
+            let cause = format!("the agent on {} does not run as root", self.address);
+            return Err(Failure::new(cause, "start `coretrail-agent serve` as root"));
+        }
+        Ok(self)
     }
 
     async fn greet(&mut self) -> Result<Hello, String> {

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{capture::Record, records::WorkloadEnd};
+use crate::{capture::Record, options::record::RecordOptions, records::WorkloadEnd};
 
 /// The lowest kind of a job.
 pub const FIRST_JOB: u16 = 0x8100;
@@ -31,9 +31,12 @@ macro_rules! jobs {
 }
 
 jobs! {
+    0: RecordOptions => (), ();
     16: ReadFile => (), u64;
     17: WriteFile => (), ();
     18: Execute => (), WorkloadEnd;
+    19: Observe => (), Conditions;
+    20: HoldFrequency => (), ();
 }
 
 /// Asks for part of a regular file. The result is the file's size, and the part follows it.
@@ -56,4 +59,42 @@ pub struct WriteFile {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Execute {
     pub command: Vec<String>,
+}
+
+/// Asks what the device is, and how fast and how warm it is now.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Observe {
+    /// As for `--pin`; all CPUs if absent.
+    pub cpus: Option<String>,
+    /// The type of one thermal zone; if absent, the CPUs' zones, or else all.
+    pub zone: Option<String>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Conditions {
+    pub model: String,
+    pub kernel: String,
+    /// Changes with each boot.
+    pub boot_id: String,
+    pub is_root: bool,
+    /// Of the fastest of the CPUs.
+    pub khz: Option<u64>,
+    /// Of the warmest of the zones.
+    pub millicelsius: Option<i64>,
+}
+
+/// Holds CPUs at one frequency, until the next such job or the end of the session.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct HoldFrequency {
+    /// As for `--pin`; all CPUs if absent.
+    pub cpus: Option<String>,
+    /// `None` gives the CPUs back to their governors.
+    pub frequency: Option<Frequency>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Frequency {
+    Lowest,
+    Highest,
+    Khz(u64),
 }

@@ -1,10 +1,25 @@
-//! `coretrail agent`.
+//! `coretrail agent`: the agent inside the host program, which serves `--device local`.
 
-use coretrail_shared::{Exit, Failure};
+use std::ffi::OsString;
+
+use coretrail_shared::Exit;
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(disable_help_flag = true)]
+pub struct Args {
+    /// As for coretrail-agent
+    #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
+    arguments: Vec<OsString>,
+}
 
+#[cfg(target_os = "linux")]
+pub fn run(mut args: Args) -> anyhow::Result<Exit> {
+    args.arguments.insert(0, "coretrail agent".into());
+    Ok(coretrail_agent::cli::main(args.arguments))
+}
+
+#[cfg(not(target_os = "linux"))]
 pub fn run(_: Args) -> anyhow::Result<Exit> {
-    Err(Failure::new("`agent` is not built yet", "use another command").into())
+    let cause = "the agent runs on Linux and Android only";
+    Err(coretrail_shared::Failure::new(cause, "run coretrail-agent on the device").into())
 }

@@ -1,0 +1,86 @@
+//! Runs the jobs that a host sends.
+
+mod conditions;
+mod files;
+
+use std::{os::fd::AsRawFd, time::Duration};
+
+use coretrail_shared::{
+    Failure,
+    capture::Record,
+    control::{Execute, HoldFrequency, Job, Observe, ReadFile, WriteFile},
+    records::WorkloadEnd,
+    text::counted,
+};
+
+use super::{
+    Link,
+    session::{Request, Session},
+};
+use crate::{
+    kernel::{self, Journal, Kernel, signals},
+    workload::Workload,
+};
+
+/// Undoes what an agent that was killed left changed, and says so.
+pub fn recover(kernel: &dyn Kernel, link: &Link) {
+    let restored = Journal::recover(kernel);
+    if !restored.is_empty() {
+        let (count, names) = (counted(restored.len() as u64, "setting"), restored.join(", "));
+        link.note(&format!("Restored {count} that a killed agent had left changed: {names}"));
+    }
+}
+
+/// Takes jobs until the host hangs up, or a signal comes.
+pub(super) fn serve_host(kernel: &dyn Kernel, session: Session) {
+    let link = session.link();
+    let mut frequencies = Journal::new(kernel);
+    while let Some(request) = session.next_request() {
+        recover(kernel, link);
+        let job = (&session, &request);
+        match request.kind() {
+            Execute::KIND => answer(job, |job: Execute, _| execute(&job.command, link)),
+            Observe::KIND => answer(job, |job: Observe, _| conditions::observe(kernel, &job)),
+            HoldFrequency::KIND => answer(job, |job: HoldFrequency, _| {
+                conditions::hold_frequency(kernel, &mut frequencies, &job)
+            }),
+            WriteFile::KIND => answer(job, |job: WriteFile, part| files::write(&job, part)),
+            ReadFile::KIND => {
+                let mut part = Vec::new();
+                let size = request.parse().and_then(|(job, _)| files::read(&job, &mut part));
+                session.reply::<ReadFile>(size, &part);
+            }
+            _ => session.refuse(&request),
+        }
+    }
+    drop(frequencies);
+    session.close();
+}
+
+fn answer<J: Job>(
+    (session, request): (&Session, &Request),
+    run: impl FnOnce(J, &[u8]) -> Result<J::Result, Failure>,
+) {
+    let mut result = request.parse().and_then(|(job, data)| run(job, data));
+    // The host did not ask for this end, and must not take the result for a whole one.
+    if signals::stop_requested() {
+        let cause = "a signal on the device ended the agent before the job was done";
+        result = Err(Failure::new(cause, "check whether the device is shutting down, and run again"));
+    }
+    session.reply::<J>(result, &[]);
+}
+
+fn execute(command: &[String], link: &Link) -> Result<WorkloadEnd, Failure> {
+    let mut workload = Workload::prepare(command, None)?;
+    workload.release()?;
+    loop {
+        let over = workload.poll().is_some() || link.should_stop() || signals::stop_requested();
+        workload.read_output(&mut |stream, bytes| link.output(stream, bytes));
+        if over {
+            return Ok(workload.finish());
+        }
+        let mut fds = workload.fds();
+        fds.push(link.fd().as_raw_fd());
+        kernel::wait(&fds, &[], Duration::from_secs(1));
+    }
+}

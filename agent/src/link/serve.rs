@@ -1,0 +1,176 @@
+//! `serve`: the agent on a TCP port, for hosts that hold its key.
+//!
+//! One thread shakes hands with everyone without ever blocking. Each host that proves itself gets a
+//! process of its own, so nothing that reaches the port can disturb a recording.
+
+use std::{
+    collections::VecDeque,
+    fs::{DirBuilder, OpenOptions},
+    io::{self, Read, Write},
+    net::{SocketAddr, TcpListener, TcpStream},
+    os::{
+        fd::AsRawFd,
+        unix::fs::{DirBuilderExt, OpenOptionsExt},
+    },
+    path::Path,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use coretrail_shared::{
+    Failure,
+    control::{SILENCE_LIMIT, secure},
+    text::hex,
+};
+use snow::StatelessTransportState;
+
+use super::{jobs, session::Session, sys};
+use crate::kernel::{self, Kernel, signals};
+
+const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
+/// With more strangers than this, the one that has waited longest is dropped.
+const MAX_STRANGERS: usize = 128;
+
+pub fn serve(kernel: &dyn Kernel, listen: SocketAddr, key_file: Option<&Path>) -> Result<(), Failure> {
+    let key_file = secure::key_path(key_file)?;
+    if !key_file.exists() {
+        create_key(&key_file)?;
+    }
+    let key = secure::read_key(&key_file)?;
+    let cannot_listen = |error| {
+        let cause = format!("cannot listen on {listen}: {error}");
+        Failure::new(cause, "give --listen a free port, and an address of this device")
+    };
+    let listener = TcpListener::bind(listen).map_err(cannot_listen)?;
+    listener.set_nonblocking(true).map_err(cannot_listen)?;
+    let address = listener.local_addr().map_err(cannot_listen)?;
+    sys::tell(&format!("Listening on {address} for hosts with the key in {}\n", key_file.display()));
+
+    let Some((stream, keys)) = admit(listener, &key) else { return Ok(()) };
+    signals::install();
+    jobs::serve_host(kernel, start_session(stream, keys)?);
+    Ok(())
+}
+
+fn create_key(path: &Path) -> Result<(), Failure> {
+    let text = hex(&sys::random::<32>()?) + "\n";
+    let draft = path.with_extension(std::process::id().to_string());
+    let create = || {
+        DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+        let mut file = OpenOptions::new().write(true).create_new(true).mode(0o600).open(&draft)?;
+        file.write_all(text.as_bytes())?;
+        // Of agents that start together, the first one's key wins. Android forbids hard links.
+        match std::fs::hard_link(&draft, path) {
+            Err(_) if !path.exists() => std::fs::rename(&draft, path),
+            _ => std::fs::remove_file(&draft),
+        }
+    };
+    create().map_err(|error| Failure::file("create the key", path, &error))
+}
+
+/// Returns in a new process for each host that has the key, and with `None` on a signal.
+fn admit(listener: TcpListener, key: &secure::Key) -> Option<(TcpStream, StatelessTransportState)> {
+    let mut strangers = VecDeque::<Stranger>::new();
+    while !signals::stop_requested() {
+        sys::reap();
+        let streams = strangers.iter().map(|stranger| stranger.stream.as_raw_fd());
+        let fds: Vec<_> = streams.chain([listener.as_raw_fd()]).collect();
+        kernel::wait(&fds, &[], Duration::from_secs(if fds.len() > 1 { 1 } else { 600 }));
+        match listener.accept().and_then(|(stream, _)| stream.set_nonblocking(true).map(|()| stream)) {
+            Ok(stream) => strangers.push_back(Stranger::new(stream)),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            // Out of descriptors, most likely: the listener stays readable.
+            Err(_) if strangers.pop_front().is_some() => {}
+            Err(_) => std::thread::sleep(Duration::from_millis(100)),
+        }
+        if strangers.len() > MAX_STRANGERS {
+            strangers.pop_front();
+        }
+        for _ in 0..strangers.len() {
+            let mut stranger = strangers.pop_front()?;
+            match stranger.advance(key) {
+                Some(false) if stranger.since.elapsed() < HANDSHAKE_LIMIT => {
+                    strangers.push_back(stranger);
+                }
+                Some(true) if sys::fork().unwrap_or(false) => {
+                    return Some((stranger.stream, stranger.keys?));
+                }
+                _ => {}
+            }
+        }
+    }
+    None
+}
+
+/// A connection that has not proved itself. Its messages have fixed lengths.
+struct Stranger {
+    stream: TcpStream,
+    since: Instant,
+    message: [u8; secure::HANDSHAKE_LEN],
+    filled: usize,
+    /// Present once the first message has been answered.
+    keys: Option<StatelessTransportState>,
+}
+
+impl Stranger {
+    fn new(stream: TcpStream) -> Self {
+        let message = [0; secure::HANDSHAKE_LEN];
+        Self { stream, since: Instant::now(), message, filled: 0, keys: None }
+    }
+
+    /// Takes what has arrived, and says whether the proof is complete. `None` if it has failed.
+    fn advance(&mut self, key: &secure::Key) -> Option<bool> {
+        let wanted = if self.keys.is_some() { secure::TAG_LEN } else { secure::HANDSHAKE_LEN };
+        match self.stream.read(&mut self.message[self.filled..wanted]) {
+            Ok(len @ 1..) => self.filled += len,
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            _ => return None,
+        }
+        if self.filled < wanted {
+            return Some(false);
+        }
+        if let Some(keys) = &self.keys {
+            return keys.read_message(0, &self.message[..wanted], &mut []).ok().map(|_| true);
+        }
+        let builder = snow::Builder::new(secure::PATTERN.parse().ok()?);
+        let builder = builder.prologue(secure::PROLOGUE).ok()?.psk(0, key).ok()?;
+        let mut noise = builder.build_responder().ok()?;
+        noise.read_message(&self.message, &mut []).ok()?;
+        noise.write_message(&[], &mut self.message).ok()?;
+        self.stream.write_all(&self.message).ok()?;
+        (self.keys, self.filled) = (Some(noise.into_stateless_transport_mode().ok()?), 0);
+        Some(false)
+    }
+}
+
+fn start_session(stream: TcpStream, keys: StatelessTransportState) -> Result<Session, Failure> {
+    stream.set_nonblocking(false).map_err(sys::exhausted)?;
+    stream.set_read_timeout(Some(SILENCE_LIMIT)).map_err(sys::exhausted)?;
+    let _ = stream.set_nodelay(true);
+    let shared = Arc::new((stream, keys));
+
+    let (link, mut nonce, mut sealed) = (shared.clone(), secure::FIRST_HOST_NONCE, Vec::new());
+    let receive = move |space: &mut [u8]| {
+        let mut len = [0; 2];
+        (&link.0).read_exact(&mut len)?;
+        sealed.resize(u16::from_be_bytes(len).into(), 0);
+        (&link.0).read_exact(&mut sealed)?;
+        nonce += 1;
+        link.1.read_message(nonce - 1, &sealed, space).or(Err(io::ErrorKind::InvalidData.into()))
+    };
+    let (link, mut nonce, mut sealed) = (shared, 0, Vec::new());
+    let send = move |bytes: &[u8]| {
+        sealed.clear();
+        for piece in bytes.chunks(secure::MAX_PLAIN) {
+            let len = piece.len() + secure::TAG_LEN;
+            sealed.extend_from_slice(&(len as u16).to_be_bytes());
+            let start = sealed.len();
+            sealed.resize(start + len, 0);
+            let written = link.1.write_message(nonce, piece, &mut sealed[start..]);
+            written.or(Err(io::ErrorKind::InvalidData))?;
+            nonce += 1;
+        }
+        (&link.0).write_all(&sealed)
+    };
+    Session::start(Box::new(receive), Box::new(send))
+}

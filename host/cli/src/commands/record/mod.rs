@@ -1,0 +1,69 @@
+//! `coretrail record`.
+
+mod status;
+
+use std::{
+    io::{self, Write},
+    ops::ControlFlow,
+    path::PathBuf,
+};
+
+use coretrail_device::Recorder;
+use coretrail_shared::{Exit, options::record::RecordOptions};
+
+use crate::remote::{DeviceArgs, Event, Stdout, tell};
+use status::Status;
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The capture. An earlier file of this name is kept as FILE.old
+    #[arg(short, long, value_name = "FILE", default_value = "capture.trail")]
+    output: PathBuf,
+    #[command(flatten)]
+    options: RecordOptions,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  coretrail record --etm -- /data/local/tmp/bench        Trace a command on the adb device
+  coretrail record --etm --sink tmc_etf0 --sink tmc_etf1 -- ./bench
+  coretrail record --etm --filter parse -- ./bench       Trace one function
+  coretrail record -g -a --duration 5s --device ssh:pi   Sample every CPU, with call stacks";
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let Args { output, options, device } = args;
+    options.check()?;
+    let mut recorder = Recorder::new(&output)?;
+    let mut remote = device.connect()?;
+
+    let (name, mut status) = (remote.name(), Status::new());
+    let outcome = remote.stream(&options, |event| {
+        recorder.take(&event)?;
+        match &event {
+            Event::Begin(_) => {
+                let endless = options.target.command.is_empty() && options.target.duration.is_none();
+                tell(&format!("Recording on {name}{}", if endless { "; Ctrl-C stops" } else { "" }));
+                status.begin();
+            }
+            Event::Tick => recorder.tally().into_iter().for_each(|tally| status.show(tally)),
+            Event::Note(_) => status.make_way(b"\n"),
+            Event::Output(_, bytes) => status.make_way(bytes),
+            _ => {}
+        }
+        Stdout::Shared.relay(&event);
+        Ok(ControlFlow::Continue(()))
+    });
+    status.end();
+    drop(remote);
+
+    // Whatever went wrong, the user learns what the capture holds.
+    let tally = recorder.finish();
+    if let Some(tally) = &tally {
+        let _ = io::stderr().write_all(tally.summary(&output).as_bytes());
+    }
+    outcome?;
+    Ok(tally.unwrap_or_default().exit())
+}

@@ -1,0 +1,71 @@
+//! The line that shows how a recording is going.
+
+use std::{
+    io::{self, IsTerminal},
+    time::{Duration, Instant},
+};
+
+use coretrail_shared::{
+    control::Tally,
+    text::{Size, counted},
+};
+use indicatif::{ProgressBar, ProgressStyle};
+
+use crate::remote::tell;
+
+/// How often a log, which cannot be overwritten, gets a line.
+const LOG_INTERVAL: Duration = Duration::from_secs(10);
+
+pub struct Status {
+    on_terminal: bool,
+    line: Option<ProgressBar>,
+    began: Instant,
+    logged: Instant,
+    /// The command has begun a line, which ours would overwrite.
+    mid_line: bool,
+}
+
+impl Status {
+    pub fn new() -> Self {
+        let (on_terminal, now) = (io::stderr().is_terminal(), Instant::now());
+        Self { on_terminal, line: None, began: now, logged: now, mid_line: false }
+    }
+
+    pub fn begin(&mut self) {
+        *self = Self::new();
+    }
+
+    pub fn show(&mut self, tally: &Tally) {
+        if self.mid_line || (!self.on_terminal && self.logged.elapsed() < LOG_INTERVAL) {
+            return;
+        }
+        let (seconds, size) = (self.began.elapsed().as_secs_f64(), Size(tally.bytes));
+        let mut text = format!("{seconds:5.1} s  {size} written: {}", tally.contents());
+        if tally.losses > 0 {
+            text += &format!(", lost {}", counted(tally.losses, "time"));
+        }
+        if self.on_terminal {
+            let style = || ProgressStyle::with_template("{wide_msg}").expect("the template is sound");
+            let new = || ProgressBar::new_spinner().with_style(style());
+            self.line.get_or_insert_with(new).set_message(text);
+        } else {
+            self.logged = Instant::now();
+            tell(&text);
+        }
+    }
+
+    /// Clears the line, before `bytes` are printed.
+    pub fn make_way(&mut self, bytes: &[u8]) {
+        if let Some(line) = self.line.take() {
+            line.finish_and_clear();
+        }
+        self.mid_line = bytes.last().map_or(self.mid_line, |&last| last != b'\n');
+    }
+
+    pub fn end(mut self) {
+        self.make_way(b"");
+        if self.mid_line && self.on_terminal {
+            tell("");
+        }
+    }
+}

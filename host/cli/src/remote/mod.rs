@@ -1,0 +1,194 @@
+//! The flags that choose a device, and jobs on that device for commands that are not async.
+
+pub mod runtime;
+
+use std::{
+    env,
+    io::{self, Write},
+    ops::ControlFlow,
+    path::{Path, PathBuf},
+    time::Duration,
+};
+
+pub use coretrail_device::Event;
+use coretrail_device::{Address, Agent, Settings};
+use coretrail_shared::{
+    Failure,
+    control::{Job, Output},
+    text::Plain,
+};
+use tokio::time::{MissedTickBehavior, interval};
+
+use runtime::Interrupts;
+
+/// How often a job's watcher gets [`Event::Tick`].
+const TICK: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Debug, Default, clap::Args)]
+#[command(next_help_heading = "Device")]
+pub struct DeviceArgs {
+    #[arg(long, value_name = "DEVICE", help = DEVICE_HELP)]
+    device: Option<Address>,
+    #[command(flatten)]
+    access: AccessArgs,
+}
+
+const DEVICE_HELP: &str =
+    "adb[:SERIAL], tcp:HOST:PORT, ssh:HOST or local [default: CORETRAIL_DEVICE, else adb's choice]";
+
+/// The flags that apply to any number of devices.
+#[derive(Clone, Debug, Default, clap::Args)]
+pub struct AccessArgs {
+    /// The agent to run there [default: the one for the device's CPU]
+    #[arg(long, value_name = "PATH")]
+    agent: Option<PathBuf>,
+    /// Run the agent as root, through `adb root`, su or sudo
+    #[arg(long)]
+    root: bool,
+    /// The key of a tcp: device [default: CORETRAIL_KEY_FILE, else ~/.config/coretrail/key]
+    #[arg(long, value_name = "FILE")]
+    key_file: Option<PathBuf>,
+}
+
+impl AccessArgs {
+    pub fn settings(&self) -> Settings {
+        Settings { agent: self.agent.clone(), root: self.root, key_file: self.key_file.clone() }
+    }
+}
+
+impl DeviceArgs {
+    /// Whether `--device` is on the command line.
+    pub fn is_given(&self) -> bool {
+        self.device.is_some()
+    }
+
+    fn address(&self) -> Result<Address, Failure> {
+        let named = env::var("CORETRAIL_DEVICE").ok().filter(|name| !name.is_empty());
+        let name = named.as_deref().unwrap_or("adb");
+        self.device.clone().map_or_else(|| name.parse(), Ok).map_err(|expected| {
+            Failure::usage(format!("CORETRAIL_DEVICE names no device: '{name}'"), expected)
+        })
+    }
+
+    pub fn connect(&self) -> Result<Remote, Failure> {
+        let (address, settings) = (self.address()?, self.access.settings());
+        let is_tcp = matches!(address, Address::Tcp { .. });
+        if is_tcp && settings.agent.is_some() {
+            let cause = "--agent has no effect on a tcp: device, whose agent runs already";
+            return Err(Failure::usage(cause, "leave it out"));
+        }
+        if !is_tcp && settings.key_file.is_some() {
+            return Err(Failure::usage("--key-file is for tcp: devices only", "leave it out"));
+        }
+        let agent = runtime::block_on(Agent::connect(&address, &settings, &tell))?;
+        Ok(Remote(Some(agent)))
+    }
+}
+
+/// Writes one line to standard error, which may be gone.
+pub fn tell(line: &str) {
+    let _ = writeln!(io::stderr(), "{}", Plain(line));
+}
+
+/// Who may write to standard output.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stdout {
+    /// The measured command too.
+    Shared,
+    /// Only a document; all that the command writes goes to standard error.
+    Reserved,
+}
+
+impl Stdout {
+    /// Prints `event` if it is a note, or output of the command.
+    pub fn relay<J: Job>(self, event: &Event<'_, J>) {
+        // A reader that has gone must not cost the measurement.
+        match event {
+            Event::Note(text) => tell(text),
+            Event::Output(Output::Stdout, bytes) if self == Self::Shared => {
+                let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
+            }
+            Event::Output(_, bytes) => drop(io::stderr().write_all(bytes)),
+            _ => {}
+        }
+    }
+}
+
+/// An agent that is hung up on, in good order, when this is dropped.
+pub struct Remote(Option<Agent>);
+
+impl Remote {
+    fn agent(&mut self) -> &mut Agent {
+        self.0.as_mut().expect("only the drop takes the agent")
+    }
+
+    /// The device, as `--device` would name it.
+    pub fn name(&self) -> String {
+        self.0.as_ref().map(|agent| agent.address().to_string()).unwrap_or_default()
+    }
+
+    /// Runs `job`, and prints its notes and the command's output.
+    pub fn run<J: Job>(
+        &mut self,
+        job: &J,
+        stdout: Stdout,
+        mut on_progress: impl FnMut(J::Progress) -> anyhow::Result<()>,
+    ) -> anyhow::Result<J::Result> {
+        self.stream(job, |event| {
+            stdout.relay(&event);
+            if let Event::Progress(progress) = event {
+                on_progress(progress)?;
+            }
+            Ok(ControlFlow::Continue(()))
+        })
+    }
+
+    /// Runs `job`, and shows `watch` every event but the last. Ctrl-C or a `Break` asks the job to
+    /// end in good order; a second Ctrl-C, or an error of `watch`, abandons it.
+    pub fn stream<J: Job>(
+        &mut self,
+        job: &J,
+        mut watch: impl FnMut(Event<'_, J>) -> anyhow::Result<ControlFlow<()>>,
+    ) -> anyhow::Result<J::Result> {
+        runtime::block_on(async {
+            let mut interrupts = Interrupts::catch();
+            let mut running = self.agent().start(job);
+            let mut ticks = interval(TICK);
+            ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+            loop {
+                let flow = tokio::select! {
+                    biased;
+                    count = interrupts.next() => match count {
+                        1 => ControlFlow::Break(()),
+                        _ => {
+                            let remedy = "press Ctrl-C only once, and let the device finish";
+                            return Err(Failure::new("interrupted twice", remedy).into());
+                        }
+                    },
+                    _ = ticks.tick() => watch(Event::Tick)?,
+                    event = running.next() => match event? {
+                        Event::Done(result, _) => return Ok(result),
+                        Event::Tick => continue,
+                        event => watch(event)?,
+                    },
+                };
+                if flow.is_break() {
+                    running.stop();
+                }
+            }
+        })
+    }
+
+    /// Copies a regular file of the device to `to`, which appears only when it is whole.
+    pub fn pull(&mut self, from: &str, to: &Path) -> Result<(), Failure> {
+        runtime::block_on(self.agent().pull(from, to))
+    }
+}
+
+impl Drop for Remote {
+    fn drop(&mut self) {
+        if let Some(agent) = self.0.take() {
+            runtime::block_on(agent.close());
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! The tokio runtime, and Ctrl-C.
+
+use std::{
+    future::pending,
+    sync::{
+        LazyLock, Once,
+        atomic::{AtomicBool, Ordering},
+    },
+};
+
+use tokio::{runtime::Handle, sync::watch};
+
+/// It has a thread of its own, so that heartbeats go on while a command computes or prints.
+static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = runtime.expect("a fresh process has the descriptors for a runtime");
+    let handle = runtime.handle().clone();
+    std::thread::spawn(move || runtime.block_on(pending::<()>()));
+    handle
+});
+
+pub fn block_on<T>(future: impl Future<Output = T>) -> T {
+    RUNTIME.block_on(future)
+}
+
+static CAUGHT: AtomicBool = AtomicBool::new(false);
+static COUNT: LazyLock<watch::Sender<u32>> = LazyLock::new(|| watch::Sender::new(0));
+
+/// While this lives, Ctrl-C and SIGTERM are events. At other times they end the program.
+pub struct Interrupts(watch::Receiver<u32>);
+
+impl Interrupts {
+    /// Call it inside [`block_on`].
+    pub fn catch() -> Self {
+        static LISTEN: Once = Once::new();
+        COUNT.send_replace(0);
+        let interrupts = Self(COUNT.subscribe());
+        CAUGHT.store(true, Ordering::SeqCst);
+        LISTEN.call_once(listen);
+        interrupts
+    }
+
+    /// Waits for one, and says how many have come.
+    pub async fn next(&mut self) -> u32 {
+        let _ = self.0.changed().await;
+        *self.0.borrow_and_update()
+    }
+}
+
+impl Drop for Interrupts {
+    fn drop(&mut self) {
+        CAUGHT.store(false, Ordering::SeqCst);
+    }
+}
+
+fn listen() {
+    #[cfg(unix)]
+    let signals = {
+        use tokio::signal::unix::{SignalKind, signal};
+        [(signal(SignalKind::interrupt()), 130), (signal(SignalKind::terminate()), 143)]
+    };
+    #[cfg(windows)]
+    let signals = [(tokio::signal::windows::ctrl_c(), 130)];
+    for (signal, status) in signals {
+        let Ok(mut signal) = signal else { continue };
+        tokio::spawn(async move {
+            while signal.recv().await.is_some() {
+                // tokio never gives a signal back to the system.
+                if !CAUGHT.load(Ordering::SeqCst) {
+                    std::process::exit(status);
+                }
+                COUNT.send_modify(|count| *count += 1);
+                // `timeout` signals both its child and its group, which is not two presses.
+                let pause = tokio::time::sleep(std::time::Duration::from_millis(200));
+                tokio::select! {
+                    () = pause => {}
+                    () = async { while signal.recv().await.is_some() {} } => {}
+                }
+            }
+        });
+    }
+}
