@@ -31,7 +31,11 @@ const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
 /// With more strangers than this, the one that has waited longest is dropped.
 const MAX_STRANGERS: usize = 128;
 
-pub fn serve(kernel: &dyn Kernel, listen: SocketAddr, key_file: Option<&Path>) -> Result<(), Failure> {
+pub fn serve(
+    kernel: &dyn Kernel,
+    listen: SocketAddr,
+    key_file: Option<&Path>,
+) -> Result<(), Failure> {
     let key_file = secure::key_path(key_file)?;
     if !key_file.exists() {
         create_key(&key_file)?;
@@ -44,7 +48,10 @@ pub fn serve(kernel: &dyn Kernel, listen: SocketAddr, key_file: Option<&Path>) -
     let listener = TcpListener::bind(listen).map_err(cannot_listen)?;
     listener.set_nonblocking(true).map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
-    sys::tell(&format!("Listening on {address} for hosts with the key in {}\n", key_file.display()));
+    sys::tell(&format!(
+        "Listening on {address} for hosts with the key in {}\n",
+        key_file.display()
+    ));
 
     let Some((stream, keys)) = admit(listener, &key) else { return Ok(()) };
     signals::install();
@@ -76,7 +83,10 @@ fn admit(listener: TcpListener, key: &secure::Key) -> Option<(TcpStream, Statele
         let streams = strangers.iter().map(|stranger| stranger.stream.as_raw_fd());
         let fds: Vec<_> = streams.chain([listener.as_raw_fd()]).collect();
         kernel::wait(&fds, &[], Duration::from_secs(if fds.len() > 1 { 1 } else { 600 }));
-        match listener.accept().and_then(|(stream, _)| stream.set_nonblocking(true).map(|()| stream)) {
+        match listener
+            .accept()
+            .and_then(|(stream, _)| stream.set_nonblocking(true).map(|()| stream))
+        {
             Ok(stream) => strangers.push_back(Stranger::new(stream)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             // Out of descriptors, most likely: the listener stays readable.

@@ -1,6 +1,10 @@
 //! A conversation with the host, over any two-way byte stream.
 
-use std::{io, os::fd::AsRawFd, sync::{Arc, Mutex, PoisonError}};
+use std::{
+    io,
+    os::fd::AsRawFd,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use coretrail_shared::{
     Failure,

@@ -38,7 +38,8 @@ pub fn stdio(kernel: &dyn Kernel, socket: Option<&str>) -> Result<(), Failure> {
             len => Ok(len),
         }
     };
-    let session = Session::start(Box::new(receive), Box::new(move |bytes| to_host.write_all(bytes)))?;
+    let session =
+        Session::start(Box::new(receive), Box::new(move |bytes| to_host.write_all(bytes)))?;
     jobs::serve_host(kernel, session);
     Ok(())
 }

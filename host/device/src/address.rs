@@ -102,7 +102,8 @@ mod tests {
 
     #[test]
     fn malformed_names_are_refused() {
-        for name in ["", "usb", "adb:", "tcp:pi", "tcp:pi:0", "tcp::1", "ssh", "ssh:-oX", "adb:a@b"] {
+        for name in ["", "usb", "adb:", "tcp:pi", "tcp:pi:0", "tcp::1", "ssh", "ssh:-oX", "adb:a@b"]
+        {
             assert!(name.parse::<Address>().is_err(), "{name}");
         }
     }

@@ -6,8 +6,8 @@ use coretrail_shared::{
     Failure,
     capture::{CaptureId, FormatError, Frame, Header, Record, push_control},
     control::{
-        Begin, CachedImages, Heartbeat, Hello, Job, Note, Observe, Output, Progress, Reply, ReuseImage,
-        SILENCE_LIMIT, Stop,
+        Begin, CachedImages, Heartbeat, Hello, Job, Note, Observe, Output, Progress, Reply,
+        ReuseImage, SILENCE_LIMIT, Stop,
     },
     options::record::RecordOptions,
 };
@@ -97,7 +97,8 @@ impl Agent {
         };
         noise.extend(self.channel.splitter.rest().iter().take(Header::LEN));
         let complaint = self.channel.close(Duration::ZERO).await;
-        let said = transport::one_line(&format!("{}\n{complaint}", String::from_utf8_lossy(&noise)));
+        let said =
+            transport::one_line(&format!("{}\n{complaint}", String::from_utf8_lossy(&noise)));
         Err(if said.is_empty() { why } else { said })
     }
 
@@ -160,15 +161,18 @@ impl Agent {
 }
 
 fn lost(address: &Address, why: &dyn std::fmt::Display) -> Failure {
-    let remedy = "check the cable or the network, and whether the device rebooted or killed the agent";
+    let remedy =
+        "check the cable or the network, and whether the device rebooted or killed the agent";
     Failure::new(format!("lost the link to {address}: {why}"), remedy)
 }
 
 fn other_protocol(address: &Address, hello: &Hello, origin: &str) -> Failure {
-    let name = |h: &Hello| format!("{} (protocol {}.{:08x})", h.version, h.protocol, h.layout >> 32);
+    let name =
+        |h: &Hello| format!("{} (protocol {}.{:08x})", h.version, h.protocol, h.layout >> 32);
     let (theirs, ours) = (name(hello), name(&Hello::of_this_build()));
     let cause = format!("the agent on {address} is {theirs}, and this host is {ours}");
-    let remedy = format!("replace {origin} by the agent of this build; scripts/build-agent makes it");
+    let remedy =
+        format!("replace {origin} by the agent of this build; scripts/build-agent makes it");
     Failure::new(cause, remedy)
 }
 

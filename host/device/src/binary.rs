@@ -59,7 +59,11 @@ pub(crate) struct Binary {
 
 impl Binary {
     /// The agent for `machine`. `ordinary_linux` says that the host program might run there too.
-    pub fn find(machine: &str, chosen: Option<&Path>, ordinary_linux: bool) -> Result<Self, Failure> {
+    pub fn find(
+        machine: &str,
+        chosen: Option<&Path>,
+        ordinary_linux: bool,
+    ) -> Result<Self, Failure> {
         let device = Abi::of_machine(machine).ok_or_else(|| {
             let cause = format!("the device's CPU is '{machine}', and there is no agent for that");
             Failure::new(cause, "use an aarch64 or ARMv7 device")
@@ -91,7 +95,10 @@ impl Binary {
             }
             Some(abi) => {
                 let (path, abi, device) = (path.display(), abi.name(), device.name());
-                Err(Failure::new(format!("{path} is for {abi}, and the device is {device}"), remedy))
+                Err(Failure::new(
+                    format!("{path} is for {abi}, and the device is {device}"),
+                    remedy,
+                ))
             }
             None => Err(Failure::new(format!("{} is not an agent", path.display()), remedy)),
         }
@@ -126,7 +133,10 @@ fn checkout_of(own: &Path) -> Option<&Path> {
 fn search_path(own: &Path) -> Vec<PathBuf> {
     let given = env::var_os("CORETRAIL_AGENT_DIR").filter(|dir| !dir.is_empty());
     let dist = checkout_of(own).map(|checkout| checkout.join("dist"));
-    [given.map(PathBuf::from), own.parent().map(PathBuf::from), dist].into_iter().flatten().collect()
+    [given.map(PathBuf::from), own.parent().map(PathBuf::from), dist]
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 fn missing(device: Abi, folders: &[PathBuf], own: &Path) -> Failure {

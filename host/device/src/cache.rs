@@ -128,7 +128,8 @@ impl ImageCache {
             let _ = file.set_modified(SystemTime::now());
             file.read_exact(&mut [0; Preamble::LEN]).is_ok()
         });
-        self.replaying = Some(Replay { image: wanted.image, path, file, splitter: Splitter::default() });
+        self.replaying =
+            Some(Replay { image: wanted.image, path, file, splitter: Splitter::default() });
     }
 
     /// Appends the next frame of the image that is being reused, if there is one.
@@ -152,7 +153,8 @@ impl ImageCache {
 impl Replay {
     fn next(&mut self, out: &mut Vec<u8>) -> Option<ImageData> {
         while !self.splitter.is_ready() {
-            let len = self.file.as_mut()?.read(self.splitter.space()).ok().filter(|&len| len > 0)?;
+            let len =
+                self.file.as_mut()?.read(self.splitter.space()).ok().filter(|&len| len > 0)?;
             self.splitter.filled(len);
         }
         let (frame, _) = self.splitter.next_frame().ok()??;

@@ -10,6 +10,7 @@ use snow::StatelessTransportState;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
     sync::mpsc,
+    task::JoinHandle,
     time::{Instant, timeout, timeout_at},
 };
 
@@ -20,6 +21,8 @@ pub(crate) struct Channel {
     opener: Option<Opener>,
     writer: Option<mpsc::UnboundedSender<Vec<u8>>>,
     carrier: Option<Carrier>,
+    /// Ends the carrier, and gives its complaints.
+    ending: Option<JoinHandle<String>>,
     heard: Instant,
     pub patience: Duration,
     pub splitter: Splitter,
@@ -35,6 +38,7 @@ impl Channel {
             opener: keys.map(|keys| Opener { keys, nonce: 0, sealed: Vec::new() }),
             writer: Some(writer),
             carrier: stream.carrier,
+            ending: None,
             heard: Instant::now(),
             patience: SILENCE_LIMIT,
             splitter: Splitter::default(),
@@ -72,14 +76,17 @@ impl Channel {
     }
 
     /// Hangs up, lets the agent put the device in order for up to `grace`, and returns whatever the
-    /// program that carried the stream complained of.
+    /// program that carried the stream complained of. It is safe to cancel.
     pub async fn close(&mut self, grace: Duration) -> String {
         self.writer = None;
         let _ = timeout(grace, tokio::io::copy(&mut self.reader, &mut tokio::io::sink())).await;
-        match self.carrier.take() {
-            Some(carrier) => carrier.end().await,
-            None => String::new(),
+        if let Some(carrier) = self.carrier.take() {
+            self.ending = Some(tokio::spawn(carrier.end()));
         }
+        let Some(ending) = &mut self.ending else { return String::new() };
+        let complaint = ending.await.unwrap_or_default();
+        self.ending = None;
+        complaint
     }
 }
 

@@ -37,7 +37,11 @@ pub fn write(job: &WriteFile, part: &[u8]) -> Result<(), Failure> {
         let file = OpenOptions::new().write(true).create_new(job.offset == 0).open(&draft)?;
         file.write_all_at(part, job.offset)?;
         if job.last {
-            file.set_permissions(Permissions::from_mode(if job.executable { 0o755 } else { 0o644 }))?;
+            file.set_permissions(Permissions::from_mode(if job.executable {
+                0o755
+            } else {
+                0o644
+            }))?;
             fs::rename(&draft, path)?;
         }
         Ok(())

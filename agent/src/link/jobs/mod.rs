@@ -65,7 +65,8 @@ fn answer<J: Job>(
     // The host did not ask for this end, and must not take the result for a whole one.
     if signals::stop_requested() {
         let cause = "a signal on the device ended the agent before the job was done";
-        result = Err(Failure::new(cause, "check whether the device is shutting down, and run again"));
+        result =
+            Err(Failure::new(cause, "check whether the device is shutting down, and run again"));
     }
     session.reply::<J>(result, &[]);
 }

@@ -69,7 +69,9 @@ fn pick(wanted: Option<&str>, devices: &[(String, String)]) -> Result<String, Fa
     let remedy = match state.split_whitespace().next().unwrap_or_default() {
         "device" | "recovery" => return Ok(serial.clone()),
         "unauthorized" | "authorizing" => "unlock it, and allow USB debugging in its dialog",
-        "offline" | "connecting" => "wait for it to boot, replug it, or run `adb reconnect offline`",
+        "offline" | "connecting" => {
+            "wait for it to boot, replug it, or run `adb reconnect offline`"
+        }
         "no" => "add a udev rule for it (on Debian: apt install android-sdk-platform-tools-common)",
         _ => "boot it into its normal system",
     };

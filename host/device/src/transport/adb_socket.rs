@@ -47,7 +47,10 @@ pub async fn connect(adb: &Adb, script: &str, socket: &str) -> Result<Stream, Fa
             let said = carrier.end().await;
             let why = if said.is_empty() { why } else { said };
             let cause = format!("cannot reach the agent's socket on {}: {why}", adb.address());
-            Err(Failure::new(cause, "run coretrail-agent by hand in `adb shell`, and pull the capture"))
+            Err(Failure::new(
+                cause,
+                "run coretrail-agent by hand in `adb shell`, and pull the capture",
+            ))
         }
     }
 }

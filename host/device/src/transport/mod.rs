@@ -96,7 +96,10 @@ impl Starter {
 fn start_local(agent: Option<PathBuf>, root: bool) -> Result<Stream, Failure> {
     if !cfg!(target_os = "linux") {
         let cause = "the local device needs Linux's perf events";
-        return Err(Failure::new(cause, "choose a device with --device adb, ssh:HOST or tcp:HOST:PORT"));
+        return Err(Failure::new(
+            cause,
+            "choose a device with --device adb, ssh:HOST or tcp:HOST:PORT",
+        ));
     }
     let (program, arguments) = match agent {
         Some(path) => (std::path::absolute(path), &["stdio"][..]),

@@ -104,7 +104,8 @@ impl Probe {
     }
 
     fn is_root(&self) -> bool {
-        self.first("@id").is_some_and(|id| id == "uid=0" || id.starts_with("uid=0(") || id.starts_with("uid=0 "))
+        self.first("@id")
+            .is_some_and(|id| id == "uid=0" || id.starts_with("uid=0(") || id.starts_with("uid=0 "))
     }
 }
 
@@ -121,7 +122,11 @@ pub(crate) struct Installed {
 }
 
 impl Installed {
-    pub async fn on(shell: Shell, settings: &Settings, note: &dyn Fn(&str)) -> Result<Self, Failure> {
+    pub async fn on(
+        shell: Shell,
+        settings: &Settings,
+        note: &dyn Fn(&str),
+    ) -> Result<Self, Failure> {
         let mut probe = shell.probe().await?;
         if let Shell::Adb(adb) = &shell
             && settings.root
@@ -133,7 +138,8 @@ impl Installed {
         let needs_su = settings.root && !probe.is_root();
         let way_to_root = if needs_su { Some(shell.way_to_root().await?) } else { None };
         let machine = probe.first("@machine").unwrap_or_default();
-        let binary = Binary::find(machine, settings.agent.as_deref(), matches!(shell, Shell::Ssh(_)))?;
+        let binary =
+            Binary::find(machine, settings.agent.as_deref(), matches!(shell, Shell::Ssh(_)))?;
         let folder = probe.first("@folder").map(String::from).ok_or_else(|| {
             let cause = format!("{} has no folder that the agent can be put in", shell.address());
             Failure::new(cause, "make /data/local/tmp, the home folder or /tmp writable")
@@ -161,7 +167,8 @@ impl Installed {
         note(&format!("Pushing the {} agent ({}) to {address}", abi.name(), Size(*size)));
         let partial_name = format!("coretrail-push-{}", unique());
         let (partial, whole) = (self.quoted(&partial_name), self.quoted(&self.binary.name()));
-        let stale: String = self.stale.iter().take(8).map(|n| format!(" {}", self.quoted(n))).collect();
+        let stale: String =
+            self.stale.iter().take(8).map(|n| format!(" {}", self.quoted(n))).collect();
         let name_it = format!("chmod 755 {partial} && mv {partial} {whole} && echo @done");
         let tidy = format!("rm {partial}{stale} 2>/dev/null");
         let said = match &self.shell {

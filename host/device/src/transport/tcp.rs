@@ -24,10 +24,12 @@ pub async fn connect(
     let key_file = secure::key_path(key_file)?;
     let key = secure::read_key(&key_file)?;
     let connecting = timeout(SILENCE_LIMIT, TcpStream::connect(endpoint)).await;
-    let mut stream = connecting.unwrap_or(Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
-        let remedy = "start `coretrail-agent serve` there, with a --listen that this host can reach";
-        Failure::new(format!("cannot connect to {address}: {error}"), remedy)
-    })?;
+    let mut stream =
+        connecting.unwrap_or(Err(io::ErrorKind::TimedOut.into())).map_err(|error| {
+            let remedy =
+                "start `coretrail-agent serve` there, with a --listen that this host can reach";
+            Failure::new(format!("cannot connect to {address}: {error}"), remedy)
+        })?;
     let keys = match timeout(SILENCE_LIMIT, handshake(&mut stream, &key)).await {
         Ok(Ok(keys)) => keys,
         Ok(Err(_)) => {
@@ -41,10 +43,18 @@ pub async fn connect(
         }
     };
     let (reader, writer) = stream.into_split();
-    Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), keys: Some(keys), carrier: None })
+    Ok(Stream {
+        reader: Box::new(reader),
+        writer: Box::new(writer),
+        keys: Some(keys),
+        carrier: None,
+    })
 }
 
-async fn handshake(stream: &mut TcpStream, key: &secure::Key) -> io::Result<StatelessTransportState> {
+async fn handshake(
+    stream: &mut TcpStream,
+    key: &secure::Key,
+) -> io::Result<StatelessTransportState> {
     let failed = |error: snow::Error| io::Error::other(error.to_string());
     let builder = snow::Builder::new(secure::PATTERN.parse().map_err(failed)?);
     let builder = builder.prologue(secure::PROLOGUE).and_then(|builder| builder.psk(0, key));

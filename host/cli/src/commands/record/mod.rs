@@ -44,8 +44,12 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         recorder.take(&event)?;
         match &event {
             Event::Begin(_) => {
-                let endless = options.target.command.is_empty() && options.target.duration.is_none();
-                tell(&format!("Recording on {name}{}", if endless { "; Ctrl-C stops" } else { "" }));
+                let endless =
+                    options.target.command.is_empty() && options.target.duration.is_none();
+                tell(&format!(
+                    "Recording on {name}{}",
+                    if endless { "; Ctrl-C stops" } else { "" }
+                ));
                 status.begin();
             }
             Event::Tick => recorder.tally().into_iter().for_each(|tally| status.show(tally)),

@@ -45,7 +45,8 @@ impl Status {
             text += &format!(", lost {}", counted(tally.losses, "time"));
         }
         if self.on_terminal {
-            let style = || ProgressStyle::with_template("{wide_msg}").expect("the template is sound");
+            let style =
+                || ProgressStyle::with_template("{wide_msg}").expect("the template is sound");
             let new = || ProgressBar::new_spinner().with_style(style());
             self.line.get_or_insert_with(new).set_message(text);
         } else {
