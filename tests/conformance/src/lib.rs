@@ -10,6 +10,7 @@ mod flow;
 pub mod opencsd;
 pub mod ours;
 pub mod program;
+pub mod snapshot;
 mod unit;
 
 pub use case::{Case, Source};

@@ -25,7 +25,10 @@ pub fn decode(unit: &Unit, code: &[Code], framing: Option<Framing>, trace: &[u8]
     let mut flow = Flow::default();
     let mut tree = Tree::new(framing, code);
     tree.add_decoder(unit);
-    tree.run(trace, |element| step(element).into_iter().for_each(|step| flow.push(step)));
+    tree.run(trace, |element| {
+        let steps = [attached_cycles(element), step(element)];
+        steps.into_iter().flatten().for_each(|step| flow.push(step));
+    });
     flow
 }
 
@@ -110,7 +113,10 @@ impl<'a> Tree<'a> {
         let handle = unsafe { ocsd_create_dcd_tree(source, flags) };
         assert!(!handle.is_null(), "OpenCSD made no decode tree");
         let tree = Self { handle, framing, _code: code, _lock: lock };
-        for Code { address, bytes } in code {
+        // OpenCSD will not start without any memory.
+        let placeholder =
+            code.is_empty().then_some(&Code { address: u64::MAX - 7, bytes: &[0; 4] });
+        for Code { address, bytes } in code.iter().chain(placeholder) {
             let space = _ocsd_mem_space_acc_t_OCSD_MEM_SPACE_ANY;
             let length = bytes.len().try_into().expect("an image is below 4 GiB");
             // SAFETY: the tree borrows the bytes for as long as it lives.
@@ -270,6 +276,18 @@ fn check(error: ocsd_err_t) {
 fn payload(element: &ocsd_generic_trace_elem) -> u32 {
     // SAFETY: OpenCSD zeroes the union for each element, and any bits make a `u32`.
     unsafe { element.__bindgen_anon_2.num_instr_range }
+}
+
+/// For ETMv3 and PTM, OpenCSD puts cycle counts on ranges and other elements.
+fn attached_cycles(element: &ocsd_generic_trace_elem) -> Option<Step> {
+    // SAFETY: both members of this union are plain bits.
+    let counted = unsafe { element.__bindgen_anon_1.__bindgen_anon_1 }.has_cc() != 0;
+    let own_step = matches!(
+        element.elem_type,
+        _ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_TIMESTAMP
+            | _ocsd_gen_trc_elem_t_OCSD_GEN_TRC_ELEM_CYCLE_COUNT
+    );
+    (counted && !own_step).then_some(Step::Cycles(element.cycle_count))
 }
 
 fn step(element: &ocsd_generic_trace_elem) -> Option<Step> {

@@ -1,6 +1,6 @@
 //! What either decoder needs besides the trace.
 
-use coretrail_decode::{Config, Etm3Registers, Etm4Registers, Profile};
+use coretrail_decode::{Config, Etm3Registers, Etm4Registers, Profile, Protocol};
 
 /// A trace unit's protocol and registers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -20,6 +20,16 @@ pub struct Unit {
 }
 
 impl Unit {
+    pub fn new(trace_id: u8, config: &Config) -> Self {
+        let registers = match config.protocol() {
+            Protocol::Etm3 => Registers::Etm3(config.etm3_registers()),
+            Protocol::Ptm => Registers::Ptm(config.etm3_registers()),
+            Protocol::Ete => Registers::Ete(config.etm4_registers()),
+            _ => Registers::Etm4(config.etm4_registers()),
+        };
+        Self { trace_id, registers, profile: config.profile() }
+    }
+
     /// The configuration for our decoder.
     pub fn config(&self) -> Config {
         let config = match self.registers {

@@ -1,5 +1,6 @@
 //! The decoder against known executions and against OpenCSD.
 
+mod corpus;
 mod coverage;
 mod damage;
 mod examples;

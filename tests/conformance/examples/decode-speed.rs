@@ -1,0 +1,104 @@
+//! The program behind `scripts/bench decode`.
+
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+use std::{env, fs};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Parser;
+use coretrail_analysis::Input;
+use coretrail_analysis::input::OpenOptions;
+use coretrail_conformance::{opencsd, snapshot};
+
+/// Times `coretrail analyze`, as a whole process, beside OpenCSD's bare decode of the same trace.
+///
+/// OpenCSD gets its trace and code in memory, and a callback that only counts. Both must count the
+/// same instructions. They take turns, and the fastest run of each counts.
+#[derive(Parser)]
+#[command(name = "scripts/bench decode")]
+struct Options {
+    #[arg(long, hide = true)]
+    coretrail: PathBuf,
+    /// A snapshot with one buffer and one address space
+    /// [default: $CORETRAIL_CORPUS/snapshots/bugfix-exact-match]
+    #[arg(long, value_name = "DIR")]
+    snapshot: Option<PathBuf>,
+    /// Repeat the trace this many times; a list gives a row for each
+    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "1,64")]
+    copies: Vec<usize>,
+    /// Threads for coretrail; a list gives a row for each. OpenCSD has one
+    #[arg(long, value_name = "N", value_delimiter = ',', default_value = "1")]
+    jobs: Vec<usize>,
+    /// Runs of each decoder for each row
+    #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
+    runs: u32,
+}
+
+fn main() -> Result<()> {
+    let options = Options::parse();
+    let corpus = env::var_os("CORETRAIL_CORPUS").map(PathBuf::from);
+    let original = (options.snapshot.clone())
+        .or_else(|| Some(corpus?.join("snapshots/bugfix-exact-match")))
+        .context("no trace to decode: set CORETRAIL_CORPUS, or give --snapshot DIR")?;
+    let input = Input::open(&original, &OpenOptions::default())?;
+    let chunks: Vec<_> =
+        snapshot::trace(&input).buffers.iter().flat_map(|buffer| &buffer.chunks).collect();
+    let [chunk] = chunks[..] else { bail!("the snapshot must have exactly one buffer") };
+    let (sources, units): (Vec<_>, Vec<_>) = snapshot::units(&input, chunk).into_iter().unzip();
+    let code = snapshot::code(&input, *sources.first().context("the buffer has no source")?);
+    let one_copy = snapshot::bytes(chunk);
+
+    println!("OpenCSD {}; best of {} runs", opencsd::version(), options.runs);
+    println!("     MB  jobs  instructions  coretrail MB/s  OpenCSD MB/s   ratio");
+    for &copies in &options.copies {
+        let trace = one_copy.repeat(copies);
+        let scratch = tempfile::tempdir()?;
+        copy_snapshot(&original, scratch.path(), &one_copy, &trace)?;
+
+        let (mut theirs, mut ours) = (Duration::MAX, vec![Duration::MAX; options.jobs.len()]);
+        let mut expected = 0;
+        for _ in 0..options.runs {
+            let start = Instant::now();
+            expected = opencsd::count(&units, &code, snapshot::framing(chunk), &trace);
+            theirs = theirs.min(start.elapsed());
+            for (&jobs, best) in options.jobs.iter().zip(&mut ours) {
+                let (counted, time) = analyze(&options.coretrail, scratch.path(), jobs)?;
+                ensure!(counted == expected, "coretrail counted {counted}, OpenCSD {expected}");
+                *best = time.min(*best);
+            }
+        }
+        let megabytes = trace.len() as f64 / 1e6;
+        for (jobs, ours) in options.jobs.iter().zip(ours) {
+            let [ours, theirs] = [ours, theirs].map(|time| megabytes / time.as_secs_f64());
+            let ratio = ours / theirs;
+            println!(
+                "{megabytes:7.1} {jobs:5} {expected:13} {ours:15.1} {theirs:13.1} {ratio:6.1}x"
+            );
+        }
+    }
+    Ok(())
+}
+
+/// Copies a snapshot, with `new_trace` in place of the file that holds `old_trace`.
+fn copy_snapshot(from: &Path, to: &Path, old_trace: &[u8], new_trace: &[u8]) -> Result<()> {
+    for entry in fs::read_dir(from)? {
+        let entry = entry?;
+        let bytes = fs::read(entry.path()).with_context(|| entry.path().display().to_string())?;
+        fs::write(to.join(entry.file_name()), if bytes == old_trace { new_trace } else { &bytes })?;
+    }
+    Ok(())
+}
+
+/// The instructions that `coretrail analyze` counts, and how long it takes.
+fn analyze(coretrail: &Path, snapshot: &Path, jobs: usize) -> Result<(u64, Duration)> {
+    let mut command = Command::new(coretrail);
+    command.arg("analyze").arg(snapshot).args(["--format", "json", "--jobs", &jobs.to_string()]);
+    let start = Instant::now();
+    let output = command.stderr(Stdio::inherit()).output()?;
+    let time = start.elapsed();
+    ensure!(output.status.success(), "coretrail analyze failed: {}", output.status);
+    let report: serde_json::Value = serde_json::from_slice(&output.stdout)?;
+    let count = |key: &str| report["trace"][key].as_u64().with_context(|| format!("no {key}"));
+    Ok((count("instructions")? - count("assumed_instructions")?, time))
+}

@@ -1,0 +1,96 @@
+//! Real traces decode as OpenCSD 1.8 decodes them.
+
+use std::io::Write;
+use std::path::PathBuf;
+use std::{env, fs, io};
+
+use coretrail_analysis::Input;
+use coretrail_analysis::input::OpenOptions;
+use coretrail_conformance::{Flow, Step, snapshot};
+use coretrail_decode::{GapReason, Protocol};
+
+fn snapshots() -> Option<Vec<PathBuf>> {
+    let Some(corpus) = env::var_os("CORETRAIL_CORPUS").filter(|path| !path.is_empty()) else {
+        assert!(env::var_os("CI").is_none(), "CI needs CORETRAIL_CORPUS to be set");
+        // Not `eprintln!`, whose output the harness hides for a test that passes.
+        writeln!(io::stderr(), "skipped: CORETRAIL_CORPUS is not set").unwrap();
+        return None;
+    };
+    let folder = fs::read_dir(PathBuf::from(corpus).join("snapshots")).expect("a corpus");
+    let mut paths: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
+    paths.sort();
+    Some(paths)
+}
+
+/// What both decoders must agree on, in order.
+fn comparable(flow: &Flow, protocol: Protocol) -> Flow {
+    let flow = without_unconfirmed_state(flow).only(|step| !matches!(step, Step::Gap(_)));
+    if let Protocol::Etm3 | Protocol::Ptm = protocol { with_summed_cycles(&flow) } else { flow }
+}
+
+/// OpenCSD holds back a context, a Trace On or an exception return until the next P0 element, and
+/// drops it if the trace ends or breaks first. We deliver it.
+fn without_unconfirmed_state(flow: &Flow) -> Flow {
+    let mut confirmed = false;
+    let mut steps: Vec<Step> = flow.steps().iter().rev().copied().collect();
+    steps.retain(|step| {
+        match step {
+            Step::Context(_) | Step::TraceOn | Step::ExceptionReturn => return confirmed,
+            Step::Range { .. } | Step::Exception { .. } | Step::Gap(GapReason::NoImage) => {
+                confirmed = true;
+            }
+            Step::Gap(_) => confirmed = false,
+            _ => {}
+        }
+        true
+    });
+    steps.into_iter().rev().collect()
+}
+
+/// ETMv3 and PTM count cycles for single atoms, which each decoder groups in its own way. So the
+/// counts are summed up to each timestamp, from the first that follows an instruction.
+fn with_summed_cycles(flow: &Flow) -> Flow {
+    let (mut summed, mut sum, mut ran, mut running) = (Flow::default(), 0, false, false);
+    for &step in flow.steps() {
+        match step {
+            Step::Cycles(cycles) if running => sum += cycles,
+            Step::Cycles(_) => {}
+            Step::Timestamp { .. } => {
+                summed.push(Step::Cycles(std::mem::take(&mut sum)));
+                summed.push(step);
+            }
+            _ => summed.push(step),
+        }
+        ran |= matches!(step, Step::Range { .. });
+        running |= matches!(step, Step::Timestamp { .. }) && ran;
+    }
+    summed
+}
+
+#[test]
+fn every_snapshot_decodes_as_in_opencsd() {
+    let Some(snapshots) = snapshots() else { return };
+    let (mut failures, mut compared) = (Vec::new(), Flow::default());
+    for path in snapshots {
+        let name = path.file_name().unwrap().display();
+        let input = Input::open(&path, &OpenOptions::default())
+            .unwrap_or_else(|error| panic!("{name}: {error}"));
+        let flows = snapshot::our_flows(&input).into_iter().zip(snapshot::opencsd_flows(&input));
+        for (source, (ours, theirs)) in snapshot::trace(&input).sources.iter().zip(flows) {
+            let [ours, theirs] =
+                [ours, theirs].map(|flow| comparable(&flow, source.config.protocol()));
+            if let Some(difference) = ours.difference(&theirs) {
+                failures.push(format!("{name}, {} ({}): {difference}", source.name, source.config));
+            }
+            theirs.steps().iter().for_each(|&step| compared.push(step));
+        }
+    }
+    assert!(failures.is_empty(), "{}", failures.join("\n"));
+
+    let occurs = |kind: fn(&Step) -> bool| compared.steps().iter().any(kind);
+    assert!(compared.instructions() > 1_000_000);
+    assert!(occurs(|step| matches!(step, Step::Exception { .. })));
+    assert!(occurs(|step| matches!(step, Step::Context(_))));
+    assert!(occurs(|step| matches!(step, Step::Timestamp { .. })));
+    assert!(occurs(|step| matches!(step, Step::Cycles(_))));
+}
