@@ -24,8 +24,13 @@ fn snapshots() -> Option<Vec<PathBuf>> {
 
 /// What both decoders must agree on, in order.
 fn comparable(flow: &Flow, protocol: Protocol) -> Flow {
-    let flow = without_unconfirmed_state(flow).only(|step| !matches!(step, Step::Gap(_)));
-    if let Protocol::Etm3 | Protocol::Ptm = protocol { with_summed_cycles(&flow) } else { flow }
+    let events = without_unconfirmed_state(flow).only(|step| !matches!(step, Step::Gap(_)));
+    if let Protocol::Etm4 | Protocol::Ete = protocol {
+        return events;
+    }
+    // ETMv3 reports each instruction, so time passes inside our blocks, and is compared apart.
+    let untimed = events.only(|step| !matches!(step, Step::Timestamp { .. } | Step::Cycles(_)));
+    untimed.without_repeated_contexts().steps().iter().copied().chain(times(flow)).collect()
 }
 
 /// OpenCSD holds back a context, a Trace On or an exception return until the next P0 element, and
@@ -47,24 +52,37 @@ fn without_unconfirmed_state(flow: &Flow) -> Flow {
     steps.into_iter().rev().collect()
 }
 
-/// ETMv3 and PTM count cycles for single atoms, which each decoder groups in its own way. So the
-/// counts are summed up to each timestamp, from the first that follows an instruction.
-fn with_summed_cycles(flow: &Flow) -> Flow {
-    let (mut summed, mut sum, mut ran, mut running) = (Flow::default(), 0, false, false);
+/// The timestamps, with the sum of the cycles between each two. OpenCSD drops the cycles of atoms
+/// that it cannot follow, so a stretch with a gap in or just before it has no sum.
+fn times(flow: &Flow) -> Vec<Step> {
+    let (mut times, mut sum, mut following) = (Vec::new(), None, false);
     for &step in flow.steps() {
         match step {
-            Step::Cycles(cycles) if running => sum += cycles,
-            Step::Cycles(_) => {}
+            Step::Range { .. } => following = true,
+            Step::Gap(_) => (sum, following) = (None, false),
+            Step::Cycles(cycles) => sum = sum.map(|sum| sum + cycles),
             Step::Timestamp { .. } => {
-                summed.push(Step::Cycles(std::mem::take(&mut sum)));
-                summed.push(step);
+                times.extend(sum.map(Step::Cycles));
+                times.push(step);
+                sum = following.then_some(0);
             }
-            _ => summed.push(step),
+            _ => {}
         }
-        ran |= matches!(step, Step::Range { .. });
-        running |= matches!(step, Step::Timestamp { .. }) && ran;
     }
-    summed
+    times
+}
+
+/// In `ete_ip`, the return at 0x1aa944 is taken and no address follows it before an exception.
+/// OpenCSD then lists the 9,131 instructions from 0x1aa948 to that exception's return address, as
+/// if neither the return nor any of the branches among them had been there.
+fn without_invented_range(flow: &Flow) -> Flow {
+    let mend = |&step| match step {
+        Step::Range { start: start @ 0x1A_A93C, end: 0x1B_37F4, .. } => {
+            Step::Range { start, end: 0x1A_A948, instructions: 3 }
+        }
+        step => step,
+    };
+    flow.steps().iter().map(mend).collect()
 }
 
 #[test]
@@ -77,6 +95,8 @@ fn every_snapshot_decodes_as_in_opencsd() {
             .unwrap_or_else(|error| panic!("{name}: {error}"));
         let flows = snapshot::our_flows(&input).into_iter().zip(snapshot::opencsd_flows(&input));
         for (source, (ours, theirs)) in snapshot::trace(&input).sources.iter().zip(flows) {
+            let theirs =
+                if path.ends_with("ete_ip") { without_invented_range(&theirs) } else { theirs };
             let [ours, theirs] =
                 [ours, theirs].map(|flow| comparable(&flow, source.config.protocol()));
             if let Some(difference) = ours.difference(&theirs) {
