@@ -42,6 +42,15 @@ pub fn lift_perf_harden(kernel: &dyn Kernel, journal: &mut Journal<'_>) {
     }
 }
 
+/// Lets root see the addresses in `/proc/kallsyms` until `journal` is dropped.
+pub fn show_kernel_addresses(kernel: &dyn Kernel, journal: &mut Journal<'_>) {
+    const KPTR_RESTRICT: &str = "/proc/sys/kernel/kptr_restrict";
+    if kernel.system().uid == 0 && kernel.number(KPTR_RESTRICT) == Some(2) {
+        // If this fails, the hidden addresses are reported.
+        let _ = journal.set(KPTR_RESTRICT, "1");
+    }
+}
+
 /// Explains a failed `perf_event_open` of `what`, for the errors that any event can get.
 pub fn open_failure(
     kernel: &dyn Kernel,

@@ -2,6 +2,7 @@
 
 pub mod access;
 mod cores;
+pub mod kallsyms;
 pub mod tree;
 
 use coretrail_shared::{

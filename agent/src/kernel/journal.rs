@@ -7,11 +7,15 @@ use std::{
     fs::{self, File, OpenOptions},
     io::{self, Write},
     sync::atomic::{AtomicU32, Ordering},
+    thread::sleep,
+    time::Duration,
 };
 
 use super::{Kernel, linux};
+use crate::workload::{send_signal, task_state};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
+const CONTINUE: &str = "a stopped process";
 
 /// Restores what it changed, newest first, when it is dropped.
 pub struct Journal<'k> {
@@ -78,6 +82,13 @@ impl<'k> Journal<'k> {
         Ok(())
     }
 
+    /// Has the next run wake process `pid`, should this one be killed while holding it still.
+    pub fn remember_to_continue(&mut self, pid: u32) -> io::Result<()> {
+        self.remember(CONTINUE, &pid.to_string())?;
+        self.undo.pop();
+        Ok(())
+    }
+
     /// Puts everything back now, and returns the settings that refused.
     pub fn restore(&mut self) -> Vec<String> {
         let mut refused = Vec::new();
@@ -115,8 +126,23 @@ fn create(kernel: &dyn Kernel) -> io::Result<(String, File)> {
 }
 
 fn apply(kernel: &dyn Kernel, setting: &str, value: &str) -> io::Result<()> {
-    match setting.starts_with('/') {
-        true => kernel.write(setting, value),
-        false => kernel.run(&["/system/bin/setprop", setting, value]).map(drop),
+    if setting == CONTINUE {
+        let pid = value.parse().ok().filter(|&pid| task_state(kernel, pid) == Some(b'T'));
+        return pid
+            .map(|pid| send_signal(pid as i32, libc::SIGCONT))
+            .ok_or(io::ErrorKind::NotFound.into());
     }
+    if !setting.starts_with('/') {
+        return kernel.run(&["/system/bin/setprop", setting, value]).map(drop);
+    }
+    // Drivers let go of a closed event's settings a moment later.
+    for _ in 0..50 {
+        match kernel.write(setting, value) {
+            Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {
+                sleep(Duration::from_millis(10))
+            }
+            result => return result,
+        }
+    }
+    kernel.write(setting, value)
 }

@@ -219,9 +219,16 @@ impl Source for File {
 
     fn stat(&self) -> io::Result<Stat> {
         let meta = self.metadata()?;
-        let changed = (meta.mtime() as u64).wrapping_mul(1_000_000_000);
-        let changed = changed.wrapping_add(meta.mtime_nsec() as u64);
-        Ok(Stat { inode: meta.ino(), size: meta.len(), changed, is_file: meta.is_file() })
+        let time = |seconds: i64, nanos: i64| {
+            seconds.saturating_mul(1_000_000_000).saturating_add(nanos).max(0) as u64
+        };
+        Ok(Stat {
+            inode: meta.ino(),
+            size: meta.len(),
+            modified: time(meta.mtime(), meta.mtime_nsec()),
+            changed: time(meta.ctime(), meta.ctime_nsec()),
+            is_file: meta.is_file(),
+        })
     }
 }
 
@@ -276,6 +283,17 @@ impl Event for PerfEvent {
     fn set_output(&self, owner: &dyn Event) -> io::Result<()> {
         // SAFETY: this takes a descriptor.
         unsafe { self.ioctl(ioctl::SET_OUTPUT, owner.fd() as usize) }
+    }
+
+    fn signal_on_sample(&self, to: i32, signal: i32) -> io::Result<()> {
+        const F_SETSIG: libc::c_int = 10;
+        for (command, value) in
+            [(libc::F_SETOWN, to), (F_SETSIG, signal), (libc::F_SETFL, libc::O_ASYNC)]
+        {
+            // SAFETY: these commands take an integer.
+            checked(unsafe { libc::fcntl(self.fd(), command, value) })?;
+        }
+        Ok(())
     }
 
     fn map(&self, bytes: usize) -> io::Result<Ring> {

@@ -6,6 +6,7 @@
 
 pub mod abi;
 mod journal;
+mod lines;
 mod linux;
 pub mod played;
 mod ring;
@@ -15,6 +16,7 @@ use std::{any::Any, io, os::fd::RawFd, time::Duration};
 
 pub use abi::Attr;
 pub use journal::Journal;
+pub use lines::Lines;
 pub use linux::Linux;
 pub use ring::{AuxRing, Fields, RawRecord, Ring};
 
@@ -118,11 +120,27 @@ pub trait Source {
     fn stat(&self) -> io::Result<Stat>;
 }
 
+impl dyn Source {
+    /// Up to `len` bytes from `offset`; fewer at the end or at an error.
+    pub fn bytes(&self, offset: u64, len: usize) -> Vec<u8> {
+        let (mut bytes, mut filled) = (vec![0; len], 0);
+        while filled < len {
+            match self.read_at(&mut bytes[filled..], offset.wrapping_add(filled as u64)) {
+                Ok(read @ 1..) => filled += read,
+                _ => break,
+            }
+        }
+        bytes.truncate(filled);
+        bytes
+    }
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Stat {
     pub inode: u64,
     pub size: u64,
-    /// The last change, in nanoseconds since 1970.
+    /// The last change of the content, and of anything at all, in nanoseconds since 1970.
+    pub modified: u64,
     pub changed: u64,
     pub is_file: bool,
 }
@@ -147,6 +165,8 @@ pub trait Event {
     fn set_filter(&self, filter: &str) -> io::Result<()>;
     /// Sends this event's records to the ring of `owner`.
     fn set_output(&self, owner: &dyn Event) -> io::Result<()>;
+    /// Has the kernel send `signal` at each sample, to a process or (if negative) a group.
+    fn signal_on_sample(&self, to: i32, signal: i32) -> io::Result<()>;
     /// Maps a ring with `bytes` of data: a power of two, and at least a page.
     fn map(&self, bytes: usize) -> io::Result<Ring>;
     /// Maps the AUX area of `ring`. With `overwrite`, the kernel keeps only the newest data.

@@ -155,6 +155,9 @@ impl Played {
 
     fn resolve(&self, path: &str) -> String {
         path.split('/').filter(|part| !part.is_empty()).fold(String::new(), |so_far, part| {
+            if part == ".." {
+                return so_far.rsplit_once('/').unwrap_or_default().0.into();
+            }
             let next = format!("{so_far}/{part}");
             let target = self.state.links.borrow().get(&next).cloned();
             target.map_or(next, |target| self.resolve(&target))
@@ -429,6 +432,10 @@ impl Event for Handle {
         let owner = self.kernel.event_behind(owner);
         self.event.ring.replace(owner.ring.borrow().clone());
         self.event.aux.replace(owner.aux.borrow().clone());
+        Ok(())
+    }
+
+    fn signal_on_sample(&self, _: i32, _: i32) -> io::Result<()> {
         Ok(())
     }
 

@@ -1,1 +1,220 @@
-//! The recording loop.
+//! `record`: set everything up, begin the capture, poll until the target is done, and close it.
+
+mod hotplug;
+mod images;
+mod sideband;
+mod trace;
+mod trigger;
+
+use std::{
+    os::fd::{AsRawFd, RawFd},
+    time::{Duration, SystemTime},
+};
+
+use coretrail_shared::{
+    Failure,
+    options::record::RecordOptions,
+    records::{End, Session},
+};
+
+use crate::{
+    coresight::Capture,
+    device::{Device, access},
+    kernel::{self, Journal, Kernel, signals},
+    link::Link,
+    workload::{Scope, Target},
+};
+use hotplug::Hotplug;
+use sideband::Sideband;
+use trace::Tracer;
+use trigger::Trigger;
+
+const MILLISECOND: u64 = 1_000_000;
+/// How often batches are closed, and CPUs are checked.
+const TICK: u64 = 250 * MILLISECOND;
+/// How often tasks that are not our children are looked for.
+const TASK_CHECK: u64 = 20 * MILLISECOND;
+
+/// Records into `link`. The capture is begun only once nothing else in the set-up can fail.
+pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<(), Failure> {
+    options.check()?;
+    let device = Device::discover(kernel);
+    let mut settings = Journal::new(kernel);
+    access::lift_perf_harden(kernel, &mut settings);
+    let mut recording = Recording::open(kernel, &device, options, link, &mut settings)?;
+    link.begin()?;
+    link.send(&device.record(kernel), &[]);
+    let session = Session {
+        command: options.target.command.clone(),
+        target: recording.target.description.clone(),
+        wall_time: wall_time(),
+        snapshot: options.trace.snapshot,
+    };
+    link.send(&session, &[]);
+    let outcome = recording.start().map(|()| recording.watch());
+    recording.finish(outcome.is_ok());
+    for setting in settings.restore() {
+        link.note(&format!("{setting} could not be put back"));
+    }
+    link.send(&End { time: kernel.now() }, &[]);
+    outcome
+}
+
+fn wall_time() -> u64 {
+    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
+}
+
+struct Recording<'a> {
+    kernel: &'a dyn Kernel,
+    link: &'a Link,
+    target: Target,
+    tracer: Option<Tracer<'a>>,
+    sideband: Sideband<'a>,
+    trigger: Option<Trigger>,
+    hotplug: Hotplug,
+}
+
+impl<'a> Recording<'a> {
+    fn open(
+        kernel: &'a dyn Kernel,
+        device: &Device,
+        options: &'a RecordOptions,
+        link: &'a Link,
+        settings: &mut Journal<'_>,
+    ) -> Result<Self, Failure> {
+        let trace = &options.trace;
+        let target = Target::resolve(kernel, device, &options.target)?;
+        if trace.traces_kernel() {
+            access::show_kernel_addresses(kernel, settings);
+        }
+        let capture =
+            trace.etm.then(|| Capture::open(kernel, device, &target, trace)).transpose()?;
+        if !trace.etm {
+            return Err(Failure::usage("this agent cannot sample", "add --etm"));
+        }
+        let everything = match &capture {
+            Some(capture) if capture.through_sysfs => Some(target.whole_cpus()),
+            _ => None,
+        };
+        let mut sideband =
+            Sideband::open(kernel, link, everything.as_ref().unwrap_or(&target), options)?;
+        // Trace of whole CPUs would be trace of the agent compressing images.
+        sideband.images.at_the_end =
+            trace.etm && (everything.is_some() || target.scope == Scope::Cpus);
+        let trigger =
+            trace.trigger.as_ref().map(|code| Trigger::open(kernel, &target, code)).transpose()?;
+        let tracer = capture.map(|capture| Tracer::new(kernel, link, capture, trace));
+        if options.verbose {
+            let lines = tracer.iter().flat_map(Tracer::describe);
+            lines.for_each(|line| link.note(&line));
+        }
+        let hotplug = Hotplug::new(device, &target, everything.is_some());
+        Ok(Self { kernel, link, target, tracer, sideband, trigger, hotplug })
+    }
+
+    fn start(&mut self) -> Result<(), Failure> {
+        self.sideband.start(&self.target);
+        let traces_kernel = self.tracer.as_ref().is_some_and(Tracer::traces_kernel);
+        if !traces_kernel && self.tracer.is_none() {
+            self.sideband.add_kernel_map();
+        }
+        if let Some(tracer) = &mut self.tracer {
+            tracer.start(&self.target);
+        }
+        if let Some(trigger) = &self.trigger {
+            trigger.arm();
+        }
+        self.target.start()
+    }
+
+    fn watch(&mut self) {
+        let (kernel, link) = (self.kernel, self.link);
+        let (mut next_tick, mut next_task_check) = (kernel.now() + TICK, 0);
+        let mut event_fds: Vec<RawFd> = self.tracer.iter().flat_map(Tracer::fds).collect();
+        event_fds.extend(self.trigger.iter().flat_map(Trigger::fds));
+        let mut hung_up = Vec::new();
+        let watches_tasks = matches!(self.target.scope, Scope::Processes | Scope::Threads);
+        loop {
+            let mut now = kernel.now();
+            if !watches_tasks
+                || now >= next_task_check
+                || self.target.remaining() == Some(Duration::ZERO)
+            {
+                next_task_check = now + TASK_CHECK;
+                if self.target.is_over(kernel) {
+                    return;
+                }
+            }
+            let triggered = |trigger: &mut Trigger| trigger.has_fired(&mut self.sideband, link);
+            if link.should_stop()
+                || signals::stop_requested()
+                || self.trigger.as_mut().is_some_and(triggered)
+            {
+                return;
+            }
+            self.sideband.drain();
+            let mut next = if watches_tasks { next_tick.min(next_task_check) } else { next_tick };
+            let mut spare = u64::MAX;
+            if let Some(tracer) = &mut self.tracer {
+                let look = tracer.serve(&self.target, &mut self.sideband);
+                next = next.min(look);
+                spare = tracer.spare_time();
+            }
+            self.pass_output();
+            if now >= next_tick {
+                next_tick = now + TICK;
+                self.tick();
+            }
+            next = next.min(self.sideband.embed(spare));
+
+            now = kernel.now();
+            let mut fds = event_fds.clone();
+            next = next.min(self.sideband.add_fds(now, &mut fds));
+            // A ring whose first task has gone wakes no one, though others may still write to it.
+            fds.retain(|fd| !hung_up.contains(fd));
+            let event_count = fds.len();
+            fds.push(link.fd().as_raw_fd());
+            fds.extend(self.target.workload.iter().flat_map(|workload| workload.fds()));
+            let longest = if hung_up.is_empty() { TICK } else { 10 * MILLISECOND };
+            let timeout = Duration::from_nanos(next.saturating_sub(now).min(longest));
+            let timeout = self.target.remaining().map_or(timeout, |left| left.min(timeout));
+            let ended = kernel::wait(&fds, &[], timeout);
+            hung_up.extend(ended.into_iter().filter(|fd| fds[..event_count].contains(fd)));
+        }
+    }
+
+    fn tick(&mut self) {
+        self.sideband.flush();
+        self.hotplug.check(self.kernel, &self.sideband);
+    }
+
+    fn pass_output(&mut self) {
+        if let Some(workload) = &mut self.target.workload {
+            workload.read_output(&mut |stream, bytes| self.link.output(stream, bytes));
+        }
+    }
+
+    /// Stops measuring, and frees the hardware before the slow work of embedding.
+    fn finish(mut self, ran: bool) {
+        let link = self.link;
+        if let Some(tracer) = &mut self.tracer {
+            tracer.stop();
+        }
+        self.hotplug.check(self.kernel, &self.sideband);
+        self.sideband.stop();
+        if let Some(trigger) = self.trigger.take() {
+            trigger.finish(&mut self.sideband, link);
+        }
+        let end = self.target.finish();
+        self.pass_output();
+        if let Some(tracer) = self.tracer.take() {
+            tracer.finish(&self.target, &mut self.sideband);
+            self.hotplug.report_lost_trace(self.kernel, link);
+        }
+        self.hotplug.report(link);
+        if let Some(end) = end.filter(|_| ran) {
+            link.send(&end, &[]);
+        }
+        self.sideband.finish();
+    }
+}

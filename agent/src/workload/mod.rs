@@ -5,7 +5,7 @@ mod process;
 mod spawn;
 mod target;
 
-pub(crate) use process::output_of;
 pub use process::{Stream, Workload};
+pub(crate) use process::{Urgency, output_of, send_signal};
 pub(crate) use spawn::raise_limits;
 pub use target::{Scope, Target, Task, task_state, threads_of};

@@ -164,8 +164,7 @@ impl Workload {
 
     /// Signals the command's whole process group.
     pub fn signal(&self, signal: c_int) {
-        // SAFETY: no memory is involved, and the group is ours until the child is reaped.
-        unsafe { libc::kill(-self.pid, signal) };
+        send_signal(-self.pid, signal);
     }
 
     /// Ends the command unless it has ended, then whatever it left running in its group.
@@ -199,6 +198,36 @@ impl Drop for Workload {
                 libc::waitpid(pid, std::ptr::null_mut(), 0);
             }
         }
+    }
+}
+
+/// Signals a process, or with a negative number a process group.
+pub fn send_signal(to: pid_t, signal: c_int) {
+    // 0 and -1 would mean the agent's own group, and everything.
+    if !matches!(to, -1 | 0) {
+        // SAFETY: no memory is involved.
+        unsafe { libc::kill(to, signal) };
+    }
+}
+
+/// While this lives, the calling thread gets a CPU ahead of ordinary ones, if it is allowed to.
+pub struct Urgency(c_int);
+
+impl Urgency {
+    pub fn raise() -> Self {
+        // SAFETY: no memory is involved.
+        unsafe {
+            let old = libc::getpriority(libc::PRIO_PROCESS, 0);
+            libc::setpriority(libc::PRIO_PROCESS, 0, -20);
+            Self(old)
+        }
+    }
+}
+
+impl Drop for Urgency {
+    fn drop(&mut self) {
+        // SAFETY: no memory is involved.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, self.0) };
     }
 }
 

@@ -1,6 +1,9 @@
 //! Resolves the target flags to the tasks and CPUs on which events are opened.
 
-use std::time::{Duration, Instant};
+use std::{
+    io,
+    time::{Duration, Instant},
+};
 
 use coretrail_shared::{
     Failure,
@@ -11,7 +14,7 @@ use coretrail_shared::{
 use super::{Workload, android};
 use crate::{
     device::Device,
-    kernel::{Attr, Kernel, abi::flag},
+    kernel::{Attr, Event, Kernel, abi::flag},
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -101,6 +104,44 @@ impl Target {
         match self.scope {
             Scope::Cpus => vec![-1],
             _ => self.tasks.iter().map(|task| task.tid as i32).collect(),
+        }
+    }
+
+    /// Opens `attr` on `cpu` for each of [`event_pids`](Self::event_pids), at least one. An error
+    /// comes with the `pid` that got it.
+    pub fn open_events(
+        &self,
+        kernel: &dyn Kernel,
+        attr: &Attr,
+        cpu: u32,
+    ) -> Result<Vec<Box<dyn Event>>, (i32, io::Error)> {
+        let (mut events, pids) = (Vec::new(), self.event_pids());
+        for &pid in &pids {
+            match kernel.open_event(attr, pid, cpu as i32, None) {
+                Ok(event) => events.push(event),
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                Err(error) => return Err((pid, error)),
+            }
+        }
+        match events.is_empty() {
+            true => {
+                Err((pids.first().copied().unwrap_or(0), io::Error::from_raw_os_error(libc::ESRCH)))
+            }
+            false => Ok(events),
+        }
+    }
+
+    /// Everything on this target's CPUs.
+    pub fn whole_cpus(&self) -> Self {
+        Self {
+            scope: Scope::Cpus,
+            cpus: self.cpus.clone(),
+            tasks: Vec::new(),
+            pinned: None,
+            description: named_cpus(&self.cpus),
+            workload: None,
+            duration: None,
+            started: None,
         }
     }
 

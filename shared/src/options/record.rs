@@ -20,9 +20,6 @@ pub struct RecordOptions {
     pub trace: TraceOptions,
     #[command(flatten)]
     pub target: TargetOptions,
-    /// Build IDs of images whose data the receiver holds already.
-    #[arg(skip)]
-    pub known_images: Vec<Vec<u8>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
@@ -59,7 +56,7 @@ pub struct TraceOptions {
     #[arg(long, conflicts_with = "return_stack")]
     pub branch_broadcast: bool,
     /// Trace for WINDOW cycles in every PERIOD windows, such as 5000:100
-    #[arg(long, value_name = "WINDOW:PERIOD", value_parser = parse_strobe)]
+    #[arg(long, value_name = "WINDOW:PERIOD", value_parser = parse_strobe, conflicts_with = "timestamps")]
     pub strobe: Option<(u32, u32)>,
     /// Trace only FUNCTION[@IMAGE], IMAGE, or 0xOFFSET/0xSIZE@IMAGE; repeatable
     #[arg(long = "filter", value_name = "CODE")]

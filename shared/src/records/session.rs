@@ -37,6 +37,8 @@ pub struct Session {
     pub target: String,
     /// When recording began, in nanoseconds since 1970.
     pub wall_time: u64,
+    /// Only the latest trace was kept.
+    pub snapshot: bool,
 }
 
 impl Record for Session {

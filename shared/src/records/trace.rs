@@ -70,6 +70,10 @@ impl LossReason {
     pub const FLUSH_PAUSE: Self = Self(5);
     pub const NO_SINK: Self = Self(6);
     pub const START_FAILED: Self = Self(7);
+    /// A CPU came online, and had no event.
+    pub const CPU_HOTPLUG: Self = Self(8);
+    /// Overwritten on purpose, by the later trace of a snapshot.
+    pub const SNAPSHOT: Self = Self(9);
 
     /// The stable name in reports.
     pub fn name(self) -> &'static str {
@@ -81,6 +85,8 @@ impl LossReason {
             Self::FLUSH_PAUSE => "flush-pause",
             Self::NO_SINK => "no-sink",
             Self::START_FAILED => "start-failed",
+            Self::CPU_HOTPLUG => "cpu-hotplug",
+            Self::SNAPSHOT => "snapshot",
             _ => "other",
         }
     }
@@ -125,4 +131,18 @@ impl TraceClock {
         let scaled = u128::from(self.time_cycles.wrapping_add(since)) * u128::from(self.time_mult);
         self.time_zero.wrapping_add(scaled.checked_shr(self.time_shift.into()).unwrap_or(0) as u64)
     }
+}
+
+/// A thread reached the code that `--trigger` names, which ended the snapshot.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Triggered {
+    /// As the agent was given it.
+    pub code: String,
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+}
+
+impl Record for Triggered {
+    const KIND: u16 = 21;
 }

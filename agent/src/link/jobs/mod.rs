@@ -9,6 +9,7 @@ use coretrail_shared::{
     Failure,
     capture::Record,
     control::{Execute, HoldFrequency, Job, Observe, ReadFile, WriteFile},
+    options::record::RecordOptions,
     records::WorkloadEnd,
     text::counted,
 };
@@ -39,6 +40,9 @@ pub(super) fn serve_host(kernel: &dyn Kernel, session: Session) {
         recover(kernel, link);
         let job = (&session, &request);
         match request.kind() {
+            RecordOptions::KIND => {
+                answer(job, |job: RecordOptions, _| crate::record::run(kernel, &job, link))
+            }
             Execute::KIND => answer(job, |job: Execute, _| execute(&job.command, link)),
             Observe::KIND => answer(job, |job: Observe, _| conditions::observe(kernel, &job)),
             HoldFrequency::KIND => answer(job, |job: HoldFrequency, _| {

@@ -1,0 +1,229 @@
+//! Turns the trace flags into each unit's configuration. The driver checks options only when an
+//! event is scheduled in, and drops some in silence, so they are checked here first.
+
+use coretrail_shared::{
+    Failure, Finding,
+    options::{record::TraceOptions, target::named_cpus},
+    records::TraceUnit,
+};
+
+use super::{Feature, PMU, Plan, Sink, Topology, Unit, cannot_set};
+use crate::kernel::{Attr, Journal, Kernel, abi::flag, parse_number};
+
+pub(super) struct UnitConfig {
+    pub unit: Unit,
+    pub sink: Sink,
+    pub features: Vec<Feature>,
+    /// TRCCONFIGR or ETMCR, as it will be in force.
+    pub register: u64,
+    pub trace_id: u8,
+}
+
+pub(super) struct Config {
+    pub units: Vec<UnitConfig>,
+    pub findings: Vec<Finding>,
+    /// What every CPU's event shares.
+    attr: Attr,
+}
+
+/// Where the PMU's file `format/NAME` puts a value: the config word, the lowest bit and the width.
+fn field(kernel: &dyn Kernel, name: &str) -> Option<(String, u32, u32)> {
+    let text = kernel.text(&format!("{PMU}/format/{name}"))?;
+    let (word, bits) = text.split_once(':')?;
+    let (low, high) = bits.split_once('-').unwrap_or((bits, bits));
+    let (low, high) = (low.parse::<u32>().ok()?, high.parse::<u32>().ok()?);
+    (low <= high && high < 64).then(|| (word.into(), low, high - low + 1))
+}
+
+/// False if the kernel has no such field.
+pub(super) fn set_field(kernel: &dyn Kernel, attr: &mut Attr, name: &str, value: u64) -> bool {
+    let set = |(word, low, width): (String, u32, u32)| {
+        *attr.config_word(&word)? |= (value & u64::MAX >> (64 - width)) << low;
+        Some(())
+    };
+    field(kernel, name).and_then(set).is_some()
+}
+
+fn format_name(feature: Feature) -> &'static str {
+    match feature {
+        Feature::Timestamps => "timestamp",
+        Feature::Cycles => "cycacc",
+        Feature::ReturnStack => "retstack",
+        Feature::BranchBroadcast => "branch_broadcast",
+        Feature::ContextId | Feature::VirtualContextId => "contextid",
+    }
+}
+
+fn too_old(flag: &str, field: &str) -> Failure {
+    let cause = format!("--{flag} needs {PMU}/{field}, which this kernel lacks");
+    Failure::new(cause, format!("leave out --{flag}, or use a newer kernel"))
+}
+
+impl Config {
+    pub fn new(
+        kernel: &dyn Kernel,
+        topology: &Topology,
+        plan: &Plan,
+        options: &TraceOptions,
+        in_sysfs: bool,
+    ) -> Result<Self, Failure> {
+        let mut attr =
+            Attr { kind: topology.pmu.unwrap_or(0), sample_period: 1, ..Attr::default() };
+        attr.set(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV, !options.traces_kernel());
+        attr.set(flag::EXCLUDE_USER, options.all_kernel);
+        let units = plan.cpus().filter_map(|(cpu, lane)| {
+            let unit = topology.unit(cpu)?.clone();
+            // The rule of drivers that announce no ID. It runs out at CPU 48.
+            let trace_id = Some(0x10 + 2 * cpu).filter(|&id| id < 0x70).unwrap_or(0) as u8;
+            Some(UnitConfig {
+                unit,
+                sink: lane.sink.clone(),
+                features: Vec::new(),
+                register: 0,
+                trace_id,
+            })
+        });
+        let mut config = Self { units: units.collect(), findings: Vec::new(), attr };
+
+        let context = field(kernel, "contextid");
+        let at_el2 = context.is_some() && context == field(kernel, "contextid2");
+        // Nothing else orders a thread's trace across sinks. Strobing takes the counter they need.
+        let ordering = plan.lanes.len() > 1 && !options.no_timestamps && options.strobe.is_none();
+        for (feature, asked, useful) in [
+            (Feature::Timestamps, options.timestamps, ordering),
+            (Feature::Cycles, options.cycles, false),
+            (Feature::ReturnStack, options.return_stack, false),
+            (Feature::BranchBroadcast, options.branch_broadcast, false),
+            (Feature::ContextId, false, !at_el2),
+            // sysfs has no way to select the register that holds it.
+            (Feature::VirtualContextId, false, at_el2 && !in_sysfs),
+        ] {
+            let offered = in_sysfs || field(kernel, format_name(feature)).is_some();
+            if asked && !offered {
+                return Err(too_old(feature.name(), &format!("format/{}", format_name(feature))));
+            }
+            if asked || useful && offered {
+                // Drivers that know context IDs also spend a counter on timestamps.
+                config.enable(feature, asked, !in_sysfs && context.is_some())?;
+            }
+        }
+        if let (Some(cycles), false) = (options.cycle_threshold, in_sysfs)
+            && !set_field(kernel, &mut config.attr, "cc_threshold", cycles.into())
+        {
+            return Err(too_old("cycle-threshold", "format/cc_threshold"));
+        }
+        if options.cycles && !in_sysfs && field(kernel, "retstack").is_none() {
+            config.findings.push(Finding::new(
+                "option-unsupported",
+                "cs_etm drivers of this age may set the wrong bit for --cycles, and give no counts",
+                "add --sysfs",
+            ));
+            for unit in config.units.iter_mut().filter(|unit| !unit.unit.is_etm3()) {
+                unit.register &= !unit.unit.configuration_bits(Feature::Cycles);
+            }
+        }
+        Ok(config)
+    }
+
+    /// Turns `feature` on where it exists. If it was `asked` for, the other cores are named.
+    fn enable(&mut self, feature: Feature, asked: bool, counts_time: bool) -> Result<(), Failure> {
+        let needs_counter = feature == Feature::Timestamps && counts_time;
+        let mut lacking = Vec::new();
+        for config in &mut self.units {
+            if config.unit.has(feature) && !(needs_counter && config.unit.counters() == Some(0)) {
+                config.features.push(feature);
+                config.register |= config.unit.configuration_bits(feature);
+            } else if let Err(at) = lacking.binary_search(&config.unit.cpu) {
+                lacking.insert(at, config.unit.cpu);
+            }
+        }
+        if !asked || lacking.is_empty() {
+            return Ok(());
+        }
+        let (flag, cpus) = (feature.name(), named_cpus(&lacking));
+        let cause = format!("--{flag} is not supported by the trace unit of {cpus}");
+        if lacking.len() == self.units.len() {
+            return Err(Failure::new(cause, format!("leave out --{flag}")));
+        }
+        let message = format!("{cause}; it is used on the other CPUs");
+        let fix = "use --pin or -C to keep to the cores that have it";
+        self.findings.push(Finding::new("option-unsupported", message, fix));
+        Ok(())
+    }
+
+    pub fn set_strobing(
+        &mut self,
+        kernel: &dyn Kernel,
+        options: &TraceOptions,
+        settings: &mut Journal<'_>,
+    ) -> Result<(), Failure> {
+        const PRESET_PERIODS: [u32; 9] = [2, 4, 8, 16, 64, 128, 512, 1024, 4096];
+        let Some((window, period)) = options.strobe else { return Ok(()) };
+        let event = kernel.text(&format!("{PMU}/events/autofdo"));
+        let id = event.and_then(|event| parse_number(event.strip_prefix("configid=")?));
+        if !id.is_some_and(|id| set_field(kernel, &mut self.attr, "configid", id)) {
+            return Err(too_old("strobe", "events/autofdo"));
+        }
+        if let Some(few) = self.units.iter().find(|c| c.unit.counters().is_some_and(|n| n < 2)) {
+            let cause = format!("--strobe needs two counters, which CPU {} lacks", few.unit.cpu);
+            return Err(Failure::new(cause, "leave out --strobe, or choose other CPUs with -C"));
+        }
+        let dirs = ["/sys/kernel/config", "/config"];
+        let dirs = dirs.map(|root| format!("{root}/cs-syscfg/features/strobing/params"));
+        let preset = PRESET_PERIODS.iter().position(|&p| (5000, p) == (window, period));
+        if let Some(dir) = dirs.iter().find(|dir| kernel.exists(dir)).filter(|_| preset.is_none()) {
+            for (name, value) in [("window", window), ("period", period)] {
+                let path = format!("{dir}/{name}/value");
+                let set = settings.set(&path, &format!("{value:#x}"));
+                set.map_err(|error| cannot_set(kernel, &path, &error))?;
+            }
+        } else if !preset
+            .is_some_and(|at| set_field(kernel, &mut self.attr, "preset", at as u64 + 1))
+        {
+            return Err(Failure::new(
+                format!("--strobe {window}:{period} is no preset, and configfs is not mounted"),
+                "mount -t configfs none /sys/kernel/config, or use a preset such as 5000:128",
+            ));
+        }
+        Ok(())
+    }
+
+    /// The event for one unit, without its target.
+    pub fn attr(&self, kernel: &dyn Kernel, config: &UnitConfig) -> Attr {
+        let mut attr = self.attr;
+        for &feature in &config.features {
+            set_field(kernel, &mut attr, format_name(feature), 1);
+        }
+        set_field(kernel, &mut attr, "sinkid", config.sink.hash.unwrap_or(0));
+        attr
+    }
+
+    pub fn timestamps_convert(&self) -> bool {
+        self.units.iter().all(|config| {
+            config.features.contains(&Feature::Timestamps)
+                && config.unit.timestamp_source == Some(1)
+        })
+    }
+
+    pub fn names_threads(&self) -> bool {
+        let names = |f: &Feature| matches!(f, Feature::ContextId | Feature::VirtualContextId);
+        self.units.iter().all(|config| config.features.iter().any(names))
+    }
+
+    pub fn records(&self, options: &TraceOptions) -> Vec<TraceUnit> {
+        let record = |config: &UnitConfig| {
+            let name = if config.unit.is_etm3() { "ETMCR" } else { "TRCCONFIGR" };
+            let mut registers = vec![(name.into(), config.register)];
+            registers.extend_from_slice(&config.unit.registers);
+            TraceUnit {
+                cpu: config.unit.cpu,
+                sink: config.sink.name.clone(),
+                trace_id: config.trace_id,
+                registers,
+                traces_kernel: options.traces_kernel(),
+                traces_user: !options.all_kernel,
+            }
+        };
+        self.units.iter().map(record).collect()
+    }
+}

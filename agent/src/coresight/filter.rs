@@ -1,0 +1,85 @@
+//! Address filters.
+
+use coretrail_shared::{
+    Failure,
+    options::record::{CodeRange, TraceOptions},
+};
+
+use super::{PMU, config::Config};
+use crate::{
+    device::kallsyms,
+    kernel::Kernel,
+    workload::{Scope, Target},
+};
+
+/// Resolves the value of `--filter` or `--trigger`, and checks that the code exists.
+pub fn locate(kernel: &dyn Kernel, flag: &str, text: &str) -> Result<CodeRange, Failure> {
+    if let Some(range) = CodeRange::parse(text).filter(|range| range.image == CodeRange::KERNEL) {
+        return Ok(range);
+    }
+    if let Some(function) = text.strip_suffix("@kernel") {
+        let (offset, size) = kallsyms::find(kernel, function).ok_or_else(|| {
+            let cause = format!("{flag} {text}: /proc/kallsyms gives no address for {function}");
+            Failure::new(cause, "check the name, and run as root")
+        })?;
+        return Ok(CodeRange { image: CodeRange::KERNEL.into(), offset, size: Some(size) });
+    }
+    let mut range = CodeRange::parse(text).ok_or_else(|| {
+        Failure::usage(
+            format!("{flag} {text}: the agent does not look up function names"),
+            "record from the host, or give IMAGE or 0xOFFSET/0xSIZE@IMAGE with an absolute path",
+        )
+    })?;
+    let stat = kernel.open(&range.image).and_then(|file| file.stat());
+    let size = stat.map_err(|error| Failure::file("read", range.image.as_ref(), &error))?.size;
+    if range.offset >= size || range.size == Some(0) {
+        let cause = format!("{flag} {text} names no byte of a file of {size:#x} bytes");
+        return Err(Failure::usage(cause, "give an offset in the file, not an address"));
+    }
+    range.size = range.size.or(Some(size - range.offset));
+    Ok(range)
+}
+
+/// The argument of `PERF_EVENT_IOC_SET_FILTER`; empty if there is no filter.
+pub(super) fn expression(
+    kernel: &dyn Kernel,
+    config: &Config,
+    target: &Target,
+    options: &TraceOptions,
+) -> Result<String, Failure> {
+    let mut terms = Vec::new();
+    for text in &options.filters {
+        let range = locate(kernel, "--filter", text)?;
+        let in_kernel = range.image == CodeRange::KERNEL;
+        let refuse = |why, remedy| Err(Failure::usage(format!("--filter {text}: {why}"), remedy));
+        if in_kernel && !options.traces_kernel() {
+            return refuse("the kernel is not traced", "add --kernel");
+        } else if !in_kernel && options.all_kernel {
+            return refuse("user code is not traced", "use --kernel instead of --all-kernel");
+        } else if !in_kernel && target.scope == Scope::Cpus {
+            return refuse("a file has no one address on a whole CPU", "name a command or use -p");
+        } else if range.image.contains([' ', ',', '\n']) {
+            return refuse(
+                "the kernel takes no space or comma in a path",
+                "name a link to the file",
+            );
+        }
+        let Some(size) = range.size else {
+            return refuse("the range has no size", "write 0xADDRESS/0xSIZE@kernel");
+        };
+        let file = if in_kernel { String::new() } else { format!("@{}", range.image) };
+        terms.push(format!("filter {:#x}/{size:#x}{file}", range.offset));
+    }
+    let most = kernel.number(&format!("{PMU}/nr_addr_filters")).unwrap_or(0);
+    for config in &config.units {
+        let most = config.unit.address_ranges().map_or(most, |ranges| ranges.min(most));
+        if terms.len() as u64 > most {
+            let (cpu, given) = (config.unit.cpu, terms.len());
+            return Err(Failure::new(
+                format!("CPU {cpu} can filter {most} address ranges, and {given} are given"),
+                "give fewer --filter flags; a whole image takes one range",
+            ));
+        }
+    }
+    Ok(terms.join(","))
+}

@@ -1,0 +1,307 @@
+//! Capture through the `cs_etm` PMU: for each CPU one pair of rings, and an event for each task.
+
+use std::{io, os::fd::RawFd};
+
+use coretrail_shared::{
+    Failure, Finding,
+    options::record::TraceOptions,
+    records::{TraceClock, TraceId},
+    text::Size,
+};
+
+use super::{
+    Chunk, Driver, Lane, PMU, Place, Plan, Sink, SinkKind,
+    config::{Config, set_field},
+    sysfs,
+};
+use crate::{
+    device::access,
+    kernel::{
+        Attr, AuxRing, Event, Fields, Kernel, Ring,
+        abi::{aux, flag, record, sample},
+    },
+    workload::{Scope, Target},
+};
+
+const DEFAULT_RING: u64 = 4 << 20;
+const SMALLEST_RING: u64 = 64 << 10;
+/// What the default rings of all CPUs may take together.
+const DEFAULT_TOTAL: u64 = 128 << 20;
+
+pub(super) enum Refusal {
+    /// The driver builds no path to this sink, or has no buffer for it.
+    Sink(String),
+    Other(Failure),
+}
+
+struct Cpu {
+    cpu: u32,
+    aux: AuxRing,
+    ring: Ring,
+    /// The first one owns the rings.
+    events: Vec<Box<dyn Event>>,
+    /// Where the last announced chunk ends, and how far the ring is released.
+    announced: u64,
+    released: u64,
+    /// How far it was released when the last chunks were collected.
+    released_before: u64,
+}
+
+pub(super) struct Perf {
+    cpus: Vec<Cpu>,
+    /// Chunks too new to be sure that no other ring holds an earlier one.
+    held: Vec<Chunk>,
+    /// The size that was wanted for each ring, if less had to do.
+    shrunk_from: Option<u64>,
+}
+
+/// Drivers without context IDs predate shared sinks, which CPU-wide events need all the time.
+pub(super) fn has_one_writer_too_many(kernel: &dyn Kernel, plan: &Plan, target: &Target) -> bool {
+    target.scope == Scope::Cpus
+        && plan.lanes.iter().any(|lane| lane.cpus.len() > 1)
+        && !kernel.exists(&format!("{PMU}/format/contextid"))
+}
+
+/// Whether the driver builds a path from `cpu` to `sink`.
+pub(super) fn reaches(
+    kernel: &dyn Kernel,
+    pmu: u32,
+    cpu: u32,
+    sink: &Sink,
+    all: &[Sink],
+) -> Result<bool, Failure> {
+    let flags = flag::DISABLED | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV;
+    let mut attr = Attr { kind: pmu, sample_period: 1, flags, ..Attr::default() };
+    set_field(kernel, &mut attr, "sinkid", sink.hash.unwrap_or(0));
+    let event = kernel.open_event(&attr, 0, cpu as i32, None);
+    let event = event.map_err(|error| open_failure(kernel, &attr, 0, &error))?;
+    let _selected = select(kernel, sink, all)?;
+    let ring = event.map(kernel.system().page_size);
+    Ok(ring.and_then(|ring| event.map_aux(&ring, SMALLEST_RING as usize, false)).is_ok())
+}
+
+/// Without `sinks/`, the driver takes the sink that is enabled when the AUX ring is mapped.
+fn select<'k>(
+    kernel: &'k dyn Kernel,
+    sink: &Sink,
+    all: &[Sink],
+) -> Result<Option<crate::kernel::Journal<'k>>, Failure> {
+    let by_flag = sink.hash.is_none() && sink.kind != SinkKind::Trbe;
+    by_flag.then(|| sysfs::select(kernel, sink, all)).transpose()
+}
+
+fn open_failure(kernel: &dyn Kernel, attr: &Attr, pid: i32, error: &io::Error) -> Failure {
+    match error.raw_os_error() {
+        Some(libc::EBUSY) => Failure::new(
+            "cs_etm is busy: another program is tracing, and the PMU serves one kind of target at a time",
+            "stop the other coretrail, perf or simpleperf first",
+        ),
+        _ => access::open_failure(kernel, "the cs_etm event", attr, pid, error),
+    }
+}
+
+impl Perf {
+    /// Also sets the size that each lane's sink will have.
+    pub fn open(
+        kernel: &dyn Kernel,
+        plan: &mut Plan,
+        config: &Config,
+        target: &Target,
+        options: &TraceOptions,
+        filter: &str,
+    ) -> Result<Self, Refusal> {
+        let share = DEFAULT_TOTAL / config.units.len().next_power_of_two() as u64;
+        let wanted = options.buffer_size.unwrap_or(share.clamp(SMALLEST_RING, DEFAULT_RING));
+        let smallest = SMALLEST_RING.max(2 * kernel.system().page_size as u64);
+        let mut size = wanted.max(smallest);
+        // ENOMEM stands for every failure of the AUX mapping. Only a lack of memory yields to size.
+        let cpus = loop {
+            let request = Request { kernel, plan, config, target, options, filter, size };
+            match request.open().map_err(Refusal::Other)? {
+                Ok(cpus) => break cpus,
+                Err(_) if size > smallest => size /= 2,
+                Err((sink, error)) if error.raw_os_error() == Some(libc::ENOMEM) => {
+                    return Err(Refusal::Sink(sink));
+                }
+                Err((_, error)) => {
+                    return Err(Refusal::Other(access::map_failure(kernel, size as usize, &error)));
+                }
+            }
+        };
+        if options.buffer_size.is_some() && size < wanted {
+            return Err(Refusal::Other(Failure::new(
+                format!("the device cannot lock a ring of {} for each CPU", Size(wanted)),
+                format!("use --buffer-size {}K, or raise ulimit -l", size >> 10),
+            )));
+        }
+        for sink in plan.lanes.iter_mut().map(|lane| &mut lane.sink) {
+            if sink.kind != SinkKind::OnChip {
+                sink.size = sink.size.max(Some(size));
+            }
+        }
+        Ok(Self { cpus, held: Vec::new(), shrunk_from: (size < wanted).then_some(wanted) })
+    }
+
+    pub fn finding(&self) -> Option<Finding> {
+        let (wanted, size) = (Size(self.shrunk_from?), Size(self.cpus.first()?.aux.size()));
+        let message = format!(
+            "each CPU's trace ring is {size}, not {wanted}: no more memory could be locked"
+        );
+        let fix = format!("if trace is lost, raise ulimit -l or {}", access::AS_ROOT);
+        Some(Finding::new("ring-shrunk", message, fix))
+    }
+
+    fn cpu(&self, cpu: u32) -> Option<&Cpu> {
+        self.cpus.iter().find(|own| own.cpu == cpu)
+    }
+
+    fn read_rings(&mut self, ids: &mut Vec<TraceId>) {
+        for Cpu { cpu, aux, ring, announced, released_before, .. } in &mut self.cpus {
+            ring.drain(&mut |raw| {
+                let mut fields = Fields(raw.body);
+                if raw.kind == record::AUX_OUTPUT_HW_ID {
+                    let word = fields.u64();
+                    ids.extend(
+                        (word >> 60 == 0).then_some(TraceId { cpu: *cpu, trace_id: word as u8 }),
+                    );
+                } else if raw.kind == record::AUX {
+                    let (offset, len, flags, time) =
+                        (fields.u64(), fields.u64(), fields.u64(), fields.u64());
+                    let start =
+                        if flags & aux::OVERWRITE != 0 { offset.wrapping_sub(len) } else { offset };
+                    // A 32-bit kernel's positions wrap at 2^32.
+                    let skipped = (start.wrapping_sub(*announced) as i32).max(0) as u64;
+                    let place = Place::Ring(*announced + skipped);
+                    *announced += skipped + len;
+                    let ring_was_full = *announced - *released_before + 4096 >= aux.size();
+                    let chunk =
+                        Chunk { cpu: *cpu, time, len, flags, skipped, ring_was_full, place };
+                    self.held.insert(self.held.partition_point(|other| other.time <= time), chunk);
+                }
+            });
+        }
+    }
+}
+
+struct Request<'a> {
+    kernel: &'a dyn Kernel,
+    plan: &'a Plan,
+    config: &'a Config,
+    target: &'a Target,
+    options: &'a TraceOptions,
+    filter: &'a str,
+    size: u64,
+}
+
+/// A mapping that failed, and the sink that it was for.
+type Unmapped = (String, io::Error);
+
+impl Request<'_> {
+    fn open(&self) -> Result<Result<Vec<Cpu>, Unmapped>, Failure> {
+        let Self { kernel, size, .. } = *self;
+        let mut cpus = Vec::new();
+        for unit in &self.config.units {
+            let mut attr = self.config.attr(kernel, unit);
+            attr.sample_type = sample::TIME;
+            attr.aux_watermark = (size / 4) as u32;
+            attr.set(flag::SAMPLE_ID_ALL, true);
+            self.target.configure(&mut attr);
+            let cpu = unit.unit.cpu;
+            let events = self.target.open_events(kernel, &attr, cpu);
+            let events = events.map_err(|(pid, error)| open_failure(kernel, &attr, pid, &error))?;
+            let selected = select(kernel, &unit.sink, &self.plan.all_sinks)?;
+            let mapped = events[0].map((size as usize / 32).max(kernel.system().page_size));
+            let mapped = mapped.and_then(|ring| {
+                Ok((events[0].map_aux(&ring, size as usize, self.options.snapshot)?, ring))
+            });
+            drop(selected);
+            let (aux, ring) = match mapped {
+                Ok(rings) => rings,
+                Err(error) => return Ok(Err((unit.sink.name.clone(), error))),
+            };
+            for event in &events[1..] {
+                let joined = event.set_output(&*events[0]);
+                joined.map_err(|error| open_failure(kernel, &attr, 0, &error))?;
+            }
+            for event in events.iter().filter(|_| !self.filter.is_empty()) {
+                event.set_filter(self.filter).map_err(|error| {
+                    let cause = format!("the kernel refuses '{}': {error}", self.filter);
+                    Failure::new(cause, "check the ranges, or give fewer")
+                })?;
+            }
+            cpus.push(Cpu {
+                cpu,
+                aux,
+                ring,
+                events,
+                announced: 0,
+                released: 0,
+                released_before: 0,
+            });
+        }
+        Ok(Ok(cpus))
+    }
+}
+
+impl Driver for Perf {
+    fn fds(&self) -> Vec<RawFd> {
+        self.cpus.iter().map(|cpu| cpu.events[0].fd()).collect()
+    }
+
+    fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()> {
+        let events = self.cpu(cpu).map_or(&[][..], |cpu| &cpu.events);
+        let switch = |event: &dyn Event| if on { event.enable() } else { event.disable() };
+        let results: Vec<_> = events.iter().map(|event| switch(&**event)).collect();
+        results.into_iter().collect()
+    }
+
+    /// The driver has done so, when the last event stopped.
+    fn empty(&mut self, _: &Lane) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn collect(&mut self, chunks: &mut Vec<Chunk>, ids: &mut Vec<TraceId>) {
+        self.read_rings(ids);
+        let Some(newest) = self.held.last().map(|chunk| chunk.time) else { return };
+        // A ring that was read early may since have got a chunk older than a later ring's.
+        self.read_rings(ids);
+        chunks.extend(self.held.drain(..self.held.partition_point(|chunk| chunk.time <= newest)));
+        for cpu in &mut self.cpus {
+            cpu.released_before = cpu.released;
+        }
+    }
+
+    fn copy(&self, chunk: &Chunk, offset: u64, len: usize, out: &mut Vec<u8>) {
+        if let (Some(cpu), Place::Ring(start)) = (self.cpu(chunk.cpu), &chunk.place) {
+            cpu.aux.copy(start + offset, len, out);
+        }
+    }
+
+    fn release(&mut self, chunk: &Chunk) {
+        let cpu = self.cpus.iter_mut().find(|cpu| cpu.cpu == chunk.cpu);
+        if let (Some(cpu), Place::Ring(start)) = (cpu, &chunk.place) {
+            cpu.released = start + chunk.len;
+            cpu.aux.release(cpu.released);
+        }
+    }
+
+    fn room(&self, cpu: u32) -> Option<(u64, u64)> {
+        let cpu = self.cpu(cpu)?;
+        Some((cpu.aux.size().saturating_sub(cpu.announced - cpu.released), cpu.aux.size()))
+    }
+
+    fn trim(&self, chunk: &mut Chunk) {
+        if let (Some(cpu), Place::Ring(start)) = (self.cpu(chunk.cpu), &mut chunk.place) {
+            let unannounced = (cpu.aux.head().wrapping_sub(cpu.announced) as i32).max(0) as u64;
+            let oldest = (cpu.announced + unannounced).saturating_sub(cpu.aux.size());
+            // Whole formatter frames go, so that the rest stays aligned.
+            let cut = oldest.saturating_sub(*start).next_multiple_of(16).min(chunk.len);
+            *start += cut;
+            chunk.len -= cut;
+        }
+    }
+
+    fn clock(&self) -> Option<TraceClock> {
+        self.cpus.iter().find_map(|cpu| cpu.ring.clock())
+    }
+}

@@ -1,0 +1,133 @@
+//! Which sinks each trace unit can reach: from `connections/`, else the device tree, else by trial.
+
+use coretrail_shared::Failure;
+
+use super::{DEVICES, Sink, SinkKind, Topology, Unit, perf, plan, sysfs, unit::Route};
+use crate::{device::tree, kernel::Kernel};
+
+/// From one device to another, by name.
+type Edge = (String, String);
+
+pub(super) fn describe(kernel: &dyn Kernel, names: &[String], topology: &mut Topology) {
+    let (mut edges, mut from) = (connections(kernel, names), "sysfs");
+    if edges.is_empty() {
+        (edges, from) = (device_tree(kernel, names), "the device tree");
+    }
+    let has_shared_sink = topology.sinks.iter().any(|sink| sink.kind != SinkKind::Trbe);
+    // A kernel with TRBE has `connections/`, so no edge means no link.
+    let has_trbe = topology.sinks.iter().any(|sink| sink.kind == SinkKind::Trbe);
+    if edges.is_empty() {
+        from = "sysfs";
+    }
+    topology.routes_from = (!edges.is_empty() || has_trbe || !has_shared_sink).then_some(from);
+    for unit in &mut topology.units {
+        let own = format!("trbe{}", unit.cpu);
+        let is_sink = |name: &str| topology.sinks.iter().any(|sink| sink.name == name);
+        unit.routes.extend(is_sink(&own).then(|| Route { sink: own, via: Vec::new() }));
+        // Breadth first, so that nearer sinks come first.
+        let mut reached = vec![Route { sink: unit.name.clone(), via: Vec::new() }];
+        let mut next = 0;
+        while let Some(Route { sink: here, mut via }) = reached.get(next).cloned() {
+            via.extend((next > 0).then(|| here.clone()));
+            for (_, to) in edges.iter().filter(|edge| edge.0 == here) {
+                if reached.iter().all(|route| route.sink != *to) {
+                    reached.push(Route { sink: to.clone(), via: via.clone() });
+                }
+            }
+            next += 1;
+        }
+        unit.routes.extend(reached.into_iter().filter(|route| is_sink(&route.sink)));
+    }
+}
+
+fn connections(kernel: &dyn Kernel, names: &[String]) -> Vec<Edge> {
+    let mut edges = Vec::new();
+    for name in names {
+        let dir = format!("{DEVICES}/{name}/connections");
+        for port in kernel.list(&dir).iter().filter(|port| port.starts_with("out:")) {
+            edges.extend(kernel.link_name(&format!("{dir}/{port}")).map(|to| (name.clone(), to)));
+        }
+    }
+    edges
+}
+
+struct Endpoint {
+    device: String,
+    handle: Option<u32>,
+    remote: Option<u32>,
+    is_input: bool,
+}
+
+fn device_tree(kernel: &dyn Kernel, names: &[String]) -> Vec<Edge> {
+    let mut endpoints = Vec::new();
+    for name in names {
+        let mut nodes = vec![format!("{DEVICES}/{name}/../of_node")];
+        while let Some(node) = nodes.pop() {
+            for child in kernel.list(&node) {
+                let path = format!("{node}/{child}");
+                if child.starts_with("endpoint") {
+                    endpoints.push(Endpoint {
+                        device: name.clone(),
+                        handle: tree::phandle(kernel, &path),
+                        remote: tree::cell(kernel, &format!("{path}/remote-endpoint")),
+                        // The new binding's way to say so, and the old one's.
+                        is_input: path.contains("/in-ports/")
+                            || kernel.exists(&format!("{path}/slave-mode")),
+                    });
+                } else if child.contains("port") {
+                    nodes.push(path);
+                }
+            }
+        }
+    }
+    let edge = |output: &Endpoint| {
+        let input = endpoints.iter().find(|input| input.handle == output.remote)?;
+        Some((output.device.clone(), input.device.clone()))
+    };
+    endpoints.iter().filter(|end| !end.is_input && end.remote.is_some()).filter_map(edge).collect()
+}
+
+impl Topology {
+    /// Where nothing describes the routes, asks the driver for each pair of unit and sink.
+    pub fn complete_by_trial(
+        &mut self,
+        kernel: &dyn Kernel,
+        in_sysfs: bool,
+    ) -> Result<(), Failure> {
+        if self.routes_from.is_some() {
+            return Ok(());
+        }
+        let names: Vec<_> = self.sinks.iter().map(|sink| sink.name.as_str()).collect();
+        let claims = plan::claim(kernel, self, &names)?;
+        let mut reach: Vec<((bool, usize), String, Vec<u32>)> = Vec::new();
+        let pmu = self.pmu.filter(|_| !in_sysfs);
+        let reaches = |unit: &Unit, sink: &Sink| match pmu {
+            Some(pmu) => perf::reaches(kernel, pmu, unit.cpu, sink, &self.sinks),
+            None => sysfs::reaches(kernel, unit, sink, &self.sinks),
+        };
+        for sink in &self.sinks {
+            let mut cpus = Vec::new();
+            for unit in self.units.iter().filter(|unit| unit.is_readable()) {
+                cpus.extend(reaches(unit, sink)?.then_some(unit.cpu));
+            }
+            // Trace converges: a buffer that fewer CPUs reach lies nearer to them.
+            let distance = (sink.kind == SinkKind::Etr, cpus.len());
+            let at = reach.partition_point(|(other, ..)| *other <= distance);
+            reach.insert(at, (distance, sink.name.clone(), cpus));
+        }
+        if pmu.is_some() && reach.iter().all(|(.., cpus)| cpus.is_empty()) {
+            drop(claims);
+            return self.complete_by_trial(kernel, true);
+        }
+        for unit in &mut self.units {
+            let mut via = Vec::new();
+            for ((is_etr, _), sink, _) in reach.iter().filter(|(.., cpus)| cpus.contains(&unit.cpu))
+            {
+                unit.routes.push(Route { sink: sink.clone(), via: via.clone() });
+                via.extend((!is_etr).then(|| sink.clone()));
+            }
+        }
+        self.routes_from = Some("trial");
+        Ok(())
+    }
+}

@@ -1,0 +1,245 @@
+//! Capture without the PMU: units are switched in sysfs, and sinks are read from `/dev`.
+//! These settings outlive the agent, so each one goes through the journal.
+
+use std::{io, os::fd::RawFd};
+
+use coretrail_shared::{
+    Failure, Finding,
+    options::record::TraceOptions,
+    records::{TraceClock, TraceId},
+};
+
+use super::{
+    Chunk, Driver, Feature, Lane, Place, Plan, Sink, SinkKind, Unit, cannot_set,
+    config::{Config, UnitConfig},
+};
+use crate::kernel::{Journal, Kernel, abi::aux};
+
+const DEFAULT_BUFFER: u64 = 4 << 20;
+
+pub(super) struct Sysfs<'k> {
+    kernel: &'k dyn Kernel,
+    /// Each CPU's `enable_source`, and its sink's `enable_sink`.
+    switches: Vec<(u32, String, String)>,
+    read: Vec<Chunk>,
+    _settings: Journal<'k>,
+}
+
+pub(super) fn finding(why: &str) -> Finding {
+    Finding::new(
+        "sysfs-mode",
+        format!(
+            "trace is captured through sysfs ({why}), so it holds every process on the traced CPUs"
+        ),
+        "sort by thread to tell them apart, and keep other work off those CPUs",
+    )
+}
+
+fn set(
+    kernel: &dyn Kernel,
+    settings: &mut Journal<'_>,
+    path: &str,
+    value: &str,
+) -> Result<(), Failure> {
+    settings.set(path, value).map_err(|error| cannot_set(kernel, path, &error))
+}
+
+/// Makes `sink` the only enabled one, until the result is dropped.
+pub(super) fn select<'k>(
+    kernel: &'k dyn Kernel,
+    sink: &Sink,
+    all: &[Sink],
+) -> Result<Journal<'k>, Failure> {
+    let mut settings = Journal::new(kernel);
+    for other in all.iter().filter(|other| other.kind != SinkKind::Trbe) {
+        let path = other.file("enable_sink");
+        let old = kernel.text(&path).unwrap_or_else(|| "0".into());
+        // Some drivers clear the flag as they take it, so even one that is set already is restored.
+        if other.name == sink.name || old != "0" {
+            let value = if other.name == sink.name { "1" } else { "0" };
+            let result = settings.set_with_undo(&path, value, &old);
+            result.map_err(|error| cannot_set(kernel, &path, &error))?;
+        }
+    }
+    Ok(settings)
+}
+
+/// Whether the driver builds a path from `unit` to `sink`.
+pub(super) fn reaches(
+    kernel: &dyn Kernel,
+    unit: &Unit,
+    sink: &Sink,
+    all: &[Sink],
+) -> Result<bool, Failure> {
+    let mut settings = select(kernel, sink, all)?;
+    Ok(settings.set(&format!("{}/enable_source", unit.dir), "1").is_ok())
+}
+
+impl<'k> Sysfs<'k> {
+    /// Also reads back each unit's configuration and ID. `why` says why the PMU is not used.
+    pub fn open(
+        kernel: &'k dyn Kernel,
+        plan: &mut Plan,
+        config: &mut Config,
+        options: &TraceOptions,
+        why: &str,
+    ) -> Result<Self, Failure> {
+        if !options.filters.is_empty() || options.strobe.is_some() {
+            let cause = format!("--filter and --strobe need the cs_etm PMU, and {why}");
+            return Err(Failure::new(cause, "leave them out"));
+        }
+        if config
+            .units
+            .iter()
+            .any(|config| config.unit.is_etm3() || config.sink.kind == SinkKind::Trbe)
+        {
+            let cause =
+                format!("TRBE, ETMv3 and PTM are recorded only through the cs_etm PMU, and {why}");
+            return Err(Failure::new(cause, "leave out --sysfs, or name another sink with --sink"));
+        }
+        let mut settings = Journal::new(kernel);
+        for sink in plan.all_sinks.iter().filter(|sink| sink.kind != SinkKind::Trbe) {
+            let path = sink.file("enable_sink");
+            set(kernel, &mut settings, &path, "0")?;
+            settings.remember(&path, "0").map_err(|error| cannot_set(kernel, &path, &error))?;
+        }
+        for sink in plan.lanes.iter_mut().map(|lane| &mut lane.sink) {
+            let path = sink.file("buffer_size");
+            if sink.kind == SinkKind::Etr && kernel.exists(&path) {
+                let size = options.buffer_size.unwrap_or(DEFAULT_BUFFER);
+                set(kernel, &mut settings, &path, &format!("{size:#x}"))?;
+                sink.size = Some(size);
+            }
+        }
+        let mut switches = Vec::new();
+        for config in &config.units {
+            configure(kernel, &mut settings, config, options)?;
+            let path = format!("{}/enable_source", config.unit.dir);
+            settings.remember(&path, "0").map_err(|error| cannot_set(kernel, &path, &error))?;
+            switches.push((config.unit.cpu, path, config.sink.file("enable_sink")));
+        }
+        let mut driver = Self { kernel, switches, read: Vec::new(), _settings: settings };
+        // A trial run, so that what can fail does so before the capture is begun.
+        for config in &mut config.units {
+            let (cpu, dir) = (config.unit.cpu, &config.unit.dir);
+            let failed = |error| cannot_set(kernel, &format!("{dir}/enable_source"), &error);
+            driver.switch(cpu, true).map_err(failed)?;
+            let number = |file| kernel.number(&format!("{dir}/mgmt/{file}"));
+            config.register = number("trcconfig").unwrap_or(config.register);
+            config.trace_id = number("trctraceid").map_or(config.trace_id, |id| id as u8);
+            driver.switch(cpu, false).map_err(failed)?;
+        }
+        for lane in &plan.lanes {
+            driver.empty(lane).map_err(|error| {
+                let cause = format!("cannot read /dev/{}: {error}", lane.sink.name);
+                Failure::new(cause, "close whatever else reads it, and check that the node exists")
+            })?;
+        }
+        driver.read.clear();
+        Ok(driver)
+    }
+}
+
+/// The unit's `reset` file is left alone: older drivers also change the trace ID for good.
+fn configure(
+    kernel: &dyn Kernel,
+    settings: &mut Journal<'_>,
+    config: &UnitConfig,
+    options: &TraceOptions,
+) -> Result<(), Failure> {
+    const STARTED: u64 = 1 << 27;
+    let file = |name: &str| format!("{}/{name}", config.unit.dir);
+    let bit = |feature: &Feature| match feature {
+        Feature::BranchBroadcast => 1 << 4,
+        Feature::Cycles => 1 << 5,
+        Feature::ContextId | Feature::VirtualContextId => 1 << 6,
+        Feature::Timestamps => 1 << 11,
+        Feature::ReturnStack => 1 << 12,
+    };
+    let mode = STARTED | config.features.iter().map(bit).sum::<u64>();
+    // The file does not show what a perf session left in the register, so it is always written.
+    let old = kernel.text(&file("mode")).unwrap_or_default();
+    let written = settings.set_with_undo(&file("mode"), &format!("{mode:#x}"), &old);
+    written.map_err(|error| cannot_set(kernel, &file("mode"), &error))?;
+    // A bit for each of EL0, EL1 and EL2 that is left out.
+    let excluded = if options.all_kernel {
+        "0x1"
+    } else if options.kernel {
+        "0x0"
+    } else {
+        "0x6"
+    };
+    set(kernel, settings, &file("ns_exlevel_vinst"), excluded)?;
+    if options.cycles {
+        let threshold = options.cycle_threshold.unwrap_or(256);
+        set(kernel, settings, &file("cyc_threshold"), &format!("{threshold:#x}"))?;
+    }
+    // The first range reads back only if it is in force, as after a perf session with a filter.
+    if kernel.exists(&file("addr_idx")) {
+        set(kernel, settings, &file("addr_idx"), "0x0")?;
+        if kernel.text(&file("addr_range")).is_some() {
+            set(kernel, settings, &file("addr_range"), "0x0 0xffffffffffffffff")?;
+            if kernel.exists(&file("addr_exlevel_s_ns")) {
+                set(kernel, settings, &file("addr_exlevel_s_ns"), "0x0")?;
+            }
+        }
+    }
+    Ok(())
+}
+
+impl Driver for Sysfs<'_> {
+    fn fds(&self) -> Vec<RawFd> {
+        Vec::new()
+    }
+
+    /// The sink is enabled only for the moment: an old driver sends a unit to the first it finds.
+    fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()> {
+        let Some((_, source, sink)) = self.switches.iter().find(|own| own.0 == cpu) else {
+            return Ok(());
+        };
+        if !on {
+            return self.kernel.write(source, "0");
+        }
+        self.kernel.write(sink, "1")?;
+        self.kernel.write(source, "1").and(self.kernel.write(sink, "0"))
+    }
+
+    fn empty(&mut self, lane: &Lane) -> io::Result<()> {
+        let time = self.kernel.now();
+        let data = self.kernel.read(&format!("/dev/{}", lane.sink.name))?;
+        let len = data.len() as u64;
+        let wrapped = lane.sink.size.is_some_and(|size| len >= size);
+        self.read.push(Chunk {
+            cpu: lane.cpus[0],
+            time,
+            len,
+            flags: if wrapped { aux::COLLISION } else { 0 },
+            skipped: 0,
+            ring_was_full: false,
+            place: Place::Memory(data),
+        });
+        Ok(())
+    }
+
+    fn collect(&mut self, chunks: &mut Vec<Chunk>, _: &mut Vec<TraceId>) {
+        chunks.append(&mut self.read);
+    }
+
+    fn copy(&self, chunk: &Chunk, offset: u64, len: usize, out: &mut Vec<u8>) {
+        if let Place::Memory(data) = &chunk.place {
+            out.extend_from_slice(&data[offset as usize..][..len]);
+        }
+    }
+
+    fn release(&mut self, _: &Chunk) {}
+
+    fn room(&self, _: u32) -> Option<(u64, u64)> {
+        None
+    }
+
+    fn trim(&self, _: &mut Chunk) {}
+
+    fn clock(&self) -> Option<TraceClock> {
+        None
+    }
+}

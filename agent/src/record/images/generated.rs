@@ -1,0 +1,216 @@
+//! Code that a process generates, and the `perf-PID.map` file that names it.
+//!
+//! Nothing tells when such memory is written. It is read again and again, and each block that has
+//! changed becomes a new image, mapped from the time of the look before.
+
+use std::rc::Rc;
+
+use coretrail_shared::{
+    Finding,
+    capture::MAX_DATA,
+    records::{Map, SymbolText},
+    text::counted,
+};
+
+use super::{Catalog, Mapping};
+use crate::{
+    kernel::{Kernel, Lines, Source},
+    record::MILLISECOND,
+};
+
+const BLOCK: u64 = 64 << 10;
+/// How many blocks one look reads.
+const BLOCKS_AT_ONCE: usize = 4;
+const LONGEST_PAUSE: u64 = 500 * MILLISECOND;
+/// Limits on what is watched. JIT compilers reserve far more than they fill.
+const MOST_BYTES: u64 = 256 << 20;
+const MOST_REGIONS: usize = 4096;
+const MOST_PROCESSES: usize = 256;
+
+struct Region {
+    pid: u32,
+    memory: Rc<dyn Source>,
+    path: String,
+    start: u64,
+    len: u64,
+    /// Each block's checksum; 0 while it is blank.
+    sums: Vec<u64>,
+    /// When the last whole pass over it began; at first, when it was mapped.
+    since: u64,
+    /// The next block of this pass, and when the pass began.
+    cursor: (usize, u64),
+    next_look: u64,
+    pause: u64,
+}
+
+pub struct Generated {
+    reads_code: bool,
+    regions: Vec<Region>,
+    /// Processes that generate code, and their symbol file once it exists.
+    processes: Vec<(u32, Option<Lines>)>,
+    next_symbols: u64,
+    blocks_sent: u64,
+    overlooked: bool,
+}
+
+fn checksum(bytes: &[u8]) -> u64 {
+    bytes.chunks(8).fold(0, |sum, word| {
+        let word = word.try_into().map_or(0, u64::from_ne_bytes);
+        (sum.rotate_left(23) ^ word).wrapping_mul(0x9e37_79b9_7f4a_7c15)
+    })
+}
+
+impl Generated {
+    pub fn new(reads_code: bool) -> Self {
+        let (regions, processes) = (Vec::new(), Vec::new());
+        Self { reads_code, regions, processes, next_symbols: 0, blocks_sent: 0, overlooked: false }
+    }
+
+    pub fn watch(&mut self, kernel: &dyn Kernel, mapping: &Mapping) {
+        let Mapping { time, pid, start, len, .. } = *mapping;
+        if self.processes.len() < MOST_PROCESSES
+            && self.processes.iter().all(|known| known.0 != pid)
+        {
+            self.processes.push((pid, None));
+        }
+        if !self.reads_code {
+            return;
+        }
+        let end = start.saturating_add(len);
+        self.regions.retain(|old| old.pid != pid || old.start < start || old.start + old.len > end);
+        // An open `mem` stays with the address space, so that after an exec it reads nothing.
+        let shared = self
+            .regions
+            .iter()
+            .find(|old| old.pid == pid && !old.memory.bytes(start, 1).is_empty());
+        let memory = shared.map(|old| old.memory.clone());
+        let memory = memory.or_else(|| kernel.open(&format!("/proc/{pid}/mem")).ok().map(Rc::from));
+        self.overlooked |= len > MOST_BYTES || self.regions.len() >= MOST_REGIONS;
+        if let Some(memory) = memory.filter(|_| self.regions.len() < MOST_REGIONS) {
+            let len = len.min(MOST_BYTES);
+            self.regions.push(Region {
+                pid,
+                memory,
+                path: mapping.path.clone(),
+                start,
+                len,
+                sums: vec![0; len.div_ceil(BLOCK) as usize],
+                since: time + 1,
+                cursor: (0, 0),
+                next_look: 0,
+                pause: MILLISECOND,
+            });
+        }
+    }
+
+    pub fn next_look(&self) -> u64 {
+        let symbols = if self.processes.is_empty() { u64::MAX } else { self.next_symbols };
+        self.regions.iter().map(|region| region.next_look).fold(symbols, u64::min)
+    }
+
+    /// Does the small piece of work that has waited longest.
+    pub fn look(&mut self, kernel: &dyn Kernel, catalog: &mut Catalog<'_>, maps: &mut Vec<Map>) {
+        let due = self.next_look();
+        match self.regions.iter().position(|region| region.next_look == due) {
+            Some(index) => self.read_region(index, BLOCKS_AT_ONCE, kernel, catalog, maps),
+            None => self.read_symbols(kernel, catalog),
+        }
+    }
+
+    pub fn look_at_all(
+        &mut self,
+        kernel: &dyn Kernel,
+        catalog: &mut Catalog<'_>,
+        maps: &mut Vec<Map>,
+    ) {
+        for index in (0..self.regions.len()).rev() {
+            self.regions[index].cursor.0 = 0;
+            self.read_region(index, usize::MAX, kernel, catalog, maps);
+        }
+        self.read_symbols(kernel, catalog);
+    }
+
+    fn read_region(
+        &mut self,
+        index: usize,
+        blocks: usize,
+        kernel: &dyn Kernel,
+        catalog: &mut Catalog<'_>,
+        maps: &mut Vec<Map>,
+    ) {
+        let (region, began) = (&mut self.regions[index], kernel.now());
+        if region.cursor.0 == 0 {
+            region.cursor.1 = began;
+        }
+        for block in (region.cursor.0..region.sums.len()).take(blocks) {
+            let offset = block as u64 * BLOCK;
+            let data = region
+                .memory
+                .bytes(region.start + offset, (region.len - offset).min(BLOCK) as usize);
+            if data.is_empty() && block == 0 {
+                self.regions.remove(index);
+                return;
+            }
+            let (sum, len) = (checksum(&data), data.len() as u64);
+            if len > 0 && sum != std::mem::replace(&mut region.sums[block], sum) {
+                let image = catalog.send_whole(&region.path, Vec::new(), Some(&data), len);
+                let (time, pid, start) = (region.since, region.pid, region.start + offset);
+                maps.push(Map { time, pid, start, len, file_offset: 0, image });
+                region.pause = MILLISECOND.max(region.pause / 4);
+                self.blocks_sent += 1;
+            }
+            region.cursor.0 = block + 1;
+        }
+        // Looking takes at most a tenth of the agent's time.
+        let now = kernel.now();
+        region.next_look = now + 10 * (now - began);
+        if region.cursor.0 >= region.sums.len() {
+            (region.since, region.cursor.0) = (region.cursor.1, 0);
+            region.pause = (2 * region.pause).min(LONGEST_PAUSE);
+            region.next_look += region.pause;
+        }
+    }
+
+    fn read_symbols(&mut self, kernel: &dyn Kernel, catalog: &Catalog<'_>) {
+        self.next_symbols = kernel.now() + LONGEST_PAUSE;
+        self.processes.retain_mut(|(pid, file)| {
+            let lives = kernel.exists(&format!("/proc/{pid}"));
+            if file.is_none() {
+                let dirs = [&format!("/proc/{pid}/root/tmp"), "/tmp", "/data/local/tmp"];
+                let source =
+                    dirs.iter().find_map(|dir| kernel.open(&format!("{dir}/perf-{pid}.map")).ok());
+                *file = source
+                    .filter(|source| source.stat().is_ok_and(|stat| stat.is_file))
+                    .map(Lines::new);
+            }
+            let mut text = Vec::new();
+            while let Some(line) = file.as_mut().and_then(Lines::next_line) {
+                if text.len() + line.len() >= MAX_DATA {
+                    catalog.link.send(&SymbolText { pid: *pid }, &std::mem::take(&mut text));
+                }
+                // Anyone can put a link to any file under that name, so only symbol lines are taken.
+                let is_hex =
+                    |word: &&str| u64::from_str_radix(word.trim_start_matches("0x"), 16).is_ok();
+                if line.split(' ').take(2).filter(is_hex).count() == 2 {
+                    text.extend(line.as_bytes().iter().chain(b"\n"));
+                }
+            }
+            if !text.is_empty() {
+                catalog.link.send(&SymbolText { pid: *pid }, &text);
+            }
+            lives
+        });
+    }
+
+    pub fn finding(&self) -> Option<Finding> {
+        let rest = if self.overlooked { ", and some of it was too large to watch" } else { "" };
+        let blocks = counted(self.blocks_sent, "block");
+        (self.blocks_sent > 0 || self.overlooked).then(|| {
+            Finding::new(
+                "generated-code",
+                format!("{blocks} of generated code were read from memory at intervals{rest}; code that was rewritten between two reads may decode wrongly"),
+                "let the compiler warm up first, and record with -p",
+            )
+        })
+    }
+}

@@ -1,0 +1,365 @@
+//! Puts the mapped code into the capture.
+//!
+//! A file is opened as soon as its map is seen, and sent later, in pieces, when the rings and the
+//! link have time to spare.
+
+mod elf;
+mod generated;
+mod kernel_code;
+
+use std::{
+    collections::{BTreeMap, VecDeque},
+    ops::Range,
+    rc::Rc,
+};
+
+use coretrail_shared::{
+    Finding,
+    capture::MAX_DATA,
+    options::record::RecordOptions,
+    records::{Image, ImageData, Map},
+};
+
+use super::{MILLISECOND, sideband::mappings, wall_time};
+use crate::{
+    device::access,
+    kernel::{Kernel, Source, Stat},
+    link::Link,
+};
+use elf::Elf;
+use generated::Generated;
+
+/// The size of a piece while trace is running.
+const SMALL_PIECE: u64 = 16 << 10;
+/// Code is sent only while this much of the link's queue stays free for trace and samples.
+const HEADROOM: usize = 3 << 20;
+/// Beyond this many waiting files, the newest are opened again when their turn comes.
+const MOST_OPEN: usize = 512;
+
+/// An executable mapping, as the kernel describes it.
+pub struct Mapping {
+    pub time: u64,
+    pub pid: u32,
+    pub start: u64,
+    pub len: u64,
+    pub file_offset: u64,
+    /// 0 if unknown.
+    pub inode: u64,
+    pub path: String,
+}
+
+/// An image whose data is still to be sent.
+struct Job {
+    image: u32,
+    path: String,
+    source: Option<Rc<dyn Source>>,
+    /// How the file was when its build ID was read; `None` for memory.
+    stat: Option<Stat>,
+    /// Where the image begins in the source.
+    base: u64,
+    /// Last first.
+    parts: Vec<Range<u64>>,
+    sent: u32,
+}
+
+/// Numbers images, and announces them.
+struct Catalog<'a> {
+    link: &'a Link,
+    count: u32,
+}
+
+impl Catalog<'_> {
+    fn announce(&mut self, path: &str, build_id: Vec<u8>, size: u64) -> Image {
+        let image = Image { id: self.count, path: path.into(), build_id, size };
+        self.count += 1;
+        self.link.send(&image, &[]);
+        image
+    }
+
+    /// An image that is small enough for one frame.
+    fn send_whole(&mut self, path: &str, build_id: Vec<u8>, data: Option<&[u8]>, size: u64) -> u32 {
+        let image = self.announce(path, build_id, size).id;
+        if let Some(data) = data {
+            self.link.send(&ImageData { image, part: 0, offset: 0, last: true }, data);
+        }
+        image
+    }
+}
+
+pub struct Images<'a> {
+    kernel: &'a dyn Kernel,
+    catalog: Catalog<'a>,
+    embeds: bool,
+    /// Send no data before the recording is over.
+    pub at_the_end: bool,
+    /// Each image's ID and its offset in the file, by a text that identifies it.
+    known: BTreeMap<String, (u32, u64)>,
+    jobs: VecDeque<Job>,
+    /// The command's own file, which it may delete before its map is seen.
+    program: Option<Rc<dyn Source>>,
+    generated: Generated,
+    traces_kernel: bool,
+    /// The paths of files that could not be read, or only some of them.
+    unread: Vec<String>,
+    /// How long the last piece took.
+    piece_time: u64,
+}
+
+impl<'a> Images<'a> {
+    pub fn new(kernel: &'a dyn Kernel, link: &'a Link, options: &RecordOptions) -> Self {
+        Self {
+            kernel,
+            catalog: Catalog { link, count: 0 },
+            embeds: !options.no_embed,
+            at_the_end: false,
+            known: BTreeMap::new(),
+            jobs: VecDeque::new(),
+            program: None,
+            generated: Generated::new(options.trace.etm && !options.no_embed),
+            traces_kernel: options.trace.traces_kernel(),
+            unread: Vec::new(),
+            piece_time: MILLISECOND,
+        }
+    }
+
+    pub fn keep_open(&mut self, program: &str) {
+        self.program = self.kernel.open(program).ok().map(Rc::from);
+    }
+
+    /// Announces the mapping's image if it is new, and returns the record of the map.
+    pub fn map(&mut self, mapping: &Mapping) -> Map {
+        let Mapping { time, pid, start, len, file_offset, .. } = *mapping;
+        let path = mapping.path.as_str();
+        let in_memory =
+            ["//anon", "/memfd:", "/dev/ashmem", "/dev/zero", "/SYSV", "/anon_hugepage"];
+        let (image, file_offset) = if matches!(path, "[vdso]" | "[sigpage]" | "[vectors]") {
+            (self.special(mapping), 0)
+        } else if path.starts_with('/') && !in_memory.iter().any(|start| path.starts_with(start)) {
+            let (image, base) = self.file(mapping);
+            (image, file_offset - base)
+        } else {
+            if !matches!(path, "[vsyscall]" | "[uprobes]") {
+                self.generated.watch(self.kernel, mapping);
+            }
+            (self.bare(path, 0), 0)
+        };
+        Map { time, pid, start, len, file_offset, image }
+    }
+
+    /// An image that has only a name.
+    fn bare(&mut self, path: &str, size: u64) -> u32 {
+        let announce = || (self.catalog.announce(path, Vec::new(), size).id, 0);
+        self.known.entry(format!("bare {path}")).or_insert_with(announce).0
+    }
+
+    /// Code that the kernel maps alike into every process of one word size.
+    fn special(&mut self, mapping: &Mapping) -> u32 {
+        let is_wide = |mapping: &Mapping| mapping.start >> 32 != 0;
+        let key = format!("{} {} {}", mapping.path, mapping.len, is_wide(mapping));
+        if let Some(&(image, _)) = self.known.get(&key) {
+            return image;
+        }
+        let (kernel, len) = (self.kernel, mapping.len.min(MAX_DATA as u64) as usize);
+        // The process may be gone already, or have run another program.
+        let data = [std::process::id(), mapping.pid, 1].into_iter().find_map(|pid| {
+            let mut start = None;
+            mappings(kernel, pid, &mut |other| {
+                let alike = (&other.path, other.len, is_wide(&other))
+                    == (&mapping.path, mapping.len, is_wide(mapping));
+                start = start.or(alike.then_some(other.start));
+            });
+            let data = kernel.open(&format!("/proc/{pid}/mem")).ok()?.bytes(start?, len);
+            (data.len() == len).then_some(data)
+        });
+        let Some(data) = data else { return self.bare(&mapping.path, mapping.len) };
+        let copy = std::io::Cursor::new(data);
+        let build_id = Elf::at(&copy, 0).map(|elf| elf.build_id()).unwrap_or_default();
+        let data = self.embeds.then_some(&copy.get_ref()[..]);
+        let image = self.catalog.send_whole(&mapping.path, build_id, data, mapping.len);
+        self.known.insert(key, (image, 0));
+        image
+    }
+
+    /// The file that was mapped, even if its name has since gone or passed to another.
+    fn open(&self, mapping: &Mapping, path: &str) -> Option<(Rc<dyn Source>, Stat)> {
+        let Mapping { pid, start, len, inode, time, .. } = *mapping;
+        let is_named = path.len() == mapping.path.len();
+        let age = self.kernel.now().saturating_sub(time);
+        let mapped_at =
+            if time == 0 { u64::MAX } else { wall_time().saturating_sub(age) + MILLISECOND };
+        let names = [
+            format!("/proc/{pid}/root{path}"),
+            path.into(),
+            format!("/proc/{pid}/map_files/{start:x}-{:x}", start.wrapping_add(len)),
+            format!("/proc/{pid}/exe"),
+        ];
+        let opened = names.iter().map(|name| self.kernel.open(name).ok().map(Rc::from));
+        let mut unchanged = None;
+        for (index, source) in opened.chain([self.program.clone()]).enumerate() {
+            let Some((stat, source)) =
+                source.and_then(|s: Rc<dyn Source>| Some((s.stat().ok()?, s)))
+            else {
+                continue;
+            };
+            // A pushed file's time of modification may be from a clock that is ahead of the device's.
+            let rewritten = stat.modified.min(stat.changed) > mapped_at;
+            if stat.is_file && stat.inode == inode && !rewritten {
+                return Some((source, stat));
+            }
+            // Overlay file systems report other inodes. A name is as good if nothing has touched it.
+            let by_name =
+                index == 0 || index == 1 && !self.kernel.exists(&format!("/proc/{pid}/root"));
+            if stat.is_file && by_name && is_named && stat.changed <= mapped_at {
+                unchanged = unchanged.or(Some((source, stat)));
+            }
+        }
+        unchanged
+    }
+
+    fn file(&mut self, mapping: &Mapping) -> (u32, u64) {
+        let path = mapping.path.strip_suffix(" (deleted)").unwrap_or(&mapping.path);
+        // Files that were mapped before the start are so many that each is opened only once.
+        let old_key = format!("old {} {} {path}", mapping.inode, mapping.file_offset);
+        if let Some(&found) = self.known.get(&old_key).filter(|_| mapping.time == 0) {
+            return found;
+        }
+        let Some((source, stat)) = self.open(mapping, path) else {
+            self.note_unread(path);
+            return (self.bare(path, 0), 0);
+        };
+        let whole = Elf::at(&*source, 0);
+        let place = if whole.is_some() { 0 } else { mapping.file_offset };
+        let key = format!("{} {} {} {place} {path}", stat.inode, stat.size, stat.modified);
+        let found = match self.known.get(&key) {
+            Some(&found) => found,
+            None => {
+                let elf = whole.or_else(|| Elf::around(&*source, place));
+                let base = elf.as_ref().map_or(0, Elf::base);
+                let size = elf
+                    .as_ref()
+                    .filter(|_| base > 0)
+                    .map_or(stat.size, |elf| elf.size().min(stat.size - base));
+                let name = if base > 0 { format!("{path}!{base:#x}") } else { path.into() };
+                let build_id = elf.as_ref().map(Elf::build_id).unwrap_or_default();
+                let image = self.catalog.announce(&name, build_id, size);
+                if self.embeds
+                    && self.is_first_of_its_build(&image)
+                    && !self.catalog.link.reuse_image(&image)
+                {
+                    let mut parts = elf.map(|elf| elf.needed(size)).unwrap_or_default();
+                    let start = mapping.file_offset - base;
+                    elf::add_range(&mut parts, start..size.min(start.saturating_add(mapping.len)));
+                    parts.reverse();
+                    let source = (self.jobs.len() < MOST_OPEN || mapping.path != path)
+                        .then(|| source.clone());
+                    let (path, stat) = (path.into(), Some(stat));
+                    self.jobs.push_back(Job {
+                        image: image.id,
+                        path,
+                        source,
+                        stat,
+                        base,
+                        parts,
+                        sent: 0,
+                    });
+                }
+                self.known.insert(key, (image.id, base));
+                (image.id, base)
+            }
+        };
+        if mapping.time == 0 {
+            self.known.insert(old_key, found);
+        }
+        found
+    }
+
+    fn is_first_of_its_build(&mut self, image: &Image) -> bool {
+        let key = format!("build {}", coretrail_shared::text::hex(&image.build_id));
+        image.build_id.is_empty() || self.known.insert(key, (image.id, 0)).is_none()
+    }
+
+    fn note_unread(&mut self, path: &str) {
+        if self.embeds && self.unread.len() < 8 && !self.unread.iter().any(|known| known == path) {
+            self.unread.push(path.into());
+        }
+    }
+
+    /// Sends one piece of the oldest job. An image that cannot be read whole gets no last part.
+    fn send_piece(&mut self, most: u64) {
+        let Some(job) = self.jobs.front_mut() else { return };
+        if job.source.is_none() {
+            job.source = self.kernel.open(&job.path).ok().map(Rc::from);
+        }
+        let mut part = job.parts.pop().unwrap_or_default();
+        if part.end - part.start > most {
+            job.parts.push(part.start + most..part.end);
+            part.end = part.start + most;
+        }
+        let (len, last) = ((part.end - part.start) as usize, job.parts.is_empty());
+        let content = |stat: Stat| (stat.inode, stat.size, stat.modified);
+        let data = job.source.as_ref().and_then(|source| {
+            let data = source.bytes(job.base + part.start, len);
+            let same = !last
+                || job.stat.is_none_or(|old| source.stat().ok().map(content) == Some(content(old)));
+            (same && data.len() == len).then_some(data)
+        });
+        if let Some(data) = &data {
+            let record = ImageData { image: job.image, part: job.sent, offset: part.start, last };
+            self.catalog.link.send(&record, data);
+            job.sent += 1;
+        }
+        if let Some(job) = (last || data.is_none()).then(|| self.jobs.pop_front()).flatten()
+            && data.is_none()
+        {
+            self.note_unread(&job.path);
+        }
+    }
+
+    /// Does a little, if `spare` nanoseconds allow it; returns when there is more to do.
+    pub fn work(&mut self, spare: u64, maps: &mut Vec<Map>) -> u64 {
+        let (kernel, link) = (self.kernel, self.catalog.link);
+        let start = kernel.now();
+        let has_jobs = !self.at_the_end && !self.jobs.is_empty();
+        if !has_jobs && start < self.generated.next_look() {
+            return self.generated.next_look();
+        }
+        if !link.has_room(HEADROOM) {
+            return start + 20 * MILLISECOND;
+        }
+        // Generated code cannot wait: it goes with its process.
+        if start >= self.generated.next_look() {
+            self.generated.look(kernel, &mut self.catalog, maps);
+        } else if self.piece_time <= spare {
+            self.send_piece(SMALL_PIECE);
+            self.piece_time = kernel.now() - start;
+        } else {
+            // One slow piece must not put the rest off for good.
+            self.piece_time -= self.piece_time / 64;
+            return self.generated.next_look().min(start + 20 * MILLISECOND);
+        }
+        0
+    }
+
+    pub fn last_look(&mut self, maps: &mut Vec<Map>) {
+        self.generated.look_at_all(self.kernel, &mut self.catalog, maps);
+    }
+
+    pub fn finish(&mut self, maps: &mut Vec<Map>) {
+        let link = self.catalog.link;
+        if self.traces_kernel && !link.is_lost() {
+            self.add_kernel_code(maps);
+        }
+        while !self.jobs.is_empty() && !link.is_lost() {
+            self.send_piece(MAX_DATA as u64);
+        }
+        self.generated.finding().iter().for_each(|finding| link.send(finding, &[]));
+        if !self.unread.is_empty() {
+            let message = format!(
+                "not embedded, being unreadable, deleted or rewritten: {}",
+                self.unread.join(", ")
+            );
+            let fix = format!("give the files to analyze with --symfs, or {}", access::AS_ROOT);
+            link.send(&Finding::new("image-not-embedded", message, fix), &[]);
+        }
+    }
+}

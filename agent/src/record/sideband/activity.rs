@@ -1,0 +1,104 @@
+//! Which threads the target has, and when they last had each CPU.
+
+use crate::workload::{Scope, Target, Task};
+
+#[derive(Clone, Copy, Default)]
+struct CpuState {
+    /// The time of the last switch.
+    changed: u64,
+    running: bool,
+}
+
+pub struct Activity {
+    cpus: Vec<CpuState>,
+    /// False where switches are not recorded, or CPU-wide, or some were lost.
+    exact: bool,
+    /// The live threads of the command or of the named processes.
+    threads: Vec<Task>,
+    /// Kept until every ring is read, as the birth may be in a later one.
+    exits: Vec<u32>,
+    any_thread_counts: bool,
+    follows_children: bool,
+    only_thread: Option<u32>,
+    pub births: u64,
+}
+
+impl Activity {
+    pub fn new(target: &Target, exact: bool, cpu_wide: bool) -> Self {
+        let mut threads = target.tasks.clone();
+        if let (Scope::Cpus, Some(workload)) = (target.scope, &target.workload) {
+            threads.push(Task { pid: workload.pid(), tid: workload.pid() });
+        }
+        let only_thread = match threads[..] {
+            [task] if !cpu_wide => Some(task.tid),
+            _ => None,
+        };
+        Self {
+            cpus: vec![CpuState::default(); target.cpus.last().map_or(0, |&cpu| cpu as usize + 1)],
+            exact: exact && !cpu_wide,
+            threads,
+            exits: Vec::new(),
+            any_thread_counts: target.scope == Scope::Cpus,
+            follows_children: target.scope != Scope::Threads,
+            only_thread,
+            births: 0,
+        }
+    }
+
+    /// Whether a thread of the target may have run on `cpu` after `since`.
+    pub fn ran(&self, cpu: u32, since: u64) -> bool {
+        !self.exact
+            || self.cpus.get(cpu as usize).is_some_and(|cpu| cpu.running || cpu.changed > since)
+    }
+
+    /// The target's thread, if it has never had another.
+    pub fn only_thread(&self) -> Option<u32> {
+        self.only_thread
+    }
+
+    pub fn observes(&self, tid: u32) -> bool {
+        self.any_thread_counts || self.threads.iter().any(|task| task.tid == tid)
+    }
+
+    pub fn processes(&self) -> Vec<u32> {
+        let mut pids = Vec::new();
+        for task in &self.threads {
+            if !pids.contains(&task.pid) {
+                pids.push(task.pid);
+            }
+        }
+        pids
+    }
+
+    pub(super) fn switch(&mut self, cpu: u32, time: u64, running: bool) {
+        if let Some(state) = self.cpus.get_mut(cpu as usize).filter(|state| state.changed <= time) {
+            *state = CpuState { changed: time, running };
+        }
+    }
+
+    pub(super) fn birth(&mut self, task: Task, parent_pid: u32) {
+        if self.follows_children {
+            self.only_thread = None;
+            if self.threads.iter().any(|known| known.pid == parent_pid) {
+                self.threads.push(task);
+                self.births += 1;
+            }
+        }
+    }
+
+    pub(super) fn exit(&mut self, tid: u32) {
+        self.exits.push(tid);
+    }
+
+    /// Applies the exits, once every ring has given its births.
+    pub(super) fn settle(&mut self) {
+        for tid in self.exits.drain(..) {
+            self.threads.retain(|task| task.tid != tid);
+        }
+    }
+
+    pub(super) fn records_lost(&mut self) {
+        self.exact = false;
+        self.only_thread = self.only_thread.filter(|_| !self.follows_children);
+    }
+}

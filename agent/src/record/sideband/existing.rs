@@ -1,0 +1,49 @@
+//! The threads and maps that exist before recording begins, from `/proc`.
+
+use super::super::images::Mapping;
+use crate::kernel::{Kernel, Lines};
+
+/// Hands each executable mapping of `pid` to `each`. False if they cannot be read.
+pub fn mappings(kernel: &dyn Kernel, pid: u32, each: &mut dyn FnMut(Mapping)) -> bool {
+    let Ok(file) = kernel.open(&format!("/proc/{pid}/maps")) else { return false };
+    let mut lines = Lines::new(file);
+    while let Some(line) = lines.next_line() {
+        parse(pid, line).into_iter().for_each(&mut *each);
+    }
+    true
+}
+
+fn parse(pid: u32, line: &str) -> Option<Mapping> {
+    let hex = |text| u64::from_str_radix(text, 16).ok();
+    let mut fields = line.splitn(6, ' ');
+    let (start, end) = fields.next()?.split_once('-')?;
+    fields.next().filter(|permissions| permissions.contains('x'))?;
+    let (start, end, file_offset) = (hex(start)?, hex(end)?, hex(fields.next()?)?);
+    let inode = fields.nth(1)?.parse().ok()?;
+    let path = Some(fields.next().unwrap_or("").trim_start()).filter(|path| !path.is_empty());
+    let path = path.unwrap_or("//anon").into();
+    Some(Mapping { time: 0, pid, start, len: end.checked_sub(start)?, file_offset, inode, path })
+}
+
+/// The CPU that a thread is running on, or waiting for.
+pub fn running_on(kernel: &dyn Kernel, tid: u32) -> Option<u32> {
+    let stat = kernel.text(&format!("/proc/{tid}/task/{tid}/stat"))?;
+    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
+    fields.next().filter(|&state| state == "R")?;
+    fields.nth(35)?.parse().ok()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_executable_mappings_are_read() {
+        let line = "7f10-7f30 r-xp 00002000 fe:01 77      /data/my app/lib.so (deleted)";
+        let map = parse(1, line).unwrap();
+        assert_eq!((map.start, map.len, map.file_offset, map.inode), (0x7f10, 0x20, 0x2000, 77));
+        assert_eq!(map.path, "/data/my app/lib.so (deleted)");
+        assert_eq!(parse(1, "1000-2000 rwxp 00000000 00:00 0").unwrap().path, "//anon");
+        assert!(parse(1, "1000-2000 rw-p 00000000 00:00 0 [heap]").is_none());
+    }
+}

@@ -1,0 +1,346 @@
+//! Side-band: the maps, threads and switches that give trace and samples their meaning.
+
+mod activity;
+mod existing;
+
+use std::os::fd::RawFd;
+
+use coretrail_shared::{
+    Failure, Finding,
+    options::record::RecordOptions,
+    records::{self, Comm, Fork, Switch, ThreadExit},
+    text::counted,
+};
+
+pub use activity::Activity;
+pub(super) use existing::mappings;
+
+use super::{
+    MILLISECOND,
+    images::{Images, Mapping},
+};
+use crate::{
+    device::access,
+    kernel::{
+        Attr, Event, Fields, Kernel, RawRecord, Ring,
+        abi::{flag, kind, misc, read_format, record, sample, software},
+    },
+    link::Link,
+    workload::{Scope, Target, Task, threads_of},
+};
+
+/// A batch is sent once it has this many records.
+const BATCH: usize = 4096;
+/// A snapshot keeps between this many switches and twice as many.
+const SNAPSHOT_SWITCHES: usize = 32 << 10;
+/// A map wakes the agent, so that the file is opened before it can vanish; but not more often.
+const QUIET: u64 = 5 * MILLISECOND;
+
+/// One CPU's ring, and the events that write to it.
+struct Feed {
+    cpu: u32,
+    ring: Ring,
+    events: Vec<Box<dyn Event>>,
+    carries_switches: bool,
+}
+
+pub struct Sideband<'a> {
+    feeds: Vec<Feed>,
+    pub activity: Activity,
+    pub images: Images<'a>,
+    kernel: &'a dyn Kernel,
+    link: &'a Link,
+    batch: records::Sideband,
+    cpu_wide: bool,
+    /// Whether records end with the thread and the time.
+    stamped: bool,
+    snapshot: bool,
+    quiet_until: u64,
+}
+
+/// What kernels of each age lack, newest first.
+const FALLBACKS: [u64; 3] = [flag::MMAP2 | flag::COMM_EXEC, 0, flag::SAMPLE_ID_ALL];
+
+impl<'a> Sideband<'a> {
+    pub fn open(
+        kernel: &'a dyn Kernel,
+        link: &'a Link,
+        target: &Target,
+        options: &RecordOptions,
+    ) -> Result<Self, Failure> {
+        let mut attr = Attr {
+            kind: kind::SOFTWARE,
+            config: software::DUMMY,
+            sample_type: sample::TID | sample::TIME,
+            read_format: read_format::TIME_ENABLED,
+            flags: flag::SAMPLE_ID_ALL | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV | flag::WATERMARK,
+            ..Attr::default()
+        };
+        target.configure(&mut attr);
+        let mut switches = Attr { flags: attr.flags | flag::CONTEXT_SWITCH, ..attr };
+        attr.flags |= flag::MMAP | flag::MMAP2 | flag::COMM | flag::COMM_EXEC | flag::TASK;
+        attr.wakeup_events = 1;
+        let mut fallbacks = FALLBACKS.iter();
+        let mut feeds = loop {
+            match (open_feeds(kernel, target, &attr), fallbacks.next()) {
+                (Ok(feeds), _) => break feeds,
+                // Before the dummy event, a clock that never samples did its job.
+                (Err((true, _)), Some(0)) => attr.config = software::CPU_CLOCK,
+                (Err((true, _)), Some(&newer)) => attr.set(newer, false),
+                (Err((_, failure)), _) => return Err(failure),
+            }
+        };
+        switches.set(flag::WATERMARK, false);
+        let switch_feeds = match options.trace.etm.then(|| open_feeds(kernel, target, &switches)) {
+            Some(Err((false, failure))) => return Err(failure),
+            feeds => feeds.and_then(Result::ok).unwrap_or_default(),
+        };
+        let cpu_wide = target.scope == Scope::Cpus;
+        let activity = Activity::new(target, !switch_feeds.is_empty(), cpu_wide);
+        feeds.extend(switch_feeds);
+        Ok(Self {
+            feeds,
+            activity,
+            images: Images::new(kernel, link, options),
+            kernel,
+            link,
+            batch: records::Sideband::default(),
+            cpu_wide,
+            stamped: attr.has(flag::SAMPLE_ID_ALL),
+            snapshot: options.trace.snapshot,
+            quiet_until: 0,
+        })
+    }
+
+    /// Begins to listen, and then reads what exists already, so that nothing falls in between.
+    pub fn start(&mut self, target: &Target) {
+        let kernel = self.kernel;
+        if self.cpu_wide && target.scope != Scope::Cpus {
+            self.activity = Activity::new(target, false, true);
+        }
+        if let Some(workload) = &target.workload {
+            self.images.keep_open(workload.program());
+        }
+        if !self.cpu_wide && target.enables_on_exec() {
+            return;
+        }
+        self.feeds.iter().flat_map(|feed| &feed.events).for_each(|event| drop(event.enable()));
+        let pids = match self.cpu_wide {
+            true => kernel.list("/proc").iter().filter_map(|name| name.parse().ok()).collect(),
+            false => self.activity.processes(),
+        };
+        let mut hidden = 0;
+        for pid in pids {
+            for tid in threads_of(kernel, pid) {
+                let name = kernel.text(&format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
+                self.batch.comms.push(Comm { time: 0, pid, tid, name, exec: false });
+            }
+            let mut add = |mapping| self.batch.maps.push(self.images.map(&mapping));
+            if !mappings(kernel, pid, &mut add) && kernel.exists(&format!("/proc/{pid}")) {
+                hidden += 1;
+            }
+            self.drain();
+        }
+        // No switch is recorded for a thread that is running as its events are enabled.
+        for task in target.tasks.iter().filter(|_| !self.cpu_wide) {
+            if let Some(cpu) = existing::running_on(kernel, task.tid) {
+                self.activity.switch(cpu, 1, true);
+                self.batch.switches.push(Switch {
+                    time: 0,
+                    cpu,
+                    pid: task.pid,
+                    tid: task.tid,
+                    out: false,
+                });
+            }
+        }
+        if hidden > 0 {
+            let message =
+                format!("the maps of {} cannot be read", counted(hidden, "running program"));
+            self.link.send(&Finding::new("maps-unreadable", message, access::AS_ROOT), &[]);
+        }
+    }
+
+    /// Tells kernel addresses from others, for samples.
+    pub fn add_kernel_map(&mut self) {
+        self.batch.maps.push(self.images.kernel_map());
+    }
+
+    /// Adds what to wait for, and returns when to come back at the latest.
+    pub fn add_fds(&self, now: u64, fds: &mut Vec<RawFd>) -> u64 {
+        let quiet = now < self.quiet_until;
+        let awake = self.feeds.iter().filter(|feed| feed.carries_switches || !quiet);
+        fds.extend(awake.map(|feed| feed.events[0].fd()));
+        if quiet { self.quiet_until } else { u64::MAX }
+    }
+
+    /// Whether a CPU-wide event still counts time, which it stops for good when its CPU goes offline.
+    pub fn is_attached(&self, cpu: u32) -> bool {
+        let enabled = |feed: &Feed| {
+            let mut words = [0; 2];
+            feed.events[0].read(&mut words).ok().filter(|&len| len == 2).map(|_| words[1])
+        };
+        let feed = self.feeds.iter().find(|feed| feed.cpu == cpu);
+        feed.is_none_or(|feed| {
+            let first = enabled(feed);
+            first.is_none() || (0..3).any(|_| enabled(feed) != first)
+        })
+    }
+
+    pub fn drain(&mut self) {
+        let mut feeds = std::mem::take(&mut self.feeds);
+        let forks = self.batch.forks.len();
+        for feed in &mut feeds {
+            feed.ring.drain(&mut |raw| self.take(feed.cpu, raw));
+        }
+        self.feeds = feeds;
+        // A parent's birth may be in another ring than its child's.
+        let born = &mut self.batch.forks[forks..];
+        for sorted in 1..born.len() {
+            let at = born[..sorted].partition_point(|fork| fork.time <= born[sorted].time);
+            born[at..=sorted].rotate_right(1);
+        }
+        for fork in &*born {
+            self.activity.birth(Task { pid: fork.pid, tid: fork.tid }, fork.parent_pid);
+        }
+        self.activity.settle();
+        let records::Sideband { maps, forks, comms, exits, switches, .. } = &mut self.batch;
+        if self.snapshot && switches.len() > 2 * SNAPSHOT_SWITCHES {
+            switches.drain(..switches.len() - SNAPSHOT_SWITCHES);
+        }
+        let switches = if self.snapshot { 0 } else { switches.len() };
+        if maps.len() + forks.len() + comms.len() + exits.len() + switches >= BATCH {
+            self.flush();
+        }
+    }
+
+    fn take(&mut self, cpu: u32, raw: RawRecord<'_>) {
+        let mut stamp = Fields(&raw.body[raw.body.len().saturating_sub(16)..]);
+        let (own_pid, own_tid) = (stamp.u32(), stamp.u32());
+        let time = if self.stamped { stamp.u64() } else { 0 };
+        let mut fields = Fields(raw.body);
+        match raw.kind {
+            record::MMAP | record::MMAP2 => {
+                let (pid, _tid) = (fields.u32(), fields.u32());
+                let (start, len, file_offset) = (fields.u64(), fields.u64(), fields.u64());
+                let identity = fields.bytes(if raw.kind == record::MMAP2 { 32 } else { 0 });
+                let inode = Fields(identity.get(8..).unwrap_or_default()).u64();
+                let mapping =
+                    Mapping { time, pid, start, len, file_offset, inode, path: fields.text() };
+                self.batch.maps.push(self.images.map(&mapping));
+                self.quiet_until = time + QUIET;
+            }
+            record::COMM => {
+                let (pid, tid, exec) =
+                    (fields.u32(), fields.u32(), raw.misc & misc::COMM_EXEC != 0);
+                self.batch.comms.push(Comm { time, pid, tid, name: fields.text(), exec });
+                // Events that start at `exec` have seen no switch to the thread.
+                if exec && !self.activity.ran(cpu, 0) {
+                    self.batch.switches.push(Switch { time, cpu, pid, tid, out: false });
+                }
+                self.activity.switch(cpu, time, true);
+            }
+            record::FORK | record::EXIT => {
+                let (pid, parent_pid) = (fields.u32(), fields.u32());
+                let (tid, parent_tid, time) = (fields.u32(), fields.u32(), fields.u64());
+                if raw.kind == record::FORK {
+                    self.batch.forks.push(Fork { time, pid, tid, parent_pid, parent_tid });
+                } else {
+                    self.batch.exits.push(ThreadExit { time, pid, tid });
+                    self.activity.exit(tid);
+                    self.activity.switch(cpu, time, false);
+                }
+                self.quiet_until = time + QUIET;
+            }
+            record::SWITCH | record::SWITCH_CPU_WIDE => {
+                let out = raw.misc & misc::SWITCH_OUT != 0;
+                self.batch.switches.push(Switch { time, cpu, pid: own_pid, tid: own_tid, out });
+                self.activity.switch(cpu, time, !out);
+            }
+            record::LOST => {
+                let (_id, count) = (fields.u64(), fields.u64());
+                self.batch.lost += count;
+                self.activity.records_lost();
+            }
+            _ => {}
+        }
+    }
+
+    pub fn flush(&mut self) {
+        let kept =
+            if self.snapshot { std::mem::take(&mut self.batch.switches) } else { Vec::new() };
+        let next = records::Sideband { switches: kept, ..Default::default() };
+        let batch = std::mem::replace(&mut self.batch, next);
+        if batch != records::Sideband::default() {
+            self.link.send(&batch, &[]);
+        }
+    }
+
+    /// Embeds code for up to `spare` nanoseconds, and returns when there is more to do.
+    pub fn embed(&mut self, spare: u64) -> u64 {
+        self.images.work(spare, &mut self.batch.maps)
+    }
+
+    /// Stops listening, and takes a last look at generated code while its process may still live.
+    pub fn stop(&mut self) {
+        self.feeds.iter().flat_map(|feed| &feed.events).for_each(|event| drop(event.disable()));
+        self.drain();
+        self.images.last_look(&mut self.batch.maps);
+    }
+
+    pub fn finish(mut self) {
+        self.feeds.clear();
+        self.snapshot = false;
+        self.flush();
+        self.images.finish(&mut self.batch.maps);
+        self.flush();
+    }
+}
+
+/// The error says whether an older kind of event might do.
+fn open_feeds(
+    kernel: &dyn Kernel,
+    target: &Target,
+    attr: &Attr,
+) -> Result<Vec<Feed>, (bool, Failure)> {
+    let page = kernel.system().page_size;
+    let mut size =
+        page.max(if access::lock_budget(kernel).is_some() { 64 << 10 } else { 256 << 10 });
+    let failed = |(pid, error): (i32, std::io::Error)| {
+        let unknown =
+            matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT | libc::E2BIG));
+        (
+            unknown,
+            access::open_failure(
+                kernel,
+                "the event that follows maps and threads",
+                attr,
+                pid,
+                &error,
+            ),
+        )
+    };
+    let mut feeds = Vec::new();
+    while let Some(&cpu) = target.cpus.get(feeds.len()) {
+        let events = target.open_events(kernel, attr, cpu).map_err(failed)?;
+        match events[0].map(size) {
+            Ok(ring) => {
+                for event in &events[1..] {
+                    event.set_output(&*events[0]).map_err(|error| failed((0, error)))?;
+                }
+                feeds.push(Feed {
+                    cpu,
+                    ring,
+                    events,
+                    carries_switches: attr.has(flag::CONTEXT_SWITCH),
+                });
+            }
+            Err(_) if size > page => {
+                size /= 2;
+                feeds.clear();
+            }
+            Err(error) => return Err((false, access::map_failure(kernel, size, &error))),
+        }
+    }
+    Ok(feeds)
+}

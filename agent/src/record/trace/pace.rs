@@ -1,0 +1,196 @@
+//! When to empty a sink that has no interrupt.
+//!
+//! Emptying pauses the trace, so it is put off until the sink is about to wrap. A TMC's pointers
+//! show how full it is. Where they do not move while it captures, the last chunks' rate has to do.
+
+use crate::{
+    coresight::Sink,
+    kernel::{Kernel, Source, parse_number},
+    record::MILLISECOND,
+};
+
+/// The wait for the first flush while nothing is known of the rate.
+const FIRST_FLUSH: u64 = 50 * MILLISECOND;
+const LONGEST_GUESS: u64 = 1000 * MILLISECOND;
+/// A look is never sooner than this, and may come this much late.
+const SHORTEST_STEP: u64 = MILLISECOND;
+/// So many chunks in a row that the pointers did not foretell, and they are ignored.
+const STRIKES: u32 = 3;
+
+/// A TMC's status register, read pointer and write pointer.
+pub struct Gauge {
+    files: Vec<Box<dyn Source>>,
+    size: u64,
+}
+
+impl Gauge {
+    pub fn open(kernel: &dyn Kernel, sink: &Sink) -> Option<Self> {
+        let files = ["mgmt/sts", "mgmt/rrp", "mgmt/rwp"].iter();
+        let files = files.map(|name| kernel.open(&sink.file(name)).ok()).collect::<Option<_>>()?;
+        Some(Self { files, size: sink.size? })
+    }
+
+    /// The bytes in the sink. Scattered pages make an ETR's pointers meaningless.
+    pub fn read(&self) -> Option<u64> {
+        let register = |index: usize| {
+            let mut text = [0; 32];
+            let len = self.files[index].read_at(&mut text, 0).ok()?;
+            parse_number(str::from_utf8(&text[..len]).ok()?.trim())
+        };
+        if register(0)? & 1 != 0 {
+            return Some(self.size);
+        }
+        let (read, write) = (register(1)?, register(2)?);
+        let fill = write.wrapping_sub(read).wrapping_add(if write < read { self.size } else { 0 });
+        (fill < self.size).then_some(fill)
+    }
+}
+
+#[derive(Debug, Default)]
+pub struct Pace {
+    /// How much the next chunk can be without loss.
+    capacity: u64,
+    /// Whether a flush loses nothing, so that it can come early.
+    lossless: bool,
+    /// The highest recent rate, in bytes per millisecond.
+    rate: u64,
+    emptied: u64,
+    /// The last look's time, and what the gauge showed.
+    seen: (u64, u64),
+    gauge_moves: bool,
+    strikes: u32,
+    /// Whether the trace has outgrown the sink once already.
+    long_run: bool,
+    step: u64,
+    pub next_look: u64,
+}
+
+impl Pace {
+    pub fn new(capacity: u64, lossless: bool, now: u64) -> Self {
+        Self { capacity, lossless, emptied: now, seen: (now, 0), ..Self::default() }
+    }
+
+    fn threshold(&self) -> u64 {
+        match (self.lossless, self.long_run) {
+            (true, _) => self.capacity / 4,
+            (false, true) => self.capacity / 2,
+            (false, false) => self.capacity - self.capacity / 16,
+        }
+    }
+
+    /// Bounds the harm of a burst after a quiet spell.
+    fn longest_step(&self) -> u64 {
+        let bytes_per_millisecond = if self.lossless { 64 << 10 } else { 16 << 10 };
+        (self.capacity / bytes_per_millisecond).clamp(1, 16) * MILLISECOND
+    }
+
+    /// Nothing that is traced is running, so the driver has emptied the sink.
+    pub fn idle(&mut self, now: u64) {
+        (self.emptied, self.seen) = (now, (now, 0));
+        self.next_look = now + self.longest_step();
+    }
+
+    /// Whether to flush now.
+    pub fn look(&mut self, now: u64, reading: Option<u64>) -> bool {
+        let reading = reading.filter(|_| self.strikes < STRIKES);
+        if let Some(fill) = reading {
+            let (then, before) = std::mem::replace(&mut self.seen, (now, fill));
+            self.gauge_moves |= before > 0 && fill > before;
+            let rate = fill.saturating_sub(before) * MILLISECOND
+                / now.saturating_sub(then).max(SHORTEST_STEP);
+            if self.gauge_moves || rate > self.rate {
+                self.rate = rate.max(self.rate - self.rate.div_ceil(16));
+            }
+        }
+        let age = now.saturating_sub(self.emptied);
+        let (fill, overdue) = match reading {
+            Some(fill) if self.gauge_moves => (fill, false),
+            _ => {
+                let first = if self.lossless { 2 * SHORTEST_STEP } else { FIRST_FLUSH };
+                let patience = if self.long_run { LONGEST_GUESS } else { first };
+                (reading.unwrap_or(0).max(self.rate * (age / MILLISECOND)), age >= patience)
+            }
+        };
+        let left = self.threshold().saturating_sub(fill);
+        self.step = (2 * self.step).clamp(SHORTEST_STEP, self.longest_step());
+        let until_full = (left * MILLISECOND).checked_div(self.rate).unwrap_or(u64::MAX);
+        self.next_look = now + (until_full / 2).clamp(SHORTEST_STEP, self.step);
+        overdue || until_full < SHORTEST_STEP || left == 0
+    }
+
+    /// A chunk of `len` bytes has left the sink; `flushed` if the agent caused that.
+    pub fn emptied(&mut self, time: u64, len: u64, wrapped: bool, flushed: bool) {
+        let age = time.saturating_sub(self.emptied).max(SHORTEST_STEP);
+        // A wrapped sink hides the true rate.
+        let rate = (len * MILLISECOND).div_ceil(age) << u32::from(wrapped);
+        if flushed {
+            let surprise = len > self.seen.1 + self.capacity / 2;
+            self.strikes = if surprise || self.strikes >= STRIKES { self.strikes + 1 } else { 0 };
+            self.rate -= self.rate.div_ceil(4);
+        }
+        self.rate = self.rate.max(rate);
+        self.long_run |= flushed || wrapped;
+        (self.emptied, self.seen) = (time, (time, 0));
+        self.next_look = self.next_look.min(time + SHORTEST_STEP);
+    }
+
+    /// Tracing goes on after a flush, with room for `capacity` bytes.
+    pub fn resume(&mut self, now: u64, capacity: u64) {
+        self.capacity = capacity;
+        (self.emptied, self.seen, self.long_run) = (now, (now, 0), true);
+        self.next_look = now + SHORTEST_STEP;
+    }
+
+    /// How long the agent can be busy elsewhere.
+    pub fn spare_time(&self) -> u64 {
+        let until_full = (self.capacity / 4 * MILLISECOND).checked_div(self.rate);
+        until_full.unwrap_or(u64::MAX).min(self.longest_step())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Runs a source of `rate` bytes per millisecond into a 64 KiB sink; returns flushes and wraps.
+    fn run(rate: u64, total: u64, gauge: fn(u64) -> Option<u64>) -> (u64, u64) {
+        const SIZE: u64 = 64 << 10;
+        let (mut pace, mut emptied, mut counts) = (Pace::new(SIZE, false, 0), 0, (0, 0));
+        loop {
+            let now = pace.next_look;
+            if now / 1000 * rate / 1000 >= total {
+                return counts;
+            }
+            let fill = (now - emptied) / 1000 * rate / 1000;
+            if pace.look(now, gauge(fill.min(SIZE))) {
+                pace.emptied(now, fill.min(SIZE), fill > SIZE, true);
+                emptied = now;
+                counts = (counts.0 + 1, counts.1 + u64::from(fill > SIZE));
+            }
+        }
+    }
+
+    #[test]
+    fn trace_that_fits_is_never_paused() {
+        for rate in [10, 300, 2000] {
+            assert_eq!(run(rate, 56 << 10, Some), (0, 0), "{rate} bytes/ms");
+        }
+    }
+
+    #[test]
+    fn a_long_run_flushes_about_twice_per_sinkful_and_never_wraps() {
+        for rate in [100, 2000, 10_000] {
+            let (flushes, wraps) = run(rate, 100 << 16, Some);
+            assert!((100..=260).contains(&flushes) && wraps == 0, "{rate}: {flushes}, {wraps}");
+        }
+    }
+
+    #[test]
+    fn without_a_true_gauge_the_rate_is_learnt() {
+        let gauges: [fn(u64) -> Option<u64>; 3] = [|_| None, |_| Some(0), |fill| Some(fill % 4096)];
+        for (gauge, rate) in gauges.into_iter().flat_map(|gauge| [(gauge, 100), (gauge, 5000)]) {
+            let (flushes, wraps) = run(rate, 100 << 16, gauge);
+            assert!((90..=280).contains(&flushes) && wraps <= 5, "{rate}: {flushes}, {wraps}");
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! One sink's chunks on their way to the capture, with the losses that lie between them.
+//!
+//! The bytes stay in the rings until they are sent. Losses of one reason merge while they wait, so
+//! a slow link costs no memory.
+
+use std::collections::VecDeque;
+
+use coretrail_shared::{
+    capture::MAX_DATA,
+    records::{LossReason, TraceData, TraceLoss},
+};
+
+use crate::{
+    coresight::{Chunk, Driver, Lane, SinkKind},
+    kernel::abi::aux,
+    link::Link,
+};
+
+/// Bounds the bookkeeping of all queues, however small the chunks are.
+const MOST_CHUNKS: usize = 32 << 10;
+
+struct Waiting {
+    losses: Vec<TraceLoss>,
+    chunk: Chunk,
+}
+
+pub struct Queue {
+    pub lane: Lane,
+    waiting: VecDeque<Waiting>,
+    most: usize,
+    /// What was lost after the last waiting chunk.
+    losses: Vec<TraceLoss>,
+    pub sent: u64,
+    pub start_failures: u64,
+}
+
+fn merge(losses: &mut Vec<TraceLoss>, loss: TraceLoss) {
+    let Some(known) = losses.iter_mut().find(|known| known.reason == loss.reason) else {
+        return losses.push(loss);
+    };
+    let sum = |a: Option<u64>, b: Option<u64>| a.zip(b).map(|(a, b)| a + b).or(a).or(b);
+    known.bytes = sum(known.bytes, loss.bytes);
+    known.nanoseconds = sum(known.nanoseconds, loss.nanoseconds);
+    known.time = known.time.max(loss.time);
+    for cpu in loss.cpus {
+        if let Err(at) = known.cpus.binary_search(&cpu) {
+            known.cpus.insert(at, cpu);
+        }
+    }
+}
+
+impl Queue {
+    pub fn new(lane: Lane, queues: usize) -> Self {
+        let (waiting, most) = (VecDeque::new(), MOST_CHUNKS / queues);
+        Self { lane, waiting, most, losses: Vec::new(), sent: 0, start_failures: 0 }
+    }
+
+    /// A loss on all of the sink's CPUs, of unknown extent.
+    pub fn loss(&self, reason: LossReason, time: u64) -> TraceLoss {
+        let (sink, cpus) = (self.lane.sink.name.clone(), self.lane.cpus.clone());
+        TraceLoss { reason, sink, cpus, bytes: None, nanoseconds: None, time }
+    }
+
+    /// Notes a loss that follows every chunk so far.
+    pub fn lose(&mut self, loss: TraceLoss) {
+        merge(&mut self.losses, loss);
+    }
+
+    /// Takes a chunk, and the losses that its flags tell of. True if the sink overflowed.
+    pub fn push(&mut self, chunk: Chunk, snapshot: bool) -> bool {
+        let Chunk { time, len, flags, .. } = chunk;
+        let is_trbe = self.lane.sink.kind == SinkKind::Trbe;
+        let truncated = flags & aux::TRUNCATED != 0;
+        let fills_sink = self.lane.sink.size.is_some_and(|size| len >= size);
+        // TRBE skips bytes to align its next buffer.
+        if chunk.skipped > 0 && !is_trbe {
+            let bytes = Some(chunk.skipped);
+            self.lose(TraceLoss { bytes, ..self.loss(LossReason::FULL_RING, time) });
+        }
+        let reason = match len {
+            0 if truncated && (snapshot || !chunk.ring_was_full) => Some(LossReason::START_FAILED),
+            // The drivers do not flag a wrap in a snapshot, where it is the point.
+            _ if snapshot && (fills_sink && !is_trbe || flags & aux::COLLISION != 0) => {
+                Some(LossReason::SNAPSHOT)
+            }
+            _ if truncated && (is_trbe || chunk.ring_was_full && !fills_sink) => {
+                Some(LossReason::FULL_RING)
+            }
+            _ if truncated || flags & (aux::COLLISION | aux::PARTIAL) != 0 => {
+                Some(LossReason::WRAP)
+            }
+            _ => None,
+        };
+        let mut loss = reason.map(|reason| self.loss(reason, time));
+        if let Some(loss) = loss.as_mut().filter(|loss| loss.reason == LossReason::START_FAILED) {
+            loss.cpus = vec![chunk.cpu];
+            self.start_failures += 1;
+        }
+        // A TMC keeps the newest trace. TRBE keeps the oldest, and stops.
+        if let Some(loss) = loss.take_if(|_| !is_trbe) {
+            self.lose(loss);
+        }
+        if len > 0 {
+            self.waiting.push_back(Waiting { losses: std::mem::take(&mut self.losses), chunk });
+        }
+        loss.into_iter().for_each(|loss| self.lose(loss));
+        reason.is_some() && len > 0
+    }
+
+    /// The length of the next chunk to send.
+    pub fn backlog(&self) -> Option<u64> {
+        self.waiting.front().map(|waiting| waiting.chunk.len)
+    }
+
+    fn drop_oldest(&mut self, driver: &mut dyn Driver, reason: LossReason) {
+        let Some(Waiting { mut losses, chunk }) = self.waiting.pop_front() else { return };
+        driver.release(&chunk);
+        merge(&mut losses, TraceLoss { bytes: Some(chunk.len), ..self.loss(reason, chunk.time) });
+        let next = self.waiting.front_mut().map_or(&mut self.losses, |next| &mut next.losses);
+        losses.into_iter().for_each(|loss| merge(next, loss));
+    }
+
+    /// For a snapshot: forgets what the rings have overwritten. With `thorough`, also all that
+    /// came before any such chunk, so that the rest has no holes.
+    pub fn forget_overwritten(&mut self, driver: &mut dyn Driver, thorough: bool) {
+        let mut stale = self.waiting.len().saturating_sub(self.most);
+        for index in 0..self.waiting.len() {
+            let Waiting { chunk, .. } = &mut self.waiting[index];
+            let (len, time) = (chunk.len, chunk.time);
+            driver.trim(chunk);
+            let left = chunk.len;
+            if left < len {
+                let loss =
+                    TraceLoss { bytes: Some(len - left), ..self.loss(LossReason::SNAPSHOT, time) };
+                merge(&mut self.waiting[index].losses, loss);
+                stale = stale.max(index + usize::from(left == 0));
+            } else if !thorough {
+                break;
+            }
+        }
+        (0..stale).for_each(|_| self.drop_oldest(driver, LossReason::SNAPSHOT));
+    }
+
+    /// Sends what the link has room for; with `patient`, everything. Rather than let a ring fill,
+    /// which would stop the trace for an unknown time, it drops the oldest chunks.
+    pub fn deliver(
+        &mut self,
+        driver: &mut dyn Driver,
+        link: &Link,
+        tid: Option<u32>,
+        patient: bool,
+    ) {
+        let mut data = Vec::new();
+        while let Some(Waiting { losses, chunk }) = self.waiting.front() {
+            if !patient && !link.has_room(chunk.len as usize) {
+                let crowded =
+                    |&cpu: &u32| driver.room(cpu).is_none_or(|(free, size)| free < size / 2);
+                if self.waiting.len() <= self.most && !self.lane.cpus.iter().any(crowded) {
+                    return;
+                }
+                self.drop_oldest(driver, LossReason::SLOW_LINK);
+                continue;
+            }
+            losses.iter().for_each(|loss| link.send(loss, &[]));
+            let is_raw =
+                chunk.flags & aux::FORMAT_RAW != 0 || self.lane.sink.kind == SinkKind::Trbe;
+            let mut record = TraceData {
+                sink: self.lane.sink.name.clone(),
+                raw_cpu: is_raw.then_some(chunk.cpu),
+                offset: 0,
+                chunk_len: chunk.len,
+                time: chunk.time,
+                tid,
+                follows_loss: !losses.is_empty(),
+            };
+            while record.offset < chunk.len {
+                let len = (chunk.len - record.offset).min(MAX_DATA as u64);
+                data.clear();
+                driver.copy(chunk, record.offset, len as usize, &mut data);
+                link.send(&record, &data);
+                record.offset += len;
+            }
+            self.sent += chunk.len;
+            driver.release(chunk);
+            self.waiting.pop_front();
+        }
+    }
+
+    /// Sends the losses that no chunk follows.
+    pub fn close(&mut self, link: &Link) {
+        self.losses.drain(..).for_each(|loss| link.send(&loss, &[]));
+    }
+}
