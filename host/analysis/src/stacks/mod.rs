@@ -1,7 +1,25 @@
 //! Call stacks, from trace and from samples.
+//!
+//! ```text
+//! ordered flow -> machine (a stack for each thread) -> timing -> CallTree | Timeline
+//! ```
+//!
+//! A [`CallTree`] sums the stacks, a [`Timeline`] streams them as [`CallEvent`]s, and an [`Ending`]
+//! keeps the last of them.
 
+mod code;
+mod ending;
+mod event;
+mod machine;
 mod sampled;
 pub(crate) mod shares;
+mod stack;
+mod timeline;
+mod timing;
+mod traced;
 mod tree;
 
+pub use ending::{Ending, LastBranch, LastCall, LastFrame, Spot};
+pub use event::{Break, Call, CallEvent, Exit, Moment, TrackId, exception_name};
+pub use timeline::{CallSink, Timeline};
 pub use tree::{CallTree, Cost, Link, Node, NodeId, Sums, TimeUnit, Visit};

@@ -1,0 +1,177 @@
+//! What each block means for a stack, worked out when it first runs.
+
+use std::ops::Range;
+
+use coretrail_decode::{BlockId, BranchKind, Edge, Graph, Target};
+
+use super::shares::{Share, divide};
+use crate::{
+    Input,
+    profile::{FunctionId, Functions},
+    symbols::{Symbol, SymbolKind},
+};
+
+/// How a function bends the rules of call and return.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Plain,
+    /// All of an image's code without symbols, so a jump into it may be an entry.
+    Unnamed,
+    /// A PLT stub or a veneer.
+    Stub,
+    /// The lazy binder, which ends by jumping to the function that was called.
+    Binder,
+    SetJump,
+    /// It "returns" to a landing pad.
+    Unwinder,
+    /// It leaves on another stack.
+    Switcher,
+    /// What a signal handler returned into.
+    Trampoline,
+}
+
+impl Role {
+    fn of(symbol: Option<&Symbol>) -> Self {
+        let Some(symbol) = symbol else { return Self::Unnamed };
+        if matches!(symbol.kind, SymbolKind::Plt | SymbolKind::Veneer) {
+            return Self::Stub;
+        }
+        match symbol.name.trim_start_matches('_').split('@').next().unwrap_or_default() {
+            name if name.starts_with("dl_runtime_resolve") => Self::Binder,
+            "setjmp" | "sigsetjmp" => Self::SetJump,
+            "Unwind_RaiseException"
+            | "Unwind_Resume"
+            | "Unwind_Resume_or_Rethrow"
+            | "Unwind_ForcedUnwind" => Self::Unwinder,
+            "swapcontext" | "setcontext" | "jump_fcontext" | "ontop_fcontext" => Self::Switcher,
+            _ => Self::Plain,
+        }
+    }
+}
+
+/// The instructions of a block that lie in one function.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub function: FunctionId,
+    pub instructions: u32,
+    /// It begins with the function's first instruction.
+    pub enters: bool,
+    pub role: Role,
+}
+
+/// What a block's branch does when it is taken.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Departure {
+    Direct,
+    /// A jump back to the function's first instruction.
+    Loop,
+    Indirect,
+    Call,
+    Return,
+    ExceptionReturn,
+}
+
+#[derive(Clone)]
+pub(super) struct Shape {
+    pub offset: u64,
+    pub len: u32,
+    pub first: Part,
+    /// Its further parts, in [`Code::parts`].
+    pub rest: Range<u32>,
+    pub departure: Departure,
+    pub kernel: bool,
+    /// It begins at its image's entry point.
+    pub starts_program: bool,
+}
+
+/// All that is needed of an edge which stays inside one function.
+#[derive(Clone, Copy)]
+pub(super) struct Inner {
+    /// [`Inner::OTHER`] for every other edge, and for those not yet seen.
+    pub function: u32,
+    pub instructions: u32,
+}
+
+impl Inner {
+    pub const OTHER: u32 = u32::MAX;
+}
+
+pub(super) struct Code<'a> {
+    input: &'a Input,
+    pub functions: Functions,
+    /// By edge.
+    pub inner: Vec<Inner>,
+    pub parts: Vec<Part>,
+    /// By block.
+    shapes: Vec<Option<Shape>>,
+    shares: Vec<Share>,
+}
+
+impl<'a> Code<'a> {
+    pub fn new(input: &'a Input, functions: Functions) -> Self {
+        let (inner, parts, shapes, shares) = Default::default();
+        Self { input, functions, inner, parts, shapes, shares }
+    }
+
+    #[inline]
+    pub fn grow(&mut self, graph: &Graph) {
+        if self.shapes.len() < graph.block_count() {
+            self.shapes.resize(graph.block_count(), None);
+            self.inner
+                .resize(graph.edge_count(), Inner { function: Inner::OTHER, instructions: 0 });
+        }
+    }
+
+    #[inline]
+    pub fn shape(&mut self, graph: &Graph, id: BlockId) -> Shape {
+        match &self.shapes[id.index()] {
+            Some(shape) => shape.clone(),
+            None => self.learn(graph, id),
+        }
+    }
+
+    #[cold]
+    fn learn(&mut self, graph: &Graph, id: BlockId) -> Shape {
+        let (block, images) = (graph.block(id), &self.input.images);
+        let image = images.get(block.image);
+        self.shares.clear();
+        divide(self.input, block, &mut self.shares);
+        let mut parts = self.shares.iter().map(|share| Part {
+            function: self.functions.traced(images, block.image, share.function),
+            instructions: share.instructions,
+            enters: share.enters,
+            role: Role::of(image.symbols().at(share.function)),
+        });
+        let first = parts.next().expect("a block has an instruction");
+        let start = self.parts.len() as u32;
+        self.parts.extend(parts);
+        let rest = start..self.parts.len() as u32;
+
+        let departure = match block.branch.map(|branch| (branch.kind, branch.target)) {
+            Some((BranchKind::Call, _)) => Departure::Call,
+            Some((BranchKind::Return, _)) => Departure::Return,
+            Some((BranchKind::ExceptionReturn, _)) => Departure::ExceptionReturn,
+            Some((_, Target::Indirect)) => Departure::Indirect,
+            _ if self.shares.last().is_some_and(|share| share.loops) => Departure::Loop,
+            _ => Departure::Direct,
+        };
+        if rest.is_empty() && !first.enters {
+            let inner = Inner { function: first.function.0, instructions: first.instructions };
+            self.inner[Edge::new(id, false).index()] = inner;
+            if departure == Departure::Direct {
+                self.inner[Edge::new(id, true).index()] = inner;
+            }
+        }
+        let shape = Shape {
+            offset: block.offset.0,
+            len: block.len,
+            first,
+            rest,
+            departure,
+            kernel: image.is_kernel(),
+            starts_program: image.entry() == Some(block.offset),
+        };
+        self.shapes[id.index()] = Some(shape.clone());
+        shape
+    }
+}

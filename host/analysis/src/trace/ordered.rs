@@ -1,1 +1,0 @@
-//! Flow in the order of time, across CPUs and sinks.
