@@ -1,8 +1,10 @@
 //! The host program.
 
 mod commands;
+mod event;
 mod filter;
 mod input;
+mod output;
 mod progress;
 mod remote;
 mod render;

@@ -1,10 +1,172 @@
 //! `coretrail annotate`.
 
-use coretrail_shared::{Exit, Failure};
+use std::{io::Write, path::PathBuf};
+
+use coretrail_analysis::{profile::Function, report::Report, wording::some_of};
+use coretrail_annotate::{Annotation, Annotator};
+use coretrail_shared::{Exit, Finding, options::Format};
+use serde::Serialize;
+
+use crate::{
+    event::EventArg,
+    filter::FilterArgs,
+    input::InputArgs,
+    progress::while_decoding,
+    render::{self, Cell, Table},
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    input: InputArgs,
+    /// Its name, with or without parameters, or a part of it that only one function has
+    #[arg(value_name = "FUNCTION")]
+    function: String,
+    /// The form of the report
+    #[arg(long, value_enum, default_value_t, help_heading = "Report")]
+    format: Format,
+    /// Where source files lie that are not at their recorded paths. Repeatable
+    #[arg(long, value_name = "DIR", help_heading = "Report")]
+    source_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    filter: FilterArgs,
+    /// Only the function in this image, by path or base name
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
+    #[command(flatten)]
+    event: EventArg,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Exit> {
-    Err(Failure::new("`annotate` is not built yet", "use another command").into())
+const EXAMPLES: &str = "\
+Examples:
+  coretrail annotate capture.trail parse_line
+  coretrail annotate capture.trail 'Parser::next' --source-dir ~/src/app --cluster big";
+
+#[derive(Serialize)]
+struct Document<'a> {
+    functions: &'a [Annotation],
+    findings: &'a [Finding],
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let (input, filter) = (args.input.open()?, args.filter.filter());
+    let report =
+        while_decoding(&input, |progress| Report::of(&input, &filter, args.input.jobs(), progress));
+    let event = args.event.choose(&input, &report)?;
+    let profile = if event.is_some() { &report.sampled } else { &report.traced };
+    let counted = profile.by_function(event).into_iter().filter(|(_, counts)| counts.own > 0);
+    let counted: Vec<&Function> = counted.map(|(id, _)| &profile.functions[id]).collect();
+
+    let (mut annotations, mut findings) = (Vec::new(), report.findings.clone());
+    match choose(&counted, &args.function, args.image.as_deref()) {
+        Ok(functions) => {
+            let mut annotator =
+                while_decoding(&input, |progress| Annotator::new(&input, &filter, event, progress));
+            annotator.source_dirs = args.source_dir;
+            annotations.extend(functions.iter().map(|function| annotator.annotate(function)));
+            findings.extend(annotations.iter().filter_map(missing_source));
+        }
+        Err(finding) => findings.extend((!report.is_empty()).then_some(finding)),
+    }
+
+    let mut out = render::stdout();
+    match args.format {
+        Format::Text => {
+            for (index, annotation) in annotations.iter().enumerate() {
+                out.write_all(if index > 0 { b"\n" } else { b"" })?;
+                render::annotation::write(&mut out, annotation)?;
+            }
+            render::findings(&mut out, &findings)?;
+        }
+        Format::Json => {
+            render::json(&mut out, &Document { functions: &annotations, findings: &findings })?
+        }
+        Format::Csv => {
+            render::warn(&findings);
+            table(&annotations).write_csv(&mut out)?;
+        }
+    }
+    out.flush()?;
+    Ok(if annotations.is_empty() { Exit::Empty } else { Exit::Done })
+}
+
+/// The functions that `name` means, out of those with counts.
+fn choose<'a>(
+    counted: &[&'a Function],
+    name: &str,
+    image: Option<&str>,
+) -> Result<Vec<&'a Function>, Finding> {
+    let demangled = coretrail_analysis::symbols::demangle(name);
+    let find = |matches: &dyn Fn(&str) -> bool| -> Vec<&'a Function> {
+        let in_image = counted
+            .iter()
+            .copied()
+            .filter(|function| image.is_none_or(|image| function.is_in(image)));
+        in_image.filter(|function| matches(&function.name)).collect()
+    };
+    let whole = find(&|own| {
+        own == demangled || own.strip_prefix(name).is_some_and(|rest| rest.starts_with('('))
+    });
+    let partial = find(&|own| own.contains(name));
+    let names = |functions: &[&Function]| {
+        some_of(functions.iter().map(|f| format!("{} in {}", f.name, f.image_name())))
+    };
+    let message = match partial.len() {
+        _ if !whole.is_empty() => return Ok(whole),
+        1 => return Ok(partial),
+        0 => format!(
+            "nothing was counted in a function named {name}; the busiest are {}",
+            names(counted)
+        ),
+        _ => format!("several functions have {name} in their names: {}", names(&partial)),
+    };
+    Err(Finding::new("no-match", message, "name one of those; `coretrail analyze` lists them all"))
+}
+
+fn missing_source(annotation: &Annotation) -> Option<Finding> {
+    let (message, fix) = match annotation.lines.first() {
+        None => (
+            format!("{} has no line table for {}", annotation.image, annotation.name),
+            "build it with -g, or pass the folder of its unstripped copy with --symfs",
+        ),
+        Some(_) if annotation.lines.iter().any(|line| line.text.is_some()) => return None,
+        Some(line) => (
+            format!("the source file {} was not found", line.file),
+            "pass its folder with --source-dir",
+        ),
+    };
+    Some(Finding::new("source-missing", message, fix))
+}
+
+fn table(annotations: &[Annotation]) -> Table {
+    let mut table = Table::new([
+        "function",
+        "address",
+        "instruction",
+        "count",
+        "taken",
+        "not_taken",
+        "cycles",
+        "file",
+        "line",
+    ]);
+    for annotation in annotations {
+        for instruction in &annotation.instructions {
+            let (count, origin) =
+                (|count: Option<u64>| count.map(Cell::Count).into(), instruction.source.first());
+            table.push([
+                annotation.name.as_str().into(),
+                Cell::Text(format!("{:#x}", instruction.address)),
+                instruction.text.as_str().into(),
+                Cell::Count(instruction.count),
+                count(instruction.taken),
+                count(instruction.not_taken),
+                count(instruction.cycles),
+                origin.map(|origin| origin.file.as_str()).into(),
+                origin.map(|origin| Cell::Id(origin.line)).into(),
+            ]);
+        }
+    }
+    table
 }

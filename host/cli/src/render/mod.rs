@@ -1,5 +1,6 @@
 //! Tables and documents on standard output.
 
+pub mod annotation;
 pub mod calls;
 mod table;
 

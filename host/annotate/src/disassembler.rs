@@ -1,0 +1,192 @@
+//! Instructions as text, for people. The decoder classifies branches on its own.
+
+use std::cell::OnceCell;
+
+use capstone::{
+    Capstone,
+    arch::{self, BuildsCapstone, BuildsCapstoneExtraMode, BuildsCapstoneSyntax},
+};
+use coretrail_analysis::{
+    Input,
+    images::{ElfAddress, Image, Machine},
+    symbols::Encoding,
+};
+use coretrail_decode::{FileOffset, Isa};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Set {
+    A64,
+    A32,
+    T32,
+    X86_64,
+    X86,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Disassembled {
+    pub len: u64,
+    pub text: String,
+    /// Whether it is an Arm branch with a condition of its own.
+    pub conditional: bool,
+}
+
+pub struct Disassembler<'a> {
+    image: &'a Image,
+    usual: Set,
+    engines: [OnceCell<Option<Capstone>>; 5],
+}
+
+impl<'a> Disassembler<'a> {
+    pub fn new(image: &'a Image, input: &Input) -> Self {
+        let device = input.device.machine.as_str();
+        let usual = match image.machine() {
+            Some(Machine::X86_64) => Set::X86_64,
+            Some(Machine::X86) => Set::X86,
+            Some(Machine::Arm) => Set::T32,
+            None if device == "x86_64" => Set::X86_64,
+            None if device.starts_with("armv") => Set::T32,
+            _ => Set::A64,
+        };
+        Self { image, usual, engines: Default::default() }
+    }
+
+    /// The instruction or the data at `offset`; `None` if the image has no bytes there. `isa` is
+    /// what ran nearby, for code without mapping symbols.
+    pub fn at(&self, offset: FileOffset, isa: Option<Isa>) -> Option<Disassembled> {
+        let code = self
+            .image
+            .code()?
+            .get(usize::try_from(offset.0).ok()?..)
+            .filter(|code| !code.is_empty())?;
+        let set = match (self.image.symbols().encoding_at(offset), isa) {
+            (Some(Encoding::Data), _) => return Some(raw(".word", code, 4)),
+            (Some(Encoding::A64), _) | (None, Some(Isa::A64)) => Set::A64,
+            (Some(Encoding::A32), _) | (None, Some(Isa::A32)) => Set::A32,
+            (Some(Encoding::T32), _) | (None, Some(Isa::T32)) => Set::T32,
+            (None, None) => self.usual,
+        };
+        Some(self.decode(set, code, offset).unwrap_or_else(|| match set {
+            Set::X86_64 | Set::X86 => raw(".byte", code, 1),
+            Set::T32 if code.get(1).is_none_or(|&high| high < 0xe8) => raw(".inst.n", code, 2),
+            _ => raw(".inst", code, 4),
+        }))
+    }
+
+    fn decode(&self, set: Set, code: &[u8], offset: FileOffset) -> Option<Disassembled> {
+        let engine = self.engines[set as usize].get_or_init(|| engine(set)).as_ref()?;
+        let address = self.image.elf_address(offset).map_or(offset.0, |address| address.0);
+        let decoded = engine.disasm_count(&code[..code.len().min(16)], address, 1).ok()?;
+        let instruction = decoded.first()?;
+        let (mnemonic, operands) =
+            (instruction.mnemonic()?, instruction.op_str().unwrap_or_default());
+        let conditional = is_conditional_branch(mnemonic);
+        let mut text = format!("{mnemonic:<7} {operands}").trim_end().to_owned();
+        let is_branch = conditional
+            || ["b", "b.w", "bl", "blx", "callq", "calll"].contains(&mnemonic)
+            || mnemonic.starts_with('j');
+        if let Some(target) = self.target(operands).filter(|_| is_branch) {
+            text += &format!(" <{target}>");
+        }
+        Some(Disassembled { len: instruction.len() as u64, text, conditional })
+    }
+
+    fn target(&self, operands: &str) -> Option<String> {
+        let last = operands.rsplit(' ').next()?.trim_start_matches('#');
+        let address = u64::from_str_radix(last.strip_prefix("0x")?, 16).ok()?;
+        symbolic(
+            self.image,
+            self.image.file_offset(ElfAddress(address)).unwrap_or(FileOffset(address)),
+        )
+    }
+}
+
+/// `function` or `function+0x10`.
+pub(crate) fn symbolic(image: &Image, offset: FileOffset) -> Option<String> {
+    let symbol = image.symbols().at(offset)?;
+    Some(match offset.0 - symbol.start.0 {
+        0 => symbol.demangled().into_owned(),
+        within => format!("{}+{within:#x}", symbol.demangled()),
+    })
+}
+
+fn engine(set: Set) -> Option<Capstone> {
+    let arm = |mode| {
+        Capstone::new()
+            .arm()
+            .mode(mode)
+            .extra_mode([arch::arm::ArchExtraMode::V8].into_iter())
+            .build()
+    };
+    let x86 = |mode| Capstone::new().x86().mode(mode).syntax(arch::x86::ArchSyntax::Att).build();
+    match set {
+        Set::A64 => Capstone::new().arm64().mode(arch::arm64::ArchMode::Arm).build(),
+        Set::A32 => arm(arch::arm::ArchMode::Arm),
+        Set::T32 => arm(arch::arm::ArchMode::Thumb),
+        Set::X86_64 => x86(arch::x86::ArchMode::Mode64),
+        Set::X86 => x86(arch::x86::ArchMode::Mode32),
+    }
+    .ok()
+}
+
+fn raw(directive: &str, code: &[u8], len: usize) -> Disassembled {
+    let bytes = &code[..len.min(code.len())];
+    let digits: String = bytes.iter().rev().map(|byte| format!("{byte:02x}")).collect();
+    Disassembled {
+        len: bytes.len() as u64,
+        text: format!("{directive:<7} 0x{digits}"),
+        conditional: false,
+    }
+}
+
+fn is_conditional_branch(mnemonic: &str) -> bool {
+    const CONDITIONS: [&str; 16] = [
+        "eq", "ne", "hs", "cs", "lo", "cc", "mi", "pl", "vs", "vc", "hi", "ls", "ge", "lt", "gt",
+        "le",
+    ];
+    let mnemonic = mnemonic.trim_end_matches(".w");
+    let has_condition =
+        |stem| mnemonic.strip_prefix(stem).is_some_and(|rest| CONDITIONS.contains(&rest));
+    ["cbz", "cbnz", "tbz", "tbnz"].contains(&mnemonic)
+        || ["b.", "bc.", "b", "bl", "bx", "blx"].into_iter().any(has_condition)
+}
+
+#[cfg(test)]
+mod tests {
+    use coretrail_analysis::{
+        images::{Images, Search},
+        model::InputKind,
+    };
+
+    use super::*;
+
+    fn disassemble(machine: &str, isa: Option<Isa>, code: &[u8]) -> (u64, String, bool) {
+        let mut input = Input::new(InputKind::Capture, Images::new(Search::default()));
+        input.device.machine = machine.into();
+        let id = input.images.add("//anon".into(), Vec::new());
+        input.images.embed(id, code.to_vec().into());
+        let decoded =
+            Disassembler::new(input.images.get(id), &input).at(FileOffset(0), isa).unwrap();
+        (decoded.len, decoded.text, decoded.conditional)
+    }
+
+    #[test]
+    fn each_instruction_set_is_read() {
+        let a64 = 0x5400_0101_u32.to_le_bytes();
+        assert_eq!(disassemble("aarch64", None, &a64), (4, "b.ne    #0x20".into(), true));
+        let a32 = 0x012f_ff1e_u32.to_le_bytes();
+        assert_eq!(disassemble("aarch64", Some(Isa::A32), &a32), (4, "bxeq    lr".into(), true));
+        assert_eq!(disassemble("armv7l", None, &[0x70, 0x47]), (2, "bx      lr".into(), false));
+        assert_eq!(
+            disassemble("x86_64", None, &[0x48, 0x89, 0xe5]),
+            (3, "movq    %rsp, %rbp".into(), false)
+        );
+    }
+
+    #[test]
+    fn bytes_that_are_no_instruction_are_shown_raw() {
+        assert_eq!(
+            disassemble("aarch64", None, &[0xff; 4]),
+            (4, ".inst   0xffffffff".into(), false)
+        );
+    }
+}

@@ -1,0 +1,29 @@
+//! The flag that chooses between an input's trace and its sampled events.
+
+use coretrail_analysis::{Input, report::Report, wording::some_of};
+use coretrail_shared::Failure;
+
+#[derive(clap::Args)]
+pub struct EventArg {
+    /// Use the samples of this event [default: the trace, else the first event with samples]
+    #[arg(short, long, value_name = "NAME", help_heading = "Filters")]
+    pub event: Option<String>,
+}
+
+impl EventArg {
+    /// An index into the sampled events, or `None` for the trace.
+    pub fn choose(&self, input: &Input, report: &Report) -> Result<Option<u32>, Failure> {
+        let Some(name) = &self.event else {
+            return Ok(report.best().rows.iter().map(|row| row.event).min().flatten());
+        };
+        let events = &input.samples.events;
+        let index = events.iter().position(|event| event.name == *name).ok_or_else(|| {
+            let names = some_of(events.iter().map(|event| event.name.clone()));
+            Failure::new(
+                format!("the input has no event {name}; it has {names}"),
+                "name one of those, or drop --event",
+            )
+        })?;
+        Ok(Some(index as u32))
+    }
+}

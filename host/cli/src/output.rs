@@ -1,0 +1,46 @@
+//! An output file that appears whole or not at all.
+
+use std::{
+    fs::{self, File},
+    io::{self, BufWriter, Seek},
+    path::Path,
+};
+
+use coretrail_shared::Failure;
+
+/// Runs `fill` on a temporary file, and moves that to `path` only if it succeeds. `-` is standard
+/// output. Devices and pipes are written to, not replaced.
+pub fn write<T>(
+    path: &Path,
+    fill: impl FnOnce(&mut BufWriter<&File>) -> io::Result<T>,
+) -> anyhow::Result<T> {
+    let is_stream = path == Path::new("-") || path.metadata().is_ok_and(|file| !file.is_file());
+    let target = fs::canonicalize(path).unwrap_or(path.into());
+    let attempt = || {
+        let mut builder = tempfile::Builder::new();
+        #[cfg(unix)]
+        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if is_stream {
+            0o600
+        } else {
+            0o666
+        }));
+        let mut file = match target.parent() {
+            Some(folder) if !is_stream => builder.tempfile_in(folder)?,
+            _ => builder.tempfile()?,
+        };
+        let mut out = BufWriter::with_capacity(256 << 10, file.as_file());
+        let result = fill(&mut out)?;
+        out.into_inner().map_err(io::IntoInnerError::into_error)?.rewind()?;
+        match path.to_str() {
+            Some("-") => _ = io::copy(&mut file, &mut io::stdout().lock())?,
+            _ if is_stream => _ = io::copy(&mut file, &mut File::create(path)?)?,
+            _ => _ = file.persist(&target)?,
+        }
+        Ok(result)
+    };
+    attempt().map_err(|error: io::Error| match error.downcast::<Failure>() {
+        Ok(failure) => failure.into(),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => error.into(),
+        Err(error) => Failure::file("write", path, &error.kind().into()).into(),
+    })
+}

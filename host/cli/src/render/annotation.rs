@@ -1,0 +1,89 @@
+//! An annotated function as text.
+
+use std::io::{self, Write};
+
+use coretrail_analysis::wording::some_of;
+use coretrail_annotate::{Annotation, Instruction, Origin};
+use coretrail_shared::text::{Count, Plain};
+
+use super::{Cell, Table};
+
+/// The source lines, then the instructions under the lines that they came from.
+pub fn write(out: &mut impl Write, annotation: &Annotation) -> io::Result<()> {
+    let Annotation { name, image, event, own, .. } = annotation;
+    write!(out, "{} in {}: {} ", Plain(name), Plain(image), Count(*own))?;
+    match event {
+        Some(event) => writeln!(out, "of {}, weighted by period\n", Plain(event))?,
+        None => writeln!(out, "instructions (exact)\n")?,
+    }
+    if !annotation.lines.is_empty() {
+        let mut table = Table::new(["self%", "self", "executions", "line", "source"]);
+        for line in &annotation.lines {
+            table.push([
+                Cell::Share(line.own, *own),
+                Cell::Count(line.own),
+                line.executions.map(Cell::Count).into(),
+                Cell::Text(place(&line.file, line.line)),
+                line.text.as_deref().into(),
+            ]);
+        }
+        table.write_text(out)?;
+        writeln!(out)?;
+    }
+
+    let most = annotation.instructions.iter().map(|instruction| instruction.count).max();
+    let width = Count(most.unwrap_or(0)).to_string().len().max(5);
+    writeln!(out, "    self%  {:>width$}  instruction", "count")?;
+    let mut shown: &[Origin] = &[];
+    for instruction in &annotation.instructions {
+        if let Some(origin) = instruction.source.first().filter(|_| instruction.source != shown) {
+            let text = annotation.line(origin).and_then(|line| line.text.as_deref()).unwrap_or("");
+            let heading = format!("{}  {}", inlining(&instruction.source), text.trim());
+            writeln!(out, "{:indent$}; {}", "", Plain(heading.trim_end()), indent = width + 13)?;
+            shown = &instruction.source;
+        }
+        let (share, count) = match instruction.count {
+            0 => Default::default(),
+            count => {
+                (format!("{:.2}%", count as f64 * 100.0 / *own as f64), Count(count).to_string())
+            }
+        };
+        let text =
+            format!("{:x}:  {:<36} {}", instruction.address, instruction.text, notes(instruction));
+        writeln!(out, "{share:>9}  {count:>width$}  {}", Plain(text.trim_end()))?;
+    }
+    Ok(())
+}
+
+fn place(file: &str, line: u32) -> String {
+    format!("{}:{line}", file.rsplit('/').next().unwrap_or(file))
+}
+
+/// `a.h:3 in clamp, inlined at a.c:10`.
+fn inlining(origins: &[Origin]) -> String {
+    let describe = |(depth, origin): (usize, &Origin)| match &origin.function {
+        Some(function) if depth + 1 < origins.len() => {
+            format!("{} in {function}", place(&origin.file, origin.line))
+        }
+        _ => place(&origin.file, origin.line),
+    };
+    origins.iter().enumerate().map(describe).collect::<Vec<_>>().join(", inlined at ")
+}
+
+fn notes(instruction: &Instruction) -> String {
+    let mut notes = Vec::new();
+    if let Some((taken, not_taken)) = instruction.taken.zip(instruction.not_taken) {
+        notes.push(format!("taken {}, not taken {}", Count(taken), Count(not_taken)));
+    }
+    if !instruction.targets.is_empty() {
+        let targets = instruction
+            .targets
+            .iter()
+            .map(|target| format!("{} x{}", target.name, Count(target.count)));
+        notes.push(format!("to {}", some_of(targets)));
+    }
+    notes.extend(
+        instruction.cycles.map(|cycles| format!("block: {} cycles, interpolated", Count(cycles))),
+    );
+    notes.join("; ")
+}

@@ -1,0 +1,119 @@
+//! Profiles for optimizers: the straight runs and taken branches of one image.
+//!
+//! Each consumer counts addresses from a base of its own, and given the wrong one it writes an
+//! empty profile without complaint.
+
+use std::fmt::Write;
+
+use coretrail_analysis::{Input, images::Image, profile::FlowCounts, wording};
+use coretrail_decode::{FileOffset, ImageId};
+use coretrail_shared::Failure;
+
+use crate::selection::{images_named, paths};
+
+/// llvm-profgen aligns the executable segment down to this, whatever the device's page size.
+const PROFGEN_PAGE: u64 = 0x1000;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Optimizer {
+    /// `create_llvm_prof --profiler=text` and `create_gcov`, which take file offsets.
+    AutoFdo,
+    /// `llvm-profgen --unsymbolized-profile`, which takes offsets from the executable segment.
+    LlvmProfgen,
+    /// `perf2bolt --pa`, which takes link-time addresses.
+    Bolt,
+}
+
+impl Optimizer {
+    /// The image to export: the one named, or else the only one that this format can use.
+    pub fn choose(
+        self,
+        input: &Input,
+        flow: &FlowCounts,
+        name: Option<&str>,
+    ) -> Result<ImageId, Failure> {
+        let all = images_named(input, flow, name)?;
+        let usable = |id: &ImageId| self.check(input, input.images.get(*id)).is_ok();
+        let usable: Vec<ImageId> = all.iter().copied().filter(usable).collect();
+        let program = input.session.command.first().and_then(|path| path.rsplit('/').next());
+        let commands = usable.iter().filter(|&&id| Some(input.images.get(id).name()) == program);
+        match (&usable[..], &commands.collect::<Vec<_>>()[..], all.first()) {
+            (&[only], ..) | (_, &[&only], _) => Ok(only),
+            ([], _, Some(&busiest)) => {
+                self.check(input, input.images.get(busiest)).map(|()| busiest)
+            }
+            _ => Err(Failure::usage(
+                format!(
+                    "this format describes one binary, and the input has {}",
+                    paths(input, &usable)
+                ),
+                "choose one with --image",
+            )),
+        }
+    }
+
+    fn check(self, input: &Input, image: &Image) -> Result<(), Failure> {
+        if image.segments().is_empty() || image.code().is_none() {
+            let cause = format!("the ELF file of {} was not found", wording::image(image));
+            Err(Failure::new(cause, wording::supply_code(input.kind)))
+        } else if self != Self::Bolt && image.lines().is_none() {
+            Err(without_lines(image))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// The profile of `id` as text.
+    pub fn profile(self, input: &Input, flow: &FlowCounts, id: ImageId) -> String {
+        let image = input.images.get(id);
+        let text = image.segments().iter().find(|segment| segment.executable);
+        let base = text.map_or(0, |text| text.address.0 & !(PROFGEN_PAGE - 1));
+        let address = |offset: FileOffset| match self {
+            Self::AutoFdo => Some(offset.0),
+            Self::LlvmProfgen => image.elf_address(offset)?.0.checked_sub(base),
+            Self::Bolt => Some(image.elf_address(offset)?.0),
+        };
+        let ranges = flow.ranges.iter().filter(|(((image, _), _), _)| *image == id);
+        let ranges = ranges.filter_map(|(&((_, first), last), &count)| {
+            Some((address(first)?, address(last)?, count))
+        });
+        let branches = flow.branches.iter().filter(|((from, to), _)| from.0 == id && to.0 == id);
+        let branches = branches
+            .filter_map(|(&(from, to), &counts)| Some((address(from.1)?, address(to.1)?, counts)));
+        let (ranges, branches): (Vec<_>, Vec<_>) = (ranges.collect(), branches.collect());
+
+        let mut text = String::new();
+        let mut line = |line: std::fmt::Arguments<'_>| {
+            writeln!(text, "{line}").expect("a string takes any text")
+        };
+        if self == Self::Bolt {
+            for (from, to, (count, mispredicted)) in branches {
+                line(format_args!("B {from:x} {to:x} {count} {mispredicted}"));
+            }
+            ranges.iter().for_each(|(first, last, count)| {
+                line(format_args!("F {first:x} {last:x} {count}"))
+            });
+        } else {
+            line(format_args!("{}", ranges.len()));
+            ranges
+                .iter()
+                .for_each(|(first, last, count)| line(format_args!("{first:x}-{last:x}:{count}")));
+            if self == Self::AutoFdo {
+                // Its section of single addresses, which ranges make needless.
+                line(format_args!("0"));
+            }
+            line(format_args!("{}", branches.len()));
+            branches
+                .iter()
+                .for_each(|(from, to, (count, _))| line(format_args!("{from:x}->{to:x}:{count}")));
+        }
+        text
+    }
+}
+
+pub(crate) fn without_lines(image: &Image) -> Failure {
+    Failure::new(
+        format!("{} has no line table, and this format counts source lines", image.path),
+        "build it with -g or -gline-tables-only, or pass the folder of its unstripped copy with --symfs",
+    )
+}

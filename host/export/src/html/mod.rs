@@ -1,0 +1,153 @@
+//! A report in one offline file.
+//!
+//! The page gets its data as JSON and shows it only through `textContent`, so that no name from
+//! a device can become markup.
+
+use std::{
+    collections::BTreeMap,
+    io::{self, Write},
+};
+
+use coretrail_analysis::{
+    Input,
+    profile::Profile,
+    report::{Report, Summary},
+    stacks::{CallTree, Link, NodeId},
+};
+use coretrail_annotate::{Annotation, Annotator};
+use coretrail_shared::Finding;
+use serde::Serialize;
+
+const ANNOTATED_FUNCTIONS: usize = 10;
+const MAX_ANNOTATED_INSTRUCTIONS: usize = 5000;
+/// Frames lighter than this part of the whole are left out of the flame graph, to bound the file.
+const FINEST_FRAME: u64 = 50_000;
+
+#[derive(Serialize)]
+struct Page<'a> {
+    title: &'a str,
+    /// What the counts count.
+    unit: &'a str,
+    exact: bool,
+    #[serde(flatten)]
+    summary: Summary<'a>,
+    findings: &'a [Finding],
+    functions: Vec<Function<'a>>,
+    frames: Vec<Frame<'a>>,
+    annotations: Vec<Annotation>,
+}
+
+#[derive(Serialize)]
+struct Function<'a> {
+    name: &'a str,
+    image: &'a str,
+    #[serde(rename = "self")]
+    own: u64,
+    total: Option<u64>,
+    calls: Option<u64>,
+}
+
+/// The depth, the name, the image and the total. Frames come parent first, depth first.
+#[derive(Serialize)]
+struct Frame<'a>(u32, &'a str, &'a str, u64);
+
+/// Writes the page for the event, or the trace, that `tree` and `annotator` were made for.
+pub fn write(
+    out: &mut impl Write,
+    title: &str,
+    input: &Input,
+    report: &Report,
+    tree: &CallTree,
+    annotator: &Annotator<'_>,
+) -> io::Result<()> {
+    let profile = if tree.event.is_some() { &report.sampled } else { &report.traced };
+    let hottest = profile.by_function(tree.event).into_iter().filter(|(_, counts)| counts.own > 0);
+    let named =
+        hottest.map(|(id, _)| &profile.functions[id]).filter(|function| function.symbol.is_some());
+    let annotations = named.take(ANNOTATED_FUNCTIONS).map(|function| annotator.annotate(function));
+    let page = Page {
+        title,
+        unit: tree.event.map_or("instructions", |event| &input.samples.events[event as usize].name),
+        exact: tree.event.is_none(),
+        summary: Summary::of(input, report),
+        findings: &report.findings,
+        functions: functions(profile, tree),
+        frames: frames(tree),
+        annotations: annotations.map(shortened).collect(),
+    };
+    // Inside a script element, `<` is the only character that can end the text or change its state.
+    let data = serde_json::to_string(&page)?.replace('<', "\\u003c");
+    let parts = [
+        ("/*STYLE*/", include_str!("report.css")),
+        ("/*DATA*/", &data),
+        ("/*SCRIPT*/", include_str!("report.js")),
+    ];
+    let mut rest = include_str!("report.html");
+    for (mark, part) in parts {
+        let (before, after) =
+            rest.split_once(mark).expect("the template has its marks in this order");
+        write!(out, "{before}{part}")?;
+        rest = after;
+    }
+    out.write_all(rest.as_bytes())
+}
+
+fn shortened(mut annotation: Annotation) -> Annotation {
+    if annotation.instructions.len() > MAX_ANNOTATED_INSTRUCTIONS {
+        annotation.instructions.retain(|instruction| instruction.count > 0);
+    }
+    annotation
+}
+
+fn functions<'a>(profile: &'a Profile, tree: &'a CallTree) -> Vec<Function<'a>> {
+    let key = |function: &'a coretrail_analysis::profile::Function| {
+        (&function.name, function.image, function.symbol.as_ref().map(|symbol| symbol.start))
+    };
+    let totals = tree
+        .by_function()
+        .into_iter()
+        .map(|(id, sums)| (key(&tree.functions[id]), sums.total.weight));
+    let totals: BTreeMap<_, _> = totals.collect();
+    let rows = profile.by_function(tree.event).into_iter().map(|(id, counts)| {
+        let function = &profile.functions[id];
+        Function {
+            name: &function.name,
+            image: function.image_name(),
+            own: counts.own,
+            total: totals.get(&key(function)).copied(),
+            calls: tree.event.is_none().then_some(counts.calls),
+        }
+    });
+    rows.collect()
+}
+
+fn frames(tree: &CallTree) -> Vec<Frame<'_>> {
+    fn push<'a>(
+        tree: &'a CallTree,
+        ids: &[NodeId],
+        depth: u32,
+        least: u64,
+        frames: &mut Vec<Frame<'a>>,
+    ) {
+        let (cut, whole): (Vec<NodeId>, Vec<NodeId>) =
+            ids.iter().partition(|&&id| tree[id].link == Link::Unknown);
+        let push_all = |ids: &[NodeId], depth, frames: &mut Vec<Frame<'a>>| {
+            for node in ids.iter().map(|&id| &tree[id]).filter(|node| node.total.weight >= least) {
+                let function = &tree.functions[node.function];
+                frames.push(Frame(depth, &function.name, function.image_name(), node.total.weight));
+                push(tree, &node.children, depth + 1, least, frames);
+            }
+        };
+        push_all(&whole, depth, frames);
+        if !cut.is_empty() {
+            let total =
+                cut.iter().fold(0, |sum: u64, &id| sum.saturating_add(tree[id].total.weight));
+            frames.push(Frame(depth, CallTree::UNKNOWN_CALLER, "", total));
+            push_all(&cut, depth + 1, frames);
+        }
+    }
+    let total = tree.total().weight;
+    let mut frames = vec![Frame(0, "all", "", total)];
+    push(tree, &tree.roots, 1, (total / FINEST_FRAME).max(1), &mut frames);
+    frames
+}

@@ -1,0 +1,111 @@
+//! Line, function and branch coverage, from trace of a binary that was not instrumented.
+
+use std::{collections::BTreeMap, fmt::Write, sync::Arc};
+
+use coretrail_analysis::{Input, profile::Profile, symbols::LineRange};
+use coretrail_annotate::{Counts, Disassembler};
+use coretrail_decode::{FileOffset, ImageId};
+use coretrail_shared::{Failure, text::plain};
+
+use crate::compiler::without_lines;
+
+#[derive(Default)]
+struct File {
+    /// By name: the first line, and the calls.
+    functions: BTreeMap<String, (u32, u64)>,
+    /// By line, for each copy of it: the count of its most executed instruction.
+    lines: BTreeMap<u32, BTreeMap<(ImageId, FileOffset), u64>>,
+    /// By line, for each conditional branch: taken and not taken.
+    branches: BTreeMap<u32, Vec<(u64, u64)>>,
+}
+
+/// The tracefile for those of `images` that have line tables.
+pub fn tracefile(
+    input: &Input,
+    counts: &Counts,
+    profile: &Profile,
+    images: &[ImageId],
+) -> Result<String, Failure> {
+    let mut calls = BTreeMap::new();
+    for (id, counts) in profile.by_function(None) {
+        let function = &profile.functions[id];
+        calls.extend(
+            function
+                .image
+                .zip(function.symbol.as_ref())
+                .map(|(image, at)| ((image, at.start), counts.calls)),
+        );
+    }
+    let mut files: BTreeMap<Arc<str>, File> = BTreeMap::new();
+    for &id in images {
+        let image = input.images.get(id);
+        let disassembler = Disassembler::new(image, input);
+        for LineRange { start, end, file, line } in
+            image.lines().map(|lines| lines.ranges()).unwrap_or_default()
+        {
+            let (file, symbol) = (files.entry(file).or_default(), image.symbols().at(start));
+            if let Some(symbol) = symbol.filter(|symbol| symbol.start == start) {
+                let function = file.functions.entry(symbol.name.clone()).or_insert((line, 0));
+                function.1 += calls.get(&(id, start)).unwrap_or(&0);
+            }
+            let copy = (id, symbol.map_or(start, |symbol| symbol.start));
+            let most = file.lines.entry(line).or_default().entry(copy).or_default();
+            let counted: BTreeMap<_, _> = counts.within(id, start..end).collect();
+            *most = counted.values().map(|count| count.count).fold(*most, u64::max);
+
+            let (mut at, isa) = (start, counted.values().find_map(|count| count.isa));
+            while let Some(instruction) = disassembler.at(at, isa).filter(|_| at < end) {
+                let count = counted.get(&at).map(|&&count| count).unwrap_or_default();
+                if instruction.conditional || count.conditional {
+                    file.branches
+                        .entry(line)
+                        .or_default()
+                        .push((count.taken, count.count - count.taken));
+                }
+                at.0 += instruction.len;
+            }
+        }
+    }
+    match images.first() {
+        Some(&busiest) if files.is_empty() => Err(without_lines(input.images.get(busiest))),
+        _ => Ok(files.iter().fold("TN:\n".into(), |mut text, (path, file)| {
+            file.write(path, &mut text).expect("a string takes any text");
+            text
+        })),
+    }
+}
+
+impl File {
+    fn write(&self, path: &str, out: &mut String) -> std::fmt::Result {
+        writeln!(out, "SF:{}", plain(path))?;
+        // lcov splits these lines at commas.
+        let name = |name: &str| plain(name).replace(',', ";");
+        self.functions
+            .iter()
+            .try_for_each(|(function, (line, _))| writeln!(out, "FN:{line},{}", name(function)))?;
+        self.functions.iter().try_for_each(|(function, (_, calls))| {
+            writeln!(out, "FNDA:{calls},{}", name(function))
+        })?;
+        let entered = self.functions.values().filter(|(_, calls)| *calls > 0).count();
+        writeln!(out, "FNF:{}\nFNH:{entered}", self.functions.len())?;
+
+        let (mut found, mut hit) = (0, 0);
+        for (line, branches) in &self.branches {
+            for (block, &(taken, not_taken)) in branches.iter().enumerate() {
+                for (branch, count) in [not_taken, taken].into_iter().enumerate() {
+                    let count_or_unreached =
+                        if taken + not_taken == 0 { "-".into() } else { count.to_string() };
+                    writeln!(out, "BRDA:{line},{block},{branch},{count_or_unreached}")?;
+                    (found, hit) = (found + 1, hit + usize::from(count > 0));
+                }
+            }
+        }
+        writeln!(out, "BRF:{found}\nBRH:{hit}")?;
+
+        let counts =
+            || self.lines.iter().map(|(line, copies)| (line, copies.values().sum::<u64>()));
+        counts().try_for_each(|(line, count)| writeln!(out, "DA:{line},{count}"))?;
+        let ran = counts().filter(|&(_, count)| count > 0).count();
+        writeln!(out, "LF:{}\nLH:{ran}\nend_of_record", self.lines.len())
+    }
+}

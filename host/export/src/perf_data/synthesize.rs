@@ -1,0 +1,169 @@
+//! Draws samples from trace, as a core with a branch record buffer would take them.
+
+use std::{
+    collections::VecDeque,
+    io::{self, Seek, Write},
+};
+
+use coretrail_analysis::{
+    Input,
+    model::Branch,
+    profile::Filter,
+    tasks::{Mapping, ThreadId},
+    trace::{self, Place, Visitor},
+};
+use coretrail_decode::{Address, Block, Edge, Event, Graph, Region, Target};
+use rustc_hash::FxHashMap;
+
+use super::{
+    file::{Fields, Sample, Writer},
+    tasks::Announcer,
+};
+
+/// Trace without threads gets one for each source, numbered from just above Linux's largest ID.
+const FIRST_MADE_UP_TID: u32 = 1 << 22;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Sampling {
+    /// Instructions between a thread's samples.
+    pub period: u64,
+    /// The most branches in a stack.
+    pub depth: usize,
+}
+
+/// Writes the samples, and returns how many.
+pub fn from_trace(
+    input: &Input,
+    filter: &Filter,
+    sampling: Sampling,
+    out: impl Write + Seek,
+) -> io::Result<u64> {
+    let fields = Fields { branches: true, ..Fields::default() };
+    let writer = Writer::new(out, &[("instructions", sampling.period)], fields)?;
+    let announcer = Announcer::new(input, writer);
+    let mut sampler = Sampler {
+        input,
+        filter,
+        sampling,
+        announcer,
+        threads: FxHashMap::default(),
+        written: Ok(0),
+    };
+    trace::walk(input, &mut sampler);
+    sampler.announcer.finish().and(sampler.written)
+}
+
+#[derive(Default)]
+struct History {
+    /// Newest first, and without a break in the flow between any two.
+    branches: VecDeque<Branch>,
+    /// A taken branch whose target has not shown yet.
+    jumping: Option<Address>,
+    /// Where the flow stands, if that is known.
+    next: Option<Address>,
+    unsampled: u64,
+}
+
+impl History {
+    /// Notes that the flow has come to `address`.
+    fn arrive(&mut self, address: Option<Address>, depth: usize) {
+        match (self.jumping.take(), address) {
+            (Some(from), Some(to)) => {
+                self.branches.truncate(depth - 1);
+                self.branches.push_front(Branch { from, to, mispredicted: false });
+            }
+            (None, Some(_)) if address == self.next => {}
+            // A consumer would take the stretch between two entries for a straight run.
+            _ => self.branches.clear(),
+        }
+        self.next = address;
+    }
+}
+
+struct Sampler<'a, W> {
+    input: &'a Input,
+    filter: &'a Filter,
+    sampling: Sampling,
+    announcer: Announcer<'a, W>,
+    threads: FxHashMap<(Option<ThreadId>, u32), History>,
+    written: io::Result<u64>,
+}
+
+impl<W: Write + Seek> Sampler<'_, W> {
+    fn ids(&self, place: &Place) -> (u32, u32) {
+        let made_up = FIRST_MADE_UP_TID + place.source.0 as u32;
+        let thread = place.scope.thread.map(|id| self.input.tasks.thread(id));
+        thread.map_or((made_up, made_up), |thread| (thread.pid, thread.tid))
+    }
+
+    fn sample(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) -> io::Result<u64> {
+        let ((pid, tid), Sampling { period, depth }) = (self.ids(place), self.sampling);
+        let source = self.input.trace.as_ref().map_or("", |trace| &trace.source(place.source).name);
+        self.announcer.thread((pid, tid), place.scope.thread, source)?;
+        let Region { start, end, image, file_offset } = place.region;
+        self.announcer.mapping(pid, Mapping { start, end, image, file_offset })?;
+
+        let (image, history) = (
+            self.input.images.get(image),
+            self.threads.entry((place.scope.thread, tid)).or_default(),
+        );
+        let mut written = 0;
+        for edge in edges {
+            let block: &Block = graph.block(edge.block());
+            history.arrive(Some(place.region.address(block.offset)), depth);
+            if history.branches.is_empty()
+                || history.unsampled + u64::from(block.instructions) < period
+            {
+                // A sample that is due waits for a branch stack, and its period grows meanwhile.
+                history.unsampled += u64::from(block.instructions);
+            } else {
+                for offset in block.instruction_offsets(image.code().unwrap_or_default()) {
+                    history.unsampled += 1;
+                    if history.unsampled >= period {
+                        let ip = &[place.region.address(offset)][..];
+                        self.announcer.writer.sample(&Sample {
+                            pid,
+                            tid,
+                            cpu: place.scope.cpu,
+                            period: std::mem::take(&mut history.unsampled),
+                            frames: if image.is_kernel() { (ip, &[]) } else { (&[], ip) },
+                            branches: history.branches.make_contiguous(),
+                            ..Sample::default()
+                        })?;
+                        written += 1;
+                    }
+                }
+            }
+            let jumps =
+                edge.taken() && block.branch.is_some_and(|branch| branch.target != Target::Next);
+            history.jumping = jumps.then(|| place.region.address(block.last()));
+            history.next = Some(place.region.address(block.end()));
+        }
+        Ok(written)
+    }
+}
+
+impl<W: Write + Seek> Visitor for Sampler<'_, W> {
+    fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
+        if let (Ok(so_far), true) = (&self.written, self.filter.admits(self.input, place.scope)) {
+            let so_far = *so_far;
+            self.written = self.sample(place, graph, edges).map(|more| so_far + more);
+        }
+    }
+
+    fn event(&mut self, place: &Place, _: &Graph, event: Event) {
+        let key = (place.scope.thread, self.ids(place).1);
+        let Some(history) = self.threads.get_mut(&key).filter(|_| event.breaks_flow()) else {
+            return;
+        };
+        if matches!(event, Event::Gap(_) | Event::UnknownPath { .. }) {
+            history.arrive(None, self.sampling.depth);
+        } else if history.jumping.is_some() {
+            history.arrive(event.stopped_at(), self.sampling.depth);
+        }
+    }
+
+    fn is_done(&self) -> bool {
+        self.written.is_err()
+    }
+}

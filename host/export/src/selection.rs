@@ -1,0 +1,46 @@
+//! Which images an export is about.
+
+use std::collections::BTreeMap;
+
+use coretrail_analysis::{Input, profile::FlowCounts, wording::some_of};
+use coretrail_decode::ImageId;
+use coretrail_shared::Failure;
+
+/// The images in which something ran, busiest first; with a `name`, only those of that path or
+/// base name.
+pub fn images_named(
+    input: &Input,
+    flow: &FlowCounts,
+    name: Option<&str>,
+) -> Result<Vec<ImageId>, Failure> {
+    let mut weights: BTreeMap<ImageId, u64> = BTreeMap::new();
+    for (&((image, first), last), &count) in &flow.ranges {
+        let weight = weights.entry(image).or_default();
+        *weight = weight.saturating_add(count.saturating_mul(last.0 - first.0 + 1));
+    }
+    for &((image, _), _) in flow.branches.keys() {
+        weights.entry(image).or_default();
+    }
+    let mut all: Vec<ImageId> = weights.keys().copied().collect();
+    all.sort_by_key(|id| std::cmp::Reverse(weights[id]));
+    let Some(name) = name else { return Ok(all) };
+
+    let matching = |matches: &dyn Fn(&str, &str) -> bool| {
+        let found = all
+            .iter()
+            .copied()
+            .filter(|&id| matches(&input.images.get(id).path, input.images.get(id).name()));
+        Some(found.collect::<Vec<_>>()).filter(|found| !found.is_empty())
+    };
+    // The binary's path on the host is as good as its path on the device.
+    let base = name.rsplit(['/', '\\']).next().unwrap_or(name);
+    matching(&|path, _| path == name).or_else(|| matching(&|_, own| own == base)).ok_or_else(|| {
+        let cause =
+            format!("nothing ran in an image named {name}; the input has {}", paths(input, &all));
+        Failure::new(cause, "pass one of those to --image")
+    })
+}
+
+pub(crate) fn paths(input: &Input, images: &[ImageId]) -> String {
+    some_of(images.iter().map(|&id| input.images.get(id).path.clone()))
+}

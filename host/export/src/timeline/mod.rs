@@ -1,0 +1,1 @@
+//! The formats that hold call stacks.
