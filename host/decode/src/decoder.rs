@@ -94,7 +94,10 @@ impl Decoder {
         memory: &mut impl Memory,
         sink: &mut impl Sink,
     ) {
-        self.process(Input::Bytes(bytes), graph, memory, sink);
+        // Hits in the graph's memo are counted in 32 bits, and delivered after each piece.
+        for piece in bytes.chunks(1 << 30) {
+            self.process(Input::Bytes(piece), graph, memory, sink);
+        }
     }
 
     /// Decodes a deframed stream, calling [`Self::lose`] at each of its losses.

@@ -61,6 +61,20 @@ pub trait Sink {
     fn event(&mut self, graph: &Graph, event: Event) {
         let _ = (graph, event);
     }
+
+    /// Whether the sink only counts edges, which lets the decoder go about twice as fast.
+    ///
+    /// The edges between one [`Event::Resume`] and the next then come in any order, also relative to
+    /// the other events, and most of them through [`Self::repeated`]. The answer must not change
+    /// during a call to the decoder.
+    fn only_counts(&self) -> bool {
+        false
+    }
+
+    /// For a sink that [only counts](Self::only_counts): each of these edges ran so many times.
+    fn repeated(&mut self, graph: &Graph, edges: &[Edge], times: u64) {
+        (0..times).for_each(|_| self.edges(graph, edges));
+    }
 }
 
 /// Anything in the flow other than an executed block.

@@ -1,5 +1,6 @@
 //! ETMv4 and ETE: packets become elements, and committed elements drive the walker.
 
+mod burst;
 mod element;
 mod features;
 mod packet;
@@ -60,6 +61,21 @@ impl Interpret for Interpreter {
             self.stop(walk);
             walk.lose(GapReason::BadPacket);
         }
+    }
+
+    #[inline]
+    fn burst(
+        &mut self,
+        parser: &mut Parser,
+        bytes: &[u8],
+        walk: &mut Walk<'_, impl Memory, impl Sink>,
+    ) -> (usize, u64) {
+        let applies = self.features.speculation_depth == 0
+            && bytes.first().is_some_and(|&header| header >= parse::FIRST_ATOM_HEADER)
+            && self.phase == Phase::Running
+            && self.unfinished.is_none()
+            && self.speculation.depth() == 0;
+        if applies { burst::burst(parser, bytes, walk) } else { (0, 0) }
     }
 
     fn stop(&mut self, walk: &mut Walk<'_, impl Memory, impl Sink>) {

@@ -2,6 +2,7 @@
 
 mod block;
 mod build;
+mod memo;
 mod window;
 
 use rustc_hash::FxHashMap;
@@ -29,6 +30,7 @@ pub struct Graph {
     /// The first so many instructions of other blocks.
     prefixes: FxHashMap<(BlockId, u32), BlockId>,
     windows: window::Windows,
+    pub(crate) memo: memo::Memo,
 }
 
 impl Graph {

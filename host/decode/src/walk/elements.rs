@@ -70,10 +70,6 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         let return_address =
             return_address.map(|address| self.narrow(Place { address, thumb: false }).address);
         match (return_address, self.state.position) {
-            // Without the branch's target, the instructions since then are unknown.
-            (Some(_), Position::Target { .. }) if !self.state.options.rules.return_stack => {
-                self.gap(GapReason::Unsynced, None);
-            }
             // One exception straight after another, with no instruction between.
             (Some(_), Position::Broken(_)) | (None, _) => {}
             (Some(address), _) => self.run_before(address),
@@ -83,9 +79,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
     /// An exception was taken where execution stands.
     pub fn exception_here(&mut self, number: u16) {
-        if self.state.options.rules.return_stack {
-            self.origin();
-        }
+        self.origin_if_known();
         self.take_exception(number, self.stands_at());
     }
 

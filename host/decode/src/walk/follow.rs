@@ -38,7 +38,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
                 return;
             } else if link == INDIRECT {
                 self.batch.advance(linked + 1);
-                self.state.position = Position::Target { pushed: false };
+                let after = self.place_after(edge.block());
+                self.state.position = Position::Target { after, pushed: false };
                 true
             } else {
                 self.batch.advance(linked);
@@ -55,7 +56,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     pub(super) fn leave(&mut self, id: BlockId, taken: bool) -> bool {
         let block = *self.graph.block(id);
         let region = self.window.region;
-        let next = Place { address: region.address(block.end()).0, thumb: block.isa == Isa::T32 };
+        let next = self.place_after(id);
         let Some(branch) = block.branch else {
             self.push(Edge::new(id, false));
             self.state.position = Position::At(next);
@@ -81,7 +82,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
         let target = match branch.target {
             Target::Indirect if taken => {
-                self.state.position = Position::Target { pushed };
+                self.state.position = Position::Target { after: next, pushed };
                 if branch.kind != BranchKind::ExceptionReturn {
                     if plain {
                         self.graph.links[edge.index()] = INDIRECT;

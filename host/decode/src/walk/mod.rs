@@ -1,14 +1,15 @@
 //! Follows the program through the block graph, as the committed trace of any protocol directs.
 //!
 //! This file keeps track of where execution stands. [`follow`] moves it along the graph's links,
-//! [`partial`] moves it to places inside blocks, and [`elements`] handles everything else that
-//! trace says.
+//! [`runs`] does so many links at a time, [`partial`] moves it to places inside blocks, and
+//! [`elements`] handles everything else that trace says.
 
 mod batch;
 mod elements;
 mod follow;
 mod partial;
 mod returns;
+mod runs;
 
 pub(crate) use batch::Batch;
 use returns::ReturnStack;
@@ -33,6 +34,8 @@ enum Position {
     Given(Place),
     /// At the target of an indirect branch, which an address or else the return stack gives.
     Target {
+        /// The instruction after the branch.
+        after: Place,
         /// The branch pushed onto the return stack.
         pushed: bool,
     },
@@ -136,6 +139,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
     pub fn pause(mut self) {
         self.leave_window();
         self.flush();
+        self.deliver_hits();
     }
 
     pub fn event(&mut self, event: Event) {
@@ -163,13 +167,23 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
     fn place(&self) -> Option<Place> {
         match self.state.position {
             Position::At(place) | Position::Given(place) => Some(self.narrow(place)),
-            Position::Block(id) => {
-                let block = self.graph.block(id);
-                let address = self.window.region.address(block.offset).0;
-                Some(Place { address, thumb: block.isa == Isa::T32 })
-            }
+            Position::Block(id) => Some(self.place_of(id)),
             _ => None,
         }
+    }
+
+    /// The start of a block of the current window.
+    #[inline]
+    fn place_of(&self, id: BlockId) -> Place {
+        let block = self.graph.block(id);
+        Place { address: self.window.region.address(block.offset).0, thumb: block.isa == Isa::T32 }
+    }
+
+    /// The instruction after a block of the current window.
+    #[inline]
+    fn place_after(&self, id: BlockId) -> Place {
+        let block = self.graph.block(id);
+        Place { address: self.window.region.address(block.end()).0, thumb: block.isa == Isa::T32 }
     }
 
     fn stands_at(&self) -> Option<Address> {
@@ -228,7 +242,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
     /// Settles where the next P0 element starts from, now that no address has come before it.
     fn origin(&mut self) -> Option<Place> {
         match self.state.position {
-            Position::Target { pushed } if self.state.options.rules.return_stack => {
+            Position::Target { pushed, .. } if self.state.options.rules.return_stack => {
                 match self.state.returns.pop(pushed) {
                     Some(place) => self.state.position = Position::At(place),
                     None => self.gap(GapReason::EmptyReturnStack, None),
@@ -241,6 +255,11 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
             _ => {}
         }
         self.place()
+    }
+
+    /// Like [`Self::origin`], for an element that a branch's target need not come before.
+    fn origin_if_known(&mut self) -> Option<Place> {
+        if self.state.options.rules.return_stack { self.origin() } else { self.place() }
     }
 
     /// The block at the position. Without one, a gap has been reported.
@@ -274,14 +293,15 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
             None => self.select(place),
         };
         let rules = self.state.options.rules;
-        let Some(window) = self.graph.window(space, place.address, rules, self.memory) else {
-            return false;
-        };
+        let window = self.graph.window(space, place.address, rules, self.memory);
+        window.map(|window| self.enter_window(window)).is_some()
+    }
+
+    fn enter_window(&mut self, window: Window) {
         self.window = window;
         if self.state.region.replace(window.region) != Some(window.region) {
             self.event(Event::Region(window.region));
         }
-        true
     }
 
     fn select(&mut self, place: Place) -> SpaceId {
@@ -289,6 +309,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
             self.event(event);
         }
         self.flush();
+        self.deliver_hits();
         let address = Address(place.address);
         let exception = self.state.exception.take();
         let space = self.memory.select(&Resume {

@@ -22,6 +22,17 @@ enum Until {
 impl<M: Memory, S: Sink> Walk<'_, M, S> {
     /// Runs the instructions before an exception's preferred return address.
     pub(super) fn run_before(&mut self, address: u64) {
+        if let Position::Target { after, .. } = self.state.position
+            && !self.state.options.rules.return_stack
+            && !self.state.options.code_checks
+        {
+            // The trace owes a target, so the code is not what ran. To go on regardless is to take
+            // the instruction for no branch.
+            self.mismatch();
+            if after.address <= address {
+                self.state.position = Position::At(after);
+            }
+        }
         match self.origin() {
             Some(from) if from.address < address => self.run(Until::Before(address)),
             Some(from) if from.address > address => self.diverge(from, address),
@@ -107,7 +118,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
     /// A Q element: so many instructions ran, and then execution stood at `next`.
     pub fn q(&mut self, instructions: Option<u32>, next: Option<Place>) {
-        let from = self.origin();
+        let from = self.origin_if_known();
         let next = next.map(|next| self.narrow(next));
         let known = match (from, instructions, next) {
             (Some(_), Some(count @ 1..), Some(next)) => self.run_if_straight(count, next),
@@ -131,11 +142,13 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         if !self.window.contains(from.address) && !self.find_window(from) {
             return false;
         }
-        let (isa, mut address) = (self.isa(from), from.address);
+        let Some(space) = self.state.space else { return false };
+        let (isa, rules, mut address) = (self.isa(from), self.window.rules, from.address);
         let mut path = Vec::new();
-        while path.len() < MAX_BLOCKS && self.window.contains(address) {
-            let Some(mut id) = self.graph.block_at(&self.window, address, isa, self.memory) else {
-                return false;
+        while path.len() < MAX_BLOCKS {
+            let Some(window) = self.graph.window(space, address, rules, self.memory) else { break };
+            let Some(mut id) = self.graph.block_at(&window, address, isa, self.memory) else {
+                break;
             };
             if count < self.graph.block(id).instructions {
                 let Some(prefix) = self.graph.prefix(id, count, self.memory) else { return false };
@@ -151,11 +164,14 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
                 Some(_) if count > 0 => return false,
                 Some(branch) => !(falls_through && can_fall_through(block, branch)),
             };
-            path.push(Edge::new(id, taken));
+            path.push((window, Edge::new(id, taken)));
             if count == 0 {
                 let branches = block.branch.is_some_and(|branch| branch.target != Target::Next);
                 if branches || falls_through {
-                    path.into_iter().for_each(|edge| self.push(edge));
+                    for (window, edge) in path {
+                        self.enter_window(window);
+                        self.push(edge);
+                    }
                 }
                 return branches || falls_through;
             }
