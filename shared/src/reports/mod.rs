@@ -3,3 +3,20 @@
 pub mod doctor;
 pub mod list;
 pub mod stat;
+
+use std::io::{self, Write};
+
+use crate::text::inert_cell;
+
+/// Writes one CSV row. Cells stay text in a spreadsheet.
+fn csv_row(out: &mut dyn Write, cells: &[&str]) -> io::Result<()> {
+    for (i, cell) in cells.iter().enumerate() {
+        let (cell, comma) = (inert_cell(cell), if i > 0 { "," } else { "" });
+        if cell.contains([',', '"']) {
+            write!(out, "{comma}\"{}\"", cell.replace('"', "\"\""))?;
+        } else {
+            write!(out, "{comma}{cell}")?;
+        }
+    }
+    writeln!(out)
+}

@@ -1,0 +1,134 @@
+//! Unpacks a batch of samples.
+
+use super::{CUT, FIRST_FRAME, Samples, Source, StackCopy, op};
+use crate::capture::{FormatError, Record};
+
+/// A node of a batch's tree of stacks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct StackFrame {
+    /// An earlier index in [`SampleBatch::frames`].
+    pub caller: Option<u32>,
+    /// Where execution was, for the innermost kernel and user frames; otherwise a return address.
+    pub address: u64,
+    pub kernel: bool,
+    /// The stack goes on beyond its outermost recorded frame.
+    pub cut: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BatchSample {
+    /// The [`SampledEvent`](super::SampledEvent) with this `id`.
+    pub event: u32,
+    pub cpu: u32,
+    pub pid: u32,
+    pub tid: u32,
+    pub time: u64,
+    pub period: u64,
+    /// The innermost frame, as an index in [`SampleBatch::frames`].
+    pub frame: u32,
+    /// AArch64's link register, or 0.
+    pub link: u64,
+    /// An index in [`SampleBatch::copies`].
+    pub copy: Option<u32>,
+}
+
+/// The samples of one record, in time order for each CPU only.
+#[derive(Clone, Debug, Default)]
+pub struct SampleBatch<'a> {
+    pub frames: Vec<StackFrame>,
+    pub samples: Vec<BatchSample>,
+    pub copies: Vec<StackCopy<'a>>,
+}
+
+impl<'a> SampleBatch<'a> {
+    /// Reads the data of a [`Samples`] record.
+    pub fn decode(data: &'a [u8]) -> Result<Self, FormatError> {
+        Self::parse(Operands(data)).ok_or(FormatError::BadRecord(Samples::KIND))
+    }
+
+    /// The frames from `frame` outwards.
+    pub fn stack(&self, frame: u32) -> impl Iterator<Item = &StackFrame> {
+        let at = |index: u32| self.frames.get(index as usize);
+        std::iter::successors(at(frame), move |frame| at(frame.caller?))
+    }
+
+    fn parse(mut input: Operands<'a>) -> Option<Self> {
+        let mut batch = Self::default();
+        let mut sources: Vec<Source> = Vec::new();
+        let (mut current, mut address, mut copy) = (0, 0, None);
+        while !input.0.is_empty() {
+            let head = input.number()?;
+            if head & 1 == 0 {
+                let frame = u32::try_from(head / 2).ok()?.checked_sub(FIRST_FRAME)?;
+                batch.frames.get(frame as usize)?;
+                let source = sources.get_mut(current)?;
+                source.advance(input.step(source.expected_time())?);
+                let Source { key: [event, cpu, pid, tid], time, period, link, .. } = *source;
+                let copy = copy.take();
+                let sample = BatchSample { event, cpu, pid, tid, time, period, frame, link, copy };
+                batch.samples.push(sample);
+                continue;
+            }
+            match head / 2 {
+                op::NEW_SOURCE => {
+                    let key = [input.word()?, input.word()?, input.word()?, input.word()?];
+                    sources.push(Source::following(sources.get(current), key));
+                    current = sources.len() - 1;
+                }
+                op::SOURCE => current = input.word()? as usize,
+                op @ (op::PERIOD | op::LINK) => {
+                    let source = sources.get_mut(current)?;
+                    let field = if op == op::LINK { &mut source.link } else { &mut source.period };
+                    *field = input.step(*field)?;
+                }
+                op @ (op::USER_FRAMES | op::KERNEL_FRAMES) => {
+                    let (under, kernel) = (input.word()?, op == op::KERNEL_FRAMES);
+                    let mut caller = under.checked_sub(FIRST_FRAME);
+                    let cut = match caller {
+                        Some(index) => batch.frames.get(index as usize)?.cut,
+                        None => under == CUT,
+                    };
+                    for _ in 0..input.word()? {
+                        address = input.step(address)?;
+                        batch.frames.push(StackFrame { caller, address, kernel, cut });
+                        caller = Some(batch.frames.len() as u32 - 1);
+                    }
+                }
+                op::COPY => {
+                    let (pc, sp) = (input.number()?, input.number()?);
+                    let (fp, lr, len) = (input.number()?, input.number()?, input.word()?);
+                    let bytes = input.0.split_off(..len as usize)?;
+                    copy = Some(batch.copies.len() as u32);
+                    batch.copies.push(StackCopy { pc, sp, fp, lr, bytes });
+                }
+                _ => return None,
+            }
+        }
+        Some(batch)
+    }
+}
+
+struct Operands<'a>(&'a [u8]);
+
+impl Operands<'_> {
+    fn number(&mut self) -> Option<u64> {
+        let mut value = 0;
+        for shift in (0..64).step_by(7) {
+            let byte = *self.0.split_off_first()?;
+            value |= u64::from(byte & 0x7f) << shift;
+            if byte < 0x80 {
+                return Some(value);
+            }
+        }
+        None
+    }
+
+    fn word(&mut self) -> Option<u32> {
+        self.number()?.try_into().ok()
+    }
+
+    /// `from`, moved by a zigzagged difference.
+    fn step(&mut self, from: u64) -> Option<u64> {
+        self.number().map(|zigzag| from.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg()))
+    }
+}

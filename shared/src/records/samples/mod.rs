@@ -1,0 +1,141 @@
+//! Sampled events and their samples.
+//!
+//! Samples travel in batches. Each batch stands alone, so that damage costs one batch and a live
+//! reader keeps no history. Its data is a run of operations, each a LEB128 *head* and its operands;
+//! `docs/sampling.md` lists them. A stack is defined once in a batch, and times are written as their
+//! distance from a steady beat, so a typical sample takes three bytes.
+
+mod decode;
+mod encode;
+
+pub use decode::{BatchSample, SampleBatch, StackFrame};
+pub use encode::{NewSample, SampleEncoder};
+use serde::{Deserialize, Serialize};
+
+use crate::capture::Record;
+
+/// An event that was sampled. It precedes its samples.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SampledEvent {
+    /// Events are numbered from 0, in the order of the command line.
+    pub id: u32,
+    /// With the modifiers in force, such as `cycles:u`.
+    pub name: String,
+    /// What periods count: `ns` for the clocks, otherwise empty.
+    pub unit: String,
+    /// Samples a second, or 0 if the period was fixed.
+    pub frequency: u64,
+    /// Events between samples, or 0 if the kernel adjusted it to a frequency.
+    pub period: u64,
+    /// Whether samples hold call stacks, or copies to unwind.
+    pub stacks: bool,
+}
+
+impl Record for SampledEvent {
+    const KIND: u16 = 64;
+}
+
+/// A batch of samples, which follows the record. [`SampleBatch::decode`] reads it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Samples {
+    pub count: u32,
+}
+
+impl Record for Samples {
+    const KIND: u16 = 65;
+    const COMPRESS: bool = true;
+}
+
+/// What an event has missed since its last such record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SampleLoss {
+    pub event: u32,
+    /// Samples that the kernel dropped, because a ring was full.
+    pub full_ring: u64,
+    /// Samples that the agent dropped, because the link or the disk was too slow.
+    pub slow_link: u64,
+    /// How often the kernel paused the event for firing too fast.
+    pub throttled: u64,
+}
+
+impl Record for SampleLoss {
+    const KIND: u16 = 67;
+}
+
+/// How far a sampled event had counted when recording ended.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SampledTotal {
+    pub event: u32,
+    /// `None` if the event never ran.
+    pub count: Option<u64>,
+}
+
+impl Record for SampledTotal {
+    const KIND: u16 = 66;
+}
+
+/// The user registers and stack of a sample, for the host to unwind.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct StackCopy<'a> {
+    pub pc: u64,
+    pub sp: u64,
+    pub fp: u64,
+    /// 0 on x86-64.
+    pub lr: u64,
+    /// The memory from `sp` upwards.
+    pub bytes: &'a [u8],
+}
+
+/// The operations other than a sample. Their head is `2 * op + 1`; a sample's is `2 * frame`.
+mod op {
+    /// Event, CPU, process, thread: starts a new source and makes it the current one.
+    pub const NEW_SOURCE: u64 = 0;
+    /// Index: returns to an earlier source.
+    pub const SOURCE: u64 = 1;
+    /// Signed change to the source's period.
+    pub const PERIOD: u64 = 2;
+    /// Caller, count, then the signed distance of each address from the last one defined.
+    pub const USER_FRAMES: u64 = 3;
+    pub const KERNEL_FRAMES: u64 = 4;
+    /// Signed change to the source's link register.
+    pub const LINK: u64 = 5;
+    /// PC, SP, FP, LR, length and bytes, for the next sample only.
+    pub const COPY: u64 = 6;
+}
+
+/// The caller of an outermost frame.
+const ROOT: u32 = 0;
+/// The caller of a frame at which the kernel stopped walking.
+const CUT: u32 = 1;
+const FIRST_FRAME: u32 = 2;
+
+/// One event on one CPU in one thread, and what its next sample is expected to hold.
+#[derive(Clone, Copy, Debug, Default)]
+struct Source {
+    /// Event, CPU, process and thread.
+    key: [u32; 4],
+    time: u64,
+    /// The time between its last two samples; `None` before the first.
+    beat: Option<u64>,
+    period: u64,
+    link: u64,
+}
+
+impl Source {
+    /// A new source starts from the one before it, which is usually close.
+    fn following(previous: Option<&Self>, key: [u32; 4]) -> Self {
+        Self { key, beat: None, link: 0, ..previous.copied().unwrap_or_default() }
+    }
+
+    fn expected_time(&self) -> u64 {
+        self.time.wrapping_add(self.beat.unwrap_or(0))
+    }
+
+    fn advance(&mut self, time: u64) {
+        self.beat = Some(if self.beat.is_some() { time.wrapping_sub(self.time) } else { 0 });
+        self.time = time;
+    }
+}
+
+#[cfg(test)]
+mod tests;
