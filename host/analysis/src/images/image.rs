@@ -5,7 +5,7 @@ use std::{
     sync::{Arc, LazyLock, OnceLock},
 };
 
-use coretrail_decode::FileOffset;
+use coretrail_decode::{Address, FileOffset};
 use coretrail_shared::text::{counted, hex};
 
 use super::{
@@ -102,18 +102,7 @@ impl Image {
 
     /// Whether this is memory that no file backs, as a JIT compiler's is.
     pub fn is_anonymous(&self) -> bool {
-        const PREFIXES: [&str; 9] = [
-            "//anon",
-            "[anon",
-            "[heap]",
-            "[stack",
-            "/dev/zero",
-            "/dev/ashmem",
-            "/anon_hugepage",
-            "/memfd:",
-            "/SYSV",
-        ];
-        self.path.is_empty() || PREFIXES.iter().any(|prefix| self.path.starts_with(prefix))
+        is_anonymous(&self.path)
     }
 
     /// Whether this is the kernel, one of its modules, or other code in its address space.
@@ -218,9 +207,20 @@ impl Image {
     fn given_symbols(&self) -> Vec<Symbol> {
         let mut symbols = self.given.symbols.clone();
         for Place { mapping, text, .. } in &self.given.places {
-            symbols.extend(text.iter().flat_map(|text| text.within(mapping)));
+            let Some(text) = text else { continue };
+            let moved = |at: Address| Address(at.0.wrapping_add(self.slide(mapping, text)));
+            let (start, end) = (moved(mapping.start), moved(mapping.end));
+            let end = if end < start { Address(u64::MAX) } else { end };
+            symbols.extend(text.within(&Mapping { start, end, ..*mapping }));
         }
         symbols
+    }
+
+    /// How far the kernel of `kallsyms` lay from this one. KASLR moves it at each boot.
+    pub(super) fn slide(&self, mapping: &Mapping, kallsyms: &SymbolText) -> u64 {
+        let Some(Anchor::Symbol(offset, name)) = &self.given.anchor else { return 0 };
+        let recorded = mapping.start.0.wrapping_add(offset.0.wrapping_sub(mapping.file_offset.0));
+        kallsyms.find(name).map_or(0, |listed| listed.wrapping_sub(recorded))
     }
 
     fn loaded(&self) -> &Loaded {
@@ -286,4 +286,19 @@ impl Image {
         let calls = self.derived.loaded.get()?.unlinked_calls as u64;
         (calls > 0).then(|| format!("{} has {}", self.path, counted(calls, "unresolved call")))
     }
+}
+
+pub(crate) fn is_anonymous(path: &str) -> bool {
+    const PREFIXES: [&str; 9] = [
+        "//anon",
+        "[anon",
+        "[heap]",
+        "[stack",
+        "/dev/zero",
+        "/dev/ashmem",
+        "/anon_hugepage",
+        "/memfd:",
+        "/SYSV",
+    ];
+    path.is_empty() || PREFIXES.iter().any(|prefix| path.starts_with(prefix))
 }

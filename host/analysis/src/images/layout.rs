@@ -37,6 +37,8 @@ impl Segment {
 pub(crate) enum Anchor {
     Address(FileOffset, ElfAddress),
     Symbol(FileOffset, String),
+    /// Offset 0 could be anywhere in the kernel.
+    Unknown,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -110,7 +112,7 @@ impl Layout {
             _ => None,
         }
         .or_else(|| kallsyms.iter().take(16).find_map(|symbol| base(symbol.start, &symbol.name)))
-        .or_else(|| ["_stext", "_text"].into_iter().find_map(|name| base(FileOffset(0), name)))?;
+        .or_else(|| base(FileOffset(0), "_stext").filter(|_| anchor.is_none()))?;
         let text = vmlinux.segments.iter().filter(|segment| segment.executable);
         let end = text.map(|segment| segment.address.0.saturating_add(segment.size)).max()?;
         Some(Self::linear(FileOffset(0), ElfAddress(base), end.checked_sub(base)?))
@@ -124,7 +126,7 @@ impl Layout {
                 let (offset, address) = (offset.0 - below, address.0 - below);
                 Some(Self::linear(FileOffset(offset), ElfAddress(address), 1 << 48))
             }
-            Anchor::Symbol(..) => None,
+            Anchor::Symbol(..) | Anchor::Unknown => None,
         }
     }
 

@@ -23,6 +23,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 pub use binary::Machine;
 pub(crate) use binary::{Binary, is_executable, same_build_id};
 pub use image::Image;
+pub(crate) use image::is_anonymous;
 pub(crate) use layout::{Anchor, Layout};
 pub use layout::{ElfAddress, Segment};
 pub use search::Search;
@@ -137,13 +138,25 @@ impl Images {
         for (_, thread) in tasks.threads().filter(|(_, thread)| seen.insert(thread.process)) {
             tasks.own_mappings(thread.process).for_each(|&(_, mapping)| note(thread.pid, mapping));
         }
+        // The kernel's symbols can be moved back from another boot; those of its modules cannot.
+        let other_boot = self.texts.get(&KERNEL_PID).is_some_and(|text| {
+            let moved = |map: &Mapping, image: &Image| image.slide(map, text) != 0;
+            tasks.kernel_mappings().any(|map| {
+                self.list.get(map.image.0 as usize).is_some_and(|image| moved(&map, image))
+            })
+        });
         for (id, places) in places {
             let image = &mut self.list[id.0 as usize];
-            let anonymous = image.is_anonymous();
+            let (anonymous, in_kallsyms) =
+                (image.is_anonymous(), !other_boot || image.path == KERNEL_IMAGE);
             let places = places.into_iter().map(|(pid, mapping)| image::Place {
                 mapping,
                 kernel: pid == KERNEL_PID,
-                text: self.texts.get(&pid).filter(|_| anonymous || pid == KERNEL_PID).cloned(),
+                text: self
+                    .texts
+                    .get(&pid)
+                    .filter(|_| anonymous || pid == KERNEL_PID && in_kallsyms)
+                    .cloned(),
             });
             image.place(places.collect());
         }
@@ -167,7 +180,7 @@ impl Images {
         let image = self.get(id);
         let file = match image.path.split_once(archive::SEPARATOR) {
             Some((_, name)) => archive::member(&file, name).ok_or("the archive lacks it")?,
-            None => file,
+            None => archive::unpack(&file).map_or(file, Bytes::from),
         };
         let binary = Binary::parse(file, image.path.clone().into()).ok_or("it is no ELF file")?;
         if !image.build_id.is_empty() {

@@ -39,15 +39,12 @@ pub(super) struct Found {
 const MAX_INDEXED: usize = 50_000;
 
 impl Search {
-    /// Looks in `symfs`, then in this user's caches and the system's debug folder.
+    /// Looks in `symfs`, then in perf's cache and the system's debug folder.
     pub fn new(symfs: Vec<PathBuf>) -> Self {
         let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let caches = var("XDG_CACHE_HOME").or_else(|| var("LOCALAPPDATA"));
-        let caches = caches.or_else(|| Some(var("HOME")?.join(".cache")));
-        let cache = var("CORETRAIL_CACHE_DIR").or_else(|| Some(caches?.join("coretrail")));
         let perf = var("PERF_BUILDID_DIR").or_else(|| Some(var("HOME")?.join(".debug")));
         let debug_folders = perf.into_iter().chain(["/usr/lib/debug".into()]).collect();
-        Self { symfs, cache, debug_folders, ..Self::default() }
+        Self { symfs, debug_folders, ..Self::default() }
     }
 
     /// A file that has no build ID to check, by its path or its name under the `symfs` folders.

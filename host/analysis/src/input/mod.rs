@@ -2,6 +2,8 @@
 
 pub mod capture;
 pub(crate) mod fields;
+mod missing;
+mod perf;
 mod raw;
 mod registers;
 mod snapshot;
@@ -28,6 +30,8 @@ pub struct OpenOptions {
     pub symfs: Vec<PathBuf>,
     pub vmlinux: Option<PathBuf>,
     pub kallsyms: Option<PathBuf>,
+    /// The folder that keeps the binaries pulled from devices.
+    pub cache: Option<PathBuf>,
     /// Trace IDs, each with the CPU that wrote it, where the input has them wrong.
     pub trace_ids: Vec<(u8, u32)>,
     /// The code of a raw dump, or more code for a snapshot.
@@ -44,7 +48,10 @@ impl Input {
     pub fn open(path: &Path, options: &OpenOptions) -> Result<Self, Failure> {
         let images = options.images()?;
         let is_ini = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("ini"));
-        let mut input = if path.is_dir() || is_ini && path.is_file() {
+        let in_folder = Bytes::map(&path.join("data")).ok().filter(|data| perf::is_perf_data(data));
+        let mut input = if let Some(data) = in_folder {
+            perf::read(&path.display().to_string(), &data, Some(path), images)?
+        } else if path.is_dir() || is_ini && path.is_file() {
             snapshot::read(path, images, options)?
         } else {
             let name = match path.to_str() {
@@ -67,6 +74,8 @@ impl Input {
     ) -> Result<Self, Failure> {
         if is_capture(&bytes) {
             capture::read(bytes, images)
+        } else if perf::is_perf_data(&bytes) {
+            perf::read(name, &bytes, None, images)
         } else if !bytes.is_empty() && (!options.registers.is_empty() || options.framing.is_some())
         {
             raw::read(name, bytes, images, options)
@@ -127,6 +136,7 @@ impl OpenOptions {
         }
         let mut search = Search::new(self.symfs.clone());
         search.vmlinux.clone_from(&self.vmlinux);
+        search.cache.clone_from(&self.cache);
         let mut images = Images::new(search);
         if let Some(path) = &self.kallsyms {
             // `/proc/kallsyms` has no length, so it cannot be mapped.

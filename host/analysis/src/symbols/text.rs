@@ -66,8 +66,8 @@ impl SymbolText {
     }
 
     /// Where the kernel put a symbol, by the first line that names it.
-    pub fn find(kallsyms: &str, name: &str) -> Option<u64> {
-        let mut symbols = kallsyms.lines().filter_map(kallsyms_line);
+    pub fn find(&self, name: &str) -> Option<u64> {
+        let mut symbols = self.text.lines().filter_map(kallsyms_line);
         symbols.find_map(|(address, _, found)| (found == name).then_some(address))
     }
 

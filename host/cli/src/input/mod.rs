@@ -1,5 +1,7 @@
 //! The flags and the opening of an INPUT.
 
+mod pull;
+
 use std::{
     num::NonZeroUsize,
     path::{Path, PathBuf},
@@ -10,6 +12,8 @@ use coretrail_analysis::{
     Input,
     input::{self, ElfFile, OpenOptions, RawFraming, Register},
 };
+
+use crate::remote::DeviceArgs;
 
 #[derive(Args, Clone, Debug)]
 pub struct InputArgs {
@@ -31,11 +35,13 @@ impl InputArgs {
 }
 
 const CODE: &str = "Finding code and symbols";
+const PULL: &str = "Pull missing binaries from adb[:SERIAL], tcp:HOST:PORT, ssh:HOST or local";
 const RAW: &str = "Raw dumps";
 
 /// The flags that apply to every input of a command.
 #[derive(Args, Clone, Debug, Default)]
 #[command(about = None, long_about = None)]
+#[command(mut_arg("device", |arg| arg.help(PULL)))]
 pub struct OpenArgs {
     /// Host threads [default: one for each core]
     #[arg(long, short = 'j', value_name = "N")]
@@ -63,11 +69,18 @@ pub struct OpenArgs {
     /// How the dump is framed: memory (the default), port, dstream or none
     #[arg(long, value_name = "KIND", help_heading = RAW)]
     framing: Option<RawFraming>,
+
+    #[command(flatten)]
+    device: DeviceArgs,
 }
 
 impl OpenArgs {
     pub fn open(&self, path: &Path) -> anyhow::Result<Input> {
-        Ok(Input::open(path, &self.options())?)
+        let mut input = Input::open(path, &self.options())?;
+        if self.device.is_given() {
+            pull::missing_files(&mut input, &self.device)?;
+        }
+        Ok(input)
     }
 
     pub fn jobs(&self) -> usize {
@@ -77,7 +90,8 @@ impl OpenArgs {
     fn options(&self) -> OpenOptions {
         let Self { trace_ids, symfs, vmlinux, kallsyms, registers, elf, framing, .. } =
             self.clone();
-        OpenOptions { symfs, vmlinux, kallsyms, trace_ids, elf, registers, framing }
+        let cache = coretrail_device::cache_dir();
+        OpenOptions { symfs, vmlinux, kallsyms, cache, trace_ids, elf, registers, framing }
     }
 }
 

@@ -1,0 +1,32 @@
+//! The files that an input needs and the host lacks.
+
+use coretrail_decode::ImageId;
+use rustc_hash::FxHashSet;
+
+use crate::{Input, images::archive::SEPARATOR};
+
+impl Input {
+    /// The images without code that samples fall in or trace may, each with the device's file that
+    /// holds it.
+    pub fn missing_files(&self) -> Vec<(ImageId, String)> {
+        let (mut hit, mut seen) = (FxHashSet::default(), FxHashSet::default());
+        for sample in &self.samples.list {
+            let view = self.tasks.view(self.tasks.thread_at(sample.tid, sample.time), sample.time);
+            if seen.insert((view, sample.stack)) {
+                let frames = self.samples.stack(sample.stack).frames.iter();
+                hit.extend(
+                    frames.filter_map(|&frame| Some(self.tasks.resolve(view, frame)?.image)),
+                );
+            }
+        }
+        let sources = self.trace.iter().flat_map(|trace| &trace.sources);
+        let traces_kernel = sources.clone().any(|source| source.traces_kernel != Some(false));
+        let missing = self.images.iter().filter(|(id, image)| {
+            let is_file = image.path.starts_with('/') && !image.is_anonymous();
+            let is_traced = if image.is_kernel() { traces_kernel } else { self.trace.is_some() };
+            is_file && (is_traced || hit.contains(id)) && image.code().is_none()
+        });
+        let file = |path: &str| path.split(SEPARATOR).next().unwrap_or(path).to_owned();
+        missing.map(|(id, image)| (id, file(&image.path))).collect()
+    }
+}
