@@ -28,6 +28,14 @@ struct Sum {
     loops: u64,
 }
 
+impl Sum {
+    fn add(&mut self, more: Self) {
+        self.instructions += more.instructions;
+        self.entries += more.entries;
+        self.loops += more.loops;
+    }
+}
+
 struct Counter<'a> {
     input: &'a Input,
     owner: Option<Owner>,
@@ -36,17 +44,38 @@ struct Counter<'a> {
     divided: Vec<Range<u32>>,
     shares: Vec<Share>,
     sums: FxHashMap<(Owner, Site), Sum>,
+    /// The sums that are final.
+    kept: FxHashMap<(Owner, Site), Sum>,
 }
 
 impl Visitor for Counter<'_> {
+    const ONLY_COUNTS: bool = true;
+
     #[inline]
     fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
+        self.repeated(place, graph, edges, 1);
+    }
+
+    #[inline]
+    fn repeated(&mut self, place: &Place, graph: &Graph, edges: &[Edge], times: u64) {
         let owner = Some((place.source, place.scope, place.assumed));
         if self.owner != owner {
             self.flush(graph);
             self.owner = owner;
         }
-        self.counts.add(graph, edges);
+        self.counts.add_times(graph, edges, times);
+    }
+
+    fn keep(&mut self, graph: &Graph) {
+        self.flush(graph);
+        for (key, sum) in self.sums.drain() {
+            self.kept.entry(key).or_default().add(sum);
+        }
+    }
+
+    fn forget(&mut self) {
+        self.counts.drain().for_each(drop);
+        self.sums.clear();
     }
 }
 
@@ -87,10 +116,11 @@ impl Profile {
             divided: Vec::new(),
             shares: Vec::new(),
             sums: FxHashMap::default(),
+            kept: FxHashMap::default(),
         };
         let finish = |mut counter: Counter<'_>, graph: &Graph| {
-            counter.flush(graph);
-            counter.sums
+            counter.keep(graph);
+            counter.kept
         };
         let (parts, mut health) = walk_in_parallel(input, jobs, progress, start, finish);
 
@@ -106,9 +136,7 @@ impl Profile {
         sums.dedup_by(|(site, scope, more), (kept_site, kept_scope, sum)| {
             let same = (site, scope) == (kept_site, kept_scope);
             if same {
-                sum.instructions += more.instructions;
-                sum.entries += more.entries;
-                sum.loops += more.loops;
+                sum.add(*more);
             }
             same
         });

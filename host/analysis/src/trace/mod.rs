@@ -10,6 +10,7 @@ mod lane;
 pub mod ordered;
 mod owners;
 mod parallel;
+mod parts;
 mod spaces;
 mod split;
 mod walker;
@@ -35,6 +36,10 @@ pub struct Place {
 
 /// Receives flow. That of one source comes in order; sources take turns.
 pub trait Visitor {
+    /// Set for a visitor that needs no order among edges and events, which makes decoding faster.
+    /// It must implement [`Self::keep`] and [`Self::forget`], and should [`Self::repeated`].
+    const ONLY_COUNTS: bool = false;
+
     /// Blocks that ran in `place`.
     fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]);
 
@@ -42,6 +47,19 @@ pub trait Visitor {
     fn event(&mut self, place: &Place, graph: &Graph, event: Event) {
         let _ = (place, graph, event);
     }
+
+    /// Each of these edges ran so many times.
+    fn repeated(&mut self, place: &Place, graph: &Graph, edges: &[Edge], times: u64) {
+        (0..times).for_each(|_| self.edges(place, graph, edges));
+    }
+
+    /// What has been counted so far is final.
+    fn keep(&mut self, graph: &Graph) {
+        let _ = graph;
+    }
+
+    /// What has been counted since [`Self::keep`] was decoded from a wrong state.
+    fn forget(&mut self) {}
 
     /// Whether to stop early, as when the output is closed.
     fn is_done(&self) -> bool {

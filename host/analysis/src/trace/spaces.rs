@@ -1,5 +1,7 @@
 //! The address spaces that the decoder looks up code in.
 
+use std::sync::{Arc, Mutex, PoisonError};
+
 use coretrail_decode::{Address, Context, ImageId, Region, Security, SpaceId};
 use rustc_hash::FxHashMap;
 
@@ -40,30 +42,55 @@ pub(super) enum NoCode {
     Untraced,
 }
 
-pub(super) struct Spaces<'a> {
-    input: &'a Input,
+#[derive(Default)]
+struct Table {
     list: Vec<Space>,
     ids: FxHashMap<Space, SpaceId>,
 }
 
+/// Numbers spaces alike for all threads, so that one can take over a decoder from another.
+#[derive(Clone, Default)]
+pub(super) struct SpaceIds(Arc<Mutex<Table>>);
+
+pub(super) struct Spaces<'a> {
+    input: &'a Input,
+    shared: SpaceIds,
+    /// What this thread has needed of the shared table.
+    known: Table,
+}
+
 impl<'a> Spaces<'a> {
-    pub fn new(input: &'a Input) -> Self {
-        Self { input, list: Vec::new(), ids: FxHashMap::default() }
+    pub fn new(input: &'a Input, shared: SpaceIds) -> Self {
+        Self { input, shared, known: Table::default() }
     }
 
     pub fn id(&mut self, space: Space) -> SpaceId {
-        *self.ids.entry(space).or_insert_with(|| {
-            self.list.push(space);
-            SpaceId(self.list.len() as u32 - 1)
+        *self.known.ids.entry(space).or_insert_with(|| {
+            let Table { list, ids } =
+                &mut *self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+            *ids.entry(space).or_insert_with(|| {
+                list.push(space);
+                SpaceId(list.len() as u32 - 1)
+            })
         })
+    }
+
+    fn get(&mut self, id: SpaceId) -> Option<Space> {
+        let (list, index) = (&mut self.known.list, id.0 as usize);
+        if index >= list.len() {
+            let shared = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+            list.extend_from_slice(&shared.list[list.len()..]);
+        }
+        list.get(index).copied()
     }
 
     pub fn code(&self, image: ImageId) -> &'a [u8] {
         self.input.images.get(image).code().unwrap_or_default()
     }
 
-    pub fn locate(&self, space: SpaceId, address: Address) -> Result<Region, NoCode> {
-        let Mapping { start, end, image, file_offset } = match self.list[space.0 as usize] {
+    pub fn locate(&mut self, space: SpaceId, address: Address) -> Result<Region, NoCode> {
+        let space = self.get(space).ok_or(NoCode::Unmapped)?;
+        let Mapping { start, end, image, file_offset } = match space {
             Space::Process { kernel_traced: false, .. } if address.0 >= KERNEL_HALF => {
                 Err(NoCode::Untraced)
             }

@@ -5,7 +5,7 @@ use coretrail_decode::{Deframed, Deframer, FrameStatistics, Streams};
 use crate::model::{Chunk, Layout, SourceId};
 
 /// How much is split at a time, so that the bytes are still in cache when they are decoded.
-pub(super) const SLAB: usize = 64 << 10;
+const SLAB: usize = 512 << 10;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Piece<'a> {
@@ -52,11 +52,16 @@ impl<'a> Splitter<'a> {
     }
 
     /// Splits the next slab, source by source. Returns its size, which is 0 at the end.
-    pub fn next_slab(&mut self, mut each: impl FnMut(Piece<'_>)) -> usize {
+    pub fn next_slab(&mut self, each: impl FnMut(Piece<'_>)) -> usize {
+        self.next_slab_of(SLAB, each)
+    }
+
+    /// Like [`Self::next_slab`], for at most `most` bytes.
+    pub(super) fn next_slab_of(&mut self, most: usize, mut each: impl FnMut(Piece<'_>)) -> usize {
         if self.deframer.is_none() {
-            return self.next_in_order(SLAB, each);
+            return self.next_in_order(most.min(SLAB), each);
         }
-        let bytes = self.take(SLAB);
+        let bytes = self.take(most.min(SLAB));
         let streams = self.streams.get_or_insert_default();
         streams.clear();
         self.deframer.iter_mut().for_each(|deframer| deframer.split(bytes, streams));

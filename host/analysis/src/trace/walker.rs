@@ -1,12 +1,14 @@
 //! Drives the decoder over chunks.
 
-use coretrail_decode::Graph;
+use std::mem;
+
+use coretrail_decode::{FrameStatistics, Graph};
 
 use super::{
     Health, Piece, Splitter, Visitor,
-    lane::{Lane, Shared, Step},
+    lane::{Checkpoint, Lane, Shared, Step},
     owners::Extent,
-    spaces::Spaces,
+    spaces::{SpaceIds, Spaces},
 };
 use crate::{
     Input,
@@ -38,16 +40,37 @@ pub struct Cursor<'a> {
     finished: bool,
 }
 
-struct Lanes<'a> {
-    chunk: ChunkId,
+pub(super) struct Lanes<'a> {
+    pub chunk: ChunkId,
     /// Each is made when its source first has something to say.
     open: Vec<(SourceId, Lane<'a>)>,
 }
 
+impl Lanes<'_> {
+    pub fn new(chunk: ChunkId) -> Self {
+        Self { chunk, open: Vec::new() }
+    }
+
+    pub fn checkpoints(&self) -> impl Iterator<Item = (SourceId, Checkpoint)> {
+        self.open.iter().map(|(source, lane)| (*source, lane.checkpoint()))
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(SourceId) -> bool) {
+        self.open.retain(|&(source, _)| keep(source));
+    }
+}
+
 impl<'a> Walker<'a> {
     pub fn new(input: &'a Input, trace: &'a Trace) -> Self {
-        let shared =
-            Shared { graph: Graph::new(), spaces: Spaces::new(input), health: Health::new(trace) };
+        Self::with_ids(input, trace, SpaceIds::default())
+    }
+
+    pub(super) fn with_ids(input: &'a Input, trace: &'a Trace, ids: SpaceIds) -> Self {
+        let shared = Shared {
+            graph: Graph::new(),
+            spaces: Spaces::new(input, ids),
+            health: Health::new(trace),
+        };
         Self { input, trace, shared }
     }
 
@@ -57,15 +80,9 @@ impl<'a> Walker<'a> {
 
     /// Starts on a chunk, and reports the loss before it, if any.
     pub fn open(&mut self, id: ChunkId, visitor: &mut impl Visitor) -> Cursor<'a> {
-        let chunk = self.trace.chunk(id);
-        let mut lanes = Lanes { chunk: id, open: Vec::new() };
-        if chunk.follows_loss {
-            chunk
-                .layout
-                .sources()
-                .for_each(|source| self.step(&mut lanes, source, Step::Lose, visitor));
-        }
-        Cursor { splitter: Splitter::new(chunk), lanes, finished: false }
+        let mut lanes = Lanes::new(id);
+        self.begin(&mut lanes, visitor);
+        Cursor { splitter: Splitter::new(self.trace.chunk(id)), lanes, finished: false }
     }
 
     /// Decodes the next slab of a chunk and returns its size. At the end it closes the chunk and
@@ -93,7 +110,12 @@ impl<'a> Walker<'a> {
         (self.shared.graph, self.shared.health)
     }
 
-    fn take(&mut self, lanes: &mut Lanes<'a>, piece: Piece<'_>, visitor: &mut impl Visitor) {
+    pub(super) fn take(
+        &mut self,
+        lanes: &mut Lanes<'a>,
+        piece: Piece<'_>,
+        visitor: &mut impl Visitor,
+    ) {
         match piece {
             Piece::Data(source, bytes) => self.step(lanes, source, Step::Decode(bytes), visitor),
             Piece::Loss(source) => self.step(lanes, source, Step::Lose, visitor),
@@ -104,35 +126,67 @@ impl<'a> Walker<'a> {
         }
     }
 
-    fn step(
+    pub(super) fn lane<'b>(&self, lanes: &'b mut Lanes<'a>, source: SourceId) -> &'b mut Lane<'a> {
+        let at = lanes.open.iter().position(|(id, _)| *id == source).unwrap_or_else(|| {
+            let extent = Extent::new(self.input, self.trace, lanes.chunk, source);
+            lanes.open.push((source, Lane::new(extent, lanes.chunk)));
+            lanes.open.len() - 1
+        });
+        &mut lanes.open[at].1
+    }
+
+    pub(super) fn step(
         &mut self,
         lanes: &mut Lanes<'a>,
         source: SourceId,
         step: Step<'_>,
         visitor: &mut impl Visitor,
     ) {
-        let at = lanes.open.iter().position(|(id, _)| *id == source).unwrap_or_else(|| {
-            let extent = Extent::new(self.input, self.trace, lanes.chunk, source);
-            lanes.open.push((source, Lane::new(extent, lanes.chunk)));
-            lanes.open.len() - 1
-        });
-        lanes.open[at].1.step(step, &mut self.shared, visitor);
+        self.lane(lanes, source).step(step, &mut self.shared, visitor);
+    }
+
+    /// Reports the loss before a chunk, if any.
+    pub(super) fn begin(&mut self, lanes: &mut Lanes<'a>, visitor: &mut impl Visitor) {
+        if self.trace.chunk(lanes.chunk).follows_loss {
+            self.lose_all(lanes, visitor);
+        }
+    }
+
+    /// Reports the loss after a chunk, if any, and ends its lanes.
+    pub(super) fn close(
+        &mut self,
+        lanes: &mut Lanes<'a>,
+        frames: Option<FrameStatistics>,
+        visitor: &mut impl Visitor,
+    ) {
+        let buffer = &self.trace.buffers[lanes.chunk.buffer];
+        if buffer.ends_in_loss && lanes.chunk.index + 1 == buffer.chunks.len() {
+            self.lose_all(lanes, visitor);
+        }
+        for (_, mut lane) in lanes.open.drain(..) {
+            lane.step(Step::Finish, &mut self.shared, visitor);
+        }
+        self.shared.health.add_frames(frames);
+    }
+
+    fn lose_all(&mut self, lanes: &mut Lanes<'a>, visitor: &mut impl Visitor) {
+        for source in self.trace.chunk(lanes.chunk).layout.sources() {
+            self.step(lanes, source, Step::Lose, visitor);
+        }
     }
 
     fn close_if(&mut self, at_end: bool, cursor: &mut Cursor<'a>, visitor: &mut impl Visitor) {
-        if !at_end || std::mem::replace(&mut cursor.finished, true) {
-            return;
+        if at_end && !mem::replace(&mut cursor.finished, true) {
+            self.close(&mut cursor.lanes, cursor.splitter.finish(), visitor);
         }
-        let id = cursor.lanes.chunk;
-        let buffer = &self.trace.buffers[id.buffer];
-        if buffer.ends_in_loss && id.index + 1 == buffer.chunks.len() {
-            for source in self.trace.chunk(id).layout.sources() {
-                self.step(&mut cursor.lanes, source, Step::Lose, visitor);
-            }
-        }
-        for (_, mut lane) in cursor.lanes.open.drain(..) {
-            lane.step(Step::Finish, &mut self.shared, visitor);
-        }
-        self.shared.health.add_frames(cursor.splitter.finish());
+    }
+
+    /// Returns the health so far, and starts it anew.
+    pub(super) fn take_health(&mut self) -> Health {
+        mem::replace(&mut self.shared.health, Health::new(self.trace))
+    }
+
+    pub(super) fn add_health(&mut self, health: Health) {
+        self.shared.health.merge(health);
     }
 }

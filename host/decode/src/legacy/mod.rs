@@ -39,7 +39,10 @@ impl Interpret for Interpreter {
             _ => self.release(walk),
         }
         match packet {
-            Packet::Timestamp(value, cycles) => walk.timestamp(value, cycles),
+            Packet::Timestamp(value, cycles) => {
+                self.report_cycles(walk);
+                walk.timestamp(value, cycles);
+            }
             Packet::Trigger => walk.event(Event::TraceEvent(1)),
             Packet::ISync { at, reason, mode, context_id, cycles } => {
                 self.end_block(walk);
@@ -133,7 +136,13 @@ impl Interpreter {
     /// Adds cycles, and reports them once the instructions that took them have been delivered.
     fn count(&mut self, cycles: Option<u32>, walk: &mut Walk<'_, impl Memory, impl Sink>) {
         self.cycles = self.cycles.saturating_add(cycles.unwrap_or(0));
-        if self.cycles > 0 && self.held_atom.is_none() && !walk.is_inside_block() {
+        if self.held_atom.is_none() && !walk.is_inside_block() {
+            self.report_cycles(walk);
+        }
+    }
+
+    fn report_cycles(&mut self, walk: &mut Walk<'_, impl Memory, impl Sink>) {
+        if self.cycles > 0 {
             walk.event(Event::Cycles(Some(std::mem::take(&mut self.cycles))));
         }
     }
