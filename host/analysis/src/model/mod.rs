@@ -6,7 +6,7 @@ mod trace;
 
 use coretrail_shared::{
     Finding,
-    records::{Cpu, Device, Session},
+    records::{Cpu, Device, Session, WorkloadEnd},
 };
 
 pub use bytes::Bytes;
@@ -41,6 +41,8 @@ pub struct Input {
     /// Fields that the input does not give are empty.
     pub device: Device,
     pub session: Session,
+    /// How the measured command ended.
+    pub workload: Option<WorkloadEnd>,
     pub images: Images,
     pub tasks: Tasks,
     pub trace: Option<Trace>,
@@ -57,6 +59,7 @@ impl Input {
             kind,
             device: Device::default(),
             session: Session::default(),
+            workload: None,
             images,
             tasks: Tasks::default(),
             trace: None,

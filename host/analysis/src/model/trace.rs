@@ -3,7 +3,7 @@
 use std::{ops::RangeInclusive, sync::Arc};
 
 use coretrail_decode::{Config, Framing};
-use coretrail_shared::records::{TraceClock, TraceLoss};
+use coretrail_shared::records::{TraceClock, TraceLoss, Triggered};
 
 use super::Bytes;
 use crate::tasks::Mapping;
@@ -118,6 +118,8 @@ pub struct Trace {
     pub losses: Vec<TraceLoss>,
     /// Converts timestamps to the clock of the side-band records.
     pub clock: Option<TraceClock>,
+    /// What ended a snapshot.
+    pub trigger: Option<Triggered>,
 }
 
 impl Trace {

@@ -111,7 +111,8 @@ impl Report<'_> {
             cpus: BTreeSet<u32>,
         }
         let mut sums: BTreeMap<(LossReason, &str), Sum> = BTreeMap::new();
-        for loss in &self.trace.losses {
+        // A snapshot is meant to overwrite.
+        for loss in self.trace.losses.iter().filter(|loss| loss.reason != LossReason::SNAPSHOT) {
             let sum = sums.entry((loss.reason, &loss.sink)).or_default();
             sum.times += 1;
             sum.bytes = sum.bytes.saturating_add(loss.bytes.unwrap_or(0));
@@ -136,7 +137,7 @@ impl Report<'_> {
         let explained = |finding: &Finding| {
             ["capture-damaged", "capture-truncated", "trace-lost"].contains(&&*finding.code)
         };
-        if findings.is_empty() && !self.input.findings.iter().any(explained) {
+        if self.trace.losses.is_empty() && !self.input.findings.iter().any(explained) {
             findings.extend(self.gaps_for(GapReason::Lost).map(|gaps| {
                 let message = format!("a sink wrapped or a ring was full, leaving {gaps}");
                 Finding::new("trace-lost", message, "record into a larger buffer, or trace less")
@@ -337,6 +338,10 @@ fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
         LossReason::NO_SINK => (
             "code ran on CPUs that reach no chosen sink".into(),
             "add a --sink for their cluster, or keep the command off them with --pin",
+        ),
+        LossReason::CPU_HOTPLUG => (
+            "code ran on CPUs that came online during the recording".into(),
+            "bring the CPUs online before recording, and keep them so",
         ),
         LossReason::START_FAILED => {
             (format!("tracing into {sink} failed to start"), "run `coretrail doctor`")

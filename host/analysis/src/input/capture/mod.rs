@@ -9,7 +9,7 @@ use coretrail_shared::{
     capture::{FormatError, Frame, Item, Reader, Record},
     records::{
         Device, End, Image, ImageData, Session, Sideband, SymbolText, TraceClock, TraceData,
-        TraceId, TraceLoss, TraceUnit, WorkloadEnd,
+        TraceId, TraceLoss, TraceUnit, Triggered, WorkloadEnd,
     },
     text::{Count, Size, counted},
 };
@@ -131,13 +131,17 @@ impl Loader {
             Device::KIND => input.device = frame.record()?,
             Session::KIND => input.session = frame.record()?,
             Finding::KIND => input.findings.push(frame.record()?),
-            WorkloadEnd::KIND => input.findings.extend(frame.record::<WorkloadEnd>()?.finding()),
+            WorkloadEnd::KIND => {
+                let end = input.workload.insert(frame.record()?);
+                input.findings.extend(end.finding());
+            }
             End::KIND => self.ended = true,
             TraceUnit::KIND => input.findings.extend(self.trace.unit(frame.record()?).err()),
             TraceId::KIND => self.trace.trace_id(frame.record()?),
             TraceData::KIND => self.trace.data(frame.record()?, self.file.share(&frame.data()?)),
             TraceLoss::KIND => self.trace.loss(frame.record()?),
             TraceClock::KIND => self.trace.clock(frame.record()?),
+            Triggered::KIND => self.trace.trigger(frame.record()?),
             Sideband::KIND => self.add_sideband(frame.record()?),
             Image::KIND => self.images.announce(frame.record()?, &mut input.images),
             ImageData::KIND => self.images.data(frame, &self.file, &mut input.images)?,

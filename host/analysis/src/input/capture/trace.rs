@@ -5,7 +5,7 @@ use std::sync::Arc;
 use coretrail_decode::Framing;
 use coretrail_shared::{
     Finding,
-    records::{TraceClock, TraceData, TraceId, TraceLoss, TraceUnit},
+    records::{TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, Triggered},
     text::Size,
 };
 
@@ -81,6 +81,10 @@ impl TraceLoader {
 
     pub fn clock(&mut self, clock: TraceClock) {
         self.trace.clock = Some(clock);
+    }
+
+    pub fn trigger(&mut self, trigger: Triggered) {
+        self.trace.trigger = Some(trigger);
     }
 
     pub fn loss(&mut self, loss: TraceLoss) {
@@ -166,6 +170,7 @@ impl TraceLoader {
             buffers,
             losses: std::mem::take(&mut trace.losses),
             clock: trace.clock,
+            trigger: trace.trigger.clone(),
         })
     }
 

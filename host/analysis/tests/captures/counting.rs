@@ -1,0 +1,92 @@
+//! What counts as an instruction of a function, and as a call.
+
+use coretrail_analysis::{
+    diff::{Diff, Side},
+    profile::{Filter, FlowCounts},
+};
+use coretrail_encoder::Config;
+
+use crate::recording::*;
+
+/// `spin` loops from its first instruction, `prelude` runs on into it, and `tail` jumps to it.
+pub const LOOPS: Program = Program {
+    path: "/loops",
+    entry: 5,
+    functions: &[
+        ("prelude", &[NOP]),
+        ("spin", &[NOP, b_ne(-1), RET]),
+        ("tail", &[b(-3)]),
+        ("start", &[bl(-5), bl(-2), SVC, NOP]),
+    ],
+};
+
+pub fn loops() -> Recording {
+    let mut recording = Recording::new(Config::CONTEXT_ID);
+    recording.exec(1, &LOOPS);
+    // The thread moves to the other CPU between a jump to the top of `spin` and its arrival.
+    recording.run(0, 1, &LOOPS, &[5, 0, 1, 2, 1, 2], 1);
+    recording.run(1, 1, &LOOPS, &[1], 2);
+    recording.run(1, 1, &LOOPS, &[2, 3, 6, 4, 1, 2, 3, 7], 8);
+    recording
+}
+
+#[test]
+fn falling_in_and_tail_calls_are_entries_but_loops_and_interrupts_are_not() {
+    let counts = [
+        ("1 loops prelude", 1, 1),
+        ("1 loops spin", 10, 2),
+        ("1 loops tail", 1, 1),
+        ("1 loops start", 3, 1),
+    ];
+    Analysis::of(loops().finish()).assert(&counts, &[]);
+}
+
+#[test]
+fn interrupts_neither_cut_a_run_nor_lose_a_branch() {
+    let flow = FlowCounts::of(&Analysis::of(loops().finish()).input, &Filter::default(), &|_| {});
+    let index = |offset: u64| (BASE + offset - at(0)) / 4;
+    let ranges =
+        flow.ranges.iter().map(|(&((_, first), last), &n)| (index(first.0), index(last.0), n));
+    let expected = [(0, 2, 1), (1, 2, 1), (1, 3, 2), (4, 4, 1), (5, 5, 1), (6, 6, 1), (7, 7, 1)];
+    assert_eq!(ranges.collect::<Vec<_>>(), expected);
+    let branches =
+        flow.branches.iter().map(|(&(from, to), &(n, _))| (index(from.1.0), index(to.1.0), n));
+    let expected = [(2, 1, 2), (3, 6, 1), (3, 7, 1), (4, 1, 1), (5, 0, 1), (6, 4, 1)];
+    assert_eq!(branches.collect::<Vec<_>>(), expected);
+}
+
+#[test]
+fn trace_of_another_build_is_reported() {
+    const REBUILT: Program = Program {
+        functions: &[
+            ("prelude", &[NOP]),
+            ("spin", &[NOP, b(-1), RET]),
+            ("tail", &[b(-3)]),
+            ("start", &[bl(-5), bl(-2), SVC, NOP]),
+        ],
+        ..LOOPS
+    };
+    let mut recording = Recording::new(Config::CONTEXT_ID);
+    recording.exec(1, &REBUILT);
+    recording.run(0, 1, &LOOPS, &[5, 0, 1, 2, 3, 6, 4, 1, 2, 3, 7], 8);
+    assert_eq!(Analysis::of(recording.finish()).codes(), ["code-mismatch"]);
+}
+
+#[test]
+fn a_diff_puts_the_biggest_change_first_and_measures_it_against_the_total() {
+    let mut longer = loops();
+    longer.run(0, 1, &LOOPS, &[4, 1, 2, 1, 2, 3], 7);
+    let [before, after] = [loops(), longer].map(|recording| Analysis::of(recording.finish()));
+    let [before, after] =
+        [&before, &after].map(|side| Side { input: &side.input, report: &side.report });
+    let diff = Diff::of(before, after, None).unwrap();
+    let changes = diff.functions.iter().map(|change| (change.name.as_str(), change.delta));
+    assert_eq!(
+        changes.collect::<Vec<_>>(),
+        [("spin", 5), ("tail", 1), ("prelude", 0), ("start", 0)]
+    );
+    assert!(diff.regression(40.0).is_none());
+    let message = diff.regression(30.0).unwrap().message;
+    assert!(message.ends_with("in the total (+40.00%), spin (+33.33%)"), "{message}");
+    assert!(Diff::of(after, before, None).unwrap().regression(0.0).is_none());
+}

@@ -1,0 +1,6 @@
+//! Captures that are put together here, from programs whose every executed instruction is known.
+
+mod attribution;
+mod counting;
+mod damage;
+mod recording;
