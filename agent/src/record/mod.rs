@@ -19,6 +19,7 @@ use coretrail_shared::{
 
 use crate::{
     coresight::Capture,
+    counters::Sampler,
     device::{Device, access},
     kernel::{self, Journal, Kernel, signals},
     link::Link,
@@ -69,6 +70,7 @@ struct Recording<'a> {
     link: &'a Link,
     target: Target,
     tracer: Option<Tracer<'a>>,
+    sampler: Option<Sampler<'a>>,
     sideband: Sideband<'a>,
     trigger: Option<Trigger>,
     hotplug: Hotplug,
@@ -89,9 +91,9 @@ impl<'a> Recording<'a> {
         }
         let capture =
             trace.etm.then(|| Capture::open(kernel, device, &target, trace)).transpose()?;
-        if !trace.etm {
-            return Err(Failure::usage("this agent cannot sample", "add --etm"));
-        }
+        let sampler = (!trace.etm || options.sampling.requested())
+            .then(|| Sampler::open(kernel, &options.sampling, &target))
+            .transpose()?;
         let everything = match &capture {
             Some(capture) if capture.through_sysfs => Some(target.whole_cpus()),
             _ => None,
@@ -106,17 +108,22 @@ impl<'a> Recording<'a> {
         let tracer = capture.map(|capture| Tracer::new(kernel, link, capture, trace));
         if options.verbose {
             let lines = tracer.iter().flat_map(Tracer::describe);
-            lines.for_each(|line| link.note(&line));
+            lines
+                .chain(sampler.iter().flat_map(Sampler::describe))
+                .for_each(|line| link.note(&line));
         }
         let hotplug = Hotplug::new(device, &target, everything.is_some());
-        Ok(Self { kernel, link, target, tracer, sideband, trigger, hotplug })
+        Ok(Self { kernel, link, target, tracer, sampler, sideband, trigger, hotplug })
     }
 
     fn start(&mut self) -> Result<(), Failure> {
         self.sideband.start(&self.target);
         let traces_kernel = self.tracer.as_ref().is_some_and(Tracer::traces_kernel);
-        if !traces_kernel && self.tracer.is_none() {
+        if !traces_kernel && self.sampler.as_ref().is_some_and(Sampler::samples_kernel) {
             self.sideband.add_kernel_map();
+        }
+        if let Some(sampler) = &mut self.sampler {
+            sampler.start(self.link)?;
         }
         if let Some(tracer) = &mut self.tracer {
             tracer.start(&self.target);
@@ -131,6 +138,7 @@ impl<'a> Recording<'a> {
         let (kernel, link) = (self.kernel, self.link);
         let (mut next_tick, mut next_task_check) = (kernel.now() + TICK, 0);
         let mut event_fds: Vec<RawFd> = self.tracer.iter().flat_map(Tracer::fds).collect();
+        event_fds.extend(self.sampler.iter().flat_map(Sampler::fds));
         event_fds.extend(self.trigger.iter().flat_map(Trigger::fds));
         let mut hung_up = Vec::new();
         let watches_tasks = matches!(self.target.scope, Scope::Processes | Scope::Threads);
@@ -160,6 +168,9 @@ impl<'a> Recording<'a> {
                 next = next.min(look);
                 spare = tracer.spare_time();
             }
+            if let Some(sampler) = &mut self.sampler {
+                sampler.drain(link);
+            }
             self.pass_output();
             if now >= next_tick {
                 next_tick = now + TICK;
@@ -185,6 +196,9 @@ impl<'a> Recording<'a> {
 
     fn tick(&mut self) {
         self.sideband.flush();
+        if let Some(sampler) = &mut self.sampler {
+            sampler.flush(self.link);
+        }
         self.hotplug.check(self.kernel, &self.sideband);
     }
 
@@ -199,6 +213,9 @@ impl<'a> Recording<'a> {
         let link = self.link;
         if let Some(tracer) = &mut self.tracer {
             tracer.stop();
+        }
+        if let Some(sampler) = self.sampler.take() {
+            sampler.finish(link);
         }
         self.hotplug.check(self.kernel, &self.sideband);
         self.sideband.stop();

@@ -2,7 +2,18 @@
 
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
-use crate::{capture::Record, options::record::RecordOptions, records::WorkloadEnd};
+use crate::{
+    capture::Record,
+    options::{
+        counting::{ListOptions, StatOptions},
+        record::RecordOptions,
+    },
+    records::WorkloadEnd,
+    reports::{
+        list::ListReport,
+        stat::{StatProgress, StatReport},
+    },
+};
 
 /// The lowest kind of a job.
 pub const FIRST_JOB: u16 = 0x8100;
@@ -32,6 +43,8 @@ macro_rules! jobs {
 
 jobs! {
     0: RecordOptions => (), ();
+    1: StatOptions => StatProgress, StatReport;
+    2: ListOptions => (), ListReport;
     16: ReadFile => (), u64;
     17: WriteFile => (), ();
     18: Execute => (), WorkloadEnd;

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::target::{TargetOptions, parse_duration, parse_size};
+use super::{
+    counting::SamplingOptions,
+    target::{TargetOptions, parse_duration, parse_size},
+};
 use crate::Failure;
 
 /// Everything but `-o`, which each program adds for its own file system.
@@ -16,6 +19,8 @@ pub struct RecordOptions {
     /// Say how events, sinks and rings were set up
     #[arg(short, long)]
     pub verbose: bool,
+    #[command(flatten)]
+    pub sampling: SamplingOptions,
     #[command(flatten)]
     pub trace: TraceOptions,
     #[command(flatten)]

@@ -9,7 +9,10 @@ use coretrail_shared::{
     Failure,
     capture::Record,
     control::{Execute, HoldFrequency, Job, Observe, ReadFile, WriteFile},
-    options::record::RecordOptions,
+    options::{
+        counting::{ListOptions, StatOptions},
+        record::RecordOptions,
+    },
     records::WorkloadEnd,
     text::counted,
 };
@@ -42,6 +45,12 @@ pub(super) fn serve_host(kernel: &dyn Kernel, session: Session) {
         match request.kind() {
             RecordOptions::KIND => {
                 answer(job, |job: RecordOptions, _| crate::record::run(kernel, &job, link))
+            }
+            StatOptions::KIND => answer(job, |job: StatOptions, _| {
+                crate::counters::stat(kernel, &job, link, &mut |progress| link.progress(progress))
+            }),
+            ListOptions::KIND => {
+                answer(job, |job: ListOptions, _| crate::counters::list(kernel, &job))
             }
             Execute::KIND => answer(job, |job: Execute, _| execute(&job.command, link)),
             Observe::KIND => answer(job, |job: Observe, _| conditions::observe(kernel, &job)),

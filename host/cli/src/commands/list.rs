@@ -1,10 +1,26 @@
 //! `coretrail list`.
 
-use coretrail_shared::{Exit, Failure};
+use std::io::Write;
+
+use coretrail_shared::{Exit, options::counting::ListOptions};
+
+use crate::{
+    remote::{DeviceArgs, Stdout},
+    render,
+};
 
 #[derive(clap::Args)]
-pub struct Args {}
+pub struct Args {
+    #[command(flatten)]
+    options: ListOptions,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Exit> {
-    Err(Failure::new("`list` is not built yet", "use another command").into())
+pub fn run(Args { options, device }: Args) -> anyhow::Result<Exit> {
+    let report = device.connect()?.run(&options, Stdout::Reserved, |()| Ok(()))?;
+    let mut out = render::stdout();
+    report.print(options.format, &mut out)?;
+    out.flush()?;
+    Ok(Exit::Done)
 }

@@ -1,10 +1,36 @@
 //! `coretrail stat`.
 
-use coretrail_shared::{Exit, Failure};
+use std::io;
+
+use coretrail_shared::{
+    Exit,
+    options::{Format, counting::StatOptions},
+    reports::stat::StatPrinter,
+};
+
+use crate::remote::{DeviceArgs, Stdout};
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    options: StatOptions,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Exit> {
-    Err(Failure::new("`stat` is not built yet", "use another command").into())
+const EXAMPLES: &str = "\
+Examples:
+  coretrail stat -- uname -a
+  coretrail stat -e '{cycles,instructions}:u' -r 10 --pin big -- ./bench
+  coretrail stat -a --per-cluster -I 1000 --duration 10s";
+
+pub fn run(Args { options, device }: Args) -> anyhow::Result<Exit> {
+    options.check()?;
+    let stdout = if options.format == Format::Text { Stdout::Shared } else { Stdout::Reserved };
+    let mut printer = StatPrinter::new(options.format);
+    let report = device
+        .connect()?
+        .run(&options, stdout, |progress| Ok(printer.progress(&progress, &mut io::stdout())?))?;
+    Ok(printer.finish(&report, &mut io::stdout())?)
 }

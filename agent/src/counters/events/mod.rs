@@ -1,0 +1,131 @@
+//! From what the user wrote to what the kernel takes.
+
+mod catalog;
+pub mod names;
+mod open;
+pub mod pmu;
+pub mod syntax;
+
+pub use catalog::Catalog;
+pub use open::{Member, Opener, members};
+
+use crate::kernel::{
+    Attr,
+    abi::{flag, kind, software},
+};
+
+/// One event of the command line.
+#[derive(Clone, Debug, Default)]
+pub struct Chosen {
+    /// As it was written, without modifiers.
+    body: String,
+    modifiers: String,
+    /// Given by `name=`.
+    label: Option<String>,
+    pub group: u32,
+    pub unit: String,
+    pub scale: Option<f64>,
+    /// One for each PMU that has the event; none if the device lacks it.
+    pub encodings: Vec<Encoding>,
+    /// The error with which the kernel turned an encoding down.
+    pub refusal: Option<i32>,
+    /// Some of the cores' PMUs have no equivalent of this generic event.
+    pub partial: bool,
+    /// This user may not observe the kernel, so `:u` was added.
+    pub demoted: bool,
+}
+
+/// An event as one PMU counts it.
+#[derive(Clone, Debug, Default)]
+pub struct Encoding {
+    pub pmu: String,
+    pub attr: Attr,
+    /// The CPUs that can count it, unless that is all of them.
+    pub cpus: Option<Vec<u32>>,
+    /// The PMU lies outside the cores, and knows nothing of tasks.
+    pub uncore: bool,
+    /// One of Arm's codes that the core does not announce. If it lacks the event, it counts 0.
+    pub unannounced: bool,
+}
+
+impl Chosen {
+    pub fn name(&self) -> String {
+        self.label.clone().unwrap_or_else(|| syntax::name(&self.body, &self.modifiers))
+    }
+
+    /// Whether the user left the choice of privilege levels open.
+    fn at_any_level(&self) -> bool {
+        !self.modifiers.contains(['u', 'k', 'h'])
+    }
+
+    fn apply_modifiers(&mut self) {
+        let has = |letter| self.modifiers.contains(letter);
+        let levels = !self.at_any_level();
+        let precision = self.modifiers.matches('p').count().min(3) as u64;
+        for Encoding { attr, .. } in &mut self.encodings {
+            attr.set(flag::EXCLUDE_USER, levels && !has('u'));
+            attr.set(flag::EXCLUDE_KERNEL, levels && !has('k'));
+            attr.set(flag::EXCLUDE_HV, levels && !has('h'));
+            attr.set(flag::EXCLUDE_HOST, has('G') && !has('H'));
+            attr.set(flag::EXCLUDE_GUEST, has('H') && !has('G'));
+            attr.set(flag::EXCLUDE_IDLE, has('I'));
+            attr.set(flag::PINNED, has('D'));
+            attr.flags |= precision << flag::PRECISE_IP_SHIFT;
+        }
+    }
+
+    /// Whether `:u` had to be added to an event that only ever happens in the kernel, so that it
+    /// would count 0 whatever the target does.
+    pub fn is_blinded(&self) -> bool {
+        const SWITCHES_AND_MIGRATIONS: [u64; 3] = [3, 4, 11];
+        let in_kernel = |Encoding { attr, .. }: &Encoding| match attr.kind {
+            kind::SOFTWARE => SWITCHES_AND_MIGRATIONS.contains(&attr.config),
+            // System calls and uprobes fire with the user's registers.
+            kind::TRACEPOINT => !self.body.starts_with("syscalls:") && !self.body.contains("probe"),
+            _ => false,
+        };
+        self.demoted && self.encodings.iter().any(in_kernel)
+    }
+
+    pub fn is_cycles(&self) -> bool {
+        let name = self.body.split('/').next().unwrap_or_default();
+        name.eq_ignore_ascii_case("cycles") || name.eq_ignore_ascii_case("cpu-cycles")
+    }
+
+    /// `cpu-clock`, in this event's place and at its privilege levels.
+    pub fn as_clock(&self) -> Self {
+        let mut clock = Self {
+            body: "cpu-clock".into(),
+            modifiers: self.modifiers.replace('p', ""),
+            group: self.group,
+            demoted: self.demoted,
+            encodings: vec![catalog::anywhere("software", kind::SOFTWARE, software::CPU_CLOCK)],
+            ..Self::default()
+        };
+        clock.apply_modifiers();
+        clock
+    }
+
+    /// Why the event has no encoding left.
+    pub fn absence(&self) -> String {
+        match self.refusal {
+            None | Some(libc::ENOENT) => self.name(),
+            Some(code) => format!("{} ({})", self.name(), std::io::Error::from_raw_os_error(code)),
+        }
+    }
+}
+
+impl Encoding {
+    pub fn covers(&self, cpu: u32) -> bool {
+        self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
+    }
+
+    pub fn is_clock(&self) -> bool {
+        self.attr.kind == kind::SOFTWARE && self.attr.config <= software::TASK_CLOCK
+    }
+
+    /// Whether it takes a counter, of which there are few.
+    pub fn is_hardware(&self) -> bool {
+        !matches!(self.attr.kind, kind::SOFTWARE | kind::TRACEPOINT)
+    }
+}

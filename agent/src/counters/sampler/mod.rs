@@ -1,0 +1,251 @@
+//! Sampling: a ring for each event and CPU, drained into compact batches.
+
+mod kernel_symbols;
+mod plan;
+mod record;
+
+use std::os::fd::RawFd;
+
+use coretrail_shared::{
+    Failure, Finding,
+    capture::MAX_DATA,
+    options::counting::SamplingOptions,
+    records::{SampleEncoder, SampleLoss, SampledEvent, SampledTotal, Samples},
+};
+use kernel_symbols::KernelSymbols;
+use plan::Plan;
+use record::Parser;
+
+use super::events::{Opener, members};
+use crate::{
+    device::access,
+    kernel::{
+        Attr, Event, Fields, Kernel, Ring,
+        abi::{flag, record as kind, sample},
+    },
+    link::Link,
+    workload::Target,
+};
+
+/// Leaves room in a frame for the longest sample.
+const FULL_BATCH: usize = MAX_DATA - (96 << 10);
+
+/// One event on one CPU. The descriptors of all threads write to the ring of the first.
+struct Feed {
+    event: usize,
+    cpu: u32,
+    attr: Attr,
+    descriptors: Vec<Box<dyn Event>>,
+    ring: Ring,
+}
+
+/// The open batch, and what each event has in it and has lost since the last one.
+struct Batch {
+    encoder: SampleEncoder,
+    held: Vec<u64>,
+    losses: Vec<SampleLoss>,
+}
+
+pub struct Sampler<'k> {
+    kernel: &'k dyn Kernel,
+    feeds: Vec<Feed>,
+    events: Vec<SampledEvent>,
+    /// By event: the losses that records have announced so far.
+    announced: Vec<u64>,
+    batch: Batch,
+    parser: Parser,
+    symbols: Option<KernelSymbols>,
+    enables_on_exec: bool,
+    description: Vec<String>,
+    findings: Vec<Finding>,
+}
+
+impl<'k> Sampler<'k> {
+    /// Opens the events on `target`, disabled.
+    pub fn open(
+        kernel: &'k dyn Kernel,
+        options: &SamplingOptions,
+        target: &Target,
+    ) -> Result<Self, Failure> {
+        let opener = Opener { kernel, target, per_cpu: true };
+        let plan = Plan::new(&opener, options)?;
+        let feeds = open_feeds(&opener, &plan)?;
+        let samples_kernel = feeds.iter().any(|feed| !feed.attr.has(flag::EXCLUDE_KERNEL));
+        let count = plan.events.len();
+        let loss = |event| SampleLoss { event, ..SampleLoss::default() };
+        Ok(Self {
+            kernel,
+            feeds,
+            events: plan.records(),
+            announced: vec![0; count],
+            batch: Batch {
+                encoder: SampleEncoder::default(),
+                held: vec![0; count],
+                losses: (0..count as u32).map(loss).collect(),
+            },
+            parser: Parser::new(kernel),
+            // Reading them takes a while, which must not fall into the recording.
+            symbols: samples_kernel.then(|| KernelSymbols::load(kernel)),
+            enables_on_exec: target.enables_on_exec(),
+            description: plan.description,
+            findings: plan.findings,
+        })
+    }
+
+    /// The lines of `-v`.
+    pub fn describe(&self) -> Vec<String> {
+        self.description.clone()
+    }
+
+    pub fn samples_kernel(&self) -> bool {
+        self.symbols.is_some()
+    }
+
+    pub fn start(&mut self, link: &Link) -> Result<(), Failure> {
+        self.events.iter().for_each(|event| link.send(event, &[]));
+        self.findings.iter().for_each(|finding| link.send(finding, &[]));
+        for feed in self.feeds.iter().filter(|_| !self.enables_on_exec) {
+            feed.descriptors.iter().try_for_each(|event| event.enable()).map_err(|error| {
+                let cause = format!("cannot start {}: {error}", self.events[feed.event].name);
+                Failure::new(cause, "run coretrail doctor")
+            })?;
+        }
+        Ok(())
+    }
+
+    /// One of these is readable when it is time to [`drain`](Self::drain).
+    pub fn fds(&self) -> Vec<RawFd> {
+        self.feeds.iter().map(|feed| feed.descriptors[0].fd()).collect()
+    }
+
+    /// Empties the rings.
+    pub fn drain(&mut self, link: &Link) {
+        let Self { feeds, batch, parser, symbols, announced, .. } = self;
+        for Feed { event, cpu, attr, ring, .. } in feeds {
+            let event = *event;
+            ring.drain(&mut |raw| match raw.kind {
+                kind::SAMPLE => {
+                    let mut sample = parser.sample(attr, raw);
+                    (sample.event, sample.cpu) = (event as u32, *cpu);
+                    symbols.iter_mut().for_each(|symbols| symbols.note(sample.kernel));
+                    batch.encoder.push(&sample);
+                    batch.held[event] += 1;
+                    if batch.encoder.data().len() >= FULL_BATCH {
+                        batch.send(link, false);
+                    }
+                }
+                kind::LOST => {
+                    let lost = Fields(raw.body.get(8..).unwrap_or_default()).u64();
+                    batch.losses[event].full_ring += lost;
+                    announced[event] += lost;
+                }
+                kind::LOST_SAMPLES => batch.losses[event].full_ring += Fields(raw.body).u64(),
+                kind::THROTTLE => batch.losses[event].throttled += 1,
+                _ => {}
+            });
+        }
+    }
+
+    /// Empties the rings, and sends all that was in them.
+    pub fn flush(&mut self, link: &Link) {
+        self.send(link, false);
+    }
+
+    fn send(&mut self, link: &Link, last: bool) {
+        self.drain(link);
+        self.symbols.iter_mut().for_each(|symbols| symbols.send(link));
+        self.batch.send(link, last);
+    }
+
+    /// Stops sampling, and sends the last samples and how far each event counted.
+    pub fn finish(mut self, link: &Link) {
+        self.feeds
+            .iter()
+            .flat_map(|feed| &feed.descriptors)
+            .for_each(|event| drop(event.disable()));
+        self.drain(link);
+        for event in 0..self.events.len() {
+            let mut sums = [0u64; 3];
+            for feed in self.feeds.iter().filter(|feed| feed.event == event) {
+                for descriptor in &feed.descriptors {
+                    let mut words = [0; 3];
+                    let _ = descriptor.read(&mut words);
+                    sums = std::array::from_fn(|i| sums[i].saturating_add(words[i]));
+                }
+            }
+            let [count, running, lost] = sums;
+            // A loss is announced only once a later record fits the ring.
+            self.batch.losses[event].full_ring += lost.saturating_sub(self.announced[event]);
+            let count = (running > 0 || count > 0).then_some(count);
+            link.send(&SampledTotal { event: event as u32, count }, &[]);
+        }
+        self.send(link, true);
+        if let Some(finding) = self.symbols.and_then(|symbols| symbols.finding(self.kernel)) {
+            link.send(&finding, &[]);
+        }
+    }
+}
+
+impl Batch {
+    /// Unless this is the `last`, a slow link costs the batch and never holds up the rings.
+    fn send(&mut self, link: &Link, last: bool) {
+        let (count, data) = (self.encoder.count(), self.encoder.data());
+        let fits = last || link.has_room(data.len());
+        if fits && count > 0 {
+            link.send(&Samples { count }, data);
+        }
+        self.encoder.clear();
+        for (loss, held) in self.losses.iter_mut().zip(&mut self.held) {
+            let held = std::mem::take(held);
+            let nothing = SampleLoss { event: loss.event, ..SampleLoss::default() };
+            if !fits {
+                loss.slow_link += held;
+            } else if *loss != nothing {
+                link.send(&std::mem::replace(loss, nothing), &[]);
+            }
+        }
+    }
+}
+
+fn open_feeds(opener: &Opener<'_>, plan: &Plan) -> Result<Vec<Feed>, Failure> {
+    let (kernel, mut feeds) = (opener.kernel, Vec::<Feed>::new());
+    for &cpu in &opener.target.cpus {
+        let first = feeds.len();
+        for pid in opener.target.event_pids() {
+            for group in 0..=plan.events.last().map_or(0, |event| event.group) {
+                let members = members(&plan.events, group, cpu);
+                for (member, opened) in members.iter().zip(opener.group(&members, pid, cpu as i32)?)
+                {
+                    let (event, attr) = (member.position, member.encoding.attr);
+                    let Some(feed) = feeds[first..].iter_mut().find(|feed| feed.event == event)
+                    else {
+                        let ring = map(kernel, &*opened, plan.ring_size)?;
+                        feeds.push(Feed { event, cpu, attr, descriptors: vec![opened], ring });
+                        continue;
+                    };
+                    opened.set_output(&*feed.descriptors[0]).map_err(|error| {
+                        access::open_failure(kernel, &member.event.name(), &attr, pid, &error)
+                    })?;
+                    feed.descriptors.push(opened);
+                }
+            }
+        }
+    }
+    Ok(feeds)
+}
+
+/// Other programs of this user may hold part of the locked memory, so smaller rings are tried too.
+fn map(kernel: &dyn Kernel, event: &dyn Event, mut bytes: usize) -> Result<Ring, Failure> {
+    loop {
+        match event.map(bytes) {
+            Ok(ring) => return Ok(ring),
+            Err(_) if bytes > kernel.system().page_size.max(32 << 10) => bytes /= 2,
+            Err(error) => return Err(access::map_failure(kernel, bytes, &error)),
+        }
+    }
+}
+
+/// Whether samples of `attr` hold call stacks, or copies to unwind.
+fn has_stacks(attr: &Attr) -> bool {
+    attr.sample_type & sample::CALLCHAIN != 0
+}

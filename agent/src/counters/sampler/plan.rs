@@ -1,0 +1,191 @@
+//! Decides what is sampled, how often, and what each sample holds.
+
+use coretrail_shared::{
+    Failure, Finding,
+    options::counting::{CallGraph, SamplingOptions},
+    records::SampledEvent,
+    text::{Count, Size},
+};
+
+use super::{has_stacks, record::Registers};
+use crate::{
+    counters::{
+        Compat,
+        events::{Catalog, Chosen, Encoding, Opener},
+    },
+    device::access::{self, AS_ROOT},
+    kernel::abi::{flag, kind, read_format, sample},
+};
+
+const DEFAULT_FREQUENCY: u64 = 4000;
+const MAX_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
+/// The kernel's timers fire no faster, but would still put the shorter period in the samples.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+
+#[derive(Default)]
+pub struct Plan {
+    pub events: Vec<Chosen>,
+    pub ring_size: usize,
+    pub description: Vec<String>,
+    pub findings: Vec<Finding>,
+    compat: Compat,
+}
+
+impl Plan {
+    pub fn new(opener: &Opener<'_>, options: &SamplingOptions) -> Result<Self, Failure> {
+        let kernel = opener.kernel;
+        let copies = matches!(options.stack_method(), Some(CallGraph::Dwarf(_)));
+        if copies && Registers::of(kernel).is_none() {
+            let cause = format!("stacks of {} cannot be unwound", kernel.system().machine);
+            return Err(Failure::usage(cause, "use -g, and build with -fno-omit-frame-pointer"));
+        }
+        let catalog = Catalog::new(kernel);
+        let default = ["cycles".to_owned()];
+        let lists = if options.events.is_empty() { &default[..] } else { &options.events };
+        let mut plan = Self::default();
+        for mut event in catalog.resolve(lists)? {
+            plan.prepare(opener, options, &mut event)?;
+            if event.encodings.is_empty() && event.is_cycles() {
+                let message = format!(
+                    "this device cannot sample {}, so cpu-clock was sampled: periods are nanoseconds",
+                    event.absence()
+                );
+                let fix = "none is needed to see where time goes; say -e cpu-clock to choose it";
+                plan.findings.push(Finding::new("event-fallback", message, fix));
+                event = event.as_clock();
+                plan.prepare(opener, options, &mut event)?;
+            }
+            if event.encodings.is_empty() {
+                let cause = format!("this device cannot sample {}", event.absence());
+                return Err(Failure::new(cause, "coretrail list shows the events that it has"));
+            }
+            opener.describe(&event, &mut plan.description);
+            plan.events.push(event);
+        }
+        plan.note_limits(opener);
+        plan.size_rings(opener, copies);
+        Ok(plan)
+    }
+
+    fn prepare(
+        &mut self,
+        opener: &Opener<'_>,
+        options: &SamplingOptions,
+        event: &mut Chosen,
+    ) -> Result<(), Failure> {
+        for encoding in &mut event.encodings {
+            self.set_rate(opener, options, encoding);
+            let attr = &mut encoding.attr;
+            opener.target.configure(attr);
+            attr.read_format = read_format::TIME_RUNNING | read_format::LOST;
+            attr.sample_type = sample::IP | sample::TID | sample::TIME;
+            // With a fixed period, this field would make a software event sample every occurrence.
+            if attr.has(flag::FREQ) {
+                attr.sample_type |= sample::PERIOD;
+            }
+            let Some(method) = options.stack_method() else { continue };
+            attr.sample_type |= sample::CALLCHAIN;
+            match (method, Registers::of(opener.kernel)) {
+                (CallGraph::Dwarf(bytes), Some(registers)) => {
+                    attr.sample_type |= sample::REGS_USER | sample::STACK_USER;
+                    (attr.sample_regs_user, attr.sample_stack_user) = (registers.mask(), bytes);
+                    attr.set(flag::EXCLUDE_CALLCHAIN_USER, true);
+                }
+                // A leaf that has no frame record keeps its caller in the link register.
+                (_, Some(registers @ Registers::AArch64)) => {
+                    attr.sample_type |= sample::REGS_USER;
+                    attr.sample_regs_user = registers.mask();
+                }
+                _ => {}
+            }
+        }
+        opener.probe(event, &mut self.compat)
+    }
+
+    fn set_rate(
+        &mut self,
+        opener: &Opener<'_>,
+        options: &SamplingOptions,
+        encoding: &mut Encoding,
+    ) {
+        let (is_clock, attr) = (encoding.is_clock(), &mut encoding.attr);
+        let mut chosen = true;
+        if attr.sample_period == 0 {
+            let every = (attr.kind == kind::TRACEPOINT && options.frequency.is_none()).then_some(1);
+            let period = options.period.or(every);
+            attr.set(flag::FREQ, period.is_none());
+            attr.sample_period = period.or(options.frequency).unwrap_or(DEFAULT_FREQUENCY);
+            chosen = period.or(options.frequency).is_some_and(|rate| rate != u64::MAX);
+        }
+        let asked = attr.sample_period;
+        let (what, fix) = if attr.has(flag::FREQ) {
+            let timer = if is_clock { 1_000_000_000 / SHORTEST_CLOCK_PERIOD } else { u64::MAX };
+            attr.sample_period =
+                asked.min(opener.kernel.number(MAX_RATE).unwrap_or(100_000).min(timer));
+            ("frequency", "ask for less, or raise kernel.perf_event_max_sample_rate")
+        } else {
+            attr.sample_period = asked.max(if is_clock { SHORTEST_CLOCK_PERIOD } else { 1 });
+            ("period", "a clock's period is in nanoseconds; ask for 10000 or more")
+        };
+        let (asked, used) = (Count(asked), Count(attr.sample_period));
+        let message = format!("the kernel allows no {what} of {asked}, so {used} was used");
+        let finding = Finding::new("rate-limited", message, fix);
+        if chosen && asked.0 != used.0 && !self.findings.contains(&finding) {
+            self.findings.push(finding);
+        }
+    }
+
+    fn note_limits(&mut self, opener: &Opener<'_>) {
+        let level = access::paranoid(opener.kernel);
+        if self.events.iter().any(|event| event.demoted) {
+            let message = format!(
+                "this user may not observe the kernel (perf_event_paranoid is {level}), so only \
+                 user code was sampled"
+            );
+            let fix = format!("set kernel.perf_event_paranoid to 1, or {AS_ROOT}");
+            self.findings.push(Finding::new("kernel-excluded", message, fix));
+        }
+        for event in &self.events {
+            let mut cpus =
+                opener.target.pinned.clone().unwrap_or_else(|| opener.target.cpus.clone());
+            cpus.retain(|&cpu| !event.encodings.iter().any(|encoding| encoding.covers(cpu)));
+            if !cpus.is_empty() {
+                let cpus = coretrail_shared::options::target::named_cpus(&cpus);
+                let message = format!("{} is not sampled on {cpus}", event.name());
+                let fix = "keep the command on the other CPUs with --pin, or sample cpu-clock";
+                self.findings.push(Finding::new("event-partly-supported", message, fix));
+            }
+        }
+        self.findings.extend(self.compat.finding());
+        self.description.extend(self.compat.losses().iter().map(|loss| format!("without {loss}")));
+    }
+
+    /// The kernel wakes the reader when a ring is half full.
+    fn size_rings(&mut self, opener: &Opener<'_>, copies: bool) {
+        const ALL_RINGS: u64 = 64 << 20;
+        // The rest of the budget is for side-band and trace.
+        let budget = access::lock_budget(opener.kernel).map_or(ALL_RINGS, |bytes| bytes / 2);
+        let share =
+            budget.min(ALL_RINGS) / (self.events.len() * opener.target.cpus.len()).max(1) as u64;
+        let wanted = if copies { 8 << 20 } else { 1 << 20 };
+        let least = opener.kernel.system().page_size.max(if copies { 128 << 10 } else { 16 << 10 });
+        self.ring_size = (1usize << share.clamp(1, wanted).ilog2()).max(least);
+        self.description.push(format!("sample rings of {}", Size(self.ring_size as u64)));
+    }
+
+    pub fn records(&self) -> Vec<SampledEvent> {
+        let record = |(event, id): (&Chosen, u32)| {
+            let attr = &event.encodings[0].attr;
+            let (rate, by_frequency) = (attr.sample_period, attr.has(flag::FREQ));
+            SampledEvent {
+                id,
+                name: event.name(),
+                unit: if event.encodings[0].is_clock() { "ns" } else { "" }.into(),
+                frequency: if by_frequency { rate } else { 0 },
+                period: if by_frequency { 0 } else { rate },
+                stacks: has_stacks(attr),
+            }
+        };
+        self.events.iter().zip(0..).map(record).collect()
+    }
+}

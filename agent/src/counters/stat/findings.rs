@@ -1,0 +1,108 @@
+//! Whatever casts doubt on the counts.
+
+use coretrail_shared::{
+    Finding,
+    reports::stat::{Run, Status},
+};
+
+use crate::{
+    counters::events::Chosen,
+    device::access::{AS_ROOT, paranoid},
+    kernel::Kernel,
+};
+
+/// What the readings alone do not show. Events go by their place on the command line.
+#[derive(Default)]
+pub struct Doubts {
+    starved: Vec<usize>,
+    silent: Vec<usize>,
+    pub interrupted: bool,
+}
+
+impl Doubts {
+    pub fn note(&mut self, position: usize, starved: bool, silent: bool) {
+        for (list, applies) in [(&mut self.starved, starved), (&mut self.silent, silent)] {
+            if applies && !list.contains(&position) {
+                list.push(position);
+            }
+        }
+    }
+}
+
+pub fn of(kernel: &dyn Kernel, runs: &[Run], events: &[Chosen], doubts: &Doubts) -> Vec<Finding> {
+    let mut findings = Vec::new();
+    for (index, run) in runs.iter().enumerate() {
+        let Some(mut finding) = run.workload.as_ref().and_then(|end| end.finding()) else {
+            continue;
+        };
+        if runs.len() > 1 {
+            let (number, all) = (index + 1, runs.len());
+            finding.message += &format!(" in run {number} of {all}, which is in no statistic");
+        }
+        findings.push(finding);
+    }
+
+    let mut add = |code, applies: &dyn Fn(usize, &Chosen) -> bool, says: &str, fix: &str| {
+        let mut names = Vec::new();
+        for (_, event) in events.iter().enumerate().filter(|(at, event)| applies(*at, event)) {
+            names.push(if event.encodings.is_empty() { event.absence() } else { event.name() });
+        }
+        if !names.is_empty() {
+            findings.push(Finding::new(code, says.replace("{}", &names.join(", ")), fix));
+        }
+    };
+    let counted = |at: usize| {
+        let readings = runs.iter().flat_map(|run| &run.readings);
+        readings.filter(move |r| r.position as usize == at && r.status == Status::Counted)
+    };
+    add(
+        "event-unsupported",
+        &|_, event| event.encodings.is_empty(),
+        "this device cannot count {}",
+        "coretrail list shows the events that it has",
+    );
+    add(
+        "counter-unavailable",
+        &|at, _| doubts.starved.contains(&at),
+        "{} never got a counter on some or all CPUs, and that time is missing from the count",
+        "use smaller groups or run for longer; the NMI watchdog or a driver may hold counters, so \
+         that a group never fits",
+    );
+    add(
+        "counters-multiplexed",
+        &|at, _| counted(at).any(|reading| reading.value != reading.raw),
+        "{} took turns on the PMU, so the counts are estimates, scaled up to the whole time",
+        "count fewer hardware events at once",
+    );
+    add(
+        "event-unannounced",
+        &|at, _| doubts.silent.contains(&at),
+        "{} stayed at 0 on a core that does not announce it, and may not implement it",
+        "check the core's manual; the raw syntax shows the count as it is",
+    );
+    add(
+        "event-partly-supported",
+        &|_, event| event.partial || event.refusal.is_some() && !event.encodings.is_empty(),
+        "only some of the clusters can count {}",
+        "add --per-cluster to see which, and --pin to keep the command there",
+    );
+    let level = paranoid(kernel);
+    let unlock = format!("set kernel.perf_event_paranoid to 1, or {AS_ROOT}");
+    add(
+        "kernel-excluded",
+        &|_, event| event.demoted && !event.encodings.is_empty(),
+        &format!("this user may not observe the kernel (perf_event_paranoid is {level}): {{}}"),
+        &unlock,
+    );
+    add(
+        "event-needs-kernel",
+        &|_, event| event.is_blinded(),
+        "{} can only happen in the kernel, so nothing could be counted",
+        &unlock,
+    );
+    if doubts.interrupted {
+        let message = "counting was interrupted before the end; an unfinished repeat is left out";
+        findings.push(Finding::new("interrupted", message, "let it run to its end"));
+    }
+    findings
+}

@@ -1,0 +1,176 @@
+//! `stat`: counts events while a target runs.
+
+mod counts;
+mod findings;
+
+use std::{
+    os::fd::AsRawFd,
+    time::{Duration, Instant},
+};
+
+use coretrail_shared::{
+    Failure,
+    options::counting::StatOptions,
+    reports::stat::{Run, StatProgress, StatReport},
+};
+use counts::Counters;
+
+use super::{
+    Compat,
+    events::{Catalog, Chosen, Opener},
+};
+use crate::{
+    device::{Device, access},
+    kernel::{
+        self, Journal, Kernel,
+        abi::{flag, read_format},
+        signals,
+    },
+    link::Link,
+    workload::{Scope, Target},
+};
+
+const DEFAULT_EVENTS: &str =
+    "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
+/// How soon the end of a process that is not our child is noticed.
+const WATCH: Duration = Duration::from_millis(50);
+
+/// Counts, and hands each interval and each line of `-v` to `progress`.
+pub fn stat(
+    kernel: &dyn Kernel,
+    options: &StatOptions,
+    link: &Link,
+    progress: &mut dyn FnMut(StatProgress),
+) -> Result<StatReport, Failure> {
+    options.check()?;
+    let mut journal = Journal::new(kernel);
+    access::lift_perf_harden(kernel, &mut journal);
+    let device = Device::discover(kernel);
+    let clock = if options.target.is_cpu_wide() { "cpu-clock" } else { "task-clock" };
+    let defaults = [clock.into(), DEFAULT_EVENTS.into()];
+    let lists = if options.events.is_empty() { &defaults[..] } else { &options.events };
+    let mut events = Catalog::new(kernel).resolve(lists)?;
+
+    let mut report = StatReport::default();
+    let (mut compat, mut doubts) = (Compat::default(), findings::Doubts::default());
+    for number in 0..options.repeat.unwrap_or(1) {
+        let mut target = Target::resolve(kernel, &device, &options.target)?;
+        let per_cpu = target.scope == Scope::Cpus || options.per_cpu || options.per_cluster;
+        let opener = Opener { kernel, target: &target, per_cpu };
+        if number == 0 {
+            prepare(&opener, &mut events, options, &mut compat, progress)?;
+            report.target = match target.scope {
+                Scope::Command => format!("`{}`", options.target.command.join(" ")),
+                _ => target.description.clone(),
+            };
+        }
+        let mut counters = Counters::open(&opener, &device, &events, options)?;
+        let job = Measurement { kernel, link, options };
+        let (mut run, interrupted) = job.run(&mut target, &mut counters, progress)?;
+        run.readings = counters.totals(&mut doubts);
+        // A run that was cut short would pull the mean down.
+        if !interrupted || number == 0 {
+            report.runs.push(run);
+        }
+        if interrupted {
+            doubts.interrupted = target.workload.is_some() || options.repeat > Some(1);
+            break;
+        }
+    }
+    report.findings = findings::of(kernel, &report.runs, &events, &doubts);
+    report.findings.extend(compat.finding());
+    Ok(report)
+}
+
+/// Makes the events ready to be opened on the target, and finds those that the device lacks.
+fn prepare(
+    opener: &Opener<'_>,
+    events: &mut [Chosen],
+    options: &StatOptions,
+    compat: &mut Compat,
+    progress: &mut dyn FnMut(StatProgress),
+) -> Result<(), Failure> {
+    let mut lines = Vec::new();
+    for event in events {
+        for attr in event.encodings.iter_mut().map(|encoding| &mut encoding.attr) {
+            opener.target.configure(attr);
+            // Each event is read by itself, which every kernel allows, even with inheritance.
+            attr.read_format = read_format::TIME_ENABLED | read_format::TIME_RUNNING;
+            attr.sample_period = 0;
+            attr.set(flag::FREQ | 3 << flag::PRECISE_IP_SHIFT, false);
+            if options.no_inherit {
+                attr.set(flag::INHERIT, false);
+            }
+        }
+        opener.probe(event, compat)?;
+        if options.verbose {
+            opener.describe(event, &mut lines);
+        }
+    }
+    lines.into_iter().for_each(|line| progress(StatProgress::Note(line)));
+    Ok(())
+}
+
+struct Measurement<'a> {
+    kernel: &'a dyn Kernel,
+    link: &'a Link,
+    options: &'a StatOptions,
+}
+
+impl Measurement<'_> {
+    /// One run, still without its readings, and whether the user cut it short.
+    fn run(
+        &self,
+        target: &mut Target,
+        counters: &mut Counters<'_>,
+        progress: &mut dyn FnMut(StatProgress),
+    ) -> Result<(Run, bool), Failure> {
+        let start = Instant::now();
+        if !target.enables_on_exec() {
+            counters.enable()?;
+        }
+        target.start()?;
+        let interval = self.options.interval;
+        let (mut reported, mut due) = (Duration::ZERO, interval);
+        let (elapsed, interrupted) = loop {
+            let ended = target.is_over(self.kernel);
+            let over = ended || self.link.should_stop() || signals::stop_requested();
+            if over {
+                counters.disable();
+            }
+            let now = start.elapsed();
+            if let Some(interval) = interval.filter(|_| over || Some(now) >= due) {
+                let elapsed_ns = (now - reported).as_nanos() as u64;
+                let run = Run { elapsed_ns, workload: None, readings: counters.interval() };
+                progress(StatProgress::Interval(now.as_nanos() as u64, run));
+                reported = now;
+                // Keep to the beat, unless a whole interval was missed.
+                due = due.map(|due| if due + interval > now { due } else { now } + interval);
+            }
+            if over {
+                break (now, !ended);
+            }
+            self.pass_output(target);
+            let mut fds = target.workload.as_ref().map(|w| w.fds()).unwrap_or_default();
+            fds.push(self.link.fd().as_raw_fd());
+            let watched = matches!(target.scope, Scope::Processes | Scope::Threads);
+            let limits = [target.remaining(), due.map(|due| due - now), watched.then_some(WATCH)];
+            kernel::wait(&fds, &[], limits.into_iter().flatten().fold(WATCH * 20, Duration::min));
+        };
+        let workload = target.finish();
+        self.pass_output(target);
+        Ok((
+            Run { elapsed_ns: elapsed.as_nanos() as u64, workload, readings: Vec::new() },
+            interrupted,
+        ))
+    }
+
+    fn pass_output(&self, target: &mut Target) {
+        let Some(workload) = &mut target.workload else { return };
+        workload.read_output(&mut |stream, bytes| {
+            if !self.options.no_cmd_output {
+                self.link.output(stream, bytes);
+            }
+        });
+    }
+}
