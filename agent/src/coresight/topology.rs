@@ -87,7 +87,7 @@ impl Topology {
             .collect();
         let mut units = Vec::new();
         for cpu in &device.cpus {
-            let own = || sources.iter().find(|source| source.0 == cpu.cpu.into());
+            let own = || sources.iter().find(|source| source.0 == u64::from(cpu.cpu));
             let linked = format!("{PMU}/cpu{}", cpu.cpu);
             let (name, dir) = match (kernel.link_name(&linked), own()) {
                 (Some(name), _) => (name, linked),

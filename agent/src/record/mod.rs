@@ -95,7 +95,7 @@ impl<'a> Recording<'a> {
             .then(|| Sampler::open(kernel, &options.sampling, &target))
             .transpose()?;
         let everything = match &capture {
-            Some(capture) if capture.through_sysfs => Some(target.whole_cpus()),
+            Some(capture) if capture.through_sysfs => Some(Target::on_cpus(target.cpus.clone())),
             _ => None,
         };
         let mut sideband =

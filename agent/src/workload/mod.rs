@@ -2,10 +2,12 @@
 
 mod android;
 mod process;
+mod scheduling;
 mod spawn;
 mod target;
 
 pub use process::{Stream, Workload};
-pub(crate) use process::{Urgency, output_of, send_signal};
+pub(crate) use process::{output_of, send_signal};
+pub(crate) use scheduling::{Pinned, Urgency};
 pub(crate) use spawn::raise_limits;
 pub use target::{Scope, Target, Task, task_state, threads_of};

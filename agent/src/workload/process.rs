@@ -16,7 +16,7 @@ use std::{
 use coretrail_shared::{Failure, options::target::named_cpus, records::WorkloadEnd};
 use libc::{c_int, pid_t};
 
-use super::spawn;
+use super::{scheduling, spawn};
 use crate::kernel::{self, signals};
 
 /// How long a command has between SIGTERM and SIGKILL.
@@ -68,25 +68,12 @@ impl Workload {
         };
         workload.guard = Some(spawn::fork_guard(held.pid).map_err(cannot_fork)?);
         if let Some(cpus) = pin {
-            workload.pin(cpus).map_err(|error| {
+            scheduling::pin(held.pid, cpus).map_err(|error| {
                 let cause = format!("cannot pin {name} to {}: {error}", named_cpus(cpus));
                 Failure::new(cause, "choose CPUs that are online and in this shell's cpuset")
             })?;
         }
         Ok(workload)
-    }
-
-    fn pin(&self, cpus: &[u32]) -> io::Result<()> {
-        let mut mask = [0u64; 128];
-        for &cpu in cpus {
-            mask[cpu as usize / 64 % 128] |= 1 << (cpu % 64);
-        }
-        // SAFETY: the size and the pointer describe `mask`.
-        match unsafe { libc::sched_setaffinity(self.pid, size_of_val(&mask), mask.as_ptr().cast()) }
-        {
-            0 => Ok(()),
-            _ => Err(io::Error::last_os_error()),
-        }
     }
 
     pub fn pid(&self) -> u32 {
@@ -207,27 +194,6 @@ pub fn send_signal(to: pid_t, signal: c_int) {
     if !matches!(to, -1 | 0) {
         // SAFETY: no memory is involved.
         unsafe { libc::kill(to, signal) };
-    }
-}
-
-/// While this lives, the calling thread gets a CPU ahead of ordinary ones, if it is allowed to.
-pub struct Urgency(c_int);
-
-impl Urgency {
-    pub fn raise() -> Self {
-        // SAFETY: no memory is involved.
-        unsafe {
-            let old = libc::getpriority(libc::PRIO_PROCESS, 0);
-            libc::setpriority(libc::PRIO_PROCESS, 0, -20);
-            Self(old)
-        }
-    }
-}
-
-impl Drop for Urgency {
-    fn drop(&mut self) {
-        // SAFETY: no memory is involved.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, self.0) };
     }
 }
 

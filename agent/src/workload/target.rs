@@ -11,7 +11,7 @@ use coretrail_shared::{
     records::WorkloadEnd,
 };
 
-use super::{Workload, android};
+use super::{Workload, android, scheduling};
 use crate::{
     device::Device,
     kernel::{Attr, Event, Kernel, abi::flag},
@@ -131,14 +131,20 @@ impl Target {
         }
     }
 
-    /// Everything on this target's CPUs.
-    pub fn whole_cpus(&self) -> Self {
+    /// The calling thread, while it is on `cpu`.
+    pub fn this_thread(cpu: u32) -> Self {
+        let task = Task { pid: std::process::id(), tid: scheduling::this_thread() };
+        Self { scope: Scope::Threads, tasks: vec![task], ..Self::on_cpus(vec![cpu]) }
+    }
+
+    /// Everything on `cpus`.
+    pub fn on_cpus(cpus: Vec<u32>) -> Self {
         Self {
             scope: Scope::Cpus,
-            cpus: self.cpus.clone(),
+            description: named_cpus(&cpus),
+            cpus,
             tasks: Vec::new(),
             pinned: None,
-            description: named_cpus(&self.cpus),
             workload: None,
             duration: None,
             started: None,

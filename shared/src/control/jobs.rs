@@ -45,6 +45,7 @@ jobs! {
     0: RecordOptions => (), ();
     1: StatOptions => StatProgress, StatReport;
     2: ListOptions => (), ListReport;
+    3: crate::options::doctor::DoctorOptions => (), crate::reports::doctor::DoctorReport;
     16: ReadFile => (), u64;
     17: WriteFile => (), ();
     18: Execute => (), WorkloadEnd;

@@ -11,6 +11,7 @@ use coretrail_shared::{
     control::{Execute, HoldFrequency, Job, Observe, ReadFile, WriteFile},
     options::{
         counting::{ListOptions, StatOptions},
+        doctor::DoctorOptions,
         record::RecordOptions,
     },
     records::WorkloadEnd,
@@ -51,6 +52,9 @@ pub(super) fn serve_host(kernel: &dyn Kernel, session: Session) {
             }),
             ListOptions::KIND => {
                 answer(job, |job: ListOptions, _| crate::counters::list(kernel, &job))
+            }
+            DoctorOptions::KIND => {
+                answer(job, |_: DoctorOptions, _| Ok(crate::doctor::run(kernel)))
             }
             Execute::KIND => answer(job, |job: Execute, _| execute(&job.command, link)),
             Observe::KIND => answer(job, |job: Observe, _| conditions::observe(kernel, &job)),

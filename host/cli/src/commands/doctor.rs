@@ -1,10 +1,26 @@
 //! `coretrail doctor`.
 
-use coretrail_shared::{Exit, Failure};
+use coretrail_shared::{Exit, options::doctor::DoctorOptions};
+
+use crate::remote::{DeviceArgs, Stdout};
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    #[command(flatten)]
+    options: DoctorOptions,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Exit> {
-    Err(Failure::new("`doctor` is not built yet", "use another command").into())
+const EXAMPLES: &str = "\
+Examples:
+  coretrail doctor                        Check the adb device
+  coretrail doctor --root --etm           Exit 0 only if it can trace, as root
+  coretrail doctor --device local --format json";
+
+pub fn run(Args { options, device }: Args) -> anyhow::Result<Exit> {
+    let report = device.connect()?.run(&options, Stdout::Reserved, |()| Ok(()))?;
+    report.print(options.format, &mut std::io::stdout().lock())?;
+    Ok(report.exit(options.etm))
 }

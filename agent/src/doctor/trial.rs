@@ -1,0 +1,87 @@
+//! Short real recordings of the agent itself.
+
+use std::hint::black_box;
+
+use coretrail_shared::{Failure, options::record::TraceOptions, text::Size};
+
+use crate::{
+    coresight::Capture,
+    device::{Device, access},
+    kernel::{
+        Attr, Kernel,
+        abi::{aux, flag, kind, sample, software},
+    },
+    workload::{Pinned, Target},
+};
+
+const USER_ONLY: u64 = flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV;
+
+/// Opens and maps a sampling event: on a whole CPU, or with -1 on this thread.
+pub fn sample(kernel: &dyn Kernel, cpu: i32) -> Result<String, Failure> {
+    let attr = Attr {
+        kind: kind::SOFTWARE,
+        config: software::CPU_CLOCK,
+        sample_period: 1_000_000,
+        sample_type: sample::IP,
+        flags: USER_ONLY,
+        ..Attr::default()
+    };
+    let (pid, scope) = if cpu < 0 { (0, "for a thread") } else { (-1, "on a whole CPU") };
+    let event = kernel.open_event(&attr, pid, cpu, None);
+    let event =
+        event.map_err(|error| access::open_failure(kernel, "cpu-clock", &attr, pid, &error))?;
+    let size = kernel.system().page_size;
+    event.map(size).map_err(|error| access::map_failure(kernel, size, &error))?;
+    Ok(format!("cpu-clock opens {scope}"))
+}
+
+pub fn count_cycles(kernel: &dyn Kernel) -> Result<String, Failure> {
+    let attr = Attr { kind: kind::HARDWARE, flags: USER_ONLY, ..Attr::default() };
+    kernel.open_event(&attr, 0, -1, None).map(|_| "cycles opens".into()).map_err(|error| {
+        Failure::new(
+            format!("cycles does not open ({error}), so samples are taken with cpu-clock"),
+            "enable the CPU's PMU in the device tree or the hypervisor, or use software events",
+        )
+    })
+}
+
+/// Traces a loop on `cpu`. Returns what came of it, and the sink's name.
+pub fn trace(
+    kernel: &dyn Kernel,
+    device: &Device,
+    cpu: u32,
+    sink: Option<&str>,
+) -> Result<(String, String), Failure> {
+    let target = Target::this_thread(cpu);
+    let sinks = sink.iter().map(|&sink| sink.into()).collect();
+    let options = TraceOptions { etm: true, sinks, ..TraceOptions::default() };
+    let mut capture = Capture::open(kernel, device, &target, &options)?;
+    let (lane, driver) = (&capture.plan.lanes[0], &mut capture.driver);
+    let pinned = Pinned::to(cpu);
+    let started = driver.switch(cpu, true);
+    for round in 0..2000 {
+        black_box(round);
+    }
+    let stopped = driver.switch(cpu, false).and_then(|()| driver.empty(lane));
+    let mut chunks = Vec::new();
+    driver.collect(&mut chunks, &mut Vec::new());
+
+    let (sink, bytes) = (lane.sink.name.clone(), chunks.iter().map(|chunk| chunk.len).sum());
+    let mode = if capture.through_sysfs { ", in sysfs mode" } else { "" };
+    let (why, remedy) = match (started.and(stopped), pinned) {
+        (Ok(()), _) if bytes > 0 => {
+            return Ok((format!("CPU {cpu} traced {} into {sink}{mode}", Size(bytes)), sink));
+        }
+        (Err(error), _) => (error.to_string(), "see dmesg on the device"),
+        (_, Err(error)) => (format!("the agent cannot run there ({error})"), access::AS_ROOT),
+        _ if chunks.iter().any(|chunk| chunk.flags & aux::TRUNCATED != 0) => (
+            "the driver refused to start".into(),
+            "stop other tracers, and see dmesg; a sink that stays stuck needs a reboot",
+        ),
+        _ => (
+            "it started, but the sink stayed empty".into(),
+            "check that the firmware enables trace and keeps the debug power domain on; try booting with cpuidle.off=1",
+        ),
+    };
+    Err(Failure::new(format!("CPU {cpu} gave no trace into {sink}{mode}: {why}"), remedy))
+}

@@ -1,0 +1,68 @@
+//! Where and how soon threads run.
+#![allow(unsafe_code)]
+
+use std::io;
+
+use libc::{c_int, pid_t};
+
+type Mask = [u64; 128];
+
+fn set_mask(tid: pid_t, mask: &Mask) -> io::Result<()> {
+    // SAFETY: the size and the pointer describe `mask`.
+    match unsafe { libc::sched_setaffinity(tid, size_of::<Mask>(), mask.as_ptr().cast()) } {
+        0 => Ok(()),
+        _ => Err(io::Error::last_os_error()),
+    }
+}
+
+pub(super) fn pin(tid: pid_t, cpus: &[u32]) -> io::Result<()> {
+    let mut mask = [0; 128];
+    for &cpu in cpus {
+        mask[cpu as usize / 64 % 128] |= 1 << (cpu % 64);
+    }
+    set_mask(tid, &mask)
+}
+
+pub(super) fn this_thread() -> u32 {
+    // SAFETY: the call takes no arguments.
+    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
+}
+
+/// While this lives, the calling thread stays on one CPU.
+pub struct Pinned(Box<Mask>);
+
+impl Pinned {
+    pub fn to(cpu: u32) -> io::Result<Self> {
+        let mut old = Box::new([0; 128]);
+        // SAFETY: the size and the pointer describe `old`.
+        unsafe { libc::sched_getaffinity(0, size_of::<Mask>(), old.as_mut_ptr().cast()) };
+        pin(0, &[cpu]).map(|()| Self(old))
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let _ = set_mask(0, &self.0);
+    }
+}
+
+/// While this lives, the calling thread gets a CPU ahead of ordinary ones, if it is allowed to.
+pub struct Urgency(c_int);
+
+impl Urgency {
+    pub fn raise() -> Self {
+        // SAFETY: no memory is involved.
+        unsafe {
+            let old = libc::getpriority(libc::PRIO_PROCESS, 0);
+            libc::setpriority(libc::PRIO_PROCESS, 0, -20);
+            Self(old)
+        }
+    }
+}
+
+impl Drop for Urgency {
+    fn drop(&mut self) {
+        // SAFETY: no memory is involved.
+        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, self.0) };
+    }
+}

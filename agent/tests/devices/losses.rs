@@ -1,0 +1,180 @@
+//! Every byte is in the capture or in a loss, and each loss stands where it happened.
+
+use std::{cell::Cell, io::Read, sync::mpsc};
+
+use coretrail_agent::{
+    device::CPU_DIR,
+    kernel::{
+        Control,
+        abi::{aux, flag},
+        played::{Call, Played, PlayedEvent, errno},
+    },
+    link::Link,
+};
+use coretrail_shared::records::{LossReason, TraceData, TraceLoss};
+
+use crate::{
+    capture::{Capture, options, record},
+    soc::*,
+};
+
+/// Calls `action` the first time that a trace event gets `control`.
+fn at_first(kernel: &Played, control: Control, action: impl Fn(&Played, &PlayedEvent) + 'static) {
+    let done = Cell::new(false);
+    kernel.on(move |kernel, call| {
+        if let Call::Control(event, given) = call
+            && event.attr.kind == CS_ETM
+            && given == control
+            && !done.replace(true)
+        {
+            action(kernel, event);
+        }
+        Ok(())
+    });
+}
+
+const ONE_CPU: &str = "--etm --no-embed -C 0 --flush-interval 1h";
+
+#[test]
+fn a_wrap_lies_before_its_chunk_and_the_event_is_enabled_again() {
+    let kernel = big_little().boot_silent();
+    let enables = Cell::new(0);
+    kernel.on(move |kernel, call| {
+        match call {
+            Call::Control(event, Control::Enable) if event.attr.kind == CS_ETM => {
+                match enables.replace(enables.get() + 1) {
+                    0 => {
+                        emit(kernel, event, &[1; 32], 0);
+                        emit(kernel, event, &[2; 64 << 10], aux::TRUNCATED);
+                    }
+                    _ => emit(kernel, event, &[3; 48], 0),
+                }
+            }
+            _ => {}
+        }
+        Ok(())
+    });
+    let capture = record(&kernel, &format!("{ONE_CPU} --sink tmc_etf0 --duration 500ms"));
+    assert_eq!(capture.story(), ["32", "wrap", "65536", "flush-pause", "48"]);
+    let follows: Vec<_> = capture.all::<TraceData>().iter().map(|data| data.follows_loss).collect();
+    assert_eq!(follows, [false, true, true]);
+}
+
+#[test]
+fn a_full_ring_and_bytes_without_a_record_are_counted() {
+    let kernel = big_little().boot_silent();
+    at_first(&kernel, Control::Disable, |kernel, event| {
+        event.push_aux(&[0; 4096]);
+        emit(kernel, event, &[1; 40 << 10], 0);
+        emit(kernel, event, &[2; 40 << 10], 0);
+    });
+    let capture = record(&kernel, &format!("{ONE_CPU} --sink tmc_etf0 --buffer-size 64K -- true"));
+    assert_eq!(capture.story()[..4], ["full-ring", "40960", "full-ring", "20480"]);
+    assert_eq!(capture.all::<TraceLoss>()[0].bytes, Some(4096));
+}
+
+#[test]
+fn trbe_loses_what_follows_a_chunk() {
+    let kernel = trbe_phone().boot_silent();
+    at_first(&kernel, Control::Disable, |kernel, event| {
+        emit(kernel, event, &[], aux::FORMAT_RAW);
+        emit(kernel, event, &[1; 100], aux::FORMAT_RAW | aux::COLLISION);
+        event.push_aux(&[0x70; 28]);
+        emit(kernel, event, &[1; 7], aux::FORMAT_RAW);
+    });
+    assert_eq!(record(&kernel, &format!("{ONE_CPU} -- true")).story(), ["100", "wrap", "7"]);
+}
+
+#[test]
+fn a_unit_that_never_starts_is_reported_and_retried_without_spinning() {
+    let kernel = big_little().boot_silent();
+    kernel.on(|kernel, call| {
+        if let Call::Control(event, Control::Enable) = call
+            && event.attr.kind == CS_ETM
+        {
+            emit(kernel, event, &[], aux::TRUNCATED);
+        }
+        Ok(())
+    });
+    let capture = record(&kernel, &format!("{ONE_CPU} --duration 100ms"));
+    assert_eq!(capture.story(), ["start-failed"]);
+    assert!(capture.finding("trace-start-failed").unwrap().contains("CPU 0 into tmc_etr0"));
+    assert!(capture.finding("no-trace").is_some());
+}
+
+#[test]
+fn a_snapshot_keeps_the_newest_ringful() {
+    let kernel = big_little().boot_silent();
+    at_first(&kernel, Control::Disable, |kernel, event| {
+        (1..=5).for_each(|byte| emit(kernel, event, &[byte; 24 << 10], 0));
+    });
+    let capture = record(&kernel, "--etm --no-embed -C 0 --snapshot --buffer-size 64K -- true");
+    assert_eq!(capture.story(), ["snapshot", "16384", "24576", "24576"]);
+    assert_eq!(capture.cpus_in("tmc_etr0"), [3, 4, 5]);
+    assert_eq!(capture.all::<TraceLoss>()[0].bytes, Some(56 << 10));
+}
+
+#[test]
+fn a_cpu_that_comes_online_is_a_loss() {
+    let kernel = big_little().boot();
+    let online = format!("{CPU_DIR}/online");
+    kernel.file(&online, "0-2\n");
+    at_first(&kernel, Control::Disable, move |kernel, _| kernel.file(&online, "0-3\n"));
+    let capture = record(&kernel, "--etm -- true");
+    let loss = capture.all::<TraceLoss>().pop().unwrap();
+    assert_eq!((loss.reason, loss.cpus), (LossReason::CPU_HOTPLUG, vec![3]));
+    assert!(capture.finding("cpu-hotplug").unwrap().starts_with("CPU 3 came online"));
+}
+
+#[test]
+fn a_link_that_takes_nothing_costs_counted_chunks_and_no_memory() {
+    const CHUNK: usize = 1 << 20;
+    const CHUNKS: usize = 24;
+    let dir = tempfile::tempdir().unwrap();
+    let fifo = dir.path().join("link");
+    assert!(std::process::Command::new("mkfifo").arg(&fifo).status().unwrap().success());
+    let (resume, resumed) = mpsc::channel();
+    let reader = std::thread::spawn({
+        let fifo = fifo.clone();
+        move || {
+            let (mut file, mut bytes) = (std::fs::File::open(fifo).unwrap(), Vec::new());
+            resumed.recv().unwrap();
+            file.read_to_end(&mut bytes).unwrap();
+            bytes
+        }
+    });
+    let kernel = big_little().boot_silent();
+    // The target is this process, which "exits" once all the trace is made.
+    let (pid, made) = (std::process::id(), Cell::new(0));
+    kernel.on(move |kernel, call| {
+        if let Call::Control(event, Control::Disable) = call
+            && event.attr.kind == CS_ETM
+            && event.cpu == 0
+            && made.replace(made.get() + 1) < CHUNKS
+        {
+            emit(kernel, event, &vec![7; CHUNK], 0);
+            if made.get() == CHUNKS {
+                kernel.file(&format!("/proc/{pid}/status"), "");
+                resume.send(()).unwrap();
+            }
+        }
+        Ok(())
+    });
+    kernel.on(|_, call| match call {
+        // Without switch records, every interval counts as busy.
+        Call::Open(event) if event.attr.has(flag::CONTEXT_SWITCH) => errno(libc::EINVAL),
+        _ => Ok(()),
+    });
+    let link = Link::to_file(&fifo).unwrap();
+    let options = options(&format!("--etm --no-embed --flush-interval 1ms -t {pid}"));
+    coretrail_agent::record::run(&kernel, &options, &link).unwrap();
+    link.finish().unwrap();
+    let capture = Capture(reader.join().unwrap());
+
+    let kept: usize = capture.with_data::<TraceData>().iter().map(|(_, data)| data.len()).sum();
+    let losses = capture.all::<TraceLoss>();
+    let slow = losses.iter().filter(|loss| loss.reason == LossReason::SLOW_LINK);
+    let dropped: u64 = slow.map(|loss| loss.bytes.unwrap()).sum();
+    assert_eq!(kept + dropped as usize, CHUNKS * CHUNK);
+    assert!(kept <= 8 << 20, "{kept} bytes were held back");
+}
