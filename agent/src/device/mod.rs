@@ -168,9 +168,10 @@ fn name_clusters(kernel: &dyn Kernel, cpus: &mut [Cpu]) -> Vec<(String, Vec<u32>
             cpus[i] = Cpu { cpu: own.cpu, online: false, ..peer };
         }
     }
-    // Like x86 cores differ in their highest frequency, so it counts only beside a MIDR.
+    // Like x86 cores differ in their highest frequency, so it counts only on Arm.
+    let is_arm = kernel.system().machine.starts_with('a');
     let strength = |cpu: &Cpu| {
-        let khz = cpu.max_khz.filter(|_| cpu.midr.is_some());
+        let khz = cpu.max_khz.filter(|_| is_arm);
         (cpu.capacity, cpu.midr.map(cores::is_out_of_order), khz, cpu.midr.map(cores::identity))
     };
     let unknown = (None, None, None, None);

@@ -14,7 +14,7 @@ const FIRST_FLUSH: u64 = 50 * MILLISECOND;
 const LONGEST_GUESS: u64 = 1000 * MILLISECOND;
 /// A look is never sooner than this, and may come this much late.
 const SHORTEST_STEP: u64 = MILLISECOND;
-/// So many chunks in a row that the pointers did not foretell, and they are ignored.
+/// Pointers that run backwards or miss a large chunk this often in a row are ignored.
 const STRIKES: u32 = 3;
 
 /// A TMC's status register, read pointer and write pointer.
@@ -95,6 +95,7 @@ impl Pace {
         let reading = reading.filter(|_| self.strikes < STRIKES);
         if let Some(fill) = reading {
             let (then, before) = std::mem::replace(&mut self.seen, (now, fill));
+            self.strikes += u32::from(fill < before);
             self.gauge_moves |= before > 0 && fill > before;
             let rate = fill.saturating_sub(before) * MILLISECOND
                 / now.saturating_sub(then).max(SHORTEST_STEP);
@@ -123,9 +124,11 @@ impl Pace {
         let age = time.saturating_sub(self.emptied).max(SHORTEST_STEP);
         // A wrapped sink hides the true rate.
         let rate = (len * MILLISECOND).div_ceil(age) << u32::from(wrapped);
+        if self.strikes < STRIKES {
+            let surprise = flushed && len > self.seen.1 + self.capacity / 2;
+            self.strikes = if surprise { self.strikes + 1 } else { 0 };
+        }
         if flushed {
-            let surprise = len > self.seen.1 + self.capacity / 2;
-            self.strikes = if surprise || self.strikes >= STRIKES { self.strikes + 1 } else { 0 };
             self.rate -= self.rate.div_ceil(4);
         }
         self.rate = self.rate.max(rate);
