@@ -37,7 +37,7 @@ pub fn walk_in_parallel<V: Visitor, T: Send>(
     walk_in_parts(input, jobs, Sizes::DEFAULT, progress, start, finish)
 }
 
-pub(super) fn walk_in_parts<V: Visitor, T: Send>(
+fn walk_in_parts<V: Visitor, T: Send>(
     input: &Input,
     jobs: usize,
     sizes: Sizes,
@@ -117,3 +117,6 @@ impl Queue<'_> {
         Some(Job::Part(part))
     }
 }
+
+#[cfg(test)]
+mod tests;

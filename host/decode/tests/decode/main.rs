@@ -1,0 +1,9 @@
+//! The decoder through its public API. `coretrail-conformance` holds it against OpenCSD.
+
+mod etm4;
+mod frames;
+mod instructions;
+mod legacy;
+mod properties;
+mod support;
+mod workload;
