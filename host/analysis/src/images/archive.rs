@@ -12,8 +12,11 @@ use rustc_hash::FxHashMap;
 use super::{Binary, Images};
 use crate::model::Bytes;
 
-/// Android writes a member of an archive as `base.apk!/lib/arm64-v8a/libgame.so`.
-pub(crate) const SEPARATOR: &str = "!/";
+/// The archive and the member in `base.apk!/lib/libgame.so`, as Android writes it, or in
+/// `base.apk!0x4000`, as the agent does.
+pub(crate) fn split(path: &str) -> Option<(&str, &str)> {
+    path.split_once('!').filter(|(_, member)| member.starts_with('/') || member.starts_with("0x"))
+}
 
 /// No module or symbol table is larger.
 const MAX_UNPACKED: usize = 1 << 30;
@@ -36,7 +39,7 @@ pub(super) fn open_mapped(images: &mut Images, maps: &mut [Map]) {
         let Some((name, range)) = members.iter().find(|(_, range)| range.contains(&offset)) else {
             continue;
         };
-        let path = format!("{}{SEPARATOR}{name}", image.path);
+        let path = format!("{}!/{name}", image.path);
         let library: Option<ImageId> =
             *libraries.entry((map.image, range.start)).or_insert_with(|| {
                 let binary = Binary::parse(zip.slice(range.clone())?, name.into())?;
@@ -51,7 +54,10 @@ pub(super) fn open_mapped(images: &mut Images, maps: &mut [Map]) {
 }
 
 pub(super) fn member(zip: &Bytes, name: &str) -> Option<Bytes> {
-    let (_, range) = stored_members(zip)?.into_iter().find(|(member, _)| member == name)?;
+    let is_it = |(member, range): &(String, Range<usize>)| {
+        name.strip_prefix('/') == Some(member) || name == format!("{:#x}", range.start)
+    };
+    let (_, range) = stored_members(zip)?.into_iter().find(is_it)?;
     zip.slice(range)
 }
 

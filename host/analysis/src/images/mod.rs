@@ -178,7 +178,7 @@ impl Images {
     /// build ID proves it. The error says why the file is of no use.
     pub fn adopt(&mut self, id: ImageId, file: Bytes) -> Result<(), String> {
         let image = self.get(id);
-        let file = match image.path.split_once(archive::SEPARATOR) {
+        let file = match archive::split(&image.path) {
             Some((_, name)) => archive::member(&file, name).ok_or("the archive lacks it")?,
             None => archive::unpack(&file).map_or(file, Bytes::from),
         };

@@ -82,7 +82,7 @@ impl Search {
             named.splice(0..0, self.vmlinux.clone());
         }
         named.iter().filter_map(|file| open(file)).for_each(|file| found.offer(file, build_id));
-        if let Some((archive, name)) = path.split_once(archive::SEPARATOR)
+        if let Some((archive, name)) = archive::split(path)
             && let Some(member) = self.file(archive).and_then(|zip| archive::member(&zip, name))
             && let Some(binary) = Binary::parse(member, path.into())
         {

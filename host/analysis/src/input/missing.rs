@@ -3,7 +3,7 @@
 use coretrail_decode::ImageId;
 use rustc_hash::FxHashSet;
 
-use crate::{Input, images::archive::SEPARATOR};
+use crate::{Input, images::archive};
 
 impl Input {
     /// The images without code that samples fall in or trace may, each with the device's file that
@@ -26,7 +26,7 @@ impl Input {
             let is_traced = if image.is_kernel() { traces_kernel } else { self.trace.is_some() };
             is_file && (is_traced || hit.contains(id)) && image.code().is_none()
         });
-        let file = |path: &str| path.split(SEPARATOR).next().unwrap_or(path).to_owned();
+        let file = |path: &str| archive::split(path).map_or(path, |(file, _)| file).to_owned();
         missing.map(|(id, image)| (id, file(&image.path))).collect()
     }
 }

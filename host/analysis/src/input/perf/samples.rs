@@ -41,7 +41,7 @@ pub(super) struct Copied {
 pub(super) struct SampleReader {
     /// Until [`finish`](Self::finish), a sample's event is an index of [`Events::attrs`].
     pub samples: Samples,
-    /// simpleperf moves each return address back into its call.
+    /// simpleperf moves each return address back into its call, which reports would do again.
     pub callers_are_adjusted: bool,
     pub threads: FxHashSet<(u32, u32)>,
     pub missed: FxHashMap<usize, Missed>,
@@ -189,8 +189,8 @@ impl SampleReader {
                 if !repeats_ip && address != 0 {
                     *kernel_frames += usize::from(in_kernel && *kernel_frames == frames.len());
                     let is_caller = is_caller || depth == 0 && in_kernel == (misc & 7 == 1);
-                    frames
-                        .push(Address(address + u64::from(is_caller && self.callers_are_adjusted)));
+                    let is_adjusted = is_caller && self.callers_are_adjusted;
+                    frames.push(Address(if is_adjusted { (address & !1) + 2 } else { address }));
                 }
                 (is_caller, depth) = (true, depth + 1);
             }

@@ -1,0 +1,237 @@
+//! Real recordings against what perf and simpleperf say about them.
+
+use std::{collections::BTreeMap, path::Path};
+
+use coretrail_analysis::{Input, profile::Function};
+use coretrail_shared::text::hex;
+
+use crate::support::*;
+
+/// The cases that have the answer `name`, opened.
+fn answered(corpus: &Path, name: &str) -> Vec<(String, Input, String)> {
+    let open = |(case, details): (String, serde_json::Value)| {
+        let answer = answer(corpus, &case, name)?;
+        Some((case, open(&corpus.join(details["input"].as_str()?)), answer))
+    };
+    let cases: Vec<_> = cases(corpus, "perf").into_iter().filter_map(open).collect();
+    assert!(!cases.is_empty(), "no case has {name}");
+    cases
+}
+
+fn microseconds(time: u64) -> String {
+    format!("{}.{:06}:", time / 1_000_000_000, time % 1_000_000_000 / 1000)
+}
+
+#[track_caller]
+fn assert_same_lines(case: &str, mut ours: Vec<String>, mut theirs: Vec<String>) {
+    ours.sort();
+    theirs.sort();
+    for (ours, theirs) in ours.iter().zip(&theirs) {
+        assert_eq!(ours, theirs, "{case}");
+    }
+    assert_eq!(ours.len(), theirs.len(), "{case}");
+}
+
+#[test]
+fn every_sample_is_read_and_no_sound_file_is_called_damaged() {
+    let Some(corpus) = corpus() else { return };
+    for (case, details) in cases(&corpus, "perf") {
+        let input = open(&corpus.join(details["input"].as_str().unwrap()));
+        assert_eq!(
+            input.samples.list.len() as u64,
+            details["samples"].as_u64().unwrap_or(0),
+            "{case}"
+        );
+        assert_eq!(input.trace.is_some(), details["group"] == "perf-trace", "{case}");
+        let expected: &[&str] = match &*case {
+            "sp-etm-missing-aux" => &["trace-data-missing"],
+            "q-intel-pt" | "q-pipe-intel-pt" => &["aux-unsupported"],
+            _ => &[],
+        };
+        assert_eq!(codes(&input), expected, "{case}: {:?}", input.findings);
+    }
+}
+
+#[test]
+fn threads_times_addresses_and_images_are_perfs() {
+    let Some(corpus) = corpus() else { return };
+    for (case, input, script) in answered(&corpus, "perf-script.txt.zst") {
+        // COMM PID/TID TIME: ADDRESS SYMBOL (IMAGE)
+        let mut theirs: BTreeMap<String, Vec<&str>> = BTreeMap::new();
+        for line in script.lines() {
+            let words: Vec<&str> = line.split_whitespace().collect();
+            let time =
+                words.iter().position(|word| word.ends_with(':') && word.contains('.')).unwrap();
+            let image = line.split_once("] (").map_or("", |(_, image)| &image[..image.len() - 1]);
+            theirs.entry(words[time - 1..time + 2].join(" ")).or_default().push(image);
+        }
+        for (sample, stack) in input.samples.list.iter().zip(stacks(&input)) {
+            let address = input.samples.stack(sample.stack).frames[0];
+            let key =
+                format!("{}/{} {} {address:x}", sample.pid, sample.tid, microseconds(sample.time));
+            let image =
+                theirs.get_mut(&key).and_then(Vec::pop).unwrap_or_else(|| panic!("{case}: {key}"));
+            assert!(
+                same_image(&stack[0], image),
+                "{case}: {key} is in {:?}, not {image}",
+                stack[0]
+            );
+        }
+        assert!(theirs.values().all(Vec::is_empty), "{case}");
+    }
+}
+
+/// perf renames modules and anonymous memory, and misses some of simpleperf's kernel maps.
+fn same_image(ours: &Function, theirs: &str) -> bool {
+    let module =
+        ours.image_name().strip_suffix(".ko").map(|name| format!("[{}]", name.replace('-', "_")));
+    ours.image_path == theirs
+        || module.as_deref() == Some(theirs)
+        || theirs == "[unknown]" && ours.image_path.starts_with("[kernel")
+        || theirs.starts_with("/tmp/perf-") && ours.image_path == "//anon"
+}
+
+#[test]
+fn call_chains_are_perfs() {
+    let Some(corpus) = corpus() else { return };
+    for (case, input, script) in answered(&corpus, "perf-callchains.txt.zst") {
+        let mut theirs: BTreeMap<String, Vec<Vec<&str>>> = BTreeMap::new();
+        for block in script.split("\n\n").filter(|block| !block.trim().is_empty()) {
+            let (head, frames) = block.trim().split_once('\n').unwrap_or((block, ""));
+            let frames = frames.lines().map(str::trim).filter(|frame| !frame.starts_with("0 "));
+            let images =
+                frames.map(|frame| frame.split_once("] (").unwrap().1.strip_suffix(')').unwrap());
+            theirs
+                .entry(head.split_whitespace().collect::<Vec<_>>().join(" "))
+                .or_default()
+                .push(images.collect());
+        }
+        for (sample, stack) in input.samples.list.iter().zip(stacks(&input)) {
+            let key = format!("{} {}", sample.tid, microseconds(sample.time));
+            // perf cannot see the dex files and libraries that only simpleperf's own maps name.
+            let agrees = |images: &Vec<&str>| {
+                let same = |(ours, &theirs): (_, &&str)| {
+                    same_image(ours, theirs) || theirs == "[unknown]" && case.starts_with("sp-")
+                };
+                (images.len() == stack.len() || images.is_empty() || images.len() == 127)
+                    && stack.iter().zip(images).all(same)
+            };
+            let ours: Vec<_> = stack.iter().map(|function| &function.image_path).collect();
+            assert!(
+                theirs[&key].iter().any(agrees),
+                "{case}: {key}: {ours:?} is not in {:?}",
+                theirs[&key]
+            );
+        }
+    }
+}
+
+#[test]
+fn build_ids_are_quippers() {
+    let Some(corpus) = corpus() else { return };
+    for (case, input, list) in answered(&corpus, "upstream.buildids") {
+        for (id, path) in list.lines().filter_map(|line| line.split_once(' ')) {
+            for (_, image) in input.images.iter().filter(|(_, image)| image.path == path) {
+                assert_eq!(
+                    format!("{:0<40}", hex(&image.build_id)),
+                    format!("{id:0<40}"),
+                    "{case}: {path}"
+                );
+            }
+        }
+    }
+}
+
+/// simpleperf's scripts hide the frames of the interpreter, and mark those of JIT and kernel code.
+fn as_simpleperf_shows(stack: &[Function]) -> Vec<String> {
+    let is_interpreter = |function: &Function| {
+        ["libart.so", "libartd.so"].contains(&function.image_name())
+            || function.name == "art_jni_trampoline"
+    };
+    let is_java = |function: &Function| {
+        [".jar", ".apk", ".vdex", ".dex"].iter().any(|kind| function.image_path.ends_with(kind))
+            || function.image_path.contains("JIT app cache")
+            || function.image_path.contains("TemporaryFile")
+    };
+    let (mut shown, mut near_java): (Vec<&Function>, _) = (Vec::new(), false);
+    for function in stack {
+        if is_java(function) {
+            while shown.pop_if(|last| is_interpreter(last)).is_some() {}
+        }
+        near_java = is_java(function) || near_java && is_interpreter(function);
+        if !(near_java && is_interpreter(function)) {
+            shown.push(function);
+        }
+    }
+    let name = |function: &&Function| {
+        if function.symbol.is_some() { function.name.clone() } else { "?".into() }
+    };
+    shown.iter().map(name).collect()
+}
+
+fn plain_name(frame: &str) -> &str {
+    let name = frame.strip_suffix("_[j]").or(frame.strip_suffix("_[k]")).unwrap_or(frame);
+    if name.contains("[+") { "?" } else { name }
+}
+
+#[test]
+fn symbols_and_stacks_are_simpleperfs() {
+    let Some(corpus) = corpus() else { return };
+    for (case, input, folded) in answered(&corpus, "upstream.folded_with_kernel") {
+        let (mut ours, mut theirs) = (BTreeMap::new(), BTreeMap::new());
+        for (sample, stack) in input.samples.list.iter().zip(stacks(&input)) {
+            let mut names = as_simpleperf_shows(&stack);
+            names.reverse();
+            *ours.entry(names.join(";")).or_insert(0) += sample.period;
+        }
+        for (stack, period) in folded.lines().filter_map(|line| line.rsplit_once(' ')) {
+            let names: Vec<&str> = stack.split(';').skip(1).map(plain_name).collect();
+            *theirs.entry(names.join(";")).or_insert(0) += period.parse::<u64>().unwrap();
+        }
+        let lines =
+            |sums: BTreeMap<String, u64>| sums.iter().map(|line| format!("{line:?}")).collect();
+        assert_same_lines(&case, lines(ours), lines(theirs));
+    }
+    for (case, input, script) in answered(&corpus, "upstream.perf-script.zst") {
+        let frame = |line: &str| {
+            plain_name(line.trim().split_once(' ').unwrap().1.rsplit_once(" (").unwrap().0)
+                .to_owned()
+        };
+        let stack =
+            |block: &str| block.trim().lines().skip(1).map(frame).collect::<Vec<_>>().join(";");
+        let theirs =
+            script.split("\n\n").filter(|block| !block.trim().is_empty()).map(stack).collect();
+        let ours =
+            stacks(&input).iter().map(|stack| as_simpleperf_shows(stack).join(";")).collect();
+        assert_same_lines(&case, ours, theirs);
+    }
+}
+
+#[test]
+fn perfs_trace_gives_the_known_counts() {
+    let Some(corpus) = corpus() else { return };
+    for (case, details) in cases(&corpus, "perf-trace") {
+        let Some(symfs) = details["symfs"].as_str() else { continue };
+        let path = corpus.join(details["input"].as_str().unwrap());
+        let counts = instructions(&Input::open(&path, &with_symfs(&corpus.join(symfs))).unwrap());
+        for (function, count) in details["functions"].as_object().unwrap() {
+            assert_eq!(counts.get(function).copied(), count.as_u64(), "{case}: {function}");
+        }
+    }
+}
+
+#[test]
+fn a_trace_id_can_be_given_to_a_cpu() {
+    let Some(corpus) = corpus() else { return };
+    let case = corpus.join("perfdata/board-per-thread");
+    let mut file = std::fs::read(case.join("perf.data")).unwrap();
+    // The HW_ID record now names an ID that the trace does not use.
+    let record = file.windows(6).position(|bytes| bytes == [21, 0, 0, 0, 0, 0]).unwrap();
+    let id = std::mem::replace(&mut file[record + 8], 0x33);
+    let mut options = with_symfs(&case.join("symfs"));
+    assert_eq!(total(&open_bytes(&file, &options).unwrap()), 0);
+    options.trace_ids = vec![(id, 3)];
+    assert_eq!(instructions(&open_bytes(&file, &options).unwrap())["leaf"], 6000);
+    options.trace_ids = vec![(id, 9)];
+    assert!(open_bytes(&file, &options).err().unwrap().remedy.contains("[0, 1, 2, 3]"));
+}

@@ -1,0 +1,10 @@
+//! Reading other tools' files, and finding their code and symbols.
+
+mod answers;
+mod damage;
+mod perf_forms;
+mod raw_dumps;
+mod snapshots;
+mod support;
+mod symbols;
+mod writer;

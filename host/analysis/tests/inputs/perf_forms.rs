@@ -1,0 +1,148 @@
+//! Forms of perf.data that the corpus lacks.
+
+use std::fs;
+
+use coretrail_analysis::{Input, input::OpenOptions};
+
+use crate::{support::*, writer::*};
+
+const USER_CONTEXT: u64 = -512_i64 as u64;
+const KERNEL_CONTEXT: u64 = -128_i64 as u64;
+const TEXT: u64 = 0xffff_8000_1000_0000;
+
+fn read(bytes: &[u8]) -> Input {
+    open_bytes(bytes, &OpenOptions::default()).unwrap()
+}
+
+#[test]
+fn byte_order_attribute_size_and_form_do_not_matter() {
+    for (big_endian, attr_len) in [(false, 64), (true, 64), (true, 96), (false, 160)] {
+        let sample_type = IP_TID | TIME | ID | CALLCHAIN | BRANCH_STACK;
+        let mut writer =
+            Writer { big_endian, attr_len, sample_type, ids: vec![7, 8], ..Writer::new() };
+        let mispredicted = if big_endian { 1 << 63 } else { 1 };
+        writer.map(KERNEL, [TEXT, 0x10000, TEXT], "[kernel.kallsyms]_text").map(
+            USER,
+            [0x8000, 0x1000, 0x3000],
+            "/no/app",
+        );
+        writer.sample(
+            KERNEL,
+            TEXT + 4,
+            &[
+                50,
+                8,
+                5,
+                KERNEL_CONTEXT,
+                TEXT + 4,
+                USER_CONTEXT,
+                0x8010,
+                0x8024,
+                1,
+                0x8020,
+                0x8000,
+                mispredicted,
+            ],
+        );
+        for input in [read(&writer.file()), read(&writer.pipe())] {
+            assert_eq!(named(&input), ["[kernel.kallsyms]+0x4<app+0x3010<app+0x3023"]);
+            let sample = &input.samples.list[0];
+            assert_eq!((sample.time, sample.period, sample.tid), (50, 1000, PID));
+            assert_eq!(input.samples.events[sample.event as usize].name, "instructions");
+            let [branch] = input.samples.branches_of(sample) else { panic!() };
+            assert_eq!((branch.from.0, branch.to.0, branch.mispredicted), (0x8020, 0x8000, true));
+            assert!(input.findings.is_empty());
+        }
+    }
+}
+
+#[test]
+fn without_times_the_order_of_records_is_the_clock() {
+    let mut writer = Writer::new();
+    writer.map(USER, [0x8000, 0x1000, 0], "/no/first").sample(USER, 0x8004, &[]);
+    writer.map(USER, [0x8000, 0x1000, 0], "/no/second").sample(USER, 0x8004, &[]);
+    writer.exec("third").sample(USER, 0x8004, &[]);
+    assert_eq!(named(&read(&writer.file())), ["first+0x4", "second+0x4", "0x8004"]);
+}
+
+#[test]
+fn a_leader_samples_for_its_group() {
+    let mut writer = Writer {
+        sample_type: IP_TID | ID | READ,
+        read_format: 0b1100,
+        ids: vec![7, 8],
+        ..Writer::new()
+    };
+    writer.sample(USER, 4, &[7, 2, 100, 7, 30, 8]).sample(USER, 4, &[7, 2, 250, 7, 30, 8]);
+    let periods: Vec<_> = read(&writer.file())
+        .samples
+        .list
+        .iter()
+        .map(|sample| (sample.event, sample.period))
+        .collect();
+    assert_eq!(periods, [(0, 100), (1, 30), (0, 150)]);
+}
+
+#[test]
+fn deferred_user_frames_join_their_sample() {
+    let mut writer = Writer { sample_type: IP_TID | CALLCHAIN, ..Writer::new() };
+    writer.sample(KERNEL, TEXT, &[4, KERNEL_CONTEXT, TEXT, -640_i64 as u64, 99]);
+    writer.record(22, USER, &[&writer.words(&[99, 2, 0x10, 0x24])]);
+    assert_eq!(named(&read(&writer.file())), ["[kernel.kallsyms]+0x0<0x10<0x23"]);
+}
+
+#[test]
+fn a_kernel_map_from_address_zero_takes_no_user_sample() {
+    let mut writer = Writer::new();
+    writer.map(KERNEL, [0, u64::MAX, 0], "[kernel.kallsyms]").sample(KERNEL, TEXT, &[]).sample(
+        USER,
+        0x8000,
+        &[],
+    );
+    assert_eq!(named(&read(&writer.file())), ["[kernel.kallsyms]+0x0", "0x8000"]);
+}
+
+#[test]
+fn a_sample_of_no_known_event_is_counted_as_damage() {
+    let mut writer = Writer { sample_type: IP_TID | ID, ids: vec![7, 8], ..Writer::new() };
+    let input = read(&writer.sample(USER, 4, &[7]).sample(USER, 4, &[9]).file());
+    assert_eq!((input.samples.list.len(), codes(&input)), (1, vec!["capture-damaged".into()]));
+}
+
+#[test]
+fn a_folder_of_per_thread_streams_is_one_recording() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(
+        folder.path().join("data"),
+        Writer::new().map(USER, [0, 0x1000, 0], "/no/app").file(),
+    )
+    .unwrap();
+    for index in 0..2 {
+        fs::write(
+            folder.path().join(format!("data.{index}")),
+            &Writer::new().sample(USER, index, &[]).records,
+        )
+        .unwrap();
+    }
+    assert_eq!(named(&open(folder.path())), ["app+0x0", "app+0x1"]);
+}
+
+#[test]
+fn the_file_of_a_killed_recorder_is_recovered() {
+    let Some(corpus) = corpus() else { return };
+    for (case, samples) in [("q-callgraph-3.8", 1768), ("ms-zstd", 8), ("board-cpu-wide", 0)] {
+        let mut file = fs::read(corpus.join("perfdata").join(case).join("perf.data")).unwrap();
+        let word = |at: usize| u64::from_le_bytes(file[at..at + 8].try_into().unwrap()) as usize;
+        file.truncate(word(40) + word(48));
+        file[48..56].fill(0);
+        let input =
+            open_bytes(&file, &with_symfs(&corpus.join("perfdata/board-cpu-wide/symfs"))).unwrap();
+        assert_eq!(
+            (input.samples.list.len(), codes(&input)),
+            (samples, vec!["capture-truncated".into()])
+        );
+        if samples == 0 {
+            assert_eq!(instructions(&input)["leaf"], 12_000);
+        }
+    }
+}
