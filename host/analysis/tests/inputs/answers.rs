@@ -1,6 +1,9 @@
 //! Real recordings against what perf and simpleperf say about them.
 
-use std::{collections::BTreeMap, path::Path};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::Path,
+};
 
 use coretrail_analysis::{Input, profile::Function};
 use coretrail_shared::text::hex;
@@ -71,8 +74,11 @@ fn threads_times_addresses_and_images_are_perfs() {
                 format!("{}/{} {} {address:x}", sample.pid, sample.tid, microseconds(sample.time));
             let image =
                 theirs.get_mut(&key).and_then(Vec::pop).unwrap_or_else(|| panic!("{case}: {key}"));
+            // A sample can skid from the kernel to a user address, which perf does not look up.
+            let skidded =
+                image == "[unknown]" && input.samples.stack(sample.stack).kernel_frames == 1;
             assert!(
-                same_image(&stack[0], image),
+                skidded || same_image(&stack[0], image),
                 "{case}: {key} is in {:?}, not {image}",
                 stack[0]
             );
@@ -142,68 +148,73 @@ fn build_ids_are_quippers() {
     }
 }
 
-/// simpleperf's scripts hide the frames of the interpreter, and mark those of JIT and kernel code.
-fn as_simpleperf_shows(stack: &[Function]) -> Vec<String> {
-    let is_interpreter = |function: &Function| {
-        ["libart.so", "libartd.so"].contains(&function.image_name())
-            || function.name == "art_jni_trampoline"
-    };
-    let is_java = |function: &Function| {
-        [".jar", ".apk", ".vdex", ".dex"].iter().any(|kind| function.image_path.ends_with(kind))
-            || function.image_path.contains("JIT app cache")
-            || function.image_path.contains("TemporaryFile")
-    };
-    let (mut shown, mut near_java): (Vec<&Function>, _) = (Vec::new(), false);
-    for function in stack {
-        if is_java(function) {
-            while shown.pop_if(|last| is_interpreter(last)).is_some() {}
-        }
-        near_java = is_java(function) || near_java && is_interpreter(function);
-        if !(near_java && is_interpreter(function)) {
-            shown.push(function);
-        }
-    }
-    let name = |function: &&Function| {
-        if function.symbol.is_some() { function.name.clone() } else { "?".into() }
-    };
-    shown.iter().map(name).collect()
-}
+/// simpleperf's scripts hide most of ART's own frames, so both sides are compared without them.
+struct Shown(BTreeSet<String>);
 
-fn plain_name(frame: &str) -> &str {
-    let name = frame.strip_suffix("_[j]").or(frame.strip_suffix("_[k]")).unwrap_or(frame);
-    if name.contains("[+") { "?" } else { name }
+impl Shown {
+    fn of(stacks: &[Vec<Function>]) -> Self {
+        let is_art = |function: &&Function| {
+            function.is_in("libart.so") || function.name == "art_jni_trampoline"
+        };
+        Self(stacks.iter().flatten().filter(is_art).map(|function| function.name.clone()).collect())
+    }
+
+    /// The folded answer lacks the innermost frame that is shown, and has a method once where its
+    /// compiled code took over from the interpreter.
+    fn callers<'a>(&self, stack: &'a [Function]) -> Vec<&'a Function> {
+        let is_art = |function: &&Function| self.0.contains(&function.name);
+        let is_compiled = |function: &Function| function.image_path.contains("jit_app_cache");
+        let in_native_method = stack.iter().take_while(is_art).any(|function| function.name == "art_jni_trampoline");
+        let mut rest: Vec<&Function> = stack.iter().filter(|function| !is_art(function)).collect();
+        rest.dedup_by(|outer, inner| outer.name == inner.name && is_compiled(inner) && !is_compiled(outer));
+        rest.split_off(usize::from(!in_native_method))
+    }
+
+    fn line<'a>(&self, frames: impl Iterator<Item = &'a str>) -> String {
+        let plain = |frame: &'a str| {
+            let name = frame.strip_suffix("_[j]").or(frame.strip_suffix("_[k]")).unwrap_or(frame);
+            if name.contains("[+") || name.contains("+0x") || name.starts_with("0x") {
+                "unknown"
+            } else {
+                name
+            }
+        };
+        frames.map(plain).filter(|name| !self.0.contains(*name)).collect::<Vec<_>>().join(";")
+    }
 }
 
 #[test]
 fn symbols_and_stacks_are_simpleperfs() {
     let Some(corpus) = corpus() else { return };
     for (case, input, folded) in answered(&corpus, "upstream.folded_with_kernel") {
-        let (mut ours, mut theirs) = (BTreeMap::new(), BTreeMap::new());
-        for (sample, stack) in input.samples.list.iter().zip(stacks(&input)) {
-            let mut names = as_simpleperf_shows(&stack);
-            names.reverse();
-            *ours.entry(names.join(";")).or_insert(0) += sample.period;
+        let (stacks, mut ours, mut theirs) = (stacks(&input), BTreeMap::new(), BTreeMap::new());
+        let shown = Shown::of(&stacks);
+        for (sample, stack) in input.samples.list.iter().zip(&stacks) {
+            let names = shown.callers(stack).into_iter().rev().map(|function| &*function.name);
+            *ours.entry(shown.line(names)).or_insert(0) += sample.period;
         }
         for (stack, period) in folded.lines().filter_map(|line| line.rsplit_once(' ')) {
-            let names: Vec<&str> = stack.split(';').skip(1).map(plain_name).collect();
-            *theirs.entry(names.join(";")).or_insert(0) += period.parse::<u64>().unwrap();
+            *theirs.entry(shown.line(stack.split(';').skip(1))).or_insert(0) +=
+                period.parse::<u64>().unwrap();
         }
         let lines =
             |sums: BTreeMap<String, u64>| sums.iter().map(|line| format!("{line:?}")).collect();
         assert_same_lines(&case, lines(ours), lines(theirs));
     }
     for (case, input, script) in answered(&corpus, "upstream.perf-script.zst") {
-        let frame = |line: &str| {
-            plain_name(line.trim().split_once(' ').unwrap().1.rsplit_once(" (").unwrap().0)
-                .to_owned()
-        };
-        let stack =
-            |block: &str| block.trim().lines().skip(1).map(frame).collect::<Vec<_>>().join(";");
+        let stacks = stacks(&input);
+        let shown = Shown::of(&stacks);
         let theirs =
-            script.split("\n\n").filter(|block| !block.trim().is_empty()).map(stack).collect();
+            script.split("\n\n").filter(|block| !block.trim().is_empty()).map(|block| {
+                // ADDRESS SYMBOL (IMAGE)
+                let frames = block.trim().lines().skip(1);
+                shown.line(frames.map(|line| {
+                    line.trim().split_once(' ').unwrap().1.rsplit_once(" (").unwrap().0
+                }))
+            });
         let ours =
-            stacks(&input).iter().map(|stack| as_simpleperf_shows(stack).join(";")).collect();
-        assert_same_lines(&case, ours, theirs);
+            stacks.iter().map(|stack| shown.line(stack.iter().map(|function| &*function.name)));
+        assert_same_lines(&case, ours.collect(), theirs.collect());
     }
 }
 
@@ -226,7 +237,7 @@ fn a_trace_id_can_be_given_to_a_cpu() {
     let case = corpus.join("perfdata/board-per-thread");
     let mut file = std::fs::read(case.join("perf.data")).unwrap();
     // The HW_ID record now names an ID that the trace does not use.
-    let record = file.windows(6).position(|bytes| bytes == [21, 0, 0, 0, 0, 0]).unwrap();
+    let record = file.windows(8).position(|bytes| bytes == [21, 0, 0, 0, 0, 0, 40, 0]).unwrap();
     let id = std::mem::replace(&mut file[record + 8], 0x33);
     let mut options = with_symfs(&case.join("symfs"));
     assert_eq!(total(&open_bytes(&file, &options).unwrap()), 0);

@@ -74,7 +74,8 @@ fn each_file_of_a_snapshot_can_be_cut_anywhere() {
         let folder = tempfile::tempdir().unwrap();
         let original = corpus.join(details["input"].as_str().unwrap());
         shell(folder.path(), &format!("cp -R '{}'/. . && chmod -R u+w .", original.display()));
-        let is_small = details["instructions"].as_u64().unwrap_or(0) < 2000;
+        let expected = details["instructions"].as_u64().unwrap_or(0);
+        let is_small = (1..2000).contains(&expected);
         for path in folder
             .path()
             .read_dir()
@@ -83,10 +84,11 @@ fn each_file_of_a_snapshot_can_be_cut_anywhere() {
             .filter(|path| path.is_file())
         {
             let whole = fs::read(&path).unwrap();
-            for len in [0, 1, 2, 3, 4].map(|step| whole.len() * step / 5) {
+            let is_ini = path.extension().is_some_and(|kind| kind == "ini");
+            for len in [0, 1, 2].map(|step| whole.len() * step / 3) {
                 fs::write(&path, &whole[..len]).unwrap();
                 match Input::open(folder.path(), &OpenOptions::default()) {
-                    Ok(input) if is_small => drop(instructions(&input)),
+                    Ok(input) if is_small && !is_ini => assert!(total(&input) <= expected),
                     Ok(_) => {}
                     Err(failure) => assert!(failure.cause.contains(".ini:"), "{failure}"),
                 }

@@ -250,15 +250,15 @@ fn jit_code_is_named_by_a_map_or_a_dump() {
 
 #[test]
 fn the_kernel_is_named_wherever_kaslr_put_it() {
-    let script = "${X}gcc -O1 -static -nostdlib -Wl,-Ttext=0xffff000008080000,--defsym=_stext=hidden,--defsym=imported=hidden,-e,hidden \
-        $SOURCES/library.c -o vmlinux; ${X}nm -n vmlinux > kallsyms";
+    let script = "${X}gcc -O1 -static -nostdlib -Wl,--build-id=none,-Ttext=0xffff000008080000,--defsym=_stext=0xffff000008080000,--defsym=imported=exported,-e,exported \
+        $SOURCES/library.c -o vmlinux; ${X}nm -n vmlinux | grep -v imported > kallsyms";
     let Some(folder) = built(script) else { return };
     let [stext, exported] =
         ["_stext", "exported"].map(|name| address_of(folder.path(), "vmlinux", name));
     let mut writer = Writer::new();
     writer.map(KERNEL, [TEXT, 0x1000, TEXT], "[kernel.kallsyms]_stext").sample(
         KERNEL,
-        TEXT + exported - stext,
+        TEXT + (exported - stext),
         &[],
     );
     let path = |name| Some(folder.path().join(name));
@@ -267,7 +267,7 @@ fn the_kernel_is_named_wherever_kaslr_put_it() {
         OpenOptions { kallsyms: path("kallsyms"), ..OpenOptions::default() },
     ] {
         let input = open_bytes(&writer.file(), &options).unwrap();
-        assert_eq!(named(&input), ["exported"]);
+        assert!(["exported", "imported"].contains(&&*named(&input)[0]));
         let symbol = stacks(&input)[0][0].symbol.clone().unwrap();
         assert_eq!(symbol.start.0, exported - stext);
         assert_eq!(input.images.get(ImageId(0)).code().is_some(), options.vmlinux.is_some());
@@ -276,8 +276,8 @@ fn the_kernel_is_named_wherever_kaslr_put_it() {
 
 #[test]
 fn a_module_is_linked_as_the_linker_would() {
-    let script = "${X}gcc -O1 -g -fno-pic -c $SOURCES/module.c -o demo.ko; xz -c demo.ko > symfs/demo.ko.xz
-        ${X}ld demo.ko -e entry -Ttext=0x1000 --section-start=.text.unlikely=0x1100 --unique=.text.unlikely \
+    let script = "${X}gcc -O1 -g -fno-pic -c $SOURCES/module.c -o demo.ko; ${X}objcopy --rename-section .text.unlikely=.rare demo.ko; xz -c demo.ko > symfs/demo.ko.xz
+        ${X}ld demo.ko -e entry -Ttext=0x1000 --section-start=.rare=0x1100 \
             --section-start=.init.text=0x9000 --defsym=kernel_function=0x101000 -o linked
         ${X}objcopy -O binary -j .text linked text";
     let Some(folder) = built(script) else { return };

@@ -51,6 +51,10 @@ impl Features {
                 self.command_line = words.collect::<Option<_>>()?;
                 let command = self.command_line.iter().skip_while(|word| *word != "--").skip(1);
                 self.session.command = command.cloned().collect();
+                // simpleperf passes flags to its copy inside an app this way.
+                if self.session.command.first().is_some_and(|word| word.starts_with('-')) {
+                    self.session.command.clear();
+                }
             }
             EVENT_DESC => {
                 let (count, attr_len) = (section.u32()?, section.u32()?);

@@ -124,11 +124,12 @@ impl SidebandReader {
         let mut known: FxHashMap<_, ImageId> = FxHashMap::default();
         for mut named in maps {
             let has_frames = named.protection & PROT_EXEC != 0 || named.map.pid == KERNEL_PID;
-            if !has_frames && !simpleperf.has_bytecode(&named.path) {
+            let by_address = simpleperf.is_named_by_address(&named);
+            if !has_frames && !by_address && !simpleperf.has_bytecode(&named.path) {
                 continue;
             }
             let anonymous = is_anonymous(&named.path) && !simpleperf.has_bytecode(&named.path);
-            if anonymous || simpleperf.is_named_by_address(&named) {
+            if anonymous || by_address {
                 named.map.file_offset = named.map.start;
             } else if named.map.pid == KERNEL_PID {
                 named.map.file_offset = 0;
