@@ -164,9 +164,12 @@ impl Shown {
     fn callers<'a>(&self, stack: &'a [Function]) -> Vec<&'a Function> {
         let is_art = |function: &&Function| self.0.contains(&function.name);
         let is_compiled = |function: &Function| function.image_path.contains("jit_app_cache");
-        let in_native_method = stack.iter().take_while(is_art).any(|function| function.name == "art_jni_trampoline");
+        let in_native_method =
+            stack.iter().take_while(is_art).any(|function| function.name == "art_jni_trampoline");
         let mut rest: Vec<&Function> = stack.iter().filter(|function| !is_art(function)).collect();
-        rest.dedup_by(|outer, inner| outer.name == inner.name && is_compiled(inner) && !is_compiled(outer));
+        rest.dedup_by(|outer, inner| {
+            outer.name == inner.name && is_compiled(inner) && !is_compiled(outer)
+        });
         rest.split_off(usize::from(!in_native_method))
     }
 

@@ -47,9 +47,15 @@ fn perf_and_coretrail_record_the_same_counts() {
 
 /// Samples a program with this machine's perf. `None` if it may not.
 fn record_here(folder: &Path, flags: &str) -> Option<()> {
-    let program = compile("gcc", "symbols/spin.c", &["-O1", "-g", "-fno-omit-frame-pointer", "-Wl,--build-id"]);
-    let script = format!("perf record -q -N -e cpu-clock:u -c 1000000 {flags} -- {}", program.display());
-    let run = have("perf").then(|| Command::new("sh").args(["-c", &script]).current_dir(folder).run())?;
+    let program = compile(
+        "gcc",
+        "symbols/spin.c",
+        &["-O1", "-g", "-fno-omit-frame-pointer", "-Wl,--build-id"],
+    );
+    let script =
+        format!("perf record -q -N -e cpu-clock:u -c 1000000 {flags} -- {}", program.display());
+    let run =
+        have("perf").then(|| Command::new("sh").args(["-c", &script]).current_dir(folder).run())?;
     (run.code == Some(0)).then_some(()).or_else(|| {
         skip(&format!("perf cannot record here: {}", run.stderr));
         None
@@ -60,7 +66,8 @@ fn record_here(folder: &Path, flags: &str) -> Option<()> {
 fn samples_have_the_symbols_that_perf_gives_them() {
     let folder = tempfile::tempdir().unwrap();
     let file = folder.path().join("perf.data");
-    for flags in ["-g", "-z --buildid-mmap", "--buildid-mmap -o - >perf.data", "--call-graph dwarf"] {
+    for flags in ["-g", "-z --buildid-mmap", "--buildid-mmap -o - >perf.data", "--call-graph dwarf"]
+    {
         let Some(()) = record_here(folder.path(), flags) else { return };
         let mut perf = Command::new("perf");
         let script = perf.args(["script", "-G", "-F", "ip,sym", "-i"]).arg(&file).run().ok().stdout;
@@ -69,7 +76,8 @@ fn samples_have_the_symbols_that_perf_gives_them() {
             *theirs.entry(name).or_default() += 1;
         }
 
-        let piped = format!("cat perf.data | '{}' analyze - --format json", coretrail_path().display());
+        let piped =
+            format!("cat perf.data | '{}' analyze - --format json", coretrail_path().display());
         let report = Command::new("sh").args(["-c", &piped]).current_dir(&folder).run().ok().json();
         assert_eq!(report["samples"], theirs.values().sum::<u64>(), "{flags}");
         for name in ["light", "heavy"] {
