@@ -3,7 +3,7 @@
 use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
 
 use clap::Parser;
-use coretrail_shared::{Exit, Failure};
+use coretrail_shared::{Exit, Failure, options::record::RecordOptions};
 
 use crate::{
     kernel::{Kernel, Linux, signals},
@@ -14,6 +14,14 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "coretrail-agent", version, after_help = EXAMPLES)]
 enum Command {
+    /// Record trace, samples or both into a capture
+    Record {
+        /// The capture. An earlier file of this name is kept as FILE.old
+        #[arg(short, long, value_name = "FILE", default_value = "capture.trail")]
+        output: PathBuf,
+        #[command(flatten)]
+        options: Box<RecordOptions>,
+    },
     /// Take jobs over TCP, from hosts that hold the key
     Serve {
         /// Where to listen: PORT on loopback, or ADDRESS:PORT
@@ -55,6 +63,17 @@ pub fn main(arguments: Vec<OsString>) -> Exit {
 
 fn run(command: Command, kernel: &dyn Kernel) -> Result<Exit, Failure> {
     match command {
+        Command::Record { output, options } => {
+            options.check()?;
+            let link = Link::to_file(&output)?;
+            link::recover(kernel, &link);
+            let outcome = crate::record::run(kernel, &options, &link);
+            let tally = link.finish()?;
+            if tally.bytes > 0 {
+                link::tell(&tally.summary(&output));
+            }
+            outcome.map(|()| tally.exit())
+        }
         Command::Serve { listen, key_file } => {
             link::recover(kernel, &Link::to_terminal()?);
             link::serve(kernel, listen, key_file.as_deref()).map(|()| Exit::Done)

@@ -9,6 +9,7 @@ mod agent;
 mod binary;
 mod cache;
 mod channel;
+mod code;
 mod files;
 mod recorder;
 mod transport;

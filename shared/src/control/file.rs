@@ -11,7 +11,7 @@ use super::Tally;
 use crate::{
     Failure,
     capture::{Header, Preamble, Record},
-    records::{End, TraceData},
+    records::{End, Samples, TraceData},
 };
 
 /// A capture that has its final name from its first byte.
@@ -122,7 +122,7 @@ fn is_failed_recording(path: &Path) -> bool {
     while let Some(header) = file.read_exact(&mut bytes).ok().and(Header::parse(&bytes).ok()) {
         match header.kind {
             End::KIND => return !has_data,
-            TraceData::KIND => has_data = true,
+            TraceData::KIND | Samples::KIND => has_data = true,
             _ => {}
         }
         if file.seek_relative(header.payload_len() as i64).is_err() {

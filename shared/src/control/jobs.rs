@@ -51,6 +51,7 @@ jobs! {
     18: Execute => (), WorkloadEnd;
     19: Observe => (), Conditions;
     20: HoldFrequency => (), ();
+    21: Locate => (), String;
 }
 
 /// Asks for part of a regular file. The result is the file's size, and the part follows it.
@@ -67,6 +68,15 @@ pub struct WriteFile {
     pub offset: u64,
     pub last: bool,
     pub executable: bool,
+}
+
+/// Asks for the path under which the kernel would name a program or library, once it is mapped.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Locate {
+    /// A path, or a name to search for.
+    pub name: String,
+    /// A process whose maps are searched first.
+    pub pid: Option<u32>,
 }
 
 /// Runs a command without measuring it.

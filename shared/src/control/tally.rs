@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::{
     Exit, Finding,
     capture::Record,
-    records::{End, TraceData, TraceLoss, WorkloadEnd},
+    records::{End, LossReason, Samples, TraceData, TraceLoss, WorkloadEnd},
     text::{Plain, Size, counted},
 };
 
@@ -49,9 +49,15 @@ impl Tally {
                 }
             }
             TraceLoss::KIND => {
-                let bytes = postcard::from_bytes::<TraceLoss>(payload)?.bytes.unwrap_or(0);
-                self.losses += 1;
-                self.lost_bytes = self.lost_bytes.saturating_add(bytes);
+                let TraceLoss { reason, bytes, .. } = postcard::from_bytes(payload)?;
+                // A snapshot overwrites on purpose.
+                if reason != LossReason::SNAPSHOT {
+                    self.losses += 1;
+                    self.lost_bytes = self.lost_bytes.saturating_add(bytes.unwrap_or(0));
+                }
+            }
+            Samples::KIND => {
+                self.samples += u64::from(postcard::from_bytes::<Samples>(payload)?.count)
             }
             Finding::KIND if self.findings.len() < MAX_FINDINGS => {
                 self.findings.push(postcard::from_bytes(payload)?);

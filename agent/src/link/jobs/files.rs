@@ -9,8 +9,31 @@ use std::{
 
 use coretrail_shared::{
     Failure,
-    control::{FILE_PART, ReadFile, WriteFile},
+    control::{FILE_PART, Locate, ReadFile, WriteFile},
 };
+
+const LIBRARY_PATH: &str = "/system/lib64:/apex/com.android.runtime/lib64/bionic:/vendor/lib64:\
+    /lib/aarch64-linux-gnu:/lib64:/lib/arm-linux-gnueabihf:/system/lib:/lib:/usr/lib";
+
+pub fn locate(Locate { name, pid }: &Locate) -> Result<String, Failure> {
+    let resolved = |path: &str| {
+        let path = fs::canonicalize(path).ok().filter(|path| path.is_file())?;
+        path.into_os_string().into_string().ok()
+    };
+    let search = || {
+        let maps = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/maps")).ok());
+        let mut mapped =
+            maps.iter().flat_map(|maps| maps.lines()).filter_map(|l| l.get(l.find('/')?..));
+        let variables = ["PATH", "LD_LIBRARY_PATH"].map(|v| std::env::var(v).unwrap_or_default());
+        let lists = [&variables[0], &variables[1], LIBRARY_PATH];
+        let mut folders = lists.into_iter().flat_map(|list| list.split(':'));
+        (mapped.find(|path| path.rsplit('/').next() == Some(name)).map(String::from))
+            .or_else(|| folders.find_map(|folder| resolved(&format!("{folder}/{name}"))))
+    };
+    let found = if name.contains('/') { resolved(name) } else { search() };
+    let remedy = "give the full path of the program or library on the device";
+    found.ok_or_else(|| Failure::new(format!("the device has no file {name}"), remedy))
+}
 
 /// Appends the part that `job` asks for to `part`, and returns the size of the file.
 pub fn read(job: &ReadFile, part: &mut Vec<u8>) -> Result<u64, Failure> {

@@ -8,7 +8,7 @@ use std::{os::fd::AsRawFd, time::Duration};
 use coretrail_shared::{
     Failure,
     capture::Record,
-    control::{Execute, HoldFrequency, Job, Observe, ReadFile, WriteFile},
+    control::{Execute, HoldFrequency, Job, Locate, Observe, ReadFile, WriteFile},
     options::{
         counting::{ListOptions, StatOptions},
         doctor::DoctorOptions,
@@ -61,6 +61,7 @@ pub(super) fn serve_host(kernel: &dyn Kernel, session: Session) {
             HoldFrequency::KIND => answer(job, |job: HoldFrequency, _| {
                 conditions::hold_frequency(kernel, &mut frequencies, &job)
             }),
+            Locate::KIND => answer(job, |job: Locate, _| files::locate(&job)),
             WriteFile::KIND => answer(job, |job: WriteFile, part| files::write(&job, part)),
             ReadFile::KIND => {
                 let mut part = Vec::new();

@@ -15,6 +15,7 @@ use coretrail_device::{Address, Agent, Settings};
 use coretrail_shared::{
     Failure,
     control::{Job, Output},
+    options::record::RecordOptions,
     text::Plain,
 };
 use tokio::time::{MissedTickBehavior, interval};
@@ -177,6 +178,15 @@ impl Remote {
                 }
             }
         })
+    }
+
+    /// Rewrites the function names in `--filter` and `--trigger` to what the agent takes.
+    pub fn resolve_code(
+        &mut self,
+        options: &mut RecordOptions,
+        symfs: &[PathBuf],
+    ) -> Result<(), Failure> {
+        runtime::block_on(self.agent().resolve_code(options, symfs))
     }
 
     /// Copies a regular file of the device to `to`, which appears only when it is whole.

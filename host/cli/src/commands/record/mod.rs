@@ -20,6 +20,9 @@ pub struct Args {
     /// The capture. An earlier file of this name is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "capture.trail")]
     output: PathBuf,
+    /// Where to find symbols for --filter and --trigger, if the device's copy is stripped
+    #[arg(long, value_name = "DIR")]
+    symfs: Vec<PathBuf>,
     #[command(flatten)]
     options: RecordOptions,
     #[command(flatten)]
@@ -34,10 +37,11 @@ Examples:
   coretrail record -g -a --duration 5s --device ssh:pi   Sample every CPU, with call stacks";
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let Args { output, options, device } = args;
+    let Args { output, symfs, mut options, device } = args;
     options.check()?;
     let mut recorder = Recorder::new(&output)?;
     let mut remote = device.connect()?;
+    remote.resolve_code(&mut options, &symfs)?;
 
     let (name, mut status) = (remote.name(), Status::new());
     let outcome = remote.stream(&options, |event| {

@@ -1,0 +1,139 @@
+//! Turns the function names of `--filter` and `--trigger` into places in a file, since the agent
+//! reads no symbols.
+
+use std::{fs, path::PathBuf};
+
+use coretrail_analysis::{
+    images::{Images, Search},
+    symbols::{Symbol, SymbolKind},
+};
+use coretrail_shared::{
+    Failure,
+    control::Locate,
+    options::{
+        record::{CodeRange, RecordOptions},
+        target::TargetOptions,
+    },
+};
+
+use crate::Agent;
+
+impl Agent {
+    /// Rewrites `options` to name code by file and offset. A file is pulled from the device for its
+    /// symbols; `symfs` is searched for more of them.
+    pub async fn resolve_code(
+        &mut self,
+        options: &mut RecordOptions,
+        symfs: &[PathBuf],
+    ) -> Result<(), Failure> {
+        let RecordOptions { trace, target, .. } = options;
+        let mut resolver = Resolver { agent: self, target, symfs, images: None };
+        for code in std::mem::take(&mut trace.filters) {
+            trace.filters.extend(resolver.resolve(&code, false).await?);
+        }
+        if let Some(code) = &trace.trigger {
+            trace.trigger = resolver.resolve(code, true).await?.pop();
+        }
+        Ok(())
+    }
+}
+
+struct Resolver<'a> {
+    agent: &'a mut Agent,
+    target: &'a TargetOptions,
+    symfs: &'a [PathBuf],
+    /// The files that have been pulled.
+    images: Option<Images>,
+}
+
+impl Resolver<'_> {
+    async fn resolve(&mut self, code: &str, is_trigger: bool) -> Result<Vec<String>, Failure> {
+        if code.starts_with('/') || code.starts_with("./") || is_library(code) {
+            return Ok(vec![self.locate(code).await?]);
+        }
+        let (function, image) = code.split_once('@').map_or((code, None), |(f, i)| (f, Some(i)));
+        let image = match (image, self.pid(), self.target.command.first()) {
+            (Some(CodeRange::KERNEL), ..) => return Ok(vec![code.into()]),
+            (Some(image), ..) => self.locate(image).await?,
+            (None, Some(pid), _) => self.locate(&format!("/proc/{pid}/exe")).await?,
+            (None, None, Some(program)) => self.locate(program).await?,
+            (None, None, None) => {
+                let cause = format!("there is no command to look for {function} in");
+                return Err(Failure::usage(cause, format!("name its file: {function}@PATH")));
+            }
+        };
+        if let Some(range) = CodeRange::parse(&format!("{function}@{image}")) {
+            return Ok(vec![range.to_string()]);
+        }
+        let found = self.find(function, &image).await?;
+        let range = |symbol: &Symbol| {
+            let (offset, size) = (symbol.start.0, symbol.end.0 - symbol.start.0);
+            CodeRange { image: image.clone(), offset, size: Some(size) }.to_string()
+        };
+        if is_trigger && found.len() > 1 {
+            let choices: Vec<_> =
+                found.iter().take(4).map(|s| format!("{} ({})", range(s), s.demangled())).collect();
+            let cause = format!("{image} has {} functions named {function}", found.len());
+            return Err(Failure::usage(cause, format!("choose one: {}", choices.join(", "))));
+        }
+        Ok(found.iter().map(range).collect())
+    }
+
+    fn pid(&self) -> Option<u32> {
+        self.target.pids.first().or(self.target.tids.first()).copied()
+    }
+
+    async fn locate(&mut self, name: &str) -> Result<String, Failure> {
+        Ok(self.agent.ask(&Locate { name: name.into(), pid: self.pid() }, &[]).await?.0)
+    }
+
+    /// The symbols that `function` names in the device's file at `path`; at least one.
+    async fn find(&mut self, function: &str, path: &str) -> Result<Vec<Symbol>, Failure> {
+        let images = self.images.get_or_insert_with(|| Images::new(Search::new(self.symfs.into())));
+        let known = images.iter().find(|(_, image)| image.path == path).map(|(id, _)| id);
+        let id = match known {
+            Some(id) => id,
+            None => {
+                let failed = |error| Failure::file("write to", &std::env::temp_dir(), &error);
+                let folder = tempfile::tempdir().map_err(failed)?;
+                let copy = folder.path().join("image");
+                self.agent.pull(path, &copy).await?;
+                let id = images.add(path.into(), Vec::new());
+                images.adopt(id, fs::read(&copy).map_err(failed)?.into()).map_err(|why| {
+                    let cause = format!("cannot look for {function} in {path}: {why}");
+                    Failure::new(cause, format!("name the program that holds it: {function}@PATH"))
+                })?;
+                id
+            }
+        };
+        let symbols = || images.get(id).symbols().iter().filter(|s| s.kind == SymbolKind::Function);
+        let found: Vec<_> =
+            symbols().filter(|symbol| is_named(symbol, function)).cloned().collect();
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        let wanted = function.to_lowercase();
+        let near =
+            symbols().map(Symbol::demangled).filter(|name| name.to_lowercase().contains(&wanted));
+        let remedy = match near.take(5).collect::<Vec<_>>().join(", ") {
+            near if near.is_empty() => format!(
+                "for a library's function write {function}@LIBRARY; for a stripped file, give --symfs"
+            ),
+            near => format!("it has {near}"),
+        };
+        Err(Failure::new(format!("{path} has no function {function}"), remedy))
+    }
+}
+
+fn is_library(code: &str) -> bool {
+    !code.contains('@') && (code.ends_with(".so") || code.contains(".so."))
+}
+
+/// By its own name, or by the demangled one with or without its parameters.
+fn is_named(symbol: &Symbol, name: &str) -> bool {
+    let demangled = || symbol.demangled();
+    symbol.name == name
+        || demangled()
+            .strip_prefix(name)
+            .is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+}

@@ -1,0 +1,76 @@
+//! The job behind one run. It is read from flags, so a plan can ask for whatever the commands can.
+
+use clap::{Args, Command, FromArgMatches};
+use coretrail_shared::{
+    Failure,
+    options::{counting::StatOptions, record::RecordOptions},
+};
+
+use super::{EventSet, Mode, Workload};
+
+pub(crate) enum Measurement {
+    Stat(Box<StatOptions>),
+    Record(Box<RecordOptions>),
+}
+
+/// Flags that the plan has keys for, or that would make one run several.
+const TAKEN: [(&str, &str); 6] = [
+    ("event", "events"),
+    ("pin", "pins"),
+    ("repeat", "repeats"),
+    ("interval", "repeats"),
+    ("etm", "mode"),
+    ("format", "the sweep's own --format"),
+];
+
+impl Measurement {
+    pub fn new(workload: &Workload, pin: Option<&str>, set: &EventSet) -> Result<Self, Failure> {
+        let mut words = Vec::from_iter(pin.map(|pin| format!("--pin={pin}")));
+        words.extend(set.events.iter().map(|event| format!("--event={event}")));
+        words.extend((workload.mode == Mode::Trace).then(|| "--etm".into()));
+        words.push("--".into());
+        words.extend_from_slice(&workload.command);
+        if workload.mode == Mode::Stat {
+            let options: StatOptions = parse("stat", &workload.flags, &words)?;
+            options.check()?;
+            return Ok(Self::Stat(options.into()));
+        }
+        let options: RecordOptions = parse("record", &workload.flags, &words)?;
+        options.check()?;
+        Ok(Self::Record(options.into()))
+    }
+}
+
+fn parse<T: Args + FromArgMatches>(
+    name: &'static str,
+    flags: &[String],
+    ours: &[String],
+) -> Result<T, Failure> {
+    let mut command =
+        T::augment_args(Command::new(name).no_binary_name(true).disable_help_flag(true));
+    let see_help = format!("`coretrail {name} --help` lists the flags");
+    let refused = |error: clap::Error| {
+        let text = error.to_string();
+        let first = text.lines().next().unwrap_or_default().trim_start_matches("error: ");
+        Failure::new(format!("`flags`: {first}"), &see_help)
+    };
+    let alone = command.try_get_matches_from_mut(flags).map_err(refused)?;
+    for argument in command.get_arguments() {
+        if alone.value_source(argument.get_id().as_str())
+            != Some(clap::parser::ValueSource::CommandLine)
+        {
+            continue;
+        }
+        if argument.is_positional() {
+            return Err(Failure::new("`flags` holds a word that belongs to no flag", see_help));
+        }
+        if let Some((flag, key)) = TAKEN.iter().find(|taken| Some(taken.0) == argument.get_long()) {
+            return Err(Failure::new(
+                format!("`flags` cannot hold --{flag}"),
+                format!("use {key}"),
+            ));
+        }
+    }
+    let matches = command.try_get_matches_from_mut(flags.iter().chain(ours)).map_err(refused)?;
+    T::from_arg_matches(&matches).map_err(refused)
+}

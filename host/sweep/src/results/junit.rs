@@ -1,0 +1,80 @@
+//! The results as JUnit XML: a suite for each device, with a case for each run and comparison.
+
+use std::fmt::Write;
+
+use super::{Markup, Results, regression};
+use crate::Status;
+
+#[derive(Default)]
+struct Suite {
+    cases: String,
+    tests: usize,
+    failures: usize,
+    errors: usize,
+    skipped: usize,
+}
+
+/// How a case ended, and why.
+enum Outcome<'a> {
+    Passed,
+    Failure(&'a str, &'a str),
+    Error(&'a str, &'a str),
+    Skipped(&'a str),
+}
+
+impl Suite {
+    fn add(&mut self, device: &str, name: &str, nanoseconds: u64, outcome: Outcome<'_>) {
+        let problem =
+            |tag, kind, message| format!(r#"<{tag} type="{kind}" message="{}"/>"#, Markup(message));
+        let (count, body) = match outcome {
+            Outcome::Passed => (&mut 0, String::new()),
+            Outcome::Failure(kind, why) => (&mut self.failures, problem("failure", kind, why)),
+            Outcome::Error(kind, why) => (&mut self.errors, problem("error", kind, why)),
+            Outcome::Skipped(why) => (&mut self.skipped, format!(r#"<skipped message="{why}"/>"#)),
+        };
+        *count += 1;
+        self.tests += 1;
+        let (device, name, seconds) = (Markup(device), Markup(name), nanoseconds as f64 / 1e9);
+        let _ = writeln!(
+            self.cases,
+            r#"    <testcase classname="{device}" name="{name}" time="{seconds:.3}">{body}</testcase>"#
+        );
+    }
+}
+
+pub fn document(results: &Results) -> String {
+    let mut xml = String::from(
+        "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"coretrail sweep\">\n",
+    );
+    for runs in results.runs.chunk_by(|a, b| a.key.device == b.key.device) {
+        let (device, mut suite) = (&runs[0].key.device, Suite::default());
+        for run in runs {
+            let outcome = match run.status {
+                Status::Ok => Outcome::Passed,
+                Status::NotRun => Outcome::Skipped("not run"),
+                status if status.is_finished() => Outcome::Failure(status.name(), &run.reason),
+                status => Outcome::Error(status.name(), &run.reason),
+            };
+            let name = format!("{} #{}", run.key.setting(), run.key.repeat);
+            suite.add(device, &name, run.elapsed_ns.unwrap_or(0), outcome);
+        }
+        for series in results.series.iter().filter(|series| series.cell.device == *device) {
+            let Some(comparison) = &series.comparison else { continue };
+            let message = regression(series).message;
+            let outcome = match comparison.is_decided() {
+                true if series.is_regression() => Outcome::Failure("regression", &message),
+                true => Outcome::Passed,
+                false => Outcome::Skipped(comparison.verdict.name()),
+            };
+            let name = format!("{} {} against the baseline", series.cell.setting(), series.event);
+            suite.add(device, &name, 0, outcome);
+        }
+        let (Suite { cases, tests, failures, errors, skipped }, device) = (suite, Markup(device));
+        let _ = writeln!(
+            xml,
+            r#"  <testsuite name="{device}" tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}">"#
+        );
+        let _ = writeln!(xml, "{cases}  </testsuite>");
+    }
+    xml + "</testsuites>\n"
+}

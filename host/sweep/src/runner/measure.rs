@@ -1,0 +1,258 @@
+//! One measured run.
+
+use std::{
+    fs,
+    path::Path,
+    time::{Duration, SystemTime},
+};
+
+use coretrail_analysis::{
+    Input,
+    input::OpenOptions,
+    profile::Filter,
+    report::{Report, Summary},
+};
+use coretrail_device::{Event, Recorder};
+use coretrail_shared::{
+    Failure, Finding,
+    control::{Conditions, HoldFrequency, Observe},
+    options::{counting::StatOptions, record::RecordOptions},
+    records::WorkloadEnd,
+    reports::stat::{Reading, Scope},
+};
+use tokio::{
+    sync::Semaphore,
+    time::{Instant, sleep},
+};
+
+use super::{
+    Progress,
+    session::{Session, Watched},
+};
+use crate::{
+    Run, Status,
+    folder::{capture_name, log_name},
+    matrix::TRACED_INSTRUCTIONS,
+    plan::{Cooldown, Measurement},
+    run::Counter,
+};
+
+/// Captures are decoded two at a time, however many devices there are, to bound the host's memory.
+static DECODERS: Semaphore = Semaphore::const_new(2);
+
+/// Why a run has no result.
+enum Setback {
+    Run(Status, Failure),
+    /// The folder cannot be written, which ends the sweep.
+    Host(Failure),
+}
+
+impl From<Failure> for Setback {
+    fn from(failure: Failure) -> Self {
+        Self::Run(Status::Error, failure)
+    }
+}
+
+impl Session<'_, '_> {
+    /// Makes the first run of the queue, and keeps its result.
+    pub async fn measure(&mut self) -> Result<(), Failure> {
+        let mut run = self.queue.blank();
+        match self.try_measure(&mut run).await {
+            Err(Setback::Host(failure)) => return Err(failure),
+            // It may have been cut short, and is left for the next time.
+            _ if self.queue.sweep.is_stopped() => return Ok(()),
+            Ok(()) => run.status = Status::Ok,
+            Err(Setback::Run(status, failure)) => {
+                let is_lost = !status.is_finished() && !self.agent.is_usable();
+                run.status = if is_lost { Status::Lost } else { status };
+                (run.reason, run.fix) = (failure.cause, failure.remedy);
+                run.counters.iter_mut().for_each(|counter| counter.value = None);
+            }
+        }
+        self.queue.settle(run)
+    }
+
+    async fn try_measure(&mut self, run: &mut Run) -> Result<(), Setback> {
+        let (planned, cooldown) = (&self.queue.runs[0], self.queue.sweep.plan.cooldown.as_ref());
+        let (frequency, limit) = (planned.frequency, planned.workload.stage.timeout);
+        let cpus = planned.pin.map(String::from);
+        let measurement = Measurement::new(planned.workload, planned.pin, planned.events)?;
+        let observe = Observe { cpus: cpus.clone(), zone: cooldown.and_then(|c| c.zone.clone()) };
+
+        let before = self.cool_down(&observe, cooldown).await?;
+        (run.model, run.kernel) = (before.model, before.kernel);
+        run.temperature_c = before.millicelsius.map(celsius);
+        match cooldown.map(|cooldown| (cooldown.millicelsius, before.millicelsius)) {
+            Some((wanted, Some(found))) if found > wanted => {
+                let (found, wanted) = (celsius(found), celsius(wanted));
+                let cause = format!("the device stayed at {found} °C, above {wanted} °C");
+                let remedy = "cool it better, or raise the cool-down's `celsius` or `timeout`";
+                return Err(Setback::Run(Status::TooHot, Failure::new(cause, remedy)));
+            }
+            Some((_, None)) => run.findings.push(Finding::new(
+                "no-thermal-zone",
+                "the device has no such thermal zone, so it was not cooled down",
+                "name a type from /sys/class/thermal/*/type as the cool-down's `zone`",
+            )),
+            _ => {}
+        }
+        if std::mem::replace(&mut self.holding, frequency.is_some()) || self.holding {
+            self.agent.ask(&HoldFrequency { cpus, frequency }, &[]).await?;
+        }
+
+        self.queue.tell(Progress::Started(&run.key));
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        run.started_ms = Some(since_1970.as_millis() as u64);
+        let outcome = match measurement {
+            Measurement::Stat(options) => self.count(&options, limit, run).await,
+            Measurement::Record(options) => self.record(*options, limit, run).await,
+        };
+        if self.agent.is_usable()
+            && let Ok((after, _)) = self.agent.ask(&observe, &[]).await
+        {
+            (run.frequency_khz, run.end_temperature_c) =
+                (after.khz, after.millicelsius.map(celsius));
+        }
+        outcome?;
+        if let Some(capture) = run.capture.clone() {
+            self.queue.tell(Progress::Doing("decoding"));
+            let path = self.queue.sweep.folder.path().join(capture);
+            let _turn = DECODERS.acquire().await;
+            let counted = tokio::task::spawn_blocking(move || count_capture(&path)).await;
+            let (counters, findings) = counted.map_err(|error| {
+                Failure::new(format!("decoding failed: {error}"), "run `coretrail analyze` on it")
+            })??;
+            run.findings.retain(|own| findings.iter().all(|found| found.code != own.code));
+            run.findings.extend(findings);
+            run.counters = counters;
+        }
+        if run.counters.iter().any(|counter| counter.value.is_some()) {
+            return Ok(());
+        }
+        let failure = match run.findings.last() {
+            Some(finding) => Failure::new(&finding.message, &finding.fix),
+            None => Failure::new("nothing was counted", "run `coretrail doctor` on this device"),
+        };
+        Err(Setback::Run(Status::Empty, failure))
+    }
+
+    /// Waits until the device is cool enough or the time is up, and says how it is then.
+    async fn cool_down(
+        &mut self,
+        observe: &Observe,
+        cooldown: Option<&Cooldown>,
+    ) -> Result<Conditions, Failure> {
+        let began = Instant::now();
+        loop {
+            let (conditions, _) = self.agent.ask(observe, &[]).await?;
+            let waits = |&(cooldown, found): &(&Cooldown, i64)| {
+                found > cooldown.millicelsius && began.elapsed() < cooldown.timeout
+            };
+            match cooldown.zip(conditions.millicelsius).filter(waits) {
+                Some((_, found)) if !self.queue.sweep.is_stopped() => {
+                    self.queue
+                        .tell(Progress::Doing(&format!("cooling down: {} °C", celsius(found))));
+                }
+                _ => return Ok(conditions),
+            }
+            // A held frequency would keep it warm.
+            if std::mem::take(&mut self.holding) {
+                self.agent.ask(&HoldFrequency::default(), &[]).await?;
+            }
+            sleep(Duration::from_millis(500)).await;
+        }
+    }
+
+    async fn count(
+        &mut self,
+        options: &StatOptions,
+        limit: Duration,
+        run: &mut Run,
+    ) -> Result<(), Setback> {
+        let watched = self.watch(options, limit, true, |_| Ok(())).await.map_err(Setback::Host)?;
+        let report = self.conclude(watched, limit, run)?;
+        let counters = report.counters().into_iter();
+        run.counters = counters
+            .map(|row| Counter { event: event_name(row.reading), value: row.value })
+            .collect();
+        run.elapsed_ns = report.runs.first().map(|only| only.elapsed_ns);
+        run.findings.extend_from_slice(&report.findings);
+        judge(report.runs.first().and_then(|only| only.workload.as_ref()))
+    }
+
+    async fn record(
+        &mut self,
+        mut options: RecordOptions,
+        limit: Duration,
+        run: &mut Run,
+    ) -> Result<(), Setback> {
+        self.agent.resolve_code(&mut options, &[]).await?;
+        let name = capture_name(&run.key);
+        let path = self.queue.sweep.folder.make_room(&name).map_err(Setback::Host)?;
+        let mut recorder = Recorder::new(&path).map_err(Setback::Host)?;
+        let take = |event: &Event<'_, _>| recorder.take(event);
+        let watched = self.watch(&options, limit, true, take).await.map_err(Setback::Host)?;
+        let tally = recorder.finish();
+        run.capture = tally.is_some().then_some(name);
+        run.findings.extend(tally.iter().flat_map(|tally| tally.all_findings()));
+        self.conclude(watched, limit, run)?;
+        judge(tally.and_then(|tally| tally.workload).as_ref())
+    }
+
+    /// Keeps the command's output, and gives the job's result if that came in time.
+    fn conclude<T>(
+        &self,
+        watched: Watched<T>,
+        limit: Duration,
+        run: &mut Run,
+    ) -> Result<T, Setback> {
+        if !watched.log.is_empty() {
+            let name = log_name(&run.key);
+            let path = self.queue.sweep.folder.make_room(&name).map_err(Setback::Host)?;
+            let written = fs::write(&path, &watched.log);
+            written.map_err(|error| Setback::Host(Failure::file("write", &path, &error)))?;
+            run.log = Some(name);
+        }
+        let result = watched.result?;
+        if watched.timed_out {
+            let cause = format!("the command was still running after {limit:?}");
+            let remedy = "raise `timeout`, or find out why it hangs";
+            return Err(Setback::Run(Status::Timeout, Failure::new(cause, remedy)));
+        }
+        Ok(result)
+    }
+}
+
+fn event_name(Reading { event, scope, .. }: &Reading) -> String {
+    match scope {
+        Scope::All => event.clone(),
+        Scope::Cpu(cpu) => format!("{event}@cpu{cpu}"),
+        Scope::Cluster(name) | Scope::Thread(_, name) => format!("{event}@{name}"),
+    }
+}
+
+fn celsius(millicelsius: i64) -> f64 {
+    millicelsius as f64 / 1000.0
+}
+
+fn judge(end: Option<&WorkloadEnd>) -> Result<(), Setback> {
+    let Some((end, finding)) = end.zip(end.and_then(WorkloadEnd::finding)) else { return Ok(()) };
+    let status = if end.signal.is_some() { Status::Crashed } else { Status::Failed };
+    let remedy = "read its log; --retry-failed makes the run again";
+    Err(Setback::Run(status, Failure::new(finding.message, remedy)))
+}
+
+/// The exact instructions of a capture's trace, and the sum of the periods of each sampled event.
+fn count_capture(path: &Path) -> Result<(Vec<Counter>, Vec<Finding>), Failure> {
+    let input = Input::open(path, &OpenOptions::default())?;
+    let report = Report::of(&input, &Filter::default(), 1, &|_| {});
+    let summary = Summary::of(&input, &report);
+    let traced =
+        summary.trace.iter().map(|trace| (TRACED_INSTRUCTIONS, trace.decoded.instructions));
+    let sampled = summary.events.iter().map(|event| (event.name, event.period));
+    let counter = |(event, value): (&str, u64)| Counter {
+        event: event.into(),
+        value: (value > 0).then_some(value),
+    };
+    Ok((traced.chain(sampled).map(counter).collect(), report.findings))
+}

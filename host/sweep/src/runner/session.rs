@@ -1,0 +1,187 @@
+//! What happens over one connection: set-up, the runs of each workload, and tear-down.
+
+use std::time::Duration;
+
+use coretrail_device::{Agent, Event};
+use coretrail_shared::{
+    Failure,
+    control::{Execute, HoldFrequency, Job},
+};
+use tokio::time::sleep;
+
+use super::{Progress, device::Queue};
+use crate::{
+    Status,
+    plan::{Stage, Workload},
+};
+
+/// The most output that is kept of one command: its beginning and its end.
+const MAX_LOG: usize = 1 << 20;
+
+pub(super) struct Session<'q, 'a> {
+    pub queue: &'q mut Queue<'a>,
+    pub agent: Agent,
+    /// Whether a frequency is being held.
+    pub holding: bool,
+}
+
+/// How a job went.
+pub(super) struct Watched<T> {
+    pub result: Result<T, Failure>,
+    pub timed_out: bool,
+    /// What the command wrote, and the agent's notes.
+    pub log: Vec<u8>,
+}
+
+impl Session<'_, '_> {
+    /// Makes runs until there are none, the link is lost or the sweep is stopped.
+    pub async fn run(queue: &mut Queue<'_>, agent: Agent) -> Result<(), Failure> {
+        let mut session = Session { queue, agent, holding: false };
+        let outcome = session.run_workloads().await;
+        session.agent.close().await;
+        outcome
+    }
+
+    fn can_go_on(&self) -> bool {
+        self.agent.is_usable() && !self.queue.sweep.is_stopped()
+    }
+
+    async fn run_workloads(&mut self) -> Result<(), Failure> {
+        let stage = &self.queue.sweep.plan.stage;
+        let outcome = async {
+            self.set_up(stage, self.queue.runs.len()).await?;
+            while let Some(next) = self.queue.runs.front().filter(|_| self.can_go_on()) {
+                let workload = next.workload;
+                let outcome = self.run_workload(workload).await;
+                self.tear_down(&workload.stage).await;
+                outcome?;
+            }
+            Ok(())
+        };
+        let outcome = outcome.await;
+        self.tear_down(stage).await;
+        outcome
+    }
+
+    async fn run_workload(&mut self, workload: &Workload) -> Result<(), Failure> {
+        let is_next = |queue: &Queue<'_>, at: usize| {
+            queue.runs.get(at).is_some_and(|run| run.workload.name == workload.name)
+        };
+        let count = (0..).take_while(|&at| is_next(self.queue, at)).count();
+        self.set_up(&workload.stage, count).await?;
+        for _ in 0..workload.warmup {
+            if !self.can_go_on() || !is_next(self.queue, 0) {
+                break;
+            }
+            self.queue.tell(Progress::Doing(&format!("warming up {}", workload.name)));
+            match self.execute(&workload.command, workload.stage.timeout, true).await {
+                Err(failure) if !self.agent.is_usable() => {
+                    self.queue.fail(1, Status::Lost, &failure)?
+                }
+                // The measured runs will show what is wrong.
+                Err(_) => break,
+                Ok(()) => {}
+            }
+        }
+        while self.can_go_on() && is_next(self.queue, 0) {
+            self.measure().await?;
+        }
+        Ok(())
+    }
+
+    /// Prepares for the first `count` runs, or else fails them.
+    async fn set_up(&mut self, stage: &Stage, count: usize) -> Result<(), Failure> {
+        let prepared = async {
+            for file in stage.push.iter().take_while(|_| !self.queue.sweep.is_stopped()) {
+                self.queue.tell(Progress::Doing(&format!("pushing {}", file.to)));
+                self.agent.push(&file.from, &file.to).await?;
+            }
+            let Some(command) = stage.setup.as_ref().filter(|_| self.can_go_on()) else {
+                return Ok(());
+            };
+            self.queue.tell(Progress::Doing("setting up"));
+            self.execute(command, stage.timeout, true).await
+        };
+        match prepared.await {
+            Ok(()) => Ok(()),
+            Err(_) if self.queue.sweep.is_stopped() => Ok(()),
+            Err(failure) if !self.agent.is_usable() => self.queue.fail(1, Status::Lost, &failure),
+            Err(mut failure) => {
+                failure.cause.insert_str(0, "set-up failed: ");
+                self.queue.fail(count, Status::SetupFailed, &failure)
+            }
+        }
+    }
+
+    async fn tear_down(&mut self, stage: &Stage) {
+        if self.agent.is_usable()
+            && std::mem::take(&mut self.holding)
+            && let Err(failure) = self.agent.ask(&HoldFrequency::default(), &[]).await
+        {
+            self.queue.tell(Progress::Note(&failure.cause));
+        }
+        let Some(command) = stage.teardown.as_ref().filter(|_| self.agent.is_usable()) else {
+            return;
+        };
+        self.queue.tell(Progress::Doing("tearing down"));
+        if let Err(failure) = self.execute(command, stage.timeout, false).await {
+            self.queue.tell(Progress::Note(&format!("tear-down failed: {}", failure.cause)));
+        }
+    }
+
+    async fn execute(
+        &mut self,
+        command: &[String],
+        limit: Duration,
+        stoppable: bool,
+    ) -> Result<(), Failure> {
+        let job = Execute { command: command.into() };
+        let watched = self.watch(&job, limit, stoppable, |_| Ok(())).await?;
+        let cause = match watched.result?.finding() {
+            _ if watched.timed_out => format!("the command was still running after {limit:?}"),
+            Some(finding) => finding.message,
+            None => return Ok(()),
+        };
+        let log = String::from_utf8_lossy(&watched.log);
+        let last = log.lines().rfind(|line| !line.trim().is_empty());
+        let said = last.map_or(String::new(), |line| format!(": {line:.200}"));
+        Err(Failure::new(cause + &said, "mend the command, and run the sweep again"))
+    }
+
+    /// Runs `job` for at most `limit`. It fails only if `each` does.
+    pub async fn watch<J: Job>(
+        &mut self,
+        job: &J,
+        limit: Duration,
+        stoppable: bool,
+        mut each: impl FnMut(&Event<'_, J>) -> Result<(), Failure>,
+    ) -> Result<Watched<J::Result>, Failure> {
+        let sweep = self.queue.sweep;
+        let mut running = self.agent.start(job);
+        let (mut log, mut timed_out, mut stopping) = (Vec::new(), false, false);
+        let mut limit = std::pin::pin!(sleep(limit));
+        let result = loop {
+            tokio::select! {
+                biased;
+                () = &mut limit, if !stopping => timed_out = true,
+                () = sweep.stopped(), if stoppable && !stopping => {}
+                event = running.next() => {
+                    match event {
+                        Err(failure) => break Err(failure),
+                        Ok(Event::Done(result, _)) => break Ok(result),
+                        Ok(Event::Output(_, bytes)) => log.extend_from_slice(bytes),
+                        Ok(Event::Note(text)) => log.extend(format!("coretrail: {text}\n").bytes()),
+                        Ok(event) => each(&event)?,
+                    }
+                    if log.len() > MAX_LOG {
+                        log.splice(MAX_LOG / 4..log.len() - MAX_LOG / 4, *b"\n[...]\n");
+                    }
+                    continue;
+                }
+            }
+            stopping = true;
+            running.stop();
+        };
+        Ok(Watched { result, timed_out, log })
+    }
+}
