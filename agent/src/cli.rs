@@ -1,11 +1,25 @@
 //! The agent's command line.
 
-use std::{ffi::OsString, net::SocketAddr, path::PathBuf};
+use std::{
+    ffi::OsString,
+    io,
+    net::SocketAddr,
+    path::{Path, PathBuf},
+};
 
 use clap::Parser;
-use coretrail_shared::{Exit, Failure, options::record::RecordOptions};
+use coretrail_shared::{
+    Exit, Failure,
+    options::{
+        Format,
+        counting::{ListOptions, StatOptions},
+        record::RecordOptions,
+    },
+    reports::stat::StatPrinter,
+};
 
 use crate::{
+    counters,
     kernel::{Kernel, Linux, signals},
     link::{self, Link},
 };
@@ -14,6 +28,8 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "coretrail-agent", version, after_help = EXAMPLES)]
 enum Command {
+    /// List this device's events, by PMU
+    List(ListOptions),
     /// Record trace, samples or both into a capture
     Record {
         /// The capture. An earlier file of this name is kept as FILE.old
@@ -22,6 +38,8 @@ enum Command {
         #[command(flatten)]
         options: Box<RecordOptions>,
     },
+    /// Count events
+    Stat(Box<StatOptions>),
     /// Take jobs over TCP, from hosts that hold the key
     Serve {
         /// Where to listen: PORT on loopback, or ADDRESS:PORT
@@ -62,22 +80,51 @@ pub fn main(arguments: Vec<OsString>) -> Exit {
 }
 
 fn run(command: Command, kernel: &dyn Kernel) -> Result<Exit, Failure> {
+    let mut link = Link::to_terminal()?;
+    // A host is told of it with its first job.
+    if !matches!(command, Command::Stdio { .. }) {
+        link::recover(kernel, &link);
+    }
+    let out = &mut io::stdout();
     match command {
-        Command::Record { output, options } => {
-            options.check()?;
-            let link = Link::to_file(&output)?;
-            link::recover(kernel, &link);
-            let outcome = crate::record::run(kernel, &options, &link);
-            let tally = link.finish()?;
-            if tally.bytes > 0 {
-                link::tell(&tally.summary(&output));
+        Command::List(options) => {
+            let report = counters::list(kernel, &options)?;
+            printed(report.print(options.format, out), Exit::Done)
+        }
+        Command::Record { output, options } => record(kernel, &options, &output),
+        Command::Stat(options) => {
+            if options.format != Format::Text {
+                link.reserve_stdout();
             }
-            outcome.map(|()| tally.exit())
+            let mut printer = StatPrinter::new(options.format);
+            let mut show = |progress| drop(printer.progress(&progress, out));
+            let report = counters::stat(kernel, &options, &link, &mut show)?;
+            printed(printer.finish(&report, out).map(drop), report.exit())
         }
         Command::Serve { listen, key_file } => {
-            link::recover(kernel, &Link::to_terminal()?);
             link::serve(kernel, listen, key_file.as_deref()).map(|()| Exit::Done)
         }
         Command::Stdio { socket } => link::stdio(kernel, socket.as_deref()).map(|()| Exit::Done),
+    }
+}
+
+fn record(kernel: &dyn Kernel, options: &RecordOptions, output: &Path) -> Result<Exit, Failure> {
+    options.check()?;
+    let link = Link::to_file(output)?;
+    let outcome = crate::record::run(kernel, options, &link);
+    let tally = link.finish()?;
+    if tally.bytes > 0 {
+        link::tell(&tally.summary(output));
+    }
+    outcome.map(|()| tally.exit())
+}
+
+/// `exit`, unless printing failed. A pipe that its reader has closed is no failure.
+fn printed(outcome: io::Result<()>, exit: Exit) -> Result<Exit, Failure> {
+    match outcome {
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
+            Err(Failure::file("write", "the output".as_ref(), &error))
+        }
+        _ => Ok(exit),
     }
 }
