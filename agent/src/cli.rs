@@ -13,13 +13,14 @@ use coretrail_shared::{
     options::{
         Format,
         counting::{ListOptions, StatOptions},
+        doctor::DoctorOptions,
         record::RecordOptions,
     },
     reports::stat::StatPrinter,
 };
 
 use crate::{
-    counters,
+    counters, doctor,
     kernel::{Kernel, Linux, signals},
     link::{self, Link},
 };
@@ -28,6 +29,8 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "coretrail-agent", version, after_help = EXAMPLES)]
 enum Command {
+    /// Show what this device can do, what stands in the way, and how to mend it
+    Doctor(DoctorOptions),
     /// List this device's events, by PMU
     List(ListOptions),
     /// Record trace, samples or both into a capture
@@ -87,6 +90,10 @@ fn run(command: Command, kernel: &dyn Kernel) -> Result<Exit, Failure> {
     }
     let out = &mut io::stdout();
     match command {
+        Command::Doctor(options) => {
+            let report = doctor::run(kernel);
+            printed(report.print(options.format, out), report.exit(options.etm))
+        }
         Command::List(options) => {
             let report = counters::list(kernel, &options)?;
             printed(report.print(options.format, out), Exit::Done)
