@@ -6,14 +6,15 @@ use std::{env, fs, io};
 
 use coretrail_analysis::Input;
 use coretrail_analysis::input::OpenOptions;
-use coretrail_conformance::{Flow, Step, snapshot};
+use coretrail_analysis::model::SourceId;
+use coretrail_conformance::{Code, Flow, Step, snapshot};
 use coretrail_decode::{GapReason, Protocol};
 
 fn snapshots() -> Option<Vec<PathBuf>> {
     let Some(corpus) = env::var_os("CORETRAIL_CORPUS").filter(|path| !path.is_empty()) else {
         assert!(env::var_os("CI").is_none(), "CI needs CORETRAIL_CORPUS to be set");
         // Not `eprintln!`, whose output the harness hides for a test that passes.
-        writeln!(io::stderr(), "skipped: CORETRAIL_CORPUS is not set").unwrap();
+        io::stderr().write_all(b"skipped: CORETRAIL_CORPUS is not set\n").unwrap();
         return None;
     };
     let folder = fs::read_dir(PathBuf::from(corpus).join("snapshots")).expect("a corpus");
@@ -58,7 +59,7 @@ fn times(flow: &Flow) -> Vec<Step> {
     let (mut times, mut sum, mut following) = (Vec::new(), None, false);
     for &step in flow.steps() {
         match step {
-            Step::Range { .. } => following = true,
+            Step::Range { .. } | Step::Context(_) => following = true,
             Step::Gap(_) => (sum, following) = (None, false),
             Step::Cycles(cycles) => sum = sum.map(|sum| sum + cycles),
             Step::Timestamp { .. } => {
@@ -75,7 +76,17 @@ fn times(flow: &Flow) -> Vec<Step> {
 /// In `ete_ip`, the return at 0x1aa944 is taken and no address follows it before an exception.
 /// OpenCSD then lists the 9,131 instructions from 0x1aa948 to that exception's return address, as
 /// if neither the return nor any of the branches among them had been there.
-fn without_invented_range(flow: &Flow) -> Flow {
+fn without_invented_range(flow: &Flow, code: &[Code]) -> Flow {
+    let opcode = |address: u64| {
+        code.iter().find_map(|code| {
+            let rest = code.bytes.get(address.checked_sub(code.address)? as usize..)?;
+            Some(u32::from_le_bytes(*rest.first_chunk()?))
+        })
+    };
+    let is_unconditional_branch = |opcode: u32| matches!(opcode >> 24, 0xEA | 0xEB);
+    let mut invented = (0x1A_A948..0x1B_37F4).step_by(4).filter_map(opcode);
+    assert!(invented.any(is_unconditional_branch), "the range could have run after all");
+
     let mend = |&step| match step {
         Step::Range { start: start @ 0x1A_A93C, end: 0x1B_37F4, .. } => {
             Step::Range { start, end: 0x1A_A948, instructions: 3 }
@@ -95,8 +106,10 @@ fn every_snapshot_decodes_as_in_opencsd() {
             .unwrap_or_else(|error| panic!("{name}: {error}"));
         let flows = snapshot::our_flows(&input).into_iter().zip(snapshot::opencsd_flows(&input));
         for (source, (ours, theirs)) in snapshot::trace(&input).sources.iter().zip(flows) {
-            let theirs =
-                if path.ends_with("ete_ip") { without_invented_range(&theirs) } else { theirs };
+            let theirs = match path.ends_with("ete_ip") {
+                true => without_invented_range(&theirs, &snapshot::code(&input, SourceId(0))),
+                false => theirs,
+            };
             let [ours, theirs] =
                 [ours, theirs].map(|flow| comparable(&flow, source.config.protocol()));
             if let Some(difference) = ours.difference(&theirs) {
