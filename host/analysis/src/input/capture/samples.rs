@@ -1,21 +1,258 @@
 //! Reads a capture's samples.
 
-use coretrail_shared::capture::{FormatError, Frame};
+use coretrail_decode::Address;
+use coretrail_shared::{
+    Finding,
+    capture::{FormatError, Frame, Header, Record},
+    records::{BatchSample, SampleBatch, SampleLoss, SampledEvent, SampledTotal, Samples},
+    text::{Count, counted},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::Input;
+use crate::{
+    Input,
+    images::Machine,
+    model::{self, Sample, Stack, StackId},
+    unwind::{self, Unwinder},
+};
+
+/// More events than this, and an event's number is damage.
+const MOST_EVENTS: u32 = 1 << 16;
+/// The shortest period, in nanoseconds, at which the kernel samples a clock.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+
+/// What the capture says about one event, beyond what the model keeps.
+#[derive(Default)]
+struct EventLog {
+    record: SampledEvent,
+    total: Option<SampledTotal>,
+    samples: u64,
+    slow_link: u64,
+}
 
 #[derive(Default)]
-pub(super) struct SampleLoader {}
+pub(super) struct SampleLoader {
+    events: Vec<EventLog>,
+    /// The processes and threads that were sampled since the last `settle`.
+    tasks: FxHashSet<(u32, u32)>,
+    /// Batches whose stacks need their images, still compressed, with their first sample's index.
+    unfinished: Vec<(usize, Header, Vec<u8>)>,
+    unwinder: Unwinder,
+}
 
 impl SampleLoader {
     /// Says whether the frame is one of the sample records.
-    pub fn take(&mut self, _: &Frame<'_>, _: &mut Input) -> Result<bool, FormatError> {
-        Ok(false)
+    pub fn take(&mut self, frame: &Frame<'_>, input: &mut Input) -> Result<bool, FormatError> {
+        match frame.header.kind {
+            SampledEvent::KIND => {
+                let record: SampledEvent = frame.record()?;
+                let (log, event) = self.event(record.id, input)?;
+                event.name.clone_from(&record.name);
+                log.record = record;
+            }
+            Samples::KIND => self.add_batch(frame, input)?,
+            SampleLoss::KIND => {
+                let loss: SampleLoss = frame.record()?;
+                let (log, event) = self.event(loss.event, input)?;
+                log.slow_link = log.slow_link.saturating_add(loss.slow_link);
+                event.lost =
+                    event.lost.saturating_add(loss.full_ring).saturating_add(loss.slow_link);
+                event.throttled = event.throttled.saturating_add(loss.throttled);
+            }
+            SampledTotal::KIND => {
+                let total: SampledTotal = frame.record()?;
+                self.event(total.event, input)?.0.total = Some(total);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Makes the event up if damage took its record.
+    fn event<'a>(
+        &'a mut self,
+        id: u32,
+        input: &'a mut Input,
+    ) -> Result<(&'a mut EventLog, &'a mut model::SampledEvent), FormatError> {
+        if id >= MOST_EVENTS {
+            return Err(FormatError::BadRecord(SampledEvent::KIND));
+        }
+        for missing in self.events.len()..=id as usize {
+            self.events.push(EventLog::default());
+            let name = format!("event {missing}");
+            input.samples.events.push(model::SampledEvent { name, ..Default::default() });
+        }
+        Ok((&mut self.events[id as usize], &mut input.samples.events[id as usize]))
+    }
+
+    fn add_batch(&mut self, frame: &Frame<'_>, input: &mut Input) -> Result<(), FormatError> {
+        let data = frame.data()?;
+        let batch = SampleBatch::decode(&data)?;
+        let Some(last_event) = batch.samples.iter().map(|sample| sample.event).max() else {
+            return Ok(());
+        };
+        self.event(last_event, input)?;
+        if batch.samples.iter().any(|sample| sample.copy.is_some() || sample.link != 0) {
+            self.unfinished.push((
+                input.samples.list.len(),
+                frame.header,
+                frame.payload().to_vec(),
+            ));
+        }
+        let mut interned: Vec<Option<StackId>> = vec![None; batch.frames.len()];
+        let (mut stack, mut last_task) = (Stack::default(), None);
+        for &BatchSample { event, cpu, pid, tid, time, period, frame, .. } in &batch.samples {
+            let id = *interned[frame as usize].get_or_insert_with(|| {
+                stack.frames.clear();
+                stack.frames.extend(batch.stack(frame).map(|frame| Address(frame.address)));
+                stack.kernel_frames = batch.stack(frame).take_while(|frame| frame.kernel).count();
+                stack.cut = batch.frames[frame as usize].cut;
+                input.samples.intern(&stack)
+            });
+            if last_task.replace((pid, tid)) != Some((pid, tid)) {
+                self.tasks.insert((pid, tid));
+            }
+            self.events[event as usize].samples += 1;
+            let (cpu, branches) = (Some(cpu), 0..0);
+            input.samples.list.push(Sample {
+                time,
+                period,
+                pid,
+                tid,
+                cpu,
+                event,
+                stack: id,
+                branches,
+            });
+        }
+        Ok(())
     }
 
     /// Completes the samples taken so far, now that their tasks and images are known.
-    pub fn settle(&mut self, _: &mut Input) {}
+    pub fn settle(&mut self, input: &mut Input) {
+        let mut tasks: Vec<_> = self.tasks.drain().collect();
+        tasks.sort_unstable();
+        for (pid, tid) in tasks {
+            input.tasks.ensure_thread(pid, tid);
+        }
+        for (first, header, payload) in std::mem::take(&mut self.unfinished) {
+            let Ok(data) = Frame::new(header, &payload).and_then(|frame| frame.data()) else {
+                continue;
+            };
+            if let Ok(batch) = SampleBatch::decode(&data) {
+                self.unwind(&batch, first, input);
+            }
+        }
+    }
+
+    fn unwind(&mut self, batch: &SampleBatch<'_>, first: usize, input: &mut Input) {
+        let Input { images, tasks, samples, device, .. } = input;
+        let machine = if device.machine == "x86_64" { Machine::X86_64 } else { Machine::Aarch64 };
+        let mut with_callers = FxHashMap::default();
+        for (sample, index) in batch.samples.iter().zip(first..samples.list.len()) {
+            let view = tasks.view(tasks.thread_at(sample.tid, sample.time), sample.time);
+            let recorded = samples.list[index].stack;
+            samples.list[index].stack = match sample.copy {
+                Some(copy) => {
+                    let (mut stack, copy) =
+                        (samples.stack(recorded).clone(), &batch.copies[copy as usize]);
+                    self.unwinder.unwind(images, tasks, view, machine, copy, &mut stack);
+                    samples.intern(&stack)
+                }
+                None if sample.link == 0 => recorded,
+                None => *with_callers.entry((view, recorded, sample.link)).or_insert_with(|| {
+                    let mut stack = samples.stack(recorded).clone();
+                    self.unwinder.add_leaf_caller(images, tasks, view, sample.link, &mut stack);
+                    samples.intern(&stack)
+                }),
+            };
+        }
+    }
 
     /// Adds the findings about the samples.
-    pub fn finish(self, _: &mut Input) {}
+    pub fn finish(self, input: &mut Input) {
+        for (log, event) in self.events.iter().zip(&input.samples.events) {
+            let name = &event.name;
+            if event.lost > 0 {
+                let message = format!(
+                    "{name} lost {} and kept {}: {} to a full ring, {} to a slow link or disk",
+                    counted(event.lost, "sample"),
+                    Count(log.samples),
+                    Count(event.lost - log.slow_link),
+                    Count(log.slow_link)
+                );
+                let fix =
+                    "sample less often (-F, -c), or copy less stack (-g, --call-graph dwarf,2K)";
+                input.findings.push(Finding::new("samples-lost", message, fix));
+            } else if log.samples == 0 {
+                input.findings.extend(log.total.map(|total| no_samples(&log.record, total.count)));
+            }
+            if event.throttled > 0 {
+                let times = counted(event.throttled, "time");
+                let message = format!("the kernel paused {name} {times} for firing too fast");
+                let fix = "sample less often (-F, -c), or raise kernel.perf_event_max_sample_rate";
+                input.findings.push(Finding::new("samples-throttled", message, fix));
+            }
+        }
+        input.findings.extend(unwind::cut_finding(&input.samples));
+    }
+}
+
+/// Says why an event that counted to `count` took no sample, and what would have worked.
+fn no_samples(event: &SampledEvent, count: Option<u64>) -> Finding {
+    let SampledEvent { name, unit, frequency, period, .. } = event;
+    let finding = |message, fix: &str| Finding::new("no-samples", message, fix);
+    let count = match count {
+        None => {
+            let fix = "check that the target ran meanwhile, on a CPU that has this event";
+            return finding(format!("{name} never ran, so it took no sample"), fix);
+        }
+        Some(0) => {
+            let fix = "choose another event; one that happens in the kernel needs :k, and root";
+            return finding(format!("{name} counted 0, so no period would give a sample"), fix);
+        }
+        Some(count) => count,
+    };
+    let is_clock = unit == "ns";
+    // The kernel turns a clock's frequency into a fixed period.
+    let fixed = 1_000_000_000u64.checked_div(*frequency).filter(|_| is_clock).unwrap_or(*period);
+    // Enough for fifty samples or more.
+    let better = 10u64.pow((count / 50).max(1).ilog10());
+    let better = if is_clock { better.max(SHORTEST_CLOCK_PERIOD) } else { better };
+    let amount = |value| format!("{}{}", Count(value), if is_clock { " ns" } else { "" });
+    let why = match fixed {
+        0 => format!("before its first sample at {} Hz", Count(*frequency)),
+        _ if count < fixed => format!("but the period is {}", amount(fixed)),
+        _ if is_clock && name.contains(':') => {
+            format!("with a period of {}, but no tick came at its privilege level", amount(fixed))
+        }
+        _ => format!("but on no one CPU and thread reached the period of {}", amount(fixed)),
+    };
+    let message = format!("{name} counted {} {why}", amount(count));
+    if better >= fixed && fixed > 0 {
+        return finding(message, "record for longer, or sample another event");
+    }
+    let fix = format!("record again with -c {better}, or for longer");
+    finding(format!("{message}; try -c {better}"), &fix)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_empty_recording_says_what_would_have_worked() {
+        let cycles = SampledEvent { name: "cycles:u".into(), period: 10_000, ..Default::default() };
+        let says = |event, count| no_samples(event, count).message;
+        let expected = "cycles:u counted 8,469 but the period is 10,000; try -c 100";
+        assert_eq!(says(&cycles, Some(8469)), expected);
+        assert!(says(&cycles, Some(15_000)).contains("on no one CPU"));
+        assert!(says(&cycles, Some(0)).contains("no period would"));
+        assert!(says(&cycles, None).contains("never ran"));
+
+        let (name, unit) = ("cpu-clock".into(), "ns".into());
+        let clock = SampledEvent { name, unit, frequency: 10, ..Default::default() };
+        let expected = "cpu-clock counted 90,000 ns but the period is 100,000,000 ns; try -c 10000";
+        assert_eq!(says(&clock, Some(90_000)), expected);
+    }
 }
