@@ -126,11 +126,13 @@ fn parse_repeat(text: &str) -> Result<u32, &'static str> {
     text.parse().ok().filter(|runs| (1..=10_000).contains(runs)).ok_or("expected 1 to 10000")
 }
 
-fn parse_frequency(text: &str) -> Result<u64, &'static str> {
+/// Reads `-F`, where `max` is the most that the kernel allows.
+pub fn parse_frequency(text: &str) -> Result<u64, &'static str> {
     if text == "max" { Ok(u64::MAX) } else { parse_period(text) }
 }
 
-fn parse_period(text: &str) -> Result<u64, &'static str> {
+/// Reads `-c`.
+pub fn parse_period(text: &str) -> Result<u64, &'static str> {
     let period = text.parse().ok().filter(|period| (1..1 << 63).contains(period));
     period.ok_or("expected a whole number above zero")
 }

@@ -1,0 +1,238 @@
+//! From the frames of a running recording to the history, keeping nothing else.
+
+use std::{
+    collections::{HashMap, HashSet},
+    rc::Rc,
+};
+
+use coretrail_analysis::{
+    Input,
+    images::Images,
+    input::capture::Loader,
+    profile::{Filter, Function, Functions, Profile, Resolver, Scope},
+};
+use coretrail_annotate::Annotator;
+use coretrail_decode::{Address, FileOffset};
+use coretrail_shared::{
+    Failure, Finding,
+    capture::{Frame, Header},
+    text::Plain,
+};
+
+use super::history::{EventState, History, Place, Site, Weight};
+use crate::render;
+
+pub struct Feed {
+    pub history: History,
+    /// The latest of each code.
+    pub findings: Vec<Finding>,
+    reported: usize,
+    loader: Loader,
+    /// The frames since the last refresh.
+    waiting: Vec<(Header, Vec<u8>)>,
+    traces: bool,
+    /// Trace is gone after its interval, so its annotation is made then.
+    traced_annotation: Option<(Function, Vec<String>)>,
+    /// The latest exit that the last refresh knew of.
+    horizon: u64,
+}
+
+impl Feed {
+    pub fn new(images: Images, traces: bool) -> Self {
+        Self {
+            history: History::default(),
+            findings: Vec::new(),
+            reported: 0,
+            loader: Loader::new(images),
+            waiting: Vec::new(),
+            traces,
+            traced_annotation: None,
+            horizon: 0,
+        }
+    }
+
+    pub fn push(&mut self, frame: &Frame<'_>) {
+        self.waiting.push((frame.header, frame.payload().to_vec()));
+    }
+
+    /// Moves the interval that has just ended into the history.
+    pub fn refresh(&mut self, zero: bool, annotated: Option<&Function>) -> Result<(), Failure> {
+        self.load()?;
+        let input = &*self.loader.refresh();
+        let history = &mut self.history;
+        history.describe(&input.device, &input.session.target);
+        let mut findings = input.images.findings();
+        let hits = if self.traces {
+            history.events = vec![EventState { name: None, lost: 0, throttled: 0 }];
+            self.traced_annotation =
+                annotated.map(|function| (function.clone(), listing(input, function, None, None)));
+            traced_hits(input, &mut findings)
+        } else {
+            let events = input.samples.events.iter();
+            let state = |event: &coretrail_analysis::model::SampledEvent| EventState {
+                name: Some(event.name.clone()),
+                lost: event.lost,
+                throttled: event.throttled,
+            };
+            history.events = events.map(state).collect();
+            sampled_hits(input)
+        };
+        let threads = || input.tasks.threads().map(|(_, thread)| thread);
+        // `exec` leaves the thread before it without an exit, so only the last holder counts.
+        let latest = |tid| Some(input.tasks.thread(input.tasks.thread_at(tid, u64::MAX)?));
+        let living = threads().filter_map(|thread| latest(thread.tid));
+        let living: HashSet<u32> = living.filter(|t| t.exited.is_none()).map(|t| t.pid).collect();
+        history.advance(hits, &living, zero);
+
+        // Names are looked up afresh, since an image may arrive after its first samples.
+        let (mut functions, mut named) = (Functions::default(), HashMap::new());
+        history.name(|site| {
+            let id = match site {
+                Site::Code(image, offset) => functions.sampled(&input.images, image, offset),
+                Site::RestOf(image) => functions.traced(&input.images, image, FileOffset(u64::MAX)),
+                Site::Unmapped(address, kernel) => functions.unmapped(address, kernel),
+            };
+            Rc::clone(named.entry(id).or_insert_with(|| Rc::new(functions[id].clone())))
+        });
+        findings.into_iter().for_each(|finding| self.note(finding));
+        self.forget();
+        Ok(())
+    }
+
+    /// Drops the interval that has just ended, but keeps up with processes and images.
+    pub fn skip(&mut self) -> Result<(), Failure> {
+        self.load().map(|()| self.forget())
+    }
+
+    fn load(&mut self) -> Result<(), Failure> {
+        for (header, payload) in std::mem::take(&mut self.waiting) {
+            if let Ok(frame) = Frame::new(header, &payload) {
+                self.loader.feed(&frame)?;
+            }
+        }
+        Ok(())
+    }
+
+    /// A thread is kept for one refresh after its exit, as its last samples can come later.
+    fn forget(&mut self) {
+        let input = self.loader.refresh();
+        let latest = input.tasks.threads().filter_map(|(_, thread)| thread.exited).max();
+        let findings = std::mem::take(&mut input.findings);
+        self.loader.forget(self.horizon);
+        self.horizon = latest.unwrap_or(self.horizon);
+        findings.into_iter().for_each(|finding| self.note(finding));
+    }
+
+    fn note(&mut self, finding: Finding) {
+        match self.findings.iter_mut().find(|known| known.code == finding.code) {
+            Some(known) => *known = finding,
+            None => self.findings.push(finding),
+        }
+    }
+
+    /// The findings whose codes came up since the last call.
+    pub fn new_findings(&mut self) -> &[Finding] {
+        &self.findings[std::mem::replace(&mut self.reported, self.findings.len())..]
+    }
+
+    pub fn workload_failed(&self) -> bool {
+        self.findings.iter().any(|f| matches!(&*f.code, "workload-failed" | "workload-killed"))
+    }
+
+    /// The lines of a function's annotation.
+    pub fn annotate(&mut self, function: &Function, event: usize) -> Vec<String> {
+        let name = Plain(&function.name);
+        if function.symbol.is_none() {
+            return vec![format!("{name} has no symbol to annotate; give its file with --symfs")];
+        }
+        if self.traces {
+            let made = self.traced_annotation.clone().filter(|(made_for, _)| made_for == function);
+            return made
+                .map_or(vec![format!("{name}: waiting for the next refresh")], |made| made.1);
+        }
+        let event = event % self.history.events.len().max(1);
+        let weights = self.history.within(function, event);
+        listing(self.loader.refresh(), function, Some(event as u32), Some(weights))
+    }
+}
+
+fn place(input: &Input, scope: Scope, event: u32, site: Site) -> Place {
+    let thread = scope.thread.map(|id| input.tasks.thread(id));
+    let comm = match thread {
+        Some(thread) if thread.pid == 0 => "[idle]",
+        Some(thread) if !thread.name.is_empty() => &thread.name,
+        _ => "[unknown]",
+    };
+    let (pid, site) = (thread.map(|thread| thread.pid), Some(site));
+    Place { event: event as usize, cpu: scope.cpu, pid, comm: comm.into(), site }
+}
+
+fn sampled_hits(input: &Input) -> Vec<(Place, Weight)> {
+    let mut hits = Vec::new();
+    Resolver::new(input).for_each_stack(&Filter::default(), |row, stack, frames| {
+        let stack = input.samples.stack(stack);
+        let site = match frames[0].location {
+            Some((image, offset)) => Site::Code(image, offset),
+            None => {
+                let address = stack.frames.first().copied().unwrap_or(Address(0));
+                Site::Unmapped(address, stack.kernel_frames > 0)
+            }
+        };
+        let weight = Weight { period: row.counts.own as f64, count: row.counts.samples as f64 };
+        hits.push((place(input, row.scope, row.event.unwrap_or(0), site), weight));
+    });
+    hits
+}
+
+fn traced_hits(input: &Input, findings: &mut Vec<Finding>) -> Vec<(Place, Weight)> {
+    let jobs = std::thread::available_parallelism().map_or(1, usize::from);
+    let (profile, health) = Profile::of_trace(input, &Filter::default(), jobs, &|_| {});
+    findings.extend(health.findings(input));
+    let mut hits = Vec::new();
+    for row in profile.rows.iter().filter(|row| row.counts.own > 0) {
+        let site = match &profile.functions[row.function] {
+            Function { image: Some(image), symbol: Some(extent), .. } => {
+                Site::Code(*image, extent.start)
+            }
+            Function { image: Some(image), .. } => Site::RestOf(*image),
+            _ => Site::Unmapped(Address(0), false),
+        };
+        let instructions = row.counts.own as f64;
+        let weight = Weight { period: instructions, count: instructions };
+        hits.push((place(input, row.scope, 0, site), weight));
+    }
+    hits
+}
+
+/// With `weights`, the counts are those of the history, and not of what `input` still holds.
+fn listing(
+    input: &Input,
+    function: &Function,
+    event: Option<u32>,
+    weights: Option<HashMap<FileOffset, f64>>,
+) -> Vec<String> {
+    let mut annotation =
+        Annotator::new(input, &Filter::default(), event, &|_| {}).annotate(function);
+    if let Some((weights, image)) = weights.zip(function.image.map(|id| input.images.get(id))) {
+        if annotation.instructions.is_empty() {
+            return vec![format!("the code of {} is not at hand", Plain(&function.image_path))];
+        }
+        let address = |offset: FileOffset| image.elf_address(offset).map_or(offset.0, |at| at.0);
+        let counts: HashMap<_, _> =
+            weights.iter().map(|(&at, &w)| (address(at), w as u64)).collect();
+        for instruction in &mut annotation.instructions {
+            instruction.count = counts.get(&instruction.address).copied().unwrap_or(0);
+        }
+        for line in &mut annotation.lines {
+            let of_line = annotation.instructions.iter().filter(|instruction| {
+                let origin = instruction.source.first();
+                origin.is_some_and(|origin| (&origin.file, origin.line) == (&line.file, line.line))
+            });
+            line.own = of_line.map(|instruction| instruction.count).sum();
+        }
+        annotation.own = counts.values().sum();
+    }
+    let mut text = Vec::new();
+    render::annotation::write(&mut text, &annotation).expect("writing to memory cannot fail");
+    String::from_utf8_lossy(&text).lines().map(Into::into).collect()
+}

@@ -1,0 +1,251 @@
+//! `coretrail top`: a recording that is never stored.
+//!
+//! `feed` turns the frames of each interval into hits, `history` keeps them, `screen` lays them
+//! out, and `terminal` or plain printing shows that.
+
+mod feed;
+mod history;
+mod screen;
+mod terminal;
+
+use std::{
+    io::{self, IsTerminal, Write},
+    ops::ControlFlow,
+    path::PathBuf,
+    time::{Duration, Instant},
+};
+
+use coretrail_analysis::input::OpenOptions;
+use coretrail_shared::{
+    Exit, Failure,
+    options::{
+        counting::{SamplingOptions, parse_frequency, parse_period},
+        record::{RecordOptions, TraceOptions},
+        target::{TargetOptions, parse_duration},
+    },
+};
+use feed::Feed;
+use screen::{Key, Screen, View};
+use terminal::{Action, Terminal};
+
+use crate::{
+    remote::{DeviceArgs, Event, Stdout},
+    render,
+};
+
+#[derive(clap::Args)]
+#[command(after_help = KEYS)]
+pub struct Args {
+    /// Print each screen as text [default: when the output is no terminal]
+    #[arg(long)]
+    stdio: bool,
+    /// Forget the history at each refresh, instead of letting it decay
+    #[arg(short, long)]
+    zero: bool,
+    /// The time between refreshes
+    #[arg(short, long, value_name = "TIME", default_value = "2s", value_parser = parse_duration)]
+    delay: Duration,
+    /// Stop after this many refreshes
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    iterations: Option<u64>,
+    /// Show at most this many rows [default: 25 for --stdio]
+    #[arg(short = 'E', long, value_name = "N")]
+    entries: Option<usize>,
+    /// What sets rows apart
+    #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
+    #[arg(default_value = "comm,image,function")]
+    sort: Vec<Key>,
+    /// Show each row's share of each cluster
+    #[arg(long)]
+    per_cluster: bool,
+    /// Show only the rows that hold this text
+    #[arg(long, value_name = "TEXT")]
+    search: Option<String>,
+
+    /// Events to sample; repeatable [default: cycles, or cpu-clock without a PMU]
+    #[arg(short, long = "event", value_name = "EVENTS")]
+    events: Vec<String>,
+    /// Samples a second on each CPU [default: 4000]
+    #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse_frequency)]
+    frequency: Option<u64>,
+    /// Take a sample every PERIOD events
+    #[arg(short = 'c', long = "count", value_name = "PERIOD", value_parser = parse_period)]
+    #[arg(conflicts_with = "frequency")]
+    period: Option<u64>,
+    /// Count instructions from CoreSight trace, instead of sampling
+    #[arg(long, conflicts_with_all = ["events", "frequency", "period"])]
+    etm: bool,
+    /// Trace into this sink; repeatable [default: one that each CPU can reach]
+    #[arg(long = "sink", value_name = "NAME", requires = "etm")]
+    sinks: Vec<String>,
+    /// Fetch no code from the device
+    #[arg(long)]
+    no_embed: bool,
+    /// Where to look for binaries and debug files; repeatable
+    #[arg(long, value_name = "DIR")]
+    symfs: Vec<PathBuf>,
+
+    #[command(flatten)]
+    target: TargetOptions,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+const KEYS: &str = "\
+Without a target, top observes every CPU.
+
+Keys:
+  Up, Down, Enter   Choose a function, and annotate it     Esc   Back
+  s                 Next set of sort keys                  /     Search
+  c                 Shares by cluster                      e     Next event
+  z                 Zero the history at each refresh       p     Pause
+  f                 Findings                               q     Quit";
+
+const STDIO_ENTRIES: usize = 25;
+
+/// Leaves the recording at once: it has no end worth waiting for.
+#[derive(Debug)]
+struct Quit;
+
+impl std::fmt::Display for Quit {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("quit")
+    }
+}
+
+impl Args {
+    fn recording(&self) -> Result<RecordOptions, Failure> {
+        let mut target = self.target.clone();
+        target.all_cpus |= target.is_empty();
+        let (events, frequency, period) = (self.events.clone(), self.frequency, self.period);
+        let options = RecordOptions {
+            no_embed: self.no_embed,
+            sampling: SamplingOptions { events, frequency, period, ..Default::default() },
+            trace: TraceOptions { etm: self.etm, sinks: self.sinks.clone(), ..Default::default() },
+            target,
+            ..Default::default()
+        };
+        options.check().map(|()| options)
+    }
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    let recording = args.recording()?;
+    let cache = coretrail_device::cache_dir();
+    let images = OpenOptions { symfs: args.symfs.clone(), cache, ..Default::default() }.images()?;
+    let mut remote = args.device.connect()?;
+    let mut top = Top {
+        feed: Feed::new(images, args.etm),
+        view: View {
+            keys: args.sort.clone(),
+            per_cluster: args.per_cluster,
+            search: args.search.clone().unwrap_or_default(),
+            zero: args.zero,
+            event: 0,
+        },
+        interactive: !args.stdio && io::stdout().is_terminal() && io::stdin().is_terminal(),
+        terminal: None,
+        due: None,
+        refreshes: 0,
+        args: &args,
+    };
+    let outcome = remote.stream(&recording, |event| top.handle(event).map(ControlFlow::Continue));
+    top.terminal = None;
+    match outcome {
+        Err(error) if error.is::<Quit>() => {}
+        Err(error) => return Err(error),
+        // The target has ended, and what it did last stays on the screen.
+        Ok(()) => {
+            top.feed.refresh(top.view.zero, None)?;
+            top.print()?;
+        }
+    }
+    if top.interactive {
+        render::warn(&top.feed.findings);
+    }
+    Ok(if top.feed.workload_failed() { Exit::WorkloadFailed } else { Exit::Done })
+}
+
+struct Top<'a> {
+    args: &'a Args,
+    feed: Feed,
+    view: View,
+    interactive: bool,
+    /// Taken over only once the recording has begun, so that a refusal is plain to read.
+    terminal: Option<Terminal>,
+    due: Option<Instant>,
+    refreshes: u64,
+}
+
+impl Top<'_> {
+    fn handle(&mut self, event: Event<'_, RecordOptions>) -> anyhow::Result<()> {
+        match event {
+            Event::Begin(_) => {
+                self.due = Some(Instant::now() + self.args.delay);
+                self.terminal = self.interactive.then(Terminal::enter).transpose()?;
+                self.show()
+            }
+            Event::Frame(frame, _) => {
+                self.feed.push(&frame);
+                Ok(())
+            }
+            Event::Tick => self.tick(),
+            other => {
+                if self.terminal.is_none() {
+                    Stdout::Reserved.relay(&other);
+                }
+                Ok(())
+            }
+        }
+    }
+
+    fn tick(&mut self) -> anyhow::Result<()> {
+        while let Some(terminal) = &mut self.terminal {
+            match terminal.next_action(&mut self.view)? {
+                None => break,
+                Some(Action::Quit) => anyhow::bail!(Quit),
+                Some(Action::Redraw) => terminal.draw()?,
+                Some(Action::Rebuild) => self.show()?,
+            }
+        }
+        let Some(due) = self.due.filter(|&due| due <= Instant::now()) else { return Ok(()) };
+        self.due = Some((due + self.args.delay).max(Instant::now() + self.args.delay / 2));
+        if self.terminal.as_ref().is_some_and(Terminal::is_paused) {
+            return Ok(self.feed.skip()?);
+        }
+        self.feed.refresh(self.view.zero, self.terminal.as_ref().and_then(Terminal::annotated))?;
+        if self.interactive {
+            self.show()?
+        } else {
+            self.print()?
+        }
+        self.refreshes += 1;
+        anyhow::ensure!(Some(self.refreshes) != self.args.iterations, Quit);
+        Ok(())
+    }
+
+    fn show(&mut self) -> anyhow::Result<()> {
+        let Some(terminal) = &mut self.terminal else { return Ok(()) };
+        let entries = self.args.entries.unwrap_or(usize::MAX);
+        let screen = Screen::of(&self.feed.history, &self.view, entries);
+        let annotation =
+            terminal.annotated().cloned().map(|f| self.feed.annotate(&f, self.view.event));
+        terminal.set(screen, annotation, &self.feed.findings);
+        Ok(terminal.draw()?)
+    }
+
+    /// Prints a screen for each event, and any new findings.
+    fn print(&mut self) -> io::Result<()> {
+        let (history, mut out) = (&self.feed.history, render::stdout());
+        for event in 0..history.events.len().max(1) {
+            let view = View { event, ..self.view.clone() };
+            Screen::of(history, &view, self.args.entries.unwrap_or(STDIO_ENTRIES))
+                .print(&mut out)?;
+        }
+        out.flush()?;
+        if !self.interactive {
+            render::warn(self.feed.new_findings());
+        }
+        Ok(())
+    }
+}
