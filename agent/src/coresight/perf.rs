@@ -205,6 +205,9 @@ impl Request<'_> {
             attr.sample_type = sample::TIME;
             attr.aux_watermark = (size / 4) as u32;
             attr.set(flag::SAMPLE_ID_ALL, true);
+            // A thread that --stall's timer has stopped waits for the agent to hear of its chunk.
+            attr.set(flag::WATERMARK, self.options.stall);
+            attr.wakeup_events = self.options.stall.into();
             self.target.configure(&mut attr);
             let cpu = unit.unit.cpu;
             let events = self.target.open_events(kernel, &attr, cpu);

@@ -181,8 +181,11 @@ fn check_trace(
     let mut fused = device.online();
     fused.retain(|&cpu| topology.unit(cpu).is_some_and(Unit::is_fused_off));
     let fix = (!fused.is_empty()).then(|| "keep to the other CPUs with --pin or -C".into());
-    let cpus = if fused.is_empty() { "no CPU".into() } else { named_cpus(&fused) };
-    checks.warn_if("fuses", format!("trace is fused off on {cpus}"), fix);
+    let message = match fused[..] {
+        [] => "trace is allowed on every CPU".into(),
+        _ => format!("trace is fused off on {}", named_cpus(&fused)),
+    };
+    checks.warn_if("fuses", message, fix);
 
     let mut can_trace = false;
     for (cluster, cpus) in &device.clusters {

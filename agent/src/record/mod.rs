@@ -12,9 +12,10 @@ use std::{
 };
 
 use coretrail_shared::{
-    Failure,
+    Failure, Finding,
     options::record::RecordOptions,
     records::{End, Session},
+    text::counted,
 };
 
 use crate::{
@@ -42,7 +43,15 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
     let device = Device::discover(kernel);
     let mut settings = Journal::new(kernel);
     access::lift_perf_harden(kernel, &mut settings);
-    let mut recording = Recording::open(kernel, &device, options, link, &mut settings)?;
+    // A thread that is born while events are being opened inherits only some of them.
+    let mut attempts = 1..=3;
+    let (mut recording, newborn) = loop {
+        let recording = Recording::open(kernel, &device, options, link, &mut settings)?;
+        let newborn = recording.target.newborn_threads(kernel);
+        if newborn == 0 || attempts.next().is_none() {
+            break (recording, newborn);
+        }
+    };
     link.begin()?;
     link.send(&device.record(kernel), &[]);
     let session = Session {
@@ -52,6 +61,12 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
         snapshot: options.trace.snapshot,
     };
     link.send(&session, &[]);
+    if newborn > 0 {
+        let message =
+            format!("{} began during the set-up, and may be missing", counted(newborn, "thread"));
+        let fix = "start the program through coretrail, or observe its CPUs with -a";
+        link.send(&Finding::new("threads-missed", message, fix), &[]);
+    }
     let outcome = recording.start().map(|()| recording.watch());
     recording.finish(outcome.is_ok());
     for setting in settings.restore() {
@@ -89,30 +104,33 @@ impl<'a> Recording<'a> {
         if trace.traces_kernel() {
             access::show_kernel_addresses(kernel, settings);
         }
+        // First, as trace rings take what locked memory is left. But if both fail, the reason why
+        // there is no trace says more.
+        let sideband = Sideband::open(kernel, link, &target, options);
         let capture =
             trace.etm.then(|| Capture::open(kernel, device, &target, trace)).transpose()?;
         let sampler = (!trace.etm || options.sampling.requested())
             .then(|| Sampler::open(kernel, &options.sampling, &target))
             .transpose()?;
-        let everything = match &capture {
-            Some(capture) if capture.through_sysfs => Some(Target::on_cpus(target.cpus.clone())),
-            _ => None,
-        };
-        let mut sideband =
-            Sideband::open(kernel, link, everything.as_ref().unwrap_or(&target), options)?;
-        // Trace of whole CPUs would be trace of the agent compressing images.
-        sideband.images.at_the_end =
-            trace.etm && (everything.is_some() || target.scope == Scope::Cpus);
+        let in_sysfs = capture.as_ref().is_some_and(|capture| capture.through_sysfs);
+        let mut sideband = sideband?;
+        if in_sysfs {
+            sideband =
+                Sideband::open(kernel, link, &Target::on_cpus(target.cpus.clone()), options)?;
+        }
+        // Trace of whole CPUs would show the agent compressing images, and --stall cannot spare it.
+        sideband.images.at_the_end = !options.live
+            && (trace.stall || trace.etm && (in_sysfs || target.scope == Scope::Cpus));
         let trigger =
             trace.trigger.as_ref().map(|code| Trigger::open(kernel, &target, code)).transpose()?;
-        let tracer = capture.map(|capture| Tracer::new(kernel, link, capture, trace));
+        let tracer = capture.map(|capture| Tracer::new(kernel, link, capture, &target, trace));
         if options.verbose {
             let lines = tracer.iter().flat_map(Tracer::describe);
             lines
                 .chain(sampler.iter().flat_map(Sampler::describe))
                 .for_each(|line| link.note(&line));
         }
-        let hotplug = Hotplug::new(device, &target, everything.is_some());
+        let hotplug = Hotplug::new(device, &target, in_sysfs);
         Ok(Self { kernel, link, target, tracer, sampler, sideband, trigger, hotplug })
     }
 
@@ -168,6 +186,11 @@ impl<'a> Recording<'a> {
                 next = next.min(look);
                 spare = tracer.spare_time();
             }
+            let busy = self.sideband.is_busy(now) || now >= next_tick;
+            if let Some(tracer) = self.tracer.as_mut().filter(|_| busy) {
+                tracer.hold(&mut self.sideband);
+            }
+            next = next.min(self.sideband.embed(spare));
             if let Some(sampler) = &mut self.sampler {
                 sampler.drain(link);
             }
@@ -176,7 +199,7 @@ impl<'a> Recording<'a> {
                 next_tick = now + TICK;
                 self.tick();
             }
-            next = next.min(self.sideband.embed(spare));
+            self.tracer.iter_mut().for_each(Tracer::release);
 
             now = kernel.now();
             let mut fds = event_fds.clone();

@@ -151,6 +151,14 @@ impl Target {
         }
     }
 
+    /// How many threads the named processes have gained since [`resolve`](Self::resolve).
+    pub fn newborn_threads(&self, kernel: &dyn Kernel) -> u64 {
+        let leaders =
+            self.tasks.iter().filter(|task| task.pid == task.tid && self.scope == Scope::Processes);
+        let threads = leaders.flat_map(|task| threads_of(kernel, task.pid));
+        threads.filter(|&tid| self.tasks.iter().all(|task| task.tid != tid)).count() as u64
+    }
+
     /// Whether the kernel enables events itself, at the command's `exec`.
     pub fn enables_on_exec(&self) -> bool {
         self.scope == Scope::Command

@@ -96,7 +96,7 @@ fn sinks_are_planned_so_that_no_etf_is_both_sink_and_link() {
         "--etm --sink tmc_etf9 -- true",
         &["no sink named tmc_etf9", "tmc_etf1 (CPUs 2-3)"],
     );
-    refused(&kernel, "--etm --sink tmc_etf0 --pin big -- true", &["CPUs 2-3 cannot be traced"]);
+    refused(&kernel, "--etm --sink tmc_etf1 --pin little -- true", &["CPUs 0-1 cannot be traced"]);
     let capture = record(&kernel, "--etm --sink tmc_etf0 -- true");
     assert!(capture.finding("cpu-not-traced").unwrap().starts_with("CPUs 2-3"));
 }

@@ -25,6 +25,9 @@ pub struct RecordOptions {
     pub trace: TraceOptions,
     #[command(flatten)]
     pub target: TargetOptions,
+    /// A live view reads the capture, and needs the code as it goes.
+    #[arg(skip)]
+    pub live: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]

@@ -29,7 +29,7 @@ use crate::{
 use elf::Elf;
 use generated::Generated;
 
-/// The size of a piece while trace is running.
+/// The size of a piece while a sink may need emptying at any moment.
 const SMALL_PIECE: u64 = 16 << 10;
 /// Code is sent only while this much of the link's queue stays free for trace and samples.
 const HEADROOM: usize = 3 << 20;
@@ -138,7 +138,7 @@ impl<'a> Images<'a> {
             let (image, base) = self.file(mapping);
             (image, file_offset - base)
         } else {
-            if !matches!(path, "[vsyscall]" | "[uprobes]") {
+            if !matches!(path, "[vsyscall]" | "[uprobes]" | "[stack]") {
                 self.generated.watch(self.kernel, mapping);
             }
             (self.bare(path, 0), 0)
@@ -330,7 +330,7 @@ impl<'a> Images<'a> {
         if start >= self.generated.next_look() {
             self.generated.look(kernel, &mut self.catalog, maps);
         } else if self.piece_time <= spare {
-            self.send_piece(SMALL_PIECE);
+            self.send_piece(if spare == u64::MAX { 8 * SMALL_PIECE } else { SMALL_PIECE });
             self.piece_time = kernel.now() - start;
         } else {
             // One slow piece must not put the rest off for good.
@@ -338,6 +338,10 @@ impl<'a> Images<'a> {
             return self.generated.next_look().min(start + 20 * MILLISECOND);
         }
         0
+    }
+
+    pub fn is_due(&self, now: u64) -> bool {
+        now >= self.generated.next_look()
     }
 
     pub fn last_look(&mut self, maps: &mut Vec<Map>) {

@@ -4,8 +4,10 @@ use crate::workload::{Scope, Target, Task};
 
 #[derive(Clone, Copy, Default)]
 struct CpuState {
-    /// The time of the last switch.
+    /// The time of the last switch or exit.
     changed: u64,
+    /// The last switch alone: an exit is recorded after the thread's events have stopped.
+    switched: u64,
     running: bool,
 }
 
@@ -21,6 +23,7 @@ pub struct Activity {
     follows_children: bool,
     only_thread: Option<u32>,
     pub births: u64,
+    pub switches: u64,
 }
 
 impl Activity {
@@ -42,13 +45,14 @@ impl Activity {
             follows_children: target.scope != Scope::Threads,
             only_thread,
             births: 0,
+            switches: 0,
         }
     }
 
     /// Whether a thread of the target may have run on `cpu` after `since`.
     pub fn ran(&self, cpu: u32, since: u64) -> bool {
         !self.exact
-            || self.cpus.get(cpu as usize).is_some_and(|cpu| cpu.running || cpu.changed > since)
+            || self.cpus.get(cpu as usize).is_some_and(|cpu| cpu.running || cpu.switched > since)
     }
 
     /// The target's thread, if it has never had another.
@@ -71,8 +75,9 @@ impl Activity {
     }
 
     pub(super) fn switch(&mut self, cpu: u32, time: u64, running: bool) {
+        self.switches += 1;
         if let Some(state) = self.cpus.get_mut(cpu as usize).filter(|state| state.changed <= time) {
-            *state = CpuState { changed: time, running };
+            *state = CpuState { changed: time, switched: time, running };
         }
     }
 
@@ -86,7 +91,17 @@ impl Activity {
         }
     }
 
-    pub(super) fn exit(&mut self, tid: u32) {
+    /// Takes in a thread that was born before records were.
+    pub(super) fn found(&mut self, task: Task) {
+        if !self.threads.contains(&task) {
+            self.birth(task, task.pid);
+        }
+    }
+
+    pub(super) fn exit(&mut self, cpu: u32, time: u64, tid: u32) {
+        if let Some(state) = self.cpus.get_mut(cpu as usize).filter(|state| state.changed <= time) {
+            (state.changed, state.running) = (time, false);
+        }
         self.exits.push(tid);
     }
 

@@ -51,9 +51,13 @@ pub struct Sideband<'a> {
     kernel: &'a dyn Kernel,
     link: &'a Link,
     batch: records::Sideband,
+    /// Maps whose files are still to be opened, which is too slow to do while a sink waits.
+    mappings: Vec<Mapping>,
     cpu_wide: bool,
     /// Whether records end with the thread and the time.
     stamped: bool,
+    /// Whether they tell `exec` from a change of name, and give each file's inode.
+    modern: bool,
     snapshot: bool,
     quiet_until: u64,
 }
@@ -105,8 +109,10 @@ impl<'a> Sideband<'a> {
             kernel,
             link,
             batch: records::Sideband::default(),
+            mappings: Vec::new(),
             cpu_wide,
             stamped: attr.has(flag::SAMPLE_ID_ALL),
+            modern: attr.has(flag::MMAP2),
             snapshot: options.trace.snapshot,
             quiet_until: 0,
         })
@@ -117,6 +123,15 @@ impl<'a> Sideband<'a> {
         let kernel = self.kernel;
         if self.cpu_wide && target.scope != Scope::Cpus {
             self.activity = Activity::new(target, false, true);
+        }
+        if !self.modern {
+            let times = if self.stamped { "" } else { ", nor when (sample_id_all)" };
+            let message = format!(
+                "the kernel does not say which process ran exec (mmap2, comm_exec){times}: \
+                 addresses around an exec may be given to the wrong program"
+            );
+            self.link
+                .send(&Finding::new("feature-dropped", message, "use Linux 3.16 or later"), &[]);
         }
         if let Some(workload) = &target.workload {
             self.images.keep_open(workload.program());
@@ -132,6 +147,7 @@ impl<'a> Sideband<'a> {
         let mut hidden = 0;
         for pid in pids {
             for tid in threads_of(kernel, pid) {
+                self.activity.found(Task { pid, tid });
                 let name = kernel.text(&format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
                 self.batch.comms.push(Comm { time: 0, pid, tid, name, exec: false });
             }
@@ -204,6 +220,9 @@ impl<'a> Sideband<'a> {
             self.activity.birth(Task { pid: fork.pid, tid: fork.tid }, fork.parent_pid);
         }
         self.activity.settle();
+        if self.mappings.len() >= BATCH {
+            self.open_mappings();
+        }
         let records::Sideband { maps, forks, comms, exits, switches, .. } = &mut self.batch;
         if self.snapshot && switches.len() > 2 * SNAPSHOT_SWITCHES {
             switches.drain(..switches.len() - SNAPSHOT_SWITCHES);
@@ -227,7 +246,7 @@ impl<'a> Sideband<'a> {
                 let inode = Fields(identity.get(8..).unwrap_or_default()).u64();
                 let mapping =
                     Mapping { time, pid, start, len, file_offset, inode, path: fields.text() };
-                self.batch.maps.push(self.images.map(&mapping));
+                self.mappings.push(mapping);
                 self.quiet_until = time + QUIET;
             }
             record::COMM => {
@@ -247,8 +266,7 @@ impl<'a> Sideband<'a> {
                     self.batch.forks.push(Fork { time, pid, tid, parent_pid, parent_tid });
                 } else {
                     self.batch.exits.push(ThreadExit { time, pid, tid });
-                    self.activity.exit(tid);
-                    self.activity.switch(cpu, time, false);
+                    self.activity.exit(cpu, time, tid);
                 }
                 self.quiet_until = time + QUIET;
             }
@@ -278,13 +296,26 @@ impl<'a> Sideband<'a> {
 
     /// Embeds code for up to `spare` nanoseconds, and returns when there is more to do.
     pub fn embed(&mut self, spare: u64) -> u64 {
+        self.open_mappings();
         self.images.work(spare, &mut self.batch.maps)
+    }
+
+    /// Whether [`embed`](Self::embed) has work that cannot wait.
+    pub fn is_busy(&self, now: u64) -> bool {
+        !self.mappings.is_empty() || self.images.is_due(now)
+    }
+
+    fn open_mappings(&mut self) {
+        for mapping in self.mappings.drain(..) {
+            self.batch.maps.push(self.images.map(&mapping));
+        }
     }
 
     /// Stops listening, and takes a last look at generated code while its process may still live.
     pub fn stop(&mut self) {
         self.feeds.iter().flat_map(|feed| &feed.events).for_each(|event| drop(event.disable()));
         self.drain();
+        self.open_mappings();
         self.images.last_look(&mut self.batch.maps);
     }
 

@@ -18,7 +18,7 @@ use crate::{
     coresight::{Capture, SinkKind},
     kernel::{Kernel, abi::aux},
     link::Link,
-    workload::{Scope, Target, Urgency},
+    workload::{Scope, Target},
 };
 use pace::{Gauge, Pace};
 use queue::Queue;
@@ -54,7 +54,7 @@ pub struct Tracer<'a> {
     options: &'a TraceOptions,
     capture: Capture<'a>,
     channels: Vec<Channel>,
-    stall: Option<(Stall<'a>, Urgency)>,
+    stall: Option<Stall<'a>>,
     clock_is_due: bool,
     /// Why a sink could not be read, the first time.
     error: Option<String>,
@@ -65,6 +65,7 @@ impl<'a> Tracer<'a> {
         kernel: &'a dyn Kernel,
         link: &'a Link,
         capture: Capture<'a>,
+        target: &Target,
         options: &'a TraceOptions,
     ) -> Self {
         let lanes = &capture.plan.lanes;
@@ -77,8 +78,12 @@ impl<'a> Tracer<'a> {
             births: 0,
         });
         let channels = channels.collect();
-        capture.findings.iter().for_each(|finding| link.note(&finding.message));
-        let stall = options.stall.then(|| (Stall::new(kernel), Urgency::raise()));
+        let paced = lanes.iter().filter(|lane| lane.sink.kind != SinkKind::Trbe);
+        let smallest = paced
+            .filter_map(|lane| lane.sink.size)
+            .min()
+            .filter(|_| options.flush_interval.is_none());
+        let stall = options.stall.then(|| Stall::new(kernel, target, smallest));
         let clock_is_due = capture.timestamps_convert;
         Self { kernel, link, options, capture, channels, stall, clock_is_due, error: None }
     }
@@ -106,7 +111,10 @@ impl<'a> Tracer<'a> {
 
     pub fn start(&mut self, target: &Target) {
         self.capture.units.iter().for_each(|unit| self.link.send(unit, &[]));
-        self.capture.findings.iter().for_each(|finding| self.link.send(finding, &[]));
+        for finding in &self.capture.findings {
+            self.link.note(&finding.message);
+            self.link.send(finding, &[]);
+        }
         if let Some((window, period)) = self.options.strobe {
             let message =
                 format!("trace was on for {window} cycles at a time, one window in {period}");
@@ -125,6 +133,7 @@ impl<'a> Tracer<'a> {
             self.channels[index].pace = Pace::new(capacity, self.options.stall, now);
             self.channels[index].last_flush = now;
         }
+        self.stall.iter().for_each(Stall::start);
     }
 
     /// The sink's size, or the room in a ring if that is less. The driver notes the room when an
@@ -146,15 +155,23 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// Does what is due, and returns when to come back.
+    /// Does what is due, and returns when to come back. It may leave the target held.
     pub fn serve(&mut self, target: &Target, sideband: &mut Sideband<'_>) -> u64 {
+        let quantum_ended =
+            self.stall.as_mut().is_some_and(|stall| stall.quantum_has_ended(sideband));
+        if quantum_ended {
+            self.hold(sideband);
+        }
         self.collect(sideband, None);
         let mut next = u64::MAX;
         for index in 0..self.channels.len() {
-            if self.is_due(index, target, sideband) {
+            // Where the units follow no task, stopping the target has not emptied the sink.
+            let is_unemptied =
+                quantum_ended && self.needs_flushing(index) && self.traces_whole_cpus(target);
+            if is_unemptied || self.is_due(index, target, sideband) {
                 self.flush(index, target, sideband);
             }
-            self.deliver(index, target, sideband);
+            self.deliver(index, sideband);
             self.restart(index, sideband);
             let channel = &self.channels[index];
             next = channel.stopped.iter().map(|stopped| stopped.retry).fold(next, u64::min);
@@ -164,13 +181,27 @@ impl<'a> Tracer<'a> {
                     .min(fixed.map_or(channel.pace.next_look, |every| channel.last_flush + every));
             }
         }
+        self.stall.iter_mut().filter(|_| quantum_ended).for_each(Stall::adapt);
         next
+    }
+
+    fn traces_whole_cpus(&self, target: &Target) -> bool {
+        self.capture.through_sysfs || target.scope == Scope::Cpus
     }
 
     /// How long the agent can be busy with something else.
     pub fn spare_time(&self) -> u64 {
         let paced = (0..self.channels.len()).filter(|&index| self.needs_flushing(index));
         paced.map(|index| self.channels[index].pace.spare_time()).min().unwrap_or(u64::MAX)
+    }
+
+    /// With `--stall`, holds the target still until [`release`](Self::release), and says whether it is.
+    pub fn hold(&mut self, sideband: &mut Sideband<'_>) -> bool {
+        self.stall.as_mut().is_some_and(|stall| stall.hold(sideband))
+    }
+
+    pub fn release(&mut self) {
+        self.stall.iter_mut().for_each(Stall::release);
     }
 
     fn needs_flushing(&self, index: usize) -> bool {
@@ -181,8 +212,8 @@ impl<'a> Tracer<'a> {
         if !self.needs_flushing(index) {
             return false;
         }
+        let always_on = self.traces_whole_cpus(target);
         let (now, channel) = (self.kernel.now(), &mut self.channels[index]);
-        let always_on = self.capture.through_sysfs || target.scope == Scope::Cpus;
         let busy =
             always_on || channel.queue.lane.cpus.iter().any(|&cpu| sideband.activity.ran(cpu, now));
         match self.options.flush_interval {
@@ -237,13 +268,16 @@ impl<'a> Tracer<'a> {
                 });
             }
             let wrapped = channel.queue.push(chunk, self.options.snapshot);
+            if let Some((stall, size)) = self.stall.as_mut().zip(channel.queue.lane.sink.size) {
+                stall.note_chunk(len, size);
+            }
             channel.pace.emptied(time, len, wrapped, is_flushed);
             gave |= is_flushed && len > 0;
         }
         gave
     }
 
-    fn deliver(&mut self, index: usize, target: &Target, sideband: &mut Sideband<'_>) {
+    fn deliver(&mut self, index: usize, sideband: &mut Sideband<'_>) {
         let (driver, queue) = (&mut *self.capture.driver, &mut self.channels[index].queue);
         if self.options.snapshot {
             return queue.forget_overwritten(driver, false);
@@ -251,10 +285,9 @@ impl<'a> Tracer<'a> {
         let Some(len) = queue.backlog() else { return };
         // Maps go first, so that a capture that is cut short can still be decoded.
         sideband.flush();
-        let stall = self.stall.as_mut().filter(|_| !self.link.has_room(len as usize));
-        let held = stall.map(|(stall, _)| (stall.hold(target, sideband), stall));
-        queue.deliver(driver, self.link, sideband.activity.only_thread(), held.is_some());
-        held.into_iter().for_each(|(_, stall)| stall.release());
+        let held = !self.link.has_room(len as usize) && self.hold(sideband);
+        let (driver, queue) = (&mut *self.capture.driver, &mut self.channels[index].queue);
+        queue.deliver(driver, self.link, sideband.activity.only_thread(), held);
     }
 
     /// Enables the events that the kernel disabled after a loss.
@@ -282,7 +315,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn flush(&mut self, index: usize, target: &Target, sideband: &mut Sideband<'_>) {
-        let held = self.stall.as_mut().is_some_and(|(stall, _)| stall.hold(target, sideband));
+        let held = self.hold(sideband);
         sideband.drain();
         let start = self.kernel.now().saturating_sub(CLOCK_SLACK);
         // Busy CPUs stop last and start first, which shortens their pause.
@@ -304,8 +337,8 @@ impl<'a> Tracer<'a> {
         let end = self.kernel.now();
         sideband.drain();
 
+        let whole_cpus = self.traces_whole_cpus(target);
         let (activity, channel) = (&sideband.activity, &mut self.channels[index]);
-        let whole_cpus = target.scope == Scope::Cpus || self.capture.through_sysfs;
         let mut missed = lane.cpus;
         if held && target.scope != Scope::Cpus {
             // With a stop pending, a thread that wakes can run only in the kernel.
@@ -328,7 +361,6 @@ impl<'a> Tracer<'a> {
         channel.stopped.retain(|stopped| stopped.reason == LossReason::START_FAILED);
         channel.pace.resume(end, capacity);
         channel.last_flush = end;
-        self.stall.iter_mut().for_each(|(stall, _)| stall.release());
     }
 
     fn switch_off(&mut self, index: usize, cpus: &[u32]) {
@@ -345,6 +377,7 @@ impl<'a> Tracer<'a> {
         for index in 0..self.channels.len() {
             self.switch_off(index, &self.capture.plan.lanes[index].cpus.clone());
         }
+        self.stall = None;
     }
 
     /// Sends what is left, however slow the link is, and gives the hardware back.

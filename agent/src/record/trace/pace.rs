@@ -12,6 +12,8 @@ use crate::{
 /// The wait for the first flush while nothing is known of the rate.
 const FIRST_FLUSH: u64 = 50 * MILLISECOND;
 const LONGEST_GUESS: u64 = 1000 * MILLISECOND;
+/// The same, for pointers that can be read but have not yet been seen to move.
+const GAUGE_TRIAL: u64 = 750 * MILLISECOND;
 /// A look is never sooner than this, and may come this much late.
 const SHORTEST_STEP: u64 = MILLISECOND;
 /// Pointers that run backwards or miss a large chunk this often in a row are ignored.
@@ -106,6 +108,7 @@ impl Pace {
         let age = now.saturating_sub(self.emptied);
         let (fill, overdue) = match reading {
             Some(fill) if self.gauge_moves => (fill, false),
+            Some(fill) if !self.long_run && !self.lossless => (fill, age >= GAUGE_TRIAL),
             _ => {
                 let first = if self.lossless { 2 * SHORTEST_STEP } else { FIRST_FLUSH };
                 let patience = if self.long_run { LONGEST_GUESS } else { first };
@@ -116,7 +119,10 @@ impl Pace {
         self.step = (2 * self.step).clamp(SHORTEST_STEP, self.longest_step());
         let until_full = (left * MILLISECOND).checked_div(self.rate).unwrap_or(u64::MAX);
         self.next_look = now + (until_full / 2).clamp(SHORTEST_STEP, self.step);
-        overdue || until_full < SHORTEST_STEP || left == 0
+        // One burst says too little to pause a trace that may yet fit.
+        let is_imminent =
+            until_full < SHORTEST_STEP && (self.long_run || fill >= self.capacity / 2);
+        overdue || is_imminent || left == 0
     }
 
     /// A chunk of `len` bytes has left the sink; `flushed` if the agent caused that.
@@ -193,7 +199,7 @@ mod tests {
         let gauges: [fn(u64) -> Option<u64>; 3] = [|_| None, |_| Some(0), |fill| Some(fill % 4096)];
         for (gauge, rate) in gauges.into_iter().flat_map(|gauge| [(gauge, 100), (gauge, 5000)]) {
             let (flushes, wraps) = run(rate, 100 << 16, gauge);
-            assert!((90..=280).contains(&flushes) && wraps <= 5, "{rate}: {flushes}, {wraps}");
+            assert!((40..=280).contains(&flushes) && wraps <= 5, "{rate}: {flushes}, {wraps}");
         }
     }
 }

@@ -1,61 +1,193 @@
-//! Holds the observed processes still while a sink is emptied.
+//! `--stall`: holds the observed processes still while a sink is emptied.
+//!
+//! A sink can fill before the agent gets a CPU. So a timer on each thread has the kernel send
+//! SIGSTOP after a quantum of running, which empties the sink; the agent only has to resume it.
 
 use std::time::Duration;
 
 use crate::{
-    kernel::{Journal, Kernel},
+    kernel::{
+        Attr, Event, Journal, Kernel,
+        abi::{flag, kind, software},
+    },
     record::{MILLISECOND, sideband::Sideband},
-    workload::{Scope, Target, send_signal, task_state, threads_of},
+    workload::{Scope, Target, Urgency, send_signal, task_state, threads_of},
 };
 
 /// A thread that takes longer than this to stop is flushed as it runs, and the loss is reported.
-const PATIENCE: u64 = 500 * MILLISECOND;
+const PATIENCE: u64 = 2000 * MILLISECOND;
+/// The shortest quantum allows for a core that traces a byte in this many nanoseconds.
+const FASTEST_BYTE: u64 = 2;
+/// Each quantum is four times the one before.
+const QUANTA: usize = 4;
+/// Stopped processes are looked for after each switch, and this often anyway.
+const RECHECK: u64 = 50 * MILLISECOND;
 
 pub struct Stall<'k> {
     kernel: &'k dyn Kernel,
     /// Processes that are not ours to kill must not stay stopped if the agent is killed.
     journal: Journal<'k>,
     journalled: Vec<u32>,
+    /// Processes that someone else had stopped, and that stay so.
+    left_alone: Vec<u32>,
     held: Vec<u32>,
+    /// The command's process group.
+    group: Option<u32>,
+    /// For each quantum, the timers; inherited events cannot change their period.
+    timers: Vec<Vec<Box<dyn Event>>>,
+    quantum: usize,
+    /// The longest quantum that has not yet proved too long.
+    ceiling: usize,
+    /// The fullest that a sink has been in this quantum, in sixteenths.
+    fullest: u64,
+    /// The time and the count of switches at the last check.
+    checked: (u64, u64),
+    _urgency: Urgency,
 }
 
 impl<'k> Stall<'k> {
-    pub fn new(kernel: &'k dyn Kernel) -> Self {
-        Self { kernel, journal: Journal::new(kernel), journalled: Vec::new(), held: Vec::new() }
+    /// `capacity` is that of the smallest sink that needs emptying.
+    pub fn new(kernel: &'k dyn Kernel, target: &Target, capacity: Option<u64>) -> Self {
+        let is_ours = matches!(target.scope, Scope::Command | Scope::Cpus);
+        let group = target.workload.as_ref().filter(|_| is_ours).map(|workload| workload.pid());
+        let pids = target.tasks.iter().map(|task| task.pid);
+        let mut stall = Self {
+            kernel,
+            journal: Journal::new(kernel),
+            journalled: Vec::new(),
+            left_alone: pids.filter(|&pid| task_state(kernel, pid) == Some(b'T')).collect(),
+            held: Vec::new(),
+            group,
+            timers: Vec::new(),
+            quantum: 0,
+            ceiling: QUANTA - 1,
+            fullest: 0,
+            checked: (0, 0),
+            _urgency: Urgency::raise(),
+        };
+        // Each thread, and whom its timer stops.
+        let mut threads: Vec<_> =
+            target.tasks.iter().map(|task| (task.tid, task.pid as i32)).collect();
+        match group {
+            Some(pid) => threads = vec![(pid, -(pid as i32))],
+            None => target.tasks.iter().for_each(|task| stall.remember(task.pid)),
+        }
+        for step in 0..if capacity.is_some() { QUANTA } else { 0 } {
+            let mut attr = Attr {
+                kind: kind::SOFTWARE,
+                config: software::TASK_CLOCK,
+                sample_period: (capacity.unwrap_or(0).max(16 << 10) * FASTEST_BYTE) << (2 * step),
+                flags: flag::DISABLED | flag::EXCLUDE_HV,
+                ..Attr::default()
+            };
+            attr.set(flag::INHERIT, target.scope != Scope::Threads);
+            attr.set(flag::ENABLE_ON_EXEC, step == 0 && group.is_some());
+            // The shortest quanta would end before a thread is back from the kernel.
+            attr.set(flag::EXCLUDE_KERNEL, step < 2 || kernel.system().uid != 0);
+            // A thread without a timer is still held when the agent sees the sink fill.
+            let timer = |&(tid, owner): &(u32, i32)| {
+                let event = kernel.open_event(&attr, tid as i32, -1, None).ok()?;
+                event.signal_on_sample(owner, libc::SIGSTOP).ok().map(|()| event)
+            };
+            stall.timers.push(threads.iter().filter_map(timer).collect());
+        }
+        stall
+    }
+
+    pub fn start(&self) {
+        if self.group.is_none() {
+            self.switch_timers(true);
+        }
+    }
+
+    fn switch_timers(&self, on: bool) {
+        for timer in self.timers.get(self.quantum).into_iter().flatten() {
+            let _ = if on { timer.enable() } else { timer.disable() };
+        }
+    }
+
+    fn remember(&mut self, pid: u32) {
+        if self.group.is_none()
+            && !self.journalled.contains(&pid)
+            && !self.left_alone.contains(&pid)
+        {
+            self.journalled.push(pid);
+            let _ = self.journal.remember_to_continue(pid);
+        }
+    }
+
+    /// Whether a timer has stopped a process.
+    pub fn quantum_has_ended(&mut self, sideband: &Sideband<'_>) -> bool {
+        let (now, switches) = (self.kernel.now(), sideband.activity.switches);
+        if self.timers.is_empty() || switches == self.checked.1 && now < self.checked.0 + RECHECK {
+            return false;
+        }
+        self.checked = (now, switches);
+        let stopped =
+            |pid| !self.left_alone.contains(pid) && task_state(self.kernel, *pid) == Some(b'T');
+        sideband.activity.processes().iter().any(stopped)
+    }
+
+    /// A sink gave a chunk of `len` bytes, of `size` that it can hold.
+    pub fn note_chunk(&mut self, len: u64, size: u64) {
+        self.fullest = self.fullest.max(16 * len / size);
+    }
+
+    /// Fits the next quantum to the trace of the last one. The target must be held.
+    pub fn adapt(&mut self) {
+        let next = match std::mem::take(&mut self.fullest) {
+            0 => self.ceiling.min(self.quantum + 1),
+            1..12 => self.quantum,
+            _ => {
+                self.ceiling = self.quantum.saturating_sub(1);
+                self.ceiling
+            }
+        };
+        if next != self.quantum {
+            self.switch_timers(false);
+            self.quantum = next;
+            self.switch_timers(true);
+        }
     }
 
     /// True once no thread of the target can run.
-    pub fn hold(&mut self, target: &Target, sideband: &mut Sideband<'_>) -> bool {
+    pub fn hold(&mut self, sideband: &mut Sideband<'_>) -> bool {
         let kernel = self.kernel;
         let deadline = kernel.now() + PATIENCE;
-        let mut seen = Vec::new();
         loop {
             // Until all are still, any of them may fork.
             let births = sideband.activity.births;
             for pid in sideband.activity.processes() {
-                // What is stopped already stays so.
-                if seen.contains(&pid) || matches!(task_state(kernel, pid), None | Some(b'T')) {
-                    continue;
+                let is_new = !self.held.contains(&pid) && !self.left_alone.contains(&pid);
+                if is_new && task_state(kernel, pid).is_some() {
+                    self.remember(pid);
+                    send_signal(pid as i32, libc::SIGSTOP);
+                    self.held.push(pid);
                 }
-                if target.scope != Scope::Command && !self.journalled.contains(&pid) {
-                    self.journalled.push(pid);
-                    let _ = self.journal.remember_to_continue(pid);
-                }
-                send_signal(pid as i32, libc::SIGSTOP);
-                seen.push(pid);
-                self.held.push(pid);
             }
             let runs = |&tid: &u32| task_state(kernel, tid) == Some(b'R');
-            let still = !seen.iter().any(|&pid| threads_of(kernel, pid).iter().any(runs));
+            let still = !self.held.iter().any(|&pid| threads_of(kernel, pid).iter().any(runs));
             sideband.drain();
             if still && sideband.activity.births == births || kernel.now() > deadline {
                 return still;
             }
-            std::thread::sleep(Duration::from_micros(50));
+            std::thread::sleep(Duration::from_micros(100));
         }
     }
 
     pub fn release(&mut self) {
+        if let Some(group) = self.group.filter(|_| !self.held.is_empty()) {
+            send_signal(-(group as i32), libc::SIGCONT);
+        }
         self.held.drain(..).for_each(|pid| send_signal(pid as i32, libc::SIGCONT));
+    }
+}
+
+/// A timer may have fired since the last release.
+impl Drop for Stall<'_> {
+    fn drop(&mut self) {
+        self.timers.clear();
+        self.held.extend(self.journalled.iter().chain(&self.group));
+        self.release();
     }
 }

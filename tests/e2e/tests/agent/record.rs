@@ -50,10 +50,14 @@ fn trace_and_samples_share_one_capture() {
 #[test]
 fn a_user_with_little_locked_memory_gets_smaller_rings() {
     let Some(board) = Board::shared() else { return };
-    let (agent, program) = (push_agent(&board), board.push(&workload("trace/calls.c", FREESTANDING)));
+    let (agent, program) =
+        (push_agent(&board), board.push(&workload("trace/calls.c", FREESTANDING)));
     let paranoid = "/proc/sys/kernel/perf_event_paranoid";
-    let record = format!("ulimit -l 64; {agent} record --etm -o /tmp/small.trail -- {program} 0 1000");
-    let script = format!("old=$(cat {paranoid}); echo 2 >{paranoid}; su shell -c '{record}'; echo $old >{paranoid}");
+    let record =
+        format!("ulimit -l 64; {agent} record --etm -o /tmp/small.trail -- {program} 0 1000");
+    let script = format!(
+        "old=$(cat {paranoid}); echo 2 >{paranoid}; su shell -c '{record}'; echo $old >{paranoid}"
+    );
     board.shell(&script).says(&["ring-shrunk"]);
     let report = analyze(&board.pull("/tmp/small.trail"));
     board.shell("rm /tmp/small.trail").ok();
