@@ -3,6 +3,7 @@
 use std::fs;
 
 use coretrail_analysis::{Input, input::OpenOptions};
+use coretrail_decode::{Deframer, Framing, Streams};
 
 use crate::{support::*, writer::*};
 
@@ -144,5 +145,66 @@ fn the_file_of_a_killed_recorder_is_recovered() {
         if samples == 0 {
             assert_eq!(instructions(&input)["leaf"], 12_000);
         }
+    }
+}
+
+#[test]
+fn lost_and_throttled_samples_are_counted_once() {
+    let mut writer = Writer::new();
+    let (lost, throttle, again) =
+        (writer.words(&[1, 70]), writer.words(&[0, 1, 1]), writer.words(&[70]));
+    let input = read(
+        &writer.record(2, 0, &[&lost]).record(5, 0, &[&throttle]).record(13, 0, &[&again]).file(),
+    );
+    let messages: Vec<&str> = input.findings.iter().map(|finding| &*finding.message).collect();
+    assert_eq!(
+        messages,
+        [
+            "cycles lost 70 samples to a full ring",
+            "the kernel paused cycles 1 time for firing too fast"
+        ]
+    );
+}
+
+/// The board's recording, described again as other recorders would.
+#[test]
+fn every_header_version_and_both_formats_decode() {
+    const ETM4: u64 = 0x4040_4040_4040_4040;
+    const ETE: u64 = 0x5050_5050_5050_5050;
+    let Some(corpus) = corpus() else { return };
+    let case = corpus.join("perfdata/board-per-thread");
+    let original = open(&case.join("perf.data"));
+    let framed = original.trace.as_ref().unwrap().buffers[0].chunks[0].parts[0].to_vec();
+    let mut streams = Streams::new();
+    Deframer::new(Framing::Memory).split(&framed, &mut streams);
+    let mut raw = streams.take(0x16).bytes().to_vec();
+    let raw_len = raw.len();
+    raw.resize(raw_len.next_multiple_of(8), 0);
+    let thread = original.tasks.threads().last().unwrap().0;
+    let text = original.tasks.mappings(original.tasks.view(Some(thread), u64::MAX))[0];
+
+    let ids = [0x2800_0ea1, 0x4100_f403, 0x488, 0, 0xcc];
+    for (version, unit, format) in [
+        // A request for timestamps and cycle counts stands where TRCCONFIGR belongs.
+        (0, [&[ETM4, 3, 0x1000_1000, 0x16][..], &ids].concat(), 0),
+        (1, [&[ETM4, 3, 10, 0, 0x8000_0016][..], &ids, &[1, 2, 3]].concat(), 0),
+        (1, [&[ETE, 3, 8, 0, 0x16][..], &ids, &[0x4772_4a13]].concat(), 0),
+        (2, [&[ETM4, 3, 8, 0, 0][..], &ids, &[0]].concat(), 0x100),
+    ] {
+        let (data, len) = if format == 0 { (&framed, framed.len()) } else { (&raw, raw_len) };
+        let mut writer = Writer::new();
+        let info = writer.words(&[&[3, version, 8 << 32 | 1, 0][..], &unit].concat());
+        let burst = writer.words(&[0, len as u64, format]);
+        let saved = writer.words(&[data.len() as u64, 0, 0, u64::from(PID) << 32, u32::MAX.into()]);
+        writer.record(70, 0, &[&info]).exec("work");
+        writer.map(
+            USER,
+            [text.start.0, text.end.0 - text.start.0, text.file_offset.0],
+            "/bin/work",
+        );
+        writer.record(11, 0, &[&burst]).record(71, 0, &[&saved]).records.extend(data);
+        let input = open_bytes(&writer.pipe(), &with_symfs(&case.join("symfs"))).unwrap();
+        assert_eq!(instructions(&input)["leaf"], 6000, "version {version}");
+        assert!(!input.trace.unwrap().sources[0].config.return_stack());
     }
 }

@@ -90,6 +90,7 @@ pub fn open_bytes(bytes: &[u8], options: &OpenOptions) -> Result<Input, Failure>
     Input::open(file.path(), options)
 }
 
+/// The findings about the input as a file; those about how it was sampled are left out.
 pub fn codes(input: &Input) -> Vec<String> {
     input
         .findings
@@ -97,6 +98,7 @@ pub fn codes(input: &Input) -> Vec<String> {
         .cloned()
         .chain(input.images.findings())
         .map(|finding| finding.code)
+        .filter(|code| !code.starts_with("samples-") && code != "stacks-cut")
         .collect()
 }
 

@@ -5,6 +5,7 @@
 
 mod events;
 mod features;
+mod findings;
 mod header;
 mod kernel;
 mod ring;
@@ -23,11 +24,11 @@ use coretrail_decode::ImageId;
 use coretrail_shared::{
     Failure, Finding,
     records::{KERNEL_PID, Sideband},
-    text::{Count, counted},
 };
 
 use events::{Clock, Events, Origin};
 use features::Features;
+use findings::AGAIN;
 use header::Header;
 pub(super) use header::is_perf_data;
 use samples::SampleReader;
@@ -42,8 +43,6 @@ use crate::{
     model::{Bytes, Input, InputKind},
     tasks::Tasks,
 };
-
-const AGAIN: &str = "copy the file again from where it was recorded, or record again";
 
 /// `folder` is given if the file is the `data` of a folder, as `--threads` and `--kcore` make.
 pub(super) fn read(
@@ -76,47 +75,9 @@ pub(super) fn read(
     if reader.events.attrs.is_empty() {
         return Err(no_events());
     }
-    let findings = damage(&header, stop, reader.malformed, file.len());
+    let findings = findings::of_damage(&header, stop, reader.malformed, file.len());
     reader.input.findings.extend(findings);
     Ok(reader.finish(folder, endian))
-}
-
-fn damage(header: &Header, stop: Option<Stop>, malformed: u64, len: usize) -> Vec<Finding> {
-    let mut findings = Vec::new();
-    let lacks = "its build IDs, event names and symbols come last, and may be missing";
-    if header.unfinished {
-        let message =
-            format!("the recorder did not finish the file, so its records were recovered; {lacks}");
-        let fix = "pass the binaries with --symfs; stop perf with SIGINT or SIGTERM, not SIGKILL";
-        findings.push(Finding::new("capture-truncated", message, fix));
-    } else if header.cut || stop == Some(Stop::Cut) {
-        let message = format!("the file is cut short after {} bytes; {lacks}", Count(len as u64));
-        findings.push(Finding::new("capture-truncated", message, AGAIN));
-    }
-    let mut faults = Vec::new();
-    match stop {
-        Some(Stop::Damage(at)) if at == header.records.len() => {
-            faults.push("its compressed records break off".into())
-        }
-        Some(Stop::Damage(at)) if !header.unfinished => {
-            faults.push(format!(
-                "there is no record at byte {}, so the rest was not read",
-                Count((header.records_at + at) as u64)
-            ));
-        }
-        _ => {}
-    }
-    if malformed > 0 {
-        faults.push(format!("{} had to be skipped", counted(malformed, "malformed record")));
-    }
-    if !faults.is_empty() {
-        findings.push(Finding::new(
-            "capture-damaged",
-            format!("the file is damaged: {}", faults.join("; ")),
-            AGAIN,
-        ));
-    }
-    findings
 }
 
 struct Reader {
@@ -286,11 +247,12 @@ impl Reader {
         images.bind_symbol_text(&input.tasks);
 
         input.trace = trace.finish(&events, named_sink(&features), &mut input.findings);
-        input.findings.extend(unsampled(&samples, &events, trace_pmu));
+        input.findings.extend(findings::of_other_records(&samples, &events, trace_pmu));
         input.device = features.device;
         input.session = features.session;
-        unwind::copied_stacks(&mut samples, &mut input, endian);
+        unwind::copied_stacks(&mut samples, &input, endian);
         input.samples = samples.finish(&events, trace_pmu);
+        input.findings.extend(findings::of_samples(&input.samples));
         input
     }
 }
@@ -313,33 +275,4 @@ fn find_local_jit_maps(features: &Features, sideband: &Sideband, images: &mut Im
             }
         }
     }
-}
-
-/// What was missed that no sampled event accounts for.
-fn unsampled(samples: &SampleReader, events: &Events, trace_pmu: Option<u32>) -> Vec<Finding> {
-    let is_sideband = |attr: usize| {
-        events.attrs.get(attr).is_some_and(|attr| attr.is_dummy() || Some(attr.pmu) == trace_pmu)
-    };
-    let lost = samples.missed.iter().filter(|&(&attr, _)| is_sideband(attr));
-    let lost = lost.fold(0_u64, |sum, (_, missed)| sum.saturating_add(missed.records));
-    let mut findings = Vec::new();
-    if lost > 0 {
-        let message = format!(
-            "the kernel dropped {}, so some code may be missing or put down to the wrong thread",
-            counted(lost, "record")
-        );
-        findings.push(Finding::new(
-            "sideband-lost",
-            message,
-            "record with a larger ring (perf's -m)",
-        ));
-    }
-    if samples.in_guests > 0 {
-        let message = format!(
-            "{} fell in virtual machines, and are reported at address 0",
-            counted(samples.in_guests, "sample")
-        );
-        findings.push(Finding::new("guest-samples", message, "record inside the guest"));
-    }
-    findings
 }

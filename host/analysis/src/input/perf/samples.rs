@@ -1,5 +1,7 @@
 //! Sample records, and the records that count the samples that were not taken.
 
+use std::ops::Range;
+
 use coretrail_decode::Address;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -30,11 +32,12 @@ pub(super) struct Missed {
 
 /// A sample's user registers and the top of its user stack.
 pub(super) struct Copied {
-    pub sample: usize,
+    /// One, or one for each event of a group.
+    pub samples: Range<usize>,
     pub is_64_bit: bool,
     pub register_mask: u64,
     pub registers: Bytes,
-    pub stack: Bytes,
+    pub stack: Option<Bytes>,
 }
 
 #[derive(Default)]
@@ -85,12 +88,9 @@ impl SampleReader {
 
         let cookie = self.chain(attr, record.misc, ip, chain);
         let first = self.samples.list.len();
-        if attr.has(REGS_USER)
-            && attr.has(STACK_USER)
-            && self.stack.frames.len() <= self.stack.kernel_frames + 1
-        {
-            self.copied.extend(copied(first, attr, body, record.stream));
-        }
+        // simpleperf may have unwound the copy itself.
+        let is_unwound = self.stack.frames.len() > self.stack.kernel_frames + 1;
+        let wants_link = !attr.has(STACK_USER) && attr.has(CALLCHAIN) && !self.callers_are_adjusted;
         // Without IDs, the samples belong to one unknown thread.
         let (pid, tid) = thread.unwrap_or((u32::MAX - 1, u32::MAX - 1));
         if self.samples.list.last().is_none_or(|last| last.tid != tid) {
@@ -105,6 +105,9 @@ impl SampleReader {
                 let member = |(event, period)| Sample { event, period, ..sample.clone() };
                 self.samples.list.extend(members.into_iter().map(member));
             }
+        }
+        if attr.has(REGS_USER) && (wants_link || attr.has(STACK_USER) && !is_unwound) {
+            self.copied.extend(copied(first..self.samples.list.len(), attr, body, record.stream));
         }
         if let Some(cookie) = cookie {
             self.deferred.entry(cookie).or_default().extend(first..self.samples.list.len());
@@ -256,13 +259,21 @@ fn array<'a>(body: &mut Fields<'a>, item_len: u64) -> Option<Fields<'a>> {
     body.part(count.checked_mul(item_len)?)
 }
 
-fn copied(sample: usize, attr: &Attr, mut body: Fields<'_>, stream: &Bytes) -> Option<Copied> {
+fn copied(
+    samples: Range<usize>,
+    attr: &Attr,
+    mut body: Fields<'_>,
+    stream: &Bytes,
+) -> Option<Copied> {
     let abi = body.u64().filter(|&abi| abi != 0)?;
     let registers = stream.share(body.bytes(u64::from(attr.user_registers.count_ones()) * 8)?);
-    let room = array(&mut body, 1).filter(|room| !room.rest.is_empty())?;
-    let stack = stream.share({ room }.bytes(body.u64()?)?);
+    let mut stack = None;
+    if attr.has(STACK_USER) {
+        let mut room = array(&mut body, 1).filter(|room| !room.rest.is_empty())?;
+        stack = Some(stream.share(room.bytes(body.u64()?)?));
+    }
     Some(Copied {
-        sample,
+        samples,
         is_64_bit: abi == 2,
         register_mask: attr.user_registers,
         registers,
