@@ -61,6 +61,7 @@ struct Derived {
     embedded: OnceLock<Option<Binary>>,
     found: OnceLock<Found>,
     loaded: OnceLock<Loaded>,
+    code_was_read: OnceLock<()>,
     symbols: OnceLock<SymbolTable>,
     lines: OnceLock<Option<Box<Lines>>>,
 }
@@ -112,6 +113,7 @@ impl Image {
 
     /// The image's bytes by file offset, if they were found.
     pub fn code(&self) -> Option<&[u8]> {
+        self.derived.code_was_read.get_or_init(|| ());
         self.loaded().code.as_deref()
     }
 
@@ -211,7 +213,8 @@ impl Image {
             let moved = |at: Address| Address(at.0.wrapping_add(self.slide(mapping, text)));
             let (start, end) = (moved(mapping.start), moved(mapping.end));
             let end = if end < start { Address(u64::MAX) } else { end };
-            symbols.extend(text.within(&Mapping { start, end, ..*mapping }));
+            let a_part = self.is_anonymous() || matches!(self.given.anchor, Some(Anchor::Unknown));
+            symbols.extend(text.within(&Mapping { start, end, ..*mapping }, a_part));
         }
         symbols
     }
@@ -235,9 +238,11 @@ impl Image {
                 let layout = self.given.anchor.as_ref().and_then(Layout::from_anchor);
                 return Loaded { code: content, layout, ..Loaded::default() };
             };
-            let loaded = self.load(binary);
-            let code = content.filter(|_| self.embedded().is_none()).or(loaded.code);
-            Loaded { code, machine: Some(binary.machine), ..loaded }
+            let loaded = Loaded { machine: Some(binary.machine), ..self.load(binary) };
+            match content.filter(|_| self.embedded().is_none()) {
+                Some(memory) => Loaded { code: Some(memory), unlinked_calls: 0, ..loaded },
+                None => loaded,
+            }
         })
     }
 
@@ -283,6 +288,7 @@ impl Image {
     }
 
     pub(super) fn unlinked(&self) -> Option<String> {
+        self.derived.code_was_read.get()?;
         let calls = self.derived.loaded.get()?.unlinked_calls as u64;
         (calls > 0).then(|| format!("{} has {}", self.path, counted(calls, "unresolved call")))
     }

@@ -107,11 +107,13 @@ impl Layout {
             let only = named.next().filter(|_| named.next().is_none())?;
             (only.address() & !1).checked_sub(offset.0)
         };
+        // A symbol at offset 0 may have been clipped there.
+        let known = kallsyms.iter().filter(|symbol| symbol.start.0 > 0);
         let base = match anchor {
             Some(Anchor::Symbol(offset, name)) => base(*offset, name),
             _ => None,
         }
-        .or_else(|| kallsyms.iter().take(16).find_map(|symbol| base(symbol.start, &symbol.name)))
+        .or_else(|| known.take(16).find_map(|symbol| base(symbol.start, &symbol.name)))
         .or_else(|| base(FileOffset(0), "_stext").filter(|_| anchor.is_none()))?;
         let text = vmlinux.segments.iter().filter(|segment| segment.executable);
         let end = text.map(|segment| segment.address.0.saturating_add(segment.size)).max()?;

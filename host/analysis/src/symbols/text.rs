@@ -38,15 +38,20 @@ impl SymbolText {
         (self.entries, self.exported) = Default::default();
     }
 
-    /// The symbols that start in `mapping`, at its image's offsets.
-    pub fn within(&self, mapping: &Mapping) -> impl Iterator<Item = Symbol> {
+    /// The symbols in `mapping`, at its image's offsets. If it is `a_part` of some larger code, that
+    /// includes the rest of a symbol that starts below it.
+    pub fn within(&self, mapping: &Mapping, a_part: bool) -> impl Iterator<Item = Symbol> {
         let entries = self.entries.get_or_init(|| self.parse());
         let first = entries.partition_point(|entry| entry.start < mapping.start.0);
-        entries[first..].iter().take_while(|entry| entry.start < mapping.end.0).map(|entry| {
-            let start = mapping.offset_of(Address(entry.start));
-            let len = entry.end.min(mapping.end.0) - entry.start;
-            let name = &self.text[entry.name.0..entry.name.1];
-            Symbol::new(start, FileOffset(start.0.saturating_add(len)), name)
+        let reaches_in =
+            a_part && entries[..first].last().is_some_and(|below| below.end > mapping.start.0);
+        let inside = entries[first - usize::from(reaches_in)..]
+            .iter()
+            .take_while(|entry| entry.start < mapping.end.0);
+        inside.map(|entry| {
+            let part = mapping.clipped(Address(entry.start), Address(entry.end));
+            let end = part.file_offset.0.saturating_add(part.end.0.saturating_sub(part.start.0));
+            Symbol::new(part.file_offset, FileOffset(end), &self.text[entry.name.0..entry.name.1])
         })
     }
 

@@ -104,10 +104,12 @@ fn a_kernel_map_from_address_zero_takes_no_user_sample() {
 }
 
 #[test]
-fn a_sample_of_no_known_event_is_counted_as_damage() {
+fn a_sample_of_no_known_event_is_kept() {
     let mut writer = Writer { sample_type: IP_TID | ID, ids: vec![7, 8], ..Writer::new() };
-    let input = read(&writer.sample(USER, 4, &[7]).sample(USER, 4, &[9]).file());
-    assert_eq!((input.samples.list.len(), codes(&input)), (1, vec!["capture-damaged".into()]));
+    let samples = read(&writer.sample(USER, 4, &[7]).sample(USER, 4, &[9]).file()).samples;
+    let events: Vec<_> =
+        samples.list.iter().map(|sample| &samples.events[sample.event as usize].name).collect();
+    assert_eq!(events, ["cycles", "[unknown event]"]);
 }
 
 #[test]

@@ -306,6 +306,7 @@ fn a_module_is_linked_as_the_linker_would() {
     assert!(codes(&input).is_empty());
 
     let input = profile(&folder, &writer);
+    assert!(input.images.iter().any(|(_, image)| image.code().is_some()));
     assert_eq!(
         (named(&input), codes(&input)),
         (vec!["entry".into()], vec!["module-unlinked".into()])

@@ -129,6 +129,7 @@ pub(super) struct Events {
     pub by_id: FxHashMap<u64, usize>,
     /// The CPU that each ID was opened on, from perf's index.
     pub cpu_of_id: FxHashMap<u64, u32>,
+    unlisted: Option<usize>,
 }
 
 impl Events {
@@ -155,7 +156,7 @@ impl Events {
 
     /// The event of a sample. Every event of a file keeps the ID in the same place.
     #[inline]
-    pub fn of_sample(&self, mut sample: Fields<'_>) -> Option<usize> {
+    pub fn of_sample(&mut self, mut sample: Fields<'_>) -> Option<usize> {
         use field::*;
         let id = match self.attrs.as_slice() {
             [first, _, ..] if first.has(IDENTIFIER) => sample.u64(),
@@ -167,7 +168,18 @@ impl Events {
             }
             _ => None,
         };
-        self.with_id(id)
+        self.with_id(id).or_else(|| self.unlisted())
+    }
+
+    /// Stands for the events whose IDs the file does not list, if all events have one layout.
+    fn unlisted(&mut self) -> Option<usize> {
+        let layout = |attr: &Attr| (attr.sample_type, attr.read_format, attr.user_registers);
+        let first = self.attrs.first()?;
+        if self.unlisted.is_none() && self.attrs.iter().all(|attr| layout(attr) == layout(first)) {
+            self.unlisted = Some(self.attrs.len());
+            self.attrs.push(Attr { name: Some("[unknown event]".into()), ..first.clone() });
+        }
+        self.unlisted
     }
 
     /// Takes the trailer off a record that is no sample.

@@ -110,7 +110,7 @@ impl Reader {
     fn walk(&mut self, stream: &Bytes, endian: Endian) -> Result<(), Stop> {
         stream::walk(stream, endian, &mut |record| {
             let read = match record.kind {
-                kind::SAMPLE => self.samples.read(&record, &self.events, &mut self.clock),
+                kind::SAMPLE => self.samples.read(&record, &mut self.events, &mut self.clock),
                 ..kind::HEADER_ATTR => self.kernel_record(record),
                 kind::SIMPLEPERF.. => {
                     self.simpleperf.record(&record, &mut self.events, &mut self.input.images)
@@ -140,7 +140,6 @@ impl Reader {
     }
 
     fn kernel_record(&mut self, mut record: Record<'_>) -> Option<()> {
-        // simpleperf and `perf inject` can leave a short record's trailer out.
         let origin = self.events.origin(&mut record.body).unwrap_or_default();
         let (mut body, time) = (record.body, self.clock.at(origin.time));
         let missed = |id| self.events.with_id(id).unwrap_or(0);

@@ -59,7 +59,12 @@ pub(super) struct SampleReader {
 }
 
 impl SampleReader {
-    pub fn read(&mut self, record: &Record<'_>, events: &Events, clock: &mut Clock) -> Option<()> {
+    pub fn read(
+        &mut self,
+        record: &Record<'_>,
+        events: &mut Events,
+        clock: &mut Clock,
+    ) -> Option<()> {
         let mut body = record.body;
         let event = events.of_sample(body)?;
         let attr = &events.attrs[event];
