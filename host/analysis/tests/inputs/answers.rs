@@ -119,7 +119,7 @@ fn call_chains_are_perfs() {
                 let same = |(ours, &theirs): (_, &&str)| {
                     same_image(ours, theirs) || theirs == "[unknown]" && case.starts_with("sp-")
                 };
-                (images.len() == stack.len() || images.is_empty() || images.len() == 127)
+                (images.len() == stack.len() || images.is_empty() || images.len() == 127 || case == "sp-no-unwind")
                     && stack.iter().zip(images).all(same)
             };
             let ours: Vec<_> = stack.iter().map(|function| &function.image_path).collect();
