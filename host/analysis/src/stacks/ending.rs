@@ -33,7 +33,7 @@ pub struct Spot {
 #[derive(Clone, Copy, Debug)]
 pub struct LastFrame {
     pub call: Call,
-    /// The call instruction that leads to the next frame inward, if it was seen.
+    /// Where the frame stands: at its call, or at the instruction that did not run.
     pub site: Option<Spot>,
 }
 
@@ -60,8 +60,6 @@ pub struct Ending {
     pub scope: Scope,
     /// The exception that ended the flow, and the first instruction that did not run.
     pub exception: Option<(u16, Option<Address>)>,
-    /// That instruction, if it is in the same mapping as the last that ran.
-    pub stopped_at: Option<Spot>,
     /// Innermost first.
     pub stack: Vec<LastFrame>,
     /// Oldest first.
@@ -232,7 +230,7 @@ impl Ending {
                 to: next.map(|next| spot(next.image, next.offset)),
             }));
         }
-        let (mut stack, mut site) = (Vec::new(), None);
+        let (mut stack, mut site) = (Vec::new(), stopped_at);
         for &(call, called_from) in calls.stack.iter().rev() {
             stack.push(LastFrame { call, site });
             site = called_from.map(|id| spot(graph.block(id).image, graph.block(id).last()));
@@ -241,7 +239,6 @@ impl Ending {
             functions,
             scope: tail.scope,
             exception: tail.exception,
-            stopped_at,
             stack,
             calls: calls.recent.into(),
             branches,

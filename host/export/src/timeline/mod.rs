@@ -1,1 +1,102 @@
-//! The formats that hold call stacks.
+//! The formats that hold call stacks: [`perfetto()`], [`firefox()`], [`pprof()`] and [`folded()`].
+//!
+//! Each writes the trace, or with an `event` the samples of that index into the input's events.
+//! The findings that they return are only those about stacks and about the format.
+
+mod firefox;
+mod folded;
+mod perfetto;
+mod pprof;
+mod protobuf;
+
+use coretrail_analysis::{
+    Input,
+    profile::{Filter, Function, Scope},
+    stacks::{self, CallTree, Moment, TimeUnit, Timeline},
+    trace::Progress,
+};
+use coretrail_shared::{Finding, text::plain};
+pub use firefox::firefox;
+pub use folded::folded;
+pub use perfetto::perfetto;
+pub use pprof::pprof;
+
+fn call_tree(
+    input: &Input,
+    filter: &Filter,
+    event: Option<u32>,
+    progress: Progress<'_>,
+) -> (CallTree, Vec<Finding>) {
+    match event {
+        Some(event) => (CallTree::of_samples(input, filter, event), Vec::new()),
+        None => CallTree::of_trace(input, filter, progress),
+    }
+}
+
+/// A function's name, for formats that do not show its image.
+fn label(function: &Function) -> String {
+    plain(&stacks::label(function)).into_owned()
+}
+
+/// Whose track it is.
+struct Owner {
+    pid: u32,
+    tid: u32,
+    process: String,
+    thread: String,
+}
+
+impl Owner {
+    /// Flow without a thread is put in process 0, under its CPU.
+    fn of(input: &Input, scope: Scope) -> Self {
+        let Some(thread) = scope.thread.map(|id| input.tasks.thread(id)) else {
+            let thread = scope.cpu.map_or("unknown thread".into(), |cpu| format!("CPU {cpu}"));
+            return Self { pid: 0, tid: 0, process: "unknown threads".into(), thread };
+        };
+        let leader = input.tasks.thread_at(thread.pid, u64::MAX);
+        let process = leader.map_or(&thread.name, |id| &input.tasks.thread(id).name);
+        let (process, name) = (plain(process).into(), plain(&thread.name).into());
+        Self { pid: thread.pid, tid: thread.tid, process, thread: name }
+    }
+}
+
+/// The time axis of a trace's timeline.
+#[derive(Clone, Copy)]
+struct Axis {
+    unit: Option<TimeUnit>,
+    start: u64,
+}
+
+impl Axis {
+    fn of(timeline: &Timeline<'_>) -> Self {
+        Self { unit: timeline.time_unit, start: timeline.start }
+    }
+
+    /// What a viewer will take for nanoseconds since the start.
+    fn place(self, at: &Moment) -> u64 {
+        self.unit.map_or(at.instructions, |_| at.time.saturating_sub(self.start))
+    }
+
+    fn caption(self) -> &'static str {
+        match self.unit {
+            Some(TimeUnit::Nanoseconds) => "times are interpolated between the trace's timestamps",
+            Some(TimeUnit::Ticks) => {
+                "1 µs stands for one tick of the trace clock, and times are interpolated between \
+                 timestamps"
+            }
+            None => "1 ns stands for one instruction, and each thread starts at 0",
+        }
+    }
+
+    fn finding(self) -> Option<Finding> {
+        let (lack, fix) = match self.unit {
+            Some(TimeUnit::Nanoseconds) => return None,
+            Some(TimeUnit::Ticks) => (
+                "the rate of the trace clock is unknown",
+                "compare durations with each other, or scale them by the clock's rate",
+            ),
+            None => ("the trace has no timestamps", "record with --timestamps"),
+        };
+        Some(Finding::new("timeline-unit", format!("{lack}, so {}", self.caption()), fix))
+    }
+}

@@ -1,1 +1,0 @@
-//! Call trees and call logs.

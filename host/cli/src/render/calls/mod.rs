@@ -1,0 +1,50 @@
+//! Call trees, callers and callees, the call log, and the end of a crashed thread.
+
+mod crash;
+mod log;
+mod tree;
+
+use std::fmt;
+
+use coretrail_analysis::{Input, profile::Scope, stacks::Link};
+pub use crash::Crash;
+pub use log::log;
+pub use tree::{Relatives, Tree};
+
+/// `thread 42 (name)`, or the CPU where the thread is unknown.
+fn owner(input: &Input, scope: Scope) -> String {
+    match (scope.thread.map(|id| input.tasks.thread(id)), scope.cpu) {
+        (Some(thread), _) if thread.name.is_empty() => format!("thread {}", thread.tid),
+        (Some(thread), _) => format!("thread {} ({})", thread.tid, thread.name),
+        (None, Some(cpu)) => format!("an unknown thread on CPU {cpu}"),
+        (None, None) => "an unknown thread".into(),
+    }
+}
+
+/// The indentation of a frame. Deeper ones give their depth instead.
+struct Indent(usize);
+
+impl fmt::Display for Indent {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        const DEEPEST: usize = 40;
+        const SPACES: &str = match str::from_utf8(&[b' '; 2 * DEEPEST]) {
+            Ok(spaces) => spaces,
+            Err(_) => "",
+        };
+        f.write_str(&SPACES[..2 * self.0.min(DEEPEST)])?;
+        if self.0 > DEEPEST { write!(f, "({}) ", self.0) } else { Ok(()) }
+    }
+}
+
+/// What is unusual about a frame, to follow its name.
+fn marks(link: Link, inferred: bool) -> &'static str {
+    match (link, inferred) {
+        (Link::Unknown, true) => " [inferred, caller unknown]",
+        (Link::Unknown, false) => " [caller unknown]",
+        (_, true) => " [inferred]",
+        (Link::Jump, _) => " [jump]",
+        (Link::Signal, _) => " [signal]",
+        (Link::Exception, _) => " [exception]",
+        (Link::Call, _) => "",
+    }
+}

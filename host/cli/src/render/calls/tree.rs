@@ -1,0 +1,213 @@
+//! The call tree, and the callers and callees of a function.
+
+use std::io::{self, Write};
+
+use coretrail_analysis::{
+    Input,
+    profile::FunctionId,
+    stacks::{self, CallTree, Cost, Link, NodeId, Sums, TimeUnit},
+};
+use coretrail_shared::text::{Plain, counted};
+use serde::Serialize;
+
+use super::{Indent, marks};
+use crate::render::{Cell, Table};
+
+/// What the numbers are.
+#[derive(Serialize)]
+struct Units<'a> {
+    /// `instructions`, or the sampled event.
+    weight: &'a str,
+    time: Option<&'static str>,
+    /// The measures that are spread over the instructions between two readings.
+    interpolated: Vec<&'static str>,
+}
+
+impl<'a> Units<'a> {
+    fn of(input: &'a Input, tree: &CallTree) -> Self {
+        let time = tree.time_unit.map(|unit| if unit == TimeUnit::Ticks { "ticks" } else { "ns" });
+        let interpolated = [tree.has_cycles.then_some("cycles"), time.map(|_| "time")];
+        Self {
+            weight: tree.event.map_or("instructions", |at| &input.samples.events[at as usize].name),
+            time,
+            interpolated: interpolated.into_iter().flatten().collect(),
+        }
+    }
+
+    fn table(&self) -> Table {
+        let time = if self.time == Some("ns") { "~ns" } else { "~ticks" };
+        Table::new(["share", "total", "self", "calls", "~cycles", time, "function"])
+    }
+
+    fn write_heading(&self, out: &mut impl Write, title: &str) -> io::Result<()> {
+        write!(out, "\n{}, in {}", Plain(title), Plain(self.weight))?;
+        if !self.interpolated.is_empty() {
+            write!(out, " (~ total {}, interpolated)", self.interpolated.join(" and "))?;
+        }
+        writeln!(out)
+    }
+}
+
+/// A function's counts in some context.
+#[derive(Serialize)]
+struct Line<'a> {
+    name: &'a str,
+    image: Option<&'a str>,
+    #[serde(rename = "self")]
+    own: u64,
+    total: u64,
+    calls: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_cycles: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_cycles: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_time: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_time: Option<u64>,
+    #[serde(skip)]
+    label: String,
+}
+
+impl<'a> Line<'a> {
+    fn new(tree: &'a CallTree, function: Option<FunctionId>, sums: Sums) -> Self {
+        let function = function.map(|id| &tree.functions[id]);
+        let cycles = |cost: Cost| tree.has_cycles.then_some(cost.cycles);
+        let time = |cost: Cost| tree.time_unit.map(|_| cost.time);
+        Self {
+            name: function.map_or(CallTree::UNKNOWN_CALLER, |function| &function.name),
+            image: function.map(|function| function.image_path.as_str()),
+            own: sums.own.weight,
+            total: sums.total.weight,
+            calls: tree.event.is_none().then_some(sums.calls),
+            self_cycles: cycles(sums.own),
+            total_cycles: cycles(sums.total),
+            self_time: time(sums.own),
+            total_time: time(sums.total),
+            label: function.map_or(CallTree::UNKNOWN_CALLER.into(), stacks::label).into(),
+        }
+    }
+
+    fn cells(&self, whole: u64, text: String) -> [Cell; 7] {
+        let count = |count: Option<u64>| count.map_or(Cell::Empty, Cell::Count);
+        [
+            Cell::Share(self.total, whole),
+            Cell::Count(self.total),
+            Cell::Count(self.own),
+            count(self.calls),
+            count(self.total_cycles),
+            count(self.total_time),
+            Cell::Text(text),
+        ]
+    }
+}
+
+#[derive(Serialize)]
+struct Node<'a> {
+    /// An index into the nodes.
+    parent: Option<usize>,
+    depth: usize,
+    #[serde(flatten)]
+    line: Line<'a>,
+    #[serde(serialize_with = "link_name")]
+    link: Link,
+    inferred: bool,
+}
+
+fn link_name<S: serde::Serializer>(link: &Link, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.serialize_str(link.name())
+}
+
+/// A call tree as a flat list, depth first and heaviest first, since parsers limit nesting.
+#[derive(Serialize)]
+pub struct Tree<'a> {
+    units: Units<'a>,
+    total: u64,
+    /// The nodes that were too small to list.
+    omitted: usize,
+    nodes: Vec<Node<'a>>,
+    #[serde(skip)]
+    min_percent: f64,
+}
+
+impl<'a> Tree<'a> {
+    /// Lists the nodes that have at least `min_percent` of the total.
+    pub fn new(input: &'a Input, tree: &'a CallTree, min_percent: f64) -> Self {
+        let total = tree.total().weight;
+        let least = (total as f64 * min_percent / 100.0).ceil() as u64;
+        let mut nodes = Vec::new();
+        let mut ahead: Vec<(NodeId, Option<usize>, usize)> =
+            tree.roots.iter().rev().map(|&id| (id, None, 0)).collect();
+        while let Some((id, parent, depth)) = ahead.pop() {
+            let stacks::Node { function, link, inferred, own, total, calls, .. } = tree[id];
+            if total.weight >= least {
+                let children = tree[id].children.iter().rev();
+                ahead.extend(children.map(|&child| (child, Some(nodes.len()), depth + 1)));
+                let line = Line::new(tree, Some(function), Sums { own, total, calls });
+                nodes.push(Node { parent, depth, line, link, inferred });
+            }
+        }
+        let omitted = tree.nodes().len() - nodes.len();
+        Self { units: Units::of(input, tree), total, omitted, nodes, min_percent }
+    }
+
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        self.units.write_heading(out, "Call tree")?;
+        let mut table = self.units.table();
+        for Node { depth, line, link, inferred, .. } in &self.nodes {
+            let text = format!("{}{}{}", Indent(*depth), line.label, marks(*link, *inferred));
+            table.push(line.cells(self.total, text));
+        }
+        table.write_text(out)?;
+        if self.omitted > 0 {
+            let stacks = counted(self.omitted as u64, "stack");
+            writeln!(out, "  and {stacks} under {}% each", self.min_percent)?;
+        }
+        Ok(())
+    }
+}
+
+/// Who called a function, and what it called.
+#[derive(Serialize)]
+pub struct Relatives<'a> {
+    units: Units<'a>,
+    function: Line<'a>,
+    /// The function's own counts, by caller.
+    callers: Vec<Line<'a>>,
+    callees: Vec<Line<'a>>,
+}
+
+impl<'a> Relatives<'a> {
+    /// For each function that has this name or, if none has, whose name contains it.
+    pub fn of(input: &'a Input, tree: &'a CallTree, name: &str) -> Vec<Self> {
+        let mut functions = tree.by_function();
+        let name_of = |&(id, _): &(FunctionId, Sums)| &tree.functions[id].name;
+        let exact = functions.iter().any(|function| name_of(function) == name);
+        functions.retain(|it| if exact { name_of(it) == name } else { name_of(it).contains(name) });
+        let relatives = |(id, sums)| {
+            let (callers, callees) = (tree.callers(id).into_iter(), tree.callees(id).into_iter());
+            Self {
+                units: Units::of(input, tree),
+                function: Line::new(tree, Some(id), sums),
+                callers: callers.map(|(caller, sums)| Line::new(tree, caller, sums)).collect(),
+                callees: callees.map(|(id, sums)| Line::new(tree, Some(id), sums)).collect(),
+            }
+        };
+        functions.into_iter().map(relatives).collect()
+    }
+
+    /// Shares are of the function's total.
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        let Line { label, image, total, .. } = &self.function;
+        let title = format!("Callers and callees of {label} ({})", image.unwrap_or_default());
+        self.units.write_heading(out, &title)?;
+        let mut table = self.units.table();
+        let own = std::slice::from_ref(&self.function);
+        for (lines, prefix) in [(&*self.callers, "  from "), (own, ""), (&*self.callees, "  to ")] {
+            for line in lines {
+                table.push(line.cells(*total, format!("{prefix}{}", line.label)));
+            }
+        }
+        table.write_text(out)
+    }
+}

@@ -1,0 +1,48 @@
+//! The little of the Protocol Buffers wire format that writing takes.
+
+#[derive(Default)]
+pub(super) struct Message(pub Vec<u8>);
+
+impl Message {
+    #[inline]
+    fn varint(&mut self, mut value: u64) {
+        while value >= 0x80 {
+            self.0.push(value as u8 | 0x80);
+            value >>= 7;
+        }
+        self.0.push(value as u8);
+    }
+
+    #[inline]
+    pub fn number(&mut self, field: u32, value: impl Into<u64>) -> &mut Self {
+        self.varint(u64::from(field) << 3);
+        self.varint(value.into());
+        self
+    }
+
+    pub fn text(&mut self, field: u32, text: &str) -> &mut Self {
+        self.message(field, |inner| inner.0.extend(text.as_bytes()))
+    }
+
+    pub fn packed(&mut self, field: u32, values: impl IntoIterator<Item = u64>) -> &mut Self {
+        self.message(field, |inner| values.into_iter().for_each(|value| inner.varint(value)))
+    }
+
+    /// A field that holds whatever `fill` writes.
+    #[inline]
+    pub fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self)) -> &mut Self {
+        self.varint(u64::from(field) << 3 | 2);
+        self.0.push(0);
+        let start = self.0.len();
+        fill(self);
+        match self.0.len() - start {
+            len @ ..0x80 => self.0[start - 1] = len as u8,
+            len => {
+                let mut prefix = Self::default();
+                prefix.varint(len as u64);
+                self.0.splice(start - 1..start, prefix.0);
+            }
+        }
+        self
+    }
+}
