@@ -6,7 +6,7 @@
 use std::io;
 
 use coretrail_shared::Finding;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Call, CallEvent, Exit, Link, Moment, TimeUnit, TrackId,
@@ -42,6 +42,8 @@ pub struct Timeline<'a> {
     pub start: u64,
     /// Those that the filter admits.
     pub instructions: u64,
+    /// Wherever anything ran, admitted or not.
+    pub scopes: Vec<Scope>,
     /// Of all trace, without its counts of instructions.
     pub health: Health,
     /// Only those about stacks.
@@ -55,9 +57,17 @@ pub struct Timeline<'a> {
 impl<'a> Timeline<'a> {
     /// Makes the first pass.
     pub fn survey(input: &'a Input, filter: &'a Filter, progress: Progress<'_>) -> Self {
-        let (tracks, revealed) = Default::default();
-        let survey =
-            Survey { input, filter, tracks, revealed, kept: 0, instructions: 0, start: u64::MAX };
+        let (tracks, revealed, scopes) = Default::default();
+        let survey = Survey {
+            input,
+            filter,
+            tracks,
+            revealed,
+            scopes,
+            kept: 0,
+            instructions: 0,
+            start: u64::MAX,
+        };
         let mut machine = Machine::new(input, Functions::default(), Timing::new(input, survey));
         let (_, health) = walk_in_order(input, progress, &mut machine);
         let (Timing { out: survey, seen, .. }, functions, findings) = machine.finish();
@@ -67,6 +77,7 @@ impl<'a> Timeline<'a> {
             has_cycles: seen.has_cycles,
             start: survey.start,
             instructions: survey.instructions,
+            scopes: survey.scopes.into_iter().collect(),
             health,
             findings,
             input,
@@ -98,6 +109,7 @@ struct Survey<'a> {
     filter: &'a Filter,
     tracks: Vec<Surveyed>,
     revealed: FxHashMap<RootId, Vec<Call>>,
+    scopes: FxHashSet<Scope>,
     kept: usize,
     instructions: u64,
     start: u64,
@@ -116,6 +128,7 @@ impl Steps for Survey<'_> {
             (Step::Event(CallEvent::Resume), _) => {
                 track.admitted = self.filter.admits(self.input, at.scope);
                 self.start = self.start.min(at.time);
+                self.scopes.insert(at.scope);
             }
             (Step::Open, _) => {
                 track.open.push(track.roots);

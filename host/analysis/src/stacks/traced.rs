@@ -146,6 +146,19 @@ impl Builder<'_> {
 }
 
 impl CallTree {
+    /// The tree of the trace, or of the samples of `event`.
+    pub fn of(
+        input: &Input,
+        filter: &Filter,
+        event: Option<u32>,
+        progress: Progress<'_>,
+    ) -> (Self, Vec<Finding>) {
+        match event {
+            Some(event) => (Self::of_samples(input, filter, event), Vec::new()),
+            None => Self::of_trace(input, filter, progress),
+        }
+    }
+
     /// Decodes the trace, on one thread. The findings are only those about stacks.
     pub fn of_trace(
         input: &Input,

@@ -1,10 +1,271 @@
 //! `coretrail export`.
 
-use coretrail_shared::{Exit, Failure};
+use std::{
+    fs,
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use coretrail_analysis::{
+    Input,
+    profile::{Filter, FlowCounts},
+    report::{self, Report},
+    stacks::CallTree,
+};
+use coretrail_annotate::{Annotator, Counts};
+use coretrail_export::{
+    compiler::Optimizer,
+    html, images_named, lcov,
+    perf_data::{self, MAX_BRANCHES, Sampling},
+    timeline,
+};
+use coretrail_shared::{
+    Exit, Failure, Finding,
+    text::{Plain, counted},
+};
+
+use crate::{
+    event::EventArg, filter::FilterArgs, input::InputArgs, output, progress::while_decoding, render,
+};
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Target {
+    /// For create_llvm_prof or create_gcov with --profiler=text
+    Autofdo,
+    /// For llvm-profgen --unsymbolized-profile
+    LlvmProfgen,
+    /// For perf2bolt --pa
+    Bolt,
+    /// Samples with branch stacks, for perf and all that reads its files
+    PerfData,
+    /// A call timeline for the Perfetto UI
+    Perfetto,
+    /// For pprof
+    Pprof,
+    /// For the Firefox Profiler
+    Firefox,
+    /// One stack to a line, for flame graph tools
+    Folded,
+    /// Line, function and branch coverage, for genhtml
+    Lcov,
+    /// A report in one offline file
+    Html,
+}
 
 #[derive(clap::Args)]
-pub struct Args {}
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The format to write
+    #[arg(long, value_name = "FORMAT", value_enum)]
+    to: Target,
+    /// The file to write; `-` is standard output
+    #[arg(short, long, value_name = "FILE")]
+    output: PathBuf,
+    /// The binary, by path or base name, for autofdo, llvm-profgen, bolt and lcov
+    #[arg(long, value_name = "NAME")]
+    image: Option<String>,
+    /// Instructions between samples, for perf-data from trace [default: 1000]
+    #[arg(short = 'c', long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..))]
+    period: Option<u64>,
+    /// Branches in each stack, for perf-data from trace [default: 64]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_BRANCHES as i64))]
+    depth: Option<u16>,
+    /// Where source files lie that are not at their recorded paths, for html. Repeatable
+    #[arg(long, value_name = "DIR")]
+    source_dir: Vec<PathBuf>,
+    #[command(flatten)]
+    input: InputArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
+    #[command(flatten)]
+    event: EventArg,
+}
 
-pub fn run(_: Args) -> anyhow::Result<Exit> {
-    Err(Failure::new("`export` is not built yet", "use another command").into())
+const EXAMPLES: &str = "\
+Examples:
+  coretrail export capture.trail --to html -o report.html
+  coretrail export capture.trail --to perfetto -o calls.pftrace
+  coretrail export capture.trail --to llvm-profgen --image app -o app.txt
+  coretrail export capture.trail --to perf-data --period 10000 -o perf.data";
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    args.check()?;
+    let (input, filter) = (args.input.open()?, args.filter.filter());
+    let mut report =
+        while_decoding(&input, |progress| Report::of(&input, &filter, args.input.jobs(), progress));
+    let event = args.event.choose(&input, &report)?;
+    // The HTML report is worth having even then: it shows the findings.
+    let written = match report.is_empty() && args.to != Target::Html {
+        true => Ok(Exit::Empty),
+        false => Export { args: &args, input: &input, filter: &filter, event }.write(&mut report),
+    };
+    render::warn(&report.findings);
+    let exit = written?;
+    if exit == Exit::Empty && args.to != Target::Html {
+        eprintln!(
+            "coretrail: there is nothing to export, so {} was not written",
+            Plain(&args.output.to_string_lossy())
+        );
+    }
+    Ok(exit)
+}
+
+impl Args {
+    fn check(&self) -> Result<(), Failure> {
+        use Target::{Autofdo, Bolt, Html, Lcov, LlvmProfgen, PerfData};
+        let refuse = |cause: &str, remedy: &str| Err(Failure::usage(cause, remedy));
+        let real = |path: &PathBuf| fs::canonicalize(path).ok();
+        if real(&self.output).is_some_and(|output| Some(output) == real(&self.input.path)) {
+            refuse("the output would replace the input", "choose another name with -o")
+        } else if (self.period.is_some() || self.depth.is_some())
+            && (self.to != PerfData || self.event.event.is_some())
+        {
+            refuse(
+                "--period and --depth shape the samples that --to perf-data draws from trace",
+                "drop them",
+            )
+        } else if self.event.event.is_some()
+            && matches!(self.to, Autofdo | LlvmProfgen | Bolt | Lcov)
+        {
+            refuse(
+                "this format is made from branches, not from the samples of one event",
+                "drop --event",
+            )
+        } else if !self.source_dir.is_empty() && self.to != Html {
+            refuse("only --to html holds source text", "drop --source-dir")
+        } else {
+            Ok(())
+        }
+    }
+}
+
+struct Export<'a> {
+    args: &'a Args,
+    input: &'a Input,
+    filter: &'a Filter,
+    event: Option<u32>,
+}
+
+impl Export<'_> {
+    fn write(&self, report: &mut Report) -> anyhow::Result<Exit> {
+        let Self { args, input, filter, event } = *self;
+        macro_rules! stacks {
+            ($format:path) => {{
+                report.findings.extend(output::write(&args.output, |out| {
+                    while_decoding(input, |progress| $format(input, filter, event, progress, out))
+                })?);
+                Ok(Exit::Done)
+            }};
+        }
+        if args.image.is_some()
+            && !matches!(
+                args.to,
+                Target::Autofdo | Target::LlvmProfgen | Target::Bolt | Target::Lcov
+            )
+        {
+            let message = "this format holds every image, so --image has no effect";
+            report.findings.push(Finding::new("option-unused", message, "drop --image"));
+        }
+        match args.to {
+            Target::Autofdo => self.for_optimizer(Optimizer::AutoFdo, report),
+            Target::LlvmProfgen => self.for_optimizer(Optimizer::LlvmProfgen, report),
+            Target::Bolt => self.for_optimizer(Optimizer::Bolt, report),
+            Target::Lcov => self.lcov(report),
+            Target::PerfData => self.perf_data(),
+            Target::Html => self.html(report),
+            Target::Perfetto => stacks!(timeline::perfetto),
+            Target::Pprof => stacks!(timeline::pprof),
+            Target::Firefox => stacks!(timeline::firefox),
+            Target::Folded => stacks!(timeline::folded),
+        }
+    }
+
+    fn save(&self, text: &str) -> anyhow::Result<Exit> {
+        output::write(&self.args.output, |out| out.write_all(text.as_bytes())).map(|()| Exit::Done)
+    }
+
+    fn for_optimizer(&self, optimizer: Optimizer, report: &mut Report) -> anyhow::Result<Exit> {
+        let flow = while_decoding(self.input, |progress| {
+            FlowCounts::of(self.input, self.filter, progress)
+        });
+        if flow.ranges.is_empty() && flow.branches.is_empty() {
+            let message = "an optimizer needs branches, and the input has neither trace nor samples with branch stacks";
+            report.findings.push(Finding::new("no-branches", message, "record with --etm"));
+            return Ok(Exit::Empty);
+        }
+        let image = optimizer.choose(self.input, &flow, self.args.image.as_deref())?;
+        if self.args.image.is_none() {
+            eprintln!(
+                "coretrail: exporting {}; --image chooses another",
+                Plain(&self.input.images.get(image).path)
+            );
+        }
+        self.save(&optimizer.profile(self.input, &flow, image))
+    }
+
+    fn lcov(&self, report: &mut Report) -> anyhow::Result<Exit> {
+        if self.event.is_some() {
+            report.findings.push(report::no_trace(
+                self.input,
+                "`coretrail annotate` to see where samples fell",
+            ));
+            return Ok(Exit::Empty);
+        }
+        let counts = while_decoding(self.input, |progress| {
+            Counts::of_trace(self.input, self.filter, progress)
+        });
+        let images = images_named(self.input, &counts.flow, self.args.image.as_deref())?;
+        if let gaps @ 1.. = report.health.total().gap_count() {
+            let message = format!(
+                "the trace has {}, so a count of 0 means only that the line was not seen to run",
+                counted(gaps, "gap")
+            );
+            report.findings.push(Finding::new(
+                "coverage-partial",
+                message,
+                "mend the other findings, and record again",
+            ));
+        }
+        self.save(&lcov::tracefile(self.input, &counts, &report.traced, &images)?)
+    }
+
+    fn perf_data(&self) -> anyhow::Result<Exit> {
+        let Self { args, input, filter, event } = *self;
+        let sampling = Sampling {
+            period: args.period.unwrap_or(1000),
+            depth: args.depth.unwrap_or(64).into(),
+        };
+        output::write(&args.output, |out| {
+            let samples = match event {
+                None => perf_data::from_trace(input, filter, sampling, out)?,
+                Some(_) => perf_data::from_samples(input, filter, out)?,
+            };
+            if samples > 0 {
+                return Ok(Exit::Done);
+            }
+            let cause = format!(
+                "no thread ran {} with a taken branch among them, so there is no sample to write",
+                counted(sampling.period, "instruction")
+            );
+            Err(io::Error::other(Failure {
+                exit: Exit::Empty,
+                ..Failure::new(cause, "choose a shorter --period")
+            }))
+        })
+    }
+
+    fn html(&self, report: &mut Report) -> anyhow::Result<Exit> {
+        let Self { args, input, filter, event } = *self;
+        let (tree, findings) =
+            while_decoding(input, |progress| CallTree::of(input, filter, event, progress));
+        report.findings.extend(findings);
+        let mut annotator =
+            while_decoding(input, |progress| Annotator::new(input, filter, event, progress));
+        annotator.source_dirs.clone_from(&args.source_dir);
+        let title = args.input.path.file_name().unwrap_or_default().to_string_lossy();
+        output::write(&args.output, |out| {
+            html::write(out, &title, input, report, &tree, &annotator)
+        })?;
+        Ok(report.exit())
+    }
 }

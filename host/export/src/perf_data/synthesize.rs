@@ -10,7 +10,10 @@ use coretrail_analysis::{
     model::Branch,
     profile::Filter,
     tasks::{Mapping, ThreadId},
-    trace::{self, Place, Visitor},
+    trace::{
+        Place, Visitor,
+        ordered::{OrderedVisitor, walk_in_order},
+    },
 };
 use coretrail_decode::{Address, Block, Edge, Event, Graph, Region, Target};
 use rustc_hash::FxHashMap;
@@ -49,7 +52,7 @@ pub fn from_trace(
         threads: FxHashMap::default(),
         written: Ok(0),
     };
-    trace::walk(input, &mut sampler);
+    walk_in_order(input, &|_| {}, &mut sampler);
     sampler.announcer.finish().and(sampler.written)
 }
 
@@ -142,6 +145,8 @@ impl<W: Write + Seek> Sampler<'_, W> {
         Ok(written)
     }
 }
+
+impl<W: Write + Seek> OrderedVisitor for Sampler<'_, W> {}
 
 impl<W: Write + Seek> Visitor for Sampler<'_, W> {
     fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {

@@ -18,7 +18,7 @@ pub fn folded(
     progress: Progress<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
-    let (tree, findings) = super::call_tree(input, filter, event, progress);
+    let (tree, findings) = CallTree::of(input, filter, event, progress);
     // The format cannot escape its separator, which Rust's array types contain.
     let name = |(_, function)| super::label(function).replace(';', ":");
     let names: Vec<String> = tree.functions.iter().map(name).collect();

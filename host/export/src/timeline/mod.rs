@@ -11,27 +11,14 @@ mod protobuf;
 
 use coretrail_analysis::{
     Input,
-    profile::{Filter, Function, Scope},
-    stacks::{self, CallTree, Moment, TimeUnit, Timeline},
-    trace::Progress,
+    profile::{Function, Scope},
+    stacks::{self, Moment, TimeUnit, Timeline},
 };
 use coretrail_shared::{Finding, text::plain};
 pub use firefox::firefox;
 pub use folded::folded;
 pub use perfetto::perfetto;
 pub use pprof::pprof;
-
-fn call_tree(
-    input: &Input,
-    filter: &Filter,
-    event: Option<u32>,
-    progress: Progress<'_>,
-) -> (CallTree, Vec<Finding>) {
-    match event {
-        Some(event) => (CallTree::of_samples(input, filter, event), Vec::new()),
-        None => CallTree::of_trace(input, filter, progress),
-    }
-}
 
 /// A function's name, for formats that do not show its image.
 fn label(function: &Function) -> String {

@@ -96,7 +96,7 @@ pub fn pprof(
     progress: Progress<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
-    let (tree, findings) = super::call_tree(input, filter, event, progress);
+    let (tree, findings) = CallTree::of(input, filter, event, progress);
     let (mut out, mut profile) = (GzEncoder::new(out, Compression::fast()), Profile::default());
     profile.string("");
     profile.message.number(field::TIME, input.session.wall_time);

@@ -2,6 +2,7 @@
 
 mod health;
 mod listing;
+mod stacks;
 
 use std::io::{self, IsTerminal, Write};
 
@@ -14,8 +15,9 @@ use coretrail_analysis::{
 use coretrail_shared::{Exit, Finding, options::Format};
 use listing::{Line, Listing, SortKey};
 use serde::Serialize;
+use stacks::{Sections, StackArgs};
 
-use crate::{filter::FilterArgs, input::InputArgs, progress, render};
+use crate::{event::EventArg, filter::FilterArgs, input::InputArgs, progress, render};
 
 /// How many lines of a profile a terminal gets unless told otherwise.
 const SCREENFUL: usize = 25;
@@ -64,15 +66,17 @@ pub struct Args {
     /// Only functions whose name contains this
     #[arg(long, alias = "symbols", value_name = "TEXT")]
     function: Vec<String>,
-    /// Only the samples of this event
-    #[arg(short, long, value_name = "NAME")]
-    event: Option<String>,
+    #[command(flatten)]
+    event: EventArg,
+    #[command(flatten)]
+    stacks: StackArgs,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   coretrail analyze capture.trail
   coretrail analyze capture.trail --by cluster
+  coretrail analyze capture.trail --tree
   coretrail analyze perf.data --symfs out/symbols --sort comm,image
   coretrail analyze snapshot/ --format json";
 
@@ -87,10 +91,13 @@ struct Document<'a> {
     /// The lines that `--sort` or `--by` asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
     rows: Option<Vec<Line<'a>>>,
+    #[serde(flatten)]
+    stacks: &'a Sections<'a>,
     findings: &'a [Finding],
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
+    args.stacks.check(args.format)?;
     let input = args.input.open()?;
     let (filter, jobs) = (args.filter.filter(), args.input.jobs());
     let mut report =
@@ -99,15 +106,20 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     args.narrow(&input, &mut report);
 
     let keys: Vec<SortKey> = args.by.map_or(args.sort.clone(), |by| vec![by, SortKey::Function]);
+    let stacks = args.stacks.follow(&input, &filter, &args.event, &keys, &mut report)?;
+    let sections = args.stacks.sections(&input, &stacks, args.format);
     let listings = || report.profiles().map(|profile| Listing::new(&input, profile, &keys));
     let mut out = render::stdout();
     match args.format {
         Format::Text => {
             health::write(&mut out, &summary)?;
             render::findings(&mut out, &report.findings)?;
+            sections.write_text(&mut out)?;
             let default = if io::stdout().is_terminal() { SCREENFUL } else { 0 };
             let limit = Some(args.limit.unwrap_or(default)).filter(|&limit| limit > 0);
-            listings().try_for_each(|listing| listing.write_text(&mut out, limit))?;
+            if !args.stacks.wants_tree() || !keys.is_empty() {
+                listings().try_for_each(|listing| listing.write_text(&mut out, limit))?;
+            }
         }
         Format::Csv => {
             render::warn(&report.findings);
@@ -122,20 +134,21 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
                 sampled_functions: if both { functions(&report.sampled) } else { Vec::new() },
                 rows: (!keys.is_empty())
                     .then(|| listings().flat_map(|listing| listing.lines()).collect()),
+                stacks: &sections,
                 findings: &report.findings,
             };
             render::json(&mut out, &document)?;
         }
     }
     out.flush()?;
-    Ok(report.exit())
+    Ok(if stacks.unmatched { Exit::Empty } else { report.exit() })
 }
 
 impl Args {
     /// Applies the filters on images, functions and events.
     fn narrow(&self, input: &Input, report: &mut Report) {
         if report.is_empty()
-            || self.image.is_empty() && self.function.is_empty() && self.event.is_none()
+            || self.image.is_empty() && self.function.is_empty() && self.event.event.is_none()
         {
             return;
         }
@@ -147,7 +160,7 @@ impl Args {
                 (self.image.is_empty() || self.image.iter().any(|name| function.is_in(name)))
                     && (self.function.is_empty()
                         || self.function.iter().any(|text| function.name.contains(text)))
-                    && (self.event.is_none() || self.event.as_ref() == event)
+                    && (self.event.event.is_none() || self.event.event.as_ref() == event)
             });
         }
         if report.is_empty() {
@@ -170,7 +183,7 @@ impl Args {
                 some_of(busiest(Key::Function).filter_map(|g| g.name.map(Into::into)))
             ));
         }
-        if self.event.is_some() {
+        if self.event.event.is_some() {
             lists.push(format!(
                 "events: {}",
                 some_of(input.samples.events.iter().map(|event| event.name.clone()))

@@ -4,11 +4,12 @@ mod packets;
 mod ranges;
 mod records;
 
-use std::io::Write;
+use std::io::{self, Write};
 
-use coretrail_shared::Exit;
+use coretrail_analysis::{Input, profile::Filter, report, stacks::Timeline};
+use coretrail_shared::{Exit, Failure, Finding};
 
-use crate::{input::InputArgs, render};
+use crate::{filter::FilterArgs, input::InputArgs, progress::while_decoding, render};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -17,6 +18,8 @@ pub struct Args {
     layer: Layer,
     #[command(flatten)]
     input: InputArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
 }
 
 #[derive(clap::Args)]
@@ -31,29 +34,54 @@ struct Layer {
     /// The executed ranges: SOURCE START END COUNT THREAD FUNCTION
     #[arg(long)]
     ranges: bool,
+    /// The calls of each thread, indented by depth
+    #[arg(long)]
+    calls: bool,
 }
 
 const EXAMPLES: &str = "\
 Examples:
   coretrail dump capture.trail --records
   coretrail dump snapshot/ --packets
-  coretrail dump capture.trail --ranges | grep '^cpu3 '";
+  coretrail dump capture.trail --ranges | grep '^cpu3 '
+  coretrail dump capture.trail --calls --tid 1234";
 
-pub fn run(Args { layer, input: args }: Args) -> anyhow::Result<Exit> {
+pub fn run(Args { layer, input: args, filter }: Args) -> anyhow::Result<Exit> {
+    let filter = filter.filter();
+    if !layer.calls && filter != Filter::default() {
+        return Err(Failure::usage("only --calls can be filtered", "drop the filters").into());
+    }
     let input = args.open()?;
     let mut out = render::stdout();
     let (findings, exit) = if layer.records {
         records::write(&mut out, &input)?;
         (input.findings.clone(), Exit::Done)
     } else if input.trace.is_none() {
-        let finding = coretrail_analysis::report::no_trace(&input, "`coretrail dump --records`");
+        let finding = report::no_trace(&input, "`coretrail dump --records`");
         ([input.findings.clone(), vec![finding]].concat(), Exit::Empty)
     } else if layer.packets {
         packets::write(&mut out, &input)?
+    } else if layer.calls {
+        calls(&mut out, &input, &filter)?
     } else {
         ranges::write(&mut out, &input)?
     };
     out.flush()?;
     render::warn(&findings);
     Ok(exit)
+}
+
+fn calls(out: &mut impl Write, input: &Input, filter: &Filter) -> io::Result<(Vec<Finding>, Exit)> {
+    let timeline = while_decoding(input, |progress| Timeline::survey(input, filter, progress));
+    let mut findings = report::findings(input, &timeline.health);
+    findings.extend(timeline.findings.iter().cloned());
+    if timeline.instructions > 0 {
+        render::calls::log(input, &timeline, out)?;
+        return Ok((findings, Exit::Done));
+    }
+    findings.push(match timeline.scopes.is_empty() {
+        true => timeline.health.why_empty(input),
+        false => report::no_match(&filter.alternatives(input, &timeline.scopes)),
+    });
+    Ok((findings, Exit::Empty))
 }

@@ -7,7 +7,6 @@ use coretrail_analysis::{
     stacks::{
         self, Call, CallEvent, CallSink, Exit, Moment, TimeUnit, Timeline, TrackId, exception_name,
     },
-    trace::Progress,
 };
 use coretrail_shared::text::{Plain, plain};
 
@@ -69,12 +68,7 @@ impl<W: Write> CallSink for Log<'_, W> {
 }
 
 /// Writes the second pass of `timeline`.
-pub fn log(
-    input: &Input,
-    timeline: &Timeline<'_>,
-    progress: Progress<'_>,
-    out: &mut impl Write,
-) -> io::Result<()> {
+pub fn log(input: &Input, timeline: &Timeline<'_>, out: &mut impl Write) -> io::Result<()> {
     let time =
         timeline.time_unit.map(|unit| if unit == TimeUnit::Ticks { "~ticks" } else { "~ns" });
     let interpolated = [timeline.has_cycles.then_some("~cycles"), time];
@@ -85,5 +79,5 @@ pub fn log(
 
     let name = |(_, function)| plain(&stacks::label(function)).into_owned();
     let names = timeline.functions.iter().map(name).collect();
-    timeline.play(progress, &mut Log { input, timeline, names, out, heading: None })
+    timeline.play(&|_| {}, &mut Log { input, timeline, names, out, heading: None })
 }
