@@ -17,11 +17,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_shared::{
-    Failure,
-    control::{SILENCE_LIMIT, secure},
-    text::hex,
-};
+use coretrail_shared::{Failure, control::secure, text::hex};
 use snow::StatelessTransportState;
 
 use super::{jobs, session::Session, sys};
@@ -155,12 +151,12 @@ impl Stranger {
 
 fn start_session(stream: TcpStream, keys: StatelessTransportState) -> Result<Session, Failure> {
     stream.set_nonblocking(false).map_err(sys::exhausted)?;
-    stream.set_read_timeout(Some(SILENCE_LIMIT)).map_err(sys::exhausted)?;
     let _ = stream.set_nodelay(true);
     let shared = Arc::new((stream, keys));
 
     let (link, mut nonce, mut sealed) = (shared.clone(), secure::FIRST_HOST_NONCE, Vec::new());
-    let receive = move |space: &mut [u8]| {
+    let receive = move |space: &mut [u8], patience| {
+        link.0.set_read_timeout(Some(patience))?;
         let mut len = [0; 2];
         (&link.0).read_exact(&mut len)?;
         sealed.resize(u16::from_be_bytes(len).into(), 0);

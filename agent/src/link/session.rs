@@ -4,19 +4,22 @@ use std::{
     io,
     os::fd::AsRawFd,
     sync::{Arc, Mutex, PoisonError},
+    time::Duration,
 };
 
 use coretrail_shared::{
     Failure,
     capture::{Frame, Header, Record, push_control},
-    control::{CachedImages, FIRST_JOB, Hello, Job, Reply, SILENCE_LIMIT, Splitter, Stop},
+    control::{
+        CachedImages, FIRST_JOB, Hello, Job, Patience, Reply, SILENCE_LIMIT, Splitter, Stop,
+    },
 };
 
 use super::{Destination, Link, outbox::Outbox, sys};
 use crate::kernel::{self, signals};
 
-/// Reads into at least 64 KiB. It fails at the end of the stream, and after [`SILENCE_LIMIT`].
-pub type Receiver = Box<dyn FnMut(&mut [u8]) -> io::Result<usize> + Send>;
+/// Reads into at least 64 KiB. It fails at the end of the stream, and after this much silence.
+pub type Receiver = Box<dyn FnMut(&mut [u8], Duration) -> io::Result<usize> + Send>;
 /// Writes all that it is given.
 pub type Sender = Box<dyn FnMut(&[u8]) -> io::Result<()> + Send>;
 
@@ -109,8 +112,10 @@ fn lost(why: &dyn std::fmt::Display) -> Failure {
 /// The body of the reading thread. It returns why the link ended.
 fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<Request>>) -> Failure {
     let (mut splitter, mut greeted) = (Splitter::default(), false);
+    // The host's first words may be held up by a login.
+    let mut patience = 4 * SILENCE_LIMIT;
     loop {
-        match from_host(splitter.space()) {
+        match from_host(splitter.space(), patience) {
             Ok(len) => splitter.filled(len),
             Err(error) => return lost(&error),
         }
@@ -129,6 +134,7 @@ fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<Request
                         return lost(&"it speaks another protocol");
                     }
                 }
+                Patience::KIND => patience = frame.record().map_or(patience, |Patience(it)| it),
                 Stop::KIND => outbox.request_stop(),
                 CachedImages::KIND => {
                     outbox.lock().cached =

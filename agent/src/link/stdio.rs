@@ -29,8 +29,8 @@ pub fn stdio(kernel: &dyn Kernel, socket: Option<&str>) -> Result<(), Failure> {
     .map_err(sys::exhausted)?;
     sys::widen_pipe(to_host.as_fd());
     let (mut from_host, mut to_host) = (File::from(from_host), File::from(to_host));
-    let receive = move |space: &mut [u8]| {
-        if !sys::readable(from_host.as_fd(), SILENCE_LIMIT) {
+    let receive = move |space: &mut [u8], patience| {
+        if !sys::readable(from_host.as_fd(), patience) {
             return Err(io::ErrorKind::TimedOut.into());
         }
         match from_host.read(space)? {

@@ -73,7 +73,7 @@ pub fn spawn<T: Send + 'static>(
 pub fn readable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
     let mut polled = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
     // SAFETY: the pointer leads to one `pollfd`.
-    unsafe { libc::poll(&mut polled, 1, timeout.as_millis() as libc::c_int) > 0 }
+    unsafe { libc::poll(&mut polled, 1, timeout.as_millis().try_into().unwrap_or(-1)) > 0 }
 }
 
 /// Forks, and says whether this is the child, which gets SIGHUP when its parent ends. The caller

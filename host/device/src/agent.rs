@@ -6,10 +6,10 @@ use coretrail_shared::{
     Failure,
     capture::{CaptureId, FormatError, Frame, Header, Record, push_control},
     control::{
-        Begin, CachedImages, Heartbeat, Hello, Job, Note, Observe, Output, Progress, Reply,
-        ReuseImage, SILENCE_LIMIT, Stop,
+        Begin, CachedImages, Heartbeat, Hello, Job, Note, Observe, Output, Patience, Progress,
+        Reply, ReuseImage, SILENCE_LIMIT, Stop,
     },
-    options::record::RecordOptions,
+    options::{record::RecordOptions, target::parse_duration},
 };
 use tokio::time::{Instant, timeout};
 
@@ -38,6 +38,7 @@ impl Agent {
         settings: &Settings,
         note: &dyn Fn(&str),
     ) -> Result<Self, Failure> {
+        let patience = patience()?;
         let mut starter = transport::prepare(address, settings, note).await?;
         loop {
             let mut agent = Self {
@@ -46,7 +47,7 @@ impl Agent {
                 cache: ImageCache::for_device(address),
                 busy: false,
             };
-            match agent.greet().await {
+            match agent.greet(patience).await {
                 Ok(hello) if hello.is_understood() => return agent.vetted(settings).await,
                 Ok(hello) => {
                     let failure = other_protocol(&agent.address, &hello, &starter.origin());
@@ -74,11 +75,12 @@ impl Agent {
         Ok(self)
     }
 
-    async fn greet(&mut self) -> Result<Hello, String> {
+    async fn greet(&mut self, patience: Duration) -> Result<Hello, String> {
         self.send(&Hello::of_this_build(), &[]);
-        self.channel.patience = START_LIMIT;
+        self.send(&Patience(patience), &[]);
+        self.channel.patience = START_LIMIT.max(patience);
         let mut noise = Vec::new();
-        let hello = timeout(START_LIMIT, async {
+        let hello = timeout(self.channel.patience, async {
             loop {
                 let skipped = self.channel.splitter.skip_noise();
                 noise.extend(skipped.iter().take(400 - noise.len()));
@@ -90,13 +92,13 @@ impl Agent {
         });
         let why = match hello.await.unwrap_or_else(|_| Err("it did not answer".into())) {
             Ok(hello) => {
-                self.channel.patience = SILENCE_LIMIT;
+                self.channel.patience = patience;
                 return Ok(hello);
             }
             Err(why) => why,
         };
         noise.extend(self.channel.splitter.rest().iter().take(Header::LEN));
-        let complaint = self.channel.close(Duration::ZERO).await;
+        let complaint = self.channel.abandon().await;
         let said =
             transport::one_line(&format!("{}\n{complaint}", String::from_utf8_lossy(&noise)));
         Err(if said.is_empty() { why } else { said })
@@ -154,15 +156,26 @@ impl Agent {
 
     /// Gives the link up.
     async fn lose(&mut self, why: &str) -> Failure {
-        let complaint = self.channel.close(Duration::ZERO).await;
+        let complaint = self.channel.abandon().await;
         let detail = if complaint.is_empty() { complaint } else { format!(" ({complaint})") };
         lost(&self.address, &format!("{why}{detail}"))
     }
 }
 
+/// How much silence means that a link is dead.
+fn patience() -> Result<Duration, Failure> {
+    let Some(text) = std::env::var("CORETRAIL_LINK_TIMEOUT").ok().filter(|text| !text.is_empty())
+    else {
+        return Ok(SILENCE_LIMIT);
+    };
+    let sound = parse_duration(&text).ok().filter(|time| (2..=86_400).contains(&time.as_secs()));
+    let cause = format!("CORETRAIL_LINK_TIMEOUT is '{text}'");
+    sound.ok_or_else(|| Failure::usage(cause, "set it to a time from 2s to 24h, such as 60s"))
+}
+
 fn lost(address: &Address, why: &dyn std::fmt::Display) -> Failure {
-    let remedy =
-        "check the cable or the network, and whether the device rebooted or killed the agent";
+    let remedy = "check the cable or the network, and whether the device rebooted or killed the agent; \
+        for a device that stalls under load, set CORETRAIL_LINK_TIMEOUT=60s";
     Failure::new(format!("lost the link to {address}: {why}"), remedy)
 }
 

@@ -75,6 +75,12 @@ impl Channel {
         Ok(())
     }
 
+    /// As [`close`](Self::close), for a link that has failed. No later call waits for it.
+    pub async fn abandon(&mut self) -> String {
+        self.reader = Box::new(tokio::io::empty());
+        self.close(Duration::ZERO).await
+    }
+
     /// Hangs up, lets the agent put the device in order for up to `grace`, and returns whatever the
     /// program that carried the stream complained of. It is safe to cancel.
     pub async fn close(&mut self, grace: Duration) -> String {

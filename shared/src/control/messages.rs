@@ -130,3 +130,11 @@ pub struct Reply<T>(pub Result<T, Failure>);
 impl<T: Serialize + DeserializeOwned> Record for Reply<T> {
     const KIND: u16 = 0x8009;
 }
+
+/// From the host, after its `Hello`: how much silence means that the link is dead.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Patience(pub std::time::Duration);
+
+impl Record for Patience {
+    const KIND: u16 = 0x800a;
+}

@@ -148,7 +148,7 @@ mod tests {
             let policy = format!("{CPU_DIR}/cpufreq/policy{}", cpu & 2);
             kernel.link(&format!("{CPU_DIR}/cpu{cpu}/cpufreq"), &policy);
             for (file, content) in [
-                ("related_cpus", related.into()),
+                ("related_cpus", related.to_owned()),
                 ("cpuinfo_min_freq", "300000".into()),
                 ("cpuinfo_max_freq", top.to_string()),
                 ("scaling_min_freq", "600000".into()),
@@ -158,7 +158,7 @@ mod tests {
                 ("scaling_available_governors", "schedutil performance".into()),
                 ("scaling_governor", "schedutil".into()),
             ] {
-                kernel.file(&format!("{policy}/{file}"), content);
+                kernel.file(&format!("{policy}/{file}"), content + "\n");
             }
         }
         kernel

@@ -3,6 +3,8 @@
 mod device;
 mod measure;
 mod session;
+#[cfg(all(test, target_os = "linux"))]
+mod tests;
 
 use std::{cell::Cell, time::Duration};
 

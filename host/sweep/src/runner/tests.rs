@@ -1,0 +1,128 @@
+//! The runner against agents whose answers are written beforehand, for what no test machine does
+//! on demand: heat up, change frequency, reboot.
+
+use std::{fs, process::Command};
+
+use coretrail_shared::{
+    capture::{Record, push_control},
+    control::{Conditions, Frequency, Hello, HoldFrequency, Reply, Splitter},
+    reports::stat::{self, Reading, StatReport},
+};
+use tempfile::TempDir;
+
+use super::*;
+use crate::Shard;
+
+fn frame(message: &impl Record) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    push_control(message, &[], &mut bytes);
+    bytes
+}
+
+fn hello() -> Vec<u8> {
+    frame(&Hello::of_this_build())
+}
+
+fn observed(boot: &str, celsius: i64) -> Vec<u8> {
+    let (boot_id, millicelsius) = (boot.into(), Some(celsius * 1000));
+    frame(&Reply(Ok(Conditions {
+        boot_id,
+        millicelsius,
+        khz: Some(900_000),
+        ..Default::default()
+    })))
+}
+
+fn counted(value: u64) -> Vec<u8> {
+    let readings = vec![Reading { value, status: stat::Status::Counted, ..Reading::default() }];
+    let runs = vec![stat::Run { readings, ..Default::default() }];
+    frame(&Reply(Ok(StatReport { runs, ..StatReport::default() })))
+}
+
+/// Sweeps `plan` over an agent that gives the answers of one of `sessions` each time it starts.
+async fn sweep(plan: &str, sessions: &[&[Vec<u8>]]) -> (Vec<Run>, TempDir) {
+    let dir = TempDir::new().unwrap();
+    for (i, answers) in sessions.iter().enumerate() {
+        fs::write(dir.path().join(format!("answers{i}")), answers.concat()).unwrap();
+    }
+    let agent = dir.path().join("agent");
+    let script = "#!/bin/sh\ncd \"${0%/*}\"; set -- answers*; cat $1; rm $1; exec cat >>asked";
+    // Through a child, since another test's fork could hold a file of ours open for writing.
+    let mut write = Command::new("sh");
+    write
+        .args(["-c", r#"echo "$1" >"$0"; chmod +x "$0""#])
+        .arg(&agent)
+        .arg(script)
+        .status()
+        .unwrap();
+
+    let plan = format!("devices = 'local'\nworkload = {{ name = 'w', command = 'w' }}\n{plan}");
+    let plan = Plan::parse(plan.as_bytes(), "plan.toml".as_ref()).unwrap();
+    let matrix = Matrix::new(&plan, Shard::WHOLE, &[]).await;
+    let mut folder = Folder::claim(&dir.path().join("out")).unwrap();
+    folder.adopt(&matrix).unwrap();
+    let options = Options {
+        settings: Settings { agent: Some(agent), ..Settings::default() },
+        retry_failed: false,
+        progress: &|_, _| {},
+        stop: watch::Sender::new(false),
+    };
+    run(&matrix, &folder, &options).await.unwrap();
+    (folder.runs(), dir)
+}
+
+#[tokio::test]
+async fn a_run_waits_for_the_cool_down_and_has_its_frequency_held() {
+    let (done, at) = (|| frame(&Reply(Ok(()))), |celsius| observed("a", celsius));
+    let answers = [
+        [hello(), at(50)].concat(),
+        [at(39), done(), counted(1), at(55)].concat(),
+        [at(55), done(), at(40), done(), counted(2), at(45)].concat(),
+        done(),
+    ];
+    let (runs, dir) =
+        sweep("cooldown.celsius = 40\nfrequencies = ['min', 'max']", &[&answers]).await;
+    let seen =
+        |run: &Run| (run.status, run.temperature_c, run.end_temperature_c, run.frequency_khz);
+    assert_eq!(seen(&runs[0]), (Status::Ok, Some(39.0), Some(55.0), Some(900_000)));
+    assert_eq!(seen(&runs[1]), (Status::Ok, Some(40.0), Some(45.0), Some(900_000)));
+
+    let (asked, mut splitter) = (fs::read(dir.path().join("asked")).unwrap(), Splitter::default());
+    splitter.space()[..asked.len()].copy_from_slice(&asked);
+    splitter.filled(asked.len());
+    let mut held = Vec::new();
+    while let Some((frame, _)) = splitter.next_frame().unwrap() {
+        held.extend(frame.record::<HoldFrequency>().map(|job| job.frequency));
+    }
+    assert_eq!(held, [Some(Frequency::Lowest), None, Some(Frequency::Highest), None]);
+}
+
+#[tokio::test]
+async fn a_device_that_stays_hot_gives_no_value() {
+    let answers = [hello(), observed("a", 50).repeat(3)];
+    let (runs, _) = sweep("cooldown = { celsius = 40, timeout = '100ms' }", &[&answers]).await;
+    assert_eq!(runs[0].status, Status::TooHot);
+    assert_eq!(runs[0].reason, "the device stayed at 50 °C, above 40 °C");
+}
+
+#[tokio::test]
+async fn a_reboot_marks_its_run_and_the_sweep_goes_on() {
+    let before = [hello(), observed("a", 30).repeat(2)];
+    let after = [hello(), observed("b", 30).repeat(2), counted(7), observed("b", 30)];
+    let (runs, _) = sweep("retries = 0\nrepeats = 2", &[&before, &after]).await;
+    assert_eq!([runs[0].status, runs[1].status], [Status::Rebooted, Status::Ok]);
+
+    let (runs, _) = sweep("", &[&before, &after]).await;
+    assert_eq!(
+        (runs[0].counters[0].value, &runs[0].earlier_attempts[..]),
+        (Some(7), &[Status::Rebooted][..])
+    );
+}
+
+#[tokio::test]
+async fn an_agent_of_another_build_is_refused() {
+    let other = Hello { layout: 1, version: "9.9.9".into(), ..Hello::of_this_build() };
+    let (runs, _) = sweep("", &[&[frame(&other)]]).await;
+    assert_eq!(runs[0].status, Status::Unreachable);
+    assert!(runs[0].reason.starts_with("the agent on local is 9.9.9"), "{}", runs[0].reason);
+}
