@@ -1,0 +1,62 @@
+use std::{collections::BTreeMap, fs, process::Command};
+
+use coretrail_e2e::*;
+
+use crate::recorded::*;
+
+#[test]
+fn lcov_agrees_with_gcov_and_genhtml_reads_it() {
+    let Some(tally) = Recorded::of(workload("reports/tally.c", &["-O0", "-g"]), &[]) else {
+        return;
+    };
+    if !have("genhtml") || !have("qemu-aarch64") {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let run = |program: &str, arguments: &[&str]| {
+        Command::new(program).args(arguments).current_dir(&folder).run().ok().stdout
+    };
+    let tracefile =
+        fs::read_to_string(tally.export("lcov", &["--image", "tally"], folder.path())).unwrap();
+    let ours = tracefile.lines().filter_map(|line| line.strip_prefix("DA:")?.split_once(','));
+    let ours: BTreeMap<u64, u64> =
+        ours.map(|(line, count)| (line.parse().unwrap(), count.parse().unwrap())).collect();
+
+    let source = repository().join("tests/workloads/reports/tally.c");
+    run(
+        "aarch64-linux-gnu-gcc",
+        &["-O0", "--coverage", "-static", source.to_str().unwrap(), "-o", "tally"],
+    );
+    run("qemu-aarch64", &["./tally"]);
+    let gcov = run("aarch64-linux-gnu-gcov", &["--stdout", "--json-format", "tally.gcda"]);
+    let gcov: serde_json::Value = serde_json::from_str(&gcov).unwrap();
+    let theirs = gcov["files"][0]["lines"].as_array().unwrap();
+    assert!(theirs.len() > 15);
+    for line in theirs {
+        let number = line["line_number"].as_u64().unwrap();
+        // gcov puts a function's entry on its name; the line table puts it on the brace below.
+        let count = ours.get(&number).or(ours.get(&(number + 1)));
+        assert_eq!(count.copied(), line["count"].as_u64(), "line {number}");
+    }
+
+    let (tenth, unreached) = (line_of("i % 10"), line_of("x > 5"));
+    let records = [
+        format!("FNDA:{RARE_CALLS},rare"),
+        "FNDA:0,never".into(),
+        format!("BRDA:{tenth},0,0,100"),
+        format!("BRDA:{tenth},0,1,900"),
+        format!("BRDA:{unreached},0,0,-"),
+    ];
+    for record in records {
+        assert!(tracefile.lines().any(|line| line == record), "no {record} in {tracefile}");
+    }
+    let summary = run("genhtml", &["--branch-coverage", "lcov", "-o", "site"]);
+    let ran = ours.values().filter(|&&count| count > 0).count();
+    for part in [
+        format!("({ran} of {} lines)", ours.len()),
+        "(4 of 5 functions)".into(),
+        "(5 of 8 branches)".into(),
+    ] {
+        assert!(summary.contains(&part), "no {part} in {summary}");
+    }
+}

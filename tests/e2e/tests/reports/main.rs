@@ -1,0 +1,10 @@
+//! `analyze`, `annotate`, `diff` and the exports that need no call stacks, on board recordings.
+//! Each export is read by its real consumer.
+
+mod analyze;
+mod annotate;
+mod coverage;
+mod html;
+mod optimizers;
+mod perf_data;
+mod recorded;

@@ -1,0 +1,150 @@
+use std::{fs, path::Path, process::Command};
+
+use coretrail_e2e::*;
+
+use crate::recorded::*;
+
+/// Checks a profile in LLVM's text format, whose headers are `name:total:entries`.
+fn check_entries(profile: &Path) {
+    let profile = fs::read_to_string(profile).unwrap();
+    for (name, calls) in [("common", COMMON_CALLS), ("rare", RARE_CALLS)] {
+        let header = profile.lines().find(|line| line.starts_with(&format!("{name}:")));
+        assert!(
+            header.is_some_and(|header| header.ends_with(&format!(":{calls}"))),
+            "{name} in {profile}"
+        );
+    }
+    assert!(profile.contains("common:750 rare:250"), "{profile}");
+}
+
+fn both_builds() -> impl Iterator<Item = &'static Recorded> {
+    tally().into_iter().chain(tally_at_a_fixed_address())
+}
+
+#[test]
+fn create_llvm_prof_reads_autofdo() {
+    for tally in both_builds().filter(|_| have("create_llvm_prof")) {
+        let folder = tempfile::tempdir().unwrap();
+        tally.export("autofdo", &[], folder.path());
+        let mut consumer = Command::new("create_llvm_prof");
+        consumer.args([
+            "--profiler=text",
+            "--profile=autofdo",
+            "--format=text",
+            "--out=profile",
+            "--binary",
+        ]);
+        consumer.arg(&tally.program).current_dir(&folder).run().ok();
+        check_entries(&folder.path().join("profile"));
+    }
+}
+
+fn profgen(recorded: &Recorded, folder: &Path) -> Option<std::path::PathBuf> {
+    recorded.export("llvm-profgen", &["--image", recorded.program.to_str().unwrap()], folder);
+    let mut consumer = llvm("llvm-profgen")?;
+    consumer.args([
+        "--unsymbolized-profile=llvm-profgen",
+        "--format=text",
+        "--output=profile",
+        "--binary",
+    ]);
+    consumer.arg(&recorded.program).current_dir(folder).run().ok();
+    Some(folder.join("profile"))
+}
+
+#[test]
+fn llvm_profgen_reads_its_format() {
+    for tally in both_builds() {
+        let folder = tempfile::tempdir().unwrap();
+        profgen(tally, folder.path()).inspect(|profile| check_entries(profile));
+    }
+}
+
+#[test]
+fn perf2bolt_reads_bolt() {
+    for tally in both_builds() {
+        let (folder, Some(mut consumer)) = (tempfile::tempdir().unwrap(), llvm("perf2bolt")) else {
+            return;
+        };
+        tally.export("bolt", &["--image", "tally"], folder.path());
+        consumer
+            .arg(&tally.program)
+            .args(["--pa", "-p", "bolt", "-o", "fdata"])
+            .current_dir(&folder)
+            .run()
+            .ok();
+        let fdata = fs::read_to_string(folder.path().join("fdata")).unwrap();
+        // Each line is: 1 FROM OFFSET 1 TO OFFSET MISPREDICTED COUNT
+        let branches = fdata.lines().map(|line| line.split(' ').collect::<Vec<_>>());
+        let calls = branches.filter(|fields| fields[1] == "tally" && fields[4] == "common");
+        let mut calls: Vec<u64> = calls.map(|fields| fields[7].parse().unwrap()).collect();
+        calls.sort_unstable();
+        assert_eq!(calls, [750, 900], "{fdata}");
+    }
+}
+
+/// The walk-through of `docs/exports.md`.
+#[test]
+fn a_rebuild_with_the_profile_runs_fewer_instructions() {
+    let (folder, Some(_)) = (tempfile::tempdir().unwrap(), llvm("clang")) else { return };
+    let build = |name: &str, options: &[&str]| {
+        let (mut clang, program) = (llvm("clang").unwrap(), folder.path().join(name));
+        clang
+            .args([
+                "--target=aarch64-linux-gnu",
+                "-O2",
+                "-gline-tables-only",
+                "-fdebug-info-for-profiling",
+            ])
+            .args(options);
+        clang
+            .arg(repository().join("tests/workloads/reports/interpreter.c"))
+            .arg("-o")
+            .arg(&program)
+            .current_dir(&folder)
+            .run()
+            .ok();
+        Recorded::of(program, &[])
+    };
+    let Some(before) = build("before", &[]) else { return };
+    let Some(_) = profgen(&before, folder.path()) else { return };
+    let Some(after) = build("after", &["-fprofile-sample-use=profile"]) else { return };
+    let diff =
+        before.command("diff").arg(&after.capture).args(["--format", "json"]).run().ok().json();
+    let [before, after] = ["before", "after"].map(|side| diff[side].as_u64().unwrap());
+    println!("{before} instructions before, {after} after");
+    assert!(after < before * 9 / 10);
+}
+
+#[test]
+fn what_cannot_be_exported_is_explained_and_leaves_no_file() {
+    let folder = tempfile::tempdir().unwrap();
+    let (samples, output) = (samples_only(folder.path()), folder.path().join("out"));
+    let Some(tally) = tally() else { return };
+    for format in ["autofdo", "llvm-profgen", "lcov"] {
+        let export = |input: &Path, options: &[&str]| {
+            coretrail()
+                .arg("export")
+                .arg(input)
+                .args(["--to", format, "-o"])
+                .arg(&output)
+                .args(options)
+                .run()
+        };
+        export(&samples, &[]).exits(3).says(&["record with --etm", "was not written"]);
+        export(&tally.capture, &["--image", "libc.so.6"])
+            .exits(1)
+            .says(&["has no line table", "--symfs"]);
+        export(&tally.capture, &["--image", "absent"])
+            .exits(1)
+            .says(&["nothing ran in an image named absent", "libc.so.6"]);
+        assert!(!output.exists());
+    }
+    tally
+        .command("export")
+        .args(["--to", "bolt", "-o"])
+        .arg(&tally.capture)
+        .run()
+        .exits(2)
+        .says(&["replace the input"]);
+}

@@ -1,0 +1,86 @@
+use std::{fs, path::Path, process::Command};
+
+use coretrail_e2e::*;
+
+use crate::recorded::*;
+
+fn perf_script(file: &Path, fields: &str, symfs: &Path) -> Vec<Vec<String>> {
+    let mut perf = Command::new("perf");
+    let text = perf
+        .args(["script", "-F", fields, "-G", "--symfs"])
+        .arg(symfs)
+        .arg("-i")
+        .arg(file)
+        .run()
+        .ok()
+        .stdout;
+    text.lines().map(|line| line.split_whitespace().map(Into::into).collect()).collect()
+}
+
+#[test]
+fn perf_finds_a_thread_a_symbol_and_a_branch_stack_in_every_sample() {
+    let Some(tally) = tally().filter(|_| have("perf")) else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join(&tally.remote[1..]);
+    fs::create_dir_all(copy.parent().unwrap()).unwrap();
+    fs::copy(&tally.program, copy).unwrap();
+    let report = analyze(&tally.capture);
+    let instructions = report["trace"]["instructions"].as_u64().unwrap();
+
+    let samples = perf_script(
+        &tally.export("perf-data", &[], folder.path()),
+        "comm,tid,period,ip,dso,brstack",
+        folder.path(),
+    );
+    assert_eq!(samples.len() as u64, instructions / 1000);
+    for sample in &samples {
+        assert_eq!([&sample[0], &sample[2]], ["tally", "1000"]);
+        assert!(sample[1].parse::<i32>().unwrap() > 0 && sample[4].starts_with("(/"), "{sample:?}");
+        assert!((1..=64).contains(&sample[5..].len()), "{sample:?}");
+    }
+
+    let every = tally.export("perf-data", &["--period", "1", "--depth", "1"], folder.path());
+    let samples = perf_script(&every, "ip,sym,brstacksym", folder.path());
+    let in_rare: Vec<_> = samples.iter().filter(|sample| sample[1] == "rare").collect();
+    assert_eq!(function(&report, "rare")["self"], in_rare.len());
+    assert!(in_rare.iter().all(|sample| sample.len() == 3
+        && sample[2].starts_with("tally+")
+        && sample[2].contains("/rare+0x0/")));
+}
+
+#[test]
+fn the_export_reads_back_as_branch_stacks() {
+    let Some(tally) = tally() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let file = tally.export("perf-data", &["--period", "100"], folder.path());
+    let mut export = coretrail();
+    export.arg("export").arg(file).args(["--to", "bolt", "--image", "tally", "-o", "-", "--symfs"]);
+    let sampled = export.arg(tally.program.parent().unwrap()).run().ok().stdout;
+    let exact = fs::read_to_string(tally.export("bolt", &[], folder.path())).unwrap();
+    assert!(sampled.lines().count() > 10);
+    for line in sampled.lines() {
+        let ends: Vec<_> = line.split(' ').take(3).collect();
+        assert!(exact.contains(&format!("{} ", ends.join(" "))), "{line} never ran");
+    }
+}
+
+#[test]
+fn samples_are_exported_as_they_are() {
+    if !have("perf") {
+        return;
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let (capture, file) = (samples_only(folder.path()), folder.path().join("perf.data"));
+    coretrail().arg("export").arg(&capture).args(["--to", "perf-data", "-o"]).arg(&file).run().ok();
+    let (report, samples) =
+        (analyze(&capture), perf_script(&file, "period,event,ip,dso", Path::new("/")));
+    assert_eq!(report["samples"], samples.len());
+    assert_eq!(
+        report["events"][0]["period"],
+        samples.iter().map(|sample| sample[0].parse::<u64>().unwrap()).sum::<u64>()
+    );
+    assert!(
+        samples.iter().all(|sample| sample[1] == "cpu-clock:u:" && sample[3] != "([unknown])"),
+        "{samples:?}"
+    );
+}
