@@ -5,7 +5,7 @@ use std::fmt::Write;
 use crate::{
     Exit, Finding,
     capture::Record,
-    records::{End, LossReason, Samples, TraceData, TraceLoss, WorkloadEnd},
+    records::{End, LossReason, SampleLoss, Samples, TraceData, TraceLoss, WorkloadEnd},
     text::{Plain, Size, counted},
 };
 
@@ -20,6 +20,7 @@ pub struct Tally {
     /// Bytes of trace, by sink.
     pub trace: Vec<(String, u64)>,
     pub samples: u64,
+    pub lost_samples: u64,
     /// How often trace was lost, and how many bytes as far as that is known.
     pub losses: u64,
     pub lost_bytes: u64,
@@ -58,6 +59,11 @@ impl Tally {
             }
             Samples::KIND => {
                 self.samples += u64::from(postcard::from_bytes::<Samples>(payload)?.count)
+            }
+            SampleLoss::KIND => {
+                let SampleLoss { full_ring, slow_link, .. } = postcard::from_bytes(payload)?;
+                let lost = full_ring.saturating_add(slow_link);
+                self.lost_samples = self.lost_samples.saturating_add(lost);
             }
             Finding::KIND if self.findings.len() < MAX_FINDINGS => {
                 self.findings.push(postcard::from_bytes(payload)?);
@@ -101,12 +107,19 @@ impl Tally {
             let fix = "`coretrail analyze` gives the reasons for each CPU, with their remedies";
             derived.push(Finding::new("trace-lost", message, fix));
         }
+        if self.lost_samples > 0 {
+            let message = format!("lost {}", counted(self.lost_samples, "sample"));
+            let fix =
+                "sample less often, or copy less stack; `coretrail analyze` gives the reasons";
+            derived.push(Finding::new("samples-lost", message, fix));
+        }
         if !self.complete {
             let fix = "what came before the cut can be analyzed; record again for the rest";
             derived.push(Finding::new("capture-truncated", "the capture has no end frame", fix));
-        } else if self.is_empty() && self.findings.is_empty() {
+        } else if self.is_empty() && derived.is_empty() && self.findings.is_empty() {
             let message = "the kernel delivered no trace and no samples";
-            let fix = "check that the target ran on the recorded CPUs, and run `coretrail doctor`";
+            let fix =
+                "`coretrail analyze` says more; check that the target ran on the recorded CPUs";
             derived.push(Finding::new("nothing-recorded", message, fix));
         }
         derived.retain(|new| self.findings.iter().all(|known| known.code != new.code));

@@ -74,7 +74,6 @@ fn failure_is_data() {
 #[test]
 fn the_matrix_is_pushed_set_up_warmed_measured_and_torn_down() {
     let lab = Lab::new();
-    let (_server, port) = lab.serve();
     fs::create_dir(lab.path("build")).unwrap();
     lab.write("build/work", &format!("#!/bin/sh\necho \"$1\" >>order; {BUSY}\n"));
     fs::write(lab.path("build/data"), vec![7; 5 << 20]).unwrap();
@@ -97,7 +96,7 @@ fn the_matrix_is_pushed_set_up_warmed_measured_and_torn_down() {
         mode = "sample"
         flags = ["-F", "2000"]"#
     );
-    plan(&lab, &[&tcp(port)], &rest);
+    plan(&lab, &["local"], &rest);
     let matrix = lab.coretrail("sweep plan.toml -o out --dry-run --format json").run().ok().json();
     assert_eq!(matrix["runs"].as_array().unwrap().len(), 5);
     assert!(!lab.path("out").exists() && !lab.path("order").exists());

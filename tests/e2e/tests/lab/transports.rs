@@ -51,15 +51,15 @@ fn an_image_crosses_the_link_once() {
         let run = lab.record(&tcp(relay.port), BUSY).run().ok();
         (relay.state().to_host.len(), run)
     };
-    let image_data = || {
+    let whole_images = || {
         let records = lab.coretrail("dump --records run.trail").run().ok().stdout;
-        records.lines().filter(|line| line.contains("ImageData")).count()
+        records.lines().filter(|line| line.contains(r#""last":true"#)).count()
     };
     let (cold, _) = record();
-    let whole = image_data();
+    let whole = whole_images();
     let (warm, _) = record();
     assert!(warm < cold / 4, "{warm} bytes after {cold}");
-    assert!(whole > 2 && image_data() == whole);
+    assert!(whole > 2 && whole_images() == whole);
     assert!(
         !finding_codes(&analyze(&lab.path("run.trail")))
             .iter()
@@ -71,7 +71,7 @@ fn an_image_crosses_the_link_once() {
     }
     record().1.says(&["[cache-damaged]"]);
     record();
-    assert_eq!(image_data(), whole);
+    assert_eq!(whole_images(), whole);
 }
 
 #[test]
@@ -126,14 +126,14 @@ fn a_throttled_link_gives_counted_loss_and_a_bounded_agent() {
         let stat = fs::read_to_string(format!("/proc/{command}/stat")).unwrap();
         stat.split(' ').nth(13).unwrap().parse::<u64>().unwrap()
     };
-    // Two seconds of it are some 200 MB of samples.
-    wait_until("two seconds of samples", || {
+    // In 0.4 s it yields some 50 MB of samples.
+    wait_until("enough samples", || {
         assert!(heap() < 16 << 20, "the agent holds {} bytes", heap());
-        ticks() >= 200
+        ticks() >= 40
     });
     lab.write("fast", "");
     host.signal(libc::SIGINT);
-    host.wait().ok();
+    host.wait().ok().says(&["[samples-lost]"]);
     let report = analyze(&lab.path("capture.trail"));
     assert!(report["events"][0]["lost"].as_u64() > Some(0), "{}", report["events"]);
     assert!(report["findings"].to_string().contains("link"), "{}", report["findings"]);

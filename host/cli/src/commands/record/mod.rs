@@ -5,11 +5,12 @@ mod status;
 use std::{
     io::{self, Write},
     ops::ControlFlow,
-    path::PathBuf,
+    path::{Path, PathBuf},
 };
 
+use coretrail_analysis::{Input, input::OpenOptions};
 use coretrail_device::Recorder;
-use coretrail_shared::{Exit, options::record::RecordOptions};
+use coretrail_shared::{Exit, control::Tally, options::record::RecordOptions};
 
 use crate::remote::{DeviceArgs, Event, Stdout, tell};
 use status::Status;
@@ -68,10 +69,24 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     drop(remote);
 
     // Whatever went wrong, the user learns what the capture holds.
-    let tally = recorder.finish();
-    if let Some(tally) = &tally {
+    let mut tally = recorder.finish();
+    if let Some(tally) = &mut tally {
+        if tally.complete && tally.is_empty() {
+            explain_emptiness(tally, &output);
+        }
         let _ = io::stderr().write_all(tally.summary(&output).as_bytes());
     }
     outcome?;
     Ok(tally.unwrap_or_default().exit())
+}
+
+/// Adds what reading the capture finds, such as how far an event counted without a sample.
+fn explain_emptiness(tally: &mut Tally, capture: &Path) {
+    // A pipe cannot be read back.
+    if capture.is_file()
+        && let Ok(mut input) = Input::open(capture, &OpenOptions::default())
+    {
+        input.findings.retain(|finding| !tally.findings.contains(finding));
+        tally.findings.append(&mut input.findings);
+    }
 }

@@ -16,7 +16,7 @@ use serde_json::Value;
 use tempfile::TempDir;
 
 /// Keeps a CPU busy for a moment, with nothing but a shell.
-pub const BUSY: &str = "i=0; while [ $i -lt 30000 ]; do i=$((i+1)); done";
+pub const BUSY: &str = "i=0; while [ $i -lt 15000 ]; do i=$((i+1)); done";
 /// Prints its process ID, and keeps a CPU busy until it is ended.
 pub const ENDLESS: &str = "echo $$; while :; do :; done";
 /// An event that every machine can count and sample, whoever asks.
