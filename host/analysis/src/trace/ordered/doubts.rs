@@ -195,6 +195,11 @@ impl<'a> Doubts<'a> {
             } else {
                 (first.map_or(0, |at| runs[at].start).max(*window.start()), first.is_some())
             };
+            // Without switch records, any pause may hide a visit to another sink.
+            let unwatched = tasks.schedule.is_empty()
+                && !(in_sequence || one_sink)
+                && trace.buffers.iter().filter(|buffer| !buffer.chunks.is_empty()).count() > 1;
+            let excursion = excursion.or(unwatched.then_some(Doubt::Unordered));
             Stay { since, in_sequence, excursion, cpus }
         })
     }

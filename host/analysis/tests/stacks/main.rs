@@ -1,0 +1,6 @@
+//! Call stacks of small programs, played through the trace encoder.
+
+mod order;
+mod readings;
+mod rig;
+mod rules;
