@@ -84,6 +84,8 @@ pub fn coretrail_path() -> &'static Path {
 pub fn coretrail() -> Command {
     let mut command = Command::new(coretrail_path());
     command.env_remove("CORETRAIL_DEVICE").env("CORETRAIL_AGENT_DIR", repository().join("dist"));
+    // A busy host can stall a device for longer than a real link is allowed to be silent.
+    command.env("CORETRAIL_LINK_TIMEOUT", "5m");
     command
 }
 

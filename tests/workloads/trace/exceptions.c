@@ -59,6 +59,7 @@ int main(int argc, char **argv)
         system_call(SYS_KILL, system_call(SYS_GETPID, 0, 0, 0, 0), SIGUSR1, 0, 0);
         fault();
     }
+    system_call(SYS_WRITE, 1, (long)"done\n", 5, 0);
     if (argc > 2) {
         handle(SIGSEGV, 0);
         last_words();

@@ -3,10 +3,9 @@
 #define KEEP __attribute__((noinline, noipa))
 
 enum {
-    SYS_EXIT_GROUP = 94,
+    SYS_WRITE = 64,
     SYS_NANOSLEEP = 101,
     SYS_SCHED_SETAFFINITY = 122,
-    SYS_SCHED_YIELD = 124,
     SYS_KILL = 129,
     SYS_RT_SIGACTION = 134,
     SYS_GETPID = 172,

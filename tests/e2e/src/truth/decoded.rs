@@ -8,6 +8,7 @@ use crate::{RunExt, coretrail};
 pub(super) enum Item {
     Range { start: u64, end: u64, thread: Option<u32> },
     Gap,
+    TraceOn,
 }
 
 /// The ranges and gaps of each CPU, in order.
@@ -36,6 +37,7 @@ impl Decoded {
                     decoded.notes.push(line[source.len() + 3..].to_owned());
                     match word() {
                         "gap" => (source, Item::Gap),
+                        "trace-on" => (source, Item::TraceOn),
                         _ => continue,
                     }
                 }
@@ -55,7 +57,7 @@ impl Decoded {
     pub fn threads(&self) -> BTreeSet<Option<u32>> {
         let thread = |item: &Item| match item {
             Item::Range { thread, .. } => Some(*thread),
-            Item::Gap => None,
+            Item::Gap | Item::TraceOn => None,
         };
         self.cpus.values().flatten().filter_map(thread).collect()
     }

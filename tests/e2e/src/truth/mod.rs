@@ -21,6 +21,8 @@ pub struct Extent {
     pub late_start: bool,
     /// It may end while they are still running.
     pub early_end: bool,
+    /// Code may be missing wherever the trace unit says that it starts again.
+    pub strobed: bool,
     /// Only this code is compared, on both sides.
     pub code: Option<Range<u64>>,
     /// Only these threads are compared. By default, all that have a decoded range.
@@ -168,7 +170,8 @@ fn stretches(items: &[Item], thread: u32, extent: &Extent) -> Vec<Vec<u64>> {
             Item::Range { start, end, thread: owner } if owner == Some(thread) => {
                 append(stretches.last_mut().unwrap(), start..end, extent);
             }
-            Item::Range { .. } => {}
+            Item::TraceOn if extent.strobed => stretches.push(Vec::new()),
+            Item::Range { .. } | Item::TraceOn => {}
         }
     }
     stretches.extend(extent.early_end.then(Vec::new));

@@ -1,0 +1,13 @@
+//! Instruction trace on the virtual board: Linux's own drivers and a real adb, over simulated
+//! hardware.
+
+#![cfg(target_os = "linux")]
+
+mod basics;
+mod failures;
+mod flight_recorder;
+mod kernels;
+mod model;
+mod options;
+mod support;
+mod targets;

@@ -1,0 +1,103 @@
+//! Each trace option changes the bytes, and none may change the instructions.
+
+use coretrail_e2e::truth::Extent;
+use coretrail_e2e::{Board, RunExt, finding, function, wait_until};
+
+use crate::support::*;
+
+fn walk_with(board: &Board, options: &str) -> Recording {
+    let walk = board.push(&program("walk"));
+    let recording = Recording::make(board, &format!("{options} -- {walk} 4 1500 0 0 3"));
+    recording.assert_exact();
+    recording
+}
+
+/// The trace bytes of one CPU.
+fn bytes(recording: &Recording, cpu: usize) -> u64 {
+    let entry =
+        recording.report["cpus"].as_array().unwrap().iter().find(|entry| entry["cpu"] == cpu);
+    entry.unwrap()["bytes"].as_u64().unwrap()
+}
+
+fn first_number(note: &str) -> u64 {
+    note.split(' ').next().unwrap().parse().unwrap()
+}
+
+#[test]
+fn timestamps_and_cycle_counts() {
+    let Some(board) = Board::shared() else { return };
+    let recording = walk_with(&board, "--timestamps --cycles --cycle-threshold 16");
+    assert!(recording.decoded.notes("timestamp").count() > 50);
+
+    // Each instruction takes the board one cycle. A unit that stops drops its last few.
+    let cycles: u64 = recording.decoded.notes("cycles").map(first_number).sum();
+    let instructions = recording.report["trace"]["instructions"].as_u64().unwrap();
+    assert!((instructions * 9 / 10..=instructions).contains(&cycles), "{cycles} of {instructions}");
+}
+
+#[test]
+fn the_return_stack_saves_bytes_and_branch_broadcast_costs_them() {
+    let Some(board) = Board::shared() else { return };
+    let [plain, stack, broadcast] = ["", "--return-stack", "--branch-broadcast"]
+        .map(|option| walk_with(&board, &format!("--no-timestamps {option}")));
+    assert!(bytes(&stack, 0) < bytes(&plain, 0) * 9 / 10);
+    assert!(bytes(&broadcast, 0) > bytes(&plain, 0) * 11 / 10);
+    assert!(bytes(&broadcast, 3) > bytes(&plain, 3) * 11 / 10);
+}
+
+#[test]
+fn the_cluster_without_a_return_stack_is_named() {
+    let Some(board) = Board::shared() else { return };
+    record(&board, "--return-stack -- true").run().ok().says(&["--return-stack", "2-3"]);
+}
+
+#[test]
+fn a_filter_keeps_one_function_whole() {
+    let Some(board) = Board::shared() else { return };
+    let binary = program("calls");
+    let calls = board.push(&binary);
+    let recording = Recording::make(&board, &format!("--filter fib -- {calls} {BOTH_CLUSTERS}"));
+    let coverage = recording
+        .assert_true(&Extent { code: Some(address_of(&binary, "fib")), ..Extent::default() });
+    assert_eq!(coverage.decoded, coverage.executed);
+    assert_eq!(function_names(&recording.report), ["fib"]);
+    assert_eq!(recording.calls("fib"), 354);
+}
+
+#[test]
+fn strobing_keeps_true_windows_and_says_so() {
+    let Some(board) = Board::shared() else { return };
+    let walk = board.push(&program("walk"));
+    let recording = Recording::make(&board, &format!("--strobe 1000:10 -- {walk} 2 20000 0 0 3"));
+    let coverage =
+        recording.assert_true(&Extent { strobed: true, early_end: true, ..Extent::default() });
+    assert!(
+        (coverage.executed / 20..coverage.executed / 2).contains(&coverage.decoded),
+        "{coverage:?}"
+    );
+    finding(&recording.report, "trace-strobed");
+}
+
+#[test]
+fn kernel_trace_is_decoded_from_the_running_kernel() {
+    let Some(board) = Board::shared() else { return };
+    let exceptions = board.push(&program("exceptions"));
+    let mut command =
+        record(&board, &format!("--kernel --buffer-size 16M --pin 3 -- {exceptions} 10"));
+    // The log ends with the command: the sending of the kernel's text would swell it.
+    let (recorder, truth) = board.with_kernel_truth(|| {
+        let mut recorder = command.start();
+        wait_until("the command", || recorder.stdout().contains("done") || recorder.has_ended());
+        wait_until("its end", || board.shell("pidof exceptions").code == Some(1));
+        recorder
+    });
+    recorder.wait().ok();
+    let recording = Recording::read(&capture(&board), truth);
+
+    assert_eq!(["touch", "on_signal", "on_fault"].map(|name| recording.calls(name)), [10; 3]);
+    assert_eq!(function(&recording.report, "__arm64_sys_kill")["calls"], 10);
+    let user = Extent { code: Some(0..1 << 48), ..Extent::default() };
+    let coverage = recording.assert_true(&user);
+    assert_eq!(coverage.decoded, coverage.executed);
+    recording.assert_true(&Extent { late_start: true, early_end: true, ..Extent::default() });
+}
