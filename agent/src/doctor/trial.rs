@@ -57,7 +57,7 @@ pub fn trace(
     let options = TraceOptions { etm: true, sinks, ..TraceOptions::default() };
     let mut capture = Capture::open(kernel, device, &target, &options)?;
     let (lane, driver) = (&capture.plan.lanes[0], &mut capture.driver);
-    let pinned = Pinned::to(cpu);
+    let pinned = Pinned::to(&[cpu]);
     let started = driver.switch(cpu, true);
     for round in 0..2000 {
         black_box(round);

@@ -24,7 +24,7 @@ use crate::{
     device::{Device, access},
     kernel::{self, Journal, Kernel, signals},
     link::Link,
-    workload::{Scope, Target},
+    workload::{Pinned, Scope, Target},
 };
 use hotplug::Hotplug;
 use sideband::Sideband;
@@ -52,6 +52,10 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
             break (recording, newborn);
         }
     };
+    // Where it can, the agent keeps out of what it observes.
+    let mut elsewhere = device.online();
+    elsewhere.retain(|cpu| !recording.target.cpus.contains(cpu));
+    let _aside = (!elsewhere.is_empty()).then(|| Pinned::to(&elsewhere));
     link.begin()?;
     link.send(&device.record(kernel), &[]);
     let session = Session {

@@ -28,15 +28,15 @@ pub(super) fn this_thread() -> u32 {
     unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
-/// While this lives, the calling thread stays on one CPU.
+/// While this lives, the calling thread stays on certain CPUs.
 pub struct Pinned(Box<Mask>);
 
 impl Pinned {
-    pub fn to(cpu: u32) -> io::Result<Self> {
+    pub fn to(cpus: &[u32]) -> io::Result<Self> {
         let mut old = Box::new([0; 128]);
         // SAFETY: the size and the pointer describe `old`.
         unsafe { libc::sched_getaffinity(0, size_of::<Mask>(), old.as_mut_ptr().cast()) };
-        pin(0, &[cpu]).map(|()| Self(old))
+        pin(0, cpus).map(|()| Self(old))
     }
 }
 

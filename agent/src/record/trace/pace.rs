@@ -12,8 +12,8 @@ use crate::{
 /// The wait for the first flush while nothing is known of the rate.
 const FIRST_FLUSH: u64 = 50 * MILLISECOND;
 const LONGEST_GUESS: u64 = 1000 * MILLISECOND;
-/// The same, for pointers that can be read but have not yet been seen to move.
-const GAUGE_TRIAL: u64 = 750 * MILLISECOND;
+/// The same, for a gauge that has shown nothing. Even with still pointers, it shows a wrap.
+const GAUGE_TRIAL: u64 = 10_000 * MILLISECOND;
 /// A look is never sooner than this, and may come this much late.
 const SHORTEST_STEP: u64 = MILLISECOND;
 /// Pointers that run backwards or miss a large chunk this often in a row are ignored.
@@ -108,7 +108,9 @@ impl Pace {
         let age = now.saturating_sub(self.emptied);
         let (fill, overdue) = match reading {
             Some(fill) if self.gauge_moves => (fill, false),
-            Some(fill) if !self.long_run && !self.lossless => (fill, age >= GAUGE_TRIAL),
+            Some(fill) if !self.long_run && !self.lossless => {
+                (fill, fill == 0 && age >= GAUGE_TRIAL)
+            }
             _ => {
                 let first = if self.lossless { 2 * SHORTEST_STEP } else { FIRST_FLUSH };
                 let patience = if self.long_run { LONGEST_GUESS } else { first };
@@ -196,10 +198,11 @@ mod tests {
 
     #[test]
     fn without_a_true_gauge_the_rate_is_learnt() {
-        let gauges: [fn(u64) -> Option<u64>; 3] = [|_| None, |_| Some(0), |fill| Some(fill % 4096)];
+        let gauges: [fn(u64) -> Option<u64>; 3] =
+            [|_| None, |fill| Some(fill >> 16 << 16), |fill| Some(fill % 4096)];
         for (gauge, rate) in gauges.into_iter().flat_map(|gauge| [(gauge, 100), (gauge, 5000)]) {
             let (flushes, wraps) = run(rate, 100 << 16, gauge);
-            assert!((40..=280).contains(&flushes) && wraps <= 5, "{rate}: {flushes}, {wraps}");
+            assert!((70..=280).contains(&flushes) && wraps <= 5, "{rate}: {flushes}, {wraps}");
         }
     }
 }

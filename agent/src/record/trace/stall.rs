@@ -136,8 +136,8 @@ impl<'k> Stall<'k> {
     /// Fits the next quantum to the trace of the last one. The target must be held.
     pub fn adapt(&mut self) {
         let next = match std::mem::take(&mut self.fullest) {
-            0 => self.ceiling.min(self.quantum + 1),
-            1..12 => self.quantum,
+            0..2 => self.ceiling.min(self.quantum + 1),
+            2..12 => self.quantum,
             _ => {
                 self.ceiling = self.quantum.saturating_sub(1);
                 self.ceiling
