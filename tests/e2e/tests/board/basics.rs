@@ -61,7 +61,9 @@ fn the_armv7_agent_records_the_same() {
 fn threads_children_and_shared_libraries_are_followed() {
     let Some(board) = Board::shared() else { return };
     let threads = board.push(&workload("trace/threads.cpp", &["-O1", "-pthread"]));
-    let recording = Recording::make(&board, &format!("-- {threads}"));
+    // On one CPU: the TMC driver can leave a shared sink stopped when one CPU starts to trace
+    // just as another stops.
+    let recording = Recording::make(&board, &format!("--pin 3 -- {threads}"));
     recording.assert_exact();
     assert_eq!(recording.decoded.threads().len(), 4);
     let sum =

@@ -112,7 +112,7 @@ fn an_empty_trace_exits_3_and_says_why() {
     let Some(board) = Board::shared() else { return };
     let exceptions = board.push(&program("exceptions"));
     let doomed = address_of(&program("exceptions"), "doomed");
-    let filter = format!("{:#x}/4@{exceptions}", doomed.start - 0x40_0000);
+    let filter = format!("{:#x}/0x4@{exceptions}", doomed.start - 0x40_0000);
     let run = record(&board, &format!("--filter {filter} -- {exceptions} 1")).run();
     assert!(matches!(run.code, Some(0 | 3)), "{run}");
 

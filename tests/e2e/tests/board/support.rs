@@ -5,7 +5,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use coretrail_e2e::truth::{Coverage, Decoded, Extent, Truth};
-use coretrail_e2e::{Board, FREESTANDING, RunExt, analyze, finding_codes, function, workload};
+use coretrail_e2e::{
+    Board, FREESTANDING, RunExt, Running, analyze, finding_codes, function, wait_until, workload,
+};
 use serde_json::Value;
 
 pub const BOTH_ETFS: &str = "--sink tmc_etf0 --sink tmc_etf1";
@@ -21,6 +23,14 @@ pub fn record(board: &Board, arguments: &str) -> Command {
     let mut command = board.coretrail();
     command.args(["record", "--etm"]).args(arguments.split_whitespace());
     command
+}
+
+/// Starts a recording, and returns once its command has printed `done`. The ground truth can end
+/// there, before the agent swells it by compressing megabytes of code.
+pub fn start_until_done(command: &mut Command) -> Running {
+    let mut recorder = command.start();
+    wait_until("the command", || recorder.stdout().contains("done") || recorder.has_ended());
+    recorder
 }
 
 pub fn capture(board: &Board) -> PathBuf {
@@ -149,7 +159,7 @@ pub fn address_of(program: &Path, name: &str) -> Range<u64> {
 /// Waits until a process of this name runs on the board, and returns its ID.
 pub fn wait_for_process(board: &Board, name: &str) -> u32 {
     let mut pid = None;
-    coretrail_e2e::wait_until(name, || {
+    wait_until(name, || {
         pid = board.shell(&format!("pidof {name}")).stdout.trim().parse().ok();
         pid.is_some()
     });

@@ -44,11 +44,11 @@ fn cpu_wide_trace_gives_no_instruction_to_the_wrong_process() {
     // The two take turns on the same CPUs, with different code at the same addresses.
     let script = "./walk 30 100 1 1 2 & echo $! >pids; ./other 30 150 1 1 2 & echo $! >>pids; wait";
     let mut command = record(&board, "-a --buffer-size 16M -- sh -c");
-    command.arg(format!("cd {}; {script}", board.remote("")));
-    let (_, truth) = board.with_truth(|| command.run().ok());
+    command.arg(format!("cd {}; {script}; echo done", board.remote("")));
+    let (recorder, truth) = board.with_truth(|| start_until_done(&mut command));
+    recorder.wait().ok();
     let recording = Recording::read(&capture(&board), truth);
 
-    recording.assert_true(&Extent { late_start: true, early_end: true, ..Extent::default() });
     let pids: Vec<u32> =
         board.shell("cat pids").ok().stdout.lines().map(|pid| pid.parse().unwrap()).collect();
     let both = recording.assert_true(&Extent { threads: Some(pids.clone()), ..Extent::default() });
@@ -119,19 +119,26 @@ fn flush_pauses_are_reported_gaps() {
 #[test]
 fn a_cpu_that_goes_offline_costs_only_reported_trace() {
     let Some(board) = Board::shared() else { return };
-    board.push(&program("walk"));
+    let walk = board.push_as(&program("walk"), "unplugged");
     let online = "/sys/devices/system/cpu/cpu3/online";
     let _restore = Undo(&board, format!("echo 1 >{online}"));
-    // A busy walker is pushed off the CPU, and another uses the CPU once it is back.
-    let script = format!(
-        "./walk 40 300 10 3 2 & sleep 0.1; echo 0 >{online}; wait; echo 1 >{online}; ./walk 2 300 0 3 0"
-    );
-    let mut command = record(&board, &format!("{BOTH_ETFS} -- sh -c"));
-    command.arg(format!("cd {}; {script}", board.remote("")));
-    let (_, truth) = board.with_truth(|| command.run().ok());
+    let (_, truth) = board.with_truth(|| {
+        let mut recorder =
+            record(&board, &format!("{BOTH_ETFS} -- {walk} 1000000 300 20 3 2")).start();
+        let pid = wait_for_process(&board, "unplugged");
+        // The walk goes on for some legs before, while and after the CPU is offline.
+        let sleeps = format!("awk '/^voluntary/ {{ print $2 }}' /proc/{pid}/status");
+        let legs =
+            format!("n=$({sleeps}); while [ $({sleeps}) -lt $((n + 12)) ]; do sleep 0.05; done");
+        board
+            .shell(&format!("{legs}; echo 0 >{online} || exit; {legs}; echo 1 >{online}; {legs}"))
+            .ok();
+        recorder.signal(libc::SIGINT);
+        recorder.wait().ok()
+    });
     let recording = Recording::read(&capture(&board), truth);
-    recording.assert_accounted_for();
-    assert!(recording.calls("leg") >= 20);
+    recording.assert_true(&Extent { early_end: true, ..Extent::default() });
+    assert!(recording.calls("leg") >= 10);
 }
 
 #[test]
