@@ -155,7 +155,8 @@ impl Config {
 
     /// Whether trace that cannot have come from the code is a
     /// [`CodeMismatch`](crate::GapReason::CodeMismatch) gap. Off at first: the decoder then follows
-    /// the trace regardless, as other decoders do.
+    /// the trace regardless, as other decoders do, and sends a [`Redirect`](crate::Event::Redirect)
+    /// or a [`Disagreement`](crate::Event::Disagreement).
     #[must_use]
     pub fn with_code_checks(self, code_checks: bool) -> Self {
         Self { code_checks, ..self }

@@ -62,7 +62,7 @@ pub trait Sink {
         let _ = (graph, event);
     }
 
-    /// Whether the sink only counts edges, which lets the decoder go about twice as fast.
+    /// Whether the sink only counts edges, which lets the decoder go faster.
     ///
     /// The edges between one [`Event::Resume`] and the next then come in any order, also relative to
     /// the other events, and most of them through [`Self::repeated`]. The answer must not change
@@ -134,6 +134,9 @@ pub enum Event {
         /// Where the trace continues.
         to: Address,
     },
+    /// The trace cannot have come from the block at this address, but the next edge follows it
+    /// regardless. With [code checks](crate::Config::with_code_checks) this is a gap instead.
+    Disagreement(Address),
     /// A transaction changed state. The instructions of a failed one have been delivered.
     Transaction(Transaction),
     /// A `TRCIT` instruction ran.

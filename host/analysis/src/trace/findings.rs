@@ -159,7 +159,7 @@ impl Report<'_> {
                     missing.push(format!("unmapped addresses from {} ({gaps})", tally.least))
                 }
                 NoCode::Ambiguous(id) => ambiguous.push(image(id)),
-                NoCode::Untraced => {}
+                NoCode::Untraced | NoCode::Ownerless => {}
             }
         }
         if !missing.is_empty() {
@@ -183,7 +183,7 @@ impl Report<'_> {
             let places = self.health.mismatches.iter().map(|(image, tally)| {
                 let name = image
                     .map_or("unknown code".into(), |id| wording::image(self.input.images.get(id)));
-                format!("{name} ({}, from {})", counted(tally.count, "gap"), tally.least)
+                format!("{name} ({}, from {})", counted(tally.count, "time"), tally.least)
             });
             let message = format!(
                 "the trace cannot have come from this code, so its counts are not to be trusted: {}",
@@ -302,14 +302,24 @@ impl Report<'_> {
                 "record with Q elements turned off",
             ));
         }
-        if total.threadless_instructions > 0
+        let ownerless = self.health.no_code.get(&NoCode::Ownerless);
+        if (total.threadless_instructions > 0 || ownerless.is_some())
             && matches!(self.input.kind, InputKind::Capture | InputKind::PerfData)
         {
-            let message = format!(
-                "{} of {} instructions belong to no known thread",
-                Count(total.threadless_instructions),
-                Count(total.instructions)
-            );
+            let counts = (total.threadless_instructions > 0).then(|| {
+                format!(
+                    "{} of {} instructions belong to no known thread",
+                    Count(total.threadless_instructions),
+                    Count(total.instructions)
+                )
+            });
+            let gaps = ownerless.map(|tally| {
+                format!(
+                    "trace could not be followed, as nothing says which process ran it ({})",
+                    counted(tally.count, "gap")
+                )
+            });
+            let message = counts.into_iter().chain(gaps).collect::<Vec<_>>().join("; ");
             let fix = "record on a kernel built with CONFIG_PID_IN_CONTEXTIDR, from the initial PID namespace";
             findings.push(Finding::new("thread-unknown", message, fix));
         }

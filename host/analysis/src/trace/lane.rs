@@ -191,6 +191,10 @@ impl<V: Visitor> Sink for Relay<'_, '_, V> {
                 health.unknown_paths += 1;
                 health.unknown_path_instructions += u64::from(instructions.unwrap_or(0));
             }
+            Event::Disagreement(address) | Event::Redirect { from: address, .. } => {
+                let region = self.spaces.borrow_mut().locate(*space, address);
+                self.health.mismatch(region.ok().map(|region| region.image), address);
+            }
             Event::Gap(gap) => {
                 // One loss shows as a record, as a barrier and as bytes before a sync point.
                 let is_loss = matches!(gap.reason, GapReason::Lost | GapReason::Unsynced);

@@ -74,7 +74,8 @@ impl<'a> Owners<'a> {
         let view = |time| input.tasks.view(thread.or(lender), time);
         let (from, to) = (time.unwrap_or(*window.start()), time.unwrap_or(*window.end()));
         let kernel_traced = source.traces_kernel != Some(false);
-        (thread, Space::Process { from: view(from), to: view(to), kernel_traced })
+        let ownerless = thread.or(lender).is_none();
+        (thread, Space::Process { from: view(from), to: view(to), kernel_traced, ownerless })
     }
 
     fn holder(&self, tid: u32, resume: &Resume) -> Option<ThreadId> {

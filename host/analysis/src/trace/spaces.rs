@@ -17,7 +17,7 @@ const KERNEL_HALF: u64 = 1 << 63;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Space {
     /// A process at some unknown moment from one view to a later one.
-    Process { from: View, to: View, kernel_traced: bool },
+    Process { from: View, to: View, kernel_traced: bool, ownerless: bool },
     /// The dumps of a source that this context sees.
     Dumps(SourceId, Context),
 }
@@ -36,6 +36,8 @@ pub(super) enum NoCode {
     /// The image was not found, or is too short.
     Image(ImageId),
     Unmapped,
+    /// A user address, and nothing says which process ran it.
+    Ownerless,
     /// This image replaced another during the chunk, and nothing says which of them ran.
     Ambiguous(ImageId),
     /// A stray kernel address in user-only trace.
@@ -94,7 +96,14 @@ impl<'a> Spaces<'a> {
             Space::Process { kernel_traced: false, .. } if address.0 >= KERNEL_HALF => {
                 Err(NoCode::Untraced)
             }
-            Space::Process { from, to, .. } => self.in_process(from, to, address),
+            Space::Process { from, to, ownerless, .. } => {
+                match self.in_process(from, to, address) {
+                    Err(NoCode::Unmapped) if ownerless && address.0 < KERNEL_HALF => {
+                        Err(NoCode::Ownerless)
+                    }
+                    found => found,
+                }
+            }
             Space::Dumps(source, context) => {
                 let trace = self.input.trace.as_ref();
                 let dumps = trace.and_then(|trace| trace.source(source).memory.as_deref());

@@ -76,7 +76,6 @@ fn trace_that_wrapped_past_an_exec_belongs_to_the_new_program() {
 }
 
 #[test]
-#[ignore]
 fn without_context_ids_a_thread_is_named_only_if_no_other_can_have_run() {
     let record = |share_a_cpu: bool| {
         let mut recording = Recording::new(0);

@@ -3,9 +3,7 @@
 use super::{Position, Walk};
 use crate::graph::INDIRECT;
 use crate::packet::{Atoms, Place};
-use crate::{
-    Address, Block, BlockId, Branch, BranchKind, Edge, Event, GapReason, Isa, Memory, Sink, Target,
-};
+use crate::{Address, Block, BlockId, Branch, BranchKind, Edge, Event, Isa, Memory, Sink, Target};
 
 impl<M: Memory, S: Sink> Walk<'_, M, S> {
     /// Runs one block, up to a waypoint, for each atom.
@@ -38,8 +36,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
                 return;
             } else if link == INDIRECT {
                 self.batch.advance(linked + 1);
-                let after = self.place_after(edge.block());
-                self.state.position = Position::Target { after, pushed: false };
+                self.state.position = Position::Target { pushed: false };
                 true
             } else {
                 self.batch.advance(linked);
@@ -65,8 +62,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
         let options = self.state.options;
         let impossible = !taken && !can_fall_through(&block, branch);
-        if impossible && options.code_checks {
-            self.gap(GapReason::CodeMismatch, Some(region.address(block.offset)));
+        if impossible && !self.tolerate(id) {
             return true;
         }
         let edge = Edge::new(id, taken);
@@ -82,7 +78,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
         let target = match branch.target {
             Target::Indirect if taken => {
-                self.state.position = Position::Target { after: next, pushed };
+                self.state.position = Position::Target { pushed };
                 if branch.kind != BranchKind::ExceptionReturn {
                     if plain {
                         self.graph.links[edge.index()] = INDIRECT;

@@ -34,8 +34,6 @@ enum Position {
     Given(Place),
     /// At the target of an indirect branch, which an address or else the return stack gives.
     Target {
-        /// The instruction after the branch.
-        after: Place,
         /// The branch pushed onto the return stack.
         pushed: bool,
     },
@@ -239,10 +237,22 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
         self.gap(GapReason::CodeMismatch, self.stands_at());
     }
 
+    /// The trace disagrees with a block. Returns whether to run the block regardless.
+    #[cold]
+    fn tolerate(&mut self, id: BlockId) -> bool {
+        let address = Address(self.place_of(id).address);
+        if self.state.options.code_checks {
+            self.gap(GapReason::CodeMismatch, Some(address));
+        } else {
+            self.event(Event::Disagreement(address));
+        }
+        !self.state.options.code_checks
+    }
+
     /// Settles where the next P0 element starts from, now that no address has come before it.
     fn origin(&mut self) -> Option<Place> {
         match self.state.position {
-            Position::Target { pushed, .. } if self.state.options.rules.return_stack => {
+            Position::Target { pushed } if self.state.options.rules.return_stack => {
                 match self.state.returns.pop(pushed) {
                     Some(place) => self.state.position = Position::At(place),
                     None => self.gap(GapReason::EmptyReturnStack, None),

@@ -22,17 +22,6 @@ enum Until {
 impl<M: Memory, S: Sink> Walk<'_, M, S> {
     /// Runs the instructions before an exception's preferred return address.
     pub(super) fn run_before(&mut self, address: u64) {
-        if let Position::Target { after, .. } = self.state.position
-            && !self.state.options.rules.return_stack
-            && !self.state.options.code_checks
-        {
-            // The trace owes a target, so the code is not what ran. To go on regardless is to take
-            // the instruction for no branch.
-            self.mismatch();
-            if after.address <= address {
-                self.state.position = Position::At(after);
-            }
-        }
         match self.origin() {
             Some(from) if from.address < address => self.run(Until::Before(address)),
             Some(from) if from.address > address => self.diverge(from, address),
@@ -69,7 +58,6 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
     fn run(&mut self, until: Until) {
         let (Until::Before(goal) | Until::Waypoint(goal) | Until::Instruction(goal)) = until;
-        let checks = self.state.options.code_checks;
         let inclusive = until != Until::Before(goal);
         for _ in 0..MAX_BLOCKS {
             let Some(id) = self.enter() else { return };
@@ -79,13 +67,13 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
                 let Some(index) = self.index_in(&block, distance) else { break };
                 let count = index + u32::from(inclusive);
                 let at_waypoint = count == block.instructions && block.branch.is_some();
-                if checks && until == Until::Waypoint(goal) && !at_waypoint {
-                    break;
+                if until == Until::Waypoint(goal) && !at_waypoint && !self.tolerate(id) {
+                    return;
                 }
                 return self.run_part(id, count, true);
             }
-            if checks && block.branch.is_some() && until != Until::Waypoint(goal) {
-                break;
+            if block.branch.is_some() && until != Until::Waypoint(goal) && !self.tolerate(id) {
+                return;
             }
             self.leave(id, false);
             if !inclusive && distance == u64::from(block.len) {

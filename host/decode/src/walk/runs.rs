@@ -15,7 +15,7 @@ pub(crate) struct Spot(u64);
 
 const DISTANCE: u64 = u32::MAX as u64;
 const THUMB: u64 = 1 << 32;
-/// After a taken indirect branch, whose next instruction the distance gives.
+/// After a taken indirect branch, and so nowhere yet.
 const BRANCHED: u64 = 1 << 33;
 const WINDOW_SHIFT: u32 = 34;
 
@@ -125,10 +125,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         }
         let end = match link {
             UNLINKED => return None,
-            INDIRECT => {
-                let last = edges[len - 1].block();
-                Spot(frame.spot_of(self.place_after(last)).0 | BRANCHED)
-            }
+            INDIRECT => Spot(BRANCHED),
             _ => frame.spot_of(self.place_of(Edge(link).block())),
         };
         if self.graph.memo.is_full() {
@@ -146,7 +143,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     pub fn end_runs(&mut self, frame: &Frame, spot: Spot, given: bool) {
         let place = frame.place(spot);
         self.state.position = match given {
-            _ if spot.awaits_address() => Position::Target { after: place, pushed: false },
+            _ if spot.awaits_address() => Position::Target { pushed: false },
             true => Position::Given(place),
             false => Position::At(place),
         };

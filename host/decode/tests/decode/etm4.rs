@@ -136,7 +136,7 @@ fn padding_before_the_first_sync_point_is_no_gap() {
 #[test]
 fn code_checks_catch_an_n_atom_on_an_unconditional_branch() {
     assert_eq!(run(&checked(), "d8"), "1000-100c N, code-mismatch at 100c");
-    assert_eq!(run(&plain(), "d8"), "1000-100c N, 100c-1010 N");
+    assert_eq!(run(&plain(), "d8"), "1000-100c N, disagreement at 100c, 100c-1010 N");
 }
 
 #[test]
@@ -155,7 +155,7 @@ fn code_checks_catch_an_exception_beyond_a_branch() {
 fn an_indirect_branch_without_a_target_is_always_a_gap() {
     assert_eq!(run(&plain(), "ff"), "1000-100c E, 1014-101c E, code-mismatch");
     assert_eq!(
-        run(&checked(), "db 061d 9508"),
+        run(&plain(), "db 061d 9508"),
         "1000-100c E, 1014-101c E, code-mismatch, exception 14 at 1020"
     );
 }

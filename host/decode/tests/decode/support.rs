@@ -116,6 +116,7 @@ fn describe(step: Step) -> Option<String> {
                 format!("exception {number}{}", at(return_address))
             }
             Event::Gap(gap) => format!("{}{}", gap.reason, at(gap.address)),
+            Event::Disagreement(address) => format!("disagreement at {address:x}"),
             Event::Redirect { from, to } => format!("redirect {from:x} to {to:x}"),
             Event::UnknownPath { instructions, from } => format!("q {instructions:?}{}", at(from)),
             Event::Timestamp { value, .. } => format!("time {value:x}"),
