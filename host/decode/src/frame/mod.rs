@@ -127,7 +127,7 @@ impl Deframer {
             let plain = self.framing == Framing::Memory && self.filled == 0;
             if plain && is_source(self.id) && self.losses >> self.id & 1 == 0 {
                 let stream = &mut streams.0[usize::from(self.id)];
-                let frames = append_plain_frames(bytes, &mut stream.bytes);
+                let frames = append_plain_frames(bytes, self.id, &mut stream.bytes);
                 self.statistics.frames += frames as u64;
                 self.statistics.bytes += (frames * FRAME) as u64;
                 bytes = &bytes[frames * FRAME..];
@@ -255,13 +255,23 @@ fn restore_low_bits(frame: [u8; FRAME]) -> [u8; FRAME] {
     (u128::from_le_bytes(frame) | flags).to_le_bytes()
 }
 
-/// Appends the data of the leading frames that hold no ID. Returns how many those are.
-fn append_plain_frames(bytes: &[u8], to: &mut Vec<u8>) -> usize {
-    let frames = bytes.as_chunks::<FRAME>().0.iter();
-    let plain = frames.take_while(|&&frame| u128::from_le_bytes(frame) & LOW_BITS == 0);
-    plain.fold(0, |count, &frame| {
-        to.extend_from_slice(&restore_low_bits(frame));
-        to.pop();
-        count + 1
-    })
+/// Appends the data of the leading frames that stay with the source `id`: they hold no ID, or repeat
+/// that one once. Returns how many those are.
+fn append_plain_frames(bytes: &[u8], id: u8, to: &mut Vec<u8>) -> usize {
+    let frames = bytes.as_chunks::<FRAME>().0;
+    for (count, &frame) in frames.iter().enumerate() {
+        let ids = u128::from_le_bytes(frame) & LOW_BITS;
+        let data = restore_low_bits(frame);
+        if ids == 0 {
+            to.extend_from_slice(&data);
+            to.truncate(to.len() - 1);
+        } else if ids.is_power_of_two() && frame[ids.trailing_zeros() as usize / 8] >> 1 == id {
+            let (data, before_id) = (u128::from_le_bytes(data), ids - 1);
+            to.extend_from_slice(&(data & before_id | data >> 8 & !before_id).to_le_bytes());
+            to.truncate(to.len() - 2);
+        } else {
+            return count;
+        }
+    }
+    frames.len()
 }

@@ -72,15 +72,24 @@ impl Memo {
         2 * self.used >= self.slots.len() || self.edges.len() >= MAX_EDGES
     }
 
-    /// Forgets all runs, and makes room for more than before. There must be no hits.
-    pub fn restart(&mut self) {
+    /// Grows the table, or at its limits forgets all runs. There must be no hits.
+    pub fn make_room(&mut self) {
+        if self.slots.is_empty() || self.slots.len() == MAX_SLOTS || self.edges.len() >= MAX_EDGES {
+            self.slots.fill(Run::default());
+            self.edges.clear();
+            self.edges.resize(GROUP, Edge(0));
+            self.used = 0;
+        }
         let slots = (4 * self.slots.len()).clamp(FIRST_SLOTS, MAX_SLOTS);
-        self.slots.clear();
-        self.slots.resize(slots, Run::default());
-        self.hit_slots.resize(slots / 2 + 1, 0);
-        self.edges.clear();
-        self.edges.resize(GROUP, Edge(0));
-        self.used = 0;
+        if slots > self.slots.len() {
+            self.hit_slots = vec![0; slots / 2 + 1];
+            let old = std::mem::replace(&mut self.slots, vec![Run::default(); slots]);
+            for run in old.into_iter().filter(|run| run.packets != 0) {
+                if let Err(slot) = self.find(run.start, run.packets) {
+                    self.slots[slot] = run;
+                }
+            }
+        }
     }
 
     /// Stores a run of at most 255 edges in the empty `slot`.

@@ -8,13 +8,17 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     /// The next instruction is at `place`.
     #[inline]
     pub fn address(&mut self, place: Place) {
-        if !matches!(self.state.position, Position::Given(_))
-            && let Some(expected) = self.place()
-            && expected != self.narrow(place)
-        {
-            self.diverge(expected, self.narrow(place).address);
-        }
+        let expected = match self.state.position {
+            Position::Block(_) | Position::At(_) => self.place(),
+            Position::Disputed { expected, .. } => Some(expected),
+            _ => None,
+        };
         self.go_to(place);
+        if let (Some(expected), Position::Given(given)) = (expected, self.state.position)
+            && expected != self.narrow(given)
+        {
+            self.state.position = Position::Disputed { expected, given };
+        }
     }
 
     #[inline]

@@ -32,6 +32,9 @@ enum Position {
     At(Place),
     /// Where the trace said. The next address may correct it, as it can be from a wrong path.
     Given(Place),
+    /// The trace and the code differ. That matters only if an instruction follows: a unit that has
+    /// stopped tracing can still send an address at a sync point.
+    Disputed { expected: Place, given: Place },
     /// At the target of an indirect branch, which an address or else the return stack gives.
     Target {
         /// The branch pushed onto the return stack.
@@ -185,7 +188,11 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
     }
 
     fn stands_at(&self) -> Option<Address> {
-        self.place().map(|place| Address(place.address))
+        let place = match self.state.position {
+            Position::Disputed { expected, .. } => Some(expected),
+            _ => self.place(),
+        };
+        place.map(|place| Address(place.address))
     }
 
     /// Drops what the execution state does not have: T32, or the upper half of addresses.
@@ -259,6 +266,10 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
                 }
             }
             Position::Target { .. } => self.mismatch(),
+            Position::Disputed { expected, given } => {
+                self.diverge(expected, given.address);
+                self.state.position = Position::Given(given);
+            }
             Position::Broken(place) if !self.state.options.code_checks => {
                 self.state.position = Position::At(place);
             }
@@ -269,7 +280,11 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
 
     /// Like [`Self::origin`], for an element that a branch's target need not come before.
     fn origin_if_known(&mut self) -> Option<Place> {
-        if self.state.options.rules.return_stack { self.origin() } else { self.place() }
+        match self.state.position {
+            Position::Target { .. } if !self.state.options.rules.return_stack => None,
+            Position::Broken(_) => None,
+            _ => self.origin(),
+        }
     }
 
     /// The block at the position. Without one, a gap has been reported.

@@ -130,7 +130,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         };
         if self.graph.memo.is_full() {
             self.deliver_hits();
-            self.graph.memo.restart();
+            self.graph.memo.make_room();
         } else {
             self.graph.memo.insert(slot, from.0, packets, &self.batch.room()[..len], end.0);
         }

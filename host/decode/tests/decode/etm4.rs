@@ -147,6 +147,12 @@ fn code_checks_catch_an_address_that_the_branch_does_not_lead_to() {
 }
 
 #[test]
+fn an_address_that_no_instruction_follows_is_no_mismatch() {
+    let packets = format!("f7 {SYNC} 0100 9d 0c0a960880ffffff 04 85 0008000000000000 30 f6");
+    assert_eq!(run(&checked(), &packets), "1000-100c E, on at 1014, 1000-100c N");
+}
+
+#[test]
 fn code_checks_catch_an_exception_beyond_a_branch() {
     assert_eq!(run(&checked(), "061d 9504"), "code-mismatch at 1000, exception 14 at 1010");
 }
