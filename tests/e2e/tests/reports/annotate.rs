@@ -17,9 +17,7 @@ fn lines_branches_and_indirect_targets_are_counted_exactly() {
     let Some(tally) = tally() else { return };
     let annotation = annotation(tally, "tally");
     assert_eq!(annotation["self"], function(&analyze(&tally.capture), "tally")["self"]);
-    for (text, executions) in
-        [("a tenth", 100), ("the rest", 900), ("unreached", 0), ("indirect", 1000)]
-    {
+    for (text, executions) in [("a tenth", 100), ("the rest", 900), ("indirect", 1000)] {
         let line = list(&annotation, "lines").find(|line| line["line"] == line_of(text)).unwrap();
         assert_eq!(line["executions"], executions, "{line}");
         assert!(line["text"].as_str().unwrap().contains(text));
@@ -27,6 +25,8 @@ fn lines_branches_and_indirect_targets_are_counted_exactly() {
     let on_line = |text| {
         list(&annotation, "instructions").filter(move |i| i["source"][0]["line"] == line_of(text))
     };
+    let unreached = on_line("unreached").find(|i| i["text"].as_str().unwrap().ends_with("<never>"));
+    assert_eq!(unreached.unwrap()["count"], 0);
     let branch = on_line("i % 10").find(|instruction| !instruction["taken"].is_null()).unwrap();
     let mut ways = ["taken", "not_taken"].map(|way| branch[way].as_u64().unwrap());
     ways.sort_unstable();

@@ -13,9 +13,9 @@ const names = () => all("#functions td:last-child").map((cell) => cell.textConte
 const seen = { bold: all("b").length, requests: performance.getEntriesByType("resource").length };
 seen.clusters = all("#cpus .sum td:first-child").map((cell) => cell.textContent);
 seen.annotated = all("#annotations summary code").slice(0, 1).map((name) => name.textContent);
-seen.narrowAtFirst = parseFloat(box("</script><b>").style.width) < 50;
-box("</script><b>").click();
-seen.zoomed = [box("</script><b>").style.width, box("=cmd()") === undefined];
+seen.narrowAtFirst = parseFloat(box("<\/script><b>").style.width) < 50;
+box("<\/script><b>").click();
+seen.zoomed = [box("<\/script><b>").style.width, box("=cmd()") === undefined];
 document.getElementById("reset").click();
 all("#functions th button").find((button) => button.textContent === "calls").click();
 seen.mostCalled = names().slice(0, 3).sort();

@@ -41,11 +41,16 @@ fn perf_finds_a_thread_a_symbol_and_a_branch_stack_in_every_sample() {
 
     let every = tally.export("perf-data", &["--period", "1", "--depth", "1"], folder.path());
     let samples = perf_script(&every, "ip,sym,brstacksym", folder.path());
-    let in_rare: Vec<_> = samples.iter().filter(|sample| sample[1] == "rare").collect();
+    // perf puts no space between the symbol and the first branch.
+    let in_rare: Vec<_> = samples.iter().filter(|sample| sample[1].starts_with("rare")).collect();
     assert_eq!(function(&report, "rare")["self"], in_rare.len());
-    assert!(in_rare.iter().all(|sample| sample.len() == 3
-        && sample[2].starts_with("tally+")
-        && sample[2].contains("/rare+0x0/")));
+    for sample in in_rare {
+        let stack = sample[1..].concat();
+        assert!(
+            stack.starts_with("raretally+") && stack.matches("/rare+0x0/").count() == 1,
+            "{stack}"
+        );
+    }
 }
 
 #[test]

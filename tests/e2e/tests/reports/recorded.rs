@@ -9,8 +9,8 @@ use std::{
 
 use coretrail_e2e::*;
 
-/// The flags under which `tally.c` keeps its calls and branches.
-pub const TALLY: &[&str] = &["-O1", "-g", "-Wl,--emit-relocs"];
+/// The flags under which `tally.c` keeps its calls and branches. AutoFDO 0.19 reads no DWARF 5.
+pub const TALLY: &[&str] = &["-O1", "-gdwarf-4", "-Wl,--emit-relocs"];
 
 /// How often `tally.c` calls each of its two busy functions.
 pub const COMMON_CALLS: u64 = 900 + 750;
