@@ -250,7 +250,9 @@ impl Image {
         let place = self.given.places.first();
         if binary.relocatable {
             let kallsyms = place.and_then(|place| Some((&place.mapping, place.text.as_deref()?)));
-            let Some(linked) = module::link(binary, &self.given_symbols(), kallsyms) else {
+            let Some(linked) =
+                module::link(binary, self.given.anchor.as_ref(), &self.given_symbols(), kallsyms)
+            else {
                 return Loaded::default();
             };
             return Loaded {

@@ -8,7 +8,7 @@ use object::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Binary, Layout, Machine, is_executable};
+use super::{Anchor, Binary, Layout, Machine, is_executable};
 use crate::{
     symbols::{Symbol, SymbolText},
     tasks::Mapping,
@@ -26,11 +26,12 @@ pub(super) struct Linked {
 /// `known` are the module's symbols at their true offsets, and `kallsyms` names the rest.
 pub(super) fn link(
     module: &Binary,
+    anchor: Option<&Anchor>,
     known: &[Symbol],
     kallsyms: Option<(&Mapping, &SymbolText)>,
 ) -> Option<Linked> {
     let file = module.elf()?;
-    let (bases, size) = place_sections(&file, known)?;
+    let (bases, size) = place_sections(&file, anchor, known)?;
     let mut code = vec![0; size as usize];
     let mut unlinked_calls = 0;
     for section in file.sections() {
@@ -77,8 +78,10 @@ pub(super) fn link(
 }
 
 /// The loader packs text sections in file order, but grows `.plt` first; a known symbol is better.
+/// simpleperf's anchor is the first function.
 fn place_sections(
     file: &object::File<'_>,
+    anchor: Option<&Anchor>,
     known: &[Symbol],
 ) -> Option<(FxHashMap<usize, u64>, u64)> {
     let known: FxHashMap<&str, u64> =
@@ -91,6 +94,16 @@ fn place_sections(
         {
             proven.entry(section).or_insert(base);
         }
+    }
+    let has_functions = |section: &object::Section<'_, '_>| {
+        let name = section.name().unwrap_or_default();
+        section.size() > 0 && name.starts_with(".text") && !name.contains("ftrace_trampoline")
+    };
+    if let Some(Anchor::Address(offset, address)) = anchor
+        && let Some(text) = file.sections().find(has_functions)
+        && let Some(base) = offset.0.checked_sub(address.0)
+    {
+        proven.entry(text.index()).or_insert(base);
     }
     let (mut bases, mut next, mut size) = (FxHashMap::default(), 0u64, 0);
     for section in file.sections().filter(is_executable) {

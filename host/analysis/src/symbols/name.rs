@@ -26,6 +26,11 @@ fn demangle_plain(name: &str) -> Cow<'_, str> {
     if is_rust && let Ok(rust) = rustc_demangle::try_demangle(name) {
         return format!("{rust:#}").into();
     }
+    // Clang's control-flow integrity appends a hash.
+    let is_hash =
+        |text: &str| text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
+    let name =
+        name.rsplit_once('$').filter(|(_, hash)| is_hash(hash)).map_or(name, |(name, _)| name);
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     let parsed = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
     parsed.and_then(|symbol| symbol.demangle(&options).ok()).map_or(name.into(), Cow::Owned)
@@ -64,6 +69,7 @@ mod tests {
         assert_eq!(demangle("_Znwm@plt"), "operator new(unsigned long)@plt");
         assert_eq!(demangle("_ZN4core3fmt5write17h0123456789abcdefE"), "core::fmt::write");
         assert_eq!(demangle("_RNvCs1234_4demo4main"), "demo::main");
+        assert_eq!(demangle("_Z1fv$09bf97eb2c0d684adb6d215f7005036e"), "f()");
         assert_eq!(demangle("f"), "f");
     }
 

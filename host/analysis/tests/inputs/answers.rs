@@ -5,7 +5,7 @@ use std::{
     path::Path,
 };
 
-use coretrail_analysis::{Input, profile::Function};
+use coretrail_analysis::{Input, profile::Function, symbols::demangle};
 use coretrail_shared::text::hex;
 
 use crate::support::*;
@@ -114,12 +114,16 @@ fn call_chains_are_perfs() {
         }
         for (sample, stack) in input.samples.list.iter().zip(stacks(&input)) {
             let key = format!("{} {}", sample.tid, microseconds(sample.time));
-            // perf cannot see the dex files and libraries that only simpleperf's own maps name.
+            // perf misses some of simpleperf's maps, stops at 127 frames, and unwinds no copied stack
+            // without its binaries.
             let agrees = |images: &Vec<&str>| {
                 let same = |(ours, &theirs): (_, &&str)| {
                     same_image(ours, theirs) || theirs == "[unknown]" && case.starts_with("sp-")
                 };
-                (images.len() == stack.len() || images.is_empty() || images.len() == 127 || case == "sp-no-unwind")
+                (images.len() == stack.len()
+                    || images.is_empty()
+                    || images.len() == 127
+                    || case == "sp-no-unwind")
                     && stack.iter().zip(images).all(same)
             };
             let ours: Vec<_> = stack.iter().map(|function| &function.image_path).collect();
@@ -148,6 +152,23 @@ fn build_ids_are_quippers() {
     }
 }
 
+/// A name without its types, which each demangler spells in its own way.
+fn bare(name: &str) -> String {
+    if name.contains(" thunk") {
+        return "thunk".into();
+    }
+    let name = name.split(" (.llvm").next().unwrap().split(" [clone").next().unwrap();
+    let name = if name.starts_with("_Z") { demangle(name) } else { name.into() };
+    let mut depth = 0_u32;
+    let mut outside = name.replace("(anonymous namespace)", "_");
+    outside.retain(|c| {
+        let before = depth;
+        depth = (depth + u32::from("<({".contains(c))).saturating_sub(u32::from(">)}".contains(c)));
+        before == 0 && depth == 0
+    });
+    outside.split_whitespace().rfind(|word| *word != "const").unwrap_or_default().into()
+}
+
 /// simpleperf's scripts hide most of ART's own frames, so both sides are compared without them.
 struct Shown(BTreeSet<String>);
 
@@ -156,13 +177,13 @@ impl Shown {
         let is_art = |function: &&Function| {
             function.is_in("libart.so") || function.name == "art_jni_trampoline"
         };
-        Self(stacks.iter().flatten().filter(is_art).map(|function| function.name.clone()).collect())
+        Self(stacks.iter().flatten().filter(is_art).map(|function| bare(&function.name)).collect())
     }
 
     /// The folded answer lacks the innermost frame that is shown, and has a method once where its
     /// compiled code took over from the interpreter.
     fn callers<'a>(&self, stack: &'a [Function]) -> Vec<&'a Function> {
-        let is_art = |function: &&Function| self.0.contains(&function.name);
+        let is_art = |function: &&Function| self.0.contains(&bare(&function.name));
         let is_compiled = |function: &Function| function.image_path.contains("jit_app_cache");
         let in_native_method =
             stack.iter().take_while(is_art).any(|function| function.name == "art_jni_trampoline");
@@ -182,7 +203,12 @@ impl Shown {
                 name
             }
         };
-        frames.map(plain).filter(|name| !self.0.contains(*name)).collect::<Vec<_>>().join(";")
+        frames
+            .map(plain)
+            .map(bare)
+            .filter(|name| !self.0.contains(name))
+            .collect::<Vec<_>>()
+            .join(";")
     }
 }
 

@@ -134,6 +134,10 @@ impl Simpleperf {
     pub fn give_symbols(&mut self, first: &NamedMap, image: ImageId, images: &mut Images) {
         let by_address = self.is_named_by_address(first);
         let Some(file) = self.files.get_mut(&first.path) else { return };
+        if let (MODULE, Some(offset)) = (file.kind, file.text_offset) {
+            images
+                .anchor(image, Anchor::Address(FileOffset(offset), ElfAddress(file.text_address)));
+        }
         let (offset, address) = match (file.kind, file.text_offset) {
             _ if by_address => (0, 0),
             (ELF, offset) => {

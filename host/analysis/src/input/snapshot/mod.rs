@@ -12,7 +12,7 @@ use coretrail_shared::{Failure, Finding};
 use rustc_hash::FxHashMap;
 
 use devices::{Device, Devices};
-use ini::{Ini, locate};
+use ini::{Entry, Ini, locate};
 use memory::Dumps;
 
 use super::{OpenOptions, raw};
@@ -212,7 +212,7 @@ impl<'a> Reader<'a> {
             match self.devices.get(&route.key).or_else(|| self.devices.get(route.name())) {
                 Some(device) if sources.iter().any(|known| std::ptr::eq(*known, device)) => {}
                 Some(device) => sources.push(device),
-                None => self.skipped.push(format!("source {} has no device file", route.key)),
+                None => self.skipped.push(self.undefined(route)),
             }
         }
         sources
@@ -226,9 +226,7 @@ impl<'a> Reader<'a> {
         let core = pair.and_then(|pair| self.devices.get(&pair.key));
         match (core, pair) {
             (Some(_), _) => {}
-            (None, Some(pair)) => {
-                self.skip(source, &format!("traces {}, which has no device file", pair.key))
-            }
+            (None, Some(pair)) => self.skipped.push(self.undefined(pair)),
             (None, None) => self.skip(source, "is not in [core_trace_sources]"),
         }
         core
@@ -263,6 +261,11 @@ impl<'a> Reader<'a> {
             source.memory.clone_from(&previous);
         }
         Ok(())
+    }
+
+    fn undefined(&self, entry: &Entry) -> String {
+        let (file, Entry { key, line, .. }) = (self.metadata.path.display(), entry);
+        format!("{file}:{line}: no device file has name={key}")
     }
 
     fn skip(&mut self, source: &Device, why: &str) {
