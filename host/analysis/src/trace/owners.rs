@@ -20,12 +20,24 @@ pub(super) struct Extent<'a> {
     pub id: SourceId,
     pub source: &'a Source,
     pub window: RangeInclusive<u64>,
+    /// Trace after the chunk was lost, and no later chunk reports that.
+    ends_in_loss: bool,
 }
 
 impl<'a> Extent<'a> {
     pub fn new(input: &'a Input, trace: &'a Trace, chunk: ChunkId, id: SourceId) -> Self {
-        let window = trace.buffers[chunk.buffer].window(chunk.index);
-        Self { input, trace, chunk: trace.chunk(chunk), id, source: trace.source(id), window }
+        let buffer = &trace.buffers[chunk.buffer];
+        let window = buffer.window(chunk.index);
+        let ends_in_loss = buffer.ends_in_loss && chunk.index + 1 == buffer.chunks.len();
+        Self {
+            input,
+            trace,
+            chunk: trace.chunk(chunk),
+            id,
+            source: trace.source(id),
+            window,
+            ends_in_loss,
+        }
     }
 
     /// The thread ID that the trace or its chunk gives.
@@ -38,7 +50,8 @@ impl<'a> Extent<'a> {
     pub fn was_busy(&self) -> bool {
         let schedule = &self.input.tasks.schedule;
         let cpu = self.source.cpu.filter(|_| !schedule.is_empty());
-        cpu.is_none_or(|cpu| !schedule.on(cpu, &self.window).is_empty())
+        let end = if self.ends_in_loss { u64::MAX } else { *self.window.end() };
+        cpu.is_none_or(|cpu| !schedule.on(cpu, &(*self.window.start()..=end)).is_empty())
     }
 }
 

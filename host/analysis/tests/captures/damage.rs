@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, sync::LazyLock};
 
 use coretrail_analysis::{images::Images, input::capture};
 use coretrail_encoder::{Config, Formatter};
-use coretrail_shared::{Exit, capture::Record, records::TraceData};
+use coretrail_shared::{
+    Exit,
+    capture::Record,
+    records::{LossReason, TraceData, TraceLoss},
+};
 
 use crate::{
     counting::{LOOPS, loops},
@@ -43,6 +47,28 @@ fn every_flipped_byte_is_reported() {
         let analysis = Analysis::of(damaged);
         assert!(analysis.codes().contains(&"capture-damaged"), "{at}");
         nothing_false(&analysis, &format!("flip at {at}"));
+    }
+}
+
+#[test]
+fn a_final_loss_is_a_gap_on_each_cpu_that_ran_during_it() {
+    for earlier_chunk in [true, false] {
+        let mut recording = Recording::new(Config::CONTEXT_ID);
+        recording.exec(1, &LOOPS);
+        if earlier_chunk {
+            recording.run(0, 1, &LOOPS, &[5, 0], 1);
+            recording.chunk(false);
+        }
+        recording.switch(1, 1, false);
+        let (reason, sink, time) = (LossReason::SLOW_LINK, "etr".into(), recording.time);
+        recording.push(
+            &TraceLoss { reason, sink, cpus: vec![1], bytes: None, nanoseconds: None, time },
+            &[],
+        );
+        let analysis = Analysis::of(recording.finish());
+        let gaps = analysis.report.health.sources.iter().map(|source| source.gap_count());
+        assert_eq!(gaps.collect::<Vec<_>>(), [0, 1]);
+        assert_eq!(analysis.codes()[0], "trace-lost");
     }
 }
 

@@ -175,7 +175,22 @@ impl TraceLoader {
     }
 
     pub fn finish(&mut self) -> Option<Finding> {
-        (0..self.sinks.len()).for_each(|sink| self.close(sink));
+        for sink in 0..self.sinks.len() {
+            self.close(sink);
+            // Gaps are reported at chunks, so a sink that lost everything gets an empty one.
+            let buffer = &mut self.trace.buffers[sink];
+            if buffer.ends_in_loss && buffer.chunks.is_empty() {
+                let ids = self.sinks[sink].ids.clone();
+                let layout = Layout::Framed { framing: Framing::Memory, ids };
+                buffer.chunks.push(Chunk {
+                    layout,
+                    parts: Vec::new(),
+                    time: None,
+                    tid: None,
+                    follows_loss: false,
+                });
+            }
+        }
         (self.missing > 0).then(|| {
             let message = format!(
                 "{} of the trace that the capture announces is absent or has no trace unit",
