@@ -3,4 +3,5 @@
 mod attribution;
 mod counting;
 mod damage;
+mod golden;
 mod recording;
