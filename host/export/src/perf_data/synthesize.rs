@@ -12,7 +12,7 @@ use coretrail_analysis::{
     tasks::{Mapping, ThreadId},
     trace::{
         Place, Visitor,
-        ordered::{OrderedVisitor, walk_in_order},
+        ordered::{Doubt, OrderedVisitor, walk_in_order},
     },
 };
 use coretrail_decode::{Address, Block, Edge, Event, Graph, Region, Target};
@@ -146,7 +146,12 @@ impl<W: Write + Seek> Sampler<'_, W> {
     }
 }
 
-impl<W: Write + Seek> OrderedVisitor for Sampler<'_, W> {}
+impl<W: Write + Seek> OrderedVisitor for Sampler<'_, W> {
+    fn doubt(&mut self, thread: ThreadId, _: Doubt) {
+        let key = (Some(thread), self.input.tasks.thread(thread).tid);
+        self.threads.entry(key).or_default().arrive(None, self.sampling.depth);
+    }
+}
 
 impl<W: Write + Seek> Visitor for Sampler<'_, W> {
     fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {

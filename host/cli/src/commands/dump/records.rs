@@ -73,7 +73,11 @@ fn describe(frame: &Frame<'_>) -> String {
         Image,
         ImageData,
         SymbolText,
-        SampledEvent
+        Triggered,
+        SampledEvent,
+        Samples,
+        SampleLoss,
+        SampledTotal
     );
     known.unwrap_or_else(|| {
         format!("Unknown kind {} version {}", frame.header.kind, frame.header.version)
