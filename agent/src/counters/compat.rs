@@ -13,15 +13,19 @@ struct Feature {
     /// What it is, the kernel that brought it, and what its absence costs.
     loss: &'static str,
     remove: fn(&mut Attr),
+    /// Whether its absence alone casts doubt on a result.
+    matters: bool,
 }
 
 /// Newest first. What is left without them all works on 2.6.32.
-const FEATURES: [Feature; 5] = [
+const FEATURES: [Feature; 6] = [
     Feature {
+        matters: false,
         loss: "PERF_FORMAT_LOST (6.0): samples lost at the very end go uncounted",
         remove: |attr| attr.read_format &= !read_format::LOST,
     },
     Feature {
+        matters: true,
         loss: "stack copies (3.7, on AArch64 3.18): stacks come from frame pointers",
         remove: |attr| {
             attr.sample_type &= !sample::STACK_USER;
@@ -30,6 +34,7 @@ const FEATURES: [Feature; 5] = [
         },
     },
     Feature {
+        matters: true,
         loss: "user registers (3.7, on AArch64 3.18): the caller of a leaf function may be missing",
         remove: |attr| {
             attr.sample_type &= !sample::REGS_USER;
@@ -37,10 +42,17 @@ const FEATURES: [Feature; 5] = [
         },
     },
     Feature {
+        matters: false,
+        loss: "exclude_callchain_kernel (3.7): the kernel may walk its own stack needlessly",
+        remove: |attr| attr.set(flag::EXCLUDE_CALLCHAIN_KERNEL, false),
+    },
+    Feature {
+        matters: true,
         loss: "the modifiers G and H (3.2): host and guests are counted together",
         remove: |attr| attr.set(flag::EXCLUDE_HOST | flag::EXCLUDE_GUEST, false),
     },
     Feature {
+        matters: true,
         loss: "the modifier p (2.6.35, and only some PMUs): samples may skid",
         remove: |attr| attr.set(3 << flag::PRECISE_IP_SHIFT, false),
     },
@@ -102,11 +114,12 @@ impl Compat {
         FEATURES.iter().zip(self.dropped).filter(|f| f.1).map(|f| f.0.loss).collect()
     }
 
-    /// Most kernels lack `PERF_FORMAT_LOST`, and that alone casts no doubt on a result.
     pub fn finding(&self) -> Option<Finding> {
-        self.dropped[1..].contains(&true).then(|| {
-            let message = format!("the kernel refused {}", self.losses().join("; "));
-            Finding::new("feature-dropped", message, "use a newer kernel if you need these")
-        })
+        FEATURES.iter().zip(self.dropped).any(|(feature, gone)| gone && feature.matters).then(
+            || {
+                let message = format!("the kernel refused {}", self.losses().join("; "));
+                Finding::new("feature-dropped", message, "use a newer kernel if you need these")
+            },
+        )
     }
 }

@@ -8,7 +8,10 @@ use super::{Chosen, Encoding};
 use crate::{
     counters::Compat,
     device::access,
-    kernel::{Attr, Event, Kernel, abi::flag},
+    kernel::{
+        Attr, Event, Kernel,
+        abi::{flag, sample},
+    },
     workload::{Scope, Target},
 };
 
@@ -82,9 +85,13 @@ impl Opener<'_> {
             return Ok(());
         };
         let cpu = if self.per_cpu { cpu as i32 } else { -1 };
+        // Recent kernels take a call chain without this flag for a look at the kernel.
+        let attr = &mut encoding.attr;
+        let walks = attr.sample_type & sample::CALLCHAIN != 0;
+        attr.set(flag::EXCLUDE_CALLCHAIN_KERNEL, walks && attr.has(flag::EXCLUDE_KERNEL));
         let mut outcome = Ok(());
         for pid in self.target.event_pids() {
-            match compat.open(self.kernel, &mut encoding.attr, pid, cpu) {
+            match compat.open(self.kernel, attr, pid, cpu) {
                 Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {
                     outcome = Err((pid, error))
                 }

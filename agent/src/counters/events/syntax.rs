@@ -31,7 +31,7 @@ pub fn parse(lists: &[String]) -> Result<Vec<Written<'_>>, Failure> {
     let mut group = 0;
     for list in lists {
         for item in split(list)? {
-            let (members, shared) = match item.strip_prefix('{').and_then(|s| s.rsplit_once('}')) {
+            let (members, shared) = match item.strip_prefix('{').and_then(|s| s.split_once('}')) {
                 Some((members, "")) => (split(members)?, ""),
                 Some((members, rest)) => (split(members)?, modifiers(item, rest)?),
                 None => (vec![item], ""),

@@ -4,7 +4,7 @@ use coretrail_shared::records::{NewSample, StackCopy};
 
 use crate::kernel::{
     Attr, Fields, Kernel, RawRecord,
-    abi::{misc, sample},
+    abi::{flag, misc, sample},
 };
 
 /// Words from here up say whose frames follow.
@@ -102,6 +102,10 @@ impl Parser {
             } else if abi == ABI_64 {
                 sample.link = lr;
             }
+        }
+        // An interrupt that skids into the kernel was still earned by the user code that entered it.
+        if attr.has(flag::EXCLUDE_KERNEL) && !self.user.is_empty() {
+            self.kernel.clear();
         }
         NewSample { kernel: &self.kernel, user: &self.user, ..sample }
     }

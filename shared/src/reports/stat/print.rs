@@ -294,7 +294,8 @@ fn table(prefix: &str, rows: &[Counter<'_>], partial: bool, out: &mut dyn Write)
 
 /// The standard deviation as a share of the mean; nothing for a single run.
 fn spread(values: &[u64]) -> String {
-    let share = |deviation| deviation * 100.0 / mean(values).unwrap_or(0).max(1) as f64;
+    let sum = values.iter().map(|&value| value as f64).sum::<f64>().max(1.0);
+    let share = |deviation| deviation * 100.0 * values.len() as f64 / sum;
     deviation(values).map(|d| format!("+- {:>5}%", fixed(share(d), 2))).unwrap_or_default()
 }
 

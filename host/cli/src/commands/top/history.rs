@@ -81,7 +81,7 @@ pub struct History {
 
 impl History {
     pub fn describe(&mut self, device: &Device, target: &str) {
-        self.subject = format!("{target} of {}", device.model);
+        self.subject = format!("{target} on {}", device.model);
         self.clusters.clear();
         for cpu in &device.cpus {
             match self.clusters.iter_mut().find(|(name, _)| *name == cpu.cluster) {

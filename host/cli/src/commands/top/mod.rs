@@ -120,6 +120,7 @@ impl Args {
         let (events, frequency, period) = (self.events.clone(), self.frequency, self.period);
         let options = RecordOptions {
             no_embed: self.no_embed,
+            live: true,
             sampling: SamplingOptions { events, frequency, period, ..Default::default() },
             trace: TraceOptions { etm: self.etm, sinks: self.sinks.clone(), ..Default::default() },
             target,
@@ -209,7 +210,13 @@ impl Top<'_> {
             }
         }
         let Some(due) = self.due.filter(|&due| due <= Instant::now()) else { return Ok(()) };
+        self.refresh()?;
+        // After a slow refresh, the frames that have queued up need time to come in.
         self.due = Some((due + self.args.delay).max(Instant::now() + self.args.delay / 2));
+        Ok(())
+    }
+
+    fn refresh(&mut self) -> anyhow::Result<()> {
         if self.terminal.as_ref().is_some_and(Terminal::is_paused) {
             return Ok(self.feed.skip()?);
         }
