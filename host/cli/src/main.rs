@@ -47,3 +47,14 @@ fn explain(error: &anyhow::Error) -> Exit {
     }
     Exit::Failed
 }
+
+#[cfg(test)]
+mod tests {
+    use clap::CommandFactory;
+
+    /// clap finds clashing flags only when their command is used.
+    #[test]
+    fn the_flags_of_every_command_are_consistent() {
+        super::Cli::command().debug_assert();
+    }
+}

@@ -9,6 +9,7 @@ mod dump;
 mod export;
 mod list;
 mod record;
+mod shell;
 mod stat;
 mod sweep;
 mod top;
@@ -39,6 +40,11 @@ pub enum Command {
     Dump(Box<dump::Args>),
     /// Write a recording in another tool's format
     Export(Box<export::Args>),
+    /// Print a completion script for a shell
+    Completions(shell::Completions),
+    /// Write the man pages into a folder
+    #[command(hide = true)]
+    ManPages(shell::ManPages),
     /// Act as the agent, for `--device local`
     #[command(hide = true)]
     Agent(Box<agent::Args>),
@@ -58,6 +64,8 @@ impl Command {
             Self::Diff(args) => diff::run(*args),
             Self::Dump(args) => dump::run(*args),
             Self::Export(args) => export::run(*args),
+            Self::Completions(args) => shell::completions(args),
+            Self::ManPages(args) => shell::man_pages(args),
             Self::Agent(args) => agent::run(*args),
         }
     }

@@ -1,0 +1,35 @@
+//! `coretrail completions` and `coretrail man-pages`.
+
+use std::{fs, io::Write, path::PathBuf};
+
+use clap::CommandFactory;
+use coretrail_shared::{Exit, Failure};
+
+use crate::Cli;
+
+#[derive(clap::Args)]
+#[command(after_help = "Example:\n  source <(coretrail completions bash)")]
+pub struct Completions {
+    /// The shell that will read it
+    shell: clap_complete::Shell,
+}
+
+pub fn completions(Completions { shell }: Completions) -> anyhow::Result<Exit> {
+    // The generator panics if a write fails.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "coretrail", &mut script);
+    std::io::stdout().write_all(&script)?;
+    Ok(Exit::Done)
+}
+
+#[derive(clap::Args)]
+pub struct ManPages {
+    folder: PathBuf,
+}
+
+pub fn man_pages(ManPages { folder }: ManPages) -> anyhow::Result<Exit> {
+    let written = fs::create_dir_all(&folder)
+        .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
+    written.map_err(|error| Failure::file("write to", &folder, &error))?;
+    Ok(Exit::Done)
+}
