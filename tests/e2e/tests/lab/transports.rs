@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use coretrail_e2e::{RunExt, analyze, finding_codes, wait_until};
+use coretrail_e2e::{RunExt, analyze, compile, finding, finding_codes, wait_until};
 
 use crate::support::*;
 
@@ -114,11 +114,11 @@ fn a_throttled_link_gives_counted_loss_and_a_bounded_agent() {
     let throttle = "while [ ! -e fast ]; do dd bs=10240 count=1 status=none; sleep 0.1; done; cat";
     lab.stand_in("slow-agent", &format!("'{agent}' agent stdio | {{ {throttle}; }}"));
     let flags = format!(
-        "record --device local --agent bin/slow-agent -e {CLOCK} --no-embed --call-graph dwarf,32K"
+        "record --device local --agent bin/slow-agent -e {CLOCK} --no-embed -F 500 --call-graph dwarf,32K"
     );
-    // Its stack is full of bytes that do not compress.
-    let script = "echo $$ >pid; export NOISE=$(head -c 30000 /dev/urandom | base64); exec sh -c 'while :; do :; done'";
-    let mut host = lab.coretrail(&flags).args(["--", "sh", "-c", script]).start();
+    let noise = compile("gcc", "lab/noise.c", &["-O1"]);
+    let mut host =
+        lab.coretrail(&flags).args(["--", "sh", "-c", "echo $$ >pid; exec $0"]).arg(noise).start();
     wait_until("the command to start", || lab.read("pid").contains('\n'));
     let command: u32 = lab.read("pid").trim().parse().unwrap();
     let heap = || status_of(agent_of(command), "RssAnon").unwrap().parse::<u64>().unwrap() << 10;
@@ -126,17 +126,20 @@ fn a_throttled_link_gives_counted_loss_and_a_bounded_agent() {
         let stat = fs::read_to_string(format!("/proc/{command}/stat")).unwrap();
         stat.split(' ').nth(13).unwrap().parse::<u64>().unwrap()
     };
-    // In 0.4 s it yields some 50 MB of samples.
-    wait_until("enough samples", || {
+    wait_until("the agent's queue to fill", || heap() > 5 << 20);
+    // Without a bound, it would now grow to five times that.
+    let filled = ticks().max(10);
+    wait_until("more samples", || {
         assert!(heap() < 16 << 20, "the agent holds {} bytes", heap());
-        ticks() >= 40
+        ticks() >= 5 * filled
     });
     lab.write("fast", "");
     host.signal(libc::SIGINT);
     host.wait().ok().says(&["[samples-lost]"]);
     let report = analyze(&lab.path("capture.trail"));
     assert!(report["events"][0]["lost"].as_u64() > Some(0), "{}", report["events"]);
-    assert!(report["findings"].to_string().contains("link"), "{}", report["findings"]);
+    let message = finding(&report, "samples-lost")["message"].as_str().unwrap();
+    assert!(message.contains("to a slow link") && !message.contains(", 0 to a slow"), "{message}");
 }
 
 #[test]
