@@ -19,6 +19,8 @@ pub(super) enum Role {
     Unnamed,
     /// A PLT stub or a veneer.
     Stub,
+    /// The stub that leads to the lazy binder.
+    BinderStub,
     /// The lazy binder, which ends by jumping to the function that was called.
     Binder,
     SetJump,
@@ -31,10 +33,15 @@ pub(super) enum Role {
 }
 
 impl Role {
+    #[inline]
+    pub fn is_stub(self) -> bool {
+        matches!(self, Self::Stub | Self::BinderStub)
+    }
+
     fn of(symbol: Option<&Symbol>) -> Self {
         let Some(symbol) = symbol else { return Self::Unnamed };
         if matches!(symbol.kind, SymbolKind::Plt | SymbolKind::Veneer) {
-            return Self::Stub;
+            return if symbol.name == ".plt" { Self::BinderStub } else { Self::Stub };
         }
         match symbol.name.trim_start_matches('_').split('@').next().unwrap_or_default() {
             name if name.starts_with("dl_runtime_resolve") => Self::Binder,

@@ -259,7 +259,7 @@ impl Stack {
         let no_code = why == Break::Trace(GapReason::NoImage);
         // After these, trace takes up the very next instruction that it can.
         if no_code || why == Break::NotTraced {
-            let top = self.frames.last().filter(|top| no_code || top.role == Role::Stub);
+            let top = self.frames.last().filter(|top| no_code || top.role.is_stub());
             let signal = self.barriers.last().copied().filter(|barrier| {
                 no_code && barrier.link == Link::Signal && carries_on(barrier.at, to.address)
             });
@@ -398,12 +398,16 @@ impl Stack {
     }
 
     /// Control has come to `part` by something other than a call or a return.
-    fn jump(&mut self, part: Part, indirect: bool, out: &mut impl Steps) {
+    fn jump(&mut self, mut part: Part, indirect: bool, out: &mut impl Steps) {
         let Some(&top) = self.frames.last() else { return self.start(part, Link::Unknown, out) };
         if top.role == Role::Switcher && indirect {
             return self.restart(Break::OtherStack, part, out);
         }
-        let passes_on = top.role == Role::Stub || (top.role == Role::Binder && indirect);
+        // A stripped loader has no symbol to know its binder by.
+        if top.role == Role::BinderStub && part.role == Role::Unnamed {
+            part.role = Role::Binder;
+        }
+        let passes_on = top.role.is_stub() || (top.role == Role::Binder && indirect);
         let chain = self.chain();
         if passes_on {
             self.replace_chain(self.frames.len() - 1, out);
@@ -512,6 +516,6 @@ impl Stack {
 
 #[inline]
 fn call_of(part: Part, link: Link) -> Call {
-    let stub = part.role == Role::Stub;
+    let stub = part.role.is_stub();
     Call { function: part.function, link, entered: part.enters, inferred: false, stub }
 }
