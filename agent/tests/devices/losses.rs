@@ -5,8 +5,12 @@ use std::{cell::Cell, io::Read, sync::mpsc};
 use coretrail_agent::{
     device::CPU_DIR,
     kernel::{
-        Control,
-        abi::{aux, flag},
+        Control, Kernel,
+        abi::{
+            aux, flag,
+            misc::SWITCH_OUT,
+            record::{FORK, SWITCH},
+        },
         played::{Call, Played, PlayedEvent, errno},
     },
     link::Link,
@@ -71,6 +75,30 @@ fn a_full_ring_and_bytes_without_a_record_are_counted() {
     let capture = record(&kernel, &format!("{ONE_CPU} --sink tmc_etf0 --buffer-size 64K -- true"));
     assert_eq!(capture.story()[..4], ["full-ring", "40960", "full-ring", "20480"]);
     assert_eq!(capture.all::<TraceLoss>()[0].bytes, Some(4096));
+}
+
+#[test]
+fn a_cpu_that_joins_a_sink_as_it_is_emptied_is_a_loss_and_the_stale_buffer_is_dropped() {
+    let kernel = big_little().boot_silent();
+    at_first(&kernel, Control::Disable, |kernel, _| {
+        let events = kernel.events();
+        let find = |flag, cpu| events.iter().find(|e| e.attr.has(flag) && e.cpu == cpu).unwrap();
+        let push = |flag, cpu, kind, misc| {
+            std::thread::sleep(std::time::Duration::from_micros(10));
+            let body = [0, 0, 0, kernel.now()].map(u64::to_ne_bytes).concat();
+            assert!(find(flag, cpu).push(kind, misc, &body));
+        };
+        push(flag::TASK, 0, FORK, 0);
+        push(flag::CONTEXT_SWITCH, 0, SWITCH, SWITCH_OUT);
+        push(flag::CONTEXT_SWITCH, 1, SWITCH, 0);
+        let trace = trace_events(kernel, 4);
+        emit(kernel, &trace[0], &[1; 64], 0);
+        push(flag::CONTEXT_SWITCH, 1, SWITCH, SWITCH_OUT);
+        emit(kernel, &trace[1], &[1; 64], 0);
+        emit(kernel, &trace[1], &[2; 32], 0);
+    });
+    let capture = record(&kernel, "--etm --flush-interval 1h -- true");
+    assert_eq!(capture.story(), ["64", "sink-stopped", "32"]);
 }
 
 #[test]

@@ -74,6 +74,8 @@ impl LossReason {
     pub const CPU_HOTPLUG: Self = Self(8);
     /// Overwritten on purpose, by the later trace of a snapshot.
     pub const SNAPSHOT: Self = Self(9);
+    /// The driver left a shared sink stopped, as one CPU started while another emptied it.
+    pub const SINK_STOPPED: Self = Self(10);
 
     /// The stable name in reports.
     pub fn name(self) -> &'static str {
@@ -87,6 +89,7 @@ impl LossReason {
             Self::START_FAILED => "start-failed",
             Self::CPU_HOTPLUG => "cpu-hotplug",
             Self::SNAPSHOT => "snapshot",
+            Self::SINK_STOPPED => "sink-stopped",
             _ => "other",
         }
     }

@@ -1,14 +1,21 @@
 //! Which threads the target has, and when they last had each CPU.
 
+use std::{collections::VecDeque, ops::Range};
+
 use crate::workload::{Scope, Target, Task};
 
-#[derive(Clone, Copy, Default)]
+/// How many of each CPU's latest switches are remembered.
+const HISTORY: usize = 256;
+
+#[derive(Clone, Default)]
 struct CpuState {
     /// The time of the last switch or exit.
     changed: u64,
     /// The last switch alone: an exit is recorded after the thread's events have stopped.
     switched: u64,
     running: bool,
+    /// The time of each switch, and whether it was in.
+    history: VecDeque<(u64, bool)>,
 }
 
 pub struct Activity {
@@ -55,6 +62,30 @@ impl Activity {
             || self.cpus.get(cpu as usize).is_some_and(|cpu| cpu.running || cpu.switched > since)
     }
 
+    /// Whether switches are known, and two threads could run at once.
+    pub fn may_overlap(&self) -> bool {
+        self.exact && self.only_thread.is_none()
+    }
+
+    /// Whether a thread got `cpu` at some time in `period`.
+    pub fn entered(&self, cpu: u32, period: &Range<u64>) -> bool {
+        let mut history = self.cpus.get(cpu as usize).into_iter().flat_map(|cpu| &cpu.history);
+        history.any(|(time, entered)| *entered && period.contains(time))
+    }
+
+    /// When a thread left `cpu`, if that was its last switch up to `time`.
+    pub fn left(&self, cpu: u32, time: u64) -> Option<u64> {
+        let last = self.cpus.get(cpu as usize)?.history.iter().rfind(|switch| switch.0 <= time)?;
+        (!last.1).then_some(last.0)
+    }
+
+    pub(super) fn remember(&mut self, cpu: u32, time: u64, entered: bool) {
+        if let Some(CpuState { history, .. }) = self.cpus.get_mut(cpu as usize) {
+            history.drain(..history.len().saturating_sub(HISTORY));
+            history.push_back((time, entered));
+        }
+    }
+
     /// The target's thread, if it has never had another.
     pub fn only_thread(&self) -> Option<u32> {
         self.only_thread
@@ -77,7 +108,7 @@ impl Activity {
     pub(super) fn switch(&mut self, cpu: u32, time: u64, running: bool) {
         self.switches += 1;
         if let Some(state) = self.cpus.get_mut(cpu as usize).filter(|state| state.changed <= time) {
-            *state = CpuState { changed: time, switched: time, running };
+            (state.changed, state.switched, state.running) = (time, time, running);
         }
     }
 

@@ -274,6 +274,7 @@ impl<'a> Sideband<'a> {
                 let out = raw.misc & misc::SWITCH_OUT != 0;
                 self.batch.switches.push(Switch { time, cpu, pid: own_pid, tid: own_tid, out });
                 self.activity.switch(cpu, time, !out);
+                self.activity.remember(cpu, time, !out);
             }
             record::LOST => {
                 let (_id, count) = (fields.u64(), fields.u64());

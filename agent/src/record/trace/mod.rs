@@ -2,6 +2,7 @@
 
 mod pace;
 mod queue;
+mod race;
 mod stall;
 
 use std::os::fd::RawFd;
@@ -22,6 +23,7 @@ use crate::{
 };
 use pace::{Gauge, Pace};
 use queue::Queue;
+use race::Race;
 use stall::Stall;
 
 /// An event that failed to start is tried again after this long.
@@ -44,6 +46,9 @@ struct Channel {
     gauge: Option<Gauge>,
     stopped: Vec<Stopped>,
     last_flush: u64,
+    race: Race,
+    /// The driver has left the sink stopped, until all its CPUs are switched off.
+    is_stuck: bool,
     /// How many threads had been born at the last flush.
     births: u64,
 }
@@ -75,6 +80,8 @@ impl<'a> Tracer<'a> {
             gauge: Gauge::open(kernel, &lane.sink),
             stopped: Vec::new(),
             last_flush: 0,
+            race: Race::default(),
+            is_stuck: false,
             births: 0,
         });
         let channels = channels.collect();
@@ -145,6 +152,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn switch_on(&mut self, index: usize, cpu: u32) {
+        self.channels[index].race.enabled = self.kernel.now();
         if self.capture.driver.switch(cpu, true).is_err() {
             let queue = &mut self.channels[index].queue;
             queue.lose(TraceLoss {
@@ -168,7 +176,9 @@ impl<'a> Tracer<'a> {
             // Where the units follow no task, stopping the target has not emptied the sink.
             let is_unemptied =
                 quantum_ended && self.needs_flushing(index) && self.traces_whole_cpus(target);
-            if is_unemptied || self.is_due(index, target, sideband) {
+            self.channels[index].check_capturing(self.kernel.now(), sideband);
+            if is_unemptied || self.channels[index].is_stuck || self.is_due(index, target, sideband)
+            {
                 self.flush(index, target, sideband);
             }
             self.deliver(index, sideband);
@@ -267,7 +277,19 @@ impl<'a> Tracer<'a> {
                     _ => Stopped { cpu, since: time, retry: 0, reason: LossReason::FLUSH_PAUSE },
                 });
             }
+            let (driver, activity) = (&mut *self.capture.driver, &sideband.activity);
+            let (cpus, is_etr) = (&lanes[index].cpus, lanes[index].sink.kind == SinkKind::Etr);
+            let may_race = len > 0 && cpus.len() > 1 && activity.may_overlap();
+            if may_race && is_etr && channel.race.is_stale(driver, &chunk, cpus, activity) {
+                channel.queue.discard(driver, &chunk);
+                continue;
+            }
+            let joined = may_race && race::was_joined(&chunk, cpus, activity);
             let wrapped = channel.queue.push(chunk, self.options.snapshot);
+            channel.is_stuck = joined;
+            if joined {
+                channel.queue.lose(channel.queue.loss(LossReason::SINK_STOPPED, time));
+            }
             if let Some((stall, size)) = self.stall.as_mut().zip(channel.queue.lane.sink.size) {
                 stall.note_chunk(len, size);
             }
@@ -327,7 +349,7 @@ impl<'a> Tracer<'a> {
         let gave = self.collect(sideband, Some(index));
         let is_cramped =
             |&cpu: &u32| self.capture.driver.room(cpu).is_some_and(|(free, size)| free < size / 4);
-        if held || cpus.iter().any(is_cramped) {
+        if !self.options.snapshot && (held || cpus.iter().any(is_cramped)) {
             sideband.drain();
             let tid = sideband.activity.only_thread();
             self.channels[index].queue.deliver(&mut *self.capture.driver, self.link, tid, held);
@@ -361,6 +383,7 @@ impl<'a> Tracer<'a> {
         channel.stopped.retain(|stopped| stopped.reason == LossReason::START_FAILED);
         channel.pace.resume(end, capacity);
         channel.last_flush = end;
+        channel.is_stuck = false;
     }
 
     fn switch_off(&mut self, index: usize, cpus: &[u32]) {
@@ -451,6 +474,30 @@ impl<'a> Tracer<'a> {
 }
 
 impl Channel {
+    /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`race`].
+    fn check_capturing(&mut self, now: u64, sideband: &mut Sideband<'_>) {
+        let cpus = &self.queue.lane.cpus;
+        let may_race = cpus.len() > 1 && sideband.activity.may_overlap() && self.stopped.is_empty();
+        // Before its first switch, a CPU is only guessed to be running.
+        let runs =
+            |cpu| sideband.activity.ran(cpu, u64::MAX) && sideband.activity.entered(cpu, &(0..now));
+        let running = cpus.iter().find(|&&cpu| runs(cpu));
+        let Some(&cpu) = running.filter(|_| may_race && !self.is_stuck) else { return };
+        // A thread that exits has stopped its event a moment before it says so, so look twice.
+        for wait in [0, 500] {
+            std::thread::sleep(std::time::Duration::from_micros(wait));
+            if !self.gauge.as_ref().is_some_and(Gauge::is_stopped) {
+                return;
+            }
+        }
+        sideband.drain();
+        let activity = &sideband.activity;
+        if activity.ran(cpu, u64::MAX) && !activity.entered(cpu, &(now..u64::MAX)) {
+            self.queue.lose(self.queue.loss(LossReason::SINK_STOPPED, now));
+            self.is_stuck = true;
+        }
+    }
+
     /// Counts the time up to `until` for which disabled events missed something.
     fn account_for_stopped(&mut self, sideband: &Sideband<'_>, until: u64) {
         for stopped in self.stopped.iter_mut().filter(|stopped| stopped.since < until) {

@@ -32,13 +32,20 @@ impl Gauge {
         Some(Self { files, size: sink.size? })
     }
 
+    fn register(&self, index: usize) -> Option<u64> {
+        let mut text = [0; 32];
+        let len = self.files[index].read_at(&mut text, 0).ok()?;
+        parse_number(str::from_utf8(&text[..len]).ok()?.trim())
+    }
+
+    /// TMCReady: it is not capturing.
+    pub fn is_stopped(&self) -> bool {
+        self.register(0).is_some_and(|status| status & 4 != 0)
+    }
+
     /// The bytes in the sink. Scattered pages make an ETR's pointers meaningless.
     pub fn read(&self) -> Option<u64> {
-        let register = |index: usize| {
-            let mut text = [0; 32];
-            let len = self.files[index].read_at(&mut text, 0).ok()?;
-            parse_number(str::from_utf8(&text[..len]).ok()?.trim())
-        };
+        let register = |index| self.register(index);
         if register(0)? & 1 != 0 {
             return Some(self.size);
         }

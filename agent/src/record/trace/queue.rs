@@ -107,6 +107,14 @@ impl Queue {
         reason.is_some() && len > 0
     }
 
+    /// Drops a chunk that holds nothing new. Its space is freed with that of a later one.
+    pub fn discard(&mut self, driver: &mut dyn Driver, chunk: &Chunk) {
+        if self.waiting.is_empty() {
+            driver.release(chunk);
+        }
+        self.lose(self.loss(LossReason::SINK_STOPPED, chunk.time));
+    }
+
     /// The length of the next chunk to send.
     pub fn backlog(&self) -> Option<u64> {
         self.waiting.front().map(|waiting| waiting.chunk.len)
