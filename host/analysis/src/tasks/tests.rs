@@ -71,5 +71,5 @@ fn a_switch_out_alone_still_makes_a_run() {
     let tids = |window| tasks.schedule.on(0, &window).iter().map(|run| run.tid).collect::<Vec<_>>();
     assert_eq!(tids(0..=99), [1, 2]);
     assert_eq!(tids(7..=8), [2]);
-    assert_eq!(tids(10..=99), []);
+    assert!(tids(10..=99).is_empty());
 }
