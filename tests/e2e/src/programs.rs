@@ -83,7 +83,7 @@ pub fn coretrail_path() -> &'static Path {
 /// `coretrail`, with no default device but adb's own.
 pub fn coretrail() -> Command {
     let mut command = Command::new(coretrail_path());
-    command.env_remove("CORETRAIL_DEVICE").env("CORETRAIL_AGENT_DIR", repository().join("dist"));
+    command.env_remove("CORETRAIL_DEVICE").env("CORETRAIL_AGENT_DIR", agent_folder());
     // A busy host can stall a device for longer than a real link is allowed to be silent.
     command.env("CORETRAIL_LINK_TIMEOUT", "5m");
     command
@@ -91,7 +91,11 @@ pub fn coretrail() -> Command {
 
 /// The agent for `aarch64` or `armv7`, as `scripts/build-agent` last built it.
 pub fn agent(architecture: &str) -> PathBuf {
-    repository().join(format!("dist/coretrail-agent-{architecture}"))
+    agent_folder().join(format!("coretrail-agent-{architecture}"))
+}
+
+fn agent_folder() -> PathBuf {
+    std::env::var_os("CORETRAIL_AGENT_DIR").map_or_else(|| repository().join("dist"), PathBuf::from)
 }
 
 /// Cross-compiles a C or C++ file below `tests/workloads` for the board. See [`compile`].
