@@ -88,7 +88,9 @@ fn kernel_trace_is_decoded_from_the_running_kernel() {
         record(&board, &format!("--kernel --buffer-size 16M --pin 3 -- {exceptions} 10"));
     let (recorder, truth) = board.with_kernel_truth(|| {
         let recorder = start_until_done(&mut command);
-        wait_until("its end", || board.shell("pidof exceptions").code == Some(1));
+        // It stays a zombie until the agent has finished.
+        let alive = "grep -q '^State:.[^Z]' /proc/$(pidof exceptions)/status";
+        wait_until("its end", || board.shell(alive).code != Some(0));
         recorder
     });
     recorder.wait().ok();

@@ -17,8 +17,12 @@ fn a_thread_that_bounces_between_clusters_is_merged_in_order() {
     let steps: Vec<_> =
         (0..8).map(|step| address_of(&binary, &format!("step{step}")).start).collect();
 
+    // Each move empties a sink, so the agent need not.
     for sinks in [BOTH_ETFS, ""] {
-        let recording = Recording::make(&board, &format!("{sinks} -- {walk} 40 25 0 0 3 1 2"));
+        let recording = Recording::make(
+            &board,
+            &format!("{sinks} --flush-interval 600s -- {walk} 40 25 0 0 3 1 2"),
+        );
         recording.assert_exact();
 
         let runs = recording.truth.thread(recording.thread());
