@@ -97,11 +97,9 @@ fn record(board: &Board, program: &Path, flags: &[&str], mode: &str) -> Recordin
                 *calls += u64::from(address - bias == range.start);
             }
         }
-        if !flags.contains(&"--kernel") {
-            let positions = (0..).zip(&addresses).filter(|&(_, &address)| address == probe);
-            let positions: Vec<u64> = positions.map(|(position, _)| position).collect();
-            assert_eq!(traced.iter().map(|entry| entry.instruction).collect::<Vec<_>>(), positions);
-        }
+        let positions = (0..).zip(&addresses).filter(|&(_, &address)| address == probe);
+        let positions: Vec<u64> = positions.map(|(position, _)| position).collect();
+        assert_eq!(traced.iter().map(|entry| entry.instruction).collect::<Vec<_>>(), positions);
         assert_eq!(traced.len(), unwound.len());
         for (traced, unwound) in traced.iter().zip(unwound) {
             // An interrupted instruction can be a function's first; a return address never is.
@@ -135,10 +133,8 @@ fn record(board: &Board, program: &Path, flags: &[&str], mode: &str) -> Recordin
         *calls += function["calls"].as_u64().unwrap();
     }
     assert_eq!(traced, flat);
-    if !flags.contains(&"--kernel") {
-        assert_eq!(report["call_tree"]["total"], executed);
-        assert!(!notes.iter().any(|note| note.starts_with("gap")), "{notes:?}");
-    }
+    assert_eq!(report["call_tree"]["total"], executed);
+    assert!(!notes.iter().any(|note| note.starts_with("gap")), "{notes:?}");
     Recording { report, probes, notes }
 }
 
@@ -189,20 +185,6 @@ fn threads_that_bounce_between_clusters() {
 }
 
 #[test]
-fn the_kernel_s_frames_lie_on_the_system_call() {
-    let Some(board) = Board::shared() else { return };
-    let program = workload("stacks/flow.c", OPTIMIZED);
-    record(&board, &program, &["--kernel", "--sink", "tmc_etr0", "--buffer-size", "32M"], "");
-    let (entries, _) = log::entries(&board.path("capture.trail"), "__arm64_sys_write");
-    assert!(entries.len() > 10);
-    for Entry { stack, .. } in entries {
-        let at = |name| stack.iter().position(|frame| frame.name == name);
-        let vector = stack.iter().position(|frame| frame.mark == "exception");
-        assert!(at("main").is_some() && at("main") < at("probe") && at("probe") < vector);
-    }
-}
-
-#[test]
 fn cpp_with_throws_and_virtual_calls() {
     let Some(board) = Board::shared() else { return };
     let program = workload("stacks/throw.cpp", OPTIMIZED);
@@ -239,7 +221,8 @@ fn rust_with_trait_objects_closures_and_drops() {
 #[test]
 fn a_crash_is_shown_with_its_stack_and_its_last_calls_and_branches() {
     let Some(board) = Board::shared() else { return };
-    let program = board.push(&workload("stacks/flow.c", OPTIMIZED));
+    // Static, since tracing the kernel through a dynamic link is slow on the board.
+    let program = board.push(&workload("stacks/flow.c", &["-O2", "-g", "-static"]));
     for flags in [&["--snapshot"][..], &["--kernel", "--sink", "tmc_etr0", "--buffer-size", "32M"]]
     {
         let mut record = board.coretrail();
@@ -263,4 +246,12 @@ fn a_crash_is_shown_with_its_stack_and_its_last_calls_and_branches() {
         assert_eq!((&last["kind"], &last["to"]["name"]), (&"call".into(), &"fault".into()));
         coretrail().arg("analyze").arg(&capture).run().ok().says(&["data fault", "Last branches"]);
     }
+
+    // The kernel's frames lie on the function that faulted.
+    let mut export = board.coretrail();
+    let folded = export.args(["export", "capture.trail", "--to", "folded", "-o", "-"]).run().ok();
+    let of_fault = |line: &str| {
+        line.contains(";main;doomed;doomed;doomed;fault;") && line.contains(";do_mem_abort;")
+    };
+    assert!(folded.stdout.lines().any(of_fault));
 }
