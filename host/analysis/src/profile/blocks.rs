@@ -11,12 +11,7 @@ pub(super) struct EdgeCounts {
 
 impl EdgeCounts {
     #[inline]
-    pub fn add(&mut self, graph: &Graph, edges: &[Edge]) {
-        self.add_times(graph, edges, 1);
-    }
-
-    #[inline]
-    pub fn add_times(&mut self, graph: &Graph, edges: &[Edge], times: u64) {
+    pub fn add(&mut self, graph: &Graph, edges: &[Edge], times: u64) {
         self.counts.resize(graph.edge_count(), 0);
         let counts = self.counts.as_mut_slice();
         for &edge in edges {

@@ -63,7 +63,7 @@ impl Visitor for Counter<'_> {
             self.flush(graph);
             self.owner = owner;
         }
-        self.counts.add_times(graph, edges, times);
+        self.counts.add(graph, edges, times);
     }
 
     fn keep(&mut self, graph: &Graph) {
