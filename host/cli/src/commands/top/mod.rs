@@ -102,6 +102,8 @@ Keys:
   f                 Findings                               q     Quit";
 
 const STDIO_ENTRIES: usize = 25;
+/// Left to itself, the agent empties a large sink only as it fills, which can take many screens.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Leaves the recording at once: it has no end worth waiting for.
 #[derive(Debug)]
@@ -122,7 +124,12 @@ impl Args {
             no_embed: self.no_embed,
             live: true,
             sampling: SamplingOptions { events, frequency, period, ..Default::default() },
-            trace: TraceOptions { etm: self.etm, sinks: self.sinks.clone(), ..Default::default() },
+            trace: TraceOptions {
+                etm: self.etm,
+                sinks: self.sinks.clone(),
+                flush_interval: self.etm.then_some(FLUSH_INTERVAL),
+                ..Default::default()
+            },
             target,
             ..Default::default()
         };
