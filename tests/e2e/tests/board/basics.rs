@@ -73,6 +73,13 @@ fn threads_children_and_shared_libraries_are_followed() {
 }
 
 #[test]
+fn threads_that_share_a_sink_across_cpus_get_no_false_instruction() {
+    let Some(board) = Board::shared() else { return };
+    let threads = board.push(&workload("trace/threads.cpp", &["-O1", "-pthread"]));
+    Recording::make(&board, &format!("-- {threads}")).assert_accounted_for();
+}
+
+#[test]
 fn faults_and_signals_lose_no_instruction() {
     let Some(board) = Board::shared() else { return };
     let exceptions = board.push(&program("exceptions"));
