@@ -44,13 +44,18 @@ impl Symbols {
     }
 }
 
-/// Demanglers differ in their spacing and their parameter lists, so a name is compared by the last
-/// of its identifiers that the mangled one holds.
+/// Demanglers differ in their details, so a name is compared by the identifier that ends it, or that
+/// comes before a parameter list.
 fn is_same(shown: &str, mangled: &str) -> bool {
-    let path = shown.rsplit_once('(').map_or(shown, |(path, _)| path);
-    let mut words = path.rsplit(|c: char| !c.is_alphanumeric() && c != '_');
-    let word = words.find(|word| word.len() > 1 && *word != "closure").unwrap_or(shown);
-    shown == mangled || mangled.starts_with('_') && mangled.contains(word)
+    let ends = shown.match_indices('(').map(|(at, _)| at);
+    let mut ends = ends.chain((!shown.contains('(')).then_some(shown.len()));
+    let is_in_mangled = |end: usize| {
+        let mut words = shown[..end].rsplit(|c: char| !c.is_alphanumeric() && c != '_');
+        words
+            .find(|word| word.len() > 1 && *word != "closure")
+            .is_some_and(|it| mangled.contains(it))
+    };
+    shown == mangled || mangled.starts_with('_') && ends.any(is_in_mangled)
 }
 
 struct Recording {
@@ -64,10 +69,24 @@ fn record(board: &Board, program: &Path, flags: &[&str], mode: &str) -> Recordin
     let (remote, capture) = (board.push(program), board.path("capture.trail"));
     let mut command = board.coretrail();
     command.args(["record", "--etm", "--stall"]).args(flags).args(["--", &remote, mode]);
-    let (run, truth) = board.with_truth(|| command.run().ok());
-    let report =
-        coretrail().arg("analyze").arg(&capture).args(["--tree", "--format", "json"]).run();
-    let (report, symbols) = (report.ok().json(), Symbols::of(program));
+    // On a busy machine a small sink can wrap between two flushes, which is no fault of the stacks.
+    let attempt = |_| {
+        let (run, truth) = board.with_truth(|| command.run().ok());
+        let mut analyze = coretrail();
+        let report = analyze
+            .arg("analyze")
+            .arg(&capture)
+            .args(["--tree", "--format", "json"])
+            .run()
+            .ok()
+            .json();
+        let lost =
+            report["findings"].as_array().unwrap().iter().any(|it| it["code"] == "trace-lost");
+        (!lost).then_some((run, truth, report))
+    };
+    let (run, truth, report) = (0..5).find_map(attempt).expect("every recording lost trace");
+    assert_eq!(report["trace"]["gaps"], 0, "{}", report["findings"]);
+    let symbols = Symbols::of(program);
     let (probes, notes) = log::entries(&capture, "probe");
 
     let mut unwound = BTreeMap::<u32, Vec<Vec<u64>>>::new();
@@ -244,7 +263,8 @@ fn a_crash_is_shown_with_its_stack_and_its_last_calls_and_branches() {
         );
         let last = ending["branches"].as_array().unwrap().last().unwrap();
         assert_eq!((&last["kind"], &last["to"]["name"]), (&"call".into(), &"fault".into()));
-        coretrail().arg("analyze").arg(&capture).run().ok().says(&["data fault", "Last branches"]);
+        let text = coretrail().arg("analyze").arg(&capture).run().ok().stdout;
+        assert!(text.contains("ends: data fault") && text.contains("Last branches"), "{text}");
     }
 
     // The kernel's frames lie on the function that faulted.

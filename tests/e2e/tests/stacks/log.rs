@@ -60,6 +60,6 @@ pub fn entries(capture: &Path, function: &str) -> (Vec<Entry>, Vec<String>) {
 
 fn frame(text: &str) -> Frame {
     let marked = text.strip_suffix(']').and_then(|text| text.rsplit_once(" ["));
-    let (name, mark) = marked.unwrap_or((text, ""));
+    let (name, mark) = marked.filter(|(_, mark)| !mark.starts_with("clone")).unwrap_or((text, ""));
     Frame { name: name.into(), mark: mark.into() }
 }
