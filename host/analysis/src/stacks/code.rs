@@ -26,6 +26,8 @@ pub(super) enum Role {
     SetJump,
     /// It "returns" to a landing pad.
     Unwinder,
+    /// Likewise, after a cleanup, so the frame that called it is done with.
+    Resumer,
     /// It leaves on another stack.
     Switcher,
     /// What a signal handler returned into.
@@ -46,10 +48,10 @@ impl Role {
         match symbol.name.trim_start_matches('_').split('@').next().unwrap_or_default() {
             name if name.starts_with("dl_runtime_resolve") => Self::Binder,
             "setjmp" | "sigsetjmp" => Self::SetJump,
-            "Unwind_RaiseException"
-            | "Unwind_Resume"
-            | "Unwind_Resume_or_Rethrow"
-            | "Unwind_ForcedUnwind" => Self::Unwinder,
+            "Unwind_RaiseException" | "Unwind_Resume_or_Rethrow" | "Unwind_ForcedUnwind" => {
+                Self::Unwinder
+            }
+            "Unwind_Resume" => Self::Resumer,
             "swapcontext" | "setcontext" | "jump_fcontext" | "ontop_fcontext" => Self::Switcher,
             _ => Self::Plain,
         }

@@ -351,7 +351,9 @@ impl Stack {
             Some(top) if top.role == Role::Switcher => {
                 return self.restart(Break::OtherStack, part, out);
             }
-            Some(top) if top.returns_to == address => self.pop_to(self.chain(), Exit::Return, out),
+            Some(top) if top.returns_to == address && top.role != Role::Resumer => {
+                self.pop_to(self.chain(), Exit::Return, out)
+            }
             _ => return self.come_back_elsewhere(address, part, out),
         }
         // A call can be the last instruction of its function.
@@ -363,7 +365,10 @@ impl Stack {
     #[cold]
     fn come_back_elsewhere(&mut self, address: u64, part: Part, out: &mut impl Steps) {
         let (chain, floor) = (self.chain(), self.barriers.last().map_or(0, |b| b.depth));
-        let unwinder = self.frames.last().is_some_and(|top| top.role == Role::Unwinder);
+        let unwinder = self
+            .frames
+            .last()
+            .is_some_and(|top| matches!(top.role, Role::Unwinder | Role::Resumer));
         match self.frames.get(chain).map(|base| base.call.link) {
             Some(Link::Unknown) if !unwinder => {
                 self.replace_chain(chain, out);
@@ -444,6 +449,8 @@ impl Stack {
     ) -> bool {
         let floor =
             self.barriers.iter().rfind(|b| b.link == Link::Exception).map_or(0, |b| b.depth);
+        let resumes = self.frames.last().is_some_and(|top| top.role == Role::Resumer);
+        let below = if resumes && below > 0 { self.chain_at(below - 1) } else { below };
         let frames = &self.frames;
         let all = || (floor..below).rev().filter(|&at| frames[at].call.function == function);
         // A longjmp can land only where setjmp was called.
