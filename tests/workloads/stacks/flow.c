@@ -109,8 +109,9 @@ int main(int argc, char **argv) {
         doomed(2);
     } else if (!strcmp(mode, "threads")) {
         pthread_t thread;
-        pthread_create(&thread, NULL, worker, (void *)1);
+        // One after the other: CPUs that share a sink at once can lose trace.
         bounce(5, 0);
+        pthread_create(&thread, NULL, worker, (void *)1);
         pthread_join(thread, NULL);
     } else {
         tail_start();

@@ -69,7 +69,7 @@ fn record(board: &Board, program: &Path, flags: &[&str], mode: &str) -> Recordin
     let (remote, capture) = (board.push(program), board.path("capture.trail"));
     let mut command = board.coretrail();
     command.args(["record", "--etm", "--stall"]).args(flags).args(["--", &remote, mode]);
-    // On a busy machine a small sink can wrap between two flushes, which is no fault of the stacks.
+    // On a busy machine a sink can lose trace, which is no fault of the stacks.
     let attempt = |_| {
         let (run, truth) = board.with_truth(|| command.run().ok());
         let mut analyze = coretrail();
