@@ -68,6 +68,8 @@ pub(super) fn expression(
             return refuse("the range has no size", "write 0xADDRESS/0xSIZE@kernel");
         };
         let file = if in_kernel { String::new() } else { format!("@{}", range.image) };
+        // The driver gives the comparator start + size as its last address, which is inclusive.
+        let size = size.saturating_sub(1).max(1);
         terms.push(format!("filter {:#x}/{size:#x}{file}", range.offset));
     }
     let most = kernel.number(&format!("{PMU}/nr_addr_filters")).unwrap_or(0);

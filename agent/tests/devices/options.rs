@@ -54,7 +54,7 @@ fn filters_reach_the_driver_as_file_ranges_and_kernel_addresses() {
     let flags =
         "--filter /system/bin/app --filter 0x100/0x20@/system/bin/app --filter schedule@kernel";
     record(&kernel, &format!("--etm --kernel {flags} -- true"));
-    let expected = "filter 0x0/0x3000@/system/bin/app,filter 0x100/0x20@/system/bin/app,filter 0xffff0100/0x80";
+    let expected = "filter 0x0/0x2fff@/system/bin/app,filter 0x100/0x1f@/system/bin/app,filter 0xffff0100/0x7f";
     assert_eq!(*seen.borrow(), expected);
     refused(&kernel, &format!("--etm {flags} -- true"), &["add --kernel"]);
     refused(

@@ -60,9 +60,7 @@ fn a_filter_keeps_one_function_whole() {
     let coverage = recording
         .assert_true(&Extent { code: Some(address_of(&binary, "fib")), ..Extent::default() });
     assert_eq!(coverage.decoded, coverage.executed);
-    // The driver's range takes in the first address after the function, and with it one block.
-    assert!(matches!(function_names(&recording.report)[..], ["fib"] | ["fib", "phase"]));
-    assert!(recording.report["trace"]["instructions"].as_u64().unwrap() < coverage.decoded + 50);
+    assert_eq!(function_names(&recording.report), ["fib"]);
     assert_eq!(recording.calls("fib"), 354);
 }
 
