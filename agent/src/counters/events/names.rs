@@ -175,7 +175,9 @@ mod tests {
     fn every_equivalent_names_real_events() {
         for (generic_name, _) in ARM_EQUIVALENTS.split(' ').map(|e| e.split_once('=').unwrap()) {
             assert!(generic().iter().any(|event| event.name == generic_name));
-            assert!(arm_equivalents(generic_name).map(|name| code(&arm(), name)).count() > 0);
+            let codes: Vec<_> =
+                arm_equivalents(generic_name).map(|name| code(&arm(), name)).collect();
+            assert!(!codes.is_empty());
         }
     }
 

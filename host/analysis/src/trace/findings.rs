@@ -355,6 +355,12 @@ fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
             "code ran on CPUs that came online during the recording".into(),
             "bring the CPUs online before recording, and keep them so",
         ),
+        LossReason::SINK_STOPPED => (
+            format!(
+                "the driver dropped trace of {sink}, as two CPUs started or stopped on it at once"
+            ),
+            "keep the threads on one CPU of each sink with --pin, or trace whole CPUs with -C",
+        ),
         LossReason::START_FAILED => {
             (format!("tracing into {sink} failed to start"), "run `coretrail doctor`")
         }

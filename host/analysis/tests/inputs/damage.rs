@@ -53,7 +53,7 @@ fn no_size_or_count_is_trusted() {
         for _ in (0..rounds).filter(|_| file.len() < 33_000) {
             let mut file = file.clone();
             for _ in 0..1 + random() % 40 {
-                let at = random() % (file.len() - 8) & !3;
+                let at = (random() % (file.len() - 8)) & !3;
                 let value = [u64::MAX, u64::MAX >> 1, 0xffff_ffff, 0x7fff_fff8, 0, 1][random() % 6];
                 file[at..at + 8].copy_from_slice(&value.to_le_bytes());
             }

@@ -16,7 +16,8 @@ use coretrail_shared::Failure;
 fn skip(reason: &str) {
     assert!(env::var_os("CI").is_none(), "cannot run: {reason}");
     let test = std::thread::current().name().unwrap_or_default().to_owned();
-    writeln!(std::io::stderr(), "skipped {test}: {reason}").unwrap();
+    // Not `eprintln!`, which the test harness would hide.
+    let _ = writeln!(std::io::stderr(), "skipped {test}: {reason}");
 }
 
 pub fn corpus() -> Option<PathBuf> {

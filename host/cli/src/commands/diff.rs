@@ -81,9 +81,11 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         }
         (None, [a, b]) => [a, b].map(|cluster| (cluster.clone(), only(cluster))),
         _ => {
-            return Err(
-                Failure::usage("--clusters takes two names", "write --clusters little,big").into()
-            );
+            return Err(Failure::usage(
+                "--clusters takes two names",
+                "write --clusters little,big",
+            )
+            .into());
         }
     };
     let first = args.open.open(&args.before)?;
