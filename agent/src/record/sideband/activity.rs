@@ -14,8 +14,18 @@ struct CpuState {
     /// The last switch alone: an exit is recorded after the thread's events have stopped.
     switched: u64,
     running: bool,
-    /// The time of each switch, and whether it was in.
-    history: VecDeque<(u64, bool)>,
+    history: VecDeque<(u64, Move)>,
+}
+
+/// How a thread of the target got or left a CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    /// Recorded after its events have started.
+    In,
+    /// Recorded before its events stop.
+    Out,
+    /// Recorded after its events have stopped.
+    Exit,
 }
 
 pub struct Activity {
@@ -70,19 +80,30 @@ impl Activity {
     /// Whether a thread got `cpu` at some time in `period`.
     pub fn entered(&self, cpu: u32, period: &Range<u64>) -> bool {
         let mut history = self.cpus.get(cpu as usize).into_iter().flat_map(|cpu| &cpu.history);
-        history.any(|(time, entered)| *entered && period.contains(time))
+        history.any(|(time, how)| *how == Move::In && period.contains(time))
     }
 
     /// When a thread left `cpu`, if that was its last switch up to `time`.
     pub fn left(&self, cpu: u32, time: u64) -> Option<u64> {
         let last = self.cpus.get(cpu as usize)?.history.iter().rfind(|switch| switch.0 <= time)?;
-        (!last.1).then_some(last.0)
+        (last.1 == Move::Out).then_some(last.0)
     }
 
-    pub(super) fn remember(&mut self, cpu: u32, time: u64, entered: bool) {
+    /// The remembered moves on `cpus`, oldest first, each with its time and its CPU.
+    pub fn moves(&self, cpus: &[u32]) -> Vec<(u64, u32, Move)> {
+        let mut moves = Vec::new();
+        for (cpu, state) in cpus.iter().filter_map(|&cpu| Some((cpu, self.cpus.get(cpu as usize)?)))
+        {
+            moves.extend(state.history.iter().map(|&(time, how)| (time, cpu, how)));
+        }
+        moves.sort_by_key(|&(time, ..)| time);
+        moves
+    }
+
+    pub(super) fn remember(&mut self, cpu: u32, time: u64, how: Move) {
         if let Some(CpuState { history, .. }) = self.cpus.get_mut(cpu as usize) {
             history.drain(..history.len().saturating_sub(HISTORY));
-            history.push_back((time, entered));
+            history.push_back((time, how));
         }
     }
 
@@ -133,6 +154,7 @@ impl Activity {
         if let Some(state) = self.cpus.get_mut(cpu as usize).filter(|state| state.changed <= time) {
             (state.changed, state.running) = (time, false);
         }
+        self.remember(cpu, time, Move::Exit);
         self.exits.push(tid);
     }
 

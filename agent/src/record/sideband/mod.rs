@@ -12,7 +12,7 @@ use coretrail_shared::{
     text::counted,
 };
 
-pub use activity::Activity;
+pub use activity::{Activity, Move};
 pub(super) use existing::mappings;
 
 use super::{
@@ -274,7 +274,7 @@ impl<'a> Sideband<'a> {
                 let out = raw.misc & misc::SWITCH_OUT != 0;
                 self.batch.switches.push(Switch { time, cpu, pid: own_pid, tid: own_tid, out });
                 self.activity.switch(cpu, time, !out);
-                self.activity.remember(cpu, time, !out);
+                self.activity.remember(cpu, time, if out { Move::Out } else { Move::In });
             }
             record::LOST => {
                 let (_id, count) = (fields.u64(), fields.u64());

@@ -254,7 +254,7 @@ impl<'a> Tracer<'a> {
             self.clock_is_due = false;
         }
         // Whatever is said of these chunks' threads must rest on side-band as new as they are.
-        if flushed.is_none() {
+        if flushed.is_none() || sideband.activity.may_overlap() {
             sideband.drain();
         }
         let mut gave = false;
@@ -280,6 +280,10 @@ impl<'a> Tracer<'a> {
             let (driver, activity) = (&mut *self.capture.driver, &sideband.activity);
             let (cpus, is_etr) = (&lanes[index].cpus, lanes[index].sink.kind == SinkKind::Etr);
             let may_race = len > 0 && cpus.len() > 1 && activity.may_overlap();
+            let moves = if may_race { activity.moves(cpus) } else { Vec::new() };
+            if len > 0 && channel.race.went_uncopied(time, cpu, &moves) {
+                channel.queue.lose(channel.queue.loss(LossReason::SINK_STOPPED, time));
+            }
             if may_race && is_etr && channel.race.is_stale(driver, &chunk, cpus, activity) {
                 channel.queue.discard(driver, &chunk);
                 continue;
@@ -412,6 +416,10 @@ impl<'a> Tracer<'a> {
         let activity = &sideband.activity;
         for channel in &mut self.channels {
             channel.account_for_stopped(sideband, now);
+            let moves = activity.moves(&channel.queue.lane.cpus);
+            if activity.may_overlap() && channel.race.went_uncopied(u64::MAX, 0, &moves) {
+                channel.queue.lose(channel.queue.loss(LossReason::SINK_STOPPED, now));
+            }
             if self.options.snapshot {
                 channel.queue.forget_overwritten(&mut *self.capture.driver, true);
             }

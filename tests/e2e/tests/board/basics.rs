@@ -76,7 +76,9 @@ fn threads_children_and_shared_libraries_are_followed() {
 fn threads_that_share_a_sink_across_cpus_get_no_false_instruction() {
     let Some(board) = Board::shared() else { return };
     let threads = board.push(&workload("trace/threads.cpp", &["-O1", "-pthread"]));
-    Recording::make(&board, &format!("-- {threads}")).assert_accounted_for();
+    for options in ["", "--stall", "--stall --sink tmc_etf0 --sink tmc_etf1"] {
+        Recording::make(&board, &format!("{options} -- {threads}")).assert_accounted_for();
+    }
 }
 
 #[test]
