@@ -7,6 +7,8 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #include "probe.h"
 
@@ -94,8 +96,9 @@ KEEP void bounce(int n, int cpu) {
 }
 
 KEEP void *worker(void *cpu) {
+    usleep(100000);
     bounce(5, (long)cpu);
-    return NULL;
+    exit(0);
 }
 
 KEEP void doomed(int n) {
@@ -109,10 +112,11 @@ int main(int argc, char **argv) {
         doomed(2);
     } else if (!strcmp(mode, "threads")) {
         pthread_t thread;
-        // One after the other: CPUs that share a sink at once can lose trace.
+        // One after the other, handing over on one CPU: the driver can lose the trace of CPUs that
+        // start or stop on a sink at once, and --stall would wake a thread that only waits.
         bounce(5, 0);
         pthread_create(&thread, NULL, worker, (void *)1);
-        pthread_join(thread, NULL);
+        syscall(SYS_exit, 0);
     } else {
         tail_start();
         tail_through(tail_end);

@@ -123,9 +123,14 @@ impl<'k> Stall<'k> {
             return false;
         }
         self.checked = (now, switches);
-        let stopped =
-            |pid| !self.left_alone.contains(pid) && task_state(self.kernel, *pid) == Some(b'T');
-        sideband.activity.processes().iter().any(stopped)
+        let is_stopped = |tid: &u32| task_state(self.kernel, *tid) == Some(b'T');
+        let mut ours =
+            sideband.activity.processes().into_iter().filter(|pid| !self.left_alone.contains(pid));
+        // A process can outlive its first thread.
+        ours.any(|pid| match task_state(self.kernel, pid) {
+            Some(b'Z') => threads_of(self.kernel, pid).iter().any(is_stopped),
+            state => state == Some(b'T'),
+        })
     }
 
     /// A sink gave a chunk of `len` bytes, of `size` that it can hold.
