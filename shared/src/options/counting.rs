@@ -91,7 +91,7 @@ pub struct SamplingOptions {
     /// Record call stacks, by frame pointer
     #[arg(short = 'g')]
     pub stacks: bool,
-    /// How to record call stacks: fp, or dwarf[,SIZE] to copy SIZE bytes of stack (8K) for the host
+    /// How to record call stacks: fp, or `dwarf[,SIZE]` to copy SIZE bytes of stack (8K) for the host
     #[arg(long, value_name = "METHOD", value_parser = parse_call_graph)]
     pub call_graph: Option<CallGraph>,
 }

@@ -66,13 +66,13 @@ pub struct TraceOptions {
     /// Trace for WINDOW cycles in every PERIOD windows, such as 5000:100
     #[arg(long, value_name = "WINDOW:PERIOD", value_parser = parse_strobe, conflicts_with = "timestamps")]
     pub strobe: Option<(u32, u32)>,
-    /// Trace only FUNCTION[@IMAGE], IMAGE, or 0xOFFSET/0xSIZE@IMAGE; repeatable
+    /// Trace only `FUNCTION[@IMAGE]`, IMAGE, or 0xOFFSET/0xSIZE@IMAGE; repeatable
     #[arg(long = "filter", value_name = "CODE")]
     pub filters: Vec<String>,
     /// Keep only the latest trace, and save it when the recording ends
     #[arg(long)]
     pub snapshot: bool,
-    /// End a --snapshot on reaching FUNCTION[@IMAGE] or 0xOFFSET@IMAGE
+    /// End a --snapshot on reaching `FUNCTION[@IMAGE]` or 0xOFFSET@IMAGE
     #[arg(long, value_name = "CODE", requires = "snapshot")]
     pub trigger: Option<String>,
     /// Hold the command still while a sink is emptied: complete trace, distorted timing

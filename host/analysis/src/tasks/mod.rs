@@ -1,6 +1,6 @@
 //! Threads, processes and their mappings, through time.
 //!
-//! `exec` starts a new [`Process`] and a new [`Thread`], as does the reuse of an ID, so that an
+//! `exec` starts a new process and a new [`Thread`], as does the reuse of an ID, so that an
 //! address is never looked up in the wrong program.
 
 mod address_space;
