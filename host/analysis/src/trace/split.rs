@@ -87,13 +87,31 @@ impl<'a> Splitter<'a> {
         match &mut self.deframer {
             None if bytes.is_empty() => {}
             None => layout.sources().for_each(|source| each(Piece::Data(source, bytes))),
-            Some(deframer) => deframer.push(bytes, |found| match found {
-                Deframed::Data { id, bytes, .. } => each(match layout.source(id) {
-                    Some(source) => Piece::Data(source, bytes),
-                    None => Piece::Stray(id, bytes.len()),
-                }),
-                _ => layout.sources().for_each(|source| each(Piece::Loss(source))),
-            }),
+            Some(deframer) => {
+                // Frames give a few bytes at a time, and the decoder is fastest on long runs.
+                let (mut of, mut run) = (0, Vec::with_capacity(bytes.len()));
+                let mut flush = |of: u8, run: &mut Vec<u8>, loss: bool| {
+                    if !run.is_empty() {
+                        let stray = Piece::Stray(of, run.len());
+                        each(layout.source(of).map_or(stray, |source| Piece::Data(source, run)));
+                        run.clear();
+                    }
+                    layout
+                        .sources()
+                        .take_while(|_| loss)
+                        .for_each(|source| each(Piece::Loss(source)));
+                };
+                deframer.push(bytes, |found| match found {
+                    Deframed::Data { id, bytes, .. } => {
+                        if id != of {
+                            flush(std::mem::replace(&mut of, id), &mut run, false);
+                        }
+                        run.extend_from_slice(bytes);
+                    }
+                    _ => flush(of, &mut run, true),
+                });
+                flush(of, &mut run, false);
+            }
         }
         bytes.len()
     }
