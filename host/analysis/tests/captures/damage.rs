@@ -67,7 +67,7 @@ fn a_final_loss_is_a_gap_on_each_cpu_that_ran_during_it() {
         );
         let analysis = Analysis::of(recording.finish());
         let gaps = analysis.report.health.sources.iter().map(|source| source.gap_count());
-        assert_eq!(gaps.collect::<Vec<_>>(), [0, 1]);
+        assert_eq!(gaps.collect::<Vec<_>>(), [earlier_chunk.into(), 1]);
         assert_eq!(analysis.codes()[0], "trace-lost");
     }
 }

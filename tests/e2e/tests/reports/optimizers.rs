@@ -6,7 +6,8 @@ use crate::recorded::*;
 
 /// Checks a profile in LLVM's text format, whose headers are `name:total:entries`.
 fn check_entries(profile: &Path) {
-    let profile = fs::read_to_string(profile).unwrap();
+    // AutoFDO 0.19 writes stray bytes for the names of inlined C functions.
+    let profile = String::from_utf8_lossy(&fs::read(profile).unwrap()).into_owned();
     for (name, calls) in [("common", COMMON_CALLS), ("rare", RARE_CALLS)] {
         let header = profile.lines().find(|line| line.starts_with(&format!("{name}:")));
         assert!(
