@@ -20,6 +20,8 @@ const LIMIT: usize = 4 << 20;
 const RESERVE: usize = 6 << 20;
 /// Small frames are gathered into writes of this size.
 const BLOCK: usize = 64 << 10;
+/// Written blocks are used again: musl unmaps what is freed, and each unmapping flushes TLBs.
+const SPARE_BLOCKS: usize = 4;
 /// The longest that a frame waits for others.
 const LINGER: Duration = Duration::from_millis(200);
 /// A reader that takes nothing for this long is given up.
@@ -35,6 +37,7 @@ pub(super) struct Outbox {
 #[derive(Default)]
 pub(super) struct State {
     blocks: VecDeque<Vec<u8>>,
+    spare: Vec<Vec<u8>>,
     /// The bytes of `blocks`, and those that are being written.
     queued: usize,
     /// Counts every byte that was written.
@@ -54,12 +57,13 @@ impl State {
     /// Lets `fill` append to the last block, or to a new one.
     fn append(&mut self, fill: impl FnOnce(&mut Self, &mut Vec<u8>)) {
         let open = self.blocks.back().is_some_and(|block| block.len() < BLOCK);
-        let mut block = if open { self.blocks.pop_back().unwrap_or_default() } else { Vec::new() };
+        let block = if open { self.blocks.pop_back() } else { self.spare.pop() };
+        let mut block = block.unwrap_or_else(|| Vec::with_capacity(BLOCK * 3 / 2));
         let before = block.len();
         fill(self, &mut block);
         self.queued += block.len() - before;
-        if block.len() >= BLOCK {
-            // Spare capacity would escape the limit.
+        if block.len() >= BLOCK && block.capacity() > block.len() * 3 / 2 {
+            // Much spare capacity would escape the limit.
             block.shrink_to_fit();
         }
         self.blocks.push_back(block);
@@ -122,15 +126,17 @@ impl Outbox {
 
     /// Queues a control message, to leave at once.
     pub fn control<R: Record>(&self, message: &R, data: &[u8]) {
-        let mut frame = Vec::new();
-        push_control(message, data, &mut frame);
-        self.message(&frame);
+        self.urgently(&|block| push_control(message, data, block));
     }
 
     pub fn message(&self, frame: &[u8]) {
+        self.urgently(&|block| block.extend_from_slice(frame));
+    }
+
+    fn urgently(&self, push: &dyn Fn(&mut Vec<u8>)) {
         let mut state = self.wait_below(RESERVE);
         if state.lost.is_none() {
-            state.append(|_, block| block.extend_from_slice(frame));
+            state.append(|_, block| push(block));
             state.urgent = true;
             self.filled.notify_one();
         }
@@ -174,13 +180,18 @@ impl Outbox {
             let block = state.blocks.pop_front();
             state.urgent &= !state.blocks.is_empty();
             drop(state);
-            let Some(block) = block else { continue };
+            let Some(mut block) = block else { continue };
             // In pieces, so that progress on a very slow link is seen.
             for piece in block.chunks(2 * BLOCK) {
                 if let Err(failure) = write(piece) {
                     return self.lose(failure);
                 }
                 self.release(piece.len());
+            }
+            let spare = &mut self.lock().spare;
+            if spare.len() < SPARE_BLOCKS {
+                block.clear();
+                spare.push(block);
             }
             last_write = Instant::now();
         }
