@@ -12,7 +12,7 @@ use coretrail_analysis::{
     Input,
     profile::Profile,
     report::{Report, Summary},
-    stacks::{CallTree, Link, NodeId},
+    stacks::{self, CallTree, Link, NodeId},
 };
 use coretrail_annotate::{Annotation, Annotator};
 use coretrail_shared::Finding;
@@ -49,7 +49,7 @@ struct Function<'a> {
 
 /// The depth, the name, the image and the total. Frames come parent first, depth first.
 #[derive(Serialize)]
-struct Frame<'a>(u32, &'a str, &'a str, u64);
+struct Frame<'a>(u32, String, &'a str, u64);
 
 /// Writes the page for the event, or the trace, that `tree` and `annotator` were made for.
 pub fn write(
@@ -134,7 +134,12 @@ fn frames(tree: &CallTree) -> Vec<Frame<'_>> {
         let push_all = |ids: &[NodeId], depth, frames: &mut Vec<Frame<'a>>| {
             for node in ids.iter().map(|&id| &tree[id]).filter(|node| node.total.weight >= least) {
                 let function = &tree.functions[node.function];
-                frames.push(Frame(depth, &function.name, function.image_name(), node.total.weight));
+                frames.push(Frame(
+                    depth,
+                    stacks::label(function).into(),
+                    function.image_name(),
+                    node.total.weight,
+                ));
                 push(tree, &node.children, depth + 1, least, frames);
             }
         };
@@ -142,12 +147,12 @@ fn frames(tree: &CallTree) -> Vec<Frame<'_>> {
         if !cut.is_empty() {
             let total =
                 cut.iter().fold(0, |sum: u64, &id| sum.saturating_add(tree[id].total.weight));
-            frames.push(Frame(depth, CallTree::UNKNOWN_CALLER, "", total));
+            frames.push(Frame(depth, CallTree::UNKNOWN_CALLER.into(), "", total));
             push_all(&cut, depth + 1, frames);
         }
     }
     let total = tree.total().weight;
-    let mut frames = vec![Frame(0, "all", "", total)];
+    let mut frames = vec![Frame(0, "all".into(), "", total)];
     push(tree, &tree.roots, 1, (total / FINEST_FRAME).max(1), &mut frames);
     frames
 }
