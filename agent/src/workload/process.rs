@@ -110,7 +110,7 @@ impl Workload {
     /// Passes on what the command has written, up to one pipe's worth of each stream. It never
     /// blocks. A command whose output is not read stops when its pipe is full.
     pub fn read_output(&mut self, each: &mut dyn FnMut(Stream, &[u8])) {
-        let mut block = [0; 16 << 10];
+        let mut block = [0; 64 << 10];
         for (slot, stream) in self.output.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
             for _ in 0..4 {
                 match slot.as_mut().map(|pipe| pipe.read(&mut block)) {

@@ -92,6 +92,8 @@ pub fn fork_held(program: &CString, arguments: &[CString], stdin: &File) -> io::
         libc::setpgid(pid, pid);
         for output in [&out.0, &err.0] {
             libc::fcntl(output.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK);
+            // A wide pipe saves task switches. If it is refused, the usual one serves.
+            libc::fcntl(output.as_raw_fd(), libc::F_SETPIPE_SZ, 256 << 10);
         }
         Ok(Held { pid, gate: gate.1, verdict: verdict.0, output: [out.0, err.0] })
     }
