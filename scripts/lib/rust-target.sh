@@ -22,8 +22,9 @@ try_rustup() {
 # target_sysroot TARGET: prints a sysroot that holds the standard library for TARGET.
 target_sysroot() {
     local name=std-$rust_build-$1-r1
-    if [[ ${CORETRAIL_STD:-} != source ]]; then
-        if [[ -d $rust_sysroot/lib/rustlib/$1 ]] || { [[ ! -d $cache/$name ]] && try_rustup target "$1"; }; then
+    # One that was built before is the smallest, and was needed then.
+    if [[ ${CORETRAIL_STD:-} != source && ! -d $cache/$name ]]; then
+        if [[ -d $rust_sysroot/lib/rustlib/$1 ]] || try_rustup target "$1"; then
             printf '%s\n' "$rust_sysroot"
             return
         fi
