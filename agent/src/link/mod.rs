@@ -29,7 +29,12 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use crate::workload::Stream;
 use outbox::Outbox;
-pub(crate) use {jobs::recover, serve::serve, stdio::stdio, sys::tell};
+pub(crate) use {
+    jobs::recover,
+    serve::serve,
+    stdio::stdio,
+    sys::{spawn, tell},
+};
 
 /// What a job writes to, and hears from.
 pub struct Link {

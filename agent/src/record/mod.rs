@@ -122,9 +122,9 @@ impl<'a> Recording<'a> {
             sideband =
                 Sideband::open(kernel, link, &Target::on_cpus(target.cpus.clone()), options)?;
         }
-        // Trace of whole CPUs would show the agent compressing images, and --stall cannot spare it.
-        sideband.images.at_the_end = !options.live
-            && (trace.stall || trace.etm && (in_sysfs || target.scope == Scope::Cpus));
+        // Trace of every CPU would show the agent compressing images, and little else.
+        let is_everywhere = target.scope == Scope::Cpus && target.cpus == device.online();
+        sideband.images.at_the_end = !options.live && trace.etm && (in_sysfs || is_everywhere);
         let trigger =
             trace.trigger.as_ref().map(|code| Trigger::open(kernel, &target, code)).transpose()?;
         let tracer = capture.map(|capture| Tracer::new(kernel, link, capture, &target, trace));
@@ -184,17 +184,10 @@ impl<'a> Recording<'a> {
             }
             self.sideband.drain();
             let mut next = if watches_tasks { next_tick.min(next_task_check) } else { next_tick };
-            let mut spare = u64::MAX;
             if let Some(tracer) = &mut self.tracer {
-                let look = tracer.serve(&self.target, &mut self.sideband);
-                next = next.min(look);
-                spare = tracer.spare_time();
+                next = next.min(tracer.serve(&self.target, &mut self.sideband));
             }
-            let busy = self.sideband.is_busy(now) || now >= next_tick;
-            if let Some(tracer) = self.tracer.as_mut().filter(|_| busy) {
-                tracer.hold(&mut self.sideband);
-            }
-            next = next.min(self.sideband.embed(spare));
+            next = next.min(self.embed(now, now >= next_tick));
             if let Some(sampler) = &mut self.sampler {
                 sampler.drain(link);
             }
@@ -219,6 +212,20 @@ impl<'a> Recording<'a> {
             let ended = kernel::wait(&fds, &[], timeout);
             hung_up.extend(ended.into_iter().filter(|fd| fds[..event_count].contains(fd)));
         }
+    }
+
+    /// Sends some code, and returns when there is more to do. It may leave the target held.
+    fn embed(&mut self, now: u64, is_tick: bool) -> u64 {
+        let sideband = &mut self.sideband;
+        let Some(tracer) = &mut self.tracer else { return sideband.embed(u64::MAX) };
+        let is_busy = is_tick || sideband.is_busy(now);
+        let is_held = is_busy && tracer.hold(sideband);
+        if !tracer.stalls(&self.target) {
+            return sideband.embed(tracer.spare_time());
+        }
+        // Files wait for a moment when nothing fills the sinks, and leave the target most of its time.
+        while is_held && self.kernel.now() < now + TICK / 4 && sideband.embed(u64::MAX) <= now {}
+        sideband.embed(0)
     }
 
     fn tick(&mut self) {

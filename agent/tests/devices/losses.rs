@@ -9,7 +9,7 @@ use coretrail_agent::{
         abi::{
             aux, flag,
             misc::SWITCH_OUT,
-            record::{FORK, SWITCH},
+            record::{EXIT, FORK, SWITCH},
         },
         played::{Call, Played, PlayedEvent, errno},
     },
@@ -35,6 +35,15 @@ fn at_first(kernel: &Played, control: Control, action: impl Fn(&Played, &PlayedE
         }
         Ok(())
     });
+}
+
+/// Gives the event with `flag` on `cpu` a record of thread 0, later than any before it.
+fn push_sideband(kernel: &Played, flag: u64, cpu: i32, kind: u32, misc: u16) {
+    std::thread::sleep(std::time::Duration::from_micros(10));
+    let body = [0, 0, kernel.now(), 0, kernel.now()].map(u64::to_ne_bytes).concat();
+    let events = kernel.events();
+    let event = events.iter().find(|event| event.attr.has(flag) && event.cpu == cpu).unwrap();
+    assert!(event.push(kind, misc, &body));
 }
 
 const ONE_CPU: &str = "--etm --no-embed -C 0 --flush-interval 1h";
@@ -81,13 +90,7 @@ fn a_full_ring_and_bytes_without_a_record_are_counted() {
 fn a_cpu_that_joins_a_sink_as_it_is_emptied_is_a_loss_and_the_stale_buffer_is_dropped() {
     let kernel = big_little().boot_silent();
     at_first(&kernel, Control::Disable, |kernel, _| {
-        let events = kernel.events();
-        let find = |flag, cpu| events.iter().find(|e| e.attr.has(flag) && e.cpu == cpu).unwrap();
-        let push = |flag, cpu, kind, misc| {
-            std::thread::sleep(std::time::Duration::from_micros(10));
-            let body = [0, 0, 0, kernel.now()].map(u64::to_ne_bytes).concat();
-            assert!(find(flag, cpu).push(kind, misc, &body));
-        };
+        let push = |flag, cpu, kind, misc| push_sideband(kernel, flag, cpu, kind, misc);
         push(flag::TASK, 0, FORK, 0);
         push(flag::CONTEXT_SWITCH, 0, SWITCH, SWITCH_OUT);
         push(flag::CONTEXT_SWITCH, 1, SWITCH, 0);
@@ -99,6 +102,18 @@ fn a_cpu_that_joins_a_sink_as_it_is_emptied_is_a_loss_and_the_stale_buffer_is_dr
     });
     let capture = record(&kernel, "--etm --flush-interval 1h -- true");
     assert_eq!(capture.story(), ["64", "sink-stopped", "32"]);
+}
+
+#[test]
+fn a_run_without_a_sink_is_a_loss_even_if_its_exit_is_read_first() {
+    let kernel = big_little().boot_silent();
+    at_first(&kernel, Control::Disable, |kernel, _| {
+        push_sideband(kernel, flag::CONTEXT_SWITCH, 3, SWITCH, 0);
+        push_sideband(kernel, flag::TASK, 3, EXIT, 0);
+    });
+    let capture = record(&kernel, "--etm --sink tmc_etf0 --flush-interval 1h -- true");
+    let loss = capture.all::<TraceLoss>().pop().unwrap();
+    assert_eq!((loss.reason, loss.cpus), (LossReason::NO_SINK, vec![3]));
 }
 
 #[test]

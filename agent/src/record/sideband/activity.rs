@@ -1,4 +1,6 @@
 //! Which threads the target has, and when they last had each CPU.
+//!
+//! A CPU's switches come through one ring and its exits through another, so they arrive out of order.
 
 use std::{collections::VecDeque, ops::Range};
 
@@ -15,6 +17,14 @@ struct CpuState {
     switched: u64,
     running: bool,
     history: VecDeque<(u64, Move)>,
+}
+
+impl CpuState {
+    fn change(&mut self, time: u64, running: bool) {
+        if self.changed <= time {
+            (self.changed, self.running) = (time, running);
+        }
+    }
 }
 
 /// How a thread of the target got or left a CPU.
@@ -66,10 +76,24 @@ impl Activity {
         }
     }
 
-    /// Whether a thread of the target may have run on `cpu` after `since`.
+    /// Whether a thread of the target may be on `cpu` now.
+    pub fn runs(&self, cpu: u32) -> bool {
+        self.ran(cpu, u64::MAX)
+    }
+
+    /// Whether a thread of the target may have been on `cpu` after `since`.
     pub fn ran(&self, cpu: u32, since: u64) -> bool {
-        !self.exact
-            || self.cpus.get(cpu as usize).is_some_and(|cpu| cpu.running || cpu.switched > since)
+        self.may_hold(cpu, |state| state.running || state.changed > since)
+    }
+
+    /// As [`ran`](Self::ran), but for a thread that did nothing more than exit, which it records
+    /// after its last chunk.
+    pub fn ran_on(&self, cpu: u32, chunk_time: u64) -> bool {
+        self.may_hold(cpu, |state| state.running || state.switched > chunk_time)
+    }
+
+    fn may_hold(&self, cpu: u32, condition: impl Fn(&CpuState) -> bool) -> bool {
+        !self.exact || self.cpus.get(cpu as usize).is_some_and(condition)
     }
 
     /// Whether switches are known, and two threads could run at once.
@@ -103,7 +127,7 @@ impl Activity {
     pub(super) fn remember(&mut self, cpu: u32, time: u64, how: Move) {
         if let Some(CpuState { history, .. }) = self.cpus.get_mut(cpu as usize) {
             history.drain(..history.len().saturating_sub(HISTORY));
-            history.push_back((time, how));
+            history.insert(history.partition_point(|&(other, _)| other <= time), (time, how));
         }
     }
 
@@ -128,8 +152,9 @@ impl Activity {
 
     pub(super) fn switch(&mut self, cpu: u32, time: u64, running: bool) {
         self.switches += 1;
-        if let Some(state) = self.cpus.get_mut(cpu as usize).filter(|state| state.changed <= time) {
-            (state.changed, state.switched, state.running) = (time, time, running);
+        if let Some(state) = self.cpus.get_mut(cpu as usize) {
+            state.switched = state.switched.max(time);
+            state.change(time, running);
         }
     }
 
@@ -151,8 +176,8 @@ impl Activity {
     }
 
     pub(super) fn exit(&mut self, cpu: u32, time: u64, tid: u32) {
-        if let Some(state) = self.cpus.get_mut(cpu as usize).filter(|state| state.changed <= time) {
-            (state.changed, state.running) = (time, false);
+        if let Some(state) = self.cpus.get_mut(cpu as usize) {
+            state.change(time, false);
         }
         self.remember(cpu, time, Move::Exit);
         self.exits.push(tid);
@@ -168,5 +193,35 @@ impl Activity {
     pub(super) fn records_lost(&mut self) {
         self.exact = false;
         self.only_thread = self.only_thread.filter(|_| !self.follows_children);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_exit_may_arrive_before_the_switches_that_led_to_it() {
+        for exit_arrives in 0..=3 {
+            let mut activity = Activity::new(&Target::on_cpus(vec![0, 1]), true, false);
+            for (index, switch) in [(10, Move::In), (20, Move::Out), (30, Move::In)]
+                .map(Some)
+                .into_iter()
+                .chain([None])
+                .enumerate()
+            {
+                if index == exit_arrives {
+                    activity.exit(1, 40, 7);
+                }
+                if let Some((time, how)) = switch {
+                    activity.switch(1, time, how == Move::In);
+                    activity.remember(1, time, how);
+                }
+            }
+            assert!(!activity.runs(1) && !activity.ran(0, 0));
+            assert_eq!([0, 35, 40].map(|since| activity.ran(1, since)), [true, true, false]);
+            assert_eq!([25, 35].map(|chunk| activity.ran_on(1, chunk)), [true, false]);
+            assert_eq!([25, 45].map(|time| activity.left(1, time)), [Some(20), None]);
+        }
     }
 }

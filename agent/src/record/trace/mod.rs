@@ -1,5 +1,8 @@
 //! Keeps trace flowing from the sinks to the capture, and accounts for what does not arrive.
 
+mod channel;
+mod findings;
+mod nudge;
 mod pace;
 mod queue;
 mod race;
@@ -8,50 +11,27 @@ mod stall;
 use std::os::fd::RawFd;
 
 use coretrail_shared::{
-    Finding,
-    options::{record::TraceOptions, target::named_cpus},
+    options::record::TraceOptions,
     records::{LossReason, TraceLoss},
-    text::{Size, counted},
+    text::Size,
 };
 
 use super::{MILLISECOND, sideband::Sideband};
 use crate::{
     coresight::{Capture, SinkKind},
-    kernel::{Kernel, abi::aux},
+    kernel::Kernel,
     link::Link,
     workload::{Scope, Target},
 };
+use channel::Channel;
+use nudge::Nudge;
 use pace::{Gauge, Pace};
-use queue::Queue;
-use race::Race;
 use stall::Stall;
 
-/// An event that failed to start is tried again after this long.
-const RETRY: u64 = 10 * MILLISECOND;
+/// How long after a nudge its chunk is looked for.
+const NUDGE: u64 = 20 * MILLISECOND;
 /// The agent's reading of the perf clock is an estimate.
 const CLOCK_SLACK: u64 = MILLISECOND / 20;
-
-/// A CPU whose event the kernel has disabled.
-struct Stopped {
-    cpu: u32,
-    since: u64,
-    retry: u64,
-    reason: LossReason,
-}
-
-/// The state of one sink.
-struct Channel {
-    queue: Queue,
-    pace: Pace,
-    gauge: Option<Gauge>,
-    stopped: Vec<Stopped>,
-    last_flush: u64,
-    race: Race,
-    /// The driver has left the sink stopped, until all its CPUs are switched off.
-    is_stuck: bool,
-    /// How many threads had been born at the last flush.
-    births: u64,
-}
 
 pub struct Tracer<'a> {
     kernel: &'a dyn Kernel,
@@ -60,6 +40,7 @@ pub struct Tracer<'a> {
     capture: Capture<'a>,
     channels: Vec<Channel>,
     stall: Option<Stall<'a>>,
+    nudge: Nudge,
     clock_is_due: bool,
     /// Why a sink could not be read, the first time.
     error: Option<String>,
@@ -74,17 +55,7 @@ impl<'a> Tracer<'a> {
         options: &'a TraceOptions,
     ) -> Self {
         let lanes = &capture.plan.lanes;
-        let channels = lanes.iter().map(|lane| Channel {
-            queue: Queue::new(lane.clone(), lanes.len()),
-            pace: Pace::default(),
-            gauge: Gauge::open(kernel, &lane.sink),
-            stopped: Vec::new(),
-            last_flush: 0,
-            race: Race::default(),
-            is_stuck: false,
-            births: 0,
-        });
-        let channels = channels.collect();
+        let channels = lanes.iter().map(|lane| Channel::new(kernel, lane, lanes.len())).collect();
         let paced = lanes.iter().filter(|lane| lane.sink.kind != SinkKind::Trbe);
         let smallest = paced
             .filter_map(|lane| lane.sink.size)
@@ -92,7 +63,8 @@ impl<'a> Tracer<'a> {
             .filter(|_| options.flush_interval.is_none());
         let stall = options.stall.then(|| Stall::new(kernel, target, smallest));
         let clock_is_due = capture.timestamps_convert;
-        Self { kernel, link, options, capture, channels, stall, clock_is_due, error: None }
+        let nudge = Nudge::default();
+        Self { kernel, link, options, capture, channels, stall, nudge, clock_is_due, error: None }
     }
 
     pub fn describe(&self) -> Vec<String> {
@@ -122,12 +94,7 @@ impl<'a> Tracer<'a> {
             self.link.note(&finding.message);
             self.link.send(finding, &[]);
         }
-        if let Some((window, period)) = self.options.strobe {
-            let message =
-                format!("trace was on for {window} cycles at a time, one window in {period}");
-            let fix = "read the counts as a sample; leave out --strobe for exact ones";
-            self.link.send(&Finding::new("trace-strobed", message, fix), &[]);
-        }
+        self.report_strobing();
         for index in 0..self.channels.len() {
             if self.capture.through_sysfs || !target.enables_on_exec() {
                 self.capture.plan.lanes[index]
@@ -180,6 +147,9 @@ impl<'a> Tracer<'a> {
             if is_unemptied || self.channels[index].is_stuck || self.is_due(index, target, sideband)
             {
                 self.flush(index, target, sideband);
+            } else if self.is_old(index) {
+                self.fetch_old_trace(index, target, sideband);
+                next = next.min(self.kernel.now() + NUDGE);
             }
             self.deliver(index, sideband);
             self.restart(index, sideband);
@@ -203,6 +173,11 @@ impl<'a> Tracer<'a> {
     pub fn spare_time(&self) -> u64 {
         let paced = (0..self.channels.len()).filter(|&index| self.needs_flushing(index));
         paced.map(|index| self.channels[index].pace.spare_time()).min().unwrap_or(u64::MAX)
+    }
+
+    /// Whether [`hold`](Self::hold) stops all that is traced.
+    pub fn stalls(&self, target: &Target) -> bool {
+        self.stall.is_some() && target.scope != Scope::Cpus
     }
 
     /// With `--stall`, holds the target still until [`release`](Self::release), and says whether it is.
@@ -241,6 +216,26 @@ impl<'a> Tracer<'a> {
         }
     }
 
+    fn is_old(&mut self, index: usize) -> bool {
+        let is_paced = !self.options.snapshot && self.options.flush_interval.is_none();
+        is_paced && self.channels[index].pace.has_aged(self.kernel.now())
+    }
+
+    /// Trace that waits in a sink is lost if the recorder is killed, so it is fetched after a
+    /// while; but not with a pause that would spoil a trace that fits.
+    fn fetch_old_trace(&mut self, index: usize, target: &Target, sideband: &mut Sideband<'_>) {
+        let Channel { queue, pace, .. } = &self.channels[index];
+        let mut busy = queue.lane.cpus.clone();
+        busy.retain(|&cpu| sideband.activity.runs(cpu));
+        let may_pause = pace.is_long_run() || self.stalls(target);
+        match busy[..] {
+            [] => {}
+            [cpu] if !self.traces_whole_cpus(target) => self.nudge.interrupt(cpu),
+            _ if may_pause && self.needs_flushing(index) => self.flush(index, target, sideband),
+            _ => {}
+        }
+    }
+
     /// Queues what has arrived. `flushed` is the channel that the agent has just switched off.
     fn collect(&mut self, sideband: &mut Sideband<'_>, flushed: Option<usize>) -> bool {
         let (mut chunks, mut ids) = (Vec::new(), Vec::new());
@@ -264,36 +259,9 @@ impl<'a> Tracer<'a> {
                 continue;
             };
             let (channel, is_flushed) = (&mut self.channels[index], flushed == Some(index));
-            let (cpu, time, len) = (chunk.cpu, chunk.time, chunk.len);
-            channel.account_for_stopped(sideband, time);
-            if chunk.flags & aux::TRUNCATED != 0 && channel.stopped.iter().all(|s| s.cpu != cpu) {
-                channel.stopped.push(match len {
-                    0 if !chunk.ring_was_full => Stopped {
-                        cpu,
-                        since: time,
-                        retry: time + RETRY,
-                        reason: LossReason::START_FAILED,
-                    },
-                    _ => Stopped { cpu, since: time, retry: 0, reason: LossReason::FLUSH_PAUSE },
-                });
-            }
-            let (driver, activity) = (&mut *self.capture.driver, &sideband.activity);
-            let (cpus, is_etr) = (&lanes[index].cpus, lanes[index].sink.kind == SinkKind::Etr);
-            let may_race = len > 0 && cpus.len() > 1 && activity.may_overlap();
-            let moves = if may_race { activity.moves(cpus) } else { Vec::new() };
-            if len > 0 && channel.race.went_uncopied(time, cpu, &moves) {
-                channel.queue.lose(channel.queue.loss(LossReason::SINK_STOPPED, time));
-            }
-            if may_race && is_etr && channel.race.is_stale(driver, &chunk, cpus, activity) {
-                channel.queue.discard(driver, &chunk);
-                continue;
-            }
-            let joined = may_race && race::was_joined(&chunk, cpus, activity);
-            let wrapped = channel.queue.push(chunk, self.options.snapshot);
-            channel.is_stuck = joined;
-            if joined {
-                channel.queue.lose(channel.queue.loss(LossReason::SINK_STOPPED, time));
-            }
+            let (time, len, driver) = (chunk.time, chunk.len, &mut *self.capture.driver);
+            let taken = channel.take(chunk, driver, &sideband.activity, self.options.snapshot);
+            let Some(wrapped) = taken else { continue };
             if let Some((stall, size)) = self.stall.as_mut().zip(channel.queue.lane.sink.size) {
                 stall.note_chunk(len, size);
             }
@@ -336,7 +304,7 @@ impl<'a> Tracer<'a> {
         cpus.iter().for_each(|&cpu| self.switch_on(index, cpu));
         let now = self.kernel.now();
         sideband.drain();
-        self.channels[index].account_for_stopped(sideband, now);
+        self.channels[index].account_for_stopped(&sideband.activity, now);
         self.channels[index].stopped.retain(|stopped| !cpus.contains(&stopped.cpu));
     }
 
@@ -347,7 +315,7 @@ impl<'a> Tracer<'a> {
         // Busy CPUs stop last and start first, which shortens their pause.
         let lane = self.capture.plan.lanes[index].clone();
         let (mut busy, mut cpus): (Vec<u32>, Vec<u32>) =
-            lane.cpus.iter().partition(|&&cpu| sideband.activity.ran(cpu, u64::MAX));
+            lane.cpus.iter().partition(|&&cpu| sideband.activity.runs(cpu));
         cpus.extend(&busy);
         self.switch_off(index, &cpus);
         let gave = self.collect(sideband, Some(index));
@@ -382,7 +350,7 @@ impl<'a> Tracer<'a> {
             channel.queue.lose(TraceLoss { cpus: missed, nanoseconds: Some(end - start), ..loss });
         }
         if !held {
-            channel.account_for_stopped(sideband, start);
+            channel.account_for_stopped(&sideband.activity, start);
         }
         channel.stopped.retain(|stopped| stopped.reason == LossReason::START_FAILED);
         channel.pace.resume(end, capacity);
@@ -415,11 +383,7 @@ impl<'a> Tracer<'a> {
         sideband.flush();
         let activity = &sideband.activity;
         for channel in &mut self.channels {
-            channel.account_for_stopped(sideband, now);
-            let moves = activity.moves(&channel.queue.lane.cpus);
-            if activity.may_overlap() && channel.race.went_uncopied(u64::MAX, 0, &moves) {
-                channel.queue.lose(channel.queue.loss(LossReason::SINK_STOPPED, now));
-            }
+            channel.close(activity, now);
             if self.options.snapshot {
                 channel.queue.forget_overwritten(&mut *self.capture.driver, true);
             }
@@ -435,87 +399,6 @@ impl<'a> Tracer<'a> {
                 &[],
             );
         }
-        let report =
-            |code, message: String, fix: &str| link.send(&Finding::new(code, message, fix), &[]);
-        if let Some(error) = &self.error {
-            report(
-                "sink-unreadable",
-                format!("cannot read {error}"),
-                "close whatever else reads it",
-            );
-        }
-        for queue in self.channels.iter().map(|c| &c.queue).filter(|queue| queue.start_failures > 0)
-        {
-            let (sink, times) = (&queue.lane.sink.name, counted(queue.start_failures, "time"));
-            report(
-                "trace-start-failed",
-                format!(
-                    "the driver refused {times} to start tracing {} into {sink}",
-                    named_cpus(&queue.lane.cpus)
-                ),
-                "stop other tracers, and see dmesg; if this kernel lets only one CPU at a time use a \
-                 sink, add --sysfs; a sink that stays stuck needs a reboot",
-            );
-        }
-        if self.channels.iter().all(|channel| channel.queue.sent == 0) {
-            let ran = self.capture.plan.cpus().any(|(cpu, _)| activity.ran(cpu, 0));
-            let (message, fix) = match ran || target.scope == Scope::Cpus {
-                false => (
-                    "the target never ran on a traced CPU",
-                    "record while it is busy, and check --sink",
-                ),
-                true if !self.options.filters.is_empty() => {
-                    ("the sinks gave no trace", "check that the code in --filter runs")
-                }
-                true => ("the target ran, but the sinks gave no trace", "run coretrail doctor"),
-            };
-            report("no-trace", message.into(), fix);
-        } else if !self.capture.names_threads && activity.only_thread().is_none() {
-            report(
-                "no-context-ids",
-                "this driver or core puts no thread IDs in the trace, and several threads ran"
-                    .into(),
-                "trace one thread with -t, or use a kernel whose cs_etm PMU has format/contextid",
-            );
-        }
-    }
-}
-
-impl Channel {
-    /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`race`].
-    fn check_capturing(&mut self, now: u64, sideband: &mut Sideband<'_>) {
-        let cpus = &self.queue.lane.cpus;
-        let may_race = cpus.len() > 1 && sideband.activity.may_overlap() && self.stopped.is_empty();
-        // Before its first switch, a CPU is only guessed to be running.
-        let runs =
-            |cpu| sideband.activity.ran(cpu, u64::MAX) && sideband.activity.entered(cpu, &(0..now));
-        let running = cpus.iter().find(|&&cpu| runs(cpu));
-        let Some(&cpu) = running.filter(|_| may_race && !self.is_stuck) else { return };
-        // A thread that exits has stopped its event a moment before it says so, so look twice.
-        for wait in [0, 500] {
-            std::thread::sleep(std::time::Duration::from_micros(wait));
-            if !self.gauge.as_ref().is_some_and(Gauge::is_stopped) {
-                return;
-            }
-        }
-        sideband.drain();
-        let activity = &sideband.activity;
-        if activity.ran(cpu, u64::MAX) && !activity.entered(cpu, &(now..u64::MAX)) {
-            self.queue.lose(self.queue.loss(LossReason::SINK_STOPPED, now));
-            self.is_stuck = true;
-        }
-    }
-
-    /// Counts the time up to `until` for which disabled events missed something.
-    fn account_for_stopped(&mut self, sideband: &Sideband<'_>, until: u64) {
-        for stopped in self.stopped.iter_mut().filter(|stopped| stopped.since < until) {
-            // The thread's switch out comes just before the chunk that it causes.
-            if sideband.activity.ran(stopped.cpu, stopped.since) {
-                let loss = self.queue.loss(stopped.reason, until);
-                let nanoseconds = Some(until - stopped.since);
-                self.queue.lose(TraceLoss { cpus: vec![stopped.cpu], nanoseconds, ..loss });
-            }
-            stopped.since = until;
-        }
+        self.report_outcome(target, activity);
     }
 }

@@ -16,6 +16,8 @@ const LONGEST_GUESS: u64 = 1000 * MILLISECOND;
 const GAUGE_TRIAL: u64 = 10_000 * MILLISECOND;
 /// A look is never sooner than this, and may come this much late.
 const SHORTEST_STEP: u64 = MILLISECOND;
+/// With the link's own delay, this keeps what a killed recorder loses under a second.
+const OLD_AGE: u64 = 400 * MILLISECOND;
 /// Pointers that run backwards or miss a large chunk this often in a row are ignored.
 const STRIKES: u32 = 3;
 
@@ -64,6 +66,8 @@ pub struct Pace {
     /// The highest recent rate, in bytes per millisecond.
     rate: u64,
     emptied: u64,
+    /// When the sink's trace was last found to be old.
+    aged: u64,
     /// The last look's time, and what the gauge showed.
     seen: (u64, u64),
     gauge_moves: bool,
@@ -134,6 +138,19 @@ impl Pace {
         overdue || is_imminent || left == 0
     }
 
+    /// Whether the sink has gone long without being emptied. True once for each such stretch.
+    pub fn has_aged(&mut self, now: u64) -> bool {
+        let has_aged = now >= self.emptied.max(self.aged) + OLD_AGE;
+        if has_aged {
+            self.aged = now;
+        }
+        has_aged
+    }
+
+    pub fn is_long_run(&self) -> bool {
+        self.long_run
+    }
+
     /// A chunk of `len` bytes has left the sink; `flushed` if the agent caused that.
     pub fn emptied(&mut self, time: u64, len: u64, wrapped: bool, flushed: bool) {
         let age = time.saturating_sub(self.emptied).max(SHORTEST_STEP);
@@ -193,6 +210,14 @@ mod tests {
         for rate in [10, 300, 2000] {
             assert_eq!(run(rate, 56 << 10, Some), (0, 0), "{rate} bytes/ms");
         }
+    }
+
+    #[test]
+    fn trace_ages_from_the_last_chunk() {
+        let mut pace = Pace::new(64 << 10, false, 0);
+        pace.emptied(100 * MILLISECOND, 16, false, false);
+        let aged = [450, 500, 550, 900].map(|time| pace.has_aged(time * MILLISECOND));
+        assert_eq!(aged, [false, true, false, true]);
     }
 
     #[test]

@@ -1,0 +1,147 @@
+//! The state of one sink: its chunks, and the CPUs that the kernel has stopped.
+
+use coretrail_shared::records::{LossReason, TraceLoss};
+
+use super::{
+    pace::{Gauge, Pace},
+    queue::Queue,
+    race::{self, Race},
+};
+use crate::{
+    coresight::{Chunk, Driver, Lane, SinkKind},
+    kernel::{Kernel, abi::aux},
+    record::{
+        MILLISECOND,
+        sideband::{Activity, Sideband},
+    },
+};
+
+/// An event that failed to start is tried again after this long.
+const RETRY: u64 = 10 * MILLISECOND;
+
+/// A CPU whose event the kernel has disabled.
+pub struct Stopped {
+    pub cpu: u32,
+    since: u64,
+    pub retry: u64,
+    pub reason: LossReason,
+}
+
+pub struct Channel {
+    pub queue: Queue,
+    pub pace: Pace,
+    pub gauge: Option<Gauge>,
+    pub stopped: Vec<Stopped>,
+    pub last_flush: u64,
+    pub race: Race,
+    /// The driver has left the sink stopped, until all its CPUs are switched off.
+    pub is_stuck: bool,
+    /// How many threads had been born at the last flush.
+    pub births: u64,
+}
+
+impl Channel {
+    /// For one of `lanes` sinks.
+    pub fn new(kernel: &dyn Kernel, lane: &Lane, lanes: usize) -> Self {
+        Self {
+            queue: Queue::new(lane.clone(), lanes),
+            pace: Pace::default(),
+            gauge: Gauge::open(kernel, &lane.sink),
+            stopped: Vec::new(),
+            last_flush: 0,
+            race: Race::default(),
+            is_stuck: false,
+            births: 0,
+        }
+    }
+
+    /// Queues a chunk with the losses around it, and says whether the sink had wrapped. `None` if
+    /// the chunk only repeats the last one.
+    pub fn take(
+        &mut self,
+        chunk: Chunk,
+        driver: &mut dyn Driver,
+        activity: &Activity,
+        snapshot: bool,
+    ) -> Option<bool> {
+        let Chunk { cpu, time, len, .. } = chunk;
+        self.account_for_stopped(activity, time);
+        if chunk.flags & aux::TRUNCATED != 0 && self.stopped.iter().all(|s| s.cpu != cpu) {
+            let (retry, reason) = match len {
+                0 if !chunk.ring_was_full => (time + RETRY, LossReason::START_FAILED),
+                _ => (0, LossReason::FLUSH_PAUSE),
+            };
+            self.stopped.push(Stopped { cpu, since: time, retry, reason });
+        }
+        let Lane { cpus, sink, .. } = &self.queue.lane;
+        let may_race = len > 0 && cpus.len() > 1 && activity.may_overlap();
+        let moves = if may_race { activity.moves(cpus) } else { Vec::new() };
+        let went_uncopied = len > 0 && self.race.went_uncopied(time, cpu, &moves);
+        let is_stale = may_race
+            && sink.kind == SinkKind::Etr
+            && self.race.is_stale(driver, &chunk, cpus, activity);
+        let was_joined = may_race && race::was_joined(&chunk, cpus, activity);
+        if went_uncopied {
+            self.lose_to_race(time);
+        }
+        if is_stale {
+            self.queue.discard(driver, &chunk);
+            return None;
+        }
+        let wrapped = self.queue.push(chunk, snapshot);
+        self.is_stuck = was_joined;
+        if was_joined {
+            self.lose_to_race(time);
+        }
+        Some(wrapped)
+    }
+
+    fn lose_to_race(&mut self, time: u64) {
+        self.queue.lose(self.queue.loss(LossReason::SINK_STOPPED, time));
+    }
+
+    /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`race`].
+    pub fn check_capturing(&mut self, now: u64, sideband: &mut Sideband<'_>) {
+        let (cpus, activity) = (&self.queue.lane.cpus, &sideband.activity);
+        let may_race = cpus.len() > 1 && activity.may_overlap() && self.stopped.is_empty();
+        // Before its first switch, a CPU is only guessed to be running.
+        let running =
+            cpus.iter().find(|&&cpu| activity.runs(cpu) && activity.entered(cpu, &(0..now)));
+        let Some(&cpu) = running.filter(|_| may_race && !self.is_stuck) else { return };
+        // A thread that exits has stopped its event a moment before it says so, so look twice.
+        for wait in [0, 500] {
+            std::thread::sleep(std::time::Duration::from_micros(wait));
+            if !self.gauge.as_ref().is_some_and(Gauge::is_stopped) {
+                return;
+            }
+        }
+        sideband.drain();
+        let activity = &sideband.activity;
+        if activity.runs(cpu) && !activity.entered(cpu, &(now..u64::MAX)) {
+            self.lose_to_race(now);
+            self.is_stuck = true;
+        }
+    }
+
+    /// Counts the time up to `until` for which disabled events missed something.
+    pub fn account_for_stopped(&mut self, activity: &Activity, until: u64) {
+        for stopped in self.stopped.iter_mut().filter(|stopped| stopped.since < until) {
+            // The thread's switch out comes just before the chunk that it causes.
+            if activity.ran_on(stopped.cpu, stopped.since) {
+                let loss = self.queue.loss(stopped.reason, until);
+                let nanoseconds = Some(until - stopped.since);
+                self.queue.lose(TraceLoss { cpus: vec![stopped.cpu], nanoseconds, ..loss });
+            }
+            stopped.since = until;
+        }
+    }
+
+    /// Counts what was lost after the last chunk.
+    pub fn close(&mut self, activity: &Activity, now: u64) {
+        self.account_for_stopped(activity, now);
+        let moves = activity.moves(&self.queue.lane.cpus);
+        if activity.may_overlap() && self.race.went_uncopied(u64::MAX, 0, &moves) {
+            self.lose_to_race(now);
+        }
+    }
+}

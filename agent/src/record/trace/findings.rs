@@ -1,0 +1,63 @@
+//! What the agent has to say of a trace as a whole.
+
+use coretrail_shared::{Finding, options::target::named_cpus, text::counted};
+
+use super::Tracer;
+use crate::{
+    record::sideband::Activity,
+    workload::{Scope, Target},
+};
+
+impl Tracer<'_> {
+    fn report(&self, code: &str, message: impl Into<String>, fix: &str) {
+        self.link.send(&Finding::new(code, message.into(), fix), &[]);
+    }
+
+    pub(super) fn report_strobing(&self) {
+        if let Some((window, period)) = self.options.strobe {
+            self.report(
+                "trace-strobed",
+                format!("trace was on for {window} cycles at a time, one window in {period}"),
+                "read the counts as a sample; leave out --strobe for exact ones",
+            );
+        }
+    }
+
+    pub(super) fn report_outcome(&self, target: &Target, activity: &Activity) {
+        if let Some(error) = &self.error {
+            let fix = "close whatever else reads it";
+            self.report("sink-unreadable", format!("cannot read {error}"), fix);
+        }
+        let queues = || self.channels.iter().map(|channel| &channel.queue);
+        for queue in queues().filter(|queue| queue.start_failures > 0) {
+            let (sink, cpus) = (&queue.lane.sink.name, named_cpus(&queue.lane.cpus));
+            let times = counted(queue.start_failures, "time");
+            self.report(
+                "trace-start-failed",
+                format!("the driver refused {times} to start tracing {cpus} into {sink}"),
+                "stop other tracers, and see dmesg; if this kernel lets only one CPU at a time use a \
+                 sink, add --sysfs; a sink that stays stuck needs a reboot",
+            );
+        }
+        if queues().all(|queue| queue.sent == 0) {
+            let ran = self.capture.plan.cpus().any(|(cpu, _)| activity.ran(cpu, 0));
+            let (message, fix) = match ran || target.scope == Scope::Cpus {
+                false => (
+                    "the target never ran on a traced CPU",
+                    "record while it is busy, and check --sink",
+                ),
+                true if !self.options.filters.is_empty() => {
+                    ("the sinks gave no trace", "check that the code in --filter runs")
+                }
+                true => ("the target ran, but the sinks gave no trace", "run coretrail doctor"),
+            };
+            self.report("no-trace", message, fix);
+        } else if !self.capture.names_threads && activity.only_thread().is_none() {
+            self.report(
+                "no-context-ids",
+                "this driver or core puts no thread IDs in the trace, and several threads ran",
+                "trace one thread with -t, or use a kernel whose cs_etm PMU has format/contextid",
+            );
+        }
+    }
+}
