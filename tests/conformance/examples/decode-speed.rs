@@ -9,6 +9,7 @@ use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
 use coretrail_analysis::Input;
 use coretrail_analysis::input::OpenOptions;
+use coretrail_analysis::model::{Chunk, SourceId};
 use coretrail_conformance::{opencsd, snapshot};
 
 /// Times `coretrail analyze`, as a whole process, beside OpenCSD's bare decode of the same trace.
@@ -24,6 +25,9 @@ struct Options {
     /// [default: $CORETRAIL_CORPUS/snapshots/bugfix-exact-match]
     #[arg(long, value_name = "DIR")]
     snapshot: Option<PathBuf>,
+    /// A capture of one process, to decode once as it is
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["snapshot", "copies"])]
+    capture: Option<PathBuf>,
     /// Repeat the trace this many times; a list gives a row for each
     #[arg(long, value_name = "N", value_delimiter = ',', default_value = "1,64")]
     copies: Vec<usize>,
@@ -38,44 +42,56 @@ struct Options {
 fn main() -> Result<()> {
     let options = Options::parse();
     let corpus = env::var_os("CORETRAIL_CORPUS").map(PathBuf::from);
-    let original = (options.snapshot.clone())
+    let original = (options.capture.clone().or(options.snapshot.clone()))
         .or_else(|| Some(corpus?.join("snapshots/bugfix-exact-match")))
         .context("no trace to decode: set CORETRAIL_CORPUS, or give --snapshot DIR")?;
     let input = Input::open(&original, &OpenOptions::default())?;
-    let chunks: Vec<_> =
-        snapshot::trace(&input).buffers.iter().flat_map(|buffer| &buffer.chunks).collect();
-    let [chunk] = chunks[..] else { bail!("the snapshot must have exactly one buffer") };
-    let (sources, units): (Vec<_>, Vec<_>) = snapshot::units(&input, chunk).into_iter().unzip();
-    let code = snapshot::code(&input, *sources.first().context("the buffer has no source")?);
-    let one_copy = snapshot::bytes(chunk);
+    let chunks = snapshot::trace(&input).buffers.iter().flat_map(|buffer| &buffer.chunks);
+    let chunks: Vec<_> = chunks.map(|chunk| (chunk, snapshot::bytes(chunk))).collect();
 
     println!("OpenCSD {}; best of {} runs", opencsd::version(), options.runs);
     println!("     MB  jobs  instructions  coretrail MB/s  OpenCSD MB/s   ratio");
+    if options.capture.is_some() {
+        return compare(&options, &original, &input, &chunks);
+    }
+    let [(chunk, one_copy)] = &chunks[..] else { bail!("the snapshot must have one buffer") };
     for &copies in &options.copies {
-        let trace = one_copy.repeat(copies);
-        let scratch = tempfile::tempdir()?;
-        copy_snapshot(&original, scratch.path(), &one_copy, &trace)?;
+        let (trace, scratch) = (one_copy.repeat(copies), tempfile::tempdir()?);
+        copy_snapshot(&original, scratch.path(), one_copy, &trace)?;
+        compare(&options, scratch.path(), &input, &[(chunk, trace)])?;
+    }
+    Ok(())
+}
 
-        let (mut theirs, mut ours) = (Duration::MAX, vec![Duration::MAX; options.jobs.len()]);
-        let mut expected = 0;
-        for _ in 0..options.runs {
-            let start = Instant::now();
-            expected = opencsd::count(&units, &code, snapshot::framing(chunk), &trace);
-            theirs = theirs.min(start.elapsed());
-            for (&jobs, best) in options.jobs.iter().zip(&mut ours) {
-                let (counted, time) = analyze(&options.coretrail, scratch.path(), jobs)?;
-                ensure!(counted == expected, "coretrail counted {counted}, OpenCSD {expected}");
-                *best = time.min(*best);
-            }
+/// Times coretrail on `path`, and OpenCSD on the same `chunks` with the code of `input`.
+fn compare(
+    options: &Options,
+    path: &Path,
+    input: &Input,
+    chunks: &[(&Chunk, Vec<u8>)],
+) -> Result<()> {
+    let code = snapshot::code(input, SourceId(0));
+    let count = |(chunk, bytes): &(&Chunk, Vec<u8>)| {
+        let units: Vec<_> = snapshot::units(input, chunk).into_iter().map(|unit| unit.1).collect();
+        opencsd::count(&units, &code, snapshot::framing(chunk), bytes)
+    };
+    let (mut theirs, mut ours) = (Duration::MAX, vec![Duration::MAX; options.jobs.len()]);
+    let mut expected = 0;
+    for _ in 0..options.runs {
+        let start = Instant::now();
+        expected = chunks.iter().map(count).sum();
+        theirs = theirs.min(start.elapsed());
+        for (&jobs, best) in options.jobs.iter().zip(&mut ours) {
+            let (counted, time) = analyze(&options.coretrail, path, jobs)?;
+            ensure!(counted == expected, "coretrail counted {counted}, OpenCSD {expected}");
+            *best = time.min(*best);
         }
-        let megabytes = trace.len() as f64 / 1e6;
-        for (jobs, ours) in options.jobs.iter().zip(ours) {
-            let [ours, theirs] = [ours, theirs].map(|time| megabytes / time.as_secs_f64());
-            let ratio = ours / theirs;
-            println!(
-                "{megabytes:7.1} {jobs:5} {expected:13} {ours:15.1} {theirs:13.1} {ratio:6.1}x"
-            );
-        }
+    }
+    let megabytes = chunks.iter().map(|(_, bytes)| bytes.len()).sum::<usize>() as f64 / 1e6;
+    for (jobs, ours) in options.jobs.iter().zip(ours) {
+        let [ours, theirs] = [ours, theirs].map(|time| megabytes / time.as_secs_f64());
+        let ratio = ours / theirs;
+        println!("{megabytes:7.1} {jobs:5} {expected:13} {ours:15.1} {theirs:13.1} {ratio:6.1}x");
     }
     Ok(())
 }
@@ -91,9 +107,9 @@ fn copy_snapshot(from: &Path, to: &Path, old_trace: &[u8], new_trace: &[u8]) -> 
 }
 
 /// The instructions that `coretrail analyze` counts, and how long it takes.
-fn analyze(coretrail: &Path, snapshot: &Path, jobs: usize) -> Result<(u64, Duration)> {
+fn analyze(coretrail: &Path, input: &Path, jobs: usize) -> Result<(u64, Duration)> {
     let mut command = Command::new(coretrail);
-    command.arg("analyze").arg(snapshot).args(["--format", "json", "--jobs", &jobs.to_string()]);
+    command.arg("analyze").arg(input).args(["--format", "json", "--jobs", &jobs.to_string()]);
     let start = Instant::now();
     let output = command.stderr(Stdio::inherit()).output()?;
     let time = start.elapsed();

@@ -65,13 +65,21 @@ pub fn units(input: &Input, chunk: &Chunk) -> Vec<(SourceId, Unit)> {
     }
 }
 
-/// A source's memory dumps, less those that overlap an earlier one, which OpenCSD would refuse.
+/// A source's memory dumps, or else the last mappings of the newest process; less those that
+/// overlap an earlier one, which OpenCSD would refuse.
 pub fn code(input: &Input, source: SourceId) -> Vec<Code<'_>> {
+    let mappings = match &trace(input).source(source).memory {
+        Some(dumps) => dumps.iter().map(|dump| dump.mapping).collect(),
+        None => {
+            let newest = input.tasks.threads().last().map(|(id, _)| id);
+            input.tasks.mappings(input.tasks.view(newest, u64::MAX))
+        }
+    };
     let mut code: Vec<Code> = Vec::new();
-    for dump in trace(input).source(source).memory.as_deref().unwrap_or_default() {
-        let (address, end) = (dump.mapping.start.0, dump.mapping.end.0);
-        let image = input.images.get(dump.mapping.image).code().unwrap_or_default();
-        let bytes = image.get(dump.mapping.file_offset.0 as usize..).unwrap_or_default();
+    for mapping in mappings {
+        let (address, end) = (mapping.start.0, mapping.end.0);
+        let image = input.images.get(mapping.image).code().unwrap_or_default();
+        let bytes = image.get(mapping.file_offset.0 as usize..).unwrap_or_default();
         let bytes = &bytes[..bytes.len().min((end - address) as usize)];
         let overlaps = |other: &Code| {
             address < other.address + other.bytes.len() as u64
