@@ -9,6 +9,7 @@ pub mod images;
 pub mod input;
 pub mod model;
 pub mod profile;
+pub mod progress;
 pub mod report;
 pub mod stacks;
 pub mod symbols;

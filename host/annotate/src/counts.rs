@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, ops::Range};
 use coretrail_analysis::{
     Input,
     profile::{BlockCount, Filter, FlowCounts, Location, Resolver},
-    trace::Progress,
+    progress::Progress,
 };
 use coretrail_decode::{FileOffset, ImageId, Isa};
 
@@ -29,8 +29,7 @@ pub struct Counts {
 }
 
 impl Counts {
-    pub fn of_trace(input: &Input, filter: &Filter, progress: Progress<'_>) -> Self {
-        let flow = FlowCounts::of(input, filter, progress);
+    pub fn of_flow(input: &Input, flow: FlowCounts) -> Self {
         let mut instructions: BTreeMap<Location, Count> = BTreeMap::new();
         for &BlockCount { block, taken, not_taken, cycles } in &flow.blocks {
             let code = input.images.get(block.image).code().unwrap_or_default();
@@ -50,9 +49,9 @@ impl Counts {
         Self { instructions, flow }
     }
 
-    pub fn of_samples(input: &Input, filter: &Filter, event: u32) -> Self {
+    pub fn of_samples(input: &Input, filter: &Filter, event: u32, progress: Progress<'_>) -> Self {
         let mut counts = Self::default();
-        Resolver::new(input).for_each_stack(filter, |row, _, frames| {
+        Resolver::new(input).for_each_stack(filter, progress, |row, _, frames| {
             if let Some(location) = frames[0].location.filter(|_| row.event == Some(event)) {
                 let count = &mut counts.instructions.entry(location).or_default().count;
                 *count = count.saturating_add(row.counts.own);

@@ -9,9 +9,9 @@ use std::{collections::BTreeMap, path::PathBuf};
 use coretrail_analysis::{
     Input,
     images::Image,
-    profile::{Filter, Function, Location},
+    profile::{Filter, FlowCounts, Function, Location},
+    progress::Progress,
     symbols::SourceFrame,
-    trace::Progress,
 };
 use coretrail_decode::{FileOffset, ImageId};
 pub use counts::{Count, Counts};
@@ -113,9 +113,13 @@ impl<'a> Annotator<'a> {
         progress: Progress<'_>,
     ) -> Self {
         let counts = match event {
-            None => Counts::of_trace(input, filter, progress),
-            Some(event) => Counts::of_samples(input, filter, event),
+            None => Counts::of_flow(input, FlowCounts::of_trace(input, filter, progress)),
+            Some(event) => Counts::of_samples(input, filter, event, progress),
         };
+        Self::with_counts(input, event, counts)
+    }
+
+    pub fn with_counts(input: &'a Input, event: Option<u32>, counts: Counts) -> Self {
         Self { input, event, counts, source_dirs: Vec::new() }
     }
 

@@ -1,21 +1,45 @@
-//! A progress bar for long decodes.
+//! A progress bar for long passes over an input.
 
-use coretrail_analysis::{Input, model::Trace, trace::Progress};
-use indicatif::{ProgressBar, ProgressStyle};
+use std::sync::{PoisonError, RwLock};
 
-/// Less trace than this is decoded before a bar could be read.
-const WORTH_A_BAR: u64 = 32 << 20;
+use coretrail_analysis::progress::{Advance, Phase, Progress};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// Runs `decode`, showing its progress on standard error if that is a terminal.
-pub fn while_decoding<T>(input: &Input, decode: impl FnOnce(Progress<'_>) -> T) -> T {
-    let bytes = input.trace.as_ref().map_or(0, Trace::bytes);
-    if bytes < WORTH_A_BAR {
-        return decode(&|_| {});
+/// A pass over fewer bytes than this is over before a bar could be read.
+fn worth_a_bar(phase: Phase) -> u64 {
+    match phase {
+        Phase::Reading => 16 << 20,
+        Phase::Trace => 8 << 20,
+        Phase::Samples => 4 << 20,
     }
-    let template = "decoding {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+}
+
+fn bar(phase: Phase, bytes: u64) -> ProgressBar {
+    let template = "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
     let style = ProgressStyle::with_template(template).expect("the template is well formed");
-    let bar = ProgressBar::new(bytes).with_style(style);
-    let result = decode(&|bytes| bar.inc(bytes));
-    bar.finish_and_clear();
-    result
+    let doing = match phase {
+        Phase::Reading => "reading",
+        Phase::Trace => "decoding trace",
+        Phase::Samples => "counting samples",
+    };
+    let bar = ProgressBar::new(bytes).with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.set_message(doing);
+    bar
+}
+
+/// Runs `work`, showing the progress of each of its passes on standard error if that is a terminal.
+pub fn show<T>(work: impl FnOnce(Progress<'_>) -> T) -> T {
+    let shown = RwLock::new(None);
+    work(&|advance| match advance {
+        Advance::Begin(phase, bytes) => {
+            let mut shown = shown.write().unwrap_or_else(PoisonError::into_inner);
+            // The last bar must clear its line before the next one draws.
+            *shown = None;
+            *shown = (bytes >= worth_a_bar(phase)).then(|| bar(phase, bytes));
+        }
+        Advance::By(bytes) => {
+            let shown = shown.read().unwrap_or_else(PoisonError::into_inner);
+            shown.iter().for_each(|bar| bar.inc(bytes));
+        }
+    })
 }

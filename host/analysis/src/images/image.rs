@@ -106,6 +106,11 @@ impl Image {
         is_anonymous(&self.path)
     }
 
+    /// Whether this is the page, which none can read, where the kernel steps a probed instruction.
+    pub fn is_probe_page(&self) -> bool {
+        self.path == "[uprobes]"
+    }
+
     /// Whether this is the kernel, one of its modules, or other code in its address space.
     pub fn is_kernel(&self) -> bool {
         self.path.starts_with(KERNEL_IMAGE) || self.given.places.iter().any(|place| place.kernel)

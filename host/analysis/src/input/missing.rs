@@ -3,20 +3,21 @@
 use coretrail_decode::ImageId;
 use rustc_hash::FxHashSet;
 
-use crate::{Input, images::archive};
+use crate::{Input, images::archive, model::Sample};
 
 impl Input {
     /// The images without code that samples fall in or trace may, each with the device's file that
     /// holds it.
     pub fn missing_files(&self) -> Vec<(ImageId, String)> {
-        let (mut hit, mut seen) = (FxHashSet::default(), FxHashSet::default());
-        for sample in &self.samples.list {
-            let view = self.tasks.view(self.tasks.thread_at(sample.tid, sample.time), sample.time);
-            if seen.insert((view, sample.stack)) {
-                let frames = self.samples.stack(sample.stack).frames.iter();
-                hit.extend(
-                    frames.filter_map(|&frame| Some(self.tasks.resolve(view, frame)?.image)),
-                );
+        let mut hit = FxHashSet::default();
+        for batch in self.sample_batches(&|_| {}) {
+            let mut seen = FxHashSet::default();
+            for &Sample { tid, time, stack, .. } in &batch.list {
+                let view = self.tasks.view(self.tasks.thread_at(tid, time), time);
+                if seen.insert((view, stack)) {
+                    let frames = batch.stack(stack).frames.iter();
+                    hit.extend(frames.filter_map(|&at| Some(self.tasks.resolve(view, at)?.image)));
+                }
             }
         }
         let sources = self.trace.iter().flat_map(|trace| &trace.sources);

@@ -22,6 +22,7 @@ pub use raw::{ElfFile, RawFraming, Register, trace_id};
 use crate::{
     images::{Images, Search},
     model::{Bytes, Input, InputKind, Layout, SourceId},
+    progress::Progress,
 };
 
 /// What the user adds to an input.
@@ -46,11 +47,19 @@ const KINDS: &str = "name a capture, a perf.data file or a snapshot folder";
 impl Input {
     /// Reads a capture, a perf.data file, a snapshot or a raw dump. `-` is standard input.
     pub fn open(path: &Path, options: &OpenOptions) -> Result<Self, Failure> {
+        Self::open_with(path, options, &|_| {})
+    }
+
+    pub fn open_with(
+        path: &Path,
+        options: &OpenOptions,
+        progress: Progress<'_>,
+    ) -> Result<Self, Failure> {
         let images = options.images()?;
         let is_ini = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("ini"));
         let in_folder = Bytes::map(&path.join("data")).ok().filter(|data| perf::is_perf_data(data));
         let mut input = if let Some(data) = in_folder {
-            perf::read(&path.display().to_string(), &data, Some(path), images)?
+            perf::read(&path.display().to_string(), &data, Some(path), images, progress)?
         } else if path.is_dir() || is_ini && path.is_file() {
             snapshot::read(path, images, options)?
         } else {
@@ -58,7 +67,7 @@ impl Input {
                 Some("-") => "standard input".into(),
                 _ => path.display().to_string(),
             };
-            Self::read(&name, load(path)?, images, options)?
+            Self::read(&name, load(path)?, images, options, progress)?
         };
         options.check_used(input.kind)?;
         input.remap_trace_ids(&options.trace_ids)?;
@@ -71,11 +80,12 @@ impl Input {
         bytes: Bytes,
         images: Images,
         options: &OpenOptions,
+        progress: Progress<'_>,
     ) -> Result<Self, Failure> {
         if is_capture(&bytes) {
-            capture::read(bytes, images)
+            capture::read_with(bytes, images, progress)
         } else if perf::is_perf_data(&bytes) {
-            perf::read(name, &bytes, None, images)
+            perf::read(name, &bytes, None, images, progress)
         } else if !bytes.is_empty() && (!options.registers.is_empty() || options.framing.is_some())
         {
             raw::read(name, bytes, images, options)

@@ -1,5 +1,6 @@
 //! The one model that captures, perf.data files, snapshots and raw dumps are read into.
 
+mod batch;
 mod bytes;
 mod samples;
 mod trace;
@@ -9,8 +10,9 @@ use coretrail_shared::{
     records::{Cpu, Device, Session, WorkloadEnd},
 };
 
+pub use batch::{Batch, Branch, Sample, Stack, StackId};
 pub use bytes::Bytes;
-pub use samples::{Branch, Sample, SampledEvent, Samples, Stack, StackId};
+pub use samples::{Census, SampledEvent, Samples, Tally};
 pub use trace::{Buffer, Chunk, ChunkId, Dump, Layout, Source, SourceId, Trace};
 
 use crate::{images::Images, tasks::Tasks};

@@ -1,9 +1,12 @@
-//! Samples, with each distinct stack stored once.
+//! An input's samples. They stay in its file, and each pass reads them again, a batch at a time.
 
-use std::{ops::Range, sync::Arc};
+use std::collections::BTreeMap;
 
-use coretrail_decode::Address;
-use rustc_hash::FxHashMap;
+use super::{Batch, Input};
+use crate::{
+    progress::{Advance, Phase, Progress},
+    unwind::Unwinder,
+};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SampledEvent {
@@ -14,78 +17,91 @@ pub struct SampledEvent {
     pub throttled: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct StackId(u32);
-
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stack {
-    /// The sampled instruction, then return addresses, outward. There are no context markers.
-    pub frames: Vec<Address>,
-    /// How many of the leading frames are the kernel's. The frame after them is where user code
-    /// was interrupted, not a return address.
-    pub kernel_frames: usize,
-    /// Outer frames are missing.
-    pub cut: bool,
-}
-
-/// A taken branch of a sample's branch stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Branch {
-    pub from: Address,
-    pub to: Address,
-    pub mispredicted: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Sample {
-    /// On the clock of the side-band records.
-    pub time: u64,
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Tally {
+    pub samples: u64,
+    /// The sum of their periods.
     pub period: u64,
-    pub pid: u32,
-    pub tid: u32,
-    pub cpu: Option<u32>,
-    /// An index into [`Samples::events`].
-    pub event: u32,
-    pub stack: StackId,
-    /// A part of [`Samples::branches`], newest first.
-    pub branches: Range<u32>,
 }
 
-#[derive(Debug, Default)]
+/// What is known of the samples without a pass over them.
+#[derive(Clone, Debug, Default)]
+pub struct Census {
+    pub(crate) by_event: Vec<Tally>,
+    pub by_cpu: BTreeMap<u32, u64>,
+    /// Whether any sample has a caller, or a copied stack in which to find one.
+    pub has_stacks: bool,
+    pub has_branches: bool,
+}
+
+impl Census {
+    /// Counts samples of one event on one CPU.
+    pub(crate) fn add(
+        &mut self,
+        event: u32,
+        cpu: Option<u32>,
+        periods: impl ExactSizeIterator<Item = u64>,
+    ) {
+        let samples = periods.len() as u64;
+        self.by_event.resize(self.by_event.len().max(event as usize + 1), Tally::default());
+        let tally = &mut self.by_event[event as usize];
+        tally.samples += samples;
+        tally.period = periods.fold(tally.period, u64::saturating_add);
+        if let Some(cpu) = cpu {
+            *self.by_cpu.entry(cpu).or_default() += samples;
+        }
+    }
+
+    pub fn of(&self, event: usize) -> Tally {
+        self.by_event.get(event).copied().unwrap_or_default()
+    }
+}
+
+type Reader = Box<dyn Fn(&Input, &mut Unwinder) -> Batch + Send + Sync>;
+
+#[derive(Default)]
 pub struct Samples {
     pub events: Vec<SampledEvent>,
-    pub list: Vec<Sample>,
-    pub branches: Vec<Branch>,
-    stacks: Vec<Arc<Stack>>,
-    ids: FxHashMap<Arc<Stack>, StackId>,
+    pub census: Census,
+    /// Each with its size in the file.
+    batches: Vec<(u64, Reader)>,
 }
 
 impl Samples {
-    pub fn intern(&mut self, stack: &Stack) -> StackId {
-        if let Some(&id) = self.ids.get(stack) {
-            return id;
-        }
-        let (id, stack) = (StackId(self.stacks.len() as u32), Arc::new(stack.clone()));
-        self.stacks.push(stack.clone());
-        self.ids.insert(stack, id);
-        id
+    /// Adds a batch that is in the census already.
+    pub(crate) fn add_batch(
+        &mut self,
+        bytes: usize,
+        read: impl Fn(&Input, &mut Unwinder) -> Batch + Send + Sync + 'static,
+    ) {
+        self.batches.push((bytes as u64, Box::new(read)));
     }
 
-    pub fn stack(&self, id: StackId) -> &Stack {
-        &self.stacks[id.0 as usize]
+    /// Of all events.
+    pub fn count(&self) -> u64 {
+        self.census.by_event.iter().map(|tally| tally.samples).sum()
     }
 
-    pub fn branches_of(&self, sample: &Sample) -> &[Branch] {
-        &self.branches[sample.branches.start as usize..sample.branches.end as usize]
-    }
-
-    /// Whether any sample has a caller.
     pub fn has_stacks(&self) -> bool {
-        self.stacks.iter().any(|stack| stack.frames.len() > 1)
+        self.census.has_stacks
     }
 
-    /// Drops the samples and their stacks, and keeps the events.
+    /// Drops the samples, and keeps the events.
     pub fn clear(&mut self) {
         *self = Self { events: std::mem::take(&mut self.events), ..Self::default() };
+    }
+}
+
+impl Input {
+    /// A pass over the samples, in the order of the file. Copied stacks are unwound on the way.
+    pub fn sample_batches<'a>(&'a self, progress: Progress<'a>) -> impl Iterator<Item = Batch> {
+        let (batches, mut unwinder) = (&self.samples.batches, Unwinder::default());
+        if !batches.is_empty() {
+            progress(Advance::Begin(Phase::Samples, batches.iter().map(|(bytes, _)| bytes).sum()));
+        }
+        batches.iter().map(move |(bytes, read)| {
+            progress(Advance::By(*bytes));
+            read(self, &mut unwinder)
+        })
     }
 }

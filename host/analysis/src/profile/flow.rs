@@ -8,7 +8,9 @@ use rustc_hash::FxHashMap;
 use super::{Filter, Resolver};
 use crate::{
     Input,
-    trace::{Health, Place, Progress, Visitor, walk_in_parallel},
+    model::{Batch, SourceId},
+    progress::Progress,
+    trace::{Collector, Health, Place, Visitor, collect, ordered::OrderedVisitor},
 };
 
 /// Cycles that arrive after more blocks than this are not shared out.
@@ -34,25 +36,33 @@ pub struct FlowCounts {
     pub ranges: BTreeMap<(Location, FileOffset), u64>,
     /// Taken branches, with how many of them are known to have been mispredicted.
     pub branches: BTreeMap<(Location, Location), (u64, u64)>,
-    pub health: Health,
 }
 
 impl FlowCounts {
-    /// Exact counts from trace or, where there is none, those of the samples' branch stacks.
-    pub fn of(input: &Input, filter: &Filter, progress: Progress<'_>) -> Self {
-        let start = || Counter { input, filter, runs: FxHashMap::default(), sums: Sums::default() };
-        // On one thread, so that no run is cut where work is divided.
-        let (mut parts, health) = walk_in_parallel(input, 1, progress, start, Counter::finish);
-        let mut counts = Self { health, ..parts.pop().unwrap_or_default() };
-        if counts.blocks.is_empty() {
-            counts.add_branch_stacks(input, filter);
+    pub fn of_trace(input: &Input, filter: &Filter, progress: Progress<'_>) -> Self {
+        collect(input, progress, Self::collector(input, filter))
+    }
+
+    /// It is for one thread, so that no run is cut where work is divided. Nor may it share a walk
+    /// that follows threads, in which chunks that have a source in common can take turns.
+    pub fn collector<'a>(input: &'a Input, filter: &'a Filter) -> impl Collector<Output = Self> {
+        Counter { input, filter, runs: FxHashMap::default(), sums: Sums::default() }
+    }
+
+    /// The runs and branches in the samples' branch stacks.
+    pub fn of_samples(input: &Input, filter: &Filter, progress: Progress<'_>) -> Self {
+        let mut counts = Self::default();
+        if input.samples.census.has_branches {
+            for batch in input.sample_batches(progress) {
+                counts.add_branch_stacks(input, filter, &batch);
+            }
         }
         counts
     }
 
-    fn add_branch_stacks(&mut self, input: &Input, filter: &Filter) {
+    fn add_branch_stacks(&mut self, input: &Input, filter: &Filter, batch: &Batch) {
         let resolver = Resolver::new(input);
-        for sample in input.samples.list.iter().filter(|sample| !sample.branches.is_empty()) {
+        for sample in batch.list.iter().filter(|sample| !sample.branches.is_empty()) {
             let (scope, view) = resolver.place(sample);
             if !filter.admits(input, scope) {
                 continue;
@@ -61,7 +71,7 @@ impl FlowCounts {
                 input.tasks.resolve(view, address).map(|map| (map.image, map.offset_of(address)))
             };
             let mut later: Option<Location> = None;
-            for branch in input.samples.branches_of(sample) {
+            for branch in batch.branches_of(sample) {
                 let (from, to) = (locate(branch.from), locate(branch.to));
                 if let Some(ends) = from.zip(to) {
                     let (count, mispredicted) = self.branches.entry(ends).or_default();
@@ -105,7 +115,7 @@ struct Run {
 struct Counter<'a> {
     input: &'a Input,
     filter: &'a Filter,
-    runs: FxHashMap<crate::model::SourceId, Run>,
+    runs: FxHashMap<SourceId, Run>,
     sums: Sums,
 }
 
@@ -190,8 +200,14 @@ impl Visitor for Counter<'_> {
     }
 }
 
-impl Counter<'_> {
-    fn finish(mut self, graph: &Graph) -> FlowCounts {
+impl OrderedVisitor for Counter<'_> {}
+
+impl Collector for Counter<'_> {
+    type Output = FlowCounts;
+
+    const FOLLOWS_THREADS: bool = false;
+
+    fn conclude(mut self, graph: &Graph, _: &Health) -> FlowCounts {
         self.runs.values_mut().for_each(|run| run.close(&mut self.sums));
         let mut counts = FlowCounts::default();
         for (&block, &[not_taken, taken, cycles]) in graph.blocks().iter().zip(&self.sums.blocks) {

@@ -28,7 +28,12 @@ impl Function {
     }
 
     pub fn image_name(&self) -> &str {
-        self.image_path.rsplit('/').next().unwrap_or_default()
+        Self::base_name(&self.image_path)
+    }
+
+    /// The last part of an image's path.
+    pub fn base_name(path: &str) -> &str {
+        path.rsplit('/').next().unwrap_or_default()
     }
 }
 

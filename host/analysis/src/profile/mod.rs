@@ -62,6 +62,8 @@ pub struct Profile {
     pub rows: Vec<Row>,
     /// Whether [`Counts::total`] is known.
     pub has_totals: bool,
+    /// The samples whose stacks lack their outer frames.
+    pub cut_stacks: u64,
 }
 
 impl Profile {

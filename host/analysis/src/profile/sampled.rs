@@ -6,9 +6,13 @@ use rustc_hash::FxHashMap;
 use super::{Counts, Filter, FunctionId, Functions, Profile, Row, Scope};
 use crate::{
     Input,
-    model::{Sample, StackId},
+    model::{Sample, Stack},
+    progress::Progress,
     tasks::View,
 };
+
+/// Processes without end would otherwise make the resolver grow without end.
+const MAX_REMEMBERED: usize = 400_000;
 
 /// One frame of a sample's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -45,8 +49,10 @@ impl<'a> Resolver<'a> {
     }
 
     /// The frames of a stack, innermost first; never empty.
-    pub fn frames(&mut self, view: View, stack: StackId) -> &[Frame] {
-        let stack = self.input.samples.stack(stack);
+    pub fn frames(&mut self, view: View, stack: &Stack) -> &[Frame] {
+        if self.addresses.len() > MAX_REMEMBERED {
+            self.addresses.clear();
+        }
         self.frames.clear();
         for (depth, &address) in stack.frames.iter().enumerate() {
             // A return address can lie past the end of its function, and can carry the Thumb bit.
@@ -76,31 +82,33 @@ impl<'a> Resolver<'a> {
         })
     }
 
-    /// Calls `each` once for every distinct event, scope and stack, in order of first appearance.
+    /// Calls `each` for the samples that share an event, a scope and a stack, in order of first
+    /// appearance within each batch.
     pub fn for_each_stack(
         &mut self,
         filter: &Filter,
-        mut each: impl FnMut(Row, StackId, &[Frame]),
+        progress: Progress<'_>,
+        mut each: impl FnMut(Row, &Stack, &[Frame]),
     ) {
-        let mut index = FxHashMap::default();
-        let mut distinct: Vec<(_, Counts)> = Vec::new();
-        for sample in &self.input.samples.list {
-            let key = (sample.event, self.place(sample), sample.stack);
-            let at = *index.entry(key).or_insert_with(|| {
-                distinct.push((key, Counts::default()));
-                distinct.len() - 1
-            });
-            distinct[at].1 +=
-                Counts { own: sample.period, total: sample.period, calls: 0, samples: 1 };
-        }
-        for ((event, (scope, view), stack), counts) in distinct {
-            if filter.admits(self.input, scope) {
-                let frames = self.frames(view, stack);
-                each(
-                    Row { function: frames[0].function, scope, event: Some(event), counts },
-                    stack,
-                    frames,
-                );
+        let (mut index, mut distinct) = (FxHashMap::default(), Vec::<(_, Counts)>::new());
+        for batch in self.input.sample_batches(progress) {
+            index.clear();
+            for sample in &batch.list {
+                let key = (sample.event, self.place(sample), sample.stack);
+                let at = *index.entry(key).or_insert_with(|| {
+                    distinct.push((key, Counts::default()));
+                    distinct.len() - 1
+                });
+                distinct[at].1 +=
+                    Counts { own: sample.period, total: sample.period, calls: 0, samples: 1 };
+            }
+            for ((event, (scope, view), stack), counts) in distinct.drain(..) {
+                if filter.admits(self.input, scope) {
+                    let stack = batch.stack(stack);
+                    let frames = self.frames(view, stack);
+                    let (function, event) = (frames[0].function, Some(event));
+                    each(Row { function, scope, event, counts }, stack, frames);
+                }
             }
         }
     }
@@ -108,28 +116,30 @@ impl<'a> Resolver<'a> {
 
 impl Profile {
     /// The samples of all events, weighted by period.
-    pub fn of_samples(input: &Input, filter: &Filter) -> Self {
-        let mut resolver = Resolver::new(input);
-        // The number of the last stack that added to each total, so that recursion adds once.
-        let mut sums: FxHashMap<_, (Counts, usize)> = FxHashMap::default();
-        let mut number = 0;
-        resolver.for_each_stack(filter, |row, _, frames| {
+    pub fn of_samples(input: &Input, filter: &Filter, progress: Progress<'_>) -> Self {
+        let (mut resolver, mut rows) = (Resolver::new(input), Vec::<Row>::new());
+        let mut places: FxHashMap<_, FxHashMap<FunctionId, u32>> = FxHashMap::default();
+        // The number of the last stack that added to each row's total, so that recursion adds once.
+        let (mut lasts, mut number, mut cut_stacks) = (Vec::new(), 0_u64, 0);
+        resolver.for_each_stack(filter, progress, |row, stack, frames| {
             number += 1;
-            for (depth, frame) in frames.iter().enumerate() {
-                let (sum, last) = sums.entry((frame.function, row.scope, row.event)).or_default();
+            cut_stacks += if stack.cut { row.counts.samples } else { 0 };
+            let places = places.entry((row.scope, row.event)).or_default();
+            for (depth, &Frame { function, .. }) in frames.iter().enumerate() {
+                let at = *places.entry(function).or_insert_with(|| {
+                    rows.push(Row { function, counts: Counts::default(), ..row });
+                    lasts.push(0);
+                    rows.len() as u32 - 1
+                }) as usize;
+                let (sum, last) = (&mut rows[at].counts, std::mem::replace(&mut lasts[at], number));
                 if depth == 0 {
                     *sum += row.counts;
-                } else if *last != number {
-                    *sum += Counts { total: row.counts.total, ..Counts::default() };
+                } else if last != number {
+                    sum.total = sum.total.saturating_add(row.counts.total);
                 }
-                *last = number;
             }
         });
-        let row = |((function, scope, event), (counts, _))| Row { function, scope, event, counts };
-        Self {
-            functions: resolver.functions,
-            rows: sums.into_iter().map(row).collect(),
-            has_totals: input.samples.has_stacks(),
-        }
+        let has_totals = input.samples.has_stacks();
+        Self { functions: resolver.functions, rows, has_totals, cut_stacks }
     }
 }

@@ -2,24 +2,39 @@
 //!
 //! Edges are counted first; each distinct block is then divided among its functions once.
 
-use std::ops::Range;
+use std::{
+    collections::BTreeMap,
+    mem,
+    ops::Range,
+    sync::{Arc, Mutex, PoisonError},
+};
 
 use coretrail_decode::{Edge, FileOffset, Graph, ImageId};
 use rustc_hash::FxHashMap;
 
-use super::{Counts, Filter, Functions, Profile, Row, Scope, blocks::EdgeCounts};
+use super::{Counts, Filter, Profile, Row, Scope, blocks::EdgeCounts};
 use crate::{
     Input,
     model::SourceId,
+    progress::Progress,
     stacks::shares::{Share, divide},
-    trace::{Health, Place, Progress, Visitor, walk_in_parallel},
+    tasks::ThreadId,
+    trace::{Collector, Health, Place, Visitor, ordered::OrderedVisitor, walk_in_parallel},
 };
 
 /// A function, before it has a name: its image, and the start of its symbol.
 type Site = (ImageId, FileOffset);
 
 /// A [`Place`] without its region.
-type Owner = (SourceId, Scope, bool);
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+struct Owner {
+    thread: Option<ThreadId>,
+    cpu: Option<u32>,
+    source: SourceId,
+    assumed: bool,
+}
+
+type Sums = BTreeMap<Owner, FxHashMap<Site, Sum>>;
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -43,9 +58,9 @@ struct Counter<'a> {
     /// For each block, its part of `shares`; empty until it is needed.
     divided: Vec<Range<u32>>,
     shares: Vec<Share>,
-    sums: FxHashMap<(Owner, Site), Sum>,
-    /// The sums that are final.
-    kept: FxHashMap<(Owner, Site), Sum>,
+    sums: Sums,
+    /// The sums that are final, of all the threads that decode.
+    kept: Arc<Mutex<Sums>>,
 }
 
 impl Visitor for Counter<'_> {
@@ -58,7 +73,8 @@ impl Visitor for Counter<'_> {
 
     #[inline]
     fn repeated(&mut self, place: &Place, graph: &Graph, edges: &[Edge], times: u64) {
-        let owner = Some((place.source, place.scope, place.assumed));
+        let &Place { source, scope: Scope { cpu, thread }, assumed, .. } = place;
+        let owner = Some(Owner { thread, cpu, source, assumed });
         if self.owner != owner {
             self.flush(graph);
             self.owner = owner;
@@ -68,8 +84,14 @@ impl Visitor for Counter<'_> {
 
     fn keep(&mut self, graph: &Graph) {
         self.flush(graph);
-        for (key, sum) in self.sums.drain() {
-            self.kept.entry(key).or_default().add(sum);
+        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
+        for (owner, sums) in mem::take(&mut self.sums) {
+            match kept.entry(owner).or_default() {
+                kept if kept.is_empty() => *kept = sums,
+                kept => {
+                    sums.into_iter().for_each(|(site, sum)| kept.entry(site).or_default().add(sum))
+                }
+            }
         }
     }
 
@@ -79,9 +101,28 @@ impl Visitor for Counter<'_> {
     }
 }
 
-impl Counter<'_> {
+impl OrderedVisitor for Counter<'_> {}
+
+impl Collector for Counter<'_> {
+    type Output = (Profile, Health);
+
+    const FOLLOWS_THREADS: bool = false;
+
+    fn conclude(mut self, graph: &Graph, health: &Health) -> Self::Output {
+        self.keep(graph);
+        profile(self.input, &Filter::default(), &self.kept, health.clone())
+    }
+}
+
+impl<'a> Counter<'a> {
+    fn new(input: &'a Input, kept: Arc<Mutex<Sums>>) -> Self {
+        let (owner, counts, divided, shares, sums) = Default::default();
+        Self { input, owner, counts, divided, shares, sums, kept }
+    }
+
     fn flush(&mut self, graph: &Graph) {
         let Some(owner) = self.owner else { return };
+        let sums = self.sums.entry(owner).or_default();
         self.divided.resize(graph.block_count(), 0..0);
         for (edge, count) in self.counts.drain() {
             let (block, range) =
@@ -92,7 +133,7 @@ impl Counter<'_> {
                 range.end = self.shares.len() as u32;
             }
             for share in &self.shares[range.start as usize..range.end as usize] {
-                let sum = self.sums.entry((owner, (block.image, share.function))).or_default();
+                let sum = sums.entry((block.image, share.function)).or_default();
                 sum.instructions += count * u64::from(share.instructions);
                 sum.entries += count * u64::from(share.enters);
                 sum.loops += count * u64::from(share.loops && edge.taken());
@@ -109,54 +150,72 @@ impl Profile {
         jobs: usize,
         progress: Progress<'_>,
     ) -> (Self, Health) {
-        let start = || Counter {
-            input,
-            owner: None,
-            counts: EdgeCounts::default(),
-            divided: Vec::new(),
-            shares: Vec::new(),
-            sums: FxHashMap::default(),
-            kept: FxHashMap::default(),
-        };
-        let finish = |mut counter: Counter<'_>, graph: &Graph| {
-            counter.keep(graph);
-            counter.kept
-        };
-        let (parts, mut health) = walk_in_parallel(input, jobs, progress, start, finish);
+        let kept = Arc::default();
+        let start = || Counter::new(input, Arc::clone(&kept));
+        let finish = |mut counter: Counter<'_>, graph: &Graph| counter.keep(graph);
+        let (_, health) = walk_in_parallel(input, jobs, progress, start, finish);
+        profile(input, filter, &kept, health)
+    }
 
-        let mut sums = Vec::new();
-        for (((source, scope, assumed), site), sum) in parts.into_iter().flatten() {
-            let health = &mut health.sources[source.0];
-            health.instructions += sum.instructions;
-            health.assumed_instructions += sum.instructions * u64::from(assumed);
-            health.threadless_instructions += sum.instructions * u64::from(scope.thread.is_none());
-            sums.push((site, scope, sum));
-        }
-        sums.sort_unstable_by_key(|&(site, scope, _)| (site, scope.thread, scope.cpu));
-        sums.dedup_by(|(site, scope, more), (kept_site, kept_scope, sum)| {
-            let same = (site, scope) == (kept_site, kept_scope);
-            if same {
-                sum.add(*more);
-            }
-            same
-        });
+    /// Makes the profile of all the trace in a decode that other results share.
+    pub fn collector(input: &Input) -> impl Collector<Output = (Self, Health)> {
+        Counter::new(input, Arc::default())
+    }
+}
 
-        let (mut functions, mut rows) = (Functions::default(), Vec::new());
-        for of_thread in sums.chunk_by(|a, b| (a.0, a.1.thread) == (b.0, b.1.thread)) {
-            // A thread can take the jump on one CPU and arrive on another.
-            let mut owed: u64 =
-                of_thread.iter().map(|(.., sum)| sum.loops.saturating_sub(sum.entries)).sum();
-            for &((image, start), scope, sum) in of_thread {
-                let entries = sum.entries.saturating_sub(sum.loops);
-                let calls = entries.saturating_sub(owed);
-                owed -= entries - calls;
-                if filter.admits(input, scope) {
-                    let function = functions.traced(&input.images, image, start);
-                    let counts = Counts { own: sum.instructions, calls, ..Counts::default() };
-                    rows.push(Row { function, scope, event: None, counts });
-                }
+/// Names the sums, and adds their instructions to the health.
+fn profile(
+    input: &Input,
+    filter: &Filter,
+    sums: &Mutex<Sums>,
+    mut health: Health,
+) -> (Profile, Health) {
+    let sums = mem::take(&mut *sums.lock().unwrap_or_else(PoisonError::into_inner));
+    let mut profile = Profile::default();
+    profile.rows.reserve_exact(sums.values().map(FxHashMap::len).sum());
+    let (mut owners, mut of_thread) = (sums.into_iter().peekable(), Vec::new());
+    while let Some((Owner { thread, cpu, source, assumed }, sums)) = owners.next() {
+        let instructions: u64 = sums.values().map(|sum| sum.instructions).sum();
+        let health = &mut health.sources[source.0];
+        health.instructions += instructions;
+        health.assumed_instructions += instructions * u64::from(assumed);
+        health.threadless_instructions += instructions * u64::from(thread.is_none());
+        of_thread.extend(sums.into_iter().map(|(site, sum)| (site, Scope { cpu, thread }, sum)));
+        if owners.peek().is_none_or(|(next, _)| next.thread != thread) {
+            add_rows(input, filter, mem::take(&mut of_thread), &mut profile);
+        }
+    }
+    (profile, health)
+}
+
+/// Adds the sums of one thread.
+fn add_rows(
+    input: &Input,
+    filter: &Filter,
+    mut sums: Vec<(Site, Scope, Sum)>,
+    profile: &mut Profile,
+) {
+    sums.sort_unstable_by_key(|&(site, scope, _)| (site, scope));
+    sums.dedup_by(|(site, scope, more), (kept_site, kept_scope, sum)| {
+        let same = (site, scope) == (kept_site, kept_scope);
+        if same {
+            sum.add(*more);
+        }
+        same
+    });
+    for of_site in sums.chunk_by(|a, b| a.0 == b.0) {
+        // A thread can take the jump on one CPU and arrive on another.
+        let mut owed: u64 =
+            of_site.iter().map(|(.., sum)| sum.loops.saturating_sub(sum.entries)).sum();
+        for &((image, start), scope, sum) in of_site {
+            let entries = sum.entries.saturating_sub(sum.loops);
+            let calls = entries.saturating_sub(owed);
+            owed -= entries - calls;
+            if filter.admits(input, scope) {
+                let function = profile.functions.traced(&input.images, image, start);
+                let counts = Counts { own: sum.instructions, calls, ..Counts::default() };
+                profile.rows.push(Row { function, scope, event: None, counts });
             }
         }
-        (Self { functions, rows, has_totals: false }, health)
     }
 }

@@ -2,7 +2,7 @@
 
 mod summary;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coretrail_shared::{Exit, Finding, text::counted};
 pub use summary::{
@@ -12,8 +12,9 @@ pub use summary::{
 use crate::{
     Input,
     profile::{Filter, Profile, Scope},
-    trace::{Health, Progress},
-    wording,
+    progress::Progress,
+    trace::{Collector, Health, collect},
+    unwind, wording,
 };
 
 pub struct Report {
@@ -26,10 +27,35 @@ pub struct Report {
 
 impl Report {
     pub fn of(input: &Input, filter: &Filter, jobs: usize, progress: Progress<'_>) -> Self {
-        let everything = Filter::default();
-        let (traced, health) = Profile::of_trace(input, &everything, jobs, progress);
-        let sampled = Profile::of_samples(input, &everything);
+        let traced = Profile::of_trace(input, &Filter::default(), jobs, progress);
+        Self::complete(input, filter, traced, progress)
+    }
+
+    /// Like [`Self::of`], with the result of `collector` from the same decode, which is then on
+    /// one thread. There is no result for an input without trace.
+    pub fn with<C: Collector>(
+        input: &Input,
+        filter: &Filter,
+        jobs: usize,
+        progress: Progress<'_>,
+        collector: Option<C>,
+    ) -> (Self, Option<C::Output>) {
+        let Some(collector) = collector.filter(|_| input.trace.is_some()) else {
+            return (Self::of(input, filter, jobs, progress), None);
+        };
+        let (traced, result) = collect(input, progress, (Profile::collector(input), collector));
+        (Self::complete(input, filter, traced, progress), Some(result))
+    }
+
+    fn complete(
+        input: &Input,
+        filter: &Filter,
+        (traced, health): (Profile, Health),
+        progress: Progress<'_>,
+    ) -> Self {
+        let sampled = Profile::of_samples(input, &Filter::default(), progress);
         let mut findings = findings(input, &health);
+        findings.extend(unwind::cut_finding(sampled.cut_stacks, input.samples.count()));
         findings.extend(samples_without_code(input, &sampled));
         if input.trace.is_some() && traced.rows.is_empty() {
             findings.push(health.why_empty(input));
@@ -43,13 +69,13 @@ impl Report {
         }
 
         let mut report = Self { traced, health, sampled, findings };
-        let scopes: Vec<Scope> =
-            report.profiles().flat_map(|p| &p.rows).map(|row| row.scope).collect();
+        let rows = || report.profiles().flat_map(|profile| &profile.rows);
+        if !report.is_empty() && !rows().any(|row| filter.admits(input, row.scope)) {
+            let scopes: BTreeSet<Scope> = rows().map(|row| row.scope).collect();
+            report.findings.push(no_match(&filter.alternatives(input, &Vec::from_iter(scopes))));
+        }
         for profile in [&mut report.traced, &mut report.sampled] {
             profile.rows.retain(|row| filter.admits(input, row.scope));
-        }
-        if report.is_empty() && !scopes.is_empty() {
-            report.findings.push(no_match(&filter.alternatives(input, &scopes)));
         }
         report
     }
@@ -117,7 +143,7 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
 
 /// For a command that needs trace, given an input without any. `instead` is what does work on it.
 pub fn no_trace(input: &Input, instead: &str) -> Finding {
-    let samples = counted(input.samples.list.len() as u64, "sample");
+    let samples = counted(input.samples.count(), "sample");
     let message =
         format!("this needs instruction trace, and the input holds none (it has {samples})");
     Finding::new("no-trace", message, format!("record with --etm, or use {instead}"))

@@ -7,7 +7,11 @@ use coretrail_shared::records::LossReason;
 use serde::Serialize;
 
 use super::Report;
-use crate::{Input, model::Source, trace::SourceHealth};
+use crate::{
+    Input,
+    model::{SampledEvent, Samples, Source, Tally},
+    trace::SourceHealth,
+};
 
 #[derive(Debug, Serialize)]
 pub struct Summary<'a> {
@@ -121,7 +125,7 @@ impl<'a> Summary<'a> {
             theirs.for_each(|(_, health)| sum.merge(health));
             sum
         };
-        let (events, sampled_cpus) = count_samples(input);
+        let sampled_cpus = &input.samples.census.by_cpu;
         let samples_on = |cpus: &[u32]| cpus.iter().filter_map(|cpu| sampled_cpus.get(cpu)).sum();
 
         let mut numbers: BTreeSet<u32> = input.device.cpus.iter().map(|cpu| cpu.cpu).collect();
@@ -166,8 +170,8 @@ impl<'a> Summary<'a> {
                 .trace
                 .as_ref()
                 .map(|trace| TraceSummary::new(trace.bytes(), &report.health.total(), &sources)),
-            samples: input.samples.list.len() as u64,
-            events,
+            samples: input.samples.count(),
+            events: events(&input.samples),
             cpus,
             clusters: members.into_iter().map(cluster).collect(),
         }
@@ -196,22 +200,14 @@ impl<'a> TraceSummary<'a> {
     }
 }
 
-fn count_samples(input: &Input) -> (Vec<EventSummary<'_>>, BTreeMap<u32, u64>) {
-    let events = input.samples.events.iter().map(|event| EventSummary {
-        name: &event.name,
-        samples: 0,
-        period: 0,
-        lost: event.lost,
-        throttled: event.throttled,
-    });
-    let (mut events, mut cpus): (Vec<_>, _) = (events.collect(), BTreeMap::new());
-    for sample in &input.samples.list {
-        let event = &mut events[sample.event as usize];
-        event.samples += 1;
-        event.period = event.period.saturating_add(sample.period);
-        sample.cpu.into_iter().for_each(|cpu| *cpus.entry(cpu).or_default() += 1);
-    }
-    (events, cpus)
+fn events(samples: &Samples) -> Vec<EventSummary<'_>> {
+    let events = samples.events.iter().enumerate();
+    events
+        .map(|(index, &SampledEvent { ref name, lost, throttled })| {
+            let Tally { samples, period } = samples.census.of(index);
+            EventSummary { name, samples, period, lost, throttled }
+        })
+        .collect()
 }
 
 fn losses(input: &Input, cpu: u32, health: &SourceHealth) -> Vec<Loss> {

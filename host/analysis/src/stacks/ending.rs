@@ -14,8 +14,8 @@ use crate::{
     profile::{Filter, FunctionId, Functions, Scope},
     tasks::ThreadId,
     trace::{
-        Place, Progress, Visitor,
-        ordered::{Doubt, OrderedVisitor, walk_in_order},
+        Collector, Health, Place, Visitor,
+        ordered::{Doubt, OrderedVisitor},
     },
 };
 
@@ -134,6 +134,7 @@ struct Tail {
 
 struct Watcher<'a> {
     input: &'a Input,
+    filter: Filter,
     machine: Machine<'a, Recorder>,
     /// By track: user code, the kernel, and which of them ran last.
     tails: Vec<([Tail; 2], usize)>,
@@ -177,15 +178,24 @@ impl OrderedVisitor for Watcher<'_> {
 }
 
 impl Ending {
-    /// The ending of the admitted thread that most likely crashed: one that ended in a fault, else
+    /// Finds the ending of the admitted thread that most likely crashed: one that ended in a fault, else
     /// one that was raising a signal, else the last to run.
-    pub fn find(input: &Input, filter: &Filter, progress: Progress<'_>) -> Option<Self> {
+    pub fn collector(input: &Input, filter: Filter) -> impl Collector<Output = Option<Self>> {
         let machine = Machine::new(input, Functions::default(), Recorder::default());
-        let mut watcher = Watcher { input, machine, tails: Vec::new(), batches: 0 };
-        let (graph, _) = walk_in_order(input, progress, &mut watcher);
-        let (Recorder(calls), mut functions, _) = watcher.machine.finish();
+        Watcher { input, filter, machine, tails: Vec::new(), batches: 0 }
+    }
+}
 
-        let threads = watcher.tails.into_iter().zip(calls).filter_map(|((tails, _), calls)| {
+impl Collector for Watcher<'_> {
+    type Output = Option<Ending>;
+
+    const FOLLOWS_THREADS: bool = true;
+
+    fn conclude(self, graph: &Graph, _: &Health) -> Option<Ending> {
+        let Self { input, filter, machine, tails, .. } = self;
+        let (Recorder(calls), mut functions, _) = machine.finish();
+
+        let threads = tails.into_iter().zip(calls).filter_map(|((tails, _), calls)| {
             let (kernel, tail) = tails.into_iter().enumerate().find(|(_, tail)| tail.order > 0)?;
             filter.admits(input, tail.scope).then_some((tail, calls, kernel == 1))
         });
@@ -235,7 +245,7 @@ impl Ending {
             stack.push(LastFrame { call, site });
             site = called_from.map(|id| spot(graph.block(id).image, graph.block(id).last()));
         }
-        Some(Self {
+        Some(Ending {
             functions,
             scope: tail.scope,
             exception: tail.exception,

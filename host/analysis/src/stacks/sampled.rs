@@ -4,17 +4,18 @@ use super::{CallTree, Cost, Link, tree::Draft};
 use crate::{
     Input,
     profile::{Filter, Resolver},
+    progress::Progress,
 };
 
 impl CallTree {
     /// The samples of one event, weighted by period.
-    pub fn of_samples(input: &Input, filter: &Filter, event: u32) -> Self {
+    pub fn of_samples(input: &Input, filter: &Filter, event: u32, progress: Progress<'_>) -> Self {
         let (mut resolver, mut draft) = (Resolver::new(input), Draft::default());
-        resolver.for_each_stack(filter, |row, stack, frames| {
+        resolver.for_each_stack(filter, progress, |row, stack, frames| {
             if row.event != Some(event) {
                 return;
             }
-            let mut link = if input.samples.stack(stack).cut { Link::Unknown } else { Link::Call };
+            let mut link = if stack.cut { Link::Unknown } else { Link::Call };
             let mut slot = Draft::BASE;
             for frame in frames.iter().rev() {
                 slot = draft.child(slot, frame.function, std::mem::replace(&mut link, Link::Call));

@@ -5,6 +5,7 @@
 
 use std::io;
 
+use coretrail_decode::Graph;
 use coretrail_shared::Finding;
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -17,7 +18,8 @@ use super::{
 use crate::{
     Input,
     profile::{Filter, Functions, Scope},
-    trace::{Health, Progress, ordered::walk_in_order},
+    progress::Progress,
+    trace::{Collector, Health, collect, ordered::walk_in_order},
 };
 
 /// Bounds the memory of the first pass. Further callers begin where they are revealed.
@@ -57,6 +59,11 @@ pub struct Timeline<'a> {
 impl<'a> Timeline<'a> {
     /// Makes the first pass.
     pub fn survey(input: &'a Input, filter: &'a Filter, progress: Progress<'_>) -> Self {
+        collect(input, progress, Self::collector(input, filter))
+    }
+
+    /// Makes the first pass in a decode that other results share.
+    pub fn collector(input: &'a Input, filter: &'a Filter) -> impl Collector<Output = Self> {
         let (tracks, revealed, scopes) = Default::default();
         let survey = Survey {
             input,
@@ -68,22 +75,7 @@ impl<'a> Timeline<'a> {
             instructions: 0,
             start: u64::MAX,
         };
-        let mut machine = Machine::new(input, Functions::default(), Timing::new(input, survey));
-        let (_, health) = walk_in_order(input, progress, &mut machine);
-        let (Timing { out: survey, seen, .. }, functions, findings) = machine.finish();
-        Self {
-            functions,
-            time_unit: seen.time_unit,
-            has_cycles: seen.has_cycles,
-            start: survey.start,
-            instructions: survey.instructions,
-            scopes: survey.scopes.into_iter().collect(),
-            health,
-            findings,
-            input,
-            filter,
-            revealed: survey.revealed,
-        }
+        Machine::new(input, Functions::default(), Timing::new(input, survey))
     }
 
     /// Makes the second pass, and stops at the sink's first error.
@@ -93,6 +85,29 @@ impl<'a> Timeline<'a> {
         let mut machine = Machine::new(self.input, self.functions.clone(), timing);
         walk_in_order(self.input, progress, &mut machine);
         machine.finish().0.out.result
+    }
+}
+
+impl<'a> Collector for Machine<'a, Timing<Survey<'a>>> {
+    type Output = Timeline<'a>;
+
+    const FOLLOWS_THREADS: bool = true;
+
+    fn conclude(self, _: &Graph, health: &Health) -> Timeline<'a> {
+        let (Timing { out: survey, seen, .. }, functions, findings) = self.finish();
+        Timeline {
+            functions,
+            time_unit: seen.time_unit,
+            has_cycles: seen.has_cycles,
+            start: survey.start,
+            instructions: survey.instructions,
+            scopes: survey.scopes.into_iter().collect(),
+            health: health.clone(),
+            findings,
+            input: survey.input,
+            filter: survey.filter,
+            revealed: survey.revealed,
+        }
     }
 }
 

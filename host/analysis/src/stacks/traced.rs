@@ -1,5 +1,6 @@
 //! The call tree of trace.
 
+use coretrail_decode::Graph;
 use coretrail_shared::Finding;
 
 use super::{
@@ -12,7 +13,8 @@ use super::{
 use crate::{
     Input,
     profile::{Filter, Functions},
-    trace::{Progress, ordered::walk_in_order},
+    progress::Progress,
+    trace::{Collector, Health, collect},
 };
 
 /// What has run since a stack began. It stays apart from the tree for as long as returns may reveal
@@ -146,31 +148,34 @@ impl Builder<'_> {
 }
 
 impl CallTree {
-    /// The tree of the trace, or of the samples of `event`.
-    pub fn of(
-        input: &Input,
-        filter: &Filter,
-        event: Option<u32>,
-        progress: Progress<'_>,
-    ) -> (Self, Vec<Finding>) {
-        match event {
-            Some(event) => (Self::of_samples(input, filter, event), Vec::new()),
-            None => Self::of_trace(input, filter, progress),
-        }
-    }
-
     /// Decodes the trace, on one thread. The findings are only those about stacks.
     pub fn of_trace(
         input: &Input,
         filter: &Filter,
         progress: Progress<'_>,
     ) -> (Self, Vec<Finding>) {
+        collect(input, progress, Self::collector(input, filter))
+    }
+
+    /// Gives what [`Self::of_trace`] does.
+    pub fn collector<'a>(
+        input: &'a Input,
+        filter: &'a Filter,
+    ) -> impl Collector<Output = (Self, Vec<Finding>)> {
         let in_ticks = input.trace.as_ref().is_some_and(|trace| trace.clock.is_none());
         let parts = if in_ticks { Moment::PARTS_OF_A_TICK } else { 1 };
         let builder = Builder { input, filter, parts, tree: Draft::default(), tracks: Vec::new() };
-        let mut machine = Machine::new(input, Functions::default(), Timing::new(input, builder));
-        walk_in_order(input, progress, &mut machine);
-        let (timing, functions, findings) = machine.finish();
+        Machine::new(input, Functions::default(), Timing::new(input, builder))
+    }
+}
+
+impl Collector for Machine<'_, Timing<Builder<'_>>> {
+    type Output = (CallTree, Vec<Finding>);
+
+    const FOLLOWS_THREADS: bool = true;
+
+    fn conclude(self, _: &Graph, _: &Health) -> Self::Output {
+        let (timing, functions, findings) = self.finish();
         let mut tree = timing.out.tree.finish(functions);
         (tree.time_unit, tree.has_cycles) = (timing.seen.time_unit, timing.seen.has_cycles);
         (tree, findings)

@@ -3,7 +3,7 @@
 use coretrail_decode::{Address, FileOffset, ImageId};
 use coretrail_shared::records::{Comm, Fork, KERNEL_PID, Map, Sideband, Switch, ThreadExit};
 
-use super::{Mapping, Process, ProcessId, Tasks, Thread, ThreadId};
+use super::{Mapping, Process, ProcessId, Switches, Tasks, Thread, ThreadId};
 
 enum Change<'a> {
     Fork(&'a Fork),
@@ -17,19 +17,20 @@ impl Tasks {
     /// Builds the tasks from records in any order, whose `image` fields are [`ImageId`]s.
     pub fn new(sideband: &Sideband) -> Self {
         let mut tasks = Self::default();
-        tasks.extend(sideband);
+        tasks.extend(sideband, Switches::default());
         tasks
     }
 
     /// Adds records that are later than those already added.
-    pub fn extend(&mut self, sideband: &Sideband) {
+    pub fn extend(&mut self, sideband: &Sideband, mut switches: Switches) {
+        switches.extend(&sideband.switches);
         // The sort is stable, so this order settles ties.
         let mut changes: Vec<(u64, Change<'_>)> = Vec::new();
         changes.extend(sideband.forks.iter().map(|fork| (fork.time, Change::Fork(fork))));
         changes.extend(sideband.comms.iter().map(|comm| (comm.time, Change::Comm(comm))));
         changes.extend(sideband.maps.iter().map(|map| (map.time, Change::Map(map))));
         changes
-            .extend(sideband.switches.iter().map(|switch| (switch.time, Change::Switch(switch))));
+            .extend(switches.firsts().into_iter().map(|first| (first.time, Change::Switch(first))));
         changes.extend(sideband.exits.iter().map(|exit| (exit.time, Change::Exit(exit))));
         changes.sort_by_key(|&(time, _)| time);
         for (_, change) in changes {
@@ -37,17 +38,14 @@ impl Tasks {
                 Change::Fork(fork) => self.fork(fork),
                 Change::Comm(comm) => self.comm(comm),
                 Change::Map(map) => self.map(map),
-                Change::Switch(switch) => {
-                    self.ensure_thread(switch.pid, switch.tid);
-                    self.schedule.switch(switch);
-                }
+                Change::Switch(first) => _ = self.ensure_thread(first.pid, first.tid),
                 Change::Exit(&ThreadExit { time, pid, tid }) => {
                     let id = self.ensure_thread(pid, tid);
                     self.threads[id.0 as usize].exited = Some(time);
-                    self.schedule.exit(tid, time);
                 }
             }
         }
+        self.schedule.extend(switches, &sideband.exits);
     }
 
     /// The latest holder of `tid`, made up without a name if no record has announced one.

@@ -6,6 +6,7 @@
 mod address_space;
 mod build;
 mod schedule;
+mod switches;
 #[cfg(test)]
 mod tests;
 
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 use address_space::AddressSpace;
 pub use address_space::Mapping;
 pub use schedule::{Run, Schedule};
+pub use switches::Switches;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct ThreadId(pub u32);

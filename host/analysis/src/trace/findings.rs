@@ -154,8 +154,7 @@ impl Report<'_> {
             let gaps = counted(tally.count, "gap");
             let image = |id| format!("{} ({gaps})", wording::image(self.input.images.get(id)));
             match why {
-                // The kernel steps the instruction under a `--trigger` in a page that none can read.
-                NoCode::Image(id) if self.input.images.get(id).path == "[uprobes]" => {}
+                NoCode::Image(id) if self.input.images.get(id).is_probe_page() => {}
                 NoCode::Image(id) => missing.push(image(id)),
                 NoCode::Unmapped => {
                     missing.push(format!("unmapped addresses from {} ({gaps})", tally.least))

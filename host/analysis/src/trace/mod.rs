@@ -3,6 +3,7 @@
 //! A [`Walker`] drives the decoder over chunks and hands the flow to a [`Visitor`]. On the way it
 //! works out the thread and the address space of each stretch, and keeps the [`Health`].
 
+mod collect;
 mod exec;
 mod findings;
 mod health;
@@ -15,9 +16,10 @@ mod spaces;
 mod split;
 mod walker;
 
+pub use collect::{Collector, collect};
 use coretrail_decode::{Edge, Event, Graph, Region};
 pub use health::{Health, SourceHealth, Tally};
-pub use parallel::{Progress, walk_in_parallel};
+pub use parallel::walk_in_parallel;
 pub use split::{Piece, Splitter};
 pub use walker::{Cursor, Walker, walk};
 

@@ -19,10 +19,11 @@ use super::{
 use crate::{
     Input,
     model::{ChunkId, Trace},
+    progress::{Advance, Phase, Progress},
 };
 
-/// Told of each further number of bytes that were decoded.
-pub type Progress<'a> = &'a (dyn Fn(u64) + Sync);
+/// A thread hands in its counts after this many bytes, so that threads do not each hold them all.
+const KEEP_EVERY: usize = 4 << 20;
 
 /// Decodes all trace on up to `jobs` threads. Each has its own visitor, from `start`, and its own
 /// graph; `finish` turns the two into the thread's result. The sum of the results does not depend
@@ -46,6 +47,7 @@ fn walk_in_parts<V: Visitor, T: Send>(
     finish: impl Fn(V, &Graph) -> T + Sync,
 ) -> (Vec<T>, Health) {
     let Some(trace) = &input.trace else { return Default::default() };
+    progress(Advance::Begin(Phase::Trace, trace.bytes()));
     let chunks = trace.chunks();
     let sizes = (jobs > 1 && V::ONLY_COUNTS).then_some(sizes);
     let parts = |&id| sizes.map_or(1, |sizes| sizes.parts(trace.chunk(id)));
@@ -55,17 +57,24 @@ fn walk_in_parts<V: Visitor, T: Send>(
     let ids = SpaceIds::default();
     let work = || {
         let (mut walker, mut visitor) = (Walker::with_ids(input, trace, ids.clone()), start());
-        let mut parts = PartDecoder::default();
+        let (mut parts, mut unkept) = (PartDecoder::default(), 0);
         loop {
             let job = queue.lock().unwrap_or_else(PoisonError::into_inner).next(&mut parts);
             match job {
                 Some(Job::Whole(chunk)) => {
                     let mut cursor = walker.open(chunk, &mut visitor);
                     while let size @ 1.. = walker.advance(&mut cursor, &mut visitor) {
-                        progress(size as u64);
+                        progress(Advance::By(size as u64));
+                        unkept += size;
+                    }
+                    if threads > 1 && unkept >= KEEP_EVERY {
+                        visitor.keep(walker.graph());
+                        unkept = 0;
                     }
                 }
-                Some(Job::Part(part)) => progress(parts.decode(part, &mut walker, &mut visitor)),
+                Some(Job::Part(part)) => {
+                    progress(Advance::By(parts.decode(part, &mut walker, &mut visitor)))
+                }
                 None => break,
             }
         }

@@ -13,15 +13,21 @@ use super::{
 use crate::{
     Input,
     model::{ChunkId, SourceId, Trace},
+    progress::{Advance, Phase, Progress},
 };
 
 /// Decodes all of an input's trace on this thread, chunk by chunk, oldest first.
-pub fn walk(input: &Input, visitor: &mut impl Visitor) -> (Graph, Health) {
+pub fn walk(input: &Input, progress: Progress<'_>, visitor: &mut impl Visitor) -> (Graph, Health) {
     let Some(trace) = &input.trace else { return Default::default() };
+    progress(Advance::Begin(Phase::Trace, trace.bytes()));
     let mut walker = Walker::new(input, trace);
     for chunk in trace.chunks() {
         let mut cursor = walker.open(chunk, visitor);
-        while !visitor.is_done() && walker.advance(&mut cursor, visitor) > 0 {}
+        while !visitor.is_done()
+            && let size @ 1.. = walker.advance(&mut cursor, visitor)
+        {
+            progress(Advance::By(size as u64));
+        }
     }
     walker.finish()
 }

@@ -15,7 +15,7 @@ use tables::{Caches, Registers, Table};
 
 use crate::{
     images::{Images, Machine},
-    model::{Samples, Stack},
+    model::Stack,
     tasks::{Tasks, View},
 };
 
@@ -121,10 +121,9 @@ fn code_address(tasks: &Tasks, view: View, signed: u64) -> Option<Address> {
 }
 
 /// Says how many stacks lack their outer frames, if any do.
-pub fn cut_finding(samples: &Samples) -> Option<Finding> {
-    let cut = samples.list.iter().filter(|sample| samples.stack(sample.stack).cut).count() as u64;
+pub fn cut_finding(cut: u64, all: u64) -> Option<Finding> {
     (cut > 0).then(|| {
-        let all = counted(samples.list.len() as u64, "stack");
+        let all = counted(all, "stack");
         let message = format!(
             "{} of {all} stop short of their outermost frame, so outer functions' totals are too low",
             Count(cut)

@@ -43,7 +43,8 @@ fn falling_in_and_tail_calls_are_entries_but_loops_and_interrupts_are_not() {
 
 #[test]
 fn interrupts_neither_cut_a_run_nor_lose_a_branch() {
-    let flow = FlowCounts::of(&Analysis::of(loops().finish()).input, &Filter::default(), &|_| {});
+    let flow =
+        FlowCounts::of_trace(&Analysis::of(loops().finish()).input, &Filter::default(), &|_| {});
     let index = |offset: u64| (BASE + offset - at(0)) / 4;
     let ranges =
         flow.ranges.iter().map(|(&((_, first), last), &n)| (index(first.0), index(last.0), n));

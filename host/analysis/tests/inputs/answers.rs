@@ -40,11 +40,7 @@ fn every_sample_is_read_and_no_sound_file_is_called_damaged() {
     let Some(corpus) = corpus() else { return };
     for (case, details) in cases(&corpus, "perf") {
         let input = open(&corpus.join(details["input"].as_str().unwrap()));
-        assert_eq!(
-            input.samples.list.len() as u64,
-            details["samples"].as_u64().unwrap_or(0),
-            "{case}"
-        );
+        assert_eq!(input.samples.count(), details["samples"].as_u64().unwrap_or(0), "{case}");
         assert_eq!(input.trace.is_some(), details["group"] == "perf-trace", "{case}");
         let expected: &[&str] = match &*case {
             "sp-etm-missing-aux" => &["trace-data-missing"],
@@ -68,15 +64,14 @@ fn threads_times_addresses_and_images_are_perfs() {
             let image = line.split_once("] (").map_or("", |(_, image)| &image[..image.len() - 1]);
             theirs.entry(words[time - 1..time + 2].join(" ")).or_default().push(image);
         }
-        for (sample, stack) in input.samples.list.iter().zip(stacks(&input)) {
-            let address = input.samples.stack(sample.stack).frames[0];
+        for ((sample, recorded), stack) in samples(&input).iter().zip(stacks(&input)) {
+            let address = recorded.frames[0];
             let key =
                 format!("{}/{} {} {address:x}", sample.pid, sample.tid, microseconds(sample.time));
             let image =
                 theirs.get_mut(&key).and_then(Vec::pop).unwrap_or_else(|| panic!("{case}: {key}"));
             // A sample can skid from the kernel to a user address, which perf does not look up.
-            let skidded =
-                image == "[unknown]" && input.samples.stack(sample.stack).kernel_frames == 1;
+            let skidded = image == "[unknown]" && recorded.kernel_frames == 1;
             assert!(
                 skidded || same_image(&stack[0], image),
                 "{case}: {key} is in {:?}, not {image}",
@@ -112,7 +107,7 @@ fn call_chains_are_perfs() {
                 .or_default()
                 .push(images.collect());
         }
-        for (sample, stack) in input.samples.list.iter().zip(stacks(&input)) {
+        for ((sample, _), stack) in samples(&input).iter().zip(stacks(&input)) {
             let key = format!("{} {}", sample.tid, microseconds(sample.time));
             // perf misses some of simpleperf's maps, stops at 127 frames, and unwinds no copied stack
             // without its binaries.
@@ -218,7 +213,7 @@ fn symbols_and_stacks_are_simpleperfs() {
     for (case, input, folded) in answered(&corpus, "upstream.folded_with_kernel") {
         let (stacks, mut ours, mut theirs) = (stacks(&input), BTreeMap::new(), BTreeMap::new());
         let shown = Shown::of(&stacks);
-        for (sample, stack) in input.samples.list.iter().zip(&stacks) {
+        for ((sample, _), stack) in samples(&input).iter().zip(&stacks) {
             let names = shown.callers(stack).into_iter().rev().map(|function| &*function.name);
             *ours.entry(shown.line(names)).or_insert(0) += sample.period;
         }

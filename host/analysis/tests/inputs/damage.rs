@@ -25,8 +25,8 @@ fn each_perf_data_file_can_be_cut_anywhere() {
             match open_bytes(&file[..len], &OpenOptions::default()) {
                 Ok(input) => {
                     assert!(codes(&input).contains(&"capture-truncated".into()), "{case} at {len}");
-                    assert!(input.samples.list.len() >= before, "{case} at {len}");
-                    before = input.samples.list.len();
+                    assert!(input.samples.count() >= before, "{case} at {len}");
+                    before = input.samples.count();
                     total(&input);
                 }
                 Err(failure) => {
@@ -34,7 +34,7 @@ fn each_perf_data_file_can_be_cut_anywhere() {
                 }
             }
         }
-        assert!(before as u64 + 1 >= details["samples"].as_u64().unwrap_or(0), "{case}");
+        assert!(before + 1 >= details["samples"].as_u64().unwrap_or(0), "{case}");
     }
 }
 
@@ -58,7 +58,7 @@ fn no_size_or_count_is_trusted() {
                 file[at..at + 8].copy_from_slice(&value.to_le_bytes());
             }
             if let Ok(input) = open_bytes(&file, &OpenOptions::default()) {
-                assert_eq!(stacks(&input).len(), input.samples.list.len());
+                assert_eq!(stacks(&input).len() as u64, input.samples.count());
                 total(&input);
                 read += 1;
             }

@@ -47,10 +47,11 @@ fn byte_order_attribute_size_and_form_do_not_matter() {
         );
         for input in [read(&writer.file()), read(&writer.pipe())] {
             assert_eq!(named(&input), ["[kernel.kallsyms]+0x4<app+0x3010<app+0x3023"]);
-            let sample = &input.samples.list[0];
+            let batch = input.sample_batches(&|_| {}).next().unwrap();
+            let sample = &batch.list[0];
             assert_eq!((sample.time, sample.period, sample.tid), (50, 1000, PID));
             assert_eq!(input.samples.events[sample.event as usize].name, "instructions");
-            let [branch] = input.samples.branches_of(sample) else { panic!() };
+            let [branch] = batch.branches_of(sample) else { panic!() };
             assert_eq!((branch.from.0, branch.to.0, branch.mispredicted), (0x8020, 0x8000, true));
             assert!(input.findings.is_empty());
         }
@@ -75,11 +76,9 @@ fn a_leader_samples_for_its_group() {
         ..Writer::new()
     };
     writer.sample(USER, 4, &[7, 2, 100, 7, 30, 8]).sample(USER, 4, &[7, 2, 250, 7, 30, 8]);
-    let periods: Vec<_> = read(&writer.file())
-        .samples
-        .list
+    let periods: Vec<_> = samples(&read(&writer.file()))
         .iter()
-        .map(|sample| (sample.event, sample.period))
+        .map(|(sample, _)| (sample.event, sample.period))
         .collect();
     assert_eq!(periods, [(0, 100), (1, 30), (0, 150)]);
 }
@@ -106,9 +105,11 @@ fn a_kernel_map_from_address_zero_takes_no_user_sample() {
 #[test]
 fn a_sample_of_no_known_event_is_kept() {
     let mut writer = Writer { sample_type: IP_TID | ID, ids: vec![7, 8], ..Writer::new() };
-    let samples = read(&writer.sample(USER, 4, &[7]).sample(USER, 4, &[9]).file()).samples;
-    let events: Vec<_> =
-        samples.list.iter().map(|sample| &samples.events[sample.event as usize].name).collect();
+    let input = read(&writer.sample(USER, 4, &[7]).sample(USER, 4, &[9]).file());
+    let events: Vec<_> = samples(&input)
+        .iter()
+        .map(|(sample, _)| &input.samples.events[sample.event as usize].name)
+        .collect();
     assert_eq!(events, ["cycles", "[unknown event]"]);
 }
 
@@ -141,7 +142,7 @@ fn the_file_of_a_killed_recorder_is_recovered() {
         let input =
             open_bytes(&file, &with_symfs(&corpus.join("perfdata/board-cpu-wide/symfs"))).unwrap();
         assert_eq!(
-            (input.samples.list.len(), codes(&input)),
+            (input.samples.count(), codes(&input)),
             (samples, vec!["capture-truncated".into()])
         );
         if samples == 0 {

@@ -9,6 +9,7 @@ use std::{
 use coretrail_analysis::{
     Input,
     input::OpenOptions,
+    model::{Sample, Stack},
     profile::{Filter, Function, Profile, Resolver},
 };
 use coretrail_shared::Failure;
@@ -99,18 +100,27 @@ pub fn codes(input: &Input) -> Vec<String> {
         .cloned()
         .chain(input.images.findings())
         .map(|finding| finding.code)
-        .filter(|code| !code.starts_with("samples-") && code != "stacks-cut")
+        .filter(|code| !code.starts_with("samples-"))
         .collect()
 }
 
 /// Each sample's functions, innermost first.
 pub fn stacks(input: &Input) -> Vec<Vec<Function>> {
     let mut resolver = Resolver::new(input);
-    let stack = |sample| {
-        let frames = resolver.frames(resolver.place(sample).1, sample.stack).to_vec();
+    let stack = |(sample, stack): &(Sample, Stack)| {
+        let frames = resolver.frames(resolver.place(sample).1, stack).to_vec();
         frames.iter().map(|frame| resolver.functions[frame.function].clone()).collect()
     };
-    input.samples.list.iter().map(stack).collect()
+    samples(input).iter().map(stack).collect()
+}
+
+pub fn samples(input: &Input) -> Vec<(Sample, Stack)> {
+    let mut all = Vec::new();
+    for batch in input.sample_batches(&|_| {}) {
+        all.extend(batch.list.iter().map(|it| (it.clone(), batch.stack(it.stack).clone())));
+    }
+    assert_eq!(all.len() as u64, input.samples.count());
+    all
 }
 
 /// Each sample's function names, innermost first, joined by `<`.

@@ -3,6 +3,7 @@
 use coretrail_analysis::{
     profile::Filter,
     stacks::{CallTree, Ending, LastCall, Link},
+    trace::collect,
 };
 use coretrail_encoder::{Config, Random, exception};
 
@@ -143,7 +144,7 @@ fn the_ending_is_that_of_the_thread_that_faulted() {
     let mut rig = Rig::in_main();
     rig.call("a").call("b").back_to("a").call("c").work().exception(exception::DATA_FAULT);
     let input = rig.run(11, 0, Some(entry("d"))).work().record();
-    let ending = Ending::find(&input, &Filter::default(), &|_| {}).unwrap();
+    let ending = collect(&input, &|_| {}, Ending::collector(&input, Filter::default())).unwrap();
     let name = |id| ending.functions[id].name.as_str();
     assert_eq!(
         ending.exception.map(|(number, at)| (number, at.unwrap().0)),

@@ -2,8 +2,12 @@
 
 use std::{io::Write, path::PathBuf};
 
-use coretrail_analysis::{profile::Function, report::Report, wording::some_of};
-use coretrail_annotate::{Annotation, Annotator};
+use coretrail_analysis::{
+    profile::{FlowCounts, Function},
+    report::Report,
+    wording::some_of,
+};
+use coretrail_annotate::{Annotation, Annotator, Counts};
 use coretrail_shared::{Exit, Finding, options::Format};
 use serde::Serialize;
 
@@ -11,7 +15,7 @@ use crate::{
     event::EventArg,
     filter::FilterArgs,
     input::InputArgs,
-    progress::while_decoding,
+    progress,
     render::{self, Cell, Table},
 };
 
@@ -51,8 +55,10 @@ struct Document<'a> {
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let (input, filter) = (args.input.open()?, args.filter.filter());
-    let report =
-        while_decoding(&input, |progress| Report::of(&input, &filter, args.input.jobs(), progress));
+    let collector = args.event.event.is_none().then(|| FlowCounts::collector(&input, &filter));
+    let (report, flow) = progress::show(|progress| {
+        Report::with(&input, &filter, args.input.jobs(), progress, collector)
+    });
     let event = args.event.choose(&input, &report)?;
     let profile = if event.is_some() { &report.sampled } else { &report.traced };
     let counted = profile.by_function(event).into_iter().filter(|(_, counts)| counts.own > 0);
@@ -61,8 +67,13 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let (mut annotations, mut findings) = (Vec::new(), report.findings.clone());
     match choose(&counted, &args.function, args.image.as_deref()) {
         Ok(functions) => {
-            let mut annotator =
-                while_decoding(&input, |progress| Annotator::new(&input, &filter, event, progress));
+            let counts = match event {
+                None => Counts::of_flow(&input, flow.unwrap_or_default()),
+                Some(event) => {
+                    progress::show(|progress| Counts::of_samples(&input, &filter, event, progress))
+                }
+            };
+            let mut annotator = Annotator::with_counts(&input, event, counts);
             annotator.source_dirs = args.source_dir;
             annotations.extend(functions.iter().map(|function| annotator.annotate(function)));
             findings.extend(annotations.iter().filter_map(missing_source));

@@ -92,9 +92,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let second = args.after.as_deref().map(|path| args.open.open(path)).transpose()?;
     let inputs: [&Input; 2] = [&first, second.as_ref().unwrap_or(&first)];
     let reports = [0, 1].map(|i| {
-        progress::while_decoding(inputs[i], |progress| {
-            Report::of(inputs[i], &sides[i].1, args.open.jobs(), progress)
-        })
+        progress::show(|progress| Report::of(inputs[i], &sides[i].1, args.open.jobs(), progress))
     });
 
     let mut findings = Vec::new();

@@ -9,24 +9,23 @@ use std::{
 use coretrail_analysis::{
     Input,
     profile::{Filter, FlowCounts},
+    progress::Progress,
     report::{self, Report},
-    stacks::CallTree,
+    stacks::{CallTree, Timeline},
 };
 use coretrail_annotate::{Annotator, Counts};
 use coretrail_export::{
     compiler::Optimizer,
     html, images_named, lcov,
     perf_data::{self, MAX_BRANCHES, Sampling},
-    timeline,
+    timeline::{self, Calls},
 };
 use coretrail_shared::{
     Exit, Failure, Finding,
     text::{Plain, counted},
 };
 
-use crate::{
-    event::EventArg, filter::FilterArgs, input::InputArgs, output, progress::while_decoding, render,
-};
+use crate::{event::EventArg, filter::FilterArgs, input::InputArgs, output, progress, render};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Target {
@@ -50,6 +49,13 @@ enum Target {
     Lcov,
     /// A report in one offline file
     Html,
+}
+
+impl Target {
+    /// Whether it is made from the blocks and branches of an image.
+    fn is_of_branches(self) -> bool {
+        matches!(self, Self::Autofdo | Self::LlvmProfgen | Self::Bolt | Self::Lcov)
+    }
 }
 
 #[derive(clap::Args)]
@@ -91,13 +97,15 @@ Examples:
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     args.check()?;
     let (input, filter) = (args.input.open()?, args.filter.filter());
-    let mut report =
-        while_decoding(&input, |progress| Report::of(&input, &filter, args.input.jobs(), progress));
+    let (mut report, traced) =
+        progress::show(|progress| Traced::with_report(&args, &input, &filter, progress));
     let event = args.event.choose(&input, &report)?;
     // The HTML report is worth having even then: it shows the findings.
     let written = match report.is_empty() && args.to != Target::Html {
         true => Ok(Exit::Empty),
-        false => Export { args: &args, input: &input, filter: &filter, event }.write(&mut report),
+        false => {
+            Export { args: &args, input: &input, filter: &filter, event }.write(traced, &mut report)
+        }
     };
     render::warn(&report.findings);
     let exit = written?;
@@ -112,7 +120,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
 
 impl Args {
     fn check(&self) -> Result<(), Failure> {
-        use Target::{Autofdo, Bolt, Html, Lcov, LlvmProfgen, PerfData};
+        use Target::{Html, PerfData};
         let refuse = |cause: &str, remedy: &str| Err(Failure::usage(cause, remedy));
         let real = |path: &PathBuf| fs::canonicalize(path).ok();
         if real(&self.output).is_some_and(|output| Some(output) == real(&self.input.path)) {
@@ -124,9 +132,7 @@ impl Args {
                 "--period and --depth shape the samples that --to perf-data draws from trace",
                 "drop them",
             )
-        } else if self.event.event.is_some()
-            && matches!(self.to, Autofdo | LlvmProfgen | Bolt | Lcov)
-        {
+        } else if self.event.event.is_some() && self.to.is_of_branches() {
             refuse(
                 "this format is made from branches, not from the samples of one event",
                 "drop --event",
@@ -139,6 +145,43 @@ impl Args {
     }
 }
 
+/// What the format needs of the trace, from the decode that also makes the report.
+#[derive(Default)]
+struct Traced<'a> {
+    flow: Option<FlowCounts>,
+    tree: Option<(CallTree, Vec<Finding>)>,
+    timeline: Option<Timeline<'a>>,
+}
+
+impl<'a> Traced<'a> {
+    fn with_report(
+        args: &Args,
+        input: &'a Input,
+        filter: &'a Filter,
+        progress: Progress<'_>,
+    ) -> (Report, Self) {
+        let (jobs, of_trace) = (args.input.jobs(), args.event.event.is_none());
+        match args.to {
+            to if of_trace && to.is_of_branches() => {
+                let collector = Some(FlowCounts::collector(input, filter));
+                let (report, flow) = Report::with(input, filter, jobs, progress, collector);
+                (report, Self { flow, ..Self::default() })
+            }
+            Target::Pprof | Target::Folded | Target::Html if of_trace => {
+                let collector = Some(CallTree::collector(input, filter));
+                let (report, tree) = Report::with(input, filter, jobs, progress, collector);
+                (report, Self { tree, ..Self::default() })
+            }
+            Target::Perfetto | Target::Firefox if of_trace => {
+                let collector = Some(Timeline::collector(input, filter));
+                let (report, timeline) = Report::with(input, filter, jobs, progress, collector);
+                (report, Self { timeline, ..Self::default() })
+            }
+            _ => (Report::of(input, filter, jobs, progress), Self::default()),
+        }
+    }
+}
+
 struct Export<'a> {
     args: &'a Args,
     input: &'a Input,
@@ -147,63 +190,86 @@ struct Export<'a> {
 }
 
 impl Export<'_> {
-    fn write(&self, report: &mut Report) -> anyhow::Result<Exit> {
+    fn write(&self, traced: Traced<'_>, report: &mut Report) -> anyhow::Result<Exit> {
         let Self { args, input, filter, event } = *self;
-        macro_rules! stacks {
-            ($format:path) => {{
-                report.findings.extend(output::write(&args.output, |out| {
-                    while_decoding(input, |progress| $format(input, filter, event, progress, out))
-                })?);
-                Ok(Exit::Done)
-            }};
-        }
-        if args.image.is_some()
-            && !matches!(
-                args.to,
-                Target::Autofdo | Target::LlvmProfgen | Target::Bolt | Target::Lcov
-            )
-        {
+        if args.image.is_some() && !args.to.is_of_branches() {
             let message = "this format holds every image, so --image has no effect";
             report.findings.push(Finding::new("option-unused", message, "drop --image"));
         }
+        let Traced { flow, tree, timeline } = traced;
+        let flow = || match event {
+            None => flow.unwrap_or_default(),
+            Some(_) => progress::show(|progress| FlowCounts::of_samples(input, filter, progress)),
+        };
         match args.to {
-            Target::Autofdo => self.for_optimizer(Optimizer::AutoFdo, report),
-            Target::LlvmProfgen => self.for_optimizer(Optimizer::LlvmProfgen, report),
-            Target::Bolt => self.for_optimizer(Optimizer::Bolt, report),
-            Target::Lcov => self.lcov(report),
+            Target::Autofdo => self.for_optimizer(Optimizer::AutoFdo, &flow(), report),
+            Target::LlvmProfgen => self.for_optimizer(Optimizer::LlvmProfgen, &flow(), report),
+            Target::Bolt => self.for_optimizer(Optimizer::Bolt, &flow(), report),
+            Target::Lcov => self.lcov(flow, report),
             Target::PerfData => self.perf_data(),
-            Target::Html => self.html(report),
-            Target::Perfetto => stacks!(timeline::perfetto),
-            Target::Pprof => stacks!(timeline::pprof),
-            Target::Firefox => stacks!(timeline::firefox),
-            Target::Folded => stacks!(timeline::folded),
+            Target::Perfetto | Target::Firefox => self.timeline(timeline, report),
+            Target::Html => self.html(&self.tree(tree, report), report),
+            Target::Pprof | Target::Folded => {
+                let tree = self.tree(tree, report);
+                output::write(&args.output, |out| match args.to {
+                    Target::Pprof => timeline::pprof(input, &tree, out),
+                    _ => timeline::folded(&tree, out),
+                })?;
+                Ok(Exit::Done)
+            }
         }
+    }
+
+    fn tree(&self, traced: Option<(CallTree, Vec<Finding>)>, report: &mut Report) -> CallTree {
+        let Some(event) = self.event else {
+            let (tree, findings) = traced.unwrap_or_default();
+            report.findings.extend(findings);
+            return tree;
+        };
+        progress::show(|progress| CallTree::of_samples(self.input, self.filter, event, progress))
+    }
+
+    fn timeline(&self, traced: Option<Timeline<'_>>, report: &mut Report) -> anyhow::Result<Exit> {
+        let Self { args, input, filter, event } = *self;
+        let sampled = event.map(|event| Calls::Sampled(event, filter));
+        let Some(calls) = sampled.or(traced.map(|timeline| Calls::Traced(timeline.into()))) else {
+            return Ok(Exit::Empty);
+        };
+        report.findings.extend(output::write(&args.output, |out| {
+            progress::show(|progress| match args.to {
+                Target::Perfetto => timeline::perfetto(input, calls, progress, out),
+                _ => timeline::firefox(input, calls, progress, out),
+            })
+        })?);
+        Ok(Exit::Done)
     }
 
     fn save(&self, text: &str) -> anyhow::Result<Exit> {
         output::write(&self.args.output, |out| out.write_all(text.as_bytes())).map(|()| Exit::Done)
     }
 
-    fn for_optimizer(&self, optimizer: Optimizer, report: &mut Report) -> anyhow::Result<Exit> {
-        let flow = while_decoding(self.input, |progress| {
-            FlowCounts::of(self.input, self.filter, progress)
-        });
+    fn for_optimizer(
+        &self,
+        optimizer: Optimizer,
+        flow: &FlowCounts,
+        report: &mut Report,
+    ) -> anyhow::Result<Exit> {
         if flow.ranges.is_empty() && flow.branches.is_empty() {
             let message = "an optimizer needs branches, and the input has neither trace nor samples with branch stacks";
             report.findings.push(Finding::new("no-branches", message, "record with --etm"));
             return Ok(Exit::Empty);
         }
-        let image = optimizer.choose(self.input, &flow, self.args.image.as_deref())?;
+        let image = optimizer.choose(self.input, flow, self.args.image.as_deref())?;
         if self.args.image.is_none() {
             eprintln!(
                 "coretrail: exporting {}; --image chooses another",
                 Plain(&self.input.images.get(image).path)
             );
         }
-        self.save(&optimizer.profile(self.input, &flow, image))
+        self.save(&optimizer.profile(self.input, flow, image))
     }
 
-    fn lcov(&self, report: &mut Report) -> anyhow::Result<Exit> {
+    fn lcov(&self, flow: impl FnOnce() -> FlowCounts, report: &mut Report) -> anyhow::Result<Exit> {
         if self.event.is_some() {
             report.findings.push(report::no_trace(
                 self.input,
@@ -211,9 +277,7 @@ impl Export<'_> {
             ));
             return Ok(Exit::Empty);
         }
-        let counts = while_decoding(self.input, |progress| {
-            Counts::of_trace(self.input, self.filter, progress)
-        });
+        let counts = Counts::of_flow(self.input, flow());
         let images = images_named(self.input, &counts.flow, self.args.image.as_deref())?;
         if let gaps @ 1.. = report.health.total().gap_count() {
             let message = format!(
@@ -236,10 +300,10 @@ impl Export<'_> {
             depth: args.depth.unwrap_or(64).into(),
         };
         output::write(&args.output, |out| {
-            let samples = match event {
-                None => perf_data::from_trace(input, filter, sampling, out)?,
-                Some(_) => perf_data::from_samples(input, filter, out)?,
-            };
+            let samples = progress::show(|progress| match event {
+                None => perf_data::from_trace(input, filter, sampling, progress, out),
+                Some(_) => perf_data::from_samples(input, filter, progress, out),
+            })?;
             if samples > 0 {
                 return Ok(Exit::Done);
             }
@@ -254,17 +318,14 @@ impl Export<'_> {
         })
     }
 
-    fn html(&self, report: &mut Report) -> anyhow::Result<Exit> {
+    fn html(&self, tree: &CallTree, report: &mut Report) -> anyhow::Result<Exit> {
         let Self { args, input, filter, event } = *self;
-        let (tree, findings) =
-            while_decoding(input, |progress| CallTree::of(input, filter, event, progress));
-        report.findings.extend(findings);
         let mut annotator =
-            while_decoding(input, |progress| Annotator::new(input, filter, event, progress));
+            progress::show(|progress| Annotator::new(input, filter, event, progress));
         annotator.source_dirs.clone_from(&args.source_dir);
         let title = args.input.path.file_name().unwrap_or_default().to_string_lossy();
         output::write(&args.output, |out| {
-            html::write(out, &title, input, report, &tree, &annotator)
+            html::write(out, &title, input, report, tree, &annotator)
         })?;
         Ok(report.exit())
     }

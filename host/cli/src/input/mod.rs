@@ -13,7 +13,7 @@ use coretrail_analysis::{
     input::{self, ElfFile, OpenOptions, RawFraming, Register},
 };
 
-use crate::remote::DeviceArgs;
+use crate::{progress, remote::DeviceArgs};
 
 #[derive(Args, Clone, Debug)]
 pub struct InputArgs {
@@ -76,7 +76,8 @@ pub struct OpenArgs {
 
 impl OpenArgs {
     pub fn open(&self, path: &Path) -> anyhow::Result<Input> {
-        let mut input = Input::open(path, &self.options())?;
+        let mut input =
+            progress::show(|progress| Input::open_with(path, &self.options(), progress))?;
         if self.device.is_given() {
             pull::missing_files(&mut input, &self.device)?;
         }

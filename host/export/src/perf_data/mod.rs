@@ -9,6 +9,7 @@ use std::io::{self, Seek, Write};
 use coretrail_analysis::{
     Input,
     profile::{Filter, Resolver},
+    progress::Progress,
 };
 pub use file::MAX_BRANCHES;
 use file::{Fields, Sample, Writer};
@@ -16,38 +17,45 @@ pub use synthesize::{Sampling, from_trace};
 use tasks::Announcer;
 
 /// Writes the input's own samples, and returns how many.
-pub fn from_samples(input: &Input, filter: &Filter, out: impl Write + Seek) -> io::Result<u64> {
+pub fn from_samples(
+    input: &Input,
+    filter: &Filter,
+    progress: Progress<'_>,
+    out: impl Write + Seek,
+) -> io::Result<u64> {
     let samples = &input.samples;
     let events: Vec<_> = samples.events.iter().map(|event| (event.name.as_str(), 1)).collect();
     let fields =
-        Fields { time: true, stack: samples.has_stacks(), branches: !samples.branches.is_empty() };
+        Fields { time: true, stack: samples.has_stacks(), branches: samples.census.has_branches };
     let mut announcer = Announcer::new(input, Writer::new(out, &events, fields)?);
     let (resolver, mut written) = (Resolver::new(input), 0);
-    for sample in &samples.list {
-        let (scope, view) = resolver.place(sample);
-        if !filter.admits(input, scope) {
-            continue;
+    for batch in input.sample_batches(progress) {
+        for sample in &batch.list {
+            let (scope, view) = resolver.place(sample);
+            if !filter.admits(input, scope) {
+                continue;
+            }
+            let (stack, branches) = (batch.stack(sample.stack), batch.branches_of(sample));
+            announcer.thread((sample.pid, sample.tid), scope.thread, "")?;
+            let ends = branches.iter().flat_map(|branch| [branch.from, branch.to]);
+            for address in stack.frames.iter().copied().chain(ends) {
+                input
+                    .tasks
+                    .resolve(view, address)
+                    .map_or(Ok(()), |mapping| announcer.mapping(sample.pid, mapping))?;
+            }
+            announcer.writer.sample(&Sample {
+                event: sample.event,
+                pid: sample.pid,
+                tid: sample.tid,
+                cpu: sample.cpu,
+                time: sample.time,
+                period: sample.period,
+                frames: stack.frames.split_at(stack.kernel_frames.min(stack.frames.len())),
+                branches,
+            })?;
+            written += 1;
         }
-        let (stack, branches) = (samples.stack(sample.stack), samples.branches_of(sample));
-        announcer.thread((sample.pid, sample.tid), scope.thread, "")?;
-        let ends = branches.iter().flat_map(|branch| [branch.from, branch.to]);
-        for address in stack.frames.iter().copied().chain(ends) {
-            input
-                .tasks
-                .resolve(view, address)
-                .map_or(Ok(()), |mapping| announcer.mapping(sample.pid, mapping))?;
-        }
-        announcer.writer.sample(&Sample {
-            event: sample.event,
-            pid: sample.pid,
-            tid: sample.tid,
-            cpu: sample.cpu,
-            time: sample.time,
-            period: sample.period,
-            frames: stack.frames.split_at(stack.kernel_frames.min(stack.frames.len())),
-            branches,
-        })?;
-        written += 1;
     }
     announcer.finish().map(|()| written)
 }

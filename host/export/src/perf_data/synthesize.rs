@@ -9,6 +9,7 @@ use coretrail_analysis::{
     Input,
     model::Branch,
     profile::Filter,
+    progress::Progress,
     tasks::{Mapping, ThreadId},
     trace::{
         Place, Visitor,
@@ -39,6 +40,7 @@ pub fn from_trace(
     input: &Input,
     filter: &Filter,
     sampling: Sampling,
+    progress: Progress<'_>,
     out: impl Write + Seek,
 ) -> io::Result<u64> {
     let fields = Fields { branches: true, ..Fields::default() };
@@ -52,7 +54,7 @@ pub fn from_trace(
         threads: FxHashMap::default(),
         written: Ok(0),
     };
-    walk_in_order(input, &|_| {}, &mut sampler);
+    walk_in_order(input, progress, &mut sampler);
     sampler.announcer.finish().and(sampler.written)
 }
 

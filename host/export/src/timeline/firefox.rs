@@ -7,9 +7,10 @@ use std::io::{self, Write};
 
 use coretrail_analysis::{
     Input,
+    model::Sample,
     profile::{Filter, FunctionId, Functions, Resolver, Scope},
-    stacks::{Call, CallEvent, CallSink, CallTree, Link, Moment, Timeline},
-    trace::Progress,
+    progress::Progress,
+    stacks::{Call, CallEvent, CallSink, CallTree, Link, Moment},
 };
 use coretrail_shared::{Finding, text::plain};
 use fxprof_processed_profile::{
@@ -19,7 +20,7 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Axis, Owner};
+use super::{Axis, Calls, Owner};
 
 /// Trace gives at most this many samples, and one more for each distinct stack.
 const MAX_SAMPLES: u64 = 200_000;
@@ -196,15 +197,16 @@ impl CallSink for Sampler<'_> {
 /// A track for each thread. The weights of trace are its exact instructions.
 pub fn firefox(
     input: &Input,
-    filter: &Filter,
-    event: Option<u32>,
+    calls: Calls<'_>,
     progress: Progress<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
-    if let Some(event) = event {
-        return samples(input, filter, event).write(out).map(|()| Vec::new());
-    }
-    let timeline = Timeline::survey(input, filter, progress);
+    let timeline = match calls {
+        Calls::Traced(timeline) => *timeline,
+        Calls::Sampled(event, filter) => {
+            return samples(input, filter, event, progress).write(out).map(|()| Vec::new());
+        }
+    };
     let axis = Axis::of(&timeline);
     let mut sampler = Sampler {
         document: Document::new(input, &format!("a sample is an instruction; {}", axis.caption())),
@@ -224,32 +226,44 @@ pub fn firefox(
 }
 
 /// Each sample weighs as many of the event's shortest periods as it stands for.
-fn samples<'a>(input: &'a Input, filter: &Filter, event: u32) -> Document<'a> {
-    let all = || input.samples.list.iter().filter(|sample| sample.event == event);
-    let start = all().map(|sample| sample.time).min().unwrap_or(0);
-    let longest = all().map(|sample| sample.period).max().unwrap_or(0);
-    let unit = all().map(|sample| sample.period).min().unwrap_or(0).max(longest >> 30).max(1);
+fn samples<'a>(
+    input: &'a Input,
+    filter: &Filter,
+    event: u32,
+    progress: Progress<'_>,
+) -> Document<'a> {
+    let (mut start, mut shortest, mut longest) = (u64::MAX, u64::MAX, 0);
+    let all = input.sample_batches(progress).flat_map(|batch| batch.list);
+    for Sample { time, period, .. } in all.filter(|sample| sample.event == event) {
+        (start, shortest, longest) = (start.min(time), shortest.min(period), longest.max(period));
+    }
+    let unit = shortest.min(longest).max(longest >> 30).max(1);
     let name = &input.samples.events[event as usize].name;
     let mut document = Document::new(input, &format!("a sample is {unit} of {name}"));
     let mut resolver = Resolver::new(input);
-    let (mut threads, mut stacks) = (FxHashMap::default(), FxHashMap::default());
-    for sample in all() {
-        let ((scope, view), time) = (resolver.place(sample), sample.time - start);
-        if !filter.admits(input, scope) {
-            continue;
+    let mut threads = FxHashMap::default();
+    for batch in input.sample_batches(progress) {
+        let mut stacks = FxHashMap::default();
+        for sample in batch.list.iter().filter(|sample| sample.event == event) {
+            let ((scope, view), time) = (resolver.place(sample), sample.time - start);
+            if !filter.admits(input, scope) {
+                continue;
+            }
+            let owner = (scope.thread, scope.cpu.filter(|_| scope.thread.is_none()));
+            let thread = *threads.entry(owner).or_insert_with(|| document.thread(scope, time));
+            let stack = *stacks.entry((thread, view, sample.stack)).or_insert_with(|| {
+                let stack = batch.stack(sample.stack);
+                let cut = stack.cut.then_some(None);
+                let inward = resolver.frames(view, stack).iter().rev();
+                let frames: Vec<_> =
+                    cut.into_iter().chain(inward.map(|f| Some(f.function))).collect();
+                frames.into_iter().fold(None, |below, function| {
+                    Some(document.stack((thread, below, function), &resolver.functions))
+                })
+            });
+            let weight = (sample.period.saturating_add(unit / 2) / unit).max(1);
+            document.samples.extend(stack.map(|stack| (time, thread, stack, weight)));
         }
-        let owner = (scope.thread, scope.cpu.filter(|_| scope.thread.is_none()));
-        let thread = *threads.entry(owner).or_insert_with(|| document.thread(scope, time));
-        let stack = *stacks.entry((thread, view, sample.stack)).or_insert_with(|| {
-            let cut = input.samples.stack(sample.stack).cut.then_some(None);
-            let inward = resolver.frames(view, sample.stack).iter().rev();
-            let frames: Vec<_> = cut.into_iter().chain(inward.map(|f| Some(f.function))).collect();
-            frames.into_iter().fold(None, |below, function| {
-                Some(document.stack((thread, below, function), &resolver.functions))
-            })
-        });
-        let weight = (sample.period.saturating_add(unit / 2) / unit).max(1);
-        document.samples.extend(stack.map(|stack| (time, thread, stack, weight)));
     }
     document
 }

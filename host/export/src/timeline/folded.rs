@@ -2,23 +2,10 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::{
-    Input,
-    profile::Filter,
-    stacks::{CallTree, Link, Visit},
-    trace::Progress,
-};
-use coretrail_shared::Finding;
+use coretrail_analysis::stacks::{CallTree, Link, Visit};
 
 /// A line for each stack: its frames from the outermost, then its instructions or its periods.
-pub fn folded(
-    input: &Input,
-    filter: &Filter,
-    event: Option<u32>,
-    progress: Progress<'_>,
-    out: &mut impl Write,
-) -> io::Result<Vec<Finding>> {
-    let (tree, findings) = CallTree::of(input, filter, event, progress);
+pub fn folded(tree: &CallTree, out: &mut impl Write) -> io::Result<()> {
     // The format cannot escape its separator, which Rust's array types contain.
     let name = |(_, function)| super::label(function).replace(';', ":");
     let names: Vec<String> = tree.functions.iter().map(name).collect();
@@ -39,5 +26,5 @@ pub fn folded(
         }
         line.push(';');
     }
-    Ok(findings)
+    Ok(())
 }

@@ -1,7 +1,7 @@
 //! The formats that hold call stacks: [`perfetto()`], [`firefox()`], [`pprof()`] and [`folded()`].
 //!
-//! Each writes the trace, or with an `event` the samples of that index into the input's events.
-//! The findings that they return are only those about stacks and about the format.
+//! The first two take [`Calls`], and return the findings about stacks and about the format. The
+//! others take a call tree.
 
 mod firefox;
 mod folded;
@@ -11,7 +11,7 @@ mod protobuf;
 
 use coretrail_analysis::{
     Input,
-    profile::{Function, Scope},
+    profile::{Filter, Function, Scope},
     stacks::{self, Moment, TimeUnit, Timeline},
 };
 use coretrail_shared::{Finding, text::plain};
@@ -19,6 +19,13 @@ pub use firefox::firefox;
 pub use folded::folded;
 pub use perfetto::perfetto;
 pub use pprof::pprof;
+
+/// What a format with a time axis is to show.
+pub enum Calls<'a> {
+    Traced(Box<Timeline<'a>>),
+    /// The admitted samples of this index into the input's events.
+    Sampled(u32, &'a Filter),
+}
 
 /// A function's name, for formats that do not show its image.
 fn label(function: &Function) -> String {

@@ -5,8 +5,8 @@ use std::io::{self, Write};
 use coretrail_analysis::{
     Input,
     profile::{Filter, Resolver},
-    stacks::{Call, CallEvent, CallSink, CallTree, Link, Moment, Timeline, exception_name},
-    trace::Progress,
+    progress::Progress,
+    stacks::{Call, CallEvent, CallSink, CallTree, Link, Moment, exception_name},
 };
 use coretrail_shared::{
     Finding,
@@ -14,7 +14,7 @@ use coretrail_shared::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Axis, Owner, protobuf::Message};
+use super::{Axis, Calls, Owner, protobuf::Message};
 
 /// The fields of `TracePacket`.
 mod packet {
@@ -212,16 +212,17 @@ impl<W: Write> CallSink for Slices<'_, W> {
 /// A track for each thread, streamed.
 pub fn perfetto(
     input: &Input,
-    filter: &Filter,
-    event: Option<u32>,
+    calls: Calls<'_>,
     progress: Progress<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
     let mut packets = Packets::new(out);
-    if let Some(event) = event {
-        return samples(input, filter, event, packets).map(|()| Vec::new());
-    }
-    let timeline = Timeline::survey(input, filter, progress);
+    let timeline = match calls {
+        Calls::Traced(timeline) => *timeline,
+        Calls::Sampled(event, filter) => {
+            return samples(input, filter, event, progress, packets).map(|()| Vec::new());
+        }
+    };
     let axis = Axis::of(&timeline);
     let note = packets.track(|track| _ = track.text(track::NAME, axis.caption()));
     packets.event(0, note, event::INSTANT, |it| _ = it.text(event::NAME, axis.caption()));
@@ -268,40 +269,47 @@ fn samples(
     input: &Input,
     filter: &Filter,
     event: u32,
+    progress: Progress<'_>,
     mut packets: Packets<'_, impl Write>,
 ) -> io::Result<()> {
     let (mut resolver, mut frames) = (Resolver::new(input), Frames::default());
-    let (mut stacks, mut threads) = (FxHashMap::default(), FxHashSet::default());
+    let (mut callstacks, mut threads) = (0_u64, FxHashSet::default());
     frames.add(&mut packets, CallTree::UNKNOWN_CALLER, "[unknown]");
-    for sample in input.samples.list.iter().filter(|sample| sample.event == event) {
-        let (scope, view) = resolver.place(sample);
-        if !filter.admits(input, scope) {
-            continue;
-        }
-        if scope.thread.is_some() && threads.insert(sample.tid) {
-            packets.track_of(Owner::of(input, scope));
-        }
-        let (stack, next) = (input.samples.stack(sample.stack), stacks.len() as u64 + 1);
-        let callstack = *stacks.entry((view, sample.stack)).or_insert_with(|| {
-            let inward = resolver.frames(view, sample.stack).iter().rev();
-            let inward = inward.map(|frame| u64::from(frame.function.0) + 2);
-            let ids: Vec<u64> = stack.cut.then_some(1).into_iter().chain(inward).collect();
-            for (_, function) in resolver.functions.iter().skip(frames.count as usize - 1) {
-                frames.add(&mut packets, &super::label(function), &function.image_path);
+    for batch in input.sample_batches(progress) {
+        let mut stacks = FxHashMap::default();
+        for sample in batch.list.iter().filter(|sample| sample.event == event) {
+            let (scope, view) = resolver.place(sample);
+            if !filter.admits(input, scope) {
+                continue;
             }
-            packets.intern(interned::CALLSTACK, next, |entry| {
-                ids.into_iter().for_each(|id| _ = entry.number(2, id));
+            if scope.thread.is_some() && threads.insert(sample.tid) {
+                packets.track_of(Owner::of(input, scope));
+            }
+            let stack = batch.stack(sample.stack);
+            let callstack = *stacks.entry((view, sample.stack)).or_insert_with(|| {
+                let inward = resolver.frames(view, stack).iter().rev();
+                let inward = inward.map(|frame| u64::from(frame.function.0) + 2);
+                let ids: Vec<u64> = stack.cut.then_some(1).into_iter().chain(inward).collect();
+                for (_, function) in resolver.functions.iter().skip(frames.count as usize - 1) {
+                    frames.add(&mut packets, &super::label(function), &function.image_path);
+                }
+                callstacks += 1;
+                packets.intern(interned::CALLSTACK, callstacks, |entry| {
+                    ids.into_iter().for_each(|id| _ = entry.number(2, id));
+                });
+                callstacks
             });
-            next
-        });
-        let cpu_mode: u32 = if stack.kernel_frames > 0 { 1 } else { 2 };
-        packets.packet(|packet| {
-            packet.number(packet::TIMESTAMP, sample.time).message(packet::PERF_SAMPLE, |it| {
-                it.number(1, sample.cpu.unwrap_or(0)).number(2, sample.pid).number(3, sample.tid);
-                it.number(4, callstack).number(5, cpu_mode);
+            let cpu_mode: u32 = if stack.kernel_frames > 0 { 1 } else { 2 };
+            packets.packet(|packet| {
+                packet.number(packet::TIMESTAMP, sample.time).message(packet::PERF_SAMPLE, |it| {
+                    it.number(1, sample.cpu.unwrap_or(0))
+                        .number(2, sample.pid)
+                        .number(3, sample.tid);
+                    it.number(4, callstack).number(5, cpu_mode);
+                });
             });
-        });
-        packets.spill(64 << 10)?;
+            packets.spill(64 << 10)?;
+        }
     }
     packets.spill(0)
 }

@@ -4,14 +4,9 @@ use std::io::{self, Write};
 
 use coretrail_analysis::{
     Input,
-    profile::Filter,
     stacks::{CallTree, Link, Node, TimeUnit},
-    trace::Progress,
 };
-use coretrail_shared::{
-    Finding,
-    text::{hex, plain},
-};
+use coretrail_shared::text::{hex, plain};
 use flate2::{Compression, write::GzEncoder};
 use rustc_hash::FxHashMap;
 
@@ -89,18 +84,11 @@ impl Profile {
 }
 
 /// A sample for each stack, with the instructions and calls of trace or the periods of samples.
-pub fn pprof(
-    input: &Input,
-    filter: &Filter,
-    event: Option<u32>,
-    progress: Progress<'_>,
-    out: &mut impl Write,
-) -> io::Result<Vec<Finding>> {
-    let (tree, findings) = CallTree::of(input, filter, event, progress);
+pub fn pprof(input: &Input, tree: &CallTree, out: &mut impl Write) -> io::Result<()> {
     let (mut out, mut profile) = (GzEncoder::new(out, Compression::fast()), Profile::default());
     profile.string("");
     profile.message.number(field::TIME, input.session.wall_time);
-    let columns = columns(input, &tree);
+    let columns = columns(input, tree);
     for (name, unit, _) in &columns {
         let (name, unit) = (profile.string(name), profile.string(unit));
         profile
@@ -146,5 +134,5 @@ pub fn pprof(
     }
     out.write_all(&profile.message.0)?;
     out.finish()?;
-    Ok(findings)
+    Ok(())
 }

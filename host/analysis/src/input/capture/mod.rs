@@ -1,12 +1,15 @@
 //! Reads coretrail's own captures, whole or as their frames arrive.
 
+mod batch;
 mod images;
 mod samples;
 mod trace;
 
+use std::mem;
+
 use coretrail_shared::{
     Failure, Finding,
-    capture::{FormatError, Frame, Item, Reader, Record},
+    capture::{FormatError, Frame, Header, Item, Reader, Record},
     records::{
         Device, End, Image, ImageData, Session, Sideband, SymbolText, TraceClock, TraceData,
         TraceId, TraceLoss, TraceUnit, Triggered, WorkloadEnd,
@@ -17,13 +20,22 @@ use coretrail_shared::{
 use crate::{
     images::Images,
     model::{Bytes, Input, InputKind},
-    tasks::Tasks,
+    progress::{Meter, Progress},
+    tasks::{Switches, Tasks},
 };
 
 const UPGRADE: &str = "open it with a newer coretrail";
 
 /// Reads every sound frame of a capture, and reports the rest as findings.
 pub fn read(bytes: Bytes, images: Images) -> Result<Input, Failure> {
+    read_with(bytes, images, &|_| {})
+}
+
+pub(super) fn read_with(
+    bytes: Bytes,
+    images: Images,
+    progress: Progress<'_>,
+) -> Result<Input, Failure> {
     let reader = Reader::new(&bytes).map_err(|error| {
         let newer = matches!(error, FormatError::NewerFormat(_));
         let remedy = if newer { UPGRADE } else { "name a file that `coretrail record` wrote" };
@@ -33,10 +45,12 @@ pub fn read(bytes: Bytes, images: Images) -> Result<Input, Failure> {
     loader.file = bytes.clone();
     loader.input.capture = Some(bytes.clone());
     let (mut damaged, mut missing, mut cut) = (Vec::new(), 0, 0);
+    let mut meter = Meter::reading(progress, bytes.len());
     for item in reader {
         match item {
             Item::Frame(frame) => {
                 loader.feed(&frame)?;
+                meter.add(Header::LEN + frame.payload().len());
                 continue;
             }
             Item::Damage(range) => damaged.push(range),
@@ -83,7 +97,9 @@ pub struct Loader {
     input: Input,
     /// Data that lies in here is not copied.
     file: Bytes,
+    /// Without its switches.
     sideband: Sideband,
+    switches: Switches,
     sideband_lost: u64,
     images: images::ImageLoader,
     trace: trace::TraceLoader,
@@ -98,6 +114,7 @@ impl Loader {
             input: Input::new(InputKind::Capture, images),
             file: Vec::new().into(),
             sideband: Sideband::default(),
+            switches: Switches::default(),
             sideband_lost: 0,
             images: images::ImageLoader::default(),
             trace: trace::TraceLoader::default(),
@@ -148,7 +165,7 @@ impl Loader {
             SymbolText::KIND => {
                 input.images.add_symbol_text(frame.record::<SymbolText>()?.pid, &frame.data()?);
             }
-            _ => return self.samples.take(frame, input),
+            _ => return self.samples.take(frame, &self.file, input),
         }
         Ok(true)
     }
@@ -158,17 +175,25 @@ impl Loader {
             map.image = self.images.id(map.image, &mut self.input.images).0;
         }
         self.sideband_lost += batch.lost;
-        append(&mut self.sideband, batch);
+        self.sideband.maps.extend(batch.maps);
+        self.sideband.forks.extend(batch.forks);
+        self.sideband.comms.extend(batch.comms);
+        self.sideband.exits.extend(batch.exits);
+        self.switches.extend(&batch.switches);
     }
 
     /// The input so far, for a live view. Its trace holds the chunks completed since the last call.
     pub fn refresh(&mut self) -> &mut Input {
+        self.settle(true);
+        &mut self.input
+    }
+
+    fn settle(&mut self, live: bool) {
         self.input.images.open_containers(&mut self.sideband);
-        self.input.tasks.extend(&std::mem::take(&mut self.sideband));
+        self.input.tasks.extend(&mem::take(&mut self.sideband), mem::take(&mut self.switches));
         self.input.images.bind_symbol_text(&self.input.tasks);
         self.input.trace = self.trace.drain();
-        self.samples.settle(&mut self.input);
-        &mut self.input
+        self.samples.settle(&mut self.input, live);
     }
 
     /// Drops the samples, and the threads that had exited by `time`.
@@ -179,7 +204,7 @@ impl Loader {
 
     pub fn finish(mut self) -> Input {
         self.input.findings.extend(self.trace.finish());
-        self.refresh();
+        self.settle(false);
         self.samples.finish(&mut self.input);
         if self.sideband_lost > 0 {
             let message = format!(
@@ -191,12 +216,4 @@ impl Loader {
         }
         self.input
     }
-}
-
-fn append(all: &mut Sideband, batch: Sideband) {
-    all.maps.extend(batch.maps);
-    all.forks.extend(batch.forks);
-    all.comms.extend(batch.comms);
-    all.exits.extend(batch.exits);
-    all.switches.extend(batch.switches);
 }

@@ -1,19 +1,18 @@
 //! Reads a capture's samples.
 
-use coretrail_decode::Address;
 use coretrail_shared::{
     Finding,
-    capture::{FormatError, Frame, Header, Record},
+    capture::{FormatError, Frame, Record},
     records::{BatchSample, SampleBatch, SampleLoss, SampledEvent, SampledTotal, Samples},
     text::{Count, counted},
 };
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
+use super::batch::Packed;
 use crate::{
     Input,
-    images::Machine,
-    model::{self, Sample, Stack, StackId},
-    unwind::{self, Unwinder},
+    model::{self, Bytes},
+    unwind::Unwinder,
 };
 
 /// More events than this, and an event's number is damage.
@@ -26,7 +25,6 @@ const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 struct EventLog {
     record: SampledEvent,
     total: Option<SampledTotal>,
-    samples: u64,
     slow_link: u64,
 }
 
@@ -35,14 +33,19 @@ pub(super) struct SampleLoader {
     events: Vec<EventLog>,
     /// The processes and threads that were sampled since the last `settle`.
     tasks: FxHashSet<(u32, u32)>,
-    /// Batches whose stacks need their images, still compressed, with their first sample's index.
-    unfinished: Vec<(usize, Header, Vec<u8>)>,
+    batches: Vec<Packed>,
+    /// Keeps its tables from one refresh of a live view to the next.
     unwinder: Unwinder,
 }
 
 impl SampleLoader {
     /// Says whether the frame is one of the sample records.
-    pub fn take(&mut self, frame: &Frame<'_>, input: &mut Input) -> Result<bool, FormatError> {
+    pub fn take(
+        &mut self,
+        frame: &Frame<'_>,
+        file: &Bytes,
+        input: &mut Input,
+    ) -> Result<bool, FormatError> {
         match frame.header.kind {
             SampledEvent::KIND => {
                 let record: SampledEvent = frame.record()?;
@@ -50,7 +53,7 @@ impl SampleLoader {
                 event.name.clone_from(&record.name);
                 log.record = record;
             }
-            Samples::KIND => self.add_batch(frame, input)?,
+            Samples::KIND => self.add_batch(frame, file, input)?,
             SampleLoss::KIND => {
                 let loss: SampleLoss = frame.record()?;
                 let (log, event) = self.event(loss.event, input)?;
@@ -85,106 +88,69 @@ impl SampleLoader {
         Ok((&mut self.events[id as usize], &mut input.samples.events[id as usize]))
     }
 
-    fn add_batch(&mut self, frame: &Frame<'_>, input: &mut Input) -> Result<(), FormatError> {
+    fn add_batch(
+        &mut self,
+        frame: &Frame<'_>,
+        file: &Bytes,
+        input: &mut Input,
+    ) -> Result<(), FormatError> {
         let data = frame.data()?;
         let batch = SampleBatch::decode(&data)?;
         let Some(last_event) = batch.samples.iter().map(|sample| sample.event).max() else {
             return Ok(());
         };
         self.event(last_event, input)?;
-        if batch.samples.iter().any(|sample| sample.copy.is_some() || sample.link != 0) {
-            self.unfinished.push((
-                input.samples.list.len(),
-                frame.header,
-                frame.payload().to_vec(),
-            ));
+        let census = &mut input.samples.census;
+        census.has_stacks |= !batch.copies.is_empty()
+            || batch.frames.iter().any(|frame| frame.caller.is_some())
+            || batch.samples.iter().any(|sample| sample.link != 0);
+        let source = |sample: &BatchSample| (sample.event, sample.cpu, sample.pid, sample.tid);
+        for run in batch.samples.chunk_by(|a, b| source(a) == source(b)) {
+            let (event, cpu, pid, tid) = source(&run[0]);
+            census.add(event, Some(cpu), run.iter().map(|sample| sample.period));
+            self.tasks.insert((pid, tid));
         }
-        let mut interned: Vec<Option<StackId>> = vec![None; batch.frames.len()];
-        let (mut stack, mut last_task) = (Stack::default(), None);
-        for &BatchSample { event, cpu, pid, tid, time, period, frame, .. } in &batch.samples {
-            let id = *interned[frame as usize].get_or_insert_with(|| {
-                stack.frames.clear();
-                stack.frames.extend(batch.stack(frame).map(|frame| Address(frame.address)));
-                stack.kernel_frames = batch.stack(frame).take_while(|frame| frame.kernel).count();
-                stack.cut = batch.frames[frame as usize].cut;
-                input.samples.intern(&stack)
-            });
-            if last_task.replace((pid, tid)) != Some((pid, tid)) {
-                self.tasks.insert((pid, tid));
-            }
-            self.events[event as usize].samples += 1;
-            let (cpu, branches) = (Some(cpu), 0..0);
-            input.samples.list.push(Sample {
-                time,
-                period,
-                pid,
-                tid,
-                cpu,
-                event,
-                stack: id,
-                branches,
-            });
-        }
+        self.batches.push(Packed { header: frame.header, payload: file.share(frame.payload()) });
         Ok(())
     }
 
-    /// Completes the samples taken so far, now that their tasks and images are known.
-    pub fn settle(&mut self, input: &mut Input) {
+    /// Hands over the samples so far, now that their tasks and images are known. A `live` view
+    /// has few at a time, so they are unpacked once and held.
+    pub fn settle(&mut self, input: &mut Input, live: bool) {
         let mut tasks: Vec<_> = self.tasks.drain().collect();
         tasks.sort_unstable();
         for (pid, tid) in tasks {
             input.tasks.ensure_thread(pid, tid);
         }
-        for (first, header, payload) in std::mem::take(&mut self.unfinished) {
-            let Ok(data) = Frame::new(header, &payload).and_then(|frame| frame.data()) else {
-                continue;
-            };
-            if let Ok(batch) = SampleBatch::decode(&data) {
-                self.unwind(&batch, first, input);
+        for packed in self.batches.drain(..) {
+            let bytes = packed.payload.len();
+            if live {
+                let batch = packed.unpack(input, &mut self.unwinder);
+                input.samples.add_batch(bytes, move |_, _| batch.clone());
+            } else {
+                input
+                    .samples
+                    .add_batch(bytes, move |input, unwinder| packed.unpack(input, unwinder));
             }
-        }
-    }
-
-    fn unwind(&mut self, batch: &SampleBatch<'_>, first: usize, input: &mut Input) {
-        let Input { images, tasks, samples, device, .. } = input;
-        let machine = if device.machine == "x86_64" { Machine::X86_64 } else { Machine::Aarch64 };
-        let mut with_callers = FxHashMap::default();
-        for (sample, index) in batch.samples.iter().zip(first..samples.list.len()) {
-            let view = tasks.view(tasks.thread_at(sample.tid, sample.time), sample.time);
-            let recorded = samples.list[index].stack;
-            samples.list[index].stack = match sample.copy {
-                Some(copy) => {
-                    let (mut stack, copy) =
-                        (samples.stack(recorded).clone(), &batch.copies[copy as usize]);
-                    self.unwinder.unwind(images, tasks, view, machine, copy, &mut stack);
-                    samples.intern(&stack)
-                }
-                None if sample.link == 0 => recorded,
-                None => *with_callers.entry((view, recorded, sample.link)).or_insert_with(|| {
-                    let mut stack = samples.stack(recorded).clone();
-                    self.unwinder.add_leaf_caller(images, tasks, view, sample.link, &mut stack);
-                    samples.intern(&stack)
-                }),
-            };
         }
     }
 
     /// Adds the findings about the samples.
     pub fn finish(self, input: &mut Input) {
-        for (log, event) in self.events.iter().zip(&input.samples.events) {
-            let name = &event.name;
+        for (index, (log, event)) in self.events.iter().zip(&input.samples.events).enumerate() {
+            let (name, samples) = (&event.name, input.samples.census.of(index).samples);
             if event.lost > 0 {
                 let message = format!(
                     "{name} lost {} and kept {}: {} to a full ring, {} to a slow link or disk",
                     counted(event.lost, "sample"),
-                    Count(log.samples),
+                    Count(samples),
                     Count(event.lost - log.slow_link),
                     Count(log.slow_link)
                 );
                 let fix =
                     "sample less often (-F, -c), or copy less stack (-g, --call-graph dwarf,2K)";
                 input.findings.push(Finding::new("samples-lost", message, fix));
-            } else if log.samples == 0 {
+            } else if samples == 0 {
                 input.findings.extend(log.total.map(|total| no_samples(&log.record, total.count)));
             }
             if event.throttled > 0 {
@@ -194,7 +160,6 @@ impl SampleLoader {
                 input.findings.push(Finding::new("samples-throttled", message, fix));
             }
         }
-        input.findings.extend(unwind::cut_finding(&input.samples));
     }
 }
 

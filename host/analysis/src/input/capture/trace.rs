@@ -132,7 +132,8 @@ impl TraceLoader {
             let lost = std::mem::take(&mut self.trace.buffers[sink].ends_in_loss);
             let chunk = Chunk {
                 layout,
-                parts: Vec::new(),
+                // Where chunks are many, each has one part.
+                parts: Vec::with_capacity(1),
                 time: Some(data.time),
                 tid: data.tid,
                 follows_loss: lost || data.follows_loss || data.offset > 0,

@@ -156,7 +156,13 @@ impl Events {
 
     /// The event of a sample. Every event of a file keeps the ID in the same place.
     #[inline]
-    pub fn of_sample(&mut self, mut sample: Fields<'_>) -> Option<usize> {
+    pub fn of_sample(&mut self, sample: Fields<'_>) -> Option<usize> {
+        self.of_known_sample(sample).or_else(|| self.unlisted())
+    }
+
+    /// The event of a sample that [`Self::of_sample`] has seen.
+    #[inline]
+    pub fn of_known_sample(&self, mut sample: Fields<'_>) -> Option<usize> {
         use field::*;
         let id = match self.attrs.as_slice() {
             [first, _, ..] if first.has(IDENTIFIER) => sample.u64(),
@@ -168,7 +174,7 @@ impl Events {
             }
             _ => None,
         };
-        self.with_id(id).or_else(|| self.unlisted())
+        self.with_id(id).or(self.unlisted)
     }
 
     /// Stands for the events whose IDs the file does not list, if all events have one layout.
@@ -211,8 +217,13 @@ pub(super) struct Clock(u64);
 
 impl Clock {
     #[inline]
+    pub fn given(time: Option<u64>) -> Option<u64> {
+        time.filter(|&time| time != u64::MAX)
+    }
+
+    #[inline]
     pub fn at(&mut self, time: Option<u64>) -> u64 {
-        let time = time.filter(|&time| time != u64::MAX).unwrap_or(self.0.saturating_add(1));
+        let time = Self::given(time).unwrap_or(self.0.saturating_add(1));
         self.0 = self.0.max(time);
         time
     }

@@ -5,8 +5,8 @@ use coretrail_shared::{
     text::{Count, counted},
 };
 
-use super::{events::Events, header::Header, samples::SampleReader, stream::Stop};
-use crate::{model::Samples, unwind};
+use super::{batches::Survey, events::Events, header::Header, stream::Stop};
+use crate::model::Samples;
 
 pub(super) const AGAIN: &str = "copy the file again from where it was recorded, or record again";
 
@@ -55,7 +55,7 @@ pub(super) fn of_damage(
 
 /// What was missed that no sampled event accounts for.
 pub(super) fn of_other_records(
-    samples: &SampleReader,
+    samples: &Survey,
     events: &Events,
     trace_pmu: Option<u32>,
 ) -> Vec<Finding> {
@@ -76,10 +76,10 @@ pub(super) fn of_other_records(
             "record with a larger ring (perf's -m)",
         ));
     }
-    if samples.in_guests > 0 {
+    if samples.reader.in_guests > 0 {
         let message = format!(
             "{} fell in virtual machines, and are reported at address 0",
-            counted(samples.in_guests, "sample")
+            counted(samples.reader.in_guests, "sample")
         );
         findings.push(Finding::new("guest-samples", message, "record inside the guest"));
     }
@@ -102,6 +102,5 @@ pub(super) fn of_samples(samples: &Samples) -> Vec<Finding> {
             findings.push(Finding::new("samples-throttled", message, fix));
         }
     }
-    findings.extend(unwind::cut_finding(samples));
     findings
 }

@@ -3,6 +3,7 @@
 //! One pass reads the records. Maps, chunks and stacks are put together afterwards, since build
 //! IDs, trace IDs and symbols can come after the records that need them.
 
+mod batches;
 mod events;
 mod features;
 mod findings;
@@ -26,12 +27,12 @@ use coretrail_shared::{
     records::{KERNEL_PID, Sideband},
 };
 
+use batches::Survey;
 use events::{Clock, Events, Origin};
 use features::Features;
 use findings::AGAIN;
 use header::Header;
 pub(super) use header::is_perf_data;
-use samples::SampleReader;
 use sideband::SidebandReader;
 use simpleperf::Simpleperf;
 use stream::{Record, Stop, kind};
@@ -41,6 +42,7 @@ use super::fields::{Endian, Fields};
 use crate::{
     images::Images,
     model::{Bytes, Input, InputKind},
+    progress::{Meter, Progress},
     tasks::Tasks,
 };
 
@@ -50,6 +52,7 @@ pub(super) fn read(
     file: &Bytes,
     folder: Option<&Path>,
     images: Images,
+    progress: Progress<'_>,
 ) -> Result<Input, Failure> {
     let mut reader = Reader::new(images);
     let no_events = || {
@@ -64,13 +67,15 @@ pub(super) fn read(
     reader.features.describe(&mut reader.events);
     let is_simpleperf = |program: &String| program.contains("simpleperf");
     reader.simpleperf.wrote_it |= reader.features.command_line.first().is_some_and(is_simpleperf);
-    reader.samples.callers_are_adjusted = reader.simpleperf.wrote_it;
+    reader.samples.reader.callers_are_adjusted = reader.simpleperf.wrote_it;
     reader.trace.may_be_compressed = reader.simpleperf.wrote_it;
 
-    let mut stop = reader.walk(&header.records, endian).err();
+    let mut meter = Meter::reading(progress, header.records.len());
+    let mut stop = reader.walk(&header.records, endian, &mut meter).err();
     let streams = (0..).map_while(|index| Bytes::map(&folder?.join(format!("data.{index}"))).ok());
     for stream in streams {
-        stop = stop.or(reader.walk(&stream, endian).err());
+        meter = Meter::reading(progress, stream.len());
+        stop = stop.or(reader.walk(&stream, endian, &mut meter).err());
     }
     if reader.events.attrs.is_empty() {
         return Err(no_events());
@@ -87,7 +92,7 @@ struct Reader {
     simpleperf: Simpleperf,
     clock: Clock,
     sideband: SidebandReader,
-    samples: SampleReader,
+    samples: Survey,
     trace: TraceReader,
     malformed: u64,
 }
@@ -101,16 +106,17 @@ impl Reader {
             simpleperf: Simpleperf::default(),
             clock: Clock::default(),
             sideband: SidebandReader::default(),
-            samples: SampleReader::default(),
+            samples: Survey::default(),
             trace: TraceReader::default(),
             malformed: 0,
         }
     }
 
-    fn walk(&mut self, stream: &Bytes, endian: Endian) -> Result<(), Stop> {
+    fn walk(&mut self, stream: &Bytes, endian: Endian, meter: &mut Meter<'_>) -> Result<(), Stop> {
         stream::walk(stream, endian, &mut |record| {
+            meter.add(record.extent().len());
             let read = match record.kind {
-                kind::SAMPLE => self.samples.read(&record, &mut self.events, &mut self.clock),
+                kind::SAMPLE => self.samples.sample(&record, &mut self.events, &mut self.clock),
                 ..kind::HEADER_ATTR => self.kernel_record(record),
                 kind::SIMPLEPERF.. => {
                     self.simpleperf.record(&record, &mut self.events, &mut self.input.images)
@@ -124,7 +130,9 @@ impl Reader {
     fn feature(&mut self, feature: u64, section: Fields<'_>, whole: &Bytes) -> Option<()> {
         match feature {
             ..128 => self.features.read(feature, section),
-            simpleperf::INITIAL_MAPS => self.walk(whole, section.endian).ok(),
+            simpleperf::INITIAL_MAPS => {
+                self.walk(whole, section.endian, &mut Meter::reading(&|_| {}, 0)).ok()
+            }
             simpleperf::ETM_BRANCH_LIST => {
                 let message =
                     "simpleperf replaced the trace with its own branch lists, which are not read";
@@ -140,6 +148,7 @@ impl Reader {
     }
 
     fn kernel_record(&mut self, mut record: Record<'_>) -> Option<()> {
+        let whole = record.body;
         let origin = self.events.origin(&mut record.body).unwrap_or_default();
         let (mut body, time) = (record.body, self.clock.at(origin.time));
         let missed = |id| self.events.with_id(id).unwrap_or(0);
@@ -157,7 +166,9 @@ impl Reader {
                 body.skip(8)?;
                 self.samples.missed.entry(missed(body.u64())).or_default().throttled += 1;
             }
-            kind::CALLCHAIN_DEFERRED => self.samples.deferred_chain(body)?,
+            kind::CALLCHAIN_DEFERRED => {
+                self.samples.deferred_chain(&Record { body: whole, ..record }, body)?
+            }
             kind::AUX | kind::AUX_OUTPUT_HW_ID => self.trace.read(&record, origin, time)?,
             _ => self.sideband.read(&record, origin, time)?,
         }
@@ -217,8 +228,12 @@ impl Reader {
         let images = &mut input.images;
         features.describe(&mut events);
 
-        let kernel =
-            kernel::map(sideband.kernel.take(), samples.lowest_kernel_address, &features, images);
+        let kernel = kernel::map(
+            sideband.kernel.take(),
+            samples.reader.lowest_kernel_address,
+            &features,
+            images,
+        );
         let kernel_image = kernel.as_ref().map(|map| ImageId(map.image));
         let mut sideband = sideband.finish(kernel, &features, &mut simpleperf, images);
         if let Some(folder) = folder {
@@ -227,6 +242,7 @@ impl Reader {
         find_local_jit_maps(&features, &sideband, images);
         images.open_containers(&mut sideband);
         input.tasks = Tasks::new(&sideband);
+        samples.count_batch();
         let mut threads: Vec<(u32, u32)> = samples.threads.drain().collect();
         threads.sort_unstable();
         for (pid, tid) in threads {
@@ -238,9 +254,9 @@ impl Reader {
             events.attrs.iter().any(|attr| Some(attr.pmu) == trace_pmu && !attr.excludes_kernel());
         let has_symbols = simpleperf.give_kernel_symbols(&input.tasks, images)
             || images.has_symbol_text(KERNEL_PID);
-        if let Some(kernel) = kernel_image
-            .filter(|_| !has_symbols && (traces_kernel || samples.lowest_kernel_address.is_some()))
-        {
+        if let Some(kernel) = kernel_image.filter(|_| {
+            !has_symbols && (traces_kernel || samples.reader.lowest_kernel_address.is_some())
+        }) {
             kernel::find_kallsyms(kernel, &features, images);
         }
         images.bind_symbol_text(&input.tasks);
@@ -249,8 +265,7 @@ impl Reader {
         input.findings.extend(findings::of_other_records(&samples, &events, trace_pmu));
         input.device = features.device;
         input.session = features.session;
-        unwind::copied_stacks(&mut samples, &input, endian);
-        input.samples = samples.finish(&events, trace_pmu);
+        input.samples = samples.finish(events, trace_pmu, endian);
         input.findings.extend(findings::of_samples(&input.samples));
         input
     }

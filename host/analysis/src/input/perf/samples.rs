@@ -1,17 +1,17 @@
-//! Sample records, and the records that count the samples that were not taken.
+//! Reads sample records into a batch.
 
 use std::ops::Range;
 
 use coretrail_decode::Address;
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 use super::{
-    events::{Attr, Clock, Events, bit_fields, field::*},
+    events::{Attr, Events, bit_fields, field::*},
     stream::Record,
 };
 use crate::{
     input::fields::Fields,
-    model::{Branch, Bytes, Sample, SampledEvent, Samples, Stack},
+    model::{Batch, Branch, Bytes, Sample, Stack},
 };
 
 /// Markers in a call chain, which say whose frames follow.
@@ -20,15 +20,6 @@ const CONTEXT_KERNEL: u64 = -128_i64 as u64;
 const CONTEXT_USER_DEFERRED: u64 = -640_i64 as u64;
 /// The default of `kernel.perf_event_max_stack`.
 const MAX_STACK: usize = 127;
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Missed {
-    /// Records of any type that found the ring full.
-    pub records: u64,
-    /// Newer perf counts the same losses again, as samples.
-    pub samples: u64,
-    pub throttled: u64,
-}
 
 /// A sample's user registers and the top of its user stack.
 pub(super) struct Copied {
@@ -42,31 +33,30 @@ pub(super) struct Copied {
 
 #[derive(Default)]
 pub(super) struct SampleReader {
-    /// Until [`finish`](Self::finish), a sample's event is an index of [`Events::attrs`].
-    pub samples: Samples,
+    /// A sample's event is an index of [`Events::attrs`].
+    pub batch: Batch,
     /// simpleperf moves each return address back into its call, which reports would do again.
     pub callers_are_adjusted: bool,
-    pub threads: FxHashSet<(u32, u32)>,
-    pub missed: FxHashMap<usize, Missed>,
     pub copied: Vec<Copied>,
     pub lowest_kernel_address: Option<u64>,
     pub in_guests: u64,
     stack: Stack,
     /// The last count of each ID, where a group's leader samples for all.
-    counts: FxHashMap<u64, u64>,
+    pub counts: FxHashMap<u64, u64>,
     /// Samples whose user frames come later, by the cookie of those.
-    deferred: FxHashMap<u64, Vec<usize>>,
+    pub deferred: FxHashMap<u64, Vec<usize>>,
 }
 
 impl SampleReader {
+    /// `clock` turns the record's time, if it has one, into the sample's.
     pub fn read(
         &mut self,
         record: &Record<'_>,
-        events: &mut Events,
-        clock: &mut Clock,
+        event: usize,
+        events: &Events,
+        clock: impl FnOnce(Option<u64>) -> u64,
     ) -> Option<()> {
         let mut body = record.body;
-        let event = events.of_sample(body)?;
         let attr = &events.attrs[event];
         let mut word = |field| if attr.has(field) { body.part(8).map(Some) } else { Some(None) };
         let number = |word: Option<Fields<'_>>| word?.u64();
@@ -86,36 +76,33 @@ impl SampleReader {
             let len = body.u32()?;
             body.skip(len.into())?;
         }
-        let first_branch = self.samples.branches.len() as u32;
+        let first_branch = self.batch.branches.len() as u32;
         if attr.has(BRANCH_STACK) {
             self.branches(attr, &mut body)?;
         }
 
         let cookie = self.chain(attr, record.misc, ip, chain);
-        let first = self.samples.list.len();
+        let first = self.batch.list.len();
         // simpleperf may have unwound the copy itself.
         let is_unwound = self.stack.frames.len() > self.stack.kernel_frames + 1;
         let wants_link = !attr.has(STACK_USER) && attr.has(CALLCHAIN) && !self.callers_are_adjusted;
         // Without IDs, the samples belong to one unknown thread.
         let (pid, tid) = thread.unwrap_or((u32::MAX - 1, u32::MAX - 1));
-        if self.samples.list.last().is_none_or(|last| last.tid != tid) {
-            self.threads.insert((pid, tid));
-        }
-        let stack = self.samples.intern(&self.stack);
-        let (time, branches) = (clock.at(time), first_branch..self.samples.branches.len() as u32);
+        let stack = self.batch.intern(&self.stack);
+        let (time, branches) = (clock(time), first_branch..self.batch.branches.len() as u32);
         let sample = Sample { time, period, pid, tid, cpu, event: event as u32, stack, branches };
         match members {
-            None => self.samples.list.push(sample),
+            None => self.batch.list.push(sample),
             Some(members) => {
                 let member = |(event, period)| Sample { event, period, ..sample.clone() };
-                self.samples.list.extend(members.into_iter().map(member));
+                self.batch.list.extend(members.into_iter().map(member));
             }
         }
         if attr.has(REGS_USER) && (wants_link || attr.has(STACK_USER) && !is_unwound) {
-            self.copied.extend(copied(first..self.samples.list.len(), attr, body, record.stream));
+            self.copied.extend(copied(first..self.batch.list.len(), attr, body, record.stream));
         }
         if let Some(cookie) = cookie {
-            self.deferred.entry(cookie).or_default().extend(first..self.samples.list.len());
+            self.deferred.entry(cookie).or_default().extend(first..self.batch.list.len());
         }
         Some(())
     }
@@ -159,7 +146,7 @@ impl SampleReader {
             (entries.u64(), entries.u64(), bit_fields(&mut entries))
         {
             if (from, to) != (0, 0) {
-                self.samples.branches.push(Branch {
+                self.batch.branches.push(Branch {
                     from: Address(from),
                     to: Address(to),
                     mispredicted: flags & 1 != 0,
@@ -220,41 +207,15 @@ impl SampleReader {
         let user = std::iter::from_fn(|| chain.u64()).filter(|&address| address < CONTEXT_MAX);
         let user: Vec<Address> = user.map(Address).collect();
         for sample in self.deferred.remove(&cookie).unwrap_or_default() {
-            let mut stack = self.samples.stack(self.samples.list[sample].stack).clone();
+            let mut stack = self.batch.stack(self.batch.list[sample].stack).clone();
             if !user.is_empty() {
                 stack.frames.truncate(stack.kernel_frames);
                 stack.frames.extend(&user);
                 stack.cut = user.len() == MAX_STACK;
             }
-            self.samples.list[sample].stack = self.samples.intern(&stack);
+            self.batch.list[sample].stack = self.batch.intern(&stack);
         }
         Some(())
-    }
-
-    /// The samples in time order, of the events that could have any.
-    pub fn finish(mut self, events: &Events, trace_pmu: Option<u32>) -> Samples {
-        let mut sampled = vec![false; events.attrs.len()];
-        self.samples.list.iter().for_each(|sample| sampled[sample.event as usize] = true);
-        let mut numbers = Vec::new();
-        for (index, attr) in events.attrs.iter().enumerate() {
-            numbers.push(self.samples.events.len() as u32);
-            // An event that feeds an AUX ring has a dynamic PMU and a period of 1.
-            let feeds_aux = Some(attr.pmu) == trace_pmu || attr.pmu > 5 && attr.rate == 1;
-            if sampled[index] || attr.rate != 0 && !attr.is_dummy() && !feeds_aux {
-                let Missed { records, samples, throttled } =
-                    self.missed.get(&index).copied().unwrap_or_default();
-                self.samples.events.push(SampledEvent {
-                    name: attr.name(),
-                    lost: records.max(samples),
-                    throttled,
-                });
-            }
-        }
-        for sample in &mut self.samples.list {
-            sample.event = numbers[sample.event as usize];
-        }
-        self.samples.list.sort_by_key(|sample| sample.time);
-        self.samples
     }
 }
 

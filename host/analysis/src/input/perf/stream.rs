@@ -55,6 +55,14 @@ pub(super) struct Record<'a> {
     pub stream: &'a Bytes,
 }
 
+impl Record<'_> {
+    /// Where the record lies in its stream, if none of its body has been read.
+    pub fn extent(&self) -> std::ops::Range<usize> {
+        let body = self.body.rest.as_ptr().addr() - self.stream.as_ptr().addr();
+        body - 8..body + self.body.rest.len() + self.payload.len()
+    }
+}
+
 /// Why a stream was not read to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stop {
@@ -81,7 +89,7 @@ pub(super) fn walk(
     outer.and(if whole && inner.is_ok() { Ok(()) } else { Err(Stop::Damage(stream.len())) })
 }
 
-fn walk_plain(
+pub(super) fn walk_plain(
     stream: &Bytes,
     endian: Endian,
     packed: &mut Vec<u8>,

@@ -15,11 +15,15 @@ const AARCH64: [u32; 3] = [32, 31, 29];
 const X86_64: [u32; 3] = [8, 7, 6];
 const LINK_REGISTER: u32 = 30;
 
-pub(super) fn copied_stacks(reader: &mut SampleReader, input: &Input, endian: Endian) {
+pub(super) fn copied_stacks(
+    reader: &mut SampleReader,
+    input: &Input,
+    unwinder: &mut Unwinder,
+    endian: Endian,
+) {
     let Input { images, tasks, device, .. } = input;
-    let mut unwinder = Unwinder::default();
     for copied in std::mem::take(&mut reader.copied) {
-        let samples = &mut reader.samples;
+        let samples = &mut reader.batch;
         let Some(sample) = samples.list[copied.samples.clone()].first() else { continue };
         let view = tasks.view(tasks.thread_at(sample.tid, sample.time), sample.time);
         let mut stack = samples.stack(sample.stack).clone();

@@ -13,8 +13,12 @@ use coretrail_decode::Graph;
 use doubts::Doubts;
 use stream::Stream;
 
-use super::{Health, Progress, Visitor, Walker};
-use crate::{Input, tasks::ThreadId};
+use super::{Health, Visitor, Walker};
+use crate::{
+    Input,
+    progress::{Advance, Phase, Progress},
+    tasks::ThreadId,
+};
 
 /// Why a thread's next flow may not be what followed its last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,6 +43,7 @@ pub fn walk_in_order(
     visitor: &mut impl OrderedVisitor,
 ) -> (Graph, Health) {
     let Some(trace) = &input.trace else { return Default::default() };
+    progress(Advance::Begin(Phase::Trace, trace.bytes()));
     let (mut walker, mut doubts) = (Walker::new(input, trace), Doubts::new(input, trace));
     let mut streams: Vec<_> =
         (0..trace.buffers.len()).map(|buffer| Stream::new(trace, buffer, progress)).collect();

@@ -7,8 +7,9 @@ use coretrail_decode::{Edge, Event, GapReason, Graph};
 use super::{OrderedVisitor, doubts::Doubts};
 use crate::{
     model::{ChunkId, SourceId, Trace},
+    progress::{Advance, Progress},
     tasks::ThreadId,
-    trace::{Cursor, Place, Progress, Visitor, Walker},
+    trace::{Cursor, Place, Visitor, Walker},
 };
 
 /// Small enough that the flow is still in cache when it is delivered.
@@ -193,7 +194,7 @@ impl<'a> Stream<'a> {
         self.queue.edges.drain(..std::mem::take(&mut self.queue.delivered));
         match walker.advance_in_order(cursor, SLAB, &mut self.queue) {
             0 => self.cursor = None,
-            size => (self.progress)(size as u64),
+            size => (self.progress)(Advance::By(size as u64)),
         }
         true
     }

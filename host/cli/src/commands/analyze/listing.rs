@@ -7,7 +7,7 @@ use std::{
 
 use coretrail_analysis::{
     Input,
-    profile::{Counts, Group, Key, Profile},
+    profile::{Counts, Function, Group, Key, Profile},
 };
 use coretrail_shared::text::{Count, Plain, counted};
 use serde::Serialize;
@@ -145,8 +145,9 @@ impl<'a> Listing<'a> {
             for line in shown {
                 let shares = [Some(line.own), line.total]
                     .map(|part| part.map(|part| Cell::Share(part, whole)).into());
-                let image =
-                    line.image.map(|path| if line.name.is_some() { base_name(path) } else { path });
+                let image = line
+                    .image
+                    .map(|path| if line.name.is_some() { Function::base_name(path) } else { path });
                 table.push(shares.into_iter().chain(Line { image, total: None, ..*line }.cells()));
             }
             table.write_text(out)?;
@@ -191,8 +192,4 @@ impl Line<'_> {
             self.name.into(),
         ]
     }
-}
-
-fn base_name(path: &str) -> &str {
-    path.rsplit('/').next().unwrap_or(path)
 }

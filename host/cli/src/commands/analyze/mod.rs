@@ -100,13 +100,14 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     args.stacks.check(args.format)?;
     let input = args.input.open()?;
     let (filter, jobs) = (args.filter.filter(), args.input.jobs());
-    let mut report =
-        progress::while_decoding(&input, |progress| Report::of(&input, &filter, jobs, progress));
+    let keys: Vec<SortKey> = args.by.map_or(args.sort.clone(), |by| vec![by, SortKey::Function]);
+    let collector = args.stacks.collector(&input, &filter, &args.event, &keys)?;
+    let (mut report, traced) =
+        progress::show(|progress| Report::with(&input, &filter, jobs, progress, collector));
     let summary = Summary::of(&input, &report);
     args.narrow(&input, &mut report);
 
-    let keys: Vec<SortKey> = args.by.map_or(args.sort.clone(), |by| vec![by, SortKey::Function]);
-    let stacks = args.stacks.follow(&input, &filter, &args.event, &keys, &mut report)?;
+    let stacks = args.stacks.follow(&input, &filter, &args.event, &keys, traced, &mut report)?;
     let sections = args.stacks.sections(&input, &stacks, args.format);
     let listings = || report.profiles().map(|profile| Listing::new(&input, profile, &keys));
     let mut out = render::stdout();

@@ -10,6 +10,7 @@ use coretrail_analysis::{
     profile::{Filter, Function, Profile},
     report::{self, Report},
     stacks::{CallTree, Ending},
+    trace::Collector,
     wording::some_of,
 };
 use coretrail_shared::{Failure, Finding, options::Format};
@@ -18,7 +19,7 @@ use serde::Serialize;
 use super::listing::SortKey;
 use crate::{
     event::EventArg,
-    progress::while_decoding,
+    progress,
     render::calls::{Crash, Relatives, Tree},
 };
 
@@ -56,6 +57,9 @@ pub struct Stacks {
     pub unmatched: bool,
 }
 
+/// What a decode of the trace found, of a tree and an ending, where they were wanted.
+type Traced = (Option<(CallTree, Vec<Finding>)>, Option<Option<Ending>>);
+
 #[derive(Serialize)]
 pub struct Sections<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,13 +84,35 @@ impl StackArgs {
         self.tree || self.callers.is_some()
     }
 
-    /// Follows the stacks if anything needs them, and gives the report's trace its totals.
+    /// What must follow the stacks of the trace while it is decoded, if anything.
+    pub fn collector<'a>(
+        &self,
+        input: &'a Input,
+        filter: &'a Filter,
+        event: &EventArg,
+        keys: &[SortKey],
+    ) -> Result<Option<impl Collector<Output = Traced> + use<'a>>, Failure> {
+        let of_trace = input.trace.is_some() && event.event.is_none();
+        let by_total = of_trace && keys.contains(&SortKey::Total);
+        if by_total && !by_function(keys) {
+            let cause = "the totals of trace are kept by function only";
+            return Err(Failure::usage(cause, "choose a thread or a CPU with a filter instead"));
+        }
+        let tree =
+            (of_trace && self.wants_tree() || by_total).then(|| CallTree::collector(input, filter));
+        let ending =
+            self.ending_filter(input, filter).map(|filter| Ending::collector(input, filter));
+        Ok((tree.is_some() || ending.is_some()).then_some((tree, ending)))
+    }
+
+    /// Completes the stacks, and gives the report's trace its totals.
     pub fn follow(
         &self,
         input: &Input,
         filter: &Filter,
         event: &EventArg,
         keys: &[SortKey],
+        traced: Option<Traced>,
         report: &mut Report,
     ) -> Result<Stacks, Failure> {
         let mut stacks = Stacks { tree: None, ending: None, unmatched: false };
@@ -94,20 +120,19 @@ impl StackArgs {
             return Ok(stacks);
         }
         let event = event.choose(input, report)?;
-        let by_total = event.is_none() && keys.contains(&SortKey::Total);
-        let by_function = keys.iter().all(|key| {
-            use SortKey::{Calls, Function, Image, Own, Total};
-            matches!(key, Function | Image | Own | Total | Calls)
-        });
-        if by_total && !by_function {
-            let cause = "the totals of trace are kept by function only";
-            return Err(Failure::usage(cause, "choose a thread or a CPU with a filter instead"));
-        }
-        if self.wants_tree() || by_total {
-            let (tree, findings) =
-                while_decoding(input, |progress| CallTree::of(input, filter, event, progress));
+        let (tree, ending) = traced.unwrap_or_default();
+        let tree = match event {
+            None => tree,
+            Some(event) => self.wants_tree().then(|| {
+                (
+                    progress::show(|progress| CallTree::of_samples(input, filter, event, progress)),
+                    Vec::new(),
+                )
+            }),
+        };
+        if let Some((tree, findings)) = tree {
             report.findings.extend(findings);
-            if event.is_none() && by_function {
+            if event.is_none() && by_function(keys) {
                 add_totals(&mut report.traced, &tree);
             } else if event.is_some() && !input.samples.has_stacks() {
                 let message = "the samples have no call stacks, so no function has a caller";
@@ -123,15 +148,10 @@ impl StackArgs {
             }
             stacks.tree = Some(tree);
         }
-        match self.ending_filter(input, filter) {
-            Some(filter) if input.trace.is_some() => {
-                stacks.ending =
-                    while_decoding(input, |progress| Ending::find(input, &filter, progress));
-            }
-            _ if self.ending => report.findings.push(report::no_trace(input, "--tree")),
-            _ => {}
+        if self.ending && input.trace.is_none() {
+            report.findings.push(report::no_trace(input, "--tree"));
         }
-        Ok(stacks)
+        Ok(Stacks { ending: ending.flatten(), ..stacks })
     }
 
     /// The threads among which to look for the ending, if one is to be shown.
@@ -172,6 +192,12 @@ impl Sections<'_> {
         self.call_tree.iter().try_for_each(|tree| tree.write_text(out))?;
         self.call_graph.iter().flatten().try_for_each(|relatives| relatives.write_text(out))
     }
+}
+
+/// Whether the keys keep each function on one line.
+fn by_function(keys: &[SortKey]) -> bool {
+    use SortKey::{Calls, Function, Image, Own, Total};
+    keys.iter().all(|key| matches!(key, Function | Image | Own | Total | Calls))
 }
 
 /// Gives each function's total to one of its rows, so that their sum is right.

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use coretrail_analysis::{Input, profile::Filter, report, stacks::Timeline};
 use coretrail_shared::{Exit, Failure, Finding};
 
-use crate::{filter::FilterArgs, input::InputArgs, progress::while_decoding, render};
+use crate::{filter::FilterArgs, input::InputArgs, progress, render};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -72,7 +72,7 @@ pub fn run(Args { layer, input: args, filter }: Args) -> anyhow::Result<Exit> {
 }
 
 fn calls(out: &mut impl Write, input: &Input, filter: &Filter) -> io::Result<(Vec<Finding>, Exit)> {
-    let timeline = while_decoding(input, |progress| Timeline::survey(input, filter, progress));
+    let timeline = progress::show(|progress| Timeline::survey(input, filter, progress));
     let mut findings = report::findings(input, &timeline.health);
     findings.extend(timeline.findings.iter().cloned());
     if timeline.instructions > 0 {

@@ -26,7 +26,7 @@ pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, E
         counts: vec![(0, 0); trace.sources.len()],
         result: Ok(()),
     };
-    let (_, mut health) = trace::walk(input, &mut printer);
+    let (_, mut health) = trace::walk(input, &|_| {}, &mut printer);
     printer.result?;
     for (source, counts) in health.sources.iter_mut().zip(printer.counts) {
         (source.instructions, source.assumed_instructions) = counts;

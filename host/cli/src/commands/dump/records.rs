@@ -2,7 +2,12 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::{Input, model::Layout, profile::Resolver, wording};
+use coretrail_analysis::{
+    Input,
+    model::{Batch, Layout},
+    profile::Resolver,
+    wording,
+};
 use coretrail_shared::{
     Finding,
     capture::{Frame, Item, Reader, Record},
@@ -15,7 +20,8 @@ pub fn write(out: &mut impl Write, input: &Input) -> io::Result<()> {
         Some(reader) => frames(out, reader)?,
         None => model(out, input)?,
     }
-    samples(out, input)
+    let mut resolver = Resolver::new(input);
+    input.sample_batches(&|_| {}).try_for_each(|batch| samples(out, input, &batch, &mut resolver))
 }
 
 fn frames(out: &mut impl Write, mut reader: Reader<'_>) -> io::Result<()> {
@@ -140,15 +146,19 @@ fn model(out: &mut impl Write, input: &Input) -> io::Result<()> {
     Ok(())
 }
 
-fn samples(out: &mut impl Write, input: &Input) -> io::Result<()> {
-    let (samples, mut resolver) = (&input.samples, Resolver::new(input));
-    for sample in &samples.list {
-        let event = Plain(&samples.events[sample.event as usize].name);
+fn samples(
+    out: &mut impl Write,
+    input: &Input,
+    batch: &Batch,
+    resolver: &mut Resolver<'_>,
+) -> io::Result<()> {
+    for sample in &batch.list {
+        let event = Plain(&input.samples.events[sample.event as usize].name);
         let cpu = sample.cpu.map_or("-".into(), |cpu| cpu.to_string());
         let (pid, tid, time, period) = (sample.pid, sample.tid, sample.time, sample.period);
         writeln!(out, "sample {event} {pid}/{tid} cpu={cpu} time={time} period={period}")?;
-        let (stack, (_, view)) = (samples.stack(sample.stack), resolver.place(sample));
-        let frames = resolver.frames(view, sample.stack).to_vec();
+        let (stack, (_, view)) = (batch.stack(sample.stack), resolver.place(sample));
+        let frames = resolver.frames(view, stack).to_vec();
         for (address, frame) in stack.frames.iter().zip(frames) {
             let function = &resolver.functions[frame.function];
             writeln!(
@@ -161,7 +171,7 @@ fn samples(out: &mut impl Write, input: &Input) -> io::Result<()> {
         if stack.cut {
             writeln!(out, "  # the stack is cut here")?;
         }
-        for branch in samples.branches_of(sample) {
+        for branch in batch.branches_of(sample) {
             writeln!(out, "  branch {} -> {}", branch.from, branch.to)?;
         }
     }

@@ -169,8 +169,7 @@ fn place(input: &Input, scope: Scope, event: u32, site: Site) -> Place {
 
 fn sampled_hits(input: &Input) -> Vec<(Place, Weight)> {
     let mut hits = Vec::new();
-    Resolver::new(input).for_each_stack(&Filter::default(), |row, stack, frames| {
-        let stack = input.samples.stack(stack);
+    Resolver::new(input).for_each_stack(&Filter::default(), &|_| {}, |row, stack, frames| {
         let site = match frames[0].location {
             Some((image, offset)) => Site::Code(image, offset),
             None => {
