@@ -24,6 +24,7 @@ mod config;
 mod execution;
 mod formatter;
 mod packets;
+pub mod program;
 mod random;
 mod unit;
 
