@@ -1,6 +1,8 @@
 //! Each failure gets one message, with its cause and its remedy.
 
-use coretrail_e2e::{AdbServer, Board, Run, RunExt, agent, coretrail, finding, finding_codes};
+use coretrail_e2e::{
+    AdbServer, Board, Run, RunExt, agent, coretrail, finding, finding_codes, wait_until, workload,
+};
 
 use crate::support::*;
 
@@ -50,6 +52,26 @@ fn a_cluster_left_without_a_sink_is_never_silent() {
     assert_eq!(recording.calls("leaf"), 1000);
     assert!(finding(&recording.report, "cpu-not-traced")["message"].to_string().contains("2-3"));
     finding(&recording.report, "trace-lost");
+}
+
+#[test]
+fn a_killed_recorder_leaves_the_trace_and_its_code() {
+    let Some(board) = Board::shared() else { return };
+    let binary = workload("trace/ticks.c", &["-O1", "-Wl,--build-id=uuid"]);
+    let ticks = board.push(&binary);
+    std::fs::remove_file(binary).unwrap();
+    let report = || board.coretrail().args(["analyze", "capture.trail", "--format", "json"]).run();
+    let has_ticks = || report().stdout.contains(r#""name": "tick""#);
+    for options in ["--stall", ""] {
+        let mut recorder = record(&board, &format!("{options} --filter tick -- {ticks}")).start();
+        wait_until("a tick", || recorder.stdout().contains("tick") && has_ticks());
+        recorder.signal(libc::SIGKILL);
+        recorder.wait();
+        finding(&report().ok().json(), "capture-truncated");
+        assert!(has_ticks());
+        let gone = "! pidof ticks && ! ps | grep -q '[c]oretrail-agent'";
+        wait_until("the agent to end", || board.shell(gone).code == Some(0));
+    }
 }
 
 #[test]

@@ -61,6 +61,17 @@ fn the_pmu_has_only_so_many_counters() {
 }
 
 #[test]
+fn a_core_dump_is_reported() {
+    let Some(board) = Board::shared() else { return };
+    let script = format!("cd {}; ulimit -c unlimited; kill -ABRT $$", board.remote(""));
+    let mut stat = board.coretrail();
+    let report = stat.args(["stat", "--format", "json", "--", "sh", "-c", &script]).run().exits(4);
+    let workload = &report.json()["workload"];
+    assert_eq!((&workload["signal"], &workload["core_dumped"]), (&"SIGABRT".into(), &true.into()));
+    board.shell("test -s core").ok();
+}
+
+#[test]
 fn tracepoints_are_counted_and_sampled() {
     let Some(board) = Board::shared() else { return };
     let tracing = "/sys/kernel/tracing";
