@@ -18,8 +18,9 @@ pub mod truth;
 
 pub use board::Board;
 pub use coretrail_board::{AdbServer, Kernel, Options, free_port};
+pub use coretrail_skip::{corpus, have, skip};
 pub use process::{Run, RunExt, Running, wait_until};
 pub use programs::{
-    FREESTANDING, agent, analyze, compile, coretrail, coretrail_path, corpus, finding,
-    finding_codes, function, have, repository, skip, workload,
+    FREESTANDING, agent, analyze, compile, coretrail, coretrail_path, finding, finding_codes,
+    function, repository, workload,
 };

@@ -2,7 +2,6 @@
 
 use std::collections::HashMap;
 use std::hash::{DefaultHasher, Hash, Hasher};
-use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::{LazyLock, Mutex};
@@ -18,38 +17,6 @@ pub const FREESTANDING: &[&str] =
 /// The root of the checkout.
 pub fn repository() -> &'static Path {
     Path::new(env!("CARGO_MANIFEST_DIR")).ancestors().nth(2).unwrap()
-}
-
-/// Says that the running test cannot run, and why. When `CI` is set, fails it instead.
-#[track_caller]
-pub fn skip(reason: &str) {
-    let thread = std::thread::current();
-    let test = thread.name().unwrap_or("a test");
-    assert!(std::env::var_os("CI").is_none(), "{test} cannot run: {reason}");
-    // Not `eprintln!`, which the test runner hides when a test passes.
-    let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
-}
-
-/// Whether `program` is on `PATH`. If not, the test is [`skip`]ped.
-#[track_caller]
-pub fn have(program: &str) -> bool {
-    let path = std::env::var_os("PATH").unwrap_or_default();
-    let found = std::env::split_paths(&path).any(|folder| folder.join(program).is_file());
-    if !found {
-        skip(&format!("{program} is not installed; scripts/test installs it"));
-    }
-    found
-}
-
-/// The folder of real traces. Without one, the test is [`skip`]ped.
-#[track_caller]
-pub fn corpus() -> Option<PathBuf> {
-    let folder =
-        std::env::var_os("CORETRAIL_CORPUS").map(PathBuf::from).filter(|path| path.is_dir());
-    if folder.is_none() {
-        skip("CORETRAIL_CORPUS names no folder");
-    }
-    folder
 }
 
 /// Cargo's folder for the profile that the tests were built in.

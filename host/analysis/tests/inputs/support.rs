@@ -1,7 +1,7 @@
 use std::{
     collections::BTreeMap,
-    env, fs,
-    io::{Read, Write},
+    fs,
+    io::Read,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -13,31 +13,10 @@ use coretrail_analysis::{
     profile::{Filter, Function, Profile, Resolver},
 };
 use coretrail_shared::Failure;
-
-fn skip(reason: &str) {
-    assert!(env::var_os("CI").is_none(), "cannot run: {reason}");
-    let test = std::thread::current().name().unwrap_or_default().to_owned();
-    // Not `eprintln!`, which the test harness would hide.
-    let _ = writeln!(std::io::stderr(), "skipped {test}: {reason}");
-}
-
-pub fn corpus() -> Option<PathBuf> {
-    let corpus = env::var_os("CORETRAIL_CORPUS").map(PathBuf::from);
-    corpus.or_else(|| {
-        skip("CORETRAIL_CORPUS is not set");
-        None
-    })
-}
+pub use coretrail_skip::corpus;
 
 pub fn have(programs: &[&str]) -> bool {
-    let path = env::var_os("PATH").unwrap_or_default();
-    let is_absent =
-        |program: &&&str| !env::split_paths(&path).any(|dir| dir.join(program).is_file());
-    programs
-        .iter()
-        .find(is_absent)
-        .inspect(|program| skip(&format!("{program} is not installed")))
-        .is_none()
+    programs.iter().copied().all(coretrail_skip::have)
 }
 
 /// Runs a script in `folder`, with `$SOURCES` set, and returns its output.

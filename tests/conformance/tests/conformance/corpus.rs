@@ -1,8 +1,7 @@
 //! Real traces decode as OpenCSD 1.8 decodes them.
 
-use std::io::Write;
+use std::fs;
 use std::path::PathBuf;
-use std::{env, fs, io};
 
 use coretrail_analysis::Input;
 use coretrail_analysis::input::OpenOptions;
@@ -11,13 +10,7 @@ use coretrail_conformance::{Code, Flow, Step, snapshot};
 use coretrail_decode::{GapReason, Protocol};
 
 fn snapshots() -> Option<Vec<PathBuf>> {
-    let Some(corpus) = env::var_os("CORETRAIL_CORPUS").filter(|path| !path.is_empty()) else {
-        assert!(env::var_os("CI").is_none(), "CI needs CORETRAIL_CORPUS to be set");
-        // Not `eprintln!`, whose output the harness hides for a test that passes.
-        io::stderr().write_all(b"skipped: CORETRAIL_CORPUS is not set\n").unwrap();
-        return None;
-    };
-    let folder = fs::read_dir(PathBuf::from(corpus).join("snapshots")).expect("a corpus");
+    let folder = fs::read_dir(coretrail_skip::corpus()?.join("snapshots")).expect("a corpus");
     let mut paths: Vec<_> = folder.map(|entry| entry.unwrap().path()).collect();
     paths.sort();
     Some(paths)
