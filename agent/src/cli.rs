@@ -30,10 +30,13 @@ use crate::{
 #[command(name = "coretrail-agent", version, after_help = EXAMPLES)]
 enum Command {
     /// Show what this device can do, what stands in the way, and how to mend it
+    #[command(after_help = DOCTOR)]
     Doctor(DoctorOptions),
     /// List this device's events, by PMU
+    #[command(after_help = LIST)]
     List(ListOptions),
     /// Record trace, samples or both into a capture
+    #[command(after_help = RECORD)]
     Record {
         /// The capture. An earlier file of this name is kept as FILE.old
         #[arg(short, long, value_name = "FILE", default_value = "capture.trail")]
@@ -42,8 +45,10 @@ enum Command {
         options: Box<RecordOptions>,
     },
     /// Count events
+    #[command(after_help = STAT)]
     Stat(Box<StatOptions>),
     /// Take jobs over TCP, from hosts that hold the key
+    #[command(after_help = SERVE)]
     Serve {
         /// Where to listen: PORT on loopback, or ADDRESS:PORT
         #[arg(long, value_name = "ADDRESS", default_value = "127.0.0.1:7411", value_parser = parse_listen)]
@@ -66,6 +71,31 @@ Examples:
   coretrail-agent doctor
   coretrail-agent record --etm -o /data/local/tmp/run.trail -- uname
   coretrail-agent serve --listen 7411";
+
+const DOCTOR: &str = "\
+Examples:
+  coretrail-agent doctor
+  coretrail-agent doctor --etm --format json";
+
+const LIST: &str = "\
+Examples:
+  coretrail-agent list
+  coretrail-agent list cache";
+
+const RECORD: &str = "\
+Examples:
+  coretrail-agent record --etm -o /data/local/tmp/run.trail -- uname
+  coretrail-agent record -g -a --duration 5s -o /data/local/tmp/run.trail";
+
+const STAT: &str = "\
+Examples:
+  coretrail-agent stat -- uname
+  coretrail-agent stat -e cycles,instructions -r 10 --pin big -- ./bench";
+
+const SERVE: &str = "\
+Examples:
+  coretrail-agent serve
+  coretrail-agent serve --listen 0.0.0.0:7411 --key-file /etc/coretrail.key";
 
 fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
     let on_loopback = text.parse().map(|port| SocketAddr::from(([127, 0, 0, 1], port)));

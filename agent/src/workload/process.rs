@@ -212,7 +212,10 @@ fn find_program(name: &str) -> Result<String, Failure> {
             Err(error) => {
                 let mut failure = Failure::file("run", Path::new(name), &error);
                 failure.remedy += " on the device";
-                Err(failure)
+                Err(match error.kind() {
+                    io::ErrorKind::NotFound => Failure { remedy: absent(name), ..failure },
+                    _ => failure,
+                })
             }
         };
     }
@@ -222,8 +225,21 @@ fn find_program(name: &str) -> Result<String, Failure> {
         .find(|path| fs::metadata(path).is_ok_and(|meta| runnable(&meta)))
         .ok_or_else(|| {
             let cause = format!("there is no command '{name}' in the device's PATH");
-            Failure::new(cause, "push it to the device, and give its full path")
+            Failure::new(cause, absent(name))
         })
+}
+
+/// The remedy for a program that is not there.
+fn absent(name: &str) -> String {
+    if name.as_bytes().get(1) == Some(&b':') {
+        "give its path on the device; if Git Bash has rewritten that, set MSYS_NO_PATHCONV=1".into()
+    } else if name.contains(' ') {
+        "give each argument apart, without quotes around them all, or run sh -c '...'".into()
+    } else {
+        let here = std::env::current_dir().unwrap_or_default();
+        let here = here.display();
+        format!("commands run on the device, in {here}: copy the program there, and give its path")
+    }
 }
 
 /// Runs a short command, and returns its standard output if it succeeds.

@@ -30,7 +30,7 @@ pub struct TargetOptions {
     /// Where COMMAND runs: a list of CPUs, or little, mid, big
     #[arg(long, value_name = "CPUS")]
     pub pin: Option<String>,
-    /// The command to run on the device. With another target, it only sets how long to observe
+    /// The command to run on the device, after `--`. With another target, it only sets how long to observe
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<String>,
 }
@@ -84,8 +84,10 @@ pub fn parse_duration(text: &str) -> Result<Duration, &'static str> {
         ("us", 1_000),
         ("ms", 1_000_000),
         ("s", 1_000_000_000),
+        ("sec", 1_000_000_000),
         ("", 1_000_000_000),
         ("m", 60_000_000_000),
+        ("min", 60_000_000_000),
         ("h", 3_600_000_000_000),
     ];
     scaled(text, &units)
@@ -155,6 +157,7 @@ mod tests {
     fn quantities_are_read_exactly() {
         assert_eq!(parse_duration("2.5"), Ok(Duration::from_millis(2500)));
         assert_eq!(parse_duration(".5ms"), Ok(Duration::from_micros(500)));
+        assert_eq!(parse_duration("2min"), parse_duration("120sec"));
         assert_eq!(parse_size("4MiB"), Ok(4 << 20));
         for bad in ["", "0", "-1", "1.x", "3 days", "99999999999999h", "1.2.3"] {
             assert!(parse_duration(bad).is_err(), "{bad}");

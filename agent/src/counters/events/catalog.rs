@@ -246,7 +246,7 @@ impl<'k> Catalog<'k> {
         known.extend(self.arm.iter().map(|event| event.name.clone()));
         let pmu = self.pmus.iter().find(|pmu| pmu.core).map_or("PMU", |pmu| &pmu.name);
         let raw = format!(
-            "if it is a vendor's own event, give its code from the core's manual in the raw syntax, \
+            "for a vendor's own event, give its code from the core's manual in the raw syntax, \
              as rNNN or {pmu}/event=0xNNN/; coretrail list shows the events that have names here"
         );
         Failure::usage(format!("this device has no event `{name}`"), suggest(name, &known, &raw))
