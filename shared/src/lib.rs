@@ -7,6 +7,7 @@
 
 pub mod capture;
 pub mod control;
+mod environment;
 mod finding;
 pub mod options;
 mod outcome;
@@ -14,5 +15,6 @@ pub mod records;
 pub mod reports;
 pub mod text;
 
+pub use environment::path_in_env;
 pub use finding::Finding;
 pub use outcome::{Exit, Failure};

@@ -47,6 +47,12 @@ impl Failure {
         use std::io::ErrorKind;
         let remedy = match error.kind() {
             ErrorKind::NotFound => "check the path",
+            // Windows does not replace a file that is open elsewhere. 32 is a sharing violation.
+            kind if cfg!(windows)
+                && (kind == ErrorKind::PermissionDenied || error.raw_os_error() == Some(32)) =>
+            {
+                "close any program that has the file open, and check its permissions"
+            }
             ErrorKind::PermissionDenied => "check the permissions of the file and of its folder",
             ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge => {
                 "free some space, or choose a path on another disk"

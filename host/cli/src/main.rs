@@ -4,12 +4,18 @@ mod commands;
 mod event;
 mod filter;
 mod input;
+#[cfg(test)]
+mod manual;
 mod output;
 mod progress;
 mod remote;
 mod render;
+mod usage;
 
-use std::{io, process::ExitCode};
+use std::{
+    io::{self, Write},
+    process::ExitCode,
+};
 
 use clap::Parser;
 use coretrail_shared::{Exit, Failure, text::Plain};
@@ -29,32 +35,21 @@ Examples:
   coretrail analyze capture.trail       Its health, then its profile";
 
 fn main() -> ExitCode {
-    Cli::parse().command.run().unwrap_or_else(|error| explain(&error)).into()
+    let cli = Cli::try_parse().unwrap_or_else(|error| usage::with_tip(error).exit());
+    cli.command.run().unwrap_or_else(|error| explain(&error)).into()
 }
 
 fn explain(error: &anyhow::Error) -> Exit {
-    if let Some(failure) = error.downcast_ref::<Failure>() {
-        eprintln!("coretrail: {failure}");
-        return failure.exit;
-    }
     // Files report through `Failure`, so a bare I/O error comes from standard output.
-    match error.downcast_ref::<io::Error>() {
-        Some(error) if error.kind() == io::ErrorKind::BrokenPipe => return Exit::Done,
-        Some(error) => {
-            eprintln!("coretrail: {}", Failure::file("write", "the output".as_ref(), error))
+    let (text, exit) = match (error.downcast_ref::<Failure>(), error.downcast_ref::<io::Error>()) {
+        (Some(failure), _) => (failure.to_string(), failure.exit),
+        (_, Some(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Exit::Done,
+        (_, Some(error)) => {
+            (Failure::file("write", "the output".as_ref(), error).to_string(), Exit::Failed)
         }
-        None => eprintln!("coretrail: {}", Plain(&format!("{error:#}"))),
-    }
-    Exit::Failed
-}
-
-#[cfg(test)]
-mod tests {
-    use clap::CommandFactory;
-
-    /// clap finds clashing flags only when their command is used.
-    #[test]
-    fn the_flags_of_every_command_are_consistent() {
-        super::Cli::command().debug_assert();
-    }
+        _ => (Plain(&format!("{error:#}")).to_string(), Exit::Failed),
+    };
+    // Not `eprintln!`, which panics if standard error is a closed pipe.
+    let _ = writeln!(io::stderr(), "coretrail: {text}");
+    exit
 }

@@ -18,12 +18,11 @@ pub fn write<T>(
     let target = fs::canonicalize(path).unwrap_or(path.into());
     let attempt = || {
         let mut builder = tempfile::Builder::new();
+        builder.prefix(".coretrail-");
         #[cfg(unix)]
-        builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(if is_stream {
-            0o600
-        } else {
-            0o666
-        }));
+        if !is_stream {
+            builder.permissions(std::os::unix::fs::PermissionsExt::from_mode(0o666));
+        }
         let mut file = match target.parent() {
             Some(folder) if !is_stream => builder.tempfile_in(folder)?,
             _ => builder.tempfile()?,

@@ -21,6 +21,8 @@ pub struct AdbServer {
     pub port: u16,
 }
 
+const FORMS: &str = "adb, adb:SERIAL, tcp:HOST:PORT, ssh:HOST or local";
+
 /// Splits `HOST:PORT` or `[IPV6]:PORT`.
 pub(crate) fn host_and_port(text: &str) -> Option<(String, u16)> {
     let (host, port) = text.rsplit_once(':')?;
@@ -39,14 +41,14 @@ impl FromStr for Address {
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim();
         let (scheme, rest) = text.split_at(text.find([':', '@']).unwrap_or(text.len()));
-        let name = rest.strip_prefix(':').unwrap_or(rest);
+        let name = rest.strip_prefix("://").or(rest.strip_prefix(':')).unwrap_or(rest);
         // Such a name would be an option to ssh or adb.
         if name.starts_with('-') || name.contains(char::is_control) {
             return Err("a device's name cannot begin with '-' or hold control characters".into());
         }
         let given = |name: &str| (!name.is_empty()).then(|| name.to_owned());
         match scheme.to_ascii_lowercase().as_str() {
-            _ if rest == ":" => Err(format!("a name must follow '{text}'")),
+            _ if name.is_empty() && !rest.is_empty() => Err(format!("a name must follow '{text}'")),
             "adb" => match name.rsplit_once('@') {
                 Some((serial, server)) => {
                     let (host, port) = host_and_port(server)
@@ -61,7 +63,9 @@ impl FromStr for Address {
             }
             "ssh" => given(name).map(Self::Ssh).ok_or_else(|| "expected ssh:HOST".into()),
             "local" => Ok(Self::Local(given(name))),
-            _ => Err("expected adb, adb:SERIAL, tcp:HOST:PORT, ssh:HOST or local".into()),
+            _ if text.is_empty() => Err(format!("expected {FORMS}")),
+            _ if rest.starts_with('@') => Err(format!("for ssh, write ssh:{text}")),
+            _ => Err(format!("expected {FORMS}; if that is adb's serial, write adb:{text}")),
         }
     }
 }
@@ -98,6 +102,7 @@ mod tests {
             assert_eq!(name.parse::<Address>().unwrap().to_string(), name);
         }
         assert_eq!(" ADB:aB ".parse::<Address>().unwrap().to_string(), "adb:aB");
+        assert_eq!("ssh://me@pi:22".parse::<Address>().unwrap().to_string(), "ssh:me@pi:22");
     }
 
     #[test]
@@ -106,5 +111,7 @@ mod tests {
         {
             assert!(name.parse::<Address>().is_err(), "{name}");
         }
+        assert!("1A2B".parse::<Address>().unwrap_err().ends_with("write adb:1A2B"));
+        assert!("me@pi".parse::<Address>().unwrap_err().ends_with("write ssh:me@pi"));
     }
 }

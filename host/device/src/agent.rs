@@ -50,7 +50,7 @@ impl Agent {
             match agent.greet(patience).await {
                 Ok(hello) if hello.is_understood() => return agent.vetted(settings).await,
                 Ok(hello) => {
-                    let failure = other_protocol(&agent.address, &hello, &starter.origin());
+                    let failure = other_protocol(&agent.address, &hello, starter.update());
                     agent.close().await;
                     return Err(failure);
                 }
@@ -179,13 +179,11 @@ fn lost(address: &Address, why: &dyn std::fmt::Display) -> Failure {
     Failure::new(format!("lost the link to {address}: {why}"), remedy)
 }
 
-fn other_protocol(address: &Address, hello: &Hello, origin: &str) -> Failure {
+fn other_protocol(address: &Address, hello: &Hello, remedy: String) -> Failure {
     let name =
         |h: &Hello| format!("{} (protocol {}.{:08x})", h.version, h.protocol, h.layout >> 32);
     let (theirs, ours) = (name(hello), name(&Hello::of_this_build()));
     let cause = format!("the agent on {address} is {theirs}, and this host is {ours}");
-    let remedy =
-        format!("replace {origin} by the agent of this build; scripts/build-agent makes it");
     Failure::new(cause, remedy)
 }
 

@@ -6,10 +6,12 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coretrail_shared::Failure;
+use coretrail_shared::{Failure, path_in_env};
+
+use crate::{build, files::checksum};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Abi {
+pub enum Abi {
     Aarch64,
     Armv7,
     X86_64,
@@ -20,7 +22,7 @@ impl Abi {
     pub fn of_machine(machine: &str) -> Option<Self> {
         match machine {
             "aarch64" | "arm64" | "arm64-v8a" => Some(Self::Aarch64),
-            "armv7l" | "armv8l" | "armeabi-v7a" => Some(Self::Armv7),
+            "armv7" | "armv7l" | "armv8l" | "armeabi-v7a" => Some(Self::Armv7),
             "x86_64" => Some(Self::X86_64),
             _ => None,
         }
@@ -44,6 +46,11 @@ impl Abi {
             Self::Armv7 => "armv7",
             Self::X86_64 => "x86_64",
         }
+    }
+
+    /// The name of its agent on the host.
+    pub(crate) fn file_name(self) -> String {
+        format!("coretrail-agent-{}", self.name())
     }
 }
 
@@ -71,9 +78,9 @@ impl Binary {
         if let Some(path) = chosen {
             return Self::chosen(path, device);
         }
-        let own = env::current_exe().and_then(fs::canonicalize).unwrap_or_default();
+        let own = own_path();
         let folders = search_path(&own);
-        let names = [format!("coretrail-agent-{}", device.name()), "coretrail-agent".into()];
+        let names = [device.file_name(), "coretrail-agent".into()];
         let mut paths = folders.iter().flat_map(|dir| names.iter().map(|name| dir.join(name)));
         let found = paths.find(|path| Abi::of_file(path) == Some(device));
         // A plain `coretrail-agent` beside the host is cargo's, and may be older than the host.
@@ -82,13 +89,18 @@ impl Binary {
         match found {
             Some(path) if is_packaged(&path) || !own_runs => Self::read(&path, device, "stdio"),
             _ if own_runs => Self::read(&own, device, "agent stdio"),
-            _ => Err(missing(device, &folders, &own)),
+            _ => {
+                let folders: Vec<_> = folders.iter().map(|dir| dir.display().to_string()).collect();
+                let cause =
+                    format!("there is no {} in {}", device.file_name(), folders.join(" or "));
+                Err(Failure::new(cause, build::remedy(device)))
+            }
         }
     }
 
     fn chosen(path: &Path, device: Abi) -> Result<Self, Failure> {
         fs::metadata(path).map_err(|error| Failure::file("read the agent", path, &error))?;
-        let remedy = format!("give the path of coretrail-agent-{}", device.name());
+        let remedy = format!("give the path of {}", device.file_name());
         match Abi::of_file(path) {
             Some(abi) if abi == device || (abi, device) == (Abi::Armv7, Abi::Aarch64) => {
                 Self::read(path, abi, "stdio")
@@ -105,19 +117,14 @@ impl Binary {
     }
 
     fn read(path: &Path, abi: Abi, arguments: &'static str) -> Result<Self, Failure> {
-        let (mut hasher, mut block, mut size) = (crc32fast::Hasher::new(), vec![0; 64 << 10], 0);
-        let failed = |error| Failure::file("read the agent", path, &error);
-        let mut file = fs::File::open(path).map_err(failed)?;
-        while let len @ 1.. = file.read(&mut block).map_err(failed)? {
-            hasher.update(&block[..len]);
-            size += len as u64;
-        }
-        Ok(Self { path: path.into(), abi, size, checksum: hasher.finalize(), arguments })
+        let (checksum, size) =
+            checksum(path).map_err(|error| Failure::file("read the agent", path, &error))?;
+        Ok(Self { path: path.into(), abi, size, checksum, arguments })
     }
 
     /// What the names of all builds for this ABI begin with, on a device.
     pub fn prefix(&self) -> String {
-        format!("coretrail-agent-{}-", self.abi.name())
+        self.abi.file_name() + "-"
     }
 
     /// The name on a device, which tells this build from every other.
@@ -126,38 +133,19 @@ impl Binary {
     }
 }
 
-fn checkout_of(own: &Path) -> Option<&Path> {
-    own.ancestors().skip(1).find(|dir| dir.join("scripts/build-agent").is_file())
+/// The host program, behind any links.
+pub(crate) fn own_path() -> PathBuf {
+    // Not `fs::canonicalize`, whose `\\?\` paths many Windows programs refuse.
+    env::current_exe().and_then(dunce::canonicalize).unwrap_or_default()
 }
 
-fn search_path(own: &Path) -> Vec<PathBuf> {
-    let given = env::var_os("CORETRAIL_AGENT_DIR").filter(|dir| !dir.is_empty());
+pub(crate) fn checkout_of(path: &Path) -> Option<&Path> {
+    path.ancestors().skip(1).find(|dir| dir.join("scripts/build-agent").is_file())
+}
+
+/// The folders that may hold agents, in the order in which they are searched.
+pub(crate) fn search_path(own: &Path) -> Vec<PathBuf> {
     let dist = checkout_of(own).map(|checkout| checkout.join("dist"));
-    [given.map(PathBuf::from), own.parent().map(PathBuf::from), dist]
-        .into_iter()
-        .flatten()
-        .collect()
-}
-
-fn missing(device: Abi, folders: &[PathBuf], own: &Path) -> Failure {
-    let name = format!("coretrail-agent-{}", device.name());
-    let folders: Vec<_> = folders.iter().map(|dir| dir.display().to_string()).collect();
-    let cause = format!("there is no {name} in {}", folders.join(" or "));
-    // `cargo install` leaves the sources that it built from.
-    let sources = checkout_of(Path::new(env!("CARGO_MANIFEST_DIR")));
-    let beside = own.parent().unwrap_or(own).display();
-    let remedy = match (checkout_of(own), sources) {
-        _ if device == Abi::X86_64 => {
-            "cargo build -p coretrail-agent --profile agent --target x86_64-unknown-linux-musl, \
-             and pass the result with --agent"
-                .into()
-        }
-        (Some(checkout), _) => format!("run {}", checkout.join("scripts/build-agent").display()),
-        (None, Some(sources)) => {
-            let sources = sources.display();
-            format!("run '{sources}/scripts/build-agent' && cp '{sources}/dist/{name}' '{beside}'")
-        }
-        (None, None) => format!("copy {name} from coretrail's release archive to {beside}"),
-    };
-    Failure::new(cause, remedy)
+    let folders = [path_in_env("CORETRAIL_AGENT_DIR"), own.parent().map(PathBuf::from), dist];
+    folders.into_iter().flatten().collect()
 }

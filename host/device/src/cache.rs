@@ -6,7 +6,6 @@
 use std::{
     cmp::Reverse,
     collections::HashMap,
-    env,
     fs::{self, File},
     io::{Read, Write},
     path::PathBuf,
@@ -17,6 +16,7 @@ use coretrail_shared::{
     Finding,
     capture::{Frame, Framer, Preamble, push_control},
     control::{ImageKey, ReuseImage, Splitter},
+    path_in_env,
     records::{Image, ImageData},
     text::hex,
 };
@@ -32,10 +32,9 @@ const MAX_OPEN: usize = 16;
 
 /// `CORETRAIL_CACHE_DIR`, else `coretrail` in the user's cache folder.
 pub fn cache_dir() -> Option<PathBuf> {
-    let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-    var("CORETRAIL_CACHE_DIR").or_else(|| {
-        let base = var("XDG_CACHE_HOME").or_else(|| var("LOCALAPPDATA"));
-        Some(base.or_else(|| Some(var("HOME")?.join(".cache")))?.join("coretrail"))
+    path_in_env("CORETRAIL_CACHE_DIR").or_else(|| {
+        let base = path_in_env("XDG_CACHE_HOME").or_else(|| path_in_env("LOCALAPPDATA"));
+        Some(base.or_else(|| Some(path_in_env("HOME")?.join(".cache")))?.join("coretrail"))
     })
 }
 
@@ -124,10 +123,11 @@ impl ImageCache {
     /// Makes [`replay`](Self::replay) give the frames of an image.
     pub fn reuse(&mut self, wanted: &ReuseImage) {
         let path = self.path(&wanted.key);
-        let file = File::open(&path).ok().filter(|mut file| {
-            let _ = file.set_modified(SystemTime::now());
-            file.read_exact(&mut [0; Preamble::LEN]).is_ok()
-        });
+        // Windows sets a file's time only through a handle that can write.
+        let touched = File::options().write(true).open(&path);
+        let _ = touched.and_then(|file| file.set_modified(SystemTime::now()));
+        let file = File::open(&path).ok();
+        let file = file.filter(|mut file| file.read_exact(&mut [0; Preamble::LEN]).is_ok());
         self.replaying =
             Some(Replay { image: wanted.image, path, file, splitter: Splitter::default() });
     }

@@ -1,7 +1,7 @@
 //! Turns the function names of `--filter` and `--trigger` into places in a file, since the agent
 //! reads no symbols.
 
-use std::{fs, path::PathBuf};
+use std::path::PathBuf;
 
 use coretrail_analysis::{
     images::{Images, Search},
@@ -94,12 +94,9 @@ impl Resolver<'_> {
         let id = match known {
             Some(id) => id,
             None => {
-                let failed = |error| Failure::file("write to", &std::env::temp_dir(), &error);
-                let folder = tempfile::tempdir().map_err(failed)?;
-                let copy = folder.path().join("image");
-                self.agent.pull(path, &copy).await?;
+                let file = self.agent.pull(path).await?;
                 let id = images.add(path.into(), Vec::new());
-                images.adopt(id, fs::read(&copy).map_err(failed)?.into()).map_err(|why| {
+                images.adopt(id, file.into()).map_err(|why| {
                     let cause = format!("cannot look for {function} in {path}: {why}");
                     Failure::new(cause, format!("name the program that holds it: {function}@PATH"))
                 })?;

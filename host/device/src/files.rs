@@ -1,8 +1,8 @@
 //! Moves files over the link, so that every transport can.
 
 use std::{
-    fs::{self, File},
-    io::{Read, Write},
+    fs::File,
+    io::{self, Read},
     path::Path,
 };
 
@@ -10,23 +10,30 @@ use coretrail_shared::{
     Failure,
     control::{FILE_PART, ReadFile, WriteFile},
 };
-use tempfile::NamedTempFile;
 
 use crate::Agent;
 
+/// The CRC-32 and the size of a file on the host, which tell one build of it from another.
+pub fn checksum(path: &Path) -> io::Result<(u32, u64)> {
+    let (mut hasher, mut block, mut size) = (crc32fast::Hasher::new(), vec![0; 64 << 10], 0);
+    let mut file = File::open(path)?;
+    while let len @ 1.. = file.read(&mut block)? {
+        hasher.update(&block[..len]);
+        size += len as u64;
+    }
+    Ok((hasher.finalize(), size))
+}
+
 impl Agent {
-    /// Copies a regular file of the device to `to`, which appears only when it is whole.
-    pub async fn pull(&mut self, from: &str, to: &Path) -> Result<(), Failure> {
-        let failed = |error| Failure::file("write", to, &error);
-        let folder = to.parent().filter(|dir| !dir.as_os_str().is_empty()).unwrap_or(".".as_ref());
-        fs::create_dir_all(folder).map_err(failed)?;
-        let (mut file, mut offset) = (NamedTempFile::new_in(folder).map_err(failed)?, 0);
+    /// The contents of a regular file of the device.
+    pub async fn pull(&mut self, from: &str) -> Result<Vec<u8>, Failure> {
+        let mut bytes = Vec::new();
         loop {
-            let (size, part) = self.ask(&ReadFile { path: from.into(), offset }, &[]).await?;
-            file.write_all(&part).map_err(failed)?;
-            offset += part.len() as u64;
-            if offset >= size || part.is_empty() {
-                return file.persist(to).map(drop).map_err(|error| failed(error.error));
+            let job = ReadFile { path: from.into(), offset: bytes.len() as u64 };
+            let (size, part) = self.ask(&job, &[]).await?;
+            bytes.extend_from_slice(&part);
+            if bytes.len() as u64 >= size || part.is_empty() {
+                return Ok(bytes);
             }
         }
     }

@@ -7,6 +7,7 @@
 mod address;
 mod agent;
 mod binary;
+mod build;
 mod cache;
 mod channel;
 mod code;
@@ -18,7 +19,10 @@ use std::path::PathBuf;
 
 pub use address::{AdbServer, Address};
 pub use agent::{Agent, Event, Running};
+pub use binary::Abi;
+pub use build::build_agent;
 pub use cache::cache_dir;
+pub use files::checksum;
 pub use recorder::Recorder;
 pub use transport::adb_devices;
 

@@ -5,13 +5,12 @@
 //! session. After that, each transport message follows its length in two big-endian bytes.
 
 use std::{
-    env,
     fs::File,
     io::{self, Read},
     path::{Path, PathBuf},
 };
 
-use crate::Failure;
+use crate::{Failure, path_in_env};
 
 pub const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
 pub const PROLOGUE: &[u8] = b"coretrail 1";
@@ -27,13 +26,12 @@ pub type Key = [u8; 32];
 
 /// `chosen`, else `CORETRAIL_KEY_FILE`, else `coretrail/key` in the user's configuration folder.
 pub fn key_path(chosen: Option<&Path>) -> Result<PathBuf, Failure> {
-    let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
     let folder = || {
-        let android = var("ANDROID_ROOT").map(|_| "/data/local/tmp/.config".into());
-        let given = var("XDG_CONFIG_HOME").or_else(|| var("APPDATA")).or(android);
-        given.or_else(|| Some(var("HOME")?.join(".config")))
+        let android = path_in_env("ANDROID_ROOT").map(|_| "/data/local/tmp/.config".into());
+        let given = path_in_env("XDG_CONFIG_HOME").or_else(|| path_in_env("APPDATA")).or(android);
+        given.or_else(|| Some(path_in_env("HOME")?.join(".config")))
     };
-    let path = chosen.map(PathBuf::from).or_else(|| var("CORETRAIL_KEY_FILE"));
+    let path = chosen.map(PathBuf::from).or_else(|| path_in_env("CORETRAIL_KEY_FILE"));
     path.or_else(|| Some(folder()?.join("coretrail/key"))).ok_or_else(|| {
         Failure::new("there is no home folder to keep the key in", "name a file with --key-file")
     })

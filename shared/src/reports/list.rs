@@ -41,7 +41,7 @@ impl ListReport {
                 writeln!(out)
             }
             Format::Csv => {
-                self.findings.iter().for_each(|finding| eprintln!("{finding}"));
+                self.findings.iter().for_each(|finding| drop(writeln!(io::stderr(), "{finding}")));
                 csv_row(out, &["pmu", "cpus", "event", "detail"])?;
                 for pmu in &self.pmus {
                     for event in &pmu.events {

@@ -10,12 +10,19 @@ use crate::{
 };
 
 #[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
     options: ListOptions,
     #[command(flatten)]
     device: DeviceArgs,
 }
+
+const EXAMPLES: &str = "\
+Examples:
+  coretrail list
+  coretrail list cache                  Only the events with that in their name
+  coretrail list 'sched:*' --root       Tracepoints need root";
 
 pub fn run(Args { options, device }: Args) -> anyhow::Result<Exit> {
     let report = device.connect()?.run(&options, Stdout::Reserved, |()| Ok(()))?;

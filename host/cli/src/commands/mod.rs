@@ -3,6 +3,7 @@
 mod agent;
 mod analyze;
 mod annotate;
+mod build_agent;
 mod diff;
 mod doctor;
 mod dump;
@@ -40,6 +41,8 @@ pub enum Command {
     Dump(Box<dump::Args>),
     /// Write a recording in another tool's format
     Export(Box<export::Args>),
+    /// Build the agent for a device, after `cargo install`
+    BuildAgent(build_agent::Args),
     /// Print a completion script for a shell
     Completions(shell::Completions),
     /// Write the man pages into a folder
@@ -64,6 +67,7 @@ impl Command {
             Self::Diff(args) => diff::run(*args),
             Self::Dump(args) => dump::run(*args),
             Self::Export(args) => export::run(*args),
+            Self::BuildAgent(args) => build_agent::run(args),
             Self::Completions(args) => shell::completions(args),
             Self::ManPages(args) => shell::man_pages(args),
             Self::Agent(args) => agent::run(*args),

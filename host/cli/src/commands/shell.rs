@@ -8,11 +8,16 @@ use coretrail_shared::{Exit, Failure};
 use crate::Cli;
 
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  source <(coretrail completions bash)")]
+#[command(after_help = EXAMPLES)]
 pub struct Completions {
     /// The shell that will read it
     shell: clap_complete::Shell,
 }
+
+const EXAMPLES: &str = "\
+Examples:
+  source <(coretrail completions bash)
+  coretrail completions fish > ~/.config/fish/completions/coretrail.fish";
 
 pub fn completions(Completions { shell }: Completions) -> anyhow::Result<Exit> {
     // The generator panics if a write fails.

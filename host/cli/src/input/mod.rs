@@ -78,7 +78,7 @@ impl OpenArgs {
     pub fn open(&self, path: &Path) -> anyhow::Result<Input> {
         let mut input =
             progress::show(|progress| Input::open_with(path, &self.options(), progress))?;
-        if self.device.is_given() {
+        if self.device.is_given()? {
             pull::missing_files(&mut input, &self.device)?;
         }
         Ok(input)

@@ -1,20 +1,11 @@
 //! Fetches the binaries that an input lacks from a device.
 
-use std::{
-    collections::BTreeMap,
-    fs,
-    hash::{BuildHasher, RandomState},
-    io::IsTerminal,
-    path::PathBuf,
-};
+use std::{collections::BTreeMap, io::IsTerminal};
 
 use coretrail_analysis::{Input, model::Bytes};
-use coretrail_shared::{
-    Failure, Finding,
-    text::{Plain, counted},
-};
+use coretrail_shared::{Failure, Finding, text::counted};
 
-use crate::remote::DeviceArgs;
+use crate::remote::{DeviceArgs, tell};
 
 pub fn missing_files(input: &mut Input, device: &DeviceArgs) -> Result<(), Failure> {
     let mut files: BTreeMap<String, Vec<_>> = BTreeMap::new();
@@ -25,17 +16,12 @@ pub fn missing_files(input: &mut Input, device: &DeviceArgs) -> Result<(), Failu
         return Ok(());
     }
     let mut remote = device.connect()?;
-    let scratch = Scratch::new()?;
-    // No name from the input becomes a name on the host.
-    let copy = scratch.0.join("pulled");
     let (mut failed, mut unproven) = (Vec::new(), Vec::new());
     for (path, images) in files {
         if std::io::stderr().is_terminal() {
-            eprintln!("pulling {}", Plain(&path));
+            tell(&format!("Pulling {path}"));
         }
-        let pulled = remote.pull(&path, &copy).map_err(|failure| failure.cause);
-        let pulled = pulled
-            .and_then(|()| fs::read(&copy).map(Bytes::from).map_err(|error| error.to_string()));
+        let pulled = remote.pull(&path).map(Bytes::from).map_err(|failure| failure.cause);
         for image in images {
             match pulled.clone().and_then(|file| input.images.adopt(image, file)) {
                 Err(why) => failed.push(format!("{path} ({why})")),
@@ -67,22 +53,4 @@ pub fn missing_files(input: &mut Input, device: &DeviceArgs) -> Result<(), Failu
         input.findings.push(Finding::new("image-unverified", message, fix));
     }
     Ok(())
-}
-
-/// A folder of this process alone, removed when it is dropped.
-struct Scratch(PathBuf);
-
-impl Scratch {
-    fn new() -> Result<Self, Failure> {
-        let unique = RandomState::new().hash_one(std::process::id());
-        let path = std::env::temp_dir().join(format!("coretrail-pull-{unique:x}"));
-        fs::create_dir(&path).map_err(|error| Failure::file("create", &path, &error))?;
-        Ok(Self(path))
-    }
-}
-
-impl Drop for Scratch {
-    fn drop(&mut self) {
-        let _ = fs::remove_dir_all(&self.0);
-    }
 }

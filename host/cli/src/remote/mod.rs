@@ -6,7 +6,7 @@ use std::{
     env,
     io::{self, Write},
     ops::ControlFlow,
-    path::{Path, PathBuf},
+    path::PathBuf,
     time::Duration,
 };
 
@@ -46,7 +46,8 @@ pub struct AccessArgs {
     /// Run the agent as root, through `adb root`, su or sudo
     #[arg(long)]
     root: bool,
-    /// The key of a tcp: device [default: CORETRAIL_KEY_FILE, else ~/.config/coretrail/key]
+    /// The key of a tcp: device [default: CORETRAIL_KEY_FILE, else coretrail/key in
+    /// ~/.config or %APPDATA%]
     #[arg(long, value_name = "FILE")]
     key_file: Option<PathBuf>,
 }
@@ -58,9 +59,14 @@ impl AccessArgs {
 }
 
 impl DeviceArgs {
-    /// Whether `--device` is on the command line.
-    pub fn is_given(&self) -> bool {
-        self.device.is_some()
+    /// Whether `--device` is on the command line, for commands that use no device without it.
+    pub fn is_given(&self) -> Result<bool, Failure> {
+        let AccessArgs { agent, root, key_file } = &self.access;
+        if self.device.is_none() && (*root || agent.is_some() || key_file.is_some()) {
+            let cause = "--root, --agent and --key-file are for pulling binaries from a device";
+            return Err(Failure::usage(cause, "add --device, such as --device adb"));
+        }
+        Ok(self.device.is_some())
     }
 
     fn address(&self) -> Result<Address, Failure> {
@@ -189,9 +195,9 @@ impl Remote {
         runtime::block_on(self.agent().resolve_code(options, symfs))
     }
 
-    /// Copies a regular file of the device to `to`, which appears only when it is whole.
-    pub fn pull(&mut self, from: &str, to: &Path) -> Result<(), Failure> {
-        runtime::block_on(self.agent().pull(from, to))
+    /// The contents of a regular file of the device.
+    pub fn pull(&mut self, from: &str) -> Result<Vec<u8>, Failure> {
+        runtime::block_on(self.agent().pull(from))
     }
 }
 

@@ -32,5 +32,6 @@ pub fn findings(out: &mut impl Write, findings: &[Finding]) -> io::Result<()> {
 
 /// The findings on standard error, for output that has no place for them.
 pub fn warn(findings: &[Finding]) {
-    findings.iter().for_each(|finding| eprintln!("coretrail: {finding}"));
+    // Not `eprintln!`, which panics if standard error is a closed pipe.
+    let _ = findings.iter().try_for_each(|finding| writeln!(io::stderr(), "coretrail: {finding}"));
 }

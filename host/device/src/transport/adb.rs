@@ -102,8 +102,9 @@ impl Adb {
     }
 
     /// Whether `adb shell` carries bytes unchanged, both ways.
-    pub async fn has_shell_v2(&self) -> Result<bool, Failure> {
-        Ok(run(self.command(&["features"])).await?.stdout.contains("shell_v2"))
+    pub async fn has_raw_shell(&self) -> Result<bool, Failure> {
+        // adb.exe leaves its own standard streams in text mode, whatever the device offers.
+        Ok(!cfg!(windows) && run(self.command(&["features"])).await?.stdout.contains("shell_v2"))
     }
 
     /// Tries `adb root`, and waits until the device is back. False if this build refuses.

@@ -1,4 +1,4 @@
-//! The way to an agent behind an adbd without shell v2, whose shell alters bytes.
+//! The way to an agent where `adb shell` alters bytes: without shell v2, and on Windows.
 //!
 //! The agent listens on an abstract socket, and the adb server forwards one connection to it. This
 //! is the request that `adb forward` makes for each connection; made directly, it opens no port,

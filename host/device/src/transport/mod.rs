@@ -16,7 +16,7 @@ use tokio::{
     process::Command,
 };
 
-use crate::{Address, Settings};
+use crate::{Address, Settings, binary::Binary, build};
 pub use adb::adb_devices;
 pub(crate) use process::{Carrier, one_line};
 use shell::{Installed, Shell};
@@ -65,12 +65,15 @@ impl Starter {
         }
     }
 
-    /// Which agent this is, for people.
-    pub fn origin(&self) -> String {
+    /// How to replace this agent by that of the host's build.
+    pub fn update(&self) -> String {
         match self {
-            Self::Local { agent: Some(path), .. } => path.display().to_string(),
-            Self::Shell(installed) => installed.binary.path.display().to_string(),
-            _ => "the one that runs there".into(),
+            Self::Shell(installed) => {
+                let Binary { path, abi, .. } = &installed.binary;
+                format!("{} is of another build: {}", path.display(), build::remedy(*abi))
+            }
+            Self::Local { .. } => "leave --agent out".into(),
+            Self::Tcp { .. } => "start `coretrail-agent serve` of this build there".into(),
         }
     }
 

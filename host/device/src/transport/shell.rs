@@ -199,12 +199,15 @@ impl Installed {
     pub async fn start(&self) -> Result<Stream, Failure> {
         let script = |more: &str| {
             let (agent, arguments) = (self.quoted(&self.binary.name()), self.binary.arguments);
-            let script = format!("exec {agent} {arguments}{more}");
+            // adb's shell starts in `/`, where nothing can be pushed or written.
+            let home = matches!(self.shell, Shell::Adb(_)) && self.folder == "/data/local/tmp";
+            let cd = if home { "cd /data/local/tmp; " } else { "" };
+            let script = format!("{cd}exec {agent} {arguments}{more}");
             self.way_to_root.map_or(script.clone(), |way| format!("{way} {}", quote(&script)))
         };
         match &self.shell {
             Shell::Ssh(ssh) => process::stream(&mut ssh.command(&script(""))),
-            Shell::Adb(adb) if adb.has_shell_v2().await? => {
+            Shell::Adb(adb) if adb.has_raw_shell().await? => {
                 process::stream(&mut adb.command(&["shell", "-T", &script("")]))
             }
             Shell::Adb(adb) => {

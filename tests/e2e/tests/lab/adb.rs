@@ -107,7 +107,10 @@ fn the_agent_is_chosen_by_abi_and_pushed_once() {
         .env_remove("CORETRAIL_AGENT_DIR")
         .env_remove("CORETRAIL_DEVICE");
     let mut alone = board.aim(alone);
-    alone.run().exits(1).says(&["there is no coretrail-agent-aarch64", "scripts/build-agent"]);
+    alone
+        .run()
+        .exits(1)
+        .says(&["there is no coretrail-agent-aarch64", "coretrail build-agent aarch64`"]);
     std::fs::copy(agent("aarch64"), board.path("coretrail-agent-aarch64")).unwrap();
     alone.run().ok();
 }

@@ -1,0 +1,34 @@
+//! `coretrail build-agent`.
+
+use coretrail_device::{Abi, build_agent};
+use coretrail_shared::Exit;
+
+use crate::remote::{runtime, tell};
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES)]
+pub struct Args {
+    /// The device's CPU: aarch64, armv7 or x86_64
+    #[arg(value_name = "CPU", default_value = "aarch64", value_parser = parse_abi)]
+    abis: Vec<Abi>,
+}
+
+const EXAMPLES: &str = "\
+It needs Rust, and adds the target with rustup. The agent goes to CORETRAIL_AGENT_DIR, or else
+beside this program. A release archive has the agents already.
+
+Examples:
+  coretrail build-agent
+  coretrail build-agent aarch64 armv7";
+
+fn parse_abi(text: &str) -> Result<Abi, &'static str> {
+    Abi::of_machine(text).ok_or("expected aarch64, armv7 or x86_64")
+}
+
+pub fn run(args: Args) -> anyhow::Result<Exit> {
+    for abi in args.abis {
+        let path = runtime::block_on(build_agent(abi, &tell))?;
+        tell(&format!("The {} agent is at {}", abi.name(), path.display()));
+    }
+    Ok(Exit::Done)
+}

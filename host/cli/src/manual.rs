@@ -1,0 +1,106 @@
+//! Holds `--help`, the README and `docs/` against the code.
+
+use std::{
+    collections::BTreeSet,
+    fs,
+    path::{Path, PathBuf},
+};
+
+use clap::{CommandFactory, Parser};
+
+use crate::Cli;
+
+/// The texts of the files with this extension at or below `path`, in the checkout, less tests.
+fn texts(path: impl AsRef<Path>, extension: &str) -> Vec<(PathBuf, String)> {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path);
+    if path.file_stem().is_some_and(|stem| stem == "tests" || stem == "manual") {
+        Vec::new()
+    } else if path.is_dir() {
+        let entries = fs::read_dir(path).unwrap();
+        entries.flat_map(|entry| texts(entry.unwrap().path(), extension)).collect()
+    } else if path.extension().is_some_and(|found| found == extension) {
+        let text = fs::read_to_string(&path).unwrap();
+        vec![(path, text.split("\nmod tests {").next().unwrap().into())]
+    } else {
+        Vec::new()
+    }
+}
+
+/// Checks that the program takes a command line, up to the first sign of the shell or a remark.
+fn assert_accepted(line: &str, place: &str) {
+    let end = ["  ", " #", " |", " >", " <", " &&", ")"].map(|sign| line.find(sign));
+    let line = &line[..end.into_iter().flatten().min().unwrap_or(line.len())];
+    let words = shlex::split(line).unwrap_or_else(|| panic!("{place}: {line}"));
+    if let Err(error) = Cli::try_parse_from(words) {
+        assert!(!error.use_stderr(), "{place}: {line}\n{error}");
+    }
+}
+
+/// clap finds clashing flags only when their command is used.
+#[test]
+fn the_flags_of_every_command_are_consistent() {
+    Cli::command().debug_assert();
+}
+
+#[test]
+fn every_command_has_examples_that_it_accepts() {
+    let cli = Cli::command();
+    for command in cli.get_subcommands().filter(|command| !command.is_hide_set()).chain([&cli]) {
+        let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
+        let (_, examples) = help.split_once("Examples:\n").expect(command.get_name());
+        for line in examples.lines().take_while(|line| !line.is_empty()) {
+            assert_accepted(&line[line.find("coretrail ").expect(line)..], command.get_name());
+        }
+    }
+}
+
+#[test]
+fn the_commands_in_the_manual_are_accepted() {
+    let mut count = 0;
+    for (path, text) in [texts("README.md", "md"), texts("docs", "md")].concat() {
+        let mut fenced = false;
+        for line in text.replace(" \\\n", " ").lines() {
+            fenced ^= line.starts_with("```");
+            let command = line.trim_start().trim_start_matches("host").trim_start_matches("$ ");
+            // Neither a screen of `top`, nor a synopsis.
+            let is_command = command.starts_with("coretrail ")
+                && ![" top:", " INPUT"].iter().any(|sign| command.contains(sign));
+            if is_command && (fenced || line.starts_with("    ")) {
+                assert_accepted(command, &path.display().to_string());
+                count += 1;
+            }
+        }
+    }
+    assert!(count > 50, "only {count} commands were found");
+}
+
+#[test]
+fn the_manual_lists_exactly_the_findings_of_the_code() {
+    let page = texts("docs/findings.md", "md").remove(0).1;
+    let listed = page.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next());
+    let listed: BTreeSet<_> = listed.filter(|&code| code != "run-STATUS").collect();
+
+    let sources = ["agent/src", "host", "shared/src"].map(|folder| texts(folder, "rs")).concat();
+    let mut made = BTreeSet::new();
+    for (_, text) in &sources {
+        for call in text.split("Finding::new(").skip(1) {
+            if let Some(literal) = call.trim_start().strip_prefix('"') {
+                made.extend(literal.split('"').next());
+                continue;
+            }
+            // The code comes from a table or a helper: take whatever in the file looks like one.
+            let is_code = |word: &&str| {
+                let is_word = |part: &str| part.bytes().all(|byte| byte.is_ascii_lowercase());
+                let inner = word.trim_matches('-');
+                inner == *word && word.contains('-') && word.split('-').all(is_word)
+            };
+            made.extend(text.split('"').filter(is_code).filter(|code| !code.starts_with("run-")));
+        }
+    }
+    let unlisted: Vec<_> = made.difference(&listed).collect();
+    let unmade: Vec<_> = listed.difference(&made).collect();
+    assert!(
+        unlisted.is_empty() && unmade.is_empty(),
+        "not listed: {unlisted:?}; not made: {unmade:?}"
+    );
+}

@@ -1,0 +1,116 @@
+//! Builds an agent from the sources of this program, which `cargo install` leaves behind.
+
+use std::{
+    env, fs, io,
+    path::{Path, PathBuf},
+    process::Stdio,
+    time::Duration,
+};
+
+use coretrail_shared::{Failure, path_in_env};
+use tokio::{process::Command, time::timeout};
+
+use crate::binary::{Abi, checkout_of, own_path, search_path};
+
+/// Where rustup's server is out of reach, it hangs.
+const RUSTUP_LIMIT: Duration = Duration::from_secs(60);
+/// Rust's own linker and its own copy of musl, so that no host needs a cross compiler.
+const RUSTFLAGS: &str = "-Clinker=rust-lld -Clink-self-contained=yes -Ctarget-feature=+crt-static -Clink-arg=--build-id";
+
+fn sources() -> Option<&'static Path> {
+    checkout_of(Path::new(env!("CARGO_MANIFEST_DIR")))
+}
+
+/// The first folder of the search, so that the new agent hides any older one.
+fn destination(abi: Abi) -> PathBuf {
+    search_path(&own_path()).into_iter().next().unwrap_or_default().join(abi.file_name())
+}
+
+/// How to get the agent of this build.
+pub(crate) fn remedy(abi: Abi) -> String {
+    let own = own_path();
+    match checkout_of(&own) {
+        Some(checkout) if cfg!(target_os = "linux") && abi != Abi::X86_64 => {
+            format!("run `{}/scripts/build-agent {}`", checkout.display(), abi.name())
+        }
+        _ if sources().is_some() => {
+            let program = env::args_os().next().map_or(own, PathBuf::from);
+            format!("run `{} build-agent {}`", program.display(), abi.name())
+        }
+        _ => format!(
+            "copy {} from the release archive of coretrail {} to {}",
+            abi.file_name(),
+            env!("CARGO_PKG_VERSION"),
+            destination(abi).display()
+        ),
+    }
+}
+
+/// Builds the agent for `abi`, and puts it where it will be found. The tools write to standard error.
+pub async fn build_agent(abi: Abi, note: &dyn Fn(&str)) -> Result<PathBuf, Failure> {
+    let sources = sources().ok_or_else(|| {
+        let cause = "the sources that this program was built from are not on this machine";
+        Failure::new(cause, format!("install it again with cargo, or {}", remedy(abi)))
+    })?;
+    let to = destination(abi);
+    let unwritable = |error: io::Error| Failure {
+        remedy: "set CORETRAIL_AGENT_DIR to a folder of your own, for every use of coretrail"
+            .into(),
+        ..Failure::file("write", &to, &error.kind().into())
+    };
+    let folder = to.parent().unwrap_or(&to);
+    fs::create_dir_all(folder).map_err(unwritable)?;
+    // Beside the result, so that a folder which cannot be written shows before the build.
+    let draft = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?.into_temp_path();
+    let scratch = tempfile::tempdir();
+    let scratch = scratch.map_err(|error| Failure::file("write to", &env::temp_dir(), &error))?;
+
+    let target = match abi {
+        Abi::Armv7 => "armv7-unknown-linux-musleabihf".into(),
+        _ => format!("{}-unknown-linux-musl", abi.name()),
+    };
+    let built = path_in_env("CARGO_TARGET_DIR").unwrap_or(scratch.path().into());
+    let (mut command, result) = if has_target(&target).await? || add_target(&target, note).await {
+        let mut cargo = Command::new("cargo");
+        cargo.args(["build", "--locked", "-p", "coretrail-agent", "--profile", "agent"]);
+        cargo.args(["--target", &target, "--manifest-path"]).arg(sources.join("Cargo.toml"));
+        cargo.env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.replace(' ', "\x1f"));
+        (cargo, built.join(&target).join("agent/coretrail-agent"))
+    } else if abi != Abi::X86_64 && Path::new("/etc/debian_version").exists() {
+        note("Building Rust's standard library for that target instead");
+        let mut script = Command::new(sources.join("scripts/build-agent"));
+        script.arg(abi.name()).env("CORETRAIL_STD", "source").env("CORETRAIL_DIST", scratch.path());
+        script.env_remove("CORETRAIL_QUICK");
+        (script, scratch.path().join(abi.file_name()))
+    } else {
+        let remedy = format!("run `rustup target add {target}`, and then this command again");
+        return Err(Failure::new(format!("Rust's target {target} is not installed"), remedy));
+    };
+    command.env("CARGO_TARGET_DIR", &built).stdout(io::stderr());
+    if !command.status().await.map_err(no_rust)?.success() {
+        let remedy =
+            format!("mend what is reported above, or take {} from a release", abi.file_name());
+        return Err(Failure::new("the agent did not build", remedy));
+    }
+    fs::copy(&result, &draft).map_err(|error| Failure::file("copy", &result, &error))?;
+    draft.persist(&to).map_err(|failed| unwritable(failed.error))?;
+    Ok(to)
+}
+
+fn no_rust(error: io::Error) -> Failure {
+    Failure::new(format!("cannot run Rust's tools: {error}"), "put cargo and rustc in PATH")
+}
+
+async fn has_target(target: &str) -> Result<bool, Failure> {
+    let mut rustc = Command::new("rustc");
+    let said = rustc.args(["--print", "target-libdir", "--target", target]).output().await;
+    Ok(Path::new(String::from_utf8_lossy(&said.map_err(no_rust)?.stdout).trim()).is_dir())
+}
+
+async fn add_target(target: &str, note: &dyn Fn(&str)) -> bool {
+    note(&format!("Running: rustup target add {target}"));
+    let mut rustup = Command::new("rustup");
+    rustup.args(["target", "add", target]).stdin(Stdio::null()).stdout(io::stderr());
+    let status = timeout(RUSTUP_LIMIT, rustup.kill_on_drop(true).status()).await;
+    matches!(status, Ok(Ok(status)) if status.success())
+}
