@@ -92,6 +92,8 @@ pub struct Images<'a> {
     embeds: bool,
     /// Send no data before the recording is over.
     pub at_the_end: bool,
+    /// A live view can do nothing with trace until it has the code, so that does not wait.
+    urgent: bool,
     /// Each image's ID and its offset in the file, by a text that identifies it.
     known: BTreeMap<String, (u32, u64)>,
     jobs: VecDeque<Job>,
@@ -112,6 +114,7 @@ impl<'a> Images<'a> {
             catalog: Catalog { link, count: 0 },
             embeds: !options.no_embed,
             at_the_end: false,
+            urgent: options.live,
             known: BTreeMap::new(),
             jobs: VecDeque::new(),
             program: None,
@@ -329,7 +332,7 @@ impl<'a> Images<'a> {
         // Generated code cannot wait: it goes with its process.
         if start >= self.generated.next_look() {
             self.generated.look(kernel, &mut self.catalog, maps);
-        } else if self.piece_time <= spare {
+        } else if self.piece_time <= spare || self.urgent {
             self.send_piece(if spare == u64::MAX { 8 * SMALL_PIECE } else { SMALL_PIECE });
             self.piece_time = kernel.now() - start;
         } else {

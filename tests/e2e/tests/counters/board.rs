@@ -127,6 +127,10 @@ fn samples_go_beside_trace_and_top_shows_either() {
     let shown = row.split_whitespace().nth(1).unwrap().replace(',', "");
     assert_eq!(shown, function(&report, "leaf")["self"].to_string(), "{screen}");
 
+    let screen = run(&board, &format!("top --etm --stall --filter leaf -d 1m -- {calls} 0 1000"));
+    let screen = screen.ok().stdout;
+    assert!(screen.contains("6,000 instructions traced"), "{screen}");
+
     let busy = board.push(&workload("sampling/busy.c", NO_FRAME_POINTERS));
     let screen = run(
         &board,

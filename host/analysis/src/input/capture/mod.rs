@@ -194,6 +194,14 @@ impl Loader {
         self.input.images.bind_symbol_text(&self.input.tasks);
         self.input.trace = self.trace.drain();
         self.samples.settle(&mut self.input, live);
+        if self.sideband_lost > 0 {
+            let message = format!(
+                "the kernel dropped {}, so some code may be missing or put down to the wrong thread",
+                counted(self.sideband_lost, "side-band record")
+            );
+            let fix = "record fewer CPUs or processes, or on a quieter device";
+            self.input.findings.push(Finding::new("sideband-lost", message, fix));
+        }
     }
 
     /// Drops the samples, and the threads that had exited by `time`.
@@ -206,14 +214,6 @@ impl Loader {
         self.input.findings.extend(self.trace.finish());
         self.settle(false);
         self.samples.finish(&mut self.input);
-        if self.sideband_lost > 0 {
-            let message = format!(
-                "the kernel dropped {}, so some code may be missing or put down to the wrong thread",
-                counted(self.sideband_lost, "side-band record")
-            );
-            let fix = "record fewer CPUs or processes, or on a quieter device";
-            self.input.findings.push(Finding::new("sideband-lost", message, fix));
-        }
         self.input
     }
 }

@@ -11,25 +11,31 @@ use coretrail_analysis::{
     input::capture::Loader,
     profile::{Filter, Function, Functions, Profile, Resolver, Scope},
 };
-use coretrail_annotate::Annotator;
 use coretrail_decode::{Address, FileOffset};
 use coretrail_shared::{
     Failure, Finding,
     capture::{Frame, Header},
+    records::ImageData,
     text::Plain,
 };
 
-use super::history::{EventState, History, Place, Site, Weight};
-use crate::render;
+use super::{
+    annotation::listing,
+    findings::Findings,
+    history::{EventState, History, Place, Site, Weight},
+};
+
+/// The bytes that may pile up while code arrives.
+const MOST_WAITING: usize = 64 << 20;
 
 pub struct Feed {
     pub history: History,
-    /// The latest of each code.
-    pub findings: Vec<Finding>,
-    reported: usize,
+    pub findings: Findings,
     loader: Loader,
     /// The frames since the last refresh.
     waiting: Vec<(Header, Vec<u8>)>,
+    /// Whether the last piece of code since then was not the end of its image.
+    mid_image: bool,
     traces: bool,
     /// Trace is gone after its interval, so its annotation is made then.
     traced_annotation: Option<(Function, Vec<String>)>,
@@ -41,10 +47,10 @@ impl Feed {
     pub fn new(images: Images, traces: bool) -> Self {
         Self {
             history: History::default(),
-            findings: Vec::new(),
-            reported: 0,
+            findings: Findings::default(),
             loader: Loader::new(images),
             waiting: Vec::new(),
+            mid_image: false,
             traces,
             traced_annotation: None,
             horizon: 0,
@@ -52,7 +58,16 @@ impl Feed {
     }
 
     pub fn push(&mut self, frame: &Frame<'_>) {
+        if let Ok(part) = frame.record::<ImageData>() {
+            self.mid_image = !part.last;
+        }
         self.waiting.push((frame.header, frame.payload().to_vec()));
+    }
+
+    /// Whether to put a refresh off. Trace is decoded once, so it should not overtake its code.
+    pub fn awaits_code(&mut self) -> bool {
+        let waiting = || self.waiting.iter().map(|(_, payload)| payload.len()).sum::<usize>();
+        std::mem::take(&mut self.mid_image) && self.traces && waiting() < MOST_WAITING
     }
 
     /// Moves the interval that has just ended into the history.
@@ -94,7 +109,7 @@ impl Feed {
             };
             Rc::clone(named.entry(id).or_insert_with(|| Rc::new(functions[id].clone())))
         });
-        findings.into_iter().for_each(|finding| self.note(finding));
+        findings.into_iter().for_each(|finding| self.findings.note(finding));
         self.forget();
         Ok(())
     }
@@ -120,23 +135,7 @@ impl Feed {
         let findings = std::mem::take(&mut input.findings);
         self.loader.forget(self.horizon);
         self.horizon = latest.unwrap_or(self.horizon);
-        findings.into_iter().for_each(|finding| self.note(finding));
-    }
-
-    fn note(&mut self, finding: Finding) {
-        match self.findings.iter_mut().find(|known| known.code == finding.code) {
-            Some(known) => *known = finding,
-            None => self.findings.push(finding),
-        }
-    }
-
-    /// The findings whose codes came up since the last call.
-    pub fn new_findings(&mut self) -> &[Finding] {
-        &self.findings[std::mem::replace(&mut self.reported, self.findings.len())..]
-    }
-
-    pub fn workload_failed(&self) -> bool {
-        self.findings.iter().any(|f| matches!(&*f.code, "workload-failed" | "workload-killed"))
+        findings.into_iter().for_each(|finding| self.findings.note(finding));
     }
 
     /// The lines of a function's annotation.
@@ -201,37 +200,4 @@ fn traced_hits(input: &Input, findings: &mut Vec<Finding>) -> Vec<(Place, Weight
         hits.push((place(input, row.scope, 0, site), weight));
     }
     hits
-}
-
-/// With `weights`, the counts are those of the history, and not of what `input` still holds.
-fn listing(
-    input: &Input,
-    function: &Function,
-    event: Option<u32>,
-    weights: Option<HashMap<FileOffset, f64>>,
-) -> Vec<String> {
-    let mut annotation =
-        Annotator::new(input, &Filter::default(), event, &|_| {}).annotate(function);
-    if let Some((weights, image)) = weights.zip(function.image.map(|id| input.images.get(id))) {
-        if annotation.instructions.is_empty() {
-            return vec![format!("the code of {} is not at hand", Plain(&function.image_path))];
-        }
-        let address = |offset: FileOffset| image.elf_address(offset).map_or(offset.0, |at| at.0);
-        let counts: HashMap<_, _> =
-            weights.iter().map(|(&at, &w)| (address(at), w as u64)).collect();
-        for instruction in &mut annotation.instructions {
-            instruction.count = counts.get(&instruction.address).copied().unwrap_or(0);
-        }
-        for line in &mut annotation.lines {
-            let of_line = annotation.instructions.iter().filter(|instruction| {
-                let origin = instruction.source.first();
-                origin.is_some_and(|origin| (&origin.file, origin.line) == (&line.file, line.line))
-            });
-            line.own = of_line.map(|instruction| instruction.count).sum();
-        }
-        annotation.own = counts.values().sum();
-    }
-    let mut text = Vec::new();
-    render::annotation::write(&mut text, &annotation).expect("writing to memory cannot fail");
-    String::from_utf8_lossy(&text).lines().map(Into::into).collect()
 }

@@ -3,7 +3,9 @@
 //! `feed` turns the frames of each interval into hits, `history` keeps them, `screen` lays them
 //! out, and `terminal` or plain printing shows that.
 
+mod annotation;
 mod feed;
+mod findings;
 mod history;
 mod screen;
 mod terminal;
@@ -21,7 +23,7 @@ use coretrail_shared::{
     options::{
         counting::{SamplingOptions, parse_frequency, parse_period},
         record::{RecordOptions, TraceOptions},
-        target::{TargetOptions, parse_duration},
+        target::{TargetOptions, parse_duration, parse_size},
     },
 };
 use feed::Feed;
@@ -34,7 +36,7 @@ use crate::{
 };
 
 #[derive(clap::Args)]
-#[command(after_help = KEYS)]
+#[command(after_help = EXAMPLES)]
 pub struct Args {
     /// Print each screen as text [default: when the output is no terminal]
     #[arg(long)]
@@ -78,6 +80,15 @@ pub struct Args {
     /// Trace into this sink; repeatable [default: one that each CPU can reach]
     #[arg(long = "sink", value_name = "NAME", requires = "etm")]
     sinks: Vec<String>,
+    /// Hold the target still while a sink is emptied: exact counts, distorted timing
+    #[arg(long, requires = "etm")]
+    stall: bool,
+    /// Trace only this code, as for `record`; repeatable
+    #[arg(long = "filter", value_name = "CODE", requires = "etm")]
+    filters: Vec<String>,
+    /// Each CPU's trace ring, and an ETR's buffer; a power of two [default: 4M]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "etm")]
+    buffer_size: Option<u64>,
     /// Fetch no code from the device
     #[arg(long)]
     no_embed: bool,
@@ -91,7 +102,7 @@ pub struct Args {
     device: DeviceArgs,
 }
 
-const KEYS: &str = "\
+const EXAMPLES: &str = "\
 Without a target, top observes every CPU.
 
 Keys:
@@ -99,7 +110,12 @@ Keys:
   s                 Next set of sort keys                  /     Search
   c                 Shares by cluster                      e     Next event
   z                 Zero the history at each refresh       p     Pause
-  f                 Findings                               q     Quit";
+  f                 Findings                               q     Quit
+
+Examples:
+  coretrail top --root
+  coretrail top -z -p 1234 --sort function --per-cluster
+  coretrail top --etm --stall -- ./bench                   Exact counts, from trace";
 
 const STDIO_ENTRIES: usize = 25;
 /// Left to itself, the agent empties a large sink only as it fills, which can take many screens.
@@ -127,6 +143,9 @@ impl Args {
             trace: TraceOptions {
                 etm: self.etm,
                 sinks: self.sinks.clone(),
+                stall: self.stall,
+                filters: self.filters.clone(),
+                buffer_size: self.buffer_size,
                 flush_interval: self.etm.then_some(FLUSH_INTERVAL),
                 ..Default::default()
             },
@@ -138,10 +157,11 @@ impl Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
-    let recording = args.recording()?;
+    let mut recording = args.recording()?;
     let cache = coretrail_device::cache_dir();
     let images = OpenOptions { symfs: args.symfs.clone(), cache, ..Default::default() }.images()?;
     let mut remote = args.device.connect()?;
+    remote.resolve_code(&mut recording, &args.symfs)?;
     let mut top = Top {
         feed: Feed::new(images, args.etm),
         view: View {
@@ -157,6 +177,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         refreshes: 0,
         args: &args,
     };
+    top.feed.findings.cpu_wide = recording.target.is_cpu_wide();
     let outcome = remote.stream(&recording, |event| top.handle(event).map(ControlFlow::Continue));
     top.terminal = None;
     match outcome {
@@ -169,9 +190,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         }
     }
     if top.interactive {
-        render::warn(&top.feed.findings);
+        render::warn(top.feed.findings.all());
     }
-    Ok(if top.feed.workload_failed() { Exit::WorkloadFailed } else { Exit::Done })
+    Ok(if top.feed.findings.workload_failed() { Exit::WorkloadFailed } else { Exit::Done })
 }
 
 struct Top<'a> {
@@ -227,6 +248,9 @@ impl Top<'_> {
         if self.terminal.as_ref().is_some_and(Terminal::is_paused) {
             return Ok(self.feed.skip()?);
         }
+        if self.feed.awaits_code() {
+            return Ok(());
+        }
         self.feed.refresh(self.view.zero, self.terminal.as_ref().and_then(Terminal::annotated))?;
         if self.interactive {
             self.show()?
@@ -244,7 +268,7 @@ impl Top<'_> {
         let screen = Screen::of(&self.feed.history, &self.view, entries);
         let annotation =
             terminal.annotated().cloned().map(|f| self.feed.annotate(&f, self.view.event));
-        terminal.set(screen, annotation, &self.feed.findings);
+        terminal.set(screen, annotation, self.feed.findings.all());
         Ok(terminal.draw()?)
     }
 
@@ -258,7 +282,7 @@ impl Top<'_> {
         }
         out.flush()?;
         if !self.interactive {
-            render::warn(self.feed.new_findings());
+            render::warn(self.feed.findings.fresh());
         }
         Ok(())
     }

@@ -132,7 +132,8 @@ impl Screen {
         let rest = sums.split_off(sums.len().min(most_rows));
         let share = |part: f64, whole: f64| if whole > 0.0 { part * 100.0 / whole } else { 0.0 };
         let remark = if all == 0 {
-            Some(format!("no {noun}s: the target was idle, or the event is rare"))
+            let or = if state.name.is_some() { "the event is rare" } else { "its trace is late" };
+            Some(format!("no {noun}s: the target was idle, or {or}"))
         } else if sums.is_empty() && rest.is_empty() {
             Some(format!(
                 "none of the {} holds `{}`",

@@ -1,6 +1,6 @@
 //! The interactive view.
 
-use std::{io, rc::Rc, time::Duration};
+use std::{collections::BTreeSet, io, rc::Rc, time::Duration};
 
 use coretrail_analysis::profile::Function;
 use coretrail_shared::{Failure, Finding, text::plain};
@@ -196,7 +196,8 @@ impl Terminal {
         let mut status = Vec::new();
         status.extend(self.paused.then(|| "PAUSED".to_owned()));
         status.extend((!search.is_empty()).then(|| format!("search: {}", plain(search))));
-        let codes: Vec<_> = findings.iter().map(|finding| plain(&finding.code)).collect();
+        let codes: BTreeSet<_> = findings.iter().map(|finding| plain(&finding.code)).collect();
+        let codes = Vec::from_iter(codes);
         status.extend((!codes.is_empty()).then(|| format!("f findings: {}", codes.join(", "))));
         let help = match mode {
             Mode::Rows => HELP.into(),

@@ -1,0 +1,46 @@
+//! The annotation of one function, as lines of text.
+
+use std::collections::HashMap;
+
+use coretrail_analysis::{
+    Input,
+    profile::{Filter, Function},
+};
+use coretrail_annotate::Annotator;
+use coretrail_decode::FileOffset;
+use coretrail_shared::text::Plain;
+
+use crate::render;
+
+/// With `weights`, the counts are those of the history, and not of what `input` still holds.
+pub fn listing(
+    input: &Input,
+    function: &Function,
+    event: Option<u32>,
+    weights: Option<HashMap<FileOffset, f64>>,
+) -> Vec<String> {
+    let mut annotation =
+        Annotator::new(input, &Filter::default(), event, &|_| {}).annotate(function);
+    if let Some((weights, image)) = weights.zip(function.image.map(|id| input.images.get(id))) {
+        if annotation.instructions.is_empty() {
+            return vec![format!("the code of {} is not at hand", Plain(&function.image_path))];
+        }
+        let address = |offset: FileOffset| image.elf_address(offset).map_or(offset.0, |at| at.0);
+        let counts: HashMap<_, _> =
+            weights.iter().map(|(&at, &w)| (address(at), w as u64)).collect();
+        for instruction in &mut annotation.instructions {
+            instruction.count = counts.get(&instruction.address).copied().unwrap_or(0);
+        }
+        for line in &mut annotation.lines {
+            let of_line = annotation.instructions.iter().filter(|instruction| {
+                let origin = instruction.source.first();
+                origin.is_some_and(|origin| (&origin.file, origin.line) == (&line.file, line.line))
+            });
+            line.own = of_line.map(|instruction| instruction.count).sum();
+        }
+        annotation.own = counts.values().sum();
+    }
+    let mut text = Vec::new();
+    render::annotation::write(&mut text, &annotation).expect("writing to memory cannot fail");
+    String::from_utf8_lossy(&text).lines().map(Into::into).collect()
+}
