@@ -5,6 +5,7 @@
 //! alone, so resuming, merging and comparing all read the same thing.
 
 mod folder;
+mod manifest;
 mod matrix;
 mod plan;
 pub mod results;

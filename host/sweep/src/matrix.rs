@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::{
     Key, Plan,
-    folder::{Definition, Manifest},
+    manifest::{Definition, Manifest},
     plan::{EventSet, Mode, Stage, Workload, frequency_name},
     run::stable_hash,
 };

@@ -28,12 +28,19 @@ pub(crate) fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> Strin
 }
 
 impl Key {
+    /// The names of the [`axes`](Self::axes).
+    pub const AXES: [&str; 5] = ["device", "workload", "pin", "frequency", "event_set"];
+
+    /// All but the repeat.
+    pub fn axes(&self) -> [&str; 5] {
+        [&self.device, &self.workload, &self.pin, &self.frequency, &self.event_set]
+    }
+
     /// The stem of the run's files: readable, unique, and safe on every file system.
     pub fn id(&self) -> String {
         let safe = |c: char| if c.is_ascii_alphanumeric() { c } else { '_' };
         let name: String = self.workload.chars().take(32).map(safe).collect();
-        let axes = [&self.device, &self.workload, &self.pin, &self.frequency, &self.event_set];
-        format!("{name}-{}-{}", stable_hash(axes.map(String::as_str)), self.repeat)
+        format!("{name}-{}-{}", stable_hash(self.axes()), self.repeat)
     }
 
     /// The workload and the axes in use, such as `bench pin=big frequency=max`.

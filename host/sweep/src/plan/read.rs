@@ -1,6 +1,6 @@
 //! From the text of a plan to a [`Plan`].
 
-use std::{fs, io::Read, path::Path, time::Duration};
+use std::{fs, path::Path, time::Duration};
 
 use coretrail_device::Address;
 use coretrail_shared::{Failure, control::Frequency, options::target::parse_cpu_list};
@@ -35,12 +35,16 @@ const MAX_PUSHED_FILES: usize = 100_000;
 
 pub fn plan(text: &str, folder: &Path) -> Checked<Plan> {
     let document = DeTable::parse(text).map_err(|error| {
-        let remedy = match error.message().contains("escape") || error.message().contains("unicode")
-        {
-            true => BACKSLASHES,
-            false => "a plan is TOML: key = value on each line, with text in straight quotes",
-        };
         let at = error.span().map_or(0, |span| span.start);
+        let line = text.split('\n').nth(text.bytes().take(at).filter(|&b| b == b'\n').count());
+        let is_odd_space = |c: char| c.is_whitespace() && !c.is_ascii();
+        let remedy = if error.message().contains("escape") || error.message().contains("unicode") {
+            BACKSLASHES
+        } else if line.is_some_and(|line| line.contains(is_odd_space)) {
+            "the line holds a no-break space, as copied from a page; type its spaces again"
+        } else {
+            "a plan is TOML: key = value on each line, with text in straight quotes"
+        };
         Mistake { at, cause: error.message().into(), remedy: remedy.into() }
     })?;
     let document = Spanned::new(0..0, DeValue::Table(document.into_inner()));
@@ -263,11 +267,7 @@ fn gather(from: &Path, to: String, files: &mut Vec<Push>) -> Result<(), Failure>
         let cause = format!("there are more than {MAX_PUSHED_FILES} files to push");
         return Err(Failure::new(cause, "push an archive, and unpack it in `setup`"));
     }
-    let (mut file, mut block) = (fs::File::open(from).map_err(failed)?, vec![0; 64 << 10]);
-    let mut hasher = crc32fast::Hasher::new();
-    while let len @ 1.. = file.read(&mut block).map_err(failed)? {
-        hasher.update(&block[..len]);
-    }
-    files.push(Push { from: from.into(), to, checksum: hasher.finalize() });
+    let (checksum, _) = coretrail_device::checksum(from).map_err(failed)?;
+    files.push(Push { from: from.into(), to, checksum });
     Ok(())
 }

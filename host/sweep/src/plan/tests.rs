@@ -57,6 +57,7 @@ fn a_mistake_names_its_line() {
         ("repeats = 5", "repeats = 0", 2, "from 1 to"),
         ("repeats = 5", "repeats = 5\nRepeats = 6", 3, "two spellings"),
         ("repeats = 5", "repeats = five", 2, "TOML"),
+        ("repeats = 5", "repeats\u{a0}= 5", 2, "no-break space"),
         ("tcp:pi:7411", "tcp:pi", 1, "tcp:HOST:PORT"),
         ("tcp:pi:7411", "adb:*", 1, "twice"),
         ("2-3", "3-2", 4, "lists of CPUs"),

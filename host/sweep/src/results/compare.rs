@@ -31,7 +31,7 @@ impl Verdict {
         match self {
             Self::Regression => "regression",
             Self::Improvement => "improvement",
-            Self::NoChange => "no change",
+            Self::NoChange => "not significant",
             Self::TooFewRuns => "too few runs",
             Self::NoBaseline => "no baseline",
         }

@@ -79,6 +79,8 @@ fn write_devices(html: &mut String, runs: &[Run]) -> fmt::Result {
             || runs.iter().flat_map(|run| [run.temperature_c, run.end_temperature_c]).flatten();
         if let Some((low, high)) = degrees().reduce(f64::min).zip(degrees().reduce(f64::max)) {
             write!(html, "{low} to {high} °C")?;
+        } else {
+            html.push_str("not known");
         }
         html.push('\n');
     }
@@ -98,7 +100,7 @@ fn write_plot(html: &mut String, all: &[&Series]) -> fmt::Result {
     };
     writeln!(
         html,
-        "<table>\n<tr><th>Device<th>Setting<th class=number>Runs<th class=number>Median\
+        "<table class=plot>\n<tr><th>Device<th>Setting<th class=number>Runs<th class=number>Median\
          <th class=number>Interval<th class=axis><span><small>{}</small><small>{}</small></span><th>",
         Count(least),
         Count(most)

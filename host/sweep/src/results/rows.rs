@@ -99,16 +99,9 @@ impl Results {
         csv.write_record(header.split(' ')).expect(IN_MEMORY);
         for series in &self.series {
             let (key, found) = (&series.cell, series.comparison.as_ref());
-            let names = [
-                &key.device,
-                &key.workload,
-                &key.pin,
-                &key.frequency,
-                &key.event_set,
-                &series.event,
-            ];
             let row = (
-                names.map(|name| inert_cell(name)),
+                key.axes().map(inert_cell),
+                inert_cell(&series.event),
                 (
                     series.runs,
                     series.missing,

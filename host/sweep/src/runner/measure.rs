@@ -238,7 +238,7 @@ fn celsius(millicelsius: i64) -> f64 {
 fn judge(end: Option<&WorkloadEnd>) -> Result<(), Setback> {
     let Some((end, finding)) = end.zip(end.and_then(WorkloadEnd::finding)) else { return Ok(()) };
     let status = if end.signal.is_some() { Status::Crashed } else { Status::Failed };
-    let remedy = "read its log; --retry-failed makes the run again";
+    let remedy = "the `log` column of results.csv names its output; --retry-failed runs it again";
     Err(Setback::Run(status, Failure::new(finding.message, remedy)))
 }
 

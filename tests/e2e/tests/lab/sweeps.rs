@@ -198,6 +198,7 @@ fn only_a_significant_regression_fails() {
     sweep("old", 0, "").exits(4);
     assert!(sweep("same", 1, "--baseline old").exits(1).stdout.contains("not-compared"));
     sweep("small", 1, "").ok();
+    sweep("small", 1, "--baseline ./small").exits(2).says(&["compared with itself"]);
     assert_eq!(verdict(sweep("same", 1, "--baseline small")), "no-change");
     assert_eq!(verdict(sweep("large", 2, "--baseline small").exits(1)), "regression");
     assert!(lab.read("large/junit.xml").contains(r#"<failure type="regression""#));

@@ -72,6 +72,11 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     // Read first, so that a wrong path does not wait for the morning.
     let baseline = args.baseline.as_deref().map(Folder::open).transpose()?.map(|it| it.results());
+    let real = |path: &Option<PathBuf>| path.as_ref()?.canonicalize().ok();
+    if baseline.is_some() && real(&args.baseline) == real(&args.output) {
+        let cause = "the sweep would be compared with itself, and could never regress";
+        return Err(Failure::usage(cause, "give -o a new folder").into());
+    }
     let folder = match (&args.plan, &args.output) {
         (Some(plan), output) => {
             let mut plan = Plan::read(plan)?;

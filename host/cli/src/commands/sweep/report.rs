@@ -10,11 +10,8 @@ use coretrail_sweep::{Key, Matrix, Results};
 
 use crate::render::{self, Cell, Table};
 
-const AXES: [&str; 5] = ["device", "workload", "pin", "frequency", "event_set"];
-
 fn axes(key: &Key) -> impl Iterator<Item = Cell> {
-    let axes = [&key.device, &key.workload, &key.pin, &key.frequency, &key.event_set];
-    axes.into_iter().map(|axis| Some(axis.as_str()).filter(|axis| !axis.is_empty()).into())
+    key.axes().into_iter().map(|axis| Some(axis).filter(|axis| !axis.is_empty()).into())
 }
 
 /// The runs that `--dry-run` would make.
@@ -30,7 +27,7 @@ pub fn matrix(matrix: &Matrix<'_>, format: Format) -> io::Result<()> {
     let mut out = render::stdout();
     let runs: Vec<_> =
         matrix.runs().map(|(key, mode, command)| Planned { key, mode, command }).collect();
-    let mut table = Table::new(AXES.into_iter().chain(["repeat", "mode", "command"]));
+    let mut table = Table::new(Key::AXES.into_iter().chain(["repeat", "mode", "command"]));
     for Planned { key, mode, command } in &runs {
         table.push(axes(key).chain([
             Cell::Id(key.repeat),
@@ -46,8 +43,10 @@ pub fn matrix(matrix: &Matrix<'_>, format: Format) -> io::Result<()> {
             writeln!(out, "\n{}", counted(runs.len() as u64, "run"))?;
         }
     }
-    matrix.absences().for_each(|(device, why)| eprintln!("coretrail: {device}: {why}"));
-    out.flush()
+    out.flush()?;
+    matrix
+        .absences()
+        .try_for_each(|(device, why)| writeln!(io::stderr(), "coretrail: {device}: {why}"))
 }
 
 pub fn summary(results: &Results, format: Format) -> io::Result<()> {
@@ -60,7 +59,7 @@ pub fn summary(results: &Results, format: Format) -> io::Result<()> {
         }
         Format::Text => {
             let headings = ["event", "runs", "median", "interval", "against the baseline"];
-            let mut table = Table::new(AXES.into_iter().chain(headings));
+            let mut table = Table::new(Key::AXES.into_iter().chain(headings));
             for series in &results.series {
                 let (low, high, sure) =
                     (Count(series.low), Count(series.high), series.confidence * 100.0);

@@ -1,0 +1,55 @@
+//! What went wrong in a sweep, in few words.
+
+use std::collections::BTreeMap;
+
+use coretrail_shared::{
+    Finding,
+    text::{Count, counted},
+};
+
+use super::Series;
+use crate::{Run, Status};
+
+pub(super) fn regression(series: &Series) -> Finding {
+    let Series { cell, event, median, comparison, .. } = series;
+    let before = comparison.as_ref().and_then(|found| found.baseline_median).unwrap_or_default();
+    let (setting, device) = (cell.setting(), &cell.device);
+    let [before, median] = [before, *median].map(|value| Count(value.round() as u64));
+    let message = format!("{event} of {setting} on {device} rose from {before} to {median}");
+    Finding::new(
+        "regression",
+        message,
+        "record both builds, and compare them with `coretrail diff`",
+    )
+}
+
+/// One finding for each way in which runs failed on a device, and for each finding of its `ok` runs.
+pub(super) fn findings_of(runs: &[Run]) -> Vec<Finding> {
+    let mut groups = BTreeMap::<_, (u64, &str, &str)>::new();
+    for run in runs {
+        let mut add = |code: String, subject, message, fix| {
+            groups.entry((&run.key.device, code, subject)).or_insert((0, message, fix)).0 += 1;
+        };
+        match run.status {
+            Status::Ok => {
+                for finding in &run.findings {
+                    add(
+                        finding.code.clone(),
+                        &run.key.workload[..],
+                        &finding.message,
+                        &finding.fix,
+                    );
+                }
+            }
+            Status::NotRun => add("run-not-run".into(), "", "not made yet", "run the sweep again"),
+            Status::Unreachable => add("run-unreachable".into(), "", &run.reason, &run.fix),
+            status => add(format!("run-{status}"), &run.key.workload, &run.reason, &run.fix),
+        }
+    }
+    let finding = |((device, code, workload), (count, message, fix)): ((_, String, &str), _)| {
+        let of = if workload.is_empty() { "" } else { " of " };
+        let message = format!("{}{of}{workload} on {device}: {message}", counted(count, "run"));
+        Finding::new(&code, message, fix)
+    };
+    groups.into_iter().map(finding).collect()
+}

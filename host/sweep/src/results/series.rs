@@ -1,0 +1,73 @@
+//! The values of one event over the repeats of one setting.
+
+use std::collections::HashMap;
+
+use serde::Serialize;
+
+use super::{Comparison, Verdict, statistics};
+use crate::{Key, Run, Status};
+
+/// The name under which a `stat` run's wall time is summarized.
+const ELAPSED: &str = "elapsed_ns";
+
+/// One event over the repeats of one setting on one device. Only `ok` runs are in it.
+#[derive(Debug, Serialize)]
+pub struct Series {
+    #[serde(flatten, serialize_with = "without_repeat")]
+    pub cell: Key,
+    pub event: String,
+    pub runs: usize,
+    /// The planned runs that gave no value.
+    pub missing: usize,
+    pub median: f64,
+    pub low: u64,
+    pub high: u64,
+    /// How sure it is that the true median lies from `low` to `high`.
+    pub confidence: f64,
+    pub comparison: Option<Comparison>,
+    #[serde(skip)]
+    pub(super) values: Vec<u64>,
+}
+
+fn without_repeat<S: serde::Serializer>(key: &Key, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(Key::AXES.into_iter().zip(key.axes()))
+}
+
+impl Series {
+    pub(super) fn new(cell: Key, event: String, mut values: Vec<u64>, planned: usize) -> Self {
+        values.sort_unstable();
+        let (runs, median) = (values.len(), statistics::median(&values));
+        let (low, high, confidence) = statistics::median_interval(&values);
+        // Rounded, so that the last digits of a logarithm do not reach the files.
+        let confidence = (confidence * 1e6).round() / 1e6;
+        let missing = planned.saturating_sub(runs);
+        Self { cell, event, runs, missing, median, low, high, confidence, comparison: None, values }
+    }
+
+    pub(super) fn is_regression(&self) -> bool {
+        self.comparison.as_ref().is_some_and(|found| found.verdict == Verdict::Regression)
+    }
+}
+
+/// The series of the repeats of one cell.
+pub(super) fn series_of(repeats: &[Run]) -> Vec<Series> {
+    let mut events = Vec::<(String, Vec<u64>)>::new();
+    for run in repeats.iter().filter(|run| run.status == Status::Ok) {
+        let counters = run.counters.iter().map(|counter| (counter.event.as_str(), counter.value));
+        let mut seen = HashMap::new();
+        for (event, value) in counters.chain([(ELAPSED, run.elapsed_ns)]) {
+            // An event may be counted in two groups, and one run must not pass for two.
+            let name = match *seen.entry(event).and_modify(|times| *times += 1).or_insert(1) {
+                1 => event.into(),
+                times => format!("{event} #{times}"),
+            };
+            match (events.iter_mut().find(|known| known.0 == name), value) {
+                (Some(known), _) => known.1.extend(value),
+                (None, Some(value)) => events.push((name, vec![value])),
+                (None, None) => {}
+            }
+        }
+    }
+    let series = |(event, values)| Series::new(repeats[0].key.cell(), event, values, repeats.len());
+    events.into_iter().map(series).collect()
+}
