@@ -1,5 +1,5 @@
 # shellcheck shell=bash disable=SC2154
-# Finds or builds Rust's standard library for a musl target. Source common.sh and debian.sh first.
+# Finds or builds Rust's standard library for another target. Source common.sh and debian.sh first.
 
 rust_version=$(rustc -V | cut -d' ' -f2)
 rust_build=$(rustc -V | tr -dc 'a-z0-9. ' | cut -d' ' -f2,3 | tr ' ' -)
@@ -45,26 +45,36 @@ fill_rust_source() {
     local conda
     conda=$(command -v micromamba mamba conda | sed -n 1p) || true
     [[ -n $conda ]] ||
-        die "Rust's standard library for Arm is missing, and rustup cannot fetch it; install the rust-src component, or put micromamba on PATH"
+        die "Rust's standard library for the target is missing, and rustup cannot fetch it; install the rust-src component, or put micromamba on PATH"
     say "fetching rust-src $rust_version from conda-forge into $cache"
     CONDA_PKGS_DIRS=$2/packages "$conda" create -y -q -p "$2/prefix" --override-channels -c conda-forge \
         --no-deps "rust-src=$rust_version"
     mv "$2/prefix/lib" "$1"
 }
 
-# fill_sysroot TARGET RESULT SCRATCH
-# Lays out what `rustup target add` would, from rust-src, Debian's musl and GCC's unwinder.
+# fill_sysroot TARGET RESULT SCRATCH: lays out what `rustup target add` would.
 fill_sysroot() {
-    local target=$1 lib=$2/lib/rustlib/$1/lib scratch=$3 arch gnu source
-    case $target in
-    aarch64-*) arch=arm64 gnu=aarch64-linux-gnu ;;
-    armv7-*) arch=armhf gnu=arm-linux-gnueabihf ;;
-    esac
-    install_packages "$root/scripts/packages/cross.txt"
-    source=$(library_source)
+    local target=$1 lib=$2/lib/rustlib/$1/lib scratch=$3 name
     say "building the standard library for $target into $cache"
+    mkdir -p "$lib"
+    case $target in
+    aarch64-*-musl) add_musl arm64 aarch64-linux-gnu "$lib" "$scratch" ;;
+    armv7-*-musl*) add_musl armhf arm-linux-gnueabihf "$lib" "$scratch" ;;
+    x86_64-*-windows-gnu)
+        # Only 32-bit x86 needs anything from these.
+        for name in rsbegin rsend; do
+            x86_64-w64-mingw32-gcc -c -x c /dev/null -o "$lib/$name.o"
+        done
+        ;;
+    esac
+    add_std "$target" "$lib" "$scratch"
+}
 
-    mkdir -p "$lib/self-contained" "$scratch/empty/src"
+# add_musl DEBIAN_ARCH GNU_PREFIX LIB SCRATCH: Debian's musl, and GCC's unwinder.
+add_musl() {
+    local arch=$1 gnu=$2 lib=$3 scratch=$4 name
+    install_packages "$root/scripts/packages/cross.txt"
+    mkdir -p "$lib/self-contained"
     apt_open "$scratch/apt" "$arch" bookworm
     apt_unpack "$scratch/musl" musl-dev
     cp "$scratch"/musl/usr/lib/*-musl*/{*crt*.o,libc.a} "$lib/self-contained"
@@ -83,7 +93,13 @@ addlib $("$gnu-gcc" -print-libgcc-file-name)
 addmod $scratch/find-object.o
 save
 SCRIPT
+}
 
+# add_std TARGET LIB SCRATCH: from rust-src, for size, and with no unwinding.
+add_std() {
+    local target=$1 lib=$2 scratch=$3 source
+    source=$(library_source)
+    mkdir -p "$scratch/empty/src"
     : >"$scratch/empty/src/lib.rs"
     cat >"$scratch/empty/Cargo.toml" <<'TOML'
 [package]
