@@ -47,7 +47,8 @@ fn every_command_has_examples_that_it_accepts() {
     let cli = Cli::command();
     for command in cli.get_subcommands().filter(|command| !command.is_hide_set()).chain([&cli]) {
         let help = command.get_after_help().map(ToString::to_string).unwrap_or_default();
-        let (_, examples) = help.split_once("Examples:\n").expect(command.get_name());
+        let (_, examples) =
+            help.split_once("Examples:\n").unwrap_or_else(|| panic!("{command} has none"));
         for line in examples.lines().take_while(|line| !line.is_empty()) {
             assert_accepted(&line[line.find("coretrail ").expect(line)..], command.get_name());
         }
