@@ -1,8 +1,8 @@
 use std::{
     collections::BTreeMap,
     fs,
-    io::Read,
-    path::{Path, PathBuf},
+    io::{Read, Write},
+    path::Path,
     process::Command,
 };
 
