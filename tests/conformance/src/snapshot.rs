@@ -24,7 +24,7 @@ pub fn our_flows(input: &Input) -> Vec<Flow> {
 
     let sources = &trace(input).sources;
     let mut recorders = Recorders(sources.iter().map(|_| Recorder::default()).collect());
-    walk(input, &mut recorders);
+    walk(input, &|_| {}, &mut recorders);
     recorders.0.into_iter().map(|recorder| recorder.flow).collect()
 }
 
