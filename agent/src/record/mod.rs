@@ -248,7 +248,7 @@ impl<'a> Recording<'a> {
         if let Some(tracer) = &mut self.tracer {
             tracer.stop();
         }
-        if let Some(sampler) = self.sampler.take() {
+        if let Some(sampler) = &mut self.sampler {
             sampler.finish(link);
         }
         self.hotplug.check(self.kernel, &self.sideband);
@@ -266,6 +266,9 @@ impl<'a> Recording<'a> {
         if let Some(end) = end.filter(|_| ran) {
             link.send(&end, &[]);
         }
+        // The kernel patches its text for as long as events that follow tasks, or tracepoints, are
+        // open. So they stay open until that text has been copied.
         self.sideband.finish();
+        drop(self.sampler);
     }
 }

@@ -136,6 +136,25 @@ fn generated_code_its_names_and_the_vdso_come_from_memory() {
 }
 
 #[test]
+fn the_kernels_text_is_read_while_the_events_that_patch_it_are_open() {
+    let kernel = big_little().boot();
+    kernel.file("/proc/kallsyms", "ffff800080010000 T _stext\nffff800080020000 D _etext\n");
+    let open = std::rc::Rc::new(Cell::new([false; 2]));
+    let seen = open.clone();
+    kernel.on(move |kernel, call| {
+        if let Call::OpenFile("/proc/kcore") = call {
+            let mut events = kernel.events();
+            events.retain(|event| !event.closed.get());
+            let has = |flag| events.iter().any(|event| event.attr.has(flag));
+            seen.set([flag::CONTEXT_SWITCH, flag::FREQ].map(has));
+        }
+        Ok(())
+    });
+    record(&kernel, "--etm --kernel -e cpu-clock -F 100 -- true");
+    assert_eq!(open.get(), [true; 2]);
+}
+
+#[test]
 fn kernel_trace_without_kcore_keeps_the_symbols_and_says_what_is_missing() {
     let kernel = big_little().boot();
     let symbols = "ffff800080010000 T _stext\nffff800080020000 D _etext\n";

@@ -158,7 +158,7 @@ impl<'k> Sampler<'k> {
     }
 
     /// Stops sampling, and sends the last samples and how far each event counted.
-    pub fn finish(mut self, link: &Link) {
+    pub fn finish(&mut self, link: &Link) {
         self.feeds
             .iter()
             .flat_map(|feed| &feed.descriptors)
@@ -180,7 +180,9 @@ impl<'k> Sampler<'k> {
             link.send(&SampledTotal { event: event as u32, count }, &[]);
         }
         self.send(link, true);
-        if let Some(finding) = self.symbols.and_then(|symbols| symbols.finding(self.kernel)) {
+        if let Some(finding) =
+            self.symbols.as_ref().and_then(|symbols| symbols.finding(self.kernel))
+        {
             link.send(&finding, &[]);
         }
     }

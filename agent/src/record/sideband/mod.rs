@@ -321,7 +321,6 @@ impl<'a> Sideband<'a> {
     }
 
     pub fn finish(mut self) {
-        self.feeds.clear();
         self.snapshot = false;
         self.flush();
         self.images.finish(&mut self.batch.maps);

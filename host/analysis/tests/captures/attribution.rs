@@ -62,6 +62,23 @@ fn a_thread_that_execs_on_another_cpu_comes_back_as_the_new_program() {
 }
 
 #[test]
+fn a_visit_to_a_cpu_that_runs_no_user_code_does_not_shift_the_exec() {
+    let mut recording = Recording::new(Config::CONTEXT_ID);
+    recording.exec(1, &SHELL);
+    // Inside `execve`, the kernel moves the thread from CPU to CPU.
+    recording.switch(0, 1, false);
+    recording.switch(0, 1, true);
+    recording.switch(1, 1, false);
+    recording.exec(1, &WORK);
+    recording.run(1, 1, &WORK, &[2], 0);
+    recording.switch(1, 1, true);
+    recording.switch(0, 1, false);
+    recording.run(0, 1, &WORK, &[0, 1, 3, 4], 5);
+    let counts = [("1 work leaf", 2, 1), ("1 work start", 3, 1)];
+    Analysis::of(recording.finish()).assert(&counts, &[]);
+}
+
+#[test]
 fn trace_that_wrapped_past_an_exec_belongs_to_the_new_program() {
     let mut recording = Recording::new(Config::CONTEXT_ID);
     recording.exec(1, &SHELL);

@@ -3,18 +3,24 @@
 //! Trace rarely shares a clock with the side-band, and `exec` keeps the thread ID. Two static
 //! programs even share their addresses. So the chunk is scanned once, without code, for the points
 //! at which user code resumed somewhere other than where it had stopped. The resumption at a new
-//! program's entry point is its `exec`.
+//! program's entry point is its `exec`. If that was on another CPU, switch records suggest which
+//! program came back, and a trial decode checks it.
 
-use std::{cell::RefCell, ops::Range};
+mod scan;
+mod trial;
 
-use coretrail_decode::{
-    Address, Context, Decoder, Edge, Event, GapReason, Graph, ImageId, Memory, Region, Resume,
-    Sink, SpaceId,
-};
+use std::ops::Range;
+
+use coretrail_decode::{Address, Context, Decoder, Graph, Memory, Sink};
 use rustc_hash::FxHashMap;
 
 use super::{Piece, Splitter, owners::Extent};
 use crate::tasks::{Mapping, ThreadId};
+use scan::Landing;
+use trial::Trials;
+
+/// How many programs are considered for one landing.
+const MOST_TRIED: usize = 8;
 
 /// For each thread ID, the stream offsets from which each of its holders has it.
 #[derive(Default)]
@@ -22,7 +28,7 @@ pub(super) struct Handovers(FxHashMap<u32, Vec<(u64, ThreadId)>>);
 
 impl Handovers {
     pub fn find(extent: &Extent<'_>) -> Self {
-        let landings = scan(extent);
+        let (landings, trials) = (scan::landings(extent), &Trials::new(extent));
         let mut handovers = Self::default();
         // Trace that names no thread could be that of any which ran.
         let unnamed = landings.get(&None).into_iter().flat_map(|landings| {
@@ -33,7 +39,7 @@ impl Handovers {
         for (tid, landings) in named.chain(unnamed) {
             let holders = extent.input.tasks.holders(tid, &extent.window);
             if holders.len() > 1 {
-                let plan = || Succession { extent, tid, holders }.assign(landings);
+                let plan = || Succession { extent, trials, tid, holders }.assign(landings);
                 handovers.0.entry(tid).or_insert_with(plan);
             }
         }
@@ -47,19 +53,10 @@ impl Handovers {
     }
 }
 
-/// A point at which a thread's user code did not simply carry on.
-#[derive(Clone, Copy)]
-struct Landing {
-    offset: u64,
-    address: Address,
-    /// It had stopped at another address, so it took a signal or ran elsewhere meanwhile.
-    moved: bool,
-    after_loss: bool,
-}
-
 /// The holders of one thread ID during a chunk.
 struct Succession<'a> {
     extent: &'a Extent<'a>,
+    trials: &'a Trials<'a>,
     tid: u32,
     holders: &'a [ThreadId],
 }
@@ -72,16 +69,19 @@ impl Succession<'_> {
         let mut plan = Vec::new();
         for (i, landing) in landings.iter().enumerate() {
             let later = current + usize::from(i > 0)..last + 1;
-            let maps = |holder: &usize| !self.mappings(*holder, landing.address).is_empty();
-            let next = self.entered(later.clone(), landing.address).or_else(|| {
+            let stretch = landing.offset..landings.get(i + 1).map_or(u64::MAX, |next| next.offset);
+            let choose = |holders: Vec<usize>| self.choose(holders, landing.address, &stretch);
+            let next = self.entered(later, landing.address).or_else(|| {
                 if landing.after_loss {
                     // What survives a loss is the newest trace, up to the next `exec` in sight.
                     let mut execs = landings[i + 1..].iter().take(64);
                     let exec = execs.find_map(|l| self.entered(current + 1..last + 1, l.address));
-                    return (current..exec.unwrap_or(last + 1)).rfind(maps);
+                    return choose((current..exec.unwrap_or(last + 1)).rev().collect());
                 }
+                // Only a hint: a visit may run no user code, and a signal looks like a visit.
                 let visit = landing.moved.then(|| visits.next()).flatten().unwrap_or(0);
-                (visit.max(current)..=last).chain(current..=last).find(maps)
+                let hint = visit.clamp(current, last);
+                choose((hint..=last).chain(current..hint).collect())
             });
             current = next.unwrap_or(current);
             if plan.last().is_none_or(|&(_, holder)| holder != self.holders[current]) {
@@ -89,6 +89,19 @@ impl Succession<'_> {
             }
         }
         plan
+    }
+
+    /// The first of `holders` that has code at `address`. Where their code differs, the first
+    /// whose code can have given this `stretch` of the trace.
+    fn choose(&self, holders: Vec<usize>, address: Address, stretch: &Range<u64>) -> Option<usize> {
+        let mapped = |holder| Some((holder, self.mappings(holder, address).pop()?));
+        let candidates: Vec<_> = holders.into_iter().filter_map(mapped).take(MOST_TRIED).collect();
+        let &(first, mapping) = candidates.first()?;
+        if candidates.iter().all(|(_, other)| other.agrees_with(&mapping)) {
+            return Some(first);
+        }
+        let mut holders = candidates.iter().map(|&(holder, _)| holder);
+        holders.find(|&holder| self.trials.fits(self.tid, holder, stretch)).or(Some(first))
     }
 
     /// The holder at each arrival on the source's CPU from another, and the last to run there.
@@ -126,24 +139,9 @@ impl Succession<'_> {
     }
 }
 
-#[derive(Default)]
-struct Scan {
-    context: Context,
-    /// The flow broke for some reason other than the scan's own lack of code.
-    broke: bool,
-    losses: u32,
-    /// For each thread: where its user code stopped, and how many losses it has seen.
-    threads: FxHashMap<Option<u32>, (Option<Address>, u32)>,
-    landings: FxHashMap<Option<u32>, Vec<Landing>>,
-}
-
-#[derive(Clone, Copy)]
-struct Scanner<'a>(&'a Extent<'a>, &'a RefCell<Scan>);
-
-fn scan(extent: &Extent<'_>) -> FxHashMap<Option<u32>, Vec<Landing>> {
-    let losses = extent.chunk.follows_loss.into();
-    let state = RefCell::new(Scan { broke: true, losses, ..Scan::default() });
-    let (mut memory, mut sink) = (Scanner(extent, &state), Scanner(extent, &state));
+/// Decodes the whole of `extent`, apart from any walk.
+fn decode(extent: &Extent<'_>, listener: impl Memory + Sink + Copy) {
+    let (mut memory, mut sink) = (listener, listener);
     let (mut decoder, mut graph) = (Decoder::new(&extent.source.config), Graph::new());
     let mut splitter = Splitter::new(extent.chunk);
     let mut each = |piece: Piece<'_>| match piece {
@@ -155,62 +153,8 @@ fn scan(extent: &Extent<'_>) -> FxHashMap<Option<u32>, Vec<Landing>> {
     };
     while splitter.next_slab(&mut each) > 0 {}
     decoder.finish(&mut graph, &mut memory, &mut sink);
-    state.take().landings
 }
 
 fn is_user(context: &Context) -> bool {
     context.el.is_none_or(|el| el == 0)
-}
-
-impl Memory for Scanner<'_> {
-    fn select(&mut self, resume: &Resume) -> SpaceId {
-        let scan = &mut *self.1.borrow_mut();
-        if std::mem::take(&mut scan.broke) && is_user(&resume.context) {
-            let tid = self.0.tid(&resume.context);
-            let (stopped, losses) =
-                scan.threads.insert(tid, (None, scan.losses)).unwrap_or_default();
-            // A restarted system call resumes one instruction back.
-            let carries_on = stopped.is_some_and(|at| at.0.wrapping_sub(resume.address.0) <= 4);
-            if !carries_on {
-                scan.landings.entry(tid).or_default().push(Landing {
-                    offset: resume.offset,
-                    address: resume.address,
-                    moved: stopped.is_some(),
-                    after_loss: losses != scan.losses,
-                });
-            }
-        }
-        SpaceId(0)
-    }
-
-    fn locate(&mut self, _: SpaceId, _: Address) -> Option<Region> {
-        None
-    }
-
-    fn code(&mut self, _: ImageId) -> &[u8] {
-        &[]
-    }
-}
-
-impl Sink for Scanner<'_> {
-    fn edges(&mut self, _: &Graph, _: &[Edge]) {}
-
-    fn event(&mut self, _: &Graph, event: Event) {
-        let scan = &mut *self.1.borrow_mut();
-        match event {
-            Event::Context(context) => {
-                scan.broke |= std::mem::replace(&mut scan.context, context) != context
-            }
-            Event::Gap(gap) if gap.reason == GapReason::NoImage => {}
-            Event::Gap(_) => (scan.broke, scan.losses) = (true, scan.losses.wrapping_add(1)),
-            Event::Exception { return_address, .. } => {
-                scan.broke = true;
-                if is_user(&scan.context) {
-                    scan.threads.entry(self.0.tid(&scan.context)).or_default().0 = return_address;
-                }
-            }
-            Event::TraceOn { .. } => scan.broke = true,
-            _ => {}
-        }
-    }
 }
