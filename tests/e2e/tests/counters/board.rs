@@ -129,7 +129,7 @@ fn samples_go_beside_trace_and_top_shows_either() {
 
     let screen = run(&board, &format!("top --etm --stall --filter leaf -d 1m -- {calls} 0 1000"));
     let screen = screen.ok().stdout;
-    assert!(screen.contains("6,000 instructions traced"), "{screen}");
+    assert!(screen.contains(" 6,000 instructions traced"), "{screen}");
 
     let busy = board.push(&workload("sampling/busy.c", NO_FRAME_POINTERS));
     let screen = run(

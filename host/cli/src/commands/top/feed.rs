@@ -3,6 +3,7 @@
 use std::{
     collections::{HashMap, HashSet},
     rc::Rc,
+    time::{Duration, Instant},
 };
 
 use coretrail_analysis::{
@@ -25,7 +26,8 @@ use super::{
     history::{EventState, History, Place, Site, Weight},
 };
 
-/// The bytes that may pile up while code arrives.
+/// How long a refresh waits for code, and the bytes that may pile up meanwhile.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
 const MOST_WAITING: usize = 64 << 20;
 
 pub struct Feed {
@@ -34,8 +36,10 @@ pub struct Feed {
     loader: Loader,
     /// The frames since the last refresh.
     waiting: Vec<(Header, Vec<u8>)>,
-    /// Whether the last piece of code since then was not the end of its image.
+    /// Whether the last piece of code was not the end of its image.
     mid_image: bool,
+    /// When a refresh first found it so.
+    put_off: Option<Instant>,
     traces: bool,
     /// Trace is gone after its interval, so its annotation is made then.
     traced_annotation: Option<(Function, Vec<String>)>,
@@ -51,6 +55,7 @@ impl Feed {
             loader: Loader::new(images),
             waiting: Vec::new(),
             mid_image: false,
+            put_off: None,
             traces,
             traced_annotation: None,
             horizon: 0,
@@ -67,11 +72,19 @@ impl Feed {
     /// Whether to put a refresh off. Trace is decoded once, so it should not overtake its code.
     pub fn awaits_code(&mut self) -> bool {
         let waiting = || self.waiting.iter().map(|(_, payload)| payload.len()).sum::<usize>();
-        std::mem::take(&mut self.mid_image) && self.traces && waiting() < MOST_WAITING
+        self.put_off =
+            (self.mid_image && self.traces).then(|| self.put_off.unwrap_or(Instant::now()));
+        self.put_off.is_some_and(|since| since.elapsed() < LONGEST_WAIT && waiting() < MOST_WAITING)
     }
 
-    /// Moves the interval that has just ended into the history.
-    pub fn refresh(&mut self, zero: bool, annotated: Option<&Function>) -> Result<(), Failure> {
+    /// Moves the interval that has just ended into the history. If it is the `last` and is empty,
+    /// the history stays as it is.
+    pub fn refresh(
+        &mut self,
+        zero: bool,
+        last: bool,
+        annotated: Option<&Function>,
+    ) -> Result<(), Failure> {
         self.load()?;
         let input = &*self.loader.refresh();
         let history = &mut self.history;
@@ -97,7 +110,9 @@ impl Feed {
         let latest = |tid| Some(input.tasks.thread(input.tasks.thread_at(tid, u64::MAX)?));
         let living = threads().filter_map(|thread| latest(thread.tid));
         let living: HashSet<u32> = living.filter(|t| t.exited.is_none()).map(|t| t.pid).collect();
-        history.advance(hits, &living, zero);
+        if !(last && hits.is_empty()) {
+            history.advance(hits, &living, zero);
+        }
 
         // Names are looked up afresh, since an image may arrive after its first samples.
         let (mut functions, mut named) = (Functions::default(), HashMap::new());

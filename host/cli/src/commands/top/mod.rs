@@ -115,10 +115,11 @@ Keys:
 Examples:
   coretrail top --root
   coretrail top -z -p 1234 --sort function --per-cluster
-  coretrail top --etm --stall -- ./bench                   Exact counts, from trace";
+  coretrail top -z --etm --stall -- ./bench      Each interval's exact counts, from trace";
 
 const STDIO_ENTRIES: usize = 25;
 /// Left to itself, the agent empties a large sink only as it fills, which can take many screens.
+/// Under `--stall` it must choose the pace, or the sink would wrap.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Leaves the recording at once: it has no end worth waiting for.
@@ -146,7 +147,7 @@ impl Args {
                 stall: self.stall,
                 filters: self.filters.clone(),
                 buffer_size: self.buffer_size,
-                flush_interval: self.etm.then_some(FLUSH_INTERVAL),
+                flush_interval: (self.etm && !self.stall).then_some(FLUSH_INTERVAL),
                 ..Default::default()
             },
             target,
@@ -185,7 +186,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         Err(error) => return Err(error),
         // The target has ended, and what it did last stays on the screen.
         Ok(()) => {
-            top.feed.refresh(top.view.zero, None)?;
+            top.feed.refresh(top.view.zero, true, None)?;
             top.print()?;
         }
     }
@@ -251,7 +252,11 @@ impl Top<'_> {
         if self.feed.awaits_code() {
             return Ok(());
         }
-        self.feed.refresh(self.view.zero, self.terminal.as_ref().and_then(Terminal::annotated))?;
+        self.feed.refresh(
+            self.view.zero,
+            false,
+            self.terminal.as_ref().and_then(Terminal::annotated),
+        )?;
         if self.interactive {
             self.show()?
         } else {
