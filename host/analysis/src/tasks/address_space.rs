@@ -54,6 +54,13 @@ impl AddressSpace {
         self.spans.is_empty()
     }
 
+    /// Whether there is one mapping, of the same bytes as `mapping` but perhaps elsewhere.
+    pub fn holds_only_a_copy_of(&self, mapping: &Mapping) -> bool {
+        let bytes = |it: &Mapping| (it.image, it.file_offset, it.end.0 - it.start.0);
+        let mut all = self.all();
+        all.next().is_some_and(|(_, only)| bytes(only) == bytes(mapping)) && all.next().is_none()
+    }
+
     /// Adds a mapping no older than the rest, and says whether it replaced a different one.
     pub fn map(&mut self, time: u64, mapping: Mapping) -> bool {
         let (start, end) = (mapping.start.0, mapping.end.0);

@@ -127,9 +127,14 @@ impl Tasks {
         let process = if map.pid == KERNEL_PID {
             &mut self.kernel
         } else {
-            self.ensure_thread(map.pid, map.pid);
-            let id = self.ensure_process(map.pid);
-            &mut self.processes[id.0 as usize]
+            let (thread, id) = (self.ensure_thread(map.pid, map.pid), self.ensure_process(map.pid));
+            let by_exec = self.thread(thread).by_exec;
+            let process = &mut self.processes[id.0 as usize];
+            // From Linux 6.10, `exec` maps a static PIE once to find room, and again to align it.
+            if by_exec && process.own.holds_only_a_copy_of(&mapping) {
+                process.own = Default::default();
+            }
+            process
         };
         // A child's mapping may cover one of its parent's.
         let replaced = process.own.map(map.time, mapping) || process.parent.is_some();

@@ -79,6 +79,16 @@ fn a_visit_to_a_cpu_that_runs_no_user_code_does_not_shift_the_exec() {
 }
 
 #[test]
+fn the_mapping_that_finds_room_for_a_static_pie_is_no_rival_to_the_real_one() {
+    let mut recording = Recording::new(Config::CONTEXT_ID);
+    recording.exec(1, &SHELL);
+    recording.sideband.maps[0].start += 0x10;
+    recording.map(1, &SHELL);
+    recording.run(0, 1, &SHELL, &[0, 1], 2);
+    Analysis::of(recording.finish()).assert(&[("1 sh shell", 2, 1)], &[]);
+}
+
+#[test]
 fn trace_that_wrapped_past_an_exec_belongs_to_the_new_program() {
     let mut recording = Recording::new(Config::CONTEXT_ID);
     recording.exec(1, &SHELL);

@@ -82,6 +82,13 @@ fn threads_that_share_a_sink_across_cpus_get_no_false_instruction() {
 }
 
 #[test]
+fn a_static_pie_is_exact() {
+    let Some(board) = Board::shared() else { return };
+    let names = board.push(&workload("reports/names.c", &["-O1", "-static-pie"]));
+    Recording::make(&board, &format!("-- {names}")).assert_exact();
+}
+
+#[test]
 fn faults_and_signals_lose_no_instruction() {
     let Some(board) = Board::shared() else { return };
     let exceptions = board.push(&program("exceptions"));
