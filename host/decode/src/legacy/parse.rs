@@ -202,6 +202,7 @@ impl Parser {
             mode = Some(Mode { non_secure: first & 1 != 0, hyp: history.hyp });
         }
         history.destination = to;
+        // With number 0, the bytes only tell of a new state.
         let exception = (number != 0).then_some(number);
         Ok(Packet::Branch { to, exception, cancels, mode, cycles: self.ptm_cycles(reader)? })
     }

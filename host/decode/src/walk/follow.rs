@@ -40,7 +40,11 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
                 true
             } else {
                 self.batch.advance(linked);
-                self.leave(edge.block(), edge.taken())
+                let at_waypoint = self.leave(edge.block(), edge.taken());
+                if !at_waypoint {
+                    self.run_to_waypoint();
+                }
+                at_waypoint
             };
             bits >>= u32::from(used_another);
             left -= linked + usize::from(used_another);

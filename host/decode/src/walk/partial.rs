@@ -6,7 +6,7 @@ use crate::packet::Place;
 use crate::{Address, Block, BlockId, Edge, Event, Isa, Memory, Sink, Target};
 
 /// A straight run passes no more blocks than this. It bounds the work that one packet can cause.
-const MAX_BLOCKS: usize = 4096;
+const MAX_RUN_BLOCKS: usize = 4096;
 
 /// Where a straight run ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,10 +56,22 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         }
     }
 
+    /// Runs blocks until the next one ends in a waypoint.
+    #[cold]
+    pub(super) fn run_to_waypoint(&mut self) {
+        for _ in 0..MAX_RUN_BLOCKS {
+            match self.enter() {
+                Some(id) if self.graph.block(id).branch.is_none() => _ = self.leave(id, false),
+                _ => return,
+            }
+        }
+        self.mismatch();
+    }
+
     fn run(&mut self, until: Until) {
         let (Until::Before(goal) | Until::Waypoint(goal) | Until::Instruction(goal)) = until;
         let inclusive = until != Until::Before(goal);
-        for _ in 0..MAX_BLOCKS {
+        for _ in 0..MAX_RUN_BLOCKS {
             let Some(id) = self.enter() else { return };
             let block = *self.graph.block(id);
             let distance = goal.wrapping_sub(self.window.region.address(block.offset).0);
@@ -133,7 +145,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         let Some(space) = self.state.space else { return false };
         let (isa, rules, mut address) = (self.isa(from), self.window.rules, from.address);
         let mut path = Vec::new();
-        while path.len() < MAX_BLOCKS {
+        while path.len() < MAX_RUN_BLOCKS {
             let Some(window) = self.graph.window(space, address, rules, self.memory) else { break };
             let Some(mut id) = self.graph.block_at(&window, address, isa, self.memory) else {
                 break;

@@ -60,6 +60,13 @@ fn a_waypoint_update_says_how_far_execution_came_before_an_exception() {
 }
 
 #[test]
+fn a_ptm_branch_with_exception_number_0_is_no_exception() {
+    let packets = "8b50 01  # 0x1014, non-secure
+                   80";
+    assert_eq!(run_ptm(&ptm(0), packets), "on, 1000-100c E, 1014-1018 E");
+}
+
+#[test]
 fn ptm_1_0_timestamps_are_gray_coded() {
     let old = Config::ptm(Etm3Registers { etmidr: 0x411c_f301, ..Default::default() }).unwrap();
     assert_eq!(run_ptm(&old, "42 0f"), "on, time a");

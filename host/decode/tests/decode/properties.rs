@@ -219,6 +219,19 @@ fn code_without_branches_takes_few_blocks_wherever_it_is_entered() {
 }
 
 #[test]
+fn an_atom_does_not_run_through_any_amount_of_zeros() {
+    let mut memory = FlatMemory::new();
+    memory.add(Address(0), vec![0; 40 << 20]);
+    let trace = hex("0000000000000000000000 80 0100 8130 9a00000000 f7");
+    let steps = decode(&etm4(registers()), &mut memory, [&trace[..]]);
+    let gap = steps.iter().find_map(|step| match step {
+        Step::Event(Event::Gap(gap)) => Some((gap.reason.name(), gap.address)),
+        _ => None,
+    });
+    assert_eq!(gap, Some(("code-mismatch", Some(Address(4097 * 8192)))));
+}
+
+#[test]
 fn elements_that_are_never_resolved_do_not_pile_up() {
     let registers = Etm4Registers { trcidr8: u32::MAX, ..registers() };
     let mut trace = hex("0000000000000000000000 80 0100");
