@@ -27,7 +27,7 @@ pub trait Record: Serialize + DeserializeOwned {
     const VERSION: u8 = 1;
     /// Whether a reader that does not know the kind would give a wrong result by skipping it.
     const REQUIRED: bool = false;
-    /// Whether the data after the record is worth compressing.
+    /// Whether the data after the record is worth compressing. No other may be compressed.
     const COMPRESS: bool = false;
 
     /// Reads the record as written at `version`, ignoring fields that later versions appended.
@@ -124,7 +124,8 @@ impl<'a> Frame<'a> {
 
     pub fn record<R: Record>(&self) -> Result<R, FormatError> {
         let bytes = &self.payload[..self.header.record_len as usize];
-        let record = self.is::<R>().then(|| R::parse(self.header.version, bytes));
+        let fits = self.is::<R>() && (R::COMPRESS || !self.header.is_compressed());
+        let record = fits.then(|| R::parse(self.header.version, bytes));
         record.flatten().ok_or(FormatError::BadRecord(self.header.kind))
     }
 

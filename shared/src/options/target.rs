@@ -119,20 +119,16 @@ fn scaled(text: &str, units: &[(&str, u64)]) -> Option<u64> {
 /// Reads a list in the kernel's form, such as `0,2-3`, into sorted CPU numbers.
 pub fn parse_cpu_list(text: &str) -> Option<Vec<u32>> {
     const MOST_CPUS: u32 = 8192;
-    let mut cpus = Vec::new();
+    let mut listed = [false; MOST_CPUS as usize];
     for part in text.trim().split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
         let (first, last) = (first.parse::<u32>().ok()?, last.parse::<u32>().ok()?);
         if first > last || last >= MOST_CPUS {
             return None;
         }
-        for cpu in first..=last {
-            if let Err(at) = cpus.binary_search(&cpu) {
-                cpus.insert(at, cpu);
-            }
-        }
+        listed[first as usize..=last as usize].fill(true);
     }
-    Some(cpus)
+    Some((0..MOST_CPUS).filter(|&cpu| listed[cpu as usize]).collect())
 }
 
 /// Writes sorted CPU numbers as `0,2-3`.

@@ -111,7 +111,8 @@ pub fn arm_equivalents(generic: &str) -> impl Iterator<Item = &'static str> {
 /// The candidate that `typo` most likely meant.
 pub fn closest<'a>(typo: &str, candidates: &'a [String]) -> Option<&'a str> {
     let mut best = (1 + (typo.len() / 4).clamp(1, 3), None);
-    for candidate in candidates {
+    let reach = best.0;
+    for candidate in candidates.iter().filter(|name| name.len().abs_diff(typo.len()) < reach) {
         let distance = edits(typo.as_bytes(), candidate.as_bytes());
         if distance < best.0 {
             best = (distance, Some(candidate.as_str()));

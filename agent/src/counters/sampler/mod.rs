@@ -8,7 +8,6 @@ use std::os::fd::RawFd;
 
 use coretrail_shared::{
     Failure, Finding,
-    capture::MAX_DATA,
     options::counting::SamplingOptions,
     records::{SampleEncoder, SampleLoss, SampledEvent, SampledTotal, Samples},
 };
@@ -26,9 +25,6 @@ use crate::{
     link::Link,
     workload::Target,
 };
-
-/// Leaves room in a frame for the longest sample.
-const FULL_BATCH: usize = MAX_DATA - (96 << 10);
 
 /// One event on one CPU. The descriptors of all threads write to the ring of the first.
 struct Feed {
@@ -130,7 +126,7 @@ impl<'k> Sampler<'k> {
                     symbols.iter_mut().for_each(|symbols| symbols.note(sample.kernel));
                     batch.encoder.push(&sample);
                     batch.held[event] += 1;
-                    if batch.encoder.data().len() >= FULL_BATCH {
+                    if batch.encoder.is_full() {
                         batch.send(link, false);
                     }
                 }

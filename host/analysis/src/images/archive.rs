@@ -1,9 +1,6 @@
-//! Code inside other files: libraries in an APK, and compressed ELF files.
+//! Libraries inside an APK, or another zip archive.
 
-use std::{
-    io::{self, Read, Write},
-    ops::Range,
-};
+use std::ops::Range;
 
 use coretrail_decode::ImageId;
 use coretrail_shared::records::Map;
@@ -17,9 +14,6 @@ use crate::model::Bytes;
 pub(crate) fn split(path: &str) -> Option<(&str, &str)> {
     path.split_once('!').filter(|(_, member)| member.starts_with('/') || member.starts_with("0x"))
 }
-
-/// No module or symbol table is larger.
-const MAX_UNPACKED: usize = 1 << 30;
 
 /// Points each map of an archive at the library that it holds at that offset.
 pub(super) fn open_mapped(images: &mut Images, maps: &mut [Map]) {
@@ -83,33 +77,4 @@ fn stored_members(zip: &[u8]) -> Option<Vec<(String, Range<usize>)>> {
         entry += 46 + name_len + field(entry + 30, 2)? + field(entry + 32, 2)?;
     }
     Some(members)
-}
-
-/// Undoes xz, zstd or gzip.
-pub(crate) fn unpack(mut packed: &[u8]) -> Option<Vec<u8>> {
-    let mut unpacked = Bounded(Vec::new());
-    let mut copy = |from: &mut dyn Read| io::copy(from, &mut unpacked).ok().map(drop);
-    match packed {
-        [0x28, 0xb5, 0x2f, 0xfd, ..] => {
-            copy(&mut ruzstd::decoding::StreamingDecoder::new(packed).ok()?)?
-        }
-        [0x1f, 0x8b, ..] => copy(&mut flate2::read::GzDecoder::new(packed))?,
-        _ => lzma_rs::xz_decompress(&mut packed, &mut unpacked).ok()?,
-    }
-    Some(unpacked.0)
-}
-
-struct Bounded(Vec<u8>);
-
-impl Write for Bounded {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.0.len() + bytes.len() > MAX_UNPACKED {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.0.write(bytes)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
 }

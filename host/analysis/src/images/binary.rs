@@ -1,14 +1,15 @@
 //! An ELF file on the host, and what its headers say.
 
-use std::path::PathBuf;
+use std::{fmt::Display, path::PathBuf, sync::OnceLock};
 
 use coretrail_decode::FileOffset;
 use object::{
-    Architecture, Object, ObjectKind, ObjectSection, ObjectSegment, SectionFlags, SegmentFlags, elf,
+    Architecture, CompressionFormat, Object, ObjectKind, ObjectSection, ObjectSegment,
+    SectionFlags, SegmentFlags, elf,
 };
 
 use super::{ElfAddress, Segment};
-use crate::model::Bytes;
+use crate::{input::compression::Codec, model::Bytes};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Machine {
@@ -31,6 +32,8 @@ pub(crate) struct Binary {
     pub has_code: bool,
     /// Not yet linked, as a kernel module is.
     pub relocatable: bool,
+    /// The first part that had to be left unread, and why.
+    unread: OnceLock<String>,
 }
 
 impl Binary {
@@ -60,11 +63,45 @@ impl Binary {
             has_code: text.peek().is_none() || text.any(|section| section.file_range().is_some()),
             relocatable: file.kind() == ObjectKind::Relocatable,
             bytes: bytes.clone(),
+            unread: OnceLock::new(),
         })
     }
 
     pub fn elf(&self) -> Option<object::File<'_>> {
         object::File::parse(&*self.bytes).ok()
+    }
+
+    /// The section of that name in `file`, which is this one's [`elf`](Self::elf), and its bytes.
+    pub fn section<'d, 'f>(
+        &self,
+        file: &'f object::File<'d>,
+        name: &str,
+    ) -> Option<(object::Section<'d, 'f>, Bytes)> {
+        let old_style =
+            || file.section_by_name(&format!(".zdebug_{}", name.strip_prefix(".debug_")?));
+        let section = file.section_by_name(name).or_else(old_style)?;
+        let stored = section.compressed_data().ok()?;
+        let bytes = match stored.format {
+            CompressionFormat::None => self.bytes.share(stored.data),
+            CompressionFormat::Zlib => self.unpack(name, Codec::Zlib, stored.data)?,
+            CompressionFormat::Zstandard => self.unpack(name, Codec::Zstd, stored.data)?,
+            _ => return None,
+        };
+        Some((section, bytes))
+    }
+
+    pub fn unpack(&self, section: &str, codec: Codec, packed: &[u8]) -> Option<Bytes> {
+        let unpacked = codec.unpack_image(packed);
+        unpacked.inspect_err(|why| self.leave_unread(section, why)).ok().map(Bytes::from)
+    }
+
+    /// Notes, for a finding, that a part of the file is of no use.
+    pub fn leave_unread(&self, part: &str, why: impl Display) {
+        self.unread.get_or_init(|| format!("{part} of {} {why}", self.path.display()));
+    }
+
+    pub(super) fn unread(&self) -> Option<String> {
+        self.unread.get().cloned()
     }
 
     /// The name and the checksum of the debug file.

@@ -7,6 +7,7 @@ use std::{
 
 use coretrail_decode::{Address, FileOffset};
 use coretrail_shared::text::{counted, hex};
+use object::ObjectSection;
 
 use super::{
     Anchor, Binary, ElfAddress, KERNEL_IMAGE, Layout, Machine, Search, Segment, module,
@@ -159,10 +160,13 @@ impl Image {
         self.loaded().layout.as_ref()?.offset(address)
     }
 
-    /// Every ELF file of this image: the embedded one, whose unneeded parts are zero, and then
-    /// those on the host, debug files included. They agree on addresses, but not on offsets.
-    pub fn elf_files(&self) -> impl Iterator<Item = &Bytes> {
-        self.binaries().map(|binary| &binary.bytes)
+    /// The link-time address and the bytes of a section, from the first file that really holds it.
+    pub(crate) fn section(&self, name: &str) -> Option<(ElfAddress, Bytes)> {
+        self.binaries().find_map(|binary| {
+            let file = binary.elf()?;
+            let (section, bytes) = binary.section(&file, name)?;
+            bytes.iter().any(|&byte| byte != 0).then(|| (ElfAddress(section.address()), bytes))
+        })
     }
 
     pub fn symbols(&self) -> &SymbolTable {
@@ -187,7 +191,8 @@ impl Image {
         self.content().cloned().or_else(|| self.search.file(&self.path))
     }
 
-    /// The host is searched only when the embedded file is not enough.
+    /// The embedded file, whose unneeded parts are zero, and then those on the host, debug files
+    /// included. The host is searched only when the embedded file is not enough.
     fn binaries(&self) -> impl Iterator<Item = &Binary> {
         self.embedded().into_iter().chain(std::iter::once(()).flat_map(|()| &self.found().files))
     }
@@ -261,7 +266,7 @@ impl Image {
                 return Loaded::default();
             };
             return Loaded {
-                code: binary.has_code.then(|| linked.code.into()),
+                code: binary.has_code.then_some(linked.code),
                 layout: Some(linked.layout),
                 unlinked_calls: linked.unlinked_calls,
                 ..Loaded::default()
@@ -292,6 +297,14 @@ impl Image {
         let wanted = self.embedded().map_or(&self.build_id, |binary| &binary.build_id);
         let (path, wanted) = (path.display(), hex(wanted));
         Some(format!("{} was recorded with build ID {wanted}, but {path} has {has}", self.path))
+    }
+
+    /// The parts of its files that were asked for and left unread, each with the reason.
+    pub(super) fn unread(&self) -> impl Iterator<Item = String> {
+        let found = self.derived.found.get();
+        let files = found.into_iter().flat_map(|found| &found.files);
+        let parts = self.derived.embedded.get().into_iter().flatten().chain(files);
+        parts.filter_map(Binary::unread).chain(found.and_then(|found| found.unread.clone()))
     }
 
     pub(super) fn unlinked(&self) -> Option<String> {

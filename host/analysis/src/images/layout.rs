@@ -1,6 +1,7 @@
 //! How the offsets of the device's file relate to link-time addresses.
 
 use coretrail_decode::FileOffset;
+use memmap2::MmapMut;
 use object::{Object, ObjectSymbol, SectionIndex};
 use rustc_hash::FxHashMap;
 
@@ -180,9 +181,10 @@ impl Layout {
         match wanted {
             (from, to) if from >= to => binary.bytes.slice(usize::try_from(from - to).ok()?..end),
             (from, to) if to - from <= MAX_PADDING => {
-                let mut code = vec![0; (to - from) as usize];
-                code.extend_from_slice(&binary.bytes[..end]);
-                Some(code.into())
+                let padding = (to - from) as usize;
+                let mut code = MmapMut::map_anon(padding + end).ok()?;
+                code[padding..].copy_from_slice(&binary.bytes[..end]);
+                Some(code.make_read_only().ok()?.into())
             }
             _ => None,
         }

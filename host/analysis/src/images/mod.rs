@@ -17,6 +17,7 @@ use coretrail_decode::ImageId;
 use coretrail_shared::{
     Finding,
     records::{KERNEL_PID, Sideband},
+    text::Size,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -29,6 +30,7 @@ pub use layout::{ElfAddress, Segment};
 pub use search::Search;
 
 use crate::{
+    input::compression::Codec,
     model::Bytes,
     symbols::{Symbol, SymbolText},
     tasks::{Mapping, Tasks},
@@ -38,12 +40,18 @@ use crate::{
 /// What the kernel's own image is called.
 pub const KERNEL_IMAGE: &str = "[kernel.kallsyms]";
 
+/// Of kallsyms and all JIT maps together. A kernel's list takes some 20 MiB.
+const MAX_SYMBOL_TEXT: usize = 1 << 30;
+
 #[derive(Default)]
 pub struct Images {
     search: Arc<Search>,
     list: Vec<Image>,
     by_identity: FxHashMap<(String, Vec<u8>), ImageId>,
     texts: FxHashMap<u32, Arc<SymbolText>>,
+    /// Bytes of symbol text that were kept, and that were not.
+    text_kept: usize,
+    text_dropped: u64,
 }
 
 impl Images {
@@ -106,7 +114,12 @@ impl Images {
     /// They take effect at the next [`bind_symbol_text`](Self::bind_symbol_text).
     pub fn add_symbol_text(&mut self, pid: u32, text: &[u8]) {
         let known = self.texts.entry(pid).or_insert_with(|| SymbolText::new(pid).into());
-        Arc::make_mut(known).push(text);
+        let fits = self.text_dropped == 0 && text.len() <= MAX_SYMBOL_TEXT - self.text_kept;
+        if fits && Arc::make_mut(known).push(text).is_ok() {
+            self.text_kept += text.len();
+        } else {
+            self.text_dropped += text.len() as u64;
+        }
     }
 
     pub(crate) fn has_symbol_text(&self, pid: u32) -> bool {
@@ -180,7 +193,10 @@ impl Images {
         let image = self.get(id);
         let file = match archive::split(&image.path) {
             Some((_, name)) => archive::member(&file, name).ok_or("the archive lacks it")?,
-            None => archive::unpack(&file).map_or(file, Bytes::from),
+            None => match Codec::of(&file) {
+                Some(codec) => codec.unpack_image(&file).map_err(|why| format!("it {why}"))?.into(),
+                None => file,
+            },
         };
         let binary = Binary::parse(file, image.path.clone().into()).ok_or("it is no ELF file")?;
         if !image.build_id.is_empty() {
@@ -198,6 +214,7 @@ impl Images {
     pub fn findings(&self) -> Vec<Finding> {
         let wrong: Vec<String> = self.list.iter().filter_map(Image::wrong_file).collect();
         let unlinked: Vec<String> = self.list.iter().filter_map(Image::unlinked).collect();
+        let unread: Vec<String> = self.list.iter().flat_map(Image::unread).collect();
         let mut findings = Vec::new();
         if !wrong.is_empty() {
             findings.push(Finding::new(
@@ -211,6 +228,24 @@ impl Images {
                 "module-unlinked",
                 format!("trace is lost at calls that leave a module: {}", some_of(unlinked)),
                 "pass --kallsyms with the device's /proc/kallsyms from the same boot",
+            ));
+        }
+        if !unread.is_empty() {
+            findings.push(Finding::new(
+                "image-unreadable",
+                format!("code, names or lines may be missing: {}", some_of(unread)),
+                "if the file is sound, pass --symfs with a copy that is not compressed \
+                 (xz -d, objcopy --decompress-debug-sections)",
+            ));
+        }
+        if self.text_dropped > 0 {
+            let (kept, dropped) = (Size(self.text_kept as u64), Size(self.text_dropped));
+            findings.push(Finding::new(
+                "symbols-dropped",
+                format!(
+                    "there was room for {kept} of kallsyms and JIT maps, and not for {dropped} more"
+                ),
+                "if the input is sound, record fewer processes or for less time",
             ));
         }
         findings

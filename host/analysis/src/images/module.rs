@@ -3,6 +3,7 @@
 //! In the file, a branch to another section or to the kernel targets itself. Only branches are
 //! relocated, since nothing else changes where execution goes.
 
+use memmap2::MmapMut;
 use object::{
     Object, ObjectSection, ObjectSymbol, RelocationFlags, RelocationTarget, SectionIndex, elf,
 };
@@ -10,14 +11,16 @@ use rustc_hash::FxHashMap;
 
 use super::{Anchor, Binary, Layout, Machine, is_executable};
 use crate::{
+    model::Bytes,
     symbols::{Symbol, SymbolText},
     tasks::Mapping,
 };
 
-const MAX_TEXT: u64 = 256 << 20;
+/// A branch reaches no further, so no kernel loads more.
+const MAX_MODULE_TEXT: u64 = 256 << 20;
 
 pub(super) struct Linked {
-    pub code: Vec<u8>,
+    pub code: Bytes,
     pub layout: Layout,
     /// Branches whose target is unknown. They lead to the end of the code, where decoding stops.
     pub unlinked_calls: usize,
@@ -32,7 +35,8 @@ pub(super) fn link(
 ) -> Option<Linked> {
     let file = module.elf()?;
     let (bases, size) = place_sections(&file, anchor, known)?;
-    let mut code = vec![0; size as usize];
+    // Only the pages that are written cost memory, whatever the sections claim.
+    let mut code = MmapMut::map_anon(size as usize).ok()?;
     let mut unlinked_calls = 0;
     for section in file.sections() {
         let Some(&base) = bases.get(&section.index().0) else { continue };
@@ -74,6 +78,7 @@ pub(super) fn link(
             *site = linked.or_else(unlinked).unwrap_or(word).to_le_bytes();
         }
     }
+    let code = code.make_read_only().ok()?.into();
     Some(Linked { code, layout: Layout::of_module(bases, size), unlinked_calls })
 }
 
@@ -112,7 +117,7 @@ fn place_sections(
         }
         let packed = next.checked_next_multiple_of(section.align().max(1))?;
         let base = proven.get(&section.index()).copied().unwrap_or(packed);
-        next = base.checked_add(section.size()).filter(|&end| end <= MAX_TEXT)?;
+        next = base.checked_add(section.size()).filter(|&end| end <= MAX_MODULE_TEXT)?;
         size = size.max(next.next_multiple_of(4));
         bases.insert(section.index().0, base);
     }

@@ -13,7 +13,10 @@ use coretrail_shared::text::hex;
 use rustc_hash::FxHashMap;
 
 use super::{Binary, KERNEL_IMAGE, archive, same_build_id};
-use crate::model::Bytes;
+use crate::{
+    input::compression::{Codec, Refusal},
+    model::Bytes,
+};
 
 /// Where to look for binaries that an input does not hold.
 #[derive(Clone, Debug, Default)]
@@ -33,6 +36,8 @@ pub(super) struct Found {
     pub files: Vec<Binary>,
     /// The first file that had the right name and this other build ID.
     pub wrong: Option<(PathBuf, Vec<u8>)>,
+    /// The first file that had the right name and could not be unpacked, with the reason.
+    pub unread: Option<String>,
 }
 
 /// How many entries under the `symfs` folders are indexed by name, nearest first.
@@ -81,7 +86,7 @@ impl Search {
         if path.starts_with(KERNEL_IMAGE) {
             named.splice(0..0, self.vmlinux.clone());
         }
-        named.iter().filter_map(|file| open(file)).for_each(|file| found.offer(file, build_id));
+        named.iter().for_each(|file| found.offer_file(file, build_id));
         if let Some((archive, name)) = archive::split(path)
             && let Some(member) = self.file(archive).and_then(|zip| archive::member(&zip, name))
             && let Some(binary) = Binary::parse(member, path.into())
@@ -132,7 +137,7 @@ impl Search {
         if found.files.is_empty() {
             for name in names.iter().filter_map(|name| Path::new(name).file_name()) {
                 let files = self.by_name().get(name).into_iter().flatten();
-                files.filter_map(|file| open(file)).for_each(|file| found.offer(file, id));
+                files.for_each(|file| found.offer_file(file, id));
             }
         }
     }
@@ -204,6 +209,13 @@ impl Search {
 }
 
 impl Found {
+    fn offer_file(&mut self, path: &Path, build_id: &[u8]) {
+        match try_open(path) {
+            Ok(file) => file.into_iter().for_each(|file| self.offer(file, build_id)),
+            Err(why) => _ = self.unread.get_or_insert(format!("{} {why}", path.display())),
+        }
+    }
+
     fn offer(&mut self, file: Binary, build_id: &[u8]) {
         if build_id.is_empty() || same_build_id(&file.build_id, build_id) {
             self.files.push(file);
@@ -243,9 +255,16 @@ fn build_id_entry(root: &Path, build_id: &[u8]) -> Option<PathBuf> {
 }
 
 fn open(path: &Path) -> Option<Binary> {
-    let bytes = Bytes::map(path).ok()?;
+    try_open(path).ok()?
+}
+
+fn try_open(path: &Path) -> Result<Option<Binary>, Refusal> {
+    let Ok(bytes) = Bytes::map(path) else { return Ok(None) };
     // Distributions ship modules compressed.
     let is_module = path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b".ko"));
-    let unpacked = is_module.then(|| archive::unpack(&bytes)).flatten();
-    Binary::parse(unpacked.map_or(bytes, Bytes::from), path.into())
+    let bytes = match Codec::of(&bytes).filter(|_| is_module) {
+        Some(codec) => codec.unpack_image(&bytes)?.into(),
+        None => bytes,
+    };
+    Ok(Binary::parse(bytes, path.into()))
 }

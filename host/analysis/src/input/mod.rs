@@ -1,11 +1,11 @@
 //! Readers of each kind of file, and the one call that tells them apart.
 
 pub mod capture;
+pub(crate) mod compression;
 pub(crate) mod fields;
 mod missing;
 mod perf;
 mod raw;
-mod registers;
 mod snapshot;
 mod trace_unit;
 
@@ -43,6 +43,8 @@ pub struct OpenOptions {
 }
 
 const KINDS: &str = "name a capture, a perf.data file or a snapshot folder";
+/// Enough bytes to tell what kind of file they begin.
+const HEAD: usize = 512;
 
 impl Input {
     /// Reads a capture, a perf.data file, a snapshot or a raw dump. `-` is standard input.
@@ -67,7 +69,7 @@ impl Input {
                 Some("-") => "standard input".into(),
                 _ => path.display().to_string(),
             };
-            Self::read(&name, load(path)?, images, options, progress)?
+            Self::read(&name, load(path, options)?, images, options, progress)?
         };
         options.check_used(input.kind)?;
         input.remap_trace_ids(&options.trace_ids)?;
@@ -75,7 +77,8 @@ impl Input {
         Ok(input)
     }
 
-    fn read(
+    /// Reads a file that is already in memory. `name` is for messages.
+    pub fn read(
         name: &str,
         bytes: Bytes,
         images: Images,
@@ -86,8 +89,7 @@ impl Input {
             capture::read_with(bytes, images, progress)
         } else if perf::is_perf_data(&bytes) {
             perf::read(name, &bytes, None, images, progress)
-        } else if !bytes.is_empty() && (!options.registers.is_empty() || options.framing.is_some())
-        {
+        } else if !bytes.is_empty() && options.describes_raw_dump() {
             raw::read(name, bytes, images, options)
         } else {
             Err(wrong_kind(name, &bytes))
@@ -156,6 +158,10 @@ impl OpenOptions {
         Ok(images)
     }
 
+    fn describes_raw_dump(&self) -> bool {
+        !self.registers.is_empty() || self.framing.is_some()
+    }
+
     /// A flag that would be ignored is a mistake.
     fn check_used(&self, kind: InputKind) -> Result<(), Failure> {
         let flag = match kind {
@@ -171,7 +177,7 @@ impl OpenOptions {
 }
 
 /// The user chose this path, so it may be a pipe, or a device such as `/dev/tmc_etf0`.
-fn load(path: &Path) -> Result<Bytes, Failure> {
+fn load(path: &Path, options: &OpenOptions) -> Result<Bytes, Failure> {
     let failed = |error: io::Error| Failure::file("read", path, &error);
     let mut stream: Box<dyn Read> = if path == Path::new("-") {
         if io::stdin().is_terminal() {
@@ -186,7 +192,17 @@ fn load(path: &Path) -> Result<Bytes, Failure> {
         return Err(Failure::new(format!("{} is not a regular file", path.display()), KINDS));
     };
     let mut bytes = Vec::new();
-    stream.read_to_end(&mut bytes).map_err(failed)?;
+    stream.by_ref().take(HEAD as u64).read_to_end(&mut bytes).map_err(failed)?;
+    // A stream of another kind is refused by its head, and may have no end.
+    if is_capture(&bytes) || perf::is_perf_data(&bytes) || options.describes_raw_dump() {
+        stream.read_to_end(&mut bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::OutOfMemory => {
+                let remedy = "save it as a file, which is mapped and need not fit";
+                Failure::new("the piped recording does not fit in memory", remedy)
+            }
+            _ => failed(error),
+        })?;
+    }
     Ok(bytes.into())
 }
 
@@ -220,7 +236,7 @@ fn wrong_kind(name: &str, bytes: &[u8]) -> Failure {
             "name the perf.data file that it was made from",
         ),
         _ if bytes.len() < 8 => ("is too short to be a recording", "record or copy it again"),
-        _ if is_text(&bytes[..bytes.len().min(512)]) => ("is text, not a recording", KINDS),
+        _ if is_text(&bytes[..bytes.len().min(HEAD)]) => ("is text, not a recording", KINDS),
         _ => (
             "is no capture, perf.data file or snapshot",
             "if it is a raw trace dump, describe it with --reg and --elf",

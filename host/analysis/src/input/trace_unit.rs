@@ -1,4 +1,4 @@
-//! A decoder's configuration from registers given by name, as snapshots and `--reg` give them.
+//! A decoder's configuration from registers given by name, as captures, snapshots and `--reg` do.
 
 use coretrail_decode::{Config, Etm3Registers, Etm4Registers, Protocol};
 
@@ -43,6 +43,16 @@ pub(super) fn config(
         if protocol == Protocol::Ete { Config::ete(registers) } else { Config::etm4(registers) }
     };
     config.map_err(|error| format!("cannot be decoded: {error}"))
+}
+
+/// For the registers that the agent read. The kernel may not show them all, and the rest are 0.
+pub(super) fn recorded_config(value: impl Fn(&str) -> Option<u64>) -> Result<Config, String> {
+    let protocol = match (value("TRCIDR0"), value("ETMIDR")) {
+        (Some(_), _) => Protocol::Etm4,
+        (None, Some(_)) => Protocol::Etm3,
+        (None, None) => return Err("has neither TRCIDR0 nor ETMIDR".into()),
+    };
+    config(protocol, |name| Some(value(name).unwrap_or(0) as u32))
 }
 
 pub(super) fn trace_id(value: impl Fn(&str) -> Option<u32>) -> Option<u8> {

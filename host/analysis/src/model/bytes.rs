@@ -68,6 +68,12 @@ impl From<Vec<u8>> for Bytes {
     }
 }
 
+impl Default for Bytes {
+    fn default() -> Self {
+        Vec::new().into()
+    }
+}
+
 impl Deref for Bytes {
     type Target = [u8];
 

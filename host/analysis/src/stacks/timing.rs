@@ -147,7 +147,9 @@ impl<S: Steps> Timing<S> {
                 track.settle_cycles(at.instructions, cycles.into());
             }
             _ => {
-                track.held.push_back((*at, step));
+                // A step waits for no reading that the unit's registers do not announce.
+                let (time_so_far, cycles) = (track.time.value, track.cycles.value);
+                track.held.push_back((Moment { time: time_so_far, cycles, ..*at }, step));
                 if track.held.len() < MAX_HELD && !matches!(step, Step::End) {
                     return;
                 }

@@ -6,7 +6,13 @@ use coretrail_decode::FileOffset;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
 
 use super::{Encoding, Symbol, SymbolTable, plt, table::alias_rank};
-use crate::images::{Binary, ElfAddress, Layout, Machine, archive, is_executable};
+use crate::{
+    images::{Binary, ElfAddress, Layout, Machine, is_executable},
+    input::compression::Codec,
+};
+
+/// Names share their tails, but not so often that together they are this much longer than the file.
+const MAX_NAMES_RATIO: usize = 16;
 
 struct Candidate<'a> {
     start: u64,
@@ -51,24 +57,32 @@ impl SymbolTable {
 
 /// `.gnu_debugdata`: a compressed ELF with the symbols that `.dynsym` lacks.
 fn mini_debug_info(binary: &Binary) -> Option<Binary> {
-    let packed = binary.elf()?.section_by_name(".gnu_debugdata")?.data().ok()?;
-    Binary::parse(archive::unpack(packed)?.into(), binary.path.clone())
+    const SECTION: &str = ".gnu_debugdata";
+    let packed = binary.elf()?.section_by_name(SECTION)?.data().ok()?;
+    Binary::parse(binary.unpack(SECTION, Codec::of(packed)?, packed)?, binary.path.clone())
 }
 
 impl<'a> Collector<'a> {
     fn add_file(&mut self, binary: &'a Binary) {
         let Some(file) = binary.elf() else { return };
+        let mut room = binary.bytes.len().saturating_mul(MAX_NAMES_RATIO);
         for symbol in file.symbols().chain(file.dynamic_symbols()) {
-            self.add(&file, binary.machine, &symbol);
+            let len = self.add(&file, binary.machine, &symbol).unwrap_or(0);
+            let Some(left) = room.checked_sub(len) else {
+                return binary
+                    .leave_unread("the symbol table", "has more names than the file holds");
+            };
+            room = left;
         }
     }
 
+    /// Returns the length of the name, if that was read.
     fn add(
         &mut self,
         file: &object::File<'a>,
         machine: Machine,
         symbol: &object::Symbol<'a, '_>,
-    ) -> Option<()> {
+    ) -> Option<usize> {
         let SymbolFlags::Elf { st_info, .. } = symbol.flags() else { return None };
         let typed = match st_info & 0xf {
             elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
@@ -82,6 +96,7 @@ impl<'a> Collector<'a> {
         let address = self.layout.section_base(section.index())?.checked_add(value)?;
         let start = self.layout.offset(ElfAddress(address))?;
         let name = String::from_utf8_lossy(symbol.name_bytes().ok()?);
+        let len = name.len();
         if !typed && let Some(encoding) = mapping_symbol(&name) {
             self.encodings.push((start, encoding));
         } else if room > 0 && !name.is_empty() && !name.starts_with(".L") {
@@ -101,7 +116,7 @@ impl<'a> Collector<'a> {
                 global,
             });
         }
-        Some(())
+        Some(len)
     }
 
     fn into_table(mut self) -> SymbolTable {

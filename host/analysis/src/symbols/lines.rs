@@ -53,15 +53,11 @@ impl Lines {
     pub(crate) fn load(binary: &Binary, layout: &Layout) -> Option<Self> {
         let file = binary.elf()?;
         let section = |id: SectionId| {
-            let section = file.section_by_name(id.name())?;
-            let bytes = match section.uncompressed_data().ok()? {
-                data if binary.relocatable => {
-                    relocated(&file, &section, data.into(), layout).into()
-                }
-                Cow::Borrowed(data) => binary.bytes.share(data),
-                Cow::Owned(data) => data.into(),
-            };
-            Some(bytes)
+            let (section, bytes) = binary.section(&file, id.name())?;
+            Some(match binary.relocatable {
+                true => relocated(&file, &section, bytes.to_vec(), layout).into(),
+                false => bytes,
+            })
         };
         // A capture leaves out what it does not need, which then reads as zeros.
         let lines: Bytes = section(SectionId::DebugLine)
@@ -74,10 +70,7 @@ impl Lines {
                 SectionId::DebugLoc | SectionId::DebugLocLists => None,
                 _ => section(id),
             };
-            Ok::<_, ()>(EndianReader::new(
-                Section(bytes.unwrap_or_else(|| Vec::new().into())),
-                endian,
-            ))
+            Ok::<_, ()>(EndianReader::new(Section(bytes.unwrap_or_default()), endian))
         };
         let context = Context::from_dwarf(gimli::Dwarf::load(load).ok()?).ok()?;
         Some(Self { context: Mutex::new(context), layout: layout.clone() })

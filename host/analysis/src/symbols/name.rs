@@ -1,8 +1,11 @@
 //! What a symbol's name says.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, fmt};
 
 use super::SymbolKind;
+
+/// A mangled name can refer to its own parts, and so double in length with every few bytes.
+const MAX_DEMANGLED: usize = 1 << 20;
 
 /// A C++ or Rust name as its source spells it; any other name unchanged.
 pub fn demangle(name: &str) -> Cow<'_, str> {
@@ -33,7 +36,20 @@ fn demangle_plain(name: &str) -> Cow<'_, str> {
         name.rsplit_once('$').filter(|(_, hash)| is_hash(hash)).map_or(name, |(name, _)| name);
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
     let parsed = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
-    parsed.and_then(|symbol| symbol.demangle(&options).ok()).map_or(name.into(), Cow::Owned)
+    let mut text = Bounded(String::new());
+    let written = parsed.and_then(|symbol| symbol.structured_demangle(&mut text, &options).ok());
+    written.map_or(name.into(), |()| text.0.into())
+}
+
+struct Bounded(String);
+
+impl fmt::Write for Bounded {
+    fn write_str(&mut self, text: &str) -> fmt::Result {
+        if self.0.len() + text.len() > MAX_DEMANGLED {
+            return Err(fmt::Error);
+        }
+        self.0.write_str(text)
+    }
 }
 
 /// The function that `name.cold` or `name.cold.1` was split from.
@@ -71,6 +87,17 @@ mod tests {
         assert_eq!(demangle("_RNvCs1234_4demo4main"), "demo::main");
         assert_eq!(demangle("_Z1fv$09bf97eb2c0d684adb6d215f7005036e"), "f()");
         assert_eq!(demangle("f"), "f");
+    }
+
+    #[test]
+    fn a_name_that_doubles_again_and_again_stays_mangled() {
+        // Each parameter is a template of two of the one before.
+        let name = |doublings: u32| {
+            let twice = |number| format!("S_IS{0}_S{0}_E", char::from_digit(number, 36).unwrap());
+            format!("_Z1f1aIiiE{}", (0..doublings).map(twice).collect::<String>().to_uppercase())
+        };
+        assert_eq!(demangle(&name(1)), "f(a<int, int>, a<a<int, int>, a<int, int> >)");
+        assert_eq!(demangle(&name(30)), name(30));
     }
 
     #[test]

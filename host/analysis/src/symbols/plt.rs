@@ -2,11 +2,19 @@
 //! differ in the size and order of stubs, so the instructions are read.
 
 use coretrail_decode::FileOffset;
-use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget};
+use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, elf};
 use rustc_hash::FxHashMap;
 
 use super::{Symbol, SymbolTable};
-use crate::images::{Binary, ElfAddress, Layout, Machine};
+use crate::{
+    images::{Binary, ElfAddress, Layout, Machine},
+    input::fields::{Endian, Fields},
+};
+
+/// Stands for the resolver's stub, and for stubs whose target has no name.
+const UNNAMED: &str = ".plt";
+/// Any number of stubs can share a name, and each gets a copy.
+const MAX_NAME: usize = 4096;
 
 /// The address of a stub, and of its slot.
 type Stub = (u64, u64);
@@ -20,7 +28,7 @@ pub(super) fn stubs(binary: &Binary, layout: &Layout, own: &SymbolTable) -> Opti
         let (code, base) = (section.data().ok()?, section.address());
         let Some(start) = layout.offset(ElfAddress(base)) else { continue };
         let end = FileOffset(start.0.saturating_add(code.len() as u64));
-        symbols.push(Symbol::new(start, end, ".plt"));
+        symbols.push(Symbol::new(start, end, UNNAMED));
         let stubs = match binary.machine {
             Machine::Aarch64 => a64_stubs(code, base),
             Machine::Arm => a32_stubs(code, base),
@@ -33,25 +41,64 @@ pub(super) fn stubs(binary: &Binary, layout: &Layout, own: &SymbolTable) -> Opti
         found.iter().map(|&((_, slot), _)| (slot, None)).collect();
     let imports = file.dynamic_symbol_table();
     for (slot, relocation) in file.dynamic_relocations().into_iter().flatten() {
-        let Some(name) = slots.get_mut(&slot) else { continue };
-        *name = match relocation.target() {
-            RelocationTarget::Symbol(index) => imports
-                .as_ref()
-                .and_then(|imports| imports.symbol_by_index(index).ok()?.name().ok()),
-            // An ifunc: the addend is its resolver.
-            _ => layout
-                .offset(ElfAddress(relocation.addend() as u64))
-                .and_then(|resolver| own.at(resolver))
-                .map(|resolver| resolver.name.as_str()),
-        };
+        if let (Some(name), RelocationTarget::Symbol(index), Some(imports)) =
+            (slots.get_mut(&slot), relocation.target(), &imports)
+        {
+            *name = imports.symbol_by_index(index).and_then(|symbol| symbol.name()).ok();
+        }
+    }
+    for (slot, resolver) in ifuncs(&file, binary.machine) {
+        if let Some(name) = slots.get_mut(&slot) {
+            let resolver = layout.offset(ElfAddress(resolver)).and_then(|offset| own.at(offset));
+            *name = resolver.map(|resolver| resolver.name.as_str());
+        }
     }
     for ((address, slot), end) in found {
-        let name = slots[&slot].filter(|name| !name.is_empty());
-        let name = name.map_or(".plt".into(), |name| format!("{name}@plt"));
+        let name = slots[&slot].filter(|name| (1..=MAX_NAME).contains(&name.len()));
+        let name = name.map_or(UNNAMED.into(), |name| format!("{name}@plt"));
         symbols
             .extend(layout.offset(ElfAddress(address)).map(|start| Symbol::new(start, end, name)));
     }
+    // Neighbours without a name are one function.
+    symbols.sort_by_key(|symbol| symbol.start);
+    symbols.dedup_by(|next, last| {
+        next.name == UNNAMED && last.name == UNNAMED && next.end == last.end
+    });
     Some(symbols)
+}
+
+/// The slots that ifuncs fill, each with the address of its resolver. A static program has these
+/// relocations too, though no dynamic symbols, so `object` does not list them.
+fn ifuncs(file: &object::File<'_>, machine: Machine) -> Vec<(u64, u64)> {
+    let content = |slot: u64| {
+        let mut tables = [".got", ".got.plt"].into_iter().filter_map(|n| file.section_by_name(n));
+        let word = tables.find_map(|table| table.data_range(slot, 4).ok()?)?;
+        Fields::new(word, Endian::Little).u32()
+    };
+    let mut ifuncs = Vec::new();
+    for name in [".rela.plt", ".rela.iplt", ".rela.dyn", ".rel.plt", ".rel.iplt", ".rel.dyn"] {
+        let Some(table) = file.section_by_name(name).and_then(|table| table.data().ok()) else {
+            continue;
+        };
+        let mut table = Fields::new(table, Endian::Little);
+        if machine == Machine::Arm {
+            while let (Some(slot), Some(info)) = (table.u32().map(u64::from), table.u32()) {
+                let resolver = (info == elf::R_ARM_IRELATIVE).then(|| content(slot)).flatten();
+                ifuncs.extend(resolver.map(|resolver| (slot, resolver.into())));
+            }
+        } else {
+            let kind = match machine {
+                Machine::Aarch64 => elf::R_AARCH64_IRELATIVE,
+                _ => elf::R_X86_64_IRELATIVE,
+            };
+            while let (Some(slot), Some(info), Some(addend)) =
+                (table.u64(), table.u64(), table.u64())
+            {
+                ifuncs.extend((info == u64::from(kind)).then_some((slot, addend)));
+            }
+        }
+    }
+    ifuncs
 }
 
 fn words(code: &[u8]) -> Vec<u32> {

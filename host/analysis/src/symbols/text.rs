@@ -1,6 +1,6 @@
 //! Symbols as lines of text, at run-time addresses: `/proc/kallsyms` and `perf-PID.map`.
 
-use std::sync::OnceLock;
+use std::{collections::TryReserveError, sync::OnceLock};
 
 use coretrail_decode::{Address, FileOffset};
 use coretrail_shared::records::KERNEL_PID;
@@ -30,12 +30,16 @@ impl SymbolText {
         Self { kallsyms: pid == KERNEL_PID, ..Self::default() }
     }
 
-    pub fn push(&mut self, lines: &[u8]) {
-        self.text.push_str(&String::from_utf8_lossy(lines));
+    /// Fails only if there is no memory for the lines.
+    pub fn push(&mut self, lines: &[u8]) -> Result<(), TryReserveError> {
+        let lines = String::from_utf8_lossy(lines);
+        self.text.try_reserve(lines.len() + 1)?;
+        self.text.push_str(&lines);
         if !self.text.ends_with('\n') {
             self.text.push('\n');
         }
         (self.entries, self.exported) = Default::default();
+        Ok(())
     }
 
     /// The symbols in `mapping`, at its image's offsets. If it is `a_part` of some larger code, that

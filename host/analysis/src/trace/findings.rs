@@ -33,7 +33,16 @@ impl Health {
     pub fn why_empty(&self, input: &Input) -> Finding {
         let total = self.total();
         let size = Size(input.trace.as_ref().map_or(0, Trace::bytes));
-        let (stage, why, fix) = if size.0 == 0 {
+        let skips_units = input.findings.iter().any(|f| f.code == "trace-unit-unsupported");
+        let (stage, why, fix) = if self.sources.is_empty()
+            && (skips_units || input.kind == InputKind::Snapshot)
+        {
+            (
+                "configuration",
+                "no trace unit is left to decode".into(),
+                "see the finding that says why each was skipped",
+            )
+        } else if size.0 == 0 {
             (
                 "recording",
                 "the input holds no trace bytes".into(),
@@ -263,7 +272,8 @@ impl Report<'_> {
                 "read them with a decoder for their protocol",
             )
         });
-        let unknown = (!unknown.is_empty()).then(|| {
+        // With every trace unit skipped, there is no CPU to assign them to.
+        let unknown = (!unknown.is_empty() && !self.trace.sources.is_empty()).then(|| {
             let message =
                 format!("trace IDs that belong to no CPU were left out: {}", some_of(unknown));
             Finding::new(

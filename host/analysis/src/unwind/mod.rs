@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// Ends a walk that a wrong table sends in circles.
-const DEEPEST: usize = 8192;
+const MAX_UNWOUND: usize = 8192;
 /// The widths of user addresses on AArch64. Pointer authentication signs the bits above.
 const ADDRESS_BITS: [u32; 4] = [64, 48, 42, 39];
 
@@ -52,7 +52,7 @@ impl Unwinder {
             Some(u64::from_le_bytes(*copy.bytes.get(offset..)?.first_chunk()?))
         };
         let mut address = copy.pc;
-        for depth in 0..DEEPEST {
+        for depth in 0..MAX_UNWOUND {
             // A return address can lie just past the end of its mapping.
             let within = Address(address.wrapping_sub(u64::from(depth > 0)));
             let Some((table, linked)) = table(&mut self.tables, images, tasks, view, within) else {

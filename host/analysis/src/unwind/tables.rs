@@ -6,9 +6,11 @@ use framehop::{
     aarch64::{CacheAarch64, UnwindRegsAarch64, UnwinderAarch64},
     x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64},
 };
-use object::{Object, ObjectSection};
 
-use crate::images::{Image, Machine};
+use crate::{
+    images::{Image, Machine},
+    model::Bytes,
+};
 
 pub enum Registers {
     Aarch64(UnwindRegsAarch64),
@@ -38,19 +40,22 @@ pub struct Caches {
 /// An image's call frame information. Where it has none, frame pointers are followed.
 #[derive(Default)]
 pub struct Table {
-    aarch64: UnwinderAarch64<Vec<u8>>,
-    x86_64: UnwinderX86_64<Vec<u8>>,
+    aarch64: UnwinderAarch64<Bytes>,
+    x86_64: UnwinderX86_64<Bytes>,
     has_rules: bool,
 }
 
 impl Table {
     pub fn of(image: &Image) -> Self {
         let mut table = Self::default();
-        let find = |name| image.elf_files().find_map(|file| section(file, name));
+        let find = |name| {
+            let (start, bytes) = image.section(name)?;
+            Some((start.0..start.0.checked_add(bytes.len() as u64)?, bytes))
+        };
         let mut info = ExplicitModuleSectionInfo::default();
         let (eh_frame, debug_frame) = (find(".eh_frame"), find(".debug_frame"));
         // Code built without unwind tables still links a few entries of `.eh_frame`.
-        let size = |section: &Option<(_, Vec<u8>)>| section.as_ref().map(|(_, bytes)| bytes.len());
+        let size = |section: &Option<(_, Bytes)>| section.as_ref().map(|(_, bytes)| bytes.len());
         if size(&debug_frame) > size(&eh_frame) {
             info.debug_frame = debug_frame.map(|(_, bytes)| bytes);
         } else if eh_frame.is_some() {
@@ -98,13 +103,4 @@ impl Table {
         }
         .ok()
     }
-}
-
-/// The addresses and the bytes of a section that `file` really holds.
-fn section(file: &[u8], name: &str) -> Option<(std::ops::Range<u64>, Vec<u8>)> {
-    let elf = object::File::parse(file).ok()?;
-    let section = elf.section_by_name(name)?;
-    let data =
-        section.uncompressed_data().ok().filter(|data| data.iter().any(|&byte| byte != 0))?;
-    Some((section.address()..section.address().checked_add(section.size())?, data.into_owned()))
 }

@@ -2,8 +2,9 @@
 
 use std::{fs, path::Path};
 
-use coretrail_analysis::{Input, input::OpenOptions};
-use coretrail_shared::Failure;
+use coretrail_analysis::{Input, input::OpenOptions, profile::Filter, report::Report};
+use coretrail_encoder::Formatter;
+use coretrail_shared::{Failure, Finding};
 
 use crate::support::*;
 
@@ -106,5 +107,52 @@ fn what_is_absent_is_skipped_with_a_finding() {
 fn a_dump_is_seen_only_from_its_memory_space() {
     for (space, instructions) in [("N", 6), ("ANY", 6), ("S", 0), ("EL2", 0)] {
         assert_eq!(total(&replacing("EL1N", space).unwrap()), instructions, "{space}");
+    }
+}
+
+fn findings(input: &Input) -> Vec<Finding> {
+    Report::of(input, &Filter::default(), 1, &|_| {}).findings
+}
+
+/// Puts the trace in frames, beside the bytes of one more source.
+fn with_source(ini: &str) -> Input {
+    let change = |text: &str| {
+        text.replace("source_data", "coresight")
+            .replace("device1=", "device2=other.ini\ndevice1=")
+            .replace("etm_0=etb", "etm_0=etb\nother=etb")
+            .replace("[regs]", "[regs]\nTRCTRACEIDR=0x10")
+            .into()
+    };
+    let add = |folder: &Path| {
+        let mut formatter = Formatter::new();
+        formatter.push(0x10, &TRACE);
+        formatter.push(0x20, b"printf");
+        formatter.flush();
+        fs::write(folder.join("trace.bin"), formatter.output()).unwrap();
+        fs::write(folder.join("other.ini"), format!("[device]\nname=other\n{ini}")).unwrap();
+    };
+    saved_with(change, add).unwrap()
+}
+
+#[test]
+fn the_bytes_of_an_stm_or_an_itm_are_named() {
+    for (kind, register) in [("STM", "STMTCSR"), ("ITM", "ITMTCR"), ("ITM", "ITM_TCR(id:0x3a0)")] {
+        let input = with_source(&format!("type={kind}\n[regs]\n{register}=0x00a00005"));
+        let [finding] = &findings(&input)[..] else { panic!("{:?}", findings(&input)) };
+        assert_eq!((total(&input), finding.code.as_str()), (6, "source-not-decoded"));
+        assert!(finding.message.contains(&format!("other ({kind}) (ID 0x20, 6 B)")), "{finding}");
+    }
+}
+
+#[test]
+fn with_every_source_skipped_only_remedies_that_apply_are_given() {
+    let whole_frames = |folder: &Path| fs::write(folder.join("trace.bin"), [0x21; 16]).unwrap();
+    for format in ["source_data", "coresight"] {
+        let change = |text: &str| text.replace("TRCIDR2", "NONE").replace("source_data", format);
+        let found = findings(&saved_with(|text| change(text).into(), whole_frames).unwrap());
+        let [unit, empty] = &found[..] else { panic!("{found:?}") };
+        assert_eq!([&unit.code, &empty.code], ["trace-unit-unsupported", "no-instructions"]);
+        assert!(unit.message.contains("etm.ini) has no TRCIDR2"), "{unit}");
+        assert!(empty.message.contains("no trace unit is left"), "{empty}");
     }
 }

@@ -111,11 +111,47 @@ fn functions_labels_and_plt_stubs_are_where_objdump_has_them() {
 }
 
 #[test]
+fn the_stubs_of_a_static_program_are_named_by_their_ifuncs() {
+    const SOURCE: &str = r#"
+        static int plain(void) { return 0; }
+        static void *choose_one(void) { return plain; }
+        static void *choose_two(void) { return plain; }
+        int one(void) __attribute__((ifunc("choose_one")));
+        int two(void) __attribute__((ifunc("choose_two")));
+        int _start(void) { return one() + two(); }"#;
+    for prefix in ["aarch64-linux-gnu-", "arm-linux-gnueabihf-"] {
+        if !have(&[&format!("{prefix}gcc")]) {
+            continue;
+        }
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("main.c"), SOURCE).unwrap();
+        let script =
+            format!("{prefix}gcc -static -nostdlib main.c -o full; {prefix}strip full -o bare");
+        shell(folder.path(), &script);
+        let stubs = |name| {
+            let images = find(folder.path(), name, &[]);
+            let symbols = images.get(ImageId(0)).symbols().iter();
+            let stubs = symbols.filter(|symbol| symbol.kind == SymbolKind::Plt);
+            let mut names: Vec<String> = stubs.map(|symbol| symbol.name.clone()).collect();
+            names.sort();
+            names
+        };
+        assert_eq!(stubs("/full"), ["one@plt", "two@plt"], "{prefix}gcc");
+        assert_eq!(stubs("/bare"), [".plt"], "{prefix}gcc");
+    }
+}
+
+#[test]
 fn lines_show_inlined_calls() {
-    let Some(folder) = built("${X}objcopy --compress-debug-sections=zlib full.so symfs/lib.so")
-    else {
-        return;
-    };
+    for codec in ["zlib", "zlib-gnu", "zstd"] {
+        let script =
+            format!("${{X}}objcopy --compress-debug-sections={codec} full.so symfs/lib.so");
+        let Some(folder) = built(&script) else { return };
+        check_inlined_calls(&folder);
+    }
+}
+
+fn check_inlined_calls(folder: &TempDir) {
     let images = find(&folder.path().join("symfs"), "/lib.so", &BUILD_ID);
     let (image, wanted) = (images.get(ImageId(0)), line_of("library.c", "inlined"));
     let lines = image.lines().unwrap();

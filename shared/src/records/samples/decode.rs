@@ -1,6 +1,6 @@
 //! Unpacks a batch of samples.
 
-use super::{CUT, FIRST_FRAME, Samples, Source, StackCopy, op};
+use super::{CUT, FIRST_FRAME, MAX_BATCH_BYTES, MAX_BATCH_FRAMES, Samples, Source, StackCopy, op};
 use crate::capture::{FormatError, Record};
 
 /// A node of a batch's tree of stacks.
@@ -43,7 +43,8 @@ pub struct SampleBatch<'a> {
 impl<'a> SampleBatch<'a> {
     /// Reads the data of a [`Samples`] record.
     pub fn decode(data: &'a [u8]) -> Result<Self, FormatError> {
-        Self::parse(Operands(data)).ok_or(FormatError::BadRecord(Samples::KIND))
+        let batch = (data.len() <= MAX_BATCH_BYTES).then(|| Self::parse(Operands(data)));
+        batch.flatten().ok_or(FormatError::BadRecord(Samples::KIND))
     }
 
     /// The frames from `frame` outwards.
@@ -56,11 +57,12 @@ impl<'a> SampleBatch<'a> {
         let mut batch = Self::default();
         let mut sources: Vec<Source> = Vec::new();
         let (mut current, mut address, mut copy) = (0, 0, None);
+        let (mut depths, mut room) = (Vec::<u32>::new(), MAX_BATCH_FRAMES);
         while !input.0.is_empty() {
             let head = input.number()?;
             if head & 1 == 0 {
                 let frame = u32::try_from(head / 2).ok()?.checked_sub(FIRST_FRAME)?;
-                batch.frames.get(frame as usize)?;
+                room = room.checked_sub(*depths.get(frame as usize)? as usize)?;
                 let source = sources.get_mut(current)?;
                 source.advance(input.step(source.expected_time())?);
                 let Source { key: [event, cpu, pid, tid], time, period, link, .. } = *source;
@@ -90,6 +92,7 @@ impl<'a> SampleBatch<'a> {
                     };
                     for _ in 0..input.word()? {
                         address = input.step(address)?;
+                        depths.push(caller.map_or(0, |caller| depths[caller as usize]) + 1);
                         batch.frames.push(StackFrame { caller, address, kernel, cut });
                         caller = Some(batch.frames.len() as u32 - 1);
                     }

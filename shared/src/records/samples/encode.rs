@@ -1,6 +1,7 @@
 //! Packs samples into a batch.
 
-use super::{CUT, FIRST_FRAME, ROOT, Source, StackCopy, op};
+use super::{CUT, FIRST_FRAME, MAX_BATCH_FRAMES, ROOT, Source, StackCopy, op};
+use crate::capture::MAX_DATA;
 
 /// A sample as the kernel gives it. Stacks run from the innermost frame outwards.
 #[derive(Clone, Copy, Debug, Default)]
@@ -25,6 +26,8 @@ pub struct NewSample<'a> {
 pub struct SampleEncoder {
     data: Vec<u8>,
     count: u32,
+    /// Of all the samples' stacks together.
+    depth: usize,
     sources: Vec<Source>,
     source_numbers: Numbering,
     current: usize,
@@ -42,13 +45,19 @@ impl SampleEncoder {
         &self.data
     }
 
+    /// Whether the largest sample that a kernel can give might no longer fit.
+    pub fn is_full(&self) -> bool {
+        const ROOM: usize = 96 << 10;
+        self.data.len() >= MAX_DATA - ROOM || self.depth >= MAX_BATCH_FRAMES - ROOM
+    }
+
     /// Starts the next batch.
     pub fn clear(&mut self) {
         self.data.clear();
         self.sources.clear();
         self.source_numbers.clear();
         self.frames.clear();
-        (self.count, self.current, self.last_address) = (0, 0, 0);
+        (self.count, self.depth, self.current, self.last_address) = (0, 0, 0, 0);
     }
 
     /// Adds a sample. One without any frame is put at address 0, so that it still counts.
@@ -76,6 +85,7 @@ impl SampleEncoder {
         source.advance(sample.time);
         self.sources[self.current] = source;
         self.count += 1;
+        self.depth += user.len() + sample.kernel.len();
     }
 
     fn select(&mut self, key: [u32; 4]) -> Source {

@@ -12,7 +12,13 @@ pub use decode::{BatchSample, SampleBatch, StackFrame};
 pub use encode::{NewSample, SampleEncoder};
 use serde::{Deserialize, Serialize};
 
-use crate::capture::Record;
+use crate::capture::{MAX_DATA, Record};
+
+/// The longest batch that a reader accepts, unpacked.
+pub const MAX_BATCH_BYTES: usize = 4 * MAX_DATA;
+/// The most frames that the stacks of a batch's samples have together. Stacks share their callers,
+/// so a small batch could otherwise stand for billions.
+pub const MAX_BATCH_FRAMES: usize = 8 << 20;
 
 /// An event that was sampled. It precedes its samples.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -10,7 +10,7 @@ use coretrail_shared::{
 };
 
 use crate::{
-    input::registers,
+    input::trace_unit,
     model::{Buffer, Bytes, Chunk, Layout, Source, SourceId, Trace},
 };
 
@@ -54,8 +54,8 @@ impl TraceLoader {
         let (cpu, name) = (unit.cpu, format!("cpu{}", unit.cpu));
         let value = |name: &str| Some(unit.registers.iter().find(|(key, _)| key == name)?.1);
         self.sink(&unit.sink);
-        let config = registers::config(value).map_err(|why| {
-            let message = format!("the trace of CPU {cpu} is skipped: {why}");
+        let config = trace_unit::recorded_config(value).map_err(|why| {
+            let message = format!("the trace of CPU {cpu} is skipped: its unit {why}");
             Finding::new("trace-unit-unsupported", message, "leave that CPU out with -C")
         })?;
         let earlier = self.trace.sources.iter().filter(|source| source.cpu == Some(cpu)).count();

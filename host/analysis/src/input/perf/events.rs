@@ -1,8 +1,12 @@
 //! The recorded events: their `perf_event_attr`s, their IDs and their names.
 
+use coretrail_shared::{Failure, text::Count};
 use rustc_hash::FxHashMap;
 
 use crate::input::fields::{Endian, Fields};
+
+/// A kernel has a few thousand events, with all its tracepoints.
+const MAX_EVENTS: usize = 16_384;
 
 /// The bits of `sample_type`.
 pub(super) mod field {
@@ -134,12 +138,21 @@ pub(super) struct Events {
 
 impl Events {
     pub fn add(&mut self, attr: Fields<'_>, ids: Fields<'_>) -> Option<()> {
-        self.attrs.push(Attr::parse(attr)?);
+        self.attrs.push(Attr::parse(attr).filter(|_| self.attrs.len() <= MAX_EVENTS)?);
         self.add_ids(self.attrs.len() - 1, ids);
         Some(())
     }
 
-    pub fn add_ids(&mut self, attr: usize, mut ids: Fields<'_>) {
+    /// [`add`](Self::add) takes one event too many, so that this can tell.
+    pub fn check_count(&self, file: &str) -> Result<(), Failure> {
+        if self.attrs.len() <= MAX_EVENTS {
+            return Ok(());
+        }
+        let cause = format!("{file} describes more than {} events", Count(MAX_EVENTS as u64));
+        Err(Failure::new(cause, "if the file is sound, record again with fewer events"))
+    }
+
+    fn add_ids(&mut self, attr: usize, mut ids: Fields<'_>) {
         while let Some(id) = ids.u64() {
             self.by_id.entry(id).or_insert(attr);
         }

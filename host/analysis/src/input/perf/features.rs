@@ -1,6 +1,9 @@
 //! Feature sections: what the recorder noted about the machine and the run.
 
-use coretrail_shared::records::{Cpu, Device, Session};
+use coretrail_shared::{
+    options::target::parse_cpu_list,
+    records::{Cpu, Device, Session},
+};
 use rustc_hash::FxHashMap;
 
 use super::events::Events;
@@ -16,7 +19,10 @@ const EVENT_DESC: u64 = 12;
 const CLOCK_DATA: u64 = 29;
 const HYBRID_TOPOLOGY: u64 = 30;
 
-const MAX_CPUS: u32 = 8192;
+/// The most that Linux can be built for.
+pub(super) const MAX_CPUS: u32 = 8192;
+/// Of a PMU or a sink, which is a file in sysfs. Each CPU gets a copy.
+pub(super) const MAX_NAME: usize = 255;
 
 #[derive(Default)]
 pub(super) struct Features {
@@ -43,7 +49,7 @@ impl Features {
             OS_RELEASE => self.device.kernel = string(&mut section)?,
             ARCH => self.device.machine = string(&mut section)?,
             CPU_COUNT => {
-                let cpus = 0..section.u32()?.min(MAX_CPUS);
+                let cpus = 0..section.u32().filter(|&count| count <= MAX_CPUS)?;
                 self.device.cpus = cpus.map(|cpu| Cpu { cpu, ..Cpu::default() }).collect();
             }
             COMMAND_LINE => {
@@ -68,9 +74,11 @@ impl Features {
             CLOCK_DATA => self.session.wall_time = section.skip(8).and_then(|()| section.u64())?,
             HYBRID_TOPOLOGY => {
                 for _ in 0..section.u32()? {
-                    let (pmu, list) = (string(&mut section)?, string(&mut section)?);
-                    for cpu in self.device.cpus.iter_mut().filter(|cpu| lists(&list, cpu.cpu)) {
-                        cpu.cluster.clone_from(&pmu);
+                    let pmu = string(&mut section).filter(|name| name.len() <= MAX_NAME)?;
+                    for cpu in parse_cpu_list(&string(&mut section)?).unwrap_or_default() {
+                        if let Some(cpu) = self.device.cpus.get_mut(cpu as usize) {
+                            cpu.cluster.clone_from(&pmu);
+                        }
                     }
                 }
             }
@@ -115,13 +123,4 @@ impl Features {
 fn string(section: &mut Fields<'_>) -> Option<String> {
     let len = section.u32()?;
     section.part(len.into())?.c_string()
-}
-
-/// Whether a list such as `0-3,6` holds `cpu`.
-fn lists(list: &str, cpu: u32) -> bool {
-    list.trim().split(',').any(|part| {
-        let (low, high) = part.split_once('-').unwrap_or((part, part));
-        low.parse().is_ok_and(|low: u32| low <= cpu)
-            && high.parse().is_ok_and(|high: u32| cpu <= high)
-    })
 }

@@ -53,10 +53,13 @@ impl Header {
         }
 
         let entry_len = usize::try_from(fields.u64()?).ok().filter(|&len| len >= 64 + 16)?;
+        // Lists of IDs do not overlap, so together they fit in the file.
+        let mut room = file.len();
         for entry in part(fields.u64()?, fields.u64()?)?.chunks_exact(entry_len) {
             let (attr, ids) = entry.split_at(entry_len - 16);
             let mut ids = Fields::new(ids, endian);
             let ids = part(ids.u64()?, ids.u64()?);
+            room = room.checked_sub(ids.as_ref().map_or(0, |ids| ids.len()))?;
             events.add(
                 Fields::new(attr, endian),
                 Fields::new(ids.as_deref().unwrap_or_default(), endian),

@@ -38,7 +38,10 @@ use simpleperf::Simpleperf;
 use stream::{Record, Stop, kind};
 use trace::TraceReader;
 
-use super::fields::{Endian, Fields};
+use super::{
+    compression::Allowance,
+    fields::{Endian, Fields},
+};
 use crate::{
     images::Images,
     model::{Bytes, Input, InputKind},
@@ -58,7 +61,9 @@ pub(super) fn read(
     let no_events = || {
         Failure::new(format!("{name} is a perf.data file whose header is cut or damaged"), AGAIN)
     };
-    let header = Header::read(file, &mut reader.events).ok_or_else(no_events)?;
+    let header = Header::read(file, &mut reader.events);
+    reader.events.check_count(name)?;
+    let header = header.ok_or_else(no_events)?;
     let endian = header.endian;
     for (feature, section) in &header.features {
         reader.malformed +=
@@ -68,7 +73,7 @@ pub(super) fn read(
     let is_simpleperf = |program: &String| program.contains("simpleperf");
     reader.simpleperf.wrote_it |= reader.features.command_line.first().is_some_and(is_simpleperf);
     reader.samples.reader.callers_are_adjusted = reader.simpleperf.wrote_it;
-    reader.trace.may_be_compressed = reader.simpleperf.wrote_it;
+    reader.trace.allowance = reader.simpleperf.wrote_it.then(|| Allowance::of_records(file));
 
     let mut meter = Meter::reading(progress, header.records.len());
     let mut stop = reader.walk(&header.records, endian, &mut meter).err();
@@ -77,6 +82,11 @@ pub(super) fn read(
         meter = Meter::reading(progress, stream.len());
         stop = stop.or(reader.walk(&stream, endian, &mut meter).err());
     }
+    if let Some(Stop::Refused(why)) = reader.trace.refusal.map(Stop::Refused).or(stop) {
+        let remedy = "if the file is sound, record again without compression (-z)";
+        return Err(Failure::new(format!("the compressed data in {name} {why}"), remedy));
+    }
+    reader.events.check_count(name)?;
     if reader.events.attrs.is_empty() {
         return Err(no_events());
     }
@@ -183,7 +193,9 @@ impl Reader {
                 self.events.add(body.part(len.into())?, body)?;
             }
             kind::HEADER_EVENT_TYPE => {
-                let (config, name) = (body.u64()?, body.c_string()?);
+                const NAME_LEN: usize = 64;
+                let config = body.u64()?;
+                let name = body.part(body.rest.len().min(NAME_LEN) as u64)?.c_string()?;
                 let tracepoints = self
                     .events
                     .attrs
@@ -274,7 +286,12 @@ impl Reader {
 /// From `-e cs_etm/@tmc_etr0/`.
 fn named_sink(features: &Features) -> Option<&str> {
     let event = features.command_line.iter().find(|word| word.contains("cs_etm/"))?;
-    event.split_once('@')?.1.split(['/', ',']).next()
+    event
+        .split_once('@')?
+        .1
+        .split(['/', ','])
+        .next()
+        .filter(|name| name.len() <= features::MAX_NAME)
 }
 
 /// A recording of this machine left its JIT maps where the compilers wrote them.

@@ -31,6 +31,9 @@ const ELF: u64 = 2;
 const DEX: u64 = 3;
 const SYMBOL_MAP: u64 = 4;
 
+/// Any number of events can share a name, and each gets a copy.
+const MAX_EVENT_NAME: usize = 4096;
+
 /// Marks a mapping of JIT code whose symbols are at run-time addresses.
 const PROT_JIT: u32 = 0x4000;
 
@@ -192,10 +195,14 @@ fn meta_info(key: &str, value: &str, features: &mut Features, events: &mut Event
                 value.parse().unwrap_or(0_u64).saturating_mul(1_000_000_000)
         }
         "event_type_info" => {
+            let entries = value.lines().rev().filter_map(|line| {
+                let mut words = line.rsplitn(3, ',');
+                let (config, pmu) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+                Some(((pmu, config), words.next().filter(|name| name.len() <= MAX_EVENT_NAME)?))
+            });
+            let names: FxHashMap<(u32, u64), &str> = entries.collect();
             for attr in &mut events.attrs {
-                let code = format!(",{},{}", attr.pmu, attr.config);
-                attr.name =
-                    value.lines().find_map(|line| line.strip_suffix(&code)).map(String::from);
+                attr.name = names.get(&(attr.pmu, attr.config)).map(|&name| name.into());
             }
         }
         _ => {}

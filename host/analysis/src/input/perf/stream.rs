@@ -1,7 +1,10 @@
 //! Cuts a stream of bytes into records.
 
 use crate::{
-    input::fields::{Endian, Fields},
+    input::{
+        compression::{Allowance, Refusal},
+        fields::{Endian, Fields},
+    },
     model::Bytes,
 };
 
@@ -70,6 +73,8 @@ pub(super) enum Stop {
     Cut,
     /// What stands at this offset is no record.
     Damage(usize),
+    /// Its compressed records are past a limit.
+    Refused(Refusal),
 }
 
 /// Visits the records, and then those that the compressed records hold.
@@ -84,7 +89,12 @@ pub(super) fn walk(
         return outer;
     }
     // A record can span compressed records, which are pieces of one zstd stream.
-    let (unpacked, whole) = super::zstd::unpack(&packed);
+    let (unpacked, whole) = match super::zstd::unpack(&packed, &mut Allowance::of_records(&packed))
+    {
+        (unpacked, None) => (unpacked, true),
+        (unpacked, Some(Refusal::Damaged)) => (unpacked, false),
+        (_, Some(refusal)) => return Err(Stop::Refused(refusal)),
+    };
     let inner = walk_plain(&unpacked.into(), endian, &mut Vec::new(), visit);
     outer.and(if whole && inner.is_ok() { Ok(()) } else { Err(Stop::Damage(stream.len())) })
 }

@@ -17,8 +17,11 @@ use super::{
     zstd,
 };
 use crate::{
-    input::fields::Fields,
-    model::{Buffer, Chunk, Layout, Source, SourceId, Trace},
+    input::{
+        compression::{Allowance, Refusal, ZSTD_MAGIC},
+        fields::Fields,
+    },
+    model::{Buffer, Bytes, Chunk, Layout, Source, SourceId, Trace},
 };
 
 const CORESIGHT: u32 = 3;
@@ -40,8 +43,10 @@ enum Group {
 
 #[derive(Default)]
 pub(super) struct TraceReader {
-    /// simpleperf compresses each payload apart.
-    pub may_be_compressed: bool,
+    /// Set if payloads may be compressed, as simpleperf does to each apart.
+    pub allowance: Option<Allowance>,
+    /// The payloads are past a limit.
+    pub refusal: Option<Refusal>,
     kind: Option<u32>,
     units: Option<Units>,
     clock: Option<TraceClock>,
@@ -74,11 +79,7 @@ impl TraceReader {
             kind::AUXTRACE => {
                 let (_len, offset, _reference) = (body.u64()?, body.u64()?, body.u64()?);
                 let (_index, tid, cpu) = (body.u32()?, body.u32()?, body.u32()?);
-                let bytes = match self.may_be_compressed && record.payload.starts_with(zstd::MAGIC)
-                {
-                    true => zstd::unpack(record.payload).0.into(),
-                    false => record.stream.share(record.payload),
-                };
+                let bytes = self.payload(record)?;
                 let ring = if cpu == u32::MAX { RingId::Thread(tid) } else { RingId::Cpu(cpu) };
                 self.rings.entry(ring).or_default().saved.push(Saved { offset, bytes, time });
             }
@@ -93,6 +94,18 @@ impl TraceReader {
             _ => {}
         }
         Some(())
+    }
+
+    /// What a damaged payload lacks is reported with the AUX records that announce it.
+    fn payload(&mut self, record: &Record<'_>) -> Option<Bytes> {
+        let allowance = self.allowance.as_mut().filter(|_| record.payload.starts_with(ZSTD_MAGIC));
+        let Some(allowance) = allowance else { return Some(record.stream.share(record.payload)) };
+        if self.refusal.is_some() {
+            return None;
+        }
+        let (bytes, refusal) = zstd::unpack(record.payload, allowance);
+        self.refusal = refusal.filter(|&refusal| refusal != Refusal::Damaged);
+        Some(bytes.into())
     }
 
     /// `named_sink` is the sink that the recorder's command line chose.
@@ -142,7 +155,7 @@ impl TraceReader {
         trace.clock =
             self.clock.filter(|_| units.list.iter().all(|unit| unit.uses_virtual_counter()));
 
-        let mut missing = 0_u64;
+        let (mut missing, mut ids_by_sink) = (0_u64, BTreeMap::new());
         for (group, stretches) in self.groups() {
             let (name, sink, tid) = match group {
                 Group::Sink(sink) => (sink_name(sink).unwrap_or("sink".into()), sink, None),
@@ -152,7 +165,8 @@ impl TraceReader {
                 }
             };
             let in_sink = ids.iter().filter(|&&(_, of, _)| sink.is_none() || of == sink);
-            let ids = in_sink.map(|&(id, _, source)| (id, source)).collect();
+            let in_sink = || in_sink.map(|&(id, _, source)| (id, source)).collect();
+            let ids = Arc::clone(ids_by_sink.entry(sink).or_insert_with(in_sink));
             let mut builder =
                 BufferBuilder { buffer: Buffer { name, ..Buffer::default() }, ids, tid };
             for stretch in stretches {

@@ -2,6 +2,7 @@
 
 use coretrail_decode::{Config, ConfigError, Etm3Registers, Etm4Registers};
 
+use super::features::MAX_CPUS;
 use crate::input::fields::Fields;
 
 const ETM3: u64 = 0x3030_3030_3030_3030;
@@ -36,7 +37,8 @@ impl Units {
             let parameters = (0..count).map(|_| info.u64().map(|value| value as u32));
             Some(Unit { cpu: cpu as u32, magic, parameters: parameters.collect::<Option<_>>()? })
         };
-        let list = (0..pmu_and_count as u32).map(unit).collect::<Option<_>>()?;
+        let count = Some(pmu_and_count as u32).filter(|&count| count <= MAX_CPUS)?;
+        let list = (0..count).map(unit).collect::<Option<_>>()?;
         Some(Self {
             version,
             pmu: (pmu_and_count >> 32) as u32,

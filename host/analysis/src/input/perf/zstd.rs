@@ -2,44 +2,35 @@
 
 use std::io::Read;
 
-use ruzstd::decoding::StreamingDecoder;
-
-pub(super) const MAGIC: &[u8] = b"\x28\xb5\x2f\xfd";
+use crate::input::compression::{Allowance, Refusal, ZSTD_MAGIC as MAGIC};
 
 /// An empty last block, and room for a checksum.
 const END: [u8; 7] = [1, 0, 0, 0, 0, 0, 0];
-/// Copied stacks shrink a hundredfold. A stream that grows much more than that is no recording.
-const MAX_RATIO: u64 = 2000;
-/// Level 22's.
-const MAX_WINDOW_LOG: u8 = 27;
 
-/// All that can be unpacked, and whether that is all there was.
-pub(super) fn unpack(mut packed: &[u8]) -> (Vec<u8>, bool) {
-    let limit = (packed.len() as u64).saturating_mul(MAX_RATIO).max(1 << 24);
-    let mut unpacked = Vec::new();
-    // simpleperf pads the end with zeros.
-    while packed.iter().any(|&byte| byte != 0) {
-        let Some((len, ended)) = whole_blocks(packed) else { return (unpacked, false) };
-        let (frame, rest) = packed.split_at(len);
-        let room = limit - unpacked.len() as u64;
-        let read = StreamingDecoder::new(frame.chain(if ended { &[][..] } else { &END }))
-            .ok()
-            .and_then(|frame| frame.take(room).read_to_end(&mut unpacked).ok());
-        if read.is_none_or(|read| read as u64 == room) || !ended && !rest.is_empty() {
-            return (unpacked, false);
+/// All that can be unpacked, and why that is not all there was.
+pub(super) fn unpack(packed: &[u8], allowance: &mut Allowance) -> (Vec<u8>, Option<Refusal>) {
+    let (mut rest, mut unpacked) = (packed, Vec::new());
+    let mut frames = || {
+        // simpleperf pads the end with zeros.
+        while rest.iter().any(|&byte| byte != 0) {
+            let (len, ended) = whole_blocks(rest).ok_or(Refusal::Damaged)?;
+            let frame;
+            (frame, rest) = rest.split_at(len);
+            allowance.zstd_frame(frame.chain(if ended { &[][..] } else { &END }), &mut unpacked)?;
+            if !ended && !rest.is_empty() {
+                return Err(Refusal::Damaged);
+            }
         }
-        packed = rest;
-    }
-    (unpacked, true)
+        Ok(())
+    };
+    let refusal = frames().err();
+    (unpacked, refusal)
 }
 
 /// The length of a frame up to its last whole block, and whether that block ends it.
 fn whole_blocks(frame: &[u8]) -> Option<(usize, bool)> {
-    let &[descriptor, window, ..] = frame.strip_prefix(MAGIC)? else { return None };
+    let descriptor = *frame.strip_prefix(MAGIC)?.first()?;
     let single_segment = descriptor >> 5 & 1 == 1;
-    if !single_segment && 10 + (window >> 3) > MAX_WINDOW_LOG {
-        return None;
-    }
     let dictionary = [0, 1, 2, 4][usize::from(descriptor & 3)];
     let content_size = [usize::from(single_segment), 2, 4, 8][usize::from(descriptor >> 6)];
     let checksum = usize::from(descriptor & 4);

@@ -109,9 +109,7 @@ fn ids_in(bytes: &[u8], framing: Framing) -> Vec<u8> {
     let (mut deframer, mut streams, mut ids) = (Deframer::new(framing), Streams::new(), Vec::new());
     for part in bytes.chunks(1 << 20) {
         deframer.split(part, &mut streams);
-        ids.extend(
-            streams.iter().filter(|(_, stream)| !stream.bytes().is_empty()).map(|(id, _)| id),
-        );
+        ids.extend(streams.iter().map(|(id, _)| id));
         streams.clear();
     }
     ids

@@ -4,6 +4,7 @@ use std::path::Path;
 
 use coretrail_decode::{Config, Profile, Protocol};
 use coretrail_shared::{Failure, records::Cpu};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::ini::{Ini, locate};
 use crate::input::trace_unit;
@@ -17,15 +18,24 @@ pub(super) struct Device {
     pub ini: Ini,
 }
 
-pub(super) struct Devices(pub Vec<Device>);
+pub(super) struct Devices {
+    pub list: Vec<Device>,
+    /// The first device that each name can mean.
+    by_name: FxHashMap<String, usize>,
+}
 
 impl Devices {
     /// A device whose file is absent or empty goes into `absent`.
-    pub fn read(folder: &Path, snapshot: &Ini, absent: &mut Vec<String>) -> Result<Self, Failure> {
+    pub fn read(
+        folder: &Path,
+        snapshot: &Ini,
+        read_so_far: &mut usize,
+        absent: &mut Vec<String>,
+    ) -> Result<Self, Failure> {
         let mut devices = Vec::new();
-        for name in snapshot.entries("device_list").flat_map(|entry| entry.list()) {
+        for name in snapshot.listed(snapshot.entries("device_list"), "devices")? {
             let path = locate(folder, name).filter(|path| path.is_file());
-            let ini = path.map(|path| Ini::read(&path)).transpose()?;
+            let ini = path.map(|path| Ini::read(&path, read_so_far)).transpose()?;
             let Some(ini) = ini.filter(|ini| !ini.sections.is_empty()) else {
                 absent.push(format!("device file {name} is absent or empty"));
                 continue;
@@ -37,30 +47,40 @@ impl Devices {
             devices.push(Device { name, kind: text("type"), cpu, ini });
         }
         number_cores(&mut devices);
-        Ok(Self(devices))
+        // Exact names go first.
+        let exact = devices.iter().map(|device| device.name.clone()).zip(0..);
+        let loose = devices.iter().zip(0..).flat_map(|(device, index)| {
+            let location = device.ini.get("device", "location").map(|at| format!("@{}", at.value));
+            location.into_iter().chain([device.name.to_ascii_lowercase()]).zip([index; 2])
+        });
+        let mut by_name = FxHashMap::default();
+        for (name, index) in exact.chain(loose) {
+            by_name.entry(name).or_insert(index);
+        }
+        Ok(Self { list: devices, by_name })
     }
 
     /// By name, or as `@location`.
     pub fn get(&self, name: &str) -> Option<&Device> {
-        let location = name.strip_prefix('@').map(str::trim);
-        let placed = |device: &Device| {
-            device.ini.get("device", "location").is_some_and(|at| Some(&*at.value) == location)
+        let loose = || match name.strip_prefix('@') {
+            Some(location) => format!("@{}", location.trim()),
+            None => name.to_ascii_lowercase(),
         };
-        let exact = self.0.iter().find(|device| device.name == name);
-        exact.or_else(|| {
-            self.0.iter().find(|device| device.name.eq_ignore_ascii_case(name) || placed(device))
-        })
+        Some(&self.list[*self.by_name.get(name).or_else(|| self.by_name.get(&loose()))?])
     }
 
     pub fn cpus(&self, snapshot: &Ini) -> Vec<Cpu> {
+        let mut clusters = FxHashMap::default();
+        for cluster in snapshot.entries("clusters") {
+            for cpu in cluster.list().filter_map(|name| self.get(name)?.cpu) {
+                clusters.entry(cpu).or_insert(&cluster.key);
+            }
+        }
         let cpu = |device: &Device| {
-            let is_member = |name| self.get(name).is_some_and(|member| member.cpu == device.cpu);
-            let cluster =
-                snapshot.entries("clusters").find(|cluster| cluster.list().any(is_member));
-            let cluster = cluster.map_or(String::new(), |cluster| cluster.key.clone());
+            let cluster = clusters.get(&device.cpu?).map_or(String::new(), |&name| name.clone());
             Some(Cpu { cpu: device.cpu?, cluster, core: device.kind.clone() })
         };
-        self.0.iter().filter_map(cpu).collect()
+        self.list.iter().filter_map(cpu).collect()
     }
 }
 
@@ -70,8 +90,7 @@ fn number_cores(devices: &mut [Device]) {
         devices.iter_mut().filter(|device| device.cpu.is_some()).collect();
     let number = |core: &&mut Device| core.name.rsplit(['_', ' ', '.']).next()?.parse::<u32>().ok();
     let numbers: Option<Vec<u32>> = cores.iter().map(number).collect();
-    let distinct =
-        |numbers: &Vec<u32>| numbers.iter().enumerate().all(|(at, n)| !numbers[..at].contains(n));
+    let distinct = |numbers: &Vec<u32>| FxHashSet::from_iter(numbers).len() == numbers.len();
     let numbers = numbers.filter(distinct).unwrap_or_else(|| (0..cores.len() as u32).collect());
     for (core, number) in cores.iter_mut().zip(numbers) {
         core.cpu = Some(number);

@@ -6,9 +6,17 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coretrail_shared::Failure;
+use coretrail_shared::{
+    Failure,
+    text::{Count, Size},
+};
 
 use crate::{input::trace_unit::number, model::Bytes};
+
+/// Of all the ini files of a snapshot together. A core with every register takes some 50 KiB.
+const MAX_TEXT: usize = 32 << 20;
+/// Of devices, and of buffers.
+const MAX_LISTED: usize = 4096;
 
 pub(super) struct Ini {
     pub path: PathBuf,
@@ -30,8 +38,15 @@ pub(super) struct Entry {
 }
 
 impl Ini {
-    pub fn read(path: &Path) -> Result<Self, Failure> {
+    /// `read_so_far` counts the bytes of the snapshot's ini files.
+    pub fn read(path: &Path, read_so_far: &mut usize) -> Result<Self, Failure> {
         let bytes = Bytes::map(path).map_err(|error| Failure::file("read", path, &error))?;
+        *read_so_far = read_so_far.saturating_add(bytes.len());
+        if *read_so_far > MAX_TEXT {
+            let (path, limit) = (path.display(), Size(MAX_TEXT as u64));
+            let cause = format!("{path}: with this, the snapshot's ini files exceed {limit}");
+            return Err(Failure::new(cause, "check that it is an ini file, and no memory dump"));
+        }
         let mut ini = Self { path: path.into(), sections: Vec::new() };
         for (line, text) in (1..).zip(text(&bytes).replace("\r\n", "\n").split(['\n', '\r'])) {
             let text =
@@ -71,6 +86,23 @@ impl Ini {
             let found = self.sections.iter().find(|found| found.name.eq_ignore_ascii_case(section));
             self.lacks(found.map_or(1, |found| found.line), section, key)
         })
+    }
+
+    /// The items of `entries`, which name `what`.
+    pub fn listed<'a>(
+        &self,
+        entries: impl IntoIterator<Item = &'a Entry>,
+        what: &str,
+    ) -> Result<Vec<&'a str>, Failure> {
+        let mut items = Vec::new();
+        for entry in entries {
+            items.extend(entry.list().take(MAX_LISTED + 1));
+            if items.len() > MAX_LISTED {
+                let cause = format!("there are more than {} {what}", Count(MAX_LISTED as u64));
+                return Err(self.fault(entry.line, cause, "list only those that the trace needs"));
+            }
+        }
+        Ok(items)
     }
 
     pub fn lacks(&self, line: usize, section: &str, key: &str) -> Failure {

@@ -9,7 +9,7 @@ use std::{path::Path, sync::Arc};
 
 use coretrail_decode::Framing;
 use coretrail_shared::{Failure, Finding};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use devices::{Device, Devices};
 use ini::{Entry, Ini, locate};
@@ -26,18 +26,19 @@ use crate::{
 pub(super) fn read(path: &Path, images: Images, options: &OpenOptions) -> Result<Input, Failure> {
     let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
     let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
-    let snapshot =
-        Ini::read(&locate(folder, "snapshot.ini").ok_or_else(|| not_a_snapshot(folder))?)?;
+    let snapshot = locate(folder, "snapshot.ini").ok_or_else(|| not_a_snapshot(folder))?;
+    let read_so_far = &mut 0;
+    let snapshot = Ini::read(&snapshot, read_so_far)?;
     let metadata = snapshot.require("trace", "metadata")?;
     let metadata = locate(folder, &metadata.value).ok_or_else(|| {
         let cause = format!("the trace description {} is absent", metadata.value);
         snapshot.fault(metadata.line, cause, "copy the whole snapshot folder")
     })?;
-    let metadata = Ini::read(&metadata)?;
+    let metadata = Ini::read(&metadata, read_so_far)?;
 
     let mut input = Input::new(InputKind::Snapshot, images);
     let mut skipped = Vec::new();
-    let devices = Devices::read(folder, &snapshot, &mut skipped)?;
+    let devices = Devices::read(folder, &snapshot, read_so_far, &mut skipped)?;
     input.device.cpus = devices.cpus(&snapshot);
     let mut reader = Reader {
         folder,
@@ -49,13 +50,20 @@ pub(super) fn read(path: &Path, images: Images, options: &OpenOptions) -> Result
         dumps: Dumps::default(),
         memory: FxHashMap::default(),
         skipped,
+        unusable: Vec::new(),
     };
-    let buffers = metadata.require("trace_buffers", "buffers")?;
-    for section in buffers.list() {
-        reader.buffer(section, buffers.list().count() == 1)?;
+    let buffers = metadata.listed([metadata.require("trace_buffers", "buffers")?], "buffers")?;
+    for section in &buffers {
+        reader.buffer(section, buffers.len() == 1)?;
     }
 
-    let Reader { mut input, trace, mut skipped, dumps, .. } = reader;
+    let Reader { mut input, trace, mut skipped, unusable, dumps, .. } = reader;
+    if !unusable.is_empty() {
+        let message = format!("trace sources were skipped: {}", some_of(unusable));
+        let fix = "correct the ini files; only the instruction trace of ETMv3, PTM, ETMv4 and ETE \
+                   units is decoded";
+        input.findings.push(Finding::new("trace-unit-unsupported", message, fix));
+    }
     skipped.extend(dumps.absent);
     if !skipped.is_empty() {
         let message = format!("parts of the snapshot were skipped: {}", some_of(skipped));
@@ -90,7 +98,10 @@ struct Reader<'a> {
     dumps: Dumps,
     /// Each core's own dumps, by its name.
     memory: FxHashMap<&'a str, Vec<Dump>>,
+    /// What is absent.
     skipped: Vec<String>,
+    /// Sources that are there, and cannot be decoded.
+    unusable: Vec<String>,
 }
 
 impl<'a> Reader<'a> {
@@ -99,7 +110,7 @@ impl<'a> Reader<'a> {
         let framing = self.framing(section)?;
         let mut buffer = Buffer { name: name.clone(), ..Buffer::default() };
         let (mut ids, mut cores) = (Vec::new(), Vec::new());
-        let first = self.trace.sources.len();
+        let (first, unusable) = (self.trace.sources.len(), self.unusable.len());
         for device in self.sources_of(name, is_only) {
             let Some(protocol) = device.protocol() else {
                 match device.software_trace_id() {
@@ -158,7 +169,8 @@ impl<'a> Reader<'a> {
                 tid: None,
                 follows_loss: false,
             }),
-            None if parts.is_empty() => {}
+            // Its sources have been reported.
+            None if parts.is_empty() || self.unusable.len() > unusable => {}
             None => self.skipped.push(format!("buffer {name} has no source that is decoded")),
         }
         self.trace.buffers.push(buffer);
@@ -203,7 +215,7 @@ impl<'a> Reader<'a> {
     fn sources_of(&mut self, buffer: &str, is_only: bool) -> Vec<&'a Device> {
         let routes = || self.metadata.entries("source_buffers");
         if is_only && routes().next().is_none() {
-            return self.devices.0.iter().filter(|device| device.protocol().is_some()).collect();
+            return self.devices.list.iter().filter(|device| device.protocol().is_some()).collect();
         }
         let mut sources: Vec<&Device> = Vec::new();
         for route in
@@ -242,21 +254,21 @@ impl<'a> Reader<'a> {
             }
         }
         let mut previous: Option<Arc<[Dump]>> = None;
-        let same = |a: &Dump, b: &Dump| {
-            a.mapping == b.mapping && std::ptr::fn_addr_eq(a.visible, b.visible)
+        let key = |Dump { mapping, visible }: &Dump| {
+            (mapping.start, mapping.end, mapping.image, mapping.file_offset, *visible as usize)
         };
         for (source, own) in self.trace.sources[first..].iter_mut().zip(cores) {
-            let mut seen = self.extra.clone();
-            for dump in
-                [own].into_iter().chain(cores).flat_map(|core| &self.memory[core.name.as_str()])
-            {
-                if !seen.iter().any(|known| same(known, dump)) {
-                    seen.push(dump.clone());
-                }
-            }
-            let is_same = |known: &Arc<[Dump]>| {
-                known.len() == seen.len() && known.iter().zip(&seen).all(|(a, b)| same(a, b))
-            };
+            let dumps =
+                [own].into_iter().chain(cores).flat_map(|core| &self.memory[core.name.as_str()]);
+            let mut keys = FxHashSet::default();
+            let seen: Vec<Dump> = self
+                .extra
+                .iter()
+                .chain(dumps)
+                .filter(|dump| keys.insert(key(dump)))
+                .cloned()
+                .collect();
+            let is_same = |known: &Arc<[Dump]>| known.iter().map(key).eq(seen.iter().map(key));
             previous = previous.filter(is_same).or_else(|| Some(seen.into()));
             source.memory.clone_from(&previous);
         }
@@ -269,7 +281,7 @@ impl<'a> Reader<'a> {
     }
 
     fn skip(&mut self, source: &Device, why: &str) {
-        self.skipped.push(format!("source {} ({}) {why}", source.name, source.ini.path.display()));
+        self.unusable.push(format!("{} ({}) {why}", source.name, source.ini.path.display()));
     }
 }
 
