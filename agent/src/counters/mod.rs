@@ -10,6 +10,7 @@ mod sampler;
 mod stat;
 
 use compat::Compat;
+pub use events::Catalog;
 pub use list::list;
 pub use sampler::Sampler;
 pub use stat::stat;

@@ -1,7 +1,7 @@
 //! `record`: set everything up, begin the capture, poll until the target is done, and close it.
 
 mod hotplug;
-mod images;
+pub mod images;
 mod sideband;
 mod trace;
 mod trigger;

@@ -3,7 +3,7 @@
 //! A file is opened as soon as its map is seen, and sent later, in pieces, when the rings and the
 //! link have time to spare.
 
-mod elf;
+pub mod elf;
 mod generated;
 mod kernel_code;
 

@@ -1,0 +1,41 @@
+//! Takes a recording as far as its reports.
+
+use coretrail_analysis::{
+    Input,
+    images::Images,
+    input::OpenOptions,
+    profile::Filter,
+    report::{Report, Summary},
+    stacks::{CallTree, Ending},
+    trace::collect,
+};
+use coretrail_shared::Failure;
+
+/// No folder of this machine is searched for code.
+pub fn read(file: Vec<u8>) -> Result<Input, Failure> {
+    Input::read("input", file.into(), Images::default(), &OpenOptions::default(), &|_| {})
+}
+
+/// Says whether there was a profile. Where there is none, the user must be told why.
+pub fn of(input: Result<Input, Failure>) -> bool {
+    let Some(input) = explained(input) else { return false };
+    let all = &Filter::default();
+    let report = Report::of(&input, all, 1, &|_| {});
+    assert!(!report.is_empty() || !report.findings.is_empty(), "empty, and silent");
+    serde_json::to_vec(&Summary::of(&input, &report)).unwrap();
+    if !report.traced.rows.is_empty() {
+        CallTree::of_trace(&input, all, &|_| {});
+        collect(&input, &|_| {}, Ending::collector(&input, all.clone()));
+    }
+    if let Some(event) = report.sampled.rows.first().and_then(|row| row.event) {
+        CallTree::of_samples(&input, all, event, &|_| {});
+    }
+    !report.is_empty()
+}
+
+/// A refusal has a cause and a remedy.
+pub fn explained<T>(result: Result<T, Failure>) -> Option<T> {
+    let check =
+        |failure: &Failure| assert!(!failure.cause.is_empty() && !failure.remedy.is_empty());
+    result.inspect_err(check).ok()
+}

@@ -1,0 +1,50 @@
+//! Inputs that are made of several parts.
+//!
+//! A mark divides them rather than a length, so that a mutation can resize one and spare the rest.
+
+const MARK: &[u8] = b"\n~~\n";
+
+pub fn split(input: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let mut rest = Some(input);
+    std::iter::from_fn(move || {
+        let bytes = rest?;
+        let mark = find_mark(bytes);
+        rest = mark.map(|at| &bytes[at + MARK.len()..]);
+        Some(&bytes[..mark.unwrap_or(bytes.len())])
+    })
+}
+
+/// `contains` reads a word at a time, which spares the fuzzer a comparison for each byte.
+fn find_mark(bytes: &[u8]) -> Option<usize> {
+    let mut blocks = (0..bytes.len()).step_by(64).map(|at| at..bytes.len().min(at + 64));
+    blocks.find_map(|block| match bytes[block.clone()].contains(&MARK[1]) {
+        true => {
+            (block.start.saturating_sub(1)..block.end).find(|&at| bytes[at..].starts_with(MARK))
+        }
+        false => None,
+    })
+}
+
+/// The first `N` parts; those that the input lacks are empty.
+pub fn first<const N: usize>(input: &[u8]) -> [&[u8]; N] {
+    let mut parts = split(input);
+    [(); N].map(|()| parts.next().unwrap_or_default())
+}
+
+pub fn join<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Vec<u8> {
+    let parts: Vec<P> = parts.into_iter().collect();
+    parts.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(MARK)
+}
+
+/// Takes `N` bytes off the front, with zeros for those that are not there.
+pub fn take<const N: usize>(bytes: &mut &[u8]) -> [u8; N] {
+    std::array::from_fn(|_| bytes.split_off_first().copied().unwrap_or(0))
+}
+
+pub fn words(words: &[u32]) -> Vec<u8> {
+    words.iter().flat_map(|word| word.to_le_bytes()).collect()
+}
+
+pub fn longs(longs: &[u64]) -> Vec<u8> {
+    longs.iter().flat_map(|long| long.to_le_bytes()).collect()
+}

@@ -1,0 +1,131 @@
+//! Files of code: ELF on the host and in the agent, APKs, jitdump files, JIT maps and kallsyms.
+//!
+//! The first byte chooses among `PATHS`. The parts are the file, and text of symbols.
+
+use std::io::Cursor;
+
+use coretrail_agent::record::images::elf::Elf;
+use coretrail_analysis::{
+    images::{Image, Images, KERNEL_IMAGE},
+    input::capture,
+    model::Stack,
+    tasks::Tasks,
+    unwind::Unwinder,
+};
+use coretrail_shared::records::{KERNEL_PID, Map, Sideband, StackCopy};
+
+use super::capture::GOLDEN;
+use crate::{
+    Target,
+    parts::{self, longs, take, words},
+    program::{self, PID},
+};
+
+pub const TARGET: Target = Target { name: "images", run, seeds };
+
+const PATHS: [(&str, u32); 6] = [
+    ("/nonexistent/program", PID),
+    ("/nonexistent/base.apk", PID),
+    ("/nonexistent/jit-42.dump", PID),
+    ("//anon", PID),
+    (KERNEL_IMAGE, KERNEL_PID),
+    ("[module]", KERNEL_PID),
+];
+const START: u64 = 0x1_0000;
+/// Where the seed of an APK stores its library.
+const MEMBER: u64 = 64;
+
+fn run(mut input: &[u8]) -> bool {
+    let [kind] = take(&mut input);
+    let (path, pid) = PATHS[usize::from(kind) % PATHS.len()];
+    let [file, text] = parts::first(input);
+    read_as_agent(file);
+
+    let mut images = Images::default();
+    let image = images.add(path.into(), Vec::new());
+    images.embed(image, file.to_vec().into());
+    images.add_symbol_text(pid, text);
+    let file_offset = if path.ends_with(".apk") { MEMBER } else { 0 };
+    let map = Map { time: 1, pid, start: START, len: 1 << 20, file_offset, image: image.0 };
+    let mut sideband = Sideband { maps: vec![map], ..Sideband::default() };
+    images.open_containers(&mut sideband);
+    let mut tasks = Tasks::new(&sideband);
+    tasks.ensure_thread(PID, PID);
+    images.bind_symbol_text(&tasks);
+
+    let image = images.get(image);
+    if let Some(machine) = image.machine() {
+        let (view, mut unwinder) = (tasks.view(tasks.thread_at(PID, 2), 2), Unwinder::default());
+        for symbol in image.symbols().iter().take(8) {
+            let pc = START.wrapping_add(symbol.start.0).wrapping_add(8);
+            let copy = StackCopy { pc, sp: 0x100, fp: 0x110, lr: pc, bytes: text };
+            unwinder.unwind(&images, &tasks, view, machine, &copy, &mut Stack::default());
+        }
+    }
+    let named = images.iter().filter(|(_, image)| has_symbols(image)).count();
+    images.findings();
+    named > 0
+}
+
+fn has_symbols(image: &Image) -> bool {
+    image.code();
+    let symbols = image.symbols();
+    assert!(symbols.iter().flat_map(|symbol| [symbol.start, symbol.end]).is_sorted());
+    for symbol in symbols.iter().take(16) {
+        symbol.demangled();
+        image.elf_address(symbol.start).and_then(|address| image.file_offset(address));
+        image.lines().map(|lines| lines.frames(symbol.start));
+    }
+    image.lines().map(|lines| lines.ranges());
+    !symbols.is_empty()
+}
+
+fn read_as_agent(file: &[u8]) {
+    let (source, len) = (Cursor::new(file.to_vec()), file.len() as u64);
+    if let Some(elf) = Elf::around(&source, len / 2).or_else(|| Elf::at(&source, 0)) {
+        assert!(elf.build_id().len() <= 64);
+        let bounds = elf.needed(len).into_iter().flat_map(|part| [part.start, part.end]);
+        assert!(bounds.chain([len]).is_sorted());
+    }
+}
+
+fn apk(library: &[u8]) -> Vec<u8> {
+    let (len, name) = (library.len() as u32, b"lib/libgame.so");
+    let name_len = name.len() as u32;
+    let padding = MEMBER as u32 - 30 - name_len;
+    let mut zip =
+        [b"PK\x03\x04", &[0; 14][..], &words(&[len, len, padding << 16 | name_len])].concat();
+    zip.extend([name, &vec![0; padding as usize][..], library].concat());
+    let directory = zip.len() as u32;
+    zip.extend(
+        [b"PK\x01\x02", &[0; 16][..], &words(&[len, len, name_len]), &[0; 14], name].concat(),
+    );
+    zip.extend([b"PK\x05\x06", &[0; 12][..], &words(&[directory]), &[0; 2]].concat());
+    zip
+}
+
+fn jitdump() -> Vec<u8> {
+    let code = program::code();
+    let record =
+        |kind, body: Vec<u8>| [words(&[kind, body.len() as u32 + 16, 1, 0]), body].concat();
+    let load = [longs(&[0, 0, 0x1000, code.len() as u64, 7]), b"hot\0".into(), code].concat();
+    let header = [words(&[0x4a69_5444, 1, 40, 183, 0, PID]), longs(&[1, 0])].concat();
+    [header, record(0, load), record(1, longs(&[0, 0, 0x1000, 0x2000, 24, 7]))].concat()
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let golden = capture::read(GOLDEN[0].to_vec().into(), Images::default()).unwrap();
+    let images = golden.images.iter().filter(|(_, image)| !image.symbols().is_empty());
+    let elf = images.filter_map(|(_, image)| image.code()).min_by_key(|elf| elf.len());
+    let elf = elf.unwrap().to_vec();
+    let seed = |kind: u8, file: &[u8], text: &str| {
+        [vec![kind], parts::join([file, text.as_bytes()])].concat()
+    };
+    vec![
+        seed(0, &elf, ""),
+        seed(1, &apk(&elf), ""),
+        seed(2, &jitdump(), ""),
+        seed(3, &[], "10000 40 LazyCompile:*f a.js\n0x10020 8 _ZN3art6Thread3RunEv\n"),
+        seed(4, &[], "10000 T _stext\n10000 t $x\n10040 W _RNvCs1_4demo4main\t[demo]\n10080 d x\n"),
+    ]
+}

@@ -1,0 +1,29 @@
+//! One module to a kind of input. Each says how its input is laid out.
+
+pub mod capture;
+mod control;
+mod frames;
+mod images;
+mod packets;
+pub mod perf;
+pub mod snapshot;
+mod syntax;
+mod trace_unit;
+mod walker;
+
+use crate::Target;
+
+pub static TARGETS: [Target; 12] = [
+    frames::TARGET,
+    packets::ETM4,
+    packets::ETM3,
+    packets::PTM,
+    walker::TARGET,
+    capture::TARGET,
+    perf::FILE,
+    perf::RECORDS,
+    snapshot::TARGET,
+    images::TARGET,
+    syntax::TARGET,
+    control::TARGET,
+];
