@@ -41,7 +41,7 @@ fn each_reason_for_having_no_device_gets_its_message() {
 #[test]
 fn root_comes_through_adb_root_or_su() {
     for (adb_root, su, outcome) in [
-        ("touch rooted; echo restarting adbd as root", "false", "ran exec"),
+        ("touch rooted; echo restarting adbd as root", "false", "ran cd /data/local/tmp; exec"),
         ("echo adbd cannot run as root in production builds", r#"[ "$1" = 0 ]"#, "ran su 0 sh -c"),
         ("echo adbd cannot run as root in production builds", r#"[ "$1" = -c ]"#, "ran su -c"),
         ("echo adbd cannot run as root in production builds", "false", "does not grant root"),
