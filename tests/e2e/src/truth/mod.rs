@@ -22,7 +22,7 @@ pub struct Extent {
     /// It may end while they are still running.
     pub early_end: bool,
     /// Code may be missing wherever the trace unit says that it starts again.
-    pub strobed: bool,
+    pub restarts: bool,
     /// Only this code is compared, on both sides.
     pub code: Option<Range<u64>>,
     /// Only these threads are compared. By default, all that have a decoded range.
@@ -170,7 +170,7 @@ fn stretches(items: &[Item], thread: u32, extent: &Extent) -> Vec<Vec<u64>> {
             Item::Range { start, end, thread: owner } if owner == Some(thread) => {
                 append(stretches.last_mut().unwrap(), start..end, extent);
             }
-            Item::TraceOn if extent.strobed => stretches.push(Vec::new()),
+            Item::TraceOn if extent.restarts => stretches.push(Vec::new()),
             Item::Range { .. } | Item::TraceOn => {}
         }
     }

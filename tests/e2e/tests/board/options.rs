@@ -70,7 +70,7 @@ fn strobing_keeps_true_windows_and_says_so() {
     let walk = board.push(&program("walk"));
     let recording = Recording::make(&board, &format!("--strobe 1000:10 -- {walk} 2 20000 0 0 3"));
     let coverage =
-        recording.assert_true(&Extent { strobed: true, early_end: true, ..Extent::default() });
+        recording.assert_true(&Extent { restarts: true, early_end: true, ..Extent::default() });
     assert!(
         (coverage.executed / 20..coverage.executed / 2).contains(&coverage.decoded),
         "{coverage:?}"
@@ -99,5 +99,7 @@ fn kernel_trace_is_decoded_from_the_running_kernel() {
     let user = Extent { code: Some(0..1 << 48), ..Extent::default() };
     let coverage = recording.assert_true(&user);
     assert_eq!(coverage.decoded, coverage.executed);
-    recording.assert_true(&Extent { late_start: true, early_end: true, ..Extent::default() });
+    // While the kernel switches a thread out and in, that thread's trace is off.
+    let all = Extent { late_start: true, early_end: true, restarts: true, ..Extent::default() };
+    recording.assert_true(&all);
 }
