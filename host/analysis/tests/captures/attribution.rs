@@ -70,10 +70,10 @@ fn a_visit_to_a_cpu_that_runs_no_user_code_does_not_shift_the_exec() {
     recording.switch(0, 1, true);
     recording.switch(1, 1, false);
     recording.exec(1, &WORK);
-    recording.run(1, 1, &WORK, &[2], 0);
+    recording.run(1, 1, &WORK, &[2, 0], 1);
     recording.switch(1, 1, true);
     recording.switch(0, 1, false);
-    recording.run(0, 1, &WORK, &[0, 1, 3, 4], 5);
+    recording.run(0, 1, &WORK, &[1, 3, 4], 5);
     let counts = [("1 work leaf", 2, 1), ("1 work start", 3, 1)];
     Analysis::of(recording.finish()).assert(&counts, &[]);
 }

@@ -35,8 +35,9 @@ impl<'a> Trials<'a> {
     pub fn fits(&self, tid: u32, holder: usize, stretch: &Range<u64>) -> bool {
         let Some(result) = self.results.get(holder) else { return true };
         let mismatches = result.get_or_init(|| {
-            let (tid, mismatches) = (Cell::new(0), RefCell::default());
-            let trial = Trial { extent: self.extent, holder, tid: &tid, mismatches: &mismatches };
+            let (owner, mismatches) = (Cell::new((0, NO_CODE)), RefCell::default());
+            let trial =
+                Trial { extent: self.extent, holder, owner: &owner, mismatches: &mismatches };
             decode(self.extent, trial);
             mismatches.take()
         });
@@ -50,8 +51,8 @@ impl<'a> Trials<'a> {
 struct Trial<'a> {
     extent: &'a Extent<'a>,
     holder: usize,
-    /// Whose code is being followed.
-    tid: &'a Cell<u32>,
+    /// The thread ID whose code is being followed, and its space.
+    owner: &'a Cell<(u32, SpaceId)>,
     mismatches: &'a RefCell<Mismatches>,
 }
 
@@ -59,13 +60,11 @@ impl Memory for Trial<'_> {
     fn select(&mut self, resume: &Resume) -> SpaceId {
         let Extent { input, window, .. } = self.extent;
         let tid = self.extent.tid(&resume.context).filter(|_| is_user(&resume.context));
-        self.tid.set(tid.unwrap_or(0));
-        match tid.map(|tid| input.tasks.holders(tid, window)) {
-            Some(holders @ [_, _, ..]) => {
-                holders.get(self.holder).map_or(NO_CODE, |id| SpaceId(id.0))
-            }
-            _ => NO_CODE,
-        }
+        let holders = tid.map_or(&[][..], |tid| input.tasks.holders(tid, window));
+        let holder = holders.get(self.holder).filter(|_| holders.len() > 1);
+        let space = holder.map_or(NO_CODE, |id| SpaceId(id.0));
+        self.owner.set((tid.unwrap_or(0), space));
+        space
     }
 
     fn locate(&mut self, space: SpaceId, address: Address) -> Option<Region> {
@@ -85,10 +84,17 @@ impl Sink for Trial<'_> {
     fn edges(&mut self, _: &Graph, _: &[Edge]) {}
 
     fn event(&mut self, _: &Graph, event: Event) {
-        if let Event::Gap(gap) = event
-            && gap.reason == GapReason::CodeMismatch
-        {
-            self.mismatches.borrow_mut().entry(self.tid.get()).or_default().push(gap.offset);
+        let (Event::Gap(gap), (tid, space)) = (event, self.owner.get()) else { return };
+        let disagrees = match (gap.reason, gap.address) {
+            (GapReason::CodeMismatch, _) => true,
+            // The wrong code leads out of its image. An image that is not at hand proves nothing.
+            (GapReason::NoImage, Some(address)) if space != NO_CODE => {
+                self.locate(space, address).is_none_or(|found| !self.code(found.image).is_empty())
+            }
+            _ => false,
+        };
+        if disagrees {
+            self.mismatches.borrow_mut().entry(tid).or_default().push(gap.offset);
         }
     }
 }
