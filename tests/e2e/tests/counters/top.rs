@@ -41,11 +41,11 @@ fn zeroing_shows_each_sample_once_and_drops_a_process_that_exited() {
         let mut top = user.coretrail(&format!("top --stdio -z {FLAGS} {target}")).start();
         wait_until("both", || screens(&top).iter().filter(|s| has_row(s, "leaver")).count() > 1);
         drop(leaver);
-        // The screen that is due may have been made before the exit.
-        let next = screens(&top).len() + 1;
-        let later = &wait_for_screens(&top, next + 2)[next..];
-        assert!(!later.iter().any(|screen| has_row(screen, "leaver")), "{later:#?}");
-        wait_until("the other", || screens(&top)[next..].iter().any(|s| has_row(s, "heavy")));
+        // No screen can be named, since the news of the exit may be late. `history` tests that it goes at once.
+        let next = screens(&top).len();
+        wait_until("a screen with only the other", || {
+            screens(&top)[next..].iter().any(|s| has_row(s, "heavy") && !has_row(s, "leaver"))
+        });
         top.signal(libc::SIGINT);
         top.wait().ok();
     }

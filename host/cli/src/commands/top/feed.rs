@@ -78,13 +78,13 @@ impl Feed {
     }
 
     /// Moves the interval that has just ended into the history. If it is the `last` and is empty,
-    /// the history stays as it is.
+    /// the history stays as it is, and the result is false.
     pub fn refresh(
         &mut self,
         zero: bool,
         last: bool,
         annotated: Option<&Function>,
-    ) -> Result<(), Failure> {
+    ) -> Result<bool, Failure> {
         self.load()?;
         let input = &*self.loader.refresh();
         let history = &mut self.history;
@@ -110,7 +110,8 @@ impl Feed {
         let latest = |tid| Some(input.tasks.thread(input.tasks.thread_at(tid, u64::MAX)?));
         let living = threads().filter_map(|thread| latest(thread.tid));
         let living: HashSet<u32> = living.filter(|t| t.exited.is_none()).map(|t| t.pid).collect();
-        if !(last && hits.is_empty()) {
+        let advances = !(last && hits.is_empty());
+        if advances {
             history.advance(hits, &living, zero);
         }
 
@@ -126,7 +127,7 @@ impl Feed {
         });
         findings.into_iter().for_each(|finding| self.findings.note(finding));
         self.forget();
-        Ok(())
+        Ok(advances)
     }
 
     /// Drops the interval that has just ended, but keeps up with processes and images.

@@ -186,8 +186,12 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         Err(error) => return Err(error),
         // The target has ended, and what it did last stays on the screen.
         Ok(()) => {
-            top.feed.refresh(top.view.zero, true, None)?;
-            top.print()?;
+            let is_new = top.feed.refresh(top.view.zero, true, None)?;
+            if is_new || top.interactive || top.refreshes == 0 {
+                top.print()?;
+            } else {
+                render::warn(top.feed.findings.fresh());
+            }
         }
     }
     if top.interactive {
