@@ -133,11 +133,11 @@ impl Trace {
 
     /// All chunks, oldest first, so that those of one source are in order.
     pub fn chunks(&self) -> Vec<ChunkId> {
-        let mut chunks = Vec::new();
+        let mut chunks = Vec::with_capacity(self.buffers.iter().map(|it| it.chunks.len()).sum());
         for (buffer, Buffer { chunks: list, .. }) in self.buffers.iter().enumerate() {
-            let mut time = None;
+            let mut time = 0;
             for (index, chunk) in list.iter().enumerate() {
-                time = time.max(chunk.time);
+                time = time.max(chunk.time.unwrap_or(0));
                 chunks.push((time, ChunkId { buffer, index }));
             }
         }

@@ -1,32 +1,36 @@
 //! Resolves and counts samples.
 
-use coretrail_decode::{Address, FileOffset, ImageId};
-use rustc_hash::FxHashMap;
+use std::hash::BuildHasher;
 
-use super::{Counts, Filter, FunctionId, Functions, Profile, Row, Scope};
+use coretrail_decode::Address;
+use rustc_hash::{FxBuildHasher, FxHashMap};
+
+use super::{Counts, Filter, FunctionId, Functions, Location, Profile, Row, Scope};
 use crate::{
     Input,
     model::{Sample, Stack},
     progress::Progress,
-    tasks::View,
+    tasks::{Mapping, View},
 };
 
-/// Processes without end would otherwise make the resolver grow without end.
-const MAX_REMEMBERED: usize = 400_000;
+/// How many mappings a resolver remembers, as a power of two.
+const MAPPING_BITS: u32 = 12;
 
 /// One frame of a sample's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
     pub function: FunctionId,
     /// The sampled instruction, or a byte of the call instruction.
-    pub location: Option<(ImageId, FileOffset)>,
+    pub location: Option<Location>,
 }
 
 /// Turns the addresses of samples into functions, looking each up once.
 pub struct Resolver<'a> {
     input: &'a Input,
     pub functions: Functions,
-    addresses: FxHashMap<(View, Address), Frame>,
+    mappings: Vec<Option<(View, Mapping)>>,
+    /// By image, so that processes share them.
+    locations: FxHashMap<Location, FunctionId>,
     frames: Vec<Frame>,
 }
 
@@ -35,7 +39,8 @@ impl<'a> Resolver<'a> {
         Self {
             input,
             functions: Functions::default(),
-            addresses: FxHashMap::default(),
+            mappings: Vec::new(),
+            locations: FxHashMap::default(),
             frames: Vec::new(),
         }
     }
@@ -50,9 +55,7 @@ impl<'a> Resolver<'a> {
 
     /// The frames of a stack, innermost first; never empty.
     pub fn frames(&mut self, view: View, stack: &Stack) -> &[Frame] {
-        if self.addresses.len() > MAX_REMEMBERED {
-            self.addresses.clear();
-        }
+        self.mappings.resize(1 << MAPPING_BITS, None);
         self.frames.clear();
         for (depth, &address) in stack.frames.iter().enumerate() {
             // A return address can lie past the end of its function, and can carry the Thumb bit.
@@ -70,16 +73,20 @@ impl<'a> Resolver<'a> {
     }
 
     fn frame(&mut self, view: View, address: Address, kernel: bool) -> Frame {
-        let Self { input, functions, addresses, .. } = self;
-        *addresses.entry((view, address)).or_insert_with(|| {
-            let mapping = input.tasks.resolve(view, address);
-            let location = mapping.map(|mapping| (mapping.image, mapping.offset_of(address)));
-            let function = match location {
-                Some((image, offset)) => functions.sampled(&input.images, image, offset),
-                None => functions.unmapped(address, kernel),
-            };
-            Frame { function, location }
-        })
+        let Self { input, functions, mappings, locations, .. } = self;
+        let hash = FxBuildHasher.hash_one((view, address.0 >> 16));
+        let slot = &mut mappings[hash as usize % (1 << MAPPING_BITS)];
+        if !slot.is_some_and(|(of, mapping)| of == view && mapping.contains(address)) {
+            *slot = input.tasks.resolve(view, address).map(|mapping| (view, mapping));
+        }
+        let location = slot.map(|(_, mapping)| (mapping.image, mapping.offset_of(address)));
+        let function = match location {
+            Some((image, offset)) => *locations
+                .entry((image, offset))
+                .or_insert_with(|| functions.sampled(&input.images, image, offset)),
+            None => functions.unmapped(address, kernel),
+        };
+        Frame { function, location }
     }
 
     /// Calls `each` for the samples that share an event, a scope and a stack, in order of first

@@ -58,6 +58,12 @@ struct Counter<'a> {
     /// For each block, its part of `shares`; empty until it is needed.
     divided: Vec<Range<u32>>,
     shares: Vec<Share>,
+    /// For each share, its index in `sites`.
+    site_of: Vec<u32>,
+    numbers: FxHashMap<Site, u32>,
+    /// Sums a flush by function first, as a function has many edges and `sums` is slow to reach.
+    sites: Vec<(Site, Sum)>,
+    touched: Vec<u32>,
     sums: Sums,
     /// The sums that are final, of all the threads that decode.
     kept: Arc<Mutex<Sums>>,
@@ -117,27 +123,43 @@ impl Collector for Counter<'_> {
 impl<'a> Counter<'a> {
     fn new(input: &'a Input, kept: Arc<Mutex<Sums>>) -> Self {
         let (owner, counts, divided, shares, sums) = Default::default();
-        Self { input, owner, counts, divided, shares, sums, kept }
+        let (site_of, numbers, sites, touched) = Default::default();
+        Self { input, owner, counts, divided, shares, site_of, numbers, sites, touched, sums, kept }
     }
 
     fn flush(&mut self, graph: &Graph) {
         let Some(owner) = self.owner else { return };
-        let sums = self.sums.entry(owner).or_default();
         self.divided.resize(graph.block_count(), 0..0);
         for (edge, count) in self.counts.drain() {
-            let (block, range) =
-                (graph.block(edge.block()), &mut self.divided[edge.block().index()]);
+            let range = &mut self.divided[edge.block().index()];
             if range.start == range.end {
+                let block = graph.block(edge.block());
                 range.start = self.shares.len() as u32;
                 divide(self.input, block, &mut self.shares);
                 range.end = self.shares.len() as u32;
+                for share in &self.shares[range.start as usize..] {
+                    let site = (block.image, share.function);
+                    self.site_of.push(*self.numbers.entry(site).or_insert_with(|| {
+                        self.sites.push((site, Sum::default()));
+                        self.sites.len() as u32 - 1
+                    }));
+                }
             }
-            for share in &self.shares[range.start as usize..range.end as usize] {
-                let sum = sums.entry((block.image, share.function)).or_default();
+            for at in range.start as usize..range.end as usize {
+                let (share, site) = (&self.shares[at], self.site_of[at]);
+                let (_, sum) = &mut self.sites[site as usize];
+                if sum.instructions == 0 {
+                    self.touched.push(site);
+                }
                 sum.instructions += count * u64::from(share.instructions);
                 sum.entries += count * u64::from(share.enters);
                 sum.loops += count * u64::from(share.loops && edge.taken());
             }
+        }
+        let sums = self.sums.entry(owner).or_default();
+        for site in self.touched.drain(..) {
+            let (site, sum) = &mut self.sites[site as usize];
+            sums.entry(*site).or_default().add(mem::take(sum));
         }
     }
 }

@@ -110,7 +110,7 @@ pub(super) struct Code<'a> {
     pub functions: Functions,
     /// By edge.
     pub inner: Vec<Inner>,
-    pub parts: Vec<Part>,
+    parts: Vec<Part>,
     /// By block.
     shapes: Vec<Option<Shape>>,
     shares: Vec<Share>,
@@ -131,16 +131,17 @@ impl<'a> Code<'a> {
         }
     }
 
+    /// A block's shape, and the parts that [`Shape::rest`] indexes.
     #[inline]
-    pub fn shape(&mut self, graph: &Graph, id: BlockId) -> Shape {
-        match &self.shapes[id.index()] {
-            Some(shape) => shape.clone(),
-            None => self.learn(graph, id),
+    pub fn shape(&mut self, graph: &Graph, id: BlockId) -> (&Shape, &[Part]) {
+        if self.shapes[id.index()].is_none() {
+            self.learn(graph, id);
         }
+        (self.shapes[id.index()].as_ref().expect("it has been learned"), &self.parts)
     }
 
     #[cold]
-    fn learn(&mut self, graph: &Graph, id: BlockId) -> Shape {
+    fn learn(&mut self, graph: &Graph, id: BlockId) {
         let (block, images) = (graph.block(id), &self.input.images);
         let image = images.get(block.image);
         self.shares.clear();
@@ -171,7 +172,7 @@ impl<'a> Code<'a> {
                 self.inner[Edge::new(id, true).index()] = inner;
             }
         }
-        let shape = Shape {
+        self.shapes[id.index()] = Some(Shape {
             offset: block.offset.0,
             len: block.len,
             first,
@@ -179,8 +180,6 @@ impl<'a> Code<'a> {
             departure,
             kernel: image.is_kernel(),
             starts_program: image.entry() == Some(block.offset),
-        };
-        self.shapes[id.index()] = Some(shape.clone());
-        shape
+        });
     }
 }

@@ -169,9 +169,9 @@ impl<S: Steps> Visitor for Machine<'_, S> {
         loop {
             // Most edges stay inside one function, and only add to a count.
             let function = stack.settled_in().map_or(Inner::OTHER - 1, |function| function.0);
-            let mut instructions = 0;
+            let (mut instructions, inner) = (0, code.inner.as_slice());
             let other = edges.find(|edge| {
-                let inner = code.inner[edge.index()];
+                let inner = inner[edge.index()];
                 let stays = inner.function == function;
                 instructions += if stays { u64::from(inner.instructions) } else { 0 };
                 !stays
@@ -179,7 +179,7 @@ impl<S: Steps> Visitor for Machine<'_, S> {
             stack.at.instructions += instructions;
             let Some(&edge) = other else { return };
 
-            let shape = code.shape(graph, edge.block());
+            let (shape, parts) = code.shape(graph, edge.block());
             let (address, mut part) = (shape.offset.wrapping_add(bias), shape.first);
             let kernel = shape.kernel || privileged;
             if let Some(stop) = stack.stop {
@@ -193,12 +193,12 @@ impl<S: Steps> Visitor for Machine<'_, S> {
                 }
             }
             stack.in_kernel = kernel;
-            let mut rest = shape.rest;
+            let mut rest = shape.rest.clone();
             loop {
                 stack.land(address, part, out);
                 stack.at.instructions += u64::from(part.instructions);
                 let Some(next) = rest.next() else { break };
-                part = code.parts[next as usize];
+                part = parts[next as usize];
             }
             if edge.taken() {
                 match shape.departure {

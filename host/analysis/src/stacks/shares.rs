@@ -33,12 +33,18 @@ pub(crate) fn divide(input: &Input, block: &Block, shares: &mut Vec<Share>) {
                     .map(|symbol| symbol.end)
                     .or_else(|| symbols.next_start(offset))
                     .unwrap_or(NO_SYMBOL);
+                // Nearly every block lies in one function.
+                let whole = offset == block.offset && block.last() < limit;
+                let instructions = if whole { block.instructions } else { 1 };
                 shares.push(Share {
                     function,
-                    instructions: 1,
+                    instructions,
                     enters: function == offset,
                     loops: false,
                 });
+                if whole {
+                    break;
+                }
             }
         }
     }

@@ -8,7 +8,7 @@ use std::collections::VecDeque;
 use coretrail_shared::records::TraceClock;
 
 use super::{
-    CallEvent, Moment, TimeUnit,
+    CallEvent, Moment, TimeUnit, TrackId,
     event::{Step, Steps},
 };
 use crate::Input;
@@ -103,6 +103,8 @@ pub(super) struct Timing<S> {
     /// Taken off ticks, to leave room for their parts.
     origin: Option<u64>,
     latest: u64,
+    /// The track of the last step.
+    current: TrackId,
     tracks: Vec<Track>,
 }
 
@@ -117,6 +119,7 @@ impl<S: Steps> Timing<S> {
             clock: input.trace.as_ref().and_then(|trace| trace.clock),
             origin: None,
             latest: 0,
+            current: TrackId::default(),
             tracks: Vec::new(),
         }
     }
@@ -136,9 +139,18 @@ impl<S: Steps> Timing<S> {
         self.latest
     }
 
+    #[inline(never)]
     fn hold(&mut self, at: &Moment, step: Step) {
         let time =
             if let Step::Timestamp(value) = step { self.convert(value) } else { self.latest };
+        if self.current != at.track {
+            // Thousands of threads cannot each keep the room that they once needed.
+            let held =
+                &mut std::mem::replace(&mut self.current, at.track).slot(&mut self.tracks).held;
+            if held.capacity() > 4 * held.len().max(64) {
+                held.shrink_to_fit();
+            }
+        }
         let track = at.track.slot(&mut self.tracks);
         match step {
             Step::Timestamp(_) => track.settle_time(at.instructions, time, true),
@@ -168,14 +180,11 @@ impl<S: Steps> Timing<S> {
         for reading in [&mut track.time, &mut track.cycles] {
             reading.settled = reading.settled.saturating_sub(ready);
         }
-        if ready > 4096 {
-            track.held.shrink_to_fit();
-        }
     }
 }
 
 impl<S: Steps> Steps for Timing<S> {
-    #[inline]
+    #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
         if self.timestamps || self.cycle_counts {
             self.hold(at, step);

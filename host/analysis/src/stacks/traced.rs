@@ -83,7 +83,8 @@ struct Builder<'a> {
 }
 
 impl Steps for Builder<'_> {
-    #[inline]
+    // Most callers pass one kind of step, which then needs no `match`.
+    #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
         let Track { growth, last, admitted, paused, .. } = at.track.slot(&mut self.tracks);
         let top = growth.top();
@@ -111,6 +112,7 @@ impl Steps for Builder<'_> {
 }
 
 impl Builder<'_> {
+    #[inline(never)]
     fn rare_step(&mut self, at: &Moment, step: Step) {
         let track = at.track.slot(&mut self.tracks);
         let growth = &mut track.growth;

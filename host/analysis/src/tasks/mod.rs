@@ -116,10 +116,11 @@ impl Tasks {
 
     /// Every mapping that held `address` from one view of a process to a later one, oldest first.
     pub fn resolve_during(&self, from: View, to: View, address: Address) -> Vec<Mapping> {
-        let search = |first: &Process| {
+        // The kernel's map can claim every address, so it is clipped to the process's hole too.
+        let (mut low, mut high) = (0, u64::MAX);
+        let mut search = |first: &Process| {
             let mut process = first;
             let (mut from, mut to) = (from.time, to.time);
-            let (mut low, mut high) = (0, u64::MAX);
             let mut found = Vec::new();
             loop {
                 let (start, end, history) = process.own.history(address);

@@ -73,3 +73,12 @@ fn a_switch_out_alone_still_makes_a_run() {
     assert_eq!(tids(7..=8), [2]);
     assert!(tids(10..=99).is_empty());
 }
+
+#[test]
+fn a_kernel_map_of_every_address_ends_where_the_process_has_its_own() {
+    let maps = vec![map(0, KERNEL_PID, 0, u64::MAX, 0), map(0, 7, 0x1000, 0x1000, 1)];
+    let tasks = Tasks::new(&Sideband { maps, ..Sideband::default() });
+    let view = tasks.view(tasks.thread_at(7, 0), 0);
+    let kernel = tasks.resolve(view, Address(0x3000)).unwrap();
+    assert_eq!((kernel.image.0, kernel.start), (0, Address(0x2000)));
+}

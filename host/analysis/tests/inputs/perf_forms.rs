@@ -211,3 +211,20 @@ fn every_header_version_and_both_formats_decode() {
         assert!(!input.trace.unwrap().sources[0].config.return_stack());
     }
 }
+
+#[test]
+fn deferred_frames_and_the_order_of_records_reach_across_batches() {
+    let mut writer = Writer { sample_type: IP_TID | CALLCHAIN, ..Writer::new() };
+    let (kernel, in_kernel, deferred, cookie) = (!0xfff, -128_i64 as u64, -640_i64 as u64, 77);
+    writer.sample(KERNEL, kernel, &[4, in_kernel, kernel, deferred, cookie]);
+    for _ in 0..40 {
+        writer.record(68, 0, &[&[0; 60_000]]);
+    }
+    writer.sample(USER, 0x30, &[0]);
+    let chain = writer.words(&[cookie, 2, 0x10, 0x20]);
+    let input = read(&writer.record(22, USER, &[&chain]).file());
+    assert_eq!(input.sample_batches(&|_| {}).count(), 2);
+    let [(first, stack), (second, _)] = &samples(&input)[..] else { panic!() };
+    assert_eq!(Vec::from_iter(stack.frames.iter().map(|frame| frame.0)), [kernel, 0x10, 0x20]);
+    assert_eq!((stack.cut, first.time, second.time), (false, 1, 2));
+}

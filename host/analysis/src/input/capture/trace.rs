@@ -162,7 +162,8 @@ impl TraceLoader {
     pub fn drain(&mut self) -> Option<Trace> {
         let trace = &mut self.trace;
         let buffers = trace.buffers.iter_mut().map(|buffer| {
-            let chunks = std::mem::take(&mut buffer.chunks);
+            let mut chunks = std::mem::take(&mut buffer.chunks);
+            chunks.shrink_to_fit();
             Buffer { chunks, ..buffer.clone() }
         });
         let buffers: Vec<Buffer> = buffers.collect();

@@ -286,7 +286,7 @@ impl Stack {
         self.frames.last().is_some_and(|top| top.call.function == function)
     }
 
-    #[inline]
+    #[inline(always)]
     fn emit(&self, event: CallEvent, out: &mut impl Steps) {
         out.step(&self.at, Step::Event(event));
     }
