@@ -13,7 +13,7 @@ use std::io::{self, Write};
 
 use coretrail_shared::records::End;
 pub use program::elf;
-pub use tasks::path_of;
+pub use tasks::{FIRST_TID, path_of};
 
 pub const KIB: u64 = 1 << 10;
 pub const MIB: u64 = 1 << 20;
@@ -25,6 +25,8 @@ pub struct Recipe {
     pub trace: u64,
     /// Bytes of trace in one read of a sink.
     pub chunk: u64,
+    /// A thread leaves its CPU after about this many bytes of trace. It is less than `chunk`.
+    pub visit: u64,
     /// Each cluster has its own sink, which often wraps, and the trace has timestamps.
     pub by_cluster: bool,
     /// Bytes of the file for samples, which have stacks.
@@ -38,6 +40,8 @@ pub struct Recipe {
     pub images: u32,
     /// Trace and samples repeat after this many bytes, or once every thread has run.
     pub unique: u64,
+    /// The ID of a thread whose reaching a trigger ended the recording.
+    pub trigger: Option<u32>,
 }
 
 impl Recipe {
@@ -45,6 +49,7 @@ impl Recipe {
     pub const BASE: Self = Self {
         trace: 0,
         chunk: 16 * MIB,
+        visit: 900,
         by_cluster: false,
         samples: 0,
         batch: 160 * KIB,
@@ -52,6 +57,7 @@ impl Recipe {
         maps: 4,
         images: 8,
         unique: 4 * MIB,
+        trigger: None,
     };
 
     pub fn write(&self, out: impl Write) -> io::Result<Truth> {

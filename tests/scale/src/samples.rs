@@ -18,12 +18,13 @@ const PERIOD: u64 = 250_000;
 const VISIT: u32 = 16;
 
 /// Innermost first.
-fn stack(maps: u32, random: &mut Random) -> Vec<u64> {
-    // Of two draws the lower, so that some functions are hotter than others.
-    let [a, b] = [(); 2].map(|()| random.below(FUNCTIONS as u32));
-    let (mut function, map) = (1 + a.min(b) as usize, random.below(maps));
-    let mut stack =
-        vec![address(map, start_of(function) + random.below(FUNCTION_LEN as u32) as usize)];
+fn stack(map: u32, random: &mut Random) -> Vec<u64> {
+    // As in real profiles, a few functions are hot, and a few instructions in each.
+    let hot = !random.one_in(8);
+    let mut function =
+        if hot { 100 + random.below(4) } else { 1 + random.below(FUNCTIONS as u32) } as usize;
+    let index = random.below(if hot { 4 } else { FUNCTION_LEN as u32 }) as usize;
+    let mut stack = vec![address(map, start_of(function) + index)];
     while function > 1 {
         stack.push(address(map, start_of(function / 2) + CALLS[function % 2] + 1));
         function /= 2;
@@ -49,7 +50,7 @@ pub fn write(
     while made < recipe.unique.min(recipe.samples) || taken / VISIT < recipe.threads {
         while (encoder.data().len() as u64) < recipe.batch {
             let thread = taken / VISIT % recipe.threads;
-            let ((pid, tid), user) = (ids(thread), &stack(recipe.maps, &mut random));
+            let ((pid, tid), user) = (ids(thread), &stack(random.below(recipe.maps), &mut random));
             capture.time += PERIOD + u64::from(random.below(2000));
             let (cpu, time, period, link) = (thread % CPUS, capture.time, PERIOD, user[1]);
             encoder.push(&NewSample {

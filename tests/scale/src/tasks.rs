@@ -3,11 +3,13 @@
 use std::io::{self, Write};
 
 use coretrail_encoder::program::BASE;
-use coretrail_shared::records::{Comm, Cpu, Device, Fork, Image, ImageData, Map, ThreadExit};
+use coretrail_shared::records::{
+    Comm, Cpu, Device, Fork, Image, ImageData, Map, ThreadExit, Triggered,
+};
 
 use crate::{CPUS, Recipe, capture::Capture, program};
 
-const FIRST_TID: u32 = 1000;
+pub const FIRST_TID: u32 = 1000;
 const THREADS_OF_A_PROCESS: u32 = 4;
 
 /// The process and thread IDs of the thread with this number.
@@ -58,6 +60,9 @@ pub fn begin(recipe: &Recipe, capture: &mut Capture<impl Write>) -> io::Result<(
 pub fn end(recipe: &Recipe, capture: &mut Capture<impl Write>) -> io::Result<()> {
     for (pid, tid) in (0..recipe.threads).map(ids) {
         let time = capture.tick();
+        if recipe.trigger == Some(tid) {
+            capture.push(&Triggered { code: "main".into(), time, pid, tid }, &[])?;
+        }
         capture.sideband.exits.push(ThreadExit { time, pid, tid });
         capture.send_sideband_if_full()?;
     }

@@ -15,8 +15,6 @@ use crate::{
     tasks::ids,
 };
 
-/// A thread leaves its CPU after about this many bytes of trace.
-const VISIT: usize = 900;
 /// Longer chunks are made of several pieces, each of which begins with sync points.
 const LONGEST_PIECE: u64 = 64 * KIB;
 const FIRST_TRACE_ID: u8 = 0x10;
@@ -44,7 +42,7 @@ impl Core<'_> {
         let (mut piece, mut formatter) = (Piece::default(), Formatter::new());
         let mut encoders: Vec<_> = cpus.iter().map(|_| None).collect();
         while (formatter.output().len() as u64)
-            < self.recipe.chunk.min(LONGEST_PIECE) - VISIT as u64
+            < self.recipe.chunk.min(LONGEST_PIECE) - self.recipe.visit
         {
             let thread = self.visits % self.recipe.threads;
             self.visits += 1;
@@ -54,7 +52,7 @@ impl Core<'_> {
             encoder.timestamp(u64::from(self.visits) * 1000);
             let top = Location::a64(address(0, LOOP));
             encoder.trace_on(top, Context::user(ids(thread).1));
-            while encoder.output().len() < VISIT {
+            while (encoder.output().len() as u64) < self.recipe.visit {
                 self.go_round(encoder, &mut piece);
             }
             encoder.exception(exception::IRQ, top);
@@ -79,8 +77,10 @@ impl Core<'_> {
                 piece.calls += 1;
                 returns.push(pc);
             }
+            // As in real code, most branches mostly go one way. Those around calls do not.
+            let odds = if branch.target == Some(here + 8) { 6 } else { 1 };
             pc = match branch.target {
-                Some(_) if branch.conditional && self.random.below(8) < 5 => pc,
+                Some(_) if branch.conditional && self.random.below(16) >= odds => pc,
                 Some(target) => target,
                 None if branch.link => {
                     address(self.random.below(self.recipe.maps), program::start_of(1))

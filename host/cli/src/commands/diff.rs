@@ -114,19 +114,25 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     }
 
     let mut out = render::stdout();
-    match args.format {
-        Format::Text => {
-            write_text(&mut out, &diff, [&sides[0].0, &sides[1].0])?;
-            render::findings(&mut out, &findings)?;
+    let mut print = || {
+        match args.format {
+            Format::Text => {
+                write_text(&mut out, &diff, [&sides[0].0, &sides[1].0])?;
+                render::findings(&mut out, &findings)?;
+            }
+            Format::Json => render::json(&mut out, &Document { diff: &diff, findings: &findings })?,
+            Format::Csv => {
+                render::warn(&findings);
+                table(&diff.functions).write_csv(&mut out)?;
+            }
         }
-        Format::Json => render::json(&mut out, &Document { diff: &diff, findings: &findings })?,
-        Format::Csv => {
-            render::warn(&findings);
-            table(&diff.functions).write_csv(&mut out)?;
-        }
+        out.flush()
+    };
+    match print() {
+        // A job that shows only the first lines must still fail on a regression.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(exit),
     }
-    out.flush()?;
-    Ok(exit)
 }
 
 fn write_text(out: &mut impl Write, diff: &Diff, labels: [&str; 2]) -> io::Result<()> {

@@ -20,12 +20,11 @@ use coretrail_export::{
     perf_data::{self, MAX_BRANCHES, Sampling},
     timeline::{self, Calls},
 };
-use coretrail_shared::{
-    Exit, Failure, Finding,
-    text::{Plain, counted},
-};
+use coretrail_shared::{Exit, Failure, Finding, text::counted};
 
-use crate::{event::EventArg, filter::FilterArgs, input::InputArgs, output, progress, render};
+use crate::{
+    event::EventArg, filter::FilterArgs, input::InputArgs, output, progress, remote, render,
+};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 enum Target {
@@ -110,10 +109,10 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     render::warn(&report.findings);
     let exit = written?;
     if exit == Exit::Empty && args.to != Target::Html {
-        eprintln!(
+        remote::tell(&format!(
             "coretrail: there is nothing to export, so {} was not written",
-            Plain(&args.output.to_string_lossy())
-        );
+            args.output.display()
+        ));
     }
     Ok(exit)
 }
@@ -261,10 +260,10 @@ impl Export<'_> {
         }
         let image = optimizer.choose(self.input, flow, self.args.image.as_deref())?;
         if self.args.image.is_none() {
-            eprintln!(
+            remote::tell(&format!(
                 "coretrail: exporting {}; --image chooses another",
-                Plain(&self.input.images.get(image).path)
-            );
+                self.input.images.get(image).path
+            ));
         }
         self.save(&optimizer.profile(self.input, flow, image))
     }

@@ -88,18 +88,3 @@ fn names_stay_text_in_terminals_and_spreadsheets() {
     let csv = names.command("analyze").args(["--format", "csv"]).run().stdout;
     assert!(csv.contains(",'=cmd()\n") && !csv.contains(",=cmd()"), "{csv}");
 }
-
-#[test]
-fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
-    let Some(tally) = tally() else { return };
-    let shell = |redirection: &str| {
-        let script = format!(r#"set -o pipefail; "$0" dump --ranges "$1" {redirection}"#);
-        std::process::Command::new("bash")
-            .args(["-c", &script])
-            .arg(coretrail_path())
-            .arg(&tally.capture)
-            .run()
-    };
-    assert_eq!(shell("| head -1").ok().stderr, "");
-    shell(">/dev/full").exits(1).says(&["cannot write the output", "free some space"]);
-}

@@ -4,6 +4,7 @@
 mod analyze;
 mod annotate;
 mod coverage;
+mod generated;
 mod html;
 mod optimizers;
 mod perf_data;

@@ -71,15 +71,15 @@ fn row(name: &str, report: &[&str], figures: Result<String>) -> usize {
 
 fn heap(options: &Options) -> Result<usize> {
     let size = options.size * MIB;
-    let trace = Recipe { trace: size, threads: 200, ..Recipe::BASE };
-    let samples = Recipe { samples: size, threads: 200, ..Recipe::BASE };
+    let trace = Recipe { trace: size, visit: 8 * KIB, threads: 200, maps: 2, ..Recipe::BASE };
+    let samples = Recipe { samples: size, threads: 200, maps: 2, ..Recipe::BASE };
     let cases: [(_, _, &[_]); 5] = [
-        ("ETR, 16 MiB chunks", trace, &[FLAT, BY_THREAD]),
+        ("ETR, 16 MiB chunks", trace, &[FLAT]),
         ("ETFs, 64 KiB chunks", Recipe { chunk: 64 * KIB, by_cluster: true, ..trace }, &[TREE]),
-        ("ETR, 1 KiB chunks", Recipe { chunk: KIB, ..trace }, &[FLAT]),
+        ("ETR, 1 KiB chunks", Recipe { chunk: KIB, visit: 900, ..trace }, &[FLAT]),
         ("stacks", samples, &[FLAT]),
         // perf.data takes that much more room for the same samples.
-        ("perf.data of stacks", Recipe { samples: size / 8, ..samples }, &[FLAT, TREE]),
+        ("perf.data of stacks", Recipe { samples: size / 8, ..samples }, &[BY_THREAD, TREE]),
     ];
     let mut failures = 0;
     for (name, recipe, reports) in cases.into_iter().filter(|(name, ..)| options.wants(name)) {
@@ -109,8 +109,8 @@ fn time(options: &Options) -> Result<usize> {
         Recipe { trace: bytes, samples: bytes / 8, unique: bytes, threads: 4, ..Recipe::BASE }
     };
     let cases: [(_, &dyn Fn(u32) -> Recipe); 5] = [
-        ("10x trace", &|times| Recipe { trace: u64::from(times) * 4 * MIB, ..Recipe::BASE }),
-        ("10x samples", &|times| Recipe { samples: u64::from(times) * 2 * MIB, ..Recipe::BASE }),
+        ("10x trace", &|times| Recipe { trace: u64::from(times) * 2 * MIB, ..Recipe::BASE }),
+        ("10x samples", &|times| Recipe { samples: u64::from(times) * MIB, ..Recipe::BASE }),
         ("10x threads", &|times| Recipe { threads: times * 100, maps: 1, ..busy(times) }),
         ("10x maps", &|times| Recipe { maps: times * 5000, ..busy(times) }),
         ("10x images", &|times| Recipe { maps: times * 50, images: times * 50, ..busy(times) }),

@@ -138,7 +138,7 @@ impl<'a> Crash<'a> {
         match (self.exception, &self.address) {
             (Some(exception), Some(address)) => writeln!(out, ": {exception} at {address}")?,
             (Some(exception), None) => writeln!(out, ": {exception}")?,
-            (None, _) => writeln!(out, " without an exception, so perhaps before the crash")?,
+            (None, _) => writeln!(out, " without an exception, so the thread may have run on")?,
         }
         let mut table = Table::new(["stack", "source", "image"]);
         for Frame { location, marks, .. } in self.stack.iter().take(FRAMES_SHOWN) {
