@@ -37,6 +37,7 @@ pub struct Recipe {
     pub threads: u32,
     /// For each process.
     pub maps: u32,
+    /// At least two if `maps` is: a program that is mapped twice in a row counts as moved.
     pub images: u32,
     /// Trace and samples repeat after this many bytes, or once every thread has run.
     pub unique: u64,

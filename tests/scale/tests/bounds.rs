@@ -59,7 +59,7 @@ fn with_tree(input: &Input, truth: Truth) {
     let filter = &Filter::default();
     let (report, tree) =
         Report::with(input, filter, 1, &|_| {}, Some(CallTree::collector(input, filter)));
-    assert_eq!(counted(&report), truth);
+    assert_eq!(counted(&report), truth, "{:#?}", report.findings);
     assert_eq!(tree.map_or(0, |(tree, _)| tree.total().weight), truth.instructions);
 }
 
@@ -103,7 +103,7 @@ fn ten_times_the_threads_maps_or_images_allocate_ten_times_as_much_at_most() {
     };
     let recipes: [&dyn Fn(u32) -> Recipe; 3] = [
         &|times| Recipe { threads: 8 * times, ..busy(times) },
-        &|times| Recipe { maps: 200 * times, ..busy(times) },
+        &|times| Recipe { maps: 200 * times, images: 2, ..busy(times) },
         &|times| Recipe { maps: 3 * times, images: 3 * times, ..busy(times) },
     ];
     for recipe in recipes {
