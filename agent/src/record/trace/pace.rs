@@ -91,10 +91,15 @@ impl Pace {
         }
     }
 
-    /// Bounds the harm of a burst after a quiet spell.
-    fn longest_step(&self) -> u64 {
+    /// How long a burst after a quiet spell may take to make `bytes`.
+    fn burst_time(&self, bytes: u64) -> u64 {
         let bytes_per_millisecond = if self.lossless { 64 << 10 } else { 16 << 10 };
-        (self.capacity / bytes_per_millisecond).clamp(1, 16) * MILLISECOND
+        bytes / bytes_per_millisecond * MILLISECOND
+    }
+
+    /// Bounds the harm of a burst.
+    fn longest_step(&self) -> u64 {
+        self.burst_time(self.capacity).clamp(MILLISECOND, 16 * MILLISECOND)
     }
 
     /// Nothing that is traced is running, so the driver has emptied the sink.
@@ -179,7 +184,8 @@ impl Pace {
     /// How long the agent can be busy elsewhere.
     pub fn spare_time(&self) -> u64 {
         let until_full = (self.capacity / 4 * MILLISECOND).checked_div(self.rate);
-        until_full.unwrap_or(u64::MAX).min(self.longest_step())
+        let room = self.threshold().saturating_sub(self.seen.1);
+        until_full.unwrap_or(u64::MAX).min(self.burst_time(room / 2).max(self.longest_step()))
     }
 }
 
@@ -210,6 +216,14 @@ mod tests {
         for rate in [10, 300, 2000] {
             assert_eq!(run(rate, 56 << 10, Some), (0, 0), "{rate} bytes/ms");
         }
+    }
+
+    #[test]
+    fn a_large_sink_leaves_time_for_code_until_it_fills() {
+        let mut pace = Pace::new(4 << 20, false, 0);
+        assert_eq!(pace.spare_time(), 120 * MILLISECOND);
+        pace.look(10_000 * MILLISECOND, Some(3600 << 10));
+        assert_eq!(pace.spare_time(), 16 * MILLISECOND);
     }
 
     #[test]
