@@ -14,7 +14,7 @@ use subject::Subject;
 ///
 /// A large capture must fit in the heap, and ten times anything must cost about ten times the CPU
 /// time at most.
-#[derive(Parser)]
+#[derive(Clone, Parser)]
 #[command(name = "scripts/bench scale")]
 struct Options {
     #[arg(long, hide = true)]
@@ -25,7 +25,7 @@ struct Options {
     /// The size of the large captures
     #[arg(long, value_name = "MIB", default_value_t = 1024)]
     size: u64,
-    /// The bound on the heap
+    /// The bound on the heap for the large captures
     #[arg(long, value_name = "MIB", default_value_t = 300)]
     heap: u64,
     /// Only the rows whose first column holds one of these words
@@ -103,6 +103,8 @@ fn heap(options: &Options) -> Result<usize> {
 }
 
 fn time(options: &Options) -> Result<usize> {
+    // These rows judge time. Their heap is shown, and follows the amount of code that ran.
+    let options = &Options { heap: 10 * options.heap, ..options.clone() };
     // More threads, maps and images come with more trace and samples, so that all of them run.
     let busy = |times: u32| {
         let bytes = u64::from(times) * 512 * KIB;
