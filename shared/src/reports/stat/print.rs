@@ -247,8 +247,11 @@ fn table(prefix: &str, rows: &[Counter<'_>], partial: bool, out: &mut dyn Write)
     for Counter { reading, .. } in rows {
         scope_width = scope_width.max(label(&reading.scope).len());
         unit_width = unit_width.max(reading.unit.len());
-        name_width = name_width.max(reading.event.len().min(60));
+        name_width = name_width.max(reading.event.len());
     }
+    // One long text must not pad every row.
+    let [scope_width, unit_width, name_width] =
+        [scope_width, unit_width, name_width].map(|width| width.min(60));
     let together = |a: &Counter<'_>, b: &Counter<'_>| {
         (a.reading.group, &a.reading.scope) == (b.reading.group, &b.reading.scope)
     };

@@ -1,5 +1,7 @@
 //! The result of `doctor`.
 
+mod topology;
+
 use std::{fmt::Write as _, io};
 
 use serde::{Deserialize, Serialize};
@@ -10,7 +12,7 @@ use crate::{
         Format,
         target::{cpu_list, named_cpus},
     },
-    text::{Plain, Size, inert_cell},
+    text::{Plain, inert_cell},
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -146,7 +148,7 @@ impl DoctorReport {
         }
         if !self.sinks.is_empty() {
             lines.extend(["".into(), "Sinks, and what feeds them".into()]);
-            self.draw_sinks(&mut lines);
+            topology::draw(self, &mut lines);
         }
         lines.extend(["".into(), "Checks".into()]);
         for check in &self.checks {
@@ -181,52 +183,6 @@ impl DoctorReport {
             let cpus: Vec<_> = alike.iter().map(|unit| unit.cpu).collect();
             let description = describe(&alike[0]);
             lines.push(format!("  {:12}{}", named_cpus(&cpus), description.trim_end_matches(": ")));
-        }
-    }
-
-    fn draw_sinks(&self, lines: &mut Vec<String>) {
-        // Pairs of a device and the one that it feeds.
-        let mut edges: Vec<(&str, &str)> = Vec::new();
-        for unit in &self.trace_units {
-            for path in &unit.paths {
-                let names = || path.iter().map(String::as_str);
-                for edge in [unit.name.as_str()].into_iter().chain(names()).zip(names()) {
-                    edges.extend((!edges.contains(&edge)).then_some(edge));
-                }
-            }
-        }
-        for sink in self.sinks.iter().filter(|sink| edges.iter().all(|edge| edge.0 != sink.name)) {
-            self.draw(&sink.name, ("  ", "  "), &edges, lines);
-        }
-    }
-
-    fn draw(
-        &self,
-        name: &str,
-        (lead, indent): (&str, &str),
-        edges: &[(&str, &str)],
-        lines: &mut Vec<String>,
-    ) {
-        let mut line = format!("{lead}{name}");
-        if let Some(unit) = self.trace_units.iter().find(|unit| unit.name == name) {
-            let _ = write!(line, " (CPU {})", unit.cpu);
-        } else if let Some(sink) = self.sinks.iter().find(|sink| sink.name == name) {
-            let size = sink.bytes.map(|bytes| format!(", {}", Size(bytes))).unwrap_or_default();
-            let _ = write!(line, " ({} sink{size})", sink.kind);
-        }
-        lines.push(line);
-        // The limit on depth keeps a faulty description from looping.
-        let feeders = edges.iter().filter(|edge| edge.1 == name && indent.len() < 200);
-        let mut feeders = feeders.map(|edge| edge.0).peekable();
-        while let Some(feeder) = feeders.next() {
-            let (branch, trunk) =
-                if feeders.peek().is_some() { ("├─ ", "│  ") } else { ("└─ ", "   ") };
-            self.draw(
-                feeder,
-                (&format!("{indent}{branch}"), &format!("{indent}{trunk}")),
-                edges,
-                lines,
-            );
         }
     }
 }
