@@ -154,6 +154,10 @@ impl<'k> Capture<'k> {
             });
         }
     }
+
+    pub fn shares_a_sink(&self) -> bool {
+        self.plan.lanes.iter().any(|lane| lane.cpus.len() > 1)
+    }
 }
 
 /// Explains a setting that could not be changed.

@@ -3,6 +3,7 @@
 pub mod access;
 mod cores;
 pub mod kallsyms;
+pub mod tracefs;
 pub mod tree;
 
 use coretrail_shared::{

@@ -127,6 +127,9 @@ impl<'a> Recording<'a> {
         sideband.images.at_the_end = !options.live && trace.etm && (in_sysfs || is_everywhere);
         let trigger =
             trace.trigger.as_ref().map(|code| Trigger::open(kernel, &target, code)).transpose()?;
+        if capture.as_ref().is_some_and(Capture::shares_a_sink) {
+            sideband.watch_exits(&target);
+        }
         let tracer = capture.map(|capture| Tracer::new(kernel, link, capture, &target, trace));
         if options.verbose {
             let lines = tracer.iter().flat_map(Tracer::describe);
@@ -148,7 +151,7 @@ impl<'a> Recording<'a> {
             sampler.start(self.link)?;
         }
         if let Some(tracer) = &mut self.tracer {
-            tracer.start(&self.target);
+            tracer.start(&self.target, &mut self.sideband.activity);
         }
         if let Some(trigger) = &self.trigger {
             trigger.arm();
@@ -246,7 +249,7 @@ impl<'a> Recording<'a> {
     fn finish(mut self, ran: bool) {
         let link = self.link;
         if let Some(tracer) = &mut self.tracer {
-            tracer.stop();
+            tracer.stop(&mut self.sideband.activity);
         }
         if let Some(sampler) = &mut self.sampler {
             sampler.finish(link);

@@ -8,12 +8,13 @@ use super::{
     pmu::{Pmu, parse_scale, split_term},
     syntax::{self, Written},
 };
-use crate::kernel::{
-    Attr, Kernel,
-    abi::{flag, kind},
+use crate::{
+    device::tracefs,
+    kernel::{
+        Attr, Kernel,
+        abi::{flag, kind},
+    },
 };
-
-const TRACING: [&str; 2] = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"];
 
 /// Every event that a device can be asked for.
 pub struct Catalog<'k> {
@@ -63,8 +64,8 @@ impl<'k> Catalog<'k> {
         } else if let Some(pmu) = pmu {
             event.encodings.push(on(pmu, pmu.kind, 0));
         } else if let (None, Some((system, name))) = (written.terms, event.body.split_once(':')) {
-            let id = |root| self.kernel.number(&format!("{root}/{system}/{name}/id"));
-            let id = TRACING.into_iter().find_map(id).ok_or_else(|| no_tracefs(&event.body))?;
+            let id = tracefs::tracepoint(self.kernel, system, name);
+            let id = id.ok_or_else(|| no_tracefs(&event.body))?;
             event.encodings.push(anywhere("tracepoint", kind::TRACEPOINT, id));
         } else if !self.by_name(written.head, event)? {
             return Err(self.unknown(written));
@@ -200,7 +201,7 @@ impl<'k> Catalog<'k> {
             !matches!(&**name, "enable" | "filter" | "header_event" | "header_page")
         };
         let mut found = Vec::new();
-        for root in TRACING {
+        for root in tracefs::EVENTS {
             for system in self.kernel.list(root).into_iter().filter(is_folder) {
                 if syntax::matches(systems, &system) {
                     let names = self.kernel.list(&format!("{root}/{system}")).into_iter();

@@ -2,12 +2,12 @@
 //!
 //! A CPU's switches come through one ring and its exits through another, so they arrive out of order.
 
-use std::{collections::VecDeque, ops::Range};
+use std::collections::VecDeque;
 
 use crate::workload::{Scope, Target, Task};
 
-/// How many of each CPU's latest switches are remembered.
-const HISTORY: usize = 256;
+/// How many moves of each CPU can wait for its sink's next chunk.
+const MOST_MOVES: usize = 4096;
 
 #[derive(Clone, Default)]
 struct CpuState {
@@ -16,7 +16,10 @@ struct CpuState {
     /// The last switch alone: an exit is recorded after the thread's events have stopped.
     switched: u64,
     running: bool,
-    history: VecDeque<(u64, Move)>,
+    entered: Option<u64>,
+    moves: VecDeque<(u64, Move)>,
+    /// The time of the last move that had to be dropped.
+    dropped: Option<u64>,
 }
 
 impl CpuState {
@@ -27,15 +30,29 @@ impl CpuState {
     }
 }
 
-/// How a thread of the target got or left a CPU.
+/// How a CPU's trace started or stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
-    /// Recorded after its events have started.
+    /// A thread of the target got the CPU. Recorded after its events have started.
     In,
     /// Recorded before its events stop.
     Out,
+    /// It is about to exit, and its events still run. Only where tracefs is mounted.
+    Exiting,
     /// Recorded after its events have stopped.
     Exit,
+    /// The agent has enabled the CPU's events.
+    On,
+    /// The agent is about to disable them, or the kernel has.
+    Off,
+}
+
+/// The moves on some CPUs, oldest first, each with its time and its CPU.
+#[derive(Default)]
+pub struct Moves {
+    pub list: Vec<(u64, u32, Move)>,
+    /// Some are missing from the start.
+    pub overflowed: bool,
 }
 
 pub struct Activity {
@@ -101,34 +118,36 @@ impl Activity {
         self.exact && self.only_thread.is_none()
     }
 
-    /// Whether a thread got `cpu` at some time in `period`.
-    pub fn entered(&self, cpu: u32, period: &Range<u64>) -> bool {
-        let mut history = self.cpus.get(cpu as usize).into_iter().flat_map(|cpu| &cpu.history);
-        history.any(|(time, how)| *how == Move::In && period.contains(time))
+    /// When a thread last got `cpu`, unless it is exiting.
+    pub fn entered(&self, cpu: u32) -> Option<u64> {
+        self.cpus.get(cpu as usize)?.entered
     }
 
-    /// When a thread left `cpu`, if that was its last switch up to `time`.
-    pub fn left(&self, cpu: u32, time: u64) -> Option<u64> {
-        let last = self.cpus.get(cpu as usize)?.history.iter().rfind(|switch| switch.0 <= time)?;
-        (last.1 == Move::Out).then_some(last.0)
-    }
-
-    /// The remembered moves on `cpus`, oldest first, each with its time and its CPU.
-    pub fn moves(&self, cpus: &[u32]) -> Vec<(u64, u32, Move)> {
-        let mut moves = Vec::new();
-        for (cpu, state) in cpus.iter().filter_map(|&cpu| Some((cpu, self.cpus.get(cpu as usize)?)))
-        {
-            moves.extend(state.history.iter().map(|&(time, how)| (time, cpu, how)));
+    /// Takes out the moves on `cpus` up to `time`.
+    pub fn take_moves(&mut self, cpus: &[u32], time: u64) -> Moves {
+        let mut moves = Moves::default();
+        for &cpu in cpus {
+            let Some(state) = self.cpus.get_mut(cpu as usize) else { continue };
+            let count = state.moves.partition_point(|&(at, _)| at <= time);
+            moves.list.extend(state.moves.drain(..count).map(|(at, how)| (at, cpu, how)));
+            moves.overflowed |= state.dropped.is_some();
+            state.dropped.take_if(|dropped| *dropped <= time);
         }
-        moves.sort_by_key(|&(time, ..)| time);
+        moves.list.sort_by_key(|&(at, ..)| at);
         moves
     }
 
-    pub(super) fn remember(&mut self, cpu: u32, time: u64, how: Move) {
-        if let Some(CpuState { history, .. }) = self.cpus.get_mut(cpu as usize) {
-            history.drain(..history.len().saturating_sub(HISTORY));
-            history.insert(history.partition_point(|&(other, _)| other <= time), (time, how));
+    pub fn remember(&mut self, cpu: u32, time: u64, how: Move) {
+        let Some(state) = self.cpus.get_mut(cpu as usize) else { return };
+        match how {
+            Move::In => state.entered = state.entered.max(Some(time)),
+            Move::Exiting => state.entered = None,
+            _ => {}
         }
+        if state.moves.len() >= MOST_MOVES {
+            state.dropped = state.moves.pop_front().map(|(at, _)| at);
+        }
+        state.moves.insert(state.moves.partition_point(|&(at, _)| at <= time), (time, how));
     }
 
     /// The target's thread, if it has never had another.
@@ -221,7 +240,17 @@ mod tests {
             assert!(!activity.runs(1) && !activity.ran(0, 0));
             assert_eq!([0, 35, 40].map(|since| activity.ran(1, since)), [true, true, false]);
             assert_eq!([25, 35].map(|chunk| activity.ran_on(1, chunk)), [true, false]);
-            assert_eq!([25, 45].map(|time| activity.left(1, time)), [Some(20), None]);
+            let moves = activity.take_moves(&[0, 1], 35).list;
+            assert_eq!(moves, [(10, 1, Move::In), (20, 1, Move::Out), (30, 1, Move::In)]);
+            assert_eq!(activity.take_moves(&[1], 45).list, [(40, 1, Move::Exit)]);
         }
+    }
+
+    #[test]
+    fn each_chunk_whose_moves_were_dropped_is_told() {
+        let mut activity = Activity::new(&Target::on_cpus(vec![0]), true, false);
+        (0..MOST_MOVES as u64 + 10).for_each(|time| activity.remember(0, time, Move::In));
+        let told = [5, 20, 30].map(|time| activity.take_moves(&[0], time).overflowed);
+        assert_eq!(told, [true, true, false]);
     }
 }

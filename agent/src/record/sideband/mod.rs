@@ -12,7 +12,7 @@ use coretrail_shared::{
     text::counted,
 };
 
-pub use activity::{Activity, Move};
+pub use activity::{Activity, Move, Moves};
 pub(super) use existing::mappings;
 
 use super::{
@@ -20,7 +20,7 @@ use super::{
     images::{Images, Mapping},
 };
 use crate::{
-    device::access,
+    device::{access, tracefs},
     kernel::{
         Attr, Event, Fields, Kernel, RawRecord, Ring,
         abi::{flag, kind, misc, read_format, record, sample, software},
@@ -116,6 +116,30 @@ impl<'a> Sideband<'a> {
             snapshot: options.trace.snapshot,
             quiet_until: 0,
         })
+    }
+
+    /// Also notes when each thread begins to exit, if the kernel lets us. No switch says so.
+    pub fn watch_exits(&mut self, target: &Target) {
+        let id = tracefs::tracepoint(self.kernel, "sched", "sched_process_exit");
+        let Some(config) = id.filter(|_| !self.cpu_wide) else { return };
+        let mut attr = Attr {
+            kind: kind::TRACEPOINT,
+            config,
+            sample_period: 1,
+            sample_type: sample::TID | sample::TIME,
+            flags: flag::SAMPLE_ID_ALL,
+            ..Attr::default()
+        };
+        target.configure(&mut attr);
+        let open = |feed: &Feed| {
+            let events = target.open_events(self.kernel, &attr, feed.cpu).ok()?;
+            events.iter().all(|event| event.set_output(&*feed.events[0]).is_ok()).then_some(events)
+        };
+        // All or none, so that a lack of descriptors leaves enough for the images.
+        let opened: Option<Vec<_>> =
+            self.feeds.iter().filter(|feed| feed.carries_switches).map(open).collect();
+        let feeds = self.feeds.iter_mut().filter(|feed| feed.carries_switches);
+        feeds.zip(opened.unwrap_or_default()).for_each(|(feed, events)| feed.events.extend(events));
     }
 
     /// Begins to listen, and then reads what exists already, so that nothing falls in between.
@@ -256,6 +280,7 @@ impl<'a> Sideband<'a> {
                 // Events that start at `exec` have seen no switch to the thread.
                 if exec && !self.activity.ran(cpu, 0) {
                     self.batch.switches.push(Switch { time, cpu, pid, tid, out: false });
+                    self.activity.remember(cpu, time, Move::In);
                 }
                 self.activity.switch(cpu, time, true);
             }
@@ -276,6 +301,7 @@ impl<'a> Sideband<'a> {
                 self.activity.switch(cpu, time, !out);
                 self.activity.remember(cpu, time, if out { Move::Out } else { Move::In });
             }
+            record::SAMPLE => self.activity.remember(cpu, time, Move::Exiting),
             record::LOST => {
                 let (_id, count) = (fields.u64(), fields.u64());
                 self.batch.lost += count;

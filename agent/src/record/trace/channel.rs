@@ -5,14 +5,14 @@ use coretrail_shared::records::{LossReason, TraceLoss};
 use super::{
     pace::{Gauge, Pace},
     queue::Queue,
-    race::{self, Race},
+    race::{Race, Verdict},
 };
 use crate::{
     coresight::{Chunk, Driver, Lane, SinkKind},
     kernel::{Kernel, abi::aux},
     record::{
         MILLISECOND,
-        sideband::{Activity, Sideband},
+        sideband::{Activity, Move, Sideband},
     },
 };
 
@@ -33,7 +33,7 @@ pub struct Channel {
     pub gauge: Option<Gauge>,
     pub stopped: Vec<Stopped>,
     pub last_flush: u64,
-    pub race: Race,
+    race: Race,
     /// The driver has left the sink stopped, until all its CPUs are switched off.
     pub is_stuck: bool,
     /// How many threads had been born at the last flush.
@@ -61,7 +61,7 @@ impl Channel {
         &mut self,
         chunk: Chunk,
         driver: &mut dyn Driver,
-        activity: &Activity,
+        activity: &mut Activity,
         snapshot: bool,
     ) -> Option<bool> {
         let Chunk { cpu, time, len, .. } = chunk;
@@ -72,25 +72,26 @@ impl Channel {
                 _ => (0, LossReason::FLUSH_PAUSE),
             };
             self.stopped.push(Stopped { cpu, since: time, retry, reason });
+            activity.remember(cpu, time + 1, Move::Off);
+        }
+        if len == 0 {
+            return Some(self.queue.push(chunk, snapshot));
         }
         let Lane { cpus, sink, .. } = &self.queue.lane;
-        let may_race = len > 0 && cpus.len() > 1 && activity.may_overlap();
-        let moves = if may_race { activity.moves(cpus) } else { Vec::new() };
-        let went_uncopied = len > 0 && self.race.went_uncopied(time, cpu, &moves);
-        let is_stale = may_race
-            && sink.kind == SinkKind::Etr
-            && self.race.is_stale(driver, &chunk, cpus, activity);
-        let was_joined = may_race && race::was_joined(&chunk, cpus, activity);
-        if went_uncopied {
+        let verdict = self.race.judge(&activity.take_moves(cpus, time), Some(cpu));
+        let verdict = if activity.may_overlap() { verdict } else { Verdict::default() };
+        let repeats = sink.kind == SinkKind::Etr && self.race.repeats(driver, &chunk);
+        let is_stale = repeats && verdict.was_shared;
+        if verdict.lost_before || is_stale {
             self.lose_to_race(time);
         }
+        self.is_stuck = verdict.is_stuck;
         if is_stale {
             self.queue.discard(driver, &chunk);
             return None;
         }
         let wrapped = self.queue.push(chunk, snapshot);
-        self.is_stuck = was_joined;
-        if was_joined {
+        if verdict.lost_after {
             self.lose_to_race(time);
         }
         Some(wrapped)
@@ -100,13 +101,15 @@ impl Channel {
         self.queue.lose(self.queue.loss(LossReason::SINK_STOPPED, time));
     }
 
-    /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`race`].
+    /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`Race`].
     pub fn check_capturing(&mut self, now: u64, sideband: &mut Sideband<'_>) {
         let (cpus, activity) = (&self.queue.lane.cpus, &sideband.activity);
         let may_race = cpus.len() > 1 && activity.may_overlap() && self.stopped.is_empty();
         // Before its first switch, a CPU is only guessed to be running.
-        let running =
-            cpus.iter().find(|&&cpu| activity.runs(cpu) && activity.entered(cpu, &(0..now)));
+        let has_run_since_before_now = |activity: &Activity, cpu| {
+            activity.runs(cpu) && activity.entered(cpu).is_some_and(|time| time < now)
+        };
+        let running = cpus.iter().find(|&&cpu| has_run_since_before_now(activity, cpu));
         let Some(&cpu) = running.filter(|_| may_race && !self.is_stuck) else { return };
         // A thread that exits has stopped its event a moment before it says so, so look twice.
         for wait in [0, 500] {
@@ -116,8 +119,7 @@ impl Channel {
             }
         }
         sideband.drain();
-        let activity = &sideband.activity;
-        if activity.runs(cpu) && !activity.entered(cpu, &(now..u64::MAX)) {
+        if has_run_since_before_now(&sideband.activity, cpu) {
             self.lose_to_race(now);
             self.is_stuck = true;
         }
@@ -137,10 +139,10 @@ impl Channel {
     }
 
     /// Counts what was lost after the last chunk.
-    pub fn close(&mut self, activity: &Activity, now: u64) {
+    pub fn close(&mut self, activity: &mut Activity, now: u64) {
         self.account_for_stopped(activity, now);
-        let moves = activity.moves(&self.queue.lane.cpus);
-        if activity.may_overlap() && self.race.went_uncopied(u64::MAX, 0, &moves) {
+        let moves = activity.take_moves(&self.queue.lane.cpus, u64::MAX);
+        if activity.may_overlap() && self.race.judge(&moves, None).lost_before {
             self.lose_to_race(now);
         }
     }

@@ -16,7 +16,10 @@ use coretrail_shared::{
     text::Size,
 };
 
-use super::{MILLISECOND, sideband::Sideband};
+use super::{
+    MILLISECOND,
+    sideband::{Activity, Move, Sideband},
+};
 use crate::{
     coresight::{Capture, SinkKind},
     kernel::Kernel,
@@ -88,7 +91,7 @@ impl<'a> Tracer<'a> {
         self.capture.driver.fds()
     }
 
-    pub fn start(&mut self, target: &Target) {
+    pub fn start(&mut self, target: &Target, activity: &mut Activity) {
         self.capture.units.iter().for_each(|unit| self.link.send(unit, &[]));
         for finding in &self.capture.findings {
             self.link.note(&finding.message);
@@ -101,7 +104,7 @@ impl<'a> Tracer<'a> {
                     .cpus
                     .clone()
                     .iter()
-                    .for_each(|&cpu| self.switch_on(index, cpu));
+                    .for_each(|&cpu| self.switch_on(index, cpu, activity));
             }
             let (now, capacity) = (self.kernel.now(), self.capacity(index));
             self.channels[index].pace = Pace::new(capacity, self.options.stall, now);
@@ -118,9 +121,10 @@ impl<'a> Tracer<'a> {
         free.chain(lane.sink.size).min().unwrap_or(4096).max(4096)
     }
 
-    fn switch_on(&mut self, index: usize, cpu: u32) {
-        self.channels[index].race.enabled = self.kernel.now();
-        if self.capture.driver.switch(cpu, true).is_err() {
+    fn switch_on(&mut self, index: usize, cpu: u32, activity: &mut Activity) {
+        if self.capture.driver.switch(cpu, true).is_ok() {
+            activity.remember(cpu, self.kernel.now(), Move::On);
+        } else {
             let queue = &mut self.channels[index].queue;
             queue.lose(TraceLoss {
                 cpus: vec![cpu],
@@ -260,7 +264,7 @@ impl<'a> Tracer<'a> {
             };
             let (channel, is_flushed) = (&mut self.channels[index], flushed == Some(index));
             let (time, len, driver) = (chunk.time, chunk.len, &mut *self.capture.driver);
-            let taken = channel.take(chunk, driver, &sideband.activity, self.options.snapshot);
+            let taken = channel.take(chunk, driver, &mut sideband.activity, self.options.snapshot);
             let Some(wrapped) = taken else { continue };
             if let Some((stall, size)) = self.stall.as_mut().zip(channel.queue.lane.sink.size) {
                 stall.note_chunk(len, size);
@@ -301,7 +305,7 @@ impl<'a> Tracer<'a> {
         if cpus.is_empty() {
             return;
         }
-        cpus.iter().for_each(|&cpu| self.switch_on(index, cpu));
+        cpus.iter().for_each(|&cpu| self.switch_on(index, cpu, &mut sideband.activity));
         let now = self.kernel.now();
         sideband.drain();
         self.channels[index].account_for_stopped(&sideband.activity, now);
@@ -317,7 +321,7 @@ impl<'a> Tracer<'a> {
         let (mut busy, mut cpus): (Vec<u32>, Vec<u32>) =
             lane.cpus.iter().partition(|&&cpu| sideband.activity.runs(cpu));
         cpus.extend(&busy);
-        self.switch_off(index, &cpus);
+        self.switch_off(index, &cpus, &mut sideband.activity);
         let gave = self.collect(sideband, Some(index));
         let is_cramped =
             |&cpu: &u32| self.capture.driver.room(cpu).is_some_and(|(free, size)| free < size / 4);
@@ -327,7 +331,7 @@ impl<'a> Tracer<'a> {
             self.channels[index].queue.deliver(&mut *self.capture.driver, self.link, tid, held);
         }
         let capacity = self.capacity(index);
-        cpus.iter().rev().for_each(|&cpu| self.switch_on(index, cpu));
+        cpus.iter().rev().for_each(|&cpu| self.switch_on(index, cpu, &mut sideband.activity));
         let end = self.kernel.now();
         sideband.drain();
 
@@ -358,9 +362,12 @@ impl<'a> Tracer<'a> {
         channel.is_stuck = false;
     }
 
-    fn switch_off(&mut self, index: usize, cpus: &[u32]) {
-        // This fails only for a CPU that has gone offline, which stopped its unit anyway.
-        cpus.iter().for_each(|&cpu| drop(self.capture.driver.switch(cpu, false)));
+    fn switch_off(&mut self, index: usize, cpus: &[u32], activity: &mut Activity) {
+        for &cpu in cpus {
+            activity.remember(cpu, self.kernel.now().saturating_sub(CLOCK_SLACK), Move::Off);
+            // This fails only for a CPU that has gone offline, which stopped its unit anyway.
+            drop(self.capture.driver.switch(cpu, false));
+        }
         let queue = &mut self.channels[index].queue;
         if let Err(error) = self.capture.driver.empty(&queue.lane) {
             queue.lose(queue.loss(LossReason::START_FAILED, self.kernel.now()));
@@ -368,9 +375,9 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    pub fn stop(&mut self) {
+    pub fn stop(&mut self, activity: &mut Activity) {
         for index in 0..self.channels.len() {
-            self.switch_off(index, &self.capture.plan.lanes[index].cpus.clone());
+            self.switch_off(index, &self.capture.plan.lanes[index].cpus.clone(), activity);
         }
         self.stall = None;
     }
@@ -381,7 +388,7 @@ impl<'a> Tracer<'a> {
         self.collect(sideband, None);
         self.collect(sideband, None);
         sideband.flush();
-        let activity = &sideband.activity;
+        let activity = &mut sideband.activity;
         for channel in &mut self.channels {
             channel.close(activity, now);
             if self.options.snapshot {

@@ -108,11 +108,10 @@ impl Queue {
     }
 
     /// Drops a chunk that holds nothing new. Its space is freed with that of a later one.
-    pub fn discard(&mut self, driver: &mut dyn Driver, chunk: &Chunk) {
+    pub fn discard(&self, driver: &mut dyn Driver, chunk: &Chunk) {
         if self.waiting.is_empty() {
             driver.release(chunk);
         }
-        self.lose(self.loss(LossReason::SINK_STOPPED, chunk.time));
     }
 
     /// The length of the next chunk to send.

@@ -366,7 +366,7 @@ fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
         ),
         LossReason::SINK_STOPPED => (
             format!(
-                "the driver dropped trace of {sink}, as two CPUs started or stopped on it at once"
+                "the driver may have dropped trace of {sink}, as two CPUs started or stopped on it at once"
             ),
             "keep the threads on one CPU of each sink with --pin, or trace whole CPUs with -C",
         ),

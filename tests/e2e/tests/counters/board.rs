@@ -74,16 +74,10 @@ fn a_core_dump_is_reported() {
 #[test]
 fn tracepoints_are_counted_and_sampled() {
     let Some(board) = Board::shared() else { return };
-    let tracing = "/sys/kernel/tracing";
-    let mounted =
-        board.shell(&format!("[ ! -d {tracing}/events ] && mount -t tracefs none {tracing}"));
     let busy = board.push(&workload("sampling/busy.c", NO_FRAME_POINTERS));
     let events = "sched:sched_process_fork,syscalls:sys_enter_exit_group";
     let counted = run(&board, &format!("stat --format json -e {events} -- {busy} faults 1"));
     let sampled = run(&board, &format!("record -g -e {events} -- {busy} faults 1"));
-    if mounted.code == Some(0) {
-        board.shell(&format!("umount {tracing}")).ok();
-    }
     assert_eq!(column(&counted.ok().json(), "counters", "value"), [1, 2]);
     sampled.ok();
     let report = analyze(&board.path("capture.trail"));

@@ -5,119 +5,128 @@
 //! has left. Their trace is lost, and an ETR then gives its old content again.
 //!
 //! If the last two CPUs leave at once, each sees the other still there, and neither copies.
+//!
+//! A chunk counts as whole only if the order of the switches rules both out. How far apart they
+//! were proves nothing: firmware or a hypervisor can hold a CPU up anywhere.
+
+#[cfg(test)]
+mod tests;
 
 use crate::{
     coresight::{Chunk, Driver},
-    record::{
-        MILLISECOND,
-        sideband::{Activity, Move},
-    },
+    record::sideband::{Move, Moves},
 };
 
-/// Longer than the driver takes to copy a sink out.
-const COPY: u64 = 50 * MILLISECOND;
 /// How much of each end of a chunk identifies it.
 const SAMPLE: u64 = 512;
 
-/// What is remembered of a sink's last chunk.
+/// Where trace may be missing around a chunk.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Verdict {
+    /// The sink fell idle before, and gave no chunk then.
+    pub lost_before: bool,
+    /// Another CPU may have started while it was being copied out.
+    pub lost_after: bool,
+    /// Such a CPU is still running, and keeps the sink stopped.
+    pub is_stuck: bool,
+    /// More than one CPU has used the sink, from the last chunk's on.
+    pub was_shared: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct User {
+    /// A thread of the target is on the CPU. Unknown until its first switch.
+    runs: Option<bool>,
+    is_off: bool,
+    /// Its use of the sink is certain.
+    holds: bool,
+}
+
+/// Who uses a sink, and what it gave last.
 #[derive(Default)]
 pub struct Race {
-    cpu: u32,
-    time: u64,
+    users: Vec<User>,
+    emptier: Option<u32>,
+    /// A CPU that joined the last chunk's may have outstayed it.
+    was_joined: bool,
     content: (u64, Vec<u8>),
-    /// When the agent last enabled an event, which starts a CPU with no switch.
-    pub enabled: u64,
-    /// When the sink was last emptied, and by which CPU.
-    emptied: (u64, u32),
 }
 
 impl Race {
-    /// Whether the sink fell idle without giving a chunk, before `cpu` emptied it at `time`. At the
-    /// end of the recording, `time` is `u64::MAX`.
-    pub fn went_uncopied(&mut self, time: u64, cpu: u32, moves: &[(u64, u32, Move)]) -> bool {
-        let (since, emptier) = std::mem::replace(&mut self.emptied, (time, cpu));
-        let (mut running, mut began) = (Vec::new(), (0, emptier));
-        let mut left: Option<(u64, u32)> = None;
-        // When the sink fell idle, and how long it must stay so for that to prove a loss. A thread
-        // that starts sooner may have kept the sink going.
-        let mut idle: Option<(u64, u64)> = None;
-        for &(at, on, how) in moves.iter().take_while(|(at, ..)| *at < time) {
-            if how == Move::In {
-                if idle.take().is_some_and(|(from, proof)| at - from > proof) {
-                    return true;
+    /// Judges the chunk that `emptier` gave after `moves`; or, with none, the end of the recording.
+    pub fn judge(&mut self, moves: &Moves, emptier: Option<u32>) -> Verdict {
+        let mut verdict = Verdict {
+            lost_before: moves.overflowed,
+            was_shared: self.was_joined,
+            ..Verdict::default()
+        };
+        let mut first_user = std::mem::replace(&mut self.emptier, emptier);
+        let mut has_idled = false;
+        // Who started since the last sign that the emptier was still there. Without tracefs, a
+        // thread that exits gives none after its switch in.
+        let (mut joiners, mut has_idled_before_join) = (Vec::new(), false);
+        for &(_, cpu, how) in &moves.list {
+            let user = self.user(cpu);
+            let before = *user;
+            match how {
+                Move::In | Move::Out | Move::Exit => user.runs = Some(how == Move::In),
+                Move::On | Move::Off => user.is_off = how == Move::Off,
+                Move::Exiting if Some(cpu) == emptier => {
+                    verdict.lost_before |= has_idled_before_join;
+                    joiners.clear();
+                    continue;
                 }
-                began = if running.is_empty() { (at, on) } else { began };
-                running.push(on);
-                continue;
+                Move::Exiting => continue,
             }
-            running.retain(|&cpu| cpu != on);
-            let together =
-                left.replace((at, on)).filter(|&(then, other)| other != on && then > began.0);
-            // An exit is recorded after the chunk that it causes.
-            let is_open = if how == Move::Exit { began.0 > since } else { at > since };
-            if running.is_empty() && is_open {
-                let joined = (began.1 != emptier).then(|| began.0.checked_sub(since)).flatten();
-                let closeness = together.map(|(then, _)| at - then).into_iter().chain(joined).min();
-                idle = closeness.filter(|&apart| apart < COPY).map(|apart| (at, apart));
+            let ran = before.runs == Some(true);
+            user.holds = user.runs == Some(true) && !user.is_off;
+            let holds = user.holds;
+            let starts = how == Move::In || holds && !before.holds;
+            let leaves = match how {
+                Move::Out => !before.is_off,
+                // An exit is recorded after the chunk that it causes.
+                Move::Exit => before.holds || before.runs.is_none(),
+                _ => before.holds && !holds,
+            };
+            if ran || starts || leaves {
+                verdict.was_shared |= *first_user.get_or_insert(cpu) != cpu;
             }
+            has_idled_before_join |= starts && has_idled;
+            if Some(cpu) == emptier && (starts || leaves) {
+                verdict.lost_before |= has_idled_before_join;
+                joiners.clear();
+            } else if starts && holds {
+                joiners.push(cpu);
+            }
+            has_idled |= leaves && self.users.iter().all(|user| !user.holds);
         }
-        idle.is_some() && time == u64::MAX
+        match emptier {
+            Some(cpu) => {
+                verdict.was_shared |= first_user.is_some_and(|first| first != cpu);
+                verdict.lost_after = !joiners.is_empty();
+                self.was_joined = verdict.lost_after;
+                verdict.is_stuck = joiners.iter().any(|&cpu| self.users[cpu as usize].holds);
+                self.user(cpu).runs.get_or_insert(true);
+                self.users.iter_mut().for_each(|user| user.holds = false);
+            }
+            None => verdict.lost_before |= has_idled,
+        }
+        verdict.lost_before &= verdict.was_shared;
+        verdict
     }
 
-    /// Whether `chunk` is the last one again, after another of `cpus` may have joined too late.
-    pub fn is_stale(
-        &mut self,
-        driver: &dyn Driver,
-        chunk: &Chunk,
-        cpus: &[u32],
-        activity: &Activity,
-    ) -> bool {
+    fn user(&mut self, cpu: u32) -> &mut User {
+        let cpu = cpu as usize;
+        self.users.resize(self.users.len().max(cpu + 1), User::default());
+        &mut self.users[cpu]
+    }
+
+    /// Whether `chunk` looks like the last one.
+    pub fn repeats(&mut self, driver: &dyn Driver, chunk: &Chunk) -> bool {
         let (len, mut ends) = (chunk.len.min(SAMPLE), Vec::new());
         driver.copy(chunk, 0, len as usize, &mut ends);
         driver.copy(chunk, chunk.len - len, len as usize, &mut ends);
-        let (content, near) = ((chunk.len, ends), self.time.saturating_sub(COPY)..self.time + COPY);
-        let joined = |&cpu: &u32| cpu != self.cpu && activity.entered(cpu, &near);
-        let stale =
-            content == self.content && (near.contains(&self.enabled) || cpus.iter().any(joined));
-        (self.cpu, self.time, self.content) = (chunk.cpu, chunk.time, content);
-        stale
-    }
-}
-
-/// Whether another of `cpus` started while `chunk` was being copied out.
-pub fn was_joined(chunk: &Chunk, cpus: &[u32], activity: &Activity) -> bool {
-    // A CPU that started before this one left would have kept the sink from being emptied.
-    let Some(left) = activity.left(chunk.cpu, chunk.time) else { return false };
-    cpus.iter().any(|&cpu| cpu != chunk.cpu && activity.entered(cpu, &(left..chunk.time)))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use Move::{Exit, In, Out};
-
-    /// Whether a loss is seen at the chunk of `time`, after one that CPU 0 gave at 1000.
-    fn lost(moves: &[(u64, u32, Move)], time: u64) -> bool {
-        Race { emptied: (1000, 0), ..Race::default() }.went_uncopied(time, 0, moves)
-    }
-
-    #[test]
-    fn two_cpus_that_leave_at_once_must_give_a_chunk() {
-        let both = [(2000, 0, In), (2100, 1, In), (3000, 0, Out), (3010, 1, Out)];
-        assert!(!lost(&both, 3050));
-        assert!(lost(&both, u64::MAX));
-        assert!(lost(&[&both[..], &[(4000, 0, In), (5000, 0, Out)]].concat(), 5050));
-    }
-
-    #[test]
-    fn a_run_that_begins_just_after_a_copy_must_give_a_chunk() {
-        assert!(lost(&[(1020, 1, In), (1500, 1, Out), (4000, 0, In), (5000, 0, Out)], 5050));
-    }
-
-    #[test]
-    fn a_hand_over_and_an_exit_are_no_loss() {
-        let handed = [(2000, 0, In), (2100, 1, In), (2500, 1, Out), (3000, 0, Out), (3010, 0, In)];
-        assert!(!lost(&[&handed[..], &[(5000, 0, Out)]].concat(), 5050));
-        assert!(!lost(&[(500, 0, In), (600, 1, In), (900, 1, Out), (1010, 0, Exit)], u64::MAX));
+        let last = std::mem::replace(&mut self.content, (chunk.len, ends));
+        last == self.content
     }
 }
