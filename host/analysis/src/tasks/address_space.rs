@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coretrail_decode::{Address, FileOffset, ImageId};
+use coretrail_decode::{Address, FileOffset, ImageId, Region};
 
 /// A stretch of an image at a run-time address.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -12,6 +12,12 @@ pub struct Mapping {
     pub image: ImageId,
     /// Of `start`.
     pub file_offset: FileOffset,
+}
+
+impl From<Mapping> for Region {
+    fn from(Mapping { start, end, image, file_offset }: Mapping) -> Self {
+        Self { start, end, image, file_offset }
+    }
 }
 
 impl Mapping {

@@ -92,7 +92,7 @@ impl<'a> Spaces<'a> {
 
     pub fn locate(&mut self, space: SpaceId, address: Address) -> Result<Region, NoCode> {
         let space = self.get(space).ok_or(NoCode::Unmapped)?;
-        let Mapping { start, end, image, file_offset } = match space {
+        let mapping = match space {
             Space::Process { kernel_traced: false, .. } if address.0 >= KERNEL_HALF => {
                 Err(NoCode::Untraced)
             }
@@ -109,8 +109,8 @@ impl<'a> Spaces<'a> {
                 let dumps = trace.and_then(|trace| trace.source(source).memory.as_deref());
                 in_dumps(dumps.unwrap_or_default(), &context, address).ok_or(NoCode::Unmapped)
             }
-        }?;
-        Ok(Region { start, end, image, file_offset })
+        };
+        mapping.map(Region::from)
     }
 
     fn in_process(&self, from: View, to: View, address: Address) -> Result<Mapping, NoCode> {

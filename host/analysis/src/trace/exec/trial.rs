@@ -11,7 +11,7 @@ use coretrail_decode::{
 use rustc_hash::FxHashMap;
 
 use super::{Extent, decode, is_user};
-use crate::tasks::{Mapping, ThreadId};
+use crate::tasks::ThreadId;
 
 /// Each trial decodes the chunk once more, so later holders of a thread ID get none.
 const MOST_TRIALS: usize = 8;
@@ -71,8 +71,7 @@ impl Memory for Trial<'_> {
         let Extent { input, window, .. } = self.extent;
         let thread = (space != NO_CODE).then_some(ThreadId(space.0))?;
         let view = input.tasks.view(Some(thread), *window.end());
-        let Mapping { start, end, image, file_offset } = input.tasks.resolve(view, address)?;
-        Some(Region { start, end, image, file_offset })
+        input.tasks.resolve(view, address).map(Region::from)
     }
 
     fn code(&mut self, image: ImageId) -> &[u8] {
