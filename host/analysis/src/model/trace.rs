@@ -1,6 +1,6 @@
 //! Undecoded trace: buffers of chunks, and the trace units that wrote them.
 
-use std::{ops::RangeInclusive, sync::Arc};
+use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use coretrail_decode::{Config, Framing};
 use coretrail_shared::records::{TraceClock, TraceLoss, Triggered};
@@ -90,6 +90,8 @@ pub struct Buffer {
     pub chunks: Vec<Chunk>,
     /// Trace after the last chunk was lost.
     pub ends_in_loss: bool,
+    /// The chunks that follow a loss which may have begun while the one before was copied out.
+    pub early_losses: BTreeSet<usize>,
     /// Trace IDs of sources that are not decoded, such as an STM, with their names.
     pub other_sources: Vec<(u8, String)>,
 }
@@ -101,6 +103,14 @@ impl Buffer {
         let mut earlier = self.chunks[..chunk].iter().rev().take(4).filter_map(|chunk| chunk.time);
         // Damage can split one chunk into several of the same time.
         earlier.find(|&time| time < end).unwrap_or(0)..=end
+    }
+
+    /// The times between which trace may be missing, if there is a loss before or inside a chunk.
+    pub fn loss_window(&self, chunk: usize) -> RangeInclusive<u64> {
+        // One thread cannot run while it copies the sink out.
+        let is_early = self.early_losses.contains(&chunk) && self.chunks[chunk].tid.is_none();
+        let first = chunk.saturating_sub(is_early.into());
+        *self.window(first).start()..=*self.window(chunk).end()
     }
 }
 

@@ -20,24 +20,14 @@ pub(super) struct Extent<'a> {
     pub id: SourceId,
     pub source: &'a Source,
     pub window: RangeInclusive<u64>,
-    /// Trace after the chunk was lost, and no later chunk reports that.
-    ends_in_loss: bool,
+    chunk_id: ChunkId,
 }
 
 impl<'a> Extent<'a> {
     pub fn new(input: &'a Input, trace: &'a Trace, chunk: ChunkId, id: SourceId) -> Self {
-        let buffer = &trace.buffers[chunk.buffer];
-        let window = buffer.window(chunk.index);
-        let ends_in_loss = buffer.ends_in_loss && chunk.index + 1 == buffer.chunks.len();
-        Self {
-            input,
-            trace,
-            chunk: trace.chunk(chunk),
-            id,
-            source: trace.source(id),
-            window,
-            ends_in_loss,
-        }
+        let window = trace.buffers[chunk.buffer].window(chunk.index);
+        let source = trace.source(id);
+        Self { input, trace, chunk: trace.chunk(chunk), id, source, window, chunk_id: chunk }
     }
 
     /// The thread ID that the trace or its chunk gives.
@@ -46,12 +36,16 @@ impl<'a> Extent<'a> {
         traced_tid(&self.source.config, context).filter(|&tid| tid != 0).or(self.chunk.tid)
     }
 
-    /// Whether anything that was recorded may have run on the source's CPU.
+    /// Whether anything that was recorded may have run on the source's CPU while trace was lost.
     pub fn was_busy(&self) -> bool {
         let schedule = &self.input.tasks.schedule;
         let cpu = self.source.cpu.filter(|_| !schedule.is_empty());
-        let end = if self.ends_in_loss { u64::MAX } else { *self.window.end() };
-        cpu.is_none_or(|cpu| !schedule.on(cpu, &(*self.window.start()..=end)).is_empty())
+        let (buffer, index) = (&self.trace.buffers[self.chunk_id.buffer], self.chunk_id.index);
+        let (start, end) = buffer.loss_window(index).into_inner();
+        // No later chunk reports a loss after the last.
+        let end =
+            if buffer.ends_in_loss && index + 1 == buffer.chunks.len() { u64::MAX } else { end };
+        cpu.is_none_or(|cpu| !schedule.on(cpu, &(start..=end)).is_empty())
     }
 }
 

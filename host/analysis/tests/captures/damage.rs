@@ -73,6 +73,27 @@ fn a_final_loss_is_a_gap_on_each_cpu_that_ran_during_it() {
 }
 
 #[test]
+fn a_run_that_ended_while_the_sink_was_copied_out_gets_its_gap() {
+    for (reason, gaps) in
+        [(LossReason::SINK_STOPPED, 1), (LossReason::FLUSH_PAUSE, 1), (LossReason::WRAP, 0)]
+    {
+        let mut recording = Recording::new(Config::CONTEXT_ID);
+        recording.exec(1, &LOOPS);
+        recording.switch(0, 1, false);
+        recording.run(0, 1, &LOOPS, &[5, 0], 1);
+        recording.switch(1, 2, false);
+        recording.switch(1, 2, true);
+        recording.chunk(false);
+        let (sink, cpus, time) = ("etr".into(), vec![0, 1], recording.time);
+        recording
+            .push(&TraceLoss { reason, sink, cpus, bytes: None, nanoseconds: None, time }, &[]);
+        recording.run(0, 1, &LOOPS, &[1, 2], 3);
+        let analysis = Analysis::of(recording.finish());
+        assert_eq!(analysis.report.health.sources[1].gap_count(), gaps, "{reason:?}");
+    }
+}
+
+#[test]
 fn an_unknown_record_is_skipped_unless_it_is_required() {
     #[derive(serde::Serialize, serde::Deserialize)]
     struct Future<const REQUIRED: bool>;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use coretrail_decode::Framing;
 use coretrail_shared::{
     Finding,
-    records::{TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, Triggered},
+    records::{LossReason, TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, Triggered},
     text::Size,
 };
 
@@ -91,7 +91,11 @@ impl TraceLoader {
         if !loss.sink.is_empty() {
             let sink = self.sink(&loss.sink);
             self.close(sink);
-            self.trace.buffers[sink].ends_in_loss = true;
+            let buffer = &mut self.trace.buffers[sink];
+            buffer.ends_in_loss = true;
+            if [LossReason::SINK_STOPPED, LossReason::FLUSH_PAUSE].contains(&loss.reason) {
+                buffer.early_losses.insert(buffer.chunks.len());
+            }
         }
         self.trace.losses.push(loss);
     }
@@ -164,7 +168,8 @@ impl TraceLoader {
         let buffers = trace.buffers.iter_mut().map(|buffer| {
             let mut chunks = std::mem::take(&mut buffer.chunks);
             chunks.shrink_to_fit();
-            Buffer { chunks, ..buffer.clone() }
+            let early_losses = std::mem::take(&mut buffer.early_losses);
+            Buffer { chunks, early_losses, ..buffer.clone() }
         });
         let buffers: Vec<Buffer> = buffers.collect();
         (!buffers.is_empty() || !trace.losses.is_empty()).then(|| Trace {

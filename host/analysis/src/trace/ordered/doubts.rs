@@ -87,7 +87,8 @@ impl<'a> Doubts<'a> {
         // The other gaps are too short to hide a whole visit of another thread.
         if matches!(reason, GapReason::Lost | GapReason::Unsynced | GapReason::BadPacket) {
             let (buffer, cpu) = (chunk.buffer, place.scope.cpu);
-            let mut blind = Blind { buffer, cpu, window: self.window(chunk) };
+            let window = self.trace.buffers[buffer].loss_window(chunk.index);
+            let mut blind = Blind { buffer, cpu, window };
             self.suspect(&blind);
             if let Some(at) = self.blind.iter().position(|b| (b.buffer, b.cpu) == (buffer, cpu)) {
                 blind.window = *self.blind.swap_remove(at).window.start()..=*blind.window.end();
