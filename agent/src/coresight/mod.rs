@@ -47,6 +47,16 @@ enum Place {
     Memory(Vec<u8>),
 }
 
+/// What has come from the driver since it was last asked.
+#[derive(Default)]
+pub struct Arrivals {
+    /// In order of time.
+    pub chunks: Vec<Chunk>,
+    pub ids: Vec<TraceId>,
+    /// Each CPU whose event was about to start, with the time.
+    pub starts: Vec<(u32, u64)>,
+}
+
 /// A way to run the trace units: through the `cs_etm` PMU, or through sysfs.
 pub trait Driver {
     /// Readable when chunks are waiting.
@@ -54,8 +64,7 @@ pub trait Driver {
     fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()>;
     /// Called once every CPU of `lane` is switched off.
     fn empty(&mut self, lane: &Lane) -> io::Result<()>;
-    /// Appends what has arrived; the chunks in order of time.
-    fn collect(&mut self, chunks: &mut Vec<Chunk>, ids: &mut Vec<TraceId>);
+    fn collect(&mut self) -> Arrivals;
     /// Appends `len` bytes of `chunk`, from `offset`.
     fn copy(&self, chunk: &Chunk, offset: u64, len: usize, out: &mut Vec<u8>);
     /// Frees the space of `chunk`, and of those before it.

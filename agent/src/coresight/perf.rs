@@ -10,7 +10,7 @@ use coretrail_shared::{
 };
 
 use super::{
-    Chunk, Driver, Lane, PMU, Place, Plan, Sink, SinkKind,
+    Arrivals, Chunk, Driver, Lane, PMU, Place, Plan, Sink, SinkKind,
     config::{Config, set_field},
     sysfs,
 };
@@ -155,7 +155,7 @@ impl Perf {
         self.cpus.iter().find(|own| own.cpu == cpu)
     }
 
-    fn read_rings(&mut self, ids: &mut Vec<TraceId>) {
+    fn read_rings(&mut self, Arrivals { ids, starts, .. }: &mut Arrivals) {
         for Cpu { cpu, aux, ring, announced, released_before, .. } in &mut self.cpus {
             ring.drain(&mut |raw| {
                 let mut fields = Fields(raw.body);
@@ -164,6 +164,9 @@ impl Perf {
                     ids.extend(
                         (word >> 60 == 0).then_some(TraceId { cpu: *cpu, trace_id: word as u8 }),
                     );
+                } else if raw.kind == record::ITRACE_START {
+                    let (_task, time) = (fields.u64(), fields.u64());
+                    starts.push((*cpu, time));
                 } else if raw.kind == record::AUX {
                     let (offset, len, flags, time) =
                         (fields.u64(), fields.u64(), fields.u64(), fields.u64());
@@ -263,15 +266,18 @@ impl Driver for Perf {
         Ok(())
     }
 
-    fn collect(&mut self, chunks: &mut Vec<Chunk>, ids: &mut Vec<TraceId>) {
-        self.read_rings(ids);
-        let Some(newest) = self.held.last().map(|chunk| chunk.time) else { return };
+    fn collect(&mut self) -> Arrivals {
+        let mut arrivals = Arrivals::default();
+        self.read_rings(&mut arrivals);
+        let Some(newest) = self.held.last().map(|chunk| chunk.time) else { return arrivals };
         // A ring that was read early may since have got a chunk older than a later ring's.
-        self.read_rings(ids);
-        chunks.extend(self.held.drain(..self.held.partition_point(|chunk| chunk.time <= newest)));
+        self.read_rings(&mut arrivals);
+        let count = self.held.partition_point(|chunk| chunk.time <= newest);
+        arrivals.chunks.extend(self.held.drain(..count));
         for cpu in &mut self.cpus {
             cpu.released_before = cpu.released;
         }
+        arrivals
     }
 
     fn copy(&self, chunk: &Chunk, offset: u64, len: usize, out: &mut Vec<u8>) {

@@ -3,14 +3,10 @@
 
 use std::{io, os::fd::RawFd};
 
-use coretrail_shared::{
-    Failure, Finding,
-    options::record::TraceOptions,
-    records::{TraceClock, TraceId},
-};
+use coretrail_shared::{Failure, Finding, options::record::TraceOptions, records::TraceClock};
 
 use super::{
-    Chunk, Driver, Feature, Lane, Place, Plan, Sink, SinkKind, Unit, cannot_set,
+    Arrivals, Chunk, Driver, Feature, Lane, Place, Plan, Sink, SinkKind, Unit, cannot_set,
     config::{Config, UnitConfig},
 };
 use crate::kernel::{Journal, Kernel, abi::aux};
@@ -221,8 +217,8 @@ impl Driver for Sysfs<'_> {
         Ok(())
     }
 
-    fn collect(&mut self, chunks: &mut Vec<Chunk>, _: &mut Vec<TraceId>) {
-        chunks.append(&mut self.read);
+    fn collect(&mut self) -> Arrivals {
+        Arrivals { chunks: std::mem::take(&mut self.read), ..Arrivals::default() }
     }
 
     fn copy(&self, chunk: &Chunk, offset: u64, len: usize, out: &mut Vec<u8>) {

@@ -63,8 +63,7 @@ pub fn trace(
         black_box(round);
     }
     let stopped = driver.switch(cpu, false).and_then(|()| driver.empty(lane));
-    let mut chunks = Vec::new();
-    driver.collect(&mut chunks, &mut Vec::new());
+    let chunks = driver.collect().chunks;
 
     let (sink, bytes) = (lane.sink.name.clone(), chunks.iter().map(|chunk| chunk.len).sum());
     let mode = if capture.through_sysfs { ", in sysfs mode" } else { "" };

@@ -33,6 +33,8 @@ impl CpuState {
 /// How a CPU's trace started or stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Move {
+    /// Its events are about to start.
+    Start,
     /// A thread of the target got the CPU. Recorded after its events have started.
     In,
     /// Recorded before its events stop.

@@ -101,10 +101,12 @@ impl Channel {
         self.queue.lose(self.queue.loss(LossReason::SINK_STOPPED, time));
     }
 
-    /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`Race`].
+    /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`Race`]. The flush
+    /// that restarts it gives no new chunk, which shows the loss.
     pub fn check_capturing(&mut self, now: u64, sideband: &mut Sideband<'_>) {
         let (cpus, activity) = (&self.queue.lane.cpus, &sideband.activity);
-        let may_race = cpus.len() > 1 && activity.may_overlap() && self.stopped.is_empty();
+        let users = cpus.iter().filter(|&&cpu| activity.ran(cpu, 0)).count();
+        let may_race = users > 1 && activity.may_overlap() && self.stopped.is_empty();
         // Before its first switch, a CPU is only guessed to be running.
         let has_run_since_before_now = |activity: &Activity, cpu| {
             activity.runs(cpu) && activity.entered(cpu).is_some_and(|time| time < now)
@@ -119,10 +121,7 @@ impl Channel {
             }
         }
         sideband.drain();
-        if has_run_since_before_now(&sideband.activity, cpu) {
-            self.lose_to_race(now);
-            self.is_stuck = true;
-        }
+        self.is_stuck = has_run_since_before_now(&sideband.activity, cpu);
     }
 
     /// Counts the time up to `until` for which disabled events missed something.

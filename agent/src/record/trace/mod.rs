@@ -21,14 +21,14 @@ use super::{
     sideband::{Activity, Move, Sideband},
 };
 use crate::{
-    coresight::{Capture, SinkKind},
+    coresight::{Arrivals, Capture, SinkKind},
     kernel::Kernel,
     link::Link,
     workload::{Scope, Target},
 };
 use channel::Channel;
 use nudge::Nudge;
-use pace::{Gauge, Pace};
+use pace::Pace;
 use stall::Stall;
 
 /// How long after a nudge its chunk is looked for.
@@ -212,7 +212,11 @@ impl<'a> Tracer<'a> {
                 busy
             }
             None if now < channel.pace.next_look => false,
-            None if busy => channel.pace.look(now, channel.gauge.as_ref().and_then(Gauge::read)),
+            None if busy => {
+                let reading =
+                    channel.gauge.as_ref().and_then(|gauge| gauge.read(channel.pace.fill()));
+                channel.pace.look(now, reading)
+            }
             None => {
                 channel.pace.idle(now);
                 false
@@ -242,8 +246,8 @@ impl<'a> Tracer<'a> {
 
     /// Queues what has arrived. `flushed` is the channel that the agent has just switched off.
     fn collect(&mut self, sideband: &mut Sideband<'_>, flushed: Option<usize>) -> bool {
-        let (mut chunks, mut ids) = (Vec::new(), Vec::new());
-        self.capture.driver.collect(&mut chunks, &mut ids);
+        let Arrivals { chunks, ids, starts } = self.capture.driver.collect();
+        starts.iter().for_each(|&(cpu, time)| sideband.activity.remember(cpu, time, Move::Start));
         ids.iter().for_each(|id| self.link.send(id, &[]));
         if chunks.is_empty() {
             return false;

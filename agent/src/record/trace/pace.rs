@@ -46,12 +46,16 @@ impl Gauge {
     }
 
     /// The bytes in the sink. Scattered pages make an ETR's pointers meaningless.
-    pub fn read(&self) -> Option<u64> {
+    /// While the driver empties it, they move backwards, and the `last` reading stands.
+    pub fn read(&self, last: u64) -> Option<u64> {
         let register = |index| self.register(index);
         if register(0)? & 1 != 0 {
             return Some(self.size);
         }
         let (read, write) = (register(1)?, register(2)?);
+        if self.is_stopped() || register(1)? != read {
+            return Some(last);
+        }
         let fill = write.wrapping_sub(read).wrapping_add(if write < read { self.size } else { 0 });
         (fill < self.size).then_some(fill)
     }
@@ -150,6 +154,11 @@ impl Pace {
             self.aged = now;
         }
         has_aged
+    }
+
+    /// What the gauge last showed.
+    pub fn fill(&self) -> u64 {
+        self.seen.1
     }
 
     pub fn is_long_run(&self) -> bool {

@@ -9,6 +9,7 @@
 //! A chunk counts as whole only if the order of the switches rules both out. How far apart they
 //! were proves nothing: firmware or a hypervisor can hold a CPU up anywhere.
 
+mod swaps;
 #[cfg(test)]
 mod tests;
 
@@ -16,6 +17,7 @@ use crate::{
     coresight::{Chunk, Driver},
     record::sideband::{Move, Moves},
 };
+use swaps::Swaps;
 
 /// How much of each end of a chunk identifies it.
 const SAMPLE: u64 = 512;
@@ -45,6 +47,7 @@ struct User {
 /// Who uses a sink, and what it gave last.
 #[derive(Default)]
 pub struct Race {
+    swaps: Swaps,
     users: Vec<User>,
     emptier: Option<u32>,
     /// A CPU that joined the last chunk's may have outstayed it.
@@ -65,7 +68,7 @@ impl Race {
         // Who started since the last sign that the emptier was still there. Without tracefs, a
         // thread that exits gives none after its switch in.
         let (mut joiners, mut has_idled_before_join) = (Vec::new(), false);
-        for &(_, cpu, how) in &moves.list {
+        for (cpu, how) in self.swaps.remove(&moves.list) {
             let user = self.user(cpu);
             let before = *user;
             match how {
@@ -76,7 +79,7 @@ impl Race {
                     joiners.clear();
                     continue;
                 }
-                Move::Exiting => continue,
+                Move::Exiting | Move::Start => continue,
             }
             let ran = before.runs == Some(true);
             user.holds = user.runs == Some(true) && !user.is_off;

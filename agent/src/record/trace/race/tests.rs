@@ -23,6 +23,19 @@ const SLEEPS: [Step; 7] =
 const EXITS: [Step; 6] = [Enable, Record(Move::In), Trace, Update, Announce, DisableAndExit];
 const SAYS_IT_EXITS: [Step; 7] =
     [Enable, Record(Move::In), Trace, Record(Move::Exiting), Update, Announce, DisableAndExit];
+/// It hands its events to a second thread.
+const SWAPS: [Step; 10] = [
+    Enable,
+    Record(Move::In),
+    Trace,
+    Record(Move::Out),
+    Record(Move::In),
+    Trace,
+    Record(Move::Out),
+    Update,
+    Announce,
+    Disable,
+];
 const KINDS: [&[Step]; 3] = [&SLEEPS, &EXITS, &SAYS_IT_EXITS];
 
 /// A CPU, and the number of its run.
@@ -48,6 +61,7 @@ impl Sink {
         let index = cpu as usize;
         match step {
             Enable => {
+                self.moves.push((0, cpu, Move::Start));
                 if self.users == 0 {
                     (self.is_running, self.buffer) = (true, Vec::new());
                 }
@@ -148,7 +162,7 @@ fn nor_do_long_runs_on_three_cpus() {
     for round in 0..20_000 {
         let mut sink = Sink { is_etr: round % 2 == 0, ..Sink::default() };
         let mut plans: [Vec<Step>; 3] = std::array::from_fn(|_| {
-            let runs = (0..3).map(|_| KINDS[below(5) % 3]);
+            let runs = (0..3).map(|_| KINDS.get(below(4)).copied().unwrap_or(&SWAPS));
             runs.flatten().copied().collect()
         });
         while plans.iter().any(|plan| !plan.is_empty()) {
@@ -167,7 +181,8 @@ fn runs_that_are_apart_or_well_overlapped_are_no_loss() {
     let nested = [(0, start), (1, &EXITS), (2, &SLEEPS), (0, end)];
     let handed_over = [(0, start), (1, start), (0, end), (1, &EXITS[3..])];
     let joined = [(0, start), (1, &SLEEPS), (2, &EXITS), (0, &SAYS_IT_EXITS[3..])];
-    for order in [apart, nested, handed_over, joined] {
+    let swapped = [(0, &SLEEPS[..]), (0, &SLEEPS), (1, &SWAPS), (0, &SWAPS)];
+    for order in [apart, nested, handed_over, joined, swapped] {
         let mut sink = Sink::default();
         for (cpu, steps) in order {
             steps.iter().for_each(|&step| sink.step(cpu, step));

@@ -1,0 +1,77 @@
+//! Between two threads of one family, the kernel swaps their events and leaves them running. Such a
+//! switch has no `ITRACE_START` record, and is nothing to the sink.
+
+use std::collections::BTreeMap;
+
+use crate::record::sideband::Move;
+
+#[derive(Default)]
+struct Cpu {
+    has_started: bool,
+    has_run: bool,
+    is_off: bool,
+}
+
+#[derive(Default)]
+pub struct Swaps {
+    cpus: BTreeMap<u32, Cpu>,
+    /// A driver may ask for that record only once, so this is checked wherever a start is certain.
+    records_every_start: bool,
+}
+
+impl Swaps {
+    /// The moves between two chunks, without the swaps.
+    pub fn remove(&mut self, moves: &[(u64, u32, Move)]) -> Vec<(u32, Move)> {
+        let (mut kept, mut outs) = (Vec::new(), BTreeMap::new());
+        for &(_, number, how) in moves {
+            let cpu = self.cpus.entry(number).or_default();
+            match how {
+                Move::Start => cpu.has_started = true,
+                Move::Out => {
+                    (cpu.has_run, cpu.has_started) = (true, false);
+                    outs.insert(number, kept.len());
+                }
+                Move::In => {
+                    let has_started = std::mem::take(&mut cpu.has_started);
+                    match outs.remove(&number) {
+                        Some(out) if self.records_every_start && !has_started && !cpu.is_off => {
+                            kept[out] = None;
+                            continue;
+                        }
+                        None if cpu.has_run && !cpu.is_off => {
+                            self.records_every_start = has_started;
+                        }
+                        _ => {}
+                    }
+                }
+                Move::On | Move::Off => {
+                    cpu.is_off = how == Move::Off;
+                    outs.remove(&number);
+                }
+                Move::Exiting | Move::Exit => {}
+            }
+            kept.push(Some((number, how)));
+        }
+        kept.into_iter().flatten().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use Move::{In, Out, Start};
+
+    #[test]
+    fn a_missing_start_shows_a_swap_only_where_starts_are_recorded() {
+        for (restart, switches) in [(&[Start, In][..], 2), (&[In], 4)] {
+            let mut swaps = Swaps::default();
+            let mut remove = |moves: &[Move]| {
+                let kept = swaps.remove(&Vec::from_iter(moves.iter().map(|&how| (0, 1, how))));
+                kept.iter().filter(|(_, how)| *how != Start).count()
+            };
+            assert_eq!(remove(&[Start, In, Out]), 2);
+            assert_eq!(remove(&[restart, &[Out, In, Out]].concat()), switches);
+            assert_eq!(remove(&[restart, &[Out], restart, &[Out]].concat()), 4);
+        }
+    }
+}
