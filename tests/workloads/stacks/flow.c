@@ -1,6 +1,7 @@
 // Every way in which C leaves a function. usage: flow [threads|crash]
 
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <pthread.h>
 #include <sched.h>
 #include <setjmp.h>
@@ -95,8 +96,16 @@ KEEP void bounce(int n, int cpu) {
     AFTER();
 }
 
+static int main_has_exited(void) {
+    char text[256] = "";
+    int file = open("/proc/self/stat", O_RDONLY);
+    if (read(file, text, sizeof text - 1) < 0) exit(1);
+    close(file);
+    return strstr(text, ") Z ") != NULL;
+}
+
 KEEP void *worker(void *cpu) {
-    usleep(100000);
+    while (!main_has_exited()) usleep(100000);
     bounce(5, (long)cpu);
     exit(0);
 }

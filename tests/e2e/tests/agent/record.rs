@@ -42,7 +42,7 @@ fn generated_code_is_decoded_and_named() {
 fn trace_and_samples_share_one_capture() {
     let Some(board) = Board::shared() else { return };
     let program = board.push(&workload("trace/calls.c", FREESTANDING));
-    let report = record(&board, "-e cpu-clock -F 1000", &[&program, "1", "50000"]);
+    let report = record(&board, "-e page-faults:u -c 1", &[&program, "1", "50000"]);
     assert_eq!(function(&report, "leaf")["calls"], 50000);
     assert!(report["samples"].as_u64().unwrap() > 0);
 }

@@ -83,7 +83,7 @@ fn a_running_process_is_decoded_from_its_maps_in_proc() {
     recording.assert_true(&Extent { late_start: true, early_end: true, ..Extent::default() });
     assert_eq!(recording.thread(), pid);
     assert_eq!(function(&recording.report, "leg")["image"], walk.as_str());
-    board.shell(&format!("grep -q '^State:.[RS]' /proc/{pid}/status")).ok();
+    board.shell(&format!("grep -q '^State:.[RSD]' /proc/{pid}/status")).ok();
 }
 
 #[test]

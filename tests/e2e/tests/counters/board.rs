@@ -116,10 +116,13 @@ fn samples_go_beside_trace_and_top_shows_either() {
     assert_eq!(function(&report, "leaf")["calls"], 1000);
     assert!(number(&report["samples"]) > 0, "{report}");
 
-    let screen = run(&board, &format!("top --etm -d 1m -- {calls} 0 1000")).ok().stdout;
+    let top = run(&board, &format!("top --etm -d 1m -- {calls} 0 1000")).ok();
+    let screen = top.stdout + &top.stderr;
     let row = screen.lines().find(|line| line.ends_with(" leaf")).expect(&screen);
-    let shown = row.split_whitespace().nth(1).unwrap().replace(',', "");
-    assert_eq!(shown, function(&report, "leaf")["self"].to_string(), "{screen}");
+    let shown: u64 = row.split_whitespace().nth(1).unwrap().replace(',', "").parse().unwrap();
+    let ran = number(&function(&report, "leaf")["self"]);
+    // A flush can fall inside the run.
+    assert!(shown == ran || shown < ran && screen.contains("trace-lost"), "{screen}");
 
     let screen = run(&board, &format!("top --etm --stall --filter leaf -d 1m -- {calls} 0 1000"));
     let screen = screen.ok().stdout;

@@ -56,12 +56,12 @@ fn the_total_does_not_climb_under_z_and_does_without() {
     let Some(user) = User::own() else { return };
     let shown = |zero: &str| -> u64 {
         let run =
-            user.run(&format!("top {zero}-e cpu-clock -F 500 -d 0.2 -- ./busy spin 1000")).ok();
+            user.run(&format!("top {zero}-e cpu-clock -F 500 -d 0.2 -- ./busy spin 2000")).ok();
         run.stdout.split("\n\n").filter_map(total).sum()
     };
-    // A second of CPU time gives 500 samples, however long it takes.
-    assert!((350..650).contains(&shown("-z ")));
-    assert!(shown("") > 750);
+    // Two seconds of CPU time give 1000 samples, however long they take.
+    assert!((700..1300).contains(&shown("-z ")));
+    assert!(shown("") > 1500);
 }
 
 #[test]

@@ -27,7 +27,7 @@ impl Lab {
             return None;
         }
         let fetched = Command::new(repository().join("tests/e2e/tests/lab/fetch-sshd")).run().ok();
-        let (home, port) = (self.path("home"), free_port().unwrap());
+        let home = self.path("home");
         fs::create_dir(&home).unwrap();
         Command::new("cp").arg(fetched.stdout.trim()).arg(&home).run().ok();
         for key in ["home/host", "user"] {
@@ -48,6 +48,7 @@ impl Lab {
         self.write("passwd", &format!("lab:x:{uid}:{gid}::{lab}/home:/bin/sh\n"));
         self.write("group", &format!("lab:x:{gid}:\n"));
         self.write("known_hosts", &format!("lab {}", self.read("home/host.pub")));
+        let port = free_port().unwrap();
         let settings = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {lab}/home/host\nAuthorizedKeysFile {lab}/user.pub\n\
              StrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nPidFile none\n\
