@@ -20,6 +20,27 @@ pub enum Machine {
     Other,
 }
 
+impl Machine {
+    /// From the name that `uname -m` gives.
+    pub(crate) fn named(name: &str) -> Option<Self> {
+        match name {
+            "aarch64" | "arm64" => Some(Self::Aarch64),
+            "x86_64" => Some(Self::X86_64),
+            "i386" | "i686" => Some(Self::X86),
+            _ => name.starts_with("arm").then_some(Self::Arm),
+        }
+    }
+
+    /// The same for the 32-bit and the 64-bit form, since one device can run both.
+    pub(crate) fn family(self) -> &'static str {
+        match self {
+            Self::Aarch64 | Self::Arm => "Arm",
+            Self::X86_64 | Self::X86 => "x86",
+            Self::Other => "another architecture",
+        }
+    }
+}
+
 pub(crate) struct Binary {
     pub bytes: Bytes,
     pub path: PathBuf,

@@ -289,13 +289,18 @@ impl Image {
         }
     }
 
-    /// A file that has this image's name and another build ID, unless the right one turned up too.
+    /// A file that has this image's name and is of another build, unless the right one turned up too.
     pub(super) fn wrong_file(&self) -> Option<String> {
         let found = self.derived.found.get().filter(|found| found.files.is_empty())?;
-        let (path, build_id) = found.wrong.as_ref()?;
-        let has = if build_id.is_empty() { "none".into() } else { hex(build_id) };
+        let Binary { path, build_id, machine, .. } = found.wrong.as_ref()?;
         let wanted = self.embedded().map_or(&self.build_id, |binary| &binary.build_id);
-        let (path, wanted) = (path.display(), hex(wanted));
+        let path = path.display();
+        if let Some(own) = self.search.machine.get().filter(|_| wanted.is_empty()) {
+            let (own, other) = (own.family(), machine.family());
+            return Some(format!("{} ran on {own}, but {path} is for {other}", self.path));
+        }
+        let has = if build_id.is_empty() { "none".into() } else { hex(build_id) };
+        let wanted = hex(wanted);
         Some(format!("{} was recorded with build ID {wanted}, but {path} has {has}", self.path))
     }
 

@@ -126,6 +126,10 @@ impl Images {
         self.texts.contains_key(&pid)
     }
 
+    pub(crate) fn has_symbols_in_text(&self, pid: u32) -> bool {
+        self.texts.get(&pid).is_some_and(|text| !text.is_empty())
+    }
+
     /// Replaces the maps of containers by maps of the code in them: a library inside an APK, and
     /// the functions of a jitdump file. Call it before the tasks are built.
     pub fn open_containers(&mut self, sideband: &mut Sideband) {

@@ -12,7 +12,7 @@ use std::{
 use coretrail_shared::text::hex;
 use rustc_hash::FxHashMap;
 
-use super::{Binary, KERNEL_IMAGE, archive, same_build_id};
+use super::{Binary, KERNEL_IMAGE, Machine, archive, same_build_id};
 use crate::{
     input::compression::{Codec, Refusal},
     model::Bytes,
@@ -28,14 +28,16 @@ pub struct Search {
     pub cache: Option<PathBuf>,
     /// Other tools' folders that hold a `.build-id`.
     pub debug_folders: Vec<PathBuf>,
+    /// What the code ran on, once the input has said so.
+    pub(crate) machine: OnceLock<Machine>,
     by_name: OnceLock<FxHashMap<OsString, Vec<PathBuf>>>,
 }
 
 #[derive(Default)]
 pub(super) struct Found {
     pub files: Vec<Binary>,
-    /// The first file that had the right name and this other build ID.
-    pub wrong: Option<(PathBuf, Vec<u8>)>,
+    /// The first file that had the right name, and another build ID or architecture.
+    pub wrong: Option<Binary>,
     /// The first file that had the right name and could not be unpacked, with the reason.
     pub unread: Option<String>,
 }
@@ -94,6 +96,10 @@ impl Search {
             found.offer(binary, build_id);
         }
         if build_id.is_empty() {
+            let is_foreign = |file: &mut Binary| {
+                self.machine.get().is_some_and(|own| own.family() != file.machine.family())
+            };
+            found.wrong = found.files.extract_if(.., is_foreign).reduce(|first, _| first);
             // Nothing proves that a second file is the same build.
             found.files.retain(|file| embedded.is_none_or(|own| own.segments == file.segments));
             found.files.truncate(1);
@@ -220,7 +226,7 @@ impl Found {
         if build_id.is_empty() || same_build_id(&file.build_id, build_id) {
             self.files.push(file);
         } else {
-            self.wrong.get_or_insert((file.path, file.build_id));
+            self.wrong.get_or_insert(file);
         }
     }
 }

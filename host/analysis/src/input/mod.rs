@@ -20,7 +20,7 @@ use coretrail_shared::{Failure, capture::is_capture, records::KERNEL_PID};
 pub use raw::{ElfFile, RawFraming, Register, trace_id};
 
 use crate::{
-    images::{Images, Search},
+    images::{Binary, Images, Machine, Search},
     model::{Bytes, Input, InputKind, Layout, SourceId},
     progress::Progress,
 };
@@ -72,6 +72,10 @@ impl Input {
             Self::read(&name, load(path, options)?, images, options, progress)?
         };
         options.check_used(input.kind)?;
+        let traced = input.trace.as_ref().map(|_| Machine::Arm);
+        if let Some(machine) = traced.or(Machine::named(&input.device.machine)) {
+            input.images.search().machine.get_or_init(|| machine);
+        }
         input.remap_trace_ids(&options.trace_ids)?;
         input.find_jit_maps();
         Ok(input)
@@ -146,6 +150,13 @@ impl OpenOptions {
         for path in self.symfs.iter().chain(&self.vmlinux) {
             path.metadata().map_err(|error| Failure::file("read", path, &error))?;
         }
+        if let Some(path) = &self.vmlinux {
+            let bytes = Bytes::map(path).map_err(|error| Failure::file("read", path, &error))?;
+            if Binary::parse(bytes, path.clone()).is_none() {
+                let remedy = "name the vmlinux of the kernel's build; a boot image has no symbols";
+                return Err(Failure::new(format!("{} is no ELF file", path.display()), remedy));
+            }
+        }
         let mut search = Search::new(self.symfs.clone());
         search.vmlinux.clone_from(&self.vmlinux);
         search.cache.clone_from(&self.cache);
@@ -154,6 +165,11 @@ impl OpenOptions {
             // `/proc/kallsyms` has no length, so it cannot be mapped.
             let text = std::fs::read(path).map_err(|error| Failure::file("read", path, &error))?;
             images.add_symbol_text(KERNEL_PID, &text);
+            if !images.has_symbols_in_text(KERNEL_PID) {
+                let cause = format!("{} lists no symbol with an address", path.display());
+                let remedy = "copy the device's /proc/kallsyms as root, since others read zeros";
+                return Err(Failure::new(cause, remedy));
+            }
         }
         Ok(images)
     }
@@ -239,7 +255,7 @@ fn wrong_kind(name: &str, bytes: &[u8]) -> Failure {
         _ if is_text(&bytes[..bytes.len().min(HEAD)]) => ("is text, not a recording", KINDS),
         _ => (
             "is no capture, perf.data file or snapshot",
-            "if it is a raw trace dump, describe it with --reg and --elf",
+            "for a buffer of a snapshot, name its folder; describe a raw dump with --reg and --elf",
         ),
     };
     Failure::new(format!("{name} {what}"), remedy)

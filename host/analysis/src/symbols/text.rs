@@ -42,6 +42,10 @@ impl SymbolText {
         Ok(())
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.entries.get_or_init(|| self.parse()).is_empty()
+    }
+
     /// The symbols in `mapping`, at its image's offsets. If it is `a_part` of some larger code, that
     /// includes the rest of a symbol that starts below it.
     pub fn within(&self, mapping: &Mapping, a_part: bool) -> impl Iterator<Item = Symbol> {

@@ -205,6 +205,29 @@ fn a_file_of_another_build_is_refused_aloud() {
 }
 
 #[test]
+fn a_file_of_the_wrong_kind_is_refused_aloud() {
+    let Some(corpus) = corpus() else { return };
+    let Some(folder) = built("cp full.so symfs/work; echo '0 T hidden' >kallsyms") else { return };
+    let (work, text) = (folder.path().join("symfs/work"), folder.path().join("kallsyms"));
+    let mut elf = fs::read(&work).unwrap();
+    elf[18] = 62; // EM_X86_64
+    fs::write(&work, elf).unwrap();
+
+    // It has no build ID for /bin/work.
+    let path = corpus.join("perfdata/board-per-thread/perf.data");
+    let input = Input::open(&path, &with_symfs(work.parent().unwrap())).unwrap();
+    let (_, image) = input.images.iter().find(|(_, image)| image.path == "/bin/work").unwrap();
+    assert!(image.code().is_none());
+    assert!(input.images.findings()[0].message.ends_with("symfs/work is for x86"));
+
+    let refusal = |options| Input::open(&path, &options).err().unwrap().cause;
+    let vmlinux = OpenOptions { vmlinux: Some(text.clone()), ..OpenOptions::default() };
+    assert!(refusal(vmlinux).ends_with("is no ELF file"));
+    let kallsyms = OpenOptions { kallsyms: Some(text), ..OpenOptions::default() };
+    assert!(refusal(kallsyms).ends_with("lists no symbol with an address"));
+}
+
+#[test]
 fn an_unstripped_copy_may_have_its_code_at_other_offsets() {
     let script =
         format!("${{X}}gcc {LIBRARY} -Wl,-z,separate-code,-z,max-page-size=4096 -o symfs/lib.so");

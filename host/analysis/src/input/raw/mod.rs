@@ -11,7 +11,7 @@ pub use flags::{ElfFile, RawFraming, Register, trace_id};
 
 use super::{OpenOptions, trace_unit};
 use crate::{
-    images::{Binary, Images},
+    images::{Binary, Images, Machine},
     model::{Buffer, Bytes, Chunk, Dump, Input, InputKind, Layout, Source, SourceId, Trace},
     tasks::Mapping,
 };
@@ -35,8 +35,8 @@ pub(super) fn read(
         let name = id.map_or("trace".into(), |id| format!("id-{id:#04x}"));
         let config = trace_unit::config(protocol, |name| value(id, name)).map_err(|why| {
             let unit = id.map_or(String::new(), |id| format!(" with ID {id:#x}"));
-            let remedy = "give --reg with TRCCONFIGR, TRCIDR0, TRCIDR1, TRCIDR2 and TRCIDR8, or with \
-                          ETMCR, ETMIDR and ETMCCER";
+            let remedy = "give --reg with TRCCONFIGR, TRCIDR0 and TRCIDR2, and TRCIDR1 and TRCIDR8 if \
+                          you have them; or with ETMCR, ETMIDR and ETMCCER";
             Failure::usage(format!("the trace unit{unit} {why}"), remedy)
         })?;
         let config = config.with_code_checks(true);
@@ -129,6 +129,11 @@ pub(super) fn load_elf(files: &[ElfFile], images: &mut Images) -> Result<Vec<Dum
             });
         };
         match (Binary::parse(bytes.clone(), path.clone()), address) {
+            (Some(binary), _) if binary.machine.family() != Machine::Arm.family() => {
+                let cause =
+                    format!("{name} is for {}, and trace is of Arm code", binary.machine.family());
+                return Err(Failure::new(cause, "name the build that ran on the device"));
+            }
             (Some(binary), _) if binary.has_code && !binary.relocatable => {
                 let image = images.add(name, binary.build_id);
                 images.embed(image, bytes);
