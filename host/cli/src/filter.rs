@@ -27,7 +27,8 @@ pub struct FilterArgs {
 type Cpus = Vec<u32>;
 
 fn cpus(text: &str) -> Result<Cpus, &'static str> {
-    parse_cpu_list(text).ok_or("expected a list of CPUs, such as 0-3,6")
+    parse_cpu_list(text)
+        .ok_or("expected a list of CPUs, such as 0-3,6; a cluster is named with --cluster")
 }
 
 impl FilterArgs {

@@ -40,6 +40,11 @@ pub fn write<T>(
     attempt().map_err(|error: io::Error| match error.downcast::<Failure>() {
         Ok(failure) => failure.into(),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => error.into(),
-        Err(error) => Failure::file("write", path, &error.kind().into()).into(),
+        // The error of a temporary file names that file, and that of its folder says as much.
+        Err(error) => {
+            let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
+            let cause = folder.and_then(|folder| folder.metadata().err());
+            Failure::file("write", path, &cause.unwrap_or(error.kind().into())).into()
+        }
     })
 }

@@ -1,5 +1,7 @@
 //! Tips for those who type what perf or adb would take.
 
+use std::io::{self, Write};
+
 use clap::error::{ContextKind, ContextValue, Error};
 
 /// Words of other tools, and what takes their place here.
@@ -39,12 +41,32 @@ pub fn with_tip(mut error: Error) -> Error {
     error
 }
 
+/// Warns of a flag that looks like ours and went to the command, if no `--` said where that begins.
+pub fn warn_of_late_flag(command: &[String]) {
+    if let Some(flag) = late_flag(command).filter(|_| std::env::args_os().all(|word| word != "--"))
+    {
+        let note = format!("{flag} goes to the command; coretrail's own flags come before it");
+        let _ = writeln!(io::stderr(), "coretrail: {note}");
+    }
+}
+
+fn late_flag(command: &[String]) -> Option<&'static str> {
+    let is_given = |flag: &&str| command.iter().any(|word| word.split('=').next() == Some(flag));
+    ["-o", "--output", "--device", "--etm", "--sink", "--pin", "--root"].into_iter().find(is_given)
+}
+
 #[cfg(test)]
 mod tests {
     use clap::Parser;
 
     fn refusal(line: &str) -> String {
         super::with_tip(crate::Cli::try_parse_from(line.split(' ')).err().unwrap()).to_string()
+    }
+
+    #[test]
+    fn our_flags_are_noticed_in_the_command() {
+        let late = |line: &str| super::late_flag(&Vec::from_iter(line.split(' ').map(Into::into)));
+        assert_eq!([late("./app --device=local"), late("ls -l")], [Some("--device"), None]);
     }
 
     #[test]

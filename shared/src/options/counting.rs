@@ -81,7 +81,7 @@ pub struct SamplingOptions {
     /// Events to sample; repeatable [default: cycles, or cpu-clock without a PMU]
     #[arg(short = 'e', long = "event", value_name = "EVENTS")]
     pub events: Vec<String>,
-    /// Samples a second on each CPU [default: 4000]
+    /// Samples a second on each CPU, or max [default: 4000]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse_frequency)]
     pub frequency: Option<u64>,
     /// Take a sample every PERIOD events

@@ -150,7 +150,7 @@ impl RecordOptions {
         let refusals = [
             (
                 !trace.etm && *trace != TraceOptions::default(),
-                "a flag for instruction trace is given without --etm",
+                "a flag that --help lists under Instruction trace is given without --etm",
                 "add --etm",
             ),
             (

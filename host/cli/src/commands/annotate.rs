@@ -8,7 +8,7 @@ use coretrail_analysis::{
     wording::some_of,
 };
 use coretrail_annotate::{Annotation, Annotator, Counts};
-use coretrail_shared::{Exit, Finding, options::Format};
+use coretrail_shared::{Exit, Failure, Finding, options::Format};
 use serde::Serialize;
 
 use crate::{
@@ -24,8 +24,8 @@ use crate::{
 pub struct Args {
     #[command(flatten)]
     input: InputArgs,
-    /// Its name, with or without parameters, or a part of it that only one function has
-    #[arg(value_name = "FUNCTION")]
+    /// The function's name, with or without parameters, or a part of it that only one function has
+    #[arg(value_name = "FUNCTION", help_heading = None)]
     function: String,
     /// The form of the report
     #[arg(long, value_enum, default_value_t, help_heading = "Report")]
@@ -54,6 +54,9 @@ struct Document<'a> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Exit> {
+    for folder in &args.source_dir {
+        folder.metadata().map_err(|error| Failure::file("read", folder, &error))?;
+    }
     let (input, filter) = (args.input.open()?, args.filter.filter());
     let collector = args.event.event.is_none().then(|| FlowCounts::collector(&input, &filter));
     let (report, flow) = progress::show(|progress| {
@@ -86,7 +89,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         Format::Text => {
             for (index, annotation) in annotations.iter().enumerate() {
                 out.write_all(if index > 0 { b"\n" } else { b"" })?;
-                render::annotation::write(&mut out, annotation)?;
+                render::annotation::write(&mut out, annotation, render::exactness(&findings))?;
             }
             render::findings(&mut out, &findings)?;
         }

@@ -148,7 +148,10 @@ fn write_text(out: &mut impl Write, diff: &Diff, labels: [&str; 2]) -> io::Resul
     if !changed.is_empty() {
         table(changed).write_text(out)?;
     }
-    writeln!(out, "  {} did not change", counted(same.len() as u64, "function"))
+    if !same.is_empty() {
+        writeln!(out, "  {} did not change", counted(same.len() as u64, "function"))?;
+    }
+    Ok(())
 }
 
 fn table(changes: &[Change]) -> Table {

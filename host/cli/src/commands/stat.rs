@@ -27,6 +27,7 @@ Examples:
 
 pub fn run(Args { options, device }: Args) -> anyhow::Result<Exit> {
     options.check()?;
+    crate::usage::warn_of_late_flag(&options.target.command);
     let stdout = if options.format == Format::Text { Stdout::Shared } else { Stdout::Reserved };
     let mut printer = StatPrinter::new(options.format);
     let report = device

@@ -34,6 +34,10 @@ impl InputArgs {
     }
 }
 
+fn parse_jobs(text: &str) -> Result<NonZeroUsize, &'static str> {
+    text.parse().map_err(|_| "expected a number of threads, from 1")
+}
+
 const CODE: &str = "Finding code and symbols";
 const PULL: &str = "Pull missing binaries from adb[:SERIAL], tcp:HOST:PORT, ssh:HOST or local";
 const RAW: &str = "Raw dumps";
@@ -44,7 +48,7 @@ const RAW: &str = "Raw dumps";
 #[command(mut_arg("device", |arg| arg.help(PULL)))]
 pub struct OpenArgs {
     /// Host threads [default: one for each core]
-    #[arg(long, short = 'j', value_name = "N")]
+    #[arg(long, short = 'j', value_name = "N", value_parser = parse_jobs)]
     jobs: Option<NonZeroUsize>,
     /// Decode the trace with this ID as that CPU's. Repeatable
     #[arg(long = "trace-id", value_name = "ID=CPU", value_delimiter = ',', value_parser = trace_id_of_cpu)]

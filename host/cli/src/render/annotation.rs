@@ -9,12 +9,12 @@ use coretrail_shared::text::{Count, Plain};
 use super::{Cell, Table};
 
 /// The source lines, then the instructions under the lines that they came from.
-pub fn write(out: &mut impl Write, annotation: &Annotation) -> io::Result<()> {
+pub fn write(out: &mut impl Write, annotation: &Annotation, exactness: &str) -> io::Result<()> {
     let Annotation { name, image, event, own, .. } = annotation;
     write!(out, "{} in {}: {} ", Plain(name), Plain(image), Count(*own))?;
     match event {
         Some(event) => writeln!(out, "of {}, weighted by period\n", Plain(event))?,
-        None => writeln!(out, "instructions (exact)\n")?,
+        None => writeln!(out, "instructions ({exactness})\n")?,
     }
     if !annotation.lines.is_empty() {
         let mut table = Table::new(["self%", "self", "executions", "line", "source"]);

@@ -35,3 +35,11 @@ pub fn warn(findings: &[Finding]) {
     // Not `eprintln!`, which panics if standard error is a closed pipe.
     let _ = findings.iter().try_for_each(|finding| writeln!(io::stderr(), "coretrail: {finding}"));
 }
+
+/// What a heading says of counts that come from trace.
+pub fn exactness(findings: &[Finding]) -> &'static str {
+    match findings.iter().any(|finding| finding.code == "code-mismatch") {
+        true => "in doubt: see code-mismatch",
+        false => "exact",
+    }
+}

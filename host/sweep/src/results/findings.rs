@@ -28,7 +28,12 @@ pub(super) fn findings_of(runs: &[Run]) -> Vec<Finding> {
     let mut groups = BTreeMap::<_, (u64, &str, &str)>::new();
     for run in runs {
         let mut add = |code: String, subject, message, fix| {
-            groups.entry((&run.key.device, code, subject)).or_insert((0, message, fix)).0 += 1;
+            // The message of a finding holds each run's own figures.
+            let reason = if run.status == Status::Ok { "" } else { message };
+            groups
+                .entry((&run.key.device, code, subject, reason))
+                .or_insert((0, message, fix))
+                .0 += 1;
         };
         match run.status {
             Status::Ok => {
@@ -46,10 +51,11 @@ pub(super) fn findings_of(runs: &[Run]) -> Vec<Finding> {
             status => add(format!("run-{status}"), &run.key.workload, &run.reason, &run.fix),
         }
     }
-    let finding = |((device, code, workload), (count, message, fix)): ((_, String, &str), _)| {
-        let of = if workload.is_empty() { "" } else { " of " };
-        let message = format!("{}{of}{workload} on {device}: {message}", counted(count, "run"));
-        Finding::new(&code, message, fix)
-    };
+    let finding =
+        |((device, code, workload, _), (count, message, fix)): ((_, String, &str, _), _)| {
+            let of = if workload.is_empty() { "" } else { " of " };
+            let message = format!("{}{of}{workload} on {device}: {message}", counted(count, "run"));
+            Finding::new(&code, message, fix)
+        };
     groups.into_iter().map(finding).collect()
 }

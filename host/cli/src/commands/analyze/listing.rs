@@ -34,6 +34,13 @@ pub enum SortKey {
 }
 
 impl SortKey {
+    /// Reads `--by`, which takes the keys that make lines.
+    pub fn parse_division(text: &str) -> Result<Self, &'static str> {
+        let key = <Self as clap::ValueEnum>::from_str(text, false).ok();
+        key.filter(|key| key.grouping().is_some())
+            .ok_or("expected thread, process, comm, cpu or cluster")
+    }
+
     /// `None` for a key that orders lines, and does not make them.
     fn grouping(self) -> Option<Key> {
         Some(match self {
@@ -122,7 +129,12 @@ impl<'a> Listing<'a> {
     }
 
     /// A table for the trace, or one for each event.
-    pub fn write_text(&self, out: &mut impl Write, limit: Option<usize>) -> io::Result<()> {
+    pub fn write_text(
+        &self,
+        out: &mut impl Write,
+        limit: Option<usize>,
+        exactness: &str,
+    ) -> io::Result<()> {
         let events = (0..self.input.samples.events.len() as u32).map(Some);
         for event in events.chain([None]) {
             let lines = self.groups.iter().filter(|(group, _)| group.event == event);
@@ -133,7 +145,9 @@ impl<'a> Listing<'a> {
             };
             let whole = sum(&lines);
             match first.event {
-                None => writeln!(out, "\nProfile of {} (exact)", counted(whole, "instruction"))?,
+                None => {
+                    writeln!(out, "\nProfile of {} ({exactness})", counted(whole, "instruction"))?
+                }
                 Some(name) => {
                     let samples =
                         counted(lines.iter().filter_map(|line| line.samples).sum(), "sample");

@@ -49,8 +49,7 @@ pub struct Args {
     #[arg(
         long,
         value_name = "KEY",
-        value_enum,
-        hide_possible_values = true,
+        value_parser = SortKey::parse_division,
         conflicts_with = "sort",
         help_heading = "Report"
     )]
@@ -119,7 +118,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
             let default = if io::stdout().is_terminal() { SCREENFUL } else { 0 };
             let limit = Some(args.limit.unwrap_or(default)).filter(|&limit| limit > 0);
             if !args.stacks.wants_tree() || !keys.is_empty() {
-                listings().try_for_each(|listing| listing.write_text(&mut out, limit))?;
+                let exactness = render::exactness(&report.findings);
+                listings()
+                    .try_for_each(|listing| listing.write_text(&mut out, limit, exactness))?;
             }
         }
         Format::Csv => {
@@ -184,7 +185,9 @@ impl Args {
                 some_of(busiest(Key::Function).filter_map(|g| g.name.map(Into::into)))
             ));
         }
-        if self.event.event.is_some() {
+        if self.event.event.is_some() && input.samples.events.is_empty() {
+            lists.push("trace alone, and no event to choose with -e".into());
+        } else if self.event.event.is_some() {
             lists.push(format!(
                 "events: {}",
                 some_of(input.samples.events.iter().map(|event| event.name.clone()))

@@ -34,7 +34,7 @@ struct Layer {
     /// The executed ranges: SOURCE START END COUNT THREAD FUNCTION
     #[arg(long)]
     ranges: bool,
-    /// The calls of each thread, indented by depth
+    /// The calls of each thread, indented by depth. The filters are for this alone
     #[arg(long)]
     calls: bool,
 }

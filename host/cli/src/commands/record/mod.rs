@@ -40,6 +40,7 @@ Examples:
 pub fn run(args: Args) -> anyhow::Result<Exit> {
     let Args { output, symfs, mut options, device } = args;
     options.check()?;
+    crate::usage::warn_of_late_flag(&options.target.command);
     let mut recorder = Recorder::new(&output)?;
     let mut remote = device.connect()?;
     remote.resolve_code(&mut options, &symfs)?;

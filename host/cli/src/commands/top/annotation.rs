@@ -41,6 +41,7 @@ pub fn listing(
         annotation.own = counts.values().sum();
     }
     let mut text = Vec::new();
-    render::annotation::write(&mut text, &annotation).expect("writing to memory cannot fail");
+    render::annotation::write(&mut text, &annotation, "exact")
+        .expect("writing to memory cannot fail");
     String::from_utf8_lossy(&text).lines().map(Into::into).collect()
 }
