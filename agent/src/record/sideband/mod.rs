@@ -120,11 +120,15 @@ impl<'a> Sideband<'a> {
 
     /// Also notes when each thread begins to exit, if the kernel lets us. No switch says so.
     pub fn watch_exits(&mut self, target: &Target) {
-        let id = tracefs::tracepoint(self.kernel, "sched", "sched_process_exit");
-        let Some(config) = id.filter(|_| !self.cpu_wide) else { return };
+        let ids = |system, names: &[&str]| -> Option<Vec<u64>> {
+            names.iter().map(|name| tracefs::tracepoint(self.kernel, system, name)).collect()
+        };
+        // Some stable kernels reach the scheduler's only after the thread's events are gone.
+        let ids = ids("syscalls", &["sys_enter_exit", "sys_enter_exit_group"])
+            .or_else(|| ids("sched", &["sched_process_exit"]));
+        let Some(ids) = ids.filter(|_| !self.cpu_wide) else { return };
         let mut attr = Attr {
             kind: kind::TRACEPOINT,
-            config,
             sample_period: 1,
             sample_type: sample::TID | sample::TIME,
             flags: flag::SAMPLE_ID_ALL,
@@ -132,7 +136,11 @@ impl<'a> Sideband<'a> {
         };
         target.configure(&mut attr);
         let open = |feed: &Feed| {
-            let events = target.open_events(self.kernel, &attr, feed.cpu).ok()?;
+            let mut events = Vec::new();
+            for &config in &ids {
+                let attr = Attr { config, ..attr };
+                events.extend(target.open_events(self.kernel, &attr, feed.cpu).ok()?);
+            }
             events.iter().all(|event| event.set_output(&*feed.events[0]).is_ok()).then_some(events)
         };
         // All or none, so that a lack of descriptors leaves enough for the images.
@@ -197,7 +205,13 @@ impl<'a> Sideband<'a> {
         if hidden > 0 {
             let message =
                 format!("the maps of {} cannot be read", counted(hidden, "running program"));
-            self.link.send(&Finding::new("maps-unreadable", message, access::AS_ROOT), &[]);
+            let fix = match kernel.system().uid {
+                0 => {
+                    "give the agent CAP_SYS_PTRACE; a container or SELinux may withhold it from root"
+                }
+                _ => access::AS_ROOT,
+            };
+            self.link.send(&Finding::new("maps-unreadable", message, fix), &[]);
         }
     }
 

@@ -77,7 +77,10 @@ fn threads_that_share_a_sink_across_cpus_get_no_false_instruction() {
     let Some(board) = Board::shared() else { return };
     let threads = board.push(&workload("trace/threads.cpp", &["-O1", "-pthread"]));
     for options in ["", "--stall", "--stall --sink tmc_etf0 --sink tmc_etf1"] {
-        Recording::make(&board, &format!("{options} -- {threads}")).assert_accounted_for();
+        let recording = Recording::make(&board, &format!("{options} -- {threads}"));
+        recording.assert_accounted_for();
+        let (seen, codes) = (recording.decoded.threads().len(), finding_codes(&recording.report));
+        assert!(seen == 4 || codes.contains(&"trace-lost"), "a whole thread is missing: {codes:?}");
     }
 }
 
