@@ -6,7 +6,7 @@ use coretrail_shared::{
     reports::list::{ListReport, ListedEvent, ListedPmu},
 };
 
-use super::events::{Catalog, Encoding, syntax};
+use super::events::{Catalog, Encoding};
 use crate::{
     device::access,
     kernel::{
@@ -52,7 +52,9 @@ pub fn list(kernel: &dyn Kernel, options: &ListOptions) -> Result<ListReport, Fa
 
     let filter = options.filter.as_deref().unwrap_or("");
     let pattern = format!("*{}*", filter.to_ascii_lowercase());
-    let fits = |name: &str| syntax::matches(&pattern, &name.to_ascii_lowercase());
+    let fits = |name: &str| {
+        coretrail_shared::options::events::matches(&pattern, &name.to_ascii_lowercase())
+    };
     report.pmus.retain_mut(|pmu| {
         if !fits(&pmu.name) {
             pmu.events.retain(|event| fits(&event.name));

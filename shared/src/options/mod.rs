@@ -2,6 +2,7 @@
 
 pub mod counting;
 pub mod doctor;
+pub mod events;
 pub mod record;
 pub mod target;
 

@@ -1,12 +1,14 @@
 //! Looks up the names of events.
 
-use coretrail_shared::Failure;
+use coretrail_shared::{
+    Failure,
+    options::events::{self as syntax, Written},
+};
 
 use super::{
     Chosen, Encoding,
     names::{self, Named},
     pmu::{Pmu, parse_scale, split_term},
-    syntax::{self, Written},
 };
 use crate::{
     device::tracefs,

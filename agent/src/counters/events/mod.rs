@@ -4,9 +4,9 @@ mod catalog;
 pub mod names;
 mod open;
 pub mod pmu;
-pub mod syntax;
 
 pub use catalog::Catalog;
+use coretrail_shared::options::events as syntax;
 pub use open::{Member, Opener, members};
 
 use crate::kernel::{

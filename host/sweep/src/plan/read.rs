@@ -188,7 +188,13 @@ fn frequency(field: Field<'_>) -> Checked<Option<Frequency>> {
 }
 
 fn event_sets(table: &Table<'_>) -> Checked<Vec<EventSet>> {
-    let events = |field: Field<'_>| field.distinct(Field::name);
+    let list = |field: Field<'_>| {
+        let list = field.name()?;
+        let parsed = coretrail_shared::options::events::parse(std::slice::from_ref(&list));
+        parsed.map_err(|why| field.mistake(why.cause, why.remedy))?;
+        Ok(list)
+    };
+    let events = |field: Field<'_>| field.distinct(list);
     match (table.get("events"), table.get("event_sets")) {
         (None, None) => Ok(vec![EventSet::default()]),
         (Some(field), None) => Ok(vec![EventSet { name: String::new(), events: events(field)? }]),

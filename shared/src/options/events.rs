@@ -1,6 +1,6 @@
 //! perf's event syntax, before any name is looked up.
 
-use coretrail_shared::Failure;
+use crate::Failure;
 
 /// One event as it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
