@@ -18,6 +18,8 @@ pub struct Statistics {
     pub syncs: u64,
     /// Bytes passed over in search of a sync point, counted when the search ends.
     pub skipped_bytes: u64,
+    /// Packets that the end of the trace, or a loss, cut short.
+    pub truncated: u64,
 }
 
 impl AddAssign for Statistics {
@@ -26,6 +28,7 @@ impl AddAssign for Statistics {
         self.packets += other.packets;
         self.syncs += other.syncs;
         self.skipped_bytes += other.skipped_bytes;
+        self.truncated += other.truncated;
     }
 }
 

@@ -288,6 +288,13 @@ impl Report<'_> {
     fn doubts(&self) -> Vec<Finding> {
         let total = &self.total;
         let mut findings = Vec::new();
+        // The other inputs say how long their trace is.
+        let is_bare = matches!(self.input.kind, InputKind::Snapshot | InputKind::RawDump);
+        if is_bare && total.truncated_packets > 0 {
+            let message = "the trace ends inside a packet, so what came after is missing";
+            let fix = "copy the buffer again; stop the trace unit before reading its sink";
+            findings.push(Finding::new("trace-cut", message, fix));
+        }
         if total.context_assumed {
             let sources = self.trace.sources.iter().zip(&self.health.sources);
             let names = sources

@@ -28,6 +28,7 @@ pub struct SourceHealth {
     pub syncs: u64,
     /// Bytes passed over while waiting for a sync point.
     pub skipped_bytes: u64,
+    pub truncated_packets: u64,
     /// How often the trace gave an address to start from.
     pub resumes: u64,
     /// The three counts of instructions are filled in by whoever counts the edges.
@@ -51,6 +52,7 @@ impl SourceHealth {
         self.packets += other.packets;
         self.syncs += other.syncs;
         self.skipped_bytes += other.skipped_bytes;
+        self.truncated_packets += other.truncated_packets;
         self.resumes += other.resumes;
         self.instructions += other.instructions;
         self.assumed_instructions += other.assumed_instructions;
@@ -66,6 +68,7 @@ impl SourceHealth {
         self.packets += statistics.packets;
         self.syncs += statistics.syncs;
         self.skipped_bytes += statistics.skipped_bytes;
+        self.truncated_packets += statistics.truncated;
     }
 
     pub(super) fn add_gap(&mut self, chunk: ChunkId, gap: &Gap) {

@@ -110,6 +110,15 @@ fn a_dump_is_seen_only_from_its_memory_space() {
     }
 }
 
+#[test]
+fn a_buffer_that_ends_inside_a_packet_is_reported() {
+    for (len, is_cut) in [(TRACE.len(), false), (TRACE.len() - 3, true)] {
+        let cut = |folder: &Path| fs::write(folder.join("trace.bin"), &TRACE[..len]).unwrap();
+        let input = saved_with(|text| text.into(), cut).unwrap();
+        assert_eq!(findings(&input).iter().any(|finding| finding.code == "trace-cut"), is_cut);
+    }
+}
+
 fn findings(input: &Input) -> Vec<Finding> {
     Report::of(input, &Filter::default(), 1, &|_| {}).findings
 }

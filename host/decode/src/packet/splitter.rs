@@ -102,6 +102,7 @@ impl<P: Parser> Splitter<P> {
             Self::skipped(search, self.offset.wrapping_sub(search.start), totals, to);
         } else if !self.partial.is_empty() {
             let start = self.offset.wrapping_sub(self.partial.len() as u64);
+            totals.truncated += 1;
             to.visit(start, &self.partial, Item::Truncated);
         }
         self.restart(0);
