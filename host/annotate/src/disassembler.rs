@@ -74,7 +74,7 @@ impl<'a> Disassembler<'a> {
 
     fn decode(&self, set: Set, code: &[u8], offset: FileOffset) -> Option<Disassembled> {
         let engine = self.engines[set as usize].get_or_init(|| engine(set)).as_ref()?;
-        let address = self.image.elf_address(offset).map_or(offset.0, |address| address.0);
+        let address = self.image.shown_address(offset);
         let decoded = engine.disasm_count(&code[..code.len().min(16)], address, 1).ok()?;
         let instruction = decoded.first()?;
         let (mnemonic, operands) =

@@ -193,7 +193,7 @@ impl<'a> Annotator<'a> {
             targets.map(|(to, count)| Target { name: self.name(to), count }).collect();
         targets.sort_by_key(|target| std::cmp::Reverse(target.count));
         Instruction {
-            address: image.elf_address(location.1).map_or(location.1.0, |address| address.0),
+            address: image.shown_address(location.1),
             text,
             count: count.count,
             taken: count.conditional.then_some(count.taken),

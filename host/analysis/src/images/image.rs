@@ -156,6 +156,28 @@ impl Image {
         self.loaded().layout.as_ref()?.address(offset)
     }
 
+    /// The address by which a user can look `offset` up: the link-time one, else the running
+    /// kernel's, else the offset itself.
+    pub fn shown_address(&self, offset: FileOffset) -> u64 {
+        let linked = self.elf_address(offset).map(|address| address.0);
+        linked.or_else(|| self.kernel_address(offset)).unwrap_or(offset.0)
+    }
+
+    /// Where `offset` lay in the running kernel, if this is its image.
+    pub(crate) fn kernel_address(&self, offset: FileOffset) -> Option<u64> {
+        let place = self.given.places.first().filter(|_| self.path.starts_with(KERNEL_IMAGE))?;
+        Some(place.mapping.start.0.wrapping_add(offset.0.wrapping_sub(place.mapping.file_offset.0)))
+    }
+
+    /// A symbol of the kernel and its run-time address, by which a reader can undo KASLR.
+    pub fn kernel_reference(&self) -> Option<(&str, u64)> {
+        match &self.given.anchor {
+            None => Some(("_stext", self.kernel_address(FileOffset(0))?)),
+            Some(Anchor::Symbol(offset, name)) => Some((name, self.kernel_address(*offset)?)),
+            Some(_) => None,
+        }
+    }
+
     pub fn file_offset(&self, address: ElfAddress) -> Option<FileOffset> {
         self.loaded().layout.as_ref()?.offset(address)
     }

@@ -65,7 +65,9 @@ impl Functions {
     pub fn sampled(&mut self, images: &Images, image: ImageId, offset: FileOffset) -> FunctionId {
         self.symbol(images, image, offset).unwrap_or_else(|| {
             self.intern(Identity::Offset(image, offset), || {
-                in_image(images, image, format!("{}+{:#x}", images.get(image).name(), offset.0))
+                let found = images.get(image);
+                let at = found.kernel_address(offset).unwrap_or(offset.0);
+                in_image(images, image, format!("{}+{at:#x}", found.name()))
             })
         })
     }

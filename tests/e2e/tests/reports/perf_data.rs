@@ -89,3 +89,19 @@ fn samples_are_exported_as_they_are() {
         "{samples:?}"
     );
 }
+
+#[test]
+fn perf_names_the_kernel_functions_of_an_export_as_we_do() {
+    let Some(board) = have("perf").then(Board::shared).flatten() else { return };
+    let run = |line: &str| board.coretrail().args(line.split(' ')).run().ok();
+    run("record -e cpu-clock:k -o k.trail -- dd if=/dev/urandom of=/dev/null bs=1M count=4");
+    run("export k.trail --to perf-data -o perf.data");
+    board.shell("cat /proc/kallsyms >kallsyms").ok();
+    let mut perf = board.aim(Command::new("perf"));
+    perf.args(["script", "-F", "ip,sym", "--kallsyms"]).arg(board.pull("kallsyms"));
+    let samples = perf.run().ok().stdout;
+
+    let hottest = &analyze(&board.path("k.trail"))["functions"][0];
+    let names = samples.lines().filter_map(|line| line.split_whitespace().nth(1));
+    assert_eq!(hottest["samples"], names.filter(|&name| hottest["name"] == name).count());
+}

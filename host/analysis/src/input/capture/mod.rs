@@ -11,20 +11,22 @@ use coretrail_shared::{
     Failure, Finding,
     capture::{FormatError, Frame, Header, Item, Reader, Record},
     records::{
-        Device, End, Image, ImageData, Session, Sideband, SymbolText, TraceClock, TraceData,
-        TraceId, TraceLoss, TraceUnit, Triggered, WorkloadEnd,
+        Device, End, Image, ImageData, KERNEL_PID, Session, Sideband, SymbolText, TraceClock,
+        TraceData, TraceId, TraceLoss, TraceUnit, Triggered, WorkloadEnd,
     },
     text::{Count, Size, counted},
 };
 
 use crate::{
-    images::Images,
+    images::{Anchor, Images},
     model::{Bytes, Input, InputKind},
     progress::{Meter, Progress},
     tasks::{Switches, Tasks},
 };
 
 const UPGRADE: &str = "open it with a newer coretrail";
+/// A kernel map of this length is no kernel's text, and does not begin at `_stext`.
+const ALL_KERNEL_ADDRESSES: u64 = 1 << 30;
 
 /// Reads every sound frame of a capture, and reports the rest as findings.
 pub fn read(bytes: Bytes, images: Images) -> Result<Input, Failure> {
@@ -172,7 +174,11 @@ impl Loader {
 
     fn add_sideband(&mut self, mut batch: Sideband) {
         for map in &mut batch.maps {
-            map.image = self.images.id(map.image, &mut self.input.images).0;
+            let image = self.images.id(map.image, &mut self.input.images);
+            map.image = image.0;
+            if map.pid == KERNEL_PID && map.len >= ALL_KERNEL_ADDRESSES {
+                self.input.images.anchor(image, Anchor::Unknown);
+            }
         }
         self.sideband_lost += batch.lost;
         self.sideband.maps.extend(batch.maps);

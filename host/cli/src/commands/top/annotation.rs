@@ -25,9 +25,8 @@ pub fn listing(
         if annotation.instructions.is_empty() {
             return vec![format!("the code of {} is not at hand", Plain(&function.image_path))];
         }
-        let address = |offset: FileOffset| image.elf_address(offset).map_or(offset.0, |at| at.0);
         let counts: HashMap<_, _> =
-            weights.iter().map(|(&at, &w)| (address(at), w as u64)).collect();
+            weights.iter().map(|(&at, &w)| (image.shown_address(at), w as u64)).collect();
         for instruction in &mut annotation.instructions {
             instruction.count = counts.get(&instruction.address).copied().unwrap_or(0);
         }
