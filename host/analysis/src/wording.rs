@@ -28,10 +28,10 @@ pub fn image(image: &Image) -> String {
 pub fn supply_code(kind: InputKind) -> &'static str {
     match kind {
         InputKind::Capture => {
-            "pass a folder that holds the binaries with --symfs, or record without --no-embed"
+            "pass a folder that holds the binaries with --symfs, or record without --no-embed; for the kernel, pass --kallsyms"
         }
         InputKind::PerfData => {
-            "pass a folder that holds the binaries with --symfs, or pull them with --device; for the kernel, pass --vmlinux or --kallsyms"
+            "pass a folder that holds the binaries with --symfs (/ to trust this host's files without build IDs), or pull them with --device; for the kernel, pass --vmlinux or --kallsyms"
         }
         InputKind::Snapshot => "add dumps of that memory to the snapshot's core files",
         InputKind::RawDump => "pass the program that ran with --elf",

@@ -9,7 +9,7 @@ use coretrail_analysis::{Input, images::Image, profile::FlowCounts, wording};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_shared::Failure;
 
-use crate::selection::{images_named, paths};
+use crate::selection::{images_named, is_command, likeliest, paths};
 
 /// llvm-profgen aligns the executable segment down to this, whatever the device's page size.
 const PROFGEN_PAGE: u64 = 0x1000;
@@ -35,13 +35,10 @@ impl Optimizer {
         let all = images_named(input, flow, name)?;
         let usable = |id: &ImageId| self.check(input, input.images.get(*id)).is_ok();
         let usable: Vec<ImageId> = all.iter().copied().filter(usable).collect();
-        let program = input.session.command.first().and_then(|path| path.rsplit('/').next());
-        let commands = usable.iter().filter(|&&id| Some(input.images.get(id).name()) == program);
-        match (&usable[..], &commands.collect::<Vec<_>>()[..], all.first()) {
+        let commands: Vec<_> = usable.iter().filter(|&&id| is_command(input, id)).collect();
+        match (&usable[..], &commands[..], likeliest(input, &all)) {
             (&[only], ..) | (_, &[&only], _) => Ok(only),
-            ([], _, Some(&busiest)) => {
-                self.check(input, input.images.get(busiest)).map(|()| busiest)
-            }
+            ([], _, Some(meant)) => self.check(input, input.images.get(meant)).map(|()| meant),
             _ => Err(Failure::usage(
                 format!(
                     "this format describes one binary, and the input has {}",

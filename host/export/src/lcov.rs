@@ -7,7 +7,7 @@ use coretrail_annotate::{Counts, Disassembler};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_shared::{Failure, text::plain};
 
-use crate::compiler::without_lines;
+use crate::{compiler::without_lines, selection::likeliest};
 
 #[derive(Default)]
 struct File {
@@ -66,8 +66,8 @@ pub fn tracefile(
             }
         }
     }
-    match images.first() {
-        Some(&busiest) if files.is_empty() => Err(without_lines(input.images.get(busiest))),
+    match likeliest(input, images) {
+        Some(meant) if files.is_empty() => Err(without_lines(input.images.get(meant))),
         _ => Ok(files.iter().fold("TN:\n".into(), |mut text, (path, file)| {
             file.write(path, &mut text).expect("a string takes any text");
             text

@@ -41,6 +41,17 @@ pub fn images_named(
     })
 }
 
+/// Whether an image is the command that was recorded.
+pub(crate) fn is_command(input: &Input, id: ImageId) -> bool {
+    let program = input.session.command.first().and_then(|path| path.rsplit('/').next());
+    Some(input.images.get(id).name()) == program
+}
+
+/// The image that the user most likely means: the command, else the first.
+pub(crate) fn likeliest(input: &Input, images: &[ImageId]) -> Option<ImageId> {
+    images.iter().find(|&&id| is_command(input, id)).or(images.first()).copied()
+}
+
 pub(crate) fn paths(input: &Input, images: &[ImageId]) -> String {
     some_of(images.iter().map(|&id| input.images.get(id).path.clone()))
 }
