@@ -33,6 +33,18 @@ pub struct Diff {
     pub after: u64,
     /// Every function of either side, biggest change first.
     pub functions: Vec<Change>,
+    /// Which of the first input's events was compared; `None` for trace.
+    #[serde(skip)]
+    pub event: Option<u32>,
+}
+
+/// An event's name without the modifiers that perf adds by itself, which do not change its counts.
+fn plain_name(name: &str) -> &str {
+    let Some((_, modifiers)) = name.rsplit_once(':') else { return name };
+    if !modifiers.chars().all(|letter| "ukhpPH".contains(letter)) {
+        return name;
+    }
+    name.trim_end_matches(['p', 'P', 'H']).trim_end_matches(':')
 }
 
 impl Side<'_> {
@@ -51,9 +63,12 @@ impl Diff {
     /// Compares the sides by `event`, or else by the first measure that both have.
     pub fn of(before: Side<'_>, after: Side<'_>, event: Option<&str>) -> Result<Self, Failure> {
         let (old, new) = (before.measures(), after.measures());
-        let wanted = old.iter().filter(|(name, ..)| event.is_none_or(|event| event == *name));
-        let mut pairs =
-            wanted.filter_map(|old| Some((old, new.iter().find(|new| new.0 == old.0)?)));
+        let named = event.and_then(|name| before.input.samples.event_named(name));
+        let wanted = old.iter().filter(|&&(name, _, index)| {
+            event.is_none_or(|event| event == name) || named.is_some() && named == index
+        });
+        let alike = |old: &str| new.iter().find(|new| plain_name(new.0) == plain_name(old));
+        let mut pairs = wanted.filter_map(|old| Some((old, alike(old.0)?)));
         let (old, new) = pairs.next().ok_or_else(|| {
             let names =
                 |side: &[(&str, &Profile, _)]| some_of(side.iter().map(|measure| measure.0.into()));
@@ -103,6 +118,7 @@ impl Diff {
             before: old.1.sum(old.2).own,
             after: new.1.sum(new.2).own,
             functions,
+            event: old.2,
         })
     }
 
@@ -127,5 +143,15 @@ impl Diff {
                 "`coretrail annotate` shows where; or raise --threshold",
             )
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn only_modifiers_that_change_no_count_are_dropped() {
+        let names = ["cpu-clock:pppH", "cycles:uP", "cycles:k", "sched:sched_wakeup", "irq:ipH2"];
+        let plain = ["cpu-clock", "cycles:u", "cycles:k", "sched:sched_wakeup", "irq:ipH2"];
+        assert_eq!(names.map(super::plain_name), plain);
     }
 }

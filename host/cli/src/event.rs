@@ -17,13 +17,21 @@ impl EventArg {
             return Ok(report.best().rows.iter().map(|row| row.event).min().flatten());
         };
         let events = &input.samples.events;
-        let index = events.iter().position(|event| event.name == *name).ok_or_else(|| {
+        let index = input.samples.event_named(name).ok_or_else(|| {
             let names = some_of(events.iter().map(|event| event.name.clone()));
             Failure::new(
                 format!("the input has no event {name}; it has {names}"),
                 "name one of those, or drop --event",
             )
         })?;
-        Ok(Some(index as u32))
+        Ok(Some(index))
+    }
+
+    /// As [`choose`](Self::choose), for a result that leaves the other events out, and says so.
+    pub fn choose_one(&self, input: &Input, report: &mut Report) -> Result<Option<u32>, Failure> {
+        let event = self.choose(input, report)?;
+        let by_default = event.filter(|_| self.event.is_none());
+        report.findings.extend(by_default.and_then(|event| report.events_omitted(input, event)));
+        Ok(event)
     }
 }

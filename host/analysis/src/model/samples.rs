@@ -77,6 +77,16 @@ impl Samples {
         self.batches.push((bytes as u64, Box::new(read)));
     }
 
+    /// The event of this name, or else the only one that has it before its modifiers or terms.
+    pub fn event_named(&self, name: &str) -> Option<u32> {
+        let names = || (0..).zip(&self.events).map(|(index, event)| (index, event.name.as_str()));
+        let is_decorated =
+            |own: &str| own.strip_prefix(name).is_some_and(|rest| rest.starts_with([':', '/']));
+        let mut decorated = names().filter(|(_, own)| is_decorated(own));
+        let only = decorated.next().filter(|_| decorated.next().is_none());
+        Some(names().find(|(_, own)| *own == name).or(only)?.0)
+    }
+
     /// Of all events.
     pub fn count(&self) -> u64 {
         self.census.by_event.iter().map(|tally| tally.samples).sum()

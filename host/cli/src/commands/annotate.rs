@@ -59,10 +59,10 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     }
     let (input, filter) = (args.input.open()?, args.filter.filter());
     let collector = args.event.event.is_none().then(|| FlowCounts::collector(&input, &filter));
-    let (report, flow) = progress::show(|progress| {
+    let (mut report, flow) = progress::show(|progress| {
         Report::with(&input, &filter, args.input.jobs(), progress, collector)
     });
-    let event = args.event.choose(&input, &report)?;
+    let event = args.event.choose_one(&input, &mut report)?;
     let profile = if event.is_some() { &report.sampled } else { &report.traced };
     let counted = profile.by_function(event).into_iter().filter(|(_, counts)| counts.own > 0);
     let counted: Vec<&Function> = counted.map(|(id, _)| &profile.functions[id]).collect();

@@ -108,6 +108,8 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         true => (Diff::default(), Exit::Empty),
         false => (Diff::of(before, after, args.event.as_deref())?, Exit::Done),
     };
+    let by_default = diff.event.filter(|_| args.event.is_none());
+    findings.extend(by_default.and_then(|event| reports[0].events_omitted(&first, event)));
     if let Some(regression) = args.threshold.and_then(|percent| diff.regression(percent)) {
         findings.push(regression);
         exit = Exit::Failed;

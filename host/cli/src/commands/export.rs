@@ -98,7 +98,10 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let (input, filter) = (args.input.open()?, args.filter.filter());
     let (mut report, traced) =
         progress::show(|progress| Traced::with_report(&args, &input, &filter, progress));
-    let event = args.event.choose(&input, &report)?;
+    let event = match args.to == Target::PerfData || args.to.is_of_branches() {
+        true => args.event.choose(&input, &report)?,
+        false => args.event.choose_one(&input, &mut report)?,
+    };
     // The HTML report is worth having even then: it shows the findings.
     let written = match report.is_empty() && args.to != Target::Html {
         true => Ok(Exit::Empty),

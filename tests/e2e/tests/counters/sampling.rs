@@ -88,6 +88,23 @@ fn several_events_keep_their_own_periods() {
 }
 
 #[test]
+fn a_result_of_one_event_among_several_says_so() {
+    let Some(user) = User::own() else { return };
+    user.profile("-e faults:u,minor-faults:u -c 10 -- ./busy faults 500");
+    for command in [
+        "analyze capture.trail --tree",
+        "annotate capture.trail touch",
+        "diff capture.trail capture.trail",
+        "export capture.trail --to folded -o out.folded",
+    ] {
+        let said = |flags: &str| user.run(&format!("{command}{flags}")).ok().to_string();
+        let omitted = "only faults:u is used, and there are samples of minor-faults:u too";
+        assert!(said("").contains(omitted), "{}", said(""));
+        assert!(!said(" -e minor-faults").contains("events-omitted"), "{command}");
+    }
+}
+
+#[test]
 fn lost_samples_are_counted() {
     let Some(user) = User::own() else { return };
     // The command stops its parent, the agent, so that nothing empties the ring meanwhile.

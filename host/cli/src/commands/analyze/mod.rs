@@ -155,14 +155,14 @@ impl Args {
             return;
         }
         let alternatives = self.alternatives(input, report.best());
+        let wanted = self.event.event.as_ref().map(|name| input.samples.event_named(name));
         for Profile { functions, rows, .. } in [&mut report.traced, &mut report.sampled] {
             rows.retain(|&Row { function, event, .. }| {
                 let function = &functions[function];
-                let event = event.map(|event| &input.samples.events[event as usize].name);
                 (self.image.is_empty() || self.image.iter().any(|name| function.is_in(name)))
                     && (self.function.is_empty()
                         || self.function.iter().any(|text| function.name.contains(text)))
-                    && (self.event.event.is_none() || self.event.event.as_ref() == event)
+                    && wanted.is_none_or(|wanted| wanted.is_some() && wanted == event)
             });
         }
         if report.is_empty() {

@@ -119,7 +119,10 @@ impl StackArgs {
         if report.is_empty() {
             return Ok(stacks);
         }
-        let event = event.choose(input, report)?;
+        let event = match self.wants_tree() {
+            true => event.choose_one(input, report)?,
+            false => event.choose(input, report)?,
+        };
         let (tree, ending) = traced.unwrap_or_default();
         let tree = match event {
             None => tree,
