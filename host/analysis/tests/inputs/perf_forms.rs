@@ -46,7 +46,10 @@ fn byte_order_attribute_size_and_form_do_not_matter() {
             ],
         );
         for input in [read(&writer.file()), read(&writer.pipe())] {
-            assert_eq!(named(&input), ["[kernel.kallsyms]+0x4<app+0x3010<app+0x3023"]);
+            assert_eq!(
+                named(&input),
+                ["[kernel.kallsyms]+0xffff800010000004<app+0x3010<app+0x3023"]
+            );
             let batch = input.sample_batches(&|_| {}).next().unwrap();
             let sample = &batch.list[0];
             assert_eq!((sample.time, sample.period, sample.tid), (50, 1000, PID));
@@ -88,7 +91,7 @@ fn deferred_user_frames_join_their_sample() {
     let mut writer = Writer { sample_type: IP_TID | CALLCHAIN, ..Writer::new() };
     writer.sample(KERNEL, TEXT, &[4, KERNEL_CONTEXT, TEXT, -640_i64 as u64, 99]);
     writer.record(22, USER, &[&writer.words(&[99, 2, 0x10, 0x24])]);
-    assert_eq!(named(&read(&writer.file())), ["[kernel.kallsyms]+0x0<0x10<0x23"]);
+    assert_eq!(named(&read(&writer.file())), ["[kernel.kallsyms]+0xffff800010000000<0x10<0x23"]);
 }
 
 #[test]
@@ -99,7 +102,7 @@ fn a_kernel_map_from_address_zero_takes_no_user_sample() {
         0x8000,
         &[],
     );
-    assert_eq!(named(&read(&writer.file())), ["[kernel.kallsyms]+0x0", "0x8000"]);
+    assert_eq!(named(&read(&writer.file())), ["[kernel.kallsyms]+0xffff800010000000", "0x8000"]);
 }
 
 #[test]

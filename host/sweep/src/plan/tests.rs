@@ -60,7 +60,7 @@ fn a_mistake_names_its_line() {
         ("repeats = 5", "repeats\u{a0}= 5", 2, "no-break space"),
         ("tcp:pi:7411", "tcp:pi", 1, "tcp:HOST:PORT"),
         ("tcp:pi:7411", "adb:*", 1, "twice"),
-        ("repeats = 5", "events = [\"{cycles\"]", 2, "has no `}`"),
+        ("\"cycles", "\"{cycles", 3, "has no `}`"),
         ("2-3", "3-2", 4, "lists of CPUs"),
         ("\"1.8GHz\"", "1800", 5, "with their unit"),
         ("bïn/test", r"bïn\test", 8, "single quotes"),
