@@ -9,7 +9,7 @@ use coretrail_agent::{
         abi::{
             aux, flag,
             misc::SWITCH_OUT,
-            record::{EXIT, FORK, SWITCH},
+            record::{EXIT, FORK, LOST, SWITCH},
         },
         played::{Call, Played, PlayedEvent, errno},
     },
@@ -102,6 +102,30 @@ fn a_cpu_that_joins_a_sink_as_it_is_emptied_is_a_loss_and_the_stale_buffer_is_dr
     });
     let capture = record(&kernel, "--etm --flush-interval 1h -- true");
     assert_eq!(capture.story(), ["64", "sink-stopped", "32"]);
+}
+
+#[test]
+fn lost_switches_may_hide_a_race_and_later_ones_still_count() {
+    let kernel = big_little().boot_silent();
+    at_first(&kernel, Control::Disable, |kernel, _| {
+        let switch = |cpu, misc| push_sideband(kernel, flag::CONTEXT_SWITCH, cpu, SWITCH, misc);
+        let trace = trace_events(kernel, 4);
+        let run = |cpu: usize, trace_len| {
+            switch(cpu as i32, 0);
+            switch(cpu as i32, SWITCH_OUT);
+            emit(kernel, &trace[cpu], &vec![1; trace_len], 0);
+        };
+        // The agent has switched CPU 0 off by now.
+        run(2, 16);
+        push_sideband(kernel, flag::CONTEXT_SWITCH, 1, LOST, 0);
+        run(1, 32);
+        run(2, 48);
+        switch(2, 0);
+        switch(2, SWITCH_OUT);
+        run(1, 64);
+    });
+    let capture = record(&kernel, "--etm --flush-interval 1h -- true");
+    assert_eq!(capture.story(), ["16", "sink-stopped", "32", "48", "sink-stopped", "64"]);
 }
 
 #[test]

@@ -18,7 +18,7 @@ struct CpuState {
     running: bool,
     entered: Option<u64>,
     moves: VecDeque<(u64, Move)>,
-    /// The time of the last move that had to be dropped.
+    /// The time of the last move that was dropped, here or by the kernel.
     dropped: Option<u64>,
 }
 
@@ -53,13 +53,15 @@ pub enum Move {
 #[derive(Default)]
 pub struct Moves {
     pub list: Vec<(u64, u32, Move)>,
-    /// Some are missing from the start.
+    /// Some are missing.
     pub overflowed: bool,
 }
 
 pub struct Activity {
     cpus: Vec<CpuState>,
-    /// False where switches are not recorded, or CPU-wide, or some were lost.
+    /// The target's own switches are recorded.
+    has_switches: bool,
+    /// And none was lost.
     exact: bool,
     /// The live threads of the command or of the named processes.
     threads: Vec<Task>,
@@ -73,7 +75,8 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub fn new(target: &Target, exact: bool, cpu_wide: bool) -> Self {
+    pub fn new(target: &Target, has_switches: bool, cpu_wide: bool) -> Self {
+        let has_switches = has_switches && !cpu_wide;
         let mut threads = target.tasks.clone();
         if let (Scope::Cpus, Some(workload)) = (target.scope, &target.workload) {
             threads.push(Task { pid: workload.pid(), tid: workload.pid() });
@@ -84,7 +87,8 @@ impl Activity {
         };
         Self {
             cpus: vec![CpuState::default(); target.cpus.last().map_or(0, |&cpu| cpu as usize + 1)],
-            exact: exact && !cpu_wide,
+            has_switches,
+            exact: has_switches,
             threads,
             exits: Vec::new(),
             any_thread_counts: target.scope == Scope::Cpus,
@@ -117,7 +121,12 @@ impl Activity {
 
     /// Whether switches are known, and two threads could run at once.
     pub fn may_overlap(&self) -> bool {
-        self.exact && self.only_thread.is_none()
+        self.has_switches && self.only_thread.is_none()
+    }
+
+    /// Whether every switch is known.
+    pub fn is_exact(&self) -> bool {
+        self.exact
     }
 
     /// When a thread last got `cpu`, unless it is exiting.
@@ -211,7 +220,10 @@ impl Activity {
         }
     }
 
-    pub(super) fn records_lost(&mut self) {
+    pub(super) fn records_lost(&mut self, cpu: u32, time: u64) {
+        if let Some(state) = self.cpus.get_mut(cpu as usize) {
+            state.dropped = state.dropped.max(Some(time));
+        }
         self.exact = false;
         self.only_thread = self.only_thread.filter(|_| !self.follows_children);
     }

@@ -319,7 +319,7 @@ impl<'a> Sideband<'a> {
             record::LOST => {
                 let (_id, count) = (fields.u64(), fields.u64());
                 self.batch.lost += count;
-                self.activity.records_lost();
+                self.activity.records_lost(cpu, time);
             }
             _ => {}
         }

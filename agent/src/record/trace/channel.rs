@@ -106,7 +106,8 @@ impl Channel {
     pub fn check_capturing(&mut self, now: u64, sideband: &mut Sideband<'_>) {
         let (cpus, activity) = (&self.queue.lane.cpus, &sideband.activity);
         let users = cpus.iter().filter(|&&cpu| activity.ran(cpu, 0)).count();
-        let may_race = users > 1 && activity.may_overlap() && self.stopped.is_empty();
+        let may_race =
+            users > 1 && activity.may_overlap() && activity.is_exact() && self.stopped.is_empty();
         // Before its first switch, a CPU is only guessed to be running.
         let has_run_since_before_now = |activity: &Activity, cpu| {
             activity.runs(cpu) && activity.entered(cpu).is_some_and(|time| time < now)

@@ -72,21 +72,16 @@ impl Race {
             let user = self.user(cpu);
             let before = *user;
             match how {
-                Move::In | Move::Out | Move::Exit => user.runs = Some(how == Move::In),
+                Move::Start => continue,
                 Move::On | Move::Off => user.is_off = how == Move::Off,
-                Move::Exiting if Some(cpu) == emptier => {
-                    verdict.lost_before |= has_idled_before_join;
-                    joiners.clear();
-                    continue;
-                }
-                Move::Exiting | Move::Start => continue,
+                _ => user.runs = Some(how == Move::In),
             }
             let ran = before.runs == Some(true);
             user.holds = user.runs == Some(true) && !user.is_off;
             let holds = user.holds;
             let starts = how == Move::In || holds && !before.holds;
             let leaves = match how {
-                Move::Out => !before.is_off,
+                Move::Out | Move::Exiting => !before.is_off,
                 // An exit is recorded after the chunk that it causes.
                 Move::Exit => before.holds || before.runs.is_none(),
                 _ => before.holds && !holds,

@@ -12,7 +12,7 @@ enum Step {
     Update,
     Announce,
     Disable,
-    /// The kernel records an exit as soon as the thread's events have stopped.
+    /// Without a sign that a thread is about to exit, its record must follow the stop at once.
     DisableAndExit,
 }
 
@@ -21,8 +21,16 @@ use Step::*;
 const SLEEPS: [Step; 7] =
     [Enable, Record(Move::In), Trace, Record(Move::Out), Update, Announce, Disable];
 const EXITS: [Step; 6] = [Enable, Record(Move::In), Trace, Update, Announce, DisableAndExit];
-const SAYS_IT_EXITS: [Step; 7] =
-    [Enable, Record(Move::In), Trace, Record(Move::Exiting), Update, Announce, DisableAndExit];
+const SAYS_IT_EXITS: [Step; 8] = [
+    Enable,
+    Record(Move::In),
+    Trace,
+    Record(Move::Exiting),
+    Update,
+    Announce,
+    Disable,
+    Record(Move::Exit),
+];
 /// It hands its events to a second thread.
 const SWAPS: [Step; 10] = [
     Enable,
