@@ -74,9 +74,8 @@ impl<'a, W: Write + Seek> Announcer<'a, W> {
             self.writer.build_id(&image.path, &image.build_id, kernel);
         }
         if image.path.starts_with(KERNEL_IMAGE) {
-            // perf takes the offset of the kernel's map for the address of the symbol in its name,
-            // and 0 for none.
-            let (symbol, address) = image.kernel_reference().unwrap_or(("_stext", 0));
+            // perf takes the offset of the kernel's map for the address of the symbol in its name.
+            let (symbol, address) = image.kernel_reference().unwrap_or(("", 0));
             let mapping = Mapping { file_offset: FileOffset(address), ..mapping };
             return self.writer.map(pid, &mapping, &format!("{KERNEL_IMAGE}{symbol}"));
         }

@@ -104,4 +104,6 @@ fn perf_names_the_kernel_functions_of_an_export_as_we_do() {
     let hottest = &analyze(&board.path("k.trail"))["functions"][0];
     let names = samples.lines().filter_map(|line| line.split_whitespace().nth(1));
     assert_eq!(hottest["samples"], names.filter(|&name| hottest["name"] == name).count());
+    let read_back = run("analyze perf.data --kallsyms kallsyms --format json").json();
+    assert_eq!(read_back["functions"][0]["name"], hottest["name"]);
 }
