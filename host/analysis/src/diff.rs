@@ -39,12 +39,11 @@ pub struct Diff {
 }
 
 /// An event's name without the modifiers that perf adds by itself, which do not change its counts.
-fn plain_name(name: &str) -> &str {
-    let Some((_, modifiers)) = name.rsplit_once(':') else { return name };
-    if !modifiers.chars().all(|letter| "ukhpPH".contains(letter)) {
-        return name;
-    }
-    name.trim_end_matches(['p', 'P', 'H']).trim_end_matches(':')
+fn plain_name(name: &str) -> String {
+    let is_modifiers = |text: &str| text.chars().all(|letter| "ukhpPH".contains(letter));
+    let split = name.rsplit_once(':').filter(|(_, suffix)| is_modifiers(suffix));
+    let Some((event, modifiers)) = split else { return name.into() };
+    format!("{event}:{}", modifiers.replace(['p', 'P', 'H'], "")).trim_end_matches(':').into()
 }
 
 impl Side<'_> {
@@ -67,7 +66,10 @@ impl Diff {
         let wanted = old.iter().filter(|&&(name, _, index)| {
             event.is_none_or(|event| event == name) || named.is_some() && named == index
         });
-        let alike = |old: &str| new.iter().find(|new| plain_name(new.0) == plain_name(old));
+        let alike = |old: &str| {
+            let same = new.iter().find(|new| new.0 == old);
+            same.or_else(|| new.iter().find(|new| plain_name(new.0) == plain_name(old)))
+        };
         let mut pairs = wanted.filter_map(|old| Some((old, alike(old.0)?)));
         let (old, new) = pairs.next().ok_or_else(|| {
             let names =
@@ -150,7 +152,7 @@ impl Diff {
 mod tests {
     #[test]
     fn only_modifiers_that_change_no_count_are_dropped() {
-        let names = ["cpu-clock:pppH", "cycles:uP", "cycles:k", "sched:sched_wakeup", "irq:ipH2"];
+        let names = ["cpu-clock:pppH", "cycles:Pu", "cycles:k", "sched:sched_wakeup", "irq:ipH2"];
         let plain = ["cpu-clock", "cycles:u", "cycles:k", "sched:sched_wakeup", "irq:ipH2"];
         assert_eq!(names.map(super::plain_name), plain);
     }

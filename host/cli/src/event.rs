@@ -27,11 +27,18 @@ impl EventArg {
         Ok(Some(index))
     }
 
-    /// As [`choose`](Self::choose), for a result that leaves the other events out, and says so.
-    pub fn choose_one(&self, input: &Input, report: &mut Report) -> Result<Option<u32>, Failure> {
+    /// As [`choose`](Self::choose), for a `result` that leaves the other events out, and says so.
+    pub fn choose_one(
+        &self,
+        input: &Input,
+        report: &mut Report,
+        result: &str,
+    ) -> Result<Option<u32>, Failure> {
         let event = self.choose(input, report)?;
         let by_default = event.filter(|_| self.event.is_none());
-        report.findings.extend(by_default.and_then(|event| report.events_omitted(input, event)));
+        report
+            .findings
+            .extend(by_default.and_then(|event| report.events_omitted(input, result, event)));
         Ok(event)
     }
 }

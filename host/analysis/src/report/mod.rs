@@ -94,14 +94,15 @@ impl Report {
     }
 
     /// For a result that is of the `shown` event alone, though the user chose none.
-    pub fn events_omitted(&self, input: &Input, shown: u32) -> Option<Finding> {
+    pub fn events_omitted(&self, input: &Input, result: &str, shown: u32) -> Option<Finding> {
         let sampled: BTreeSet<u32> = self.sampled.rows.iter().filter_map(|row| row.event).collect();
         let name = |event: u32| input.samples.events[event as usize].name.clone();
         let others: Vec<_> =
             sampled.into_iter().filter(|&event| event != shown).map(name).collect();
         (!others.is_empty()).then(|| {
             let (shown, others) = (name(shown), wording::some_of(others));
-            let message = format!("only {shown} is used, and there are samples of {others} too");
+            let message =
+                format!("{result} is of {shown} alone, and there are samples of {others} too");
             Finding::new("events-omitted", message, "choose an event with -e")
         })
     }

@@ -62,7 +62,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let (mut report, flow) = progress::show(|progress| {
         Report::with(&input, &filter, args.input.jobs(), progress, collector)
     });
-    let event = args.event.choose_one(&input, &mut report)?;
+    let event = args.event.choose_one(&input, &mut report, "the annotation")?;
     let profile = if event.is_some() { &report.sampled } else { &report.traced };
     let counted = profile.by_function(event).into_iter().filter(|(_, counts)| counts.own > 0);
     let counted: Vec<&Function> = counted.map(|(id, _)| &profile.functions[id]).collect();

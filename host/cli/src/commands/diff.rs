@@ -109,7 +109,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         false => (Diff::of(before, after, args.event.as_deref())?, Exit::Done),
     };
     let by_default = diff.event.filter(|_| args.event.is_none());
-    findings.extend(by_default.and_then(|event| reports[0].events_omitted(&first, event)));
+    findings.extend(
+        by_default.and_then(|event| reports[0].events_omitted(&first, "the comparison", event)),
+    );
     if let Some(regression) = args.threshold.and_then(|percent| diff.regression(percent)) {
         findings.push(regression);
         exit = Exit::Failed;

@@ -100,7 +100,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         progress::show(|progress| Traced::with_report(&args, &input, &filter, progress));
     let event = match args.to == Target::PerfData || args.to.is_of_branches() {
         true => args.event.choose(&input, &report)?,
-        false => args.event.choose_one(&input, &mut report)?,
+        false => args.event.choose_one(&input, &mut report, "the export")?,
     };
     // The HTML report is worth having even then: it shows the findings.
     let written = match report.is_empty() && args.to != Target::Html {

@@ -98,10 +98,20 @@ fn a_result_of_one_event_among_several_says_so() {
         "export capture.trail --to folded -o out.folded",
     ] {
         let said = |flags: &str| user.run(&format!("{command}{flags}")).ok().to_string();
-        let omitted = "only faults:u is used, and there are samples of minor-faults:u too";
+        let omitted = "is of faults:u alone, and there are samples of minor-faults:u too";
         assert!(said("").contains(omitted), "{}", said(""));
         assert!(!said(" -e minor-faults").contains("events-omitted"), "{command}");
     }
+}
+
+#[test]
+fn events_with_like_names_are_neither_mixed_up_nor_dropped() {
+    let Some(user) = User::own() else { return };
+    let report = user.profile("-e cpu-clock:u,cpu-clock:uH,cpu-clock:u -- ./busy spin 100");
+    let chosen = user.run("analyze capture.trail -e cpu-clock:u --format json").ok().json();
+    let [first, _, third] = [0, 1, 2].map(|event| number(&report["events"][event]["samples"]));
+    assert_eq!(sum(&chosen, "functions", "samples"), first + third);
+    user.run("diff capture.trail capture.trail -e cpu-clock:uH --threshold 0").ok();
 }
 
 #[test]

@@ -155,14 +155,16 @@ impl Args {
             return;
         }
         let alternatives = self.alternatives(input, report.best());
-        let wanted = self.event.event.as_ref().map(|name| input.samples.event_named(name));
+        // By name, which several events can share.
+        let name = |event: Option<u32>| Some(&input.samples.events[event? as usize].name);
+        let wanted = self.event.event.as_ref().map(|text| name(input.samples.event_named(text)));
         for Profile { functions, rows, .. } in [&mut report.traced, &mut report.sampled] {
             rows.retain(|&Row { function, event, .. }| {
                 let function = &functions[function];
                 (self.image.is_empty() || self.image.iter().any(|name| function.is_in(name)))
                     && (self.function.is_empty()
                         || self.function.iter().any(|text| function.name.contains(text)))
-                    && wanted.is_none_or(|wanted| wanted.is_some() && wanted == event)
+                    && wanted.is_none_or(|wanted| wanted.is_some() && wanted == name(event))
             });
         }
         if report.is_empty() {

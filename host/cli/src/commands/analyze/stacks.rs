@@ -120,7 +120,7 @@ impl StackArgs {
             return Ok(stacks);
         }
         let event = match self.wants_tree() {
-            true => event.choose_one(input, report)?,
+            true => event.choose_one(input, report, "the call tree")?,
             false => event.choose(input, report)?,
         };
         let (tree, ending) = traced.unwrap_or_default();
