@@ -81,11 +81,35 @@ impl Tasks {
     ) -> ThreadId {
         let id = ThreadId(self.threads.len() as u32);
         self.threads.push(Thread { pid, tid, name, process, since, exited: None, by_exec: false });
+        if tid != pid {
+            self.processes[process.0 as usize].followers.push(id);
+        }
+        self.hand_over(tid, id, since);
+        id
+    }
+
+    fn hand_over(&mut self, tid: u32, to: ThreadId, time: u64) {
         let holders = self.by_tid.entry(tid).or_default();
         if !holders.is_empty() {
-            self.handovers.push(since);
+            self.handovers.push(time);
         }
-        holders.push(id);
+        holders.push(to);
+    }
+
+    fn exec(&mut self, pid: u32, tid: u32, time: u64) -> ThreadId {
+        let old = self.by_pid.get(&pid).map(|old| &mut self.processes[old.0 as usize].followers);
+        let followers = old.map(std::mem::take).unwrap_or_default();
+        let process = self.start_process(pid, None);
+        let id = self.start_thread(pid, tid, process, time, String::new());
+        // A thread that outlived the leader is the one that called `exec`. It takes the leader's
+        // ID, but CONTEXTIDR keeps its own until the next context switch.
+        for follower in followers {
+            let Thread { tid: own, exited, .. } = *self.thread(follower);
+            if exited.is_none() && self.latest_thread(own) == Some(follower) {
+                self.threads[follower.0 as usize].exited = Some(time);
+                self.hand_over(own, id, time);
+            }
+        }
         id
     }
 
@@ -106,12 +130,7 @@ impl Tasks {
     }
 
     fn comm(&mut self, &Comm { time, pid, tid, ref name, exec }: &Comm) {
-        let id = if exec {
-            let process = self.start_process(pid, None);
-            self.start_thread(pid, tid, process, time, String::new())
-        } else {
-            self.ensure_thread(pid, tid)
-        };
+        let id = if exec { self.exec(pid, tid, time) } else { self.ensure_thread(pid, tid) };
         let thread = &mut self.threads[id.0 as usize];
         thread.name.clone_from(name);
         thread.by_exec |= exec;

@@ -47,6 +47,8 @@ struct Process {
     parent: Option<(ProcessId, u64)>,
     /// When a mapping replaced a different one.
     remaps: Vec<u64>,
+    /// Its threads, other than the leader.
+    followers: Vec<ThreadId>,
 }
 
 /// A process's mappings between two remappings. Equal views resolve every address alike.
@@ -178,7 +180,8 @@ impl Tasks {
         let mut live = Sideband::default();
         live.maps.extend(self.kernel_mappings().map(|mapping| record(KERNEL_PID, mapping)));
         let mut mapped = rustc_hash::FxHashSet::default();
-        for &id in self.by_tid.values().filter_map(|holders| holders.last()) {
+        let latest = self.by_tid.iter().filter_map(|(&tid, holders)| Some((tid, *holders.last()?)));
+        for (_, id) in latest.filter(|&(tid, id)| self.thread(id).tid == tid) {
             let Thread { pid, tid, ref name, exited, .. } = *self.thread(id);
             match exited {
                 Some(exit) if exit <= time => continue,

@@ -56,6 +56,22 @@ fn fork_copies_the_maps_and_exec_drops_them() {
 }
 
 #[test]
+fn a_thread_that_calls_exec_is_known_by_both_its_ids() {
+    let born = |tid| Fork { time: 10, pid: 1, tid, parent_pid: 1, parent_tid: 1 };
+    let tasks = Tasks::new(&Sideband {
+        comms: vec![comm(0, 1, "sh", false), comm(30, 1, "work", true)],
+        forks: vec![born(2), born(3)],
+        maps: vec![map(0, 1, 0x1000, 0x100, 0), map(31, 1, 0x1000, 0x100, 1)],
+        exits: [1, 3].map(|tid| ThreadExit { time: 20, pid: 1, tid }).into(),
+        ..Sideband::default()
+    });
+    assert_eq!(lookup(&tasks, 2, 25, 0x1000), Some((0, 0)));
+    assert_eq!(tasks.thread_at(2, 35), tasks.thread_at(1, 35));
+    assert_eq!([2, 3].map(|tid| lookup(&tasks, tid, 35, 0x1000)), [Some((1, 0)), Some((0, 0))]);
+    assert_eq!(tasks.survivors(50).comms, [comm(0, 1, "work", false)]);
+}
+
+#[test]
 fn survivors_leave_out_what_has_exited() {
     let tasks = Tasks::new(&shell_runs_a_program().survivors(50));
     assert_eq!(tasks.threads().count(), 1);

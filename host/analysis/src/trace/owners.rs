@@ -123,7 +123,7 @@ impl<'a> Owners<'a> {
             Some((thread, tasks.resolve(view, resume.address)?))
         });
         let Some((first, mapping)) = mapped.next() else { return (None, None) };
-        let mut others = mapped.peekable();
+        let mut others = mapped.filter(|&(other, _)| other != first).peekable();
         match others.peek() {
             None => (Some(first), None),
             Some(_) => {
