@@ -168,7 +168,9 @@ impl Report<'_> {
                 NoCode::Unmapped => {
                     missing.push(format!("unmapped addresses from {} ({gaps})", tally.least))
                 }
-                NoCode::Ambiguous(id) => ambiguous.push(image(id)),
+                NoCode::Ambiguous(old, new) => {
+                    ambiguous.push(format!("{} or {}", self.input.images.get(old).path, image(new)))
+                }
                 NoCode::Untraced | NoCode::Ownerless => {}
             }
         }
@@ -186,7 +188,7 @@ impl Report<'_> {
                 "other code was mapped at the same addresses within one chunk of trace, so it is not known which ran: {}",
                 some_of(ambiguous)
             );
-            let fix = "keep libraries loaded while tracing, or record with --timestamps on a core whose trace clock is the system counter";
+            let fix = "keep libraries loaded while tracing, shorten the chunks with --stall --flush-interval 5ms, or record with --timestamps on a core whose trace clock is the system counter";
             findings.push(Finding::new("mapping-ambiguous", message, fix));
         }
         if !self.health.mismatches.is_empty() {

@@ -38,8 +38,8 @@ pub(super) enum NoCode {
     Unmapped,
     /// A user address, and nothing says which process ran it.
     Ownerless,
-    /// This image replaced another during the chunk, and nothing says which of them ran.
-    Ambiguous(ImageId),
+    /// The second image replaced the first during the chunk, and nothing says which of them ran.
+    Ambiguous(ImageId, ImageId),
     /// A stray kernel address in user-only trace.
     Untraced,
 }
@@ -123,10 +123,9 @@ impl<'a> Spaces<'a> {
                 && image(old).has_code(old.file_offset..old.offset_of(old.end))
                 && !(image(old).is_anonymous() && image(&latest).is_anonymous())
         };
-        if mappings.iter().any(conflicts) {
-            Err(NoCode::Ambiguous(latest.image))
-        } else {
-            Ok(latest)
+        match mappings.iter().rfind(|old| conflicts(old)) {
+            Some(old) => Err(NoCode::Ambiguous(old.image, latest.image)),
+            None => Ok(latest),
         }
     }
 }
