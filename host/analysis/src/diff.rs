@@ -38,12 +38,18 @@ pub struct Diff {
     pub event: Option<u32>,
 }
 
-/// An event's name without the modifiers that perf adds by itself, which do not change its counts.
+/// An event's name without its sampling rate and the modifiers that perf adds by itself, none of
+/// which changes what is counted.
 fn plain_name(name: &str) -> String {
     let is_modifiers = |text: &str| text.chars().all(|letter| "ukhpPH".contains(letter));
-    let split = name.rsplit_once(':').filter(|(_, suffix)| is_modifiers(suffix));
-    let Some((event, modifiers)) = split else { return name.into() };
-    format!("{event}:{}", modifiers.replace(['p', 'P', 'H'], "")).trim_end_matches(':').into()
+    let (event, modifiers) = match name.rsplit_once('/') {
+        Some((event, modifiers)) if event.contains('/') => (event, modifiers),
+        _ => name.rsplit_once(':').filter(|(_, suffix)| is_modifiers(suffix)).unwrap_or((name, "")),
+    };
+    let is_rate = |term: &&str| term.starts_with("period=") || term.starts_with("freq=");
+    let parts: Vec<_> = event.split(['/', ',']).filter(|term| !is_rate(term)).collect();
+    let plain = format!("{}:{}", parts.join("/"), modifiers.replace(['p', 'P', 'H'], ""));
+    plain.trim_end_matches(':').into()
 }
 
 impl Side<'_> {
@@ -155,5 +161,7 @@ mod tests {
         let names = ["cpu-clock:pppH", "cycles:Pu", "cycles:k", "sched:sched_wakeup", "irq:ipH2"];
         let plain = ["cpu-clock", "cycles:u", "cycles:k", "sched:sched_wakeup", "irq:ipH2"];
         assert_eq!(names.map(super::plain_name), plain);
+        let names = ["cpu-clock/period=1000/", "cycles/freq=99/u", "pmu/event=8,period=5/"];
+        assert_eq!(names.map(super::plain_name), ["cpu-clock", "cycles:u", "pmu/event=8"]);
     }
 }
