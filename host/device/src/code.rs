@@ -103,9 +103,20 @@ impl Resolver<'_> {
                 id
             }
         };
-        let symbols = || images.get(id).symbols().iter().filter(|s| s.kind == SymbolKind::Function);
-        let found: Vec<_> =
-            symbols().filter(|symbol| is_named(symbol, function)).cloned().collect();
+        let (table, definitions) = (images.get(id).symbols(), images.get(id).definitions(function));
+        let is_defined = |symbol: &Symbol| definitions.iter().any(|it| it.start == symbol.start);
+        let symbols = || table.iter().filter(|symbol| symbol.kind == SymbolKind::Function);
+        if definitions.iter().any(|definition| definition.indirect) {
+            let cause =
+                format!("{function} in {path} is an IFUNC: that code only chooses a variant");
+            let remedy = format!(
+                "name the variant, as in __{function}_generic; a recording without this flag \
+                 shows which one runs, given --symfs for a stripped file"
+            );
+            return Err(Failure::new(cause, remedy));
+        }
+        let found = symbols().filter(|symbol| is_defined(symbol) || is_named(symbol, function));
+        let found: Vec<_> = found.cloned().collect();
         if !found.is_empty() {
             return Ok(found);
         }

@@ -15,7 +15,7 @@ use super::{
 };
 use crate::{
     model::Bytes,
-    symbols::{Lines, Symbol, SymbolTable, SymbolText},
+    symbols::{Definition, Lines, Symbol, SymbolTable, SymbolText, definitions},
     tasks::Mapping,
 };
 
@@ -197,6 +197,12 @@ impl Image {
             let table = layout.map(|layout| SymbolTable::from_elf(self.binaries(), layout));
             table.unwrap_or_default().filled_with(self.given_symbols())
         })
+    }
+
+    /// Looks a name up in the ELF files themselves, since [`Self::symbols`] drops aliases.
+    pub fn definitions(&self, name: &str) -> Vec<Definition> {
+        let layout = self.loaded().layout.as_ref();
+        layout.map(|layout| definitions(self.binaries(), layout, name)).unwrap_or_default()
     }
 
     /// The line table, if a file with debug information was found.

@@ -21,8 +21,17 @@ struct Candidate<'a> {
     name: Cow<'a, str>,
     sized: bool,
     typed: bool,
+    indirect: bool,
     weak: bool,
     global: bool,
+}
+
+/// Where an ELF symbol begins. Unlike a [`Symbol`], it may be one of several names for that place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Definition {
+    pub start: FileOffset,
+    /// An IFUNC: the code there only chooses which function the name stands for.
+    pub indirect: bool,
 }
 
 struct Collector<'a> {
@@ -32,27 +41,39 @@ struct Collector<'a> {
 }
 
 impl SymbolTable {
-    /// Reads `files`, which are one build, as far as the first that is not stripped.
+    /// Reads `files`, which are one build.
     pub(crate) fn from_elf<'a>(files: impl Iterator<Item = &'a Binary>, layout: &Layout) -> Self {
-        let mut read: Vec<&Binary> = Vec::new();
-        let mut stripped = true;
-        for binary in files {
-            read.push(binary);
-            stripped = !binary.elf().is_some_and(|file| file.symbols().any(|s| s.size() > 0));
-            if !stripped {
-                break;
-            }
-        }
-        let mini = read.iter().filter(|_| stripped).find_map(|binary| mini_debug_info(binary));
-        let mut all = Collector { layout, candidates: Vec::new(), encodings: Vec::new() };
-        for binary in read.iter().copied().chain(&mini) {
-            all.add_file(binary);
-        }
+        let (read, mini) = with_symbols(files);
+        let table = Collector::of(read.iter().copied().chain(&mini), layout).into_table();
         let stubs = read.iter().find(|binary| binary.has_code && !binary.relocatable);
-        let table = all.into_table();
         let stubs = stubs.and_then(|binary| plt::stubs(binary, layout, &table));
         table.filled_with(stubs.unwrap_or_default())
     }
+}
+
+/// The symbols of `files` that are spelled `name`, whatever their version.
+pub(crate) fn definitions<'a>(
+    files: impl Iterator<Item = &'a Binary>,
+    layout: &Layout,
+    name: &str,
+) -> Vec<Definition> {
+    let (read, mini) = with_symbols(files);
+    let all = Collector::of(read.iter().copied().chain(&mini), layout).candidates;
+    let named = all.iter().filter(|it| it.name.split('@').next() == Some(name));
+    named.map(|it| Definition { start: FileOffset(it.start), indirect: it.indirect }).collect()
+}
+
+/// `files` as far as the first that is not stripped; failing that, also their mini debug info.
+fn with_symbols<'a>(files: impl Iterator<Item = &'a Binary>) -> (Vec<&'a Binary>, Option<Binary>) {
+    let mut read = Vec::new();
+    for binary in files {
+        read.push(binary);
+        if binary.elf().is_some_and(|file| file.symbols().any(|s| s.size() > 0)) {
+            return (read, None);
+        }
+    }
+    let mini = read.iter().find_map(|binary| mini_debug_info(binary));
+    (read, mini)
 }
 
 /// `.gnu_debugdata`: a compressed ELF with the symbols that `.dynsym` lacks.
@@ -63,6 +84,12 @@ fn mini_debug_info(binary: &Binary) -> Option<Binary> {
 }
 
 impl<'a> Collector<'a> {
+    fn of(files: impl Iterator<Item = &'a Binary>, layout: &'a Layout) -> Self {
+        let mut all = Self { layout, candidates: Vec::new(), encodings: Vec::new() };
+        files.for_each(|binary| all.add_file(binary));
+        all
+    }
+
     fn add_file(&mut self, binary: &'a Binary) {
         let Some(file) = binary.elf() else { return };
         let mut room = binary.bytes.len().saturating_mul(MAX_NAMES_RATIO);
@@ -112,6 +139,7 @@ impl<'a> Collector<'a> {
                 name,
                 sized,
                 typed,
+                indirect: st_info & 0xf == elf::STT_GNU_IFUNC,
                 weak,
                 global,
             });

@@ -7,6 +7,8 @@ mod plt;
 mod table;
 mod text;
 
+pub use elf::Definition;
+pub(crate) use elf::definitions;
 pub use lines::{LineRange, Lines, SourceFrame};
 pub use name::demangle;
 pub use table::{Encoding, Symbol, SymbolKind, SymbolTable};
