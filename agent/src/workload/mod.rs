@@ -10,4 +10,4 @@ pub use process::{Stream, Workload};
 pub(crate) use process::{output_of, send_signal};
 pub(crate) use scheduling::{Pinned, Urgency};
 pub(crate) use spawn::raise_limits;
-pub use target::{Scope, Target, Task, task_state, threads_of};
+pub use target::{Scope, Target, Task, process_folder, task_state, threads_of};

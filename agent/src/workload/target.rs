@@ -219,6 +219,14 @@ pub fn task_state(kernel: &dyn Kernel, tid: u32) -> Option<u8> {
     stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
 }
 
+/// The folder in `/proc` that shows a process's memory and files. The leader's own is empty once it
+/// has exited ahead of the other threads.
+pub fn process_folder(kernel: &dyn Kernel, pid: u32) -> String {
+    let is_zombie = |tid| task_state(kernel, tid) == Some(b'Z');
+    let others = if is_zombie(pid) { threads_of(kernel, pid) } else { Vec::new() };
+    format!("/proc/{}", others.into_iter().find(|&tid| !is_zombie(tid)).unwrap_or(pid))
+}
+
 fn process_of(kernel: &dyn Kernel, tid: u32) -> Option<u32> {
     let status = kernel.text(&format!("/proc/{tid}/status"))?;
     status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())

@@ -12,16 +12,19 @@ use coretrail_shared::{
     control::{FILE_PART, Locate, ReadFile, WriteFile},
 };
 
+use crate::{kernel::Kernel, workload::process_folder};
+
 const LIBRARY_PATH: &str = "/system/lib64:/apex/com.android.runtime/lib64/bionic:/vendor/lib64:\
     /lib/aarch64-linux-gnu:/lib64:/lib/arm-linux-gnueabihf:/system/lib:/lib:/usr/lib";
 
-pub fn locate(Locate { name, pid }: &Locate) -> Result<String, Failure> {
+pub fn locate(kernel: &dyn Kernel, Locate { name, pid }: &Locate) -> Result<String, Failure> {
+    let folder = pid.map(|pid| process_folder(kernel, pid));
     let resolved = |path: &str| {
         let path = fs::canonicalize(path).ok().filter(|path| path.is_file())?;
         path.into_os_string().into_string().ok()
     };
     let search = || {
-        let maps = pid.and_then(|pid| fs::read_to_string(format!("/proc/{pid}/maps")).ok());
+        let maps = folder.as_ref().and_then(|it| fs::read_to_string(format!("{it}/maps")).ok());
         let mut mapped =
             maps.iter().flat_map(|maps| maps.lines()).filter_map(|l| l.get(l.find('/')?..));
         let variables = ["PATH", "LD_LIBRARY_PATH"].map(|v| std::env::var(v).unwrap_or_default());
@@ -30,7 +33,15 @@ pub fn locate(Locate { name, pid }: &Locate) -> Result<String, Failure> {
         (mapped.find(|path| path.rsplit('/').next() == Some(name)).map(String::from))
             .or_else(|| folders.find_map(|folder| resolved(&format!("{folder}/{name}"))))
     };
-    let found = if name.contains('/') { resolved(name) } else { search() };
+    let found = match pid.zip(folder.as_ref()) {
+        // The link still leads to a program that was deleted or replaced, as its name does not.
+        Some((pid, folder)) if *name == format!("/proc/{pid}/exe") => {
+            let link = format!("{folder}/exe");
+            resolved(&link).or_else(|| Path::new(&link).is_file().then_some(link))
+        }
+        _ if name.contains('/') => resolved(name),
+        _ => search(),
+    };
     let remedy = "give the full path of the program or library on the device";
     found.ok_or_else(|| Failure::new(format!("the device has no file {name}"), remedy))
 }

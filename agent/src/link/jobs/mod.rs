@@ -61,7 +61,7 @@ pub(super) fn serve_host(kernel: &dyn Kernel, session: Session) {
             HoldFrequency::KIND => answer(job, |job: HoldFrequency, _| {
                 conditions::hold_frequency(kernel, &mut frequencies, &job)
             }),
-            Locate::KIND => answer(job, |job: Locate, _| files::locate(&job)),
+            Locate::KIND => answer(job, |job: Locate, _| files::locate(kernel, &job)),
             WriteFile::KIND => answer(job, |job: WriteFile, part| files::write(&job, part)),
             ReadFile::KIND => {
                 let mut part = Vec::new();

@@ -16,6 +16,7 @@ use super::{Catalog, Mapping};
 use crate::{
     kernel::{Kernel, Lines, Source},
     record::MILLISECOND,
+    workload::process_folder,
 };
 
 const BLOCK: u64 = 64 << 10;
@@ -84,7 +85,8 @@ impl Generated {
             .iter()
             .find(|old| old.pid == pid && !old.memory.bytes(start, 1).is_empty());
         let memory = shared.map(|old| old.memory.clone());
-        let memory = memory.or_else(|| kernel.open(&format!("/proc/{pid}/mem")).ok().map(Rc::from));
+        let open = || kernel.open(&format!("{}/mem", process_folder(kernel, pid))).ok();
+        let memory = memory.or_else(|| open().map(Rc::from));
         self.overlooked |= len > MOST_BYTES || self.regions.len() >= MOST_REGIONS;
         if let Some(memory) = memory.filter(|_| self.regions.len() < MOST_REGIONS) {
             let len = len.min(MOST_BYTES);
@@ -176,7 +178,11 @@ impl Generated {
         self.processes.retain_mut(|(pid, file)| {
             let lives = kernel.exists(&format!("/proc/{pid}"));
             if file.is_none() {
-                let dirs = [&format!("/proc/{pid}/root/tmp"), "/tmp", "/data/local/tmp"];
+                let dirs = [
+                    &format!("{}/root/tmp", process_folder(kernel, *pid)),
+                    "/tmp",
+                    "/data/local/tmp",
+                ];
                 let source =
                     dirs.iter().find_map(|dir| kernel.open(&format!("{dir}/perf-{pid}.map")).ok());
                 *file = source

@@ -25,6 +25,7 @@ use crate::{
     device::access,
     kernel::{Kernel, Source, Stat},
     link::Link,
+    workload::process_folder,
 };
 use elf::Elf;
 use generated::Generated;
@@ -171,7 +172,10 @@ impl<'a> Images<'a> {
                     == (&mapping.path, mapping.len, is_wide(mapping));
                 start = start.or(alike.then_some(other.start));
             });
-            let data = kernel.open(&format!("/proc/{pid}/mem")).ok()?.bytes(start?, len);
+            let data = kernel
+                .open(&format!("{}/mem", process_folder(kernel, pid)))
+                .ok()?
+                .bytes(start?, len);
             (data.len() == len).then_some(data)
         });
         let Some(data) = data else { return self.bare(&mapping.path, mapping.len) };
@@ -190,11 +194,12 @@ impl<'a> Images<'a> {
         let age = self.kernel.now().saturating_sub(time);
         let mapped_at =
             if time == 0 { u64::MAX } else { wall_time().saturating_sub(age) + MILLISECOND };
+        let folder = process_folder(self.kernel, pid);
         let names = [
-            format!("/proc/{pid}/root{path}"),
+            format!("{folder}/root{path}"),
             path.into(),
-            format!("/proc/{pid}/map_files/{start:x}-{:x}", start.wrapping_add(len)),
-            format!("/proc/{pid}/exe"),
+            format!("{folder}/map_files/{start:x}-{:x}", start.wrapping_add(len)),
+            format!("{folder}/exe"),
         ];
         let opened = names.iter().map(|name| self.kernel.open(name).ok().map(Rc::from));
         let mut unchanged = None;
@@ -211,7 +216,7 @@ impl<'a> Images<'a> {
             }
             // Overlay file systems report other inodes. A name is as good if nothing has touched it.
             let by_name =
-                index == 0 || index == 1 && !self.kernel.exists(&format!("/proc/{pid}/root"));
+                index == 0 || index == 1 && !self.kernel.exists(&format!("{folder}/root"));
             if stat.is_file && by_name && is_named && stat.changed <= mapped_at {
                 unchanged = unchanged.or(Some((source, stat)));
             }

@@ -1,11 +1,16 @@
 //! The threads and maps that exist before recording begins, from `/proc`.
 
 use super::super::images::Mapping;
-use crate::kernel::{Kernel, Lines};
+use crate::{
+    kernel::{Kernel, Lines},
+    workload::process_folder,
+};
 
 /// Hands each executable mapping of `pid` to `each`. False if they cannot be read.
 pub fn mappings(kernel: &dyn Kernel, pid: u32, each: &mut dyn FnMut(Mapping)) -> bool {
-    let Ok(file) = kernel.open(&format!("/proc/{pid}/maps")) else { return false };
+    let Ok(file) = kernel.open(&format!("{}/maps", process_folder(kernel, pid))) else {
+        return false;
+    };
     let mut lines = Lines::new(file);
     while let Some(line) = lines.next_line() {
         parse(pid, line).into_iter().for_each(&mut *each);
