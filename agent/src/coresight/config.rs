@@ -146,7 +146,7 @@ impl Config {
             return Err(Failure::new(cause, format!("leave out --{flag}")));
         }
         let message = format!("{cause}; it is used on the other CPUs");
-        let fix = "use --pin or -C to keep to the cores that have it";
+        let fix = "none if the work keeps to the cores that have it, as with --pin";
         self.findings.push(Finding::new("option-unsupported", message, fix));
         Ok(())
     }

@@ -13,7 +13,15 @@ impl Tracer<'_> {
         self.link.send(&Finding::new(code, message.into(), fix), &[]);
     }
 
-    pub(super) fn report_strobing(&self) {
+    /// Says what the options leave out, which the trace itself does not show.
+    pub(super) fn report_selection(&self) {
+        if !self.options.filters.is_empty() {
+            self.report(
+                "trace-filtered",
+                format!("only this code was traced: {}", self.options.filters.join(", ")),
+                "other code may have run too; leave out --filter to see it",
+            );
+        }
         if let Some((window, period)) = self.options.strobe {
             self.report(
                 "trace-strobed",

@@ -97,7 +97,7 @@ impl<'a> Tracer<'a> {
             self.link.note(&finding.message);
             self.link.send(finding, &[]);
         }
-        self.report_strobing();
+        self.report_selection();
         for index in 0..self.channels.len() {
             if self.capture.through_sysfs || !target.enables_on_exec() {
                 self.capture.plan.lanes[index]

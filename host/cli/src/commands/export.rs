@@ -281,17 +281,20 @@ impl Export<'_> {
         }
         let counts = Counts::of_flow(self.input, flow());
         let images = images_named(self.input, &counts.flow, self.args.image.as_deref())?;
-        if let gaps @ 1.. = report.health.total().gap_count() {
+        let has = |code| report.findings.iter().any(|finding| finding.code == code);
+        let doubt = match report.health.total().gap_count() {
+            _ if has("trace-filtered") => Some("was filtered".into()),
+            _ if has("trace-strobed") => Some("was strobed".into()),
+            _ if has("capture-truncated") => Some("was cut short".into()),
+            0 => None,
+            gaps => Some(format!("has {}", counted(gaps, "gap"))),
+        };
+        report.findings.extend(doubt.map(|doubt: String| {
             let message = format!(
-                "the trace has {}, so a count of 0 means only that the line was not seen to run",
-                counted(gaps, "gap")
+                "the trace {doubt}, so a count of 0 means only that the line was not seen to run"
             );
-            report.findings.push(Finding::new(
-                "coverage-partial",
-                message,
-                "mend the other findings, and record again",
-            ));
-        }
+            Finding::new("coverage-partial", message, "mend the other findings, and record again")
+        }));
         self.save(&lcov::tracefile(self.input, &counts, &report.traced, &images)?)
     }
 
