@@ -16,7 +16,7 @@ use crate::{
         abi::{flag, record, sample},
     },
     link::Link,
-    workload::{Scope, Target, send_signal},
+    workload::{Scope, Target, Task, send_signal},
 };
 
 pub struct Trigger {
@@ -52,7 +52,8 @@ impl Trigger {
             flags: flag::DISABLED,
             ..Attr::default()
         };
-        let command = target.workload.as_ref().filter(|_| target.scope == Scope::Command);
+        let is_traced = matches!(target.scope, Scope::Command | Scope::Cpus);
+        let command = target.workload.as_ref().filter(|_| is_traced);
         let stops = command.map(|workload| -(workload.pid() as i32));
         let mut probes = Vec::new();
         for &cpu in &target.cpus {
@@ -93,7 +94,8 @@ impl Trigger {
             return self.fired;
         }
         sideband.drain();
-        let ours = hits.iter().filter(|hit| sideband.activity.observes(hit.1));
+        let ours =
+            hits.iter().filter(|hit| sideband.activity.observes(Task { pid: hit.0, tid: hit.1 }));
         if let Some(&(pid, tid, time)) = ours.min_by_key(|hit| hit.2) {
             link.send(&Triggered { code: self.code.clone(), time, pid, tid }, &[]);
             self.fired = true;

@@ -166,8 +166,10 @@ impl Activity {
         self.only_thread
     }
 
-    pub fn observes(&self, tid: u32) -> bool {
-        self.any_thread_counts || self.threads.iter().any(|task| task.tid == tid)
+    pub fn observes(&self, task: Task) -> bool {
+        // By process where that will do, since `exec` gives a thread its leader's ID.
+        let matches = |own: &Task| *own == task || self.follows_children && own.pid == task.pid;
+        self.any_thread_counts || self.threads.iter().any(matches)
     }
 
     pub fn processes(&self) -> Vec<u32> {

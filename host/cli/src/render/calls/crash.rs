@@ -1,4 +1,4 @@
-//! The stack, the last calls and the last branches of a thread that crashed.
+//! The stack, the last calls and the last branches of a thread that crashed or reached a trigger.
 
 use std::io::{self, Write};
 
@@ -79,12 +79,21 @@ struct Branch<'a> {
 }
 
 #[derive(Serialize)]
+struct Trigger<'a> {
+    /// As the agent was given it.
+    code: &'a str,
+    /// Whether the ending is the moment at which it was reached.
+    shown: bool,
+}
+
+#[derive(Serialize)]
 pub struct Crash<'a> {
     tid: Option<u32>,
     cpu: Option<u32>,
     /// What ended the thread's flow; `None` if the trace stops short of that.
     exception: Option<&'static str>,
     address: Option<String>,
+    trigger: Option<Trigger<'a>>,
     /// Innermost first.
     stack: Vec<Frame<'a>>,
     /// Oldest first, like the branches.
@@ -95,7 +104,8 @@ pub struct Crash<'a> {
 }
 
 impl<'a> Crash<'a> {
-    pub fn new(input: &Input, ending: &'a Ending) -> Self {
+    pub fn new(input: &'a Input, ending: &'a Ending) -> Self {
+        let trigger = input.trace.as_ref().and_then(|trace| trace.trigger.as_ref());
         let frame = |call: stacks::Call, spot| Frame {
             location: Location::new(input, ending, call.function, spot),
             link: call.link.name(),
@@ -126,6 +136,7 @@ impl<'a> Crash<'a> {
             cpu: ending.scope.cpu,
             exception: ending.exception.map(|(number, _)| exception_name(number)),
             address: ending.exception.and_then(|(_, address)| Some(address?.to_string())),
+            trigger: trigger.map(|it| Trigger { code: &it.code, shown: ending.at_trigger }),
             stack: stack.collect(),
             calls: calls.collect(),
             branches: branches.collect(),
@@ -133,13 +144,29 @@ impl<'a> Crash<'a> {
         }
     }
 
-    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
-        write!(out, "\nThe trace of {} ends", Plain(&self.owner))?;
-        match (self.exception, &self.address) {
-            (Some(exception), Some(address)) => writeln!(out, ": {exception} at {address}")?,
-            (Some(exception), None) => writeln!(out, ": {exception}")?,
-            (None, _) => writeln!(out, " without an exception, so the thread may have run on")?,
+    fn write_heading(&self, out: &mut impl Write) -> io::Result<()> {
+        let owner = Plain(&self.owner);
+        match self.trigger {
+            Some(Trigger { code, shown: true }) => {
+                return writeln!(out, "\nThe trigger {} is reached by {owner}", Plain(code));
+            }
+            Some(Trigger { code, shown: false }) => write!(
+                out,
+                "\nThe trigger {} was reached, but this trace does not hold that moment.",
+                Plain(code)
+            )?,
+            None => {}
         }
+        write!(out, "\nThe trace of {owner} ends")?;
+        match (self.exception, &self.address) {
+            (Some(exception), Some(address)) => writeln!(out, ": {exception} at {address}"),
+            (Some(exception), None) => writeln!(out, ": {exception}"),
+            (None, _) => writeln!(out, " without an exception, so the thread may have run on"),
+        }
+    }
+
+    pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
+        self.write_heading(out)?;
         let mut table = Table::new(["stack", "source", "image"]);
         for Frame { location, marks, .. } in self.stack.iter().take(FRAMES_SHOWN) {
             let Location { text, source, image, .. } = location;
