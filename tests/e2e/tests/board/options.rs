@@ -1,7 +1,7 @@
 //! Each trace option changes the bytes, and none may change the instructions.
 
 use coretrail_e2e::truth::Extent;
-use coretrail_e2e::{Board, RunExt, finding, function, wait_until};
+use coretrail_e2e::{Board, RunExt, analyze, finding, function, wait_until};
 
 use crate::support::*;
 
@@ -62,6 +62,21 @@ fn a_filter_keeps_one_function_whole() {
     assert_eq!(coverage.decoded, coverage.executed);
     assert_eq!(function_names(&recording.report), ["fib"]);
     assert_eq!(recording.calls("fib"), 354);
+    finding(&recording.report, "trace-filtered");
+    let lcov = ["export", "capture.trail", "--to", "lcov", "-o", "calls.info"];
+    board.coretrail().args(lcov).run().ok().says(&["coverage-partial", "was filtered"]);
+}
+
+#[test]
+fn a_filter_takes_any_name_of_a_function_but_no_ifunc() {
+    let Some(board) = Board::shared() else { return };
+    let program = board.push(&lifecycle());
+    // `free` has several names, and reports show another than this.
+    record(&board, &format!("--filter __libc_free@libc.so.6 -- {program} work")).run().ok();
+    let report = analyze(&capture(&board));
+    assert!(matches!(function_names(&report)[..], [name] if name.ends_with("free")), "{report:#}");
+    let refused = record(&board, &format!("--filter strlen@libc.so.6 -- {program} work")).run();
+    refused.exits(1).says(&["strlen", "IFUNC"]);
 }
 
 #[test]

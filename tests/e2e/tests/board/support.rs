@@ -18,6 +18,11 @@ pub fn program(name: &str) -> PathBuf {
     workload(&format!("trace/{name}.c"), FREESTANDING)
 }
 
+/// Its calls into libraries are bound lazily.
+pub fn lifecycle() -> PathBuf {
+    workload("trace/lifecycle.c", &["-O1", "-g", "-pthread", "-Wl,-z,lazy"])
+}
+
 /// `coretrail record --etm`, with arguments that hold no spaces themselves.
 pub fn record(board: &Board, arguments: &str) -> Command {
     let mut command = board.coretrail();
@@ -164,6 +169,14 @@ pub fn wait_for_process(board: &Board, name: &str) -> u32 {
         pid.is_some()
     });
     pid.unwrap()
+}
+
+/// As [`wait_for_process`], and until its main thread has exited.
+pub fn wait_for_leaderless(board: &Board, name: &str) -> u32 {
+    let pid = wait_for_process(board, name);
+    let is_zombie = format!("grep -q '^State:.Z' /proc/{pid}/status");
+    wait_until("the main thread's exit", || board.shell(&is_zombie).code == Some(0));
+    pid
 }
 
 /// Runs a script on the board when dropped, to undo what a test changed even if it fails.

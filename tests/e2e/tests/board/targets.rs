@@ -1,7 +1,9 @@
 //! Recordings that real devices make hard, each held against what really executed.
 
 use coretrail_e2e::truth::Extent;
-use coretrail_e2e::{Board, FREESTANDING, RunExt, coretrail, function, wait_until, workload};
+use coretrail_e2e::{
+    Board, FREESTANDING, RunExt, analyze, coretrail, finding_codes, function, wait_until, workload,
+};
 
 use crate::support::*;
 
@@ -84,6 +86,35 @@ fn a_running_process_is_decoded_from_its_maps_in_proc() {
     assert_eq!(recording.thread(), pid);
     assert_eq!(function(&recording.report, "leg")["image"], walk.as_str());
     board.shell(&format!("grep -q '^State:.[RSD]' /proc/{pid}/status")).ok();
+}
+
+#[test]
+fn a_process_is_traced_after_its_main_thread_and_its_file_are_gone() {
+    let Some(board) = Board::shared() else { return };
+    let program = board.push_as(&lifecycle(), "leaderless");
+    let _running = board.adb().args(["shell", "taskset 8", &program, "leaderless"]).start();
+    let pid = wait_for_leaderless(&board, "leaderless");
+    let _end = Undo(&board, format!("kill {pid}"));
+    board.shell(&format!("rm {program}")).ok();
+
+    record(&board, &format!("-p {pid} --duration 2s")).run().ok();
+    let report = analyze(&capture(&board));
+    assert!(function(&report, "tick")["calls"].as_u64().unwrap() >= 100);
+    assert!(!finding_codes(&report).contains(&"image-missing"), "{:#}", report["findings"]);
+
+    record(&board, &format!("-p {pid} --duration 2s --filter tick")).run().ok();
+    assert_eq!(function_names(&analyze(&capture(&board))), ["tick"]);
+}
+
+#[test]
+fn exec_from_a_second_thread_is_followed() {
+    let Some(board) = Board::shared() else { return };
+    let program = board.push(&lifecycle());
+    record(&board, &format!("--pin 3 -- {program} exec")).run().ok();
+    let report = analyze(&capture(&board));
+    assert_eq!(report["trace"]["gaps"], 0, "{:#}", report["findings"]);
+    let calls = ["main", "replace", "tick"].map(|name| function(&report, name)["calls"].clone());
+    assert_eq!(calls, [2, 1, 100]);
 }
 
 #[test]
