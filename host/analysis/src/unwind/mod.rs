@@ -2,6 +2,7 @@
 //!
 //! Each image gets one table, at its link-time addresses, which every process that maps it shares.
 
+mod signing;
 mod tables;
 
 use coretrail_decode::{Address, ImageId};
@@ -129,7 +130,8 @@ pub fn cut_finding(cut: u64, all: u64) -> Option<Finding> {
             Count(cut)
         );
         let fix = "for deep stacks, copy more (--call-graph dwarf,32K) or raise \
-                   kernel.perf_event_max_stack; for code without unwind tables, give --symfs";
+                   kernel.perf_event_max_stack; for code without unwind tables, give --symfs; a \
+                   signal handler's stack needs -g";
         Finding::new("stacks-cut", message, fix)
     })
 }

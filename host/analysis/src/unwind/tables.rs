@@ -7,6 +7,7 @@ use framehop::{
     x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64},
 };
 
+use super::signing::without_signing;
 use crate::{
     images::{Image, Machine},
     model::Bytes,
@@ -50,6 +51,12 @@ impl Table {
         let mut table = Self::default();
         let find = |name| {
             let (start, bytes) = image.section(name)?;
+            let is_aarch64 = image.machine() == Some(Machine::Aarch64);
+            let bytes = if is_aarch64 && name != ".eh_frame_hdr" {
+                without_signing(bytes, name == ".eh_frame")
+            } else {
+                bytes
+            };
             Some((start.0..start.0.checked_add(bytes.len() as u64)?, bytes))
         };
         let mut info = ExplicitModuleSectionInfo::default();
