@@ -40,13 +40,17 @@ pub fn tracefile(
     for &id in images {
         let image = input.images.get(id);
         let disassembler = Disassembler::new(image, input);
+        let mut paths: BTreeMap<Arc<str>, Arc<str>> = BTreeMap::new();
         for LineRange { start, end, file, line } in
             image.lines().map(|lines| lines.ranges()).unwrap_or_default()
         {
-            let (file, symbol) = (files.entry(file).or_default(), image.symbols().at(start));
+            let path = paths.entry(file).or_insert_with_key(|file| without_dots(file).into());
+            let (file, symbol) =
+                (files.entry(path.clone()).or_default(), image.symbols().at(start));
             if let Some(symbol) = symbol.filter(|symbol| symbol.start == start) {
                 let function = file.functions.entry(symbol.name.clone()).or_insert((line, 0));
-                function.1 += calls.get(&(id, start)).unwrap_or(&0);
+                // Taken out, as code that the linker folded has a row for each of its sources.
+                function.1 += calls.remove(&(id, start)).unwrap_or(0);
             }
             let copy = (id, symbol.map_or(start, |symbol| symbol.start));
             let most = file.lines.entry(line).or_default().entry(copy).or_default();
@@ -73,6 +77,21 @@ pub fn tracefile(
             text
         })),
     }
+}
+
+/// One spelling for a header that was reached from several folders.
+fn without_dots(path: &str) -> String {
+    let mut parts = Vec::new();
+    for part in path.split('/') {
+        match part {
+            "." if !parts.is_empty() => {}
+            ".." if parts.last().is_some_and(|last| !["", ".", ".."].contains(last)) => {
+                _ = parts.pop()
+            }
+            _ => parts.push(part),
+        }
+    }
+    parts.join("/")
 }
 
 impl File {
@@ -107,5 +126,15 @@ impl File {
         counts().try_for_each(|(line, count)| writeln!(out, "DA:{line},{count}"))?;
         let ran = counts().filter(|&(_, count)| count > 0).count();
         writeln!(out, "LF:{}\nLH:{ran}\nend_of_record", self.lines.len())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_header_has_one_path() {
+        let paths = ["/p/o1/../src/../inc/h.h", "/p/o2/./../inc/h.h", "../../h.h", "./a/../h.h"];
+        let expected = ["/p/inc/h.h", "/p/inc/h.h", "../../h.h", "./h.h"];
+        assert_eq!(paths.map(super::without_dots), expected);
     }
 }

@@ -11,9 +11,9 @@ use gimli::{EndianReader, RunTimeEndian, SectionId};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget};
 use rustc_hash::FxHashSet;
 
-use super::demangle;
+use super::{demangle, dropped};
 use crate::{
-    images::{Binary, ElfAddress, Layout},
+    images::{Binary, ElfAddress, Layout, is_executable},
     model::Bytes,
 };
 
@@ -41,6 +41,9 @@ pub struct LineRange {
     pub line: u32,
 }
 
+/// Text that begins above this is beyond the reach of a function that was dropped to address 0.
+const LONGEST_FUNCTION: u64 = 1 << 20;
+
 type Context = addr2line::Context<EndianReader<RunTimeEndian, Section>>;
 
 pub struct Lines {
@@ -62,6 +65,12 @@ impl Lines {
         // A capture leaves out what it does not need, which then reads as zeros.
         let lines: Bytes = section(SectionId::DebugLine)
             .filter(|lines| lines.iter().take(8).any(|&byte| byte != 0))?;
+        let text = file.sections().filter(is_executable).map(|section| section.address()).min();
+        let text = text.filter(|&address| address > 0 && !binary.relocatable);
+        let marked =
+            text.and_then(|_| dropped::mark_sequences(&lines, if file.is_64() { 8 } else { 4 }));
+        let may_overlap = marked.is_some() && text < Some(LONGEST_FUNCTION);
+        let lines = marked.map_or(lines, Bytes::from);
         let endian =
             if file.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
         let load = |id| {
@@ -72,7 +81,14 @@ impl Lines {
             };
             Ok::<_, ()>(EndianReader::new(Section(bytes.unwrap_or_default()), endian))
         };
-        let context = Context::from_dwarf(gimli::Dwarf::load(load).ok()?).ok()?;
+        let mut dwarf = gimli::Dwarf::load(load).ok()?;
+        if may_overlap && let Some(info) = section(SectionId::DebugInfo) {
+            let mut info = info.to_vec();
+            // What cannot be read stays as it is.
+            let _ = dropped::empty_functions(&dwarf, &mut info);
+            dwarf.debug_info = EndianReader::new(Section(info.into()), endian).into();
+        }
+        let context = Context::from_dwarf(dwarf).ok()?;
         Some(Self { context: Mutex::new(context), layout: layout.clone() })
     }
 
@@ -134,7 +150,7 @@ fn relocated(
         let RelocationTarget::Symbol(symbol) = relocation.target() else { return None };
         let symbol = file.symbol_by_index(symbol).ok()?;
         let home = file.section_by_index(symbol.section_index()?).ok()?;
-        let unloaded = if crate::images::is_executable(&home) { UNLOADED } else { 0 };
+        let unloaded = if is_executable(&home) { UNLOADED } else { 0 };
         let base = layout.section_base(home.index()).unwrap_or(unloaded);
         let len = usize::from(relocation.size() / 8);
         let site = data.get_mut(usize::try_from(at).ok()?..)?.get_mut(..len)?;

@@ -1,5 +1,6 @@
 //! Names and source lines for the offsets of an image.
 
+mod dropped;
 mod elf;
 mod lines;
 mod name;

@@ -60,3 +60,17 @@ fn lcov_agrees_with_gcov_and_genhtml_reads_it() {
         assert!(summary.contains(&part), "no {part} in {summary}");
     }
 }
+
+#[test]
+fn code_that_the_linker_dropped_claims_no_line() {
+    let flags = ["-O0", "-g", "-ffunction-sections", "-Wl,--gc-sections"];
+    let Some(recorded) = Recorded::of(workload("reports/dropped.c", &flags), &[]) else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let tracefile = recorded.export("lcov", &["--image", "dropped"], folder.path());
+    let tracefile = fs::read_to_string(tracefile).unwrap();
+    let records = |kind| Vec::from_iter(tracefile.lines().filter(|line| line.starts_with(kind)));
+    assert_eq!(records("FNDA:"), ["FNDA:1,main"]);
+    assert_eq!(records("DA:"), [13, 14, 17, 18, 19, 20].map(|line| format!("DA:{line},1")));
+    let listing = recorded.command("annotate").arg("main").run().ok().stdout;
+    assert!(listing.contains("twice") && !listing.contains("unused"), "{listing}");
+}
