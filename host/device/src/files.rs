@@ -38,8 +38,9 @@ impl Agent {
         }
     }
 
-    /// Copies a file to the device, and makes the folders above `to`.
-    pub async fn push(&mut self, from: &Path, to: &str) -> Result<(), Failure> {
+    /// Copies a file to the device, and makes the folders above `to`. Returns the CRC-32 of what it sent.
+    pub async fn push(&mut self, from: &Path, to: &str) -> Result<u32, Failure> {
+        let mut hasher = crc32fast::Hasher::new();
         let failed = |error| Failure::file("read", from, &error);
         let file = File::open(from).map_err(failed)?;
         let mut job = WriteFile { path: to.into(), offset: 0, last: false, executable: false };
@@ -52,7 +53,8 @@ impl Agent {
             job.last = part.len() < FILE_PART;
             self.ask(&job, &part).await?;
             job.offset += part.len() as u64;
+            hasher.update(&part);
         }
-        Ok(())
+        Ok(hasher.finalize())
     }
 }

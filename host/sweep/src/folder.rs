@@ -12,7 +12,7 @@ use coretrail_shared::Failure;
 use fs4::fs_std::FileExt;
 
 use crate::{
-    Key, Matrix, Results, Run,
+    Key, Matrix, Results, Run, Status,
     manifest::{MANIFEST, Manifest, read_manifest},
 };
 
@@ -47,7 +47,7 @@ impl Folder {
             let cause = format!("another sweep is writing to {}", path.display());
             return Err(Failure::new(cause, "wait for it, or choose another folder with -o"));
         }
-        let manifest = read_manifest(path)?.unwrap_or(Manifest::new(Vec::new()));
+        let manifest = read_manifest(path)?.unwrap_or(Manifest::new(Vec::new(), String::new()));
         Ok(Self { path: path.into(), manifest, _lock: Some(lock) })
     }
 
@@ -68,25 +68,16 @@ impl Folder {
         shards.sort();
         let mut manifest = matrix.manifest(shards);
         // Earlier definitions stay, since their runs do.
-        for definition in
-            std::mem::replace(&mut manifest.definitions, self.manifest.definitions.clone())
-        {
-            let is_measured = |key: &Key| {
-                (&key.workload, &key.event_set) == (&definition.workload, &definition.event_set)
-                    && self.load(key).is_some_and(|run| run.status.is_finished())
-            };
-            if !manifest.define(&definition)
-                && manifest.runs.iter().chain(self.planned()).any(is_measured)
-            {
-                let (folder, name) = (self.path.display(), &definition.workload);
-                let cause = format!(
-                    "{folder} holds runs of {name} with another command, events, flags, set-up or pushed file"
-                );
-                return Err(Failure::new(
-                    cause,
-                    "choose a new folder with -o, or rename the workload",
-                ));
-            }
+        let new = std::mem::replace(&mut manifest.definitions, self.manifest.definitions.clone());
+        new.iter().for_each(|definition| _ = manifest.define(definition));
+        // A run that failed holds no value, and is simply made again.
+        let mut runs = manifest.runs.iter().chain(self.planned()).filter_map(|key| self.read(key));
+        if let Some(run) = runs.find(|run| run.status == Status::Ok && !manifest.is_current(run)) {
+            let (folder, name) = (self.path.display(), &run.key.workload);
+            let cause = format!(
+                "{folder} holds runs of {name} with another command, events, flags, set-up or pushed file"
+            );
+            return Err(Failure::new(cause, "choose a new folder with -o, or rename the workload"));
         }
         self.manifest = manifest;
         self.write_manifest()
@@ -113,8 +104,12 @@ impl Folder {
         Ok(path)
     }
 
-    /// `None` if the run has not ended, or its file is damaged, so that it is made again.
+    /// `None` if the run has not ended, or its file is damaged or outdated, so that it is made again.
     pub fn load(&self, key: &Key) -> Option<Run> {
+        self.read(key).filter(|run| self.manifest.is_current(run))
+    }
+
+    fn read(&self, key: &Key) -> Option<Run> {
         let bytes = read_file(&self.path.join(format!("runs/{}.json", key.id()))).ok()?;
         serde_json::from_slice(&bytes).ok().filter(|run: &Run| run.key == *key)
     }
@@ -138,6 +133,19 @@ impl Folder {
             let (folder, name) = (other.path.display(), &changed.workload);
             let cause = format!("{folder} measured something else under the name {name}");
             return Err(Failure::new(cause, "merge only folders of one plan and one build"));
+        }
+        let mut shards = manifest.shards.iter().chain(&other.manifest.shards);
+        if manifest.layout.is_empty() {
+            manifest.layout.clone_from(&other.manifest.layout);
+        } else if manifest.layout != other.manifest.layout && shards.any(|shard| shard.of > 1) {
+            let cause = format!(
+                "{} was planned with other workloads, settings or repeats, so the shards do not add up",
+                other.path.display()
+            );
+            return Err(Failure::new(
+                cause,
+                "resume every shard with one plan, and merge into a new folder",
+            ));
         }
         let mut known: HashSet<_> = manifest.runs.iter().cloned().collect();
         let mut clashes = 0;

@@ -15,6 +15,8 @@ const FORMAT: u32 = 1;
 pub(crate) struct Manifest {
     format: u32,
     pub shards: Vec<Shard>,
+    /// A hash of all that decides which shard a run falls in.
+    pub layout: String,
     pub definitions: Vec<Definition>,
     pub runs: Vec<Key>,
 }
@@ -32,19 +34,24 @@ pub(crate) struct Definition {
 }
 
 impl Manifest {
-    pub fn new(shards: Vec<Shard>) -> Self {
-        Self { format: FORMAT, shards, definitions: Vec::new(), runs: Vec::new() }
+    pub fn new(shards: Vec<Shard>, layout: String) -> Self {
+        Self { format: FORMAT, shards, layout, definitions: Vec::new(), runs: Vec::new() }
     }
 
     pub fn definition(&self, key: &Key) -> Option<&Definition> {
         self.definitions.iter().find(|d| d.workload == key.workload && d.event_set == key.event_set)
     }
 
+    /// Whether `run` measured what its name stands for now.
+    pub fn is_current(&self, run: &Run) -> bool {
+        self.definition(&run.key).is_none_or(|it| it.fingerprint == run.fingerprint)
+    }
+
     /// A run that has not been made.
     pub fn blank(&self, key: &Key) -> Run {
         let mut run = Run { key: key.clone(), ..Run::default() };
         if let Some(definition) = self.definition(key) {
-            run.mode = definition.mode;
+            (run.mode, run.fingerprint) = (definition.mode, definition.fingerprint.clone());
             let events = definition.events.iter().flat_map(|list| split_events(list));
             run.counters = events.map(|event| Counter { event, value: None }).collect();
         }

@@ -166,9 +166,22 @@ impl<'p> Matrix<'p> {
         self.devices.iter().filter_map(|device| Some((&device.address, device.absent.as_ref()?)))
     }
 
+    fn layout(&self) -> String {
+        let describe =
+            |Workload { name, pins, frequencies, event_sets, repeats, .. }: &Workload| {
+                let pins = pins.iter().map(|pin| pin.clone().unwrap_or_default());
+                let frequencies = frequencies.iter().map(|&frequency| frequency_name(frequency));
+                let sets = event_sets.iter().map(|set| set.name.clone());
+                let axes: Vec<_> = pins.chain(frequencies).chain(sets).collect();
+                format!("{name} {repeats} {}", axes.join(" "))
+            };
+        let workloads: Vec<_> = self.plan.workloads.iter().map(describe).collect();
+        stable_hash(workloads.iter().map(String::as_str))
+    }
+
     /// Describes a folder that holds these `shards`.
     pub(crate) fn manifest(&self, shards: Vec<Shard>) -> Manifest {
-        let mut manifest = Manifest::new(shards);
+        let mut manifest = Manifest::new(shards, self.layout());
         for device in &self.devices {
             for run in self.runs_of(device, &manifest.shards) {
                 if manifest.definition(&run.key).is_none() {

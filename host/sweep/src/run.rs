@@ -117,6 +117,8 @@ impl fmt::Display for Status {
 pub struct Run {
     #[serde(flatten)]
     pub key: Key,
+    /// Of the definition under which it was made.
+    pub fingerprint: String,
     pub mode: Mode,
     pub status: Status,
     /// Why the status is not `ok`, and what to do about it.

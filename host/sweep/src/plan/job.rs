@@ -1,5 +1,7 @@
 //! The job behind one run. It is read from flags, so a plan can ask for whatever the commands can.
 
+use std::time::Duration;
+
 use clap::{Args, Command, FromArgMatches};
 use coretrail_shared::{
     Failure,
@@ -38,6 +40,14 @@ impl Measurement {
         let options: RecordOptions = parse("record", &workload.flags, &words)?;
         options.check()?;
         Ok(Self::Record(options.into()))
+    }
+
+    /// The `--duration` among a workload's flags.
+    pub fn duration_of(workload: &Workload) -> Option<Duration> {
+        match Self::new(workload, None, &EventSet::default()).ok()? {
+            Self::Stat(options) => options.target.duration,
+            Self::Record(options) => options.target.duration,
+        }
     }
 }
 

@@ -1,6 +1,6 @@
 //! From the text of a plan to a [`Plan`].
 
-use std::{fs, path::Path, time::Duration};
+use std::{collections::HashMap, fs, path::Path, time::Duration};
 
 use coretrail_device::Address;
 use coretrail_shared::{Failure, control::Frequency, options::target::parse_cpu_list};
@@ -54,11 +54,20 @@ pub fn plan(text: &str, folder: &Path) -> Checked<Plan> {
     let devices = top.need("devices", r#"devices = ["adb:*"]"#)?.distinct(device)?;
     let (mut workloads, mut runs) = (Vec::<Workload>::new(), 0u64);
     let listed = top.need("workload", "[[workload]], with a name and a command below it")?;
+    let stage = stage(&top, &top, folder)?;
+    let common: HashMap<_, _> = stage.push.iter().map(|file| (&file.to, file.checksum)).collect();
     for field in listed.items() {
         let new = workload(field, &top, folder, &mut runs)?;
         if workloads.iter().any(|earlier| earlier.name == new.name) {
             return Err(
                 field.mistake(format!("two workloads are named {}", new.name), "rename one")
+            );
+        }
+        let replaces = |own: &&Push| common.get(&own.to).is_some_and(|&sum| sum != own.checksum);
+        if let Some(Push { to, .. }) = new.stage.push.iter().find(replaces) {
+            let cause = format!("{} replaces the plan's {to}, for later workloads too", new.name);
+            return Err(
+                field.mistake(cause, "push to another path, or let each workload push its own")
             );
         }
         workloads.push(new);
@@ -72,7 +81,7 @@ pub fn plan(text: &str, folder: &Path) -> Checked<Plan> {
         retries: top.read("retries", |field| field.count(0..=100))?.unwrap_or(2),
         reconnect: top.read("reconnect", Field::duration)?.unwrap_or(Duration::from_secs(60)),
         cooldown: top.read("cooldown", cooldown)?,
-        stage: stage(&top, &top, folder)?,
+        stage,
         workloads,
     })
 }

@@ -2,6 +2,8 @@
 
 use std::fmt::Write;
 
+use coretrail_shared::Finding;
+
 use super::{Markup, Results, regression};
 use crate::Status;
 
@@ -40,6 +42,15 @@ impl Suite {
             r#"    <testcase classname="{device}" name="{name}" time="{seconds:.3}">{body}</testcase>"#
         );
     }
+
+    fn write(self, name: &str, xml: &mut String) {
+        let (Self { cases, tests, failures, errors, skipped }, name) = (self, Markup(name));
+        let _ = writeln!(
+            xml,
+            r#"  <testsuite name="{name}" tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}">"#
+        );
+        let _ = writeln!(xml, "{cases}  </testsuite>");
+    }
 }
 
 pub fn document(results: &Results) -> String {
@@ -69,12 +80,14 @@ pub fn document(results: &Results) -> String {
             let name = format!("{} {} against the baseline", series.cell.setting(), series.event);
             suite.add(device, &name, 0, outcome);
         }
-        let (Suite { cases, tests, failures, errors, skipped }, device) = (suite, Markup(device));
-        let _ = writeln!(
-            xml,
-            r#"  <testsuite name="{device}" tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}">"#
-        );
-        let _ = writeln!(xml, "{cases}  </testsuite>");
+        suite.write(device, &mut xml);
+    }
+    if !results.failures.is_empty() {
+        let mut suite = Suite::default();
+        for Finding { code, message, .. } in &results.failures {
+            suite.add("sweep", code, 0, Outcome::Error(code, message));
+        }
+        suite.write("sweep", &mut xml);
     }
     xml + "</testsuites>\n"
 }

@@ -34,9 +34,9 @@ pub struct Results {
     pub findings: Vec<Finding>,
     #[serde(skip)]
     shards: Vec<Shard>,
-    /// Whether something other than a run's status fails the sweep.
+    /// What fails the sweep, other than a run's status or a regression.
     #[serde(skip)]
-    failed: bool,
+    failures: Vec<Finding>,
 }
 
 impl Results {
@@ -48,7 +48,7 @@ impl Results {
         let series =
             runs.chunk_by(|a, b| a.key.axes() == b.key.axes()).flat_map(series_of).collect();
         let (planned, findings) = (runs.len(), findings_of(&runs));
-        Self { runs, planned, statuses, series, findings, shards, failed: false }
+        Self { runs, planned, statuses, series, findings, shards, failures: Vec::new() }
     }
 
     /// Fails the sweep unless it holds every shard.
@@ -71,8 +71,8 @@ impl Results {
     }
 
     fn fail(&mut self, finding: Finding) {
+        self.failures.push(finding.clone());
         self.findings.push(finding);
-        self.failed = true;
     }
 
     /// Compares each series with the same one of `baseline`. More is worse, for every event.
@@ -86,20 +86,26 @@ impl Results {
                 "{undecided} of {all} series have no baseline or too few runs, and {gone} are only in the baseline"
             );
             let fix = "compare sweeps of one plan on the same devices, with 5 repeats or more";
-            self.findings.push(Finding::new("not-compared", message, fix));
+            let finding = Finding::new("not-compared", message, fix);
             // A gate that compared nothing must not pass.
-            self.failed |= undecided == all;
+            if undecided == all { self.fail(finding) } else { self.findings.push(finding) }
         }
-        let regressions: Vec<_> =
-            self.series.iter().filter(|s| s.is_regression()).map(regression).collect();
-        regressions.into_iter().for_each(|finding| self.fail(finding));
+        self.findings.extend(self.series.iter().filter(|s| s.is_regression()).map(regression));
+        // What casts doubt on the baseline's values casts it on the comparison.
+        let doubts = baseline.findings.iter().filter(|finding| !finding.code.starts_with("run-"));
+        self.findings.extend(doubts.map(|finding| Finding {
+            message: format!("in the baseline, {}", finding.message),
+            ..finding.clone()
+        }));
     }
 
     /// 0 only if every planned run is `ok`, and nothing regressed.
     pub fn exit(&self) -> Exit {
         let troubles = self.statuses.keys().copied().filter(|&status| status != Status::Ok);
         match troubles.collect::<Vec<_>>()[..] {
-            _ if self.failed => Exit::Failed,
+            _ if !self.failures.is_empty() || self.series.iter().any(Series::is_regression) => {
+                Exit::Failed
+            }
             [] => Exit::Done,
             [Status::Empty] => Exit::Empty,
             [.., worst] if worst.is_finished() => Exit::WorkloadFailed,

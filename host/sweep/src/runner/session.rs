@@ -12,7 +12,7 @@ use tokio::time::sleep;
 use super::{Progress, device::Queue};
 use crate::{
     Status,
-    plan::{Stage, Workload},
+    plan::{Measurement, Stage, Workload},
 };
 
 /// The most output that is kept of one command: its beginning and its end.
@@ -69,18 +69,20 @@ impl Session<'_, '_> {
         };
         let count = (0..).take_while(|&at| is_next(self.queue, at)).count();
         self.set_up(&workload.stage, count).await?;
+        let (timeout, duration) = (workload.stage.timeout, Measurement::duration_of(workload));
+        let limit = duration.map_or(timeout, |duration| duration.min(timeout));
         for _ in 0..workload.warmup {
             if !self.can_go_on() || !is_next(self.queue, 0) {
                 break;
             }
             self.queue.tell(Progress::Doing(&format!("warming up {}", workload.name)));
-            match self.execute(&workload.command, workload.stage.timeout, true).await {
+            match self.execute(&workload.command, limit, true).await {
                 Err(failure) if !self.agent.is_usable() => {
                     self.queue.fail(1, Status::Lost, &failure)?
                 }
                 // The measured runs will show what is wrong.
-                Err(_) => break,
-                Ok(()) => {}
+                Err(_) if limit == timeout => break,
+                _ => {}
             }
         }
         while self.can_go_on() && is_next(self.queue, 0) {
@@ -94,7 +96,11 @@ impl Session<'_, '_> {
         let prepared = async {
             for file in stage.push.iter().take_while(|_| !self.queue.sweep.is_stopped()) {
                 self.queue.tell(Progress::Doing(&format!("pushing {}", file.to)));
-                self.agent.push(&file.from, &file.to).await?;
+                if self.agent.push(&file.from, &file.to).await? != file.checksum {
+                    let cause =
+                        format!("{} has changed since the sweep began", file.from.display());
+                    return Err(Failure::new(cause, "put it back and resume, or use a new folder"));
+                }
             }
             let Some(command) = stage.setup.as_ref().filter(|_| self.can_go_on()) else {
                 return Ok(());

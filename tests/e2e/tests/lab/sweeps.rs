@@ -169,6 +169,7 @@ fn shards_merge_to_the_rows_of_the_whole() {
     }
     let run = lab.coretrail("sweep --merge part3 part1 -o merged").run().exits(1);
     assert!(run.stdout.contains("[shard-missing] the results lack 1 shard: 2/3"), "{run}");
+    assert!(lab.read("merged/junit.xml").contains(r#"<error type="shard-missing""#));
     lab.coretrail("sweep --merge part2 part1 -o merged").run().ok();
     let identities = |folder| {
         columns(&lab.rows(folder), &["device", "workload", "repeat", "status", "event", "log"])
@@ -177,6 +178,53 @@ fn shards_merge_to_the_rows_of_the_whole() {
     let merged = lab.rows("merged");
     assert!(lab.rows("part2").iter().all(|row| merged.contains(row)));
     assert_eq!(lab.read(&format!("merged/{}", merged[0]["log"].as_str().unwrap())), "a\n");
+
+    // More repeats move runs from shard to shard.
+    plan(&lab, &["local:1", "local:2"], &rest.replace("repeats = 4", "repeats = 5"));
+    lab.coretrail("sweep plan.toml -o part1 --shard 1/3").run().ok();
+    let run = lab.coretrail("sweep --merge part1 part2 part3 -o mixed").run();
+    run.exits(1).says(&["the shards do not add up"]);
+}
+
+#[test]
+fn runs_of_different_builds_never_share_a_name() {
+    let lab = Lab::new();
+    let sweep = |device: &str, command: &str| {
+        plan(&lab, &[device], &format!("[[workload]]\nname = 'w'\ncommand = '{command}'"));
+        lab.coretrail("sweep plan.toml -o out").run()
+    };
+    sweep("local:1", "exit 1").exits(4);
+    sweep("local:1", "echo old").ok();
+    // The old run is still there once the folder's plan has forgotten it.
+    lab.write("other.toml", "devices = 'local:2'\n[[workload]]\nname = 'other'\ncommand = 'true'");
+    lab.coretrail("sweep other.toml -o out").run().ok();
+    sweep("local:2", "echo new").ok();
+    sweep("local:1", "echo new").exits(1).says(&["holds runs of w with another"]);
+
+    let push =
+        |from| format!("push = {{ from = '{from}', to = '{}' }}", lab.path("there").display());
+    lab.write("one", "1");
+    lab.write("two", "2");
+    let workload = format!("[[workload]]\nname = 'w'\ncommand = 'true'\n{}", push("two"));
+    plan(&lab, &["local"], &format!("{}\n{workload}", push("one")));
+    let run = lab.coretrail("sweep plan.toml --dry-run").run();
+    assert!(run.code != Some(0) && run.stderr.contains("w replaces the plan's"), "{run}");
+
+    plan(&lab, &["local"], &format!("setup = 'echo rebuilt >two'\n{workload}"));
+    lab.coretrail("sweep plan.toml -o rebuilt").run().exits(1);
+    assert!(lab.rows("rebuilt")[0]["reason"].as_str().unwrap().contains("two has changed"));
+}
+
+#[test]
+fn an_interrupted_run_takes_the_groups_of_its_descendants_along() {
+    let lab = Lab::new();
+    lab.write("inner", "echo $$ >pid.part; mv pid.part pid; exec sleep 1000");
+    plan(&lab, &["local"], "[[workload]]\nname = 'w'\ncommand = 'timeout 1000 sh inner; true'");
+    let mut sweep = lab.coretrail("sweep plan.toml -o out").start();
+    wait_until("the inner command", || lab.path("pid").exists());
+    sweep.signal(libc::SIGINT);
+    sweep.wait().exits(1);
+    wait_for_end_of(lab.read("pid").trim().parse().unwrap());
 }
 
 #[test]
