@@ -18,6 +18,21 @@ pub struct Finding {
 }
 
 impl Finding {
+    /// Of trace that was limited to this `code`.
+    pub fn filtered(code: &str) -> Self {
+        let fix = "other code may have run too; leave out --filter to see it";
+        Finding::new("trace-filtered", format!("only this code was traced: {code}"), fix)
+    }
+
+    /// Of programs whose `exec` cost them their perf events.
+    pub fn detached(programs: &str) -> Self {
+        let message = format!(
+            "what {programs} did is missing: the kernel stops observing a program that gains \
+             privileges at exec, as by set-user-ID"
+        );
+        Finding::new("exec-privileged", message, "run it as its owner, or observe its CPUs with -a")
+    }
+
     pub fn new(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { code: code.into(), message: message.into(), fix: fix.into() }
     }

@@ -1,6 +1,5 @@
 //! `record`: set everything up, begin the capture, poll until the target is done, and close it.
 
-mod hotplug;
 pub mod images;
 mod sideband;
 mod trace;
@@ -12,10 +11,9 @@ use std::{
 };
 
 use coretrail_shared::{
-    Failure, Finding,
+    Failure,
     options::record::RecordOptions,
     records::{End, Session},
-    text::counted,
 };
 
 use crate::{
@@ -24,9 +22,8 @@ use crate::{
     device::{Device, access},
     kernel::{self, Journal, Kernel, signals},
     link::Link,
-    workload::{Pinned, Scope, Target},
+    workload::{Hotplug, Pinned, Scope, Target},
 };
-use hotplug::Hotplug;
 use sideband::Sideband;
 use trace::Tracer;
 use trigger::Trigger;
@@ -34,6 +31,8 @@ use trigger::Trigger;
 const MILLISECOND: u64 = 1_000_000;
 /// How often batches are closed, and CPUs are checked.
 const TICK: u64 = 250 * MILLISECOND;
+/// The same for a live view of samples, which must have some for each refresh.
+const LIVE_TICK: u64 = 40 * MILLISECOND;
 /// How often tasks that are not our children are looked for.
 const TASK_CHECK: u64 = 20 * MILLISECOND;
 
@@ -43,15 +42,11 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
     let device = Device::discover(kernel);
     let mut settings = Journal::new(kernel);
     access::lift_perf_harden(kernel, &mut settings);
-    // A thread that is born while events are being opened inherits only some of them.
-    let mut attempts = 1..=3;
-    let (mut recording, newborn) = loop {
-        let recording = Recording::open(kernel, &device, options, link, &mut settings)?;
-        let newborn = recording.target.newborn_threads(kernel);
-        if newborn == 0 || attempts.next().is_none() {
-            break (recording, newborn);
-        }
-    };
+    let (mut recording, missed) = Target::open_whole(
+        kernel,
+        || Recording::open(kernel, &device, options, link, &mut settings),
+        |recording| &recording.target,
+    )?;
     // Where it can, the agent keeps out of what it observes.
     let mut elsewhere = device.online();
     elsewhere.retain(|cpu| !recording.target.cpus.contains(cpu));
@@ -65,12 +60,7 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
         snapshot: options.trace.snapshot,
     };
     link.send(&session, &[]);
-    if newborn > 0 {
-        let message =
-            format!("{} began during the set-up, and may be missing", counted(newborn, "thread"));
-        let fix = "start the program through coretrail, or observe its CPUs with -a";
-        link.send(&Finding::new("threads-missed", message, fix), &[]);
-    }
+    missed.iter().for_each(|finding| link.send(finding, &[]));
     let outcome = recording.start().map(|()| recording.watch());
     recording.finish(outcome.is_ok());
     for setting in settings.restore() {
@@ -93,6 +83,7 @@ struct Recording<'a> {
     sideband: Sideband<'a>,
     trigger: Option<Trigger>,
     hotplug: Hotplug,
+    tick: u64,
 }
 
 impl<'a> Recording<'a> {
@@ -138,7 +129,8 @@ impl<'a> Recording<'a> {
                 .for_each(|line| link.note(&line));
         }
         let hotplug = Hotplug::new(device, &target, in_sysfs);
-        Ok(Self { kernel, link, target, tracer, sampler, sideband, trigger, hotplug })
+        let tick = if options.live && !trace.etm { LIVE_TICK } else { TICK };
+        Ok(Self { kernel, link, target, tracer, sampler, sideband, trigger, hotplug, tick })
     }
 
     fn start(&mut self) -> Result<(), Failure> {
@@ -161,7 +153,7 @@ impl<'a> Recording<'a> {
 
     fn watch(&mut self) {
         let (kernel, link) = (self.kernel, self.link);
-        let (mut next_tick, mut next_task_check) = (kernel.now() + TICK, 0);
+        let (mut next_tick, mut next_task_check) = (kernel.now() + self.tick, 0);
         let mut event_fds: Vec<RawFd> = self.tracer.iter().flat_map(Tracer::fds).collect();
         event_fds.extend(self.sampler.iter().flat_map(Sampler::fds));
         event_fds.extend(self.trigger.iter().flat_map(Trigger::fds));
@@ -196,7 +188,7 @@ impl<'a> Recording<'a> {
             }
             self.pass_output();
             if now >= next_tick {
-                next_tick = now + TICK;
+                next_tick = now + self.tick;
                 self.tick();
             }
             self.tracer.iter_mut().for_each(Tracer::release);
@@ -236,7 +228,7 @@ impl<'a> Recording<'a> {
         if let Some(sampler) = &mut self.sampler {
             sampler.flush(self.link);
         }
-        self.hotplug.check(self.kernel, &self.sideband);
+        self.hotplug.check(self.kernel, &|cpu| self.sideband.event_on(cpu));
     }
 
     fn pass_output(&mut self) {
@@ -254,7 +246,7 @@ impl<'a> Recording<'a> {
         if let Some(sampler) = &mut self.sampler {
             sampler.finish(link);
         }
-        self.hotplug.check(self.kernel, &self.sideband);
+        self.hotplug.check(self.kernel, &|cpu| self.sideband.event_on(cpu));
         self.sideband.stop();
         if let Some(trigger) = self.trigger.take() {
             trigger.finish(&mut self.sideband, link);
@@ -263,9 +255,11 @@ impl<'a> Recording<'a> {
         self.pass_output();
         if let Some(tracer) = self.tracer.take() {
             tracer.finish(&self.target, &mut self.sideband);
-            self.hotplug.report_lost_trace(self.kernel, link);
+            self.hotplug.lost_trace(self.kernel.now()).iter().for_each(|loss| link.send(loss, &[]));
         }
-        self.hotplug.report(link);
+        for finding in self.hotplug.findings().into_iter().chain(self.target.outlived()) {
+            link.send(&finding, &[]);
+        }
         if let Some(end) = end.filter(|_| ran) {
             link.send(&end, &[]);
         }

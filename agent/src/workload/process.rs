@@ -16,7 +16,7 @@ use std::{
 use coretrail_shared::{Failure, options::target::named_cpus, records::WorkloadEnd};
 use libc::{c_int, pid_t};
 
-use super::{scheduling, spawn};
+use super::{descendants, scheduling, spawn};
 use crate::kernel::{self, signals};
 
 /// How long a command has between SIGTERM and SIGKILL.
@@ -37,6 +37,7 @@ pub struct Workload {
     guard: Option<(pid_t, File)>,
     end: Option<WorkloadEnd>,
     stopping: bool,
+    outlived: bool,
 }
 
 impl Workload {
@@ -65,6 +66,7 @@ impl Workload {
             guard: None,
             end: None,
             stopping: false,
+            outlived: false,
         };
         workload.guard = Some(spawn::fork_guard(held.pid).map_err(cannot_fork)?);
         if let Some(cpus) = pin {
@@ -154,16 +156,38 @@ impl Workload {
         send_signal(-self.pid, signal);
     }
 
-    /// Ends the command unless it has ended, then whatever it left running in its group.
+    /// Whether it ended by itself while another process still held its output.
+    pub fn was_outlived(&self) -> bool {
+        self.outlived
+    }
+
+    /// Whether `exec` gives the command another user or group, if the file system honours that.
+    pub fn changes_identity(&self) -> bool {
+        let Ok(file) = fs::metadata(&self.program) else { return false };
+        // SAFETY: neither call can fail, or touches memory.
+        let (user, group) = unsafe { (libc::geteuid(), libc::getegid()) };
+        file.mode() & 0o4000 != 0 && file.uid() != user
+            || file.mode() & 0o2000 != 0 && file.gid() != group
+    }
+
+    /// Ends the command and its descendants unless it has ended, then whatever it left running in
+    /// its group.
     pub fn finish(&mut self) -> WorkloadEnd {
         if self.poll().is_none() {
             self.stopping = true;
-            self.signal(libc::SIGTERM);
-            self.signal(libc::SIGCONT);
+            // Found first, since an orphan is no longer anyone's descendant.
+            let groups = descendants::groups_under(self.pid);
+            let signal = |signal| groups.iter().for_each(|group| send_signal(-group, signal));
+            signal(libc::SIGTERM);
+            signal(libc::SIGCONT);
             let asked = Instant::now();
             while self.poll().is_none() && asked.elapsed() < GRACE {
                 kernel::wait(&[], &[], Duration::from_millis(5));
             }
+            signal(libc::SIGKILL);
+        } else if !self.stopping {
+            let pipes = self.fds();
+            self.outlived |= kernel::wait(&pipes, &[], Duration::ZERO).len() < pipes.len();
         }
         self.signal(libc::SIGKILL);
         if self.end.is_none() {

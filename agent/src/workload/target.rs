@@ -6,9 +6,10 @@ use std::{
 };
 
 use coretrail_shared::{
-    Failure,
+    Failure, Finding,
     options::target::{TargetOptions, named_cpus},
     records::WorkloadEnd,
+    text::counted,
 };
 
 use super::{Workload, android, scheduling};
@@ -151,8 +152,30 @@ impl Target {
         }
     }
 
+    /// Calls `open`, which resolves a target and opens events on it, until no thread was born
+    /// meanwhile: such a thread inherits only some of them. After a few tries, a finding says so.
+    pub fn open_whole<T>(
+        kernel: &dyn Kernel,
+        mut open: impl FnMut() -> Result<T, Failure>,
+        target_of: impl Fn(&T) -> &Self,
+    ) -> Result<(T, Option<Finding>), Failure> {
+        let mut attempts = 1..=3;
+        loop {
+            let opened = open()?;
+            let newborn = target_of(&opened).newborn_threads(kernel);
+            if newborn == 0 {
+                return Ok((opened, None));
+            } else if attempts.next().is_none() {
+                let threads = counted(newborn, "thread");
+                let message = format!("{threads} began during the set-up, and may be missing");
+                let fix = "start the program through coretrail, or observe its CPUs with -a";
+                return Ok((opened, Some(Finding::new("threads-missed", message, fix))));
+            }
+        }
+    }
+
     /// How many threads the named processes have gained since [`resolve`](Self::resolve).
-    pub fn newborn_threads(&self, kernel: &dyn Kernel) -> u64 {
+    fn newborn_threads(&self, kernel: &dyn Kernel) -> u64 {
         let leaders =
             self.tasks.iter().filter(|task| task.pid == task.tid && self.scope == Scope::Processes);
         let threads = leaders.flat_map(|task| threads_of(kernel, task.pid));
@@ -201,6 +224,16 @@ impl Target {
                     .filter(|task| task.pid == task.tid)
                     .any(|task| lives(task.pid) || threads_of(kernel, task.pid).len() > 1),
             }
+    }
+
+    /// After [`finish`](Self::finish): whether the measured command left work unfinished.
+    pub fn outlived(&self) -> Option<Finding> {
+        self.workload.as_ref().filter(|it| self.scope == Scope::Command && it.was_outlived())?;
+        Some(Finding::new(
+            "children-outlived",
+            "the command ended before a process that it started, whose later work is missing",
+            "make the command wait for its children, or measure a daemon with -p",
+        ))
     }
 
     /// Ends the command, if there is one. Read its output once more afterwards.

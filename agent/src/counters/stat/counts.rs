@@ -49,6 +49,7 @@ struct Group<'a> {
     members: Vec<Member<'a>>,
     counters: Vec<Counter>,
     scope: usize,
+    cpu: Option<u32>,
     /// For a task's hardware events that cover only some CPUs: those CPUs.
     confined_to: Option<Vec<u32>>,
 }
@@ -111,7 +112,13 @@ impl<'a> Counters<'a> {
                         let counters: Vec<_> = opened.into_iter().map(Counter::new).collect();
                         let confined_to = covered.filter(|_| pid != -1 && is_hardware(&members));
                         if !counters.is_empty() {
-                            subject.groups.push(Group { members, counters, scope, confined_to });
+                            subject.groups.push(Group {
+                                members,
+                                counters,
+                                scope,
+                                cpu,
+                                confined_to,
+                            });
                         }
                     }
                 }
@@ -137,6 +144,11 @@ impl<'a> Counters<'a> {
             switches.extend(residency.iter().map(|(_, clock)| &*clock.event));
         }
         switches
+    }
+
+    pub fn event_on(&self, cpu: u32) -> Option<&dyn Event> {
+        let mut groups = self.subjects.iter().flat_map(|subject| &subject.groups);
+        groups.find(|group| group.cpu == Some(cpu)).map(|group| &*group.counters[0].event)
     }
 
     pub fn enable(&self) -> Result<(), Failure> {
@@ -197,6 +209,7 @@ impl<'a> Counters<'a> {
                     (_, true) => Status::NotCounted,
                     _ => Status::Counted,
                 },
+                absent: sum.due == 0,
                 value: sum.value,
                 raw: sum.raw,
                 running_fraction: sum.running as f64 / sum.due.max(1) as f64,

@@ -9,6 +9,7 @@ use crate::{
     counters::events::Chosen,
     device::access::{AS_ROOT, paranoid},
     kernel::Kernel,
+    workload::{Scope, Target},
 };
 
 /// What the readings alone do not show. Events go by their place on the command line.
@@ -16,10 +17,20 @@ use crate::{
 pub struct Doubts {
     starved: Vec<usize>,
     silent: Vec<usize>,
+    others: Vec<Finding>,
     pub interrupted: bool,
 }
 
 impl Doubts {
+    /// Keeps the findings of a run, unless an earlier run had them.
+    pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
+        for finding in findings {
+            if !self.others.contains(&finding) {
+                self.others.push(finding);
+            }
+        }
+    }
+
     pub fn note(&mut self, position: usize, starved: bool, silent: bool) {
         for (list, applies) in [(&mut self.starved, starved), (&mut self.silent, silent)] {
             if applies && !list.contains(&position) {
@@ -29,8 +40,15 @@ impl Doubts {
     }
 }
 
+/// The kernel takes the events off a process whose `exec` makes it undumpable.
+pub fn detached(kernel: &dyn Kernel, target: &Target) -> Option<Finding> {
+    let command = target.workload.as_ref().filter(|_| target.scope == Scope::Command)?;
+    let stays_dumpable = || kernel.number("/proc/sys/fs/suid_dumpable") == Some(1);
+    (command.changes_identity() && !stays_dumpable()).then(|| Finding::detached(command.program()))
+}
+
 pub fn of(kernel: &dyn Kernel, runs: &[Run], events: &[Chosen], doubts: &Doubts) -> Vec<Finding> {
-    let mut findings = Vec::new();
+    let mut findings = doubts.others.clone();
     for (index, run) in runs.iter().enumerate() {
         let Some(mut finding) = run.workload.as_ref().and_then(|end| end.finding()) else {
             continue;

@@ -27,7 +27,7 @@ use crate::{
         signals,
     },
     link::Link,
-    workload::{Scope, Target},
+    workload::{Hotplug, Scope, Target},
 };
 
 const DEFAULT_EVENTS: &str =
@@ -53,27 +53,53 @@ pub fn stat(
 
     let mut report = StatReport::default();
     let (mut compat, mut doubts) = (Compat::default(), findings::Doubts::default());
-    for number in 0..options.repeat.unwrap_or(1) {
-        let mut target = Target::resolve(kernel, &device, &options.target)?;
-        let per_cpu = target.scope == Scope::Cpus || options.per_cpu || options.per_cluster;
-        let opener = Opener { kernel, target: &target, per_cpu };
-        if number == 0 {
+    let repeats = options.repeat.unwrap_or(1);
+    for number in 0..repeats {
+        let resolve = || Target::resolve(kernel, &device, &options.target);
+        let mut resolved = match resolve() {
+            Ok(target) => Some(target),
+            // The process has gone, which must not cost the runs that were made.
+            Err(_) if number > 0 && options.target.command.is_empty() => {
+                doubts.interrupted = true;
+                break;
+            }
+            Err(failure) => return Err(failure),
+        };
+        let per_cpu = options.target.is_cpu_wide() || options.per_cpu || options.per_cluster;
+        if let (0, Some(target)) = (number, &resolved) {
+            let opener = Opener { kernel, target, per_cpu };
             prepare(&opener, &mut events, options, &mut compat, progress)?;
             report.target = match target.scope {
                 Scope::Command => format!("`{}`", options.target.command.join(" ")),
                 _ => target.description.clone(),
             };
+            doubts.add(findings::detached(kernel, target));
         }
-        let mut counters = Counters::open(&opener, &device, &events, options)?;
+        let open = || {
+            let target = resolved.take().map_or_else(resolve, Ok)?;
+            let opener = Opener { kernel, target: &target, per_cpu };
+            let counters = Counters::open(&opener, &device, &events, options)?;
+            Ok((target, counters))
+        };
+        let ((mut target, mut counters), missed) = Target::open_whole(kernel, open, |it| &it.0)?;
+        let mut hotplug = per_cpu.then(|| Hotplug::new(&device, &target, false));
         let job = Measurement { kernel, link, options };
-        let (mut run, interrupted) = job.run(&mut target, &mut counters, progress)?;
+        let (mut run, stopped) = job.run(&mut target, &mut counters, &mut hotplug, progress)?;
         run.readings = counters.totals(&mut doubts);
+        doubts.add(missed.into_iter().chain(target.outlived()));
+        doubts.add(hotplug.iter().flat_map(Hotplug::findings));
+        let has_gone = repeats > 1
+            && target.workload.is_none()
+            && options
+                .target
+                .duration
+                .is_none_or(|wanted| run.elapsed_ns < wanted.as_nanos() as u64);
         // A run that was cut short would pull the mean down.
-        if !interrupted || number == 0 {
+        if !(stopped || has_gone) || number == 0 {
             report.runs.push(run);
         }
-        if interrupted {
-            doubts.interrupted = target.workload.is_some() || options.repeat > Some(1);
+        if stopped || has_gone {
+            doubts.interrupted = target.workload.is_some() || repeats > 1;
             break;
         }
     }
@@ -123,6 +149,7 @@ impl Measurement<'_> {
         &self,
         target: &mut Target,
         counters: &mut Counters<'_>,
+        hotplug: &mut Option<Hotplug>,
         progress: &mut dyn FnMut(StatProgress),
     ) -> Result<(Run, bool), Failure> {
         let start = Instant::now();
@@ -135,6 +162,10 @@ impl Measurement<'_> {
         let (elapsed, interrupted) = loop {
             let ended = target.is_over(self.kernel);
             let over = ended || self.link.should_stop() || signals::stop_requested();
+            if let Some(hotplug) = hotplug {
+                // Reading disturbs a CPU, and a counter that has stopped stays so.
+                hotplug.check(self.kernel, &|cpu| counters.event_on(cpu).filter(|_| over));
+            }
             if over {
                 counters.disable();
             }

@@ -228,17 +228,8 @@ impl<'a> Sideband<'a> {
         if quiet { self.quiet_until } else { u64::MAX }
     }
 
-    /// Whether a CPU-wide event still counts time, which it stops for good when its CPU goes offline.
-    pub fn is_attached(&self, cpu: u32) -> bool {
-        let enabled = |feed: &Feed| {
-            let mut words = [0; 2];
-            feed.events[0].read(&mut words).ok().filter(|&len| len == 2).map(|_| words[1])
-        };
-        let feed = self.feeds.iter().find(|feed| feed.cpu == cpu);
-        feed.is_none_or(|feed| {
-            let first = enabled(feed);
-            first.is_none() || (0..3).any(|_| enabled(feed) != first)
-        })
+    pub fn event_on(&self, cpu: u32) -> Option<&dyn Event> {
+        self.feeds.iter().find(|feed| feed.cpu == cpu).map(|feed| &*feed.events[0])
     }
 
     pub fn drain(&mut self) {

@@ -16,11 +16,7 @@ impl Tracer<'_> {
     /// Says what the options leave out, which the trace itself does not show.
     pub(super) fn report_selection(&self) {
         if !self.options.filters.is_empty() {
-            self.report(
-                "trace-filtered",
-                format!("only this code was traced: {}", self.options.filters.join(", ")),
-                "other code may have run too; leave out --filter to see it",
-            );
+            self.link.send(&Finding::filtered(&self.options.filters.join(", ")), &[]);
         }
         if let Some((window, period)) = self.options.strobe {
             self.report(

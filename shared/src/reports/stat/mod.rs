@@ -39,6 +39,8 @@ pub struct Reading {
     /// What one count is worth in `unit`, if the PMU says so.
     pub scale: Option<f64>,
     pub status: Status,
+    /// The target was never in this scope, so beside runs that counted there it is a true 0.
+    pub absent: bool,
     /// The count, scaled up for the time that the event waited for a counter.
     pub value: u64,
     /// The count as it was read.
@@ -129,17 +131,15 @@ fn counters<'a>(runs: &[&'a Run]) -> Vec<Counter<'a>> {
     let Some(first) = runs.first() else { return Vec::new() };
     let mut rows = Vec::new();
     for (index, reading) in first.readings.iter().enumerate() {
-        let alike = |other: &&Reading| {
-            (other.position, &other.scope, other.status)
-                == (reading.position, &reading.scope, Status::Counted)
-        };
-        let (mut values, mut raws, mut running) = (Vec::new(), Vec::new(), 0.0);
-        for counted in runs.iter().filter_map(|run| run.readings.get(index).filter(alike)) {
-            values.push(counted.value);
-            raws.push(counted.raw);
-            running += counted.running_fraction;
-        }
-        let running_fraction = running / values.len().max(1) as f64;
+        let alike =
+            |other: &&Reading| (other.position, &other.scope) == (reading.position, &reading.scope);
+        let all = || runs.iter().filter_map(|run| run.readings.get(index).filter(alike));
+        let counted = || all().filter(|reading| reading.status == Status::Counted);
+        let times = counted().count();
+        let known = || all().filter(|it| it.status == Status::Counted || it.absent && times > 0);
+        let (values, raws): (Vec<_>, Vec<_>) = known().map(|it| (it.value, it.raw)).unzip();
+        let running = counted().fold(0.0, |sum, reading| sum + reading.running_fraction);
+        let running_fraction = running / times.max(1) as f64;
         let (value, raw) = (mean(&values), mean(&raws));
         rows.push(Counter { reading, value, raw, running_fraction, values, metric: None });
     }

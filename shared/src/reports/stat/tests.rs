@@ -90,3 +90,15 @@ fn failed_runs_stay_out_of_the_statistics() {
     assert_eq!(document["counters"][0]["status"], "partial");
     assert_eq!(document["counters"][0]["stddev"], Value::Null);
 }
+
+#[test]
+fn a_run_that_never_came_to_a_cpu_counts_there_as_zero() {
+    let one = |value, absent| {
+        let mut run = run(&[("cs", 0, value)], None);
+        run.readings[0].absent = absent;
+        run
+    };
+    let value = |runs| json_of(runs)["counters"][0]["value"].clone();
+    assert_eq!(value(vec![one(None, true), one(Some(100), false), one(None, false)]), 50);
+    assert_eq!(value(vec![one(None, true), one(None, true)]), Value::Null);
+}

@@ -90,7 +90,9 @@ fn aarch64_stacks_hold_the_callers_of_leaves() {
     let Some(board) = Board::shared() else { return };
     let framed = ["-O1", "-g", "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer", "-pthread"];
     for (flags, method) in [(&framed[..], "fp"), (NO_FRAME_POINTERS, "dwarf")] {
-        let busy = board.push(&workload("sampling/busy.c", flags));
+        // As distributions build: functions that make calls sign their return address.
+        let flags = [flags, &["-mbranch-protection=standard"]].concat();
+        let busy = board.push(&workload("sampling/busy.c", &flags));
         run(
             &board,
             &format!("record -e cpu-clock:u -F 100 --call-graph {method} -- {busy} spin 2000 3"),
@@ -138,4 +140,31 @@ fn samples_go_beside_trace_and_top_shows_either() {
     let row = screen.lines().rfind(|line| line.ends_with(" heavy")).expect(&screen);
     assert!(screen.contains("little      big"), "{screen}");
     assert_eq!(row.split_whitespace().nth(2), Some("0.00%"), "{screen}");
+}
+
+#[test]
+fn a_cpu_that_was_unplugged_meanwhile_is_reported() {
+    let Some(board) = Board::shared() else { return };
+    let codes = |script: &str| {
+        let mut stat = board.coretrail();
+        stat.args("stat --format json -C 3 -e page-faults -- sh -c".split(' ')).arg(script);
+        finding_codes(&stat.run().ok().json()).join(" ")
+    };
+    let online = "/sys/devices/system/cpu/cpu3/online";
+    assert!(codes(&format!("echo 0 >{online}; echo 1 >{online}")).contains("cpu-hotplug"));
+    assert_eq!(codes("true"), "");
+}
+
+#[test]
+fn a_program_that_gains_privileges_is_not_shown_as_idle() {
+    let Some(board) = Board::shared() else { return };
+    let busy = board.push(&workload("sampling/busy.c", NO_FRAME_POINTERS));
+    board.shell(&format!("chgrp 2000 {busy} && chmod 2755 {busy}")).ok();
+    let report = run(&board, &format!("stat --format json -e page-faults -- {busy} faults 9"));
+    assert_eq!(finding_codes(&report.ok().json()), ["exec-privileged"]);
+
+    let mut record = board.coretrail();
+    record.args("record -e page-faults -c 1 -- sh -c".split(' '));
+    record.arg(format!("{busy} faults 9; true")).run().ok();
+    assert!(message(&analyze(&board.path("capture.trail")), "exec-privileged").contains("busy"));
 }

@@ -157,3 +157,27 @@ fn every_listed_generic_event_can_be_asked_for() {
         assert!(!finding_codes(&report).contains(&"event-unsupported"), "{report}");
     }
 }
+
+#[test]
+fn work_that_escapes_the_measurement_is_reported() {
+    let Some(user) = User::own() else { return };
+    let codes = |script: &str| {
+        let mut stat = user.coretrail("stat --format json -e page-faults:u -- sh -c");
+        finding_codes(&stat.arg(script).run().ok().json()).join(" ")
+    };
+    assert_eq!(codes("sleep 1000 &"), "children-outlived");
+    assert_eq!(codes("sleep 0.01 & wait"), "");
+}
+
+#[test]
+fn repeats_keep_their_runs_when_the_process_exits() {
+    let Some(user) = User::own() else { return };
+    let sleeper = user.command("sleep").arg("1000").start();
+    let pid = sleeper.id();
+    let line = format!("stat -v -e task-clock -r 10000 --duration 50ms -p {pid}");
+    let stat = user.coretrail(&line).start();
+    wait_until("the first run", || stat.stderr().contains("task-clock"));
+    drop(sleeper);
+    let run = stat.wait().ok();
+    assert!(run.stdout.contains("[interrupted]"), "{run}");
+}
