@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 
-use coretrail_analysis::{Input, profile::FlowCounts, wording::some_of};
+use coretrail_analysis::{
+    Input,
+    images::Image,
+    profile::FlowCounts,
+    wording::{self, some_of},
+};
 use coretrail_decode::ImageId;
-use coretrail_shared::Failure;
+use coretrail_shared::{Failure, text::hex};
 
-/// The images in which something ran, busiest first; with a `name`, only those of that path or
-/// base name.
+/// The images in which something ran, busiest first; with a `name`, only those of that path, base
+/// name or build ID.
 pub fn images_named(
     input: &Input,
     flow: &FlowCounts,
@@ -25,16 +30,14 @@ pub fn images_named(
     all.sort_by_key(|id| std::cmp::Reverse(weights[id]));
     let Some(name) = name else { return Ok(all) };
 
-    let matching = |matches: &dyn Fn(&str, &str) -> bool| {
-        let found = all
-            .iter()
-            .copied()
-            .filter(|&id| matches(&input.images.get(id).path, input.images.get(id).name()));
+    let matching = |matches: &dyn Fn(&Image) -> bool| {
+        let found = all.iter().copied().filter(|&id| matches(input.images.get(id)));
         Some(found.collect::<Vec<_>>()).filter(|found| !found.is_empty())
     };
     // The binary's path on the host is as good as its path on the device.
     let base = name.rsplit(['/', '\\']).next().unwrap_or(name);
-    matching(&|path, _| path == name).or_else(|| matching(&|_, own| own == base)).ok_or_else(|| {
+    let exact = matching(&|image| image.path == name || hex(&image.build_id) == name);
+    exact.or_else(|| matching(&|image| image.name() == base)).ok_or_else(|| {
         let cause =
             format!("nothing ran in an image named {name}; the input has {}", paths(input, &all));
         Failure::new(cause, "pass one of those to --image")
@@ -53,5 +56,9 @@ pub(crate) fn likeliest(input: &Input, images: &[ImageId]) -> Option<ImageId> {
 }
 
 pub(crate) fn paths(input: &Input, images: &[ImageId]) -> String {
-    some_of(images.iter().map(|&id| input.images.get(id).path.clone()))
+    let all = || images.iter().map(|&id| input.images.get(id));
+    let mut builds = BTreeMap::<&str, usize>::new();
+    all().for_each(|image| *builds.entry(&image.path).or_default() += 1);
+    let is_alone = |image: &Image| builds[image.path.as_str()] == 1;
+    some_of(all().map(|it| if is_alone(it) { it.path.clone() } else { wording::image(it) }))
 }

@@ -44,6 +44,7 @@ fn every_sample_is_read_and_no_sound_file_is_called_damaged() {
         assert_eq!(input.trace.is_some(), details["group"] == "perf-trace", "{case}");
         let expected: &[&str] = match &*case {
             "sp-etm-missing-aux" => &["trace-data-missing"],
+            "sp-etm" | "sp-trbe" => &["trace-filtered"],
             "q-intel-pt" | "q-pipe-intel-pt" => &["aux-unsupported"],
             _ => &[],
         };

@@ -281,15 +281,21 @@ impl Export<'_> {
         }
         let counts = Counts::of_flow(self.input, flow());
         let images = images_named(self.input, &counts.flow, self.args.image.as_deref())?;
-        let has = |code| report.findings.iter().any(|finding| finding.code == code);
-        let doubt = match report.health.total().gap_count() {
-            _ if has("trace-filtered") => Some("was filtered".into()),
-            _ if has("trace-strobed") => Some("was strobed".into()),
-            _ if has("capture-truncated") => Some("was cut short".into()),
-            0 => None,
-            gaps => Some(format!("has {}", counted(gaps, "gap"))),
+        const OMISSIONS: [&str; 6] = [
+            "trace-filtered",
+            "trace-strobed",
+            "threads-untraced",
+            "capture-truncated",
+            "children-outlived",
+            "exec-privileged",
+        ];
+        let omission = report.findings.iter().find(|it| OMISSIONS.contains(&it.code.as_str()));
+        let doubt = match (omission, report.health.total().gap_count()) {
+            (Some(finding), _) => Some(format!("is not of all that ran ({})", finding.code)),
+            (None, 0) => None,
+            (None, gaps) => Some(format!("has {}", counted(gaps, "gap"))),
         };
-        report.findings.extend(doubt.map(|doubt: String| {
+        report.findings.extend(doubt.map(|doubt| {
             let message = format!(
                 "the trace {doubt}, so a count of 0 means only that the line was not seen to run"
             );

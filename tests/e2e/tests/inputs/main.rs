@@ -38,6 +38,16 @@ fn perf_and_coretrail_record_the_same_counts() {
         assert_eq!(counts(&theirs), ours, "perf record {mode}: {}", theirs["findings"]);
     }
 
+    let codes = |command: &str| {
+        board.shell(&format!("rm -f perf.data; perf record -N --per-thread {command}")).ok();
+        board.pull("perf.data");
+        finding_codes(&report(&["--symfs", local.to_str().unwrap()]).json()).join(" ")
+    };
+    let (etr, calls) = ("-e cs_etm/@tmc_etr0/u", format!("{program} 0 10"));
+    let filtered = codes(&format!("{etr} --filter 'filter fib @ {program}' -- {calls}"));
+    assert_eq!(filtered, "trace-filtered");
+    assert!(codes(&format!("{etr} -- sh -c '{calls}; true'")).contains("threads-untraced"));
+
     // With no binary on the host, it is pulled once and then found in the cache.
     record("--per-thread --buildid-mmap");
     finding(&report(&[]).exits(3).json(), "image-missing");

@@ -5,7 +5,7 @@ mod images;
 mod samples;
 mod trace;
 
-use std::mem;
+use std::{collections::BTreeSet, mem};
 
 use coretrail_shared::{
     Failure, Finding,
@@ -21,7 +21,8 @@ use crate::{
     images::{Anchor, Images},
     model::{Bytes, Input, InputKind},
     progress::{Meter, Progress},
-    tasks::{Switches, Tasks},
+    tasks::{Switches, Tasks, Thread},
+    wording::some_of,
 };
 
 const UPGRADE: &str = "open it with a newer coretrail";
@@ -220,6 +221,21 @@ impl Loader {
         self.input.findings.extend(self.trace.finish());
         self.settle(false);
         self.samples.finish(&mut self.input);
+        if self.sideband_lost == 0
+            && self.input.findings.iter().all(|it| it.code != "capture-damaged")
+        {
+            self.input.findings.extend(detached(&self.input.tasks));
+        }
         self.input
     }
+}
+
+/// Where the kernel takes the events off a process, it seems to exit before it has mapped anything.
+fn detached(tasks: &Tasks) -> Option<Finding> {
+    let threads = tasks.threads().map(|(_, thread)| thread);
+    let unmapped = |thread: &Thread| tasks.own_mappings(thread.process).next().is_none();
+    let lost =
+        threads.filter(|thread| thread.by_exec && thread.exited.is_some() && unmapped(thread));
+    let names: BTreeSet<_> = lost.map(|thread| thread.name.clone()).collect();
+    (!names.is_empty()).then(|| Finding::detached(&some_of(names)))
 }

@@ -137,6 +137,7 @@ impl SampleLoader {
 
     /// Adds the findings about the samples.
     pub fn finish(self, input: &mut Input) {
+        let ended = input.tasks.threads().filter(|(_, thread)| thread.exited.is_some()).count();
         for (index, (log, event)) in self.events.iter().zip(&input.samples.events).enumerate() {
             let (name, samples) = (&event.name, input.samples.census.of(index).samples);
             if event.lost > 0 {
@@ -152,6 +153,12 @@ impl SampleLoader {
                 input.findings.push(Finding::new("samples-lost", message, fix));
             } else if samples == 0 {
                 input.findings.extend(log.total.map(|total| no_samples(&log.record, total.count)));
+            } else if event.throttled == 0 {
+                let (count, tally) =
+                    (log.total.and_then(|it| it.count), input.samples.census.of(index));
+                let shortfall =
+                    |count| too_short(&log.record, count, (samples, tally.period), ended);
+                input.findings.extend(count.and_then(shortfall));
             }
             if event.throttled > 0 {
                 let times = counted(event.throttled, "time");
@@ -161,6 +168,29 @@ impl SampleLoader {
             }
         }
     }
+}
+
+/// A thread that ends takes its unfinished period with it. Says so if that can be why the samples,
+/// with this sum of periods, stand for much less than the event's `count`.
+fn too_short(
+    event: &SampledEvent,
+    count: u64,
+    (samples, periods): (u64, u64),
+    ended: usize,
+) -> Option<Finding> {
+    // A clock counts at every privilege level, whichever it samples.
+    let is_comparable = event.unit != "ns" || !event.name.contains(':');
+    let missing = count.saturating_sub(periods);
+    let explained = (periods / samples).saturating_mul(ended as u64);
+    (is_comparable && ended >= 10 && missing > count / 5 && explained >= missing / 2).then(|| {
+        let (name, share) = (&event.name, periods as f64 * 100.0 / count as f64);
+        let message = format!(
+            "the samples stand for {share:.0}% of what {name} counted: {} ended, and those that \
+             were shorter than a period have no sample",
+            counted(ended as u64, "thread")
+        );
+        Finding::new("threads-too-short", message, "sample more often (-F, -c), or use -a")
+    })
 }
 
 /// Says why an event that counted to `count` took no sample, and what would have worked.
@@ -204,6 +234,14 @@ fn no_samples(event: &SampledEvent, count: Option<u64>) -> Finding {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_shortfall_is_reported_where_short_threads_explain_it() {
+        let cycles = SampledEvent { name: "cycles".into(), ..Default::default() };
+        let says = |count, ended| too_short(&cycles, count, (100, 10_000), ended);
+        assert!(says(20_000, 200).unwrap().message.contains("50% of what cycles counted"));
+        assert_eq!([says(11_000, 200), says(20_000, 12), says(20_000, 1)], [None, None, None]);
+    }
 
     #[test]
     fn an_empty_recording_says_what_would_have_worked() {

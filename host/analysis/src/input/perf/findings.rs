@@ -1,12 +1,23 @@
 //! What makes the reading of a perf.data file incomplete.
 
+use std::collections::BTreeMap;
+
 use coretrail_shared::{
     Finding,
     text::{Count, counted},
 };
 
-use super::{batches::Survey, events::Events, header::Header, stream::Stop};
-use crate::model::Samples;
+use super::{
+    batches::Survey,
+    events::{Events, field::PERIOD},
+    header::Header,
+    stream::Stop,
+};
+use crate::{
+    model::{Samples, Trace},
+    tasks::Tasks,
+    wording::some_of,
+};
 
 pub(super) const AGAIN: &str = "copy the file again from where it was recorded, or record again";
 
@@ -76,6 +87,14 @@ pub(super) fn of_other_records(
             "record with a larger ring (perf's -m)",
         ));
     }
+    let unweighted = events.attrs.iter().filter(|it| it.rate_is_frequency() && !it.has(PERIOD));
+    for attr in unweighted.filter(|attr| !attr.is_dummy() && Some(attr.pmu) != trace_pmu) {
+        let message = format!(
+            "the samples of {} hold no period, so each weighs 1, and is no count of the event",
+            attr.name()
+        );
+        findings.push(Finding::new("period-unknown", message, "record without --no-period"));
+    }
     if samples.reader.in_guests > 0 {
         let message = format!(
             "{} fell in virtual machines, and are reported at address 0",
@@ -84,6 +103,46 @@ pub(super) fn of_other_records(
         findings.push(Finding::new("guest-samples", message, "record inside the guest"));
     }
     findings
+}
+
+/// What the recorder left untraced, which the trace itself does not show.
+pub(super) fn of_selection(
+    command_line: &[String],
+    trace: &Trace,
+    tasks: &Tasks,
+) -> Option<Finding> {
+    address_filter(command_line).map(Finding::filtered).or_else(|| untraced(trace, tasks))
+}
+
+/// The value of perf's `--filter` or simpleperf's `--addr-filter`.
+fn address_filter(command_line: &[String]) -> Option<&str> {
+    let own = command_line.split(|word| word == "--").next()?;
+    let mut values = own.iter().enumerate().filter_map(|(at, word)| {
+        let rest = word.strip_prefix("--filter").or(word.strip_prefix("--addr-filter"))?;
+        if rest.is_empty() { Some(own.get(at + 1)?.as_str()) } else { rest.strip_prefix('=') }
+    });
+    // Tracepoints take the same flag.
+    values.find(|value| ["filter ", "start ", "stop "].iter().any(|verb| value.starts_with(verb)))
+}
+
+/// `--per-thread` follows no new thread, and loses one that moves to a CPU beyond its sink.
+fn untraced(trace: &Trace, tasks: &Tasks) -> Option<Finding> {
+    let mut latest = BTreeMap::new();
+    for chunk in trace.buffers.iter().flat_map(|buffer| &buffer.chunks) {
+        let time = latest.entry(chunk.tid?).or_insert(0);
+        *time = chunk.time?.max(*time);
+    }
+    let threads = tasks.threads().map(|(_, thread)| thread);
+    let missed = threads.filter(|thread| match latest.get(&thread.tid) {
+        Some(&time) => thread.by_exec && thread.since > time,
+        None => thread.since > 0 && !latest.is_empty(),
+    });
+    let names: Vec<_> = missed.map(|thread| format!("{} ({})", thread.tid, thread.name)).collect();
+    (!names.is_empty()).then(|| {
+        let message = format!("these threads ran, and have no trace: {}", some_of(names));
+        let fix = "record without --per-thread, into a sink that every CPU reaches";
+        Finding::new("threads-untraced", message, fix)
+    })
 }
 
 pub(super) fn of_samples(samples: &Samples) -> Vec<Finding> {

@@ -274,6 +274,8 @@ impl Reader {
         images.bind_symbol_text(&input.tasks);
 
         input.trace = trace.finish(&events, named_sink(&features), &mut input.findings);
+        let selection = |trace| findings::of_selection(&features.command_line, trace, &input.tasks);
+        input.findings.extend(input.trace.as_ref().and_then(selection));
         input.findings.extend(findings::of_other_records(&samples, &events, trace_pmu));
         input.device = features.device;
         input.session = features.session;

@@ -9,7 +9,10 @@ use coretrail_analysis::{
     Input,
     profile::{Counts, Function, Group, Key, Profile},
 };
-use coretrail_shared::text::{Count, Plain, counted};
+use coretrail_shared::{
+    Failure,
+    text::{Count, Plain, counted},
+};
 use serde::Serialize;
 
 use crate::render::{Cell, Table};
@@ -39,6 +42,14 @@ impl SortKey {
         let key = <Self as clap::ValueEnum>::from_str(text, false).ok();
         key.filter(|key| key.grouping().is_some())
             .ok_or("expected thread, process, comm, cpu or cluster")
+    }
+
+    pub fn check(keys: &[Self]) -> Result<(), Failure> {
+        let makes_lines = keys.iter().any(|key| key.grouping().is_some());
+        if makes_lines && keys.contains(&Self::Total) && !keys.contains(&Self::Function) {
+            return Err(Failure::usage("only functions have totals", "add function to --sort"));
+        }
+        Ok(())
     }
 
     /// `None` for a key that orders lines, and does not make them.

@@ -100,10 +100,12 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     let input = args.input.open()?;
     let (filter, jobs) = (args.filter.filter(), args.input.jobs());
     let keys: Vec<SortKey> = args.by.map_or(args.sort.clone(), |by| vec![by, SortKey::Function]);
+    SortKey::check(&keys)?;
     let collector = args.stacks.collector(&input, &filter, &args.event, &keys)?;
     let (mut report, traced) =
         progress::show(|progress| Report::with(&input, &filter, jobs, progress, collector));
     let summary = Summary::of(&input, &report);
+    report.findings.extend(unused_division(&input, &report, &keys));
     args.narrow(&input, &mut report);
 
     let stacks = args.stacks.follow(&input, &filter, &args.event, &keys, traced, &mut report)?;
@@ -144,6 +146,24 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     }
     out.flush()?;
     Ok(if stacks.unmatched { Exit::Empty } else { report.exit() })
+}
+
+/// Says so if the lines were to be told apart by CPU or cluster, and the input names none.
+fn unused_division(input: &Input, report: &Report, keys: &[SortKey]) -> Option<Finding> {
+    let lacks = |key| {
+        let mut groups = report.profiles().flat_map(|profile| profile.grouped(input, &[key]));
+        !report.is_empty()
+            && groups.all(|(group, _)| group.cpu.is_none() && group.cluster.is_none())
+    };
+    let (what, fix) = if keys.contains(&SortKey::Cpu) && lacks(Key::Cpu) {
+        ("CPU", "record with coretrail, or with perf's --sample-cpu")
+    } else if keys.contains(&SortKey::Cluster) && lacks(Key::Cluster) {
+        ("cluster", "use --by cpu, or record with coretrail")
+    } else {
+        return None;
+    };
+    let message = format!("the input does not say on which {what} anything ran");
+    Some(Finding::new("option-unused", message, fix))
 }
 
 impl Args {
