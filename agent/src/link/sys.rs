@@ -76,14 +76,14 @@ pub fn readable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
     unsafe { libc::poll(&mut polled, 1, timeout.as_millis().try_into().unwrap_or(-1)) > 0 }
 }
 
-/// Forks, and says whether this is the child, which gets SIGHUP when its parent ends. The caller
-/// must have no other threads.
+/// Forks, and says whether this is the child, which gets SIGTERM when its parent ends: under
+/// `nohup`, SIGHUP would be ignored. The caller must have no other threads.
 pub fn fork() -> io::Result<bool> {
     // SAFETY: with one thread, the child's copy of every lock is free. No pointers are passed.
     unsafe {
         let is_child = checked(libc::fork())? == 0;
         if is_child {
-            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGHUP);
+            libc::prctl(libc::PR_SET_PDEATHSIG, libc::SIGTERM);
         }
         Ok(is_child)
     }

@@ -10,7 +10,7 @@ use std::{
     process::Command,
 };
 
-use coretrail_e2e::{RunExt, Running, coretrail, wait_until};
+use coretrail_e2e::{RunExt, Running, coretrail, coretrail_path, wait_until};
 pub use relay::Relay;
 use serde_json::Value;
 use tempfile::TempDir;
@@ -97,7 +97,10 @@ impl Lab {
 
     /// Starts `serve` on a free port of loopback.
     pub fn serve(&self) -> (Running, u16) {
-        let mut server = self.coretrail("agent serve --listen 0").start();
+        // As a lab starts it.
+        let mut nohup = self.aim(Command::new("nohup"));
+        let mut server =
+            nohup.arg(coretrail_path()).args(["agent", "serve", "--listen", "0"]).start();
         wait_until("serve to listen", || server.stderr().contains('\n') || server.has_ended());
         let said = server.stderr();
         let port = said.split_once("Listening on 127.0.0.1:").expect(&said).1.split(' ').next();
