@@ -111,7 +111,14 @@ impl Folder {
 
     fn read(&self, key: &Key) -> Option<Run> {
         let bytes = read_file(&self.path.join(format!("runs/{}.json", key.id()))).ok()?;
-        serde_json::from_slice(&bytes).ok().filter(|run: &Run| run.key == *key)
+        let mut run = serde_json::from_slice(&bytes).ok().filter(|run: &Run| run.key == *key)?;
+        // A run without a fingerprint is taken to be of the folder's definition.
+        if let Some(definition) =
+            self.manifest.definition(key).filter(|_| run.fingerprint.is_empty())
+        {
+            run.fingerprint.clone_from(&definition.fingerprint);
+        }
+        Some(run)
     }
 
     pub(crate) fn save(&self, run: &Run) -> Result<(), Failure> {
@@ -135,9 +142,13 @@ impl Folder {
             return Err(Failure::new(cause, "merge only folders of one plan and one build"));
         }
         let mut shards = manifest.shards.iter().chain(&other.manifest.shards);
+        let theirs = &other.manifest.layout;
         if manifest.layout.is_empty() {
-            manifest.layout.clone_from(&other.manifest.layout);
-        } else if manifest.layout != other.manifest.layout && shards.any(|shard| shard.of > 1) {
+            manifest.layout.clone_from(theirs);
+        } else if !theirs.is_empty()
+            && manifest.layout != *theirs
+            && shards.any(|shard| shard.of > 1)
+        {
             let cause = format!(
                 "{} was planned with other workloads, settings or repeats, so the shards do not add up",
                 other.path.display()

@@ -16,6 +16,7 @@ pub(crate) struct Manifest {
     format: u32,
     pub shards: Vec<Shard>,
     /// A hash of all that decides which shard a run falls in.
+    #[serde(default)]
     pub layout: String,
     pub definitions: Vec<Definition>,
     pub runs: Vec<Key>,
