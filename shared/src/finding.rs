@@ -28,7 +28,7 @@ impl Finding {
     pub fn detached(programs: &str) -> Self {
         let message = format!(
             "what {programs} did is missing: the kernel stops observing a program that gains \
-             privileges at exec, as by set-user-ID"
+             privileges at exec, as by set-user-ID, or that this user cannot read"
         );
         Finding::new("exec-privileged", message, "run it as its owner, or observe its CPUs with -a")
     }

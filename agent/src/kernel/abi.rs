@@ -102,6 +102,7 @@ pub mod kind {
 pub mod software {
     pub const CPU_CLOCK: u64 = 0;
     pub const TASK_CLOCK: u64 = 1;
+    pub const PAGE_FAULTS: u64 = 2;
     pub const DUMMY: u64 = 9;
 }
 

@@ -129,7 +129,7 @@ fn apply(kernel: &dyn Kernel, setting: &str, value: &str) -> io::Result<()> {
     if setting == CONTINUE {
         let pid = value.parse().ok().filter(|&pid| task_state(kernel, pid) == Some(b'T'));
         return pid
-            .map(|pid| send_signal(pid as i32, libc::SIGCONT))
+            .map(|pid| _ = send_signal(pid as i32, libc::SIGCONT))
             .ok_or(io::ErrorKind::NotFound.into());
     }
     if !setting.starts_with('/') {

@@ -17,12 +17,12 @@ fn read(pid: pid_t) -> Option<Process> {
     Some(Process { pid, parent: fields.next()?.parse().ok()?, group: fields.next()?.parse().ok()? })
 }
 
-/// The groups that are led by `root`, or by a process below it.
-pub(super) fn groups_under(root: pid_t) -> Vec<pid_t> {
+/// The groups that are led by a process below `root`.
+pub(super) fn groups_below(root: pid_t) -> Vec<pid_t> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let all: Vec<_> =
         entries.filter_map(|entry| read(entry.file_name().to_str()?.parse().ok()?)).collect();
-    let (mut waiting, mut groups) = (vec![root], vec![root]);
+    let (mut waiting, mut groups) = (vec![root], Vec::new());
     while let Some(parent) = waiting.pop() {
         for child in all.iter().filter(|it| it.parent == parent && it.pid != root) {
             waiting.push(child.pid);

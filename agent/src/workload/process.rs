@@ -21,6 +21,8 @@ use crate::kernel::{self, signals};
 
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
+/// How long a child that is on its way out may take to follow the command.
+const STRAGGLE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stream {
@@ -161,33 +163,27 @@ impl Workload {
         self.outlived
     }
 
-    /// Whether `exec` gives the command another user or group, if the file system honours that.
-    pub fn changes_identity(&self) -> bool {
-        let Ok(file) = fs::metadata(&self.program) else { return false };
-        // SAFETY: neither call can fail, or touches memory.
-        let (user, group) = unsafe { (libc::geteuid(), libc::getegid()) };
-        file.mode() & 0o4000 != 0 && file.uid() != user
-            || file.mode() & 0o2000 != 0 && file.gid() != group
-    }
-
     /// Ends the command and its descendants unless it has ended, then whatever it left running in
     /// its group.
     pub fn finish(&mut self) -> WorkloadEnd {
         if self.poll().is_none() {
             self.stopping = true;
             // Found first, since an orphan is no longer anyone's descendant.
-            let groups = descendants::groups_under(self.pid);
-            let signal = |signal| groups.iter().for_each(|group| send_signal(-group, signal));
-            signal(libc::SIGTERM);
-            signal(libc::SIGCONT);
-            let asked = Instant::now();
-            while self.poll().is_none() && asked.elapsed() < GRACE {
-                kernel::wait(&[], &[], Duration::from_millis(5));
+            let mut others = descendants::groups_below(self.pid);
+            for signal in [libc::SIGTERM, libc::SIGCONT] {
+                self.signal(signal);
+                others.iter().for_each(|group| _ = send_signal(-group, signal));
             }
-            signal(libc::SIGKILL);
+            await_within(GRACE, || {
+                // The number of a group that has gone may pass to another.
+                others.retain(|group| send_signal(-group, 0));
+                self.poll().is_some() && others.is_empty()
+            });
+            others.iter().for_each(|group| _ = send_signal(-group, libc::SIGKILL));
         } else if !self.stopping {
             let pipes = self.fds();
-            self.outlived |= kernel::wait(&pipes, &[], Duration::ZERO).len() < pipes.len();
+            let are_closed = || kernel::wait(&pipes, &[], Duration::ZERO).len() == pipes.len();
+            self.outlived |= !await_within(STRAGGLE, are_closed);
         }
         self.signal(libc::SIGKILL);
         if self.end.is_none() {
@@ -212,13 +208,22 @@ impl Drop for Workload {
     }
 }
 
-/// Signals a process, or with a negative number a process group.
-pub fn send_signal(to: pid_t, signal: c_int) {
-    // 0 and -1 would mean the agent's own group, and everything.
-    if !matches!(to, -1 | 0) {
-        // SAFETY: no memory is involved.
-        unsafe { libc::kill(to, signal) };
+fn await_within(limit: Duration, mut is_done: impl FnMut() -> bool) -> bool {
+    let began = Instant::now();
+    while !is_done() {
+        if began.elapsed() >= limit {
+            return false;
+        }
+        kernel::wait(&[], &[], Duration::from_millis(5));
     }
+    true
+}
+
+/// Signals a process, or with a negative number a process group, and says whether there was one.
+pub fn send_signal(to: pid_t, signal: c_int) -> bool {
+    // 0 and -1 would mean the agent's own group, and everything.
+    // SAFETY: no memory is involved.
+    !matches!(to, -1 | 0) && unsafe { libc::kill(to, signal) } == 0
 }
 
 fn find_program(name: &str) -> Result<String, Failure> {

@@ -9,7 +9,6 @@ use crate::{
     counters::events::Chosen,
     device::access::{AS_ROOT, paranoid},
     kernel::Kernel,
-    workload::{Scope, Target},
 };
 
 /// What the readings alone do not show. Events go by their place on the command line.
@@ -38,13 +37,6 @@ impl Doubts {
             }
         }
     }
-}
-
-/// The kernel takes the events off a process whose `exec` makes it undumpable.
-pub fn detached(kernel: &dyn Kernel, target: &Target) -> Option<Finding> {
-    let command = target.workload.as_ref().filter(|_| target.scope == Scope::Command)?;
-    let stays_dumpable = || kernel.number("/proc/sys/fs/suid_dumpable") == Some(1);
-    (command.changes_identity() && !stays_dumpable()).then(|| Finding::detached(command.program()))
 }
 
 pub fn of(kernel: &dyn Kernel, runs: &[Run], events: &[Chosen], doubts: &Doubts) -> Vec<Finding> {

@@ -2,6 +2,7 @@
 
 mod counts;
 mod findings;
+mod witness;
 
 use std::{
     os::fd::AsRawFd,
@@ -14,6 +15,7 @@ use coretrail_shared::{
     reports::stat::{Run, StatProgress, StatReport},
 };
 use counts::Counters;
+use witness::Witness;
 
 use super::{
     Compat,
@@ -73,7 +75,6 @@ pub fn stat(
                 Scope::Command => format!("`{}`", options.target.command.join(" ")),
                 _ => target.description.clone(),
             };
-            doubts.add(findings::detached(kernel, target));
         }
         let open = || {
             let target = resolved.take().map_or_else(resolve, Ok)?;
@@ -83,10 +84,12 @@ pub fn stat(
         };
         let ((mut target, mut counters), missed) = Target::open_whole(kernel, open, |it| &it.0)?;
         let mut hotplug = per_cpu.then(|| Hotplug::new(&device, &target, false));
+        let witness = Witness::open(kernel, &target);
         let job = Measurement { kernel, link, options };
         let (mut run, stopped) = job.run(&mut target, &mut counters, &mut hotplug, progress)?;
         run.readings = counters.totals(&mut doubts);
         doubts.add(missed.into_iter().chain(target.outlived()));
+        doubts.add(witness.and_then(|witness| witness.finding(&run)));
         doubts.add(hotplug.iter().flat_map(Hotplug::findings));
         let has_gone = repeats > 1
             && target.workload.is_none()

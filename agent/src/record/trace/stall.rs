@@ -184,7 +184,7 @@ impl<'k> Stall<'k> {
         if let Some(group) = self.group.filter(|_| !self.held.is_empty()) {
             send_signal(-(group as i32), libc::SIGCONT);
         }
-        self.held.drain(..).for_each(|pid| send_signal(pid as i32, libc::SIGCONT));
+        self.held.drain(..).for_each(|pid| _ = send_signal(pid as i32, libc::SIGCONT));
     }
 }
 

@@ -97,12 +97,18 @@ fn a_process_is_traced_after_its_main_thread_and_its_file_are_gone() {
     let _end = Undo(&board, format!("kill {pid}"));
     board.shell(&format!("rm {program}")).ok();
 
-    record(&board, &format!("-p {pid} --duration 2s")).run().ok();
+    // The command only sets the time: until the process has slept three more times.
+    let sleeps = format!(
+        "cat /proc/{pid}/task/*/status | awk '/^voluntary/ {{ n += $2 }} END {{ print n }}'"
+    );
+    let rounds =
+        format!("n=$({sleeps}); while [ $({sleeps}) -lt $((n + 3)) ]; do sleep 0.05; done");
+    record(&board, &format!("-p {pid} -- sh -c")).arg(&rounds).run().ok();
     let report = analyze(&capture(&board));
     assert!(function(&report, "tick")["calls"].as_u64().unwrap() >= 100);
     assert!(!finding_codes(&report).contains(&"image-missing"), "{:#}", report["findings"]);
 
-    record(&board, &format!("-p {pid} --duration 2s --filter tick")).run().ok();
+    record(&board, &format!("-p {pid} --filter tick -- sh -c")).arg(&rounds).run().ok();
     assert_eq!(function_names(&analyze(&capture(&board))), ["tick"]);
 }
 

@@ -151,7 +151,9 @@ fn a_cpu_that_was_unplugged_meanwhile_is_reported() {
         finding_codes(&stat.run().ok().json()).join(" ")
     };
     let online = "/sys/devices/system/cpu/cpu3/online";
-    assert!(codes(&format!("echo 0 >{online}; echo 1 >{online}")).contains("cpu-hotplug"));
+    let unplugged = codes(&format!("echo 0 >{online}; echo 1 >{online}; true"));
+    board.shell(&format!("echo 1 >{online}")).ok();
+    assert!(unplugged.contains("cpu-hotplug"), "{unplugged}");
     assert_eq!(codes("true"), "");
 }
 
