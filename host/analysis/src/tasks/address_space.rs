@@ -64,7 +64,9 @@ impl AddressSpace {
     pub fn holds_only_a_copy_of(&self, mapping: &Mapping) -> bool {
         let bytes = |it: &Mapping| (it.image, it.file_offset, it.end.0 - it.start.0);
         let mut all = self.all();
-        all.next().is_some_and(|(_, only)| bytes(only) == bytes(mapping)) && all.next().is_none()
+        // Aligning moves it down, whereas a file's next segment lies higher up.
+        let is_copy = |only: &Mapping| bytes(only) == bytes(mapping) && mapping.start <= only.start;
+        all.next().is_some_and(|(_, only)| is_copy(only)) && all.next().is_none()
     }
 
     /// Adds a mapping no older than the rest, and says whether it replaced a different one.

@@ -72,6 +72,17 @@ fn a_thread_that_calls_exec_is_known_by_both_its_ids() {
 }
 
 #[test]
+fn exec_may_move_its_first_mapping_down_or_map_one_page_twice() {
+    let first_stays = |second| {
+        let maps = vec![map(2, 1, 0x5000, 0x1000, 0), map(3, 1, second, 0x1000, 0)];
+        let comms = vec![comm(1, 1, "work", true)];
+        lookup(&Tasks::new(&Sideband { comms, maps, ..Sideband::default() }), 1, 9, 0x5000)
+            .is_some()
+    };
+    assert_eq!([0x1000, 0x9000].map(first_stays), [false, true]);
+}
+
+#[test]
 fn survivors_leave_out_what_has_exited() {
     let tasks = Tasks::new(&shell_runs_a_program().survivors(50));
     assert_eq!(tasks.threads().count(), 1);
