@@ -1,8 +1,8 @@
 //! What each block means for a stack, worked out when it first runs.
 
-use std::ops::Range;
+use std::{collections::BTreeMap, ops::Range};
 
-use coretrail_decode::{BlockId, BranchKind, Edge, Graph, Target};
+use coretrail_decode::{BlockId, BranchKind, Edge, FileOffset, Graph, ImageId, Target};
 
 use super::shares::{Share, divide};
 use crate::{
@@ -24,6 +24,7 @@ pub(super) enum Role {
     /// The lazy binder, which ends by jumping to the function that was called.
     Binder,
     SetJump,
+    LongJump,
     /// It "returns" to a landing pad.
     Unwinder,
     /// Likewise, after a cleanup, so the frame that called it is done with.
@@ -48,6 +49,7 @@ impl Role {
         match symbol.name.trim_start_matches('_').split('@').next().unwrap_or_default() {
             name if name.starts_with("dl_runtime_resolve") => Self::Binder,
             "setjmp" | "sigsetjmp" => Self::SetJump,
+            "longjmp" | "siglongjmp" | "longjmp_chk" => Self::LongJump,
             "Unwind_RaiseException" | "Unwind_Resume_or_Rethrow" | "Unwind_ForcedUnwind" => {
                 Self::Unwinder
             }
@@ -62,6 +64,8 @@ impl Role {
 #[derive(Clone, Copy)]
 pub(super) struct Part {
     pub function: FunctionId,
+    /// Whose frame it runs in: for a cold part the function that it was split from, else its own.
+    pub home: FunctionId,
     pub instructions: u32,
     /// It begins with the function's first instruction.
     pub enters: bool,
@@ -114,12 +118,13 @@ pub(super) struct Code<'a> {
     /// By block.
     shapes: Vec<Option<Shape>>,
     shares: Vec<Share>,
+    cold_parents: BTreeMap<ImageId, BTreeMap<FileOffset, FileOffset>>,
 }
 
 impl<'a> Code<'a> {
     pub fn new(input: &'a Input, functions: Functions) -> Self {
-        let (inner, parts, shapes, shares) = Default::default();
-        Self { input, functions, inner, parts, shapes, shares }
+        let (inner, parts, shapes, shares, cold_parents) = Default::default();
+        Self { input, functions, inner, parts, shapes, shares, cold_parents }
     }
 
     #[inline]
@@ -146,11 +151,21 @@ impl<'a> Code<'a> {
         let image = images.get(block.image);
         self.shares.clear();
         divide(self.input, block, &mut self.shares);
-        let mut parts = self.shares.iter().map(|share| Part {
-            function: self.functions.traced(images, block.image, share.function),
-            instructions: share.instructions,
-            enters: share.enters,
-            role: Role::of(image.symbols().at(share.function)),
+        let mut parts = self.shares.iter().map(|share| {
+            let symbol = image.symbols().at(share.function);
+            let parent = symbol.filter(|symbol| symbol.kind == SymbolKind::Cold).and_then(|cold| {
+                let parents = self.cold_parents.entry(block.image);
+                parents.or_insert_with(|| image.symbols().cold_parents()).get(&cold.start).copied()
+            });
+            let mut function_at = |offset| self.functions.traced(images, block.image, offset);
+            let function = function_at(share.function);
+            Part {
+                function,
+                home: parent.map_or(function, function_at),
+                instructions: share.instructions,
+                enters: share.enters,
+                role: Role::of(symbol),
+            }
         });
         let first = parts.next().expect("a block has an instruction");
         let start = self.parts.len() as u32;

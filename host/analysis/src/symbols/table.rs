@@ -72,10 +72,18 @@ impl SymbolTable {
         self.symbols.is_empty()
     }
 
-    /// The function that a cold part was split from. This searches the whole table.
-    pub fn parent_of(&self, cold: &Symbol) -> Option<&Symbol> {
-        let parent = name::hot_part(&cold.name)?;
-        self.iter().find(|symbol| symbol.name == parent)
+    /// By the start of each cold part: that of the function it was split from.
+    pub fn cold_parents(&self) -> BTreeMap<FileOffset, FileOffset> {
+        let cold =
+            self.iter().filter_map(|symbol| Some((name::hot_part(&symbol.name)?, symbol.start)));
+        let mut parts: BTreeMap<&str, Vec<FileOffset>> = BTreeMap::new();
+        cold.for_each(|(parent, start)| parts.entry(parent).or_default().push(start));
+        let mut parents = BTreeMap::new();
+        for symbol in self.iter() {
+            let own = parts.remove(symbol.name.as_str()).unwrap_or_default();
+            parents.extend(own.into_iter().map(|part| (part, symbol.start)));
+        }
+        parents
     }
 
     pub fn encoding_at(&self, offset: FileOffset) -> Option<Encoding> {

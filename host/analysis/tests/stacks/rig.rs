@@ -17,7 +17,9 @@ use coretrail_decode::{Etm4Registers, Framing};
 use coretrail_encoder::{Config, Context, Encoder, Formatter, Location, a64, exception};
 use coretrail_shared::records::{Comm, KERNEL_PID, Map, Sideband, Switch};
 
-const USER: [&str; 12] = [
+/// It gets no symbol.
+pub const UNNAMED: &str = "stripped";
+const USER: [&str; 13] = [
     "main",
     "a",
     "b",
@@ -30,6 +32,7 @@ const USER: [&str; 12] = [
     "handler",
     "sigreturn",
     "swapcontext",
+    UNNAMED,
 ];
 const KERNEL: [&str; 3] = ["vectors", "schedule", "switch_in"];
 const USER_BASE: u64 = 0x10_0000;
@@ -291,7 +294,7 @@ impl Rig {
             let len = code.len() as u64;
             let image = images.add_memory(path.into(), code.into()).0;
             sideband.maps.push(Map { time: 0, pid, start: base, len, file_offset: 0, image });
-            for name in names {
+            for name in names.iter().filter(|&&name| name != UNNAMED) {
                 let column = if pid == PID { "100" } else { "T" };
                 images.add_symbol_text(
                     pid,

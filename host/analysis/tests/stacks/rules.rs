@@ -70,6 +70,24 @@ fn a_throw_into_recursion_is_marked_as_inferred() {
 }
 
 #[test]
+fn a_throw_or_a_jump_table_may_lead_into_a_cold_part() {
+    let mut rig = Rig::in_main();
+    rig.call("a").call("b").call("c").ret(middle("a.cold")).jump(middle("a"));
+    rig.jump(middle("a.cold")).back_to("main").work();
+    let expected = ["?main 2", "?main a 2", "?main a a.cold 2", "?main a b 1", "?main a b c 1"];
+    assert_eq!(rig.stacks(), expected);
+}
+
+#[test]
+fn longjmp_unwinds_to_code_without_symbols() {
+    let mut rig = Rig::in_main();
+    rig.call(UNNAMED).call("setjmp").back_to(UNNAMED).call("a").call("longjmp");
+    let stacks = rig.jump(after_call(UNNAMED)).call("d").work().stacks();
+    let of_d = stacks.iter().find(|stack| stack.ends_with(" d 1")).unwrap();
+    assert!(!of_d.contains("longjmp") && of_d.starts_with("?main"), "{stacks:?}");
+}
+
+#[test]
 fn another_stack_gets_a_root_of_its_own() {
     let mut rig = Rig::in_main();
     rig.call("a").call("swapcontext").back_to("a").call("longjmp").jump(middle("c")).work();

@@ -163,8 +163,8 @@ impl Stack {
         let skipped = (floor..chain).rfind(|&at| self.frames[at].returns_to == address);
         if let Some(at) = skipped.filter(|_| !unwinder) {
             self.pop_to(self.chain_at(at), Exit::Unwound, out);
-        } else if part.enters
-            || !(self.unwind(part.function, chain, false, out) || self.is_in(part.function))
+        } else if part.enters && part.home == part.function
+            || !(self.unwind_to(part, chain, false, out) || self.is_in(part.function))
         {
             return self.restart(Break::OtherStack, part, out);
         }
@@ -201,13 +201,30 @@ impl Stack {
                 self.push(part, call.link, returns_to, out);
             }
             Some(at) => self.pop_to(at + 1, Exit::Return, out),
-            None if indirect && !passes_on && !part.enters && part.role != Role::Unnamed => {
-                if !self.unwind(part.function, chain, true, out) {
+            None if indirect && !passes_on && !part.enters && self.leaves_chain(part, chain) => {
+                if !self.unwind_to(part, chain, true, out) {
                     self.restart(Break::OtherStack, part, out);
+                } else if !self.is_in(part.function) {
+                    self.jump(part, false, out);
                 }
             }
             None => self.push(part, Link::Jump, top.returns_to, out),
         }
+    }
+
+    /// Whether an indirect jump into the middle of `part` gives up the frames from `chain` on.
+    fn leaves_chain(&self, part: Part, chain: usize) -> bool {
+        match part.role {
+            // Code without symbols has no known entries, so only the jump's origin can tell.
+            Role::Unnamed => self.frames.iter().rev().take(3).any(|it| it.role == Role::LongJump),
+            _ => self.frames[chain..].iter().all(|frame| frame.call.function != part.home),
+        }
+    }
+
+    /// Unwinds to the frame in which `part` runs.
+    fn unwind_to(&mut self, part: Part, below: usize, by_jump: bool, out: &mut impl Steps) -> bool {
+        self.unwind(part.function, below, by_jump, out)
+            || part.home != part.function && self.unwind(part.home, below, by_jump, out)
     }
 
     /// Unwinds to a frame of `function` among the lowest `below`, if there is one.
