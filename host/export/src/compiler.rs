@@ -5,7 +5,7 @@
 
 use std::fmt::Write;
 
-use coretrail_analysis::{Input, images::Image, profile::FlowCounts, wording};
+use coretrail_analysis::{Input, images::Image, profile::FlowCounts, symbols::SymbolKind, wording};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_shared::Failure;
 
@@ -70,13 +70,30 @@ impl Optimizer {
             Self::LlvmProfgen => image.elf_address(offset)?.0.checked_sub(base),
             Self::Bolt => Some(image.elf_address(offset)?.0),
         };
-        let ranges = flow.ranges.iter().filter(|(((image, _), _), _)| *image == id);
+        let symbol_at = |offset| image.symbols().at(offset);
+        // BOLT follows no run through the PLT, and takes one as a sign of the wrong binary.
+        let is_left_out =
+            |at| self == Self::Bolt && symbol_at(at).is_some_and(|it| it.kind == SymbolKind::Plt);
+        let ranges =
+            flow.ranges.iter().filter(|(((image, at), _), _)| *image == id && !is_left_out(*at));
         let ranges = ranges.filter_map(|(&((_, first), last), &count)| {
             Some((address(first)?, address(last)?, count))
         });
-        let branches = flow.branches.iter().filter(|((from, to), _)| from.0 == id && to.0 == id);
-        let branches = branches
-            .filter_map(|(&(from, to), &counts)| Some((address(from.1)?, address(to.1)?, counts)));
+        // What each tool takes for a place in another image. AutoFDO has none.
+        let outside = match self {
+            Self::AutoFdo => None,
+            Self::LlvmProfgen => Some(format!("{:x}", 1_u64.wrapping_sub(base))),
+            Self::Bolt => Some("X:0".into()),
+        };
+        let branches = flow.branches.iter().filter(|((_, to), _)| to.0 == id);
+        let branches = branches.filter_map(|(&((image, from), (_, to)), &counts)| {
+            let is_entry = || symbol_at(to).is_some_and(|symbol| symbol.start == to);
+            let from = match image == id {
+                true => format!("{:x}", address(from)?),
+                false => outside.clone().filter(|_| is_entry())?,
+            };
+            Some((from, address(to)?, counts))
+        });
         let (ranges, branches): (Vec<_>, Vec<_>) = (ranges.collect(), branches.collect());
 
         let mut text = String::new();
@@ -85,7 +102,7 @@ impl Optimizer {
         };
         if self == Self::Bolt {
             for (from, to, (count, mispredicted)) in branches {
-                line(format_args!("B {from:x} {to:x} {count} {mispredicted}"));
+                line(format_args!("B {from} {to:x} {count} {mispredicted}"));
             }
             ranges.iter().for_each(|(first, last, count)| {
                 line(format_args!("F {first:x} {last:x} {count}"))
@@ -102,7 +119,7 @@ impl Optimizer {
             line(format_args!("{}", branches.len()));
             branches
                 .iter()
-                .for_each(|(from, to, (count, _))| line(format_args!("{from:x}->{to:x}:{count}")));
+                .for_each(|(from, to, (count, _))| line(format_args!("{from}->{to:x}:{count}")));
         }
         text
     }

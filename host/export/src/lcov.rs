@@ -2,7 +2,11 @@
 
 use std::{collections::BTreeMap, fmt::Write, sync::Arc};
 
-use coretrail_analysis::{Input, profile::Profile, symbols::LineRange};
+use coretrail_analysis::{
+    Input,
+    profile::Profile,
+    symbols::{LineRange, SymbolKind},
+};
 use coretrail_annotate::{Counts, Disassembler};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_shared::{Failure, text::plain};
@@ -40,6 +44,7 @@ pub fn tracefile(
     for &id in images {
         let image = input.images.get(id);
         let disassembler = Disassembler::new(image, input);
+        let mut last = None;
         let mut paths: BTreeMap<Arc<str>, Arc<str>> = BTreeMap::new();
         for LineRange { start, end, file, line } in
             image.lines().map(|lines| lines.ranges()).unwrap_or_default()
@@ -47,10 +52,12 @@ pub fn tracefile(
             let path = paths.entry(file).or_insert_with_key(|file| without_dots(file).into());
             let (file, symbol) =
                 (files.entry(path.clone()).or_default(), image.symbols().at(start));
-            if let Some(symbol) = symbol.filter(|symbol| symbol.start == start) {
+            // A function's first row may follow padding, as with `-fpatchable-function-entry`.
+            let is_first =
+                symbol.is_some_and(|symbol| last.replace(symbol.start) != Some(symbol.start));
+            if let Some(symbol) = symbol.filter(|it| is_first && it.kind == SymbolKind::Function) {
                 let function = file.functions.entry(symbol.name.clone()).or_insert((line, 0));
-                // Taken out, as code that the linker folded has a row for each of its sources.
-                function.1 += calls.remove(&(id, start)).unwrap_or(0);
+                function.1 += calls.get(&(id, symbol.start)).unwrap_or(&0);
             }
             let copy = (id, symbol.map_or(start, |symbol| symbol.start));
             let most = file.lines.entry(line).or_default().entry(copy).or_default();

@@ -63,7 +63,8 @@ fn lcov_agrees_with_gcov_and_genhtml_reads_it() {
 
 #[test]
 fn code_that_the_linker_dropped_claims_no_line() {
-    let flags = ["-O0", "-g", "-ffunction-sections", "-Wl,--gc-sections"];
+    let flags =
+        ["-O0", "-g", "-ffunction-sections", "-Wl,--gc-sections", "-fpatchable-function-entry=2"];
     let Some(recorded) = Recorded::of(workload("reports/dropped.c", &flags), &[]) else { return };
     let folder = tempfile::tempdir().unwrap();
     let tracefile = recorded.export("lcov", &["--image", "dropped"], folder.path());

@@ -57,7 +57,11 @@ fn profgen(recorded: &Recorded, folder: &Path) -> Option<std::path::PathBuf> {
 fn llvm_profgen_reads_its_format() {
     for tally in both_builds() {
         let folder = tempfile::tempdir().unwrap();
-        profgen(tally, folder.path()).inspect(|profile| check_entries(profile));
+        let Some(profile) = profgen(tally, folder.path()) else { return };
+        check_entries(&profile);
+        // It is called from the C library.
+        let text = fs::read_to_string(profile).unwrap();
+        assert!(text.lines().any(|it| it.starts_with("main:") && it.ends_with(":1")), "{text}");
     }
 }
 
@@ -81,6 +85,7 @@ fn perf2bolt_reads_bolt() {
         let mut calls: Vec<u64> = calls.map(|fields| fields[7].parse().unwrap()).collect();
         calls.sort_unstable();
         assert_eq!(calls, [750, 900], "{fdata}");
+        assert!(fdata.lines().any(|line| line.ends_with(" 1 main 0 0 1")), "{fdata}");
     }
 }
 
