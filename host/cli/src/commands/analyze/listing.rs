@@ -167,13 +167,16 @@ impl<'a> Listing<'a> {
             }
             let (shown, rest) = lines.split_at(limit.unwrap_or(usize::MAX).min(lines.len()));
             let mut table = Table::new(["self%", "total%"].into_iter().chain(COLUMNS));
+            // A filter can leave out callees, and totals are then no share of what is listed.
+            let are_shares = lines.iter().all(|line| line.total <= Some(whole));
             for line in shown {
-                let shares = [Some(line.own), line.total]
+                let shares = [Some(line.own), line.total.filter(|_| are_shares)]
                     .map(|part| part.map(|part| Cell::Share(part, whole)).into());
                 let image = line
                     .image
                     .map(|path| if line.name.is_some() { Function::base_name(path) } else { path });
-                table.push(shares.into_iter().chain(Line { image, total: None, ..*line }.cells()));
+                let total = line.total.filter(|_| !are_shares);
+                table.push(shares.into_iter().chain(Line { image, total, ..*line }.cells()));
             }
             table.write_text(out)?;
             if !rest.is_empty() {
