@@ -71,6 +71,13 @@ pub trait Sink {
         false
     }
 
+    /// For a sink that [only counts](Self::only_counts): whether the edges before and after the
+    /// coming [`Event::Resume`] go into the same counts, so that they may be mixed too. It is asked
+    /// once [`Memory::select`](crate::Memory::select) has chosen the space.
+    fn counts_on(&self) -> bool {
+        false
+    }
+
     /// For a sink that [only counts](Self::only_counts): each of these edges ran so many times.
     fn repeated(&mut self, graph: &Graph, edges: &[Edge], times: u64) {
         (0..times).for_each(|_| self.edges(graph, edges));

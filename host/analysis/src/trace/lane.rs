@@ -165,6 +165,11 @@ impl<V: Visitor> Sink for Relay<'_, '_, V> {
         V::ONLY_COUNTS
     }
 
+    fn counts_on(&self) -> bool {
+        let Place { scope, assumed, .. } = self.state.place;
+        self.owner.get() == (scope.thread, assumed)
+    }
+
     #[inline]
     fn repeated(&mut self, graph: &Graph, edges: &[Edge], times: u64) {
         self.visitor.repeated(&self.state.place, graph, edges, times);

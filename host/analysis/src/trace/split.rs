@@ -4,8 +4,9 @@ use coretrail_decode::{Deframed, Deframer, FrameStatistics, Streams};
 
 use crate::model::{Chunk, Layout, SourceId};
 
-/// How much is split at a time, so that the bytes are still in cache when they are decoded.
-const SLAB: usize = 512 << 10;
+/// How much is split at a time. The decoder hands over its memo's counts after each piece, which
+/// costs more on smaller slabs than their staying in cache saves.
+const SLAB: usize = 2 << 20;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Piece<'a> {

@@ -334,7 +334,6 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
             self.event(event);
         }
         self.flush();
-        self.deliver_hits();
         let address = Address(place.address);
         let exception = self.state.exception.take();
         let space = self.memory.select(&Resume {
@@ -345,6 +344,9 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
             timestamp: self.state.timestamp,
             offset: self.offset,
         });
+        if !self.sink.counts_on() {
+            self.deliver_hits();
+        }
         self.state.space = Some(space);
         self.event(Event::Resume { space, address });
         space
