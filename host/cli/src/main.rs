@@ -3,6 +3,7 @@
 mod commands;
 mod event;
 mod filter;
+mod heap;
 mod input;
 #[cfg(test)]
 mod manual;

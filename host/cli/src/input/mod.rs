@@ -80,6 +80,8 @@ pub struct OpenArgs {
 
 impl OpenArgs {
     pub fn open(&self, path: &Path) -> anyhow::Result<Input> {
+        static HEAP: std::sync::Once = std::sync::Once::new();
+        HEAP.call_once(crate::heap::prepare);
         let mut input =
             progress::show(|progress| Input::open_with(path, &self.options(), progress))?;
         if self.device.is_given()? {
