@@ -8,8 +8,8 @@ use std::{
 };
 
 use clap::Parser;
-use coretrail_shared::{
-    Exit, Failure,
+use coretrail_format::{Exit, Failure};
+use coretrail_protocol::{
     options::{
         Format,
         counting::{ListOptions, StatOptions},

@@ -1,9 +1,7 @@
 //! Address filters.
 
-use coretrail_shared::{
-    Failure,
-    options::record::{CodeRange, TraceOptions},
-};
+use coretrail_format::Failure;
+use coretrail_protocol::options::record::{CodeRange, TraceOptions};
 
 use super::{PMU, config::Config};
 use crate::{

@@ -13,19 +13,19 @@ mod unit;
 
 use std::{any::Any, io, os::fd::RawFd};
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure, Finding,
-    options::record::TraceOptions,
     records::{TraceClock, TraceId, TraceUnit},
 };
+use coretrail_protocol::options::record::TraceOptions;
 
+use config::Config;
 pub use filter::locate;
 pub use plan::{Lane, Plan};
 pub use topology::{DEVICES, PMU, Sink, SinkKind, Topology};
 pub use unit::{Feature, Unit};
 
 use crate::{device::Device, kernel::Kernel, workload::Target};
-use config::Config;
 
 /// What a sink gave up when it was emptied.
 pub struct Chunk {

@@ -2,12 +2,12 @@
 
 use std::{io, os::fd::RawFd};
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure, Finding,
-    options::record::TraceOptions,
     records::{TraceClock, TraceId},
     text::Size,
 };
+use coretrail_protocol::options::record::TraceOptions;
 
 use super::{
     Arrivals, Chunk, Driver, Lane, PMU, Place, Plan, Sink, SinkKind,

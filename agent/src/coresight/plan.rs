@@ -6,10 +6,8 @@
 
 use std::any::Any;
 
-use coretrail_shared::{
-    Failure, Finding,
-    options::target::{cpu_list, named_cpus},
-};
+use coretrail_format::{Failure, Finding};
+use coretrail_protocol::options::target::{cpu_list, named_cpus};
 
 use super::{DEVICES, Sink, Topology, cannot_set, unit::Route};
 use crate::{

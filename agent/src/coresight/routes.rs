@@ -1,6 +1,6 @@
 //! Which sinks each trace unit can reach: from `connections/`, else the device tree, else by trial.
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 
 use super::{DEVICES, Sink, SinkKind, Topology, Unit, perf, plan, sysfs, unit::Route};
 use crate::{device::tree, kernel::Kernel};

@@ -3,7 +3,8 @@
 
 use std::{io, os::fd::RawFd};
 
-use coretrail_shared::{Failure, Finding, options::record::TraceOptions, records::TraceClock};
+use coretrail_format::{Failure, Finding, records::TraceClock};
+use coretrail_protocol::options::record::TraceOptions;
 
 use super::{
     Arrivals, Chunk, Driver, Feature, Lane, Place, Plan, Sink, SinkKind, Unit, cannot_set,

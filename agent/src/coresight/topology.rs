@@ -1,6 +1,7 @@
 //! The trace units and sinks that sysfs lists.
 
-use coretrail_shared::{Failure, options::target::named_cpus};
+use coretrail_format::Failure;
+use coretrail_protocol::options::target::named_cpus;
 
 use super::{Unit, routes};
 use crate::{

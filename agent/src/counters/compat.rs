@@ -2,7 +2,7 @@
 
 use std::io;
 
-use coretrail_shared::Finding;
+use coretrail_format::Finding;
 
 use crate::kernel::{
     Attr, Event, Kernel,

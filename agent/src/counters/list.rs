@@ -1,7 +1,7 @@
 //! `list`: the events of this device, by PMU.
 
-use coretrail_shared::{
-    Failure, Finding,
+use coretrail_format::{Failure, Finding};
+use coretrail_protocol::{
     options::{counting::ListOptions, target::cpu_list},
     reports::list::{ListReport, ListedEvent, ListedPmu},
 };
@@ -53,7 +53,7 @@ pub fn list(kernel: &dyn Kernel, options: &ListOptions) -> Result<ListReport, Fa
     let filter = options.filter.as_deref().unwrap_or("");
     let pattern = format!("*{}*", filter.to_ascii_lowercase());
     let fits = |name: &str| {
-        coretrail_shared::options::events::matches(&pattern, &name.to_ascii_lowercase())
+        coretrail_protocol::options::events::matches(&pattern, &name.to_ascii_lowercase())
     };
     report.pmus.retain_mut(|pmu| {
         if !fits(&pmu.name) {

@@ -2,7 +2,7 @@
 
 use std::{io, time::Duration};
 
-use coretrail_shared::{Failure, text::Size};
+use coretrail_format::{Failure, text::Size};
 
 use crate::kernel::{Attr, Journal, Kernel, abi::flag};
 

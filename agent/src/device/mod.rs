@@ -6,11 +6,8 @@ pub mod kallsyms;
 pub mod tracefs;
 pub mod tree;
 
-use coretrail_shared::{
-    Failure,
-    options::target::{cpu_list, parse_cpu_list},
-    records,
-};
+use coretrail_format::{Failure, records};
+use coretrail_protocol::options::target::{cpu_list, parse_cpu_list};
 
 use crate::kernel::{Kernel, parse_number};
 

@@ -2,11 +2,10 @@
 
 mod trial;
 
-use coretrail_shared::{
-    Failure,
+use coretrail_format::{Failure, text::Size};
+use coretrail_protocol::{
     options::target::{named_cpus, parse_cpu_list},
     reports::doctor::{self, Check, Cluster, DoctorReport, Pmu, Status},
-    text::Size,
 };
 
 use crate::{

@@ -2,7 +2,8 @@
 
 use std::hint::black_box;
 
-use coretrail_shared::{Failure, options::record::TraceOptions, text::Size};
+use coretrail_format::{Failure, text::Size};
+use coretrail_protocol::options::record::TraceOptions;
 
 use crate::{
     coresight::Capture,

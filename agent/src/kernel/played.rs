@@ -15,7 +15,7 @@ use std::{
     time::Instant,
 };
 
-use coretrail_shared::records::TraceClock;
+use coretrail_format::records::TraceClock;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::{

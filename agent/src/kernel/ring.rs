@@ -7,7 +7,7 @@ use std::{
     sync::atomic::{AtomicU64, Ordering},
 };
 
-use coretrail_shared::records::TraceClock;
+use coretrail_format::records::TraceClock;
 use memmap2::MmapRaw;
 
 use super::abi::page;

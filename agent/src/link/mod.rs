@@ -18,23 +18,24 @@ use std::{
     thread::JoinHandle,
 };
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure,
     capture::{Framer, Preamble, Record, push_control},
-    control::{Begin, CaptureFile, ImageKey, Note, Output, Progress, ReuseImage, Tally},
     records::Image,
     text::Plain,
 };
+use coretrail_protocol::control::{
+    Begin, CaptureFile, ImageKey, Note, Output, Progress, ReuseImage, Tally,
+};
 use serde::{Serialize, de::DeserializeOwned};
 
-use crate::workload::Stream;
+pub(crate) use jobs::recover;
 use outbox::Outbox;
-pub(crate) use {
-    jobs::recover,
-    serve::serve,
-    stdio::stdio,
-    sys::{spawn, tell},
-};
+pub(crate) use serve::serve;
+pub(crate) use stdio::stdio;
+pub(crate) use sys::{spawn, tell};
+
+use crate::workload::Stream;
 
 /// What a job writes to, and hears from.
 pub struct Link {

@@ -6,11 +6,11 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure,
     capture::{Framer, Header, Record, push_control},
-    control::{HEARTBEAT, Heartbeat, ImageKey, Tally},
 };
+use coretrail_protocol::control::{HEARTBEAT, Heartbeat, ImageKey, Tally};
 
 use super::sys::Wakeup;
 

@@ -17,7 +17,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_shared::{Failure, control::secure, text::hex};
+use coretrail_format::{Failure, text::hex};
+use coretrail_protocol::control::secure;
 use snow::StatelessTransportState;
 
 use super::{jobs, session::Session, sys};

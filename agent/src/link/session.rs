@@ -7,12 +7,12 @@ use std::{
     time::Duration,
 };
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure,
     capture::{Frame, Header, Record, push_control},
-    control::{
-        CachedImages, FIRST_JOB, Hello, Job, Patience, Reply, SILENCE_LIMIT, Splitter, Stop,
-    },
+};
+use coretrail_protocol::control::{
+    CachedImages, FIRST_JOB, Hello, Job, Patience, Reply, SILENCE_LIMIT, Splitter, Stop,
 };
 
 use super::{Destination, Link, outbox::Outbox, sys};

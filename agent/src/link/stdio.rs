@@ -10,7 +10,8 @@ use std::{
     },
 };
 
-use coretrail_shared::{Failure, control::SILENCE_LIMIT};
+use coretrail_format::Failure;
+use coretrail_protocol::control::SILENCE_LIMIT;
 
 use super::{jobs, session::Session, sys};
 use crate::kernel::Kernel;

@@ -9,7 +9,7 @@ use std::{
     time::Duration,
 };
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 
 pub fn exhausted(error: io::Error) -> Failure {
     let cause = format!("the agent cannot set up its output: {error}");

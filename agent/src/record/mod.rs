@@ -10,11 +10,15 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure,
-    options::record::RecordOptions,
     records::{End, Session},
 };
+use coretrail_protocol::options::record::RecordOptions;
+
+use sideband::Sideband;
+use trace::Tracer;
+use trigger::Trigger;
 
 use crate::{
     coresight::Capture,
@@ -24,9 +28,6 @@ use crate::{
     link::Link,
     workload::{Hotplug, Pinned, Scope, Target},
 };
-use sideband::Sideband;
-use trace::Tracer;
-use trigger::Trigger;
 
 const MILLISECOND: u64 = 1_000_000;
 /// How often batches are closed, and CPUs are checked.

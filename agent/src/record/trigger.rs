@@ -5,7 +5,8 @@
 
 use std::{ffi::CString, os::fd::RawFd};
 
-use coretrail_shared::{Failure, Finding, options::record::CodeRange, records::Triggered};
+use coretrail_format::{Failure, Finding, records::Triggered};
+use coretrail_protocol::options::record::CodeRange;
 
 use super::sideband::Sideband;
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 
 use crate::{device::access::AS_ROOT, kernel::Kernel};
 

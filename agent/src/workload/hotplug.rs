@@ -3,11 +3,11 @@
 //! A task's events survive a CPU's absence. CPU-wide events do not, and a CPU that was offline at
 //! the start has no events at all.
 
-use coretrail_shared::{
+use coretrail_format::{
     Finding,
-    options::target::named_cpus,
     records::{LossReason, TraceLoss},
 };
+use coretrail_protocol::options::target::named_cpus;
 
 use super::{Scope, Target};
 use crate::{

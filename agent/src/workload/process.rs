@@ -13,7 +13,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_shared::{Failure, options::target::named_cpus, records::WorkloadEnd};
+use coretrail_format::{Failure, records::WorkloadEnd};
+use coretrail_protocol::options::target::named_cpus;
 use libc::{c_int, pid_t};
 
 use super::{descendants, scheduling, spawn};

@@ -5,12 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_shared::{
-    Failure, Finding,
-    options::target::{TargetOptions, named_cpus},
-    records::WorkloadEnd,
-    text::counted,
-};
+use coretrail_format::{Failure, Finding, records::WorkloadEnd, text::counted};
+use coretrail_protocol::options::target::{TargetOptions, named_cpus};
 
 use super::{Workload, android, scheduling};
 use crate::{

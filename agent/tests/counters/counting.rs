@@ -8,10 +8,8 @@ use coretrail_agent::{
     },
     link::Link,
 };
-use coretrail_shared::{
-    Failure,
-    reports::stat::{StatProgress, StatReport},
-};
+use coretrail_format::Failure;
+use coretrail_protocol::reports::stat::{StatProgress, StatReport};
 
 use super::*;
 

@@ -5,7 +5,7 @@ mod counting;
 mod sampling;
 
 use coretrail_agent::kernel::played::Played;
-use coretrail_shared::Finding;
+use coretrail_format::Finding;
 
 const PMUS: &str = "/sys/bus/event_source/devices";
 /// The `type` of each cluster's PMU.

@@ -10,11 +10,11 @@ use coretrail_agent::{
     link::Link,
     workload::Target,
 };
-use coretrail_shared::{
+use coretrail_format::{
     capture::{Frame, Item, Reader, Record},
-    options::record::RecordOptions,
     records::{SampleBatch, SampleLoss, SampledEvent, Samples, SymbolText},
 };
+use coretrail_protocol::options::record::RecordOptions;
 
 use super::*;
 

@@ -11,7 +11,8 @@ use coretrail_agent::{
         played::{Call, Played, errno},
     },
 };
-use coretrail_shared::{Exit, records::Session, reports::doctor::Status};
+use coretrail_format::{Exit, records::Session};
+use coretrail_protocol::reports::doctor::Status;
 
 use crate::{
     capture::{record, refused},

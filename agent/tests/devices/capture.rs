@@ -2,12 +2,12 @@
 
 use clap::Parser;
 use coretrail_agent::{kernel::Kernel, link::Link, record};
-use coretrail_shared::{
+use coretrail_format::{
     Failure, Finding,
     capture::{Item, Reader, Record},
-    options::record::RecordOptions,
     records::{End, Image, ImageData, Sideband, TraceData, TraceLoss, TraceUnit},
 };
+use coretrail_protocol::options::record::RecordOptions;
 
 #[derive(Parser)]
 struct Line {

@@ -6,10 +6,8 @@ use coretrail_agent::{
     doctor,
     kernel::played::{Call, Played, errno},
 };
-use coretrail_shared::{
-    options::Format,
-    records::{self, TraceClock, TraceData, TraceId, TraceUnit},
-};
+use coretrail_format::records::{self, TraceClock, TraceData, TraceId, TraceUnit};
+use coretrail_protocol::options::Format;
 
 use crate::{
     capture::{record, refused},

@@ -7,7 +7,7 @@ use coretrail_agent::kernel::{
     abi::{flag, record::MMAP2},
     played::{Call, Played},
 };
-use coretrail_shared::records::{Image, ImageData, KERNEL_PID, SymbolText};
+use coretrail_format::records::{Image, ImageData, KERNEL_PID, SymbolText};
 use object::{Object, ObjectSection};
 
 use crate::{

@@ -15,7 +15,7 @@ use coretrail_agent::{
     },
     link::Link,
 };
-use coretrail_shared::records::{LossReason, TraceData, TraceLoss};
+use coretrail_format::records::{LossReason, TraceData, TraceLoss};
 
 use crate::{
     capture::{Capture, options, record},

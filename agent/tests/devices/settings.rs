@@ -7,7 +7,7 @@ use coretrail_agent::{
     kernel::{Journal, Kernel, Linux, played::Played},
     workload::{Workload, task_state},
 };
-use coretrail_shared::records::WorkloadEnd;
+use coretrail_format::records::WorkloadEnd;
 
 use crate::{
     capture::{record, refused},

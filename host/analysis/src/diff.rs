@@ -2,10 +2,11 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use coretrail_shared::{Failure, Finding};
+use coretrail_format::{Failure, Finding, text::some_of};
+use coretrail_input::Input;
 use serde::Serialize;
 
-use crate::{Input, profile::Profile, report::Report, wording::some_of};
+use crate::{profile::Profile, report::Report};
 
 /// One side of a comparison.
 #[derive(Clone, Copy)]

@@ -1,21 +1,15 @@
-//! Reads recordings and turns them into symbolized profiles.
+//! Turns a recording that [`coretrail_input`] has read into symbolized profiles.
 //!
-//! [`input`] reads any supported file into the one [`model`], whose [`tasks`] and [`images`] say
-//! what code lay where. [`trace`] decodes and attributes trace, [`profile`] and [`stacks`] count
-//! it (and samples), and [`symbols`] names what was counted.
+//! Each module uses only those above it:
+//!
+//! - [`flow`]: decodes trace, and says which thread ran it.
+//! - [`profile`]: counts flow and samples by function.
+//! - [`calls`]: call trees, timelines and the last calls before a crash.
+//! - [`report`]: a profile with its health and findings.
+//! - [`diff`]: compares two reports.
 
+pub mod calls;
 pub mod diff;
-pub mod images;
-pub mod input;
-pub mod model;
+pub mod flow;
 pub mod profile;
-pub mod progress;
 pub mod report;
-pub mod stacks;
-pub mod symbols;
-pub mod tasks;
-pub mod trace;
-pub mod unwind;
-pub mod wording;
-
-pub use model::Input;

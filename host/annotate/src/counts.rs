@@ -2,12 +2,9 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use coretrail_analysis::{
-    Input,
-    profile::{BlockCount, Filter, FlowCounts, Location, Resolver},
-    progress::Progress,
-};
+use coretrail_analysis::profile::{BlockCount, FlowCounts, Location, Resolver};
 use coretrail_decode::{FileOffset, ImageId, Isa};
+use coretrail_input::{Input, model::Filter, progress::Progress};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Count {

@@ -6,12 +6,13 @@ use capstone::{
     Capstone,
     arch::{self, BuildsCapstone, BuildsCapstoneExtraMode, BuildsCapstoneSyntax},
 };
-use coretrail_analysis::{
-    Input,
-    images::{ElfAddress, Image, Machine},
+use coretrail_code::{
+    elf::{ElfAddress, Machine},
+    images::Image,
     symbols::Encoding,
 };
 use coretrail_decode::{FileOffset, Isa};
+use coretrail_input::Input;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Set {
@@ -152,10 +153,8 @@ fn is_conditional_branch(mnemonic: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use coretrail_analysis::{
-        images::{Images, Search},
-        model::InputKind,
-    };
+    use coretrail_code::images::{Images, Search};
+    use coretrail_input::model::InputKind;
 
     use super::*;
 

@@ -6,17 +6,14 @@ mod source;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use coretrail_analysis::{
-    Input,
-    images::Image,
-    profile::{Filter, FlowCounts, Function, Location},
-    progress::Progress,
-    symbols::SourceFrame,
-};
+use coretrail_analysis::profile::{FlowCounts, Function, Location};
+use coretrail_code::{images::Image, symbols::SourceFrame};
 use coretrail_decode::{FileOffset, ImageId};
+use coretrail_input::{Input, model::Filter, progress::Progress};
+use serde::Serialize;
+
 pub use counts::{Count, Counts};
 pub use disassembler::{Disassembled, Disassembler};
-use serde::Serialize;
 
 /// Of a longer symbol, only the instructions that were counted are listed.
 const MAX_LISTED_BYTES: u64 = 1 << 20;

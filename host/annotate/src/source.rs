@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path, PathBuf};
 
-use coretrail_analysis::model::Bytes;
+use coretrail_code::bytes::Bytes;
 
 /// The path comes from an input, and the text can end up in a report that is passed around. So
 /// only what is plainly source code is read.

@@ -1,7 +1,8 @@
 //! The flag that chooses between an input's trace and its sampled events.
 
-use coretrail_analysis::{Input, report::Report, wording::some_of};
-use coretrail_shared::Failure;
+use coretrail_analysis::report::Report;
+use coretrail_format::{Failure, text::some_of};
+use coretrail_input::Input;
 
 #[derive(clap::Args)]
 pub struct EventArg {

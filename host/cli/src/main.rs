@@ -19,7 +19,7 @@ use std::{
 };
 
 use clap::Parser;
-use coretrail_shared::{Exit, Failure, text::Plain};
+use coretrail_format::{Exit, Failure, text::Plain};
 
 /// A profiler and instruction tracer for Arm Linux and Android devices.
 #[derive(Parser)]

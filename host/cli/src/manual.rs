@@ -81,7 +81,7 @@ fn the_manual_lists_exactly_the_findings_of_the_code() {
     let listed = page.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next());
     let listed: BTreeSet<_> = listed.filter(|&code| code != "run-STATUS").collect();
 
-    let sources = ["agent/src", "host", "shared/src"].map(|folder| texts(folder, "rs")).concat();
+    let sources = ["agent/src", "host", "shared"].map(|folder| texts(folder, "rs")).concat();
     let mut made = BTreeSet::new();
     for (_, text) in &sources {
         for call in text.split("Finding::new(").skip(1) {

@@ -6,7 +6,7 @@ use std::{
     path::Path,
 };
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 
 /// Runs `fill` on a temporary file, and moves that to `path` only if it succeeds. `-` is standard
 /// output. Devices and pipes are written to, not replaced.

@@ -2,7 +2,7 @@
 
 use std::sync::{PoisonError, RwLock};
 
-use coretrail_analysis::progress::{Advance, Phase, Progress};
+use coretrail_input::progress::{Advance, Phase, Progress};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A pass over fewer bytes than this is over before a bar could be read.

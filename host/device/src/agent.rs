@@ -2,9 +2,11 @@
 
 use std::{marker::PhantomData, time::Duration};
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure,
     capture::{CaptureId, FormatError, Frame, Header, Record, push_control},
+};
+use coretrail_protocol::{
     control::{
         Begin, CachedImages, Heartbeat, Hello, Job, Note, Observe, Output, Patience, Progress,
         Reply, ReuseImage, SILENCE_LIMIT, Stop,

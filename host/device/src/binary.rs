@@ -6,7 +6,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coretrail_shared::{Failure, path_in_env};
+use coretrail_format::{Failure, path_in_env};
 
 use crate::{build, files::checksum};
 

@@ -7,7 +7,7 @@ use std::{
     time::Duration,
 };
 
-use coretrail_shared::{Failure, path_in_env};
+use coretrail_format::{Failure, path_in_env};
 use tokio::{process::Command, time::timeout};
 
 use crate::binary::{Abi, checkout_of, own_path, search_path};

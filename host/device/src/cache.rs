@@ -12,14 +12,14 @@ use std::{
     time::SystemTime,
 };
 
-use coretrail_shared::{
+use coretrail_format::{
     Finding,
     capture::{Frame, Framer, Preamble, push_control},
-    control::{ImageKey, ReuseImage, Splitter},
     path_in_env,
     records::{Image, ImageData},
     text::hex,
 };
+use coretrail_protocol::control::{ImageKey, ReuseImage, Splitter};
 use tempfile::NamedTempFile;
 
 use crate::Address;

@@ -2,10 +2,8 @@
 
 use std::{io, sync::Arc, time::Duration};
 
-use coretrail_shared::{
-    capture::push_control,
-    control::{HEARTBEAT, Heartbeat, SILENCE_LIMIT, Splitter, secure},
-};
+use coretrail_format::capture::push_control;
+use coretrail_protocol::control::{HEARTBEAT, Heartbeat, SILENCE_LIMIT, Splitter, secure};
 use snow::StatelessTransportState;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},

@@ -3,12 +3,12 @@
 
 use std::path::PathBuf;
 
-use coretrail_analysis::{
+use coretrail_code::{
     images::{Images, Search},
     symbols::{Symbol, SymbolKind},
 };
-use coretrail_shared::{
-    Failure,
+use coretrail_format::Failure;
+use coretrail_protocol::{
     control::Locate,
     options::{
         record::{CodeRange, RecordOptions},

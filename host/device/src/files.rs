@@ -6,10 +6,8 @@ use std::{
     path::Path,
 };
 
-use coretrail_shared::{
-    Failure,
-    control::{FILE_PART, ReadFile, WriteFile},
-};
+use coretrail_format::Failure;
+use coretrail_protocol::control::{FILE_PART, ReadFile, WriteFile};
 
 use crate::Agent;
 

@@ -2,11 +2,11 @@
 
 use std::path::{Path, PathBuf};
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure,
     capture::{Framer, Preamble},
-    control::{CaptureFile, Job, Tally},
 };
+use coretrail_protocol::control::{CaptureFile, Job, Tally};
 
 use crate::Event;
 

@@ -5,9 +5,11 @@
 
 use std::fmt::Write;
 
-use coretrail_analysis::{Input, images::Image, profile::FlowCounts, symbols::SymbolKind, wording};
+use coretrail_analysis::profile::FlowCounts;
+use coretrail_code::{images::Image, symbols::SymbolKind};
 use coretrail_decode::{FileOffset, ImageId};
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
+use coretrail_input::Input;
 
 use crate::selection::{images_named, is_command, likeliest, paths};
 
@@ -51,8 +53,8 @@ impl Optimizer {
 
     fn check(self, input: &Input, image: &Image) -> Result<(), Failure> {
         if image.segments().is_empty() || image.code().is_none() {
-            let cause = format!("the ELF file of {} was not found", wording::image(image));
-            Err(Failure::new(cause, wording::supply_code(input.kind)))
+            let cause = format!("the ELF file of {} was not found", image.describe());
+            Err(Failure::new(cause, input.kind.remedy_for_missing_code()))
         } else if self != Self::Bolt && image.lines().is_none() {
             Err(without_lines(image))
         } else {

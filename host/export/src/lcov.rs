@@ -2,14 +2,12 @@
 
 use std::{collections::BTreeMap, fmt::Write, sync::Arc};
 
-use coretrail_analysis::{
-    Input,
-    profile::Profile,
-    symbols::{LineRange, SymbolKind},
-};
+use coretrail_analysis::profile::Profile;
 use coretrail_annotate::{Counts, Disassembler};
+use coretrail_code::symbols::{LineRange, SymbolKind};
 use coretrail_decode::{FileOffset, ImageId};
-use coretrail_shared::{Failure, text::plain};
+use coretrail_format::{Failure, text::plain};
+use coretrail_input::Input;
 
 use crate::{compiler::without_lines, selection::likeliest};
 

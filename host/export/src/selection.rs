@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use coretrail_analysis::{
-    Input,
-    images::Image,
-    profile::FlowCounts,
-    wording::{self, some_of},
-};
+use coretrail_analysis::profile::FlowCounts;
+use coretrail_code::images::Image;
 use coretrail_decode::ImageId;
-use coretrail_shared::{Failure, text::hex};
+use coretrail_format::{
+    Failure,
+    text::{hex, some_of},
+};
+use coretrail_input::Input;
 
 /// The images in which something ran, busiest first; with a `name`, only those of that path, base
 /// name or build ID.
@@ -60,5 +60,5 @@ pub(crate) fn paths(input: &Input, images: &[ImageId]) -> String {
     let mut builds = BTreeMap::<&str, usize>::new();
     all().for_each(|image| *builds.entry(&image.path).or_default() += 1);
     let is_alone = |image: &Image| builds[image.path.as_str()] == 1;
-    some_of(all().map(|it| if is_alone(it) { it.path.clone() } else { wording::image(it) }))
+    some_of(all().map(|it| if is_alone(it) { it.path.clone() } else { it.describe() }))
 }

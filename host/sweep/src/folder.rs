@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 use fs4::fs_std::FileExt;
 
 use crate::{

@@ -2,7 +2,7 @@
 
 use std::{io, path::Path};
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 use serde::{Deserialize, Serialize};
 
 use crate::{Key, Run, Shard, folder::read_file, plan::Mode, run::Counter};

@@ -3,7 +3,8 @@
 use std::str::FromStr;
 
 use coretrail_device::{Address, adb_devices};
-use coretrail_shared::{Failure, control::Frequency};
+use coretrail_format::Failure;
+use coretrail_protocol::control::Frequency;
 use serde::{Deserialize, Serialize};
 
 use crate::{

@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use coretrail_shared::Finding;
+use coretrail_format::Finding;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Mode;

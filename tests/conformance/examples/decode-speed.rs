@@ -1,16 +1,19 @@
 //! The program behind `scripts/bench decode`.
 
-use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
-use std::time::{Duration, Instant};
-use std::{env, fs};
+use std::{
+    env, fs,
+    path::{Path, PathBuf},
+    process::{Command, Stdio},
+    time::{Duration, Instant},
+};
 
 use anyhow::{Context, Result, bail, ensure};
 use clap::Parser;
-use coretrail_analysis::Input;
-use coretrail_analysis::input::OpenOptions;
-use coretrail_analysis::model::{Chunk, SourceId};
 use coretrail_conformance::{opencsd, snapshot};
+use coretrail_input::{
+    Input, OpenOptions,
+    model::{Chunk, SourceId},
+};
 
 /// Times `coretrail analyze`, as a whole process, beside OpenCSD's bare decode of the same trace.
 ///

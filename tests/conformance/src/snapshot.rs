@@ -1,12 +1,13 @@
 //! Hands an opened snapshot to either decoder.
 
-use coretrail_analysis::Input;
-use coretrail_analysis::model::{Chunk, Layout, SourceId, Trace};
-use coretrail_analysis::trace::{Place, Visitor, walk};
+use coretrail_analysis::flow::{Place, Visitor, walk};
 use coretrail_decode::{Edge, Event, Framing, Graph, Sink};
+use coretrail_input::{
+    Input,
+    model::{Chunk, Layout, SourceId, Trace},
+};
 
-use crate::ours::Recorder;
-use crate::{Code, Flow, Unit, opencsd};
+use crate::{Code, Flow, Unit, opencsd, ours::Recorder};
 
 /// The flow of each source, through the pipeline that `coretrail` itself uses.
 pub fn our_flows(input: &Input) -> Vec<Flow> {

@@ -1,15 +1,13 @@
 //! Takes a recording as far as its reports.
 
 use coretrail_analysis::{
-    Input,
-    images::Images,
-    input::OpenOptions,
-    profile::Filter,
+    calls::{CallTree, Ending},
+    flow::collect,
     report::{Report, Summary},
-    stacks::{CallTree, Ending},
-    trace::collect,
 };
-use coretrail_shared::Failure;
+use coretrail_code::images::Images;
+use coretrail_format::Failure;
+use coretrail_input::{Input, OpenOptions, model::Filter};
 
 /// No folder of this machine is searched for code.
 pub fn read(file: Vec<u8>) -> Result<Input, Failure> {

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use coretrail_shared::{
+use coretrail_format::{
     capture::{Framer, Record},
     records::Sideband,
 };

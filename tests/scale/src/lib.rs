@@ -11,7 +11,8 @@ mod trace;
 
 use std::io::{self, Write};
 
-use coretrail_shared::records::End;
+use coretrail_format::records::End;
+
 pub use program::elf;
 pub use tasks::{FIRST_TID, path_of};
 

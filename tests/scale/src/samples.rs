@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use coretrail_encoder::Random;
-use coretrail_shared::records::{NewSample, SampleEncoder, SampledEvent, Samples};
+use coretrail_format::records::{NewSample, SampleEncoder, SampledEvent, Samples};
 
 use crate::{
     CPUS, Recipe, Truth,

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use coretrail_encoder::program::BASE;
-use coretrail_shared::records::{
+use coretrail_format::records::{
     Comm, Cpu, Device, Fork, Image, ImageData, Map, ThreadExit, Triggered,
 };
 

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use coretrail_encoder::{Config, Context, Encoder, Formatter, Location, Random, a64, exception};
-use coretrail_shared::{
+use coretrail_format::{
     capture::MAX_DATA,
     records::{LossReason, Switch, TraceData, TraceLoss, TraceUnit},
 };

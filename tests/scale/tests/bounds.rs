@@ -4,18 +4,18 @@ use std::{io::Cursor, sync::Mutex};
 
 use allocation_counter::{AllocationInfo, measure};
 use coretrail_analysis::{
-    Input,
-    images::Images,
-    input::{OpenOptions, capture},
-    model::Bytes,
-    profile::Filter,
-    progress::{Advance, Phase},
+    calls::{CallTree, Timeline},
     report::Report,
-    stacks::{CallTree, Timeline},
 };
+use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_export::{
     perf_data,
     timeline::{self, Calls},
+};
+use coretrail_input::{
+    Input, OpenOptions, capture,
+    model::Filter,
+    progress::{Advance, Phase},
 };
 use coretrail_scale::{KIB, Recipe, Truth};
 

@@ -1,9 +1,7 @@
 //! Looks up the names of events.
 
-use coretrail_shared::{
-    Failure,
-    options::events::{self as syntax, Written},
-};
+use coretrail_format::Failure;
+use coretrail_protocol::options::events::{self as syntax, Written};
 
 use super::{
     Chosen, Encoding,

@@ -5,8 +5,9 @@ pub mod names;
 mod open;
 pub mod pmu;
 
+use coretrail_protocol::options::events as syntax;
+
 pub use catalog::Catalog;
-use coretrail_shared::options::events as syntax;
 pub use open::{Member, Opener, members};
 
 use crate::kernel::{

@@ -2,7 +2,8 @@
 
 use std::io;
 
-use coretrail_shared::{Failure, options::target::named_cpus};
+use coretrail_format::Failure;
+use coretrail_protocol::options::target::named_cpus;
 
 use super::{Chosen, Encoding};
 use crate::{

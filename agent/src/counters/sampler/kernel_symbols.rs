@@ -3,7 +3,7 @@
 
 use std::fmt::Write;
 
-use coretrail_shared::{
+use coretrail_format::{
     Finding,
     capture::MAX_DATA,
     records::{KERNEL_PID, SymbolText},

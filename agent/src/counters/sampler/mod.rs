@@ -6,11 +6,12 @@ mod record;
 
 use std::os::fd::RawFd;
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure, Finding,
-    options::counting::SamplingOptions,
     records::{SampleEncoder, SampleLoss, SampledEvent, SampledTotal, Samples},
 };
+use coretrail_protocol::options::counting::SamplingOptions;
+
 use kernel_symbols::KernelSymbols;
 use plan::Plan;
 use record::Parser;

@@ -1,11 +1,11 @@
 //! Decides what is sampled, how often, and what each sample holds.
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure, Finding,
-    options::counting::{CallGraph, SamplingOptions},
     records::SampledEvent,
     text::{Count, Size},
 };
+use coretrail_protocol::options::counting::{CallGraph, SamplingOptions};
 
 use super::{has_stacks, record::Registers};
 use crate::{
@@ -150,7 +150,7 @@ impl Plan {
                 opener.target.pinned.clone().unwrap_or_else(|| opener.target.cpus.clone());
             cpus.retain(|&cpu| !event.encodings.iter().any(|encoding| encoding.covers(cpu)));
             if !cpus.is_empty() {
-                let cpus = coretrail_shared::options::target::named_cpus(&cpus);
+                let cpus = coretrail_protocol::options::target::named_cpus(&cpus);
                 let message = format!("{} is not sampled on {cpus}", event.name());
                 let fix = "keep the command on the other CPUs with --pin, or sample cpu-clock";
                 self.findings.push(Finding::new("event-partly-supported", message, fix));

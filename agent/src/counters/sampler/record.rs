@@ -1,6 +1,6 @@
 //! Reads `PERF_RECORD_SAMPLE`.
 
-use coretrail_shared::records::{NewSample, StackCopy};
+use coretrail_format::records::{NewSample, StackCopy};
 
 use crate::kernel::{
     Attr, Fields, Kernel, RawRecord,

@@ -4,8 +4,8 @@
 //! or its task was on a CPU that it does not cover. Only the first calls for scaling. To tell them
 //! apart, a software clock on each CPU measures how long the task really was there.
 
-use coretrail_shared::{
-    Failure,
+use coretrail_format::Failure;
+use coretrail_protocol::{
     options::counting::StatOptions,
     reports::stat::{Reading, Scope, Status},
 };

@@ -1,9 +1,7 @@
 //! Whatever casts doubt on the counts.
 
-use coretrail_shared::{
-    Finding,
-    reports::stat::{Run, Status},
-};
+use coretrail_format::Finding;
+use coretrail_protocol::reports::stat::{Run, Status};
 
 use crate::{
     counters::events::Chosen,

@@ -9,11 +9,12 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_shared::{
-    Failure,
+use coretrail_format::Failure;
+use coretrail_protocol::{
     options::counting::StatOptions,
     reports::stat::{Run, StatProgress, StatReport},
 };
+
 use counts::Counters;
 use witness::Witness;
 

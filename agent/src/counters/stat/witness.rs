@@ -3,7 +3,8 @@
 
 use std::{fs::File, os::unix::fs::MetadataExt};
 
-use coretrail_shared::{Finding, reports::stat::Run};
+use coretrail_format::Finding;
+use coretrail_protocol::reports::stat::Run;
 
 use crate::{
     kernel::{

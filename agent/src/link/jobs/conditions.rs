@@ -2,10 +2,8 @@
 
 use std::time::Duration;
 
-use coretrail_shared::{
-    Failure,
-    control::{Conditions, Frequency, HoldFrequency, Observe},
-};
+use coretrail_format::Failure;
+use coretrail_protocol::control::{Conditions, Frequency, HoldFrequency, Observe};
 
 use crate::{
     device::{CPU_DIR, Device},

@@ -7,10 +7,8 @@ use std::{
     path::Path,
 };
 
-use coretrail_shared::{
-    Failure,
-    control::{FILE_PART, Locate, ReadFile, WriteFile},
-};
+use coretrail_format::Failure;
+use coretrail_protocol::control::{FILE_PART, Locate, ReadFile, WriteFile};
 
 use crate::{kernel::Kernel, workload::process_folder};
 

@@ -5,17 +5,14 @@ mod files;
 
 use std::{os::fd::AsRawFd, time::Duration};
 
-use coretrail_shared::{
-    Failure,
-    capture::Record,
+use coretrail_format::{Failure, capture::Record, records::WorkloadEnd, text::counted};
+use coretrail_protocol::{
     control::{Execute, HoldFrequency, Job, Locate, Observe, ReadFile, WriteFile},
     options::{
         counting::{ListOptions, StatOptions},
         doctor::DoctorOptions,
         record::RecordOptions,
     },
-    records::WorkloadEnd,
-    text::counted,
 };
 
 use super::{

@@ -5,7 +5,7 @@
 
 use std::rc::Rc;
 
-use coretrail_shared::{
+use coretrail_format::{
     Finding,
     capture::MAX_DATA,
     records::{Map, SymbolText},

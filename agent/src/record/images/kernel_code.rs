@@ -2,13 +2,16 @@
 
 use std::rc::Rc;
 
-use coretrail_shared::{
+use coretrail_format::{
     Finding,
     capture::MAX_DATA,
     records::{KERNEL_PID, Map, SymbolText},
 };
 
-use super::{Images, Job, elf, elf::Elf};
+use super::{
+    Images, Job,
+    elf::{self, Elf},
+};
 use crate::{
     device::{access, kallsyms},
     kernel::{Lines, Source, parse_number},

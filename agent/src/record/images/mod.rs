@@ -13,12 +13,15 @@ use std::{
     rc::Rc,
 };
 
-use coretrail_shared::{
+use coretrail_format::{
     Finding,
     capture::MAX_DATA,
-    options::record::RecordOptions,
     records::{Image, ImageData, Map},
 };
+use coretrail_protocol::options::record::RecordOptions;
+
+use elf::Elf;
+use generated::Generated;
 
 use super::{MILLISECOND, sideband::mappings, wall_time};
 use crate::{
@@ -27,8 +30,6 @@ use crate::{
     link::Link,
     workload::process_folder,
 };
-use elf::Elf;
-use generated::Generated;
 
 /// The size of a piece while a sink may need emptying at any moment.
 const SMALL_PIECE: u64 = 16 << 10;
@@ -282,7 +283,7 @@ impl<'a> Images<'a> {
     }
 
     fn is_first_of_its_build(&mut self, image: &Image) -> bool {
-        let key = format!("build {}", coretrail_shared::text::hex(&image.build_id));
+        let key = format!("build {}", coretrail_format::text::hex(&image.build_id));
         image.build_id.is_empty() || self.known.insert(key, (image.id, 0)).is_none()
     }
 

@@ -5,12 +5,12 @@ mod existing;
 
 use std::os::fd::RawFd;
 
-use coretrail_shared::{
+use coretrail_format::{
     Failure, Finding,
-    options::record::RecordOptions,
     records::{self, Comm, Fork, Switch, ThreadExit},
     text::counted,
 };
+use coretrail_protocol::options::record::RecordOptions;
 
 pub use activity::{Activity, Move, Moves};
 pub(super) use existing::mappings;

@@ -1,6 +1,6 @@
 //! The state of one sink: its chunks, and the CPUs that the kernel has stopped.
 
-use coretrail_shared::records::{LossReason, TraceLoss};
+use coretrail_format::records::{LossReason, TraceLoss};
 
 use super::{
     pace::{Gauge, Pace},

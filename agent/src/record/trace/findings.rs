@@ -1,6 +1,7 @@
 //! What the agent has to say of a trace as a whole.
 
-use coretrail_shared::{Finding, options::target::named_cpus, text::counted};
+use coretrail_format::{Finding, text::counted};
+use coretrail_protocol::options::target::named_cpus;
 
 use super::Tracer;
 use crate::{

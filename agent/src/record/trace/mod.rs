@@ -10,11 +10,16 @@ mod stall;
 
 use std::os::fd::RawFd;
 
-use coretrail_shared::{
-    options::record::TraceOptions,
+use coretrail_format::{
     records::{LossReason, TraceLoss},
     text::Size,
 };
+use coretrail_protocol::options::record::TraceOptions;
+
+use channel::Channel;
+use nudge::Nudge;
+use pace::Pace;
+use stall::Stall;
 
 use super::{
     MILLISECOND,
@@ -26,10 +31,6 @@ use crate::{
     link::Link,
     workload::{Scope, Target},
 };
-use channel::Channel;
-use nudge::Nudge;
-use pace::Pace;
-use stall::Stall;
 
 /// How long after a nudge its chunk is looked for.
 const NUDGE: u64 = 20 * MILLISECOND;

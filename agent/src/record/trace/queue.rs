@@ -5,7 +5,7 @@
 
 use std::collections::VecDeque;
 
-use coretrail_shared::{
+use coretrail_format::{
     capture::MAX_DATA,
     records::{LossReason, TraceData, TraceLoss},
 };

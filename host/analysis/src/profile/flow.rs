@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 
 use coretrail_decode::{Address, Block, BlockId, Edge, Event, FileOffset, Graph, ImageId, Target};
+use coretrail_input::{
+    Input,
+    model::{Batch, Filter, SourceId},
+    progress::Progress,
+};
 use rustc_hash::FxHashMap;
 
-use super::{Filter, Resolver};
-use crate::{
-    Input,
-    model::{Batch, SourceId},
-    progress::Progress,
-    trace::{Collector, Health, Place, Visitor, collect, ordered::OrderedVisitor},
-};
+use super::Resolver;
+use crate::flow::{Collector, Health, Place, Visitor, collect, ordered::OrderedVisitor};
 
 /// Cycles that arrive after more blocks than this are not shared out.
 const MAX_UNTIMED_BLOCKS: usize = 1 << 16;

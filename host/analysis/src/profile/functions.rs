@@ -2,10 +2,9 @@
 
 use std::ops::{Index, Range};
 
+use coretrail_code::images::Images;
 use coretrail_decode::{Address, FileOffset, ImageId};
 use rustc_hash::FxHashMap;
-
-use crate::images::Images;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(pub u32);

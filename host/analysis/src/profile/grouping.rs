@@ -2,10 +2,10 @@
 
 use std::cmp::Reverse;
 
+use coretrail_input::Input;
 use rustc_hash::FxHashMap;
 
 use super::{Counts, FunctionId, Profile, Row};
-use crate::Input;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {

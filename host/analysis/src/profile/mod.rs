@@ -1,29 +1,21 @@
 //! Counts by function: one type for trace and for samples.
 
 mod blocks;
-mod filter;
 mod flow;
 mod functions;
 mod grouping;
 mod sampled;
+pub(crate) mod shares;
 mod traced;
 
 use std::ops::AddAssign;
 
-pub use filter::Filter;
+use coretrail_input::model::Scope;
+
 pub use flow::{BlockCount, FlowCounts, Location};
 pub use functions::{Function, FunctionId, Functions};
 pub use grouping::{Group, Key};
 pub use sampled::{Frame, Resolver};
-
-use crate::tasks::ThreadId;
-
-/// Where something ran, as far as the input says.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct Scope {
-    pub cpu: Option<u32>,
-    pub thread: Option<ThreadId>,
-}
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {

@@ -2,16 +2,19 @@
 
 use std::hash::BuildHasher;
 
+use coretrail_code::{
+    tasks::{Mapping, View},
+    unwind::Stack,
+};
 use coretrail_decode::Address;
+use coretrail_input::{
+    Input,
+    model::{Filter, Sample, Scope},
+    progress::Progress,
+};
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::{Counts, Filter, FunctionId, Functions, Location, Profile, Row, Scope};
-use crate::{
-    Input,
-    model::{Sample, Stack},
-    progress::Progress,
-    tasks::{Mapping, View},
-};
+use super::{Counts, FunctionId, Functions, Location, Profile, Row};
 
 /// How many mappings a resolver remembers, as a power of two.
 const MAPPING_BITS: u32 = 12;

@@ -9,17 +9,19 @@ use std::{
     sync::{Arc, Mutex, PoisonError},
 };
 
+use coretrail_code::tasks::ThreadId;
 use coretrail_decode::{Edge, FileOffset, Graph, ImageId};
+use coretrail_input::{
+    Input,
+    model::{Filter, Scope, SourceId},
+    progress::Progress,
+};
 use rustc_hash::FxHashMap;
 
-use super::{Counts, Filter, Profile, Row, Scope, blocks::EdgeCounts};
+use super::{Counts, Profile, Row, blocks::EdgeCounts};
 use crate::{
-    Input,
-    model::SourceId,
-    progress::Progress,
-    stacks::shares::{Share, divide},
-    tasks::ThreadId,
-    trace::{Collector, Health, Place, Visitor, ordered::OrderedVisitor, walk_in_parallel},
+    flow::{Collector, Health, Place, Visitor, ordered::OrderedVisitor, walk_in_parallel},
+    profile::shares::{Share, divide},
 };
 
 /// A function, before it has a name: its image, and the start of its symbol.

@@ -4,17 +4,24 @@ mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use coretrail_shared::{Exit, Finding, text::counted};
+use coretrail_code::{images::Image, unwind};
+use coretrail_format::{
+    Exit, Finding,
+    text::{counted, some_of},
+};
+use coretrail_input::{
+    Input,
+    model::{Filter, Scope},
+    progress::Progress,
+};
+
 pub use summary::{
     Cluster, CpuSummary, Decoded, EventSummary, Loss, Origin, SourceSummary, Summary, TraceSummary,
 };
 
 use crate::{
-    Input,
-    profile::{Filter, Profile, Scope},
-    progress::Progress,
-    trace::{Collector, Health, collect},
-    unwind, wording,
+    flow::{Collector, Health, collect},
+    profile::Profile,
 };
 
 pub struct Report {
@@ -100,7 +107,7 @@ impl Report {
         let others: Vec<_> =
             sampled.into_iter().filter(|&event| event != shown).map(name).collect();
         (!others.is_empty()).then(|| {
-            let (shown, others) = (name(shown), wording::some_of(others));
+            let (shown, others) = (name(shown), some_of(others));
             let message =
                 format!("{result} is of {shown} alone, and there are samples of {others} too");
             Finding::new("events-omitted", message, "choose an event with -e")
@@ -127,7 +134,7 @@ fn no_samples(input: &Input) -> Finding {
     let message = match &input.samples.events[..] {
         [] => "the input holds neither trace nor samples".into(),
         events => {
-            let names = wording::some_of(events.iter().map(|event| event.name.clone()));
+            let names = some_of(events.iter().map(|event| event.name.clone()));
             format!("the input holds no sample of {names}, and does not say how far they counted")
         }
     };
@@ -141,7 +148,7 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
         let image = function.image.map(|id| input.images.get(id));
         if function.symbol.is_none() && image.is_none_or(|image| image.code().is_none()) {
             let name =
-                image.map_or_else(|| format!("{} addresses", function.image_path), wording::image);
+                image.map_or_else(|| format!("{} addresses", function.image_path), Image::describe);
             *missing.entry(name).or_insert(0) += row.counts.samples;
         }
     }
@@ -151,7 +158,7 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
         missing.iter().map(|(name, n)| format!("{name} ({})", counted(*n, "sample"))).collect();
     (!list.is_empty()).then(|| {
         let message = format!("samples fall in code that was not found: {}", list.join(", "));
-        Finding::new("image-missing", message, wording::supply_code(input.kind))
+        Finding::new("image-missing", message, input.kind.remedy_for_missing_code())
     })
 }
 

@@ -3,15 +3,15 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use coretrail_decode::GapReason;
-use coretrail_shared::records::LossReason;
+use coretrail_format::records::LossReason;
+use coretrail_input::{
+    Input,
+    model::{SampledEvent, Samples, Source, Tally},
+};
 use serde::Serialize;
 
 use super::Report;
-use crate::{
-    Input,
-    model::{SampledEvent, Samples, Source, Tally},
-    trace::SourceHealth,
-};
+use crate::flow::SourceHealth;
 
 #[derive(Debug, Serialize)]
 pub struct Summary<'a> {

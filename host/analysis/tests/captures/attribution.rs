@@ -1,7 +1,7 @@
 //! Whose trace it is, when programs share their addresses.
 
 use coretrail_encoder::Config;
-use coretrail_shared::records::TraceClock;
+use coretrail_format::records::TraceClock;
 
 use crate::recording::*;
 

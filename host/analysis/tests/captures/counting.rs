@@ -2,9 +2,10 @@
 
 use coretrail_analysis::{
     diff::{Diff, Side},
-    profile::{Filter, FlowCounts},
+    profile::FlowCounts,
 };
 use coretrail_encoder::Config;
+use coretrail_input::model::Filter;
 
 use crate::recording::*;
 

@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, sync::LazyLock};
 
-use coretrail_analysis::{images::Images, input::capture};
+use coretrail_code::images::Images;
 use coretrail_encoder::{Config, Formatter};
-use coretrail_shared::{
+use coretrail_format::{
     Exit,
     capture::Record,
     records::{LossReason, TraceData, TraceLoss},
 };
+use coretrail_input::capture;
 
 use crate::{
     counting::{LOOPS, loops},

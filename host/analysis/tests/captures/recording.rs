@@ -2,19 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use coretrail_analysis::{
-    Input,
-    images::Images,
-    input::capture,
-    profile::{Filter, Key},
-    report::Report,
-};
+use coretrail_analysis::{profile::Key, report::Report};
+use coretrail_code::images::Images;
 pub use coretrail_encoder::program::*;
 use coretrail_encoder::{Config, Context, Encoder, Formatter, Location, a64, exception};
-use coretrail_shared::{
+use coretrail_format::{
     capture::{Framer, Record},
     records::*,
 };
+use coretrail_input::{Input, capture, model::Filter};
 
 pub struct Program {
     pub path: &'static str,

@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use coretrail_shared::Exit;
+use coretrail_format::Exit;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -21,5 +21,5 @@ pub fn run(mut args: Args) -> anyhow::Result<Exit> {
 #[cfg(not(target_os = "linux"))]
 pub fn run(_: Args) -> anyhow::Result<Exit> {
     let cause = "the agent runs on Linux and Android only";
-    Err(coretrail_shared::Failure::new(cause, "run coretrail-agent on the device").into())
+    Err(coretrail_format::Failure::new(cause, "run coretrail-agent on the device").into())
 }

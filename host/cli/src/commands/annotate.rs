@@ -5,10 +5,10 @@ use std::{io::Write, path::PathBuf};
 use coretrail_analysis::{
     profile::{FlowCounts, Function},
     report::Report,
-    wording::some_of,
 };
 use coretrail_annotate::{Annotation, Annotator, Counts};
-use coretrail_shared::{Exit, Failure, Finding, options::Format};
+use coretrail_format::{Exit, Failure, Finding, text::some_of};
+use coretrail_protocol::options::Format;
 use serde::Serialize;
 
 use crate::{
@@ -111,7 +111,7 @@ fn choose<'a>(
     name: &str,
     image: Option<&str>,
 ) -> Result<Vec<&'a Function>, Finding> {
-    let demangled = coretrail_analysis::symbols::demangle(name);
+    let demangled = coretrail_code::symbols::demangle(name);
     let find = |matches: &dyn Fn(&str) -> bool| -> Vec<&'a Function> {
         let in_image = counted
             .iter()

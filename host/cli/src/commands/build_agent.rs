@@ -1,7 +1,7 @@
 //! `coretrail build-agent`.
 
 use coretrail_device::{Abi, build_agent};
-use coretrail_shared::Exit;
+use coretrail_format::Exit;
 
 use crate::remote::{runtime, tell};
 

@@ -6,16 +6,15 @@ use std::{
 };
 
 use coretrail_analysis::{
-    Input,
     diff::{Change, Diff, Side},
-    profile::Filter,
     report::Report,
 };
-use coretrail_shared::{
+use coretrail_format::{
     Exit, Failure, Finding,
-    options::Format,
     text::{Count, Plain, counted},
 };
+use coretrail_input::{Input, model::Filter};
+use coretrail_protocol::options::Format;
 use serde::Serialize;
 
 use crate::{

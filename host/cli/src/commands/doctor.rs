@@ -1,6 +1,7 @@
 //! `coretrail doctor`.
 
-use coretrail_shared::{Exit, options::doctor::DoctorOptions};
+use coretrail_format::Exit;
+use coretrail_protocol::options::doctor::DoctorOptions;
 
 use crate::remote::{DeviceArgs, Stdout};
 

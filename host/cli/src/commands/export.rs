@@ -7,11 +7,9 @@ use std::{
 };
 
 use coretrail_analysis::{
-    Input,
-    profile::{Filter, FlowCounts},
-    progress::Progress,
+    calls::{CallTree, Timeline},
+    profile::FlowCounts,
     report::{self, Report},
-    stacks::{CallTree, Timeline},
 };
 use coretrail_annotate::{Annotator, Counts};
 use coretrail_export::{
@@ -20,7 +18,8 @@ use coretrail_export::{
     perf_data::{self, MAX_BRANCHES, Sampling},
     timeline::{self, Calls},
 };
-use coretrail_shared::{Exit, Failure, Finding, text::counted};
+use coretrail_format::{Exit, Failure, Finding, text::counted};
+use coretrail_input::{Input, model::Filter, progress::Progress};
 
 use crate::{
     event::EventArg, filter::FilterArgs, input::InputArgs, output, progress, remote, render,

@@ -2,7 +2,8 @@
 
 use std::io::Write;
 
-use coretrail_shared::{Exit, options::counting::ListOptions};
+use coretrail_format::Exit;
+use coretrail_protocol::options::counting::ListOptions;
 
 use crate::{
     remote::{DeviceArgs, Stdout},

@@ -15,7 +15,7 @@ mod stat;
 mod sweep;
 mod top;
 
-use coretrail_shared::Exit;
+use coretrail_format::Exit;
 
 #[derive(clap::Subcommand)]
 pub enum Command {

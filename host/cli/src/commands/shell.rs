@@ -3,7 +3,7 @@
 use std::{fs, io::Write, path::PathBuf};
 
 use clap::CommandFactory;
-use coretrail_shared::{Exit, Failure};
+use coretrail_format::{Exit, Failure};
 
 use crate::Cli;
 

@@ -2,8 +2,8 @@
 
 use std::io;
 
-use coretrail_shared::{
-    Exit,
+use coretrail_format::Exit;
+use coretrail_protocol::{
     options::{Format, counting::StatOptions},
     reports::stat::StatPrinter,
 };

@@ -8,10 +8,7 @@ use std::{
 };
 
 use clap::Args;
-use coretrail_analysis::{
-    Input,
-    input::{self, ElfFile, OpenOptions, RawFraming, Register},
-};
+use coretrail_input::{ElfFile, Input, OpenOptions, RawFraming, Register};
 
 use crate::{progress, remote::DeviceArgs};
 
@@ -104,5 +101,8 @@ impl OpenArgs {
 
 fn trace_id_of_cpu(text: &str) -> Result<(u8, u32), String> {
     let (id, cpu) = text.split_once('=').ok_or("write it as 0x12=1")?;
-    Ok((input::trace_id(id)?, cpu.parse().map_err(|_| format!("`{cpu}` is no CPU number"))?))
+    Ok((
+        coretrail_input::trace_id(id)?,
+        cpu.parse().map_err(|_| format!("`{cpu}` is no CPU number"))?,
+    ))
 }

@@ -2,8 +2,9 @@
 
 use std::{collections::BTreeMap, io::IsTerminal};
 
-use coretrail_analysis::{Input, model::Bytes};
-use coretrail_shared::{Failure, Finding, text::counted};
+use coretrail_code::bytes::Bytes;
+use coretrail_format::{Failure, Finding, text::counted};
+use coretrail_input::Input;
 
 use crate::remote::{DeviceArgs, tell};
 

@@ -12,11 +12,10 @@ use std::{
 
 pub use coretrail_device::Event;
 use coretrail_device::{Address, Agent, Settings};
-use coretrail_shared::{
-    Failure,
+use coretrail_format::{Failure, text::Plain};
+use coretrail_protocol::{
     control::{Job, Output},
     options::record::RecordOptions,
-    text::Plain,
 };
 use tokio::time::{MissedTickBehavior, interval};
 

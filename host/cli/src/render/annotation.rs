@@ -2,9 +2,8 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::wording::some_of;
 use coretrail_annotate::{Annotation, Instruction, Origin};
-use coretrail_shared::text::{Count, Plain};
+use coretrail_format::text::{Count, Plain, some_of};
 
 use super::{Cell, Table};
 

@@ -6,7 +6,8 @@ mod table;
 
 use std::io::{self, BufWriter, Write};
 
-use coretrail_shared::Finding;
+use coretrail_format::Finding;
+
 pub use table::{Cell, Table};
 
 /// Buffered standard output. Flush it, so that a failed write is not lost.

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use coretrail_shared::text::{Count, inert_cell, plain};
+use coretrail_format::text::{Count, inert_cell, plain};
 
 /// Longer cells push their own row aside, and no other.
 const MAX_WIDTH: usize = 60;

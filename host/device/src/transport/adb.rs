@@ -2,7 +2,7 @@
 
 use std::{env, process::Stdio, time::Duration};
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 use tokio::{process::Command, time::sleep};
 
 use super::process::{self, QUICK, Said};

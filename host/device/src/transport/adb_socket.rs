@@ -6,7 +6,7 @@
 
 use std::{env, io, process::Stdio, time::Duration};
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
     net::TcpStream,

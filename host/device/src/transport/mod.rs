@@ -9,17 +9,18 @@ mod tcp;
 
 use std::path::PathBuf;
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 use snow::StatelessTransportState;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     process::Command,
 };
 
-use crate::{Address, Settings, binary::Binary, build};
 pub use adb::adb_devices;
 pub(crate) use process::{Carrier, one_line};
 use shell::{Installed, Shell};
+
+use crate::{Address, Settings, binary::Binary, build};
 
 pub(crate) struct Stream {
     pub reader: Box<dyn AsyncRead + Send + Unpin>,

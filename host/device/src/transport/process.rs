@@ -2,7 +2,7 @@
 
 use std::{io, process::Stdio, time::Duration};
 
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 use tokio::{
     io::{AsyncRead, AsyncReadExt},
     process::{Child, Command},

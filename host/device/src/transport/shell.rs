@@ -4,7 +4,7 @@
 
 use std::{fs::File, process::Stdio};
 
-use coretrail_shared::{Failure, text::Size};
+use coretrail_format::{Failure, text::Size};
 
 use super::{
     Stream,

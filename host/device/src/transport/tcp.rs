@@ -2,10 +2,8 @@
 
 use std::{io, path::Path};
 
-use coretrail_shared::{
-    Failure,
-    control::{SILENCE_LIMIT, secure},
-};
+use coretrail_format::Failure;
+use coretrail_protocol::control::{SILENCE_LIMIT, secure};
 use snow::StatelessTransportState;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},

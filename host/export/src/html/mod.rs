@@ -9,13 +9,13 @@ use std::{
 };
 
 use coretrail_analysis::{
-    Input,
+    calls::{self, CallTree, Link, NodeId},
     profile::Profile,
     report::{Report, Summary},
-    stacks::{self, CallTree, Link, NodeId},
 };
 use coretrail_annotate::{Annotation, Annotator};
-use coretrail_shared::Finding;
+use coretrail_format::Finding;
+use coretrail_input::Input;
 use serde::Serialize;
 
 const ANNOTATED_FUNCTIONS: usize = 10;
@@ -136,7 +136,7 @@ fn frames(tree: &CallTree) -> Vec<Frame<'_>> {
                 let function = &tree.functions[node.function];
                 frames.push(Frame(
                     depth,
-                    stacks::label(function).into(),
+                    calls::label(function).into(),
                     function.image_name(),
                     node.total.weight,
                 ));

@@ -4,9 +4,10 @@
 
 use std::io::{self, Seek, SeekFrom, Write};
 
-use coretrail_analysis::{model::Branch, tasks::Mapping};
+use coretrail_code::tasks::Mapping;
 use coretrail_decode::Address;
-use coretrail_shared::records::KERNEL_PID;
+use coretrail_format::records::KERNEL_PID;
+use coretrail_input::model::Branch;
 
 const HEADER_LEN: u64 = 104;
 /// `PERF_ATTR_SIZE_VER3`, the first to have all that is used here.

@@ -6,11 +6,9 @@ mod tasks;
 
 use std::io::{self, Seek, Write};
 
-use coretrail_analysis::{
-    Input,
-    profile::{Filter, Resolver},
-    progress::Progress,
-};
+use coretrail_analysis::profile::Resolver;
+use coretrail_input::{Input, model::Filter, progress::Progress};
+
 pub use file::MAX_BRANCHES;
 use file::{Fields, Sample, Writer};
 pub use synthesize::{Sampling, from_trace};

@@ -5,18 +5,17 @@ use std::{
     io::{self, Seek, Write},
 };
 
-use coretrail_analysis::{
-    Input,
-    model::Branch,
-    profile::Filter,
-    progress::Progress,
-    tasks::{Mapping, ThreadId},
-    trace::{
-        Place, Visitor,
-        ordered::{Doubt, OrderedVisitor, walk_in_order},
-    },
+use coretrail_analysis::flow::{
+    Place, Visitor,
+    ordered::{Doubt, OrderedVisitor, walk_in_order},
 };
+use coretrail_code::tasks::{Mapping, ThreadId};
 use coretrail_decode::{Address, Block, Edge, Event, Graph, Region, Target};
+use coretrail_input::{
+    Input,
+    model::{Branch, Filter},
+    progress::Progress,
+};
 use rustc_hash::FxHashMap;
 
 use super::{

@@ -5,13 +5,13 @@ use std::{
     io::{self, Seek, Write},
 };
 
-use coretrail_analysis::{
-    Input,
+use coretrail_code::{
     images::KERNEL_IMAGE,
     tasks::{Mapping, ProcessId, ThreadId},
 };
 use coretrail_decode::{Address, FileOffset, ImageId};
-use coretrail_shared::records::KERNEL_PID;
+use coretrail_format::records::KERNEL_PID;
+use coretrail_input::Input;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::file::Writer;

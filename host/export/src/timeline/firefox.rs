@@ -6,13 +6,15 @@
 use std::io::{self, Write};
 
 use coretrail_analysis::{
-    Input,
-    model::Sample,
-    profile::{Filter, FunctionId, Functions, Resolver, Scope},
-    progress::Progress,
-    stacks::{Call, CallEvent, CallSink, CallTree, Link, Moment},
+    calls::{Call, CallEvent, CallSink, CallTree, Link, Moment},
+    profile::{FunctionId, Functions, Resolver},
 };
-use coretrail_shared::{Finding, text::plain};
+use coretrail_format::{Finding, text::plain};
+use coretrail_input::{
+    Input,
+    model::{Filter, Sample, Scope},
+    progress::Progress,
+};
 use fxprof_processed_profile::{
     CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameInfo, MarkerTiming,
     ProcessHandle, Profile, ReferenceTimestamp, SamplingInterval, StackHandle, StaticSchemaMarker,

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::stacks::{CallTree, Link, Visit};
+use coretrail_analysis::calls::{CallTree, Link, Visit};
 
 /// A line for each stack: its frames from the outermost, then its instructions or its periods.
 pub fn folded(tree: &CallTree, out: &mut impl Write) -> io::Result<()> {

@@ -10,11 +10,15 @@ mod pprof;
 mod protobuf;
 
 use coretrail_analysis::{
-    Input,
-    profile::{Filter, Function, Scope},
-    stacks::{self, Moment, TimeUnit, Timeline},
+    calls::{self, Moment, TimeUnit, Timeline},
+    profile::Function,
 };
-use coretrail_shared::{Finding, text::plain};
+use coretrail_format::{Finding, text::plain};
+use coretrail_input::{
+    Input,
+    model::{Filter, Scope},
+};
+
 pub use firefox::firefox;
 pub use folded::folded;
 pub use perfetto::perfetto;
@@ -29,7 +33,7 @@ pub enum Calls<'a> {
 
 /// A function's name, for formats that do not show its image.
 fn label(function: &Function) -> String {
-    plain(&stacks::label(function)).into_owned()
+    plain(&calls::label(function)).into_owned()
 }
 
 /// Whose track it is.

@@ -3,15 +3,14 @@
 use std::io::{self, Write};
 
 use coretrail_analysis::{
-    Input,
-    profile::{Filter, Resolver},
-    progress::Progress,
-    stacks::{Call, CallEvent, CallSink, CallTree, Link, Moment, exception_name},
+    calls::{Call, CallEvent, CallSink, CallTree, Link, Moment, exception_name},
+    profile::Resolver,
 };
-use coretrail_shared::{
+use coretrail_format::{
     Finding,
     text::{counted, plain},
 };
+use coretrail_input::{Input, model::Filter, progress::Progress};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Axis, Calls, Owner, protobuf::Message};

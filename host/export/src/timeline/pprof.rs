@@ -2,11 +2,9 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::{
-    Input,
-    stacks::{CallTree, Link, Node, TimeUnit},
-};
-use coretrail_shared::text::{hex, plain};
+use coretrail_analysis::calls::{CallTree, Link, Node, TimeUnit};
+use coretrail_format::text::{hex, plain};
+use coretrail_input::Input;
 use flate2::{Compression, write::GzEncoder};
 use rustc_hash::FxHashMap;
 

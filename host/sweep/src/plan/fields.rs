@@ -2,7 +2,7 @@
 
 use std::{ops::RangeInclusive, time::Duration};
 
-use coretrail_shared::options::target::parse_duration;
+use coretrail_protocol::options::target::parse_duration;
 use toml::{Spanned, de::DeValue};
 
 /// A mistake, at a byte offset of the plan.

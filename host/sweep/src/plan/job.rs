@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use clap::{Args, Command, FromArgMatches};
-use coretrail_shared::{
-    Failure,
-    options::{counting::StatOptions, record::RecordOptions},
-};
+use coretrail_format::Failure;
+use coretrail_protocol::options::{counting::StatOptions, record::RecordOptions};
 
 use super::{EventSet, Mode, Workload};
 

@@ -14,7 +14,8 @@ use std::{
 };
 
 use coretrail_device::Address;
-use coretrail_shared::{Failure, control::Frequency};
+use coretrail_format::Failure;
+use coretrail_protocol::control::Frequency;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use job::Measurement;

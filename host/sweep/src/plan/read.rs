@@ -3,7 +3,8 @@
 use std::{collections::HashMap, fs, path::Path, time::Duration};
 
 use coretrail_device::Address;
-use coretrail_shared::{Failure, control::Frequency, options::target::parse_cpu_list};
+use coretrail_format::Failure;
+use coretrail_protocol::{control::Frequency, options::target::parse_cpu_list};
 use toml::{
     Spanned,
     de::{DeTable, DeValue},
@@ -199,7 +200,7 @@ fn frequency(field: Field<'_>) -> Checked<Option<Frequency>> {
 fn event_sets(table: &Table<'_>) -> Checked<Vec<EventSet>> {
     let list = |field: Field<'_>| {
         let list = field.name()?;
-        let parsed = coretrail_shared::options::events::parse(std::slice::from_ref(&list));
+        let parsed = coretrail_protocol::options::events::parse(std::slice::from_ref(&list));
         parsed.map_err(|why| field.mistake(why.cause, why.remedy))?;
         Ok(list)
     };

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coretrail_shared::{
+use coretrail_format::{
     Finding,
     text::{Count, counted},
 };

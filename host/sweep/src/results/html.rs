@@ -5,7 +5,7 @@ use std::{
     fmt::{self, Write},
 };
 
-use coretrail_shared::text::Count;
+use coretrail_format::text::Count;
 
 use super::{Markup, Results, Series};
 use crate::{Run, Status};

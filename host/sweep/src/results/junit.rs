@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use coretrail_shared::Finding;
+use coretrail_format::Finding;
 
 use super::{Markup, Results, regression};
 use crate::Status;

@@ -11,7 +11,7 @@ mod statistics;
 
 use std::collections::BTreeMap;
 
-use coretrail_shared::{Exit, Failure, Finding, text::counted};
+use coretrail_format::{Exit, Failure, Finding, text::counted};
 use serde::Serialize;
 
 pub use compare::{Comparison, Verdict};

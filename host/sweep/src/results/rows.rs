@@ -2,7 +2,7 @@
 
 use std::borrow::Cow;
 
-use coretrail_shared::text::inert_cell;
+use coretrail_format::text::inert_cell;
 use serde::Serialize;
 
 use super::Results;

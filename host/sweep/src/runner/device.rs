@@ -3,7 +3,8 @@
 use std::{collections::VecDeque, time::Duration};
 
 use coretrail_device::Agent;
-use coretrail_shared::{Failure, control::Observe};
+use coretrail_format::Failure;
+use coretrail_protocol::control::Observe;
 use tokio::time::{Instant, sleep};
 
 use super::{Progress, Sweep, session::Session};

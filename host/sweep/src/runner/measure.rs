@@ -6,18 +6,13 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use coretrail_analysis::{
-    Input,
-    input::OpenOptions,
-    profile::Filter,
-    report::{Report, Summary},
-};
+use coretrail_analysis::report::{Report, Summary};
 use coretrail_device::{Event, Recorder};
-use coretrail_shared::{
-    Failure, Finding,
+use coretrail_format::{Failure, Finding, records::WorkloadEnd};
+use coretrail_input::{Input, OpenOptions, model::Filter};
+use coretrail_protocol::{
     control::{Conditions, HoldFrequency, Observe},
     options::{counting::StatOptions, record::RecordOptions},
-    records::WorkloadEnd,
     reports::stat::{Reading, Scope},
 };
 use tokio::{

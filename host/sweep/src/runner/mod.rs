@@ -9,7 +9,7 @@ mod tests;
 use std::{cell::Cell, time::Duration};
 
 use coretrail_device::Settings;
-use coretrail_shared::Failure;
+use coretrail_format::Failure;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::watch;
 

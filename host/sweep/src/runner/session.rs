@@ -3,10 +3,8 @@
 use std::time::Duration;
 
 use coretrail_device::{Agent, Event};
-use coretrail_shared::{
-    Failure,
-    control::{Execute, HoldFrequency, Job},
-};
+use coretrail_format::Failure;
+use coretrail_protocol::control::{Execute, HoldFrequency, Job};
 use tokio::time::sleep;
 
 use super::{Progress, device::Queue};

@@ -3,8 +3,8 @@
 
 use std::{fs, process::Command};
 
-use coretrail_shared::{
-    capture::{Record, push_control},
+use coretrail_format::capture::{Record, push_control};
+use coretrail_protocol::{
     control::{Conditions, Frequency, Hello, HoldFrequency, Reply, Splitter},
     reports::stat::{self, Reading, StatReport},
 };

@@ -1,13 +1,10 @@
 //! Real traces decode as OpenCSD 1.8 decodes them.
 
-use std::fs;
-use std::path::PathBuf;
+use std::{fs, path::PathBuf};
 
-use coretrail_analysis::Input;
-use coretrail_analysis::input::OpenOptions;
-use coretrail_analysis::model::SourceId;
 use coretrail_conformance::{Code, Flow, Step, snapshot};
 use coretrail_decode::{GapReason, Protocol};
+use coretrail_input::{Input, OpenOptions, model::SourceId};
 
 fn snapshots() -> Option<Vec<PathBuf>> {
     let folder = fs::read_dir(coretrail_skip::corpus()?.join("snapshots")).expect("a corpus");

@@ -3,15 +3,13 @@
 //! An input that is no capture gives the frames of one, which get sound checksums. Each is two parts:
 //! the kind, the version, the flags and the record; and the data.
 
-use coretrail_analysis::{
-    images::Images,
-    input::capture::Loader,
-    profile::{Filter, Profile},
-};
-use coretrail_shared::{
+use coretrail_analysis::profile::Profile;
+use coretrail_code::images::Images;
+use coretrail_format::{
     capture::{Frame, Item, Preamble, Reader, is_capture},
     records::ImageData,
 };
+use coretrail_input::{capture::Loader, model::Filter};
 
 use crate::{
     Target, analysis,
@@ -22,7 +20,7 @@ pub const TARGET: Target = Target { name: "capture", run, seeds };
 
 macro_rules! golden {
     ($($name:literal),*) => {
-        [$(include_bytes!(concat!("../../../../host/analysis/tests/golden/1.0-", $name, ".trail"))),*]
+        [$(include_bytes!(concat!("../../../../shared/format/tests/golden/1.0-", $name, ".trail"))),*]
     };
 }
 pub const GOLDEN: [&[u8]; 3] = golden!("trace", "samples", "records");

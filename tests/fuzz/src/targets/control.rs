@@ -5,8 +5,8 @@
 use std::{io, path::Path, time::Duration};
 
 use coretrail_agent::{counters, doctor};
-use coretrail_shared::{
-    capture::{Frame, Framer, push_control},
+use coretrail_format::capture::{Frame, Framer, push_control};
+use coretrail_protocol::{
     control::*,
     options::{
         Format,

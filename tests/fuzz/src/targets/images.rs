@@ -5,14 +5,13 @@
 use std::io::Cursor;
 
 use coretrail_agent::record::images::elf::Elf;
-use coretrail_analysis::{
+use coretrail_code::{
     images::{Image, Images, KERNEL_IMAGE},
-    input::capture,
-    model::Stack,
     tasks::Tasks,
-    unwind::Unwinder,
+    unwind::{Stack, Unwinder},
 };
-use coretrail_shared::records::{KERNEL_PID, Map, Sideband, StackCopy};
+use coretrail_format::records::{KERNEL_PID, Map, Sideband, StackCopy};
+use coretrail_input::capture;
 
 use super::capture::GOLDEN;
 use crate::{

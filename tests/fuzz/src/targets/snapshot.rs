@@ -2,8 +2,8 @@
 
 use std::{fs, path::Path};
 
-use coretrail_analysis::{Input, input::OpenOptions};
 use coretrail_encoder::Formatter;
+use coretrail_input::{Input, OpenOptions};
 use tempfile::TempDir;
 
 use crate::{Target, analysis, parts, program};

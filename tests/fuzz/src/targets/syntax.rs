@@ -1,8 +1,8 @@
 //! What users write: events, the values of flags, and sweep plans. The first byte says which.
 
 use coretrail_agent::{counters::Catalog, kernel::played::Played};
-use coretrail_analysis::input::{ElfFile, Register, trace_id};
-use coretrail_shared::options::{counting, record::CodeRange, target};
+use coretrail_input::{ElfFile, Register, trace_id};
+use coretrail_protocol::options::{counting, record::CodeRange, target};
 use coretrail_sweep::Plan;
 
 use crate::{Target, analysis::explained, parts::take};

@@ -3,14 +3,14 @@
 use std::{fs, path::Path, process::Command};
 
 use coretrail_e2e::{Run, RunExt, coretrail_path, finding, have};
+use coretrail_format::{
+    capture::Record,
+    records::{self, Samples, SymbolText, TraceData},
+};
 use coretrail_fuzz::{
     parts::{self, longs, words},
     program::BASE,
     targets::{capture, perf, snapshot},
-};
-use coretrail_shared::{
-    capture::Record,
-    records::{self, Samples, SymbolText, TraceData},
 };
 use serde_json::Value;
 

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use coretrail_analysis::report::{CpuSummary, Decoded, Summary};
-use coretrail_shared::text::{Count, Plain, Size, counted};
+use coretrail_format::text::{Count, Plain, Size, counted};
 
 use crate::render::{Cell, Table};
 

@@ -5,14 +5,12 @@ use std::{
     io::{self, Write},
 };
 
-use coretrail_analysis::{
-    Input,
-    profile::{Counts, Function, Group, Key, Profile},
-};
-use coretrail_shared::{
+use coretrail_analysis::profile::{Counts, Function, Group, Key, Profile};
+use coretrail_format::{
     Failure,
     text::{Count, Plain, counted},
 };
+use coretrail_input::Input;
 use serde::Serialize;
 
 use crate::render::{Cell, Table};

@@ -7,14 +7,15 @@ mod stacks;
 use std::io::{self, IsTerminal, Write};
 
 use coretrail_analysis::{
-    Input,
     profile::{Key, Profile, Row},
     report::{self, Report, Summary},
-    wording::some_of,
 };
-use coretrail_shared::{Exit, Finding, options::Format};
-use listing::{Line, Listing, SortKey};
+use coretrail_format::{Exit, Finding, text::some_of};
+use coretrail_input::Input;
+use coretrail_protocol::options::Format;
 use serde::Serialize;
+
+use listing::{Line, Listing, SortKey};
 use stacks::{Sections, StackArgs};
 
 use crate::{event::EventArg, filter::FilterArgs, input::InputArgs, progress, render};

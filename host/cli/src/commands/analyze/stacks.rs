@@ -6,14 +6,14 @@ use std::{
 };
 
 use coretrail_analysis::{
-    Input,
-    profile::{Filter, Function, Profile},
+    calls::{CallTree, Ending},
+    flow::Collector,
+    profile::{Function, Profile},
     report::{self, Report},
-    stacks::{CallTree, Ending},
-    trace::Collector,
-    wording::some_of,
 };
-use coretrail_shared::{Failure, Finding, options::Format};
+use coretrail_format::{Failure, Finding, text::some_of};
+use coretrail_input::{Input, model::Filter};
+use coretrail_protocol::options::Format;
 use serde::Serialize;
 
 use super::listing::SortKey;

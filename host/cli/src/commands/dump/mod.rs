@@ -6,8 +6,9 @@ mod records;
 
 use std::io::{self, Write};
 
-use coretrail_analysis::{Input, profile::Filter, report, stacks::Timeline};
-use coretrail_shared::{Exit, Failure, Finding};
+use coretrail_analysis::{calls::Timeline, report};
+use coretrail_format::{Exit, Failure, Finding};
+use coretrail_input::{Input, model::Filter};
 
 use crate::{filter::FilterArgs, input::InputArgs, progress, render};
 

@@ -6,15 +6,17 @@ use std::{
 };
 
 use coretrail_analysis::{
-    Input,
-    model::{ChunkId, Trace},
-    profile::{Filter, Profile},
-    trace::{Piece, Splitter},
+    flow::{Piece, Splitter},
+    profile::Profile,
 };
 use coretrail_decode::{Packet, PacketLister};
-use coretrail_shared::{
+use coretrail_format::{
     Exit, Finding,
     text::{Plain, Size, hex},
+};
+use coretrail_input::{
+    Input,
+    model::{ChunkId, Filter, Trace},
 };
 
 pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, Exit)> {

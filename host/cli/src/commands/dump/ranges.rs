@@ -3,17 +3,16 @@
 use std::io::{self, Write};
 
 use coretrail_analysis::{
-    Input,
-    model::Trace,
+    flow::{self, Place, Visitor},
     profile::Functions,
     report,
-    trace::{self, Place, Visitor},
 };
 use coretrail_decode::{Edge, Event, Graph};
-use coretrail_shared::{
+use coretrail_format::{
     Exit, Finding,
     text::{Plain, plain},
 };
+use coretrail_input::{Input, model::Trace};
 
 pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, Exit)> {
     let Some(trace) = &input.trace else { return Ok((Vec::new(), Exit::Empty)) };
@@ -26,7 +25,7 @@ pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, E
         counts: vec![(0, 0); trace.sources.len()],
         result: Ok(()),
     };
-    let (_, mut health) = trace::walk(input, &|_| {}, &mut printer);
+    let (_, mut health) = flow::walk(input, &|_| {}, &mut printer);
     printer.result?;
     for (source, counts) in health.sources.iter_mut().zip(printer.counts) {
         (source.instructions, source.assumed_instructions) = counts;

@@ -2,17 +2,16 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::{
-    Input,
-    model::{Batch, Layout},
-    profile::Resolver,
-    wording,
-};
-use coretrail_shared::{
+use coretrail_analysis::profile::Resolver;
+use coretrail_format::{
     Finding,
     capture::{Frame, Item, Reader, Record},
     records::*,
     text::{Plain, hex},
+};
+use coretrail_input::{
+    Input,
+    model::{Batch, Layout},
 };
 
 pub fn write(out: &mut impl Write, input: &Input) -> io::Result<()> {
@@ -92,8 +91,8 @@ fn describe(frame: &Frame<'_>) -> String {
 
 fn model(out: &mut impl Write, input: &Input) -> io::Result<()> {
     let or_dash = |value: Option<u64>| value.map_or("-".into(), |value| value.to_string());
-    let mapping = |map: &coretrail_analysis::tasks::Mapping| {
-        let image = wording::image(input.images.get(map.image));
+    let mapping = |map: &coretrail_code::tasks::Mapping| {
+        let image = input.images.get(map.image).describe();
         format!("{}-{} offset={} {}", map.start, map.end, map.file_offset, Plain(&image))
     };
     writeln!(out, "# {}", input.kind.name())?;

@@ -8,12 +8,14 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coretrail_analysis::{Input, input::OpenOptions};
 use coretrail_device::Recorder;
-use coretrail_shared::{Exit, control::Tally, options::record::RecordOptions};
+use coretrail_format::Exit;
+use coretrail_input::{Input, OpenOptions};
+use coretrail_protocol::{control::Tally, options::record::RecordOptions};
+
+use status::Status;
 
 use crate::remote::{DeviceArgs, Event, Stdout, tell};
-use status::Status;
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]

@@ -5,10 +5,8 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_shared::{
-    control::Tally,
-    text::{Size, counted},
-};
+use coretrail_format::text::{Size, counted};
+use coretrail_protocol::control::Tally;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::remote::tell;

@@ -6,7 +6,8 @@ mod report;
 use std::path::{Path, PathBuf};
 
 use coretrail_device::Address;
-use coretrail_shared::{Exit, Failure, options::Format, text::counted};
+use coretrail_format::{Exit, Failure, text::counted};
+use coretrail_protocol::options::Format;
 use coretrail_sweep::{Folder, Matrix, Plan, Results, Shard, runner};
 use tokio::sync::watch;
 

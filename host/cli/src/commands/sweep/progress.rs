@@ -2,7 +2,7 @@
 
 use std::{cell::RefCell, collections::HashMap};
 
-use coretrail_shared::text::plain;
+use coretrail_format::text::plain;
 use coretrail_sweep::{Status, runner::Progress};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 

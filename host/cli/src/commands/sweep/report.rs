@@ -2,10 +2,8 @@
 
 use std::io::{self, Write};
 
-use coretrail_shared::{
-    options::Format,
-    text::{Count, counted},
-};
+use coretrail_format::text::{Count, counted};
+use coretrail_protocol::options::Format;
 use coretrail_sweep::{Key, Matrix, Results};
 
 use crate::render::{self, Cell, Table};

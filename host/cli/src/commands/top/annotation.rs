@@ -2,13 +2,11 @@
 
 use std::collections::HashMap;
 
-use coretrail_analysis::{
-    Input,
-    profile::{Filter, Function},
-};
+use coretrail_analysis::profile::Function;
 use coretrail_annotate::Annotator;
 use coretrail_decode::FileOffset;
-use coretrail_shared::text::Plain;
+use coretrail_format::text::Plain;
+use coretrail_input::{Input, model::Filter};
 
 use crate::render;
 

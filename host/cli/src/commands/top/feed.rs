@@ -6,18 +6,19 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_analysis::{
-    Input,
-    images::Images,
-    input::capture::Loader,
-    profile::{Filter, Function, Functions, Profile, Resolver, Scope},
-};
+use coretrail_analysis::profile::{Function, Functions, Profile, Resolver};
+use coretrail_code::images::Images;
 use coretrail_decode::{Address, FileOffset};
-use coretrail_shared::{
+use coretrail_format::{
     Failure, Finding,
     capture::{Frame, Header},
     records::ImageData,
     text::Plain,
+};
+use coretrail_input::{
+    Input,
+    capture::Loader,
+    model::{Filter, Scope},
 };
 
 use super::{
@@ -97,7 +98,7 @@ impl Feed {
             traced_hits(input, &mut findings)
         } else {
             let events = input.samples.events.iter();
-            let state = |event: &coretrail_analysis::model::SampledEvent| EventState {
+            let state = |event: &coretrail_input::model::SampledEvent| EventState {
                 name: Some(event.name.clone()),
                 lost: event.lost,
                 throttled: event.throttled,

@@ -1,6 +1,6 @@
 //! The findings of a recording that never ends.
 
-use coretrail_shared::Finding;
+use coretrail_format::Finding;
 
 /// The latest finding of each kind. One code can have several causes, which differ in their remedy.
 #[derive(Default)]

@@ -8,7 +8,7 @@ use std::{
 
 use coretrail_analysis::profile::Function;
 use coretrail_decode::{Address, FileOffset, ImageId};
-use coretrail_shared::records::Device;
+use coretrail_format::records::Device;
 
 /// What is left of the history after a refresh.
 const DECAY: f64 = 0.75;

@@ -17,15 +17,14 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_analysis::input::OpenOptions;
-use coretrail_shared::{
-    Exit, Failure,
-    options::{
-        counting::{SamplingOptions, parse_frequency, parse_period},
-        record::{RecordOptions, TraceOptions},
-        target::{TargetOptions, parse_duration, parse_size},
-    },
+use coretrail_format::{Exit, Failure};
+use coretrail_input::OpenOptions;
+use coretrail_protocol::options::{
+    counting::{SamplingOptions, parse_frequency, parse_period},
+    record::{RecordOptions, TraceOptions},
+    target::{TargetOptions, parse_duration, parse_size},
 };
+
 use feed::Feed;
 use screen::{Key, Screen, View};
 use terminal::{Action, Terminal};

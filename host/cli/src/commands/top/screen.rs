@@ -7,7 +7,7 @@ use std::{
 };
 
 use coretrail_analysis::profile::Function;
-use coretrail_shared::text::{Count, counted, plain};
+use coretrail_format::text::{Count, counted, plain};
 
 use super::history::{EXITED, Entry, History, Place, Weight};
 

@@ -3,7 +3,7 @@
 use std::{collections::BTreeSet, io, rc::Rc, time::Duration};
 
 use coretrail_analysis::profile::Function;
-use coretrail_shared::{Failure, Finding, text::plain};
+use coretrail_format::{Failure, Finding, text::plain};
 use ratatui::{
     DefaultTerminal,
     crossterm::event::{self, Event, KeyCode, KeyEventKind, KeyModifiers},

@@ -3,12 +3,12 @@
 use std::io::{self, Write};
 
 use coretrail_analysis::{
-    Input,
+    calls::{self, Ending, LastBranch, LastCall, LastFrame, Spot, exception_name},
     profile::FunctionId,
-    stacks::{self, Ending, LastBranch, LastCall, LastFrame, Spot, exception_name},
 };
 use coretrail_decode::{BranchKind, Target};
-use coretrail_shared::text::Plain;
+use coretrail_format::text::Plain;
+use coretrail_input::Input;
 use serde::Serialize;
 
 use super::{Indent, marks, owner};
@@ -40,7 +40,7 @@ impl<'a> Location<'a> {
                 input.images.get(spot.image).lines()?.frames(spot.offset).into_iter().next()?;
             Some(format!("{}:{}", frame.file?, frame.line?))
         });
-        let label = stacks::label(function);
+        let label = calls::label(function);
         let text = offset.map_or(label.to_string(), |offset| format!("{label}+{offset:#x}"));
         Self { name: &function.name, image: &function.image_path, offset, source, text }
     }
@@ -106,7 +106,7 @@ pub struct Crash<'a> {
 impl<'a> Crash<'a> {
     pub fn new(input: &'a Input, ending: &'a Ending) -> Self {
         let trigger = input.trace.as_ref().and_then(|trace| trace.trigger.as_ref());
-        let frame = |call: stacks::Call, spot| Frame {
+        let frame = |call: calls::Call, spot| Frame {
             location: Location::new(input, ending, call.function, spot),
             link: call.link.name(),
             inferred: call.inferred,

@@ -2,13 +2,11 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::{
-    Input,
-    stacks::{
-        self, Call, CallEvent, CallSink, Exit, Moment, TimeUnit, Timeline, TrackId, exception_name,
-    },
+use coretrail_analysis::calls::{
+    self, Call, CallEvent, CallSink, Exit, Moment, TimeUnit, Timeline, TrackId, exception_name,
 };
-use coretrail_shared::text::{Plain, plain};
+use coretrail_format::text::{Plain, plain};
+use coretrail_input::Input;
 
 use super::{Indent, marks, owner};
 
@@ -77,7 +75,7 @@ pub fn log(input: &Input, timeline: &Timeline<'_>, out: &mut impl Write) -> io::
     let note = if interpolated == [None, None] { "" } else { " (~ is interpolated)" };
     writeln!(out, "  function{note}")?;
 
-    let name = |(_, function)| plain(&stacks::label(function)).into_owned();
+    let name = |(_, function)| plain(&calls::label(function)).into_owned();
     let names = timeline.functions.iter().map(name).collect();
     timeline.play(&|_| {}, &mut Log { input, timeline, names, out, heading: None })
 }

@@ -6,7 +6,9 @@ mod tree;
 
 use std::fmt;
 
-use coretrail_analysis::{Input, profile::Scope, stacks::Link};
+use coretrail_analysis::calls::Link;
+use coretrail_input::{Input, model::Scope};
+
 pub use crash::Crash;
 pub use log::log;
 pub use tree::{Relatives, Tree};

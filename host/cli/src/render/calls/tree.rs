@@ -3,11 +3,11 @@
 use std::io::{self, Write};
 
 use coretrail_analysis::{
-    Input,
+    calls::{self, CallTree, Cost, Link, NodeId, Sums, TimeUnit},
     profile::FunctionId,
-    stacks::{self, CallTree, Cost, Link, NodeId, Sums, TimeUnit},
 };
-use coretrail_shared::text::{Plain, counted};
+use coretrail_format::text::{Plain, counted};
+use coretrail_input::Input;
 use serde::Serialize;
 
 use super::{Indent, marks};
@@ -84,7 +84,7 @@ impl<'a> Line<'a> {
             total_cycles: cycles(sums.total),
             self_time: time(sums.own),
             total_time: time(sums.total),
-            label: function.map_or(CallTree::UNKNOWN_CALLER.into(), stacks::label).into(),
+            label: function.map_or(CallTree::UNKNOWN_CALLER.into(), calls::label).into(),
         }
     }
 
@@ -139,7 +139,7 @@ impl<'a> Tree<'a> {
         let mut ahead: Vec<(NodeId, Option<usize>, usize)> =
             tree.roots.iter().rev().map(|&id| (id, None, 0)).collect();
         while let Some((id, parent, depth)) = ahead.pop() {
-            let stacks::Node { function, link, inferred, own, total, calls, .. } = tree[id];
+            let calls::Node { function, link, inferred, own, total, calls, .. } = tree[id];
             if total.weight >= least {
                 let children = tree[id].children.iter().rev();
                 ahead.extend(children.map(|&child| (child, Some(nodes.len()), depth + 1)));

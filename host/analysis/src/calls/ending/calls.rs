@@ -1,0 +1,57 @@
+//! Each track's open frames and last calls.
+
+use std::collections::VecDeque;
+
+use coretrail_decode::BlockId;
+
+use super::{LastCall, keep};
+use crate::calls::{
+    Call, CallEvent, Exit, Link, Moment,
+    event::{Step, Steps},
+};
+
+#[derive(Default)]
+pub(super) struct Calls {
+    /// Each with the block that called it.
+    pub stack: Vec<(Call, Option<BlockId>)>,
+    site: Option<BlockId>,
+    pub recent: VecDeque<LastCall>,
+    /// The depth from which the frames are the kernel's.
+    handler: Option<usize>,
+}
+
+#[derive(Default)]
+pub(super) struct Recorder(pub Vec<Calls>);
+
+impl Steps for Recorder {
+    const SITES: bool = true;
+
+    fn step(&mut self, at: &Moment, step: Step) {
+        let calls = at.track.slot(&mut self.0);
+        let depth = calls.stack.len();
+        match step {
+            Step::Site(block) => calls.site = Some(block),
+            Step::Reveal(call) => calls.stack.push((call, None)),
+            Step::Event(CallEvent::Enter(call)) => {
+                if call.link == Link::Exception && at.scope.thread.is_some() {
+                    calls.handler.get_or_insert(depth);
+                }
+                calls.stack.push((call, calls.site.take().filter(|_| call.link == Link::Call)));
+                if calls.handler.is_none() && !call.stub {
+                    keep(&mut calls.recent, LastCall::Call { call, depth });
+                }
+            }
+            Step::Event(CallEvent::Leave(_, exit)) if exit != Exit::End => {
+                // The target of a stub or of the lazy binder takes over its place, and its site.
+                calls.site = calls.stack.pop().and_then(|(_, site)| site);
+                // A cut in the kernel is followed by more of the kernel.
+                let stays = |handler| handler + usize::from(exit != Exit::Cut) < depth;
+                calls.handler = calls.handler.filter(|&handler| stays(handler));
+            }
+            Step::Event(CallEvent::Gap(why)) if calls.handler.is_none() => {
+                keep(&mut calls.recent, LastCall::Gap(why));
+            }
+            _ => {}
+        }
+    }
+}

@@ -1,0 +1,28 @@
+//! The call tree of samples.
+
+use coretrail_input::{Input, model::Filter, progress::Progress};
+
+use super::{CallTree, Cost, Link, tree::Draft};
+use crate::profile::Resolver;
+
+impl CallTree {
+    /// The samples of one event, weighted by period.
+    pub fn of_samples(input: &Input, filter: &Filter, event: u32, progress: Progress<'_>) -> Self {
+        let (mut resolver, mut draft) = (Resolver::new(input), Draft::default());
+        resolver.for_each_stack(filter, progress, |row, stack, frames| {
+            if row.event != Some(event) {
+                return;
+            }
+            let mut link = if stack.cut { Link::Unknown } else { Link::Call };
+            let mut slot = Draft::BASE;
+            for frame in frames.iter().rev() {
+                slot = draft.child(slot, frame.function, std::mem::replace(&mut link, Link::Call));
+            }
+            draft.slots[slot as usize].own +=
+                Cost { weight: row.counts.own, samples: row.counts.samples, ..Cost::default() };
+        });
+        let mut tree = draft.finish(resolver.functions);
+        tree.event = Some(event);
+        tree
+    }
+}

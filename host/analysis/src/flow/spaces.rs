@@ -1,0 +1,144 @@
+//! The address spaces that the decoder looks up code in.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use coretrail_code::tasks::{Mapping, View};
+use coretrail_decode::{Address, Context, ImageId, Region, Security, SpaceId};
+use coretrail_input::{
+    Input,
+    model::{Dump, SourceId},
+};
+use rustc_hash::FxHashMap;
+
+/// The top half of a 64-bit address space is the kernel's.
+const KERNEL_HALF: u64 = 1 << 63;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(super) enum Space {
+    /// A process at some unknown moment from one view to a later one.
+    Process { from: View, to: View, kernel_traced: bool, ownerless: bool },
+    /// The dumps of a source that this context sees.
+    Dumps(SourceId, Context),
+}
+
+impl Space {
+    pub fn dumps(source: SourceId, el: Option<u8>, security: Security) -> Self {
+        let mut context = Context::default();
+        (context.el, context.security) = (el, security);
+        Self::Dumps(source, context)
+    }
+}
+
+/// Why an address has no code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum NoCode {
+    /// The image was not found, or is too short.
+    Image(ImageId),
+    Unmapped,
+    /// A user address, and nothing says which process ran it.
+    Ownerless,
+    /// The second image replaced the first during the chunk, and nothing says which of them ran.
+    Ambiguous(ImageId, ImageId),
+    /// A stray kernel address in user-only trace.
+    Untraced,
+}
+
+#[derive(Default)]
+struct Table {
+    list: Vec<Space>,
+    ids: FxHashMap<Space, SpaceId>,
+}
+
+/// Numbers spaces alike for all threads, so that one can take over a decoder from another.
+#[derive(Clone, Default)]
+pub(super) struct SpaceIds(Arc<Mutex<Table>>);
+
+pub(super) struct Spaces<'a> {
+    input: &'a Input,
+    shared: SpaceIds,
+    /// What this thread has needed of the shared table.
+    known: Table,
+}
+
+impl<'a> Spaces<'a> {
+    pub fn new(input: &'a Input, shared: SpaceIds) -> Self {
+        Self { input, shared, known: Table::default() }
+    }
+
+    pub fn id(&mut self, space: Space) -> SpaceId {
+        *self.known.ids.entry(space).or_insert_with(|| {
+            let Table { list, ids } =
+                &mut *self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+            *ids.entry(space).or_insert_with(|| {
+                list.push(space);
+                SpaceId(list.len() as u32 - 1)
+            })
+        })
+    }
+
+    fn get(&mut self, id: SpaceId) -> Option<Space> {
+        let (list, index) = (&mut self.known.list, id.0 as usize);
+        if index >= list.len() {
+            let shared = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+            list.extend_from_slice(&shared.list[list.len()..]);
+        }
+        list.get(index).copied()
+    }
+
+    pub fn code(&self, image: ImageId) -> &'a [u8] {
+        self.input.images.get(image).code().unwrap_or_default()
+    }
+
+    pub fn locate(&mut self, space: SpaceId, address: Address) -> Result<Region, NoCode> {
+        let space = self.get(space).ok_or(NoCode::Unmapped)?;
+        let mapping = match space {
+            Space::Process { kernel_traced: false, .. } if address.0 >= KERNEL_HALF => {
+                Err(NoCode::Untraced)
+            }
+            Space::Process { from, to, ownerless, .. } => {
+                match self.in_process(from, to, address) {
+                    Err(NoCode::Unmapped) if ownerless && address.0 < KERNEL_HALF => {
+                        Err(NoCode::Ownerless)
+                    }
+                    found => found,
+                }
+            }
+            Space::Dumps(source, context) => {
+                let trace = self.input.trace.as_ref();
+                let dumps = trace.and_then(|trace| trace.source(source).memory.as_deref());
+                in_dumps(dumps.unwrap_or_default(), &context, address).ok_or(NoCode::Unmapped)
+            }
+        };
+        mapping.map(Region::from)
+    }
+
+    fn in_process(&self, from: View, to: View, address: Address) -> Result<Mapping, NoCode> {
+        let mut mappings = self.input.tasks.resolve_during(from, to, address);
+        let latest = mappings.pop().ok_or(NoCode::Unmapped)?;
+        let image = |mapping: &Mapping| self.input.images.get(mapping.image);
+        // Loaders map a whole file's span and then fill its holes, which is no conflict.
+        let conflicts = |old: &Mapping| {
+            !old.agrees_with(&latest)
+                && image(old).has_code(old.file_offset..old.offset_of(old.end))
+                && !(image(old).is_anonymous() && image(&latest).is_anonymous())
+        };
+        match mappings.iter().rfind(|old| conflicts(old)) {
+            Some(old) => Err(NoCode::Ambiguous(old.image, latest.image)),
+            None => Ok(latest),
+        }
+    }
+}
+
+fn in_dumps(dumps: &[Dump], context: &Context, address: Address) -> Option<Mapping> {
+    let (mut low, mut high) = (Address(0), Address(u64::MAX));
+    for Dump { mapping, .. } in dumps.iter().filter(|dump| (dump.visible)(context)) {
+        if mapping.contains(address) {
+            return Some(mapping.clipped(low, high));
+        } else if mapping.end <= address {
+            low = low.max(mapping.end);
+        } else {
+            high = high.min(mapping.start);
+        }
+    }
+    None
+}

@@ -1,0 +1,9 @@
+//! ELF files on the host, and how their offsets relate to link-time addresses.
+
+mod binary;
+mod layout;
+
+pub(crate) use binary::is_executable;
+pub use binary::{Binary, Machine, same_build_id};
+pub(crate) use layout::Layout;
+pub use layout::{Anchor, ElfAddress, Segment};

@@ -1,0 +1,94 @@
+//! `jit-PID.dump`: the functions that a JIT compiler wrote, with their code. The compiler maps the
+//! file once, so that recordings name it.
+
+use std::collections::BTreeMap;
+
+use coretrail_decode::{FileOffset, ImageId};
+use coretrail_format::records::Map;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::Images;
+use crate::{
+    bytes::{
+        Bytes,
+        fields::{Endian, Fields},
+    },
+    symbols::Symbol,
+};
+
+const MAGIC: u32 = 0x4a69_5444;
+const CODE_LOAD: u32 = 0;
+const CODE_MOVE: u32 = 1;
+
+/// Adds a map for each function of each dump that `maps` names.
+pub(super) fn open_mapped(images: &mut Images, maps: &mut Vec<Map>) {
+    let mut seen = FxHashSet::default();
+    let is_dump = |map: &&Map| {
+        let name = images.list.get(map.image as usize).map_or("", |image| image.name());
+        name.starts_with("jit-") && name.ends_with(".dump") && seen.insert((map.pid, map.image))
+    };
+    let markers: Vec<Map> = maps.iter().filter(is_dump).cloned().collect();
+    for marker in markers {
+        let image = images.get(ImageId(marker.image));
+        let on_host = || Bytes::map(image.path.as_ref()).ok().filter(|_| cfg!(unix));
+        let Some(dump) = image.container().or_else(on_host) else { continue };
+        let functions = functions(images, &marker, &dump).unwrap_or_default();
+        if functions.is_empty() {
+            continue;
+        }
+        // The compiler's later `mprotect` calls must not cover its functions again.
+        for map in maps.iter_mut().filter(|map| map.pid == marker.pid) {
+            if images.list.get(map.image as usize).is_some_and(|image| image.is_anonymous()) {
+                map.time = map.time.min(marker.time);
+            }
+        }
+        maps.extend(functions);
+    }
+}
+
+fn functions(images: &mut Images, marker: &Map, dump: &Bytes) -> Option<Vec<Map>> {
+    let orders = [Endian::Little, Endian::Big];
+    let endian =
+        orders.into_iter().find(|&endian| Fields::new(dump, endian).u32() == Some(MAGIC))?;
+    let mut header = Fields::new(dump.get(8..)?, endian);
+    let (header_len, _machine, _padding) = (header.u32()?, header.u32()?, header.u32()?);
+    let (_pid, created) = (header.u32()?, header.u64()?);
+    // Compilers use the monotonic clock, which the recording may not. The file was mapped as it
+    // was created, which ties the two.
+    let skew = match marker.time.abs_diff(created) {
+        apart if marker.time == 0 || apart < 10_000_000 => 0,
+        _ => marker.time.wrapping_sub(created),
+    };
+    let path = images.get(ImageId(marker.image)).path.clone();
+    let mut records = Fields::new(dump.get(header_len as usize..)?, endian);
+    let (mut maps, mut by_index, mut used) = (Vec::new(), FxHashMap::default(), BTreeMap::new());
+    let mut next = || {
+        let (kind, len, time) = (records.u32()?, records.u32()?, records.u64()?);
+        let mut record = records.part(u64::from(len).checked_sub(16)?)?;
+        let (start, len, image) = match kind {
+            CODE_LOAD => {
+                record.skip(16)?;
+                let (start, len, index) = (record.u64()?, record.u64()?, record.u64()?);
+                let name = record.c_string()?;
+                let image = images.add_memory(path.clone(), dump.share(record.bytes(len)?));
+                images.add_symbols(image, [Symbol::new(FileOffset(0), FileOffset(len), name)]);
+                by_index.insert(index, image);
+                (start, len, image)
+            }
+            CODE_MOVE => {
+                record.skip(24)?;
+                (record.u64()?, record.u64()?, *by_index.get(&record.u64()?)?)
+            }
+            _ => return Some(()),
+        };
+        // The time matters only where memory was used before.
+        let end = start.checked_add(len)?;
+        let reused = used.range(..end).next_back().is_some_and(|(_, &until)| until > start);
+        used.insert(start, end);
+        let time = if reused { time.wrapping_add(skew).max(marker.time) } else { marker.time };
+        maps.push(Map { time, pid: marker.pid, start, len, file_offset: 0, image: image.0 });
+        Some(())
+    };
+    while next().is_some() {}
+    Some(maps)
+}

@@ -1,0 +1,249 @@
+//! The files and stretches of memory that held code.
+//!
+//! An image is addressed by the offsets of the file *on the device*, whichever copy of it the
+//! host has. Nothing is searched for or parsed until it is asked for.
+
+pub mod archive;
+mod image;
+mod jitdump;
+mod module;
+mod search;
+
+use std::sync::Arc;
+
+use coretrail_decode::ImageId;
+use coretrail_format::{
+    Finding,
+    records::{KERNEL_PID, Sideband},
+    text::{Size, some_of},
+};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use image::{Image, is_anonymous};
+pub use search::Search;
+
+use crate::{
+    bytes::{Bytes, compression::Codec},
+    elf::{Anchor, Binary, same_build_id},
+    symbols::{Symbol, SymbolText},
+    tasks::{Mapping, Tasks},
+};
+
+/// What the kernel's own image is called.
+pub const KERNEL_IMAGE: &str = "[kernel.kallsyms]";
+
+/// Of kallsyms and all JIT maps together. A kernel's list takes some 20 MiB.
+const MAX_SYMBOL_TEXT: usize = 1 << 30;
+
+#[derive(Default)]
+pub struct Images {
+    search: Arc<Search>,
+    list: Vec<Image>,
+    by_identity: FxHashMap<(String, Vec<u8>), ImageId>,
+    texts: FxHashMap<u32, Arc<SymbolText>>,
+    /// Bytes of symbol text that were kept, and that were not.
+    text_kept: usize,
+    text_dropped: u64,
+}
+
+impl Images {
+    pub fn new(search: Search) -> Self {
+        Self { search: Arc::new(search), ..Self::default() }
+    }
+
+    pub fn search(&self) -> &Search {
+        &self.search
+    }
+
+    /// The same path and build ID give the same image. Without a build ID, it is always a new one.
+    pub fn add(&mut self, path: String, mut build_id: Vec<u8>) -> ImageId {
+        let next = ImageId(self.list.len() as u32);
+        if build_id.iter().all(|&byte| byte == 0) {
+            build_id.clear();
+        } else {
+            let id = *self.by_identity.entry((path.clone(), build_id.clone())).or_insert(next);
+            if id != next {
+                return id;
+            }
+        }
+        self.list.push(Image::new(path, build_id, self.search.clone()));
+        next
+    }
+
+    /// Adds bare code: no file stands behind it, and it is never taken for an ELF.
+    pub fn add_memory(&mut self, path: String, code: Bytes) -> ImageId {
+        let id = self.add(path, Vec::new());
+        self.embed(id, code);
+        self.get_mut(id).given_mut().bare = true;
+        id
+    }
+
+    /// Gives an image the bytes that the input holds for it.
+    pub fn embed(&mut self, id: ImageId, content: Bytes) {
+        self.embed_with(id, || Some(content));
+    }
+
+    /// Like [`embed`](Self::embed), but `load` runs only if the bytes are needed.
+    pub fn embed_with(
+        &mut self,
+        id: ImageId,
+        load: impl FnOnce() -> Option<Bytes> + Send + 'static,
+    ) {
+        self.get_mut(id).given_mut().content = Some(image::Content::new(Box::new(load)));
+    }
+
+    /// Gives an image symbols that the input holds. They name what its files leave unnamed.
+    pub fn add_symbols(&mut self, id: ImageId, symbols: impl IntoIterator<Item = Symbol>) {
+        self.get_mut(id).given_mut().symbols.extend(symbols);
+    }
+
+    /// Says where the device's file had its code, for copies that have it elsewhere.
+    pub fn anchor(&mut self, id: ImageId, anchor: Anchor) {
+        self.get_mut(id).given_mut().anchor = Some(anchor);
+    }
+
+    /// Adds lines of `/proc/kallsyms` (for [`KERNEL_PID`]) or of a process's `perf-PID.map`.
+    /// They take effect at the next [`bind_symbol_text`](Self::bind_symbol_text).
+    pub fn add_symbol_text(&mut self, pid: u32, text: &[u8]) {
+        let known = self.texts.entry(pid).or_insert_with(|| SymbolText::new(pid).into());
+        let fits = self.text_dropped == 0 && text.len() <= MAX_SYMBOL_TEXT - self.text_kept;
+        if fits && Arc::make_mut(known).push(text).is_ok() {
+            self.text_kept += text.len();
+        } else {
+            self.text_dropped += text.len() as u64;
+        }
+    }
+
+    pub fn has_symbol_text(&self, pid: u32) -> bool {
+        self.texts.contains_key(&pid)
+    }
+
+    pub fn has_symbols_in_text(&self, pid: u32) -> bool {
+        self.texts.get(&pid).is_some_and(|text| !text.is_empty())
+    }
+
+    /// Replaces the maps of containers by maps of the code in them: a library inside an APK, and
+    /// the functions of a jitdump file. Call it before the tasks are built.
+    pub fn open_containers(&mut self, sideband: &mut Sideband) {
+        archive::open_mapped(self, &mut sideband.maps);
+        jitdump::open_mapped(self, &mut sideband.maps);
+    }
+
+    /// Tells each image where it was mapped, which ties symbol text to its offsets. It may be
+    /// called again after more text or more mappings.
+    pub fn bind_symbol_text(&mut self, tasks: &Tasks) {
+        let mut places: FxHashMap<ImageId, Vec<(u32, Mapping)>> = FxHashMap::default();
+        let mut note = |pid, mapping: Mapping| {
+            let Some(image) = self.list.get(mapping.image.0 as usize) else { return };
+            let known = places.entry(mapping.image).or_default();
+            // One mapping tells a file's layout; text needs them all.
+            let takes_text = pid == KERNEL_PID || image.is_anonymous();
+            if known.is_empty() || takes_text && known.last() != Some(&(pid, mapping)) {
+                known.push((pid, mapping));
+            }
+        };
+        tasks.kernel_mappings().for_each(|mapping| note(KERNEL_PID, mapping));
+        let mut seen = FxHashSet::default();
+        for (_, thread) in tasks.threads().filter(|(_, thread)| seen.insert(thread.process)) {
+            tasks.own_mappings(thread.process).for_each(|&(_, mapping)| note(thread.pid, mapping));
+        }
+        // The kernel's symbols can be moved back from another boot; those of its modules cannot.
+        let other_boot = self.texts.get(&KERNEL_PID).is_some_and(|text| {
+            let moved = |map: &Mapping, image: &Image| image.slide(map, text) != 0;
+            tasks.kernel_mappings().any(|map| {
+                self.list.get(map.image.0 as usize).is_some_and(|image| moved(&map, image))
+            })
+        });
+        for (id, places) in places {
+            let image = &mut self.list[id.0 as usize];
+            let (anonymous, in_kallsyms) =
+                (image.is_anonymous(), !other_boot || image.path == KERNEL_IMAGE);
+            let places = places.into_iter().map(|(pid, mapping)| image::Place {
+                mapping,
+                kernel: pid == KERNEL_PID,
+                text: self
+                    .texts
+                    .get(&pid)
+                    .filter(|_| anonymous || pid == KERNEL_PID && in_kallsyms)
+                    .cloned(),
+            });
+            image.place(places.collect());
+        }
+    }
+
+    pub fn get(&self, id: ImageId) -> &Image {
+        &self.list[id.0 as usize]
+    }
+
+    fn get_mut(&mut self, id: ImageId) -> &mut Image {
+        &mut self.list[id.0 as usize]
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (ImageId, &Image)> {
+        (0..).map(ImageId).zip(&self.list)
+    }
+
+    /// Takes a file that was fetched from the device for an image, and keeps it in the cache if a
+    /// build ID proves it. The error says why the file is of no use.
+    pub fn adopt(&mut self, id: ImageId, file: Bytes) -> Result<(), String> {
+        let image = self.get(id);
+        let file = match archive::split(&image.path) {
+            Some((_, name)) => archive::member(&file, name).ok_or("the archive lacks it")?,
+            None => match Codec::of(&file) {
+                Some(codec) => codec.unpack_image(&file).map_err(|why| format!("it {why}"))?.into(),
+                None => file,
+            },
+        };
+        let binary = Binary::parse(file, image.path.clone().into()).ok_or("it is no ELF file")?;
+        if !image.build_id.is_empty() {
+            if !same_build_id(&binary.build_id, &image.build_id) {
+                return Err("the device now has another build".into());
+            }
+            // A cache that cannot be written costs only another pull.
+            let _ = self.search.keep(&image.build_id, &binary.bytes);
+        }
+        self.embed(id, binary.bytes);
+        Ok(())
+    }
+
+    /// What is doubtful about the images that have been looked up so far.
+    pub fn findings(&self) -> Vec<Finding> {
+        let wrong: Vec<String> = self.list.iter().filter_map(Image::wrong_file).collect();
+        let unlinked: Vec<String> = self.list.iter().filter_map(Image::unlinked).collect();
+        let unread: Vec<String> = self.list.iter().flat_map(Image::unread).collect();
+        let mut findings = Vec::new();
+        if !wrong.is_empty() {
+            findings.push(Finding::new(
+                "build-id-mismatch",
+                format!("files of another build were not used: {}", some_of(wrong)),
+                "pass --symfs with the folder that holds the build that was recorded",
+            ));
+        }
+        if !unlinked.is_empty() {
+            findings.push(Finding::new(
+                "module-unlinked",
+                format!("trace is lost at calls that leave a module: {}", some_of(unlinked)),
+                "pass --kallsyms with the device's /proc/kallsyms from the same boot",
+            ));
+        }
+        if !unread.is_empty() {
+            findings.push(Finding::new(
+                "image-unreadable",
+                format!("code, names or lines may be missing: {}", some_of(unread)),
+                "if the file is sound, pass --symfs with a copy that is not compressed \
+                 (xz -d, objcopy --decompress-debug-sections)",
+            ));
+        }
+        if self.text_dropped > 0 {
+            let (kept, dropped) = (Size(self.text_kept as u64), Size(self.text_dropped));
+            findings.push(Finding::new(
+                "symbols-dropped",
+                format!(
+                    "there was room for {kept} of kallsyms and JIT maps, and not for {dropped} more"
+                ),
+                "if the input is sound, record fewer processes or for less time",
+            ));
+        }
+        findings
+    }
+}

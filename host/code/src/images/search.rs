@@ -1,0 +1,279 @@
+//! Finds the host's copies of the device's files.
+
+use std::{
+    collections::VecDeque,
+    env,
+    ffi::OsString,
+    fs, io,
+    path::{Component, Path, PathBuf},
+    sync::OnceLock,
+};
+
+use coretrail_format::text::hex;
+use rustc_hash::FxHashMap;
+
+use super::{KERNEL_IMAGE, archive};
+use crate::{
+    bytes::{
+        Bytes,
+        compression::{Codec, Refusal},
+    },
+    elf::{Binary, Machine, same_build_id},
+};
+
+/// Where to look for binaries that an input does not hold.
+#[derive(Clone, Debug, Default)]
+pub struct Search {
+    /// Copies of the device's tree, folders of binaries, build-ID folders, or single files.
+    pub symfs: Vec<PathBuf>,
+    pub vmlinux: Option<PathBuf>,
+    /// The folder that keeps files pulled from devices.
+    pub cache: Option<PathBuf>,
+    /// Other tools' folders that hold a `.build-id`.
+    pub debug_folders: Vec<PathBuf>,
+    /// What the code ran on, once the input has said so.
+    pub machine: OnceLock<Machine>,
+    by_name: OnceLock<FxHashMap<OsString, Vec<PathBuf>>>,
+}
+
+#[derive(Default)]
+pub(super) struct Found {
+    pub files: Vec<Binary>,
+    /// The first file that had the right name, and another build ID or architecture.
+    pub wrong: Option<Binary>,
+    /// The first file that had the right name and could not be unpacked, with the reason.
+    pub unread: Option<String>,
+}
+
+/// How many entries under the `symfs` folders are indexed by name, nearest first.
+const MAX_INDEXED: usize = 50_000;
+
+impl Search {
+    /// Looks in `symfs`, then in perf's cache and the system's debug folder.
+    pub fn new(symfs: Vec<PathBuf>) -> Self {
+        let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let perf = var("PERF_BUILDID_DIR").or_else(|| Some(var("HOME")?.join(".debug")));
+        let debug_folders = perf.into_iter().chain(["/usr/lib/debug".into()]).collect();
+        Self { symfs, debug_folders, ..Self::default() }
+    }
+
+    /// A file that has no build ID to check, by its path or its name under the `symfs` folders.
+    pub fn file(&self, path: &str) -> Option<Bytes> {
+        self.by_path(path).iter().find_map(|candidate| Bytes::map(candidate).ok())
+    }
+
+    /// A file that `perf record` saved under a build ID, such as `kallsyms`.
+    pub fn saved(&self, build_id: &[u8], name: &str) -> Option<Bytes> {
+        self.by_build_id(build_id).find_map(|entry| Bytes::map(&entry.join(name)).ok())
+    }
+
+    /// Writes a file into the cache. Its name there comes from the build ID alone.
+    pub(super) fn keep(&self, build_id: &[u8], bytes: &[u8]) -> io::Result<()> {
+        let path = self.cache.as_ref().and_then(|cache| build_id_entry(cache, build_id));
+        let Some((path, folder)) = path.as_ref().and_then(|path| Some((path, path.parent()?)))
+        else {
+            return Ok(());
+        };
+        fs::create_dir_all(folder)?;
+        let partial = path.with_extension(format!("{}.part", std::process::id()));
+        let written = fs::write(&partial, bytes).and_then(|()| fs::rename(&partial, path));
+        written.inspect_err(|_| drop(fs::remove_file(&partial)))
+    }
+
+    /// The files of the image at `path`, and their debug files.
+    pub(super) fn find(&self, path: &str, build_id: &[u8], embedded: Option<&Binary>) -> Found {
+        let build_id = embedded.map_or(build_id, |binary| &binary.build_id);
+        let path = path.strip_suffix(" (deleted)").unwrap_or(path);
+        let names = file_names(path);
+        let mut found = Found::default();
+
+        let mut named: Vec<PathBuf> = names.iter().flat_map(|name| self.by_path(name)).collect();
+        if path.starts_with(KERNEL_IMAGE) {
+            named.splice(0..0, self.vmlinux.clone());
+        }
+        named.iter().for_each(|file| found.offer_file(file, build_id));
+        if let Some((archive, name)) = archive::split(path)
+            && let Some(member) = self.file(archive).and_then(|zip| archive::member(&zip, name))
+            && let Some(binary) = Binary::parse(member, path.into())
+        {
+            found.offer(binary, build_id);
+        }
+        if build_id.is_empty() {
+            let is_foreign = |file: &mut Binary| {
+                self.machine.get().is_some_and(|own| own.family() != file.machine.family())
+            };
+            found.wrong = found.files.extract_if(.., is_foreign).reduce(|first, _| first);
+            // Nothing proves that a second file is the same build.
+            found.files.retain(|file| embedded.is_none_or(|own| own.segments == file.segments));
+            found.files.truncate(1);
+        } else {
+            self.find_proven(path, &names, build_id, embedded.is_none(), &mut found);
+        }
+        if let Some(binary) = found.files.first().or(embedded)
+            && let Some(debug) = self.linked_file(path, binary)
+        {
+            found.files.push(debug);
+        }
+        found
+    }
+
+    /// Looks in the places where only a build ID can show that a file is the right one.
+    fn find_proven(
+        &self,
+        path: &str,
+        names: &[String],
+        id: &[u8],
+        needed: bool,
+        found: &mut Found,
+    ) {
+        let offer = |found: &mut Found, file: &Path| {
+            let right = open(file).filter(|file| same_build_id(&file.build_id, id));
+            found.files.extend(right);
+        };
+        self.symfs.iter().for_each(|file| offer(found, file));
+        for entry in self.by_build_id(id) {
+            let inside = ["elf", "debug", "vdso"].map(|name| entry.join(name));
+            let beside = [entry.with_extension("debug"), entry];
+            beside.iter().chain(&inside).for_each(|file| offer(found, file));
+        }
+        if cfg!(unix)
+            && path.starts_with('/')
+            && let Some(file) = open(path.as_ref())
+            && (needed || same_build_id(&file.build_id, id))
+        {
+            found.offer(file, id);
+        }
+        if found.files.is_empty() {
+            for name in names.iter().filter_map(|name| Path::new(name).file_name()) {
+                let files = self.by_name().get(name).into_iter().flatten();
+                files.for_each(|file| found.offer_file(file, id));
+            }
+        }
+    }
+
+    /// The file that the `.gnu_debuglink` of `binary` names.
+    fn linked_file(&self, path: &str, binary: &Binary) -> Option<Binary> {
+        let (name, crc) = binary.debug_link()?;
+        let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
+        let on_device = [
+            format!("{folder}/{name}"),
+            format!("{folder}/.debug/{name}"),
+            format!("/usr/lib/debug{folder}/{name}"),
+        ];
+        let here =
+            binary.path.parent().into_iter().flat_map(|here| [here.into(), here.join(".debug")]);
+        let mut candidates: Vec<PathBuf> =
+            here.filter_map(|here: PathBuf| under(&here, &name)).collect();
+        candidates.extend(on_device.iter().flat_map(|path| self.by_path(path)));
+        candidates.extend(under("/usr/lib/debug".as_ref(), &on_device[0]));
+        candidates.iter().filter(|file| **file != binary.path).filter_map(|file| open(file)).find(
+            |file| match binary.build_id.is_empty() {
+                true => crc32fast::hash(&file.bytes) == crc,
+                false => same_build_id(&file.build_id, &binary.build_id),
+            },
+        )
+    }
+
+    fn by_path(&self, path: &str) -> Vec<PathBuf> {
+        let name = path.rsplit('/').next().unwrap_or(path);
+        let mut candidates = Vec::new();
+        for root in &self.symfs {
+            candidates.extend([path, name].into_iter().filter_map(|path| under(root, path)));
+            candidates.extend(root.ends_with(name).then(|| root.clone()));
+        }
+        candidates.dedup();
+        candidates
+    }
+
+    fn by_build_id(&self, build_id: &[u8]) -> impl Iterator<Item = PathBuf> {
+        let symfs = self.symfs.iter().flat_map(|root| [root.clone(), root.join("usr/lib/debug")]);
+        let roots = symfs.chain(self.cache.clone()).chain(self.debug_folders.iter().cloned());
+        // A recorder may have padded a shorter ID.
+        let unpadded = [8, 16].into_iter().filter_map(|len| {
+            let (id, padding) = build_id.split_at_checked(len)?;
+            (!padding.is_empty() && padding.iter().all(|&byte| byte == 0)).then_some(id)
+        });
+        let ids = unpadded.chain([build_id]);
+        roots.flat_map(move |root| ids.clone().filter_map(move |id| build_id_entry(&root, id)))
+    }
+
+    fn by_name(&self) -> &FxHashMap<OsString, Vec<PathBuf>> {
+        self.by_name.get_or_init(|| {
+            let mut index: FxHashMap<_, Vec<_>> = FxHashMap::default();
+            let mut folders: VecDeque<PathBuf> = self.symfs.iter().cloned().collect();
+            let mut room = MAX_INDEXED;
+            while let Some(folder) = folders.pop_front().filter(|_| room > 0) {
+                for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(room) {
+                    room -= 1;
+                    if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                        folders.push_back(entry.path());
+                    } else {
+                        index.entry(entry.file_name()).or_default().push(entry.path());
+                    }
+                }
+            }
+            index
+        })
+    }
+}
+
+impl Found {
+    fn offer_file(&mut self, path: &Path, build_id: &[u8]) {
+        match try_open(path) {
+            Ok(file) => file.into_iter().for_each(|file| self.offer(file, build_id)),
+            Err(why) => _ = self.unread.get_or_insert(format!("{} {why}", path.display())),
+        }
+    }
+
+    fn offer(&mut self, file: Binary, build_id: &[u8]) {
+        if build_id.is_empty() || same_build_id(&file.build_id, build_id) {
+            self.files.push(file);
+        } else {
+            self.wrong.get_or_insert(file);
+        }
+    }
+}
+
+/// What the file of an image may be called.
+fn file_names(path: &str) -> Vec<String> {
+    let bracketed = path.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
+    let module = [".xz", ".zst", ".gz"].iter().find_map(|packed| path.strip_suffix(packed));
+    match bracketed {
+        _ if path.starts_with(KERNEL_IMAGE) => vec!["vmlinux".into()],
+        Some("vdso") => vec![path.into(), "vdso.so".into()],
+        Some(module) => {
+            let mut names =
+                vec![format!("{module}.ko"), format!("{}.ko", module.replace('_', "-"))];
+            names.dedup();
+            names
+        }
+        None => [path].into_iter().chain(module).map(String::from).collect(),
+    }
+}
+
+/// A device's `path` inside `root`; `None` if it would lead out.
+fn under(root: &Path, path: &str) -> Option<PathBuf> {
+    let relative = Path::new(path.trim_start_matches('/'));
+    let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
+    relative.components().all(inside).then(|| root.join(relative))
+}
+
+fn build_id_entry(root: &Path, build_id: &[u8]) -> Option<PathBuf> {
+    let (first, rest) = build_id.split_at_checked(1).filter(|(_, rest)| !rest.is_empty())?;
+    Some(root.join(".build-id").join(hex(first)).join(hex(rest)))
+}
+
+fn open(path: &Path) -> Option<Binary> {
+    try_open(path).ok()?
+}
+
+fn try_open(path: &Path) -> Result<Option<Binary>, Refusal> {
+    let Ok(bytes) = Bytes::map(path) else { return Ok(None) };
+    // Distributions ship modules compressed.
+    let is_module = path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b".ko"));
+    let bytes = match Codec::of(&bytes).filter(|_| is_module) {
+        Some(codec) => codec.unpack_image(&bytes)?.into(),
+        None => bytes,
+    };
+    Ok(Binary::parse(bytes, path.into()))
+}

@@ -1,0 +1,17 @@
+//! Says what code lay at an address, and what it is called.
+//!
+//! Each module uses only those above it:
+//!
+//! - [`bytes`]: mapped files, their fields and their compression.
+//! - [`tasks`]: threads, their address spaces, and when they ran.
+//! - [`elf`]: ELF files, and how their offsets relate to addresses.
+//! - [`symbols`]: names and source lines.
+//! - [`images`]: the files that a recording mapped, and the search for them on the host.
+//! - [`unwind`]: call stacks from copies of a thread's stack.
+
+pub mod bytes;
+pub mod elf;
+pub mod images;
+pub mod symbols;
+pub mod tasks;
+pub mod unwind;

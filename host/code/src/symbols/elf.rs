@@ -1,0 +1,179 @@
+//! Reads the symbol tables of ELF files.
+
+use std::borrow::Cow;
+
+use coretrail_decode::FileOffset;
+use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
+
+use super::{Encoding, Symbol, SymbolTable, plt, table::alias_rank};
+use crate::{
+    bytes::compression::Codec,
+    elf::{Binary, ElfAddress, Layout, Machine, is_executable},
+};
+
+/// Names share their tails, but not so often that together they are this much longer than the file.
+const MAX_NAMES_RATIO: usize = 16;
+
+struct Candidate<'a> {
+    start: u64,
+    /// The end of its section, if it has no size.
+    end: u64,
+    name: Cow<'a, str>,
+    sized: bool,
+    typed: bool,
+    indirect: bool,
+    weak: bool,
+    global: bool,
+}
+
+/// Where an ELF symbol begins. Unlike a [`Symbol`], it may be one of several names for that place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Definition {
+    pub start: FileOffset,
+    /// An IFUNC: the code there only chooses which function the name stands for.
+    pub indirect: bool,
+}
+
+struct Collector<'a> {
+    layout: &'a Layout,
+    candidates: Vec<Candidate<'a>>,
+    encodings: Vec<(FileOffset, Encoding)>,
+}
+
+impl SymbolTable {
+    /// Reads `files`, which are one build.
+    pub(crate) fn from_elf<'a>(files: impl Iterator<Item = &'a Binary>, layout: &Layout) -> Self {
+        let (read, mini) = with_symbols(files);
+        let table = Collector::of(read.iter().copied().chain(&mini), layout).into_table();
+        let stubs = read.iter().find(|binary| binary.has_code && !binary.relocatable);
+        let stubs = stubs.and_then(|binary| plt::stubs(binary, layout, &table));
+        table.filled_with(stubs.unwrap_or_default())
+    }
+}
+
+/// The symbols of `files` that are spelled `name`, whatever their version.
+pub(crate) fn definitions<'a>(
+    files: impl Iterator<Item = &'a Binary>,
+    layout: &Layout,
+    name: &str,
+) -> Vec<Definition> {
+    let (read, mini) = with_symbols(files);
+    let all = Collector::of(read.iter().copied().chain(&mini), layout).candidates;
+    let named = all.iter().filter(|it| it.name.split('@').next() == Some(name));
+    named.map(|it| Definition { start: FileOffset(it.start), indirect: it.indirect }).collect()
+}
+
+/// `files` as far as the first that is not stripped; failing that, also their mini debug info.
+fn with_symbols<'a>(files: impl Iterator<Item = &'a Binary>) -> (Vec<&'a Binary>, Option<Binary>) {
+    let mut read = Vec::new();
+    for binary in files {
+        read.push(binary);
+        if binary.elf().is_some_and(|file| file.symbols().any(|s| s.size() > 0)) {
+            return (read, None);
+        }
+    }
+    let mini = read.iter().find_map(|binary| mini_debug_info(binary));
+    (read, mini)
+}
+
+/// `.gnu_debugdata`: a compressed ELF with the symbols that `.dynsym` lacks.
+fn mini_debug_info(binary: &Binary) -> Option<Binary> {
+    const SECTION: &str = ".gnu_debugdata";
+    let packed = binary.elf()?.section_by_name(SECTION)?.data().ok()?;
+    Binary::parse(binary.unpack(SECTION, Codec::of(packed)?, packed)?, binary.path.clone())
+}
+
+impl<'a> Collector<'a> {
+    fn of(files: impl Iterator<Item = &'a Binary>, layout: &'a Layout) -> Self {
+        let mut all = Self { layout, candidates: Vec::new(), encodings: Vec::new() };
+        files.for_each(|binary| all.add_file(binary));
+        all
+    }
+
+    fn add_file(&mut self, binary: &'a Binary) {
+        let Some(file) = binary.elf() else { return };
+        let mut room = binary.bytes.len().saturating_mul(MAX_NAMES_RATIO);
+        for symbol in file.symbols().chain(file.dynamic_symbols()) {
+            let len = self.add(&file, binary.machine, &symbol).unwrap_or(0);
+            let Some(left) = room.checked_sub(len) else {
+                return binary
+                    .leave_unread("the symbol table", "has more names than the file holds");
+            };
+            room = left;
+        }
+    }
+
+    /// Returns the length of the name, if that was read.
+    fn add(
+        &mut self,
+        file: &object::File<'a>,
+        machine: Machine,
+        symbol: &object::Symbol<'a, '_>,
+    ) -> Option<usize> {
+        let SymbolFlags::Elf { st_info, .. } = symbol.flags() else { return None };
+        let typed = match st_info & 0xf {
+            elf::STT_FUNC | elf::STT_GNU_IFUNC => true,
+            elf::STT_NOTYPE => false,
+            _ => return None,
+        };
+        let section = file.section_by_index(symbol.section_index()?).ok().filter(is_executable)?;
+        let thumb = machine == Machine::Arm && typed && symbol.address() & 1 == 1;
+        let value = symbol.address() - u64::from(thumb);
+        let room = section.size().checked_sub(value.checked_sub(section.address())?)?;
+        let address = self.layout.section_base(section.index())?.checked_add(value)?;
+        let start = self.layout.offset(ElfAddress(address))?;
+        let name = String::from_utf8_lossy(symbol.name_bytes().ok()?);
+        let len = name.len();
+        if !typed && let Some(encoding) = mapping_symbol(&name) {
+            self.encodings.push((start, encoding));
+        } else if room > 0 && !name.is_empty() && !name.starts_with(".L") {
+            if machine == Machine::Arm && typed {
+                self.encodings.push((start, if thumb { Encoding::T32 } else { Encoding::A32 }));
+            }
+            let sized = symbol.size() > 0;
+            let end = start.0.saturating_add(if sized { symbol.size() } else { room });
+            let (weak, global) = (symbol.is_weak(), symbol.is_global());
+            self.candidates.push(Candidate {
+                start: start.0,
+                end,
+                name,
+                sized,
+                typed,
+                indirect: st_info & 0xf == elf::STT_GNU_IFUNC,
+                weak,
+                global,
+            });
+        }
+        Some(len)
+    }
+
+    fn into_table(mut self) -> SymbolTable {
+        let rank = |c: &Candidate<'_>| (!c.sized, !c.typed, alias_rank(&c.name, c.weak, c.global));
+        self.candidates.sort_by(|a, b| a.start.cmp(&b.start).then_with(|| rank(a).cmp(&rank(b))));
+        self.candidates.dedup_by_key(|candidate| candidate.start);
+        // A label inside a function is no function.
+        let mut covered = 0;
+        self.candidates.retain(|candidate| {
+            covered = covered.max(if candidate.sized { candidate.end } else { 0 });
+            candidate.sized || candidate.typed || candidate.start >= covered
+        });
+        self.encodings.sort_by_key(|(start, _)| start.0);
+        self.encodings.dedup_by_key(|&mut (_, encoding)| encoding);
+        let symbol = |c: Candidate<'_>| Symbol::new(FileOffset(c.start), FileOffset(c.end), c.name);
+        let symbols = self.candidates.into_iter().map(symbol).collect();
+        let mut table = SymbolTable { symbols, encodings: self.encodings };
+        table.clip();
+        table
+    }
+}
+
+fn mapping_symbol(name: &str) -> Option<Encoding> {
+    let name = name.strip_prefix("__dl_").unwrap_or(name);
+    match name.strip_prefix('$')?.split('.').next()? {
+        "x" => Some(Encoding::A64),
+        "a" => Some(Encoding::A32),
+        "t" => Some(Encoding::T32),
+        "d" => Some(Encoding::Data),
+        _ => None,
+    }
+}

@@ -1,0 +1,129 @@
+//! Symbols as lines of text, at run-time addresses: `/proc/kallsyms` and `perf-PID.map`.
+
+use std::{collections::TryReserveError, sync::OnceLock};
+
+use coretrail_decode::{Address, FileOffset};
+use coretrail_format::records::KERNEL_PID;
+use rustc_hash::FxHashMap;
+
+use super::{Symbol, table::alias_rank};
+use crate::tasks::Mapping;
+
+#[derive(Clone)]
+struct Entry {
+    start: u64,
+    end: u64,
+    /// Where the name lies in the text.
+    name: (usize, usize),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct SymbolText {
+    kallsyms: bool,
+    text: String,
+    entries: OnceLock<Vec<Entry>>,
+    exported: OnceLock<FxHashMap<String, u64>>,
+}
+
+impl SymbolText {
+    pub fn new(pid: u32) -> Self {
+        Self { kallsyms: pid == KERNEL_PID, ..Self::default() }
+    }
+
+    /// Fails only if there is no memory for the lines.
+    pub fn push(&mut self, lines: &[u8]) -> Result<(), TryReserveError> {
+        let lines = String::from_utf8_lossy(lines);
+        self.text.try_reserve(lines.len() + 1)?;
+        self.text.push_str(&lines);
+        if !self.text.ends_with('\n') {
+            self.text.push('\n');
+        }
+        (self.entries, self.exported) = Default::default();
+        Ok(())
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.get_or_init(|| self.parse()).is_empty()
+    }
+
+    /// The symbols in `mapping`, at its image's offsets. If it is `a_part` of some larger code, that
+    /// includes the rest of a symbol that starts below it.
+    pub fn within(&self, mapping: &Mapping, a_part: bool) -> impl Iterator<Item = Symbol> {
+        let entries = self.entries.get_or_init(|| self.parse());
+        let first = entries.partition_point(|entry| entry.start < mapping.start.0);
+        let reaches_in =
+            a_part && entries[..first].last().is_some_and(|below| below.end > mapping.start.0);
+        let inside = entries[first - usize::from(reaches_in)..]
+            .iter()
+            .take_while(|entry| entry.start < mapping.end.0);
+        inside.map(|entry| {
+            let part = mapping.clipped(Address(entry.start), Address(entry.end));
+            let end = part.file_offset.0.saturating_add(part.end.0.saturating_sub(part.start.0));
+            Symbol::new(part.file_offset, FileOffset(end), &self.text[entry.name.0..entry.name.1])
+        })
+    }
+
+    /// The address of a kernel function that a module can call.
+    pub fn address_of(&self, name: &str) -> Option<u64> {
+        let exported = self.exported.get_or_init(|| {
+            let mut exported = FxHashMap::default();
+            // In kallsyms, a module's symbols can be in lower case although they are exported.
+            for (address, kind, name) in self.text.lines().filter_map(kallsyms_line) {
+                if kind.is_ascii_uppercase() || !exported.contains_key(name) {
+                    exported.insert(name.to_owned(), address);
+                }
+            }
+            exported
+        });
+        exported.get(name).copied()
+    }
+
+    /// Where the kernel put a symbol, by the first line that names it.
+    pub fn find(&self, name: &str) -> Option<u64> {
+        let mut symbols = self.text.lines().filter_map(kallsyms_line);
+        symbols.find_map(|(address, _, found)| (found == name).then_some(address))
+    }
+
+    fn parse(&self) -> Vec<Entry> {
+        let place = |name: &str| {
+            let start = name.as_ptr().addr() - self.text.as_ptr().addr();
+            (start, start + name.len())
+        };
+        if !self.kallsyms {
+            let entry = |(start, end, name)| Entry { start, end, name: place(name) };
+            let mut entries: Vec<Entry> =
+                self.text.lines().filter_map(map_line).map(entry).collect();
+            entries.sort_by_key(|entry| entry.start);
+            return entries;
+        }
+        let is_code = |kind: u8| matches!(kind, b't' | b'T' | b'w' | b'W');
+        let lines = self.text.lines().filter_map(kallsyms_line);
+        let mut lines: Vec<_> = lines.filter(|(_, _, name)| !name.starts_with('$')).collect();
+        let rank = |&(_, kind, name): &(u64, u8, &str)| {
+            (!is_code(kind), alias_rank(name, matches!(kind, b'w' | b'W'), kind == b'T'))
+        };
+        lines.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| rank(a).cmp(&rank(b))));
+        lines.dedup_by_key(|line| line.0);
+        let ends = lines.iter().skip(1).map(|line| line.0).chain([u64::MAX]);
+        let code = lines.iter().zip(ends).filter(|((_, kind, _), _)| is_code(*kind));
+        code.map(|(&(start, _, name), end)| Entry { start, end, name: place(name) }).collect()
+    }
+}
+
+fn hex(word: &str) -> Option<u64> {
+    u64::from_str_radix(word.strip_prefix("0x").unwrap_or(word), 16).ok()
+}
+
+/// `ADDRESS TYPE NAME [MODULE]`. A reader without privilege sees every address as 0.
+fn kallsyms_line(line: &str) -> Option<(u64, u8, &str)> {
+    let mut words = line.split_ascii_whitespace();
+    let address = hex(words.next()?).filter(|&address| address != 0)?;
+    Some((address, *words.next()?.as_bytes().first()?, words.next()?))
+}
+
+/// `START SIZE NAME`, where the name may hold spaces.
+fn map_line(line: &str) -> Option<(u64, u64, &str)> {
+    let (start, rest) = line.trim().split_once(' ')?;
+    let (size, name) = rest.trim_start().split_once(' ')?;
+    Some((hex(start)?, hex(start)?.checked_add(hex(size)?)?, name.trim_start()))
+}

@@ -1,0 +1,164 @@
+//! Replays side-band records into [`Tasks`].
+
+use coretrail_decode::{Address, FileOffset, ImageId};
+use coretrail_format::records::{Comm, Fork, KERNEL_PID, Map, Sideband, Switch, ThreadExit};
+
+use super::{Mapping, Process, ProcessId, Switches, Tasks, Thread, ThreadId};
+
+enum Change<'a> {
+    Fork(&'a Fork),
+    Comm(&'a Comm),
+    Map(&'a Map),
+    Switch(&'a Switch),
+    Exit(&'a ThreadExit),
+}
+
+impl Tasks {
+    /// Builds the tasks from records in any order, whose `image` fields are [`ImageId`]s.
+    pub fn new(sideband: &Sideband) -> Self {
+        let mut tasks = Self::default();
+        tasks.extend(sideband, Switches::default());
+        tasks
+    }
+
+    /// Adds records that are later than those already added.
+    pub fn extend(&mut self, sideband: &Sideband, mut switches: Switches) {
+        switches.extend(&sideband.switches);
+        // The sort is stable, so this order settles ties.
+        let mut changes: Vec<(u64, Change<'_>)> = Vec::new();
+        changes.extend(sideband.forks.iter().map(|fork| (fork.time, Change::Fork(fork))));
+        changes.extend(sideband.comms.iter().map(|comm| (comm.time, Change::Comm(comm))));
+        changes.extend(sideband.maps.iter().map(|map| (map.time, Change::Map(map))));
+        changes
+            .extend(switches.firsts().into_iter().map(|first| (first.time, Change::Switch(first))));
+        changes.extend(sideband.exits.iter().map(|exit| (exit.time, Change::Exit(exit))));
+        changes.sort_by_key(|&(time, _)| time);
+        for (_, change) in changes {
+            match change {
+                Change::Fork(fork) => self.fork(fork),
+                Change::Comm(comm) => self.comm(comm),
+                Change::Map(map) => self.map(map),
+                Change::Switch(first) => _ = self.ensure_thread(first.pid, first.tid),
+                Change::Exit(&ThreadExit { time, pid, tid }) => {
+                    let id = self.ensure_thread(pid, tid);
+                    self.threads[id.0 as usize].exited = Some(time);
+                }
+            }
+        }
+        self.schedule.extend(switches, &sideband.exits);
+    }
+
+    /// The latest holder of `tid`, made up without a name if no record has announced one.
+    pub fn ensure_thread(&mut self, pid: u32, tid: u32) -> ThreadId {
+        self.latest_thread(tid).unwrap_or_else(|| {
+            let process = self.ensure_process(pid);
+            self.start_thread(pid, tid, process, 0, String::new())
+        })
+    }
+
+    fn latest_thread(&self, tid: u32) -> Option<ThreadId> {
+        self.by_tid.get(&tid)?.last().copied()
+    }
+
+    fn ensure_process(&mut self, pid: u32) -> ProcessId {
+        self.by_pid.get(&pid).copied().unwrap_or_else(|| self.start_process(pid, None))
+    }
+
+    fn start_process(&mut self, pid: u32, parent: Option<(ProcessId, u64)>) -> ProcessId {
+        let id = ProcessId(self.processes.len() as u32);
+        self.processes.push(Process { parent, ..Process::default() });
+        self.by_pid.insert(pid, id);
+        id
+    }
+
+    fn start_thread(
+        &mut self,
+        pid: u32,
+        tid: u32,
+        process: ProcessId,
+        since: u64,
+        name: String,
+    ) -> ThreadId {
+        let id = ThreadId(self.threads.len() as u32);
+        self.threads.push(Thread { pid, tid, name, process, since, exited: None, by_exec: false });
+        if tid != pid {
+            self.processes[process.0 as usize].followers.push(id);
+        }
+        self.hand_over(tid, id, since);
+        id
+    }
+
+    fn hand_over(&mut self, tid: u32, to: ThreadId, time: u64) {
+        let holders = self.by_tid.entry(tid).or_default();
+        if !holders.is_empty() {
+            self.handovers.push(time);
+        }
+        holders.push(to);
+    }
+
+    fn exec(&mut self, pid: u32, tid: u32, time: u64) -> ThreadId {
+        let old = self.by_pid.get(&pid).map(|old| &mut self.processes[old.0 as usize].followers);
+        let followers = old.map(std::mem::take).unwrap_or_default();
+        let process = self.start_process(pid, None);
+        let id = self.start_thread(pid, tid, process, time, String::new());
+        // A thread that outlived the leader is the one that called `exec`. It takes the leader's
+        // ID, but CONTEXTIDR keeps its own until the next context switch.
+        for follower in followers {
+            let Thread { tid: own, exited, .. } = *self.thread(follower);
+            if exited.is_none() && self.latest_thread(own) == Some(follower) {
+                self.threads[follower.0 as usize].exited = Some(time);
+                self.hand_over(own, id, time);
+            }
+        }
+        id
+    }
+
+    fn fork(&mut self, &Fork { time, pid, tid, parent_pid, parent_tid }: &Fork) {
+        let name = self.latest_thread(parent_tid).map(|parent| self.thread(parent).name.clone());
+        let process = if pid == parent_pid || pid != tid {
+            self.ensure_process(pid)
+        } else {
+            let parent = self.ensure_process(parent_pid);
+            // Skipping ancestors that mapped nothing keeps lookups short in long chains of forks.
+            let inherited = match self.process(parent) {
+                Process { own, parent: grandparent, .. } if own.is_empty() => *grandparent,
+                _ => Some((parent, time)),
+            };
+            self.start_process(pid, inherited)
+        };
+        self.start_thread(pid, tid, process, time, name.unwrap_or_default());
+    }
+
+    fn comm(&mut self, &Comm { time, pid, tid, ref name, exec }: &Comm) {
+        let id = if exec { self.exec(pid, tid, time) } else { self.ensure_thread(pid, tid) };
+        let thread = &mut self.threads[id.0 as usize];
+        thread.name.clone_from(name);
+        thread.by_exec |= exec;
+    }
+
+    fn map(&mut self, map: &Map) {
+        let mapping = Mapping {
+            start: Address(map.start),
+            end: Address(map.start.saturating_add(map.len)),
+            image: ImageId(map.image),
+            file_offset: FileOffset(map.file_offset),
+        };
+        let process = if map.pid == KERNEL_PID {
+            &mut self.kernel
+        } else {
+            let (thread, id) = (self.ensure_thread(map.pid, map.pid), self.ensure_process(map.pid));
+            let by_exec = self.thread(thread).by_exec;
+            let process = &mut self.processes[id.0 as usize];
+            // From Linux 6.10, `exec` maps a static PIE once to find room, and again to align it.
+            if by_exec && process.own.holds_only_a_copy_of(&mapping) {
+                process.own = Default::default();
+            }
+            process
+        };
+        // A child's mapping may cover one of its parent's.
+        let replaced = process.own.map(map.time, mapping) || process.parent.is_some();
+        if replaced && map.time > process.remaps.last().copied().unwrap_or(0) {
+            process.remaps.push(map.time);
+        }
+    }
+}

@@ -1,0 +1,110 @@
+//! One step of a walk, through `framehop`.
+
+use coretrail_format::records::StackCopy;
+use framehop::{
+    ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder,
+    aarch64::{CacheAarch64, UnwindRegsAarch64, UnwinderAarch64},
+    x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64},
+};
+
+use super::signing::without_signing;
+use crate::{bytes::Bytes, elf::Machine, images::Image};
+
+pub enum Registers {
+    Aarch64(UnwindRegsAarch64),
+    X86_64(UnwindRegsX86_64),
+}
+
+impl Registers {
+    pub fn new(
+        machine: Machine,
+        &StackCopy { pc, sp, fp, lr, .. }: &StackCopy<'_>,
+    ) -> Option<Self> {
+        match machine {
+            Machine::Aarch64 => Some(Self::Aarch64(UnwindRegsAarch64::new(lr, sp, fp))),
+            Machine::X86_64 => Some(Self::X86_64(UnwindRegsX86_64::new(pc, sp, fp))),
+            _ => None,
+        }
+    }
+}
+
+/// Recently used rules, of all tables.
+#[derive(Default)]
+pub struct Caches {
+    aarch64: CacheAarch64,
+    x86_64: CacheX86_64,
+}
+
+/// An image's call frame information. Where it has none, frame pointers are followed.
+#[derive(Default)]
+pub struct Table {
+    aarch64: UnwinderAarch64<Bytes>,
+    x86_64: UnwinderX86_64<Bytes>,
+    has_rules: bool,
+}
+
+impl Table {
+    pub fn of(image: &Image) -> Self {
+        let mut table = Self::default();
+        let find = |name| {
+            let (start, bytes) = image.section(name)?;
+            let is_aarch64 = image.machine() == Some(Machine::Aarch64);
+            let bytes = if is_aarch64 && name != ".eh_frame_hdr" {
+                without_signing(bytes, name == ".eh_frame")
+            } else {
+                bytes
+            };
+            Some((start.0..start.0.checked_add(bytes.len() as u64)?, bytes))
+        };
+        let mut info = ExplicitModuleSectionInfo::default();
+        let (eh_frame, debug_frame) = (find(".eh_frame"), find(".debug_frame"));
+        // Code built without unwind tables still links a few entries of `.eh_frame`.
+        let size = |section: &Option<(_, Bytes)>| section.as_ref().map(|(_, bytes)| bytes.len());
+        if size(&debug_frame) > size(&eh_frame) {
+            info.debug_frame = debug_frame.map(|(_, bytes)| bytes);
+        } else if eh_frame.is_some() {
+            (info.eh_frame_svma, info.eh_frame) = eh_frame.unzip();
+            (info.eh_frame_hdr_svma, info.eh_frame_hdr) = find(".eh_frame_hdr").unzip();
+        } else {
+            return table;
+        }
+        let module = Module::new(image.path.clone(), 0..u64::from(u32::MAX), 0, info);
+        match image.machine() {
+            Some(Machine::Aarch64) => table.aarch64.add_module(module),
+            Some(Machine::X86_64) => table.x86_64.add_module(module),
+            _ => return table,
+        }
+        Self { has_rules: true, ..table }
+    }
+
+    pub fn has_rules(&self) -> bool {
+        self.has_rules
+    }
+
+    /// Moves `registers` out of the frame that is at the link-time `address`, which for a caller
+    /// lies in its call instruction. Gives the return address, `Some(None)` for the outermost frame,
+    /// and `None` if the walk cannot go on.
+    pub fn step(
+        &self,
+        address: u64,
+        is_caller: bool,
+        registers: &mut Registers,
+        caches: &mut Caches,
+        read: &mut dyn FnMut(u64) -> Option<u64>,
+    ) -> Option<Option<u64>> {
+        let frame = match is_caller {
+            true => FrameAddress::from_return_address(address.wrapping_add(1))?,
+            false => FrameAddress::from_instruction_pointer(address),
+        };
+        let read = &mut |address| read(address).ok_or(());
+        match registers {
+            Registers::Aarch64(all) => {
+                self.aarch64.unwind_frame(frame, all, &mut caches.aarch64, read)
+            }
+            Registers::X86_64(all) => {
+                self.x86_64.unwind_frame(frame, all, &mut caches.x86_64, read)
+            }
+        }
+        .ok()
+    }
+}

@@ -1,0 +1,67 @@
+//! Unpacks one frame of samples, and completes their stacks.
+
+use coretrail_code::{
+    bytes::Bytes,
+    elf::Machine,
+    unwind::{Stack, Unwinder},
+};
+use coretrail_decode::Address;
+use coretrail_format::{
+    capture::{Frame, Header},
+    records::{BatchSample, SampleBatch},
+};
+use rustc_hash::FxHashMap;
+
+use crate::{
+    Input,
+    model::{Batch, Sample},
+};
+
+/// A frame that was found sound when the capture was read.
+pub(super) struct Packed {
+    pub header: Header,
+    pub payload: Bytes,
+}
+
+impl Packed {
+    pub fn unpack(&self, input: &Input, unwinder: &mut Unwinder) -> Batch {
+        let data = Frame::new(self.header, &self.payload).and_then(|frame| frame.data());
+        let data = data.unwrap_or_default();
+        let packed = SampleBatch::decode(&data).unwrap_or_default();
+
+        let Input { images, tasks, device, .. } = input;
+        let machine = if device.machine == "x86_64" { Machine::X86_64 } else { Machine::Aarch64 };
+        let (mut batch, mut with_callers) = (Batch::default(), FxHashMap::default());
+        let mut recorded = vec![None; packed.frames.len()];
+        batch.list.reserve_exact(packed.samples.len());
+        for sample in &packed.samples {
+            let &BatchSample { event, cpu, pid, tid, time, period, frame, link, copy } = sample;
+            let view = || tasks.view(tasks.thread_at(tid, time), time);
+            let stack = match copy {
+                Some(copy) => {
+                    let (mut stack, copy) = (stack(&packed, frame), &packed.copies[copy as usize]);
+                    unwinder.unwind(images, tasks, view(), machine, copy, &mut stack);
+                    batch.intern(&stack)
+                }
+                None if link == 0 => *recorded[frame as usize]
+                    .get_or_insert_with(|| batch.add(stack(&packed, frame))),
+                None => *with_callers.entry((view(), frame, link)).or_insert_with(|| {
+                    let mut stack = stack(&packed, frame);
+                    unwinder.add_leaf_caller(images, tasks, view(), link, &mut stack);
+                    batch.add(stack)
+                }),
+            };
+            let (cpu, branches) = (Some(cpu), 0..0);
+            batch.list.push(Sample { time, period, pid, tid, cpu, event, stack, branches });
+        }
+        batch
+    }
+}
+
+fn stack(packed: &SampleBatch<'_>, innermost: u32) -> Stack {
+    let outward = || packed.stack(innermost);
+    let mut frames = Vec::with_capacity(outward().count());
+    frames.extend(outward().map(|frame| Address(frame.address)));
+    let kernel_frames = outward().take_while(|frame| frame.kernel).count();
+    Stack { frames, kernel_frames, cut: packed.frames[innermost as usize].cut }
+}

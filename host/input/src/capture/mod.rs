@@ -1,0 +1,244 @@
+//! Reads coretrail's own captures, whole or as their frames arrive.
+
+mod batch;
+mod images;
+mod samples;
+mod trace;
+
+use std::{collections::BTreeSet, mem};
+
+use coretrail_code::{
+    bytes::Bytes,
+    elf::Anchor,
+    images::Images,
+    tasks::{Switches, Tasks, Thread},
+};
+use coretrail_format::{
+    Failure, Finding,
+    capture::{FormatError, Frame, Header, Item, Reader, Record},
+    records::{
+        Device, End, Image, ImageData, KERNEL_PID, Session, Sideband, SymbolText, TraceClock,
+        TraceData, TraceId, TraceLoss, TraceUnit, Triggered, WorkloadEnd,
+    },
+    text::{Count, Size, counted, some_of},
+};
+
+use crate::{
+    model::{Input, InputKind},
+    progress::{Meter, Progress},
+};
+
+const UPGRADE: &str = "open it with a newer coretrail";
+/// A kernel map of this length is no kernel's text, and does not begin at `_stext`.
+const ALL_KERNEL_ADDRESSES: u64 = 1 << 30;
+
+/// Reads every sound frame of a capture, and reports the rest as findings.
+pub fn read(bytes: Bytes, images: Images) -> Result<Input, Failure> {
+    read_with(bytes, images, &|_| {})
+}
+
+pub(super) fn read_with(
+    bytes: Bytes,
+    images: Images,
+    progress: Progress<'_>,
+) -> Result<Input, Failure> {
+    let reader = Reader::new(&bytes).map_err(|error| {
+        let newer = matches!(error, FormatError::NewerFormat(_));
+        let remedy = if newer { UPGRADE } else { "name a file that `coretrail record` wrote" };
+        Failure::new(format!("cannot read the capture: {error}"), remedy)
+    })?;
+    let mut loader = Loader::new(images);
+    loader.file = bytes.clone();
+    loader.input.capture = Some(bytes.clone());
+    let (mut damaged, mut missing, mut cut) = (Vec::new(), 0, 0);
+    let mut meter = Meter::reading(progress, bytes.len());
+    for item in reader {
+        match item {
+            Item::Frame(frame) => {
+                loader.feed(&frame)?;
+                meter.add(Header::LEN + frame.payload().len());
+                continue;
+            }
+            Item::Damage(range) => damaged.push(range),
+            Item::Missing(frames) => missing += u64::from(frames),
+            Item::Cut(range) => cut = range.len(),
+        }
+        loader.trace.mark_hole();
+    }
+
+    let mut faults = Vec::new();
+    if let Some(first) = damaged.first() {
+        let bytes = Size(damaged.iter().map(|range| range.len() as u64).sum());
+        let places = counted(damaged.len() as u64, "place");
+        faults
+            .push(format!("{bytes} in {places} fail their checksums (from byte {})", first.start));
+    }
+    if missing > 0 {
+        faults.push(format!("its numbering skips {}", counted(missing, "frame")));
+    }
+    if loader.malformed > 0 {
+        faults.push(format!("it holds {}", counted(loader.malformed, "malformed record")));
+    }
+    if !faults.is_empty() {
+        let message = format!("the capture is damaged: {}; the rest was read", faults.join(", "));
+        let fix = "copy the file again from where it was recorded, or record again";
+        loader.input.findings.push(Finding::new("capture-damaged", message, fix));
+    }
+    if !loader.ended {
+        loader.trace.mark_hole();
+        let message = format!(
+            "the capture has no end frame: it stops after {} bytes{}",
+            Count(bytes.len() as u64),
+            if cut > 0 { ", inside a frame" } else { "" }
+        );
+        let fix = "the recorder was killed, lost its link, filled the disk or is still running; \
+                   what came before is sound, so record again only if you need the rest";
+        loader.input.findings.push(Finding::new("capture-truncated", message, fix));
+    }
+    Ok(loader.finish())
+}
+
+/// Builds an [`Input`] frame by frame.
+pub struct Loader {
+    input: Input,
+    /// Data that lies in here is not copied.
+    file: Bytes,
+    /// Without its switches.
+    sideband: Sideband,
+    switches: Switches,
+    sideband_lost: u64,
+    images: images::ImageLoader,
+    trace: trace::TraceLoader,
+    samples: samples::SampleLoader,
+    malformed: u64,
+    ended: bool,
+}
+
+impl Loader {
+    pub fn new(images: Images) -> Self {
+        Self {
+            input: Input::new(InputKind::Capture, images),
+            file: Vec::new().into(),
+            sideband: Sideband::default(),
+            switches: Switches::default(),
+            sideband_lost: 0,
+            images: images::ImageLoader::default(),
+            trace: trace::TraceLoader::default(),
+            samples: samples::SampleLoader::default(),
+            malformed: 0,
+            ended: false,
+        }
+    }
+
+    /// Fails only on a record that this build does not know and may not skip.
+    pub fn feed(&mut self, frame: &Frame<'_>) -> Result<(), Failure> {
+        match self.take(frame) {
+            Ok(false) if frame.header.is_required() => {
+                let kind = frame.header.kind;
+                let cause = format!("the capture depends on records of kind {kind}, unknown here");
+                return Err(Failure::new(cause, UPGRADE));
+            }
+            Ok(_) => {}
+            Err(_) => {
+                self.malformed += 1;
+                self.trace.mark_hole();
+            }
+        }
+        Ok(())
+    }
+
+    /// Says whether the frame's kind is known.
+    fn take(&mut self, frame: &Frame<'_>) -> Result<bool, FormatError> {
+        let input = &mut self.input;
+        match frame.header.kind {
+            Device::KIND => input.device = frame.record()?,
+            Session::KIND => input.session = frame.record()?,
+            Finding::KIND => input.findings.push(frame.record()?),
+            WorkloadEnd::KIND => {
+                let end = input.workload.insert(frame.record()?);
+                input.findings.extend(end.finding());
+            }
+            End::KIND => self.ended = true,
+            TraceUnit::KIND => input.findings.extend(self.trace.unit(frame.record()?).err()),
+            TraceId::KIND => self.trace.trace_id(frame.record()?),
+            TraceData::KIND => self.trace.data(frame.record()?, self.file.share(&frame.data()?)),
+            TraceLoss::KIND => self.trace.loss(frame.record()?),
+            TraceClock::KIND => self.trace.clock(frame.record()?),
+            Triggered::KIND => self.trace.trigger(frame.record()?),
+            Sideband::KIND => self.add_sideband(frame.record()?),
+            Image::KIND => self.images.announce(frame.record()?, &mut input.images),
+            ImageData::KIND => self.images.data(frame, &self.file, &mut input.images)?,
+            SymbolText::KIND => {
+                input.images.add_symbol_text(frame.record::<SymbolText>()?.pid, &frame.data()?);
+            }
+            _ => return self.samples.take(frame, &self.file, input),
+        }
+        Ok(true)
+    }
+
+    fn add_sideband(&mut self, mut batch: Sideband) {
+        for map in &mut batch.maps {
+            let image = self.images.id(map.image, &mut self.input.images);
+            map.image = image.0;
+            if map.pid == KERNEL_PID && map.len >= ALL_KERNEL_ADDRESSES {
+                self.input.images.anchor(image, Anchor::Unknown);
+            }
+        }
+        self.sideband_lost += batch.lost;
+        self.sideband.maps.extend(batch.maps);
+        self.sideband.forks.extend(batch.forks);
+        self.sideband.comms.extend(batch.comms);
+        self.sideband.exits.extend(batch.exits);
+        self.switches.extend(&batch.switches);
+    }
+
+    /// The input so far, for a live view. Its trace holds the chunks completed since the last call.
+    pub fn refresh(&mut self) -> &mut Input {
+        self.settle(true);
+        &mut self.input
+    }
+
+    fn settle(&mut self, live: bool) {
+        self.input.images.open_containers(&mut self.sideband);
+        self.input.tasks.extend(&mem::take(&mut self.sideband), mem::take(&mut self.switches));
+        self.input.images.bind_symbol_text(&self.input.tasks);
+        self.input.trace = self.trace.drain();
+        self.samples.settle(&mut self.input, live);
+        if self.sideband_lost > 0 {
+            let message = format!(
+                "the kernel dropped {}, so some code may be missing or put down to the wrong thread",
+                counted(self.sideband_lost, "side-band record")
+            );
+            let fix = "record fewer CPUs or processes, or on a quieter device";
+            self.input.findings.push(Finding::new("sideband-lost", message, fix));
+        }
+    }
+
+    /// Drops the samples, and the threads that had exited by `time`.
+    pub fn forget(&mut self, time: u64) {
+        self.input.samples.clear();
+        self.input.tasks = Tasks::new(&self.input.tasks.survivors(time));
+    }
+
+    pub fn finish(mut self) -> Input {
+        self.input.findings.extend(self.trace.finish());
+        self.settle(false);
+        self.samples.finish(&mut self.input);
+        if self.sideband_lost == 0
+            && self.input.findings.iter().all(|it| it.code != "capture-damaged")
+        {
+            self.input.findings.extend(detached(&self.input.tasks));
+        }
+        self.input
+    }
+}
+
+/// Where the kernel takes the events off a process, it seems to exit before it has mapped anything.
+fn detached(tasks: &Tasks) -> Option<Finding> {
+    let threads = tasks.threads().map(|(_, thread)| thread);
+    let unmapped = |thread: &Thread| tasks.own_mappings(thread.process).next().is_none();
+    let lost =
+        threads.filter(|thread| thread.by_exec && thread.exited.is_some() && unmapped(thread));
+    let names: BTreeSet<_> = lost.map(|thread| thread.name.clone()).collect();
+    (!names.is_empty()).then(|| Finding::detached(&some_of(names)))
+}

@@ -1,0 +1,258 @@
+//! Reads a capture's samples.
+
+use coretrail_code::{bytes::Bytes, unwind::Unwinder};
+use coretrail_format::{
+    Finding,
+    capture::{FormatError, Frame, Record},
+    records::{BatchSample, SampleBatch, SampleLoss, SampledEvent, SampledTotal, Samples},
+    text::{Count, counted},
+};
+use rustc_hash::FxHashSet;
+
+use super::batch::Packed;
+use crate::{Input, model};
+
+/// More events than this, and an event's number is damage.
+const MOST_EVENTS: u32 = 1 << 16;
+/// The shortest period, in nanoseconds, at which the kernel samples a clock.
+const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+
+/// What the capture says about one event, beyond what the model keeps.
+#[derive(Default)]
+struct EventLog {
+    record: SampledEvent,
+    total: Option<SampledTotal>,
+    slow_link: u64,
+}
+
+#[derive(Default)]
+pub(super) struct SampleLoader {
+    events: Vec<EventLog>,
+    /// The processes and threads that were sampled since the last `settle`.
+    tasks: FxHashSet<(u32, u32)>,
+    batches: Vec<Packed>,
+    /// Keeps its tables from one refresh of a live view to the next.
+    unwinder: Unwinder,
+}
+
+impl SampleLoader {
+    /// Says whether the frame is one of the sample records.
+    pub fn take(
+        &mut self,
+        frame: &Frame<'_>,
+        file: &Bytes,
+        input: &mut Input,
+    ) -> Result<bool, FormatError> {
+        match frame.header.kind {
+            SampledEvent::KIND => {
+                let record: SampledEvent = frame.record()?;
+                let (log, event) = self.event(record.id, input)?;
+                event.name.clone_from(&record.name);
+                log.record = record;
+            }
+            Samples::KIND => self.add_batch(frame, file, input)?,
+            SampleLoss::KIND => {
+                let loss: SampleLoss = frame.record()?;
+                let (log, event) = self.event(loss.event, input)?;
+                log.slow_link = log.slow_link.saturating_add(loss.slow_link);
+                event.lost =
+                    event.lost.saturating_add(loss.full_ring).saturating_add(loss.slow_link);
+                event.throttled = event.throttled.saturating_add(loss.throttled);
+            }
+            SampledTotal::KIND => {
+                let total: SampledTotal = frame.record()?;
+                self.event(total.event, input)?.0.total = Some(total);
+            }
+            _ => return Ok(false),
+        }
+        Ok(true)
+    }
+
+    /// Makes the event up if damage took its record.
+    fn event<'a>(
+        &'a mut self,
+        id: u32,
+        input: &'a mut Input,
+    ) -> Result<(&'a mut EventLog, &'a mut model::SampledEvent), FormatError> {
+        if id >= MOST_EVENTS {
+            return Err(FormatError::BadRecord(SampledEvent::KIND));
+        }
+        for missing in self.events.len()..=id as usize {
+            self.events.push(EventLog::default());
+            let name = format!("event {missing}");
+            input.samples.events.push(model::SampledEvent { name, ..Default::default() });
+        }
+        Ok((&mut self.events[id as usize], &mut input.samples.events[id as usize]))
+    }
+
+    fn add_batch(
+        &mut self,
+        frame: &Frame<'_>,
+        file: &Bytes,
+        input: &mut Input,
+    ) -> Result<(), FormatError> {
+        let data = frame.data()?;
+        let batch = SampleBatch::decode(&data)?;
+        let Some(last_event) = batch.samples.iter().map(|sample| sample.event).max() else {
+            return Ok(());
+        };
+        self.event(last_event, input)?;
+        let census = &mut input.samples.census;
+        census.has_stacks |= !batch.copies.is_empty()
+            || batch.frames.iter().any(|frame| frame.caller.is_some())
+            || batch.samples.iter().any(|sample| sample.link != 0);
+        let source = |sample: &BatchSample| (sample.event, sample.cpu, sample.pid, sample.tid);
+        for run in batch.samples.chunk_by(|a, b| source(a) == source(b)) {
+            let (event, cpu, pid, tid) = source(&run[0]);
+            census.add(event, Some(cpu), run.iter().map(|sample| sample.period));
+            self.tasks.insert((pid, tid));
+        }
+        self.batches.push(Packed { header: frame.header, payload: file.share(frame.payload()) });
+        Ok(())
+    }
+
+    /// Hands over the samples so far, now that their tasks and images are known. A `live` view
+    /// has few at a time, so they are unpacked once and held.
+    pub fn settle(&mut self, input: &mut Input, live: bool) {
+        let mut tasks: Vec<_> = self.tasks.drain().collect();
+        tasks.sort_unstable();
+        for (pid, tid) in tasks {
+            input.tasks.ensure_thread(pid, tid);
+        }
+        for packed in self.batches.drain(..) {
+            let bytes = packed.payload.len();
+            if live {
+                let batch = packed.unpack(input, &mut self.unwinder);
+                input.samples.add_batch(bytes, move |_, _| batch.clone());
+            } else {
+                input
+                    .samples
+                    .add_batch(bytes, move |input, unwinder| packed.unpack(input, unwinder));
+            }
+        }
+    }
+
+    /// Adds the findings about the samples.
+    pub fn finish(self, input: &mut Input) {
+        let ended = input.tasks.threads().filter(|(_, thread)| thread.exited.is_some()).count();
+        for (index, (log, event)) in self.events.iter().zip(&input.samples.events).enumerate() {
+            let (name, samples) = (&event.name, input.samples.census.of(index).samples);
+            if event.lost > 0 {
+                let message = format!(
+                    "{name} lost {} and kept {}: {} to a full ring, {} to a slow link or disk",
+                    counted(event.lost, "sample"),
+                    Count(samples),
+                    Count(event.lost - log.slow_link),
+                    Count(log.slow_link)
+                );
+                let fix =
+                    "sample less often (-F, -c), or copy less stack (-g, --call-graph dwarf,2K)";
+                input.findings.push(Finding::new("samples-lost", message, fix));
+            } else if samples == 0 {
+                input.findings.extend(log.total.map(|total| no_samples(&log.record, total.count)));
+            } else if event.throttled == 0 {
+                let (count, tally) =
+                    (log.total.and_then(|it| it.count), input.samples.census.of(index));
+                let shortfall =
+                    |count| too_short(&log.record, count, (samples, tally.period), ended);
+                input.findings.extend(count.and_then(shortfall));
+            }
+            if event.throttled > 0 {
+                let times = counted(event.throttled, "time");
+                let message = format!("the kernel paused {name} {times} for firing too fast");
+                let fix = "sample less often (-F, -c), or raise kernel.perf_event_max_sample_rate";
+                input.findings.push(Finding::new("samples-throttled", message, fix));
+            }
+        }
+    }
+}
+
+/// A thread that ends takes its unfinished period with it. Says so if that can be why the samples,
+/// with this sum of periods, stand for much less than the event's `count`.
+fn too_short(
+    event: &SampledEvent,
+    count: u64,
+    (samples, periods): (u64, u64),
+    ended: usize,
+) -> Option<Finding> {
+    // A clock counts at every privilege level, whichever it samples.
+    let is_comparable = event.unit != "ns" || !event.name.contains(':');
+    let missing = count.saturating_sub(periods);
+    let explained = (periods / samples).saturating_mul(ended as u64);
+    (is_comparable && ended >= 10 && missing > count / 5 && explained >= missing / 2).then(|| {
+        let (name, share) = (&event.name, periods as f64 * 100.0 / count as f64);
+        let message = format!(
+            "the samples stand for {share:.0}% of what {name} counted: {} ended, and those that \
+             were shorter than a period have no sample",
+            counted(ended as u64, "thread")
+        );
+        Finding::new("threads-too-short", message, "sample more often (-F, -c), or use -a")
+    })
+}
+
+/// Says why an event that counted to `count` took no sample, and what would have worked.
+fn no_samples(event: &SampledEvent, count: Option<u64>) -> Finding {
+    let SampledEvent { name, unit, frequency, period, .. } = event;
+    let finding = |message, fix: &str| Finding::new("no-samples", message, fix);
+    let count = match count {
+        None => {
+            let fix = "check that the target ran meanwhile, on a CPU that has this event";
+            return finding(format!("{name} never ran, so it took no sample"), fix);
+        }
+        Some(0) => {
+            let fix = "choose another event; one that happens in the kernel needs :k, and root";
+            return finding(format!("{name} counted 0, so no period would give a sample"), fix);
+        }
+        Some(count) => count,
+    };
+    let is_clock = unit == "ns";
+    // The kernel turns a clock's frequency into a fixed period.
+    let fixed = 1_000_000_000u64.checked_div(*frequency).filter(|_| is_clock).unwrap_or(*period);
+    // Enough for fifty samples or more.
+    let better = 10u64.pow((count / 50).max(1).ilog10());
+    let better = if is_clock { better.max(SHORTEST_CLOCK_PERIOD) } else { better };
+    let amount = |value| format!("{}{}", Count(value), if is_clock { " ns" } else { "" });
+    let why = match fixed {
+        0 => format!("before its first sample at {} Hz", Count(*frequency)),
+        _ if count < fixed => format!("but the period is {}", amount(fixed)),
+        _ if is_clock && name.contains(':') => {
+            format!("with a period of {}, but no tick came at its privilege level", amount(fixed))
+        }
+        _ => format!("but on no one CPU and thread reached the period of {}", amount(fixed)),
+    };
+    let message = format!("{name} counted {} {why}", amount(count));
+    if better >= fixed && fixed > 0 {
+        return finding(message, "record for longer, or sample another event");
+    }
+    let fix = format!("record again with -c {better}, or for longer");
+    finding(format!("{message}; try -c {better}"), &fix)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_shortfall_is_reported_where_short_threads_explain_it() {
+        let cycles = SampledEvent { name: "cycles".into(), ..Default::default() };
+        let says = |count, ended| too_short(&cycles, count, (100, 10_000), ended);
+        assert!(says(20_000, 200).unwrap().message.contains("50% of what cycles counted"));
+        assert_eq!([says(11_000, 200), says(20_000, 12), says(20_000, 1)], [None, None, None]);
+    }
+
+    #[test]
+    fn an_empty_recording_says_what_would_have_worked() {
+        let cycles = SampledEvent { name: "cycles:u".into(), period: 10_000, ..Default::default() };
+        let says = |event, count| no_samples(event, count).message;
+        let expected = "cycles:u counted 8,469 but the period is 10,000; try -c 100";
+        assert_eq!(says(&cycles, Some(8469)), expected);
+        assert!(says(&cycles, Some(15_000)).contains("on no one CPU"));
+        assert!(says(&cycles, Some(0)).contains("no period would"));
+        assert!(says(&cycles, None).contains("never ran"));
+
+        let (name, unit) = ("cpu-clock".into(), "ns".into());
+        let clock = SampledEvent { name, unit, frequency: 10, ..Default::default() };
+        let expected = "cpu-clock counted 90,000 ns but the period is 100,000,000 ns; try -c 10000";
+        assert_eq!(says(&clock, Some(90_000)), expected);
+    }
+}

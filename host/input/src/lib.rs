@@ -1,0 +1,17 @@
+//! Reads captures, perf.data files, snapshots and raw dumps into one model.
+//!
+//! [`Input::open`] tells the kinds of file apart. The reader of each kind fills in the [`model`].
+
+pub mod capture;
+mod missing;
+pub mod model;
+mod open;
+mod options;
+mod perf;
+pub mod progress;
+mod raw;
+mod snapshot;
+mod trace_unit;
+
+pub use model::Input;
+pub use options::{ElfFile, OpenOptions, RawFraming, Register, trace_id};

@@ -1,0 +1,57 @@
+//! Narrows a report to some CPUs or threads.
+
+use std::collections::BTreeSet;
+
+use coretrail_code::tasks::ThreadId;
+use coretrail_format::text::some_of;
+
+use super::Input;
+
+/// Where something ran, as far as the input says.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Scope {
+    pub cpu: Option<u32>,
+    pub thread: Option<ThreadId>,
+}
+
+/// An empty list admits everything.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Filter {
+    pub cpus: Vec<u32>,
+    pub clusters: Vec<String>,
+    pub pids: Vec<u32>,
+    pub tids: Vec<u32>,
+    pub comms: Vec<String>,
+}
+
+impl Filter {
+    pub fn admits(&self, input: &Input, scope: Scope) -> bool {
+        fn listed<T: PartialEq<U>, U>(list: &[T], value: impl FnOnce() -> Option<U>) -> bool {
+            list.is_empty() || value().is_some_and(|value| list.iter().any(|item| *item == value))
+        }
+        let thread = scope.thread.map(|id| input.tasks.thread(id));
+        listed(&self.cpus, || scope.cpu)
+            && listed(&self.clusters, || input.cluster_of(scope.cpu))
+            && listed(&self.pids, || Some(thread?.pid))
+            && listed(&self.tids, || Some(thread?.tid))
+            && listed(&self.comms, || Some(thread?.name.as_str()))
+    }
+
+    /// What `scopes` hold of each kind that this filter asks for, to tell a user who matched none.
+    pub fn alternatives(&self, input: &Input, scopes: &[Scope]) -> Vec<String> {
+        fn list<T: Ord + ToString>(label: &str, values: impl Iterator<Item = T>) -> String {
+            let values: BTreeSet<T> = values.collect();
+            format!("{label} {}", some_of(values.iter().map(T::to_string)))
+        }
+        let threads = || scopes.iter().filter_map(|scope| Some(input.tasks.thread(scope.thread?)));
+        let clusters = scopes.iter().filter_map(|scope| input.cluster_of(scope.cpu));
+        let kinds = [
+            (self.cpus.is_empty(), list("CPUs:", scopes.iter().filter_map(|scope| scope.cpu))),
+            (self.clusters.is_empty(), list("clusters:", clusters)),
+            (self.pids.is_empty(), list("processes:", threads().map(|thread| thread.pid))),
+            (self.tids.is_empty(), list("threads:", threads().map(|thread| thread.tid))),
+            (self.comms.is_empty(), list("commands:", threads().map(|thread| &thread.name))),
+        ];
+        kinds.into_iter().filter(|(unasked, _)| !unasked).map(|(_, list)| list).collect()
+    }
+}

@@ -1,0 +1,189 @@
+//! Tells the kinds of file apart, and calls the reader of each.
+
+use std::{
+    io::{self, IsTerminal, Read},
+    path::Path,
+    sync::Arc,
+};
+
+use coretrail_code::{bytes::Bytes, elf::Machine, images::Images};
+use coretrail_format::{Failure, capture::is_capture};
+
+use crate::{
+    capture,
+    model::{Input, Layout, SourceId},
+    options::{KINDS, OpenOptions},
+    perf,
+    progress::Progress,
+    raw, snapshot,
+};
+
+/// Enough bytes to tell what kind of file they begin.
+const HEAD: usize = 512;
+
+impl Input {
+    /// Reads a capture, a perf.data file, a snapshot or a raw dump. `-` is standard input.
+    pub fn open(path: &Path, options: &OpenOptions) -> Result<Self, Failure> {
+        Self::open_with(path, options, &|_| {})
+    }
+
+    pub fn open_with(
+        path: &Path,
+        options: &OpenOptions,
+        progress: Progress<'_>,
+    ) -> Result<Self, Failure> {
+        let images = options.images()?;
+        let is_ini = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("ini"));
+        let in_folder = Bytes::map(&path.join("data")).ok().filter(|data| perf::is_perf_data(data));
+        let mut input = if let Some(data) = in_folder {
+            perf::read(&path.display().to_string(), &data, Some(path), images, progress)?
+        } else if path.is_dir() || is_ini && path.is_file() {
+            snapshot::read(path, images, options)?
+        } else {
+            let name = match path.to_str() {
+                Some("-") => "standard input".into(),
+                _ => path.display().to_string(),
+            };
+            Self::read(&name, load(path, options)?, images, options, progress)?
+        };
+        options.check_used(input.kind)?;
+        let traced = input.trace.as_ref().map(|_| Machine::Arm);
+        if let Some(machine) = traced.or(Machine::named(&input.device.machine)) {
+            input.images.search().machine.get_or_init(|| machine);
+        }
+        input.remap_trace_ids(&options.trace_ids)?;
+        input.find_jit_maps();
+        Ok(input)
+    }
+
+    /// Reads a file that is already in memory. `name` is for messages.
+    pub fn read(
+        name: &str,
+        bytes: Bytes,
+        images: Images,
+        options: &OpenOptions,
+        progress: Progress<'_>,
+    ) -> Result<Self, Failure> {
+        if is_capture(&bytes) {
+            capture::read_with(bytes, images, progress)
+        } else if perf::is_perf_data(&bytes) {
+            perf::read(name, &bytes, None, images, progress)
+        } else if !bytes.is_empty() && options.describes_raw_dump() {
+            raw::read(name, bytes, images, options)
+        } else {
+            Err(wrong_kind(name, &bytes))
+        }
+    }
+
+    fn remap_trace_ids(&mut self, remapped: &[(u8, u32)]) -> Result<(), Failure> {
+        let mut no_trace = Default::default();
+        let trace = self.trace.as_mut().unwrap_or(&mut no_trace);
+        for &(id, cpu) in remapped {
+            let Some(first) = trace.sources.iter().position(|source| source.cpu == Some(cpu))
+            else {
+                let mut cpus: Vec<u32> =
+                    trace.sources.iter().filter_map(|source| source.cpu).collect();
+                cpus.sort_unstable();
+                cpus.dedup();
+                let cause =
+                    format!("--trace-id names CPU {cpu}, which has no trace unit in this input");
+                return Err(Failure::usage(cause, format!("the CPUs that have one are {cpus:?}")));
+            };
+            for chunk in trace.buffers.iter_mut().flat_map(|buffer| &mut buffer.chunks) {
+                let Layout::Framed { ids, .. } = &mut chunk.layout else { continue };
+                let own = ids.iter().find(|(_, source)| trace.sources[source.0].cpu == Some(cpu));
+                let source = own.map_or(SourceId(first), |&(_, source)| source);
+                let others =
+                    ids.iter().copied().filter(|&other| other.0 != id && other.1 != source);
+                *ids = others.chain([(id, source)]).collect::<Arc<[_]>>();
+            }
+        }
+        Ok(())
+    }
+
+    /// Looks under `--symfs` for the `perf-PID.map` of each process that the input has none for.
+    fn find_jit_maps(&mut self) {
+        if self.images.search().symfs.is_empty() {
+            return;
+        }
+        for (_, thread) in self.tasks.threads().filter(|(_, thread)| thread.pid == thread.tid) {
+            let find =
+                |folder| self.images.search().file(&format!("{folder}/perf-{}.map", thread.pid));
+            if !self.images.has_symbol_text(thread.pid)
+                && let Some(text) = ["/tmp", "/data/local/tmp"].into_iter().find_map(find)
+            {
+                self.images.add_symbol_text(thread.pid, &text);
+            }
+        }
+        self.images.bind_symbol_text(&self.tasks);
+    }
+}
+
+/// The user chose this path, so it may be a pipe, or a device such as `/dev/tmc_etf0`.
+fn load(path: &Path, options: &OpenOptions) -> Result<Bytes, Failure> {
+    let failed = |error: io::Error| Failure::file("read", path, &error);
+    let mut stream: Box<dyn Read> = if path == Path::new("-") {
+        if io::stdin().is_terminal() {
+            return Err(Failure::usage("standard input is a terminal", "pipe a recording in"));
+        }
+        Box::new(io::stdin().lock())
+    } else if path.metadata().map_err(failed)?.is_file() {
+        return Bytes::map(path).map_err(failed);
+    } else if is_pipe_or_sink(path) {
+        Box::new(std::fs::File::open(path).map_err(failed)?)
+    } else {
+        return Err(Failure::new(format!("{} is not a regular file", path.display()), KINDS));
+    };
+    let mut bytes = Vec::new();
+    stream.by_ref().take(HEAD as u64).read_to_end(&mut bytes).map_err(failed)?;
+    // A stream of another kind is refused by its head, and may have no end.
+    if is_capture(&bytes) || perf::is_perf_data(&bytes) || options.describes_raw_dump() {
+        stream.read_to_end(&mut bytes).map_err(|error| match error.kind() {
+            io::ErrorKind::OutOfMemory => {
+                let remedy = "save it as a file, which is mapped and need not fit";
+                Failure::new("the piped recording does not fit in memory", remedy)
+            }
+            _ => failed(error),
+        })?;
+    }
+    Ok(bytes.into())
+}
+
+/// What a shell's `<(...)` gives, or a CoreSight sink. Other devices and FIFOs may never end.
+fn is_pipe_or_sink(path: &Path) -> bool {
+    let known = ["/dev/fd/", "/proc/self/fd/", "/dev/stdin", "/dev/tmc_", "/dev/etb"];
+    path.to_str().is_some_and(|path| known.iter().any(|start| path.starts_with(start)))
+}
+
+fn wrong_kind(name: &str, bytes: &[u8]) -> Failure {
+    let unpack = "unpack it, and name the recording or the snapshot folder inside";
+    let is_text = |head: &[u8]| head.iter().all(|&byte| byte >= b' ' || byte.is_ascii_whitespace());
+    let (what, remedy) = match bytes {
+        [] => ("is empty", "the recorder wrote nothing, or the copy failed; record or copy again"),
+        [0x7f, b'E', b'L', b'F', ..] => (
+            "is an ELF binary, not a recording",
+            "name the recording, and pass the binary's folder with --symfs",
+        ),
+        [b'P', b'K', 3, 4, ..] => ("is a zip archive", unpack),
+        [0x1f, 0x8b, ..]
+        | [0x28, 0xb5, 0x2f, 0xfd, ..]
+        | [0xfd, b'7', b'z', b'X', b'Z', ..]
+        | [b'B', b'Z', b'h', ..] => ("is compressed", unpack),
+        _ if bytes.get(257..262) == Some(b"ustar") => ("is a tar archive", unpack),
+        _ if bytes.starts_with(b"\x89TRAIL") && bytes.len() >= 8 => (
+            "is a capture whose line endings were changed",
+            "copy it again as binary, with `adb pull` or `adb exec-out`",
+        ),
+        _ if bytes.starts_with(b"SIMPLEPERF") => (
+            "is the output of `simpleperf report-sample`",
+            "name the perf.data file that it was made from",
+        ),
+        _ if bytes.len() < 8 => ("is too short to be a recording", "record or copy it again"),
+        _ if is_text(&bytes[..bytes.len().min(HEAD)]) => ("is text, not a recording", KINDS),
+        _ => (
+            "is no capture, perf.data file or snapshot",
+            "for a buffer of a snapshot, name its folder; describe a raw dump with --reg and --elf",
+        ),
+    };
+    Failure::new(format!("{name} {what}"), remedy)
+}

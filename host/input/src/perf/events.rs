@@ -1,0 +1,242 @@
+//! The recorded events: their `perf_event_attr`s, their IDs and their names.
+
+use coretrail_code::bytes::fields::{Endian, Fields};
+use coretrail_format::{Failure, text::Count};
+use rustc_hash::FxHashMap;
+
+/// A kernel has a few thousand events, with all its tracepoints.
+const MAX_EVENTS: usize = 16_384;
+
+/// The bits of `sample_type`.
+pub(super) mod field {
+    pub const IP: u64 = 1;
+    pub const TID: u64 = 1 << 1;
+    pub const TIME: u64 = 1 << 2;
+    pub const ADDR: u64 = 1 << 3;
+    pub const READ: u64 = 1 << 4;
+    pub const CALLCHAIN: u64 = 1 << 5;
+    pub const ID: u64 = 1 << 6;
+    pub const CPU: u64 = 1 << 7;
+    pub const PERIOD: u64 = 1 << 8;
+    pub const STREAM_ID: u64 = 1 << 9;
+    pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
+    pub const REGS_USER: u64 = 1 << 12;
+    pub const STACK_USER: u64 = 1 << 13;
+    pub const IDENTIFIER: u64 = 1 << 16;
+}
+
+#[derive(Clone, Debug, Default)]
+pub(super) struct Attr {
+    pub pmu: u32,
+    pub config: u64,
+    /// The period, or the frequency.
+    pub rate: u64,
+    pub sample_type: u64,
+    pub read_format: u64,
+    flags: u64,
+    pub branch_sample_type: u64,
+    pub user_registers: u64,
+    pub max_stack: u16,
+    pub name: Option<String>,
+}
+
+impl Attr {
+    /// Fields that an older, shorter attribute lacks are zero.
+    fn parse(mut fields: Fields<'_>) -> Option<Self> {
+        let (pmu, _size, config, rate) =
+            (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
+        let (sample_type, read_format, flags) =
+            (fields.u64()?, fields.u64()?, bit_fields(&mut fields)?);
+        let at = |offset: usize| {
+            Fields::new(fields.rest.get(offset - 48..).unwrap_or_default(), fields.endian)
+        };
+        Some(Self {
+            pmu,
+            config,
+            rate,
+            sample_type,
+            read_format,
+            flags,
+            branch_sample_type: at(72).u64().unwrap_or(0),
+            user_registers: at(80).u64().unwrap_or(0),
+            max_stack: at(108).u16().unwrap_or(0),
+            name: None,
+        })
+    }
+
+    pub fn has(&self, field: u64) -> bool {
+        self.sample_type & field != 0
+    }
+
+    pub fn excludes_kernel(&self) -> bool {
+        self.flags & 1 << 5 != 0
+    }
+
+    pub fn rate_is_frequency(&self) -> bool {
+        self.flags & 1 << 10 != 0
+    }
+
+    /// The event that perf opens only for its side-band records.
+    pub fn is_dummy(&self) -> bool {
+        (self.pmu, self.config) == (1, 9)
+    }
+
+    /// The fields that end every record but a sample.
+    fn trailer(&self) -> u64 {
+        use field::*;
+        let sample_id_all = self.flags & 1 << 18 != 0;
+        if sample_id_all {
+            self.sample_type & (TID | TIME | ID | STREAM_ID | CPU | IDENTIFIER)
+        } else {
+            0
+        }
+    }
+
+    pub fn name(&self) -> String {
+        const HARDWARE: &str = "cycles instructions cache-references cache-misses branches \
+            branch-misses bus-cycles stalled-cycles-frontend stalled-cycles-backend ref-cycles";
+        const SOFTWARE: &str = "cpu-clock task-clock page-faults context-switches cpu-migrations \
+            minor-faults major-faults alignment-faults emulation-faults dummy";
+        let generic =
+            |names: &str| names.split(' ').nth(self.config as u32 as usize).map(String::from);
+        let known = self.name.clone().or_else(|| match self.pmu {
+            0 => generic(HARDWARE),
+            1 => generic(SOFTWARE),
+            2 => Some(format!("tracepoint-{}", self.config)),
+            4 => Some(format!("r{:x}", self.config)),
+            _ => None,
+        });
+        known.unwrap_or_else(|| format!("pmu{}/config={:#x}/", self.pmu, self.config))
+    }
+}
+
+/// A word of C bit-fields, with the first in bit 0.
+pub(super) fn bit_fields(fields: &mut Fields<'_>) -> Option<u64> {
+    let word = fields.u64()?;
+    Some(if fields.endian == Endian::Big { word.reverse_bits() } else { word })
+}
+
+/// Who wrote a record, and when, as far as it says.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Origin {
+    pub thread: Option<(u32, u32)>,
+    pub time: Option<u64>,
+    pub id: Option<u64>,
+    pub cpu: Option<u32>,
+}
+
+#[derive(Default)]
+pub(super) struct Events {
+    pub attrs: Vec<Attr>,
+    pub by_id: FxHashMap<u64, usize>,
+    /// The CPU that each ID was opened on, from perf's index.
+    pub cpu_of_id: FxHashMap<u64, u32>,
+    unlisted: Option<usize>,
+}
+
+impl Events {
+    pub fn add(&mut self, attr: Fields<'_>, ids: Fields<'_>) -> Option<()> {
+        self.attrs.push(Attr::parse(attr).filter(|_| self.attrs.len() <= MAX_EVENTS)?);
+        self.add_ids(self.attrs.len() - 1, ids);
+        Some(())
+    }
+
+    /// [`add`](Self::add) takes one event too many, so that this can tell.
+    pub fn check_count(&self, file: &str) -> Result<(), Failure> {
+        if self.attrs.len() <= MAX_EVENTS {
+            return Ok(());
+        }
+        let cause = format!("{file} describes more than {} events", Count(MAX_EVENTS as u64));
+        Err(Failure::new(cause, "if the file is sound, record again with fewer events"))
+    }
+
+    fn add_ids(&mut self, attr: usize, mut ids: Fields<'_>) {
+        while let Some(id) = ids.u64() {
+            self.by_id.entry(id).or_insert(attr);
+        }
+    }
+
+    pub fn with_id(&self, id: Option<u64>) -> Option<usize> {
+        match id {
+            _ if self.attrs.len() == 1 => Some(0),
+            // Records that the recorder made up have no ID.
+            None | Some(0) => (!self.attrs.is_empty()).then_some(0),
+            Some(id) => self.by_id.get(&id).copied(),
+        }
+    }
+
+    /// The event of a sample. Every event of a file keeps the ID in the same place.
+    #[inline]
+    pub fn of_sample(&mut self, sample: Fields<'_>) -> Option<usize> {
+        self.of_known_sample(sample).or_else(|| self.unlisted())
+    }
+
+    /// The event of a sample that [`Self::of_sample`] has seen.
+    #[inline]
+    pub fn of_known_sample(&self, mut sample: Fields<'_>) -> Option<usize> {
+        use field::*;
+        let id = match self.attrs.as_slice() {
+            [first, _, ..] if first.has(IDENTIFIER) => sample.u64(),
+            [first, _, ..] if first.has(ID) => {
+                sample.skip(
+                    u64::from((first.sample_type & (IP | TID | TIME | ADDR)).count_ones()) * 8,
+                )?;
+                sample.u64()
+            }
+            _ => None,
+        };
+        self.with_id(id).or(self.unlisted)
+    }
+
+    /// Stands for the events whose IDs the file does not list, if all events have one layout.
+    fn unlisted(&mut self) -> Option<usize> {
+        let layout = |attr: &Attr| (attr.sample_type, attr.read_format, attr.user_registers);
+        let first = self.attrs.first()?;
+        if self.unlisted.is_none() && self.attrs.iter().all(|attr| layout(attr) == layout(first)) {
+            self.unlisted = Some(self.attrs.len());
+            self.attrs.push(Attr { name: Some("[unknown event]".into()), ..first.clone() });
+        }
+        self.unlisted
+    }
+
+    /// Takes the trailer off a record that is no sample.
+    pub fn origin(&self, record: &mut Fields<'_>) -> Option<Origin> {
+        use field::*;
+        let Some(first) = self.attrs.first() else { return Some(Origin::default()) };
+        let mut present = first.trailer();
+        if present & IDENTIFIER != 0 {
+            let id = Fields::new(record.rest.last_chunk::<8>()?, record.endian).u64();
+            present = self.with_id(id).map_or(present, |attr| self.attrs[attr].trailer());
+        }
+        let start = record.rest.len().checked_sub(present.count_ones() as usize * 8)?;
+        let mut trailer = Fields::new(&record.rest[start..], record.endian);
+        record.rest = &record.rest[..start];
+        let mut word = |field: u64| if present & field != 0 { trailer.part(8) } else { None };
+        let thread = word(TID).and_then(|mut ids| ids.u32().zip(ids.u32()));
+        let time = word(TIME).and_then(|mut time| time.u64());
+        let (id, _, cpu, identifier) = (word(ID), word(STREAM_ID), word(CPU), word(IDENTIFIER));
+        let id = id.or(identifier).and_then(|mut id| id.u64());
+        let cpu = cpu.and_then(|mut cpu| cpu.u32()).or_else(|| self.cpu_of_id.get(&id?).copied());
+        Some(Origin { thread, time, id, cpu: cpu.filter(|&cpu| cpu != u32::MAX) })
+    }
+}
+
+/// Gives a record that has no time the moment after the latest so far. In a file without times,
+/// that is the order of the records.
+#[derive(Default)]
+pub(super) struct Clock(u64);
+
+impl Clock {
+    #[inline]
+    pub fn given(time: Option<u64>) -> Option<u64> {
+        time.filter(|&time| time != u64::MAX)
+    }
+
+    #[inline]
+    pub fn at(&mut self, time: Option<u64>) -> u64 {
+        let time = Self::given(time).unwrap_or(self.0.saturating_add(1));
+        self.0 = self.0.max(time);
+        time
+    }
+}

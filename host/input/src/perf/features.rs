@@ -1,0 +1,124 @@
+//! Feature sections: what the recorder noted about the machine and the run.
+
+use coretrail_code::{bytes::fields::Fields, images::KERNEL_IMAGE};
+use coretrail_format::records::{Cpu, Device, Session};
+use coretrail_protocol::options::target::parse_cpu_list;
+use rustc_hash::FxHashMap;
+
+use super::events::Events;
+
+const BUILD_ID: u64 = 2;
+pub(super) const HOSTNAME: u64 = 3;
+const OS_RELEASE: u64 = 4;
+const ARCH: u64 = 6;
+const CPU_COUNT: u64 = 7;
+const COMMAND_LINE: u64 = 11;
+const EVENT_DESC: u64 = 12;
+const CLOCK_DATA: u64 = 29;
+const HYBRID_TOPOLOGY: u64 = 30;
+
+/// The most that Linux can be built for.
+pub(super) const MAX_CPUS: u32 = 8192;
+/// Of a PMU or a sink, which is a file in sysfs. Each CPU gets a copy.
+pub(super) const MAX_NAME: usize = 255;
+
+#[derive(Default)]
+pub(super) struct Features {
+    pub device: Device,
+    pub session: Session,
+    pub command_line: Vec<String>,
+    pub build_ids: FxHashMap<String, Vec<u8>>,
+    /// In the pipe form, the descriptions of the events can come before the events.
+    descriptions: Vec<(String, Vec<u64>)>,
+}
+
+impl Features {
+    /// `None` if the section is malformed.
+    pub fn read(&mut self, feature: u64, mut section: Fields<'_>) -> Option<()> {
+        match feature {
+            _ if section.rest.is_empty() => {}
+            BUILD_ID => {
+                while !section.rest.is_empty() {
+                    let (_, misc, len) = (section.u32()?, section.u16()?, section.u16()?);
+                    self.build_id(misc, section.part(u64::from(len).checked_sub(8)?)?)?;
+                }
+            }
+            HOSTNAME => self.device.model = string(&mut section)?,
+            OS_RELEASE => self.device.kernel = string(&mut section)?,
+            ARCH => self.device.machine = string(&mut section)?,
+            CPU_COUNT => {
+                let cpus = 0..section.u32().filter(|&count| count <= MAX_CPUS)?;
+                self.device.cpus = cpus.map(|cpu| Cpu { cpu, ..Cpu::default() }).collect();
+            }
+            COMMAND_LINE => {
+                let words = (0..section.u32()?).map(|_| string(&mut section));
+                self.command_line = words.collect::<Option<_>>()?;
+                let command = self.command_line.iter().skip_while(|word| *word != "--").skip(1);
+                self.session.command = command.cloned().collect();
+                // simpleperf passes flags to its copy inside an app this way.
+                if self.session.command.first().is_some_and(|word| word.starts_with('-')) {
+                    self.session.command.clear();
+                }
+            }
+            EVENT_DESC => {
+                let (count, attr_len) = (section.u32()?, section.u32()?);
+                for _ in 0..count {
+                    section.skip(attr_len.into())?;
+                    let (ids, name) = (section.u32()?, string(&mut section)?);
+                    let ids = (0..ids).map(|_| section.u64()).collect::<Option<_>>()?;
+                    self.descriptions.push((name, ids));
+                }
+            }
+            CLOCK_DATA => self.session.wall_time = section.skip(8).and_then(|()| section.u64())?,
+            HYBRID_TOPOLOGY => {
+                for _ in 0..section.u32()? {
+                    let pmu = string(&mut section).filter(|name| name.len() <= MAX_NAME)?;
+                    for cpu in parse_cpu_list(&string(&mut section)?).unwrap_or_default() {
+                        if let Some(cpu) = self.device.cpus.get_mut(cpu as usize) {
+                            cpu.cluster.clone_from(&pmu);
+                        }
+                    }
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    pub fn build_id(&mut self, misc: u16, mut record: Fields<'_>) -> Option<()> {
+        const HAS_SIZE: u16 = 1 << 15;
+        let (_pid, id, path) = (record.u32()?, record.bytes(24)?, record.c_string()?);
+        let id = id.get(..if misc & HAS_SIZE != 0 { usize::from(id[20]).min(20) } else { 20 })?;
+        // perf files the kernel under the path of its vmlinux, if it found one.
+        let is_vmlinux = misc & 7 == 1 && path.rsplit('/').next()?.starts_with("vmlinux");
+        let path =
+            if is_vmlinux || path.starts_with(KERNEL_IMAGE) { KERNEL_IMAGE.into() } else { path };
+        self.build_ids.insert(path, id.to_vec());
+        Some(())
+    }
+
+    /// Names the events, and adds IDs that only their descriptions have.
+    pub fn describe(&self, events: &mut Events) {
+        let in_order = self.descriptions.len() == events.attrs.len();
+        for (index, (name, ids)) in self.descriptions.iter().enumerate() {
+            let by_id = ids.first().and_then(|id| events.by_id.get(id)).copied();
+            let Some(attr) = by_id.or(in_order.then_some(index)) else { continue };
+            events.attrs[attr].name = Some(name.clone()).filter(|name| !name.is_empty());
+            events.by_id.extend(ids.iter().map(|&id| (id, attr)));
+        }
+    }
+
+    /// Whether the recording was made on the running kernel of this machine.
+    pub fn is_from_this_host(&self) -> bool {
+        let is = |name: &str, value: &str| {
+            std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
+                .is_ok_and(|own| own.trim() == value)
+        };
+        is("hostname", &self.device.model) && is("osrelease", &self.device.kernel)
+    }
+}
+
+fn string(section: &mut Fields<'_>) -> Option<String> {
+    let len = section.u32()?;
+    section.part(len.into())?.c_string()
+}

@@ -1,0 +1,90 @@
+//! The kernel's mapping, and where its symbols and code come from.
+
+use std::{fs, path::Path};
+
+use coretrail_code::{
+    bytes::Bytes,
+    elf::{Anchor, Binary},
+    images::{Images, KERNEL_IMAGE},
+};
+use coretrail_decode::{FileOffset, ImageId};
+use coretrail_format::records::{KERNEL_PID, Map};
+
+use super::{features::Features, sideband::NamedMap};
+
+/// No kernel has this much text before `_stext`.
+const MAX_HEAD: u64 = 16 << 20;
+
+/// Recorders disagree on this mapping. perf names a symbol in the path and puts its address where
+/// the offset belongs; before 3.10 the start is wrong; without privilege, all is 0.
+/// `lowest_sampled` bounds it when nothing else does, so that it covers no user address.
+pub(super) fn map(
+    recorded: Option<NamedMap>,
+    lowest_sampled: Option<u64>,
+    features: &Features,
+    images: &mut Images,
+) -> Option<Map> {
+    let NamedMap { map, path, build_id, .. } = recorded.or_else(|| {
+        let (map, path, build_id) = (Map::default(), KERNEL_IMAGE.into(), Vec::new());
+        lowest_sampled.map(|_| NamedMap { map, path, build_id, protection: 0 })
+    })?;
+    let symbol = path.strip_prefix(KERNEL_IMAGE).unwrap_or_default();
+    let reference = if map.file_offset >= map.start { map.file_offset } else { map.start };
+    let start = match reference {
+        0 => lowest_sampled? & !0xfff,
+        _ if reference - map.start > MAX_HEAD => reference & !0xf_ffff,
+        _ => map.start,
+    };
+    let end = map.start.checked_add(map.len).filter(|&end| end > start).unwrap_or(u64::MAX);
+
+    let listed = || features.build_ids.get(KERNEL_IMAGE).cloned().unwrap_or_default();
+    let image =
+        images.add(KERNEL_IMAGE.into(), if build_id.is_empty() { listed() } else { build_id });
+    let anchor = match reference {
+        _ if reference == 0 || symbol.is_empty() => Anchor::Unknown,
+        _ => Anchor::Symbol(FileOffset(reference - start), symbol.into()),
+    };
+    images.anchor(image, anchor);
+    Some(Map { time: 0, pid: KERNEL_PID, start, len: end - start, file_offset: 0, image: image.0 })
+}
+
+/// Looks for the kernel's symbols: in perf's cache, under `--symfs`, and in the running kernel if
+/// that is the one recorded.
+pub(super) fn find_kallsyms(kernel: ImageId, features: &Features, images: &mut Images) {
+    let (search, build_id) = (images.search(), &images.get(kernel).build_id);
+    let running = || {
+        let is_running = match build_id.get(..8) {
+            Some(id) => fs::read("/sys/kernel/notes").ok()?.windows(8).any(|note| note == id),
+            None => features.is_from_this_host(),
+        };
+        is_running.then(|| fs::read("/proc/kallsyms").ok().map(Bytes::from))?
+    };
+    let saved = search.saved(build_id, "kallsyms");
+    let copied = || search.file("/proc/kallsyms").filter(|text| !text.is_empty());
+    if let Some(text) = saved.or_else(copied).or_else(running) {
+        images.add_symbol_text(KERNEL_PID, &text);
+    }
+}
+
+/// `perf record --kcore` saves the running kernel's text and symbols beside the records.
+pub(super) fn read_kcore(folder: &Path, maps: &[Map], images: &mut Images) {
+    if let Ok(text) = Bytes::map(&folder.join("kallsyms")) {
+        images.add_symbol_text(KERNEL_PID, &text);
+    }
+    let path = folder.join("kcore");
+    let Some(core) = Bytes::map(&path).ok().and_then(|bytes| Binary::parse(bytes, path)) else {
+        return;
+    };
+    for map in maps.iter().filter(|map| map.pid == KERNEL_PID) {
+        let code = core.segments.iter().find_map(|segment| {
+            let inside =
+                map.start.checked_sub(segment.address.0).filter(|&at| at < segment.size)?;
+            let start = usize::try_from(segment.offset.0.checked_add(inside)?).ok()?;
+            let len = usize::try_from(map.len.min(segment.size - inside)).ok()?;
+            core.bytes.slice(start..start.checked_add(len)?)
+        });
+        if let Some(code) = code {
+            images.embed(ImageId(map.image), code);
+        }
+    }
+}

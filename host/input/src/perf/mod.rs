@@ -1,0 +1,314 @@
+//! perf.data, as Linux perf and simpleperf write it: a file, a pipe's bytes, or a folder.
+//!
+//! One pass reads the records. Maps, chunks and stacks are put together afterwards, since build
+//! IDs, trace IDs and symbols can come after the records that need them.
+
+mod batches;
+mod events;
+mod features;
+mod findings;
+mod header;
+mod kernel;
+mod ring;
+mod samples;
+mod sideband;
+mod simpleperf;
+mod stream;
+mod trace;
+mod units;
+mod unwind;
+mod zstd;
+
+use std::path::Path;
+
+use coretrail_code::{
+    bytes::{
+        Bytes,
+        compression::Allowance,
+        fields::{Endian, Fields},
+    },
+    images::Images,
+    tasks::Tasks,
+};
+use coretrail_decode::ImageId;
+use coretrail_format::{
+    Failure, Finding,
+    records::{KERNEL_PID, Sideband},
+};
+
+use batches::Survey;
+use events::{Clock, Events, Origin};
+use features::Features;
+use findings::AGAIN;
+use header::Header;
+pub(super) use header::is_perf_data;
+use sideband::SidebandReader;
+use simpleperf::Simpleperf;
+use stream::{Record, Stop, kind};
+use trace::TraceReader;
+
+use crate::{
+    model::{Input, InputKind},
+    progress::{Meter, Progress},
+};
+
+/// `folder` is given if the file is the `data` of a folder, as `--threads` and `--kcore` make.
+pub(super) fn read(
+    name: &str,
+    file: &Bytes,
+    folder: Option<&Path>,
+    images: Images,
+    progress: Progress<'_>,
+) -> Result<Input, Failure> {
+    let mut reader = Reader::new(images);
+    let no_events = || {
+        Failure::new(format!("{name} is a perf.data file whose header is cut or damaged"), AGAIN)
+    };
+    let header = Header::read(file, &mut reader.events);
+    reader.events.check_count(name)?;
+    let header = header.ok_or_else(no_events)?;
+    let endian = header.endian;
+    for (feature, section) in &header.features {
+        reader.malformed +=
+            u64::from(reader.feature(*feature, Fields::new(section, endian), section).is_none());
+    }
+    reader.features.describe(&mut reader.events);
+    let is_simpleperf = |program: &String| program.contains("simpleperf");
+    reader.simpleperf.wrote_it |= reader.features.command_line.first().is_some_and(is_simpleperf);
+    reader.samples.reader.callers_are_adjusted = reader.simpleperf.wrote_it;
+    reader.trace.allowance = reader.simpleperf.wrote_it.then(|| Allowance::of_records(file));
+
+    let mut meter = Meter::reading(progress, header.records.len());
+    let mut stop = reader.walk(&header.records, endian, &mut meter).err();
+    let streams = (0..).map_while(|index| Bytes::map(&folder?.join(format!("data.{index}"))).ok());
+    for stream in streams {
+        meter = Meter::reading(progress, stream.len());
+        stop = stop.or(reader.walk(&stream, endian, &mut meter).err());
+    }
+    if let Some(Stop::Refused(why)) = reader.trace.refusal.map(Stop::Refused).or(stop) {
+        let remedy = "if the file is sound, record again without compression (-z)";
+        return Err(Failure::new(format!("the compressed data in {name} {why}"), remedy));
+    }
+    reader.events.check_count(name)?;
+    if reader.events.attrs.is_empty() {
+        return Err(no_events());
+    }
+    let findings = findings::of_damage(&header, stop, reader.malformed, file.len());
+    reader.input.findings.extend(findings);
+    Ok(reader.finish(folder, endian))
+}
+
+struct Reader {
+    input: Input,
+    events: Events,
+    features: Features,
+    simpleperf: Simpleperf,
+    clock: Clock,
+    sideband: SidebandReader,
+    samples: Survey,
+    trace: TraceReader,
+    malformed: u64,
+}
+
+impl Reader {
+    fn new(images: Images) -> Self {
+        Self {
+            input: Input::new(InputKind::PerfData, images),
+            events: Events::default(),
+            features: Features::default(),
+            simpleperf: Simpleperf::default(),
+            clock: Clock::default(),
+            sideband: SidebandReader::default(),
+            samples: Survey::default(),
+            trace: TraceReader::default(),
+            malformed: 0,
+        }
+    }
+
+    fn walk(&mut self, stream: &Bytes, endian: Endian, meter: &mut Meter<'_>) -> Result<(), Stop> {
+        stream::walk(stream, endian, &mut |record| {
+            meter.add(record.extent().len());
+            let read = match record.kind {
+                kind::SAMPLE => self.samples.sample(&record, &mut self.events, &mut self.clock),
+                ..kind::HEADER_ATTR => self.kernel_record(record),
+                kind::SIMPLEPERF.. => {
+                    self.simpleperf.record(&record, &mut self.events, &mut self.input.images)
+                }
+                _ => self.perf_record(&record),
+            };
+            self.malformed += u64::from(read.is_none());
+        })
+    }
+
+    fn feature(&mut self, feature: u64, section: Fields<'_>, whole: &Bytes) -> Option<()> {
+        match feature {
+            ..128 => self.features.read(feature, section),
+            simpleperf::INITIAL_MAPS => {
+                self.walk(whole, section.endian, &mut Meter::reading(&|_| {}, 0)).ok()
+            }
+            simpleperf::ETM_BRANCH_LIST => {
+                let message =
+                    "simpleperf replaced the trace with its own branch lists, which are not read";
+                self.input.findings.push(Finding::new(
+                    "aux-unsupported",
+                    message,
+                    "record without --decode-etm",
+                ));
+                Some(())
+            }
+            _ => self.simpleperf.feature(feature, section, &mut self.features, &mut self.events),
+        }
+    }
+
+    fn kernel_record(&mut self, mut record: Record<'_>) -> Option<()> {
+        let whole = record.body;
+        let origin = self.events.origin(&mut record.body).unwrap_or_default();
+        let (mut body, time) = (record.body, self.clock.at(origin.time));
+        let missed = |id| self.events.with_id(id).unwrap_or(0);
+        match record.kind {
+            kind::LOST => {
+                let missed = self.samples.missed.entry(missed(body.u64())).or_default();
+                missed.records = missed.records.saturating_add(body.u64()?);
+            }
+            // With the flag, a BPF filter dropped them on purpose.
+            kind::LOST_SAMPLES if record.misc & 1 << 15 == 0 => {
+                let missed = self.samples.missed.entry(missed(origin.id)).or_default();
+                missed.samples = missed.samples.saturating_add(body.u64()?);
+            }
+            kind::THROTTLE => {
+                body.skip(8)?;
+                self.samples.missed.entry(missed(body.u64())).or_default().throttled += 1;
+            }
+            kind::CALLCHAIN_DEFERRED => {
+                self.samples.deferred_chain(&Record { body: whole, ..record }, body)?
+            }
+            kind::AUX | kind::AUX_OUTPUT_HW_ID => self.trace.read(&record, origin, time)?,
+            _ => self.sideband.read(&record, origin, time)?,
+        }
+        Some(())
+    }
+
+    fn perf_record(&mut self, record: &Record<'_>) -> Option<()> {
+        let mut body = record.body;
+        match record.kind {
+            kind::HEADER_ATTR => {
+                let len = Fields::new(body.rest.get(4..)?, body.endian).u32()?.max(64);
+                self.events.add(body.part(len.into())?, body)?;
+            }
+            kind::HEADER_EVENT_TYPE => {
+                const NAME_LEN: usize = 64;
+                let config = body.u64()?;
+                let name = body.part(body.rest.len().min(NAME_LEN) as u64)?.c_string()?;
+                let tracepoints = self
+                    .events
+                    .attrs
+                    .iter_mut()
+                    .filter(|attr| (attr.pmu, attr.config) == (2, config));
+                tracepoints.for_each(|attr| attr.name = Some(name.clone()));
+            }
+            kind::HEADER_BUILD_ID => self.features.build_id(record.misc, body)?,
+            kind::HEADER_FEATURE => self.features.read(body.u64()?, body)?,
+            kind::EVENT_UPDATE => {
+                const NAME: u64 = 2;
+                if let (NAME, Some(attr)) = (body.u64()?, self.events.with_id(body.u64())) {
+                    self.events.attrs[attr].name = body.c_string();
+                }
+            }
+            kind::ID_INDEX => {
+                for _ in 0..body.u64()? {
+                    let (id, _index, cpu, _tid) =
+                        (body.u64()?, body.u64()?, body.u64()?, body.u64()?);
+                    self.events.cpu_of_id.insert(id, cpu as u32);
+                }
+            }
+            kind::AUXTRACE_INFO | kind::AUXTRACE | kind::TIME_CONV => {
+                self.trace.read(record, Origin::default(), self.clock.at(None))?;
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn finish(self, folder: Option<&Path>, endian: Endian) -> Input {
+        let Self {
+            mut input,
+            mut events,
+            features,
+            mut simpleperf,
+            mut sideband,
+            mut samples,
+            trace,
+            ..
+        } = self;
+        let images = &mut input.images;
+        features.describe(&mut events);
+
+        let kernel = kernel::map(
+            sideband.kernel.take(),
+            samples.reader.lowest_kernel_address,
+            &features,
+            images,
+        );
+        let kernel_image = kernel.as_ref().map(|map| ImageId(map.image));
+        let mut sideband = sideband.finish(kernel, &features, &mut simpleperf, images);
+        if let Some(folder) = folder {
+            kernel::read_kcore(&folder.join("kcore_dir"), &sideband.maps, images);
+        }
+        find_local_jit_maps(&features, &sideband, images);
+        images.open_containers(&mut sideband);
+        input.tasks = Tasks::new(&sideband);
+        samples.count_batch();
+        let mut threads: Vec<(u32, u32)> = samples.threads.drain().collect();
+        threads.sort_unstable();
+        for (pid, tid) in threads {
+            input.tasks.ensure_thread(pid, tid);
+        }
+
+        let trace_pmu = trace.pmu();
+        let traces_kernel =
+            events.attrs.iter().any(|attr| Some(attr.pmu) == trace_pmu && !attr.excludes_kernel());
+        let has_symbols = simpleperf.give_kernel_symbols(&input.tasks, images)
+            || images.has_symbol_text(KERNEL_PID);
+        if let Some(kernel) = kernel_image.filter(|_| {
+            !has_symbols && (traces_kernel || samples.reader.lowest_kernel_address.is_some())
+        }) {
+            kernel::find_kallsyms(kernel, &features, images);
+        }
+        images.bind_symbol_text(&input.tasks);
+
+        input.trace = trace.finish(&events, named_sink(&features), &mut input.findings);
+        let selection = |trace| findings::of_selection(&features.command_line, trace, &input.tasks);
+        input.findings.extend(input.trace.as_ref().and_then(selection));
+        input.findings.extend(findings::of_other_records(&samples, &events, trace_pmu));
+        input.device = features.device;
+        input.session = features.session;
+        input.samples = samples.finish(events, trace_pmu, endian);
+        input.findings.extend(findings::of_samples(&input.samples));
+        input
+    }
+}
+
+/// From `-e cs_etm/@tmc_etr0/`.
+fn named_sink(features: &Features) -> Option<&str> {
+    let event = features.command_line.iter().find(|word| word.contains("cs_etm/"))?;
+    event
+        .split_once('@')?
+        .1
+        .split(['/', ','])
+        .next()
+        .filter(|name| name.len() <= features::MAX_NAME)
+}
+
+/// A recording of this machine left its JIT maps where the compilers wrote them.
+fn find_local_jit_maps(features: &Features, sideband: &Sideband, images: &mut Images) {
+    let anonymous =
+        sideband.maps.iter().filter(|map| images.get(ImageId(map.image)).is_anonymous());
+    let pids: std::collections::BTreeSet<u32> = anonymous.map(|map| map.pid).collect();
+    if !pids.is_empty() && features.is_from_this_host() {
+        for pid in pids {
+            if let Ok(text) = Bytes::map(format!("/tmp/perf-{pid}.map").as_ref()) {
+                images.add_symbol_text(pid, &text);
+            }
+        }
+    }
+}

@@ -1,0 +1,249 @@
+//! Reads sample records into a batch.
+
+use std::ops::Range;
+
+use coretrail_code::{
+    bytes::{Bytes, fields::Fields},
+    unwind::Stack,
+};
+use coretrail_decode::Address;
+use rustc_hash::FxHashMap;
+
+use super::{
+    events::{Attr, Events, bit_fields, field::*},
+    stream::Record,
+};
+use crate::model::{Batch, Branch, Sample};
+
+/// Markers in a call chain, which say whose frames follow.
+const CONTEXT_MAX: u64 = -4095_i64 as u64;
+const CONTEXT_KERNEL: u64 = -128_i64 as u64;
+const CONTEXT_USER_DEFERRED: u64 = -640_i64 as u64;
+/// The default of `kernel.perf_event_max_stack`.
+const MAX_STACK: usize = 127;
+
+/// A sample's user registers and the top of its user stack.
+pub(super) struct Copied {
+    /// One, or one for each event of a group.
+    pub samples: Range<usize>,
+    pub is_64_bit: bool,
+    pub register_mask: u64,
+    pub registers: Bytes,
+    pub stack: Option<Bytes>,
+}
+
+#[derive(Default)]
+pub(super) struct SampleReader {
+    /// A sample's event is an index of [`Events::attrs`].
+    pub batch: Batch,
+    /// simpleperf moves each return address back into its call, which reports would do again.
+    pub callers_are_adjusted: bool,
+    pub copied: Vec<Copied>,
+    pub lowest_kernel_address: Option<u64>,
+    pub in_guests: u64,
+    stack: Stack,
+    /// The last count of each ID, where a group's leader samples for all.
+    pub counts: FxHashMap<u64, u64>,
+    /// Samples whose user frames come later, by the cookie of those.
+    pub deferred: FxHashMap<u64, Vec<usize>>,
+}
+
+impl SampleReader {
+    /// `clock` turns the record's time, if it has one, into the sample's.
+    pub fn read(
+        &mut self,
+        record: &Record<'_>,
+        event: usize,
+        events: &Events,
+        clock: impl FnOnce(Option<u64>) -> u64,
+    ) -> Option<()> {
+        let mut body = record.body;
+        let attr = &events.attrs[event];
+        let mut word = |field| if attr.has(field) { body.part(8).map(Some) } else { Some(None) };
+        let number = |word: Option<Fields<'_>>| word?.u64();
+        word(IDENTIFIER)?;
+        let ip = number(word(IP)?).unwrap_or(0);
+        let thread = word(TID)?.and_then(|mut ids| ids.u32().zip(ids.u32()));
+        let time = number(word(TIME)?);
+        for unused in [ADDR, ID, STREAM_ID] {
+            word(unused)?;
+        }
+        let cpu = word(CPU)?.and_then(|mut cpu| cpu.u32()).filter(|&cpu| cpu != u32::MAX);
+        let period =
+            number(word(PERIOD)?).unwrap_or(if attr.rate_is_frequency() { 1 } else { attr.rate });
+        let members = if attr.has(READ) { self.group(attr, &mut body, events)? } else { None };
+        let chain = if attr.has(CALLCHAIN) { array(&mut body, 8)? } else { body.part(0)? };
+        if attr.has(RAW) {
+            let len = body.u32()?;
+            body.skip(len.into())?;
+        }
+        let first_branch = self.batch.branches.len() as u32;
+        if attr.has(BRANCH_STACK) {
+            self.branches(attr, &mut body)?;
+        }
+
+        let cookie = self.chain(attr, record.misc, ip, chain);
+        let first = self.batch.list.len();
+        // simpleperf may have unwound the copy itself.
+        let is_unwound = self.stack.frames.len() > self.stack.kernel_frames + 1;
+        let wants_link = !attr.has(STACK_USER) && attr.has(CALLCHAIN) && !self.callers_are_adjusted;
+        // Without IDs, the samples belong to one unknown thread.
+        let (pid, tid) = thread.unwrap_or((u32::MAX - 1, u32::MAX - 1));
+        let stack = self.batch.intern(&self.stack);
+        let (time, branches) = (clock(time), first_branch..self.batch.branches.len() as u32);
+        let sample = Sample { time, period, pid, tid, cpu, event: event as u32, stack, branches };
+        match members {
+            None => self.batch.list.push(sample),
+            Some(members) => {
+                let member = |(event, period)| Sample { event, period, ..sample.clone() };
+                self.batch.list.extend(members.into_iter().map(member));
+            }
+        }
+        if attr.has(REGS_USER) && (wants_link || attr.has(STACK_USER) && !is_unwound) {
+            self.copied.extend(copied(first..self.batch.list.len(), attr, body, record.stream));
+        }
+        if let Some(cookie) = cookie {
+            self.deferred.entry(cookie).or_default().extend(first..self.batch.list.len());
+        }
+        Some(())
+    }
+
+    /// The events that counted since the last sample, and by how much, if the counts have IDs.
+    fn group(
+        &mut self,
+        attr: &Attr,
+        body: &mut Fields<'_>,
+        events: &Events,
+    ) -> Option<Option<Vec<(u32, u64)>>> {
+        let [enabled, running, id, group, lost] =
+            [0, 1, 2, 3, 4].map(|bit| attr.read_format >> bit & 1);
+        let times = (enabled + running) * 8;
+        let count = if group == 1 { body.u64()? } else { 1 };
+        body.skip(times * group)?;
+        let mut members = Vec::new();
+        for _ in 0..count {
+            let value = body.u64()?;
+            body.skip(times * (1 - group))?;
+            if let Some(id) = body.part(id * 8)?.u64() {
+                let grown = value.saturating_sub(self.counts.insert(id, value).unwrap_or(0));
+                members.extend(
+                    events
+                        .with_id(Some(id))
+                        .filter(|_| grown > 0)
+                        .map(|event| (event as u32, grown)),
+                );
+            }
+            body.skip(lost * 8)?;
+        }
+        Some((id == 1 && group == 1).then_some(members))
+    }
+
+    fn branches(&mut self, attr: &Attr, body: &mut Fields<'_>) -> Option<()> {
+        let [has_index, has_counters] = [17, 19].map(|bit| attr.branch_sample_type >> bit & 1);
+        let count = body.u64()?;
+        body.skip(has_index * 8)?;
+        let mut entries = body.part(count.checked_mul(24)?)?;
+        while let (Some(from), Some(to), Some(flags)) =
+            (entries.u64(), entries.u64(), bit_fields(&mut entries))
+        {
+            if (from, to) != (0, 0) {
+                self.batch.branches.push(Branch {
+                    from: Address(from),
+                    to: Address(to),
+                    mispredicted: flags & 1 != 0,
+                });
+            }
+        }
+        body.skip(has_counters * count * 8)
+    }
+
+    /// Fills `self.stack`, and returns the cookie of user frames that were deferred.
+    fn chain(&mut self, attr: &Attr, misc: u16, ip: u64, mut chain: Fields<'_>) -> Option<u64> {
+        let Stack { frames, kernel_frames, cut } = &mut self.stack;
+        let mut in_kernel = misc & 7 == 1;
+        frames.clear();
+        // A guest's addresses would be named by the host's maps.
+        if matches!(misc & 7, 4 | 5) {
+            self.in_guests += 1;
+            frames.push(Address(0));
+            (*kernel_frames, *cut) = (0, false);
+            return None;
+        }
+        frames.push(Address(ip));
+        *kernel_frames = usize::from(in_kernel);
+        let (mut is_caller, mut depth, mut cookie) = (false, 0, None);
+        while let Some(address) = chain.u64() {
+            if address == CONTEXT_USER_DEFERRED {
+                cookie = chain.u64();
+            } else if address >= CONTEXT_MAX {
+                (in_kernel, is_caller) = (address == CONTEXT_KERNEL, false);
+            } else {
+                // The chain starts with the sampled address again, or with where the sample skidded to.
+                let repeats_ip = depth == 0
+                    && (address == ip
+                        || !self.callers_are_adjusted && in_kernel == (*kernel_frames == 1));
+                if !repeats_ip && address != 0 {
+                    *kernel_frames += usize::from(in_kernel && *kernel_frames == frames.len());
+                    let is_caller = is_caller || depth == 0 && in_kernel == (misc & 7 == 1);
+                    let is_adjusted = is_caller && self.callers_are_adjusted;
+                    frames.push(Address(if is_adjusted { (address & !1) + 2 } else { address }));
+                }
+                (is_caller, depth) = (true, depth + 1);
+            }
+        }
+        let limit = if attr.max_stack == 0 { MAX_STACK } else { attr.max_stack.into() };
+        *cut = depth == limit || cookie.is_some();
+        let lowest = frames[..*kernel_frames]
+            .iter()
+            .map(|frame| frame.0)
+            .filter(|&address| address >= 1 << 30)
+            .min();
+        self.lowest_kernel_address = lowest.into_iter().chain(self.lowest_kernel_address).min();
+        cookie
+    }
+
+    /// Adds the user frames that the kernel collected on its way back to user code.
+    pub fn deferred_chain(&mut self, mut body: Fields<'_>) -> Option<()> {
+        let (cookie, mut chain) = (body.u64()?, array(&mut body, 8)?);
+        let user = std::iter::from_fn(|| chain.u64()).filter(|&address| address < CONTEXT_MAX);
+        let user: Vec<Address> = user.map(Address).collect();
+        for sample in self.deferred.remove(&cookie).unwrap_or_default() {
+            let mut stack = self.batch.stack(self.batch.list[sample].stack).clone();
+            if !user.is_empty() {
+                stack.frames.truncate(stack.kernel_frames);
+                stack.frames.extend(&user);
+                stack.cut = user.len() == MAX_STACK;
+            }
+            self.batch.list[sample].stack = self.batch.intern(&stack);
+        }
+        Some(())
+    }
+}
+
+/// A count, and that many items.
+fn array<'a>(body: &mut Fields<'a>, item_len: u64) -> Option<Fields<'a>> {
+    let count = body.u64()?;
+    body.part(count.checked_mul(item_len)?)
+}
+
+fn copied(
+    samples: Range<usize>,
+    attr: &Attr,
+    mut body: Fields<'_>,
+    stream: &Bytes,
+) -> Option<Copied> {
+    let abi = body.u64().filter(|&abi| abi != 0)?;
+    let registers = stream.share(body.bytes(u64::from(attr.user_registers.count_ones()) * 8)?);
+    let mut stack = None;
+    if attr.has(STACK_USER) {
+        let mut room = array(&mut body, 1).filter(|room| !room.rest.is_empty())?;
+        stack = Some(stream.share(room.bytes(body.u64()?)?));
+    }
+    Some(Copied {
+        samples,
+        is_64_bit: abi == 2,
+        register_mask: attr.user_registers,
+        registers,
+        stack,
+    })
+}

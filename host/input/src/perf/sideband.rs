@@ -1,0 +1,156 @@
+//! Maps, threads and context switches.
+
+use coretrail_code::{
+    bytes::fields::Fields,
+    images::{Images, KERNEL_IMAGE, is_anonymous},
+    symbols::Symbol,
+};
+use coretrail_decode::{FileOffset, ImageId};
+use coretrail_format::records::{Comm, Fork, KERNEL_PID, Map, Sideband, Switch, ThreadExit};
+use rustc_hash::FxHashMap;
+
+use super::{
+    events::Origin,
+    features::Features,
+    simpleperf::Simpleperf,
+    stream::{Record, kind},
+};
+
+/// One flag bit, whose meaning depends on the record: a data mapping, an `exec`, a fork that perf
+/// made up, or a switch away.
+const MISC_VARIANT: u16 = 1 << 13;
+const MISC_BUILD_ID: u16 = 1 << 14;
+const PROT_EXEC: u32 = 4;
+
+/// A mapping whose image is chosen once every build ID has been read.
+pub(super) struct NamedMap {
+    pub map: Map,
+    pub path: String,
+    pub build_id: Vec<u8>,
+    pub protection: u32,
+}
+
+#[derive(Default)]
+pub(super) struct SidebandReader {
+    sideband: Sideband,
+    maps: Vec<NamedMap>,
+    /// BPF programs and trampolines, with their names.
+    kernel_code: Vec<(Map, String)>,
+    /// The kernel's own mapping, which needs mending.
+    pub kernel: Option<NamedMap>,
+}
+
+impl SidebandReader {
+    pub fn read(&mut self, record: &Record<'_>, origin: Origin, time: u64) -> Option<()> {
+        let (mut body, variant) = (record.body, record.misc & MISC_VARIANT != 0);
+        match record.kind {
+            kind::MMAP | kind::MMAP2 => self.map(record, body, time)?,
+            kind::COMM => {
+                let (pid, tid, name) = (body.u32()?, body.u32()?, body.c_string()?);
+                self.sideband.comms.push(Comm { time, pid, tid, name, exec: variant });
+            }
+            kind::FORK => {
+                let (pid, parent_pid, tid, parent_tid) =
+                    (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
+                // A process that was already running has long had its own mappings.
+                let parent_pid = if variant || time == 0 { pid } else { parent_pid };
+                self.sideband.forks.push(Fork { time, pid, tid, parent_pid, parent_tid });
+            }
+            kind::EXIT => {
+                let (pid, _, tid) = (body.u32()?, body.u32()?, body.u32()?);
+                self.sideband.exits.push(ThreadExit { time, pid, tid });
+            }
+            kind::SWITCH | kind::SWITCH_CPU_WIDE => {
+                // A thread that has exited has no ID left.
+                if let (Some((pid, tid)), Some(cpu)) = (origin.thread, origin.cpu)
+                    && tid != u32::MAX
+                {
+                    self.sideband.switches.push(Switch { time, cpu, pid, tid, out: variant });
+                }
+            }
+            kind::KSYMBOL => {
+                let (start, len, _, unregistered) =
+                    (body.u64()?, body.u32()?, body.u16()?, body.u16()? & 1);
+                let map = Map { time, pid: KERNEL_PID, start, len: len.into(), ..Map::default() };
+                self.kernel_code.extend((unregistered == 0).then_some((map, body.c_string()?)));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    fn map(&mut self, record: &Record<'_>, mut body: Fields<'_>, time: u64) -> Option<()> {
+        let (pid, _tid) = (body.u32()?, body.u32()?);
+        let (start, len, file_offset) = (body.u64()?, body.u64()?, body.u64()?);
+        let mut protection = if record.misc & MISC_VARIANT == 0 { PROT_EXEC } else { 0 };
+        let mut build_id = Vec::new();
+        if record.kind == kind::MMAP2 {
+            let file = body.bytes(24)?;
+            if record.misc & MISC_BUILD_ID != 0 {
+                build_id = file[4..].get(..file[0].into())?.to_vec();
+            }
+            // Kernels before 3.16 leave it 0.
+            protection = body.u32().map(|given| if given == 0 { protection } else { given })?;
+            body.skip(4)?;
+        }
+        let path = body.c_string()?;
+        let pid = match record.misc & 7 {
+            4 | 5 => return Some(()),
+            1 => KERNEL_PID,
+            _ => pid,
+        };
+        let map = Map { time, pid, start, len, file_offset, image: 0 };
+        let is_kernel =
+            pid == KERNEL_PID && (path.starts_with(KERNEL_IMAGE) || path.contains("vmlinux"));
+        let named = NamedMap { map, path, build_id, protection };
+        if is_kernel {
+            self.kernel = Some(named)
+        } else {
+            self.maps.push(named)
+        }
+        Some(())
+    }
+
+    /// Gives each map its image. `kernel` goes first, as it can span the modules.
+    pub fn finish(
+        self,
+        kernel: Option<Map>,
+        features: &Features,
+        simpleperf: &mut Simpleperf,
+        images: &mut Images,
+    ) -> Sideband {
+        let Self { mut sideband, maps, kernel_code, .. } = self;
+        sideband.maps.extend(kernel);
+        let mut known: FxHashMap<_, ImageId> = FxHashMap::default();
+        for mut named in maps {
+            let has_frames = named.protection & PROT_EXEC != 0 || named.map.pid == KERNEL_PID;
+            let by_address = simpleperf.is_named_by_address(&named);
+            if !has_frames && !by_address && !simpleperf.has_bytecode(&named.path) {
+                continue;
+            }
+            let anonymous = is_anonymous(&named.path) && !simpleperf.has_bytecode(&named.path);
+            if anonymous || by_address {
+                named.map.file_offset = named.map.start;
+            } else if named.map.pid == KERNEL_PID {
+                named.map.file_offset = 0;
+            }
+            if named.build_id.is_empty() {
+                named.build_id = features.build_ids.get(&named.path).cloned().unwrap_or_default();
+            }
+            let key =
+                (anonymous.then_some(named.map.pid), named.path.clone(), named.build_id.clone());
+            let image = *known.entry(key).or_insert_with(|| {
+                let image = images.add(named.path.clone(), named.build_id.clone());
+                simpleperf.give_symbols(&named, image, images);
+                image
+            });
+            sideband.maps.push(Map { image: image.0, ..named.map });
+        }
+        for (map, name) in kernel_code {
+            let image = images.add("[bpf]".into(), Vec::new());
+            images.add_symbols(image, [Symbol::new(FileOffset(0), FileOffset(map.len), name)]);
+            sideband.maps.push(Map { image: image.0, ..map });
+        }
+        sideband
+    }
+}

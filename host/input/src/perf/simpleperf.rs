@@ -1,0 +1,284 @@
+//! What simpleperf adds to perf's format: chiefly the symbols that its samples hit.
+
+use coretrail_code::{
+    bytes::fields::Fields,
+    elf::{Anchor, ElfAddress},
+    images::Images,
+    symbols::Symbol,
+    tasks::Tasks,
+};
+use coretrail_decode::{Address, FileOffset, ImageId};
+use coretrail_format::records::KERNEL_PID;
+use rustc_hash::FxHashMap;
+
+use super::{
+    events::Events,
+    features::Features,
+    sideband::NamedMap,
+    stream::{Record, kind},
+};
+
+const FILE: u64 = 128;
+const META_INFO: u64 = 129;
+const FILE2: u64 = 132;
+pub(super) const ETM_BRANCH_LIST: u64 = 133;
+/// Records of the maps that existed when a system-wide recording began.
+pub(super) const INITIAL_MAPS: u64 = 134;
+
+/// The kinds of file, which differ in what a symbol's address means.
+const KERNEL: u64 = 0;
+const MODULE: u64 = 1;
+const ELF: u64 = 2;
+const DEX: u64 = 3;
+const SYMBOL_MAP: u64 = 4;
+
+/// Any number of events can share a name, and each gets a copy.
+const MAX_EVENT_NAME: usize = 4096;
+
+/// Marks a mapping of JIT code whose symbols are at run-time addresses.
+const PROT_JIT: u32 = 0x4000;
+
+#[derive(Default)]
+struct File {
+    kind: u64,
+    /// The link-time address of the first code.
+    text_address: u64,
+    /// Its offset; older versions do not give it.
+    text_offset: Option<u64>,
+    /// Address, length and name.
+    symbols: Vec<(u64, u64, String)>,
+}
+
+#[derive(Default)]
+pub(super) struct Simpleperf {
+    /// The file is simpleperf's.
+    pub wrote_it: bool,
+    files: FxHashMap<String, File>,
+    /// The oldest versions number their files.
+    numbered: FxHashMap<u64, String>,
+}
+
+impl Simpleperf {
+    pub fn feature(
+        &mut self,
+        feature: u64,
+        mut section: Fields<'_>,
+        features: &mut Features,
+        events: &mut Events,
+    ) -> Option<()> {
+        self.wrote_it = true;
+        while !section.rest.is_empty() {
+            match feature {
+                FILE | FILE2 => {
+                    let len = section.u32()?;
+                    let entry = section.part(len.into())?;
+                    let (path, file) =
+                        if feature == FILE { fixed_entry(entry)? } else { protobuf_entry(entry)? };
+                    self.files.insert(path, file);
+                }
+                META_INFO => {
+                    meta_info(&section.c_string()?, &section.c_string()?, features, events)
+                }
+                _ => break,
+            }
+        }
+        Some(())
+    }
+
+    pub fn record(
+        &mut self,
+        record: &Record<'_>,
+        events: &mut Events,
+        images: &mut Images,
+    ) -> Option<()> {
+        let mut body = record.body;
+        match record.kind {
+            kind::KERNEL_SYMBOL => {
+                let len = body.u32()?;
+                images.add_symbol_text(KERNEL_PID, body.bytes(len.into())?);
+            }
+            kind::DSO => {
+                let (kind, number, text_address, path) =
+                    (body.u64()?, body.u64()?, body.u64()?, body.c_string()?);
+                self.files.insert(path.clone(), File { kind, text_address, ..File::default() });
+                self.numbered.insert(number, path);
+            }
+            kind::SYMBOL => {
+                let (address, len, number, name) =
+                    (body.u64()?, body.u64()?, body.u64()?, body.c_string()?);
+                self.files.get_mut(self.numbered.get(&number)?)?.symbols.push((address, len, name));
+            }
+            kind::EVENT_ID => {
+                for _ in 0..body.u64()? {
+                    let attr = usize::try_from(body.u64()?)
+                        .ok()
+                        .filter(|&attr| attr < events.attrs.len())?;
+                    events.by_id.insert(body.u64()?, attr);
+                }
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// Whether frames of interpreted methods point into the file, although it is not executable.
+    pub fn has_bytecode(&self, path: &str) -> bool {
+        let by_name =
+            [".apk", ".jar", ".dex", ".vdex", ".zip"].iter().any(|kind| path.ends_with(kind));
+        self.wrote_it && by_name
+            || self.files.get(path).is_some_and(|file| matches!(file.kind, DEX | SYMBOL_MAP))
+    }
+
+    pub fn is_named_by_address(&self, named: &NamedMap) -> bool {
+        named.protection & PROT_JIT != 0
+            || self.files.get(&named.path).is_some_and(|file| file.kind == SYMBOL_MAP)
+    }
+
+    /// Hands the symbols of a file to its image, which `first` is the first to map.
+    pub fn give_symbols(&mut self, first: &NamedMap, image: ImageId, images: &mut Images) {
+        let by_address = self.is_named_by_address(first);
+        let Some(file) = self.files.get_mut(&first.path) else { return };
+        if let (MODULE, Some(offset)) = (file.kind, file.text_offset) {
+            images
+                .anchor(image, Anchor::Address(FileOffset(offset), ElfAddress(file.text_address)));
+        }
+        let (offset, address) = match (file.kind, file.text_offset) {
+            _ if by_address => (0, 0),
+            (ELF, offset) => {
+                let offset = offset.unwrap_or(first.map.file_offset | file.text_address & 0xfff);
+                images.anchor(
+                    image,
+                    Anchor::Address(FileOffset(offset), ElfAddress(file.text_address)),
+                );
+                (offset, file.text_address)
+            }
+            // The kernel's own list gave run-time addresses, which wait for the tasks.
+            (MODULE, _) if file.symbols.iter().any(|symbol| symbol.0 >= first.map.start) => return,
+            (MODULE, offset) => (offset.unwrap_or(0), file.text_address),
+            _ => (0, 0),
+        };
+        let symbols = std::mem::take(&mut file.symbols).into_iter().map(|(start, len, name)| {
+            let start = start.wrapping_sub(address).wrapping_add(offset);
+            Symbol::new(FileOffset(start), FileOffset(start.saturating_add(len)), name)
+        });
+        images.add_symbols(image, symbols);
+    }
+
+    /// Hands out the symbols that are at the kernel's run-time addresses, and says if there were any.
+    pub fn give_kernel_symbols(&mut self, tasks: &Tasks, images: &mut Images) -> bool {
+        let view = tasks.view(None, u64::MAX);
+        let files = self.files.values_mut().filter(|file| matches!(file.kind, KERNEL | MODULE));
+        let mut any = false;
+        for (address, len, name) in files.flat_map(|file| std::mem::take(&mut file.symbols)) {
+            // A mapping that was bounded by the samples can start inside its first symbol.
+            let end = address.saturating_add(len);
+            let resolve = |address| tasks.resolve(view, Address(address));
+            let Some(mapping) = resolve(address).or_else(|| resolve(end.saturating_sub(1))) else {
+                continue;
+            };
+            let offset = |address: u64| {
+                mapping.offset_of(Address(address.clamp(mapping.start.0, mapping.end.0)))
+            };
+            images.add_symbols(mapping.image, [Symbol::new(offset(address), offset(end), name)]);
+            any = true;
+        }
+        any
+    }
+}
+
+fn meta_info(key: &str, value: &str, features: &mut Features, events: &mut Events) {
+    match key {
+        "product_props" => {
+            features.device.model = value.split(':').take(2).collect::<Vec<_>>().join(" ")
+        }
+        "timestamp" => {
+            features.session.wall_time =
+                value.parse().unwrap_or(0_u64).saturating_mul(1_000_000_000)
+        }
+        "event_type_info" => {
+            let entries = value.lines().rev().filter_map(|line| {
+                let mut words = line.rsplitn(3, ',');
+                let (config, pmu) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+                Some(((pmu, config), words.next().filter(|name| name.len() <= MAX_EVENT_NAME)?))
+            });
+            let names: FxHashMap<(u32, u64), &str> = entries.collect();
+            for attr in &mut events.attrs {
+                attr.name = names.get(&(attr.pmu, attr.config)).map(|&name| name.into());
+            }
+        }
+        _ => {}
+    }
+}
+
+fn fixed_entry(mut entry: Fields<'_>) -> Option<(String, File)> {
+    let (path, kind, text_address) = (entry.c_string()?, entry.u32()?.into(), entry.u64()?);
+    let symbols =
+        (0..entry.u32()?).map(|_| Some((entry.u64()?, entry.u32()?.into(), entry.c_string()?)));
+    let symbols = symbols.collect::<Option<_>>()?;
+    let text_offset = entry.u64().filter(|&offset| offset != u64::MAX && kind != DEX);
+    Some((path, File { kind, text_address, text_offset, symbols }))
+}
+
+/// The message `FileFeature`.
+fn protobuf_entry(entry: Fields<'_>) -> Option<(String, File)> {
+    let (mut path, mut file) = (String::new(), File::default());
+    each_field(entry, |number, value, mut bytes| {
+        match number {
+            1 => path = bytes.c_string()?,
+            2 => file.kind = value,
+            3 => file.text_address = value,
+            4 => {
+                let mut symbol = (0, 0, String::new());
+                each_field(bytes, |number, value, mut bytes| {
+                    match number {
+                        1 => symbol.0 = value,
+                        2 => symbol.1 = value,
+                        3 => symbol.2 = bytes.c_string()?,
+                        _ => {}
+                    }
+                    Some(())
+                })?;
+                file.symbols.push(symbol);
+            }
+            // A message whose one field is left out when it is 0.
+            6 | 7 => {
+                let offset = varint(&mut bytes).map_or(Some(0), |_| varint(&mut bytes))?;
+                file.text_offset = Some(offset).filter(|&offset| offset != u64::MAX);
+            }
+            _ => {}
+        }
+        Some(())
+    })?;
+    Some((path, file))
+}
+
+/// Visits each field's number, with its value or its bytes.
+fn each_field<'a>(
+    mut message: Fields<'a>,
+    mut visit: impl FnMut(u64, u64, Fields<'a>) -> Option<()>,
+) -> Option<()> {
+    while !message.rest.is_empty() {
+        let tag = varint(&mut message)?;
+        let (value, len) = match tag & 7 {
+            0 => (varint(&mut message)?, 0),
+            1 => (0, 8),
+            2 => (0, varint(&mut message)?),
+            5 => (0, 4),
+            _ => return None,
+        };
+        visit(tag >> 3, value, message.part(len)?)?;
+    }
+    Some(())
+}
+
+fn varint(fields: &mut Fields<'_>) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = fields.u8()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}

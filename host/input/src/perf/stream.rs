@@ -1,0 +1,163 @@
+//! Cuts a stream of bytes into records.
+
+use coretrail_code::bytes::{
+    Bytes,
+    compression::{Allowance, Refusal},
+    fields::{Endian, Fields},
+};
+
+/// Record types: the kernel's, then perf's, then simpleperf's.
+pub(super) mod kind {
+    pub const MMAP: u32 = 1;
+    pub const LOST: u32 = 2;
+    pub const COMM: u32 = 3;
+    pub const EXIT: u32 = 4;
+    pub const THROTTLE: u32 = 5;
+    pub const FORK: u32 = 7;
+    pub const SAMPLE: u32 = 9;
+    pub const MMAP2: u32 = 10;
+    pub const AUX: u32 = 11;
+    pub const LOST_SAMPLES: u32 = 13;
+    pub const SWITCH: u32 = 14;
+    pub const SWITCH_CPU_WIDE: u32 = 15;
+    pub const KSYMBOL: u32 = 17;
+    pub const AUX_OUTPUT_HW_ID: u32 = 21;
+    pub const CALLCHAIN_DEFERRED: u32 = 22;
+
+    pub const HEADER_ATTR: u32 = 64;
+    pub const HEADER_EVENT_TYPE: u32 = 65;
+    pub const HEADER_TRACING_DATA: u32 = 66;
+    pub const HEADER_BUILD_ID: u32 = 67;
+    pub const ID_INDEX: u32 = 69;
+    pub const AUXTRACE_INFO: u32 = 70;
+    pub const AUXTRACE: u32 = 71;
+    pub const EVENT_UPDATE: u32 = 78;
+    pub const TIME_CONV: u32 = 79;
+    pub const HEADER_FEATURE: u32 = 80;
+    pub const COMPRESSED: u32 = 81;
+    pub const COMPRESSED2: u32 = 83;
+
+    pub const SIMPLEPERF: u32 = 32768;
+    pub const KERNEL_SYMBOL: u32 = SIMPLEPERF + 1;
+    pub const DSO: u32 = SIMPLEPERF + 2;
+    pub const SYMBOL: u32 = SIMPLEPERF + 3;
+    pub const SPLIT: u32 = SIMPLEPERF + 4;
+    pub const SPLIT_END: u32 = SIMPLEPERF + 5;
+    pub const EVENT_ID: u32 = SIMPLEPERF + 6;
+}
+
+pub(super) struct Record<'a> {
+    pub kind: u32,
+    pub misc: u16,
+    pub body: Fields<'a>,
+    /// The trace that follows an AUXTRACE record.
+    pub payload: &'a [u8],
+    /// What the record is a part of.
+    pub stream: &'a Bytes,
+}
+
+impl Record<'_> {
+    /// Where the record lies in its stream, if none of its body has been read.
+    pub fn extent(&self) -> std::ops::Range<usize> {
+        let body = self.body.rest.as_ptr().addr() - self.stream.as_ptr().addr();
+        body - 8..body + self.body.rest.len() + self.payload.len()
+    }
+}
+
+/// Why a stream was not read to its end.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Stop {
+    /// It ends inside a record.
+    Cut,
+    /// What stands at this offset is no record.
+    Damage(usize),
+    /// Its compressed records are past a limit.
+    Refused(Refusal),
+}
+
+/// Visits the records, and then those that the compressed records hold.
+pub(super) fn walk(
+    stream: &Bytes,
+    endian: Endian,
+    visit: &mut impl FnMut(Record<'_>),
+) -> Result<(), Stop> {
+    let mut packed = Vec::new();
+    let outer = walk_plain(stream, endian, &mut packed, visit);
+    if packed.is_empty() {
+        return outer;
+    }
+    // A record can span compressed records, which are pieces of one zstd stream.
+    let (unpacked, whole) = match super::zstd::unpack(&packed, &mut Allowance::of_records(&packed))
+    {
+        (unpacked, None) => (unpacked, true),
+        (unpacked, Some(Refusal::Damaged)) => (unpacked, false),
+        (_, Some(refusal)) => return Err(Stop::Refused(refusal)),
+    };
+    let inner = walk_plain(&unpacked.into(), endian, &mut Vec::new(), visit);
+    outer.and(if whole && inner.is_ok() { Ok(()) } else { Err(Stop::Damage(stream.len())) })
+}
+
+pub(super) fn walk_plain(
+    stream: &Bytes,
+    endian: Endian,
+    packed: &mut Vec<u8>,
+    visit: &mut impl FnMut(Record<'_>),
+) -> Result<(), Stop> {
+    let mut fields = Fields::new(stream, endian);
+    let mut split = Vec::new();
+    while !fields.rest.is_empty() {
+        let start = fields.rest;
+        let header = header(&mut fields);
+        let sound = |&(kind, _, len): &(u32, u16, u64)| {
+            len >= 8 && (1..256).contains(&(kind & !kind::SIMPLEPERF))
+        };
+        let Some((kind, misc, len)) = header.filter(sound) else {
+            // With `2>&1`, perf's closing messages follow the records.
+            if start.starts_with(b"[ perf record") {
+                fields.rest = start.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
+                continue;
+            }
+            return Err(header.map_or(Stop::Cut, |_| Stop::Damage(stream.len() - start.len())));
+        };
+        let body = fields.part(len - 8);
+        let (whole, mut body) = (body.is_some(), body.unwrap_or(fields));
+        match kind {
+            kind::COMPRESSED => packed.extend(body.rest),
+            kind::COMPRESSED2 => {
+                let len = body.u64().unwrap_or(0);
+                packed.extend(body.bytes(len).unwrap_or(body.rest));
+            }
+            _ if !whole => {}
+            kind::AUXTRACE => {
+                let payload = { body }.u64().and_then(|len| fields.bytes(len));
+                visit(Record { kind, misc, body, payload: payload.unwrap_or(fields.rest), stream });
+                payload.ok_or(Stop::Cut)?;
+            }
+            // perf leaves the data out of the record's size; old simpleperf counts it.
+            kind::HEADER_TRACING_DATA if len <= 16 => {
+                let len = u64::from(body.u32().unwrap_or(0));
+                fields.skip(len.next_multiple_of(8)).ok_or(Stop::Cut)?;
+            }
+            kind::SPLIT => split.extend(body.rest),
+            kind::SPLIT_END => {
+                let stream = &Bytes::from(std::mem::take(&mut split));
+                let mut body = Fields::new(stream, endian);
+                if let Some((kind, misc, _)) = self::header(&mut body) {
+                    visit(Record { kind, misc, body, payload: &[], stream });
+                }
+            }
+            _ => visit(Record { kind, misc, body, payload: &[], stream }),
+        }
+        if !whole {
+            return Err(Stop::Cut);
+        }
+    }
+    Ok(())
+}
+
+/// The type, the flags and the length. simpleperf's own records keep more length in the flags.
+#[inline]
+fn header(fields: &mut Fields<'_>) -> Option<(u32, u16, u64)> {
+    let (kind, misc, len) = (fields.u32()?, fields.u16()?, u64::from(fields.u16()?));
+    Some((kind, misc, if kind >= kind::SIMPLEPERF { u64::from(misc) << 16 | len } else { len }))
+}

@@ -1,0 +1,299 @@
+//! Gathers the records of AUX tracing into buffers of chunks.
+
+use std::{collections::BTreeMap, sync::Arc};
+
+use coretrail_code::bytes::{
+    Bytes,
+    compression::{Allowance, Refusal, ZSTD_MAGIC},
+    fields::Fields,
+};
+use coretrail_decode::Framing;
+use coretrail_format::{
+    Finding,
+    records::{LossReason, TraceClock, TraceLoss},
+    text::Size,
+};
+
+use super::{
+    events::{Events, Origin},
+    ring::{Burst, Ring, Saved, Stretch},
+    stream::{Record, kind},
+    units::Units,
+    zstd,
+};
+use crate::model::{Buffer, Chunk, Layout, Source, SourceId, Trace};
+
+const CORESIGHT: u32 = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum RingId {
+    Cpu(u32),
+    Thread(u32),
+}
+
+/// The rings that make one buffer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Group {
+    /// A shared sink empties into the ring of whichever CPU stops last. Before Linux 6.12 nothing
+    /// tells sinks apart.
+    Sink(Option<u32>),
+    Own(RingId),
+}
+
+#[derive(Default)]
+pub(super) struct TraceReader {
+    /// Set if payloads may be compressed, as simpleperf does to each apart.
+    pub allowance: Option<Allowance>,
+    /// The payloads are past a limit.
+    pub refusal: Option<Refusal>,
+    kind: Option<u32>,
+    units: Option<Units>,
+    clock: Option<TraceClock>,
+    /// Each CPU's trace ID and sink, as the kernel announced them.
+    assigned: BTreeMap<u32, (u8, Option<u32>)>,
+    /// With the thread of each.
+    bursts: Vec<(Burst, Option<u32>)>,
+    rings: BTreeMap<RingId, Ring>,
+}
+
+impl TraceReader {
+    pub fn pmu(&self) -> Option<u32> {
+        Some(self.units.as_ref()?.pmu)
+    }
+
+    pub fn read(&mut self, record: &Record<'_>, origin: Origin, time: u64) -> Option<()> {
+        let mut body = record.body;
+        match record.kind {
+            kind::AUXTRACE_INFO => {
+                (self.kind, _) = (body.u32(), body.u32()?);
+                if self.kind == Some(CORESIGHT) {
+                    self.units = Some(Units::parse(body)?);
+                }
+            }
+            kind::AUX => {
+                let (offset, len, flags) = (body.u64()?, body.u64()?, body.u64()?);
+                let burst = Burst { offset, len, flags, time, cpu: origin.cpu };
+                self.bursts.push((burst, origin.thread.map(|(_, tid)| tid)));
+            }
+            kind::AUXTRACE => {
+                let (_len, offset, _reference) = (body.u64()?, body.u64()?, body.u64()?);
+                let (_index, tid, cpu) = (body.u32()?, body.u32()?, body.u32()?);
+                let bytes = self.payload(record)?;
+                let ring = if cpu == u32::MAX { RingId::Thread(tid) } else { RingId::Cpu(cpu) };
+                self.rings.entry(ring).or_default().saved.push(Saved { offset, bytes, time });
+            }
+            kind::AUX_OUTPUT_HW_ID => {
+                let word = body.u64()?;
+                let sink = (word >> 56 & 0xf >= 1).then_some((word >> 8) as u32);
+                if let Some(cpu) = origin.cpu.filter(|_| word >> 60 == 0) {
+                    self.assigned.insert(cpu, (word as u8, sink));
+                }
+            }
+            kind::TIME_CONV => self.clock = clock(body),
+            _ => {}
+        }
+        Some(())
+    }
+
+    /// What a damaged payload lacks is reported with the AUX records that announce it.
+    fn payload(&mut self, record: &Record<'_>) -> Option<Bytes> {
+        let allowance = self.allowance.as_mut().filter(|_| record.payload.starts_with(ZSTD_MAGIC));
+        let Some(allowance) = allowance else { return Some(record.stream.share(record.payload)) };
+        if self.refusal.is_some() {
+            return None;
+        }
+        let (bytes, refusal) = zstd::unpack(record.payload, allowance);
+        self.refusal = refusal.filter(|&refusal| refusal != Refusal::Damaged);
+        Some(bytes.into())
+    }
+
+    /// `named_sink` is the sink that the recorder's command line chose.
+    pub fn finish(
+        mut self,
+        events: &Events,
+        named_sink: Option<&str>,
+        findings: &mut Vec<Finding>,
+    ) -> Option<Trace> {
+        let Some(units) = self.units.take() else {
+            findings.extend(self.unsupported());
+            return None;
+        };
+        let mut trace = Trace::default();
+        let sink_name = |sink: Option<u32>| {
+            named_sink.map(String::from).or(sink.map(|hash| format!("sink-{hash:08x}")))
+        };
+        let attr = events.attrs.iter().find(|attr| attr.pmu == units.pmu);
+        let mut ids = Vec::new();
+        for unit in &units.list {
+            let config = units.config(unit, attr.map(|attr| attr.config));
+            let config = config.map_or(Err("its kind of trace unit is unknown".into()), |config| {
+                config.map_err(|why| why.to_string())
+            });
+            let skipped = |why: &String| {
+                let message = format!("the trace of CPU {} is skipped: {why}", unit.cpu);
+                findings.push(Finding::new(
+                    "trace-unit-unsupported",
+                    message,
+                    "leave that CPU out with -C",
+                ));
+            };
+            let Ok(config) = config.inspect_err(skipped) else { continue };
+            // Once the kernel assigns IDs, those in the header are guesses.
+            let assigned = self.assigned.get(&unit.cpu).copied();
+            let id = assigned.or(self.assigned.is_empty().then(|| (unit.trace_id(), None)));
+            ids.extend(id.map(|(id, sink)| (id, sink, SourceId(trace.sources.len()))));
+            trace.sources.push(Source {
+                name: format!("cpu{}", unit.cpu),
+                cpu: Some(unit.cpu),
+                sink: sink_name(assigned.and_then(|(_, sink)| sink)),
+                config,
+                traces_kernel: attr.map(|attr| !attr.excludes_kernel()),
+                memory: None,
+            });
+        }
+        trace.clock =
+            self.clock.filter(|_| units.list.iter().all(|unit| unit.uses_virtual_counter()));
+
+        let (mut missing, mut ids_by_sink) = (0_u64, BTreeMap::new());
+        for (group, stretches) in self.groups() {
+            let (name, sink, tid) = match group {
+                Group::Sink(sink) => (sink_name(sink).unwrap_or("sink".into()), sink, None),
+                Group::Own(RingId::Cpu(cpu)) => (format!("trbe{cpu}"), None, None),
+                Group::Own(RingId::Thread(tid)) => {
+                    (format!("thread-{tid}"), None, Some(tid).filter(|&tid| tid != u32::MAX))
+                }
+            };
+            let in_sink = ids.iter().filter(|&&(_, of, _)| sink.is_none() || of == sink);
+            let in_sink = || in_sink.map(|&(id, _, source)| (id, source)).collect();
+            let ids = Arc::clone(ids_by_sink.entry(sink).or_insert_with(in_sink));
+            let mut builder =
+                BufferBuilder { buffer: Buffer { name, ..Buffer::default() }, ids, tid };
+            for stretch in stretches {
+                missing = missing.saturating_add(stretch.missing);
+                builder.add(stretch, &mut trace);
+            }
+            trace.buffers.push(builder.buffer);
+        }
+        // A snapshot keeps only the end of the trace, by design.
+        if missing > 0 && (!units.snapshot_mode || trace.bytes() == 0) {
+            let message = format!(
+                "AUX records announce {} of trace that the file does not hold",
+                Size(missing)
+            );
+            let fix = "the recorder dropped it, or the file was cut; record again with a larger AUX buffer";
+            findings.push(Finding::new("trace-data-missing", message, fix));
+        }
+        Some(trace)
+    }
+
+    fn groups(&mut self) -> BTreeMap<Group, Vec<Stretch>> {
+        let threads: Vec<RingId> =
+            self.rings.keys().copied().filter(|id| matches!(id, RingId::Thread(_))).collect();
+        for (burst, tid) in std::mem::take(&mut self.bursts) {
+            let ring = match (threads.as_slice(), burst.cpu) {
+                // The last burst of a thread that exits can have no thread ID.
+                (&[only], _) => only,
+                ([], Some(cpu)) => RingId::Cpu(cpu),
+                _ => RingId::Thread(tid.unwrap_or(u32::MAX)),
+            };
+            self.rings.entry(ring).or_default().bursts.push(burst);
+        }
+        let mut groups: BTreeMap<Group, Vec<Stretch>> = BTreeMap::new();
+        for (id, ring) in std::mem::take(&mut self.rings) {
+            let group = match id {
+                RingId::Cpu(cpu) if !ring.bursts.iter().any(Burst::is_raw) => {
+                    Group::Sink(self.assigned.get(&cpu).and_then(|&(_, sink)| sink))
+                }
+                _ => Group::Own(id),
+            };
+            groups.entry(group).or_default().extend(ring.stretches());
+        }
+        groups
+            .values_mut()
+            .for_each(|stretches| stretches.sort_by_key(|stretch| stretch.burst.time));
+        groups
+    }
+
+    fn unsupported(&self) -> Option<Finding> {
+        let bytes: usize =
+            self.rings.values().flat_map(|ring| &ring.saved).map(|saved| saved.bytes.len()).sum();
+        let kind = match self.kind {
+            None if bytes == 0 => return None,
+            Some(1) => "Intel PT",
+            Some(2) => "Intel BTS",
+            Some(CORESIGHT) => "CoreSight, with a malformed description",
+            Some(4) => "Arm SPE",
+            Some(5) => "s390 CPU-MSF",
+            Some(6) => "HiSilicon PTT",
+            _ => "an unknown kind",
+        };
+        let message = format!(
+            "{} of AUX data ({kind}) is not decoded; any samples are reported",
+            Size(bytes as u64)
+        );
+        let fix = "turn it into samples with `perf inject --itrace`, and open the result";
+        Some(Finding::new("aux-unsupported", message, fix))
+    }
+}
+
+struct BufferBuilder {
+    buffer: Buffer,
+    ids: Arc<[(u8, SourceId)]>,
+    tid: Option<u32>,
+}
+
+impl BufferBuilder {
+    fn add(&mut self, Stretch { burst, parts, missing }: Stretch, trace: &mut Trace) {
+        let Self { buffer, ids, tid } = self;
+        if burst.lost_trace() && missing == 0 {
+            let reason = match (burst.is_raw(), burst.len) {
+                (true, _) if burst.is_truncated() => LossReason::FULL_RING,
+                (false, 0) => LossReason::START_FAILED,
+                _ => LossReason::WRAP,
+            };
+            let cpus = burst.cpu.filter(|_| burst.is_raw() || burst.len == 0).into_iter().collect();
+            let (sink, time) = (buffer.name.clone(), burst.time);
+            trace.losses.push(TraceLoss {
+                reason,
+                sink,
+                cpus,
+                bytes: None,
+                nanoseconds: None,
+                time,
+            });
+        }
+        // A circular sink loses its oldest bytes. A TRBE stops, and so loses what comes next.
+        buffer.ends_in_loss |= missing > 0 || burst.lost_trace() && !burst.is_raw();
+        let own = trace.sources.iter().position(|source| source.cpu == burst.cpu);
+        let layout = match burst.is_raw() {
+            true => own
+                .or((!trace.sources.is_empty()).then_some(0))
+                .map(|source| Layout::Raw(SourceId(source))),
+            false => Some(Layout::Framed { framing: Framing::Memory, ids: ids.clone() }),
+        };
+        if let Some(layout) = layout.filter(|_| !parts.is_empty()) {
+            let follows_loss = std::mem::take(&mut buffer.ends_in_loss);
+            buffer.chunks.push(Chunk {
+                layout,
+                parts,
+                time: Some(burst.time),
+                tid: *tid,
+                follows_loss,
+            });
+        }
+        buffer.ends_in_loss |= burst.lost_trace() && burst.is_raw();
+    }
+}
+
+fn clock(mut body: Fields<'_>) -> Option<TraceClock> {
+    let (shift, mult, time_zero) = (body.u64()?, body.u64()?, body.u64()?);
+    let mut short = || Some((body.u64()?, body.u64()?, body.u8()?, body.u8()?));
+    let (time_cycles, time_mask) = match short() {
+        Some((_, _, 0, _)) => return None,
+        Some((cycles, mask, _, 1)) => (cycles, mask),
+        _ => (0, u64::MAX),
+    };
+    let (time_mult, time_shift) =
+        (mult.try_into().ok().filter(|&mult| mult != 0)?, shift.try_into().ok()?);
+    Some(TraceClock { time_zero, time_mult, time_shift, time_cycles, time_mask })
+}

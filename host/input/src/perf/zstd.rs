@@ -1,0 +1,53 @@
+//! The zstd stream of `perf record -z`. perf flushes its one frame, but never ends it.
+
+use std::io::Read;
+
+use coretrail_code::bytes::compression::{Allowance, Refusal, ZSTD_MAGIC as MAGIC};
+
+/// An empty last block, and room for a checksum.
+const END: [u8; 7] = [1, 0, 0, 0, 0, 0, 0];
+
+/// All that can be unpacked, and why that is not all there was.
+pub(super) fn unpack(packed: &[u8], allowance: &mut Allowance) -> (Vec<u8>, Option<Refusal>) {
+    let (mut rest, mut unpacked) = (packed, Vec::new());
+    let mut frames = || {
+        // simpleperf pads the end with zeros.
+        while rest.iter().any(|&byte| byte != 0) {
+            let (len, ended) = whole_blocks(rest).ok_or(Refusal::Damaged)?;
+            let frame;
+            (frame, rest) = rest.split_at(len);
+            allowance.zstd_frame(frame.chain(if ended { &[][..] } else { &END }), &mut unpacked)?;
+            if !ended && !rest.is_empty() {
+                return Err(Refusal::Damaged);
+            }
+        }
+        Ok(())
+    };
+    let refusal = frames().err();
+    (unpacked, refusal)
+}
+
+/// The length of a frame up to its last whole block, and whether that block ends it.
+fn whole_blocks(frame: &[u8]) -> Option<(usize, bool)> {
+    let descriptor = *frame.strip_prefix(MAGIC)?.first()?;
+    let single_segment = descriptor >> 5 & 1 == 1;
+    let dictionary = [0, 1, 2, 4][usize::from(descriptor & 3)];
+    let content_size = [usize::from(single_segment), 2, 4, 8][usize::from(descriptor >> 6)];
+    let checksum = usize::from(descriptor & 4);
+    let mut end = MAGIC.len() + 1 + usize::from(!single_segment) + dictionary + content_size;
+    while let &[low, middle, high, ..] = frame.get(end..)? {
+        let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
+        let (last, repeats_one_byte) = (header & 1 == 1, header >> 1 & 3 == 1);
+        let next = end
+            + 3
+            + if repeats_one_byte { 1 } else { header >> 3 }
+            + if last { checksum } else { 0 };
+        if next > frame.len() {
+            break;
+        } else if last {
+            return Some((next, true));
+        }
+        end = next;
+    }
+    Some((end, false))
+}

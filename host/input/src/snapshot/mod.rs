@@ -1,0 +1,290 @@
+//! Arm's snapshot folders: `snapshot.ini` lists the devices, and names the ini file that says
+//! which source traced which core into which buffer.
+
+mod devices;
+mod ini;
+mod memory;
+
+use std::{path::Path, sync::Arc};
+
+use coretrail_code::{bytes::Bytes, images::Images};
+use coretrail_decode::Framing;
+use coretrail_format::{Failure, Finding, text::some_of};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use devices::{Device, Devices};
+use ini::{Entry, Ini, locate};
+use memory::Dumps;
+
+use crate::{
+    model::{Buffer, Chunk, Dump, Input, InputKind, Layout, Source, SourceId, Trace},
+    options::{KINDS, OpenOptions},
+    raw,
+};
+
+/// `path` is the folder, or an ini file in it.
+pub(super) fn read(path: &Path, images: Images, options: &OpenOptions) -> Result<Input, Failure> {
+    let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
+    let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
+    let snapshot = locate(folder, "snapshot.ini").ok_or_else(|| not_a_snapshot(folder))?;
+    let read_so_far = &mut 0;
+    let snapshot = Ini::read(&snapshot, read_so_far)?;
+    let metadata = snapshot.require("trace", "metadata")?;
+    let metadata = locate(folder, &metadata.value).ok_or_else(|| {
+        let cause = format!("the trace description {} is absent", metadata.value);
+        snapshot.fault(metadata.line, cause, "copy the whole snapshot folder")
+    })?;
+    let metadata = Ini::read(&metadata, read_so_far)?;
+
+    let mut input = Input::new(InputKind::Snapshot, images);
+    let mut skipped = Vec::new();
+    let devices = Devices::read(folder, &snapshot, read_so_far, &mut skipped)?;
+    input.device.cpus = devices.cpus(&snapshot);
+    let mut reader = Reader {
+        folder,
+        metadata: &metadata,
+        devices: &devices,
+        extra: raw::load_elf(&options.elf, &mut input.images)?,
+        input,
+        trace: Trace::default(),
+        dumps: Dumps::default(),
+        memory: FxHashMap::default(),
+        skipped,
+        unusable: Vec::new(),
+    };
+    let buffers = metadata.listed([metadata.require("trace_buffers", "buffers")?], "buffers")?;
+    for section in &buffers {
+        reader.buffer(section, buffers.len() == 1)?;
+    }
+
+    let Reader { mut input, trace, mut skipped, unusable, dumps, .. } = reader;
+    if !unusable.is_empty() {
+        let message = format!("trace sources were skipped: {}", some_of(unusable));
+        let fix = "correct the ini files; only the instruction trace of ETMv3, PTM, ETMv4 and ETE \
+                   units is decoded";
+        input.findings.push(Finding::new("trace-unit-unsupported", message, fix));
+    }
+    skipped.extend(dumps.absent);
+    if !skipped.is_empty() {
+        let message = format!("parts of the snapshot were skipped: {}", some_of(skipped));
+        let fix = "if you need them, copy the whole snapshot folder, or save it again";
+        input.findings.push(Finding::new("snapshot-incomplete", message, fix));
+    }
+    input.trace = Some(trace);
+    Ok(input)
+}
+
+fn not_a_snapshot(folder: &Path) -> Failure {
+    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+    let is_input = |path: &std::path::PathBuf| {
+        path.join("snapshot.ini").is_file()
+            || path.extension().is_some_and(|kind| kind == "trail" || kind == "data")
+    };
+    let remedy = match entries.filter(is_input).min() {
+        Some(inside) => format!("name an input inside it, such as {}", inside.display()),
+        None => KINDS.into(),
+    };
+    Failure::new(format!("the folder {} has no snapshot.ini", folder.display()), remedy)
+}
+
+struct Reader<'a> {
+    folder: &'a Path,
+    metadata: &'a Ini,
+    devices: &'a Devices,
+    /// From `--elf`.
+    extra: Vec<Dump>,
+    input: Input,
+    trace: Trace,
+    dumps: Dumps,
+    /// Each core's own dumps, by its name.
+    memory: FxHashMap<&'a str, Vec<Dump>>,
+    /// What is absent.
+    skipped: Vec<String>,
+    /// Sources that are there, and cannot be decoded.
+    unusable: Vec<String>,
+}
+
+impl<'a> Reader<'a> {
+    fn buffer(&mut self, section: &str, is_only: bool) -> Result<(), Failure> {
+        let name = &self.metadata.require(section, "name")?.value;
+        let framing = self.framing(section)?;
+        let mut buffer = Buffer { name: name.clone(), ..Buffer::default() };
+        let (mut ids, mut cores) = (Vec::new(), Vec::new());
+        let (first, unusable) = (self.trace.sources.len(), self.unusable.len());
+        for device in self.sources_of(name, is_only) {
+            let Some(protocol) = device.protocol() else {
+                match device.software_trace_id() {
+                    Some(id) => buffer
+                        .other_sources
+                        .push((id, format!("{} ({})", device.name, device.kind))),
+                    None => self.skip(
+                        device,
+                        &format!("is of type `{}`, which is not decoded", device.kind),
+                    ),
+                }
+                continue;
+            };
+            let Some(core) = self.core_of(device) else { continue };
+            let config = match (device.unit(protocol, core)?, framing) {
+                ((Err(why), _), _) => Err(why),
+                ((Ok(config), _), None) if cores.is_empty() => Ok(config),
+                (_, None) => Err(format!("shares the unformatted buffer {name}")),
+                ((_, None), Some(_)) => Err("has no trace ID register".into()),
+                ((_, Some(id)), _) if ids.iter().any(|&(taken, _)| taken == id) => {
+                    Err(format!("has the trace ID {id:#x} of another source"))
+                }
+                ((config, Some(id)), _) => {
+                    ids.push((id, SourceId(self.trace.sources.len())));
+                    config
+                }
+            };
+            let Ok(config) = config.inspect_err(|why| self.skip(device, why)) else { continue };
+            let mut word = device.name.clone();
+            if self.trace.sources.iter().any(|source| source.name == one_word(&word)) {
+                word = format!("{word}@{name}");
+            }
+            let (name, cpu, sink) = (one_word(&word), core.cpu, Some(name.clone()));
+            self.trace.sources.push(Source {
+                name,
+                cpu,
+                sink,
+                config,
+                traces_kernel: None,
+                memory: None,
+            });
+            cores.push(core);
+        }
+        self.give_memory(first, &cores)?;
+
+        let parts = self.data(section)?;
+        let layout = match framing {
+            Some(framing) => Some(Layout::Framed { framing, ids: ids.into() }),
+            None => (!cores.is_empty()).then_some(Layout::Raw(SourceId(first))),
+        };
+        match layout.filter(|_| !parts.is_empty()) {
+            Some(layout) => buffer.chunks.push(Chunk {
+                layout,
+                parts,
+                time: None,
+                tid: None,
+                follows_loss: false,
+            }),
+            // Its sources have been reported.
+            None if parts.is_empty() || self.unusable.len() > unusable => {}
+            None => self.skipped.push(format!("buffer {name} has no source that is decoded")),
+        }
+        self.trace.buffers.push(buffer);
+        Ok(())
+    }
+
+    fn framing(&self, section: &str) -> Result<Option<Framing>, Failure> {
+        let Some(format) = self.metadata.get(section, "format") else {
+            return Ok(Some(Framing::Memory));
+        };
+        match format.value.to_ascii_lowercase().as_str() {
+            "coresight" => Ok(Some(Framing::Memory)),
+            "dstream_coresight" => Ok(Some(Framing::Dstream)),
+            "source_data" => Ok(None),
+            other => {
+                let remedy = "the formats are coresight, dstream_coresight and source_data";
+                Err(self.metadata.fault(format.line, format!("unknown format `{other}`"), remedy))
+            }
+        }
+    }
+
+    /// A buffer may be split over several files.
+    fn data(&mut self, section: &str) -> Result<Vec<Bytes>, Failure> {
+        let entry = self.metadata.require(section, "file")?;
+        let whole = locate(self.folder, &entry.value).map(|_| vec![entry.value.as_str()]);
+        let mut parts = Vec::new();
+        for name in whole.unwrap_or_else(|| entry.list().collect()) {
+            match Bytes::map(&locate(self.folder, name).unwrap_or_else(|| self.folder.join(name))) {
+                Ok(bytes) => parts.extend((!bytes.is_empty()).then_some(bytes)),
+                Err(error) => {
+                    let place = format!("{}:{}", self.metadata.path.display(), entry.line);
+                    let message = format!("{place}: cannot read the trace buffer {name}: {error}");
+                    let fix = "copy the whole snapshot folder";
+                    self.input.findings.push(Finding::new("trace-data-missing", message, fix));
+                    break;
+                }
+            }
+        }
+        Ok(parts)
+    }
+
+    fn sources_of(&mut self, buffer: &str, is_only: bool) -> Vec<&'a Device> {
+        let routes = || self.metadata.entries("source_buffers");
+        if is_only && routes().next().is_none() {
+            return self.devices.list.iter().filter(|device| device.protocol().is_some()).collect();
+        }
+        let mut sources: Vec<&Device> = Vec::new();
+        for route in
+            routes().filter(|route| route.list().any(|name| name.eq_ignore_ascii_case(buffer)))
+        {
+            match self.devices.get(&route.key).or_else(|| self.devices.get(route.name())) {
+                Some(device) if sources.iter().any(|known| std::ptr::eq(*known, device)) => {}
+                Some(device) => sources.push(device),
+                None => self.skipped.push(self.undefined(route)),
+            }
+        }
+        sources
+    }
+
+    fn core_of(&mut self, source: &Device) -> Option<&'a Device> {
+        let is_source =
+            |name| self.devices.get(name).is_some_and(|named| std::ptr::eq(named, source));
+        let pair =
+            self.metadata.entries("core_trace_sources").find(|pair| pair.list().any(is_source));
+        let core = pair.and_then(|pair| self.devices.get(&pair.key));
+        match (core, pair) {
+            (Some(_), _) => {}
+            (None, Some(pair)) => self.skipped.push(self.undefined(pair)),
+            (None, None) => self.skip(source, "is not in [core_trace_sources]"),
+        }
+        core
+    }
+
+    /// Debuggers often save shared memory with one core only, so after its own dumps a source sees
+    /// those of the buffer's other cores.
+    fn give_memory(&mut self, first: usize, cores: &[&'a Device]) -> Result<(), Failure> {
+        for core in cores {
+            if !self.memory.contains_key(core.name.as_str()) {
+                let dumps = self.dumps.of_core(self.folder, &core.ini, &mut self.input.images)?;
+                self.memory.insert(&core.name, dumps);
+            }
+        }
+        let mut previous: Option<Arc<[Dump]>> = None;
+        let key = |Dump { mapping, visible }: &Dump| {
+            (mapping.start, mapping.end, mapping.image, mapping.file_offset, *visible as usize)
+        };
+        for (source, own) in self.trace.sources[first..].iter_mut().zip(cores) {
+            let dumps =
+                [own].into_iter().chain(cores).flat_map(|core| &self.memory[core.name.as_str()]);
+            let mut keys = FxHashSet::default();
+            let seen: Vec<Dump> = self
+                .extra
+                .iter()
+                .chain(dumps)
+                .filter(|dump| keys.insert(key(dump)))
+                .cloned()
+                .collect();
+            let is_same = |known: &Arc<[Dump]>| known.iter().map(key).eq(seen.iter().map(key));
+            previous = previous.filter(is_same).or_else(|| Some(seen.into()));
+            source.memory.clone_from(&previous);
+        }
+        Ok(())
+    }
+
+    fn undefined(&self, entry: &Entry) -> String {
+        let (file, Entry { key, line, .. }) = (self.metadata.path.display(), entry);
+        format!("{file}:{line}: no device file has name={key}")
+    }
+
+    fn skip(&mut self, source: &Device, why: &str) {
+        self.unusable.push(format!("{} ({}) {why}", source.name, source.ini.path.display()));
+    }
+}
+
+fn one_word(name: &str) -> String {
+    name.replace(|c: char| c.is_whitespace() || c.is_control() || c == '#', "_")
+}

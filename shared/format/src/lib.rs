@@ -1,0 +1,15 @@
+//! The capture format, and the types for messages that every crate uses.
+//!
+//! - [`capture`]: the container, which is the same on the wire and on disk.
+//! - [`records`]: what a capture holds.
+
+pub mod capture;
+mod environment;
+mod finding;
+mod outcome;
+pub mod records;
+pub mod text;
+
+pub use environment::path_in_env;
+pub use finding::Finding;
+pub use outcome::{Exit, Failure};

@@ -1,0 +1,61 @@
+//! The terms of the encrypted link to `coretrail-agent serve`, and its key file.
+//!
+//! The two messages of a Noise handshake under a pre-shared key come first. The host then sends an
+//! empty transport message, which a replay cannot produce, and only then does the agent start a
+//! session. After that, each transport message follows its length in two big-endian bytes.
+
+use std::{
+    fs::File,
+    io::{self, Read},
+    path::{Path, PathBuf},
+};
+
+use coretrail_format::{Failure, path_in_env};
+
+pub const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
+pub const PROLOGUE: &[u8] = b"coretrail 1";
+pub const TAG_LEN: usize = 16;
+/// An ephemeral public key, and a tag.
+pub const HANDSHAKE_LEN: usize = 32 + TAG_LEN;
+/// The most that a transport message is given to carry. A link of 2 KB/s still shows signs of life.
+pub const MAX_PLAIN: usize = 16_000;
+/// The host has spent nonce 0 on the empty message.
+pub const FIRST_HOST_NONCE: u64 = 1;
+
+pub type Key = [u8; 32];
+
+/// `chosen`, else `CORETRAIL_KEY_FILE`, else `coretrail/key` in the user's configuration folder.
+pub fn key_path(chosen: Option<&Path>) -> Result<PathBuf, Failure> {
+    let folder = || {
+        let android = path_in_env("ANDROID_ROOT").map(|_| "/data/local/tmp/.config".into());
+        let given = path_in_env("XDG_CONFIG_HOME").or_else(|| path_in_env("APPDATA")).or(android);
+        given.or_else(|| Some(path_in_env("HOME")?.join(".config")))
+    };
+    let path = chosen.map(PathBuf::from).or_else(|| path_in_env("CORETRAIL_KEY_FILE"));
+    path.or_else(|| Some(folder()?.join("coretrail/key"))).ok_or_else(|| {
+        Failure::new("there is no home folder to keep the key in", "name a file with --key-file")
+    })
+}
+
+/// Reads 64 hexadecimal digits from a file that only its owner can open.
+pub fn read_key(path: &Path) -> Result<Key, Failure> {
+    let name = path.display();
+    let copy = "copy the key file that `coretrail-agent serve` names, or give --key-file";
+    let failed = |error: io::Error| match error.kind() {
+        io::ErrorKind::NotFound => Failure::new(format!("there is no key at {name}"), copy),
+        _ => Failure::file("read the key", path, &error),
+    };
+    let (file, mut text) = (File::open(path).map_err(failed)?, Vec::new());
+    (&file).take(256).read_to_end(&mut text).map_err(failed)?;
+    #[cfg(unix)]
+    if std::os::unix::fs::MetadataExt::mode(&file.metadata().map_err(failed)?) & 0o077 != 0 {
+        let cause = format!("other users can open the key at {name}");
+        return Err(Failure::new(cause, format!("chmod 600 {name}")));
+    }
+    let digits = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text).trim_ascii();
+    if digits.len() != 64 || !digits.iter().all(u8::is_ascii_hexdigit) {
+        return Err(Failure::new(format!("{name} does not hold a key"), copy));
+    }
+    let digit = |at: usize| char::from(digits[at]).to_digit(16).unwrap_or(0) as u8;
+    Ok(std::array::from_fn(|i| digit(2 * i) << 4 | digit(2 * i + 1)))
+}

@@ -1,0 +1,100 @@
+//! Cuts a byte stream into frames.
+
+use coretrail_format::capture::{FormatError, Frame, Header};
+
+/// How much is read at a time.
+const READ_SIZE: usize = 256 << 10;
+
+/// Holds bytes until they make a whole frame. The caller does the I/O.
+#[derive(Debug, Default)]
+pub struct Splitter {
+    buffer: Vec<u8>,
+    start: usize,
+    end: usize,
+}
+
+impl Splitter {
+    /// Where to read to; [`filled`](Self::filled) then says how much came.
+    pub fn space(&mut self) -> &mut [u8] {
+        if self.buffer.len() - self.end < READ_SIZE / 4 || self.start == self.end {
+            self.buffer.copy_within(self.start..self.end, 0);
+            self.end -= std::mem::take(&mut self.start);
+            if self.buffer.len() < self.end + READ_SIZE {
+                self.buffer.resize(self.end + READ_SIZE, 0);
+            }
+        }
+        &mut self.buffer[self.end..]
+    }
+
+    pub fn filled(&mut self, len: usize) {
+        self.end += len;
+    }
+
+    fn header(&self) -> Option<Result<Header, FormatError>> {
+        self.buffer[self.start..self.end].first_chunk().map(Header::parse)
+    }
+
+    /// Takes what precedes the first frame, such as the greeting of a login shell.
+    pub fn skip_noise(&mut self) -> &[u8] {
+        let from = self.start;
+        while let Some(Err(_)) = self.header() {
+            self.start += 1;
+        }
+        &self.buffer[from..self.start]
+    }
+
+    /// The bytes that no frame has taken yet.
+    pub fn rest(&self) -> &[u8] {
+        &self.buffer[self.start..self.end]
+    }
+
+    /// Whether [`next_frame`](Self::next_frame) would give a frame or an error.
+    pub fn is_ready(&self) -> bool {
+        self.header().is_some_and(|header| {
+            header.map_or(true, |header| Header::LEN + header.payload_len() <= self.rest().len())
+        })
+    }
+
+    /// The next frame and its payload, once all of it is there.
+    pub fn next_frame(&mut self) -> Result<Option<(Frame<'_>, &[u8])>, FormatError> {
+        let Some(header) = self.header().transpose()? else { return Ok(None) };
+        let payload = self.start + Header::LEN..self.start + Header::LEN + header.payload_len();
+        if payload.end > self.end {
+            return Ok(None);
+        }
+        self.start = payload.end;
+        let payload = &self.buffer[payload];
+        Ok(Some((Frame::new(header, payload)?, payload)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use coretrail_format::capture::push_control;
+
+    use super::*;
+    use crate::control::Note;
+
+    #[test]
+    fn frames_survive_any_split_and_a_greeting() {
+        let mut stream = b"Welcome to the lab\r\n".to_vec();
+        let lens = [0, 1, 700_000, 5];
+        for len in lens {
+            push_control(&Note(len.to_string()), &vec![7; len], &mut stream);
+        }
+        for step in [1, 27, 4096, 60_000] {
+            let (mut splitter, mut seen) = (Splitter::default(), Vec::new());
+            for piece in stream.chunks(step) {
+                splitter.space()[..piece.len()].copy_from_slice(piece);
+                splitter.filled(piece.len());
+                if seen.is_empty() {
+                    splitter.skip_noise();
+                }
+                while let Some((frame, _)) = splitter.next_frame().unwrap() {
+                    seen.push(frame.stored_data().len());
+                }
+            }
+            assert_eq!(seen, lens);
+        }
+    }
+}

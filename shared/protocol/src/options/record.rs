@@ -1,0 +1,189 @@
+//! The flags of `record`.
+
+use std::time::Duration;
+
+use coretrail_format::Failure;
+use serde::{Deserialize, Serialize};
+
+use super::{
+    counting::SamplingOptions,
+    target::{TargetOptions, parse_duration, parse_size},
+};
+
+/// Everything but `-o`, which each program adds for its own file system.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
+pub struct RecordOptions {
+    /// Leave the mapped code out of the capture
+    #[arg(long)]
+    pub no_embed: bool,
+    /// Say how events, sinks and rings were set up
+    #[arg(short, long)]
+    pub verbose: bool,
+    #[command(flatten)]
+    pub sampling: SamplingOptions,
+    #[command(flatten)]
+    pub trace: TraceOptions,
+    #[command(flatten)]
+    pub target: TargetOptions,
+    /// A live view reads the capture, and needs the code as it goes.
+    #[arg(skip)]
+    pub live: bool,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[command(next_help_heading = "Instruction trace")]
+pub struct TraceOptions {
+    /// Record CoreSight instruction trace
+    #[arg(long)]
+    pub etm: bool,
+    /// Trace into this sink; repeatable [default: one that each CPU can reach]
+    #[arg(long = "sink", value_name = "NAME")]
+    pub sinks: Vec<String>,
+    /// Trace the kernel as well as user code
+    #[arg(long)]
+    pub kernel: bool,
+    /// Trace the kernel alone
+    #[arg(long, conflicts_with = "kernel")]
+    pub all_kernel: bool,
+    /// Put timestamps in the trace [default: when it goes to several sinks]
+    #[arg(long)]
+    pub timestamps: bool,
+    /// Leave timestamps out, even with several sinks
+    #[arg(long, conflicts_with = "timestamps")]
+    pub no_timestamps: bool,
+    /// Put cycle counts in the trace
+    #[arg(long)]
+    pub cycles: bool,
+    /// Report cycles only once this many have passed
+    #[arg(long, value_name = "CYCLES", requires = "cycles")]
+    pub cycle_threshold: Option<u32>,
+    /// Omit the return addresses that a core can predict
+    #[arg(long)]
+    pub return_stack: bool,
+    /// Give the target of direct branches too
+    #[arg(long, conflicts_with = "return_stack")]
+    pub branch_broadcast: bool,
+    /// Trace for WINDOW cycles in every PERIOD windows, such as 5000:100
+    #[arg(long, value_name = "WINDOW:PERIOD", value_parser = parse_strobe, conflicts_with = "timestamps")]
+    pub strobe: Option<(u32, u32)>,
+    /// Trace only `FUNCTION[@IMAGE]`, IMAGE, or 0xOFFSET/0xSIZE@IMAGE; repeatable
+    #[arg(long = "filter", value_name = "CODE")]
+    pub filters: Vec<String>,
+    /// Keep only the latest trace, and save it when the recording ends
+    #[arg(long)]
+    pub snapshot: bool,
+    /// End a --snapshot on reaching `FUNCTION[@IMAGE]` or 0xOFFSET@IMAGE
+    #[arg(long, value_name = "CODE", requires = "snapshot")]
+    pub trigger: Option<String>,
+    /// Hold the command still while a sink is emptied: complete trace, distorted timing
+    #[arg(long)]
+    pub stall: bool,
+    /// Empty the sinks this often [default: as their fill rate needs]
+    #[arg(long, value_name = "TIME", value_parser = parse_duration)]
+    pub flush_interval: Option<Duration>,
+    /// Each CPU's trace ring, and an ETR's buffer; a power of two [default: 4M]
+    #[arg(long, value_name = "SIZE", value_parser = parse_size)]
+    pub buffer_size: Option<u64>,
+    /// Drive the hardware through sysfs [default: when the cs_etm PMU is unusable]
+    #[arg(long)]
+    pub sysfs: bool,
+}
+
+/// Code as the agent takes it in `--filter` and `--trigger`: `IMAGE`, `0xOFFSET@IMAGE` or
+/// `0xOFFSET/0xSIZE@IMAGE`. The host rewrites function names to this form, which `Display` gives.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct CodeRange {
+    /// An absolute path on the device, or [`CodeRange::KERNEL`].
+    pub image: String,
+    /// In the file; for the kernel, an address.
+    pub offset: u64,
+    /// `None` reaches to the end of the image.
+    pub size: Option<u64>,
+}
+
+impl CodeRange {
+    pub const KERNEL: &str = "kernel";
+
+    /// `None` for anything else, which is then `FUNCTION` or `FUNCTION@IMAGE`.
+    pub fn parse(text: &str) -> Option<Self> {
+        if text.starts_with('/') {
+            return Some(Self { image: text.into(), offset: 0, size: None });
+        }
+        let hex = |text: &str| u64::from_str_radix(text.strip_prefix("0x")?, 16).ok();
+        let (range, image) = text.split_once('@')?;
+        let (offset, size) = match range.split_once('/') {
+            Some((offset, size)) => (offset, Some(hex(size)?)),
+            None => (range, None),
+        };
+        Some(Self { image: image.into(), offset: hex(offset)?, size })
+    }
+}
+
+impl std::fmt::Display for CodeRange {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match self.size {
+            Some(size) => write!(f, "{:#x}/{size:#x}@{}", self.offset, self.image),
+            None => write!(f, "{:#x}@{}", self.offset, self.image),
+        }
+    }
+}
+
+fn parse_strobe(text: &str) -> Result<(u32, u32), &'static str> {
+    // The trace unit's counters have 16 bits.
+    let number = |text: &str| text.parse().ok().filter(|n| (1..=0xffff).contains(n));
+    text.split_once(':')
+        .and_then(|(window, period)| number(window).zip(number(period)))
+        .ok_or("expected two numbers from 1 to 65535, such as 5000:100")
+}
+
+impl TraceOptions {
+    pub fn traces_kernel(&self) -> bool {
+        self.kernel || self.all_kernel
+    }
+}
+
+impl RecordOptions {
+    /// Refuses flags that contradict each other. It needs no device.
+    pub fn check(&self) -> Result<(), Failure> {
+        self.target.check()?;
+        let (trace, target) = (&self.trace, &self.target);
+        let refusals = [
+            (
+                !trace.etm && *trace != TraceOptions::default(),
+                "a flag that --help lists under Instruction trace is given without --etm",
+                "add --etm",
+            ),
+            (
+                trace.snapshot && (trace.stall || trace.flush_interval.is_some()),
+                "--snapshot never empties a sink, so --stall and --flush-interval would do nothing",
+                "give only one of them",
+            ),
+            (
+                trace.stall && target.is_cpu_wide() && target.command.is_empty(),
+                "--stall cannot hold whole CPUs still",
+                "give a command after --, or drop --stall",
+            ),
+            (
+                trace.buffer_size.is_some_and(|size| {
+                    !size.is_power_of_two() || !(64 << 10..=1 << 30).contains(&size)
+                }),
+                "--buffer-size must be a power of two from 64K to 1G",
+                "try 4M",
+            ),
+            (
+                trace.cycle_threshold.is_some_and(|cycles| !(1..4096).contains(&cycles)),
+                "--cycle-threshold must be from 1 to 4095",
+                "try 256",
+            ),
+            (
+                trace.sysfs && (!trace.filters.is_empty() || trace.strobe.is_some()),
+                "--filter and --strobe work through the cs_etm PMU, which --sysfs does not use",
+                "give only one of them",
+            ),
+        ];
+        match refusals.iter().find(|refusal| refusal.0) {
+            Some(&(_, cause, remedy)) => Err(Failure::usage(cause, remedy)),
+            None => Ok(()),
+        }
+    }
+}

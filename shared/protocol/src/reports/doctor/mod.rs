@@ -1,0 +1,188 @@
+//! The result of `doctor`.
+
+mod topology;
+
+use std::{fmt::Write as _, io};
+
+use coretrail_format::{
+    Exit,
+    text::{Plain, inert_cell},
+};
+use serde::{Deserialize, Serialize};
+
+use crate::options::{
+    Format,
+    target::{cpu_list, named_cpus},
+};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct DoctorReport {
+    pub model: String,
+    pub kernel: String,
+    pub machine: String,
+    pub can_sample: bool,
+    pub can_trace: bool,
+    pub clusters: Vec<Cluster>,
+    pub pmus: Vec<Pmu>,
+    pub trace_units: Vec<Unit>,
+    pub sinks: Vec<Sink>,
+    pub checks: Vec<Check>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Cluster {
+    pub name: String,
+    pub cpus: Vec<u32>,
+    pub offline: Vec<u32>,
+    pub core: String,
+    pub max_khz: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Pmu {
+    pub name: String,
+    /// Empty if it serves all.
+    pub cpus: Vec<u32>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Unit {
+    pub cpu: u32,
+    pub name: String,
+    pub architecture: String,
+    pub fused_off: bool,
+    pub features: Vec<String>,
+    pub address_ranges: Option<u64>,
+    pub speculation_depth: u64,
+    /// For each sink that it reaches, the devices on the way, the sink last.
+    pub paths: Vec<Vec<String>>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Sink {
+    pub name: String,
+    /// `trbe`, `etr` or `on-chip`.
+    pub kind: String,
+    pub bytes: Option<u64>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Something is limited, but a recording can be made.
+    Warning,
+    Failed,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Check {
+    pub name: String,
+    pub status: Status,
+    pub message: String,
+    /// Given unless the status is `ok`.
+    pub fix: Option<String>,
+}
+
+impl Status {
+    fn word(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Warning => "warning",
+            Self::Failed => "failed",
+        }
+    }
+}
+
+impl DoctorReport {
+    /// `needs_trace` is `--etm`.
+    pub fn exit(&self, needs_trace: bool) -> Exit {
+        let can_record = self.can_trace || self.can_sample && !needs_trace;
+        if can_record { Exit::Done } else { Exit::Failed }
+    }
+
+    pub fn print(&self, format: Format, out: &mut dyn io::Write) -> io::Result<()> {
+        match format {
+            Format::Text => out.write_all(self.text().as_bytes()),
+            Format::Json => {
+                serde_json::to_writer_pretty(&mut *out, self)?;
+                out.write_all(b"\n")
+            }
+            Format::Csv => {
+                out.write_all(b"check,status,message,fix\n")?;
+                self.checks.iter().try_for_each(|check| {
+                    let fix = check.fix.as_deref().unwrap_or("");
+                    let cells = [&check.name, check.status.word(), &check.message, fix];
+                    let quoted = |cell| format!("\"{}\"", inert_cell(cell).replace('"', "\"\""));
+                    writeln!(out, "{}", cells.map(quoted).join(","))
+                })
+            }
+        }
+    }
+
+    fn text(&self) -> String {
+        let mut lines = vec![format!("{}: Linux {} on {}", self.model, self.kernel, self.machine)];
+        lines.extend(["".into(), "Clusters".into()]);
+        for cluster in &self.clusters {
+            let mut line =
+                format!("  {:8}{:12}{}", cluster.name, named_cpus(&cluster.cpus), cluster.core);
+            if let Some(khz) = cluster.max_khz {
+                let _ = write!(line, ", up to {} MHz", khz / 1000);
+            }
+            if !cluster.offline.is_empty() {
+                let _ = write!(line, " (offline: {})", cpu_list(&cluster.offline));
+            }
+            lines.push(line);
+        }
+        let pmu = |pmu: &Pmu| match pmu.cpus[..] {
+            [] => pmu.name.clone(),
+            _ => format!("{} ({})", pmu.name, named_cpus(&pmu.cpus)),
+        };
+        let pmus: Vec<_> = self.pmus.iter().map(pmu).collect();
+        if !pmus.is_empty() {
+            lines.extend(["".into(), "PMUs".into(), format!("  {}", pmus.join(", "))]);
+        }
+        if !self.trace_units.is_empty() {
+            lines.extend(["".into(), "Trace units".into()]);
+            self.describe_units(&mut lines);
+        }
+        if !self.sinks.is_empty() {
+            lines.extend(["".into(), "Sinks, and what feeds them".into()]);
+            topology::draw(self, &mut lines);
+        }
+        lines.extend(["".into(), "Checks".into()]);
+        for check in &self.checks {
+            lines.push(format!("  {:9}{}: {}", check.status.word(), check.name, check.message));
+            lines.extend(check.fix.iter().map(|fix| format!("           fix: {fix}")));
+        }
+        let verdict = match (self.can_sample, self.can_trace) {
+            (true, true) => "This device can count, sample and trace.",
+            (true, false) => "This device can count and sample. It cannot trace.",
+            (false, true) => "This device can trace. It cannot count or sample.",
+            (false, false) => "This device cannot record.",
+        };
+        lines.extend(["".into(), verdict.into()]);
+        lines.iter().fold(String::new(), |mut text, line| {
+            let _ = writeln!(text, "{}", Plain(line.trim_end()));
+            text
+        })
+    }
+
+    /// One line for each run of CPUs whose units are alike.
+    fn describe_units(&self, lines: &mut Vec<String>) {
+        let describe = |unit: &Unit| {
+            let mut traits = unit.features.clone();
+            traits.extend(unit.address_ranges.map(|ranges| format!("{ranges} address ranges")));
+            if unit.speculation_depth > 0 {
+                traits.push(format!("speculation depth {}", unit.speculation_depth));
+            }
+            let fused = if unit.fused_off { " (fused off)" } else { "" };
+            format!("{}{fused}: {}", unit.architecture, traits.join(", "))
+        };
+        for alike in self.trace_units.chunk_by(|a, b| describe(a) == describe(b)) {
+            let cpus: Vec<_> = alike.iter().map(|unit| unit.cpu).collect();
+            let description = describe(&alike[0]);
+            lines.push(format!("  {:12}{}", named_cpus(&cpus), description.trim_end_matches(": ")));
+        }
+    }
+}

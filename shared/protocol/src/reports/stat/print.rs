@@ -1,0 +1,314 @@
+//! Counts as text, JSON and CSV.
+
+use std::io::{self, Write};
+
+use coretrail_format::{
+    Exit, Finding,
+    text::{Count, Plain},
+};
+use serde::Serialize;
+
+use super::{
+    Counter, Metric, Run, Scope, StatProgress, StatReport, Status, counters, deviation, elapsed,
+    mean,
+};
+use crate::{options::Format, reports::csv_row};
+
+/// Prints intervals as they end, and then the report.
+#[derive(Debug)]
+pub struct StatPrinter {
+    format: Format,
+    began: bool,
+    /// Kept for JSON, which is one document.
+    intervals: Vec<(u64, Run)>,
+}
+
+impl StatPrinter {
+    pub fn new(format: Format) -> Self {
+        Self { format, began: false, intervals: Vec::new() }
+    }
+
+    /// Intervals go to `out`; notes go to standard error.
+    pub fn progress(&mut self, progress: &StatProgress, out: &mut dyn Write) -> io::Result<()> {
+        match (progress, self.format) {
+            (StatProgress::Note(note), _) => writeln!(io::stderr(), "{}", Plain(note))?,
+            (StatProgress::Interval(end, run), Format::Json) => {
+                self.intervals.push((*end, run.clone()))
+            }
+            (StatProgress::Interval(end, run), Format::Csv) => {
+                self.csv(&seconds(*end), &counters(&[run]), false, out)?
+            }
+            (StatProgress::Interval(end, run), Format::Text) => {
+                table(&format!("{:>11} s", seconds(*end)), &counters(&[run]), false, out)?;
+                writeln!(out)?;
+            }
+        }
+        out.flush()
+    }
+
+    /// Prints the totals, and returns the exit code that they call for.
+    pub fn finish(&mut self, report: &StatReport, out: &mut dyn Write) -> io::Result<Exit> {
+        match self.format {
+            Format::Text => text(report, out)?,
+            Format::Json => self.json(report, out)?,
+            Format::Csv => {
+                self.csv("", &report.counters(), report.partial(), out)?;
+                for finding in &report.findings {
+                    writeln!(io::stderr(), "{finding}")?;
+                }
+            }
+        }
+        out.flush().map(|()| report.exit())
+    }
+
+    fn csv(
+        &mut self,
+        time: &str,
+        rows: &[Counter<'_>],
+        partial: bool,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        if !std::mem::replace(&mut self.began, true) {
+            let header = "event,group,value,unit,running_fraction,status,scope,time,stddev";
+            writeln!(out, "{header},metric,metric_unit")?;
+        }
+        for row in rows {
+            let reading = row.reading;
+            let decimal = |value: Option<f64>| value.map(|v| fixed(v, 6)).unwrap_or_default();
+            let value = match reading.scale {
+                Some(scale) => decimal(row.value.map(|value| value as f64 * scale)),
+                None => row.value.map(|value| value.to_string()).unwrap_or_default(),
+            };
+            let cells: [&str; 11] = [
+                &reading.event,
+                &*reading.group.to_string(),
+                &value,
+                &reading.unit,
+                &fixed(row.running_fraction, 4),
+                status(row, partial),
+                &label(&reading.scope),
+                time,
+                &decimal(deviation(&row.values).map(|d| d * reading.scale.unwrap_or(1.0))),
+                &decimal(row.metric.map(|metric| metric.value)),
+                row.metric.map_or("", |metric| metric.unit),
+            ];
+            csv_row(out, &cells)?;
+        }
+        Ok(())
+    }
+
+    fn json(&self, report: &StatReport, out: &mut dyn Write) -> io::Result<()> {
+        let (shown, partial) = (report.shown_runs(), report.partial());
+        let rows = |runs: &[&Run], partial| -> Vec<_> {
+            counters(runs).into_iter().map(|row| JsonCounter::new(row, partial)).collect()
+        };
+        let interval = |(end_ns, run): &(u64, Run)| JsonInterval {
+            end_ns: *end_ns,
+            elapsed_ns: run.elapsed_ns,
+            counters: rows(&[run], false),
+        };
+        let end = report.workload();
+        let document = JsonReport {
+            target: &report.target,
+            workload: JsonWorkload {
+                exit_code: end.and_then(|end| end.exit_code),
+                signal: end.and_then(|end| end.signal.as_deref()),
+                core_dumped: end.is_some_and(|end| end.core_dumped),
+            },
+            partial,
+            runs: report.runs.len() as u64,
+            failed_runs: report.runs.iter().filter(|run| run.failed()).count() as u64,
+            elapsed_ns: mean(&elapsed(&shown)).unwrap_or(0),
+            counters: rows(&shown, partial),
+            intervals: self.intervals.iter().map(interval).collect(),
+            findings: &report.findings,
+        };
+        serde_json::to_writer_pretty(&mut *out, &document)?;
+        writeln!(out)
+    }
+}
+
+#[derive(Serialize)]
+struct JsonReport<'a> {
+    target: &'a str,
+    workload: JsonWorkload<'a>,
+    partial: bool,
+    runs: u64,
+    failed_runs: u64,
+    elapsed_ns: u64,
+    counters: Vec<JsonCounter>,
+    intervals: Vec<JsonInterval>,
+    findings: &'a Vec<Finding>,
+}
+
+#[derive(Serialize)]
+struct JsonWorkload<'a> {
+    exit_code: Option<i32>,
+    signal: Option<&'a str>,
+    core_dumped: bool,
+}
+
+#[derive(Serialize)]
+struct JsonInterval {
+    end_ns: u64,
+    elapsed_ns: u64,
+    counters: Vec<JsonCounter>,
+}
+
+#[derive(Default, Serialize)]
+struct JsonCounter {
+    event: String,
+    group: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cpu: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cluster: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tid: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    thread: Option<String>,
+    value: Option<u64>,
+    raw_value: Option<u64>,
+    unit: String,
+    scale: f64,
+    running_fraction: f64,
+    status: &'static str,
+    stddev: Option<f64>,
+    values: Vec<u64>,
+    metric: Option<Metric>,
+}
+
+impl JsonCounter {
+    fn new(row: Counter<'_>, partial: bool) -> Self {
+        let mut json = Self {
+            event: row.reading.event.clone(),
+            group: row.reading.group,
+            value: row.value,
+            raw_value: row.raw,
+            unit: row.reading.unit.clone(),
+            scale: row.reading.scale.unwrap_or(1.0),
+            running_fraction: row.running_fraction,
+            status: status(&row, partial),
+            stddev: deviation(&row.values),
+            metric: row.metric,
+            values: row.values,
+            ..Self::default()
+        };
+        match row.reading.scope.clone() {
+            Scope::All => {}
+            Scope::Cpu(cpu) => json.cpu = Some(cpu),
+            Scope::Cluster(name) => json.cluster = Some(name),
+            Scope::Thread(tid, name) => (json.tid, json.thread) = (Some(tid), Some(name)),
+        }
+        json
+    }
+}
+
+fn status(row: &Counter<'_>, partial: bool) -> &'static str {
+    match (row.value, row.reading.status) {
+        (Some(_), _) if partial => "partial",
+        (Some(_), _) => "counted",
+        (None, Status::NotSupported) => "not supported",
+        (None, _) => "not counted",
+    }
+}
+
+fn label(scope: &Scope) -> String {
+    match scope {
+        Scope::All => String::new(),
+        Scope::Cpu(cpu) => format!("CPU{cpu}"),
+        Scope::Cluster(name) => name.clone(),
+        Scope::Thread(tid, name) => format!("{name}-{tid}"),
+    }
+}
+
+fn text(report: &StatReport, out: &mut dyn Write) -> io::Result<()> {
+    let (shown, all) = (report.shown_runs(), report.runs.len());
+    write!(out, "Counts for {}", Plain(&report.target))?;
+    if report.partial() {
+        write!(out, " (partial: the command did not succeed)")?;
+    } else if shown.len() < all {
+        write!(out, " (mean of the {} of {all} runs that succeeded)", shown.len())?;
+    } else if all > 1 {
+        write!(out, " (mean of {all} runs)")?;
+    }
+    writeln!(out, "\n")?;
+    table("", &counters(&shown), report.partial(), out)?;
+    let times = elapsed(&shown);
+    let line =
+        format!("{:>20} s   elapsed  {}", seconds(mean(&times).unwrap_or(0)), spread(&times));
+    writeln!(out, "\n{}", line.trim_end())?;
+    report.findings.iter().try_for_each(|finding| writeln!(out, "\n{finding}"))
+}
+
+fn table(prefix: &str, rows: &[Counter<'_>], partial: bool, out: &mut dyn Write) -> io::Result<()> {
+    let (mut scope_width, mut unit_width, mut name_width) = (0, 3, 0);
+    for Counter { reading, .. } in rows {
+        scope_width = scope_width.max(label(&reading.scope).len());
+        unit_width = unit_width.max(reading.unit.len());
+        name_width = name_width.max(reading.event.len());
+    }
+    // One long text must not pad every row.
+    let [scope_width, unit_width, name_width] =
+        [scope_width, unit_width, name_width].map(|width| width.min(60));
+    let together = |a: &Counter<'_>, b: &Counter<'_>| {
+        (a.reading.group, &a.reading.scope) == (b.reading.group, &b.reading.scope)
+    };
+    let headed = rows.chunk_by(together).any(|group| group.len() > 1);
+    for group in rows.chunk_by(together) {
+        if headed {
+            writeln!(out, "{prefix} group {}", group[0].reading.group)?;
+        }
+        for row in group {
+            let reading = row.reading;
+            let (value, unit) = match (row.value, reading.scale) {
+                (None, _) => (format!("<{}>", status(row, partial)), ""),
+                (Some(value), Some(scale)) => (fixed(value as f64 * scale, 2), &*reading.unit),
+                (Some(ns), None) if reading.unit == "ns" => (fixed(ns as f64 / 1e6, 3), "ms"),
+                (Some(value), None) => (Count(value).to_string(), &*reading.unit),
+            };
+            let mut line = format!(
+                "{prefix}{}{:scope_width$}{value:>20} {:unit_width$} {:name_width$}",
+                if prefix.is_empty() { "" } else { "  " },
+                Plain(&label(&reading.scope)),
+                Plain(unit),
+                Plain(&reading.event),
+            );
+            let mut note = |text: &str| line.extend(["  ", text]);
+            if row.values.len() > 1 {
+                note(&spread(&row.values));
+            }
+            if let Some(Metric { value, unit }) = row.metric {
+                note(&format!("# {} {unit}", fixed(value, 2)));
+            }
+            if row.value.is_some() && row.running_fraction < 1.0 {
+                let percent = fixed((row.running_fraction * 100.0).min(99.9), 1);
+                note(&format!("(counted {percent}% of the time)"));
+            }
+            if row.value.is_some() && partial {
+                note("(partial)");
+            }
+            writeln!(out, "{}", line.trim_end())?;
+        }
+    }
+    Ok(())
+}
+
+/// The standard deviation as a share of the mean; nothing for a single run.
+fn spread(values: &[u64]) -> String {
+    let sum = values.iter().map(|&value| value as f64).sum::<f64>().max(1.0);
+    let share = |deviation| deviation * 100.0 * values.len() as f64 / sum;
+    deviation(values).map(|d| format!("+- {:>5}%", fixed(share(d), 2))).unwrap_or_default()
+}
+
+fn seconds(nanoseconds: u64) -> String {
+    fixed(nanoseconds as f64 / 1e9, 6)
+}
+
+/// `value`, which is not negative, to so many `places`. This keeps float formatting out of the agent.
+fn fixed(value: f64, places: usize) -> String {
+    let one = 10u64.pow(places as u32);
+    let fraction = ((value - (value as u64) as f64) * one as f64 + 0.5) as u64;
+    let whole = (value as u64).saturating_add(fraction / one);
+    format!("{whole}.{:0places$}", fraction % one)
+}
