@@ -8,8 +8,9 @@ use std::{
 };
 
 use clap::Parser;
-use coretrail_format::{Exit, Failure};
+use coretrail_format::{Failure, FailureKind};
 use coretrail_protocol::{
+    Outcome,
     options::{
         Format,
         counting::{ListOptions, StatOptions},
@@ -102,17 +103,25 @@ fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
     on_loopback.or_else(|_| text.parse()).or(Err("expected a port, or a numeric ADDRESS:PORT"))
 }
 
-/// Runs the agent with these arguments, the first of which is its name.
-pub fn main(arguments: Vec<OsString>) -> Exit {
+/// Runs the agent with these arguments, the first of which is its name. Returns its exit code.
+pub fn main(arguments: Vec<OsString>) -> u8 {
     let command = Command::parse_from(arguments);
     signals::install();
-    run(command, &Linux::new()).unwrap_or_else(|failure| {
+    let result = run(command, &Linux::new());
+    if let Err(failure) = &result {
         link::tell(&format!("coretrail-agent: {failure}\n"));
-        failure.exit
-    })
+    }
+    // The same codes as the host program's, which `docs/findings.md` lists.
+    match result.map_err(|failure| failure.kind) {
+        Ok(Outcome::Done) => 0,
+        Ok(Outcome::Failed) | Err(FailureKind::Failed) => 1,
+        Err(FailureKind::Usage) => 2,
+        Ok(Outcome::Empty) | Err(FailureKind::Empty) => 3,
+        Ok(Outcome::WorkloadFailed) => 4,
+    }
 }
 
-fn run(command: Command, kernel: &dyn Kernel) -> Result<Exit, Failure> {
+fn run(command: Command, kernel: &dyn Kernel) -> Result<Outcome, Failure> {
     let mut link = Link::to_terminal()?;
     // A host is told of it with its first job.
     if !matches!(command, Command::Stdio { .. }) {
@@ -122,11 +131,11 @@ fn run(command: Command, kernel: &dyn Kernel) -> Result<Exit, Failure> {
     match command {
         Command::Doctor(options) => {
             let report = doctor::run(kernel);
-            printed(report.print(options.format, out), report.exit(options.etm))
+            printed(report.print(options.format, out), report.outcome(options.etm))
         }
         Command::List(options) => {
             let report = counters::list(kernel, &options)?;
-            printed(report.print(options.format, out), Exit::Done)
+            printed(report.print(options.format, out), Outcome::Done)
         }
         Command::Record { output, options } => record(kernel, &options, &output),
         Command::Stat(options) => {
@@ -136,32 +145,32 @@ fn run(command: Command, kernel: &dyn Kernel) -> Result<Exit, Failure> {
             let mut printer = StatPrinter::new(options.format);
             let mut show = |progress| drop(printer.progress(&progress, out));
             let report = counters::stat(kernel, &options, &link, &mut show)?;
-            printed(printer.finish(&report, out).map(drop), report.exit())
+            printed(printer.finish(&report, out).map(drop), report.outcome())
         }
         Command::Serve { listen, key_file } => {
-            link::serve(kernel, listen, key_file.as_deref()).map(|()| Exit::Done)
+            link::serve(kernel, listen, key_file.as_deref()).map(|()| Outcome::Done)
         }
-        Command::Stdio { socket } => link::stdio(kernel, socket.as_deref()).map(|()| Exit::Done),
+        Command::Stdio { socket } => link::stdio(kernel, socket.as_deref()).map(|()| Outcome::Done),
     }
 }
 
-fn record(kernel: &dyn Kernel, options: &RecordOptions, output: &Path) -> Result<Exit, Failure> {
+fn record(kernel: &dyn Kernel, options: &RecordOptions, output: &Path) -> Result<Outcome, Failure> {
     options.check()?;
     let link = Link::to_file(output)?;
-    let outcome = crate::record::run(kernel, options, &link);
+    let recorded = crate::record::run(kernel, options, &link);
     let tally = link.finish()?;
     if tally.bytes > 0 {
         link::tell(&tally.summary(output));
     }
-    outcome.map(|()| tally.exit())
+    recorded.map(|()| tally.outcome())
 }
 
-/// `exit`, unless printing failed. A pipe that its reader has closed is no failure.
-fn printed(outcome: io::Result<()>, exit: Exit) -> Result<Exit, Failure> {
-    match outcome {
+/// `outcome`, unless printing failed. A pipe that its reader has closed is no failure.
+fn printed(written: io::Result<()>, outcome: Outcome) -> Result<Outcome, Failure> {
+    match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {
             Err(Failure::file("write", "the output".as_ref(), &error))
         }
-        _ => Ok(exit),
+        _ => Ok(outcome),
     }
 }

@@ -1,7 +1,7 @@
 //! Turns the trace flags into each unit's configuration. The driver checks options only when an
 //! event is scheduled in, and drops some in silence, so they are checked here first.
 
-use coretrail_format::{Failure, Finding, records::TraceUnit};
+use coretrail_format::{Failure, Finding, FindingCode, records::TraceUnit};
 use coretrail_protocol::options::{record::TraceOptions, target::named_cpus};
 
 use super::{Feature, PMU, Plan, Sink, Topology, Unit, cannot_set};
@@ -111,7 +111,7 @@ impl Config {
         }
         if options.cycles && !in_sysfs && field(kernel, "retstack").is_none() {
             config.findings.push(Finding::new(
-                "option-unsupported",
+                FindingCode::OptionUnsupported,
                 "cs_etm drivers of this age may set the wrong bit for --cycles, and give no counts",
                 "add --sysfs",
             ));
@@ -144,7 +144,7 @@ impl Config {
         }
         let message = format!("{cause}; it is used on the other CPUs");
         let fix = "none if the work keeps to the cores that have it, as with --pin";
-        self.findings.push(Finding::new("option-unsupported", message, fix));
+        self.findings.push(Finding::new(FindingCode::OptionUnsupported, message, fix));
         Ok(())
     }
 

@@ -3,7 +3,7 @@
 use std::{io, os::fd::RawFd};
 
 use coretrail_format::{
-    Failure, Finding,
+    Failure, Finding, FindingCode,
     records::{TraceClock, TraceId},
     text::Size,
 };
@@ -148,7 +148,7 @@ impl Perf {
             "each CPU's trace ring is {size}, not {wanted}: no more memory could be locked"
         );
         let fix = format!("if trace is lost, raise ulimit -l or {}", access::AS_ROOT);
-        Some(Finding::new("ring-shrunk", message, fix))
+        Some(Finding::new(FindingCode::RingShrunk, message, fix))
     }
 
     fn cpu(&self, cpu: u32) -> Option<&Cpu> {

@@ -6,7 +6,7 @@
 
 use std::any::Any;
 
-use coretrail_format::{Failure, Finding};
+use coretrail_format::{Failure, Finding, FindingCode};
 use coretrail_protocol::options::target::{cpu_list, named_cpus};
 
 use super::{DEVICES, Sink, Topology, cannot_set, unit::Route};
@@ -103,7 +103,7 @@ impl Plan {
         let traced = topology.units.iter().map(|unit| unit.cpu);
         let traced: Vec<_> = traced.filter(|cpu| self.cpus().any(|(own, _)| own == *cpu)).collect();
         Some(Finding::new(
-            "cpu-not-traced",
+            FindingCode::CpuNotTraced,
             format!("{} will not be traced: {}", named_cpus(&self.untraced), why(topology, first)),
             format!(
                 "leave out --sink, or keep the work on traced CPUs with --pin {}",

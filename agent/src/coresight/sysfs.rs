@@ -3,7 +3,7 @@
 
 use std::{io, os::fd::RawFd};
 
-use coretrail_format::{Failure, Finding, records::TraceClock};
+use coretrail_format::{Failure, Finding, FindingCode, records::TraceClock};
 use coretrail_protocol::options::record::TraceOptions;
 
 use super::{
@@ -24,7 +24,7 @@ pub(super) struct Sysfs<'k> {
 
 pub(super) fn finding(why: &str) -> Finding {
     Finding::new(
-        "sysfs-mode",
+        FindingCode::SysfsMode,
         format!(
             "trace is captured through sysfs ({why}), so it holds every process on the traced CPUs"
         ),

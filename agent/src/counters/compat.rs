@@ -2,7 +2,7 @@
 
 use std::io;
 
-use coretrail_format::Finding;
+use coretrail_format::{Finding, FindingCode};
 
 use crate::kernel::{
     Attr, Event, Kernel,
@@ -118,7 +118,11 @@ impl Compat {
         FEATURES.iter().zip(self.dropped).any(|(feature, gone)| gone && feature.matters).then(
             || {
                 let message = format!("the kernel refused {}", self.losses().join("; "));
-                Finding::new("feature-dropped", message, "use a newer kernel if you need these")
+                Finding::new(
+                    FindingCode::FeatureDropped,
+                    message,
+                    "use a newer kernel if you need these",
+                )
             },
         )
     }

@@ -1,6 +1,6 @@
 //! `list`: the events of this device, by PMU.
 
-use coretrail_format::{Failure, Finding};
+use coretrail_format::{Failure, Finding, FindingCode};
 use coretrail_protocol::{
     options::{counting::ListOptions, target::cpu_list},
     reports::list::{ListReport, ListedEvent, ListedPmu},
@@ -46,7 +46,11 @@ pub fn list(kernel: &dyn Kernel, options: &ListOptions) -> Result<ListReport, Fa
     let events: Vec<_> = catalog.tracepoints("*:*").into_iter().map(bare).collect();
     if events.is_empty() {
         let message = "no tracepoints are listed: tracefs is not mounted, or not readable";
-        report.findings.push(Finding::new("tracepoints-hidden", message, Catalog::MOUNT_TRACEFS));
+        report.findings.push(Finding::new(
+            FindingCode::TracepointsHidden,
+            message,
+            Catalog::MOUNT_TRACEFS,
+        ));
     }
     report.pmus.push(ListedPmu { name: "tracepoint".into(), events, ..ListedPmu::default() });
 
@@ -64,7 +68,11 @@ pub fn list(kernel: &dyn Kernel, options: &ListOptions) -> Result<ListReport, Fa
     });
     if report.pmus.is_empty() {
         let message = format!("no event or PMU of this device has `{filter}` in its name");
-        report.findings.push(Finding::new("no-match", message, "run list without a filter"));
+        report.findings.push(Finding::new(
+            FindingCode::NoMatch,
+            message,
+            "run list without a filter",
+        ));
     }
     Ok(report)
 }
@@ -96,10 +104,10 @@ fn add_generic(kernel: &dyn Kernel, catalog: &Catalog<'_>, report: &mut ListRepo
     }
     if let Some(Failure { cause, remedy, .. }) = denial {
         let message = format!("some of these events may not exist; {cause}");
-        report.findings.push(Finding::new("events-untested", message, remedy));
+        report.findings.push(Finding::new(FindingCode::EventsUntested, message, remedy));
     } else if report.pmus[0].events.is_empty() {
         let message = "the kernel offers no hardware events";
         let fix = "a virtual machine must pass its PMU through; software events work without one";
-        report.findings.push(Finding::new("no-pmu", message, fix));
+        report.findings.push(Finding::new(FindingCode::NoPmu, message, fix));
     }
 }

@@ -5,7 +5,7 @@
 
 use std::{ffi::CString, os::fd::RawFd};
 
-use coretrail_format::{Failure, Finding, records::Triggered};
+use coretrail_format::{Failure, Finding, FindingCode, records::Triggered};
 use coretrail_protocol::options::record::CodeRange;
 
 use super::sideband::Sideband;
@@ -114,7 +114,7 @@ impl Trigger {
                 self.code
             );
             let fix = "check that the function runs, and that it was not inlined";
-            link.send(&Finding::new("trigger-not-reached", message, fix), &[]);
+            link.send(&Finding::new(FindingCode::TriggerNotReached, message, fix), &[]);
         }
     }
 }

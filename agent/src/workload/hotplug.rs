@@ -4,7 +4,7 @@
 //! the start has no events at all.
 
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     records::{LossReason, TraceLoss},
 };
 use coretrail_protocol::options::target::named_cpus;
@@ -95,7 +95,7 @@ impl Hotplug {
         ];
         let finding = |(cpus, what): (&Vec<u32>, _)| {
             let message = format!("{} {what}", named_cpus(cpus));
-            Finding::new("cpu-hotplug", message, "keep the CPUs online while you measure")
+            Finding::new(FindingCode::CpuHotplug, message, "keep the CPUs online while you measure")
         };
         cases.into_iter().filter(|(cpus, _)| !cpus.is_empty()).map(finding).collect()
     }

@@ -5,7 +5,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_format::{Failure, Finding, records::WorkloadEnd, text::counted};
+use coretrail_format::{Failure, Finding, FindingCode, records::WorkloadEnd, text::counted};
 use coretrail_protocol::options::target::{TargetOptions, named_cpus};
 
 use super::{Workload, android, scheduling};
@@ -165,7 +165,7 @@ impl Target {
                 let threads = counted(newborn, "thread");
                 let message = format!("{threads} began during the set-up, and may be missing");
                 let fix = "start the program through coretrail, or observe its CPUs with -a";
-                return Ok((opened, Some(Finding::new("threads-missed", message, fix))));
+                return Ok((opened, Some(Finding::new(FindingCode::ThreadsMissed, message, fix))));
             }
         }
     }
@@ -226,7 +226,7 @@ impl Target {
     pub fn outlived(&self) -> Option<Finding> {
         self.workload.as_ref().filter(|it| self.scope == Scope::Command && it.was_outlived())?;
         Some(Finding::new(
-            "children-outlived",
+            FindingCode::ChildrenOutlived,
             "the command ended before a process that it started, whose later work is missing",
             "make the command wait for its children, or measure a daemon with -p",
         ))

@@ -42,5 +42,5 @@ fn parse<T: clap::Args + clap::FromArgMatches>(line: &str) -> T {
 }
 
 fn codes(findings: &[Finding]) -> Vec<&str> {
-    findings.iter().map(|finding| &*finding.code).collect()
+    findings.iter().map(|finding| finding.code.as_str()).collect()
 }

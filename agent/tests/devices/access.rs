@@ -11,8 +11,8 @@ use coretrail_agent::{
         played::{Call, Played, errno},
     },
 };
-use coretrail_format::{Exit, records::Session};
-use coretrail_protocol::reports::doctor::Status;
+use coretrail_format::records::Session;
+use coretrail_protocol::{Outcome, reports::doctor::Status};
 
 use crate::{
     capture::{record, refused},
@@ -22,7 +22,7 @@ use crate::{
 /// The message and the fix of the first check that fails.
 fn verdict(kernel: &Played) -> String {
     let report = doctor::run(kernel);
-    assert_eq!(report.exit(true), Exit::Failed);
+    assert_eq!(report.outcome(true), Outcome::Failed);
     let check = report.checks.iter().find(|check| check.status == Status::Failed).unwrap();
     format!("{}; {}", check.message, check.fix.as_ref().unwrap())
 }
@@ -34,7 +34,7 @@ fn fused_off_trace_is_named_and_sampling_is_offered() {
     let kernel = soc.boot();
     refused(&kernel, "--etm -- true", &["fused off on CPUs 0-3", "0x88", "without --etm"]);
     assert!(verdict(&kernel).contains("fused off"));
-    assert_eq!(doctor::run(&kernel).exit(false), Exit::Done);
+    assert_eq!(doctor::run(&kernel).outcome(false), Outcome::Done);
 
     kernel.file(&format!("{DEVICES}/etm0/mgmt/trcauthstatus"), "0xcc\n");
     let capture = record(&kernel, "--etm -- true");

@@ -100,7 +100,7 @@ impl Capture {
     }
 
     pub fn finding(&self, code: &str) -> Option<String> {
-        self.all::<Finding>().into_iter().find(|f| f.code == code).map(|f| f.message)
+        self.all::<Finding>().into_iter().find(|f| f.code.as_str() == code).map(|f| f.message)
     }
 
     pub fn sideband(&self) -> Sideband {

@@ -2,7 +2,7 @@
 
 use std::{cmp::Reverse, collections::BTreeMap};
 
-use coretrail_format::{Failure, Finding, text::some_of};
+use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
 use coretrail_input::Input;
 use serde::Serialize;
 
@@ -147,7 +147,7 @@ impl Diff {
                 self.unit
             );
             Finding::new(
-                "regression",
+                FindingCode::Regression,
                 message,
                 "`coretrail annotate` shows where; or raise --threshold",
             )

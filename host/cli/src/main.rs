@@ -19,7 +19,8 @@ use std::{
 };
 
 use clap::Parser;
-use coretrail_format::{Exit, Failure, text::Plain};
+use coretrail_format::{Failure, FailureKind, text::Plain};
+use coretrail_protocol::Outcome;
 
 /// A profiler and instruction tracer for Arm Linux and Android devices.
 #[derive(Parser)]
@@ -37,20 +38,28 @@ Examples:
 
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| usage::with_tip(error).exit());
-    cli.command.run().unwrap_or_else(|error| explain(&error)).into()
+    // `docs/findings.md` lists these codes, and the agent has the same ones.
+    ExitCode::from(match cli.command.run().or_else(|error| explain(&error)) {
+        Ok(Outcome::Done) => 0,
+        Ok(Outcome::Failed) | Err(FailureKind::Failed) => 1,
+        Err(FailureKind::Usage) => 2,
+        Ok(Outcome::Empty) | Err(FailureKind::Empty) => 3,
+        Ok(Outcome::WorkloadFailed) => 4,
+    })
 }
 
-fn explain(error: &anyhow::Error) -> Exit {
+/// Prints `error`, unless it only means that the reader of standard output has gone.
+fn explain(error: &anyhow::Error) -> Result<Outcome, FailureKind> {
     // Files report through `Failure`, so a bare I/O error comes from standard output.
-    let (text, exit) = match (error.downcast_ref::<Failure>(), error.downcast_ref::<io::Error>()) {
-        (Some(failure), _) => (failure.to_string(), failure.exit),
-        (_, Some(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Exit::Done,
+    let (text, kind) = match (error.downcast_ref::<Failure>(), error.downcast_ref::<io::Error>()) {
+        (Some(failure), _) => (failure.to_string(), failure.kind),
+        (_, Some(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Outcome::Done),
         (_, Some(error)) => {
-            (Failure::file("write", "the output".as_ref(), error).to_string(), Exit::Failed)
+            (Failure::file("write", "the output".as_ref(), error).to_string(), FailureKind::Failed)
         }
-        _ => (Plain(&format!("{error:#}")).to_string(), Exit::Failed),
+        _ => (Plain(&format!("{error:#}")).to_string(), FailureKind::Failed),
     };
     // Not `eprintln!`, which panics if standard error is a closed pipe.
     let _ = writeln!(io::stderr(), "coretrail: {text}");
-    exit
+    Err(kind)
 }

@@ -7,20 +7,19 @@ use std::{
 };
 
 use clap::{CommandFactory, Parser};
+use coretrail_format::FindingCode;
 
 use crate::Cli;
 
-/// The texts of the files with this extension at or below `path`, in the checkout, less tests.
+/// The texts of the files with this extension at or below `path`, in the checkout.
 fn texts(path: impl AsRef<Path>, extension: &str) -> Vec<(PathBuf, String)> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path);
-    if path.file_stem().is_some_and(|stem| stem == "tests" || stem == "manual") {
-        Vec::new()
-    } else if path.is_dir() {
+    if path.is_dir() {
         let entries = fs::read_dir(path).unwrap();
         entries.flat_map(|entry| texts(entry.unwrap().path(), extension)).collect()
     } else if path.extension().is_some_and(|found| found == extension) {
         let text = fs::read_to_string(&path).unwrap();
-        vec![(path, text.split("\nmod tests {").next().unwrap().into())]
+        vec![(path, text)]
     } else {
         Vec::new()
     }
@@ -81,23 +80,8 @@ fn the_manual_lists_exactly_the_findings_of_the_code() {
     let listed = page.lines().filter_map(|row| row.strip_prefix("| `")?.split('`').next());
     let listed: BTreeSet<_> = listed.filter(|&code| code != "run-STATUS").collect();
 
-    let sources = ["agent/src", "host", "shared"].map(|folder| texts(folder, "rs")).concat();
-    let mut made = BTreeSet::new();
-    for (_, text) in &sources {
-        for call in text.split("Finding::new(").skip(1) {
-            if let Some(literal) = call.trim_start().strip_prefix('"') {
-                made.extend(literal.split('"').next());
-                continue;
-            }
-            // The code comes from a table or a helper: take whatever in the file looks like one.
-            let is_code = |word: &&str| {
-                let is_word = |part: &str| part.bytes().all(|byte| byte.is_ascii_lowercase());
-                let inner = word.trim_matches('-');
-                inner == *word && word.contains('-') && word.split('-').all(is_word)
-            };
-            made.extend(text.split('"').filter(is_code).filter(|code| !code.starts_with("run-")));
-        }
-    }
+    let codes = FindingCode::ALL.iter().filter(|code| !code.is_run_status());
+    let made: BTreeSet<_> = codes.map(FindingCode::as_str).collect();
     let unlisted: Vec<_> = made.difference(&listed).collect();
     let unmade: Vec<_> = listed.difference(&made).collect();
     assert!(

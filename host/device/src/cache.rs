@@ -13,7 +13,7 @@ use std::{
 };
 
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     capture::{Frame, Framer, Preamble, push_control},
     path_in_env,
     records::{Image, ImageData},
@@ -143,7 +143,7 @@ impl ImageCache {
                 let path = replay.path.display();
                 let message = format!("an image is left out, since its copy at {path} was damaged");
                 let fix = "record again; the copy is now removed";
-                push_control(&Finding::new("cache-damaged", message, fix), &[], out);
+                push_control(&Finding::new(FindingCode::CacheDamaged, message, fix), &[], out);
             }
         }
         true

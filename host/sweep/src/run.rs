@@ -3,7 +3,7 @@
 
 use std::fmt;
 
-use coretrail_format::Finding;
+use coretrail_format::{Finding, FindingCode};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Mode;
@@ -83,6 +83,24 @@ pub enum Status {
 }
 
 impl Status {
+    /// The code of the finding that reports runs with this status. Runs that are `ok` have none.
+    pub(crate) fn finding_code(self) -> Option<FindingCode> {
+        Some(match self {
+            Self::Ok => return None,
+            Self::Failed => FindingCode::RunFailed,
+            Self::Crashed => FindingCode::RunCrashed,
+            Self::Timeout => FindingCode::RunTimeout,
+            Self::Empty => FindingCode::RunEmpty,
+            Self::Error => FindingCode::RunError,
+            Self::SetupFailed => FindingCode::RunSetupFailed,
+            Self::TooHot => FindingCode::RunTooHot,
+            Self::Unreachable => FindingCode::RunUnreachable,
+            Self::Lost => FindingCode::RunLost,
+            Self::Rebooted => FindingCode::RunRebooted,
+            Self::NotRun => FindingCode::RunNotRun,
+        })
+    }
+
     /// Whether the command had its chance. Running such a run again would hide a result.
     pub fn is_finished(self) -> bool {
         self <= Self::Empty

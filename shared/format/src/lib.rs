@@ -5,11 +5,11 @@
 
 pub mod capture;
 mod environment;
+mod failure;
 mod finding;
-mod outcome;
 pub mod records;
 pub mod text;
 
 pub use environment::path_in_env;
-pub use finding::Finding;
-pub use outcome::{Exit, Failure};
+pub use failure::{Failure, FailureKind};
+pub use finding::{Finding, FindingCode, UnknownCode};

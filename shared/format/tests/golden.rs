@@ -4,7 +4,7 @@
 use std::fmt::Debug;
 
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     capture::{Item, Reader, Record},
     records::*,
 };
@@ -43,7 +43,7 @@ fn every_record_of_format_1_0_keeps_its_meaning() {
         Session { command: vec![s("a"), s("b")], target: s("t"), wall_time: 1, snapshot: true },
         &[],
     );
-    expect.next(Finding::new("code", "message", "fix"), &[]);
+    expect.next(Finding::new(FindingCode::from_name("code"), "message", "fix"), &[]);
     let signal = Some(s("SIGSEGV"));
     expect.next(
         WorkloadEnd {

@@ -5,4 +5,7 @@
 
 pub mod control;
 pub mod options;
+mod outcome;
 pub mod reports;
+
+pub use outcome::Outcome;

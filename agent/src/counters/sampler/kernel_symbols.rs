@@ -4,7 +4,7 @@
 use std::fmt::Write;
 
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     capture::MAX_DATA,
     records::{KERNEL_PID, SymbolText},
 };
@@ -102,7 +102,7 @@ impl KernelSymbols {
                 0 => "use a kernel with CONFIG_KALLSYMS, or give analyze --vmlinux".into(),
                 _ => format!("set kernel.kptr_restrict to 0, or {}", access::AS_ROOT),
             };
-            Finding::new("kernel-symbols-hidden", message, fix)
+            Finding::new(FindingCode::KernelSymbolsHidden, message, fix)
         })
     }
 }

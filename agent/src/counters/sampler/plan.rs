@@ -1,7 +1,7 @@
 //! Decides what is sampled, how often, and what each sample holds.
 
 use coretrail_format::{
-    Failure, Finding,
+    Failure, Finding, FindingCode,
     records::SampledEvent,
     text::{Count, Size},
 };
@@ -51,7 +51,7 @@ impl Plan {
                     event.absence()
                 );
                 let fix = "none is needed to see where time goes; say -e cpu-clock to choose it";
-                plan.findings.push(Finding::new("event-fallback", message, fix));
+                plan.findings.push(Finding::new(FindingCode::EventFallback, message, fix));
                 event = event.as_clock();
                 plan.prepare(opener, options, &mut event)?;
             }
@@ -129,7 +129,7 @@ impl Plan {
         };
         let (asked, used) = (Count(asked), Count(attr.sample_period));
         let message = format!("the kernel allows no {what} of {asked}, so {used} was used");
-        let finding = Finding::new("rate-limited", message, fix);
+        let finding = Finding::new(FindingCode::RateLimited, message, fix);
         if chosen && asked.0 != used.0 && !self.findings.contains(&finding) {
             self.findings.push(finding);
         }
@@ -143,7 +143,7 @@ impl Plan {
                  user code was sampled"
             );
             let fix = format!("set kernel.perf_event_paranoid to 1, or {AS_ROOT}");
-            self.findings.push(Finding::new("kernel-excluded", message, fix));
+            self.findings.push(Finding::new(FindingCode::KernelExcluded, message, fix));
         }
         for event in &self.events {
             let mut cpus =
@@ -153,7 +153,7 @@ impl Plan {
                 let cpus = coretrail_protocol::options::target::named_cpus(&cpus);
                 let message = format!("{} is not sampled on {cpus}", event.name());
                 let fix = "keep the command on the other CPUs with --pin, or sample cpu-clock";
-                self.findings.push(Finding::new("event-partly-supported", message, fix));
+                self.findings.push(Finding::new(FindingCode::EventPartlySupported, message, fix));
             }
         }
         self.findings.extend(self.compat.finding());

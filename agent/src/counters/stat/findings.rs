@@ -1,6 +1,6 @@
 //! Whatever casts doubt on the counts.
 
-use coretrail_format::Finding;
+use coretrail_format::{Finding, FindingCode};
 use coretrail_protocol::reports::stat::{Run, Status};
 
 use crate::{
@@ -64,32 +64,32 @@ pub fn of(kernel: &dyn Kernel, runs: &[Run], events: &[Chosen], doubts: &Doubts)
         readings.filter(move |r| r.position as usize == at && r.status == Status::Counted)
     };
     add(
-        "event-unsupported",
+        FindingCode::EventUnsupported,
         &|_, event| event.encodings.is_empty(),
         "this device cannot count {}",
         "coretrail list shows the events that it has",
     );
     add(
-        "counter-unavailable",
+        FindingCode::CounterUnavailable,
         &|at, _| doubts.starved.contains(&at),
         "{} never got a counter on some or all CPUs, and that time is missing from the count",
         "use smaller groups or run for longer; the NMI watchdog or a driver may hold counters, so \
          that a group never fits",
     );
     add(
-        "counters-multiplexed",
+        FindingCode::CountersMultiplexed,
         &|at, _| counted(at).any(|reading| reading.value != reading.raw),
         "{} took turns on the PMU, so the counts are estimates, scaled up to the whole time",
         "count fewer hardware events at once",
     );
     add(
-        "event-unannounced",
+        FindingCode::EventUnannounced,
         &|at, _| doubts.silent.contains(&at),
         "{} stayed at 0 on a core that does not announce it, and may not implement it",
         "check the core's manual; the raw syntax shows the count as it is",
     );
     add(
-        "event-partly-supported",
+        FindingCode::EventPartlySupported,
         &|_, event| event.partial || event.refusal.is_some() && !event.encodings.is_empty(),
         "only some of the clusters can count {}",
         "add --per-cluster to see which, and --pin to keep the command there",
@@ -97,20 +97,20 @@ pub fn of(kernel: &dyn Kernel, runs: &[Run], events: &[Chosen], doubts: &Doubts)
     let level = paranoid(kernel);
     let unlock = format!("set kernel.perf_event_paranoid to 1, or {AS_ROOT}");
     add(
-        "kernel-excluded",
+        FindingCode::KernelExcluded,
         &|_, event| event.demoted && !event.encodings.is_empty(),
         &format!("this user may not observe the kernel (perf_event_paranoid is {level}): {{}}"),
         &unlock,
     );
     add(
-        "event-needs-kernel",
+        FindingCode::EventNeedsKernel,
         &|_, event| event.is_blinded(),
         "{} can only happen in the kernel, so nothing could be counted",
         &unlock,
     );
     if doubts.interrupted {
         let message = "counting was interrupted before the end; an unfinished repeat is left out";
-        findings.push(Finding::new("interrupted", message, "let it run to its end"));
+        findings.push(Finding::new(FindingCode::Interrupted, message, "let it run to its end"));
     }
     findings
 }

@@ -6,7 +6,7 @@
 use std::rc::Rc;
 
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     capture::MAX_DATA,
     records::{Map, SymbolText},
     text::counted,
@@ -213,7 +213,7 @@ impl Generated {
         let blocks = counted(self.blocks_sent, "block");
         (self.blocks_sent > 0 || self.overlooked).then(|| {
             Finding::new(
-                "generated-code",
+                FindingCode::GeneratedCode,
                 format!("{blocks} of generated code were read from memory at intervals{rest}; code that was rewritten between two reads may decode wrongly"),
                 "let the compiler warm up first, and record with -p",
             )

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     capture::MAX_DATA,
     records::{KERNEL_PID, Map, SymbolText},
 };
@@ -42,7 +42,7 @@ impl Images<'_> {
         let (kernel, link) = (self.kernel, self.catalog.link);
         let missing = |what: &str, fix: &str| {
             let message = format!("kernel trace cannot be decoded: {what}");
-            link.send(&Finding::new("kernel-code-unreadable", message, fix), &[]);
+            link.send(&Finding::new(FindingCode::KernelCodeUnreadable, message, fix), &[]);
         };
         let Some(text) = self.send_symbols() else {
             return missing("/proc/kallsyms hides its addresses", access::AS_ROOT);

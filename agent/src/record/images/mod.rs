@@ -14,7 +14,7 @@ use std::{
 };
 
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     capture::MAX_DATA,
     records::{Image, ImageData, Map},
 };
@@ -372,7 +372,7 @@ impl<'a> Images<'a> {
                 self.unread.join(", ")
             );
             let fix = format!("give the files to analyze with --symfs, or {}", access::AS_ROOT);
-            link.send(&Finding::new("image-not-embedded", message, fix), &[]);
+            link.send(&Finding::new(FindingCode::ImageNotEmbedded, message, fix), &[]);
         }
     }
 }

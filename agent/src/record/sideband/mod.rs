@@ -6,7 +6,7 @@ mod existing;
 use std::os::fd::RawFd;
 
 use coretrail_format::{
-    Failure, Finding,
+    Failure, Finding, FindingCode,
     records::{self, Comm, Fork, Switch, ThreadExit},
     text::counted,
 };
@@ -162,8 +162,10 @@ impl<'a> Sideband<'a> {
                 "the kernel does not say which process ran exec (mmap2, comm_exec){times}: \
                  addresses around an exec may be given to the wrong program"
             );
-            self.link
-                .send(&Finding::new("feature-dropped", message, "use Linux 3.16 or later"), &[]);
+            self.link.send(
+                &Finding::new(FindingCode::FeatureDropped, message, "use Linux 3.16 or later"),
+                &[],
+            );
         }
         if let Some(workload) = &target.workload {
             self.images.keep_open(workload.program());
@@ -211,7 +213,7 @@ impl<'a> Sideband<'a> {
                 }
                 _ => access::AS_ROOT,
             };
-            self.link.send(&Finding::new("maps-unreadable", message, fix), &[]);
+            self.link.send(&Finding::new(FindingCode::MapsUnreadable, message, fix), &[]);
         }
     }
 

@@ -1,6 +1,6 @@
 //! What the agent has to say of a trace as a whole.
 
-use coretrail_format::{Finding, text::counted};
+use coretrail_format::{Finding, FindingCode, text::counted};
 use coretrail_protocol::options::target::named_cpus;
 
 use super::Tracer;
@@ -10,7 +10,7 @@ use crate::{
 };
 
 impl Tracer<'_> {
-    fn report(&self, code: &str, message: impl Into<String>, fix: &str) {
+    fn report(&self, code: FindingCode, message: impl Into<String>, fix: &str) {
         self.link.send(&Finding::new(code, message.into(), fix), &[]);
     }
 
@@ -21,7 +21,7 @@ impl Tracer<'_> {
         }
         if let Some((window, period)) = self.options.strobe {
             self.report(
-                "trace-strobed",
+                FindingCode::TraceStrobed,
                 format!("trace was on for {window} cycles at a time, one window in {period}"),
                 "read the counts as a sample; leave out --strobe for exact ones",
             );
@@ -31,14 +31,14 @@ impl Tracer<'_> {
     pub(super) fn report_outcome(&self, target: &Target, activity: &Activity) {
         if let Some(error) = &self.error {
             let fix = "close whatever else reads it";
-            self.report("sink-unreadable", format!("cannot read {error}"), fix);
+            self.report(FindingCode::SinkUnreadable, format!("cannot read {error}"), fix);
         }
         let queues = || self.channels.iter().map(|channel| &channel.queue);
         for queue in queues().filter(|queue| queue.start_failures > 0) {
             let (sink, cpus) = (&queue.lane.sink.name, named_cpus(&queue.lane.cpus));
             let times = counted(queue.start_failures, "time");
             self.report(
-                "trace-start-failed",
+                FindingCode::TraceStartFailed,
                 format!("the driver refused {times} to start tracing {cpus} into {sink}"),
                 "stop other tracers, and see dmesg; if this kernel lets only one CPU at a time use a \
                  sink, add --sysfs; a sink that stays stuck needs a reboot",
@@ -56,10 +56,10 @@ impl Tracer<'_> {
                 }
                 true => ("the target ran, but the sinks gave no trace", "run coretrail doctor"),
             };
-            self.report("no-trace", message, fix);
+            self.report(FindingCode::NoTrace, message, fix);
         } else if !self.capture.names_threads && activity.only_thread().is_none() {
             self.report(
-                "no-context-ids",
+                FindingCode::NoContextIds,
                 "this driver or core puts no thread IDs in the trace, and several threads ran",
                 "trace one thread with -t, or use a kernel whose cs_etm PMU has format/contextid",
             );

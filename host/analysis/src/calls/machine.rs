@@ -2,7 +2,7 @@
 
 use coretrail_code::tasks::ThreadId;
 use coretrail_decode::{Address, Context, Edge, Event, GapReason, Graph};
-use coretrail_format::{Finding, text::counted};
+use coretrail_format::{Finding, FindingCode, text::counted};
 use coretrail_input::{Input, model::SourceId};
 use rustc_hash::FxHashMap;
 
@@ -85,13 +85,13 @@ impl<'a, S: Steps> Machine<'a, S> {
                 counted(unordered, "time")
             );
             let fix = "record with timestamps, into one sink, or pinned to one cluster";
-            findings.push(Finding::new("stacks-unordered", message, fix));
+            findings.push(Finding::new(FindingCode::StacksUnordered, message, fix));
         }
         if too_deep > 0 {
             let message =
                 format!("stacks were cut {} at {MAX_FRAMES} frames", counted(too_deep, "time"));
             let fix = "look for runaway recursion; the counts of each function are not affected";
-            findings.push(Finding::new("stacks-too-deep", message, fix));
+            findings.push(Finding::new(FindingCode::StacksTooDeep, message, fix));
         }
         (self.out, self.code.functions, findings)
     }

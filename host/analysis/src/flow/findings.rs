@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use coretrail_decode::GapReason;
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     records::LossReason,
     text::{Count, Size, counted, some_of},
 };
@@ -32,7 +32,8 @@ impl Health {
     pub fn why_empty(&self, input: &Input) -> Finding {
         let total = self.total();
         let size = Size(input.trace.as_ref().map_or(0, Trace::bytes));
-        let skips_units = input.findings.iter().any(|f| f.code == "trace-unit-unsupported");
+        let skips_units =
+            input.findings.iter().any(|f| f.code == FindingCode::TraceUnitUnsupported);
         let (stage, why, fix) = if self.sources.is_empty()
             && (skips_units || input.kind == InputKind::Snapshot)
         {
@@ -85,7 +86,7 @@ impl Health {
             )
         };
         let message = format!("no instructions: the first empty stage is {stage}, as {why}");
-        Finding::new("no-instructions", message, fix)
+        Finding::new(FindingCode::NoInstructions, message, fix)
     }
 }
 
@@ -139,16 +140,21 @@ impl Report<'_> {
                 (!sum.cpus.is_empty())
                     .then(|| format!("CPUs {}", some_of(sum.cpus.iter().map(u32::to_string)))),
             );
-            Finding::new("trace-lost", format!("{what} ({})", facts.join("; ")), fix)
+            Finding::new(FindingCode::TraceLost, format!("{what} ({})", facts.join("; ")), fix)
         };
         let mut findings: Vec<Finding> = sums.into_iter().map(describe).collect();
         let explained = |finding: &Finding| {
-            ["capture-damaged", "capture-truncated", "trace-lost"].contains(&&*finding.code)
+            [FindingCode::CaptureDamaged, FindingCode::CaptureTruncated, FindingCode::TraceLost]
+                .contains(&finding.code)
         };
         if self.trace.losses.is_empty() && !self.input.findings.iter().any(explained) {
             findings.extend(self.gaps_for(GapReason::Lost).map(|gaps| {
                 let message = format!("a sink wrapped or a ring was full, leaving {gaps}");
-                Finding::new("trace-lost", message, "record into a larger buffer, or trace less")
+                Finding::new(
+                    FindingCode::TraceLost,
+                    message,
+                    "record into a larger buffer, or trace less",
+                )
             }));
         }
         findings
@@ -177,7 +183,7 @@ impl Report<'_> {
             let message =
                 format!("trace runs through code that was not found: {}", missing.join(", "));
             findings.push(Finding::new(
-                "image-missing",
+                FindingCode::ImageMissing,
                 message,
                 self.input.kind.remedy_for_missing_code(),
             ));
@@ -188,7 +194,7 @@ impl Report<'_> {
                 some_of(ambiguous)
             );
             let fix = "keep libraries loaded while tracing, shorten the chunks with --stall --flush-interval 5ms, or record with --timestamps on a core whose trace clock is the system counter";
-            findings.push(Finding::new("mapping-ambiguous", message, fix));
+            findings.push(Finding::new(FindingCode::MappingAmbiguous, message, fix));
         }
         if !self.health.mismatches.is_empty() {
             let places = self.health.mismatches.iter().map(|(image, tally)| {
@@ -201,40 +207,40 @@ impl Report<'_> {
                 some_of(places)
             );
             let fix = "use the very binary that ran; code that was patched or rewritten while it ran cannot be followed";
-            findings.push(Finding::new("code-mismatch", message, fix));
+            findings.push(Finding::new(FindingCode::CodeMismatch, message, fix));
         }
         findings
     }
 
     fn gaps(&self) -> Vec<Finding> {
-        const KINDS: [(GapReason, &str, &str, &str); 5] = [
+        const KINDS: [(GapReason, FindingCode, &str, &str); 5] = [
             (
                 GapReason::Overflow,
-                "trace-lost",
+                FindingCode::TraceLost,
                 "a trace unit's FIFO overflowed",
                 "turn off timestamps, cycle counts or branch broadcast, or trace fewer CPUs into the sink",
             ),
             (
                 GapReason::BadPacket,
-                "trace-damaged",
+                FindingCode::TraceDamaged,
                 "packets were malformed or reserved",
                 "check that the registers are those of the trace unit; `coretrail dump --packets` shows the bytes",
             ),
             (
                 GapReason::Unsynced,
-                "trace-unsynced",
+                FindingCode::TraceUnsynced,
                 "trace begins before its first sync point, as after a wrap",
                 "record into a larger buffer if the beginning matters",
             ),
             (
                 GapReason::EmptyReturnStack,
-                "return-stack-empty",
+                FindingCode::ReturnStackEmpty,
                 "returns relied on calls that were not decoded",
                 "supply the missing code, or record without the return stack",
             ),
             (
                 GapReason::UnsupportedIsa,
-                "isa-unsupported",
+                FindingCode::IsaUnsupported,
                 "the core ran Jazelle or ThumbEE code",
                 "none; the rest of the trace is sound",
             ),
@@ -247,7 +253,7 @@ impl Report<'_> {
             let message =
                 format!("{} ended early", counted(self.health.damaged_frames, "formatter frame"));
             findings.push(Finding::new(
-                "trace-damaged",
+                FindingCode::TraceDamaged,
                 message,
                 "check that the buffer was saved whole",
             ));
@@ -268,7 +274,7 @@ impl Report<'_> {
             let message =
                 format!("sources that are not instruction trace were left out: {}", some_of(named));
             Finding::new(
-                "source-not-decoded",
+                FindingCode::SourceNotDecoded,
                 message,
                 "read them with a decoder for their protocol",
             )
@@ -278,7 +284,7 @@ impl Report<'_> {
             let message =
                 format!("trace IDs that belong to no CPU were left out: {}", some_of(unknown));
             Finding::new(
-                "trace-id-unknown",
+                FindingCode::TraceIdUnknown,
                 message,
                 "if they are CPUs, assign them with --trace-id ID=CPU",
             )
@@ -294,7 +300,7 @@ impl Report<'_> {
         if is_bare && total.truncated_packets > 0 {
             let message = "the trace ends inside a packet, so what came after is missing";
             let fix = "copy the buffer again; stop the trace unit before reading its sink";
-            findings.push(Finding::new("trace-cut", message, fix));
+            findings.push(Finding::new(FindingCode::TraceCut, message, fix));
         }
         if total.context_assumed {
             let sources = self.trace.sources.iter().zip(&self.health.sources);
@@ -307,7 +313,7 @@ impl Report<'_> {
                 counted(total.assumed_instructions, "instruction")
             );
             let fix = "`coretrail dump --ranges` marks what was assumed; record from the start of a sync point to avoid it";
-            findings.push(Finding::new("context-assumed", message, fix));
+            findings.push(Finding::new(FindingCode::ContextAssumed, message, fix));
         }
         if total.unknown_paths > 0 {
             let message = format!(
@@ -316,7 +322,7 @@ impl Report<'_> {
                 counted(total.unknown_paths, "Q element")
             );
             findings.push(Finding::new(
-                "path-unknown",
+                FindingCode::PathUnknown,
                 message,
                 "record with Q elements turned off",
             ));
@@ -340,7 +346,7 @@ impl Report<'_> {
             });
             let message = counts.into_iter().chain(gaps).collect::<Vec<_>>().join("; ");
             let fix = "record on a kernel built with CONFIG_PID_IN_CONTEXTIDR, from the initial PID namespace";
-            findings.push(Finding::new("thread-unknown", message, fix));
+            findings.push(Finding::new(FindingCode::ThreadUnknown, message, fix));
         }
         findings
     }

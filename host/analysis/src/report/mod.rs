@@ -6,7 +6,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use coretrail_code::{images::Image, unwind};
 use coretrail_format::{
-    Exit, Finding,
+    Finding, FindingCode,
     text::{counted, some_of},
 };
 use coretrail_input::{
@@ -70,7 +70,7 @@ impl Report {
         let expects_samples = input.trace.is_none() || !input.samples.events.is_empty();
         if expects_samples
             && sampled.rows.is_empty()
-            && !findings.iter().any(|f| f.code == "no-samples")
+            && !findings.iter().any(|f| f.code == FindingCode::NoSamples)
         {
             findings.push(no_samples(input));
         }
@@ -110,12 +110,8 @@ impl Report {
             let (shown, others) = (name(shown), some_of(others));
             let message =
                 format!("{result} is of {shown} alone, and there are samples of {others} too");
-            Finding::new("events-omitted", message, "choose an event with -e")
+            Finding::new(FindingCode::EventsOmitted, message, "choose an event with -e")
         })
-    }
-
-    pub fn exit(&self) -> Exit {
-        if self.is_empty() { Exit::Empty } else { Exit::Done }
     }
 }
 
@@ -127,7 +123,7 @@ pub fn findings(input: &Input, health: &Health) -> Vec<Finding> {
 /// Says what there is to choose from, to a user whose filters left nothing.
 pub fn no_match(alternatives: &[String]) -> Finding {
     let message = format!("nothing passes the filters; the input has {}", alternatives.join("; "));
-    Finding::new("no-match", message, "choose from those, or drop a filter")
+    Finding::new(FindingCode::NoMatch, message, "choose from those, or drop a filter")
 }
 
 fn no_samples(input: &Input) -> Finding {
@@ -138,7 +134,11 @@ fn no_samples(input: &Input) -> Finding {
             format!("the input holds no sample of {names}, and does not say how far they counted")
         }
     };
-    Finding::new("no-samples", message, "record for longer, or with a shorter period (-c)")
+    Finding::new(
+        FindingCode::NoSamples,
+        message,
+        "record for longer, or with a shorter period (-c)",
+    )
 }
 
 fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
@@ -158,7 +158,7 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
         missing.iter().map(|(name, n)| format!("{name} ({})", counted(*n, "sample"))).collect();
     (!list.is_empty()).then(|| {
         let message = format!("samples fall in code that was not found: {}", list.join(", "));
-        Finding::new("image-missing", message, input.kind.remedy_for_missing_code())
+        Finding::new(FindingCode::ImageMissing, message, input.kind.remedy_for_missing_code())
     })
 }
 
@@ -167,5 +167,5 @@ pub fn no_trace(input: &Input, instead: &str) -> Finding {
     let samples = counted(input.samples.count(), "sample");
     let message =
         format!("this needs instruction trace, and the input holds none (it has {samples})");
-    Finding::new("no-trace", message, format!("record with --etm, or use {instead}"))
+    Finding::new(FindingCode::NoTrace, message, format!("record with --etm, or use {instead}"))
 }

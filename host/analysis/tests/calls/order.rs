@@ -33,7 +33,7 @@ fn bounce(setup: Setup, after_sleep: fn(&mut Rig) -> &mut Rig) -> Input {
 
 fn codes(input: &Input) -> Vec<String> {
     let (_, findings) = CallTree::of_trace(input, &Filter::default(), &|_| {});
-    findings.into_iter().map(|finding| finding.code).collect()
+    findings.into_iter().map(|finding| finding.code.to_string()).collect()
 }
 
 #[track_caller]

@@ -154,7 +154,7 @@ fn the_depth_limits_keep_every_count() {
     assert_counts_equal_the_profile(&input, &Filter::default(), &tree);
     let deepest = tree.nodes().map(|(id, _)| tree.stack(id).count()).max();
     assert_eq!(deepest, Some(CallTree::MAX_DEPTH as usize));
-    assert_eq!(findings.iter().map(|it| &*it.code).collect::<Vec<_>>(), ["stacks-too-deep"]);
+    assert_eq!(findings.iter().map(|it| it.code.as_str()).collect::<Vec<_>>(), ["stacks-too-deep"]);
 }
 
 #[test]

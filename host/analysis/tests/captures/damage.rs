@@ -5,7 +5,6 @@ use std::{collections::BTreeMap, sync::LazyLock};
 use coretrail_code::images::Images;
 use coretrail_encoder::{Config, Formatter};
 use coretrail_format::{
-    Exit,
     capture::Record,
     records::{LossReason, TraceData, TraceLoss},
 };
@@ -141,6 +140,6 @@ fn an_empty_result_names_the_first_empty_stage() {
         let report = Analysis::of(recording.finish()).report;
         let message = &report.findings.last().unwrap().message;
         assert!(message.contains(&format!("the first empty stage is {stage},")), "{message}");
-        assert_eq!(report.exit(), Exit::Empty);
+        assert!(report.is_empty());
     }
 }

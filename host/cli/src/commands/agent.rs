@@ -2,7 +2,7 @@
 
 use std::ffi::OsString;
 
-use coretrail_format::Exit;
+use coretrail_protocol::Outcome;
 
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
@@ -13,13 +13,13 @@ pub struct Args {
 }
 
 #[cfg(target_os = "linux")]
-pub fn run(mut args: Args) -> anyhow::Result<Exit> {
+pub fn run(mut args: Args) -> anyhow::Result<Outcome> {
     args.arguments.insert(0, "coretrail agent".into());
-    Ok(coretrail_agent::cli::main(args.arguments))
+    std::process::exit(coretrail_agent::cli::main(args.arguments).into())
 }
 
 #[cfg(not(target_os = "linux"))]
-pub fn run(_: Args) -> anyhow::Result<Exit> {
+pub fn run(_: Args) -> anyhow::Result<Outcome> {
     let cause = "the agent runs on Linux and Android only";
     Err(coretrail_format::Failure::new(cause, "run coretrail-agent on the device").into())
 }

@@ -7,8 +7,8 @@ use coretrail_analysis::{
     report::Report,
 };
 use coretrail_annotate::{Annotation, Annotator, Counts};
-use coretrail_format::{Exit, Failure, Finding, text::some_of};
-use coretrail_protocol::options::Format;
+use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
+use coretrail_protocol::{Outcome, options::Format};
 use serde::Serialize;
 
 use crate::{
@@ -53,7 +53,7 @@ struct Document<'a> {
     findings: &'a [Finding],
 }
 
-pub fn run(args: Args) -> anyhow::Result<Exit> {
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
     for folder in &args.source_dir {
         folder.metadata().map_err(|error| Failure::file("read", folder, &error))?;
     }
@@ -102,7 +102,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         }
     }
     out.flush()?;
-    Ok(if annotations.is_empty() { Exit::Empty } else { Exit::Done })
+    Ok(if annotations.is_empty() { Outcome::Empty } else { Outcome::Done })
 }
 
 /// The functions that `name` means, out of those with counts.
@@ -135,7 +135,11 @@ fn choose<'a>(
         ),
         _ => format!("several functions have {name} in their names: {}", names(&partial)),
     };
-    Err(Finding::new("no-match", message, "name one of those; `coretrail analyze` lists them all"))
+    Err(Finding::new(
+        FindingCode::NoMatch,
+        message,
+        "name one of those; `coretrail analyze` lists them all",
+    ))
 }
 
 fn missing_source(annotation: &Annotation) -> Option<Finding> {
@@ -150,7 +154,7 @@ fn missing_source(annotation: &Annotation) -> Option<Finding> {
             "pass its folder with --source-dir",
         ),
     };
-    Some(Finding::new("source-missing", message, fix))
+    Some(Finding::new(FindingCode::SourceMissing, message, fix))
 }
 
 fn table(annotations: &[Annotation]) -> Table {

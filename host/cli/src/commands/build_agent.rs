@@ -1,7 +1,7 @@
 //! `coretrail build-agent`.
 
 use coretrail_device::{Abi, build_agent};
-use coretrail_format::Exit;
+use coretrail_protocol::Outcome;
 
 use crate::remote::{runtime, tell};
 
@@ -25,10 +25,10 @@ fn parse_abi(text: &str) -> Result<Abi, &'static str> {
     Abi::of_machine(text).ok_or("expected aarch64, armv7 or x86_64")
 }
 
-pub fn run(args: Args) -> anyhow::Result<Exit> {
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
     for abi in args.abis {
         let path = runtime::block_on(build_agent(abi, &tell))?;
         tell(&format!("The {} agent is at {}", abi.name(), path.display()));
     }
-    Ok(Exit::Done)
+    Ok(Outcome::Done)
 }

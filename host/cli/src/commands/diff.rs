@@ -10,11 +10,11 @@ use coretrail_analysis::{
     report::Report,
 };
 use coretrail_format::{
-    Exit, Failure, Finding,
+    Failure, Finding,
     text::{Count, Plain, counted},
 };
 use coretrail_input::{Input, model::Filter};
-use coretrail_protocol::options::Format;
+use coretrail_protocol::{Outcome, options::Format};
 use serde::Serialize;
 
 use crate::{
@@ -71,7 +71,7 @@ struct Document<'a> {
     findings: &'a [Finding],
 }
 
-pub fn run(args: Args) -> anyhow::Result<Exit> {
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let filter = args.filter.filter();
     let only = |cluster: &String| Filter { clusters: vec![cluster.clone()], ..filter.clone() };
     let sides = match (&args.after, &args.clusters[..]) {
@@ -103,9 +103,9 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         findings.extend(report.findings.iter().map(labelled));
     }
     let [before, after] = [0, 1].map(|i| Side { input: inputs[i], report: &reports[i] });
-    let (diff, mut exit) = match reports.iter().any(Report::is_empty) {
-        true => (Diff::default(), Exit::Empty),
-        false => (Diff::of(before, after, args.event.as_deref())?, Exit::Done),
+    let (diff, mut outcome) = match reports.iter().any(Report::is_empty) {
+        true => (Diff::default(), Outcome::Empty),
+        false => (Diff::of(before, after, args.event.as_deref())?, Outcome::Done),
     };
     let by_default = diff.event.filter(|_| args.event.is_none());
     findings.extend(
@@ -113,7 +113,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     );
     if let Some(regression) = args.threshold.and_then(|percent| diff.regression(percent)) {
         findings.push(regression);
-        exit = Exit::Failed;
+        outcome = Outcome::Failed;
     }
 
     let mut out = render::stdout();
@@ -134,7 +134,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     match print() {
         // A job that shows only the first lines must still fail on a regression.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(exit),
+        _ => Ok(outcome),
     }
 }
 

@@ -1,7 +1,6 @@
 //! `coretrail doctor`.
 
-use coretrail_format::Exit;
-use coretrail_protocol::options::doctor::DoctorOptions;
+use coretrail_protocol::{Outcome, options::doctor::DoctorOptions};
 
 use crate::remote::{DeviceArgs, Stdout};
 
@@ -20,8 +19,8 @@ Examples:
   coretrail doctor --root --etm           Exit 0 only if it can trace, as root
   coretrail doctor --device local --format json";
 
-pub fn run(Args { options, device }: Args) -> anyhow::Result<Exit> {
+pub fn run(Args { options, device }: Args) -> anyhow::Result<Outcome> {
     let report = device.connect()?.run(&options, Stdout::Reserved, |()| Ok(()))?;
     report.print(options.format, &mut std::io::stdout().lock())?;
-    Ok(report.exit(options.etm))
+    Ok(report.outcome(options.etm))
 }

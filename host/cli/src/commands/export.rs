@@ -18,8 +18,9 @@ use coretrail_export::{
     perf_data::{self, MAX_BRANCHES, Sampling},
     timeline::{self, Calls},
 };
-use coretrail_format::{Exit, Failure, Finding, text::counted};
+use coretrail_format::{Failure, FailureKind, Finding, FindingCode, text::counted};
 use coretrail_input::{Input, model::Filter, progress::Progress};
+use coretrail_protocol::Outcome;
 
 use crate::{
     event::EventArg, filter::FilterArgs, input::InputArgs, output, progress, remote, render,
@@ -92,7 +93,7 @@ Examples:
   coretrail export capture.trail --to llvm-profgen --image app -o app.txt
   coretrail export capture.trail --to perf-data --period 10000 -o perf.data";
 
-pub fn run(args: Args) -> anyhow::Result<Exit> {
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
     args.check()?;
     let (input, filter) = (args.input.open()?, args.filter.filter());
     let (mut report, traced) =
@@ -103,20 +104,20 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     };
     // The HTML report is worth having even then: it shows the findings.
     let written = match report.is_empty() && args.to != Target::Html {
-        true => Ok(Exit::Empty),
+        true => Ok(Outcome::Empty),
         false => {
             Export { args: &args, input: &input, filter: &filter, event }.write(traced, &mut report)
         }
     };
     render::warn(&report.findings);
-    let exit = written?;
-    if exit == Exit::Empty && args.to != Target::Html {
+    let outcome = written?;
+    if outcome == Outcome::Empty && args.to != Target::Html {
         remote::tell(&format!(
             "coretrail: there is nothing to export, so {} was not written",
             args.output.display()
         ));
     }
-    Ok(exit)
+    Ok(outcome)
 }
 
 impl Args {
@@ -191,11 +192,11 @@ struct Export<'a> {
 }
 
 impl Export<'_> {
-    fn write(&self, traced: Traced<'_>, report: &mut Report) -> anyhow::Result<Exit> {
+    fn write(&self, traced: Traced<'_>, report: &mut Report) -> anyhow::Result<Outcome> {
         let Self { args, input, filter, event } = *self;
         if args.image.is_some() && !args.to.is_of_branches() {
             let message = "this format holds every image, so --image has no effect";
-            report.findings.push(Finding::new("option-unused", message, "drop --image"));
+            report.findings.push(Finding::new(FindingCode::OptionUnused, message, "drop --image"));
         }
         let Traced { flow, tree, timeline } = traced;
         let flow = || match event {
@@ -216,7 +217,7 @@ impl Export<'_> {
                     Target::Pprof => timeline::pprof(input, &tree, out),
                     _ => timeline::folded(&tree, out),
                 })?;
-                Ok(Exit::Done)
+                Ok(Outcome::Done)
             }
         }
     }
@@ -230,11 +231,15 @@ impl Export<'_> {
         progress::show(|progress| CallTree::of_samples(self.input, self.filter, event, progress))
     }
 
-    fn timeline(&self, traced: Option<Timeline<'_>>, report: &mut Report) -> anyhow::Result<Exit> {
+    fn timeline(
+        &self,
+        traced: Option<Timeline<'_>>,
+        report: &mut Report,
+    ) -> anyhow::Result<Outcome> {
         let Self { args, input, filter, event } = *self;
         let sampled = event.map(|event| Calls::Sampled(event, filter));
         let Some(calls) = sampled.or(traced.map(|timeline| Calls::Traced(timeline.into()))) else {
-            return Ok(Exit::Empty);
+            return Ok(Outcome::Empty);
         };
         report.findings.extend(output::write(&args.output, |out| {
             progress::show(|progress| match args.to {
@@ -242,11 +247,12 @@ impl Export<'_> {
                 _ => timeline::firefox(input, calls, progress, out),
             })
         })?);
-        Ok(Exit::Done)
+        Ok(Outcome::Done)
     }
 
-    fn save(&self, text: &str) -> anyhow::Result<Exit> {
-        output::write(&self.args.output, |out| out.write_all(text.as_bytes())).map(|()| Exit::Done)
+    fn save(&self, text: &str) -> anyhow::Result<Outcome> {
+        output::write(&self.args.output, |out| out.write_all(text.as_bytes()))
+            .map(|()| Outcome::Done)
     }
 
     fn for_optimizer(
@@ -254,11 +260,15 @@ impl Export<'_> {
         optimizer: Optimizer,
         flow: &FlowCounts,
         report: &mut Report,
-    ) -> anyhow::Result<Exit> {
+    ) -> anyhow::Result<Outcome> {
         if flow.ranges.is_empty() && flow.branches.is_empty() {
             let message = "an optimizer needs branches, and the input has neither trace nor samples with branch stacks";
-            report.findings.push(Finding::new("no-branches", message, "record with --etm"));
-            return Ok(Exit::Empty);
+            report.findings.push(Finding::new(
+                FindingCode::NoBranches,
+                message,
+                "record with --etm",
+            ));
+            return Ok(Outcome::Empty);
         }
         let image = optimizer.choose(self.input, flow, self.args.image.as_deref())?;
         if self.args.image.is_none() {
@@ -270,25 +280,21 @@ impl Export<'_> {
         self.save(&optimizer.profile(self.input, flow, image))
     }
 
-    fn lcov(&self, flow: impl FnOnce() -> FlowCounts, report: &mut Report) -> anyhow::Result<Exit> {
+    fn lcov(
+        &self,
+        flow: impl FnOnce() -> FlowCounts,
+        report: &mut Report,
+    ) -> anyhow::Result<Outcome> {
         if self.event.is_some() {
             report.findings.push(report::no_trace(
                 self.input,
                 "`coretrail annotate` to see where samples fell",
             ));
-            return Ok(Exit::Empty);
+            return Ok(Outcome::Empty);
         }
         let counts = Counts::of_flow(self.input, flow());
         let images = images_named(self.input, &counts.flow, self.args.image.as_deref())?;
-        const OMISSIONS: [&str; 6] = [
-            "trace-filtered",
-            "trace-strobed",
-            "threads-untraced",
-            "capture-truncated",
-            "children-outlived",
-            "exec-privileged",
-        ];
-        let omission = report.findings.iter().find(|it| OMISSIONS.contains(&it.code.as_str()));
+        let omission = report.findings.iter().find(|it| it.code.omits_execution());
         let doubt = match (omission, report.health.total().gap_count()) {
             (Some(finding), _) => Some(format!("is not of all that ran ({})", finding.code)),
             (None, 0) => None,
@@ -298,12 +304,16 @@ impl Export<'_> {
             let message = format!(
                 "the trace {doubt}, so a count of 0 means only that the line was not seen to run"
             );
-            Finding::new("coverage-partial", message, "mend the other findings, and record again")
+            Finding::new(
+                FindingCode::CoveragePartial,
+                message,
+                "mend the other findings, and record again",
+            )
         }));
         self.save(&lcov::tracefile(self.input, &counts, &report.traced, &images)?)
     }
 
-    fn perf_data(&self) -> anyhow::Result<Exit> {
+    fn perf_data(&self) -> anyhow::Result<Outcome> {
         let Self { args, input, filter, event } = *self;
         let sampling = Sampling {
             period: args.period.unwrap_or(1000),
@@ -315,20 +325,20 @@ impl Export<'_> {
                 Some(_) => perf_data::from_samples(input, filter, progress, out),
             })?;
             if samples > 0 {
-                return Ok(Exit::Done);
+                return Ok(Outcome::Done);
             }
             let cause = format!(
                 "no thread ran {} with a taken branch among them, so there is no sample to write",
                 counted(sampling.period, "instruction")
             );
             Err(io::Error::other(Failure {
-                exit: Exit::Empty,
+                kind: FailureKind::Empty,
                 ..Failure::new(cause, "choose a shorter --period")
             }))
         })
     }
 
-    fn html(&self, tree: &CallTree, report: &mut Report) -> anyhow::Result<Exit> {
+    fn html(&self, tree: &CallTree, report: &mut Report) -> anyhow::Result<Outcome> {
         let Self { args, input, filter, event } = *self;
         let mut annotator =
             progress::show(|progress| Annotator::new(input, filter, event, progress));
@@ -337,6 +347,6 @@ impl Export<'_> {
         output::write(&args.output, |out| {
             html::write(out, &title, input, report, tree, &annotator)
         })?;
-        Ok(report.exit())
+        Ok(if report.is_empty() { Outcome::Empty } else { Outcome::Done })
     }
 }

@@ -2,8 +2,7 @@
 
 use std::io::Write;
 
-use coretrail_format::Exit;
-use coretrail_protocol::options::counting::ListOptions;
+use coretrail_protocol::{Outcome, options::counting::ListOptions};
 
 use crate::{
     remote::{DeviceArgs, Stdout},
@@ -25,10 +24,10 @@ Examples:
   coretrail list cache                  Only the events with that in their name
   coretrail list 'sched:*' --root       Tracepoints need root";
 
-pub fn run(Args { options, device }: Args) -> anyhow::Result<Exit> {
+pub fn run(Args { options, device }: Args) -> anyhow::Result<Outcome> {
     let report = device.connect()?.run(&options, Stdout::Reserved, |()| Ok(()))?;
     let mut out = render::stdout();
     report.print(options.format, &mut out)?;
     out.flush()?;
-    Ok(Exit::Done)
+    Ok(Outcome::Done)
 }

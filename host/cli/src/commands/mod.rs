@@ -15,7 +15,7 @@ mod stat;
 mod sweep;
 mod top;
 
-use coretrail_format::Exit;
+use coretrail_protocol::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -54,7 +54,7 @@ pub enum Command {
 }
 
 impl Command {
-    pub fn run(self) -> anyhow::Result<Exit> {
+    pub fn run(self) -> anyhow::Result<Outcome> {
         match self {
             Self::Doctor(args) => doctor::run(*args),
             Self::List(args) => list::run(*args),

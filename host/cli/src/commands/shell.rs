@@ -3,7 +3,8 @@
 use std::{fs, io::Write, path::PathBuf};
 
 use clap::CommandFactory;
-use coretrail_format::{Exit, Failure};
+use coretrail_format::Failure;
+use coretrail_protocol::Outcome;
 
 use crate::Cli;
 
@@ -19,12 +20,12 @@ Examples:
   source <(coretrail completions bash)
   coretrail completions fish > ~/.config/fish/completions/coretrail.fish";
 
-pub fn completions(Completions { shell }: Completions) -> anyhow::Result<Exit> {
+pub fn completions(Completions { shell }: Completions) -> anyhow::Result<Outcome> {
     // The generator panics if a write fails.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "coretrail", &mut script);
     std::io::stdout().write_all(&script)?;
-    Ok(Exit::Done)
+    Ok(Outcome::Done)
 }
 
 #[derive(clap::Args)]
@@ -32,9 +33,9 @@ pub struct ManPages {
     folder: PathBuf,
 }
 
-pub fn man_pages(ManPages { folder }: ManPages) -> anyhow::Result<Exit> {
+pub fn man_pages(ManPages { folder }: ManPages) -> anyhow::Result<Outcome> {
     let written = fs::create_dir_all(&folder)
         .and_then(|()| clap_mangen::generate_to(Cli::command(), &folder));
     written.map_err(|error| Failure::file("write to", &folder, &error))?;
-    Ok(Exit::Done)
+    Ok(Outcome::Done)
 }

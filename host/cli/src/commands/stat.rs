@@ -2,8 +2,8 @@
 
 use std::io;
 
-use coretrail_format::Exit;
 use coretrail_protocol::{
+    Outcome,
     options::{Format, counting::StatOptions},
     reports::stat::StatPrinter,
 };
@@ -25,7 +25,7 @@ Examples:
   coretrail stat -e '{cycles,instructions}:u' -r 10 --pin big -- ./bench
   coretrail stat -a --per-cluster -I 1000 --duration 10s";
 
-pub fn run(Args { options, device }: Args) -> anyhow::Result<Exit> {
+pub fn run(Args { options, device }: Args) -> anyhow::Result<Outcome> {
     options.check()?;
     crate::usage::warn_of_late_flag(&options.target.command);
     let stdout = if options.format == Format::Text { Stdout::Shared } else { Stdout::Reserved };

@@ -3,7 +3,7 @@
 use std::{collections::BTreeMap, io::IsTerminal};
 
 use coretrail_code::bytes::Bytes;
-use coretrail_format::{Failure, Finding, text::counted};
+use coretrail_format::{Failure, Finding, FindingCode, text::counted};
 use coretrail_input::Input;
 
 use crate::remote::{DeviceArgs, tell};
@@ -43,7 +43,7 @@ pub fn missing_files(input: &mut Input, device: &DeviceArgs) -> Result<(), Failu
     if !failed.is_empty() {
         let message = format!("the device could not supply {}", list(&failed));
         let fix = "pass the recorded builds with --symfs; files of apps need `adb root`";
-        input.findings.push(Finding::new("pull-failed", message, fix));
+        input.findings.push(Finding::new(FindingCode::PullFailed, message, fix));
     }
     if !unproven.is_empty() {
         let message = format!(
@@ -51,7 +51,7 @@ pub fn missing_files(input: &mut Input, device: &DeviceArgs) -> Result<(), Failu
             list(&unproven)
         );
         let fix = "if they changed since the recording, pass the old ones with --symfs";
-        input.findings.push(Finding::new("image-unverified", message, fix));
+        input.findings.push(Finding::new(FindingCode::ImageUnverified, message, fix));
     }
     Ok(())
 }

@@ -6,7 +6,7 @@ mod table;
 
 use std::io::{self, BufWriter, Write};
 
-use coretrail_format::Finding;
+use coretrail_format::{Finding, FindingCode};
 
 pub use table::{Cell, Table};
 
@@ -39,7 +39,7 @@ pub fn warn(findings: &[Finding]) {
 
 /// What a heading says of counts that come from trace.
 pub fn exactness(findings: &[Finding]) -> &'static str {
-    match findings.iter().any(|finding| finding.code == "code-mismatch") {
+    match findings.iter().any(|finding| finding.code == FindingCode::CodeMismatch) {
         true => "in doubt: see code-mismatch",
         false => "exact",
     }

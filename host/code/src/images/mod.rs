@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use coretrail_decode::ImageId;
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     records::{KERNEL_PID, Sideband},
     text::{Size, some_of},
 };
@@ -214,21 +214,21 @@ impl Images {
         let mut findings = Vec::new();
         if !wrong.is_empty() {
             findings.push(Finding::new(
-                "build-id-mismatch",
+                FindingCode::BuildIdMismatch,
                 format!("files of another build were not used: {}", some_of(wrong)),
                 "pass --symfs with the folder that holds the build that was recorded",
             ));
         }
         if !unlinked.is_empty() {
             findings.push(Finding::new(
-                "module-unlinked",
+                FindingCode::ModuleUnlinked,
                 format!("trace is lost at calls that leave a module: {}", some_of(unlinked)),
                 "pass --kallsyms with the device's /proc/kallsyms from the same boot",
             ));
         }
         if !unread.is_empty() {
             findings.push(Finding::new(
-                "image-unreadable",
+                FindingCode::ImageUnreadable,
                 format!("code, names or lines may be missing: {}", some_of(unread)),
                 "if the file is sound, pass --symfs with a copy that is not compressed \
                  (xz -d, objcopy --decompress-debug-sections)",
@@ -237,7 +237,7 @@ impl Images {
         if self.text_dropped > 0 {
             let (kept, dropped) = (Size(self.text_kept as u64), Size(self.text_dropped));
             findings.push(Finding::new(
-                "symbols-dropped",
+                FindingCode::SymbolsDropped,
                 format!(
                     "there was room for {kept} of kallsyms and JIT maps, and not for {dropped} more"
                 ),

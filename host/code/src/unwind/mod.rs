@@ -7,7 +7,7 @@ mod tables;
 
 use coretrail_decode::{Address, ImageId};
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     records::StackCopy,
     text::{Count, counted},
 };
@@ -145,6 +145,6 @@ pub fn cut_finding(cut: u64, all: u64) -> Option<Finding> {
         let fix = "for deep stacks, copy more (--call-graph dwarf,32K) or raise \
                    kernel.perf_event_max_stack; for code without unwind tables, give --symfs; a \
                    signal handler's stack needs -g";
-        Finding::new("stacks-cut", message, fix)
+        Finding::new(FindingCode::StacksCut, message, fix)
     })
 }

@@ -13,7 +13,7 @@ use coretrail_analysis::{
     calls::{self, Moment, TimeUnit, Timeline},
     profile::Function,
 };
-use coretrail_format::{Finding, text::plain};
+use coretrail_format::{Finding, FindingCode, text::plain};
 use coretrail_input::{
     Input,
     model::{Filter, Scope},
@@ -95,6 +95,6 @@ impl Axis {
             ),
             None => ("the trace has no timestamps", "record with --timestamps"),
         };
-        Some(Finding::new("timeline-unit", format!("{lack}, so {}", self.caption()), fix))
+        Some(Finding::new(FindingCode::TimelineUnit, format!("{lack}, so {}", self.caption()), fix))
     }
 }

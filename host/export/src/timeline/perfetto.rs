@@ -7,7 +7,7 @@ use coretrail_analysis::{
     profile::Resolver,
 };
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     text::{counted, plain},
 };
 use coretrail_input::{Input, model::Filter, progress::Progress};
@@ -236,7 +236,7 @@ pub fn perfetto(
     let too_deep = (slices.too_deep > 0).then(|| {
         let calls = counted(slices.too_deep, "call");
         let message = format!("the timeline leaves out {calls} more than {MAX_DEPTH} frames deep");
-        Finding::new("timeline-too-deep", message, "`coretrail dump --calls` shows them")
+        Finding::new(FindingCode::TimelineTooDeep, message, "`coretrail dump --calls` shows them")
     });
     Ok(timeline.findings.into_iter().chain(axis.finding()).chain(too_deep).collect())
 }

@@ -14,7 +14,7 @@ use coretrail_code::{
     tasks::{Switches, Tasks, Thread},
 };
 use coretrail_format::{
-    Failure, Finding,
+    Failure, Finding, FindingCode,
     capture::{FormatError, Frame, Header, Item, Reader, Record},
     records::{
         Device, End, Image, ImageData, KERNEL_PID, Session, Sideband, SymbolText, TraceClock,
@@ -82,7 +82,7 @@ pub(super) fn read_with(
     if !faults.is_empty() {
         let message = format!("the capture is damaged: {}; the rest was read", faults.join(", "));
         let fix = "copy the file again from where it was recorded, or record again";
-        loader.input.findings.push(Finding::new("capture-damaged", message, fix));
+        loader.input.findings.push(Finding::new(FindingCode::CaptureDamaged, message, fix));
     }
     if !loader.ended {
         loader.trace.mark_hole();
@@ -93,7 +93,7 @@ pub(super) fn read_with(
         );
         let fix = "the recorder was killed, lost its link, filled the disk or is still running; \
                    what came before is sound, so record again only if you need the rest";
-        loader.input.findings.push(Finding::new("capture-truncated", message, fix));
+        loader.input.findings.push(Finding::new(FindingCode::CaptureTruncated, message, fix));
     }
     Ok(loader.finish())
 }
@@ -210,7 +210,7 @@ impl Loader {
                 counted(self.sideband_lost, "side-band record")
             );
             let fix = "record fewer CPUs or processes, or on a quieter device";
-            self.input.findings.push(Finding::new("sideband-lost", message, fix));
+            self.input.findings.push(Finding::new(FindingCode::SidebandLost, message, fix));
         }
     }
 
@@ -225,7 +225,7 @@ impl Loader {
         self.settle(false);
         self.samples.finish(&mut self.input);
         if self.sideband_lost == 0
-            && self.input.findings.iter().all(|it| it.code != "capture-damaged")
+            && self.input.findings.iter().all(|it| it.code != FindingCode::CaptureDamaged)
         {
             self.input.findings.extend(detached(&self.input.tasks));
         }

@@ -2,7 +2,7 @@
 
 use coretrail_code::{bytes::Bytes, unwind::Unwinder};
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     capture::{FormatError, Frame, Record},
     records::{BatchSample, SampleBatch, SampleLoss, SampledEvent, SampledTotal, Samples},
     text::{Count, counted},
@@ -147,7 +147,7 @@ impl SampleLoader {
                 );
                 let fix =
                     "sample less often (-F, -c), or copy less stack (-g, --call-graph dwarf,2K)";
-                input.findings.push(Finding::new("samples-lost", message, fix));
+                input.findings.push(Finding::new(FindingCode::SamplesLost, message, fix));
             } else if samples == 0 {
                 input.findings.extend(log.total.map(|total| no_samples(&log.record, total.count)));
             } else if event.throttled == 0 {
@@ -161,7 +161,7 @@ impl SampleLoader {
                 let times = counted(event.throttled, "time");
                 let message = format!("the kernel paused {name} {times} for firing too fast");
                 let fix = "sample less often (-F, -c), or raise kernel.perf_event_max_sample_rate";
-                input.findings.push(Finding::new("samples-throttled", message, fix));
+                input.findings.push(Finding::new(FindingCode::SamplesThrottled, message, fix));
             }
         }
     }
@@ -186,14 +186,14 @@ fn too_short(
              were shorter than a period have no sample",
             counted(ended as u64, "thread")
         );
-        Finding::new("threads-too-short", message, "sample more often (-F, -c), or use -a")
+        Finding::new(FindingCode::ThreadsTooShort, message, "sample more often (-F, -c), or use -a")
     })
 }
 
 /// Says why an event that counted to `count` took no sample, and what would have worked.
 fn no_samples(event: &SampledEvent, count: Option<u64>) -> Finding {
     let SampledEvent { name, unit, frequency, period, .. } = event;
-    let finding = |message, fix: &str| Finding::new("no-samples", message, fix);
+    let finding = |message, fix: &str| Finding::new(FindingCode::NoSamples, message, fix);
     let count = match count {
         None => {
             let fix = "check that the target ran meanwhile, on a CPU that has this event";

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use coretrail_code::bytes::Bytes;
 use coretrail_decode::Framing;
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     records::{LossReason, TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, Triggered},
     text::Size,
 };
@@ -57,7 +57,7 @@ impl TraceLoader {
         self.sink(&unit.sink);
         let config = trace_unit::recorded_config(value).map_err(|why| {
             let message = format!("the trace of CPU {cpu} is skipped: its unit {why}");
-            Finding::new("trace-unit-unsupported", message, "leave that CPU out with -C")
+            Finding::new(FindingCode::TraceUnitUnsupported, message, "leave that CPU out with -C")
         })?;
         let earlier = self.trace.sources.iter().filter(|source| source.cpu == Some(cpu)).count();
         self.trace.sources.push(Source {
@@ -204,7 +204,11 @@ impl TraceLoader {
                 "{} of the trace that the capture announces is absent or has no trace unit",
                 Size(self.missing)
             );
-            Finding::new("trace-data-missing", message, "copy the capture again, or record again")
+            Finding::new(
+                FindingCode::TraceDataMissing,
+                message,
+                "copy the capture again, or record again",
+            )
         })
     }
 }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use coretrail_code::tasks::Tasks;
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     text::{Count, counted, some_of},
 };
 
@@ -30,10 +30,10 @@ pub(super) fn of_damage(
         let message =
             format!("the recorder did not finish the file, so its records were recovered; {lacks}");
         let fix = "pass the binaries with --symfs; stop perf with SIGINT or SIGTERM, not SIGKILL";
-        findings.push(Finding::new("capture-truncated", message, fix));
+        findings.push(Finding::new(FindingCode::CaptureTruncated, message, fix));
     } else if header.cut || stop == Some(Stop::Cut) {
         let message = format!("the file is cut short after {} bytes; {lacks}", Count(len as u64));
-        findings.push(Finding::new("capture-truncated", message, AGAIN));
+        findings.push(Finding::new(FindingCode::CaptureTruncated, message, AGAIN));
     }
     let mut faults = Vec::new();
     match stop {
@@ -53,7 +53,7 @@ pub(super) fn of_damage(
     }
     if !faults.is_empty() {
         findings.push(Finding::new(
-            "capture-damaged",
+            FindingCode::CaptureDamaged,
             format!("the file is damaged: {}", faults.join("; ")),
             AGAIN,
         ));
@@ -79,7 +79,7 @@ pub(super) fn of_other_records(
             counted(lost, "record")
         );
         findings.push(Finding::new(
-            "sideband-lost",
+            FindingCode::SidebandLost,
             message,
             "record with a larger ring (perf's -m)",
         ));
@@ -90,14 +90,18 @@ pub(super) fn of_other_records(
             "the samples of {} hold no period, so each weighs 1, and is no count of the event",
             attr.name()
         );
-        findings.push(Finding::new("period-unknown", message, "record without --no-period"));
+        findings.push(Finding::new(
+            FindingCode::PeriodUnknown,
+            message,
+            "record without --no-period",
+        ));
     }
     if samples.reader.in_guests > 0 {
         let message = format!(
             "{} fell in virtual machines, and are reported at address 0",
             counted(samples.reader.in_guests, "sample")
         );
-        findings.push(Finding::new("guest-samples", message, "record inside the guest"));
+        findings.push(Finding::new(FindingCode::GuestSamples, message, "record inside the guest"));
     }
     findings
 }
@@ -138,7 +142,7 @@ fn untraced(trace: &Trace, tasks: &Tasks) -> Option<Finding> {
     (!names.is_empty()).then(|| {
         let message = format!("these threads ran, and have no trace: {}", some_of(names));
         let fix = "record without --per-thread, into a sink that every CPU reaches";
-        Finding::new("threads-untraced", message, fix)
+        Finding::new(FindingCode::ThreadsUntraced, message, fix)
     })
 }
 
@@ -149,13 +153,13 @@ pub(super) fn of_samples(samples: &Samples) -> Vec<Finding> {
             let message =
                 format!("{} lost {} to a full ring", event.name, counted(event.lost, "sample"));
             let fix = "sample less often (-F, -c), or record with a larger ring (-m)";
-            findings.push(Finding::new("samples-lost", message, fix));
+            findings.push(Finding::new(FindingCode::SamplesLost, message, fix));
         }
         if event.throttled > 0 {
             let times = counted(event.throttled, "time");
             let message = format!("the kernel paused {} {times} for firing too fast", event.name);
             let fix = "sample less often (-F, -c), or raise kernel.perf_event_max_sample_rate";
-            findings.push(Finding::new("samples-throttled", message, fix));
+            findings.push(Finding::new(FindingCode::SamplesThrottled, message, fix));
         }
     }
     findings

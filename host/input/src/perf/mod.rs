@@ -32,7 +32,7 @@ use coretrail_code::{
 };
 use coretrail_decode::ImageId;
 use coretrail_format::{
-    Failure, Finding,
+    Failure, Finding, FindingCode,
     records::{KERNEL_PID, Sideband},
 };
 
@@ -150,7 +150,7 @@ impl Reader {
                 let message =
                     "simpleperf replaced the trace with its own branch lists, which are not read";
                 self.input.findings.push(Finding::new(
-                    "aux-unsupported",
+                    FindingCode::AuxUnsupported,
                     message,
                     "record without --decode-etm",
                 ));

@@ -9,7 +9,7 @@ use coretrail_code::bytes::{
 };
 use coretrail_decode::Framing;
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     records::{LossReason, TraceClock, TraceLoss},
     text::Size,
 };
@@ -132,7 +132,7 @@ impl TraceReader {
             let skipped = |why: &String| {
                 let message = format!("the trace of CPU {} is skipped: {why}", unit.cpu);
                 findings.push(Finding::new(
-                    "trace-unit-unsupported",
+                    FindingCode::TraceUnitUnsupported,
                     message,
                     "leave that CPU out with -C",
                 ));
@@ -181,7 +181,7 @@ impl TraceReader {
                 Size(missing)
             );
             let fix = "the recorder dropped it, or the file was cut; record again with a larger AUX buffer";
-            findings.push(Finding::new("trace-data-missing", message, fix));
+            findings.push(Finding::new(FindingCode::TraceDataMissing, message, fix));
         }
         Some(trace)
     }
@@ -232,7 +232,7 @@ impl TraceReader {
             Size(bytes as u64)
         );
         let fix = "turn it into samples with `perf inject --itrace`, and open the result";
-        Some(Finding::new("aux-unsupported", message, fix))
+        Some(Finding::new(FindingCode::AuxUnsupported, message, fix))
     }
 }
 

@@ -9,7 +9,7 @@ use std::{path::Path, sync::Arc};
 
 use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_decode::Framing;
-use coretrail_format::{Failure, Finding, text::some_of};
+use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use devices::{Device, Devices};
@@ -62,13 +62,13 @@ pub(super) fn read(path: &Path, images: Images, options: &OpenOptions) -> Result
         let message = format!("trace sources were skipped: {}", some_of(unusable));
         let fix = "correct the ini files; only the instruction trace of ETMv3, PTM, ETMv4 and ETE \
                    units is decoded";
-        input.findings.push(Finding::new("trace-unit-unsupported", message, fix));
+        input.findings.push(Finding::new(FindingCode::TraceUnitUnsupported, message, fix));
     }
     skipped.extend(dumps.absent);
     if !skipped.is_empty() {
         let message = format!("parts of the snapshot were skipped: {}", some_of(skipped));
         let fix = "if you need them, copy the whole snapshot folder, or save it again";
-        input.findings.push(Finding::new("snapshot-incomplete", message, fix));
+        input.findings.push(Finding::new(FindingCode::SnapshotIncomplete, message, fix));
     }
     input.trace = Some(trace);
     Ok(input)
@@ -204,7 +204,11 @@ impl<'a> Reader<'a> {
                     let place = format!("{}:{}", self.metadata.path.display(), entry.line);
                     let message = format!("{place}: cannot read the trace buffer {name}: {error}");
                     let fix = "copy the whole snapshot folder";
-                    self.input.findings.push(Finding::new("trace-data-missing", message, fix));
+                    self.input.findings.push(Finding::new(
+                        FindingCode::TraceDataMissing,
+                        message,
+                        fix,
+                    ));
                     break;
                 }
             }

@@ -116,7 +116,10 @@ fn a_buffer_that_ends_inside_a_packet_is_reported() {
     for (len, is_cut) in [(TRACE.len(), false), (TRACE.len() - 3, true)] {
         let cut = |folder: &Path| fs::write(folder.join("trace.bin"), &TRACE[..len]).unwrap();
         let input = saved_with(|text| text.into(), cut).unwrap();
-        assert_eq!(findings(&input).iter().any(|finding| finding.code == "trace-cut"), is_cut);
+        assert_eq!(
+            findings(&input).iter().any(|finding| finding.code.as_str() == "trace-cut"),
+            is_cut
+        );
     }
 }
 
@@ -161,7 +164,10 @@ fn with_every_source_skipped_only_remedies_that_apply_are_given() {
         let change = |text: &str| text.replace("TRCIDR2", "NONE").replace("source_data", format);
         let found = findings(&saved_with(|text| change(text).into(), whole_frames).unwrap());
         let [unit, empty] = &found[..] else { panic!("{found:?}") };
-        assert_eq!([&unit.code, &empty.code], ["trace-unit-unsupported", "no-instructions"]);
+        assert_eq!(
+            [unit.code.as_str(), empty.code.as_str()],
+            ["trace-unit-unsupported", "no-instructions"]
+        );
         assert!(unit.message.contains("etm.ini) has no TRCIDR2"), "{unit}");
         assert!(empty.message.contains("no trace unit is left"), "{empty}");
     }

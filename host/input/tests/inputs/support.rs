@@ -78,7 +78,7 @@ pub fn codes(input: &Input) -> Vec<String> {
         .iter()
         .cloned()
         .chain(input.images.findings())
-        .map(|finding| finding.code)
+        .map(|finding| finding.code.to_string())
         .filter(|code| !code.starts_with("samples-"))
         .collect()
 }

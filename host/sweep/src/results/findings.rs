@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use coretrail_format::{
-    Finding,
+    Finding, FindingCode,
     text::{Count, counted},
 };
 
@@ -17,7 +17,7 @@ pub(super) fn regression(series: &Series) -> Finding {
     let [before, median] = [before, *median].map(|value| Count(value.round() as u64));
     let message = format!("{event} of {setting} on {device} rose from {before} to {median}");
     Finding::new(
-        "regression",
+        FindingCode::Regression,
         message,
         "record both builds, and compare them with `coretrail diff`",
     )
@@ -27,7 +27,7 @@ pub(super) fn regression(series: &Series) -> Finding {
 pub(super) fn findings_of(runs: &[Run]) -> Vec<Finding> {
     let mut groups = BTreeMap::<_, (u64, &str, &str)>::new();
     for run in runs {
-        let mut add = |code: String, subject, message, fix| {
+        let mut add = |code: FindingCode, subject, message, fix| {
             // The message of a finding holds each run's own figures.
             let reason = if run.status == Status::Ok { "" } else { message };
             groups
@@ -35,27 +35,23 @@ pub(super) fn findings_of(runs: &[Run]) -> Vec<Finding> {
                 .or_insert((0, message, fix))
                 .0 += 1;
         };
-        match run.status {
-            Status::Ok => {
+        let workload = run.key.workload.as_str();
+        match (run.status, run.status.finding_code()) {
+            (_, None) => {
                 for finding in &run.findings {
-                    add(
-                        finding.code.clone(),
-                        &run.key.workload[..],
-                        &finding.message,
-                        &finding.fix,
-                    );
+                    add(finding.code.clone(), workload, &finding.message, &finding.fix);
                 }
             }
-            Status::NotRun => add("run-not-run".into(), "", "not made yet", "run the sweep again"),
-            Status::Unreachable => add("run-unreachable".into(), "", &run.reason, &run.fix),
-            status => add(format!("run-{status}"), &run.key.workload, &run.reason, &run.fix),
+            (Status::NotRun, Some(code)) => add(code, "", "not made yet", "run the sweep again"),
+            (Status::Unreachable, Some(code)) => add(code, "", &run.reason, &run.fix),
+            (_, Some(code)) => add(code, workload, &run.reason, &run.fix),
         }
     }
     let finding =
-        |((device, code, workload, _), (count, message, fix)): ((_, String, &str, _), _)| {
+        |((device, code, workload, _), (count, message, fix)): ((_, FindingCode, &str, _), _)| {
             let of = if workload.is_empty() { "" } else { " of " };
             let message = format!("{}{of}{workload} on {device}: {message}", counted(count, "run"));
-            Finding::new(&code, message, fix)
+            Finding::new(code, message, fix)
         };
     groups.into_iter().map(finding).collect()
 }

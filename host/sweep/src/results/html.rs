@@ -33,7 +33,7 @@ fn write_page(html: &mut String, results: &Results) -> fmt::Result {
         html.push_str("<h2>Findings</h2>\n<ul>\n");
         for finding in &results.findings {
             let [code, message, fix] =
-                [&finding.code, &finding.message, &finding.fix].map(|t| Markup(t));
+                [finding.code.as_str(), &finding.message, &finding.fix].map(Markup);
             writeln!(html, "<li><code>{code}</code> {message}<br><small>Fix: {fix}</small>")?;
         }
         html.push_str("</ul>\n");

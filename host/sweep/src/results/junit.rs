@@ -17,7 +17,7 @@ struct Suite {
 }
 
 /// How a case ended, and why.
-enum Outcome<'a> {
+enum CaseResult<'a> {
     Passed,
     Failure(&'a str, &'a str),
     Error(&'a str, &'a str),
@@ -25,14 +25,16 @@ enum Outcome<'a> {
 }
 
 impl Suite {
-    fn add(&mut self, device: &str, name: &str, nanoseconds: u64, outcome: Outcome<'_>) {
+    fn add(&mut self, device: &str, name: &str, nanoseconds: u64, result: CaseResult<'_>) {
         let problem =
             |tag, kind, message| format!(r#"<{tag} type="{kind}" message="{}"/>"#, Markup(message));
-        let (count, body) = match outcome {
-            Outcome::Passed => (&mut 0, String::new()),
-            Outcome::Failure(kind, why) => (&mut self.failures, problem("failure", kind, why)),
-            Outcome::Error(kind, why) => (&mut self.errors, problem("error", kind, why)),
-            Outcome::Skipped(why) => (&mut self.skipped, format!(r#"<skipped message="{why}"/>"#)),
+        let (count, body) = match result {
+            CaseResult::Passed => (&mut 0, String::new()),
+            CaseResult::Failure(kind, why) => (&mut self.failures, problem("failure", kind, why)),
+            CaseResult::Error(kind, why) => (&mut self.errors, problem("error", kind, why)),
+            CaseResult::Skipped(why) => {
+                (&mut self.skipped, format!(r#"<skipped message="{why}"/>"#))
+            }
         };
         *count += 1;
         self.tests += 1;
@@ -60,32 +62,32 @@ pub fn document(results: &Results) -> String {
     for runs in results.runs.chunk_by(|a, b| a.key.device == b.key.device) {
         let (device, mut suite) = (&runs[0].key.device, Suite::default());
         for run in runs {
-            let outcome = match run.status {
-                Status::Ok => Outcome::Passed,
-                Status::NotRun => Outcome::Skipped("not run"),
-                status if status.is_finished() => Outcome::Failure(status.name(), &run.reason),
-                status => Outcome::Error(status.name(), &run.reason),
+            let result = match run.status {
+                Status::Ok => CaseResult::Passed,
+                Status::NotRun => CaseResult::Skipped("not run"),
+                status if status.is_finished() => CaseResult::Failure(status.name(), &run.reason),
+                status => CaseResult::Error(status.name(), &run.reason),
             };
             let name = format!("{} #{}", run.key.setting(), run.key.repeat);
-            suite.add(device, &name, run.elapsed_ns.unwrap_or(0), outcome);
+            suite.add(device, &name, run.elapsed_ns.unwrap_or(0), result);
         }
         for series in results.series.iter().filter(|series| series.cell.device == *device) {
             let Some(comparison) = &series.comparison else { continue };
             let message = regression(series).message;
-            let outcome = match comparison.is_decided() {
-                true if series.is_regression() => Outcome::Failure("regression", &message),
-                true => Outcome::Passed,
-                false => Outcome::Skipped(comparison.verdict.name()),
+            let result = match comparison.is_decided() {
+                true if series.is_regression() => CaseResult::Failure("regression", &message),
+                true => CaseResult::Passed,
+                false => CaseResult::Skipped(comparison.verdict.name()),
             };
             let name = format!("{} {} against the baseline", series.cell.setting(), series.event);
-            suite.add(device, &name, 0, outcome);
+            suite.add(device, &name, 0, result);
         }
         suite.write(device, &mut xml);
     }
     if !results.failures.is_empty() {
         let mut suite = Suite::default();
         for Finding { code, message, .. } in &results.failures {
-            suite.add("sweep", code, 0, Outcome::Error(code, message));
+            suite.add("sweep", code.as_str(), 0, CaseResult::Error(code.as_str(), message));
         }
         suite.write("sweep", &mut xml);
     }

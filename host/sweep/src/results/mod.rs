@@ -11,7 +11,8 @@ mod statistics;
 
 use std::collections::BTreeMap;
 
-use coretrail_format::{Exit, Failure, Finding, text::counted};
+use coretrail_format::{Failure, Finding, FindingCode, text::counted};
+use coretrail_protocol::Outcome;
 use serde::Serialize;
 
 pub use compare::{Comparison, Verdict};
@@ -66,7 +67,11 @@ impl Results {
                 missing.iter().take(8).map(|s| format!("{}/{}", s.index, s.of)).collect();
             let count = counted(missing.len() as u64, "shard");
             let message = format!("the results lack {count}: {}", names.join(", "));
-            self.fail(Finding::new("shard-missing", message, "merge the folders of all shards"));
+            self.fail(Finding::new(
+                FindingCode::ShardMissing,
+                message,
+                "merge the folders of all shards",
+            ));
         }
     }
 
@@ -86,30 +91,30 @@ impl Results {
                 "{undecided} of {all} series have no baseline or too few runs, and {gone} are only in the baseline"
             );
             let fix = "compare sweeps of one plan on the same devices, with 5 repeats or more";
-            let finding = Finding::new("not-compared", message, fix);
+            let finding = Finding::new(FindingCode::NotCompared, message, fix);
             // A gate that compared nothing must not pass.
             if undecided == all { self.fail(finding) } else { self.findings.push(finding) }
         }
         self.findings.extend(self.series.iter().filter(|s| s.is_regression()).map(regression));
         // What casts doubt on the baseline's values casts it on the comparison.
-        let doubts = baseline.findings.iter().filter(|finding| !finding.code.starts_with("run-"));
+        let doubts = baseline.findings.iter().filter(|finding| !finding.code.is_run_status());
         self.findings.extend(doubts.map(|finding| Finding {
             message: format!("in the baseline, {}", finding.message),
             ..finding.clone()
         }));
     }
 
-    /// 0 only if every planned run is `ok`, and nothing regressed.
-    pub fn exit(&self) -> Exit {
+    /// `Done` only if every planned run is `ok`, and nothing regressed.
+    pub fn outcome(&self) -> Outcome {
         let troubles = self.statuses.keys().copied().filter(|&status| status != Status::Ok);
         match troubles.collect::<Vec<_>>()[..] {
             _ if !self.failures.is_empty() || self.series.iter().any(Series::is_regression) => {
-                Exit::Failed
+                Outcome::Failed
             }
-            [] => Exit::Done,
-            [Status::Empty] => Exit::Empty,
-            [.., worst] if worst.is_finished() => Exit::WorkloadFailed,
-            _ => Exit::Failed,
+            [] => Outcome::Done,
+            [Status::Empty] => Outcome::Empty,
+            [.., worst] if worst.is_finished() => Outcome::WorkloadFailed,
+            _ => Outcome::Failed,
         }
     }
 

@@ -8,7 +8,7 @@ use std::{
 
 use coretrail_analysis::report::{Report, Summary};
 use coretrail_device::{Event, Recorder};
-use coretrail_format::{Failure, Finding, records::WorkloadEnd};
+use coretrail_format::{Failure, Finding, FindingCode, records::WorkloadEnd};
 use coretrail_input::{Input, OpenOptions, model::Filter};
 use coretrail_protocol::{
     control::{Conditions, HoldFrequency, Observe},
@@ -85,7 +85,7 @@ impl Session<'_, '_> {
                 return Err(Setback::Run(Status::TooHot, Failure::new(cause, remedy)));
             }
             Some((_, None)) => run.findings.push(Finding::new(
-                "no-thermal-zone",
+                FindingCode::NoThermalZone,
                 "the device has no such thermal zone, so it was not cooled down",
                 "name a type from /sys/class/thermal/*/type as the cool-down's `zone`",
             )),

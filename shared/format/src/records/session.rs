@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::{Finding, capture::Record};
+use crate::{Finding, FindingCode, capture::Record};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
@@ -75,14 +75,16 @@ impl WorkloadEnd {
     pub fn finding(&self) -> Option<Finding> {
         let fix = "the result covers the run up to that point; mend the command and measure again";
         self.failed().then(|| match (&self.signal, self.exit_code) {
-            (None, Some(code)) => {
-                Finding::new("workload-failed", format!("the command exited with {code}"), fix)
-            }
+            (None, Some(code)) => Finding::new(
+                FindingCode::WorkloadFailed,
+                format!("the command exited with {code}"),
+                fix,
+            ),
             (signal, _) => {
                 let signal = signal.as_deref().unwrap_or("a signal");
                 let core = if self.core_dumped { "core dumped" } else { "no core dump" };
                 let message = format!("the command was killed by {signal} ({core})");
-                Finding::new("workload-killed", message, fix)
+                Finding::new(FindingCode::WorkloadKilled, message, fix)
             }
         })
     }

@@ -3,11 +3,13 @@
 use std::fmt::Write;
 
 use coretrail_format::{
-    Exit, Finding,
+    Finding, FindingCode,
     capture::Record,
     records::{End, LossReason, SampleLoss, Samples, TraceData, TraceLoss, WorkloadEnd},
     text::{Plain, Size, counted},
 };
+
+use crate::Outcome;
 
 /// No sound agent comes near these; they bound what a faulty one costs the host.
 const MAX_SINKS: usize = 4096;
@@ -83,16 +85,16 @@ impl Tally {
         self.trace_bytes() == 0 && self.samples == 0
     }
 
-    /// How `record` exits. A command that failed comes first, since it explains an empty result.
-    pub fn exit(&self) -> Exit {
+    /// How `record` ended. A command that failed comes first, since it explains an empty result.
+    pub fn outcome(&self) -> Outcome {
         if !self.complete {
-            Exit::Failed
+            Outcome::Failed
         } else if self.workload.as_ref().is_some_and(WorkloadEnd::failed) {
-            Exit::WorkloadFailed
+            Outcome::WorkloadFailed
         } else if self.is_empty() {
-            Exit::Empty
+            Outcome::Empty
         } else {
-            Exit::Done
+            Outcome::Done
         }
     }
 
@@ -105,22 +107,26 @@ impl Tally {
                 let _ = write!(message, ", {} or more in all", Size(self.lost_bytes));
             }
             let fix = "`coretrail analyze` gives the reasons for each CPU, with their remedies";
-            derived.push(Finding::new("trace-lost", message, fix));
+            derived.push(Finding::new(FindingCode::TraceLost, message, fix));
         }
         if self.lost_samples > 0 {
             let message = format!("lost {}", counted(self.lost_samples, "sample"));
             let fix =
                 "sample less often, or copy less stack; `coretrail analyze` gives the reasons";
-            derived.push(Finding::new("samples-lost", message, fix));
+            derived.push(Finding::new(FindingCode::SamplesLost, message, fix));
         }
         if !self.complete {
             let fix = "what came before the cut can be analyzed; record again for the rest";
-            derived.push(Finding::new("capture-truncated", "the capture has no end frame", fix));
+            derived.push(Finding::new(
+                FindingCode::CaptureTruncated,
+                "the capture has no end frame",
+                fix,
+            ));
         } else if self.is_empty() && derived.is_empty() && self.findings.is_empty() {
             let message = "the kernel delivered no trace and no samples";
             let fix =
                 "`coretrail analyze` says more; check that the target ran on the recorded CPUs";
-            derived.push(Finding::new("nothing-recorded", message, fix));
+            derived.push(Finding::new(FindingCode::NothingRecorded, message, fix));
         }
         derived.retain(|new| self.findings.iter().all(|known| known.code != new.code));
         derived.extend_from_slice(&self.findings);

@@ -39,7 +39,7 @@ fn run(mut input: &[u8]) -> bool {
     });
     assert_eq!(whole, split(&stream, usize::from(size % 128) + 1, |_| {}));
     tally.summary(Path::new("capture.trail"));
-    tally.exit();
+    tally.outcome();
     !whole.is_empty()
 }
 

@@ -10,9 +10,9 @@ use coretrail_analysis::{
     profile::{Key, Profile, Row},
     report::{self, Report, Summary},
 };
-use coretrail_format::{Exit, Finding, text::some_of};
+use coretrail_format::{Finding, FindingCode, text::some_of};
 use coretrail_input::Input;
-use coretrail_protocol::options::Format;
+use coretrail_protocol::{Outcome, options::Format};
 use serde::Serialize;
 
 use listing::{Line, Listing, SortKey};
@@ -96,7 +96,7 @@ struct Document<'a> {
     findings: &'a [Finding],
 }
 
-pub fn run(args: Args) -> anyhow::Result<Exit> {
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
     args.stacks.check(args.format)?;
     let input = args.input.open()?;
     let (filter, jobs) = (args.filter.filter(), args.input.jobs());
@@ -146,7 +146,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         }
     }
     out.flush()?;
-    Ok(if stacks.unmatched { Exit::Empty } else { report.exit() })
+    Ok(if stacks.unmatched || report.is_empty() { Outcome::Empty } else { Outcome::Done })
 }
 
 /// Says so if the lines were to be told apart by CPU or cluster, and the input names none.
@@ -164,7 +164,7 @@ fn unused_division(input: &Input, report: &Report, keys: &[SortKey]) -> Option<F
         return None;
     };
     let message = format!("the input does not say on which {what} anything ran");
-    Some(Finding::new("option-unused", message, fix))
+    Some(Finding::new(FindingCode::OptionUnused, message, fix))
 }
 
 impl Args {

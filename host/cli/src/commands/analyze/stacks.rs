@@ -11,7 +11,7 @@ use coretrail_analysis::{
     profile::{Function, Profile},
     report::{self, Report},
 };
-use coretrail_format::{Failure, Finding, text::some_of};
+use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
 use coretrail_input::{Input, model::Filter};
 use coretrail_protocol::options::Format;
 use serde::Serialize;
@@ -139,7 +139,11 @@ impl StackArgs {
                 add_totals(&mut report.traced, &tree);
             } else if event.is_some() && !input.samples.has_stacks() {
                 let message = "the samples have no call stacks, so no function has a caller";
-                report.findings.push(Finding::new("no-stacks", message, "record with -g"));
+                report.findings.push(Finding::new(
+                    FindingCode::NoStacks,
+                    message,
+                    "record with -g",
+                ));
             }
             if let Some(name) = &self.callers
                 && Relatives::matching(&tree, name).is_empty()

@@ -11,15 +11,16 @@ use coretrail_analysis::{
 };
 use coretrail_decode::{Packet, PacketLister};
 use coretrail_format::{
-    Exit, Finding,
+    Finding,
     text::{Plain, Size, hex},
 };
 use coretrail_input::{
     Input,
     model::{ChunkId, Filter, Trace},
 };
+use coretrail_protocol::Outcome;
 
-pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, Exit)> {
+pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, Outcome)> {
     let mut packets = 0;
     if let Some(trace) = &input.trace {
         for chunk in trace.chunks() {
@@ -30,7 +31,7 @@ pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, E
     if packets == 0 {
         findings.push(Profile::of_trace(input, &Filter::default(), 1, &|_| {}).1.why_empty(input));
     }
-    Ok((findings, if packets == 0 { Exit::Empty } else { Exit::Done }))
+    Ok((findings, if packets == 0 { Outcome::Empty } else { Outcome::Done }))
 }
 
 /// Returns the number of packets.

@@ -9,13 +9,14 @@ use coretrail_analysis::{
 };
 use coretrail_decode::{Edge, Event, Graph};
 use coretrail_format::{
-    Exit, Finding,
+    Finding,
     text::{Plain, plain},
 };
 use coretrail_input::{Input, model::Trace};
+use coretrail_protocol::Outcome;
 
-pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, Exit)> {
-    let Some(trace) = &input.trace else { return Ok((Vec::new(), Exit::Empty)) };
+pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, Outcome)> {
+    let Some(trace) = &input.trace else { return Ok((Vec::new(), Outcome::Empty)) };
     let mut printer = Printer {
         out,
         input,
@@ -33,7 +34,7 @@ pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, E
     let mut findings = report::findings(input, &health);
     let empty = health.total().instructions == 0;
     findings.extend(empty.then(|| health.why_empty(input)));
-    Ok((findings, if empty { Exit::Empty } else { Exit::Done }))
+    Ok((findings, if empty { Outcome::Empty } else { Outcome::Done }))
 }
 
 struct Printer<'a, W> {

@@ -9,9 +9,8 @@ use std::{
 };
 
 use coretrail_device::Recorder;
-use coretrail_format::Exit;
 use coretrail_input::{Input, OpenOptions};
-use coretrail_protocol::{control::Tally, options::record::RecordOptions};
+use coretrail_protocol::{Outcome, control::Tally, options::record::RecordOptions};
 
 use status::Status;
 
@@ -39,7 +38,7 @@ Examples:
   coretrail record --etm --filter parse -- ./bench       Trace one function
   coretrail record -g -a --duration 5s --device ssh:pi   Sample every CPU, with call stacks";
 
-pub fn run(args: Args) -> anyhow::Result<Exit> {
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let Args { output, symfs, mut options, device } = args;
     options.check()?;
     crate::usage::warn_of_late_flag(&options.target.command);
@@ -80,7 +79,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
         let _ = io::stderr().write_all(tally.summary(&output).as_bytes());
     }
     outcome?;
-    Ok(tally.unwrap_or_default().exit())
+    Ok(tally.unwrap_or_default().outcome())
 }
 
 /// Adds what reading the capture finds, such as how far an event counted without a sample.

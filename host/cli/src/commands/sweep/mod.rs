@@ -6,8 +6,8 @@ mod report;
 use std::path::{Path, PathBuf};
 
 use coretrail_device::Address;
-use coretrail_format::{Exit, Failure, text::counted};
-use coretrail_protocol::options::Format;
+use coretrail_format::{Failure, text::counted};
+use coretrail_protocol::{Outcome, options::Format};
 use coretrail_sweep::{Folder, Matrix, Plan, Results, Shard, runner};
 use tokio::sync::watch;
 
@@ -70,7 +70,7 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
         .ok_or("expected a percentage, such as 2.5")
 }
 
-pub fn run(args: Args) -> anyhow::Result<Exit> {
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
     // Read first, so that a wrong path does not wait for the morning.
     let baseline = args.baseline.as_deref().map(Folder::open).transpose()?.map(|it| it.results());
     let real = |path: &Option<PathBuf>| path.as_ref()?.canonicalize().ok();
@@ -92,7 +92,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
                         &runtime::block_on(Matrix::new(&plan, shard, &[])),
                         args.format,
                     )?;
-                    return Ok(Exit::Done);
+                    return Ok(Outcome::Done);
                 }
             }
         }
@@ -117,7 +117,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     // A reader that has gone must not turn a failed sweep into a good one.
     match report::summary(&results, args.format) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(results.exit()),
+        _ => Ok(results.outcome()),
     }
 }
 

@@ -1,6 +1,6 @@
 //! The findings of a recording that never ends.
 
-use coretrail_format::Finding;
+use coretrail_format::{Finding, FindingCode};
 
 /// The latest finding of each kind. One code can have several causes, which differ in their remedy.
 #[derive(Default)]
@@ -26,17 +26,17 @@ impl Findings {
 
     /// What takes the place of a remedy that is meant for `record`.
     fn live_remedy(&self, Finding { code, fix, .. }: &Finding) -> Option<&'static str> {
-        match code.as_str() {
-            "trace-lost" if fix.contains("--stall") && self.cpu_wide => Some(
+        match code {
+            FindingCode::TraceLost if fix.contains("--stall") && self.cpu_wide => Some(
                 "whole CPUs cannot be held still; for exact counts, observe a command or a process with --stall",
             ),
-            "trace-lost" if fix.contains("--stall") => {
+            FindingCode::TraceLost if fix.contains("--stall") => {
                 Some("add --stall, or trace less with --filter")
             }
-            "trace-lost" if fix.contains("to a file") => {
+            FindingCode::TraceLost if fix.contains("to a file") => {
                 Some("the link is too slow: add --stall, or trace less with --filter")
             }
-            "image-missing" => Some(
+            FindingCode::ImageMissing => Some(
                 "if the code was still on its way, later screens have it; otherwise pass its folder with --symfs",
             ),
             _ => None,
@@ -53,7 +53,9 @@ impl Findings {
     }
 
     pub fn workload_failed(&self) -> bool {
-        self.all.iter().any(|f| matches!(&*f.code, "workload-failed" | "workload-killed"))
+        self.all
+            .iter()
+            .any(|f| matches!(f.code, FindingCode::WorkloadFailed | FindingCode::WorkloadKilled))
     }
 }
 
@@ -64,10 +66,10 @@ mod tests {
     #[test]
     fn each_cause_of_loss_is_reported_once_with_a_remedy_that_applies() {
         let mut findings = Findings { cpu_wide: true, ..Findings::default() };
-        findings.note(Finding::new("trace-lost", "wrapped once", "record with --stall"));
-        findings.note(Finding::new("trace-lost", "no sink", "add a --sink"));
+        findings.note(Finding::new(FindingCode::TraceLost, "wrapped once", "record with --stall"));
+        findings.note(Finding::new(FindingCode::TraceLost, "no sink", "add a --sink"));
         assert_eq!(findings.fresh().len(), 2);
-        findings.note(Finding::new("trace-lost", "wrapped twice", "record with --stall"));
+        findings.note(Finding::new(FindingCode::TraceLost, "wrapped twice", "record with --stall"));
         assert_eq!(findings.fresh(), []);
         assert_eq!(findings.all()[0].message, "wrapped twice");
         assert!(findings.all()[0].fix.starts_with("whole CPUs cannot be held still"));

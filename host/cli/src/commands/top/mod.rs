@@ -17,12 +17,15 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_format::{Exit, Failure};
+use coretrail_format::Failure;
 use coretrail_input::OpenOptions;
-use coretrail_protocol::options::{
-    counting::{SamplingOptions, parse_frequency, parse_period},
-    record::{RecordOptions, TraceOptions},
-    target::{TargetOptions, parse_duration, parse_size},
+use coretrail_protocol::{
+    Outcome,
+    options::{
+        counting::{SamplingOptions, parse_frequency, parse_period},
+        record::{RecordOptions, TraceOptions},
+        target::{TargetOptions, parse_duration, parse_size},
+    },
 };
 
 use feed::Feed;
@@ -156,7 +159,7 @@ impl Args {
     }
 }
 
-pub fn run(args: Args) -> anyhow::Result<Exit> {
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut recording = args.recording()?;
     let cache = coretrail_device::cache_dir();
     let images = OpenOptions { symfs: args.symfs.clone(), cache, ..Default::default() }.images()?;
@@ -196,7 +199,7 @@ pub fn run(args: Args) -> anyhow::Result<Exit> {
     if top.interactive {
         render::warn(top.feed.findings.all());
     }
-    Ok(if top.feed.findings.workload_failed() { Exit::WorkloadFailed } else { Exit::Done })
+    Ok(if top.feed.findings.workload_failed() { Outcome::WorkloadFailed } else { Outcome::Done })
 }
 
 struct Top<'a> {

@@ -196,7 +196,8 @@ impl Terminal {
         let mut status = Vec::new();
         status.extend(self.paused.then(|| "PAUSED".to_owned()));
         status.extend((!search.is_empty()).then(|| format!("search: {}", plain(search))));
-        let codes: BTreeSet<_> = findings.iter().map(|finding| plain(&finding.code)).collect();
+        let codes: BTreeSet<_> =
+            findings.iter().map(|finding| plain(finding.code.as_str())).collect();
         let codes = Vec::from_iter(codes);
         status.extend((!codes.is_empty()).then(|| format!("f findings: {}", codes.join(", "))));
         let help = match mode {

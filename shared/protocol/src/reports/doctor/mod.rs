@@ -4,15 +4,15 @@ mod topology;
 
 use std::{fmt::Write as _, io};
 
-use coretrail_format::{
-    Exit,
-    text::{Plain, inert_cell},
-};
+use coretrail_format::text::{Plain, inert_cell};
 use serde::{Deserialize, Serialize};
 
-use crate::options::{
-    Format,
-    target::{cpu_list, named_cpus},
+use crate::{
+    Outcome,
+    options::{
+        Format,
+        target::{cpu_list, named_cpus},
+    },
 };
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -96,9 +96,9 @@ impl Status {
 
 impl DoctorReport {
     /// `needs_trace` is `--etm`.
-    pub fn exit(&self, needs_trace: bool) -> Exit {
+    pub fn outcome(&self, needs_trace: bool) -> Outcome {
         let can_record = self.can_trace || self.can_sample && !needs_trace;
-        if can_record { Exit::Done } else { Exit::Failed }
+        if can_record { Outcome::Done } else { Outcome::Failed }
     }
 
     pub fn print(&self, format: Format, out: &mut dyn io::Write) -> io::Result<()> {

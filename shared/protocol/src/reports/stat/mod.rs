@@ -3,11 +3,13 @@
 mod metrics;
 mod print;
 
-use coretrail_format::{Exit, Finding, records::WorkloadEnd};
+use coretrail_format::{Finding, records::WorkloadEnd};
 use serde::{Deserialize, Serialize};
 
 pub use metrics::Metric;
 pub use print::StatPrinter;
+
+use crate::Outcome;
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StatReport {
@@ -99,8 +101,8 @@ impl Run {
 }
 
 impl StatReport {
-    pub fn exit(&self) -> Exit {
-        if self.runs.iter().any(Run::failed) { Exit::WorkloadFailed } else { Exit::Done }
+    pub fn outcome(&self) -> Outcome {
+        if self.runs.iter().any(Run::failed) { Outcome::WorkloadFailed } else { Outcome::Done }
     }
 
     /// Whether no run succeeded, so that the counts stop where the command failed.

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use coretrail_format::{
-    Exit, Finding,
+    Finding,
     text::{Count, Plain},
 };
 use serde::Serialize;
@@ -12,7 +12,7 @@ use super::{
     Counter, Metric, Run, Scope, StatProgress, StatReport, Status, counters, deviation, elapsed,
     mean,
 };
-use crate::{options::Format, reports::csv_row};
+use crate::{Outcome, options::Format, reports::csv_row};
 
 /// Prints intervals as they end, and then the report.
 #[derive(Debug)]
@@ -47,7 +47,7 @@ impl StatPrinter {
     }
 
     /// Prints the totals, and returns the exit code that they call for.
-    pub fn finish(&mut self, report: &StatReport, out: &mut dyn Write) -> io::Result<Exit> {
+    pub fn finish(&mut self, report: &StatReport, out: &mut dyn Write) -> io::Result<Outcome> {
         match self.format {
             Format::Text => text(report, out)?,
             Format::Json => self.json(report, out)?,
@@ -58,7 +58,7 @@ impl StatPrinter {
                 }
             }
         }
-        out.flush().map(|()| report.exit())
+        out.flush().map(|()| report.outcome())
     }
 
     fn csv(

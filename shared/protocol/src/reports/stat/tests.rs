@@ -24,11 +24,11 @@ fn run(events: &[(&str, u32, Option<u64>)], signal: Option<&str>) -> Run {
     Run { elapsed_ns: 1_999_999_900, workload: Some(workload), readings }
 }
 
-fn print(runs: Vec<Run>, format: Format) -> (String, Exit) {
+fn print(runs: Vec<Run>, format: Format) -> (String, Outcome) {
     let report = StatReport { target: "`work`".into(), runs, findings: Vec::new() };
     let mut out = Vec::new();
-    let exit = StatPrinter::new(format).finish(&report, &mut out).unwrap();
-    (String::from_utf8(out).unwrap(), exit)
+    let outcome = StatPrinter::new(format).finish(&report, &mut out).unwrap();
+    (String::from_utf8(out).unwrap(), outcome)
 }
 
 fn json_of(runs: Vec<Run>) -> Value {
@@ -59,7 +59,7 @@ Counts for `work`
 
             2.000000 s   elapsed
 ";
-    assert_eq!(print(vec![run(&events, None)], Format::Text), (expected.into(), Exit::Done));
+    assert_eq!(print(vec![run(&events, None)], Format::Text), (expected.into(), Outcome::Done));
 }
 
 #[test]
@@ -81,9 +81,9 @@ fn failed_runs_stay_out_of_the_statistics() {
     assert_eq!(document["counters"][0]["stddev"], 10.0);
     assert_eq!(document["counters"][0]["values"], json!([90, 100, 110]));
     assert_eq!(document["workload"]["signal"], "SIGSEGV");
-    let (text, exit) = print(runs(), Format::Text);
+    let (text, outcome) = print(runs(), Format::Text);
     assert!(text.contains("3 of 4 runs") && text.contains("+- 10.00%"), "{text}");
-    assert_eq!(exit, Exit::WorkloadFailed);
+    assert_eq!(outcome, Outcome::WorkloadFailed);
 
     let document = json_of(vec![one(5, Some("SIGKILL")), one(7, Some("SIGKILL"))]);
     assert_eq!(document["partial"], true);

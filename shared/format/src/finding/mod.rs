@@ -1,8 +1,12 @@
 //! Findings: whatever makes a result incomplete or doubtful.
 
+mod code;
+
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+pub use code::{FindingCode, UnknownCode};
 
 use crate::text::Plain;
 
@@ -10,7 +14,7 @@ use crate::text::Plain;
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Finding {
     /// A stable name for scripts, listed in `docs/findings.md`.
-    pub code: String,
+    pub code: FindingCode,
     /// What happened, with the numbers.
     pub message: String,
     /// What the user can do.
@@ -21,7 +25,7 @@ impl Finding {
     /// Of trace that was limited to this `code`.
     pub fn filtered(code: &str) -> Self {
         let fix = "other code may have run too; leave out --filter to see it";
-        Finding::new("trace-filtered", format!("only this code was traced: {code}"), fix)
+        Finding::new(FindingCode::TraceFiltered, format!("only this code was traced: {code}"), fix)
     }
 
     /// Of programs whose `exec` cost them their perf events.
@@ -30,18 +34,21 @@ impl Finding {
             "what {programs} did is missing: the kernel stops observing a program that gains \
              privileges at exec, as by set-user-ID, or that this user cannot read"
         );
-        Finding::new("exec-privileged", message, "run it as its owner, or observe its CPUs with -a")
+        Finding::new(
+            FindingCode::ExecPrivileged,
+            message,
+            "run it as its owner, or observe its CPUs with -a",
+        )
     }
 
-    pub fn new(code: &str, message: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { code: code.into(), message: message.into(), fix: fix.into() }
+    pub fn new(code: FindingCode, message: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { code, message: message.into(), fix: fix.into() }
     }
 }
 
 /// Two lines, safe to print on a terminal.
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (code, message, fix) = (Plain(&self.code), Plain(&self.message), Plain(&self.fix));
-        write!(f, "[{code}] {message}\n  fix: {fix}")
+        write!(f, "[{}] {}\n  fix: {}", self.code, Plain(&self.message), Plain(&self.fix))
     }
 }

@@ -1,27 +1,22 @@
-//! How a command ends.
+//! Errors that say what went wrong and what to do about it.
 
-use std::{fmt, process::ExitCode};
+use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
 use crate::text::Plain;
 
-/// The exit codes of both programs.
+/// What sort of thing went wrong. Each program chooses its exit code from this.
+///
+/// An agent sends the position of the variant, so new variants go at the end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Exit {
-    Done = 0,
-    Failed = 1,
-    Usage = 2,
-    /// The input holds no instructions or samples to report.
-    Empty = 3,
-    /// The measured command failed or was killed.
-    WorkloadFailed = 4,
-}
-
-impl From<Exit> for ExitCode {
-    fn from(exit: Exit) -> Self {
-        Self::from(exit as u8)
-    }
+pub enum FailureKind {
+    /// The input holds nothing from which to make the result.
+    Empty,
+    /// The request was valid, and could not be carried out.
+    Failed,
+    /// The request itself is wrong.
+    Usage,
 }
 
 /// An error for a person: its cause, and its remedy.
@@ -29,17 +24,17 @@ impl From<Exit> for ExitCode {
 pub struct Failure {
     pub cause: String,
     pub remedy: String,
-    pub exit: Exit,
+    pub kind: FailureKind,
 }
 
 impl Failure {
     pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { cause: cause.into(), remedy: remedy.into(), exit: Exit::Failed }
+        Self { cause: cause.into(), remedy: remedy.into(), kind: FailureKind::Failed }
     }
 
     /// A mistake on the command line.
     pub fn usage(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
-        Self { exit: Exit::Usage, ..Self::new(cause, remedy) }
+        Self { kind: FailureKind::Usage, ..Self::new(cause, remedy) }
     }
 
     /// A failure to `action` (such as "read") the file at `path`.
