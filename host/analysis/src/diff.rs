@@ -3,7 +3,7 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
-use coretrail_input::Input;
+use coretrail_input::{Input, model::Metric};
 use serde::Serialize;
 
 use crate::{profile::Profile, report::Report};
@@ -34,9 +34,9 @@ pub struct Diff {
     pub after: u64,
     /// Every function of either side, biggest change first.
     pub functions: Vec<Change>,
-    /// Which of the first input's events was compared; `None` for trace.
+    /// What was compared. An event is one of the first input's.
     #[serde(skip)]
-    pub event: Option<u32>,
+    pub metric: Metric,
 }
 
 /// An event's name without its sampling rate and the modifiers that perf adds by itself, none of
@@ -55,12 +55,12 @@ fn plain_name(name: &str) -> String {
 
 impl Side<'_> {
     /// What the side can be measured in: trace first, then each event that has samples.
-    fn measures(&self) -> Vec<(&str, &Profile, Option<u32>)> {
-        let traced = [("instructions", &self.report.traced, None)];
-        let events = (0..).zip(&self.input.samples.events);
-        let sampled = events.map(|(i, event)| (event.name.as_str(), &self.report.sampled, Some(i)));
+    fn measures(&self) -> Vec<(&str, &Profile, Metric)> {
+        let traced = [("instructions", &self.report.traced, Metric::Instructions)];
+        let events = self.input.samples.event_ids().map(Metric::Event);
+        let sampled = events.map(|metric| (metric.name(self.input), &self.report.sampled, metric));
         let all = traced.into_iter().chain(sampled);
-        all.filter(|(_, profile, event)| profile.rows.iter().any(|row| row.event == *event))
+        all.filter(|(_, profile, metric)| profile.rows.iter().any(|row| row.metric == *metric))
             .collect()
     }
 }
@@ -69,9 +69,10 @@ impl Diff {
     /// Compares the sides by `event`, or else by the first measure that both have.
     pub fn of(before: Side<'_>, after: Side<'_>, event: Option<&str>) -> Result<Self, Failure> {
         let (old, new) = (before.measures(), after.measures());
-        let named = event.and_then(|name| before.input.samples.event_named(name));
-        let wanted = old.iter().filter(|&&(name, _, index)| {
-            event.is_none_or(|event| event == name) || named.is_some() && named == index
+        let named =
+            event.and_then(|name| before.input.samples.event_named(name)).map(Metric::Event);
+        let wanted = old.iter().filter(|&&(name, _, metric)| {
+            event.is_none_or(|event| event == name) || named == Some(metric)
         });
         let alike = |old: &str| {
             let same = new.iter().find(|new| new.0 == old);
@@ -93,10 +94,10 @@ impl Diff {
             )
         })?;
 
-        let exact = (old.2.is_none() && new.2.is_none()).then_some(0);
+        let exact = (old.2.is_traced() && new.2.is_traced()).then_some(0);
         let mut changes: BTreeMap<&str, Change> = BTreeMap::new();
-        for (is_after, &(_, profile, event)) in [(false, old), (true, new)] {
-            for (id, counts) in profile.by_function(event).into_iter().filter(|(_, c)| c.own > 0) {
+        for (is_after, &(_, profile, metric)) in [(false, old), (true, new)] {
+            for (id, counts) in profile.by_function(metric).into_iter().filter(|(_, c)| c.own > 0) {
                 let function = &profile.functions[id];
                 // Offsets move from build to build, so code without symbols is matched by image.
                 let name =
@@ -127,7 +128,7 @@ impl Diff {
             before: old.1.sum(old.2).own,
             after: new.1.sum(new.2).own,
             functions,
-            event: old.2,
+            metric: old.2,
         })
     }
 

@@ -4,7 +4,11 @@ use std::{collections::BTreeMap, ops::Range};
 
 use coretrail_analysis::profile::{BlockCount, FlowCounts, Location, Resolver};
 use coretrail_decode::{FileOffset, ImageId, Isa};
-use coretrail_input::{Input, model::Filter, progress::Progress};
+use coretrail_input::{
+    Input,
+    model::{EventId, Filter, Metric},
+    progress::Progress,
+};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Count {
@@ -46,10 +50,17 @@ impl Counts {
         Self { instructions, flow }
     }
 
-    pub fn of_samples(input: &Input, filter: &Filter, event: u32, progress: Progress<'_>) -> Self {
+    pub fn of_samples(
+        input: &Input,
+        filter: &Filter,
+        event: EventId,
+        progress: Progress<'_>,
+    ) -> Self {
         let mut counts = Self::default();
         Resolver::new(input).for_each_stack(filter, progress, |row, _, frames| {
-            if let Some(location) = frames[0].location.filter(|_| row.event == Some(event)) {
+            if let Some(location) =
+                frames[0].location.filter(|_| row.metric == Metric::Event(event))
+            {
                 let count = &mut counts.instructions.entry(location).or_default().count;
                 *count = count.saturating_add(row.counts.own);
             }

@@ -9,7 +9,11 @@ use std::{collections::BTreeMap, path::PathBuf};
 use coretrail_analysis::profile::{FlowCounts, Function, Location};
 use coretrail_code::{images::Image, symbols::SourceFrame};
 use coretrail_decode::{FileOffset, ImageId};
-use coretrail_input::{Input, model::Filter, progress::Progress};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+    progress::Progress,
+};
 use serde::Serialize;
 
 pub use counts::{Count, Counts};
@@ -95,29 +99,26 @@ impl Annotation {
 /// Counts an input once, and annotates any of its functions.
 pub struct Annotator<'a> {
     input: &'a Input,
-    event: Option<u32>,
+    metric: Metric,
     pub counts: Counts,
     /// Where to look for source files that are not at their recorded paths.
     pub source_dirs: Vec<PathBuf>,
 }
 
 impl<'a> Annotator<'a> {
-    /// `event` is an index into the sampled events, or `None` for the trace.
-    pub fn new(
-        input: &'a Input,
-        filter: &Filter,
-        event: Option<u32>,
-        progress: Progress<'_>,
-    ) -> Self {
-        let counts = match event {
-            None => Counts::of_flow(input, FlowCounts::of_trace(input, filter, progress)),
-            Some(event) => Counts::of_samples(input, filter, event, progress),
+    /// Makes a pass over the trace or the samples, whichever `metric` comes from.
+    pub fn new(input: &'a Input, filter: &Filter, metric: Metric, progress: Progress<'_>) -> Self {
+        let counts = match metric {
+            Metric::Instructions => {
+                Counts::of_flow(input, FlowCounts::of_trace(input, filter, progress))
+            }
+            Metric::Event(event) => Counts::of_samples(input, filter, event, progress),
         };
-        Self::with_counts(input, event, counts)
+        Self::with_counts(input, metric, counts)
     }
 
-    pub fn with_counts(input: &'a Input, event: Option<u32>, counts: Counts) -> Self {
-        Self { input, event, counts, source_dirs: Vec::new() }
+    pub fn with_counts(input: &'a Input, metric: Metric, counts: Counts) -> Self {
+        Self { input, metric, counts, source_dirs: Vec::new() }
     }
 
     /// A function without a symbol stands for all such code of its image.
@@ -127,7 +128,7 @@ impl<'a> Annotator<'a> {
         Annotation {
             name: function.name.clone(),
             image: function.image_path.clone(),
-            event: self.event.map(|event| self.input.samples.events[event as usize].name.clone()),
+            event: self.metric.event().map(|event| self.input.samples.event(event).name.clone()),
             own: instructions
                 .iter()
                 .fold(0, |sum, instruction| sum.saturating_add(instruction.count)),
@@ -225,7 +226,7 @@ impl<'a> Annotator<'a> {
                 file: file.into(),
                 line,
                 own,
-                executions: self.event.is_none().then_some(most),
+                executions: self.metric.is_traced().then_some(most),
                 text,
             }
         };

@@ -2,7 +2,7 @@
 
 use coretrail_analysis::report::Report;
 use coretrail_format::{Failure, text::some_of};
-use coretrail_input::Input;
+use coretrail_input::{Input, model::Metric};
 
 #[derive(clap::Args)]
 pub struct EventArg {
@@ -12,20 +12,20 @@ pub struct EventArg {
 }
 
 impl EventArg {
-    /// An index into the sampled events, or `None` for the trace.
-    pub fn choose(&self, input: &Input, report: &Report) -> Result<Option<u32>, Failure> {
+    /// The event that the flag names, or else the best metric that has counts.
+    pub fn choose(&self, input: &Input, report: &Report) -> Result<Metric, Failure> {
         let Some(name) = &self.event else {
-            return Ok(report.best().rows.iter().map(|row| row.event).min().flatten());
+            return Ok(report.best().rows.iter().map(|row| row.metric).min().unwrap_or_default());
         };
         let events = &input.samples.events;
-        let index = input.samples.event_named(name).ok_or_else(|| {
+        let event = input.samples.event_named(name).ok_or_else(|| {
             let names = some_of(events.iter().map(|event| event.name.clone()));
             Failure::new(
                 format!("the input has no event {name}; it has {names}"),
                 "name one of those, or drop --event",
             )
         })?;
-        Ok(Some(index))
+        Ok(Metric::Event(event))
     }
 
     /// As [`choose`](Self::choose), for a `result` that leaves the other events out, and says so.
@@ -34,12 +34,12 @@ impl EventArg {
         input: &Input,
         report: &mut Report,
         result: &str,
-    ) -> Result<Option<u32>, Failure> {
-        let event = self.choose(input, report)?;
-        let by_default = event.filter(|_| self.event.is_none());
+    ) -> Result<Metric, Failure> {
+        let metric = self.choose(input, report)?;
+        let by_default = metric.event().filter(|_| self.event.is_none());
         report
             .findings
             .extend(by_default.and_then(|event| report.events_omitted(input, result, event)));
-        Ok(event)
+        Ok(metric)
     }
 }

@@ -7,7 +7,7 @@ use coretrail_annotate::{Counts, Disassembler};
 use coretrail_code::symbols::{LineRange, SymbolKind};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::{Failure, text::plain};
-use coretrail_input::Input;
+use coretrail_input::{Input, model::Metric};
 
 use crate::{compiler::without_lines, selection::likeliest};
 
@@ -29,7 +29,7 @@ pub fn tracefile(
     images: &[ImageId],
 ) -> Result<String, Failure> {
     let mut calls = BTreeMap::new();
-    for (id, counts) in profile.by_function(None) {
+    for (id, counts) in profile.by_function(Metric::Instructions) {
         let function = &profile.functions[id];
         calls.extend(
             function

@@ -25,7 +25,7 @@ pub fn of(input: Result<Input, Failure>) -> bool {
         CallTree::of_trace(&input, all, &|_| {});
         collect(&input, &|_| {}, Ending::collector(&input, all.clone()));
     }
-    if let Some(event) = report.sampled.rows.first().and_then(|row| row.event) {
+    if let Some(event) = report.sampled.rows.first().and_then(|row| row.metric.event()) {
         CallTree::of_samples(&input, all, event, &|_| {});
     }
     !report.is_empty()

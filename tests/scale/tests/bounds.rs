@@ -14,7 +14,7 @@ use coretrail_export::{
 };
 use coretrail_input::{
     Input, OpenOptions, capture,
-    model::Filter,
+    model::{EventId, Filter, Metric},
     progress::{Advance, Phase},
 };
 use coretrail_scale::{KIB, Recipe, Truth};
@@ -40,7 +40,8 @@ fn read(bytes: Bytes) -> Input {
 }
 
 fn counted(report: &Report) -> Truth {
-    let (traced, sampled) = (report.traced.sum(None), report.sampled.sum(Some(0)));
+    let (traced, sampled) =
+        (report.traced.sum(Metric::Instructions), report.sampled.sum(Metric::Event(EventId(0))));
     Truth {
         instructions: traced.own,
         calls: traced.calls,

@@ -1,16 +1,25 @@
 //! The call tree of samples.
 
-use coretrail_input::{Input, model::Filter, progress::Progress};
+use coretrail_input::{
+    Input,
+    model::{EventId, Filter, Metric},
+    progress::Progress,
+};
 
 use super::{CallTree, Cost, Link, tree::Draft};
 use crate::profile::Resolver;
 
 impl CallTree {
     /// The samples of one event, weighted by period.
-    pub fn of_samples(input: &Input, filter: &Filter, event: u32, progress: Progress<'_>) -> Self {
+    pub fn of_samples(
+        input: &Input,
+        filter: &Filter,
+        event: EventId,
+        progress: Progress<'_>,
+    ) -> Self {
         let (mut resolver, mut draft) = (Resolver::new(input), Draft::default());
         resolver.for_each_stack(filter, progress, |row, stack, frames| {
-            if row.event != Some(event) {
+            if row.metric != Metric::Event(event) {
                 return;
             }
             let mut link = if stack.cut { Link::Unknown } else { Link::Call };
@@ -22,7 +31,7 @@ impl CallTree {
                 Cost { weight: row.counts.own, samples: row.counts.samples, ..Cost::default() };
         });
         let mut tree = draft.finish(resolver.functions);
-        tree.event = Some(event);
+        tree.metric = Metric::Event(event);
         tree
     }
 }

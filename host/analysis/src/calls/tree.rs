@@ -5,6 +5,7 @@ use std::{
     ops::{AddAssign, Index},
 };
 
+use coretrail_input::model::Metric;
 use rustc_hash::FxHashMap;
 
 use crate::profile::{FunctionId, Functions};
@@ -108,8 +109,8 @@ pub struct CallTree {
     pub functions: Functions,
     /// Heaviest first.
     pub roots: Vec<NodeId>,
-    /// An index into the input's sampled events; `None` for trace.
-    pub event: Option<u32>,
+    /// What [`Cost::weight`] measures.
+    pub metric: Metric,
     /// Whether [`Cost::cycles`] is known.
     pub has_cycles: bool,
     /// The unit of [`Cost::time`], if that is known. Time is always interpolated.

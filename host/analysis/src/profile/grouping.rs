@@ -2,7 +2,7 @@
 
 use std::cmp::Reverse;
 
-use coretrail_input::Input;
+use coretrail_input::{Input, model::Metric};
 use rustc_hash::FxHashMap;
 
 use super::{Counts, FunctionId, Profile, Row};
@@ -21,7 +21,7 @@ pub enum Key {
 /// A line of a report. Fields that its keys do not ask for, or that are unknown, are `None`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Group<'a> {
-    pub event: Option<u32>,
+    pub metric: Metric,
     pub name: Option<&'a str>,
     pub image: Option<&'a str>,
     /// Tells apart local functions of one name.
@@ -34,7 +34,7 @@ pub struct Group<'a> {
 }
 
 impl Profile {
-    /// The sums for each distinct value of `keys` and each event, largest `own` first.
+    /// The sums for each distinct value of `keys` and each metric, largest `own` first.
     /// Totals add up only within one function, so they are 0 unless `keys` has [`Key::Function`].
     pub fn grouped<'a>(&'a self, input: &'a Input, keys: &[Key]) -> Vec<(Group<'a>, Counts)> {
         let mut sums: FxHashMap<Group<'a>, Counts> = FxHashMap::default();
@@ -50,10 +50,10 @@ impl Profile {
         groups
     }
 
-    /// The counts of each function for `event`, over all scopes, largest `own` first.
-    pub fn by_function(&self, event: Option<u32>) -> Vec<(FunctionId, Counts)> {
+    /// The counts of each function for `metric`, over all scopes, largest `own` first.
+    pub fn by_function(&self, metric: Metric) -> Vec<(FunctionId, Counts)> {
         let mut sums: FxHashMap<FunctionId, Counts> = FxHashMap::default();
-        for row in self.rows.iter().filter(|row| row.event == event) {
+        for row in self.rows.iter().filter(|row| row.metric == metric) {
             *sums.entry(row.function).or_default() += row.counts;
         }
         let mut sums: Vec<_> = sums.into_iter().collect();
@@ -68,7 +68,7 @@ impl Profile {
         let thread = row.scope.thread.map(|id| input.tasks.thread(id));
         let comm = thread.map(|thread| thread.name.as_str()).filter(|name| !name.is_empty());
         let pid = thread.map(|thread| thread.pid);
-        let mut group = Group { event: row.event, ..Group::default() };
+        let mut group = Group { metric: row.metric, ..Group::default() };
         for key in keys {
             match key {
                 Key::Function => {

@@ -10,7 +10,7 @@ mod traced;
 
 use std::ops::AddAssign;
 
-use coretrail_input::model::Scope;
+use coretrail_input::model::{Metric, Scope};
 
 pub use flow::{BlockCount, FlowCounts, Location};
 pub use functions::{Function, FunctionId, Functions};
@@ -43,8 +43,7 @@ impl AddAssign for Counts {
 pub struct Row {
     pub function: FunctionId,
     pub scope: Scope,
-    /// An index into the input's sampled events; `None` for trace.
-    pub event: Option<u32>,
+    pub metric: Metric,
     pub counts: Counts,
 }
 
@@ -60,10 +59,10 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Everything that was counted for `event`.
-    pub fn sum(&self, event: Option<u32>) -> Counts {
+    /// Everything that was counted for `metric`.
+    pub fn sum(&self, metric: Metric) -> Counts {
         let mut sum = Counts::default();
-        self.rows.iter().filter(|row| row.event == event).for_each(|row| sum += row.counts);
+        self.rows.iter().filter(|row| row.metric == metric).for_each(|row| sum += row.counts);
         sum
     }
 }

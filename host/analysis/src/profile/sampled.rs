@@ -9,7 +9,7 @@ use coretrail_code::{
 use coretrail_decode::Address;
 use coretrail_input::{
     Input,
-    model::{Filter, Sample, Scope},
+    model::{Filter, Metric, Sample, Scope},
     progress::Progress,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
@@ -116,8 +116,12 @@ impl<'a> Resolver<'a> {
                 if filter.admits(self.input, scope) {
                     let stack = batch.stack(stack);
                     let frames = self.frames(view, stack);
-                    let (function, event) = (frames[0].function, Some(event));
-                    each(Row { function, scope, event, counts }, stack, frames);
+                    let function = frames[0].function;
+                    each(
+                        Row { function, scope, metric: Metric::Event(event), counts },
+                        stack,
+                        frames,
+                    );
                 }
             }
         }
@@ -134,7 +138,7 @@ impl Profile {
         resolver.for_each_stack(filter, progress, |row, stack, frames| {
             number += 1;
             cut_stacks += if stack.cut { row.counts.samples } else { 0 };
-            let places = places.entry((row.scope, row.event)).or_default();
+            let places = places.entry((row.scope, row.metric)).or_default();
             for (depth, &Frame { function, .. }) in frames.iter().enumerate() {
                 let at = *places.entry(function).or_insert_with(|| {
                     rows.push(Row { function, counts: Counts::default(), ..row });

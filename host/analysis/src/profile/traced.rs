@@ -13,7 +13,7 @@ use coretrail_code::tasks::ThreadId;
 use coretrail_decode::{Edge, FileOffset, Graph, ImageId};
 use coretrail_input::{
     Input,
-    model::{Filter, Scope, SourceId},
+    model::{Filter, Metric, Scope, SourceId},
     progress::Progress,
 };
 use rustc_hash::FxHashMap;
@@ -238,7 +238,7 @@ fn add_rows(
             if filter.admits(input, scope) {
                 let function = profile.functions.traced(&input.images, image, start);
                 let counts = Counts { own: sum.instructions, calls, ..Counts::default() };
-                profile.rows.push(Row { function, scope, event: None, counts });
+                profile.rows.push(Row { function, scope, metric: Metric::Instructions, counts });
             }
         }
     }

@@ -11,7 +11,7 @@ use coretrail_format::{
 };
 use coretrail_input::{
     Input,
-    model::{Filter, Scope},
+    model::{EventId, Filter, Metric, Scope},
     progress::Progress,
 };
 
@@ -96,14 +96,23 @@ impl Report {
         if self.traced.rows.is_empty() { &self.sampled } else { &self.traced }
     }
 
+    /// The profile that has the rows of `metric`.
+    pub fn profile(&self, metric: Metric) -> &Profile {
+        match metric {
+            Metric::Instructions => &self.traced,
+            Metric::Event(_) => &self.sampled,
+        }
+    }
+
     pub fn is_empty(&self) -> bool {
         self.best().rows.is_empty()
     }
 
     /// For a result that is of the `shown` event alone, though the user chose none.
-    pub fn events_omitted(&self, input: &Input, result: &str, shown: u32) -> Option<Finding> {
-        let sampled: BTreeSet<u32> = self.sampled.rows.iter().filter_map(|row| row.event).collect();
-        let name = |event: u32| input.samples.events[event as usize].name.clone();
+    pub fn events_omitted(&self, input: &Input, result: &str, shown: EventId) -> Option<Finding> {
+        let sampled: BTreeSet<EventId> =
+            self.sampled.rows.iter().filter_map(|row| row.metric.event()).collect();
+        let name = |event: EventId| input.samples.event(event).name.clone();
         let others: Vec<_> =
             sampled.into_iter().filter(|&event| event != shown).map(name).collect();
         (!others.is_empty()).then(|| {

@@ -18,7 +18,7 @@ use coretrail_encoder::{Config, Context, Encoder, Formatter, Location, a64, exce
 use coretrail_format::records::{Comm, KERNEL_PID, Map, Sideband, Switch};
 use coretrail_input::{
     Input,
-    model::{Buffer, Chunk, Filter, InputKind, Layout, Source, SourceId, Trace},
+    model::{Buffer, Chunk, Filter, InputKind, Layout, Metric, Source, SourceId, Trace},
 };
 
 /// It gets no symbol.
@@ -376,7 +376,7 @@ fn path<'a>(frames: impl Iterator<Item = (&'a str, Link)>) -> String {
 /// Holds a tree's counts against the profile's.
 pub fn assert_counts_equal_the_profile(input: &Input, filter: &Filter, tree: &CallTree) {
     let (profile, _) = Profile::of_trace(input, filter, 1, &|_| {});
-    let flat = profile.by_function(None).into_iter();
+    let flat = profile.by_function(Metric::Instructions).into_iter();
     let flat: BTreeMap<_, _> =
         flat.map(|(id, sum)| (&profile.functions[id].name, (sum.own, sum.calls))).collect();
     let sums = tree.by_function().into_iter().filter(|(_, sum)| sum.own.weight > 0);

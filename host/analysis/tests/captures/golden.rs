@@ -1,6 +1,8 @@
 //! Captures that released versions wrote. These files are never rewritten: every later version must
 //! read them as it says here.
 
+use coretrail_input::model::{EventId, Metric};
+
 use crate::recording::Analysis;
 
 fn golden(name: &str) -> Vec<u8> {
@@ -24,7 +26,7 @@ fn samples_of_format_1_0_open_whole() {
     let analysis = Analysis::of(golden("1.0-samples.trail"));
     assert_eq!(analysis.codes(), [""; 0]);
     let profile = &analysis.report.sampled;
-    let rows = profile.by_function(Some(0));
+    let rows = profile.by_function(Metric::Event(EventId(0)));
     let rows = rows.iter().map(|(id, counts)| {
         (profile.functions[*id].name.as_str(), counts.samples, counts.total / 5_000_000)
     });

@@ -8,6 +8,7 @@ use coretrail_analysis::{
 };
 use coretrail_annotate::{Annotation, Annotator, Counts};
 use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
+use coretrail_input::model::Metric;
 use coretrail_protocol::{Outcome, options::Format};
 use serde::Serialize;
 
@@ -62,21 +63,21 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let (mut report, flow) = progress::show(|progress| {
         Report::with(&input, &filter, args.input.jobs(), progress, collector)
     });
-    let event = args.event.choose_one(&input, &mut report, "the annotation")?;
-    let profile = if event.is_some() { &report.sampled } else { &report.traced };
-    let counted = profile.by_function(event).into_iter().filter(|(_, counts)| counts.own > 0);
+    let metric = args.event.choose_one(&input, &mut report, "the annotation")?;
+    let profile = report.profile(metric);
+    let counted = profile.by_function(metric).into_iter().filter(|(_, counts)| counts.own > 0);
     let counted: Vec<&Function> = counted.map(|(id, _)| &profile.functions[id]).collect();
 
     let (mut annotations, mut findings) = (Vec::new(), report.findings.clone());
     match choose(&counted, &args.function, args.image.as_deref()) {
         Ok(functions) => {
-            let counts = match event {
-                None => Counts::of_flow(&input, flow.unwrap_or_default()),
-                Some(event) => {
+            let counts = match metric {
+                Metric::Instructions => Counts::of_flow(&input, flow.unwrap_or_default()),
+                Metric::Event(event) => {
                     progress::show(|progress| Counts::of_samples(&input, &filter, event, progress))
                 }
             };
-            let mut annotator = Annotator::with_counts(&input, event, counts);
+            let mut annotator = Annotator::with_counts(&input, metric, counts);
             annotator.source_dirs = args.source_dir;
             annotations.extend(functions.iter().map(|function| annotator.annotate(function)));
             findings.extend(annotations.iter().filter_map(missing_source));

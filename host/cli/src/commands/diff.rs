@@ -107,7 +107,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         true => (Diff::default(), Outcome::Empty),
         false => (Diff::of(before, after, args.event.as_deref())?, Outcome::Done),
     };
-    let by_default = diff.event.filter(|_| args.event.is_none());
+    let by_default = diff.metric.event().filter(|_| args.event.is_none());
     findings.extend(
         by_default.and_then(|event| reports[0].events_omitted(&first, "the comparison", event)),
     );

@@ -19,7 +19,11 @@ use coretrail_export::{
     timeline::{self, Calls},
 };
 use coretrail_format::{Failure, FailureKind, Finding, FindingCode, text::counted};
-use coretrail_input::{Input, model::Filter, progress::Progress};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+    progress::Progress,
+};
 use coretrail_protocol::Outcome;
 
 use crate::{
@@ -98,16 +102,15 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let (input, filter) = (args.input.open()?, args.filter.filter());
     let (mut report, traced) =
         progress::show(|progress| Traced::with_report(&args, &input, &filter, progress));
-    let event = match args.to == Target::PerfData || args.to.is_of_branches() {
+    let metric = match args.to == Target::PerfData || args.to.is_of_branches() {
         true => args.event.choose(&input, &report)?,
         false => args.event.choose_one(&input, &mut report, "the export")?,
     };
     // The HTML report is worth having even then: it shows the findings.
     let written = match report.is_empty() && args.to != Target::Html {
         true => Ok(Outcome::Empty),
-        false => {
-            Export { args: &args, input: &input, filter: &filter, event }.write(traced, &mut report)
-        }
+        false => Export { args: &args, input: &input, filter: &filter, metric }
+            .write(traced, &mut report),
     };
     render::warn(&report.findings);
     let outcome = written?;
@@ -188,20 +191,22 @@ struct Export<'a> {
     args: &'a Args,
     input: &'a Input,
     filter: &'a Filter,
-    event: Option<u32>,
+    metric: Metric,
 }
 
 impl Export<'_> {
     fn write(&self, traced: Traced<'_>, report: &mut Report) -> anyhow::Result<Outcome> {
-        let Self { args, input, filter, event } = *self;
+        let Self { args, input, filter, metric } = *self;
         if args.image.is_some() && !args.to.is_of_branches() {
             let message = "this format holds every image, so --image has no effect";
             report.findings.push(Finding::new(FindingCode::OptionUnused, message, "drop --image"));
         }
         let Traced { flow, tree, timeline } = traced;
-        let flow = || match event {
-            None => flow.unwrap_or_default(),
-            Some(_) => progress::show(|progress| FlowCounts::of_samples(input, filter, progress)),
+        let flow = || match metric {
+            Metric::Instructions => flow.unwrap_or_default(),
+            Metric::Event(_) => {
+                progress::show(|progress| FlowCounts::of_samples(input, filter, progress))
+            }
         };
         match args.to {
             Target::Autofdo => self.for_optimizer(Optimizer::AutoFdo, &flow(), report),
@@ -223,7 +228,7 @@ impl Export<'_> {
     }
 
     fn tree(&self, traced: Option<(CallTree, Vec<Finding>)>, report: &mut Report) -> CallTree {
-        let Some(event) = self.event else {
+        let Metric::Event(event) = self.metric else {
             let (tree, findings) = traced.unwrap_or_default();
             report.findings.extend(findings);
             return tree;
@@ -236,8 +241,8 @@ impl Export<'_> {
         traced: Option<Timeline<'_>>,
         report: &mut Report,
     ) -> anyhow::Result<Outcome> {
-        let Self { args, input, filter, event } = *self;
-        let sampled = event.map(|event| Calls::Sampled(event, filter));
+        let Self { args, input, filter, metric } = *self;
+        let sampled = metric.event().map(|event| Calls::Sampled(event, filter));
         let Some(calls) = sampled.or(traced.map(|timeline| Calls::Traced(timeline.into()))) else {
             return Ok(Outcome::Empty);
         };
@@ -285,7 +290,7 @@ impl Export<'_> {
         flow: impl FnOnce() -> FlowCounts,
         report: &mut Report,
     ) -> anyhow::Result<Outcome> {
-        if self.event.is_some() {
+        if !self.metric.is_traced() {
             report.findings.push(report::no_trace(
                 self.input,
                 "`coretrail annotate` to see where samples fell",
@@ -314,15 +319,17 @@ impl Export<'_> {
     }
 
     fn perf_data(&self) -> anyhow::Result<Outcome> {
-        let Self { args, input, filter, event } = *self;
+        let Self { args, input, filter, metric } = *self;
         let sampling = Sampling {
             period: args.period.unwrap_or(1000),
             depth: args.depth.unwrap_or(64).into(),
         };
         output::write(&args.output, |out| {
-            let samples = progress::show(|progress| match event {
-                None => perf_data::from_trace(input, filter, sampling, progress, out),
-                Some(_) => perf_data::from_samples(input, filter, progress, out),
+            let samples = progress::show(|progress| match metric {
+                Metric::Instructions => {
+                    perf_data::from_trace(input, filter, sampling, progress, out)
+                }
+                Metric::Event(_) => perf_data::from_samples(input, filter, progress, out),
             })?;
             if samples > 0 {
                 return Ok(Outcome::Done);
@@ -339,9 +346,9 @@ impl Export<'_> {
     }
 
     fn html(&self, tree: &CallTree, report: &mut Report) -> anyhow::Result<Outcome> {
-        let Self { args, input, filter, event } = *self;
+        let Self { args, input, filter, metric } = *self;
         let mut annotator =
-            progress::show(|progress| Annotator::new(input, filter, event, progress));
+            progress::show(|progress| Annotator::new(input, filter, metric, progress));
         annotator.source_dirs.clone_from(&args.source_dir);
         let title = args.input.path.file_name().unwrap_or_default().to_string_lossy();
         output::write(&args.output, |out| {

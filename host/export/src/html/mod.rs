@@ -60,15 +60,15 @@ pub fn write(
     tree: &CallTree,
     annotator: &Annotator<'_>,
 ) -> io::Result<()> {
-    let profile = if tree.event.is_some() { &report.sampled } else { &report.traced };
-    let hottest = profile.by_function(tree.event).into_iter().filter(|(_, counts)| counts.own > 0);
+    let profile = report.profile(tree.metric);
+    let hottest = profile.by_function(tree.metric).into_iter().filter(|(_, counts)| counts.own > 0);
     let named =
         hottest.map(|(id, _)| &profile.functions[id]).filter(|function| function.symbol.is_some());
     let annotations = named.take(ANNOTATED_FUNCTIONS).map(|function| annotator.annotate(function));
     let page = Page {
         title,
-        unit: tree.event.map_or("instructions", |event| &input.samples.events[event as usize].name),
-        exact: tree.event.is_none(),
+        unit: tree.metric.name(input),
+        exact: tree.metric.is_traced(),
         summary: Summary::of(input, report),
         findings: &report.findings,
         functions: functions(profile, tree),
@@ -108,14 +108,14 @@ fn functions<'a>(profile: &'a Profile, tree: &'a CallTree) -> Vec<Function<'a>> 
         .into_iter()
         .map(|(id, sums)| (key(&tree.functions[id]), sums.total.weight));
     let totals: BTreeMap<_, _> = totals.collect();
-    let rows = profile.by_function(tree.event).into_iter().map(|(id, counts)| {
+    let rows = profile.by_function(tree.metric).into_iter().map(|(id, counts)| {
         let function = &profile.functions[id];
         Function {
             name: &function.name,
             image: function.image_name(),
             own: counts.own,
             total: totals.get(&key(function)).copied(),
-            calls: tree.event.is_none().then_some(counts.calls),
+            calls: tree.metric.is_traced().then_some(counts.calls),
         }
     });
     rows.collect()

@@ -43,7 +43,7 @@ pub fn from_samples(
                     .map_or(Ok(()), |mapping| announcer.mapping(sample.pid, mapping))?;
             }
             announcer.writer.sample(&Sample {
-                event: sample.event,
+                event: sample.event.0,
                 pid: sample.pid,
                 tid: sample.tid,
                 cpu: sample.cpu,

@@ -12,7 +12,7 @@ use coretrail_analysis::{
 use coretrail_format::{Finding, text::plain};
 use coretrail_input::{
     Input,
-    model::{Filter, Sample, Scope},
+    model::{EventId, Filter, Sample, Scope},
     progress::Progress,
 };
 use fxprof_processed_profile::{
@@ -231,7 +231,7 @@ pub fn firefox(
 fn samples<'a>(
     input: &'a Input,
     filter: &Filter,
-    event: u32,
+    event: EventId,
     progress: Progress<'_>,
 ) -> Document<'a> {
     let (mut start, mut shortest, mut longest) = (u64::MAX, u64::MAX, 0);
@@ -240,7 +240,7 @@ fn samples<'a>(
         (start, shortest, longest) = (start.min(time), shortest.min(period), longest.max(period));
     }
     let unit = shortest.min(longest).max(longest >> 30).max(1);
-    let name = &input.samples.events[event as usize].name;
+    let name = &input.samples.event(event).name;
     let mut document = Document::new(input, &format!("a sample is {unit} of {name}"));
     let mut resolver = Resolver::new(input);
     let mut threads = FxHashMap::default();

@@ -16,7 +16,7 @@ use coretrail_analysis::{
 use coretrail_format::{Finding, FindingCode, text::plain};
 use coretrail_input::{
     Input,
-    model::{Filter, Scope},
+    model::{EventId, Filter, Scope},
 };
 
 pub use firefox::firefox;
@@ -28,7 +28,7 @@ pub use pprof::pprof;
 pub enum Calls<'a> {
     Traced(Box<Timeline<'a>>),
     /// The admitted samples of this index into the input's events.
-    Sampled(u32, &'a Filter),
+    Sampled(EventId, &'a Filter),
 }
 
 /// A function's name, for formats that do not show its image.

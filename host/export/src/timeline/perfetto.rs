@@ -10,7 +10,11 @@ use coretrail_format::{
     Finding, FindingCode,
     text::{counted, plain},
 };
-use coretrail_input::{Input, model::Filter, progress::Progress};
+use coretrail_input::{
+    Input,
+    model::{EventId, Filter},
+    progress::Progress,
+};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{Axis, Calls, Owner, protobuf::Message};
@@ -267,7 +271,7 @@ impl Frames {
 fn samples(
     input: &Input,
     filter: &Filter,
-    event: u32,
+    event: EventId,
     progress: Progress<'_>,
     mut packets: Packets<'_, impl Write>,
 ) -> io::Result<()> {

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use coretrail_analysis::calls::{CallTree, Link, Node, TimeUnit};
 use coretrail_format::text::{hex, plain};
-use coretrail_input::Input;
+use coretrail_input::{Input, model::Metric};
 use flate2::{Compression, write::GzEncoder};
 use rustc_hash::FxHashMap;
 
@@ -30,8 +30,8 @@ type Column<'a> = (&'a str, &'a str, fn(&Node) -> u64);
 
 /// pprof shows the last by default.
 fn columns<'a>(input: &'a Input, tree: &CallTree) -> Vec<Column<'a>> {
-    if let Some(event) = tree.event {
-        let name = input.samples.events[event as usize].name.as_str();
+    if let Metric::Event(event) = tree.metric {
+        let name = input.samples.event(event).name.as_str();
         let is_clock = name.starts_with("cpu-clock") || name.starts_with("task-clock");
         let unit = if is_clock { "nanoseconds" } else { "count" };
         return vec![("samples", "count", |n| n.own.samples), (name, unit, |n| n.own.weight)];

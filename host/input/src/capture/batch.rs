@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Input,
-    model::{Batch, Sample},
+    model::{Batch, EventId, Sample},
 };
 
 /// A frame that was found sound when the capture was read.
@@ -52,6 +52,7 @@ impl Packed {
                 }),
             };
             let (cpu, branches) = (Some(cpu), 0..0);
+            let event = EventId(event);
             batch.list.push(Sample { time, period, pid, tid, cpu, event, stack, branches });
         }
         batch

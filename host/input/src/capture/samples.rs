@@ -10,7 +10,10 @@ use coretrail_format::{
 use rustc_hash::FxHashSet;
 
 use super::batch::Packed;
-use crate::{Input, model};
+use crate::{
+    Input,
+    model::{self, EventId},
+};
 
 /// More events than this, and an event's number is damage.
 const MOST_EVENTS: u32 = 1 << 16;
@@ -104,7 +107,7 @@ impl SampleLoader {
         let source = |sample: &BatchSample| (sample.event, sample.cpu, sample.pid, sample.tid);
         for run in batch.samples.chunk_by(|a, b| source(a) == source(b)) {
             let (event, cpu, pid, tid) = source(&run[0]);
-            census.add(event, Some(cpu), run.iter().map(|sample| sample.period));
+            census.add(EventId(event), Some(cpu), run.iter().map(|sample| sample.period));
             self.tasks.insert((pid, tid));
         }
         self.batches.push(Packed { header: frame.header, payload: file.share(frame.payload()) });

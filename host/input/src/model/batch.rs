@@ -6,6 +6,8 @@ use coretrail_code::unwind::Stack;
 use coretrail_decode::Address;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
+use super::EventId;
+
 /// Names a stack of one [`Batch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StackId(u32);
@@ -26,8 +28,7 @@ pub struct Sample {
     pub pid: u32,
     pub tid: u32,
     pub cpu: Option<u32>,
-    /// An index into [`Samples::events`](super::Samples::events).
-    pub event: u32,
+    pub event: EventId,
     pub stack: StackId,
     /// A part of [`Batch::branches`], newest first.
     pub branches: Range<u32>,

@@ -2,6 +2,7 @@
 
 mod batch;
 mod filter;
+mod metric;
 mod samples;
 mod trace;
 
@@ -13,6 +14,7 @@ use coretrail_format::{
 
 pub use batch::{Batch, Branch, Sample, StackId};
 pub use filter::{Filter, Scope};
+pub use metric::{EventId, Metric};
 pub use samples::{Census, SampledEvent, Samples, Tally};
 pub use trace::{Buffer, Chunk, ChunkId, Dump, Layout, Source, SourceId, Trace};
 

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use coretrail_code::unwind::Unwinder;
 
-use super::{Batch, Input};
+use super::{Batch, EventId, Input};
 use crate::progress::{Advance, Phase, Progress};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -37,13 +37,13 @@ impl Census {
     /// Counts samples of one event on one CPU.
     pub(crate) fn add(
         &mut self,
-        event: u32,
+        event: EventId,
         cpu: Option<u32>,
         periods: impl ExactSizeIterator<Item = u64>,
     ) {
         let samples = periods.len() as u64;
-        self.by_event.resize(self.by_event.len().max(event as usize + 1), Tally::default());
-        let tally = &mut self.by_event[event as usize];
+        self.by_event.resize(self.by_event.len().max(event.0 as usize + 1), Tally::default());
+        let tally = &mut self.by_event[event.0 as usize];
         tally.samples += samples;
         tally.period = periods.fold(tally.period, u64::saturating_add);
         if let Some(cpu) = cpu {
@@ -76,9 +76,19 @@ impl Samples {
         self.batches.push((bytes as u64, Box::new(read)));
     }
 
+    /// The event that `id` names. The ID must come from this input.
+    pub fn event(&self, id: EventId) -> &SampledEvent {
+        &self.events[id.0 as usize]
+    }
+
+    /// The IDs of all events, in order.
+    pub fn event_ids(&self) -> impl Iterator<Item = EventId> + use<> {
+        (0..self.events.len() as u32).map(EventId)
+    }
+
     /// The event of this name, or else the only one that has it before its modifiers or terms.
-    pub fn event_named(&self, name: &str) -> Option<u32> {
-        let names = || (0..).zip(&self.events).map(|(index, event)| (index, event.name.as_str()));
+    pub fn event_named(&self, name: &str) -> Option<EventId> {
+        let names = || self.event_ids().map(|id| (id, self.event(id).name.as_str()));
         let is_decorated =
             |own: &str| own.strip_prefix(name).is_some_and(|rest| rest.starts_with([':', '/']));
         let mut decorated = names().filter(|(_, own)| is_decorated(own));

@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Input,
-    model::{Batch, Census, Sample, SampledEvent, Samples},
+    model::{Batch, Census, EventId, Sample, SampledEvent, Samples},
 };
 
 /// A batch ends with the first record past this many bytes.
@@ -195,7 +195,9 @@ impl File {
 
         let mut batch = reader.batch;
         batch.list.retain_mut(|sample| {
-            self.numbers[sample.event as usize].map(|number| sample.event = number).is_some()
+            self.numbers[sample.event.0 as usize]
+                .map(|number| sample.event = EventId(number))
+                .is_some()
         });
         batch.list.sort_by_key(|sample| sample.time);
         batch

@@ -13,7 +13,7 @@ use super::{
     events::{Attr, Events, bit_fields, field::*},
     stream::Record,
 };
-use crate::model::{Batch, Branch, Sample};
+use crate::model::{Batch, Branch, EventId, Sample};
 
 /// Markers in a call chain, which say whose frames follow.
 const CONTEXT_MAX: u64 = -4095_i64 as u64;
@@ -91,11 +91,13 @@ impl SampleReader {
         let (pid, tid) = thread.unwrap_or((u32::MAX - 1, u32::MAX - 1));
         let stack = self.batch.intern(&self.stack);
         let (time, branches) = (clock(time), first_branch..self.batch.branches.len() as u32);
-        let sample = Sample { time, period, pid, tid, cpu, event: event as u32, stack, branches };
+        let sample =
+            Sample { time, period, pid, tid, cpu, event: EventId(event as u32), stack, branches };
         match members {
             None => self.batch.list.push(sample),
             Some(members) => {
-                let member = |(event, period)| Sample { event, period, ..sample.clone() };
+                let member =
+                    |(event, period)| Sample { event: EventId(event), period, ..sample.clone() };
                 self.batch.list.extend(members.into_iter().map(member));
             }
         }

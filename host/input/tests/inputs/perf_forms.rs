@@ -53,7 +53,7 @@ fn byte_order_attribute_size_and_form_do_not_matter() {
             let batch = input.sample_batches(&|_| {}).next().unwrap();
             let sample = &batch.list[0];
             assert_eq!((sample.time, sample.period, sample.tid), (50, 1000, PID));
-            assert_eq!(input.samples.events[sample.event as usize].name, "instructions");
+            assert_eq!(input.samples.event(sample.event).name, "instructions");
             let [branch] = batch.branches_of(sample) else { panic!() };
             assert_eq!((branch.from.0, branch.to.0, branch.mispredicted), (0x8020, 0x8000, true));
             assert!(input.findings.is_empty());
@@ -81,7 +81,7 @@ fn a_leader_samples_for_its_group() {
     writer.sample(USER, 4, &[7, 2, 100, 7, 30, 8]).sample(USER, 4, &[7, 2, 250, 7, 30, 8]);
     let periods: Vec<_> = samples(&read(&writer.file()))
         .iter()
-        .map(|(sample, _)| (sample.event, sample.period))
+        .map(|(sample, _)| (sample.event.0, sample.period))
         .collect();
     assert_eq!(periods, [(0, 100), (1, 30), (0, 150)]);
 }
@@ -109,10 +109,8 @@ fn a_kernel_map_from_address_zero_takes_no_user_sample() {
 fn a_sample_of_no_known_event_is_kept() {
     let mut writer = Writer { sample_type: IP_TID | ID, ids: vec![7, 8], ..Writer::new() };
     let input = read(&writer.sample(USER, 4, &[7]).sample(USER, 4, &[9]).file());
-    let events: Vec<_> = samples(&input)
-        .iter()
-        .map(|(sample, _)| &input.samples.events[sample.event as usize].name)
-        .collect();
+    let events: Vec<_> =
+        samples(&input).iter().map(|(sample, _)| &input.samples.event(sample.event).name).collect();
     assert_eq!(events, ["cycles", "[unknown event]"]);
 }
 

@@ -10,7 +10,7 @@ use coretrail_format::{
     Failure,
     text::{Count, Plain, counted},
 };
-use coretrail_input::Input;
+use coretrail_input::{Input, model::Metric};
 use serde::Serialize;
 
 use crate::render::{Cell, Table};
@@ -120,15 +120,15 @@ impl<'a> Listing<'a> {
     }
 
     fn line(&self, &(group, counts): &(Group<'a>, Counts)) -> Line<'a> {
-        let Group { name, image, cluster, cpu, pid, tid, comm, event, .. } = group;
+        let Group { name, image, cluster, cpu, pid, tid, comm, metric, .. } = group;
         Line {
             name,
             image,
             own: counts.own,
             total: self.has_totals.then_some(counts.total),
-            calls: event.is_none().then_some(counts.calls),
-            event: event.map(|event| self.input.samples.events[event as usize].name.as_str()),
-            samples: event.map(|_| counts.samples),
+            calls: metric.is_traced().then_some(counts.calls),
+            event: metric.event().map(|event| self.input.samples.event(event).name.as_str()),
+            samples: metric.event().map(|_| counts.samples),
             cluster,
             cpu,
             pid,
@@ -144,9 +144,9 @@ impl<'a> Listing<'a> {
         limit: Option<usize>,
         exactness: &str,
     ) -> io::Result<()> {
-        let events = (0..self.input.samples.events.len() as u32).map(Some);
-        for event in events.chain([None]) {
-            let lines = self.groups.iter().filter(|(group, _)| group.event == event);
+        let events = self.input.samples.event_ids().map(Metric::Event);
+        for metric in events.chain([Metric::Instructions]) {
+            let lines = self.groups.iter().filter(|(group, _)| group.metric == metric);
             let lines: Vec<Line<'_>> = lines.map(|group| self.line(group)).collect();
             let Some(first) = lines.first() else { continue };
             let sum = |lines: &[Line<'_>]| {

@@ -11,7 +11,7 @@ use coretrail_analysis::{
     report::{self, Report, Summary},
 };
 use coretrail_format::{Finding, FindingCode, text::some_of};
-use coretrail_input::Input;
+use coretrail_input::{Input, model::EventId};
 use coretrail_protocol::{Outcome, options::Format};
 use serde::Serialize;
 
@@ -177,15 +177,16 @@ impl Args {
         }
         let alternatives = self.alternatives(input, report.best());
         // By name, which several events can share.
-        let name = |event: Option<u32>| Some(&input.samples.events[event? as usize].name);
+        let name = |event: Option<EventId>| Some(&input.samples.event(event?).name);
         let wanted = self.event.event.as_ref().map(|text| name(input.samples.event_named(text)));
         for Profile { functions, rows, .. } in [&mut report.traced, &mut report.sampled] {
-            rows.retain(|&Row { function, event, .. }| {
+            rows.retain(|&Row { function, metric, .. }| {
                 let function = &functions[function];
                 (self.image.is_empty() || self.image.iter().any(|name| function.is_in(name)))
                     && (self.function.is_empty()
                         || self.function.iter().any(|text| function.name.contains(text)))
-                    && wanted.is_none_or(|wanted| wanted.is_some() && wanted == name(event))
+                    && wanted
+                        .is_none_or(|wanted| wanted.is_some() && wanted == name(metric.event()))
             });
         }
         if report.is_empty() {

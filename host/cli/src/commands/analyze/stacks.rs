@@ -12,7 +12,10 @@ use coretrail_analysis::{
     report::{self, Report},
 };
 use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
-use coretrail_input::{Input, model::Filter};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+};
 use coretrail_protocol::options::Format;
 use serde::Serialize;
 
@@ -119,14 +122,14 @@ impl StackArgs {
         if report.is_empty() {
             return Ok(stacks);
         }
-        let event = match self.wants_tree() {
+        let metric = match self.wants_tree() {
             true => event.choose_one(input, report, "the call tree")?,
             false => event.choose(input, report)?,
         };
         let (tree, ending) = traced.unwrap_or_default();
-        let tree = match event {
-            None => tree,
-            Some(event) => self.wants_tree().then(|| {
+        let tree = match metric {
+            Metric::Instructions => tree,
+            Metric::Event(event) => self.wants_tree().then(|| {
                 (
                     progress::show(|progress| CallTree::of_samples(input, filter, event, progress)),
                     Vec::new(),
@@ -135,9 +138,9 @@ impl StackArgs {
         };
         if let Some((tree, findings)) = tree {
             report.findings.extend(findings);
-            if event.is_none() && by_function(keys) {
+            if metric.is_traced() && by_function(keys) {
                 add_totals(&mut report.traced, &tree);
-            } else if event.is_some() && !input.samples.has_stacks() {
+            } else if !metric.is_traced() && !input.samples.has_stacks() {
                 let message = "the samples have no call stacks, so no function has a caller";
                 report.findings.push(Finding::new(
                     FindingCode::NoStacks,

@@ -152,7 +152,7 @@ fn samples(
     resolver: &mut Resolver<'_>,
 ) -> io::Result<()> {
     for sample in &batch.list {
-        let event = Plain(&input.samples.events[sample.event as usize].name);
+        let event = Plain(&input.samples.event(sample.event).name);
         let cpu = sample.cpu.map_or("-".into(), |cpu| cpu.to_string());
         let (pid, tid, time, period) = (sample.pid, sample.tid, sample.time, sample.period);
         writeln!(out, "sample {event} {pid}/{tid} cpu={cpu} time={time} period={period}")?;

@@ -6,7 +6,10 @@ use coretrail_analysis::profile::Function;
 use coretrail_annotate::Annotator;
 use coretrail_decode::FileOffset;
 use coretrail_format::text::Plain;
-use coretrail_input::{Input, model::Filter};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+};
 
 use crate::render;
 
@@ -14,11 +17,11 @@ use crate::render;
 pub fn listing(
     input: &Input,
     function: &Function,
-    event: Option<u32>,
+    metric: Metric,
     weights: Option<HashMap<FileOffset, f64>>,
 ) -> Vec<String> {
     let mut annotation =
-        Annotator::new(input, &Filter::default(), event, &|_| {}).annotate(function);
+        Annotator::new(input, &Filter::default(), metric, &|_| {}).annotate(function);
     if let Some((weights, image)) = weights.zip(function.image.map(|id| input.images.get(id))) {
         if annotation.instructions.is_empty() {
             return vec![format!("the code of {} is not at hand", Plain(&function.image_path))];

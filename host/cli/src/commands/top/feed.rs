@@ -18,7 +18,7 @@ use coretrail_format::{
 use coretrail_input::{
     Input,
     capture::Loader,
-    model::{Filter, Scope},
+    model::{EventId, Filter, Metric, Scope},
 };
 
 use super::{
@@ -93,8 +93,9 @@ impl Feed {
         let mut findings = input.images.findings();
         let hits = if self.traces {
             history.events = vec![EventState { name: None, lost: 0, throttled: 0 }];
-            self.traced_annotation =
-                annotated.map(|function| (function.clone(), listing(input, function, None, None)));
+            self.traced_annotation = annotated.map(|function| {
+                (function.clone(), listing(input, function, Metric::Instructions, None))
+            });
             traced_hits(input, &mut findings)
         } else {
             let events = input.samples.events.iter();
@@ -168,7 +169,12 @@ impl Feed {
         }
         let event = event % self.history.events.len().max(1);
         let weights = self.history.within(function, event);
-        listing(self.loader.refresh(), function, Some(event as u32), Some(weights))
+        listing(
+            self.loader.refresh(),
+            function,
+            Metric::Event(EventId(event as u32)),
+            Some(weights),
+        )
     }
 }
 
@@ -194,7 +200,10 @@ fn sampled_hits(input: &Input) -> Vec<(Place, Weight)> {
             }
         };
         let weight = Weight { period: row.counts.own as f64, count: row.counts.samples as f64 };
-        hits.push((place(input, row.scope, row.event.unwrap_or(0), site), weight));
+        hits.push((
+            place(input, row.scope, row.metric.event().map_or(0, |event| event.0), site),
+            weight,
+        ));
     });
     hits
 }

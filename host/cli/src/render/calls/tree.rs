@@ -28,7 +28,7 @@ impl<'a> Units<'a> {
         let time = tree.time_unit.map(|unit| if unit == TimeUnit::Ticks { "ticks" } else { "ns" });
         let interpolated = [tree.has_cycles.then_some("cycles"), time.map(|_| "time")];
         Self {
-            weight: tree.event.map_or("instructions", |at| &input.samples.events[at as usize].name),
+            weight: tree.metric.name(input),
             time,
             interpolated: interpolated.into_iter().flatten().collect(),
         }
@@ -79,7 +79,7 @@ impl<'a> Line<'a> {
             image: function.map(|function| function.image_path.as_str()),
             own: sums.own.weight,
             total: sums.total.weight,
-            calls: tree.event.is_none().then_some(sums.calls),
+            calls: tree.metric.is_traced().then_some(sums.calls),
             self_cycles: cycles(sums.own),
             total_cycles: cycles(sums.total),
             self_time: time(sums.own),
