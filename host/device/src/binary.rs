@@ -6,7 +6,8 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coretrail_format::{Failure, path_in_env};
+use coretrail_format::Failure;
+use coretrail_protocol::path_in_env;
 
 use crate::{build, files::checksum};
 

@@ -7,7 +7,8 @@ use std::{
     time::Duration,
 };
 
-use coretrail_format::{Failure, path_in_env};
+use coretrail_format::Failure;
+use coretrail_protocol::path_in_env;
 use tokio::{process::Command, time::timeout};
 
 use crate::binary::{Abi, checkout_of, own_path, search_path};

@@ -15,11 +15,13 @@ use std::{
 use coretrail_format::{
     Finding, FindingCode,
     capture::{Frame, Framer, Preamble, push_control},
-    path_in_env,
     records::{Image, ImageData},
     text::hex,
 };
-use coretrail_protocol::control::{ImageKey, ReuseImage, Splitter};
+use coretrail_protocol::{
+    control::{ImageKey, ReuseImage, Splitter},
+    path_in_env,
+};
 use tempfile::NamedTempFile;
 
 use crate::Address;
@@ -36,6 +38,11 @@ pub fn cache_dir() -> Option<PathBuf> {
         let base = path_in_env("XDG_CACHE_HOME").or_else(|| path_in_env("LOCALAPPDATA"));
         Some(base.or_else(|| Some(path_in_env("HOME")?.join(".cache")))?.join("coretrail"))
     })
+}
+
+/// perf's build-ID cache: `PERF_BUILDID_DIR`, else `.debug` in the user's home folder.
+pub fn perf_cache_dir() -> Option<PathBuf> {
+    path_in_env("PERF_BUILDID_DIR").or_else(|| Some(path_in_env("HOME")?.join(".debug")))
 }
 
 pub(crate) struct ImageCache {

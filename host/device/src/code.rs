@@ -16,7 +16,7 @@ use coretrail_protocol::{
     },
 };
 
-use crate::Agent;
+use crate::{Agent, cache::perf_cache_dir};
 
 impl Agent {
     /// Rewrites `options` to name code by file and offset. A file is pulled from the device for its
@@ -89,7 +89,9 @@ impl Resolver<'_> {
 
     /// The symbols that `function` names in the device's file at `path`; at least one.
     async fn find(&mut self, function: &str, path: &str) -> Result<Vec<Symbol>, Failure> {
-        let images = self.images.get_or_insert_with(|| Images::new(Search::new(self.symfs.into())));
+        let images = self
+            .images
+            .get_or_insert_with(|| Images::new(Search::new(self.symfs.into(), perf_cache_dir())));
         let known = images.iter().find(|(_, image)| image.path == path).map(|(id, _)| id);
         let id = match known {
             Some(id) => id,

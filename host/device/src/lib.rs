@@ -21,7 +21,7 @@ pub use address::{AdbServer, Address};
 pub use agent::{Agent, Event, Running};
 pub use binary::Abi;
 pub use build::build_agent;
-pub use cache::cache_dir;
+pub use cache::{cache_dir, perf_cache_dir};
 pub use files::checksum;
 pub use recorder::Recorder;
 pub use transport::adb_devices;

@@ -1,7 +1,7 @@
 //! Tells the kinds of file apart, and calls the reader of each.
 
 use std::{
-    io::{self, IsTerminal, Read},
+    io::{self, Read},
     path::Path,
     sync::Arc,
 };
@@ -22,11 +22,12 @@ use crate::{
 const HEAD: usize = 512;
 
 impl Input {
-    /// Reads a capture, a perf.data file, a snapshot or a raw dump. `-` is standard input.
+    /// Reads a capture, a perf.data file, a snapshot or a raw dump.
     pub fn open(path: &Path, options: &OpenOptions) -> Result<Self, Failure> {
         Self::open_with(path, options, &|_| {})
     }
 
+    /// Like [`Self::open`], and reports its progress.
     pub fn open_with(
         path: &Path,
         options: &OpenOptions,
@@ -35,25 +36,39 @@ impl Input {
         let images = options.images()?;
         let is_ini = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("ini"));
         let in_folder = Bytes::map(&path.join("data")).ok().filter(|data| perf::is_perf_data(data));
-        let mut input = if let Some(data) = in_folder {
+        let input = if let Some(data) = in_folder {
             perf::read(&path.display().to_string(), &data, Some(path), images, progress)?
         } else if path.is_dir() || is_ini && path.is_file() {
             snapshot::read(path, images, options)?
         } else {
-            let name = match path.to_str() {
-                Some("-") => "standard input".into(),
-                _ => path.display().to_string(),
-            };
+            let name = path.display().to_string();
             Self::read(&name, load(path, options)?, images, options, progress)?
         };
-        options.check_used(input.kind)?;
-        let traced = input.trace.as_ref().map(|_| Machine::Arm);
-        if let Some(machine) = traced.or(Machine::named(&input.device.machine)) {
-            input.images.search().machine.get_or_init(|| machine);
+        input.apply(options)
+    }
+
+    /// Reads a recording from a pipe into memory. `name` is for messages.
+    pub fn open_stream(
+        name: &str,
+        stream: impl Read,
+        options: &OpenOptions,
+        progress: Progress<'_>,
+    ) -> Result<Self, Failure> {
+        let images = options.images()?;
+        let bytes = load_stream(Path::new(name), stream, options)?;
+        Self::read(name, bytes, images, options, progress)?.apply(options)
+    }
+
+    /// Applies the options that are the same for every reader.
+    fn apply(mut self, options: &OpenOptions) -> Result<Self, Failure> {
+        options.check_used(self.kind)?;
+        let traced = self.trace.as_ref().map(|_| Machine::Arm);
+        if let Some(machine) = traced.or(Machine::named(&self.device.machine)) {
+            self.images.search().machine.get_or_init(|| machine);
         }
-        input.remap_trace_ids(&options.trace_ids)?;
-        input.find_jit_maps();
-        Ok(input)
+        self.remap_trace_ids(&options.trace_ids)?;
+        self.find_jit_maps();
+        Ok(self)
     }
 
     /// Reads a file that is already in memory. `name` is for messages.
@@ -122,18 +137,21 @@ impl Input {
 /// The user chose this path, so it may be a pipe, or a device such as `/dev/tmc_etf0`.
 fn load(path: &Path, options: &OpenOptions) -> Result<Bytes, Failure> {
     let failed = |error: io::Error| Failure::file("read", path, &error);
-    let mut stream: Box<dyn Read> = if path == Path::new("-") {
-        if io::stdin().is_terminal() {
-            return Err(Failure::usage("standard input is a terminal", "pipe a recording in"));
-        }
-        Box::new(io::stdin().lock())
-    } else if path.metadata().map_err(failed)?.is_file() {
-        return Bytes::map(path).map_err(failed);
+    if path.metadata().map_err(failed)?.is_file() {
+        Bytes::map(path).map_err(failed)
     } else if is_pipe_or_sink(path) {
-        Box::new(std::fs::File::open(path).map_err(failed)?)
+        load_stream(path, std::fs::File::open(path).map_err(failed)?, options)
     } else {
-        return Err(Failure::new(format!("{} is not a regular file", path.display()), KINDS));
-    };
+        Err(Failure::new(format!("{} is not a regular file", path.display()), KINDS))
+    }
+}
+
+fn load_stream(
+    name: &Path,
+    mut stream: impl Read,
+    options: &OpenOptions,
+) -> Result<Bytes, Failure> {
+    let failed = |error: io::Error| Failure::file("read", name, &error);
     let mut bytes = Vec::new();
     stream.by_ref().take(HEAD as u64).read_to_end(&mut bytes).map_err(failed)?;
     // A stream of another kind is refused by its head, and may have no end.

@@ -4,12 +4,10 @@
 //! - [`records`]: what a capture holds.
 
 pub mod capture;
-mod environment;
 mod failure;
 mod finding;
 pub mod records;
 pub mod text;
 
-pub use environment::path_in_env;
 pub use failure::{Failure, FailureKind};
 pub use finding::{Finding, FindingCode, UnknownCode};

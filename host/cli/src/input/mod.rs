@@ -3,11 +3,13 @@
 mod pull;
 
 use std::{
+    io::{self, IsTerminal},
     num::NonZeroUsize,
     path::{Path, PathBuf},
 };
 
 use clap::Args;
+use coretrail_format::Failure;
 use coretrail_input::{ElfFile, Input, OpenOptions, RawFraming, Register};
 
 use crate::{progress, remote::DeviceArgs};
@@ -79,8 +81,17 @@ impl OpenArgs {
     pub fn open(&self, path: &Path) -> anyhow::Result<Input> {
         static HEAP: std::sync::Once = std::sync::Once::new();
         HEAP.call_once(crate::heap::prepare);
-        let mut input =
-            progress::show(|progress| Input::open_with(path, &self.options(), progress))?;
+        let is_stdin = path == Path::new("-");
+        if is_stdin && io::stdin().is_terminal() {
+            return Err(
+                Failure::usage("standard input is a terminal", "pipe a recording in").into()
+            );
+        }
+        let options = self.options();
+        let mut input = progress::show(|progress| match is_stdin {
+            true => Input::open_stream("standard input", io::stdin().lock(), &options, progress),
+            false => Input::open_with(path, &options, progress),
+        })?;
         if self.device.is_given()? {
             pull::missing_files(&mut input, &self.device)?;
         }
@@ -95,7 +106,18 @@ impl OpenArgs {
         let Self { trace_ids, symfs, vmlinux, kallsyms, registers, elf, framing, .. } =
             self.clone();
         let cache = coretrail_device::cache_dir();
-        OpenOptions { symfs, vmlinux, kallsyms, cache, trace_ids, elf, registers, framing }
+        let perf_cache = coretrail_device::perf_cache_dir();
+        OpenOptions {
+            symfs,
+            vmlinux,
+            kallsyms,
+            cache,
+            perf_cache,
+            trace_ids,
+            elf,
+            registers,
+            framing,
+        }
     }
 }
 

@@ -2,7 +2,6 @@
 
 use std::{
     collections::VecDeque,
-    env,
     ffi::OsString,
     fs, io,
     path::{Component, Path, PathBuf},
@@ -49,11 +48,9 @@ pub(super) struct Found {
 const MAX_INDEXED: usize = 50_000;
 
 impl Search {
-    /// Looks in `symfs`, then in perf's cache and the system's debug folder.
-    pub fn new(symfs: Vec<PathBuf>) -> Self {
-        let var = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
-        let perf = var("PERF_BUILDID_DIR").or_else(|| Some(var("HOME")?.join(".debug")));
-        let debug_folders = perf.into_iter().chain(["/usr/lib/debug".into()]).collect();
+    /// Looks in `symfs`, then in perf's build-ID cache and the system's debug folder.
+    pub fn new(symfs: Vec<PathBuf>, perf_cache: Option<PathBuf>) -> Self {
+        let debug_folders = perf_cache.into_iter().chain(["/usr/lib/debug".into()]).collect();
         Self { symfs, debug_folders, ..Self::default() }
     }
 

@@ -26,6 +26,8 @@ pub struct OpenOptions {
     pub kallsyms: Option<PathBuf>,
     /// The folder that keeps the binaries pulled from devices.
     pub cache: Option<PathBuf>,
+    /// perf's build-ID cache, which is usually `~/.debug`.
+    pub perf_cache: Option<PathBuf>,
     /// Trace IDs, each with the CPU that wrote it, where the input has them wrong.
     pub trace_ids: Vec<(u8, u32)>,
     /// The code of a raw dump, or more code for a snapshot.
@@ -48,7 +50,7 @@ impl OpenOptions {
                 return Err(Failure::new(format!("{} is no ELF file", path.display()), remedy));
             }
         }
-        let mut search = Search::new(self.symfs.clone());
+        let mut search = Search::new(self.symfs.clone(), self.perf_cache.clone());
         search.vmlinux.clone_from(&self.vmlinux);
         search.cache.clone_from(&self.cache);
         let mut images = Images::new(search);

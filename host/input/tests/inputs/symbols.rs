@@ -46,7 +46,7 @@ fn line_of(source: &str, mark: &str) -> Option<u32> {
 }
 
 fn find(symfs: &Path, path: &str, build_id: &[u8]) -> Images {
-    let mut images = Images::new(Search::new(vec![symfs.into()]));
+    let mut images = Images::new(Search::new(vec![symfs.into()], None));
     images.add(path.into(), build_id.into());
     images
 }

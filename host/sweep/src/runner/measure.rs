@@ -7,7 +7,7 @@ use std::{
 };
 
 use coretrail_analysis::report::{Report, Summary};
-use coretrail_device::{Event, Recorder};
+use coretrail_device::{Event, Recorder, perf_cache_dir};
 use coretrail_format::{Failure, Finding, FindingCode, records::WorkloadEnd};
 use coretrail_input::{Input, OpenOptions, model::Filter};
 use coretrail_protocol::{
@@ -239,7 +239,8 @@ fn judge(end: Option<&WorkloadEnd>) -> Result<(), Setback> {
 
 /// The exact instructions of a capture's trace, and the sum of the periods of each sampled event.
 fn count_capture(path: &Path) -> Result<(Vec<Counter>, Vec<Finding>), Failure> {
-    let input = Input::open(path, &OpenOptions::default())?;
+    let options = OpenOptions { perf_cache: perf_cache_dir(), ..OpenOptions::default() };
+    let input = Input::open(path, &options)?;
     let report = Report::of(&input, &Filter::default(), 1, &|_| {});
     let summary = Summary::of(&input, &report);
     let traced =

@@ -10,7 +10,9 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coretrail_format::{Failure, path_in_env};
+use coretrail_format::Failure;
+
+use crate::path_in_env;
 
 pub const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
 pub const PROLOGUE: &[u8] = b"coretrail 1";

@@ -162,7 +162,10 @@ impl Args {
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut recording = args.recording()?;
     let cache = coretrail_device::cache_dir();
-    let images = OpenOptions { symfs: args.symfs.clone(), cache, ..Default::default() }.images()?;
+    let perf_cache = coretrail_device::perf_cache_dir();
+    let options =
+        OpenOptions { symfs: args.symfs.clone(), cache, perf_cache, ..Default::default() };
+    let images = options.images()?;
     let mut remote = args.device.connect()?;
     remote.resolve_code(&mut recording, &args.symfs)?;
     let mut top = Top {
