@@ -10,7 +10,7 @@
 //!
 //! let Some(Item::Frame(frame)) = Reader::new(&bytes)?.next() else { unreachable!() };
 //! assert_eq!(frame.record::<End>()?.time, 42);
-//! # Ok::<(), crate::capture::FormatError>(())
+//! # Ok::<(), coretrail_format::capture::FormatError>(())
 //! ```
 
 mod error;
