@@ -1,8 +1,8 @@
 //! Turns the trace flags into each unit's configuration. The driver checks options only when an
 //! event is scheduled in, and drops some in silence, so they are checked here first.
 
-use coretrail_format::{Failure, Finding, FindingCode, records::TraceUnit};
-use coretrail_protocol::options::{record::TraceOptions, target::named_cpus};
+use coretrail_format::{Failure, Finding, FindingCode, cpus::named_cpus, records::TraceUnit};
+use coretrail_protocol::options::record::TraceOptions;
 
 use super::{Feature, PMU, Plan, Sink, Topology, Unit, cannot_set};
 use crate::kernel::{Attr, Journal, Kernel, abi::flag, parse_number};

@@ -1,7 +1,7 @@
 //! Address filters.
 
-use coretrail_format::Failure;
-use coretrail_protocol::options::record::{CodeRange, TraceOptions};
+use coretrail_format::{Failure, records::CodeRange};
+use coretrail_protocol::options::record::TraceOptions;
 
 use super::{PMU, config::Config};
 use crate::{

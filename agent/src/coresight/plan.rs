@@ -6,8 +6,10 @@
 
 use std::any::Any;
 
-use coretrail_format::{Failure, Finding, FindingCode};
-use coretrail_protocol::options::target::{cpu_list, named_cpus};
+use coretrail_format::{
+    Failure, Finding, FindingCode,
+    cpus::{cpu_list, named_cpus},
+};
 
 use super::{DEVICES, Sink, Topology, cannot_set, unit::Route};
 use crate::{

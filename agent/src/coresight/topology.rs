@@ -1,7 +1,6 @@
 //! The trace units and sinks that sysfs lists.
 
-use coretrail_format::Failure;
-use coretrail_protocol::options::target::named_cpus;
+use coretrail_format::{Failure, cpus::named_cpus};
 
 use super::{Unit, routes};
 use crate::{

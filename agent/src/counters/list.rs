@@ -1,8 +1,8 @@
 //! `list`: the events of this device, by PMU.
 
-use coretrail_format::{Failure, Finding, FindingCode};
+use coretrail_format::{Failure, Finding, FindingCode, cpus::cpu_list};
 use coretrail_protocol::{
-    options::{counting::ListOptions, target::cpu_list},
+    options::counting::ListOptions,
     reports::list::{ListReport, ListedEvent, ListedPmu},
 };
 

@@ -6,8 +6,11 @@ pub mod kallsyms;
 pub mod tracefs;
 pub mod tree;
 
-use coretrail_format::{Failure, records};
-use coretrail_protocol::options::target::{cpu_list, parse_cpu_list};
+use coretrail_format::{
+    Failure,
+    cpus::{cpu_list, parse_cpu_list},
+    records,
+};
 
 use crate::kernel::{Kernel, parse_number};
 

@@ -2,11 +2,12 @@
 
 mod trial;
 
-use coretrail_format::{Failure, text::Size};
-use coretrail_protocol::{
-    options::target::{named_cpus, parse_cpu_list},
-    reports::doctor::{self, Check, Cluster, DoctorReport, Pmu, Status},
+use coretrail_format::{
+    Failure,
+    cpus::{named_cpus, parse_cpu_list},
+    text::Size,
 };
+use coretrail_protocol::reports::doctor::{self, Check, Cluster, DoctorReport, Pmu, Status};
 
 use crate::{
     coresight::{Feature, SinkKind, Topology, Unit},

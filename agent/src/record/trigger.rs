@@ -5,8 +5,10 @@
 
 use std::{ffi::CString, os::fd::RawFd};
 
-use coretrail_format::{Failure, Finding, FindingCode, records::Triggered};
-use coretrail_protocol::options::record::CodeRange;
+use coretrail_format::{
+    Failure, Finding, FindingCode,
+    records::{CodeRange, Triggered},
+};
 
 use super::sideband::Sideband;
 use crate::{

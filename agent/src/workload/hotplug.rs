@@ -5,9 +5,9 @@
 
 use coretrail_format::{
     Finding, FindingCode,
+    cpus::named_cpus,
     records::{LossReason, TraceLoss},
 };
-use coretrail_protocol::options::target::named_cpus;
 
 use super::{Scope, Target};
 use crate::{

@@ -13,8 +13,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_format::{Failure, records::WorkloadEnd};
-use coretrail_protocol::options::target::named_cpus;
+use coretrail_format::{Failure, cpus::named_cpus, records::WorkloadEnd};
 use libc::{c_int, pid_t};
 
 use super::{descendants, scheduling, spawn};

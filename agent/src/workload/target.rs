@@ -5,8 +5,10 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_format::{Failure, Finding, FindingCode, records::WorkloadEnd, text::counted};
-use coretrail_protocol::options::target::{TargetOptions, named_cpus};
+use coretrail_format::{
+    Failure, Finding, FindingCode, cpus::named_cpus, records::WorkloadEnd, text::counted,
+};
+use coretrail_protocol::options::target::TargetOptions;
 
 use super::{Workload, android, scheduling};
 use crate::{

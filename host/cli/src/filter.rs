@@ -1,7 +1,7 @@
 //! The flags that narrow a report to some CPUs or threads.
 
+use coretrail_format::cpus::parse_cpu_list;
 use coretrail_input::model::Filter;
-use coretrail_protocol::options::target::parse_cpu_list;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]

@@ -7,13 +7,10 @@ use coretrail_code::{
     images::{Images, Search},
     symbols::{Symbol, SymbolKind},
 };
-use coretrail_format::Failure;
+use coretrail_format::{Failure, records::CodeRange};
 use coretrail_protocol::{
     control::Locate,
-    options::{
-        record::{CodeRange, RecordOptions},
-        target::TargetOptions,
-    },
+    options::{record::RecordOptions, target::TargetOptions},
 };
 
 use crate::{Agent, cache::perf_cache_dir};

@@ -4,6 +4,7 @@
 //! - [`records`]: what a capture holds.
 
 pub mod capture;
+pub mod cpus;
 mod failure;
 mod finding;
 pub mod records;

@@ -2,8 +2,7 @@
 
 use std::io;
 
-use coretrail_format::Failure;
-use coretrail_protocol::options::target::named_cpus;
+use coretrail_format::{Failure, cpus::named_cpus};
 
 use super::{Chosen, Encoding};
 use crate::{

@@ -1,7 +1,6 @@
 //! The PMUs that the kernel announces in sysfs.
 
-use coretrail_format::Failure;
-use coretrail_protocol::options::target::parse_cpu_list;
+use coretrail_format::{Failure, cpus::parse_cpu_list};
 
 use crate::{
     device::online_cpus,

@@ -150,7 +150,7 @@ impl Plan {
                 opener.target.pinned.clone().unwrap_or_else(|| opener.target.cpus.clone());
             cpus.retain(|&cpu| !event.encodings.iter().any(|encoding| encoding.covers(cpu)));
             if !cpus.is_empty() {
-                let cpus = coretrail_protocol::options::target::named_cpus(&cpus);
+                let cpus = coretrail_format::cpus::named_cpus(&cpus);
                 let message = format!("{} is not sampled on {cpus}", event.name());
                 let fix = "keep the command on the other CPUs with --pin, or sample cpu-clock";
                 self.findings.push(Finding::new(FindingCode::EventPartlySupported, message, fix));

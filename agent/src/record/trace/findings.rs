@@ -1,7 +1,6 @@
 //! What the agent has to say of a trace as a whole.
 
-use coretrail_format::{Finding, FindingCode, text::counted};
-use coretrail_protocol::options::target::named_cpus;
+use coretrail_format::{Finding, FindingCode, cpus::named_cpus, text::counted};
 
 use super::Tracer;
 use crate::{

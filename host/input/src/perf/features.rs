@@ -1,8 +1,10 @@
 //! Feature sections: what the recorder noted about the machine and the run.
 
 use coretrail_code::{bytes::fields::Fields, images::KERNEL_IMAGE};
-use coretrail_format::records::{Cpu, Device, Session};
-use coretrail_protocol::options::target::parse_cpu_list;
+use coretrail_format::{
+    cpus::parse_cpu_list,
+    records::{Cpu, Device, Session},
+};
 use rustc_hash::FxHashMap;
 
 use super::events::Events;

@@ -3,8 +3,8 @@
 use std::{collections::HashMap, fs, path::Path, time::Duration};
 
 use coretrail_device::Address;
-use coretrail_format::Failure;
-use coretrail_protocol::{control::Frequency, options::target::parse_cpu_list};
+use coretrail_format::{Failure, cpus::parse_cpu_list};
+use coretrail_protocol::control::Frequency;
 use toml::{
     Spanned,
     de::{DeTable, DeValue},

@@ -1,8 +1,12 @@
 //! What users write: events, the values of flags, and sweep plans. The first byte says which.
 
 use coretrail_agent::{counters::Catalog, kernel::played::Played};
+use coretrail_format::{
+    cpus::{cpu_list, parse_cpu_list},
+    records::CodeRange,
+};
 use coretrail_input::{ElfFile, Register, trace_id};
-use coretrail_protocol::options::{counting, record::CodeRange, target};
+use coretrail_protocol::options::{counting, target};
 use coretrail_sweep::Plan;
 
 use crate::{Target, analysis::explained, parts::take};
@@ -29,9 +33,9 @@ fn events(text: &str) -> bool {
 }
 
 fn flag(text: &str) -> bool {
-    let cpus = target::parse_cpu_list(text);
+    let cpus = parse_cpu_list(text);
     if let Some(cpus) = &cpus {
-        assert_eq!(target::parse_cpu_list(&target::cpu_list(cpus)).as_ref(), Some(cpus));
+        assert_eq!(parse_cpu_list(&cpu_list(cpus)).as_ref(), Some(cpus));
     }
     let taken = [
         cpus.is_some(),

@@ -6,11 +6,11 @@ use coretrail_code::tasks::ThreadId;
 use coretrail_decode::{
     Address, BlockId, BranchKind, Edge, Event, FileOffset, Graph, ImageId, Region,
 };
+use coretrail_format::records::CodeRange;
 use coretrail_input::{
     Input,
     model::{Filter, Scope},
 };
-use coretrail_protocol::options::record::CodeRange;
 
 use super::{
     Ending, KEPT, LastBranch, LastCall, LastFrame, Spot,

@@ -4,16 +4,13 @@ mod topology;
 
 use std::{fmt::Write as _, io};
 
-use coretrail_format::text::{Plain, inert_cell};
+use coretrail_format::{
+    cpus::{cpu_list, named_cpus},
+    text::{Plain, inert_cell},
+};
 use serde::{Deserialize, Serialize};
 
-use crate::{
-    Outcome,
-    options::{
-        Format,
-        target::{cpu_list, named_cpus},
-    },
-};
+use crate::{Outcome, options::Format};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DoctorReport {
