@@ -1,13 +1,15 @@
 # shellcheck shell=bash disable=SC2154
 # The virtual board's third-party parts: QEMU, the guest's programs and its kernels. Each fill_*
-# function fills one cache folder; raise the number in a folder's name when its contents change.
+# function fills one cache folder. When you change what goes into a folder, raise the number at the
+# end of its name, so that existing caches are filled again.
 # Source common.sh and debian.sh first.
 
 qemu_folder() { cached qemu-10-r1 fill_qemu; }
-guest_folder() { cached guest-r1 fill_guest; }
+guest_folder() { cached "guest-$(debian_release)-r1" fill_guest; }
 kernel_folder() { cached "kernel-$1-r1" fill_kernel "$1"; }
 
-# Plugins can read registers from QEMU 9 on, and Debian 12 itself has 7.2.
+# The model is a plugin that reads registers, which needs QEMU 9 or later. Debian 12 has only 7.2.
+# The backport of QEMU 10 comes with its own libraries here, so it runs on Debian 13 too.
 fill_qemu() {
     local result=$1 tree=$2/tree
     say "fetching QEMU 10 from bookworm-backports into $cache"
@@ -20,11 +22,15 @@ fill_qemu() {
     rm -f "$result"/lib/{ld-linux*,libc.so*,libm.so*,libresolv.so*,libgcc_s.so*,libstdc++.so*}
 }
 
+# The guest comes from the same Debian release as this machine. A program from this machine's cross
+# compiler needs C and C++ libraries that are at least as new as the compiler's own.
 fill_guest() {
-    local result=$1 tree=$2/tree files=$2/files program
+    local result=$1 tree=$2/tree files=$2/files suites=("$(debian_release)") program
+    # Debian 12 has adbd only as a backport.
+    [[ ${suites[0]} == bookworm ]] && suites+=(bookworm-backports)
     say "fetching the guest's busybox, adbd, perf and C libraries into $cache"
-    apt_open "$2/apt" arm64 bookworm bookworm-backports
-    apt_unpack_with_dependencies "$tree" bookworm-backports busybox-static adbd linux-perf libstdc++6
+    apt_open "$2/apt" arm64 "${suites[@]}"
+    apt_unpack_with_dependencies "$tree" "${suites[-1]}" busybox-static adbd linux-perf libstdc++6
     mkdir -p "$files"/{bin,lib}
     for program in busybox adbd perf; do
         cp "$(find "$tree" -name "$program" -type f -perm -100 -print -quit)" "$files/bin"
@@ -57,7 +63,7 @@ fill_kernel() {
     depmod -b "$tree" "$release"
     mkdir -p "$files/modules"
     for module in virtio_mmio virtio_net coresight-funnel coresight-tmc coresight-etm4x; do
-        # 5.10 has no CoreSight, which is what it is here for.
+        # Debian's 5.10 has no CoreSight drivers. The tests use it as a device that cannot trace.
         modprobe -d "$tree" -S "$release" --show-depends "$module" 2>/dev/null || [[ $version == 5.10 ]]
     done | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' >"$scratch/modules"
     while read -r module; do
@@ -68,7 +74,7 @@ fill_kernel() {
 }
 
 # build_tmc_driver RELEASE TREE SCRATCH
-# Debian's 6.1 leaves out the driver for ETF and ETR, so it is built from Debian's source.
+# Debian's Linux 6.1 lacks the driver for ETF and ETR sinks, so this builds it from Debian's source.
 build_tmc_driver() {
     local release=$1 tree=$2 build=$3/build drivers=drivers/hwtracing/coresight headers source
     say "building coresight-tmc for $release"
@@ -81,8 +87,9 @@ build_tmc_driver() {
     sed -i "s, /usr/src/, $build/usr/src/," "$headers/Makefile"
     printf '%s\n' 'obj-m := coresight-tmc.o' \
         'coresight-tmc-y := coresight-tmc-core.o coresight-tmc-etf.o coresight-tmc-etr.o' >"$source/Makefile"
+    # The headers ask for GCC 12 by name, but Debian 13's cross compiler is GCC 14.
     make -s -j2 -C "$headers" M="$source" ARCH=arm64 CROSS_COMPILE=aarch64-linux-gnu- \
-        CONFIG_DEBUG_INFO_BTF_MODULES= modules
+        CC=aarch64-linux-gnu-gcc CONFIG_DEBUG_INFO_BTF_MODULES= modules
     aarch64-linux-gnu-strip --strip-debug -o "$tree/lib/modules/$release/kernel/$drivers/coresight-tmc.ko" \
         "$source/coresight-tmc.ko"
 }

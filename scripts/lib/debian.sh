@@ -1,6 +1,6 @@
 # shellcheck shell=bash disable=SC2154
-# Fetches Debian packages of any suite and architecture into the cache. Nothing is installed, and
-# the system's apt state is left alone. Source common.sh first.
+# Downloads and unpacks Debian packages of any suite and architecture. Nothing is installed, and the
+# system's own apt state does not change. Source common.sh first.
 
 debian_mirror() {
     local mirror=${CORETRAIL_DEBIAN_MIRROR:-}
@@ -8,7 +8,7 @@ debian_mirror() {
         mirror=$(apt-get update --print-uris 2>/dev/null |
             sed -n -E "s,^'(.*(/debian|/debian\.list))/dists/[^/]*/InRelease'.*,\1,p" | sed -n 1p)
     fi
-    [[ -n $mirror ]] || die "apt's sources name no Debian mirror; set CORETRAIL_DEBIAN_MIRROR to the address of one"
+    [[ -n $mirror ]] || die "apt's sources do not include a Debian mirror; set CORETRAIL_DEBIAN_MIRROR to the address of one"
     printf '%s\n' "$mirror"
 }
 
@@ -36,7 +36,8 @@ apt_open() {
     apt-get "${apt_options[@]}" -qq --error-on=any update
 }
 
-# apt_unpack FOLDER PACKAGE...: the packages alone.
+# apt_unpack FOLDER PACKAGE...
+# Unpacks the packages into FOLDER, without their dependencies.
 apt_unpack() {
     local folder=$1
     shift
@@ -44,7 +45,8 @@ apt_unpack() {
     unpack_archives "$folder"
 }
 
-# apt_unpack_with_dependencies FOLDER SUITE PACKAGE...: takes SUITE's version where it has one.
+# apt_unpack_with_dependencies FOLDER SUITE PACKAGE...
+# Unpacks the packages and their dependencies into FOLDER. It prefers the versions in SUITE.
 apt_unpack_with_dependencies() {
     local folder=$1 suite=$2
     shift 2
@@ -52,7 +54,8 @@ apt_unpack_with_dependencies() {
     unpack_archives "$folder"
 }
 
-# apt_dependency PACKAGE PREFIX: the first dependency of PACKAGE whose name starts with PREFIX.
+# apt_dependency PACKAGE PREFIX
+# Prints the first dependency of PACKAGE whose name starts with PREFIX.
 apt_dependency() {
     apt-cache "${apt_options[@]}" depends "$1" | sed -n "s/^ *Depends: \($2.*\)/\1/p" | sed -n 1p
 }
@@ -74,7 +77,7 @@ copy_libraries() {
     for name in $(readelf -d "$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p'); do
         [[ -e $3/$name ]] && continue
         path=$(find "$2/lib" "$2/usr/lib" -name "$name" -path '*-linux-gnu/*' -print -quit)
-        [[ -n $path ]] || die "$1 needs $name, which its packages do not hold"
+        [[ -n $path ]] || die "$1 needs $name, which is not in the downloaded packages"
         cp -L "$path" "$3/$name"
         copy_libraries "$3/$name" "$2" "$3"
     done

@@ -6,23 +6,26 @@ rust_build=$(rustc -V | tr -dc 'a-z0-9. ' | cut -d' ' -f2,3 | tr ' ' -)
 rust_sysroot=$(rustc --print sysroot)
 
 # try_rustup KIND NAME
-# Where rustup's server is out of reach it hangs, so it gets a time limit and one try a day.
+# rustup hangs when it cannot reach its server. So it gets a time limit, and after a failure it is
+# not tried again for a day.
 try_rustup() {
     local failed=$cache/rustup-failed-$rust_build
     command -v rustup >/dev/null || return 1
     [[ -z $(find "$failed" -mtime -1 2>/dev/null) ]] || return 1
     say "running: rustup $1 add $2"
     timeout "${CORETRAIL_RUSTUP_SECONDS:-30}" rustup "$1" add "$2" >&2 && return
-    say "rustup did not deliver it; remove $failed to have it asked again"
+    say "rustup could not install $2; to try rustup again today, remove $failed"
     mkdir -p "$cache"
     touch "$failed"
     return 1
 }
 
-# target_sysroot TARGET: prints a sysroot that holds the standard library for TARGET.
+# target_sysroot TARGET
+# Prints the path of a sysroot that contains the standard library for TARGET.
 target_sysroot() {
     local name=std-$rust_build-$1-r1
-    # One that was built before is the smallest, and was needed then.
+    # Prefer a library that was built here before. It gives the smallest agent, and an earlier
+    # build needed it.
     if [[ ${CORETRAIL_STD:-} != source && ! -d $cache/$name ]]; then
         if [[ -d $rust_sysroot/lib/rustlib/$1 ]] || try_rustup target "$1"; then
             printf '%s\n' "$rust_sysroot"
@@ -32,7 +35,7 @@ target_sysroot() {
     cached "$name" fill_sysroot "$1"
 }
 
-# Prints the folder of the standard library's source, of the installed compiler's version.
+# Prints the folder that contains the standard library's source for the installed compiler.
 library_source() {
     local below=lib/rustlib/src/rust/library folder=$rust_sysroot
     if [[ ! -d $folder/$below ]] && ! try_rustup component rust-src; then
@@ -52,7 +55,8 @@ fill_rust_source() {
     mv "$2/prefix/lib" "$1"
 }
 
-# fill_sysroot TARGET RESULT SCRATCH: lays out what `rustup target add` would.
+# fill_sysroot TARGET RESULT SCRATCH
+# Creates the same files in RESULT that `rustup target add` would install.
 fill_sysroot() {
     local target=$1 lib=$2/lib/rustlib/$1/lib scratch=$3 name
     say "building the standard library for $target into $cache"
@@ -61,7 +65,7 @@ fill_sysroot() {
     aarch64-*-musl) add_musl arm64 aarch64-linux-gnu "$lib" "$scratch" ;;
     armv7-*-musl*) add_musl armhf arm-linux-gnueabihf "$lib" "$scratch" ;;
     x86_64-*-windows-gnu)
-        # Only 32-bit x86 needs anything from these.
+        # rustc passes these objects to the linker, but only 32-bit x86 needs their contents.
         for name in rsbegin rsend; do
             x86_64-w64-mingw32-gcc -c -x c /dev/null -o "$lib/$name.o"
         done
@@ -70,7 +74,8 @@ fill_sysroot() {
     add_std "$target" "$lib" "$scratch"
 }
 
-# add_musl DEBIAN_ARCH GNU_PREFIX LIB SCRATCH: Debian's musl, and GCC's unwinder.
+# add_musl DEBIAN_ARCH GNU_PREFIX LIB SCRATCH
+# Adds Debian's musl and GCC's unwinder to the folder LIB.
 add_musl() {
     local arch=$1 gnu=$2 lib=$3 scratch=$4 name
     install_packages "$root/scripts/packages/cross.txt"
@@ -83,7 +88,8 @@ add_musl() {
     for name in crtbegin crtbeginS crtend crtendS; do
         cp "$scratch/empty.o" "$lib/self-contained/$name.o"
     done
-    # GCC's unwinder asks for one function that only glibc has. The agent never unwinds.
+    # GCC's unwinder calls one function that only glibc has. A stub is enough, because the agent
+    # never unwinds its stack.
     echo 'int _dl_find_object(void *address, void *result) { return -1; }' |
         "$gnu-gcc" -Os -c -x c - -o "$scratch/find-object.o"
     "$gnu-ar" -M <<SCRIPT
@@ -95,7 +101,8 @@ save
 SCRIPT
 }
 
-# add_std TARGET LIB SCRATCH: from rust-src, for size, and with no unwinding.
+# add_std TARGET LIB SCRATCH
+# Builds the standard library from rust-src into LIB, optimized for size and without unwinding.
 add_std() {
     local target=$1 lib=$2 scratch=$3 source
     source=$(library_source)
