@@ -7,7 +7,7 @@ use coretrail_decode::{FileOffset, ImageId, Isa};
 use coretrail_input::{
     Input,
     model::{EventId, Filter, Metric},
-    progress::Progress,
+    progress::ProgressFn,
 };
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -54,7 +54,7 @@ impl Counts {
         input: &Input,
         filter: &Filter,
         event: EventId,
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
     ) -> Self {
         let mut counts = Self::default();
         Resolver::new(input).for_each_stack(filter, progress, |row, _, frames| {

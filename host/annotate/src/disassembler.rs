@@ -7,9 +7,9 @@ use capstone::{
     arch::{self, BuildsCapstone, BuildsCapstoneExtraMode, BuildsCapstoneSyntax},
 };
 use coretrail_code::{
-    elf::{ElfAddress, Machine},
+    elf::{ElfAddress, ElfMachine},
     images::Image,
-    symbols::Encoding,
+    symbols::CodeEncoding,
 };
 use coretrail_decode::{FileOffset, Isa};
 use coretrail_input::Input;
@@ -41,9 +41,9 @@ impl<'a> Disassembler<'a> {
     pub fn new(image: &'a Image, input: &Input) -> Self {
         let device = input.device.machine.as_str();
         let usual = match image.machine() {
-            Some(Machine::X86_64) => Set::X86_64,
-            Some(Machine::X86) => Set::X86,
-            Some(Machine::Arm) => Set::T32,
+            Some(ElfMachine::X86_64) => Set::X86_64,
+            Some(ElfMachine::X86) => Set::X86,
+            Some(ElfMachine::Arm) => Set::T32,
             None if device == "x86_64" => Set::X86_64,
             None if device.starts_with("armv") => Set::T32,
             _ => Set::A64,
@@ -60,10 +60,10 @@ impl<'a> Disassembler<'a> {
             .get(usize::try_from(offset.0).ok()?..)
             .filter(|code| !code.is_empty())?;
         let set = match (self.image.symbols().encoding_at(offset), isa) {
-            (Some(Encoding::Data), _) => return Some(raw(".word", code, 4)),
-            (Some(Encoding::A64), _) | (None, Some(Isa::A64)) => Set::A64,
-            (Some(Encoding::A32), _) | (None, Some(Isa::A32)) => Set::A32,
-            (Some(Encoding::T32), _) | (None, Some(Isa::T32)) => Set::T32,
+            (Some(CodeEncoding::Data), _) => return Some(raw(".word", code, 4)),
+            (Some(CodeEncoding::A64), _) | (None, Some(Isa::A64)) => Set::A64,
+            (Some(CodeEncoding::A32), _) | (None, Some(Isa::A32)) => Set::A32,
+            (Some(CodeEncoding::T32), _) | (None, Some(Isa::T32)) => Set::T32,
             (None, None) => self.usual,
         };
         Some(self.decode(set, code, offset).unwrap_or_else(|| match set {
@@ -153,13 +153,13 @@ fn is_conditional_branch(mnemonic: &str) -> bool {
 
 #[cfg(test)]
 mod tests {
-    use coretrail_code::images::{Images, Search};
+    use coretrail_code::images::{ImageSearch, Images};
     use coretrail_input::model::InputKind;
 
     use super::*;
 
     fn disassemble(machine: &str, isa: Option<Isa>, code: &[u8]) -> (u64, String, bool) {
-        let mut input = Input::new(InputKind::Capture, Images::new(Search::default()));
+        let mut input = Input::new(InputKind::Capture, Images::new(ImageSearch::default()));
         input.device.machine = machine.into();
         let id = input.images.add("//anon".into(), Vec::new());
         input.images.embed(id, code.to_vec().into());

@@ -12,7 +12,7 @@ use coretrail_decode::{FileOffset, ImageId};
 use coretrail_input::{
     Input,
     model::{Filter, Metric},
-    progress::Progress,
+    progress::ProgressFn,
 };
 use serde::Serialize;
 
@@ -107,7 +107,12 @@ pub struct Annotator<'a> {
 
 impl<'a> Annotator<'a> {
     /// Makes a pass over the trace or the samples, whichever `metric` comes from.
-    pub fn new(input: &'a Input, filter: &Filter, metric: Metric, progress: Progress<'_>) -> Self {
+    pub fn new(
+        input: &'a Input,
+        filter: &Filter,
+        metric: Metric,
+        progress: ProgressFn<'_>,
+    ) -> Self {
         let counts = match metric {
             Metric::Instructions => {
                 Counts::of_flow(input, FlowCounts::of_trace(input, filter, progress))

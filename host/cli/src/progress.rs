@@ -2,25 +2,25 @@
 
 use std::sync::{PoisonError, RwLock};
 
-use coretrail_input::progress::{Advance, Phase, Progress};
+use coretrail_input::progress::{Advance, Pass, ProgressFn};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 /// A pass over fewer bytes than this is over before a bar could be read.
-fn worth_a_bar(phase: Phase) -> u64 {
+fn worth_a_bar(phase: Pass) -> u64 {
     match phase {
-        Phase::Reading => 16 << 20,
-        Phase::Trace => 8 << 20,
-        Phase::Samples => 4 << 20,
+        Pass::Reading => 16 << 20,
+        Pass::Trace => 8 << 20,
+        Pass::Samples => 4 << 20,
     }
 }
 
-fn bar(phase: Phase, bytes: u64) -> ProgressBar {
+fn bar(phase: Pass, bytes: u64) -> ProgressBar {
     let template = "{msg} {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
     let style = ProgressStyle::with_template(template).expect("the template is well formed");
     let doing = match phase {
-        Phase::Reading => "reading",
-        Phase::Trace => "decoding trace",
-        Phase::Samples => "counting samples",
+        Pass::Reading => "reading",
+        Pass::Trace => "decoding trace",
+        Pass::Samples => "counting samples",
     };
     let bar = ProgressBar::new(bytes).with_style(style).with_finish(ProgressFinish::AndClear);
     bar.set_message(doing);
@@ -28,7 +28,7 @@ fn bar(phase: Phase, bytes: u64) -> ProgressBar {
 }
 
 /// Runs `work`, showing the progress of each of its passes on standard error if that is a terminal.
-pub fn show<T>(work: impl FnOnce(Progress<'_>) -> T) -> T {
+pub fn show<T>(work: impl FnOnce(ProgressFn<'_>) -> T) -> T {
     let shown = RwLock::new(None);
     work(&|advance| match advance {
         Advance::Begin(phase, bytes) => {

@@ -3,7 +3,7 @@
 use std::{fmt, str::FromStr};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Address {
+pub enum DeviceAddress {
     /// `adb[:SERIAL][@HOST:PORT]`. Without a serial, adb's own choice.
     Adb { serial: Option<String>, server: Option<AdbServer> },
     /// `tcp:HOST:PORT`, where `coretrail-agent serve` listens.
@@ -35,7 +35,7 @@ pub(crate) fn host_and_port(text: &str) -> Option<(String, u16)> {
     (!host.is_empty()).then(|| (host.into(), port))
 }
 
-impl FromStr for Address {
+impl FromStr for DeviceAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -70,7 +70,7 @@ impl FromStr for Address {
     }
 }
 
-impl fmt::Display for Address {
+impl fmt::Display for DeviceAddress {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let endpoint = |host: &str, port| match host.contains(':') {
             true => format!("[{host}]:{port}"),
@@ -99,19 +99,19 @@ mod tests {
         let names = "adb adb:1A2B adb:127.0.0.1:5555 adb:*@rack:5037 adb@[::1]:5037 tcp:pi:7411 \
             tcp:[::1]:9 ssh:me@pi:22 local local:2";
         for name in names.split_whitespace() {
-            assert_eq!(name.parse::<Address>().unwrap().to_string(), name);
+            assert_eq!(name.parse::<DeviceAddress>().unwrap().to_string(), name);
         }
-        assert_eq!(" ADB:aB ".parse::<Address>().unwrap().to_string(), "adb:aB");
-        assert_eq!("ssh://me@pi:22".parse::<Address>().unwrap().to_string(), "ssh:me@pi:22");
+        assert_eq!(" ADB:aB ".parse::<DeviceAddress>().unwrap().to_string(), "adb:aB");
+        assert_eq!("ssh://me@pi:22".parse::<DeviceAddress>().unwrap().to_string(), "ssh:me@pi:22");
     }
 
     #[test]
     fn malformed_names_are_refused() {
         for name in ["", "usb", "adb:", "tcp:pi", "tcp:pi:0", "tcp::1", "ssh", "ssh:-oX", "adb:a@b"]
         {
-            assert!(name.parse::<Address>().is_err(), "{name}");
+            assert!(name.parse::<DeviceAddress>().is_err(), "{name}");
         }
-        assert!("1A2B".parse::<Address>().unwrap_err().ends_with("write adb:1A2B"));
-        assert!("me@pi".parse::<Address>().unwrap_err().ends_with("write ssh:me@pi"));
+        assert!("1A2B".parse::<DeviceAddress>().unwrap_err().ends_with("write adb:1A2B"));
+        assert!("me@pi".parse::<DeviceAddress>().unwrap_err().ends_with("write ssh:me@pi"));
     }
 }

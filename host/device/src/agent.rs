@@ -15,7 +15,7 @@ use coretrail_protocol::{
 };
 use tokio::time::{Instant, timeout};
 
-use crate::{Address, Settings, cache::ImageCache, channel::Channel, transport};
+use crate::{DeviceAddress, Settings, cache::ImageCache, channel::Channel, transport};
 
 /// For the first word of an agent, which may follow a login or a prompt for root.
 const START_LIMIT: Duration = Duration::from_secs(30);
@@ -26,7 +26,7 @@ const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 
 /// A running agent. It takes one job at a time.
 pub struct Agent {
-    address: Address,
+    address: DeviceAddress,
     channel: Channel,
     cache: Option<ImageCache>,
     /// Set while a job runs, and for good once the link has failed.
@@ -36,7 +36,7 @@ pub struct Agent {
 impl Agent {
     /// Puts the agent on the device unless it is there, and starts it. `note` gets lines of progress.
     pub async fn connect(
-        address: &Address,
+        address: &DeviceAddress,
         settings: &Settings,
         note: &dyn Fn(&str),
     ) -> Result<Self, Failure> {
@@ -69,7 +69,7 @@ impl Agent {
 
     /// An agent that was running already cannot be made root.
     async fn vetted(mut self, settings: &Settings) -> Result<Self, Failure> {
-        let is_tcp = matches!(self.address, Address::Tcp { .. });
+        let is_tcp = matches!(self.address, DeviceAddress::Tcp { .. });
         if is_tcp && settings.root && !self.ask(&Observe::default(), &[]).await?.0.is_root {
             let cause = format!("the agent on {} does not run as root", self.address);
             return Err(Failure::new(cause, "start `coretrail-agent serve` as root"));
@@ -107,7 +107,7 @@ impl Agent {
     }
 
     /// The device, with the serial that adb chose.
-    pub fn address(&self) -> &Address {
+    pub fn address(&self) -> &DeviceAddress {
         &self.address
     }
 
@@ -145,7 +145,7 @@ impl Agent {
         let mut running = self.start_with(job, data);
         running.due = Some(Instant::now() + ANSWER_LIMIT);
         loop {
-            if let Event::Done(result, data) = running.next().await? {
+            if let JobEvent::Done(result, data) = running.next().await? {
                 return Ok((result, data.into()));
             }
         }
@@ -175,13 +175,13 @@ fn patience() -> Result<Duration, Failure> {
     sound.ok_or_else(|| Failure::usage(cause, "set it to a time from 2s to 24h, such as 60s"))
 }
 
-fn lost(address: &Address, why: &dyn std::fmt::Display) -> Failure {
+fn lost(address: &DeviceAddress, why: &dyn std::fmt::Display) -> Failure {
     let remedy = "check the cable or the network, and whether the device rebooted or killed the agent; \
         for a device that stalls under load, set CORETRAIL_LINK_TIMEOUT=60s";
     Failure::new(format!("lost the link to {address}: {why}"), remedy)
 }
 
-fn other_protocol(address: &Address, hello: &Hello, remedy: String) -> Failure {
+fn other_protocol(address: &DeviceAddress, hello: &Hello, remedy: String) -> Failure {
     let name =
         |h: &Hello| format!("{} (protocol {}.{:08x})", h.version, h.protocol, h.layout >> 32);
     let (theirs, ours) = (name(hello), name(&Hello::of_this_build()));
@@ -190,7 +190,7 @@ fn other_protocol(address: &Address, hello: &Hello, remedy: String) -> Failure {
 }
 
 /// What happens during a job.
-pub enum Event<'a, J: Job> {
+pub enum JobEvent<'a, J: Job> {
     /// Set-up has succeeded, and a capture begins.
     Begin(CaptureId),
     /// A frame of the capture, and its payload. Images from the host's cache come this way too, so
@@ -227,13 +227,13 @@ impl<J: Job> Running<'_, J> {
 
     /// The next event. An error ends the job, and [`Agent::is_usable`] then tells a job that failed
     /// from a link that did. It is safe to cancel.
-    pub async fn next(&mut self) -> Result<Event<'_, J>, Failure> {
+    pub async fn next(&mut self) -> Result<JobEvent<'_, J>, Failure> {
         let agent = &mut *self.agent;
         self.spliced.clear();
         if agent.cache.as_mut().is_some_and(|cache| cache.replay(&mut self.spliced)) {
             let (header, payload) = self.spliced.split_first_chunk().expect("a frame was appended");
             let frame = Header::parse(header).and_then(|header| Frame::new(header, payload));
-            return Ok(Event::Frame(frame.expect("the frame is our own"), payload));
+            return Ok(JobEvent::Frame(frame.expect("the frame is our own"), payload));
         }
         while !agent.channel.splitter.is_ready() {
             if let Err(error) = agent.channel.fill().await {
@@ -243,7 +243,7 @@ impl<J: Job> Running<'_, J> {
         let Agent { address, channel, cache, busy } = agent;
         let garbled = |error: FormatError| lost(address, &error);
         let Some((frame, payload)) = channel.splitter.next_frame().map_err(garbled)? else {
-            return Ok(Event::Tick);
+            return Ok(JobEvent::Tick);
         };
         match &mut self.due {
             Some(due) if !frame.is::<Heartbeat>() => *due = Instant::now() + ANSWER_LIMIT,
@@ -253,25 +253,25 @@ impl<J: Job> Running<'_, J> {
         Ok(match frame.header.kind {
             _ if !frame.header.is_control() => {
                 cache.iter_mut().for_each(|cache| cache.observe(&frame));
-                Event::Frame(frame, payload)
+                JobEvent::Frame(frame, payload)
             }
-            Begin::KIND => Event::Begin(frame.record::<Begin>().map_err(garbled)?.0),
-            Output::KIND => Event::Output(frame.record().map_err(garbled)?, frame.stored_data()),
-            Note::KIND => Event::Note(frame.record::<Note>().map_err(garbled)?.0),
+            Begin::KIND => JobEvent::Begin(frame.record::<Begin>().map_err(garbled)?.0),
+            Output::KIND => JobEvent::Output(frame.record().map_err(garbled)?, frame.stored_data()),
+            Note::KIND => JobEvent::Note(frame.record::<Note>().map_err(garbled)?.0),
             Progress::<()>::KIND => {
-                Event::Progress(frame.record::<Progress<_>>().map_err(garbled)?.0)
+                JobEvent::Progress(frame.record::<Progress<_>>().map_err(garbled)?.0)
             }
             ReuseImage::KIND => {
                 let wanted = frame.record().map_err(garbled)?;
                 cache.iter_mut().for_each(|cache| cache.reuse(&wanted));
-                Event::Tick
+                JobEvent::Tick
             }
             Reply::<()>::KIND => {
                 let Reply(result) = frame.record().map_err(garbled)?;
                 *busy = false;
-                Event::Done(result?, frame.stored_data())
+                JobEvent::Done(result?, frame.stored_data())
             }
-            _ => Event::Tick,
+            _ => JobEvent::Tick,
         })
     }
 }

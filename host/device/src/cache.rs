@@ -24,7 +24,7 @@ use coretrail_protocol::{
 };
 use tempfile::NamedTempFile;
 
-use crate::Address;
+use crate::DeviceAddress;
 
 /// Beyond either limit, the entries that were used longest ago go.
 const MAX_BYTES: u64 = 2 << 30;
@@ -62,8 +62,9 @@ struct Replay {
 
 impl ImageCache {
     /// `None` for this machine, where there is no link to spare.
-    pub fn for_device(address: &Address) -> Option<Self> {
-        let dir = cache_dir().filter(|_| !matches!(address, Address::Local(_)))?.join("images-1");
+    pub fn for_device(address: &DeviceAddress) -> Option<Self> {
+        let dir =
+            cache_dir().filter(|_| !matches!(address, DeviceAddress::Local(_)))?.join("images-1");
         Some(Self { dir, announced: HashMap::new(), arriving: HashMap::new(), replaying: None })
     }
 

@@ -4,7 +4,7 @@
 use std::path::PathBuf;
 
 use coretrail_code::{
-    images::{Images, Search},
+    images::{ImageSearch, Images},
     symbols::{Symbol, SymbolKind},
 };
 use coretrail_format::{Failure, records::CodeRange};
@@ -86,9 +86,9 @@ impl Resolver<'_> {
 
     /// The symbols that `function` names in the device's file at `path`; at least one.
     async fn find(&mut self, function: &str, path: &str) -> Result<Vec<Symbol>, Failure> {
-        let images = self
-            .images
-            .get_or_insert_with(|| Images::new(Search::new(self.symfs.into(), perf_cache_dir())));
+        let images = self.images.get_or_insert_with(|| {
+            Images::new(ImageSearch::new(self.symfs.into(), perf_cache_dir()))
+        });
         let known = images.iter().find(|(_, image)| image.path == path).map(|(id, _)| id);
         let id = match known {
             Some(id) => id,

@@ -1,8 +1,8 @@
 //! Reaches an agent on a device, and runs jobs on it.
 //!
-//! An [`Address`] names the device. A transport puts the right agent there, starts it, and gives a
+//! An [`DeviceAddress`] names the device. A transport puts the right agent there, starts it, and gives a
 //! two-way byte stream. [`Agent`] speaks the control protocol over that stream, the same for every
-//! transport, and a [`Recorder`] writes the frames that come back into a capture.
+//! transport, and a [`CaptureReceiver`] writes the frames that come back into a capture.
 
 mod address;
 mod agent;
@@ -17,13 +17,13 @@ mod transport;
 
 use std::path::PathBuf;
 
-pub use address::{AdbServer, Address};
-pub use agent::{Agent, Event, Running};
+pub use address::{AdbServer, DeviceAddress};
+pub use agent::{Agent, JobEvent, Running};
 pub use binary::Abi;
 pub use build::build_agent;
 pub use cache::{cache_dir, perf_cache_dir};
 pub use files::checksum;
-pub use recorder::Recorder;
+pub use recorder::CaptureReceiver;
 pub use transport::adb_devices;
 
 /// How to reach and start agents.

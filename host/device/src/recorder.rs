@@ -8,16 +8,16 @@ use coretrail_format::{
 };
 use coretrail_protocol::control::{CaptureFile, Job, Tally};
 
-use crate::Event;
+use crate::JobEvent;
 
-pub struct Recorder {
+pub struct CaptureReceiver {
     path: PathBuf,
     open: Option<(CaptureFile, Framer)>,
     buffer: Vec<u8>,
     tally: Tally,
 }
 
-impl Recorder {
+impl CaptureReceiver {
     /// Checks that `path` can be written. Nothing there changes until the capture begins.
     pub fn new(path: &Path) -> Result<Self, Failure> {
         CaptureFile::check(path)?;
@@ -25,16 +25,16 @@ impl Recorder {
     }
 
     /// Writes what `event` holds of the capture, if anything.
-    pub fn take<J: Job>(&mut self, event: &Event<'_, J>) -> Result<(), Failure> {
+    pub fn take<J: Job>(&mut self, event: &JobEvent<'_, J>) -> Result<(), Failure> {
         self.buffer.clear();
         match (event, &mut self.open) {
-            (Event::Begin(id), None) => {
+            (JobEvent::Begin(id), None) => {
                 let framer = Framer::start(*id, &mut self.buffer);
                 let (file, _) = self.open.insert((CaptureFile::create(&self.path)?, framer));
                 file.write(&self.buffer)?;
                 self.tally.bytes = Preamble::LEN as u64;
             }
-            (Event::Frame(frame, payload), Some((file, framer))) => {
+            (JobEvent::Frame(frame, payload), Some((file, framer))) => {
                 framer.push_frame(frame, &mut self.buffer);
                 file.write(&self.buffer)?;
                 self.tally.count(frame.header.kind, payload);

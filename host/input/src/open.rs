@@ -6,15 +6,15 @@ use std::{
     sync::Arc,
 };
 
-use coretrail_code::{bytes::Bytes, elf::Machine, images::Images};
+use coretrail_code::{bytes::Bytes, elf::ElfMachine, images::Images};
 use coretrail_format::{Failure, capture::is_capture};
 
 use crate::{
     capture,
-    model::{Input, Layout, SourceId},
+    model::{ChunkLayout, Input, SourceId},
     options::{KINDS, OpenOptions},
     perf,
-    progress::Progress,
+    progress::ProgressFn,
     raw, snapshot,
 };
 
@@ -31,7 +31,7 @@ impl Input {
     pub fn open_with(
         path: &Path,
         options: &OpenOptions,
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
     ) -> Result<Self, Failure> {
         let images = options.images()?;
         let is_ini = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("ini"));
@@ -52,7 +52,7 @@ impl Input {
         name: &str,
         stream: impl Read,
         options: &OpenOptions,
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
     ) -> Result<Self, Failure> {
         let images = options.images()?;
         let bytes = load_stream(Path::new(name), stream, options)?;
@@ -62,8 +62,8 @@ impl Input {
     /// Applies the options that are the same for every reader.
     fn apply(mut self, options: &OpenOptions) -> Result<Self, Failure> {
         options.check_used(self.kind)?;
-        let traced = self.trace.as_ref().map(|_| Machine::Arm);
-        if let Some(machine) = traced.or(Machine::named(&self.device.machine)) {
+        let traced = self.trace.as_ref().map(|_| ElfMachine::Arm);
+        if let Some(machine) = traced.or(ElfMachine::named(&self.device.machine)) {
             self.images.search().machine.get_or_init(|| machine);
         }
         self.remap_trace_ids(&options.trace_ids)?;
@@ -77,7 +77,7 @@ impl Input {
         bytes: Bytes,
         images: Images,
         options: &OpenOptions,
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
     ) -> Result<Self, Failure> {
         if is_capture(&bytes) {
             capture::read_with(bytes, images, progress)
@@ -105,7 +105,7 @@ impl Input {
                 return Err(Failure::usage(cause, format!("the CPUs that have one are {cpus:?}")));
             };
             for chunk in trace.buffers.iter_mut().flat_map(|buffer| &mut buffer.chunks) {
-                let Layout::Framed { ids, .. } = &mut chunk.layout else { continue };
+                let ChunkLayout::Framed { ids, .. } = &mut chunk.layout else { continue };
                 let own = ids.iter().find(|(_, source)| trace.sources[source.0].cpu == Some(cpu));
                 let source = own.map_or(SourceId(first), |&(_, source)| source);
                 let others =

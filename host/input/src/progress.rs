@@ -2,7 +2,7 @@
 
 /// One pass over an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Phase {
+pub enum Pass {
     Reading,
     Trace,
     Samples,
@@ -11,16 +11,16 @@ pub enum Phase {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Advance {
     /// A pass begins, over so many bytes of the file.
-    Begin(Phase, u64),
+    Begin(Pass, u64),
     /// So many more of them are done.
     By(u64),
 }
 
-pub type Progress<'a> = &'a (dyn Fn(Advance) + Sync);
+pub type ProgressFn<'a> = &'a (dyn Fn(Advance) + Sync);
 
 /// Gathers steps that are too small to tell of one by one.
 pub(crate) struct Meter<'a> {
-    progress: Progress<'a>,
+    progress: ProgressFn<'a>,
     untold: u64,
 }
 
@@ -28,8 +28,8 @@ impl<'a> Meter<'a> {
     const STEP: u64 = 256 << 10;
 
     /// Begins the reading of a file.
-    pub fn reading(progress: Progress<'a>, bytes: usize) -> Self {
-        progress(Advance::Begin(Phase::Reading, bytes as u64));
+    pub fn reading(progress: ProgressFn<'a>, bytes: usize) -> Self {
+        progress(Advance::Begin(Pass::Reading, bytes as u64));
         Self { progress, untold: 0 }
     }
 

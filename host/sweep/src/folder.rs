@@ -12,7 +12,7 @@ use coretrail_format::Failure;
 use fs4::fs_std::FileExt;
 
 use crate::{
-    Key, Matrix, Results, Run, Status,
+    Matrix, Results, RunKey, RunStatus, SweepRun,
     manifest::{MANIFEST, Manifest, read_manifest},
 };
 
@@ -56,7 +56,7 @@ impl Folder {
     }
 
     /// The runs that the folder was last meant to hold.
-    pub fn planned(&self) -> &[Key] {
+    pub fn planned(&self) -> &[RunKey] {
         &self.manifest.runs
     }
 
@@ -72,7 +72,8 @@ impl Folder {
         new.iter().for_each(|definition| _ = manifest.define(definition));
         // A run that failed holds no value, and is simply made again.
         let mut runs = manifest.runs.iter().chain(self.planned()).filter_map(|key| self.read(key));
-        if let Some(run) = runs.find(|run| run.status == Status::Ok && !manifest.is_current(run)) {
+        if let Some(run) = runs.find(|run| run.status == RunStatus::Ok && !manifest.is_current(run))
+        {
             let (folder, name) = (self.path.display(), &run.key.workload);
             let cause = format!(
                 "{folder} holds runs of {name} with another command, events, flags, set-up or pushed file"
@@ -105,13 +106,14 @@ impl Folder {
     }
 
     /// `None` if the run has not ended, or its file is damaged or outdated, so that it is made again.
-    pub fn load(&self, key: &Key) -> Option<Run> {
+    pub fn load(&self, key: &RunKey) -> Option<SweepRun> {
         self.read(key).filter(|run| self.manifest.is_current(run))
     }
 
-    fn read(&self, key: &Key) -> Option<Run> {
+    fn read(&self, key: &RunKey) -> Option<SweepRun> {
         let bytes = read_file(&self.path.join(format!("runs/{}.json", key.id()))).ok()?;
-        let mut run = serde_json::from_slice(&bytes).ok().filter(|run: &Run| run.key == *key)?;
+        let mut run =
+            serde_json::from_slice(&bytes).ok().filter(|run: &SweepRun| run.key == *key)?;
         // A run without a fingerprint is taken to be of the folder's definition.
         if let Some(definition) =
             self.manifest.definition(key).filter(|_| run.fingerprint.is_empty())
@@ -121,13 +123,13 @@ impl Folder {
         Some(run)
     }
 
-    pub(crate) fn save(&self, run: &Run) -> Result<(), Failure> {
+    pub(crate) fn save(&self, run: &SweepRun) -> Result<(), Failure> {
         let text = serde_json::to_string(run).expect("it is plain data") + "\n";
         self.write(&format!("runs/{}.json", run.key.id()), text.as_bytes())
     }
 
     /// Every planned run, exactly once.
-    pub fn runs(&self) -> Vec<Run> {
+    pub fn runs(&self) -> Vec<SweepRun> {
         let run = |key| self.load(key).unwrap_or_else(|| self.manifest.blank(key));
         self.planned().iter().map(run).collect()
     }
@@ -200,11 +202,11 @@ impl Folder {
     }
 }
 
-pub(crate) fn capture_name(key: &Key) -> String {
+pub(crate) fn capture_name(key: &RunKey) -> String {
     format!("captures/{}.trail", key.id())
 }
 
-pub(crate) fn log_name(key: &Key) -> String {
+pub(crate) fn log_name(key: &RunKey) -> String {
     format!("logs/{}.log", key.id())
 }
 

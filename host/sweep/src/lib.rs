@@ -1,6 +1,6 @@
 //! Runs a matrix of measurements over lab devices.
 //!
-//! A [`Plan`] and the devices at hand give a [`Matrix`] of runs. The [`runner`] works through it,
+//! A [`SweepPlan`] and the devices at hand give a [`Matrix`] of runs. The [`runner`] works through it,
 //! and keeps each run in a [`Folder`] as soon as it ends. [`Results`] are derived from such folders
 //! alone, so resuming, merging and comparing all read the same thing.
 
@@ -14,6 +14,6 @@ pub mod runner;
 
 pub use folder::Folder;
 pub use matrix::{Matrix, Shard};
-pub use plan::Plan;
+pub use plan::SweepPlan;
 pub use results::Results;
-pub use run::{Key, Run, Status};
+pub use run::{RunKey, RunStatus, SweepRun};

@@ -5,7 +5,7 @@ use std::{io, path::Path};
 use coretrail_format::Failure;
 use serde::{Deserialize, Serialize};
 
-use crate::{Key, Run, Shard, folder::read_file, plan::Mode, run::Counter};
+use crate::{RunKey, Shard, SweepRun, folder::read_file, plan::Mode, run::Counter};
 
 pub(crate) const MANIFEST: &str = "sweep.json";
 /// Rises only with a change that an older release would misread.
@@ -19,7 +19,7 @@ pub(crate) struct Manifest {
     #[serde(default)]
     pub layout: String,
     pub definitions: Vec<Definition>,
-    pub runs: Vec<Key>,
+    pub runs: Vec<RunKey>,
 }
 
 /// What the runs of one workload and event set measure.
@@ -39,18 +39,18 @@ impl Manifest {
         Self { format: FORMAT, shards, layout, definitions: Vec::new(), runs: Vec::new() }
     }
 
-    pub fn definition(&self, key: &Key) -> Option<&Definition> {
+    pub fn definition(&self, key: &RunKey) -> Option<&Definition> {
         self.definitions.iter().find(|d| d.workload == key.workload && d.event_set == key.event_set)
     }
 
     /// Whether `run` measured what its name stands for now.
-    pub fn is_current(&self, run: &Run) -> bool {
+    pub fn is_current(&self, run: &SweepRun) -> bool {
         self.definition(&run.key).is_none_or(|it| it.fingerprint == run.fingerprint)
     }
 
     /// A run that has not been made.
-    pub fn blank(&self, key: &Key) -> Run {
-        let mut run = Run { key: key.clone(), ..Run::default() };
+    pub fn blank(&self, key: &RunKey) -> SweepRun {
+        let mut run = SweepRun { key: key.clone(), ..SweepRun::default() };
         if let Some(definition) = self.definition(key) {
             (run.mode, run.fingerprint) = (definition.mode, definition.fingerprint.clone());
             let events = definition.events.iter().flat_map(|list| split_events(list));

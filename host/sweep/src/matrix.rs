@@ -2,13 +2,13 @@
 
 use std::str::FromStr;
 
-use coretrail_device::{Address, adb_devices};
+use coretrail_device::{DeviceAddress, adb_devices};
 use coretrail_format::Failure;
 use coretrail_protocol::control::Frequency;
 use serde::{Deserialize, Serialize};
 
 use crate::{
-    Key, Plan,
+    RunKey, SweepPlan,
     manifest::{Definition, Manifest},
     plan::{EventSet, Mode, Stage, Workload, frequency_name},
     run::stable_hash,
@@ -41,13 +41,13 @@ impl FromStr for Shard {
 }
 
 pub struct Matrix<'p> {
-    pub(crate) plan: &'p Plan,
+    pub(crate) plan: &'p SweepPlan,
     pub(crate) devices: Vec<Device>,
     pub(crate) shard: Shard,
 }
 
 pub(crate) struct Device {
-    pub address: Address,
+    pub address: DeviceAddress,
     /// Which of the plan's `devices` it comes from.
     entry: usize,
     /// Set for an `adb:*` that stands for no device.
@@ -55,7 +55,7 @@ pub(crate) struct Device {
 }
 
 pub(crate) struct Planned<'p> {
-    pub key: Key,
+    pub key: RunKey,
     pub workload: &'p Workload,
     pub pin: Option<&'p str>,
     pub frequency: Option<Frequency>,
@@ -63,7 +63,7 @@ pub(crate) struct Planned<'p> {
 }
 
 impl Planned<'_> {
-    pub fn definition(&self, plan: &Plan) -> Definition {
+    pub fn definition(&self, plan: &SweepPlan) -> Definition {
         let Workload { name, command, mode, flags, stage, .. } = self.workload;
         let staged = |Stage { push, setup, .. }: &Stage| {
             let files = push.iter().map(|file| format!("{:08x} {}", file.checksum, file.to));
@@ -86,22 +86,22 @@ impl Planned<'_> {
 impl<'p> Matrix<'p> {
     /// Asks adb what each `adb:*` stands for. It keeps standing for the adb devices among `earlier`
     /// runs, so that one which is away when a sweep resumes stays in the results.
-    pub async fn new(plan: &'p Plan, shard: Shard, earlier: &[Key]) -> Self {
+    pub async fn new(plan: &'p SweepPlan, shard: Shard, earlier: &[RunKey]) -> Self {
         let mut devices = Vec::<Device>::new();
         for (entry, address) in plan.devices.iter().enumerate() {
             let (mut found, mut absent) = (vec![address.clone()], None);
-            if let Address::Adb { serial: Some(serial), server } = address
+            if let DeviceAddress::Adb { serial: Some(serial), server } = address
                 && serial == "*"
             {
                 let listed = adb_devices(server.as_ref()).await;
                 let mut names: Vec<_> = earlier.iter().map(|key| &key.device).collect();
                 names.dedup();
                 let known = names.into_iter().filter_map(|name| name.parse().ok()).filter(|known| {
-                    matches!(known, Address::Adb { serial: Some(s), server: at } if s != "*" && at == server)
+                    matches!(known, DeviceAddress::Adb { serial: Some(s), server: at } if s != "*" && at == server)
                 });
                 let mut all: Vec<_> = listed.iter().flatten().cloned().chain(known).collect();
                 all.retain(|found| !plan.devices.contains(found));
-                all.sort_by_key(Address::to_string);
+                all.sort_by_key(DeviceAddress::to_string);
                 if all.is_empty() && !listed.as_ref().is_ok_and(|listed| !listed.is_empty()) {
                     let none =
                         Failure::new("adb sees no device", "attach one, and run the sweep again");
@@ -140,7 +140,7 @@ impl<'p> Matrix<'p> {
                     if !shards.iter().any(|s| place % s.of as usize + 1 == s.index as usize) {
                         continue;
                     }
-                    let key = Key {
+                    let key = RunKey {
                         device: name.clone(),
                         workload: workload.name.clone(),
                         pin: pin.clone().unwrap_or_default(),
@@ -157,13 +157,13 @@ impl<'p> Matrix<'p> {
     }
 
     /// This shard's runs, with their mode and command.
-    pub fn runs(&self) -> impl Iterator<Item = (Key, &'static str, &'p [String])> {
+    pub fn runs(&self) -> impl Iterator<Item = (RunKey, &'static str, &'p [String])> {
         let runs = self.devices.iter().flat_map(|device| self.runs_of(device, &[self.shard]));
         runs.map(|run| (run.key, run.workload.mode.name(), &run.workload.command[..]))
     }
 
     /// Each `adb:*` that stands for no device, and why.
-    pub fn absences(&self) -> impl Iterator<Item = (&Address, &Failure)> {
+    pub fn absences(&self) -> impl Iterator<Item = (&DeviceAddress, &Failure)> {
         self.devices.iter().filter_map(|device| Some((&device.address, device.absent.as_ref()?)))
     }
 

@@ -10,7 +10,7 @@ use crate::plan::Mode;
 
 /// A run's place in the matrix. An axis that the plan does not use is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Key {
+pub struct RunKey {
     pub device: String,
     pub workload: String,
     pub pin: String,
@@ -27,7 +27,7 @@ pub(crate) fn stable_hash<'a>(parts: impl IntoIterator<Item = &'a str>) -> Strin
     format!("{:016x}", bytes.fold(0xcbf2_9ce4_8422_2325, step))
 }
 
-impl Key {
+impl RunKey {
     /// The names of the [`axes`](Self::axes).
     pub const AXES: [&str; 5] = ["device", "workload", "pin", "frequency", "event_set"];
 
@@ -59,7 +59,7 @@ impl Key {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub enum Status {
+pub enum RunStatus {
     Ok,
     /// The command exited with an error.
     Failed,
@@ -82,7 +82,7 @@ pub enum Status {
     NotRun,
 }
 
-impl Status {
+impl RunStatus {
     /// The code of the finding that reports runs with this status. Runs that are `ok` have none.
     pub(crate) fn finding_code(self) -> Option<FindingCode> {
         Some(match self {
@@ -124,7 +124,7 @@ impl Status {
     }
 }
 
-impl fmt::Display for Status {
+impl fmt::Display for RunStatus {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(self.name())
     }
@@ -132,18 +132,18 @@ impl fmt::Display for Status {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Run {
+pub struct SweepRun {
     #[serde(flatten)]
-    pub key: Key,
+    pub key: RunKey,
     /// Of the definition under which it was made.
     pub fingerprint: String,
     pub mode: Mode,
-    pub status: Status,
+    pub status: RunStatus,
     /// Why the status is not `ok`, and what to do about it.
     pub reason: String,
     pub fix: String,
     /// How earlier attempts at this run ended.
-    pub earlier_attempts: Vec<Status>,
+    pub earlier_attempts: Vec<RunStatus>,
     /// In milliseconds since 1970, on the host's clock.
     pub started_ms: Option<u64>,
     pub elapsed_ns: Option<u64>,

@@ -4,7 +4,7 @@ use coretrail_analysis::flow::{Place, Visitor, walk};
 use coretrail_decode::{Edge, Event, Framing, Graph, Sink};
 use coretrail_input::{
     Input,
-    model::{Chunk, Layout, SourceId, Trace},
+    model::{Chunk, ChunkLayout, SourceId, Trace},
 };
 
 use crate::{Code, Flow, Unit, opencsd, ours::Recorder};
@@ -52,8 +52,8 @@ pub fn bytes(chunk: &Chunk) -> Vec<u8> {
 
 pub fn framing(chunk: &Chunk) -> Option<Framing> {
     match chunk.layout {
-        Layout::Raw(_) => None,
-        Layout::Framed { framing, .. } => Some(framing),
+        ChunkLayout::Raw(_) => None,
+        ChunkLayout::Framed { framing, .. } => Some(framing),
     }
 }
 
@@ -61,8 +61,10 @@ pub fn framing(chunk: &Chunk) -> Option<Framing> {
 pub fn units(input: &Input, chunk: &Chunk) -> Vec<(SourceId, Unit)> {
     let unit = |id, source| (source, Unit::new(id, &trace(input).source(source).config));
     match &chunk.layout {
-        Layout::Raw(source) => vec![unit(1, *source)],
-        Layout::Framed { ids, .. } => ids.iter().map(|&(id, source)| unit(id, source)).collect(),
+        ChunkLayout::Raw(source) => vec![unit(1, *source)],
+        ChunkLayout::Framed { ids, .. } => {
+            ids.iter().map(|&(id, source)| unit(id, source)).collect()
+        }
     }
 }
 

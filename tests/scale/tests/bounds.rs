@@ -15,7 +15,7 @@ use coretrail_export::{
 use coretrail_input::{
     Input, OpenOptions, capture,
     model::{EventId, Filter, Metric},
-    progress::{Advance, Phase},
+    progress::{Advance, Pass},
 };
 use coretrail_scale::{KIB, Recipe, Truth};
 
@@ -127,7 +127,7 @@ fn a_shared_decode_gives_the_report_of_a_parallel_one() {
 }
 
 /// Opens and reports on a file, and gives each pass with the bytes that it announced and told of.
-fn passes(file: &[u8]) -> (Input, Report, Vec<(Phase, u64, u64)>) {
+fn passes(file: &[u8]) -> (Input, Report, Vec<(Pass, u64, u64)>) {
     let mut named = tempfile::NamedTempFile::new().unwrap();
     std::io::copy(&mut { file }, &mut named).unwrap();
     let passes = Mutex::new(Vec::new());
@@ -147,10 +147,10 @@ fn a_tree_takes_one_decode_and_every_pass_tells_of_its_progress() {
     let (bytes, _) = make(Recipe { trace: 20 * KIB, samples: 20 * KIB, ..SMALL });
     let (.., passes) = passes(&bytes);
     let phases: Vec<_> = passes.iter().map(|&(phase, ..)| phase).collect();
-    assert_eq!(phases, [Phase::Reading, Phase::Trace, Phase::Samples]);
+    assert_eq!(phases, [Pass::Reading, Pass::Trace, Pass::Samples]);
     for (phase, announced, told) in passes {
         // The preamble is no frame.
-        assert_eq!(announced - told, if phase == Phase::Reading { 32 } else { 0 });
+        assert_eq!(announced - told, if phase == Pass::Reading { 32 } else { 0 });
     }
 }
 
@@ -162,7 +162,5 @@ fn a_long_perf_data_file_is_read_in_batches() {
     let (input, report, passes) = passes(file.get_ref());
     assert!(input.sample_batches(&|_| {}).count() > 1);
     assert_eq!((counted(&report), input.samples.count()), (truth, truth.samples));
-    assert!(
-        matches!(passes[..], [(Phase::Reading, all, told), (Phase::Samples, ..)] if all == told)
-    );
+    assert!(matches!(passes[..], [(Pass::Reading, all, told), (Pass::Samples, ..)] if all == told));
 }

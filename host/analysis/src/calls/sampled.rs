@@ -3,7 +3,7 @@
 use coretrail_input::{
     Input,
     model::{EventId, Filter, Metric},
-    progress::Progress,
+    progress::ProgressFn,
 };
 
 use super::{CallTree, Cost, Link, tree::Draft};
@@ -15,7 +15,7 @@ impl CallTree {
         input: &Input,
         filter: &Filter,
         event: EventId,
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
     ) -> Self {
         let (mut resolver, mut draft) = (Resolver::new(input), Draft::default());
         resolver.for_each_stack(filter, progress, |row, stack, frames| {

@@ -10,7 +10,7 @@ use coretrail_format::Finding;
 use coretrail_input::{
     Input,
     model::{Filter, Scope},
-    progress::Progress,
+    progress::ProgressFn,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -61,7 +61,7 @@ pub struct Timeline<'a> {
 
 impl<'a> Timeline<'a> {
     /// Makes the first pass.
-    pub fn survey(input: &'a Input, filter: &'a Filter, progress: Progress<'_>) -> Self {
+    pub fn survey(input: &'a Input, filter: &'a Filter, progress: ProgressFn<'_>) -> Self {
         collect(input, progress, Self::collector(input, filter))
     }
 
@@ -82,7 +82,7 @@ impl<'a> Timeline<'a> {
     }
 
     /// Makes the second pass, and stops at the sink's first error.
-    pub fn play(&self, progress: Progress<'_>, sink: &mut impl CallSink) -> io::Result<()> {
+    pub fn play(&self, progress: ProgressFn<'_>, sink: &mut impl CallSink) -> io::Result<()> {
         let player = Player { timeline: self, sink, tracks: Vec::new(), result: Ok(()) };
         let timing = Timing::new(self.input, player);
         let mut machine = Machine::new(self.input, self.functions.clone(), timing);

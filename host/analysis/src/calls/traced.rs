@@ -2,7 +2,7 @@
 
 use coretrail_decode::Graph;
 use coretrail_format::Finding;
-use coretrail_input::{Input, model::Filter, progress::Progress};
+use coretrail_input::{Input, model::Filter, progress::ProgressFn};
 
 use super::{
     CallEvent, CallTree, Cost, Link, Moment,
@@ -153,7 +153,7 @@ impl CallTree {
     pub fn of_trace(
         input: &Input,
         filter: &Filter,
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
     ) -> (Self, Vec<Finding>) {
         collect(input, progress, Self::collector(input, filter))
     }

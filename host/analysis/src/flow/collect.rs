@@ -2,7 +2,7 @@
 
 use coretrail_code::tasks::ThreadId;
 use coretrail_decode::{Edge, Event, Graph};
-use coretrail_input::{Input, progress::Progress};
+use coretrail_input::{Input, progress::ProgressFn};
 
 use super::{
     Health, Place, Visitor,
@@ -21,7 +21,11 @@ pub trait Collector: OrderedVisitor {
 }
 
 /// Decodes all of an input's trace on this thread.
-pub fn collect<C: Collector>(input: &Input, progress: Progress<'_>, mut collector: C) -> C::Output {
+pub fn collect<C: Collector>(
+    input: &Input,
+    progress: ProgressFn<'_>,
+    mut collector: C,
+) -> C::Output {
     let (graph, health) = match C::FOLLOWS_THREADS {
         true => walk_in_order(input, progress, &mut collector),
         false => walk(input, progress, &mut collector),

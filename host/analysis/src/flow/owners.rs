@@ -6,7 +6,7 @@ use coretrail_code::tasks::ThreadId;
 use coretrail_decode::{Config, Context, Resume};
 use coretrail_input::{
     Input,
-    model::{Chunk, ChunkId, Source, SourceId, Trace},
+    model::{Chunk, ChunkId, SourceId, Trace, TraceSource},
 };
 
 use super::{exec::Handovers, spaces::Space};
@@ -18,7 +18,7 @@ pub(super) struct Extent<'a> {
     pub trace: &'a Trace,
     pub chunk: &'a Chunk,
     pub id: SourceId,
-    pub source: &'a Source,
+    pub source: &'a TraceSource,
     pub window: RangeInclusive<u64>,
     chunk_id: ChunkId,
 }

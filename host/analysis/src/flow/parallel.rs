@@ -13,7 +13,7 @@ use coretrail_decode::Graph;
 use coretrail_input::{
     Input,
     model::{ChunkId, Trace},
-    progress::{Advance, Phase, Progress},
+    progress::{Advance, Pass, ProgressFn},
 };
 
 use super::{
@@ -31,7 +31,7 @@ const KEEP_EVERY: usize = 4 << 20;
 pub fn walk_in_parallel<V: Visitor, T: Send>(
     input: &Input,
     jobs: usize,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
     start: impl Fn() -> V + Sync,
     finish: impl Fn(V, &Graph) -> T + Sync,
 ) -> (Vec<T>, Health) {
@@ -42,12 +42,12 @@ fn walk_in_parts<V: Visitor, T: Send>(
     input: &Input,
     jobs: usize,
     sizes: Sizes,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
     start: impl Fn() -> V + Sync,
     finish: impl Fn(V, &Graph) -> T + Sync,
 ) -> (Vec<T>, Health) {
     let Some(trace) = &input.trace else { return Default::default() };
-    progress(Advance::Begin(Phase::Trace, trace.bytes()));
+    progress(Advance::Begin(Pass::Trace, trace.bytes()));
     let chunks = trace.chunks();
     let sizes = (jobs > 1 && V::ONLY_COUNTS).then_some(sizes);
     let parts = |&id| sizes.map_or(1, |sizes| sizes.parts(trace.chunk(id)));

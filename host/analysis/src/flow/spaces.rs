@@ -2,11 +2,11 @@
 
 use std::sync::{Arc, Mutex, PoisonError};
 
-use coretrail_code::tasks::{Mapping, View};
+use coretrail_code::tasks::{Mapping, MappingView};
 use coretrail_decode::{Address, Context, ImageId, Region, Security, SpaceId};
 use coretrail_input::{
     Input,
-    model::{Dump, SourceId},
+    model::{MemoryDump, SourceId},
 };
 use rustc_hash::FxHashMap;
 
@@ -16,7 +16,7 @@ const KERNEL_HALF: u64 = 1 << 63;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(super) enum Space {
     /// A process at some unknown moment from one view to a later one.
-    Process { from: View, to: View, kernel_traced: bool, ownerless: bool },
+    Process { from: MappingView, to: MappingView, kernel_traced: bool, ownerless: bool },
     /// The dumps of a source that this context sees.
     Dumps(SourceId, Context),
 }
@@ -112,7 +112,12 @@ impl<'a> Spaces<'a> {
         mapping.map(Region::from)
     }
 
-    fn in_process(&self, from: View, to: View, address: Address) -> Result<Mapping, NoCode> {
+    fn in_process(
+        &self,
+        from: MappingView,
+        to: MappingView,
+        address: Address,
+    ) -> Result<Mapping, NoCode> {
         let mut mappings = self.input.tasks.resolve_during(from, to, address);
         let latest = mappings.pop().ok_or(NoCode::Unmapped)?;
         let image = |mapping: &Mapping| self.input.images.get(mapping.image);
@@ -129,9 +134,9 @@ impl<'a> Spaces<'a> {
     }
 }
 
-fn in_dumps(dumps: &[Dump], context: &Context, address: Address) -> Option<Mapping> {
+fn in_dumps(dumps: &[MemoryDump], context: &Context, address: Address) -> Option<Mapping> {
     let (mut low, mut high) = (Address(0), Address(u64::MAX));
-    for Dump { mapping, .. } in dumps.iter().filter(|dump| (dump.visible)(context)) {
+    for MemoryDump { mapping, .. } in dumps.iter().filter(|dump| (dump.visible)(context)) {
         if mapping.contains(address) {
             return Some(mapping.clipped(low, high));
         } else if mapping.end <= address {

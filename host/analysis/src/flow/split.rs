@@ -1,7 +1,7 @@
 //! Divides a chunk's bytes among its sources.
 
 use coretrail_decode::{Deframed, Deframer, FrameStatistics, Streams};
-use coretrail_input::model::{Chunk, Layout, SourceId};
+use coretrail_input::model::{Chunk, ChunkLayout, SourceId};
 
 /// How much is split at a time. The decoder hands over its memo's counts after each piece, which
 /// costs more on smaller slabs than their staying in cache saves.
@@ -18,7 +18,7 @@ pub enum Piece<'a> {
 
 /// Reads through one chunk.
 pub struct Splitter<'a> {
-    layout: &'a Layout,
+    layout: &'a ChunkLayout,
     parts: std::slice::Iter<'a, coretrail_code::bytes::Bytes>,
     rest: &'a [u8],
     deframer: Option<Deframer>,
@@ -28,8 +28,8 @@ pub struct Splitter<'a> {
 impl<'a> Splitter<'a> {
     pub fn new(chunk: &'a Chunk) -> Self {
         let deframer = match chunk.layout {
-            Layout::Raw(_) => None,
-            Layout::Framed { framing, .. } => Some(Deframer::new(framing)),
+            ChunkLayout::Raw(_) => None,
+            ChunkLayout::Framed { framing, .. } => Some(Deframer::new(framing)),
         };
         Self {
             layout: &chunk.layout,

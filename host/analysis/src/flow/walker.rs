@@ -6,7 +6,7 @@ use coretrail_decode::{FrameStatistics, Graph};
 use coretrail_input::{
     Input,
     model::{ChunkId, SourceId, Trace},
-    progress::{Advance, Phase, Progress},
+    progress::{Advance, Pass, ProgressFn},
 };
 
 use super::{
@@ -17,9 +17,13 @@ use super::{
 };
 
 /// Decodes all of an input's trace on this thread, chunk by chunk, oldest first.
-pub fn walk(input: &Input, progress: Progress<'_>, visitor: &mut impl Visitor) -> (Graph, Health) {
+pub fn walk(
+    input: &Input,
+    progress: ProgressFn<'_>,
+    visitor: &mut impl Visitor,
+) -> (Graph, Health) {
     let Some(trace) = &input.trace else { return Default::default() };
-    progress(Advance::Begin(Phase::Trace, trace.bytes()));
+    progress(Advance::Begin(Pass::Trace, trace.bytes()));
     let mut walker = Walker::new(input, trace);
     for chunk in trace.chunks() {
         let mut cursor = walker.open(chunk, visitor);

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use coretrail_decode::{Address, Block, BlockId, Edge, Event, FileOffset, Graph, ImageId, Target};
 use coretrail_input::{
     Input,
-    model::{Batch, Filter, SourceId},
-    progress::Progress,
+    model::{DecodedSamples, Filter, SourceId},
+    progress::ProgressFn,
 };
 use rustc_hash::FxHashMap;
 
@@ -39,7 +39,7 @@ pub struct FlowCounts {
 }
 
 impl FlowCounts {
-    pub fn of_trace(input: &Input, filter: &Filter, progress: Progress<'_>) -> Self {
+    pub fn of_trace(input: &Input, filter: &Filter, progress: ProgressFn<'_>) -> Self {
         collect(input, progress, Self::collector(input, filter))
     }
 
@@ -50,7 +50,7 @@ impl FlowCounts {
     }
 
     /// The runs and branches in the samples' branch stacks.
-    pub fn of_samples(input: &Input, filter: &Filter, progress: Progress<'_>) -> Self {
+    pub fn of_samples(input: &Input, filter: &Filter, progress: ProgressFn<'_>) -> Self {
         let mut counts = Self::default();
         if input.samples.census.has_branches {
             for batch in input.sample_batches(progress) {
@@ -60,7 +60,7 @@ impl FlowCounts {
         counts
     }
 
-    fn add_branch_stacks(&mut self, input: &Input, filter: &Filter, batch: &Batch) {
+    fn add_branch_stacks(&mut self, input: &Input, filter: &Filter, batch: &DecodedSamples) {
         let resolver = Resolver::new(input);
         for sample in batch.list.iter().filter(|sample| !sample.branches.is_empty()) {
             let (scope, view) = resolver.place(sample);

@@ -3,14 +3,14 @@
 use std::hash::BuildHasher;
 
 use coretrail_code::{
-    tasks::{Mapping, View},
-    unwind::Stack,
+    tasks::{Mapping, MappingView},
+    unwind::SampledStack,
 };
 use coretrail_decode::Address;
 use coretrail_input::{
     Input,
     model::{Filter, Metric, Sample, Scope},
-    progress::Progress,
+    progress::ProgressFn,
 };
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
@@ -31,7 +31,7 @@ pub struct Frame {
 pub struct Resolver<'a> {
     input: &'a Input,
     pub functions: Functions,
-    mappings: Vec<Option<(View, Mapping)>>,
+    mappings: Vec<Option<(MappingView, Mapping)>>,
     /// By image, so that processes share them.
     locations: FxHashMap<Location, FunctionId>,
     frames: Vec<Frame>,
@@ -49,7 +49,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Where a sample was taken, and the mappings then in force.
-    pub fn place(&self, sample: &Sample) -> (Scope, View) {
+    pub fn place(&self, sample: &Sample) -> (Scope, MappingView) {
         let tasks = &self.input.tasks;
         let thread = tasks.thread_at(sample.tid, sample.time);
         let owner = thread.or_else(|| tasks.thread_at(sample.pid, sample.time));
@@ -57,7 +57,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// The frames of a stack, innermost first; never empty.
-    pub fn frames(&mut self, view: View, stack: &Stack) -> &[Frame] {
+    pub fn frames(&mut self, view: MappingView, stack: &SampledStack) -> &[Frame] {
         self.mappings.resize(1 << MAPPING_BITS, None);
         self.frames.clear();
         for (depth, &address) in stack.frames.iter().enumerate() {
@@ -75,7 +75,7 @@ impl<'a> Resolver<'a> {
         &self.frames
     }
 
-    fn frame(&mut self, view: View, address: Address, kernel: bool) -> Frame {
+    fn frame(&mut self, view: MappingView, address: Address, kernel: bool) -> Frame {
         let Self { input, functions, mappings, locations, .. } = self;
         let hash = FxBuildHasher.hash_one((view, address.0 >> 16));
         let slot = &mut mappings[hash as usize % (1 << MAPPING_BITS)];
@@ -97,8 +97,8 @@ impl<'a> Resolver<'a> {
     pub fn for_each_stack(
         &mut self,
         filter: &Filter,
-        progress: Progress<'_>,
-        mut each: impl FnMut(Row, &Stack, &[Frame]),
+        progress: ProgressFn<'_>,
+        mut each: impl FnMut(Row, &SampledStack, &[Frame]),
     ) {
         let (mut index, mut distinct) = (FxHashMap::default(), Vec::<(_, Counts)>::new());
         for batch in self.input.sample_batches(progress) {
@@ -130,7 +130,7 @@ impl<'a> Resolver<'a> {
 
 impl Profile {
     /// The samples of all events, weighted by period.
-    pub fn of_samples(input: &Input, filter: &Filter, progress: Progress<'_>) -> Self {
+    pub fn of_samples(input: &Input, filter: &Filter, progress: ProgressFn<'_>) -> Self {
         let (mut resolver, mut rows) = (Resolver::new(input), Vec::<Row>::new());
         let mut places: FxHashMap<_, FxHashMap<FunctionId, u32>> = FxHashMap::default();
         // The number of the last stack that added to each row's total, so that recursion adds once.

@@ -14,7 +14,7 @@ use coretrail_decode::{Edge, FileOffset, Graph, ImageId};
 use coretrail_input::{
     Input,
     model::{Filter, Metric, Scope, SourceId},
-    progress::Progress,
+    progress::ProgressFn,
 };
 use rustc_hash::FxHashMap;
 
@@ -172,7 +172,7 @@ impl Profile {
         input: &Input,
         filter: &Filter,
         jobs: usize,
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
     ) -> (Self, Health) {
         let kept = Arc::default();
         let start = || Counter::new(input, Arc::clone(&kept));

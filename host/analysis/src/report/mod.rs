@@ -12,7 +12,7 @@ use coretrail_format::{
 use coretrail_input::{
     Input,
     model::{EventId, Filter, Metric, Scope},
-    progress::Progress,
+    progress::ProgressFn,
 };
 
 pub use summary::{
@@ -33,7 +33,7 @@ pub struct Report {
 }
 
 impl Report {
-    pub fn of(input: &Input, filter: &Filter, jobs: usize, progress: Progress<'_>) -> Self {
+    pub fn of(input: &Input, filter: &Filter, jobs: usize, progress: ProgressFn<'_>) -> Self {
         let traced = Profile::of_trace(input, &Filter::default(), jobs, progress);
         Self::complete(input, filter, traced, progress)
     }
@@ -44,7 +44,7 @@ impl Report {
         input: &Input,
         filter: &Filter,
         jobs: usize,
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
         collector: Option<C>,
     ) -> (Self, Option<C::Output>) {
         let Some(collector) = collector.filter(|_| input.trace.is_some()) else {
@@ -58,7 +58,7 @@ impl Report {
         input: &Input,
         filter: &Filter,
         (traced, health): (Profile, Health),
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
     ) -> Self {
         let sampled = Profile::of_samples(input, &Filter::default(), progress);
         let mut findings = findings(input, &health);

@@ -6,7 +6,7 @@ use coretrail_decode::GapReason;
 use coretrail_format::records::LossReason;
 use coretrail_input::{
     Input,
-    model::{SampledEvent, Samples, Source, Tally},
+    model::{EventTotal, SampledEvent, Samples, TraceSource},
 };
 use serde::Serialize;
 
@@ -116,7 +116,8 @@ impl<'a> Summary<'a> {
     /// Covers the whole input, whatever the report's filter left out.
     pub fn of(input: &'a Input, report: &Report) -> Self {
         let sources = input.trace.iter().flat_map(|trace| &trace.sources);
-        let sources: Vec<(&Source, &SourceHealth)> = sources.zip(&report.health.sources).collect();
+        let sources: Vec<(&TraceSource, &SourceHealth)> =
+            sources.zip(&report.health.sources).collect();
         let health_of = |cpus: &[u32]| {
             let mut sum = SourceHealth::default();
             let theirs = sources
@@ -179,8 +180,8 @@ impl<'a> Summary<'a> {
 }
 
 impl<'a> TraceSummary<'a> {
-    fn new(bytes: u64, total: &SourceHealth, sources: &[(&'a Source, &SourceHealth)]) -> Self {
-        let source = |&(source, health): &(&'a Source, &SourceHealth)| SourceSummary {
+    fn new(bytes: u64, total: &SourceHealth, sources: &[(&'a TraceSource, &SourceHealth)]) -> Self {
+        let source = |&(source, health): &(&'a TraceSource, &SourceHealth)| SourceSummary {
             name: &source.name,
             cpu: source.cpu,
             sink: source.sink.as_deref(),
@@ -204,7 +205,7 @@ fn events(samples: &Samples) -> Vec<EventSummary<'_>> {
     let events = samples.events.iter().enumerate();
     events
         .map(|(index, &SampledEvent { ref name, lost, throttled })| {
-            let Tally { samples, period } = samples.census.of(index);
+            let EventTotal { samples, period } = samples.census.of(index);
             EventSummary { name, samples, period, lost, throttled }
         })
         .collect()

@@ -10,7 +10,7 @@ use coretrail_analysis::{
     profile::Profile,
 };
 use coretrail_code::{
-    images::{Images, Search},
+    images::{ImageSearch, Images},
     tasks::Tasks,
 };
 use coretrail_decode::{Etm4Registers, Framing};
@@ -18,7 +18,7 @@ use coretrail_encoder::{Config, Context, Encoder, Formatter, Location, a64, exce
 use coretrail_format::records::{Comm, KERNEL_PID, Map, Sideband, Switch};
 use coretrail_input::{
     Input,
-    model::{Buffer, Chunk, Filter, InputKind, Layout, Metric, Source, SourceId, Trace},
+    model::{Buffer, Chunk, ChunkLayout, Filter, InputKind, Metric, SourceId, Trace, TraceSource},
 };
 
 /// It gets no symbol.
@@ -264,7 +264,7 @@ impl Rig {
         let (formatter, buffer, lost) = self.sink();
         formatter.flush();
         let parts = vec![std::mem::take(formatter.output()).into()];
-        let layout = Layout::Framed { framing: Framing::Memory, ids };
+        let layout = ChunkLayout::Framed { framing: Framing::Memory, ids };
         buffer.chunks.push(Chunk {
             layout,
             parts,
@@ -288,7 +288,7 @@ impl Rig {
             self.cpu = cpu;
             self.flush();
         }
-        let (mut images, mut sideband) = (Images::new(Search::default()), Sideband::default());
+        let (mut images, mut sideband) = (Images::new(ImageSearch::default()), Sideband::default());
         for (names, base, pid, path) in [
             (&USER[..], USER_BASE, PID, "//anon"),
             (&KERNEL, KERNEL_BASE, KERNEL_PID, "[kernel.kallsyms]"),
@@ -319,7 +319,7 @@ impl Rig {
         let Config { trcidr0, trcidr1, trcidr2, trcconfigr, .. } = config(&self.setup);
         let registers =
             Etm4Registers { trcidr0, trcidr1, trcidr2, trcconfigr, ..Default::default() };
-        let source = |cpu: u32| Source {
+        let source = |cpu: u32| TraceSource {
             name: format!("cpu{cpu}"),
             cpu: Some(cpu),
             sink: Some(format!("sink{}", cpu as usize % self.sinks.len())),

@@ -22,7 +22,7 @@ use coretrail_format::{Failure, FailureKind, Finding, FindingCode, text::counted
 use coretrail_input::{
     Input,
     model::{Filter, Metric},
-    progress::Progress,
+    progress::ProgressFn,
 };
 use coretrail_protocol::Outcome;
 
@@ -163,7 +163,7 @@ impl<'a> Traced<'a> {
         args: &Args,
         input: &'a Input,
         filter: &'a Filter,
-        progress: Progress<'_>,
+        progress: ProgressFn<'_>,
     ) -> (Report, Self) {
         let (jobs, of_trace) = (args.input.jobs(), args.event.event.is_none());
         match args.to {

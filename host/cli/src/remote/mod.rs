@@ -10,8 +10,8 @@ use std::{
     time::Duration,
 };
 
-pub use coretrail_device::Event;
-use coretrail_device::{Address, Agent, Settings};
+pub use coretrail_device::JobEvent;
+use coretrail_device::{Agent, DeviceAddress, Settings};
 use coretrail_format::{Failure, text::Plain};
 use coretrail_protocol::{
     control::{Job, Output},
@@ -21,14 +21,14 @@ use tokio::time::{MissedTickBehavior, interval};
 
 use runtime::Interrupts;
 
-/// How often a job's watcher gets [`Event::Tick`].
+/// How often a job's watcher gets [`JobEvent::Tick`].
 const TICK: Duration = Duration::from_millis(100);
 
 #[derive(Clone, Debug, Default, clap::Args)]
 #[command(next_help_heading = "Device")]
 pub struct DeviceArgs {
     #[arg(long, value_name = "DEVICE", help = DEVICE_HELP)]
-    device: Option<Address>,
+    device: Option<DeviceAddress>,
     #[command(flatten)]
     access: AccessArgs,
 }
@@ -68,7 +68,7 @@ impl DeviceArgs {
         Ok(self.device.is_some())
     }
 
-    fn address(&self) -> Result<Address, Failure> {
+    fn address(&self) -> Result<DeviceAddress, Failure> {
         let named = env::var("CORETRAIL_DEVICE").ok().filter(|name| !name.is_empty());
         let name = named.as_deref().unwrap_or("adb");
         self.device.clone().map_or_else(|| name.parse(), Ok).map_err(|expected| {
@@ -78,7 +78,7 @@ impl DeviceArgs {
 
     pub fn connect(&self) -> Result<Remote, Failure> {
         let (address, settings) = (self.address()?, self.access.settings());
-        let is_tcp = matches!(address, Address::Tcp { .. });
+        let is_tcp = matches!(address, DeviceAddress::Tcp { .. });
         if is_tcp && settings.agent.is_some() {
             let cause = "--agent has no effect on a tcp: device, whose agent runs already";
             return Err(Failure::usage(cause, "leave it out"));
@@ -107,14 +107,14 @@ pub enum Stdout {
 
 impl Stdout {
     /// Prints `event` if it is a note, or output of the command.
-    pub fn relay<J: Job>(self, event: &Event<'_, J>) {
+    pub fn relay<J: Job>(self, event: &JobEvent<'_, J>) {
         // A reader that has gone must not cost the measurement.
         match event {
-            Event::Note(text) => tell(text),
-            Event::Output(Output::Stdout, bytes) if self == Self::Shared => {
+            JobEvent::Note(text) => tell(text),
+            JobEvent::Output(Output::Stdout, bytes) if self == Self::Shared => {
                 let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
             }
-            Event::Output(_, bytes) => drop(io::stderr().write_all(bytes)),
+            JobEvent::Output(_, bytes) => drop(io::stderr().write_all(bytes)),
             _ => {}
         }
     }
@@ -142,7 +142,7 @@ impl Remote {
     ) -> anyhow::Result<J::Result> {
         self.stream(job, |event| {
             stdout.relay(&event);
-            if let Event::Progress(progress) = event {
+            if let JobEvent::Progress(progress) = event {
                 on_progress(progress)?;
             }
             Ok(ControlFlow::Continue(()))
@@ -154,7 +154,7 @@ impl Remote {
     pub fn stream<J: Job>(
         &mut self,
         job: &J,
-        mut watch: impl FnMut(Event<'_, J>) -> anyhow::Result<ControlFlow<()>>,
+        mut watch: impl FnMut(JobEvent<'_, J>) -> anyhow::Result<ControlFlow<()>>,
     ) -> anyhow::Result<J::Result> {
         runtime::block_on(async {
             let mut interrupts = Interrupts::catch();
@@ -171,10 +171,10 @@ impl Remote {
                             return Err(Failure::new("interrupted twice", remedy).into());
                         }
                     },
-                    _ = ticks.tick() => watch(Event::Tick)?,
+                    _ = ticks.tick() => watch(JobEvent::Tick)?,
                     event = running.next() => match event? {
-                        Event::Done(result, _) => return Ok(result),
-                        Event::Tick => continue,
+                        JobEvent::Done(result, _) => return Ok(result),
+                        JobEvent::Tick => continue,
                         event => watch(event)?,
                     },
                 };

@@ -22,7 +22,7 @@ const MAX_RECORDS_RATIO: u64 = 2000;
 const MAX_WINDOW: u64 = 128 << 20;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Refusal {
+pub enum UnpackError {
     Damaged,
     /// It unpacks to more than this.
     TooLarge(u64),
@@ -30,7 +30,7 @@ pub enum Refusal {
 }
 
 /// Completes a sentence about the compressed data.
-impl fmt::Display for Refusal {
+impl fmt::Display for UnpackError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Damaged => f.write_str("cannot be unpacked"),
@@ -44,12 +44,12 @@ impl fmt::Display for Refusal {
 
 /// How much some compressed bytes may unpack to, in all their streams together.
 #[derive(Debug)]
-pub struct Allowance {
+pub struct UnpackBudget {
     limit: u64,
     used: u64,
 }
 
-impl Allowance {
+impl UnpackBudget {
     pub fn of_records(packed: &[u8]) -> Self {
         Self::new(packed, MAX_RECORDS_RATIO)
     }
@@ -59,19 +59,19 @@ impl Allowance {
     }
 
     /// Appends what one zstd frame holds. What came before a fault stays in `out`.
-    pub fn zstd_frame(&mut self, frame: impl Read, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    pub fn zstd_frame(&mut self, frame: impl Read, out: &mut Vec<u8>) -> Result<(), UnpackError> {
         let frame = StreamingDecoder::new_with_max_window_size(frame, MAX_WINDOW);
-        self.read(frame.map_err(|_| Refusal::Damaged)?, out)
+        self.read(frame.map_err(|_| UnpackError::Damaged)?, out)
     }
 
-    fn read(&mut self, from: impl Read, out: &mut Vec<u8>) -> Result<(), Refusal> {
+    fn read(&mut self, from: impl Read, out: &mut Vec<u8>) -> Result<(), UnpackError> {
         let (before, room) = (out.len(), self.limit.saturating_sub(self.used));
         let read = from.take(room.saturating_add(1)).read_to_end(out);
         self.used += (out.len() - before) as u64;
         match read {
-            _ if self.used > self.limit => Err(Refusal::TooLarge(self.limit)),
-            Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(Refusal::NoMemory),
-            Err(_) => Err(Refusal::Damaged),
+            _ if self.used > self.limit => Err(UnpackError::TooLarge(self.limit)),
+            Err(error) if error.kind() == ErrorKind::OutOfMemory => Err(UnpackError::NoMemory),
+            Err(_) => Err(UnpackError::Damaged),
             Ok(_) => Ok(()),
         }
     }
@@ -93,8 +93,8 @@ impl Codec {
     }
 
     /// Unpacks an ELF file, or a section of one.
-    pub fn unpack_image(self, mut packed: &[u8]) -> Result<Vec<u8>, Refusal> {
-        let (mut allowance, mut out) = (Allowance::new(packed, MAX_IMAGE_RATIO), Vec::new());
+    pub fn unpack_image(self, mut packed: &[u8]) -> Result<Vec<u8>, UnpackError> {
+        let (mut allowance, mut out) = (UnpackBudget::new(packed, MAX_IMAGE_RATIO), Vec::new());
         match self {
             Self::Gzip => allowance.read(flate2::bufread::GzDecoder::new(packed), &mut out)?,
             Self::Zlib => allowance.read(flate2::bufread::ZlibDecoder::new(packed), &mut out)?,

@@ -8,7 +8,7 @@ pub enum Endian {
 
 /// A cursor. Every read is checked, so no length from a file is ever trusted.
 #[derive(Clone, Copy)]
-pub struct Fields<'a> {
+pub struct FieldReader<'a> {
     pub rest: &'a [u8],
     pub endian: Endian,
 }
@@ -27,7 +27,7 @@ macro_rules! integers {
     )*};
 }
 
-impl<'a> Fields<'a> {
+impl<'a> FieldReader<'a> {
     pub fn new(rest: &'a [u8], endian: Endian) -> Self {
         Self { rest, endian }
     }

@@ -12,7 +12,7 @@ use super::{ElfAddress, Segment};
 use crate::bytes::{Bytes, compression::Codec};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Machine {
+pub enum ElfMachine {
     Aarch64,
     Arm,
     X86_64,
@@ -20,7 +20,7 @@ pub enum Machine {
     Other,
 }
 
-impl Machine {
+impl ElfMachine {
     /// From the name that `uname -m` gives.
     pub fn named(name: &str) -> Option<Self> {
         match name {
@@ -45,7 +45,7 @@ pub struct Binary {
     pub bytes: Bytes,
     pub path: PathBuf,
     pub build_id: Vec<u8>,
-    pub machine: Machine,
+    pub machine: ElfMachine,
     pub entry: Option<ElfAddress>,
     /// With this file's own offsets.
     pub segments: Vec<Segment>,
@@ -61,11 +61,11 @@ impl Binary {
     pub fn parse(bytes: Bytes, path: PathBuf) -> Option<Self> {
         let file = object::File::parse(&*bytes).ok()?;
         let machine = match file.architecture() {
-            Architecture::Aarch64 | Architecture::Aarch64_Ilp32 => Machine::Aarch64,
-            Architecture::Arm => Machine::Arm,
-            Architecture::X86_64 | Architecture::X86_64_X32 => Machine::X86_64,
-            Architecture::I386 => Machine::X86,
-            _ => Machine::Other,
+            Architecture::Aarch64 | Architecture::Aarch64_Ilp32 => ElfMachine::Aarch64,
+            Architecture::Arm => ElfMachine::Arm,
+            Architecture::X86_64 | Architecture::X86_64_X32 => ElfMachine::X86_64,
+            Architecture::I386 => ElfMachine::X86,
+            _ => ElfMachine::Other,
         };
         let segments = file.segments().map(|segment| Segment {
             offset: FileOffset(segment.file_range().0),
@@ -74,7 +74,7 @@ impl Binary {
             executable: matches!(segment.flags(), SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0),
         });
         let mut text = file.sections().filter(is_executable).peekable();
-        let entry = file.entry() & !u64::from(machine == Machine::Arm);
+        let entry = file.entry() & !u64::from(machine == ElfMachine::Arm);
         Some(Self {
             path,
             build_id: file.build_id().ok().flatten().unwrap_or_default().to_vec(),

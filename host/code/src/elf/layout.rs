@@ -43,7 +43,7 @@ pub enum Anchor {
 }
 
 #[derive(Clone, Debug, Default)]
-pub(crate) struct Layout {
+pub(crate) struct ImageLayout {
     /// The executable ones come first, since a `.bss` can seem to cover later offsets.
     segments: Vec<Segment>,
     /// Where each text section of a module lies. Its symbols count from there.
@@ -53,7 +53,7 @@ pub(crate) struct Layout {
 /// How far code may be moved up to fit the device's offsets; more is a damaged input.
 const MAX_PADDING: u64 = 256 << 20;
 
-impl Layout {
+impl ImageLayout {
     /// The file's own layout.
     pub(crate) fn of_file(binary: &Binary) -> Self {
         let mut segments = binary.segments.clone();

@@ -4,6 +4,6 @@ mod binary;
 mod layout;
 
 pub(crate) use binary::is_executable;
-pub use binary::{Binary, Machine, same_build_id};
-pub(crate) use layout::Layout;
+pub use binary::{Binary, ElfMachine, same_build_id};
+pub(crate) use layout::ImageLayout;
 pub use layout::{Anchor, ElfAddress, Segment};

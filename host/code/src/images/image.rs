@@ -9,11 +9,11 @@ use coretrail_decode::{Address, FileOffset};
 use coretrail_format::text::{counted, hex};
 use object::ObjectSection;
 
-use super::{KERNEL_IMAGE, Search, module, search::Found};
+use super::{ImageSearch, KERNEL_IMAGE, module, search::Found};
 use crate::{
     bytes::Bytes,
-    elf::{Anchor, Binary, ElfAddress, Layout, Machine, Segment},
-    symbols::{Definition, Lines, Symbol, SymbolTable, SymbolText, definitions},
+    elf::{Anchor, Binary, ElfAddress, ElfMachine, ImageLayout, Segment},
+    symbols::{Definition, LineTable, Symbol, SymbolTable, SymbolText, definitions},
     tasks::Mapping,
 };
 
@@ -49,8 +49,8 @@ pub(super) struct Given {
 #[derive(Default)]
 struct Loaded {
     code: Option<Bytes>,
-    layout: Option<Layout>,
-    machine: Option<Machine>,
+    layout: Option<ImageLayout>,
+    machine: Option<ElfMachine>,
     entry: Option<FileOffset>,
     unlinked_calls: usize,
 }
@@ -62,7 +62,7 @@ struct Derived {
     loaded: OnceLock<Loaded>,
     code_was_read: OnceLock<()>,
     symbols: OnceLock<SymbolTable>,
-    lines: OnceLock<Option<Box<Lines>>>,
+    lines: OnceLock<Option<Box<LineTable>>>,
 }
 
 pub struct Image {
@@ -70,7 +70,7 @@ pub struct Image {
     pub path: String,
     /// Empty if the input gives none.
     pub build_id: Vec<u8>,
-    search: Arc<Search>,
+    search: Arc<ImageSearch>,
     given: Given,
     derived: Derived,
 }
@@ -84,7 +84,7 @@ impl Image {
         }
     }
 
-    pub(super) fn new(path: String, build_id: Vec<u8>, search: Arc<Search>) -> Self {
+    pub(super) fn new(path: String, build_id: Vec<u8>, search: Arc<ImageSearch>) -> Self {
         Self { path, build_id, search, given: Given::default(), derived: Derived::default() }
     }
 
@@ -148,13 +148,13 @@ impl Image {
         self.loaded().entry
     }
 
-    pub fn machine(&self) -> Option<Machine> {
+    pub fn machine(&self) -> Option<ElfMachine> {
         self.loaded().machine
     }
 
     /// The loadable segments, as the device's file has them; empty if unknown.
     pub fn segments(&self) -> &[Segment] {
-        self.loaded().layout.as_ref().map_or(&[], Layout::segments)
+        self.loaded().layout.as_ref().map_or(&[], ImageLayout::segments)
     }
 
     /// The link-time address of `offset`.
@@ -212,10 +212,10 @@ impl Image {
     }
 
     /// The line table, if a file with debug information was found.
-    pub fn lines(&self) -> Option<&Lines> {
+    pub fn lines(&self) -> Option<&LineTable> {
         let load = || {
             let layout = self.loaded().layout.as_ref()?;
-            self.binaries().find_map(|binary| Lines::load(binary, layout)).map(Box::new)
+            self.binaries().find_map(|binary| LineTable::load(binary, layout)).map(Box::new)
         };
         self.derived.lines.get_or_init(load).as_deref()
     }
@@ -279,7 +279,7 @@ impl Image {
             }
             let with_code = self.binaries().find(|binary| binary.has_code);
             let Some(binary) = with_code.or_else(|| self.binaries().next()) else {
-                let layout = self.given.anchor.as_ref().and_then(Layout::from_anchor);
+                let layout = self.given.anchor.as_ref().and_then(ImageLayout::from_anchor);
                 return Loaded { code: content, layout, ..Loaded::default() };
             };
             let loaded = Loaded { machine: Some(binary.machine), ..self.load(binary) };
@@ -309,12 +309,12 @@ impl Image {
         let layout = if self.path.starts_with(KERNEL_IMAGE) {
             let symbols = self.given_symbols();
             let kallsyms = symbols.iter().map(|symbol| (symbol.start, symbol.name.as_str()));
-            Layout::of_kernel(binary, self.given.anchor.as_ref(), kallsyms)
+            ImageLayout::of_kernel(binary, self.given.anchor.as_ref(), kallsyms)
         } else if self.embedded().is_some() {
-            Some(Layout::of_file(binary))
+            Some(ImageLayout::of_file(binary))
         } else {
             let mapping = place.map(|place| &place.mapping);
-            Some(Layout::of_copy(binary, self.given.anchor.as_ref(), mapping))
+            Some(ImageLayout::of_copy(binary, self.given.anchor.as_ref(), mapping))
         };
         let Some(layout) = layout else { return Loaded::default() };
         Loaded {

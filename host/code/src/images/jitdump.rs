@@ -11,7 +11,7 @@ use super::Images;
 use crate::{
     bytes::{
         Bytes,
-        fields::{Endian, Fields},
+        fields::{Endian, FieldReader},
     },
     symbols::Symbol,
 };
@@ -49,8 +49,8 @@ pub(super) fn open_mapped(images: &mut Images, maps: &mut Vec<Map>) {
 fn functions(images: &mut Images, marker: &Map, dump: &Bytes) -> Option<Vec<Map>> {
     let orders = [Endian::Little, Endian::Big];
     let endian =
-        orders.into_iter().find(|&endian| Fields::new(dump, endian).u32() == Some(MAGIC))?;
-    let mut header = Fields::new(dump.get(8..)?, endian);
+        orders.into_iter().find(|&endian| FieldReader::new(dump, endian).u32() == Some(MAGIC))?;
+    let mut header = FieldReader::new(dump.get(8..)?, endian);
     let (header_len, _machine, _padding) = (header.u32()?, header.u32()?, header.u32()?);
     let (_pid, created) = (header.u32()?, header.u64()?);
     // Compilers use the monotonic clock, which the recording may not. The file was mapped as it
@@ -60,7 +60,7 @@ fn functions(images: &mut Images, marker: &Map, dump: &Bytes) -> Option<Vec<Map>
         _ => marker.time.wrapping_sub(created),
     };
     let path = images.get(ImageId(marker.image)).path.clone();
-    let mut records = Fields::new(dump.get(header_len as usize..)?, endian);
+    let mut records = FieldReader::new(dump.get(header_len as usize..)?, endian);
     let (mut maps, mut by_index, mut used) = (Vec::new(), FxHashMap::default(), BTreeMap::new());
     let mut next = || {
         let (kind, len, time) = (records.u32()?, records.u32()?, records.u64()?);

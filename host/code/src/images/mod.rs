@@ -20,7 +20,7 @@ use coretrail_format::{
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use image::{Image, is_anonymous};
-pub use search::Search;
+pub use search::ImageSearch;
 
 use crate::{
     bytes::{Bytes, compression::Codec},
@@ -37,7 +37,7 @@ const MAX_SYMBOL_TEXT: usize = 1 << 30;
 
 #[derive(Default)]
 pub struct Images {
-    search: Arc<Search>,
+    search: Arc<ImageSearch>,
     list: Vec<Image>,
     by_identity: FxHashMap<(String, Vec<u8>), ImageId>,
     texts: FxHashMap<u32, Arc<SymbolText>>,
@@ -47,11 +47,11 @@ pub struct Images {
 }
 
 impl Images {
-    pub fn new(search: Search) -> Self {
+    pub fn new(search: ImageSearch) -> Self {
         Self { search: Arc::new(search), ..Self::default() }
     }
 
-    pub fn search(&self) -> &Search {
+    pub fn search(&self) -> &ImageSearch {
         &self.search
     }
 

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     bytes::Bytes,
-    elf::{Anchor, Binary, Layout, Machine, is_executable},
+    elf::{Anchor, Binary, ElfMachine, ImageLayout, is_executable},
     symbols::{Symbol, SymbolText},
     tasks::Mapping,
 };
@@ -21,7 +21,7 @@ const MAX_MODULE_TEXT: u64 = 256 << 20;
 
 pub(super) struct Linked {
     pub code: Bytes,
-    pub layout: Layout,
+    pub layout: ImageLayout,
     /// Branches whose target is unknown. They lead to the end of the code, where decoding stops.
     pub unlinked_calls: usize,
 }
@@ -79,7 +79,7 @@ pub(super) fn link(
         }
     }
     let code = code.make_read_only().ok()?.into();
-    Some(Linked { code, layout: Layout::of_module(bases, size), unlinked_calls })
+    Some(Linked { code, layout: ImageLayout::of_module(bases, size), unlinked_calls })
 }
 
 /// The loader packs text sections in file order, but grows `.plt` first; a known symbol is better.
@@ -134,14 +134,16 @@ enum Branch {
 }
 
 impl Branch {
-    fn of(machine: Machine, r_type: u32) -> Option<Self> {
+    fn of(machine: ElfMachine, r_type: u32) -> Option<Self> {
         let words = |shift, bits| Some(Self::Words { shift, bits });
         match (machine, r_type) {
-            (Machine::Aarch64, elf::R_AARCH64_CALL26 | elf::R_AARCH64_JUMP26) => words(0, 26),
-            (Machine::Aarch64, elf::R_AARCH64_CONDBR19) => words(5, 19),
-            (Machine::Aarch64, elf::R_AARCH64_TSTBR14) => words(5, 14),
-            (Machine::Arm, elf::R_ARM_CALL | elf::R_ARM_JUMP24 | elf::R_ARM_PC24) => words(0, 24),
-            (Machine::Arm, elf::R_ARM_THM_PC22 | elf::R_ARM_THM_JUMP24) => Some(Self::Thumb),
+            (ElfMachine::Aarch64, elf::R_AARCH64_CALL26 | elf::R_AARCH64_JUMP26) => words(0, 26),
+            (ElfMachine::Aarch64, elf::R_AARCH64_CONDBR19) => words(5, 19),
+            (ElfMachine::Aarch64, elf::R_AARCH64_TSTBR14) => words(5, 14),
+            (ElfMachine::Arm, elf::R_ARM_CALL | elf::R_ARM_JUMP24 | elf::R_ARM_PC24) => {
+                words(0, 24)
+            }
+            (ElfMachine::Arm, elf::R_ARM_THM_PC22 | elf::R_ARM_THM_JUMP24) => Some(Self::Thumb),
             _ => None,
         }
     }
@@ -184,7 +186,7 @@ mod tests {
 
     #[test]
     fn branches_are_aimed_as_an_assembler_does() {
-        let call = Branch::of(Machine::Aarch64, elf::R_AARCH64_CALL26).unwrap();
+        let call = Branch::of(ElfMachine::Aarch64, elf::R_AARCH64_CALL26).unwrap();
         assert_eq!(call.aim(0x9400_0000, -8), Some(0x97ff_fffe));
         assert_eq!(call.aim(0x9400_0000, 128 << 20), None);
         // `f7ff fffe` is how an unlinked T32 `bl` looks.

@@ -15,14 +15,14 @@ use super::{KERNEL_IMAGE, archive};
 use crate::{
     bytes::{
         Bytes,
-        compression::{Codec, Refusal},
+        compression::{Codec, UnpackError},
     },
-    elf::{Binary, Machine, same_build_id},
+    elf::{Binary, ElfMachine, same_build_id},
 };
 
 /// Where to look for binaries that an input does not hold.
 #[derive(Clone, Debug, Default)]
-pub struct Search {
+pub struct ImageSearch {
     /// Copies of the device's tree, folders of binaries, build-ID folders, or single files.
     pub symfs: Vec<PathBuf>,
     pub vmlinux: Option<PathBuf>,
@@ -31,7 +31,7 @@ pub struct Search {
     /// Other tools' folders that hold a `.build-id`.
     pub debug_folders: Vec<PathBuf>,
     /// What the code ran on, once the input has said so.
-    pub machine: OnceLock<Machine>,
+    pub machine: OnceLock<ElfMachine>,
     by_name: OnceLock<FxHashMap<OsString, Vec<PathBuf>>>,
 }
 
@@ -47,7 +47,7 @@ pub(super) struct Found {
 /// How many entries under the `symfs` folders are indexed by name, nearest first.
 const MAX_INDEXED: usize = 50_000;
 
-impl Search {
+impl ImageSearch {
     /// Looks in `symfs`, then in perf's build-ID cache and the system's debug folder.
     pub fn new(symfs: Vec<PathBuf>, perf_cache: Option<PathBuf>) -> Self {
         let debug_folders = perf_cache.into_iter().chain(["/usr/lib/debug".into()]).collect();
@@ -264,7 +264,7 @@ fn open(path: &Path) -> Option<Binary> {
     try_open(path).ok()?
 }
 
-fn try_open(path: &Path) -> Result<Option<Binary>, Refusal> {
+fn try_open(path: &Path) -> Result<Option<Binary>, UnpackError> {
     let Ok(bytes) = Bytes::map(path) else { return Ok(None) };
     // Distributions ship modules compressed.
     let is_module = path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b".ko"));

@@ -5,10 +5,10 @@ use std::borrow::Cow;
 use coretrail_decode::FileOffset;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
 
-use super::{Encoding, Symbol, SymbolTable, plt, table::alias_rank};
+use super::{CodeEncoding, Symbol, SymbolTable, plt, table::alias_rank};
 use crate::{
     bytes::compression::Codec,
-    elf::{Binary, ElfAddress, Layout, Machine, is_executable},
+    elf::{Binary, ElfAddress, ElfMachine, ImageLayout, is_executable},
 };
 
 /// Names share their tails, but not so often that together they are this much longer than the file.
@@ -35,14 +35,17 @@ pub struct Definition {
 }
 
 struct Collector<'a> {
-    layout: &'a Layout,
+    layout: &'a ImageLayout,
     candidates: Vec<Candidate<'a>>,
-    encodings: Vec<(FileOffset, Encoding)>,
+    encodings: Vec<(FileOffset, CodeEncoding)>,
 }
 
 impl SymbolTable {
     /// Reads `files`, which are one build.
-    pub(crate) fn from_elf<'a>(files: impl Iterator<Item = &'a Binary>, layout: &Layout) -> Self {
+    pub(crate) fn from_elf<'a>(
+        files: impl Iterator<Item = &'a Binary>,
+        layout: &ImageLayout,
+    ) -> Self {
         let (read, mini) = with_symbols(files);
         let table = Collector::of(read.iter().copied().chain(&mini), layout).into_table();
         let stubs = read.iter().find(|binary| binary.has_code && !binary.relocatable);
@@ -54,7 +57,7 @@ impl SymbolTable {
 /// The symbols of `files` that are spelled `name`, whatever their version.
 pub(crate) fn definitions<'a>(
     files: impl Iterator<Item = &'a Binary>,
-    layout: &Layout,
+    layout: &ImageLayout,
     name: &str,
 ) -> Vec<Definition> {
     let (read, mini) = with_symbols(files);
@@ -84,7 +87,7 @@ fn mini_debug_info(binary: &Binary) -> Option<Binary> {
 }
 
 impl<'a> Collector<'a> {
-    fn of(files: impl Iterator<Item = &'a Binary>, layout: &'a Layout) -> Self {
+    fn of(files: impl Iterator<Item = &'a Binary>, layout: &'a ImageLayout) -> Self {
         let mut all = Self { layout, candidates: Vec::new(), encodings: Vec::new() };
         files.for_each(|binary| all.add_file(binary));
         all
@@ -107,7 +110,7 @@ impl<'a> Collector<'a> {
     fn add(
         &mut self,
         file: &object::File<'a>,
-        machine: Machine,
+        machine: ElfMachine,
         symbol: &object::Symbol<'a, '_>,
     ) -> Option<usize> {
         let SymbolFlags::Elf { st_info, .. } = symbol.flags() else { return None };
@@ -117,7 +120,7 @@ impl<'a> Collector<'a> {
             _ => return None,
         };
         let section = file.section_by_index(symbol.section_index()?).ok().filter(is_executable)?;
-        let thumb = machine == Machine::Arm && typed && symbol.address() & 1 == 1;
+        let thumb = machine == ElfMachine::Arm && typed && symbol.address() & 1 == 1;
         let value = symbol.address() - u64::from(thumb);
         let room = section.size().checked_sub(value.checked_sub(section.address())?)?;
         let address = self.layout.section_base(section.index())?.checked_add(value)?;
@@ -127,8 +130,9 @@ impl<'a> Collector<'a> {
         if !typed && let Some(encoding) = mapping_symbol(&name) {
             self.encodings.push((start, encoding));
         } else if room > 0 && !name.is_empty() && !name.starts_with(".L") {
-            if machine == Machine::Arm && typed {
-                self.encodings.push((start, if thumb { Encoding::T32 } else { Encoding::A32 }));
+            if machine == ElfMachine::Arm && typed {
+                self.encodings
+                    .push((start, if thumb { CodeEncoding::T32 } else { CodeEncoding::A32 }));
             }
             let sized = symbol.size() > 0;
             let end = start.0.saturating_add(if sized { symbol.size() } else { room });
@@ -167,13 +171,13 @@ impl<'a> Collector<'a> {
     }
 }
 
-fn mapping_symbol(name: &str) -> Option<Encoding> {
+fn mapping_symbol(name: &str) -> Option<CodeEncoding> {
     let name = name.strip_prefix("__dl_").unwrap_or(name);
     match name.strip_prefix('$')?.split('.').next()? {
-        "x" => Some(Encoding::A64),
-        "a" => Some(Encoding::A32),
-        "t" => Some(Encoding::T32),
-        "d" => Some(Encoding::Data),
+        "x" => Some(CodeEncoding::A64),
+        "a" => Some(CodeEncoding::A32),
+        "t" => Some(CodeEncoding::T32),
+        "d" => Some(CodeEncoding::Data),
         _ => None,
     }
 }

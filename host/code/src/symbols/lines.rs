@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 use super::{demangle, dropped};
 use crate::{
     bytes::Bytes,
-    elf::{Binary, ElfAddress, Layout, is_executable},
+    elf::{Binary, ElfAddress, ImageLayout, is_executable},
 };
 
 /// A place in the source, within one function that may have been inlined.
@@ -46,14 +46,14 @@ const LONGEST_FUNCTION: u64 = 1 << 20;
 
 type Context = addr2line::Context<EndianReader<RunTimeEndian, Section>>;
 
-pub struct Lines {
+pub struct LineTable {
     /// It parses on demand, and is not `Sync`.
     context: Mutex<Context>,
-    layout: Layout,
+    layout: ImageLayout,
 }
 
-impl Lines {
-    pub(crate) fn load(binary: &Binary, layout: &Layout) -> Option<Self> {
+impl LineTable {
+    pub(crate) fn load(binary: &Binary, layout: &ImageLayout) -> Option<Self> {
         let file = binary.elf()?;
         let section = |id: SectionId| {
             let (section, bytes) = binary.section(&file, id.name())?;
@@ -142,7 +142,7 @@ fn relocated(
     file: &object::File<'_>,
     section: &object::Section<'_, '_>,
     mut data: Vec<u8>,
-    layout: &Layout,
+    layout: &ImageLayout,
 ) -> Vec<u8> {
     /// Where text that is not loaded goes, so that it covers no other.
     const UNLOADED: u64 = 0x7000_0000;

@@ -10,7 +10,7 @@ mod text;
 
 pub use elf::Definition;
 pub(crate) use elf::definitions;
-pub use lines::{LineRange, Lines, SourceFrame};
+pub use lines::{LineRange, LineTable, SourceFrame};
 pub use name::demangle;
-pub use table::{Encoding, Symbol, SymbolKind, SymbolTable};
+pub use table::{CodeEncoding, Symbol, SymbolKind, SymbolTable};
 pub(crate) use text::SymbolText;

@@ -7,8 +7,8 @@ use rustc_hash::FxHashMap;
 
 use super::{Symbol, SymbolTable};
 use crate::{
-    bytes::fields::{Endian, Fields},
-    elf::{Binary, ElfAddress, Layout, Machine},
+    bytes::fields::{Endian, FieldReader},
+    elf::{Binary, ElfAddress, ElfMachine, ImageLayout},
 };
 
 /// Stands for the resolver's stub, and for stubs whose target has no name.
@@ -19,7 +19,11 @@ const MAX_NAME: usize = 4096;
 /// The address of a stub, and of its slot.
 type Stub = (u64, u64);
 
-pub(super) fn stubs(binary: &Binary, layout: &Layout, own: &SymbolTable) -> Option<Vec<Symbol>> {
+pub(super) fn stubs(
+    binary: &Binary,
+    layout: &ImageLayout,
+    own: &SymbolTable,
+) -> Option<Vec<Symbol>> {
     let file = binary.elf()?;
     let mut found = Vec::new();
     let mut symbols = Vec::new();
@@ -30,10 +34,10 @@ pub(super) fn stubs(binary: &Binary, layout: &Layout, own: &SymbolTable) -> Opti
         let end = FileOffset(start.0.saturating_add(code.len() as u64));
         symbols.push(Symbol::new(start, end, UNNAMED));
         let stubs = match binary.machine {
-            Machine::Aarch64 => a64_stubs(code, base),
-            Machine::Arm => a32_stubs(code, base),
-            Machine::X86_64 => x86_64_stubs(code, base),
-            Machine::X86 | Machine::Other => Vec::new(),
+            ElfMachine::Aarch64 => a64_stubs(code, base),
+            ElfMachine::Arm => a32_stubs(code, base),
+            ElfMachine::X86_64 => x86_64_stubs(code, base),
+            ElfMachine::X86 | ElfMachine::Other => Vec::new(),
         };
         found.extend(stubs.into_iter().map(|stub| (stub, end)));
     }
@@ -69,26 +73,26 @@ pub(super) fn stubs(binary: &Binary, layout: &Layout, own: &SymbolTable) -> Opti
 
 /// The slots that ifuncs fill, each with the address of its resolver. A static program has these
 /// relocations too, though no dynamic symbols, so `object` does not list them.
-fn ifuncs(file: &object::File<'_>, machine: Machine) -> Vec<(u64, u64)> {
+fn ifuncs(file: &object::File<'_>, machine: ElfMachine) -> Vec<(u64, u64)> {
     let content = |slot: u64| {
         let mut tables = [".got", ".got.plt"].into_iter().filter_map(|n| file.section_by_name(n));
         let word = tables.find_map(|table| table.data_range(slot, 4).ok()?)?;
-        Fields::new(word, Endian::Little).u32()
+        FieldReader::new(word, Endian::Little).u32()
     };
     let mut ifuncs = Vec::new();
     for name in [".rela.plt", ".rela.iplt", ".rela.dyn", ".rel.plt", ".rel.iplt", ".rel.dyn"] {
         let Some(table) = file.section_by_name(name).and_then(|table| table.data().ok()) else {
             continue;
         };
-        let mut table = Fields::new(table, Endian::Little);
-        if machine == Machine::Arm {
+        let mut table = FieldReader::new(table, Endian::Little);
+        if machine == ElfMachine::Arm {
             while let (Some(slot), Some(info)) = (table.u32().map(u64::from), table.u32()) {
                 let resolver = (info == elf::R_ARM_IRELATIVE).then(|| content(slot)).flatten();
                 ifuncs.extend(resolver.map(|resolver| (slot, resolver.into())));
             }
         } else {
             let kind = match machine {
-                Machine::Aarch64 => elf::R_AARCH64_IRELATIVE,
+                ElfMachine::Aarch64 => elf::R_AARCH64_IRELATIVE,
                 _ => elf::R_X86_64_IRELATIVE,
             };
             while let (Some(slot), Some(info), Some(addend)) =

@@ -39,7 +39,7 @@ impl Symbol {
 
 /// What the bytes at an offset are, by Arm's mapping symbols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Encoding {
+pub enum CodeEncoding {
     A64,
     A32,
     T32,
@@ -51,7 +51,7 @@ pub enum Encoding {
 pub struct SymbolTable {
     pub(super) symbols: Vec<Symbol>,
     /// Each holds until the next.
-    pub(super) encodings: Vec<(FileOffset, Encoding)>,
+    pub(super) encodings: Vec<(FileOffset, CodeEncoding)>,
 }
 
 impl SymbolTable {
@@ -86,7 +86,7 @@ impl SymbolTable {
         parents
     }
 
-    pub fn encoding_at(&self, offset: FileOffset) -> Option<Encoding> {
+    pub fn encoding_at(&self, offset: FileOffset) -> Option<CodeEncoding> {
         let above = self.encodings.partition_point(|(start, _)| start.0 <= offset.0);
         self.encodings[..above].last().map(|&(_, encoding)| encoding)
     }

@@ -18,7 +18,7 @@ use rustc_hash::FxHashMap;
 
 use address_space::AddressSpace;
 pub use address_space::Mapping;
-pub use schedule::{Run, Schedule};
+pub use schedule::{Schedule, TimeSlice};
 pub use switches::Switches;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -53,7 +53,7 @@ struct Process {
 
 /// A process's mappings between two remappings. Equal views resolve every address alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct View {
+pub struct MappingView {
     process: Option<ProcessId>,
     /// The last moment before the next remapping.
     time: u64,
@@ -101,23 +101,28 @@ impl Tasks {
     }
 
     /// What `thread` sees at `time`. Without a thread, only the kernel is visible.
-    pub fn view(&self, thread: Option<ThreadId>, time: u64) -> View {
+    pub fn view(&self, thread: Option<ThreadId>, time: u64) -> MappingView {
         let process = thread.map(|id| self.thread(id).process);
         let next_remap = |process: &Process| {
             process.remaps.get(process.remaps.partition_point(|&at| at <= time)).copied()
         };
         let own = process.and_then(|id| next_remap(self.process(id)));
         let next = own.into_iter().chain(next_remap(&self.kernel)).min();
-        View { process, time: next.map_or(u64::MAX, |next| next - 1) }
+        MappingView { process, time: next.map_or(u64::MAX, |next| next - 1) }
     }
 
     /// The mapping that holds `address`, clipped to where no other covers it.
-    pub fn resolve(&self, view: View, address: Address) -> Option<Mapping> {
+    pub fn resolve(&self, view: MappingView, address: Address) -> Option<Mapping> {
         self.resolve_during(view, view, address).pop()
     }
 
     /// Every mapping that held `address` from one view of a process to a later one, oldest first.
-    pub fn resolve_during(&self, from: View, to: View, address: Address) -> Vec<Mapping> {
+    pub fn resolve_during(
+        &self,
+        from: MappingView,
+        to: MappingView,
+        address: Address,
+    ) -> Vec<Mapping> {
         // The kernel's map can claim every address, so it is clipped to the process's hole too.
         let (mut low, mut high) = (0, u64::MAX);
         let mut search = |first: &Process| {
@@ -141,7 +146,7 @@ impl Tasks {
     }
 
     /// The user mappings of a view, in address order.
-    pub fn mappings(&self, view: View) -> Vec<Mapping> {
+    pub fn mappings(&self, view: MappingView) -> Vec<Mapping> {
         let mut line = Vec::new();
         let mut next = view.process.map(|id| (id, view.time));
         while let Some((id, time)) = next {

@@ -12,7 +12,7 @@ use super::switches::{Switches, Turn};
 
 /// One stay of a thread on a CPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Run {
+pub struct TimeSlice {
     pub cpu: u32,
     pub tid: u32,
     pub start: u64,
@@ -22,7 +22,7 @@ pub struct Run {
 
 #[derive(Debug, Default)]
 struct Cpu {
-    runs: Vec<Run>,
+    runs: Vec<TimeSlice>,
     /// The indices of `runs`, ordered by thread.
     by_thread: OnceLock<Vec<u32>>,
 }
@@ -37,10 +37,10 @@ impl Cpu {
         });
         let free_since = runs.last().map_or(0, |run| run.end);
         if !out {
-            runs.push(Run { cpu, tid, start: time.max(free_since), end: u64::MAX });
+            runs.push(TimeSlice { cpu, tid, start: time.max(free_since), end: u64::MAX });
         } else if !closed_own {
             // It was already running when its events were enabled.
-            runs.push(Run { cpu, tid, start: free_since, end: time.max(free_since) });
+            runs.push(TimeSlice { cpu, tid, start: free_since, end: time.max(free_since) });
         }
     }
 
@@ -58,7 +58,7 @@ impl Cpu {
         first..first + self.runs[first..].partition_point(|run| run.start <= *window.end())
     }
 
-    fn of(&self, tid: u32, window: &RangeInclusive<u64>) -> impl Iterator<Item = Run> {
+    fn of(&self, tid: u32, window: &RangeInclusive<u64>) -> impl Iterator<Item = TimeSlice> {
         let key = |&index: &u32| (self.runs[index as usize].tid, index as usize);
         let by_thread = self.by_thread.get_or_init(|| {
             let mut indices: Vec<u32> = (0..self.runs.len() as u32).collect();
@@ -105,13 +105,14 @@ impl Schedule {
     }
 
     /// The runs on `cpu` that overlap `window`, in order.
-    pub fn on(&self, cpu: u32, window: &RangeInclusive<u64>) -> &[Run] {
+    pub fn on(&self, cpu: u32, window: &RangeInclusive<u64>) -> &[TimeSlice] {
         self.by_cpu.get(&cpu).map_or(&[], |cpu| &cpu.runs[cpu.during(window)])
     }
 
     /// The runs of thread `tid` on any CPU that overlap `window`, in order.
-    pub fn of(&self, tid: u32, window: &RangeInclusive<u64>) -> Vec<Run> {
-        let mut runs: Vec<Run> = self.by_cpu.values().flat_map(|cpu| cpu.of(tid, window)).collect();
+    pub fn of(&self, tid: u32, window: &RangeInclusive<u64>) -> Vec<TimeSlice> {
+        let mut runs: Vec<TimeSlice> =
+            self.by_cpu.values().flat_map(|cpu| cpu.of(tid, window)).collect();
         runs.sort_by_key(|run| (run.end, run.cpu));
         runs
     }

@@ -16,14 +16,14 @@ use rustc_hash::FxHashMap;
 use tables::{Caches, Registers, Table};
 
 use crate::{
-    elf::Machine,
+    elf::ElfMachine,
     images::Images,
-    tasks::{Tasks, View},
+    tasks::{MappingView, Tasks},
 };
 
 /// The call stack of one sample.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Stack {
+pub struct SampledStack {
     /// The sampled instruction, then return addresses, outward. There are no context markers.
     pub frames: Vec<Address>,
     /// How many of the leading frames are the kernel's. The frame after them is where user code
@@ -51,10 +51,10 @@ impl Unwinder {
         &mut self,
         images: &Images,
         tasks: &Tasks,
-        view: View,
-        machine: Machine,
+        view: MappingView,
+        machine: ElfMachine,
         copy: &StackCopy<'_>,
-        stack: &mut Stack,
+        stack: &mut SampledStack,
     ) {
         let sampled = stack.frames.first().copied().filter(|_| stack.kernel_frames == 0);
         stack.frames.truncate(stack.kernel_frames);
@@ -91,15 +91,15 @@ impl Unwinder {
         &mut self,
         images: &Images,
         tasks: &Tasks,
-        view: View,
+        view: MappingView,
         link: u64,
-        stack: &mut Stack,
+        stack: &mut SampledStack,
     ) {
         let mut caller = || {
             let pc = *stack.frames.get(stack.kernel_frames)?;
             let (table, linked) = table(&mut self.tables, images, tasks, view, pc)?;
             let leaf = StackCopy { pc: pc.0, lr: link, ..StackCopy::default() };
-            let mut registers = Registers::new(Machine::Aarch64, &leaf)?;
+            let mut registers = Registers::new(ElfMachine::Aarch64, &leaf)?;
             let mut on_stack = false;
             let caller = table.step(linked, false, &mut registers, &mut self.caches, &mut |_| {
                 on_stack = true;
@@ -119,7 +119,7 @@ fn table<'t>(
     tables: &'t mut FxHashMap<ImageId, Table>,
     images: &Images,
     tasks: &Tasks,
-    view: View,
+    view: MappingView,
     address: Address,
 ) -> Option<(&'t Table, u64)> {
     let mapping = tasks.resolve(view, address)?;
@@ -129,7 +129,7 @@ fn table<'t>(
 }
 
 /// A return address without its signature, if it points into mapped code.
-fn code_address(tasks: &Tasks, view: View, signed: u64) -> Option<Address> {
+fn code_address(tasks: &Tasks, view: MappingView, signed: u64) -> Option<Address> {
     let mut candidates = ADDRESS_BITS.iter().map(|bits| signed & u64::MAX >> (64 - bits));
     candidates.find(|&to| to > 0 && tasks.resolve(view, Address(to - 1)).is_some()).map(Address)
 }

@@ -8,7 +8,7 @@ use framehop::{
 };
 
 use super::signing::without_signing;
-use crate::{bytes::Bytes, elf::Machine, images::Image};
+use crate::{bytes::Bytes, elf::ElfMachine, images::Image};
 
 pub enum Registers {
     Aarch64(UnwindRegsAarch64),
@@ -17,12 +17,12 @@ pub enum Registers {
 
 impl Registers {
     pub fn new(
-        machine: Machine,
+        machine: ElfMachine,
         &StackCopy { pc, sp, fp, lr, .. }: &StackCopy<'_>,
     ) -> Option<Self> {
         match machine {
-            Machine::Aarch64 => Some(Self::Aarch64(UnwindRegsAarch64::new(lr, sp, fp))),
-            Machine::X86_64 => Some(Self::X86_64(UnwindRegsX86_64::new(pc, sp, fp))),
+            ElfMachine::Aarch64 => Some(Self::Aarch64(UnwindRegsAarch64::new(lr, sp, fp))),
+            ElfMachine::X86_64 => Some(Self::X86_64(UnwindRegsX86_64::new(pc, sp, fp))),
             _ => None,
         }
     }
@@ -48,7 +48,7 @@ impl Table {
         let mut table = Self::default();
         let find = |name| {
             let (start, bytes) = image.section(name)?;
-            let is_aarch64 = image.machine() == Some(Machine::Aarch64);
+            let is_aarch64 = image.machine() == Some(ElfMachine::Aarch64);
             let bytes = if is_aarch64 && name != ".eh_frame_hdr" {
                 without_signing(bytes, name == ".eh_frame")
             } else {
@@ -70,8 +70,8 @@ impl Table {
         }
         let module = Module::new(image.path.clone(), 0..u64::from(u32::MAX), 0, info);
         match image.machine() {
-            Some(Machine::Aarch64) => table.aarch64.add_module(module),
-            Some(Machine::X86_64) => table.x86_64.add_module(module),
+            Some(ElfMachine::Aarch64) => table.aarch64.add_module(module),
+            Some(ElfMachine::X86_64) => table.x86_64.add_module(module),
             _ => return table,
         }
         Self { has_rules: true, ..table }

@@ -6,7 +6,7 @@ use coretrail_format::Failure;
 use tokio::{process::Command, time::sleep};
 
 use super::process::{self, QUICK, Said};
-use crate::{AdbServer, Address, address::host_and_port};
+use crate::{AdbServer, DeviceAddress, address::host_and_port};
 
 /// One device of one adb server.
 pub(crate) struct Adb {
@@ -39,10 +39,11 @@ async fn list(server: Option<&AdbServer>) -> Result<Vec<(String, String)>, Failu
 }
 
 /// Every device that an adb server lists, whatever its state, in order.
-pub async fn adb_devices(server: Option<&AdbServer>) -> Result<Vec<Address>, Failure> {
+pub async fn adb_devices(server: Option<&AdbServer>) -> Result<Vec<DeviceAddress>, Failure> {
     let mut devices = list(server).await?;
     devices.sort();
-    let address = |(serial, _)| Address::Adb { serial: Some(serial), server: server.cloned() };
+    let address =
+        |(serial, _)| DeviceAddress::Adb { serial: Some(serial), server: server.cloned() };
     Ok(devices.into_iter().map(address).collect())
 }
 
@@ -91,8 +92,8 @@ impl Adb {
         Ok(Self { serial: picked?, server: server.cloned() })
     }
 
-    pub fn address(&self) -> Address {
-        Address::Adb { serial: Some(self.serial.clone()), server: self.server.clone() }
+    pub fn address(&self) -> DeviceAddress {
+        DeviceAddress::Adb { serial: Some(self.serial.clone()), server: self.server.clone() }
     }
 
     pub fn command(&self, arguments: &[&str]) -> Command {

@@ -20,7 +20,7 @@ pub use adb::adb_devices;
 pub(crate) use process::{Carrier, one_line};
 use shell::{Installed, Shell};
 
-use crate::{Address, Settings, binary::Binary, build};
+use crate::{DeviceAddress, Settings, binary::Binary, build};
 
 pub(crate) struct Stream {
     pub reader: Box<dyn AsyncRead + Send + Unpin>,
@@ -33,35 +33,37 @@ pub(crate) struct Stream {
 
 /// An agent that is ready to be started.
 pub(crate) enum Starter {
-    Local { address: Address, agent: Option<PathBuf>, root: bool },
+    Local { address: DeviceAddress, agent: Option<PathBuf>, root: bool },
     Tcp { host: String, port: u16, key_file: Option<PathBuf> },
     Shell(Box<Installed>),
 }
 
 pub(crate) async fn prepare(
-    address: &Address,
+    address: &DeviceAddress,
     settings: &Settings,
     note: &dyn Fn(&str),
 ) -> Result<Starter, Failure> {
     let Settings { agent, root, key_file } = settings.clone();
     let shell = match address {
-        Address::Local(_) => return Ok(Starter::Local { address: address.clone(), agent, root }),
-        Address::Tcp { host, port } => {
+        DeviceAddress::Local(_) => {
+            return Ok(Starter::Local { address: address.clone(), agent, root });
+        }
+        DeviceAddress::Tcp { host, port } => {
             return Ok(Starter::Tcp { host: host.clone(), port: *port, key_file });
         }
-        Address::Adb { serial, server } => {
+        DeviceAddress::Adb { serial, server } => {
             Shell::Adb(adb::Adb::choose(serial.as_deref(), server.as_ref()).await?)
         }
-        Address::Ssh(destination) => Shell::Ssh(ssh::Ssh(destination.clone())),
+        DeviceAddress::Ssh(destination) => Shell::Ssh(ssh::Ssh(destination.clone())),
     };
     Ok(Starter::Shell(Installed::on(shell, settings, note).await?.into()))
 }
 
 impl Starter {
-    pub fn address(&self) -> Address {
+    pub fn address(&self) -> DeviceAddress {
         match self {
             Self::Local { address, .. } => address.clone(),
-            Self::Tcp { host, port, .. } => Address::Tcp { host: host.clone(), port: *port },
+            Self::Tcp { host, port, .. } => DeviceAddress::Tcp { host: host.clone(), port: *port },
             Self::Shell(installed) => installed.shell.address(),
         }
     }

@@ -13,7 +13,7 @@ use super::{
     process::{self, QUICK, SLOW, Said},
     ssh::Ssh,
 };
-use crate::{Address, Settings, binary::Binary};
+use crate::{DeviceAddress, Settings, binary::Binary};
 
 /// Prints what the host needs to know. Old adbd has no exit status, so every answer is a marked
 /// line. A folder under /tmp must be our own, or another user could plant an agent there.
@@ -42,10 +42,10 @@ pub fn unique() -> String {
 }
 
 impl Shell {
-    pub fn address(&self) -> Address {
+    pub fn address(&self) -> DeviceAddress {
         match self {
             Self::Adb(adb) => adb.address(),
-            Self::Ssh(ssh) => Address::Ssh(ssh.0.clone()),
+            Self::Ssh(ssh) => DeviceAddress::Ssh(ssh.0.clone()),
         }
     }
 

@@ -12,10 +12,10 @@ use tokio::{
 };
 
 use super::Stream;
-use crate::Address;
+use crate::DeviceAddress;
 
 pub async fn connect(
-    address: &Address,
+    address: &DeviceAddress,
     endpoint: (&str, u16),
     key_file: Option<&Path>,
 ) -> Result<Stream, Failure> {

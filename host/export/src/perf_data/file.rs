@@ -7,7 +7,7 @@ use std::io::{self, Seek, SeekFrom, Write};
 use coretrail_code::tasks::Mapping;
 use coretrail_decode::Address;
 use coretrail_format::records::KERNEL_PID;
-use coretrail_input::model::Branch;
+use coretrail_input::model::SampledBranch;
 
 const HEADER_LEN: u64 = 104;
 /// `PERF_ATTR_SIZE_VER3`, the first to have all that is used here.
@@ -61,7 +61,7 @@ pub(super) struct Sample<'a> {
     pub period: u64,
     /// The kernel's frames, then the user's; the first of all is the sampled instruction.
     pub frames: (&'a [Address], &'a [Address]),
-    pub branches: &'a [Branch],
+    pub branches: &'a [SampledBranch],
 }
 
 #[derive(Default)]

@@ -7,7 +7,7 @@ mod tasks;
 use std::io::{self, Seek, Write};
 
 use coretrail_analysis::profile::Resolver;
-use coretrail_input::{Input, model::Filter, progress::Progress};
+use coretrail_input::{Input, model::Filter, progress::ProgressFn};
 
 pub use file::MAX_BRANCHES;
 use file::{Fields, Sample, Writer};
@@ -18,7 +18,7 @@ use tasks::Announcer;
 pub fn from_samples(
     input: &Input,
     filter: &Filter,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
     out: impl Write + Seek,
 ) -> io::Result<u64> {
     let samples = &input.samples;

@@ -13,8 +13,8 @@ use coretrail_code::tasks::{Mapping, ThreadId};
 use coretrail_decode::{Address, Block, Edge, Event, Graph, Region, Target};
 use coretrail_input::{
     Input,
-    model::{Branch, Filter},
-    progress::Progress,
+    model::{Filter, SampledBranch},
+    progress::ProgressFn,
 };
 use rustc_hash::FxHashMap;
 
@@ -39,7 +39,7 @@ pub fn from_trace(
     input: &Input,
     filter: &Filter,
     sampling: Sampling,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
     out: impl Write + Seek,
 ) -> io::Result<u64> {
     let fields = Fields { branches: true, ..Fields::default() };
@@ -60,7 +60,7 @@ pub fn from_trace(
 #[derive(Default)]
 struct History {
     /// Newest first, and without a break in the flow between any two.
-    branches: VecDeque<Branch>,
+    branches: VecDeque<SampledBranch>,
     /// A taken branch whose target has not shown yet.
     jumping: Option<Address>,
     /// Where the flow stands, if that is known.
@@ -74,7 +74,7 @@ impl History {
         match (self.jumping.take(), address) {
             (Some(from), Some(to)) => {
                 self.branches.truncate(depth - 1);
-                self.branches.push_front(Branch { from, to, mispredicted: false });
+                self.branches.push_front(SampledBranch { from, to, mispredicted: false });
             }
             (None, Some(_)) if address == self.next => {}
             // A consumer would take the stretch between two entries for a straight run.

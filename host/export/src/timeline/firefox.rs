@@ -13,7 +13,7 @@ use coretrail_format::{Finding, text::plain};
 use coretrail_input::{
     Input,
     model::{EventId, Filter, Sample, Scope},
-    progress::Progress,
+    progress::ProgressFn,
 };
 use fxprof_processed_profile::{
     CategoryColor, CategoryHandle, CpuDelta, Frame, FrameFlags, FrameInfo, MarkerTiming,
@@ -200,7 +200,7 @@ impl CallSink for Sampler<'_> {
 pub fn firefox(
     input: &Input,
     calls: Calls<'_>,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
     let timeline = match calls {
@@ -232,7 +232,7 @@ fn samples<'a>(
     input: &'a Input,
     filter: &Filter,
     event: EventId,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
 ) -> Document<'a> {
     let (mut start, mut shortest, mut longest) = (u64::MAX, u64::MAX, 0);
     let all = input.sample_batches(progress).flat_map(|batch| batch.list);

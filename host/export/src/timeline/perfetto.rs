@@ -13,7 +13,7 @@ use coretrail_format::{
 use coretrail_input::{
     Input,
     model::{EventId, Filter},
-    progress::Progress,
+    progress::ProgressFn,
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -216,7 +216,7 @@ impl<W: Write> CallSink for Slices<'_, W> {
 pub fn perfetto(
     input: &Input,
     calls: Calls<'_>,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
     let mut packets = Packets::new(out);
@@ -272,7 +272,7 @@ fn samples(
     input: &Input,
     filter: &Filter,
     event: EventId,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
     mut packets: Packets<'_, impl Write>,
 ) -> io::Result<()> {
     let (mut resolver, mut frames) = (Resolver::new(input), Frames::default());

@@ -2,8 +2,8 @@
 
 use coretrail_code::{
     bytes::Bytes,
-    elf::Machine,
-    unwind::{Stack, Unwinder},
+    elf::ElfMachine,
+    unwind::{SampledStack, Unwinder},
 };
 use coretrail_decode::Address;
 use coretrail_format::{
@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use crate::{
     Input,
-    model::{Batch, EventId, Sample},
+    model::{DecodedSamples, EventId, Sample},
 };
 
 /// A frame that was found sound when the capture was read.
@@ -24,14 +24,15 @@ pub(super) struct Packed {
 }
 
 impl Packed {
-    pub fn unpack(&self, input: &Input, unwinder: &mut Unwinder) -> Batch {
+    pub fn unpack(&self, input: &Input, unwinder: &mut Unwinder) -> DecodedSamples {
         let data = Frame::new(self.header, &self.payload).and_then(|frame| frame.data());
         let data = data.unwrap_or_default();
         let packed = SampleBatch::decode(&data).unwrap_or_default();
 
         let Input { images, tasks, device, .. } = input;
-        let machine = if device.machine == "x86_64" { Machine::X86_64 } else { Machine::Aarch64 };
-        let (mut batch, mut with_callers) = (Batch::default(), FxHashMap::default());
+        let machine =
+            if device.machine == "x86_64" { ElfMachine::X86_64 } else { ElfMachine::Aarch64 };
+        let (mut batch, mut with_callers) = (DecodedSamples::default(), FxHashMap::default());
         let mut recorded = vec![None; packed.frames.len()];
         batch.list.reserve_exact(packed.samples.len());
         for sample in &packed.samples {
@@ -59,10 +60,10 @@ impl Packed {
     }
 }
 
-fn stack(packed: &SampleBatch<'_>, innermost: u32) -> Stack {
+fn stack(packed: &SampleBatch<'_>, innermost: u32) -> SampledStack {
     let outward = || packed.stack(innermost);
     let mut frames = Vec::with_capacity(outward().count());
     frames.extend(outward().map(|frame| Address(frame.address)));
     let kernel_frames = outward().take_while(|frame| frame.kernel).count();
-    Stack { frames, kernel_frames, cut: packed.frames[innermost as usize].cut }
+    SampledStack { frames, kernel_frames, cut: packed.frames[innermost as usize].cut }
 }

@@ -25,7 +25,7 @@ use coretrail_format::{
 
 use crate::{
     model::{Input, InputKind},
-    progress::{Meter, Progress},
+    progress::{Meter, ProgressFn},
 };
 
 const UPGRADE: &str = "open it with a newer coretrail";
@@ -40,7 +40,7 @@ pub fn read(bytes: Bytes, images: Images) -> Result<Input, Failure> {
 pub(super) fn read_with(
     bytes: Bytes,
     images: Images,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
 ) -> Result<Input, Failure> {
     let reader = Reader::new(&bytes).map_err(|error| {
         let newer = matches!(error, FormatError::NewerFormat(_));

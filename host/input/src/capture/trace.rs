@@ -11,7 +11,7 @@ use coretrail_format::{
 };
 
 use crate::{
-    model::{Buffer, Chunk, Layout, Source, SourceId, Trace},
+    model::{Buffer, Chunk, ChunkLayout, SourceId, Trace, TraceSource},
     trace_unit,
 };
 
@@ -60,7 +60,7 @@ impl TraceLoader {
             Finding::new(FindingCode::TraceUnitUnsupported, message, "leave that CPU out with -C")
         })?;
         let earlier = self.trace.sources.iter().filter(|source| source.cpu == Some(cpu)).count();
-        self.trace.sources.push(Source {
+        self.trace.sources.push(TraceSource {
             name: if earlier == 0 { name } else { format!("{name}.{earlier}") },
             cpu: Some(cpu),
             sink: Some(unit.sink),
@@ -125,10 +125,11 @@ impl TraceLoader {
             }
             self.close(sink);
             let layout = match data.raw_cpu.map(|cpu| self.source_of(cpu)) {
-                None => {
-                    Layout::Framed { framing: Framing::Memory, ids: self.sinks[sink].ids.clone() }
-                }
-                Some(Some(source)) => Layout::Raw(source),
+                None => ChunkLayout::Framed {
+                    framing: Framing::Memory,
+                    ids: self.sinks[sink].ids.clone(),
+                },
+                Some(Some(source)) => ChunkLayout::Raw(source),
                 Some(None) => {
                     self.missing = self.missing.saturating_add(bytes.len() as u64);
                     return;
@@ -189,7 +190,7 @@ impl TraceLoader {
             let buffer = &mut self.trace.buffers[sink];
             if buffer.ends_in_loss && buffer.chunks.is_empty() {
                 let ids = self.sinks[sink].ids.clone();
-                let layout = Layout::Framed { framing: Framing::Memory, ids };
+                let layout = ChunkLayout::Framed { framing: Framing::Memory, ids };
                 buffer.chunks.push(Chunk {
                     layout,
                     parts: Vec::new(),

@@ -12,11 +12,11 @@ use coretrail_format::{
     records::{Cpu, Device, Session, WorkloadEnd},
 };
 
-pub use batch::{Batch, Branch, Sample, StackId};
+pub use batch::{DecodedSamples, Sample, SampledBranch, StackId};
 pub use filter::{Filter, Scope};
 pub use metric::{EventId, Metric};
-pub use samples::{Census, SampledEvent, Samples, Tally};
-pub use trace::{Buffer, Chunk, ChunkId, Dump, Layout, Source, SourceId, Trace};
+pub use samples::{EventTotal, SampleSummary, SampledEvent, Samples};
+pub use trace::{Buffer, Chunk, ChunkId, ChunkLayout, MemoryDump, SourceId, Trace, TraceSource};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputKind {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use coretrail_code::unwind::Unwinder;
 
-use super::{Batch, EventId, Input};
-use crate::progress::{Advance, Phase, Progress};
+use super::{DecodedSamples, EventId, Input};
+use crate::progress::{Advance, Pass, ProgressFn};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SampledEvent {
@@ -17,7 +17,7 @@ pub struct SampledEvent {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct EventTotal {
     pub samples: u64,
     /// The sum of their periods.
     pub period: u64,
@@ -25,15 +25,15 @@ pub struct Tally {
 
 /// What is known of the samples without a pass over them.
 #[derive(Clone, Debug, Default)]
-pub struct Census {
-    pub(crate) by_event: Vec<Tally>,
+pub struct SampleSummary {
+    pub(crate) by_event: Vec<EventTotal>,
     pub by_cpu: BTreeMap<u32, u64>,
     /// Whether any sample has a caller, or a copied stack in which to find one.
     pub has_stacks: bool,
     pub has_branches: bool,
 }
 
-impl Census {
+impl SampleSummary {
     /// Counts samples of one event on one CPU.
     pub(crate) fn add(
         &mut self,
@@ -42,7 +42,7 @@ impl Census {
         periods: impl ExactSizeIterator<Item = u64>,
     ) {
         let samples = periods.len() as u64;
-        self.by_event.resize(self.by_event.len().max(event.0 as usize + 1), Tally::default());
+        self.by_event.resize(self.by_event.len().max(event.0 as usize + 1), EventTotal::default());
         let tally = &mut self.by_event[event.0 as usize];
         tally.samples += samples;
         tally.period = periods.fold(tally.period, u64::saturating_add);
@@ -51,17 +51,17 @@ impl Census {
         }
     }
 
-    pub fn of(&self, event: usize) -> Tally {
+    pub fn of(&self, event: usize) -> EventTotal {
         self.by_event.get(event).copied().unwrap_or_default()
     }
 }
 
-type Reader = Box<dyn Fn(&Input, &mut Unwinder) -> Batch + Send + Sync>;
+type Reader = Box<dyn Fn(&Input, &mut Unwinder) -> DecodedSamples + Send + Sync>;
 
 #[derive(Default)]
 pub struct Samples {
     pub events: Vec<SampledEvent>,
-    pub census: Census,
+    pub census: SampleSummary,
     /// Each with its size in the file.
     batches: Vec<(u64, Reader)>,
 }
@@ -71,7 +71,7 @@ impl Samples {
     pub(crate) fn add_batch(
         &mut self,
         bytes: usize,
-        read: impl Fn(&Input, &mut Unwinder) -> Batch + Send + Sync + 'static,
+        read: impl Fn(&Input, &mut Unwinder) -> DecodedSamples + Send + Sync + 'static,
     ) {
         self.batches.push((bytes as u64, Box::new(read)));
     }
@@ -113,10 +113,13 @@ impl Samples {
 
 impl Input {
     /// A pass over the samples, in the order of the file. Copied stacks are unwound on the way.
-    pub fn sample_batches<'a>(&'a self, progress: Progress<'a>) -> impl Iterator<Item = Batch> {
+    pub fn sample_batches<'a>(
+        &'a self,
+        progress: ProgressFn<'a>,
+    ) -> impl Iterator<Item = DecodedSamples> {
         let (batches, mut unwinder) = (&self.samples.batches, Unwinder::default());
         if !batches.is_empty() {
-            progress(Advance::Begin(Phase::Samples, batches.iter().map(|(bytes, _)| bytes).sum()));
+            progress(Advance::Begin(Pass::Samples, batches.iter().map(|(bytes, _)| bytes).sum()));
         }
         batches.iter().map(move |(bytes, read)| {
             progress(Advance::By(*bytes));

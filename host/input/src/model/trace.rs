@@ -12,7 +12,7 @@ pub struct SourceId(pub usize);
 
 /// One trace unit in one buffer.
 #[derive(Clone, Debug)]
-pub struct Source {
+pub struct TraceSource {
     /// One word, unique in the input.
     pub name: String,
     pub cpu: Option<u32>,
@@ -21,12 +21,12 @@ pub struct Source {
     /// Whether the unit was set to trace the kernel, where the input says.
     pub traces_kernel: Option<bool>,
     /// The code of a target that has no processes. With `None`, code is found through the tasks.
-    pub memory: Option<Arc<[Dump]>>,
+    pub memory: Option<Arc<[MemoryDump]>>,
 }
 
 /// Code at a fixed address. Where dumps overlap, the first wins.
 #[derive(Clone, Debug)]
-pub struct Dump {
+pub struct MemoryDump {
     pub mapping: Mapping,
     /// Whether code running in this context sees the dump.
     pub visible: fn(&coretrail_decode::Context) -> bool,
@@ -34,7 +34,7 @@ pub struct Dump {
 
 /// How a chunk's bytes divide among sources.
 #[derive(Clone, Debug)]
-pub enum Layout {
+pub enum ChunkLayout {
     Raw(SourceId),
     Framed {
         framing: Framing,
@@ -43,7 +43,7 @@ pub enum Layout {
     },
 }
 
-impl Layout {
+impl ChunkLayout {
     /// The source whose frames carry this trace ID.
     pub fn source(&self, id: u8) -> Option<SourceId> {
         match self {
@@ -64,7 +64,7 @@ impl Layout {
 /// Trace that is decoded from a fresh state: an AUX record, or one read of a sink.
 #[derive(Clone, Debug)]
 pub struct Chunk {
-    pub layout: Layout,
+    pub layout: ChunkLayout,
     /// Consecutive bytes, split wherever the file split them.
     pub parts: Vec<Bytes>,
     /// When the sink was emptied, on the clock of the side-band records.
@@ -121,7 +121,7 @@ pub struct ChunkId {
 
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
-    pub sources: Vec<Source>,
+    pub sources: Vec<TraceSource>,
     pub buffers: Vec<Buffer>,
     pub losses: Vec<TraceLoss>,
     /// Converts timestamps to the clock of the side-band records.
@@ -131,7 +131,7 @@ pub struct Trace {
 }
 
 impl Trace {
-    pub fn source(&self, id: SourceId) -> &Source {
+    pub fn source(&self, id: SourceId) -> &TraceSource {
         &self.sources[id.0]
     }
 

@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use coretrail_code::{
     bytes::Bytes,
     elf::Binary,
-    images::{Images, Search},
+    images::{ImageSearch, Images},
 };
 use coretrail_format::{Failure, records::KERNEL_PID};
 
@@ -50,7 +50,7 @@ impl OpenOptions {
                 return Err(Failure::new(format!("{} is no ELF file", path.display()), remedy));
             }
         }
-        let mut search = Search::new(self.symfs.clone(), self.perf_cache.clone());
+        let mut search = ImageSearch::new(self.symfs.clone(), self.perf_cache.clone());
         search.vmlinux.clone_from(&self.vmlinux);
         search.cache.clone_from(&self.cache);
         let mut images = Images::new(search);

@@ -5,7 +5,7 @@ use std::{mem, ops::Range, sync::Arc};
 use coretrail_code::{
     bytes::{
         Bytes,
-        fields::{Endian, Fields},
+        fields::{Endian, FieldReader},
     },
     unwind::Unwinder,
 };
@@ -19,7 +19,7 @@ use super::{
 };
 use crate::{
     Input,
-    model::{Batch, Census, EventId, Sample, SampledEvent, Samples},
+    model::{DecodedSamples, EventId, Sample, SampleSummary, SampledEvent, Samples},
 };
 
 /// A batch ends with the first record past this many bytes.
@@ -52,7 +52,7 @@ pub(super) struct Survey {
     pub reader: SampleReader,
     pub threads: FxHashSet<(u32, u32)>,
     pub missed: FxHashMap<usize, Missed>,
-    census: Census,
+    census: SampleSummary,
     stretches: Vec<Stretch>,
     /// The earlier stretches that await the user frames of each cookie.
     awaited: FxHashMap<u64, Vec<usize>>,
@@ -78,7 +78,7 @@ impl Survey {
         })
     }
 
-    pub fn deferred_chain(&mut self, record: &Record<'_>, body: Fields<'_>) -> Option<()> {
+    pub fn deferred_chain(&mut self, record: &Record<'_>, body: FieldReader<'_>) -> Option<()> {
         self.include(record).1.deferred_chain(body)?;
         for stretch in self.awaited.remove(&{ body }.u64()?).unwrap_or_default() {
             self.stretches[stretch].late_chains.push(record.stream.share(body.rest));
@@ -143,7 +143,7 @@ impl Survey {
                 tallies.push(tally);
             }
         }
-        samples.census = Census { by_event: tallies, ..self.census };
+        samples.census = SampleSummary { by_event: tallies, ..self.census };
         let callers_are_adjusted = self.reader.callers_are_adjusted;
         let file = Arc::new(File { events, numbers, endian, callers_are_adjusted });
         for stretch in self.stretches {
@@ -167,7 +167,7 @@ struct File {
 
 impl File {
     /// The survey has reported whatever is malformed.
-    fn read(&self, stretch: &Stretch, input: &Input, unwinder: &mut Unwinder) -> Batch {
+    fn read(&self, stretch: &Stretch, input: &Input, unwinder: &mut Unwinder) -> DecodedSamples {
         let Self { events, endian, .. } = self;
         let mut reader = SampleReader::default();
         reader.callers_are_adjusted = self.callers_are_adjusted;
@@ -189,7 +189,7 @@ impl File {
             }
         });
         for chain in &stretch.late_chains {
-            reader.deferred_chain(Fields::new(chain, *endian));
+            reader.deferred_chain(FieldReader::new(chain, *endian));
         }
         unwind::copied_stacks(&mut reader, input, unwinder, *endian);
 

@@ -1,6 +1,6 @@
 //! The recorded events: their `perf_event_attr`s, their IDs and their names.
 
-use coretrail_code::bytes::fields::{Endian, Fields};
+use coretrail_code::bytes::fields::{Endian, FieldReader};
 use coretrail_format::{Failure, text::Count};
 use rustc_hash::FxHashMap;
 
@@ -43,13 +43,13 @@ pub(super) struct Attr {
 
 impl Attr {
     /// Fields that an older, shorter attribute lacks are zero.
-    fn parse(mut fields: Fields<'_>) -> Option<Self> {
+    fn parse(mut fields: FieldReader<'_>) -> Option<Self> {
         let (pmu, _size, config, rate) =
             (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
         let (sample_type, read_format, flags) =
             (fields.u64()?, fields.u64()?, bit_fields(&mut fields)?);
         let at = |offset: usize| {
-            Fields::new(fields.rest.get(offset - 48..).unwrap_or_default(), fields.endian)
+            FieldReader::new(fields.rest.get(offset - 48..).unwrap_or_default(), fields.endian)
         };
         Some(Self {
             pmu,
@@ -112,7 +112,7 @@ impl Attr {
 }
 
 /// A word of C bit-fields, with the first in bit 0.
-pub(super) fn bit_fields(fields: &mut Fields<'_>) -> Option<u64> {
+pub(super) fn bit_fields(fields: &mut FieldReader<'_>) -> Option<u64> {
     let word = fields.u64()?;
     Some(if fields.endian == Endian::Big { word.reverse_bits() } else { word })
 }
@@ -136,7 +136,7 @@ pub(super) struct Events {
 }
 
 impl Events {
-    pub fn add(&mut self, attr: Fields<'_>, ids: Fields<'_>) -> Option<()> {
+    pub fn add(&mut self, attr: FieldReader<'_>, ids: FieldReader<'_>) -> Option<()> {
         self.attrs.push(Attr::parse(attr).filter(|_| self.attrs.len() <= MAX_EVENTS)?);
         self.add_ids(self.attrs.len() - 1, ids);
         Some(())
@@ -151,7 +151,7 @@ impl Events {
         Err(Failure::new(cause, "if the file is sound, record again with fewer events"))
     }
 
-    fn add_ids(&mut self, attr: usize, mut ids: Fields<'_>) {
+    fn add_ids(&mut self, attr: usize, mut ids: FieldReader<'_>) {
         while let Some(id) = ids.u64() {
             self.by_id.entry(id).or_insert(attr);
         }
@@ -168,13 +168,13 @@ impl Events {
 
     /// The event of a sample. Every event of a file keeps the ID in the same place.
     #[inline]
-    pub fn of_sample(&mut self, sample: Fields<'_>) -> Option<usize> {
+    pub fn of_sample(&mut self, sample: FieldReader<'_>) -> Option<usize> {
         self.of_known_sample(sample).or_else(|| self.unlisted())
     }
 
     /// The event of a sample that [`Self::of_sample`] has seen.
     #[inline]
-    pub fn of_known_sample(&self, mut sample: Fields<'_>) -> Option<usize> {
+    pub fn of_known_sample(&self, mut sample: FieldReader<'_>) -> Option<usize> {
         use field::*;
         let id = match self.attrs.as_slice() {
             [first, _, ..] if first.has(IDENTIFIER) => sample.u64(),
@@ -201,16 +201,16 @@ impl Events {
     }
 
     /// Takes the trailer off a record that is no sample.
-    pub fn origin(&self, record: &mut Fields<'_>) -> Option<Origin> {
+    pub fn origin(&self, record: &mut FieldReader<'_>) -> Option<Origin> {
         use field::*;
         let Some(first) = self.attrs.first() else { return Some(Origin::default()) };
         let mut present = first.trailer();
         if present & IDENTIFIER != 0 {
-            let id = Fields::new(record.rest.last_chunk::<8>()?, record.endian).u64();
+            let id = FieldReader::new(record.rest.last_chunk::<8>()?, record.endian).u64();
             present = self.with_id(id).map_or(present, |attr| self.attrs[attr].trailer());
         }
         let start = record.rest.len().checked_sub(present.count_ones() as usize * 8)?;
-        let mut trailer = Fields::new(&record.rest[start..], record.endian);
+        let mut trailer = FieldReader::new(&record.rest[start..], record.endian);
         record.rest = &record.rest[..start];
         let mut word = |field: u64| if present & field != 0 { trailer.part(8) } else { None };
         let thread = word(TID).and_then(|mut ids| ids.u32().zip(ids.u32()));

@@ -1,6 +1,6 @@
 //! Feature sections: what the recorder noted about the machine and the run.
 
-use coretrail_code::{bytes::fields::Fields, images::KERNEL_IMAGE};
+use coretrail_code::{bytes::fields::FieldReader, images::KERNEL_IMAGE};
 use coretrail_format::{
     cpus::parse_cpu_list,
     records::{Cpu, Device, Session},
@@ -36,7 +36,7 @@ pub(super) struct Features {
 
 impl Features {
     /// `None` if the section is malformed.
-    pub fn read(&mut self, feature: u64, mut section: Fields<'_>) -> Option<()> {
+    pub fn read(&mut self, feature: u64, mut section: FieldReader<'_>) -> Option<()> {
         match feature {
             _ if section.rest.is_empty() => {}
             BUILD_ID => {
@@ -87,7 +87,7 @@ impl Features {
         Some(())
     }
 
-    pub fn build_id(&mut self, misc: u16, mut record: Fields<'_>) -> Option<()> {
+    pub fn build_id(&mut self, misc: u16, mut record: FieldReader<'_>) -> Option<()> {
         const HAS_SIZE: u16 = 1 << 15;
         let (_pid, id, path) = (record.u32()?, record.bytes(24)?, record.c_string()?);
         let id = id.get(..if misc & HAS_SIZE != 0 { usize::from(id[20]).min(20) } else { 20 })?;
@@ -120,7 +120,7 @@ impl Features {
     }
 }
 
-fn string(section: &mut Fields<'_>) -> Option<String> {
+fn string(section: &mut FieldReader<'_>) -> Option<String> {
     let len = section.u32()?;
     section.part(len.into())?.c_string()
 }

@@ -2,7 +2,7 @@
 
 use coretrail_code::bytes::{
     Bytes,
-    fields::{Endian, Fields},
+    fields::{Endian, FieldReader},
 };
 
 use super::events::Events;
@@ -33,10 +33,10 @@ impl Header {
     pub fn read(file: &Bytes, events: &mut Events) -> Option<Self> {
         // The first version's magic reads the same in both byte orders, but the header is short.
         let is_short = |&endian: &Endian| {
-            Fields::new(file.get(8..).unwrap_or_default(), endian).u64() < Some(1 << 16)
+            FieldReader::new(file.get(8..).unwrap_or_default(), endian).u64() < Some(1 << 16)
         };
         let endian = [Endian::Little, Endian::Big].into_iter().find(is_short)?;
-        let mut fields = Fields::new(file.get(8..)?, endian);
+        let mut fields = FieldReader::new(file.get(8..)?, endian);
         let part = |start: u64, len: u64| {
             file.slice(usize::try_from(start).ok()?..usize::try_from(start.checked_add(len)?).ok()?)
         };
@@ -58,12 +58,12 @@ impl Header {
         let mut room = file.len();
         for entry in part(fields.u64()?, fields.u64()?)?.chunks_exact(entry_len) {
             let (attr, ids) = entry.split_at(entry_len - 16);
-            let mut ids = Fields::new(ids, endian);
+            let mut ids = FieldReader::new(ids, endian);
             let ids = part(ids.u64()?, ids.u64()?);
             room = room.checked_sub(ids.as_ref().map_or(0, |ids| ids.len()))?;
             events.add(
-                Fields::new(attr, endian),
-                Fields::new(ids.as_deref().unwrap_or_default(), endian),
+                FieldReader::new(attr, endian),
+                FieldReader::new(ids.as_deref().unwrap_or_default(), endian),
             )?;
         }
 
@@ -79,7 +79,8 @@ impl Header {
 
         if header_len >= HEADER_WITH_FEATURES {
             fields.skip(16)?;
-            let mut table = Fields::new(&file[header.records_at + header.records.len()..], endian);
+            let mut table =
+                FieldReader::new(&file[header.records_at + header.records.len()..], endian);
             for feature in feature_bits(fields)? {
                 match (|| part(table.u64()?, table.u64()?))() {
                     Some(section) => header.features.push((feature, section)),
@@ -93,7 +94,7 @@ impl Header {
 
 /// The bitmap is made of the recorder's `long`s, and nothing says how wide those were. perf always
 /// sets the bit of the host name.
-fn feature_bits(mut fields: Fields<'_>) -> Option<impl Iterator<Item = u64> + use<>> {
+fn feature_bits(mut fields: FieldReader<'_>) -> Option<impl Iterator<Item = u64> + use<>> {
     let mut words = [fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?];
     if fields.endian == Endian::Big && words[0] & 1 << super::features::HOSTNAME == 0 {
         words = words.map(|word| word.rotate_left(32));

@@ -24,8 +24,8 @@ use std::path::Path;
 use coretrail_code::{
     bytes::{
         Bytes,
-        compression::Allowance,
-        fields::{Endian, Fields},
+        compression::UnpackBudget,
+        fields::{Endian, FieldReader},
     },
     images::Images,
     tasks::Tasks,
@@ -49,7 +49,7 @@ use trace::TraceReader;
 
 use crate::{
     model::{Input, InputKind},
-    progress::{Meter, Progress},
+    progress::{Meter, ProgressFn},
 };
 
 /// `folder` is given if the file is the `data` of a folder, as `--threads` and `--kcore` make.
@@ -58,7 +58,7 @@ pub(super) fn read(
     file: &Bytes,
     folder: Option<&Path>,
     images: Images,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
 ) -> Result<Input, Failure> {
     let mut reader = Reader::new(images);
     let no_events = || {
@@ -69,14 +69,15 @@ pub(super) fn read(
     let header = header.ok_or_else(no_events)?;
     let endian = header.endian;
     for (feature, section) in &header.features {
-        reader.malformed +=
-            u64::from(reader.feature(*feature, Fields::new(section, endian), section).is_none());
+        reader.malformed += u64::from(
+            reader.feature(*feature, FieldReader::new(section, endian), section).is_none(),
+        );
     }
     reader.features.describe(&mut reader.events);
     let is_simpleperf = |program: &String| program.contains("simpleperf");
     reader.simpleperf.wrote_it |= reader.features.command_line.first().is_some_and(is_simpleperf);
     reader.samples.reader.callers_are_adjusted = reader.simpleperf.wrote_it;
-    reader.trace.allowance = reader.simpleperf.wrote_it.then(|| Allowance::of_records(file));
+    reader.trace.allowance = reader.simpleperf.wrote_it.then(|| UnpackBudget::of_records(file));
 
     let mut meter = Meter::reading(progress, header.records.len());
     let mut stop = reader.walk(&header.records, endian, &mut meter).err();
@@ -140,7 +141,7 @@ impl Reader {
         })
     }
 
-    fn feature(&mut self, feature: u64, section: Fields<'_>, whole: &Bytes) -> Option<()> {
+    fn feature(&mut self, feature: u64, section: FieldReader<'_>, whole: &Bytes) -> Option<()> {
         match feature {
             ..128 => self.features.read(feature, section),
             simpleperf::INITIAL_MAPS => {
@@ -192,7 +193,7 @@ impl Reader {
         let mut body = record.body;
         match record.kind {
             kind::HEADER_ATTR => {
-                let len = Fields::new(body.rest.get(4..)?, body.endian).u32()?.max(64);
+                let len = FieldReader::new(body.rest.get(4..)?, body.endian).u32()?.max(64);
                 self.events.add(body.part(len.into())?, body)?;
             }
             kind::HEADER_EVENT_TYPE => {

@@ -3,8 +3,8 @@
 use std::ops::Range;
 
 use coretrail_code::{
-    bytes::{Bytes, fields::Fields},
-    unwind::Stack,
+    bytes::{Bytes, fields::FieldReader},
+    unwind::SampledStack,
 };
 use coretrail_decode::Address;
 use rustc_hash::FxHashMap;
@@ -13,7 +13,7 @@ use super::{
     events::{Attr, Events, bit_fields, field::*},
     stream::Record,
 };
-use crate::model::{Batch, Branch, EventId, Sample};
+use crate::model::{DecodedSamples, EventId, Sample, SampledBranch};
 
 /// Markers in a call chain, which say whose frames follow.
 const CONTEXT_MAX: u64 = -4095_i64 as u64;
@@ -35,13 +35,13 @@ pub(super) struct Copied {
 #[derive(Default)]
 pub(super) struct SampleReader {
     /// A sample's event is an index of [`Events::attrs`].
-    pub batch: Batch,
+    pub batch: DecodedSamples,
     /// simpleperf moves each return address back into its call, which reports would do again.
     pub callers_are_adjusted: bool,
     pub copied: Vec<Copied>,
     pub lowest_kernel_address: Option<u64>,
     pub in_guests: u64,
-    stack: Stack,
+    stack: SampledStack,
     /// The last count of each ID, where a group's leader samples for all.
     pub counts: FxHashMap<u64, u64>,
     /// Samples whose user frames come later, by the cookie of those.
@@ -60,7 +60,7 @@ impl SampleReader {
         let mut body = record.body;
         let attr = &events.attrs[event];
         let mut word = |field| if attr.has(field) { body.part(8).map(Some) } else { Some(None) };
-        let number = |word: Option<Fields<'_>>| word?.u64();
+        let number = |word: Option<FieldReader<'_>>| word?.u64();
         word(IDENTIFIER)?;
         let ip = number(word(IP)?).unwrap_or(0);
         let thread = word(TID)?.and_then(|mut ids| ids.u32().zip(ids.u32()));
@@ -114,7 +114,7 @@ impl SampleReader {
     fn group(
         &mut self,
         attr: &Attr,
-        body: &mut Fields<'_>,
+        body: &mut FieldReader<'_>,
         events: &Events,
     ) -> Option<Option<Vec<(u32, u64)>>> {
         let [enabled, running, id, group, lost] =
@@ -140,7 +140,7 @@ impl SampleReader {
         Some((id == 1 && group == 1).then_some(members))
     }
 
-    fn branches(&mut self, attr: &Attr, body: &mut Fields<'_>) -> Option<()> {
+    fn branches(&mut self, attr: &Attr, body: &mut FieldReader<'_>) -> Option<()> {
         let [has_index, has_counters] = [17, 19].map(|bit| attr.branch_sample_type >> bit & 1);
         let count = body.u64()?;
         body.skip(has_index * 8)?;
@@ -149,7 +149,7 @@ impl SampleReader {
             (entries.u64(), entries.u64(), bit_fields(&mut entries))
         {
             if (from, to) != (0, 0) {
-                self.batch.branches.push(Branch {
+                self.batch.branches.push(SampledBranch {
                     from: Address(from),
                     to: Address(to),
                     mispredicted: flags & 1 != 0,
@@ -160,8 +160,14 @@ impl SampleReader {
     }
 
     /// Fills `self.stack`, and returns the cookie of user frames that were deferred.
-    fn chain(&mut self, attr: &Attr, misc: u16, ip: u64, mut chain: Fields<'_>) -> Option<u64> {
-        let Stack { frames, kernel_frames, cut } = &mut self.stack;
+    fn chain(
+        &mut self,
+        attr: &Attr,
+        misc: u16,
+        ip: u64,
+        mut chain: FieldReader<'_>,
+    ) -> Option<u64> {
+        let SampledStack { frames, kernel_frames, cut } = &mut self.stack;
         let mut in_kernel = misc & 7 == 1;
         frames.clear();
         // A guest's addresses would be named by the host's maps.
@@ -205,7 +211,7 @@ impl SampleReader {
     }
 
     /// Adds the user frames that the kernel collected on its way back to user code.
-    pub fn deferred_chain(&mut self, mut body: Fields<'_>) -> Option<()> {
+    pub fn deferred_chain(&mut self, mut body: FieldReader<'_>) -> Option<()> {
         let (cookie, mut chain) = (body.u64()?, array(&mut body, 8)?);
         let user = std::iter::from_fn(|| chain.u64()).filter(|&address| address < CONTEXT_MAX);
         let user: Vec<Address> = user.map(Address).collect();
@@ -223,7 +229,7 @@ impl SampleReader {
 }
 
 /// A count, and that many items.
-fn array<'a>(body: &mut Fields<'a>, item_len: u64) -> Option<Fields<'a>> {
+fn array<'a>(body: &mut FieldReader<'a>, item_len: u64) -> Option<FieldReader<'a>> {
     let count = body.u64()?;
     body.part(count.checked_mul(item_len)?)
 }
@@ -231,7 +237,7 @@ fn array<'a>(body: &mut Fields<'a>, item_len: u64) -> Option<Fields<'a>> {
 fn copied(
     samples: Range<usize>,
     attr: &Attr,
-    mut body: Fields<'_>,
+    mut body: FieldReader<'_>,
     stream: &Bytes,
 ) -> Option<Copied> {
     let abi = body.u64().filter(|&abi| abi != 0)?;

@@ -1,7 +1,7 @@
 //! Maps, threads and context switches.
 
 use coretrail_code::{
-    bytes::fields::Fields,
+    bytes::fields::FieldReader,
     images::{Images, KERNEL_IMAGE, is_anonymous},
     symbols::Symbol,
 };
@@ -79,7 +79,7 @@ impl SidebandReader {
         Some(())
     }
 
-    fn map(&mut self, record: &Record<'_>, mut body: Fields<'_>, time: u64) -> Option<()> {
+    fn map(&mut self, record: &Record<'_>, mut body: FieldReader<'_>, time: u64) -> Option<()> {
         let (pid, _tid) = (body.u32()?, body.u32()?);
         let (start, len, file_offset) = (body.u64()?, body.u64()?, body.u64()?);
         let mut protection = if record.misc & MISC_VARIANT == 0 { PROT_EXEC } else { 0 };

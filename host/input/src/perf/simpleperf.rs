@@ -1,7 +1,7 @@
 //! What simpleperf adds to perf's format: chiefly the symbols that its samples hit.
 
 use coretrail_code::{
-    bytes::fields::Fields,
+    bytes::fields::FieldReader,
     elf::{Anchor, ElfAddress},
     images::Images,
     symbols::Symbol,
@@ -62,7 +62,7 @@ impl Simpleperf {
     pub fn feature(
         &mut self,
         feature: u64,
-        mut section: Fields<'_>,
+        mut section: FieldReader<'_>,
         features: &mut Features,
         events: &mut Events,
     ) -> Option<()> {
@@ -210,7 +210,7 @@ fn meta_info(key: &str, value: &str, features: &mut Features, events: &mut Event
     }
 }
 
-fn fixed_entry(mut entry: Fields<'_>) -> Option<(String, File)> {
+fn fixed_entry(mut entry: FieldReader<'_>) -> Option<(String, File)> {
     let (path, kind, text_address) = (entry.c_string()?, entry.u32()?.into(), entry.u64()?);
     let symbols =
         (0..entry.u32()?).map(|_| Some((entry.u64()?, entry.u32()?.into(), entry.c_string()?)));
@@ -220,7 +220,7 @@ fn fixed_entry(mut entry: Fields<'_>) -> Option<(String, File)> {
 }
 
 /// The message `FileFeature`.
-fn protobuf_entry(entry: Fields<'_>) -> Option<(String, File)> {
+fn protobuf_entry(entry: FieldReader<'_>) -> Option<(String, File)> {
     let (mut path, mut file) = (String::new(), File::default());
     each_field(entry, |number, value, mut bytes| {
         match number {
@@ -254,8 +254,8 @@ fn protobuf_entry(entry: Fields<'_>) -> Option<(String, File)> {
 
 /// Visits each field's number, with its value or its bytes.
 fn each_field<'a>(
-    mut message: Fields<'a>,
-    mut visit: impl FnMut(u64, u64, Fields<'a>) -> Option<()>,
+    mut message: FieldReader<'a>,
+    mut visit: impl FnMut(u64, u64, FieldReader<'a>) -> Option<()>,
 ) -> Option<()> {
     while !message.rest.is_empty() {
         let tag = varint(&mut message)?;
@@ -271,7 +271,7 @@ fn each_field<'a>(
     Some(())
 }
 
-fn varint(fields: &mut Fields<'_>) -> Option<u64> {
+fn varint(fields: &mut FieldReader<'_>) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = fields.u8()?;

@@ -2,8 +2,8 @@
 
 use coretrail_code::bytes::{
     Bytes,
-    compression::{Allowance, Refusal},
-    fields::{Endian, Fields},
+    compression::{UnpackBudget, UnpackError},
+    fields::{Endian, FieldReader},
 };
 
 /// Record types: the kernel's, then perf's, then simpleperf's.
@@ -49,7 +49,7 @@ pub(super) mod kind {
 pub(super) struct Record<'a> {
     pub kind: u32,
     pub misc: u16,
-    pub body: Fields<'a>,
+    pub body: FieldReader<'a>,
     /// The trace that follows an AUXTRACE record.
     pub payload: &'a [u8],
     /// What the record is a part of.
@@ -72,7 +72,7 @@ pub(super) enum Stop {
     /// What stands at this offset is no record.
     Damage(usize),
     /// Its compressed records are past a limit.
-    Refused(Refusal),
+    Refused(UnpackError),
 }
 
 /// Visits the records, and then those that the compressed records hold.
@@ -87,12 +87,12 @@ pub(super) fn walk(
         return outer;
     }
     // A record can span compressed records, which are pieces of one zstd stream.
-    let (unpacked, whole) = match super::zstd::unpack(&packed, &mut Allowance::of_records(&packed))
-    {
-        (unpacked, None) => (unpacked, true),
-        (unpacked, Some(Refusal::Damaged)) => (unpacked, false),
-        (_, Some(refusal)) => return Err(Stop::Refused(refusal)),
-    };
+    let (unpacked, whole) =
+        match super::zstd::unpack(&packed, &mut UnpackBudget::of_records(&packed)) {
+            (unpacked, None) => (unpacked, true),
+            (unpacked, Some(UnpackError::Damaged)) => (unpacked, false),
+            (_, Some(refusal)) => return Err(Stop::Refused(refusal)),
+        };
     let inner = walk_plain(&unpacked.into(), endian, &mut Vec::new(), visit);
     outer.and(if whole && inner.is_ok() { Ok(()) } else { Err(Stop::Damage(stream.len())) })
 }
@@ -103,7 +103,7 @@ pub(super) fn walk_plain(
     packed: &mut Vec<u8>,
     visit: &mut impl FnMut(Record<'_>),
 ) -> Result<(), Stop> {
-    let mut fields = Fields::new(stream, endian);
+    let mut fields = FieldReader::new(stream, endian);
     let mut split = Vec::new();
     while !fields.rest.is_empty() {
         let start = fields.rest;
@@ -141,7 +141,7 @@ pub(super) fn walk_plain(
             kind::SPLIT => split.extend(body.rest),
             kind::SPLIT_END => {
                 let stream = &Bytes::from(std::mem::take(&mut split));
-                let mut body = Fields::new(stream, endian);
+                let mut body = FieldReader::new(stream, endian);
                 if let Some((kind, misc, _)) = self::header(&mut body) {
                     visit(Record { kind, misc, body, payload: &[], stream });
                 }
@@ -157,7 +157,7 @@ pub(super) fn walk_plain(
 
 /// The type, the flags and the length. simpleperf's own records keep more length in the flags.
 #[inline]
-fn header(fields: &mut Fields<'_>) -> Option<(u32, u16, u64)> {
+fn header(fields: &mut FieldReader<'_>) -> Option<(u32, u16, u64)> {
     let (kind, misc, len) = (fields.u32()?, fields.u16()?, u64::from(fields.u16()?));
     Some((kind, misc, if kind >= kind::SIMPLEPERF { u64::from(misc) << 16 | len } else { len }))
 }

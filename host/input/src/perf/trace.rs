@@ -4,8 +4,8 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use coretrail_code::bytes::{
     Bytes,
-    compression::{Allowance, Refusal, ZSTD_MAGIC},
-    fields::Fields,
+    compression::{UnpackBudget, UnpackError, ZSTD_MAGIC},
+    fields::FieldReader,
 };
 use coretrail_decode::Framing;
 use coretrail_format::{
@@ -21,7 +21,7 @@ use super::{
     units::Units,
     zstd,
 };
-use crate::model::{Buffer, Chunk, Layout, Source, SourceId, Trace};
+use crate::model::{Buffer, Chunk, ChunkLayout, SourceId, Trace, TraceSource};
 
 const CORESIGHT: u32 = 3;
 
@@ -43,9 +43,9 @@ enum Group {
 #[derive(Default)]
 pub(super) struct TraceReader {
     /// Set if payloads may be compressed, as simpleperf does to each apart.
-    pub allowance: Option<Allowance>,
+    pub allowance: Option<UnpackBudget>,
     /// The payloads are past a limit.
-    pub refusal: Option<Refusal>,
+    pub refusal: Option<UnpackError>,
     kind: Option<u32>,
     units: Option<Units>,
     clock: Option<TraceClock>,
@@ -103,7 +103,7 @@ impl TraceReader {
             return None;
         }
         let (bytes, refusal) = zstd::unpack(record.payload, allowance);
-        self.refusal = refusal.filter(|&refusal| refusal != Refusal::Damaged);
+        self.refusal = refusal.filter(|&refusal| refusal != UnpackError::Damaged);
         Some(bytes.into())
     }
 
@@ -142,7 +142,7 @@ impl TraceReader {
             let assigned = self.assigned.get(&unit.cpu).copied();
             let id = assigned.or(self.assigned.is_empty().then(|| (unit.trace_id(), None)));
             ids.extend(id.map(|(id, sink)| (id, sink, SourceId(trace.sources.len()))));
-            trace.sources.push(Source {
+            trace.sources.push(TraceSource {
                 name: format!("cpu{}", unit.cpu),
                 cpu: Some(unit.cpu),
                 sink: sink_name(assigned.and_then(|(_, sink)| sink)),
@@ -268,8 +268,8 @@ impl BufferBuilder {
         let layout = match burst.is_raw() {
             true => own
                 .or((!trace.sources.is_empty()).then_some(0))
-                .map(|source| Layout::Raw(SourceId(source))),
-            false => Some(Layout::Framed { framing: Framing::Memory, ids: ids.clone() }),
+                .map(|source| ChunkLayout::Raw(SourceId(source))),
+            false => Some(ChunkLayout::Framed { framing: Framing::Memory, ids: ids.clone() }),
         };
         if let Some(layout) = layout.filter(|_| !parts.is_empty()) {
             let follows_loss = std::mem::take(&mut buffer.ends_in_loss);
@@ -285,7 +285,7 @@ impl BufferBuilder {
     }
 }
 
-fn clock(mut body: Fields<'_>) -> Option<TraceClock> {
+fn clock(mut body: FieldReader<'_>) -> Option<TraceClock> {
     let (shift, mult, time_zero) = (body.u64()?, body.u64()?, body.u64()?);
     let mut short = || Some((body.u64()?, body.u64()?, body.u8()?, body.u8()?));
     let (time_cycles, time_mask) = match short() {

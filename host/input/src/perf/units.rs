@@ -1,6 +1,6 @@
 //! The trace units that an AUXTRACE_INFO record describes.
 
-use coretrail_code::bytes::fields::Fields;
+use coretrail_code::bytes::fields::FieldReader;
 use coretrail_decode::{Config, ConfigError, Etm3Registers, Etm4Registers};
 
 use super::features::MAX_CPUS;
@@ -25,7 +25,7 @@ pub(super) struct Units {
 }
 
 impl Units {
-    pub fn parse(mut info: Fields<'_>) -> Option<Self> {
+    pub fn parse(mut info: FieldReader<'_>) -> Option<Self> {
         let (version, pmu_and_count, snapshot) = (info.u64()?, info.u64()?, info.u64()?);
         let unit = |_| {
             let (magic, cpu) = (info.u64()?, info.u64()?);

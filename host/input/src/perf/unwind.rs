@@ -1,8 +1,8 @@
 //! User registers and stacks that were copied with their samples, for the host to unwind.
 
 use coretrail_code::{
-    bytes::fields::{Endian, Fields},
-    elf::Machine,
+    bytes::fields::{Endian, FieldReader},
+    elf::ElfMachine,
     unwind::Unwinder,
 };
 use coretrail_format::records::StackCopy;
@@ -30,11 +30,11 @@ pub(super) fn copied_stacks(
         let register = |number: u32| {
             let index = (copied.register_mask & ((1 << number) - 1)).count_ones() as usize;
             let present = copied.register_mask >> number & 1 == 1;
-            Fields::new(copied.registers.get(index * 8..).filter(|_| present)?, endian).u64()
+            FieldReader::new(copied.registers.get(index * 8..).filter(|_| present)?, endian).u64()
         };
         let machine = machine(&device.machine, &copied).filter(|_| endian == Endian::Little);
-        let link = register(LINK_REGISTER).filter(|_| machine == Some(Machine::Aarch64));
-        let numbers = if machine == Some(Machine::Aarch64) { AARCH64 } else { X86_64 };
+        let link = register(LINK_REGISTER).filter(|_| machine == Some(ElfMachine::Aarch64));
+        let numbers = if machine == Some(ElfMachine::Aarch64) { AARCH64 } else { X86_64 };
         match (&copied.stack, machine, numbers.map(register), link) {
             (Some(bytes), Some(machine), [Some(pc), Some(sp), Some(fp)], link) => {
                 let copy = StackCopy { pc, sp, fp, lr: link.unwrap_or(0), bytes };
@@ -52,12 +52,12 @@ pub(super) fn copied_stacks(
 }
 
 /// `None` where there is no unwinder. A file that was cut has lost the machine's name.
-fn machine(name: &str, copied: &Copied) -> Option<Machine> {
+fn machine(name: &str, copied: &Copied) -> Option<ElfMachine> {
     let machine = match name {
-        "aarch64" | "arm64" | "armv8l" => Machine::Aarch64,
-        "x86_64" => Machine::X86_64,
-        "" if copied.register_mask == (1 << 33) - 1 => Machine::Aarch64,
-        "" if copied.register_mask == 0xff_0fff => Machine::X86_64,
+        "aarch64" | "arm64" | "armv8l" => ElfMachine::Aarch64,
+        "x86_64" => ElfMachine::X86_64,
+        "" if copied.register_mask == (1 << 33) - 1 => ElfMachine::Aarch64,
+        "" if copied.register_mask == 0xff_0fff => ElfMachine::X86_64,
         _ => return None,
     };
     copied.is_64_bit.then_some(machine)

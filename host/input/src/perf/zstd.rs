@@ -2,23 +2,26 @@
 
 use std::io::Read;
 
-use coretrail_code::bytes::compression::{Allowance, Refusal, ZSTD_MAGIC as MAGIC};
+use coretrail_code::bytes::compression::{UnpackBudget, UnpackError, ZSTD_MAGIC as MAGIC};
 
 /// An empty last block, and room for a checksum.
 const END: [u8; 7] = [1, 0, 0, 0, 0, 0, 0];
 
 /// All that can be unpacked, and why that is not all there was.
-pub(super) fn unpack(packed: &[u8], allowance: &mut Allowance) -> (Vec<u8>, Option<Refusal>) {
+pub(super) fn unpack(
+    packed: &[u8],
+    allowance: &mut UnpackBudget,
+) -> (Vec<u8>, Option<UnpackError>) {
     let (mut rest, mut unpacked) = (packed, Vec::new());
     let mut frames = || {
         // simpleperf pads the end with zeros.
         while rest.iter().any(|&byte| byte != 0) {
-            let (len, ended) = whole_blocks(rest).ok_or(Refusal::Damaged)?;
+            let (len, ended) = whole_blocks(rest).ok_or(UnpackError::Damaged)?;
             let frame;
             (frame, rest) = rest.split_at(len);
             allowance.zstd_frame(frame.chain(if ended { &[][..] } else { &END }), &mut unpacked)?;
             if !ended && !rest.is_empty() {
-                return Err(Refusal::Damaged);
+                return Err(UnpackError::Damaged);
             }
         }
         Ok(())

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use coretrail_code::{
     bytes::Bytes,
-    elf::{Binary, Machine},
+    elf::{Binary, ElfMachine},
     images::Images,
     tasks::Mapping,
 };
@@ -12,7 +12,9 @@ use coretrail_decode::{Address, Deframer, Framing, Protocol, Streams, frame_alig
 use coretrail_format::Failure;
 
 use crate::{
-    model::{Buffer, Chunk, Dump, Input, InputKind, Layout, Source, SourceId, Trace},
+    model::{
+        Buffer, Chunk, ChunkLayout, Input, InputKind, MemoryDump, SourceId, Trace, TraceSource,
+    },
     options::{ElfFile, OpenOptions, RawFraming},
     trace_unit,
 };
@@ -25,7 +27,7 @@ pub(super) fn read(
     mut images: Images,
     options: &OpenOptions,
 ) -> Result<Input, Failure> {
-    let memory: Arc<[Dump]> = load_elf(&options.elf, &mut images)?.into();
+    let memory: Arc<[MemoryDump]> = load_elf(&options.elf, &mut images)?.into();
     let value = |id: Option<u8>, name: &str| {
         let given =
             |id| options.registers.iter().rfind(|given| given.id == id && given.name == name);
@@ -42,12 +44,12 @@ pub(super) fn read(
         })?;
         let config = config.with_code_checks(true);
         let (sink, memory) = (Some(BUFFER.into()), Some(memory.clone()));
-        Ok::<_, Failure>(Source { name, cpu: None, sink, config, traces_kernel: None, memory })
+        Ok::<_, Failure>(TraceSource { name, cpu: None, sink, config, traces_kernel: None, memory })
     };
 
     let (framing, bytes) = framing(name, bytes, options.framing)?;
     let (layout, sources) = match framing {
-        None => (Layout::Raw(SourceId(0)), vec![source(None)?]),
+        None => (ChunkLayout::Raw(SourceId(0)), vec![source(None)?]),
         Some(framing) => {
             let mut ids: Vec<u8> = options.registers.iter().filter_map(|given| given.id).collect();
             ids.extend(trace_unit::trace_id(|name| value(None, name)));
@@ -63,7 +65,10 @@ pub(super) fn read(
             ids.dedup();
             let sources = ids.iter().map(|&id| source(Some(id))).collect::<Result<_, _>>()?;
             (
-                Layout::Framed { framing, ids: ids.into_iter().zip((0..).map(SourceId)).collect() },
+                ChunkLayout::Framed {
+                    framing,
+                    ids: ids.into_iter().zip((0..).map(SourceId)).collect(),
+                },
                 sources,
             )
         }
@@ -117,20 +122,20 @@ fn ids_in(bytes: &[u8], framing: Framing) -> Vec<u8> {
 }
 
 /// The text segments of `--elf` files, at their run-time addresses.
-pub(super) fn load_elf(files: &[ElfFile], images: &mut Images) -> Result<Vec<Dump>, Failure> {
+pub(super) fn load_elf(files: &[ElfFile], images: &mut Images) -> Result<Vec<MemoryDump>, Failure> {
     let mut dumps = Vec::new();
     for ElfFile { path, address } in files {
         let bytes = Bytes::map(path).map_err(|error| Failure::file("read", path, &error))?;
         let name = path.display().to_string();
         let mut place = |image, start: u64, len: u64, file_offset| {
             let (start, end) = (Address(start), Address(start.saturating_add(len)));
-            dumps.push(Dump {
+            dumps.push(MemoryDump {
                 mapping: Mapping { start, end, image, file_offset },
                 visible: |_| true,
             });
         };
         match (Binary::parse(bytes.clone(), path.clone()), address) {
-            (Some(binary), _) if binary.machine.family() != Machine::Arm.family() => {
+            (Some(binary), _) if binary.machine.family() != ElfMachine::Arm.family() => {
                 let cause =
                     format!("{name} is for {}, and trace is of Arm code", binary.machine.family());
                 return Err(Failure::new(cause, "name the build that ran on the device"));

@@ -8,7 +8,7 @@ use coretrail_format::Failure;
 use rustc_hash::FxHashMap;
 
 use super::ini::{Ini, Section, locate};
-use crate::model::Dump;
+use crate::model::MemoryDump;
 
 /// Gives the cores that name the same bytes the same image.
 #[derive(Default)]
@@ -25,7 +25,7 @@ impl Dumps {
         folder: &Path,
         core: &Ini,
         images: &mut Images,
-    ) -> Result<Vec<Dump>, Failure> {
+    ) -> Result<Vec<MemoryDump>, Failure> {
         let sections = core.sections.iter().filter(|section| section.name.starts_with("dump"));
         sections
             .filter_map(|section| self.dump(folder, core, section, images).transpose())
@@ -38,7 +38,7 @@ impl Dumps {
         core: &Ini,
         section: &Section,
         images: &mut Images,
-    ) -> Result<Option<Dump>, Failure> {
+    ) -> Result<Option<MemoryDump>, Failure> {
         let required =
             |key| section.get(key).ok_or_else(|| core.lacks(section.line, &section.name, key));
         let optional = |key| section.get(key).map_or(Ok(0), |entry| core.number(entry));
@@ -68,7 +68,7 @@ impl Dumps {
         let (start, end) =
             (Address(address), Address(address.saturating_add((end - start) as u64)));
         let visible = space(section.get("space").map_or("", |entry| &entry.value));
-        Ok(Some(Dump {
+        Ok(Some(MemoryDump {
             mapping: Mapping { start, end, image, file_offset: FileOffset(0) },
             visible,
         }))

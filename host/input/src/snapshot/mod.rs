@@ -17,7 +17,9 @@ use ini::{Entry, Ini, locate};
 use memory::Dumps;
 
 use crate::{
-    model::{Buffer, Chunk, Dump, Input, InputKind, Layout, Source, SourceId, Trace},
+    model::{
+        Buffer, Chunk, ChunkLayout, Input, InputKind, MemoryDump, SourceId, Trace, TraceSource,
+    },
     options::{KINDS, OpenOptions},
     raw,
 };
@@ -92,12 +94,12 @@ struct Reader<'a> {
     metadata: &'a Ini,
     devices: &'a Devices,
     /// From `--elf`.
-    extra: Vec<Dump>,
+    extra: Vec<MemoryDump>,
     input: Input,
     trace: Trace,
     dumps: Dumps,
     /// Each core's own dumps, by its name.
-    memory: FxHashMap<&'a str, Vec<Dump>>,
+    memory: FxHashMap<&'a str, Vec<MemoryDump>>,
     /// What is absent.
     skipped: Vec<String>,
     /// Sources that are there, and cannot be decoded.
@@ -144,7 +146,7 @@ impl<'a> Reader<'a> {
                 word = format!("{word}@{name}");
             }
             let (name, cpu, sink) = (one_word(&word), core.cpu, Some(name.clone()));
-            self.trace.sources.push(Source {
+            self.trace.sources.push(TraceSource {
                 name,
                 cpu,
                 sink,
@@ -158,8 +160,8 @@ impl<'a> Reader<'a> {
 
         let parts = self.data(section)?;
         let layout = match framing {
-            Some(framing) => Some(Layout::Framed { framing, ids: ids.into() }),
-            None => (!cores.is_empty()).then_some(Layout::Raw(SourceId(first))),
+            Some(framing) => Some(ChunkLayout::Framed { framing, ids: ids.into() }),
+            None => (!cores.is_empty()).then_some(ChunkLayout::Raw(SourceId(first))),
         };
         match layout.filter(|_| !parts.is_empty()) {
             Some(layout) => buffer.chunks.push(Chunk {
@@ -257,22 +259,23 @@ impl<'a> Reader<'a> {
                 self.memory.insert(&core.name, dumps);
             }
         }
-        let mut previous: Option<Arc<[Dump]>> = None;
-        let key = |Dump { mapping, visible }: &Dump| {
+        let mut previous: Option<Arc<[MemoryDump]>> = None;
+        let key = |MemoryDump { mapping, visible }: &MemoryDump| {
             (mapping.start, mapping.end, mapping.image, mapping.file_offset, *visible as usize)
         };
         for (source, own) in self.trace.sources[first..].iter_mut().zip(cores) {
             let dumps =
                 [own].into_iter().chain(cores).flat_map(|core| &self.memory[core.name.as_str()]);
             let mut keys = FxHashSet::default();
-            let seen: Vec<Dump> = self
+            let seen: Vec<MemoryDump> = self
                 .extra
                 .iter()
                 .chain(dumps)
                 .filter(|dump| keys.insert(key(dump)))
                 .cloned()
                 .collect();
-            let is_same = |known: &Arc<[Dump]>| known.iter().map(key).eq(seen.iter().map(key));
+            let is_same =
+                |known: &Arc<[MemoryDump]>| known.iter().map(key).eq(seen.iter().map(key));
             previous = previous.filter(is_same).or_else(|| Some(seen.into()));
             source.memory.clone_from(&previous);
         }

@@ -7,7 +7,7 @@ use std::{
 };
 
 use coretrail_analysis::profile::{Function, Profile, Resolver};
-use coretrail_code::unwind::Stack;
+use coretrail_code::unwind::SampledStack;
 use coretrail_format::Failure;
 use coretrail_input::{
     Input, OpenOptions,
@@ -86,14 +86,14 @@ pub fn codes(input: &Input) -> Vec<String> {
 /// Each sample's functions, innermost first.
 pub fn stacks(input: &Input) -> Vec<Vec<Function>> {
     let mut resolver = Resolver::new(input);
-    let stack = |(sample, stack): &(Sample, Stack)| {
+    let stack = |(sample, stack): &(Sample, SampledStack)| {
         let frames = resolver.frames(resolver.place(sample).1, stack).to_vec();
         frames.iter().map(|frame| resolver.functions[frame.function].clone()).collect()
     };
     samples(input).iter().map(stack).collect()
 }
 
-pub fn samples(input: &Input) -> Vec<(Sample, Stack)> {
+pub fn samples(input: &Input) -> Vec<(Sample, SampledStack)> {
     let mut all = Vec::new();
     for batch in input.sample_batches(&|_| {}) {
         all.extend(batch.list.iter().map(|it| (it.clone(), batch.stack(it.stack).clone())));

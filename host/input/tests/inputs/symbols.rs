@@ -4,8 +4,8 @@ use std::{fs, path::Path};
 
 use coretrail_code::{
     elf::ElfAddress,
-    images::{Image, Images, Search},
-    symbols::{Encoding, SymbolKind},
+    images::{Image, ImageSearch, Images},
+    symbols::{CodeEncoding, SymbolKind},
 };
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_input::{Input, OpenOptions};
@@ -46,7 +46,7 @@ fn line_of(source: &str, mark: &str) -> Option<u32> {
 }
 
 fn find(symfs: &Path, path: &str, build_id: &[u8]) -> Images {
-    let mut images = Images::new(Search::new(vec![symfs.into()], None));
+    let mut images = Images::new(ImageSearch::new(vec![symfs.into()], None));
     images.add(path.into(), build_id.into());
     images
 }
@@ -62,14 +62,14 @@ fn profile(folder: &TempDir, writer: &Writer) -> Input {
 #[test]
 fn functions_labels_and_plt_stubs_are_where_objdump_has_them() {
     for (prefix, flags, encoding) in [
-        ("aarch64-linux-gnu-", "", Some(Encoding::A64)),
+        ("aarch64-linux-gnu-", "", Some(CodeEncoding::A64)),
         (
             "aarch64-linux-gnu-",
             "-mbranch-protection=standard -Wl,-z,force-bti",
-            Some(Encoding::A64),
+            Some(CodeEncoding::A64),
         ),
-        ("arm-linux-gnueabihf-", "-marm", Some(Encoding::A32)),
-        ("arm-linux-gnueabihf-", "-mthumb", Some(Encoding::T32)),
+        ("arm-linux-gnueabihf-", "-marm", Some(CodeEncoding::A32)),
+        ("arm-linux-gnueabihf-", "-mthumb", Some(CodeEncoding::T32)),
         #[cfg(target_arch = "x86_64")]
         ("", "", None),
         #[cfg(target_arch = "x86_64")]

@@ -13,7 +13,7 @@ use std::{
     time::Duration,
 };
 
-use coretrail_device::Address;
+use coretrail_device::DeviceAddress;
 use coretrail_format::Failure;
 use coretrail_protocol::control::Frequency;
 use serde::{Deserialize, Serialize};
@@ -23,9 +23,9 @@ pub(crate) use job::Measurement;
 const MAX_PLAN_BYTES: u64 = 4 << 20;
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Plan {
+pub struct SweepPlan {
     /// The serial `*` stands for every device of an adb server.
-    pub devices: Vec<Address>,
+    pub devices: Vec<DeviceAddress>,
     pub root: bool,
     /// How often a run is tried again after its device was lost.
     pub(crate) retries: u32,
@@ -102,7 +102,7 @@ impl Mode {
     }
 }
 
-impl Plan {
+impl SweepPlan {
     /// Reads and checks the plan at `path`, and the files that it pushes. It needs no device.
     pub fn read(path: &Path) -> Result<Self, Failure> {
         let mut bytes = Vec::new();

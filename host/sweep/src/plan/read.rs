@@ -1,8 +1,8 @@
-//! From the text of a plan to a [`Plan`].
+//! From the text of a plan to a [`SweepPlan`].
 
 use std::{collections::HashMap, fs, path::Path, time::Duration};
 
-use coretrail_device::Address;
+use coretrail_device::DeviceAddress;
 use coretrail_format::{Failure, cpus::parse_cpu_list};
 use coretrail_protocol::control::Frequency;
 use toml::{
@@ -11,7 +11,7 @@ use toml::{
 };
 
 use super::{
-    Cooldown, EventSet, Measurement, Mode, Plan, Push, Stage, Workload,
+    Cooldown, EventSet, Measurement, Mode, Push, Stage, SweepPlan, Workload,
     fields::{BACKSLASHES, Checked, Field, Mistake, Table},
 };
 
@@ -34,7 +34,7 @@ const PLAN: [&str; 6] = ["devices", "workload", "cooldown", "reconnect", "retrie
 const MAX_RUNS: u64 = 1_000_000;
 const MAX_PUSHED_FILES: usize = 100_000;
 
-pub fn plan(text: &str, folder: &Path) -> Checked<Plan> {
+pub fn plan(text: &str, folder: &Path) -> Checked<SweepPlan> {
     let document = DeTable::parse(text).map_err(|error| {
         let at = error.span().map_or(0, |span| span.start);
         let line = text.split('\n').nth(text.bytes().take(at).filter(|&b| b == b'\n').count());
@@ -76,7 +76,7 @@ pub fn plan(text: &str, folder: &Path) -> Checked<Plan> {
     if workloads.is_empty() {
         return Err(listed.mistake("the plan has no workload", "add a [[workload]]"));
     }
-    Ok(Plan {
+    Ok(SweepPlan {
         devices,
         root: top.read("root", Field::flag)?.unwrap_or(false),
         retries: top.read("retries", |field| field.count(0..=100))?.unwrap_or(2),
@@ -87,7 +87,7 @@ pub fn plan(text: &str, folder: &Path) -> Checked<Plan> {
     })
 }
 
-fn device(field: Field<'_>) -> Checked<Address> {
+fn device(field: Field<'_>) -> Checked<DeviceAddress> {
     let name = field.name()?;
     name.parse()
         .map_err(|remedy: String| field.mistake(format!("'{name}' names no device"), remedy))

@@ -18,13 +18,13 @@ true
 true"""
 "#;
 
-fn parse_all(texts: &[&str]) -> Vec<Result<Plan, Failure>> {
+fn parse_all(texts: &[&str]) -> Vec<Result<SweepPlan, Failure>> {
     let folder = tempfile::tempdir().unwrap();
     std::fs::create_dir(folder.path().join("bïn")).unwrap();
     std::fs::write(folder.path().join("bïn/test"), "program").unwrap();
     texts
         .iter()
-        .map(|text| Plan::parse(text.as_bytes(), &folder.path().join("plan.toml")))
+        .map(|text| SweepPlan::parse(text.as_bytes(), &folder.path().join("plan.toml")))
         .collect()
 }
 
@@ -83,7 +83,10 @@ fn a_mistake_names_its_line() {
         );
     }
     let utf16: Vec<u8> = "\u{feff}devices".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(Plan::parse(&utf16, "p".as_ref()).unwrap_err().remedy, "save the plan as UTF-8");
+    assert_eq!(
+        SweepPlan::parse(&utf16, "p".as_ref()).unwrap_err().remedy,
+        "save the plan as UTF-8"
+    );
 }
 
 #[test]

@@ -8,7 +8,7 @@ use super::{
     Series,
     statistics::{chance_of_at_most, rank_test},
 };
-use crate::Key;
+use crate::RunKey;
 
 /// How often chance alone may pass for a change. A series too short to reach it needs every new
 /// value beyond every old one, and only counts if that is within `WEAKEST`.
@@ -69,7 +69,7 @@ pub(super) fn compare(new: &mut [Series], old: &[Series], threshold_percent: f64
     let any_device = has_one_device(new) && has_one_device(old);
     let identity = |series: &Series| {
         let device = if any_device { String::new() } else { series.cell.device.clone() };
-        (Key { device, ..series.cell.clone() }, series.event.clone())
+        (RunKey { device, ..series.cell.clone() }, series.event.clone())
     };
     let mut old: HashMap<_, _> = old.iter().map(|series| (identity(series), series)).collect();
     for series in new {
@@ -112,7 +112,7 @@ mod tests {
 
     fn verdict(new: &[u64], old: &[u64]) -> Verdict {
         let series =
-            |values: &[u64]| Series::new(Key::default(), "cycles".into(), values.into(), 0);
+            |values: &[u64]| Series::new(RunKey::default(), "cycles".into(), values.into(), 0);
         judge(&series(new), Some(&series(old)), 1.05).verdict
     }
 

@@ -8,7 +8,7 @@ use coretrail_format::{
 };
 
 use super::Series;
-use crate::{Run, Status};
+use crate::{RunStatus, SweepRun};
 
 pub(super) fn regression(series: &Series) -> Finding {
     let Series { cell, event, median, comparison, .. } = series;
@@ -24,12 +24,12 @@ pub(super) fn regression(series: &Series) -> Finding {
 }
 
 /// One finding for each way in which runs failed on a device, and for each finding of its `ok` runs.
-pub(super) fn findings_of(runs: &[Run]) -> Vec<Finding> {
+pub(super) fn findings_of(runs: &[SweepRun]) -> Vec<Finding> {
     let mut groups = BTreeMap::<_, (u64, &str, &str)>::new();
     for run in runs {
         let mut add = |code: FindingCode, subject, message, fix| {
             // The message of a finding holds each run's own figures.
-            let reason = if run.status == Status::Ok { "" } else { message };
+            let reason = if run.status == RunStatus::Ok { "" } else { message };
             groups
                 .entry((&run.key.device, code, subject, reason))
                 .or_insert((0, message, fix))
@@ -42,8 +42,8 @@ pub(super) fn findings_of(runs: &[Run]) -> Vec<Finding> {
                     add(finding.code.clone(), workload, &finding.message, &finding.fix);
                 }
             }
-            (Status::NotRun, Some(code)) => add(code, "", "not made yet", "run the sweep again"),
-            (Status::Unreachable, Some(code)) => add(code, "", &run.reason, &run.fix),
+            (RunStatus::NotRun, Some(code)) => add(code, "", "not made yet", "run the sweep again"),
+            (RunStatus::Unreachable, Some(code)) => add(code, "", &run.reason, &run.fix),
             (_, Some(code)) => add(code, workload, &run.reason, &run.fix),
         }
     }

@@ -8,7 +8,7 @@ use std::{
 use coretrail_format::text::Count;
 
 use super::{Markup, Results, Series};
-use crate::{Run, Status};
+use crate::{RunStatus, SweepRun};
 
 const PLOT_WIDTH: f64 = 360.0;
 /// The most dots of a series; a longer one shows evenly spaced quantiles.
@@ -61,7 +61,7 @@ fn write_page(html: &mut String, results: &Results) -> fmt::Result {
     html.write_str("</html>\n")
 }
 
-fn write_devices(html: &mut String, runs: &[Run]) -> fmt::Result {
+fn write_devices(html: &mut String, runs: &[SweepRun]) -> fmt::Result {
     html.push_str(
         "<h2>Devices</h2>\n<table>\n<tr><th>Device<th>Model<th>Kernel<th>Runs ok<th>Temperature\n",
     );
@@ -69,7 +69,7 @@ fn write_devices(html: &mut String, runs: &[Run]) -> fmt::Result {
         let known = runs.iter().find(|run| !run.kernel.is_empty()).unwrap_or(&runs[0]);
         let [device, model, kernel] =
             [&known.key.device, &known.model, &known.kernel].map(|t| Markup(t));
-        let ok = runs.iter().filter(|run| run.status == Status::Ok).count();
+        let ok = runs.iter().filter(|run| run.status == RunStatus::Ok).count();
         write!(
             html,
             "<tr><td>{device}<td>{model}<td>{kernel}<td class=number>{ok} of {}<td>",

@@ -5,7 +5,7 @@ use std::fmt::Write;
 use coretrail_format::Finding;
 
 use super::{Markup, Results, regression};
-use crate::Status;
+use crate::RunStatus;
 
 #[derive(Default)]
 struct Suite {
@@ -63,8 +63,8 @@ pub fn document(results: &Results) -> String {
         let (device, mut suite) = (&runs[0].key.device, Suite::default());
         for run in runs {
             let result = match run.status {
-                Status::Ok => CaseResult::Passed,
-                Status::NotRun => CaseResult::Skipped("not run"),
+                RunStatus::Ok => CaseResult::Passed,
+                RunStatus::NotRun => CaseResult::Skipped("not run"),
                 status if status.is_finished() => CaseResult::Failure(status.name(), &run.reason),
                 status => CaseResult::Error(status.name(), &run.reason),
             };

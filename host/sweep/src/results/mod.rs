@@ -21,16 +21,16 @@ use markup::Markup;
 pub use series::Series;
 use series::series_of;
 
-use crate::{Folder, Run, Shard, Status};
+use crate::{Folder, RunStatus, Shard, SweepRun};
 
 /// It serializes as `summary.json`.
 #[derive(Debug, Serialize)]
 pub struct Results {
     #[serde(skip)]
-    pub runs: Vec<Run>,
+    pub runs: Vec<SweepRun>,
     pub planned: usize,
     /// How many runs ended in each way.
-    pub statuses: BTreeMap<Status, usize>,
+    pub statuses: BTreeMap<RunStatus, usize>,
     pub series: Vec<Series>,
     pub findings: Vec<Finding>,
     #[serde(skip)]
@@ -41,7 +41,7 @@ pub struct Results {
 }
 
 impl Results {
-    pub(crate) fn new(mut runs: Vec<Run>, shards: Vec<Shard>) -> Self {
+    pub(crate) fn new(mut runs: Vec<SweepRun>, shards: Vec<Shard>) -> Self {
         // The order is the same however the runs were sharded and merged.
         runs.sort_by(|a, b| (a.key.axes(), a.key.repeat).cmp(&(b.key.axes(), b.key.repeat)));
         let mut statuses = BTreeMap::new();
@@ -106,13 +106,13 @@ impl Results {
 
     /// `Done` only if every planned run is `ok`, and nothing regressed.
     pub fn outcome(&self) -> Outcome {
-        let troubles = self.statuses.keys().copied().filter(|&status| status != Status::Ok);
+        let troubles = self.statuses.keys().copied().filter(|&status| status != RunStatus::Ok);
         match troubles.collect::<Vec<_>>()[..] {
             _ if !self.failures.is_empty() || self.series.iter().any(Series::is_regression) => {
                 Outcome::Failed
             }
             [] => Outcome::Done,
-            [Status::Empty] => Outcome::Empty,
+            [RunStatus::Empty] => Outcome::Empty,
             [.., worst] if worst.is_finished() => Outcome::WorkloadFailed,
             _ => Outcome::Failed,
         }

@@ -6,7 +6,7 @@ use coretrail_format::text::inert_cell;
 use serde::Serialize;
 
 use super::Results;
-use crate::{Run, Status, run::Counter};
+use crate::{RunStatus, SweepRun, run::Counter};
 
 #[derive(Default, Serialize)]
 struct Row<'a> {
@@ -16,7 +16,7 @@ struct Row<'a> {
     frequency: Cow<'a, str>,
     event_set: Cow<'a, str>,
     repeat: u32,
-    status: Status,
+    status: RunStatus,
     event: Cow<'a, str>,
     value: Option<u64>,
     elapsed_ns: Option<u64>,
@@ -35,11 +35,11 @@ struct Row<'a> {
 }
 
 /// `text` makes foreign text safe for the format.
-fn rows<'a>(run: &'a Run, text: fn(&str) -> Cow<'_, str>) -> impl Iterator<Item = Row<'a>> {
+fn rows<'a>(run: &'a SweepRun, text: fn(&str) -> Cow<'_, str>) -> impl Iterator<Item = Row<'a>> {
     static NONE: [Counter; 1] = [Counter { event: String::new(), value: None }];
     let counters = if run.counters.is_empty() { &NONE[..] } else { &run.counters };
     let codes: Vec<_> = run.findings.iter().map(|finding| finding.code.as_str()).collect();
-    let was_tried = !matches!(run.status, Status::NotRun | Status::Unreachable);
+    let was_tried = !matches!(run.status, RunStatus::NotRun | RunStatus::Unreachable);
     counters.iter().map(move |counter| Row {
         device: text(&run.key.device),
         workload: text(&run.key.workload),

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::{Comparison, Verdict, statistics};
-use crate::{Key, Run, Status};
+use crate::{RunKey, RunStatus, SweepRun};
 
 /// The name under which a `stat` run's wall time is summarized.
 const ELAPSED: &str = "elapsed_ns";
@@ -14,7 +14,7 @@ const ELAPSED: &str = "elapsed_ns";
 #[derive(Debug, Serialize)]
 pub struct Series {
     #[serde(flatten, serialize_with = "without_repeat")]
-    pub cell: Key,
+    pub cell: RunKey,
     pub event: String,
     pub runs: usize,
     /// The planned runs that gave no value.
@@ -29,12 +29,12 @@ pub struct Series {
     pub(super) values: Vec<u64>,
 }
 
-fn without_repeat<S: serde::Serializer>(key: &Key, serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_map(Key::AXES.into_iter().zip(key.axes()))
+fn without_repeat<S: serde::Serializer>(key: &RunKey, serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_map(RunKey::AXES.into_iter().zip(key.axes()))
 }
 
 impl Series {
-    pub(super) fn new(cell: Key, event: String, mut values: Vec<u64>, planned: usize) -> Self {
+    pub(super) fn new(cell: RunKey, event: String, mut values: Vec<u64>, planned: usize) -> Self {
         values.sort_unstable();
         let (runs, median) = (values.len(), statistics::median(&values));
         let (low, high, confidence) = statistics::median_interval(&values);
@@ -50,9 +50,9 @@ impl Series {
 }
 
 /// The series of the repeats of one cell.
-pub(super) fn series_of(repeats: &[Run]) -> Vec<Series> {
+pub(super) fn series_of(repeats: &[SweepRun]) -> Vec<Series> {
     let mut events = Vec::<(String, Vec<u64>)>::new();
-    for run in repeats.iter().filter(|run| run.status == Status::Ok) {
+    for run in repeats.iter().filter(|run| run.status == RunStatus::Ok) {
         let counters = run.counters.iter().map(|counter| (counter.event.as_str(), counter.value));
         let mut seen = HashMap::new();
         for (event, value) in counters.chain([(ELAPSED, run.elapsed_ns)]) {

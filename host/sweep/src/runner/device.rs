@@ -7,9 +7,9 @@ use coretrail_format::Failure;
 use coretrail_protocol::control::Observe;
 use tokio::time::{Instant, sleep};
 
-use super::{Progress, Sweep, session::Session};
+use super::{Sweep, SweepProgress, session::Session};
 use crate::{
-    Run, Status,
+    RunStatus, SweepRun,
     matrix::{Device, Planned},
 };
 
@@ -21,32 +21,32 @@ pub(super) struct Queue<'a> {
     /// How often the device was lost over the first of `runs`.
     losses: u32,
     /// The last run, if the device was lost during it.
-    cut_short: Option<Run>,
+    cut_short: Option<SweepRun>,
 }
 
 impl Queue<'_> {
-    pub fn tell(&self, progress: Progress<'_>) {
+    pub fn tell(&self, progress: SweepProgress<'_>) {
         (self.sweep.options.progress)(&self.name, progress);
     }
 
     /// A record for the first run, which remembers how its earlier attempts ended.
-    pub fn blank(&self) -> Run {
+    pub fn blank(&self) -> SweepRun {
         let (folder, key) = (self.sweep.folder, &self.runs[0].key);
         let mut run = folder.manifest.blank(key);
         if let Some(earlier) = folder.load(key) {
             run.earlier_attempts = earlier.earlier_attempts;
             run.earlier_attempts
-                .extend((earlier.status != Status::Unreachable).then_some(earlier.status));
+                .extend((earlier.status != RunStatus::Unreachable).then_some(earlier.status));
         }
         run
     }
 
     /// Keeps the result of the first run, and goes on unless that run deserves another try.
-    pub fn settle(&mut self, run: Run) -> Result<(), Failure> {
+    pub fn settle(&mut self, run: SweepRun) -> Result<(), Failure> {
         self.sweep.folder.save(&run)?;
-        let is_lost = run.status == Status::Lost;
+        let is_lost = run.status == RunStatus::Lost;
         let again = is_lost && self.losses < self.sweep.plan.retries;
-        self.tell(Progress::Ended { run: &run, again });
+        self.tell(SweepProgress::Ended { run: &run, again });
         self.cut_short = is_lost.then_some(run);
         self.losses = if again { self.losses + 1 } else { 0 };
         if !again {
@@ -56,10 +56,10 @@ impl Queue<'_> {
     }
 
     /// Fails the first `count` runs without making them.
-    pub fn fail(&mut self, count: usize, status: Status, why: &Failure) -> Result<(), Failure> {
+    pub fn fail(&mut self, count: usize, status: RunStatus, why: &Failure) -> Result<(), Failure> {
         for _ in 0..count {
             let (reason, fix) = (why.cause.clone(), why.remedy.clone());
-            self.settle(Run { status, reason, fix, ..self.blank() })?;
+            self.settle(SweepRun { status, reason, fix, ..self.blank() })?;
         }
         Ok(())
     }
@@ -92,14 +92,14 @@ async fn work_through(queue: &mut Queue<'_>, device: &Device) -> Result<(), Fail
                 if std::mem::take(&mut queue.losses) > 0 {
                     queue.runs.pop_front();
                 }
-                return queue.fail(queue.runs.len(), Status::Unreachable, &failure);
+                return queue.fail(queue.runs.len(), RunStatus::Unreachable, &failure);
             }
         };
         if last_boot.replace(boot.clone()).is_some_and(|last| last != boot) {
-            queue.tell(Progress::Note("it has rebooted"));
+            queue.tell(SweepProgress::Note("it has rebooted"));
             if let Some(run) = queue.cut_short.take() {
                 let reason = "the device rebooted during the run".into();
-                sweep.folder.save(&Run { status: Status::Rebooted, reason, ..run })?;
+                sweep.folder.save(&SweepRun { status: RunStatus::Rebooted, reason, ..run })?;
             }
         }
         Session::run(queue, agent).await?;
@@ -119,12 +119,12 @@ async fn reach(
     }
     let sweep = queue.sweep;
     let connect = async || {
-        let note = |text: &str| queue.tell(Progress::Doing(text));
+        let note = |text: &str| queue.tell(SweepProgress::Doing(text));
         let mut agent = Agent::connect(&device.address, &sweep.options.settings, &note).await?;
         let (conditions, _) = agent.ask(&Observe::default(), &[]).await?;
         Ok::<_, Failure>((agent, conditions.boot_id))
     };
-    queue.tell(Progress::Doing("connecting"));
+    queue.tell(SweepProgress::Doing("connecting"));
     let began = Instant::now();
     let mut failure = match connect().await {
         Ok(reached) => return Ok(reached),
@@ -135,7 +135,7 @@ async fn reach(
     let is_awaited =
         || sweep.working.get() > 0 || (before && began.elapsed() < sweep.plan.reconnect);
     if is_awaited() {
-        queue.tell(Progress::Note(&format!("waiting for it: {}", failure.cause)));
+        queue.tell(SweepProgress::Note(&format!("waiting for it: {}", failure.cause)));
     }
     let given_up = async {
         while is_awaited() {
@@ -144,7 +144,7 @@ async fn reach(
     };
     let reached = async {
         loop {
-            queue.tell(Progress::Doing("away"));
+            queue.tell(SweepProgress::Doing("away"));
             sleep((began.elapsed() / 8).clamp(Duration::from_secs(1), Duration::from_secs(30)))
                 .await;
             match connect().await {

@@ -7,7 +7,7 @@ use std::{
 };
 
 use coretrail_analysis::report::{Report, Summary};
-use coretrail_device::{Event, Recorder, perf_cache_dir};
+use coretrail_device::{CaptureReceiver, JobEvent, perf_cache_dir};
 use coretrail_format::{Failure, Finding, FindingCode, records::WorkloadEnd};
 use coretrail_input::{Input, OpenOptions, model::Filter};
 use coretrail_protocol::{
@@ -21,11 +21,11 @@ use tokio::{
 };
 
 use super::{
-    Progress,
+    SweepProgress,
     session::{Session, Watched},
 };
 use crate::{
-    Run, Status,
+    RunStatus, SweepRun,
     folder::{capture_name, log_name},
     matrix::TRACED_INSTRUCTIONS,
     plan::{Cooldown, Measurement},
@@ -37,14 +37,14 @@ static DECODERS: Semaphore = Semaphore::const_new(2);
 
 /// Why a run has no result.
 enum Setback {
-    Run(Status, Failure),
+    Run(RunStatus, Failure),
     /// The folder cannot be written, which ends the sweep.
     Host(Failure),
 }
 
 impl From<Failure> for Setback {
     fn from(failure: Failure) -> Self {
-        Self::Run(Status::Error, failure)
+        Self::Run(RunStatus::Error, failure)
     }
 }
 
@@ -56,10 +56,10 @@ impl Session<'_, '_> {
             Err(Setback::Host(failure)) => return Err(failure),
             // It may have been cut short, and is left for the next time.
             _ if self.queue.sweep.is_stopped() => return Ok(()),
-            Ok(()) => run.status = Status::Ok,
+            Ok(()) => run.status = RunStatus::Ok,
             Err(Setback::Run(status, failure)) => {
                 let is_lost = !status.is_finished() && !self.agent.is_usable();
-                run.status = if is_lost { Status::Lost } else { status };
+                run.status = if is_lost { RunStatus::Lost } else { status };
                 (run.reason, run.fix) = (failure.cause, failure.remedy);
                 run.counters.iter_mut().for_each(|counter| counter.value = None);
             }
@@ -67,7 +67,7 @@ impl Session<'_, '_> {
         self.queue.settle(run)
     }
 
-    async fn try_measure(&mut self, run: &mut Run) -> Result<(), Setback> {
+    async fn try_measure(&mut self, run: &mut SweepRun) -> Result<(), Setback> {
         let (planned, cooldown) = (&self.queue.runs[0], self.queue.sweep.plan.cooldown.as_ref());
         let (frequency, limit) = (planned.frequency, planned.workload.stage.timeout);
         let cpus = planned.pin.map(String::from);
@@ -82,7 +82,7 @@ impl Session<'_, '_> {
                 let (found, wanted) = (celsius(found), celsius(wanted));
                 let cause = format!("the device stayed at {found} °C, above {wanted} °C");
                 let remedy = "cool it better, or raise the cool-down's `celsius` or `timeout`";
-                return Err(Setback::Run(Status::TooHot, Failure::new(cause, remedy)));
+                return Err(Setback::Run(RunStatus::TooHot, Failure::new(cause, remedy)));
             }
             Some((_, None)) => run.findings.push(Finding::new(
                 FindingCode::NoThermalZone,
@@ -95,7 +95,7 @@ impl Session<'_, '_> {
             self.agent.ask(&HoldFrequency { cpus, frequency }, &[]).await?;
         }
 
-        self.queue.tell(Progress::Started(&run.key));
+        self.queue.tell(SweepProgress::Started(&run.key));
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         run.started_ms = Some(since_1970.as_millis() as u64);
         let outcome = match measurement {
@@ -110,7 +110,7 @@ impl Session<'_, '_> {
         }
         outcome?;
         if let Some(capture) = run.capture.clone() {
-            self.queue.tell(Progress::Doing("decoding"));
+            self.queue.tell(SweepProgress::Doing("decoding"));
             let path = self.queue.sweep.folder.path().join(capture);
             let _turn = DECODERS.acquire().await;
             let counted = tokio::task::spawn_blocking(move || count_capture(&path)).await;
@@ -128,7 +128,7 @@ impl Session<'_, '_> {
             Some(finding) => Failure::new(&finding.message, &finding.fix),
             None => Failure::new("nothing was counted", "run `coretrail doctor` on this device"),
         };
-        Err(Setback::Run(Status::Empty, failure))
+        Err(Setback::Run(RunStatus::Empty, failure))
     }
 
     /// Waits until the device is cool enough or the time is up, and says how it is then.
@@ -145,8 +145,10 @@ impl Session<'_, '_> {
             };
             match cooldown.zip(conditions.millicelsius).filter(waits) {
                 Some((_, found)) if !self.queue.sweep.is_stopped() => {
-                    self.queue
-                        .tell(Progress::Doing(&format!("cooling down: {} °C", celsius(found))));
+                    self.queue.tell(SweepProgress::Doing(&format!(
+                        "cooling down: {} °C",
+                        celsius(found)
+                    )));
                 }
                 _ => return Ok(conditions),
             }
@@ -162,7 +164,7 @@ impl Session<'_, '_> {
         &mut self,
         options: &StatOptions,
         limit: Duration,
-        run: &mut Run,
+        run: &mut SweepRun,
     ) -> Result<(), Setback> {
         let watched = self.watch(options, limit, true, |_| Ok(())).await.map_err(Setback::Host)?;
         let report = self.conclude(watched, limit, run)?;
@@ -179,13 +181,13 @@ impl Session<'_, '_> {
         &mut self,
         mut options: RecordOptions,
         limit: Duration,
-        run: &mut Run,
+        run: &mut SweepRun,
     ) -> Result<(), Setback> {
         self.agent.resolve_code(&mut options, &[]).await?;
         let name = capture_name(&run.key);
         let path = self.queue.sweep.folder.make_room(&name).map_err(Setback::Host)?;
-        let mut recorder = Recorder::new(&path).map_err(Setback::Host)?;
-        let take = |event: &Event<'_, _>| recorder.take(event);
+        let mut recorder = CaptureReceiver::new(&path).map_err(Setback::Host)?;
+        let take = |event: &JobEvent<'_, _>| recorder.take(event);
         let watched = self.watch(&options, limit, true, take).await.map_err(Setback::Host)?;
         let tally = recorder.finish();
         run.capture = tally.is_some().then_some(name);
@@ -199,7 +201,7 @@ impl Session<'_, '_> {
         &self,
         watched: Watched<T>,
         limit: Duration,
-        run: &mut Run,
+        run: &mut SweepRun,
     ) -> Result<T, Setback> {
         if !watched.log.is_empty() {
             let name = log_name(&run.key);
@@ -212,7 +214,7 @@ impl Session<'_, '_> {
         if watched.timed_out {
             let cause = format!("the command was still running after {limit:?}");
             let remedy = "raise `timeout`, or find out why it hangs";
-            return Err(Setback::Run(Status::Timeout, Failure::new(cause, remedy)));
+            return Err(Setback::Run(RunStatus::Timeout, Failure::new(cause, remedy)));
         }
         Ok(result)
     }
@@ -232,7 +234,7 @@ fn celsius(millicelsius: i64) -> f64 {
 
 fn judge(end: Option<&WorkloadEnd>) -> Result<(), Setback> {
     let Some((end, finding)) = end.zip(end.and_then(WorkloadEnd::finding)) else { return Ok(()) };
-    let status = if end.signal.is_some() { Status::Crashed } else { Status::Failed };
+    let status = if end.signal.is_some() { RunStatus::Crashed } else { RunStatus::Failed };
     let remedy = "the `log` column of results.csv names its output; --retry-failed runs it again";
     Err(Setback::Run(status, Failure::new(finding.message, remedy)))
 }

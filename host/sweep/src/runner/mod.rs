@@ -13,13 +13,13 @@ use coretrail_format::Failure;
 use futures_util::{StreamExt, stream::FuturesUnordered};
 use tokio::sync::watch;
 
-use crate::{Folder, Key, Matrix, Plan, Run, Status};
+use crate::{Folder, Matrix, RunKey, RunStatus, SweepPlan, SweepRun};
 
 /// How often the derived files are brought up to date while a sweep runs.
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
 /// What a sweep says about one device while it runs.
-pub enum Progress<'a> {
+pub enum SweepProgress<'a> {
     /// It has this many runs in this sweep, and this many of them are finished already.
     Planned {
         runs: usize,
@@ -29,29 +29,29 @@ pub enum Progress<'a> {
     Doing(&'a str),
     /// Something that the user should know.
     Note(&'a str),
-    Started(&'a Key),
+    Started(&'a RunKey),
     /// `again` says that the run will be tried once more.
     Ended {
-        run: &'a Run,
+        run: &'a SweepRun,
         again: bool,
     },
 }
 
-pub struct Options<'a> {
+pub struct RunnerOptions<'a> {
     pub settings: Settings,
     /// Also repeat the runs whose command failed, crashed, timed out or gave nothing.
     pub retry_failed: bool,
     /// Gets the name of a device, and its news.
-    pub progress: &'a dyn Fn(&str, Progress<'_>),
+    pub progress: &'a dyn Fn(&str, SweepProgress<'_>),
     /// Turns true to end the sweep early, in good order.
     pub stop: watch::Sender<bool>,
 }
 
 /// What all devices share.
 struct Sweep<'a> {
-    plan: &'a Plan,
+    plan: &'a SweepPlan,
     folder: &'a Folder,
-    options: &'a Options<'a>,
+    options: &'a RunnerOptions<'a>,
     /// How many devices are neither done nor away.
     working: Cell<usize>,
 }
@@ -70,20 +70,20 @@ impl Sweep<'_> {
 pub async fn run(
     matrix: &Matrix<'_>,
     folder: &Folder,
-    options: &Options<'_>,
+    options: &RunnerOptions<'_>,
 ) -> Result<(), Failure> {
     let sweep =
         Sweep { plan: matrix.plan, folder, options, working: Cell::new(matrix.devices.len()) };
-    let is_finished = |key: &Key| {
-        let status = folder.load(key).map_or(Status::NotRun, |run| run.status);
-        if options.retry_failed { status == Status::Ok } else { status.is_finished() }
+    let is_finished = |key: &RunKey| {
+        let status = folder.load(key).map_or(RunStatus::NotRun, |run| run.status);
+        if options.retry_failed { status == RunStatus::Ok } else { status.is_finished() }
     };
     let mut workers = FuturesUnordered::new();
     for device in &matrix.devices {
         let mut runs = matrix.runs_of(device, &[matrix.shard]);
         let planned = runs.len();
         runs.retain(|run| !is_finished(&run.key));
-        let progress = Progress::Planned { runs: planned, finished: planned - runs.len() };
+        let progress = SweepProgress::Planned { runs: planned, finished: planned - runs.len() };
         (options.progress)(&device.address.to_string(), progress);
         workers.push(device::work(&sweep, device, runs));
     }

@@ -2,14 +2,14 @@
 
 use std::time::Duration;
 
-use coretrail_device::{Agent, Event};
+use coretrail_device::{Agent, JobEvent};
 use coretrail_format::Failure;
 use coretrail_protocol::control::{Execute, HoldFrequency, Job};
 use tokio::time::sleep;
 
-use super::{Progress, device::Queue};
+use super::{SweepProgress, device::Queue};
 use crate::{
-    Status,
+    RunStatus,
     plan::{Measurement, Stage, Workload},
 };
 
@@ -73,10 +73,10 @@ impl Session<'_, '_> {
             if !self.can_go_on() || !is_next(self.queue, 0) {
                 break;
             }
-            self.queue.tell(Progress::Doing(&format!("warming up {}", workload.name)));
+            self.queue.tell(SweepProgress::Doing(&format!("warming up {}", workload.name)));
             match self.execute(&workload.command, limit, true).await {
                 Err(failure) if !self.agent.is_usable() => {
-                    self.queue.fail(1, Status::Lost, &failure)?
+                    self.queue.fail(1, RunStatus::Lost, &failure)?
                 }
                 // The measured runs will show what is wrong.
                 Err(_) if limit == timeout => break,
@@ -93,7 +93,7 @@ impl Session<'_, '_> {
     async fn set_up(&mut self, stage: &Stage, count: usize) -> Result<(), Failure> {
         let prepared = async {
             for file in stage.push.iter().take_while(|_| !self.queue.sweep.is_stopped()) {
-                self.queue.tell(Progress::Doing(&format!("pushing {}", file.to)));
+                self.queue.tell(SweepProgress::Doing(&format!("pushing {}", file.to)));
                 if self.agent.push(&file.from, &file.to).await? != file.checksum {
                     let cause =
                         format!("{} has changed since the sweep began", file.from.display());
@@ -103,16 +103,18 @@ impl Session<'_, '_> {
             let Some(command) = stage.setup.as_ref().filter(|_| self.can_go_on()) else {
                 return Ok(());
             };
-            self.queue.tell(Progress::Doing("setting up"));
+            self.queue.tell(SweepProgress::Doing("setting up"));
             self.execute(command, stage.timeout, true).await
         };
         match prepared.await {
             Ok(()) => Ok(()),
             Err(_) if self.queue.sweep.is_stopped() => Ok(()),
-            Err(failure) if !self.agent.is_usable() => self.queue.fail(1, Status::Lost, &failure),
+            Err(failure) if !self.agent.is_usable() => {
+                self.queue.fail(1, RunStatus::Lost, &failure)
+            }
             Err(mut failure) => {
                 failure.cause.insert_str(0, "set-up failed: ");
-                self.queue.fail(count, Status::SetupFailed, &failure)
+                self.queue.fail(count, RunStatus::SetupFailed, &failure)
             }
         }
     }
@@ -122,14 +124,14 @@ impl Session<'_, '_> {
             && std::mem::take(&mut self.holding)
             && let Err(failure) = self.agent.ask(&HoldFrequency::default(), &[]).await
         {
-            self.queue.tell(Progress::Note(&failure.cause));
+            self.queue.tell(SweepProgress::Note(&failure.cause));
         }
         let Some(command) = stage.teardown.as_ref().filter(|_| self.agent.is_usable()) else {
             return;
         };
-        self.queue.tell(Progress::Doing("tearing down"));
+        self.queue.tell(SweepProgress::Doing("tearing down"));
         if let Err(failure) = self.execute(command, stage.timeout, false).await {
-            self.queue.tell(Progress::Note(&format!("tear-down failed: {}", failure.cause)));
+            self.queue.tell(SweepProgress::Note(&format!("tear-down failed: {}", failure.cause)));
         }
     }
 
@@ -158,7 +160,7 @@ impl Session<'_, '_> {
         job: &J,
         limit: Duration,
         stoppable: bool,
-        mut each: impl FnMut(&Event<'_, J>) -> Result<(), Failure>,
+        mut each: impl FnMut(&JobEvent<'_, J>) -> Result<(), Failure>,
     ) -> Result<Watched<J::Result>, Failure> {
         let sweep = self.queue.sweep;
         let mut running = self.agent.start(job);
@@ -172,9 +174,9 @@ impl Session<'_, '_> {
                 event = running.next() => {
                     match event {
                         Err(failure) => break Err(failure),
-                        Ok(Event::Done(result, _)) => break Ok(result),
-                        Ok(Event::Output(_, bytes)) => log.extend_from_slice(bytes),
-                        Ok(Event::Note(text)) => log.extend(format!("coretrail: {text}\n").bytes()),
+                        Ok(JobEvent::Done(result, _)) => break Ok(result),
+                        Ok(JobEvent::Output(_, bytes)) => log.extend_from_slice(bytes),
+                        Ok(JobEvent::Note(text)) => log.extend(format!("coretrail: {text}\n").bytes()),
                         Ok(event) => each(&event)?,
                     }
                     if log.len() > MAX_LOG {

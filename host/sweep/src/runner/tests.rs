@@ -40,7 +40,7 @@ fn counted(value: u64) -> Vec<u8> {
 }
 
 /// Sweeps `plan` over an agent that gives the answers of one of `sessions` each time it starts.
-async fn sweep(plan: &str, sessions: &[&[Vec<u8>]]) -> (Vec<Run>, TempDir) {
+async fn sweep(plan: &str, sessions: &[&[Vec<u8>]]) -> (Vec<SweepRun>, TempDir) {
     let dir = TempDir::new().unwrap();
     for (i, answers) in sessions.iter().enumerate() {
         fs::write(dir.path().join(format!("answers{i}")), answers.concat()).unwrap();
@@ -57,11 +57,11 @@ async fn sweep(plan: &str, sessions: &[&[Vec<u8>]]) -> (Vec<Run>, TempDir) {
         .unwrap();
 
     let plan = format!("devices = 'local'\nworkload = {{ name = 'w', command = 'w' }}\n{plan}");
-    let plan = Plan::parse(plan.as_bytes(), "plan.toml".as_ref()).unwrap();
+    let plan = SweepPlan::parse(plan.as_bytes(), "plan.toml".as_ref()).unwrap();
     let matrix = Matrix::new(&plan, Shard::WHOLE, &[]).await;
     let mut folder = Folder::claim(&dir.path().join("out")).unwrap();
     folder.adopt(&matrix).unwrap();
-    let options = Options {
+    let options = RunnerOptions {
         settings: Settings { agent: Some(agent), ..Settings::default() },
         retry_failed: false,
         progress: &|_, _| {},
@@ -83,9 +83,9 @@ async fn a_run_waits_for_the_cool_down_and_has_its_frequency_held() {
     let (runs, dir) =
         sweep("cooldown.celsius = 40\nfrequencies = ['min', 'max']", &[&answers]).await;
     let seen =
-        |run: &Run| (run.status, run.temperature_c, run.end_temperature_c, run.frequency_khz);
-    assert_eq!(seen(&runs[0]), (Status::Ok, Some(39.0), Some(55.0), Some(900_000)));
-    assert_eq!(seen(&runs[1]), (Status::Ok, Some(40.0), Some(45.0), Some(900_000)));
+        |run: &SweepRun| (run.status, run.temperature_c, run.end_temperature_c, run.frequency_khz);
+    assert_eq!(seen(&runs[0]), (RunStatus::Ok, Some(39.0), Some(55.0), Some(900_000)));
+    assert_eq!(seen(&runs[1]), (RunStatus::Ok, Some(40.0), Some(45.0), Some(900_000)));
 
     let (asked, mut splitter) = (fs::read(dir.path().join("asked")).unwrap(), Splitter::default());
     splitter.space()[..asked.len()].copy_from_slice(&asked);
@@ -101,7 +101,7 @@ async fn a_run_waits_for_the_cool_down_and_has_its_frequency_held() {
 async fn a_device_that_stays_hot_gives_no_value() {
     let answers = [hello(), observed("a", 50).repeat(3)];
     let (runs, _) = sweep("cooldown = { celsius = 40, timeout = '100ms' }", &[&answers]).await;
-    assert_eq!(runs[0].status, Status::TooHot);
+    assert_eq!(runs[0].status, RunStatus::TooHot);
     assert_eq!(runs[0].reason, "the device stayed at 50 °C, above 40 °C");
 }
 
@@ -110,12 +110,12 @@ async fn a_reboot_marks_its_run_and_the_sweep_goes_on() {
     let before = [hello(), observed("a", 30).repeat(2)];
     let after = [hello(), observed("b", 30).repeat(2), counted(7), observed("b", 30)];
     let (runs, _) = sweep("retries = 0\nrepeats = 2", &[&before, &after]).await;
-    assert_eq!([runs[0].status, runs[1].status], [Status::Rebooted, Status::Ok]);
+    assert_eq!([runs[0].status, runs[1].status], [RunStatus::Rebooted, RunStatus::Ok]);
 
     let (runs, _) = sweep("", &[&before, &after]).await;
     assert_eq!(
         (runs[0].counters[0].value, &runs[0].earlier_attempts[..]),
-        (Some(7), &[Status::Rebooted][..])
+        (Some(7), &[RunStatus::Rebooted][..])
     );
 }
 
@@ -123,6 +123,6 @@ async fn a_reboot_marks_its_run_and_the_sweep_goes_on() {
 async fn an_agent_of_another_build_is_refused() {
     let other = Hello { layout: 1, version: "9.9.9".into(), ..Hello::of_this_build() };
     let (runs, _) = sweep("", &[&[frame(&other)]]).await;
-    assert_eq!(runs[0].status, Status::Unreachable);
+    assert_eq!(runs[0].status, RunStatus::Unreachable);
     assert!(runs[0].reason.starts_with("the agent on local is 9.9.9"), "{}", runs[0].reason);
 }

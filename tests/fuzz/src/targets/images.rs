@@ -8,7 +8,7 @@ use coretrail_agent::record::images::elf::Elf;
 use coretrail_code::{
     images::{Image, Images, KERNEL_IMAGE},
     tasks::Tasks,
-    unwind::{Stack, Unwinder},
+    unwind::{SampledStack, Unwinder},
 };
 use coretrail_format::records::{KERNEL_PID, Map, Sideband, StackCopy};
 use coretrail_input::capture;
@@ -58,7 +58,7 @@ fn run(mut input: &[u8]) -> bool {
         for symbol in image.symbols().iter().take(8) {
             let pc = START.wrapping_add(symbol.start.0).wrapping_add(8);
             let copy = StackCopy { pc, sp: 0x100, fp: 0x110, lr: pc, bytes: text };
-            unwinder.unwind(&images, &tasks, view, machine, &copy, &mut Stack::default());
+            unwinder.unwind(&images, &tasks, view, machine, &copy, &mut SampledStack::default());
         }
     }
     let named = images.iter().filter(|(_, image)| has_symbols(image)).count();

@@ -7,7 +7,7 @@ use coretrail_format::{
 };
 use coretrail_input::{ElfFile, Register, trace_id};
 use coretrail_protocol::options::{counting, target};
-use coretrail_sweep::Plan;
+use coretrail_sweep::SweepPlan;
 
 use crate::{Target, analysis::explained, parts::take};
 
@@ -17,7 +17,7 @@ fn run(mut input: &[u8]) -> bool {
     let [kind] = take(&mut input);
     let text = String::from_utf8_lossy(input);
     match kind {
-        b'p' => explained(Plan::parse(input, "/nonexistent/plan.toml".as_ref())).is_some(),
+        b'p' => explained(SweepPlan::parse(input, "/nonexistent/plan.toml".as_ref())).is_some(),
         b'f' => flag(&text),
         _ => events(&text),
     }

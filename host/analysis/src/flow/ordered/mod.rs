@@ -13,7 +13,7 @@ use coretrail_code::tasks::ThreadId;
 use coretrail_decode::Graph;
 use coretrail_input::{
     Input,
-    progress::{Advance, Phase, Progress},
+    progress::{Advance, Pass, ProgressFn},
 };
 
 use doubts::Doubts;
@@ -40,11 +40,11 @@ pub trait OrderedVisitor: Visitor {
 /// Decodes all of an input's trace on this thread, holding a few slabs of flow for each buffer.
 pub fn walk_in_order(
     input: &Input,
-    progress: Progress<'_>,
+    progress: ProgressFn<'_>,
     visitor: &mut impl OrderedVisitor,
 ) -> (Graph, Health) {
     let Some(trace) = &input.trace else { return Default::default() };
-    progress(Advance::Begin(Phase::Trace, trace.bytes()));
+    progress(Advance::Begin(Pass::Trace, trace.bytes()));
     let (mut walker, mut doubts) = (Walker::new(input, trace), Doubts::new(input, trace));
     let mut streams: Vec<_> =
         (0..trace.buffers.len()).map(|buffer| Stream::new(trace, buffer, progress)).collect();

@@ -6,7 +6,7 @@ use coretrail_code::tasks::ThreadId;
 use coretrail_decode::{Edge, Event, GapReason, Graph};
 use coretrail_input::{
     model::{ChunkId, SourceId, Trace},
-    progress::{Advance, Progress},
+    progress::{Advance, ProgressFn},
 };
 
 use super::{OrderedVisitor, doubts::Doubts};
@@ -80,7 +80,7 @@ impl Visitor for Queue {
 
 pub(super) struct Stream<'a> {
     trace: &'a Trace,
-    progress: Progress<'a>,
+    progress: ProgressFn<'a>,
     /// The chunk that the queue is from.
     chunk: ChunkId,
     opened: usize,
@@ -95,7 +95,7 @@ pub(super) struct Stream<'a> {
 }
 
 impl<'a> Stream<'a> {
-    pub fn new(trace: &'a Trace, buffer: usize, progress: Progress<'a>) -> Self {
+    pub fn new(trace: &'a Trace, buffer: usize, progress: ProgressFn<'a>) -> Self {
         Self {
             trace,
             progress,

@@ -6,7 +6,9 @@ use std::{
 use coretrail_code::{images::Images, tasks::Mapping};
 use coretrail_decode::{Address, Config, Edge, Etm4Registers, Framing};
 use coretrail_encoder::{self as encoder, Context, Encoder, Formatter, Location, Random, a64};
-use coretrail_input::model::{Buffer, Chunk, Dump, InputKind, Layout, Source, SourceId};
+use coretrail_input::model::{
+    Buffer, Chunk, ChunkLayout, InputKind, MemoryDump, SourceId, TraceSource,
+};
 
 use super::*;
 use crate::flow::Place;
@@ -45,13 +47,13 @@ fn input(seed: u64) -> Input {
         let registers =
             Etm4Registers { trcconfigr, trcidr0, trcidr1, trcidr2, trcidr8, trcdevarch: 0 };
         traces.push(trace(unit, random));
-        sources.push(Source {
+        sources.push(TraceSource {
             name: String::new(),
             cpu: None,
             sink: None,
             config: Config::etm4(registers).unwrap().with_code_checks(true),
             traces_kernel: None,
-            memory: Some([Dump { mapping, visible: |_| true }].into()),
+            memory: Some([MemoryDump { mapping, visible: |_| true }].into()),
         });
     }
 
@@ -72,7 +74,7 @@ fn input(seed: u64) -> Input {
     }
 
     let ids = (0x10..0x13).zip((0..).map(SourceId)).collect();
-    let layout = Layout::Framed { framing: Framing::Memory, ids };
+    let layout = ChunkLayout::Framed { framing: Framing::Memory, ids };
     let (parts, lossy) = (vec![bytes.into()], seed.is_multiple_of(3));
     let chunks = vec![Chunk { layout, parts, time: None, tid: None, follows_loss: lossy }];
     let buffers = vec![Buffer { chunks, ends_in_loss: lossy, ..Buffer::default() }];

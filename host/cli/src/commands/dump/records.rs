@@ -11,7 +11,7 @@ use coretrail_format::{
 };
 use coretrail_input::{
     Input,
-    model::{Batch, Layout},
+    model::{ChunkLayout, DecodedSamples},
 };
 
 pub fn write(out: &mut impl Write, input: &Input) -> io::Result<()> {
@@ -108,8 +108,8 @@ fn model(out: &mut impl Write, input: &Input) -> io::Result<()> {
             let (chunk, buffer) = (trace.chunk(id), Plain(&trace.buffers[id.buffer].name));
             let name = |source| Plain(&trace.source(source).name);
             let layout = match &chunk.layout {
-                Layout::Raw(source) => format!("raw={}", name(*source)),
-                Layout::Framed { ids, .. } => {
+                ChunkLayout::Raw(source) => format!("raw={}", name(*source)),
+                ChunkLayout::Framed { ids, .. } => {
                     let ids = ids.iter().map(|&(id, source)| format!("{id:#04x}:{}", name(source)));
                     format!("ids={}", ids.collect::<Vec<_>>().join(","))
                 }
@@ -148,7 +148,7 @@ fn model(out: &mut impl Write, input: &Input) -> io::Result<()> {
 fn samples(
     out: &mut impl Write,
     input: &Input,
-    batch: &Batch,
+    batch: &DecodedSamples,
     resolver: &mut Resolver<'_>,
 ) -> io::Result<()> {
     for sample in &batch.list {

@@ -8,13 +8,13 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coretrail_device::{Recorder, perf_cache_dir};
+use coretrail_device::{CaptureReceiver, perf_cache_dir};
 use coretrail_input::{Input, OpenOptions};
 use coretrail_protocol::{Outcome, control::Tally, options::record::RecordOptions};
 
 use status::Status;
 
-use crate::remote::{DeviceArgs, Event, Stdout, tell};
+use crate::remote::{DeviceArgs, JobEvent, Stdout, tell};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -42,7 +42,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let Args { output, symfs, mut options, device } = args;
     options.check()?;
     crate::usage::warn_of_late_flag(&options.target.command);
-    let mut recorder = Recorder::new(&output)?;
+    let mut recorder = CaptureReceiver::new(&output)?;
     let mut remote = device.connect()?;
     remote.resolve_code(&mut options, &symfs)?;
 
@@ -50,7 +50,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let outcome = remote.stream(&options, |event| {
         recorder.take(&event)?;
         match &event {
-            Event::Begin(_) => {
+            JobEvent::Begin(_) => {
                 let endless =
                     options.target.command.is_empty() && options.target.duration.is_none();
                 tell(&format!(
@@ -59,9 +59,9 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
                 ));
                 status.begin();
             }
-            Event::Tick => recorder.tally().into_iter().for_each(|tally| status.show(tally)),
-            Event::Note(_) => status.make_way(b"\n"),
-            Event::Output(_, bytes) => status.make_way(bytes),
+            JobEvent::Tick => recorder.tally().into_iter().for_each(|tally| status.show(tally)),
+            JobEvent::Note(_) => status.make_way(b"\n"),
+            JobEvent::Output(_, bytes) => status.make_way(bytes),
             _ => {}
         }
         Stdout::Shared.relay(&event);

@@ -5,10 +5,10 @@ mod report;
 
 use std::path::{Path, PathBuf};
 
-use coretrail_device::Address;
+use coretrail_device::DeviceAddress;
 use coretrail_format::{Failure, text::counted};
 use coretrail_protocol::{Outcome, options::Format};
-use coretrail_sweep::{Folder, Matrix, Plan, Results, Shard, runner};
+use coretrail_sweep::{Folder, Matrix, Results, Shard, SweepPlan, runner};
 use tokio::sync::watch;
 
 use crate::remote::{
@@ -50,7 +50,7 @@ pub struct Args {
     format: Format,
     /// Use this device in place of the plan's; repeatable
     #[arg(long = "device", value_name = "DEVICE", help_heading = "Devices")]
-    devices: Vec<Address>,
+    devices: Vec<DeviceAddress>,
     #[command(flatten, next_help_heading = "Devices")]
     access: AccessArgs,
 }
@@ -80,7 +80,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     }
     let folder = match (&args.plan, &args.output) {
         (Some(plan), output) => {
-            let mut plan = Plan::read(plan)?;
+            let mut plan = SweepPlan::read(plan)?;
             if !args.devices.is_empty() {
                 plan.devices.clone_from(&args.devices);
             }
@@ -121,7 +121,12 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     }
 }
 
-async fn sweep(args: &Args, plan: &Plan, shard: Shard, output: &Path) -> Result<Folder, Failure> {
+async fn sweep(
+    args: &Args,
+    plan: &SweepPlan,
+    shard: Shard,
+    output: &Path,
+) -> Result<Folder, Failure> {
     let mut folder = Folder::claim(output)?;
     let matrix = Matrix::new(plan, shard, folder.planned()).await;
     folder.adopt(&matrix)?;
@@ -129,7 +134,7 @@ async fn sweep(args: &Args, plan: &Plan, shard: Shard, output: &Path) -> Result<
     let mut settings = args.access.settings();
     settings.root |= plan.root;
     let display = progress::Display::new();
-    let options = runner::Options {
+    let options = runner::RunnerOptions {
         settings,
         retry_failed: args.retry_failed,
         progress: &|device, progress| display.show(device, progress),

@@ -3,7 +3,7 @@
 use std::{cell::RefCell, collections::HashMap};
 
 use coretrail_format::text::plain;
-use coretrail_sweep::{Status, runner::Progress};
+use coretrail_sweep::{RunStatus, runner::SweepProgress};
 use indicatif::{MultiProgress, ProgressBar, ProgressStyle};
 
 use crate::remote::tell;
@@ -24,7 +24,7 @@ impl Display {
         self.all.suspend(|| tell(line));
     }
 
-    pub fn show(&self, device: &str, progress: Progress<'_>) {
+    pub fn show(&self, device: &str, progress: SweepProgress<'_>) {
         let mut bars = self.bars.borrow_mut();
         let bar = bars.entry(device.into()).or_insert_with(|| {
             let style = ProgressStyle::with_template(TEMPLATE).expect("the template is sound");
@@ -32,30 +32,30 @@ impl Display {
                 .add(ProgressBar::new(0).with_style(style).with_prefix(plain(device).into_owned()))
         });
         match progress {
-            Progress::Planned { runs, finished } => {
+            SweepProgress::Planned { runs, finished } => {
                 bar.set_length(runs as u64);
                 bar.set_position(finished as u64);
                 if finished > 0 {
                     self.say(&format!("{device}: {finished} of {runs} runs are finished already"));
                 }
             }
-            Progress::Doing(what) => bar.set_message(plain(what).into_owned()),
-            Progress::Note(text) => self.say(&format!("{device}: {text}")),
-            Progress::Started(key) => {
+            SweepProgress::Doing(what) => bar.set_message(plain(what).into_owned()),
+            SweepProgress::Note(text) => self.say(&format!("{device}: {text}")),
+            SweepProgress::Started(key) => {
                 bar.set_message(format!("{} #{}", plain(&key.setting()), key.repeat))
             }
-            Progress::Ended { run, again } => {
+            SweepProgress::Ended { run, again } => {
                 bar.inc(u64::from(!again));
                 bar.set_message("");
                 let (done, all) = (bar.position(), bar.length().unwrap_or(0));
                 let name =
                     format!("{device}: [{done}/{all}] {} #{}", run.key.setting(), run.key.repeat);
                 match run.status {
-                    Status::Ok if self.all.is_hidden() => self.say(&format!("{name}: ok")),
-                    Status::Ok => {}
+                    RunStatus::Ok if self.all.is_hidden() => self.say(&format!("{name}: ok")),
+                    RunStatus::Ok => {}
                     // All the runs that are left fail at once, and for one reason.
-                    Status::Unreachable if done < all => {}
-                    Status::Unreachable => {
+                    RunStatus::Unreachable if done < all => {}
+                    RunStatus::Unreachable => {
                         self.say(&format!("{device}: unreachable: {}", run.reason))
                     }
                     status => {

@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use coretrail_format::text::{Count, counted};
 use coretrail_protocol::options::Format;
-use coretrail_sweep::{Key, Matrix, Results};
+use coretrail_sweep::{Matrix, Results, RunKey};
 
 use crate::render::{self, Cell, Table};
 
-fn axes(key: &Key) -> impl Iterator<Item = Cell> {
+fn axes(key: &RunKey) -> impl Iterator<Item = Cell> {
     key.axes().into_iter().map(|axis| Some(axis).filter(|axis| !axis.is_empty()).into())
 }
 
@@ -17,7 +17,7 @@ pub fn matrix(matrix: &Matrix<'_>, format: Format) -> io::Result<()> {
     #[derive(serde::Serialize)]
     struct Planned<'a> {
         #[serde(flatten)]
-        key: Key,
+        key: RunKey,
         mode: &'a str,
         command: &'a [String],
     }
@@ -25,7 +25,7 @@ pub fn matrix(matrix: &Matrix<'_>, format: Format) -> io::Result<()> {
     let mut out = render::stdout();
     let runs: Vec<_> =
         matrix.runs().map(|(key, mode, command)| Planned { key, mode, command }).collect();
-    let mut table = Table::new(Key::AXES.into_iter().chain(["repeat", "mode", "command"]));
+    let mut table = Table::new(RunKey::AXES.into_iter().chain(["repeat", "mode", "command"]));
     for Planned { key, mode, command } in &runs {
         table.push(axes(key).chain([
             Cell::Id(key.repeat),
@@ -57,7 +57,7 @@ pub fn summary(results: &Results, format: Format) -> io::Result<()> {
         }
         Format::Text => {
             let headings = ["event", "runs", "median", "interval", "against the baseline"];
-            let mut table = Table::new(Key::AXES.into_iter().chain(headings));
+            let mut table = Table::new(RunKey::AXES.into_iter().chain(headings));
             for series in &results.series {
                 let (low, high, sure) =
                     (Count(series.low), Count(series.high), series.confidence * 100.0);

@@ -33,7 +33,7 @@ use screen::{Key, Screen, View};
 use terminal::{Action, Terminal};
 
 use crate::{
-    remote::{DeviceArgs, Event, Stdout},
+    remote::{DeviceArgs, JobEvent, Stdout},
     render,
 };
 
@@ -217,18 +217,18 @@ struct Top<'a> {
 }
 
 impl Top<'_> {
-    fn handle(&mut self, event: Event<'_, RecordOptions>) -> anyhow::Result<()> {
+    fn handle(&mut self, event: JobEvent<'_, RecordOptions>) -> anyhow::Result<()> {
         match event {
-            Event::Begin(_) => {
+            JobEvent::Begin(_) => {
                 self.due = Some(Instant::now() + self.args.delay);
                 self.terminal = self.interactive.then(Terminal::enter).transpose()?;
                 self.show()
             }
-            Event::Frame(frame, _) => {
+            JobEvent::Frame(frame, _) => {
                 self.feed.push(&frame);
                 Ok(())
             }
-            Event::Tick => self.tick(),
+            JobEvent::Tick => self.tick(),
             other => {
                 if self.terminal.is_none() {
                     Stdout::Reserved.relay(&other);
