@@ -1,6 +1,7 @@
 //! The host program.
 
 mod commands;
+mod environment;
 mod event;
 mod filter;
 mod heap;

@@ -21,6 +21,20 @@ pub struct AdbServer {
     pub port: u16,
 }
 
+impl AdbServer {
+    /// Reads `HOST:PORT` or `[IPV6]:PORT`.
+    pub fn parse(text: &str) -> Option<Self> {
+        host_and_port(text).map(|(host, port)| Self { host, port })
+    }
+}
+
+/// adb's server listens here unless it is told otherwise.
+impl Default for AdbServer {
+    fn default() -> Self {
+        Self { host: "127.0.0.1".into(), port: 5037 }
+    }
+}
+
 const FORMS: &str = "adb, adb:SERIAL, tcp:HOST:PORT, ssh:HOST or local";
 
 /// Splits `HOST:PORT` or `[IPV6]:PORT`.
@@ -51,9 +65,9 @@ impl FromStr for DeviceAddress {
             _ if name.is_empty() && !rest.is_empty() => Err(format!("a name must follow '{text}'")),
             "adb" => match name.rsplit_once('@') {
                 Some((serial, server)) => {
-                    let (host, port) = host_and_port(server)
+                    let server = AdbServer::parse(server)
                         .ok_or("expected adb:SERIAL@HOST:PORT, such as adb:1A2B@rack:5037")?;
-                    Ok(Self::Adb { serial: given(serial), server: Some(AdbServer { host, port }) })
+                    Ok(Self::Adb { serial: given(serial), server: Some(server) })
                 }
                 None => Ok(Self::Adb { serial: given(name), server: None }),
             },

@@ -1,6 +1,6 @@
 //! The host's side of the control protocol.
 
-use std::{marker::PhantomData, time::Duration};
+use std::{marker::PhantomData, path::PathBuf, time::Duration};
 
 use coretrail_format::{
     Failure,
@@ -11,7 +11,7 @@ use coretrail_protocol::{
         Begin, CachedImages, Heartbeat, Hello, Job, Note, Observe, Output, Patience, Progress,
         Reply, ReuseImage, SILENCE_LIMIT, Stop,
     },
-    options::{record::RecordOptions, target::parse_duration},
+    options::record::RecordOptions,
 };
 use tokio::time::{Instant, timeout};
 
@@ -29,6 +29,8 @@ pub struct Agent {
     address: DeviceAddress,
     channel: Channel,
     cache: Option<ImageCache>,
+    /// perf's build-ID cache, in which the functions named by filters and triggers are looked up.
+    pub(crate) perf_cache_dir: Option<PathBuf>,
     /// Set while a job runs, and for good once the link has failed.
     busy: bool,
 }
@@ -40,19 +42,21 @@ impl Agent {
         settings: &Settings,
         note: &dyn Fn(&str),
     ) -> Result<Self, Failure> {
-        let patience = patience()?;
+        let patience = settings.host.link_timeout.unwrap_or(SILENCE_LIMIT);
         let mut starter = transport::prepare(address, settings, note).await?;
         loop {
             let mut agent = Self {
                 address: starter.address(),
                 channel: Channel::new(starter.start().await?),
-                cache: ImageCache::for_device(address),
+                cache: ImageCache::for_device(address, &settings.host),
+                perf_cache_dir: settings.host.perf_cache_dir.clone(),
                 busy: false,
             };
             match agent.greet(patience).await {
                 Ok(hello) if hello.is_understood() => return agent.vetted(settings).await,
                 Ok(hello) => {
-                    let failure = other_protocol(&agent.address, &hello, starter.update());
+                    let failure =
+                        other_protocol(&agent.address, &hello, starter.update(&settings.host));
                     agent.close().await;
                     return Err(failure);
                 }
@@ -164,17 +168,6 @@ impl Agent {
     }
 }
 
-/// How much silence means that a link is dead.
-fn patience() -> Result<Duration, Failure> {
-    let Some(text) = std::env::var("CORETRAIL_LINK_TIMEOUT").ok().filter(|text| !text.is_empty())
-    else {
-        return Ok(SILENCE_LIMIT);
-    };
-    let sound = parse_duration(&text).ok().filter(|time| (2..=86_400).contains(&time.as_secs()));
-    let cause = format!("CORETRAIL_LINK_TIMEOUT is '{text}'");
-    sound.ok_or_else(|| Failure::usage(cause, "set it to a time from 2s to 24h, such as 60s"))
-}
-
 fn lost(address: &DeviceAddress, why: &dyn std::fmt::Display) -> Failure {
     let remedy = "check the cable or the network, and whether the device rebooted or killed the agent; \
         for a device that stalls under load, set CORETRAIL_LINK_TIMEOUT=60s";
@@ -240,7 +233,7 @@ impl<J: Job> Running<'_, J> {
                 return Err(agent.lose(&error.to_string()).await);
             }
         }
-        let Agent { address, channel, cache, busy } = agent;
+        let Agent { address, channel, cache, busy, .. } = agent;
         let garbled = |error: FormatError| lost(address, &error);
         let Some((frame, payload)) = channel.splitter.next_frame().map_err(garbled)? else {
             return Ok(JobEvent::Tick);

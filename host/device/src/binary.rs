@@ -1,59 +1,16 @@
 //! Finds the agent that a device can run.
 
 use std::{
-    env, fs,
-    io::Read,
+    fs,
     path::{Path, PathBuf},
 };
 
 use coretrail_format::Failure;
-use coretrail_protocol::path_in_env;
 
-use crate::{build, files::checksum};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Abi {
-    Aarch64,
-    Armv7,
-    X86_64,
-}
-
-impl Abi {
-    /// From `uname -m`, or Android's `ro.product.cpu.abi`.
-    pub fn of_machine(machine: &str) -> Option<Self> {
-        match machine {
-            "aarch64" | "arm64" | "arm64-v8a" => Some(Self::Aarch64),
-            "armv7" | "armv7l" | "armv8l" | "armeabi-v7a" => Some(Self::Armv7),
-            "x86_64" => Some(Self::X86_64),
-            _ => None,
-        }
-    }
-
-    fn of_file(path: &Path) -> Option<Self> {
-        let mut header = [0; 20];
-        path.is_file().then(|| fs::File::open(path).ok())??.read_exact(&mut header).ok()?;
-        match u16::from_le_bytes([header[18], header[19]]) {
-            _ if !header.starts_with(b"\x7fELF") => None,
-            183 => Some(Self::Aarch64),
-            40 => Some(Self::Armv7),
-            62 => Some(Self::X86_64),
-            _ => None,
-        }
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Aarch64 => "aarch64",
-            Self::Armv7 => "armv7",
-            Self::X86_64 => "x86_64",
-        }
-    }
-
-    /// The name of its agent on the host.
-    pub(crate) fn file_name(self) -> String {
-        format!("coretrail-agent-{}", self.name())
-    }
-}
+use crate::{
+    Abi, Settings, checksum,
+    locations::{self, own_path, search_path},
+};
 
 /// An agent on the host.
 pub(crate) struct Binary {
@@ -67,20 +24,16 @@ pub(crate) struct Binary {
 
 impl Binary {
     /// The agent for `machine`. `ordinary_linux` says that the host program might run there too.
-    pub fn find(
-        machine: &str,
-        chosen: Option<&Path>,
-        ordinary_linux: bool,
-    ) -> Result<Self, Failure> {
+    pub fn find(machine: &str, settings: &Settings, ordinary_linux: bool) -> Result<Self, Failure> {
         let device = Abi::of_machine(machine).ok_or_else(|| {
             let cause = format!("the device's CPU is '{machine}', and there is no agent for that");
             Failure::new(cause, "use an aarch64 or ARMv7 device")
         })?;
-        if let Some(path) = chosen {
+        if let Some(path) = &settings.agent {
             return Self::chosen(path, device);
         }
         let own = own_path();
-        let folders = search_path(&own);
+        let folders = search_path(&own, &settings.host);
         let names = [device.file_name(), "coretrail-agent".into()];
         let mut paths = folders.iter().flat_map(|dir| names.iter().map(|name| dir.join(name)));
         let found = paths.find(|path| Abi::of_file(path) == Some(device));
@@ -94,7 +47,7 @@ impl Binary {
                 let folders: Vec<_> = folders.iter().map(|dir| dir.display().to_string()).collect();
                 let cause =
                     format!("there is no {} in {}", device.file_name(), folders.join(" or "));
-                Err(Failure::new(cause, build::remedy(device)))
+                Err(Failure::new(cause, locations::remedy(device, &settings.host)))
             }
         }
     }
@@ -132,21 +85,4 @@ impl Binary {
     pub fn name(&self) -> String {
         format!("{}{:08x}{:x}", self.prefix(), self.checksum, self.size)
     }
-}
-
-/// The host program, behind any links.
-pub(crate) fn own_path() -> PathBuf {
-    // Not `fs::canonicalize`, whose `\\?\` paths many Windows programs refuse.
-    env::current_exe().and_then(dunce::canonicalize).unwrap_or_default()
-}
-
-pub(crate) fn checkout_of(path: &Path) -> Option<&Path> {
-    path.ancestors().skip(1).find(|dir| dir.join("scripts/build-agent").is_file())
-}
-
-/// The folders that may hold agents, in the order in which they are searched.
-pub(crate) fn search_path(own: &Path) -> Vec<PathBuf> {
-    let dist = checkout_of(own).map(|checkout| checkout.join("dist"));
-    let folders = [path_in_env("CORETRAIL_AGENT_DIR"), own.parent().map(PathBuf::from), dist];
-    folders.into_iter().flatten().collect()
 }

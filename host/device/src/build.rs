@@ -1,59 +1,45 @@
 //! Builds an agent from the sources of this program, which `cargo install` leaves behind.
 
 use std::{
-    env, fs, io,
+    fs, io,
     path::{Path, PathBuf},
     process::Stdio,
     time::Duration,
 };
 
 use coretrail_format::Failure;
-use coretrail_protocol::path_in_env;
 use tokio::{process::Command, time::timeout};
 
-use crate::binary::{Abi, checkout_of, own_path, search_path};
+use crate::{
+    Abi, HostSettings,
+    locations::{destination, remedy, sources},
+};
 
 /// Where rustup's server is out of reach, it hangs.
 const RUSTUP_LIMIT: Duration = Duration::from_secs(60);
 /// Rust's own linker and its own copy of musl, so that no host needs a cross compiler.
 const RUSTFLAGS: &str = "-Clinker=rust-lld -Clink-self-contained=yes -Ctarget-feature=+crt-static -Clink-arg=--build-id";
 
-fn sources() -> Option<&'static Path> {
-    checkout_of(Path::new(env!("CARGO_MANIFEST_DIR")))
+/// What [`build_agent`] needs from the program that calls it.
+pub struct BuildOptions<'a> {
+    /// Decides where the finished agent is put.
+    pub host: &'a HostSettings,
+    /// Cargo's target folder. Without one, the build uses a temporary folder.
+    pub target_dir: Option<PathBuf>,
+    /// Receives a line of text for each step that the user should know about.
+    pub note: &'a dyn Fn(&str),
+    /// Returns the stream to which cargo and rustup write their output.
+    pub tool_output: &'a dyn Fn() -> Stdio,
 }
 
-/// The first folder of the search, so that the new agent hides any older one.
-fn destination(abi: Abi) -> PathBuf {
-    search_path(&own_path()).into_iter().next().unwrap_or_default().join(abi.file_name())
-}
-
-/// How to get the agent of this build.
-pub(crate) fn remedy(abi: Abi) -> String {
-    let own = own_path();
-    match checkout_of(&own) {
-        Some(checkout) if cfg!(target_os = "linux") && abi != Abi::X86_64 => {
-            format!("run `{}/scripts/build-agent {}`", checkout.display(), abi.name())
-        }
-        _ if sources().is_some() => {
-            let program = env::args_os().next().map_or(own, PathBuf::from);
-            format!("run `{} build-agent {}`", program.display(), abi.name())
-        }
-        _ => format!(
-            "copy {} from the release archive of coretrail {} to {}",
-            abi.file_name(),
-            env!("CARGO_PKG_VERSION"),
-            destination(abi).display()
-        ),
-    }
-}
-
-/// Builds the agent for `abi`, and puts it where it will be found. The tools write to standard error.
-pub async fn build_agent(abi: Abi, note: &dyn Fn(&str)) -> Result<PathBuf, Failure> {
+/// Builds the agent for `abi`, puts it where the search for agents finds it, and returns its path.
+pub async fn build_agent(abi: Abi, options: &BuildOptions<'_>) -> Result<PathBuf, Failure> {
+    let BuildOptions { host, target_dir, note, tool_output } = options;
     let sources = sources().ok_or_else(|| {
         let cause = "the sources that this program was built from are not on this machine";
-        Failure::new(cause, format!("install it again with cargo, or {}", remedy(abi)))
+        Failure::new(cause, format!("install it again with cargo, or {}", remedy(abi, host)))
     })?;
-    let to = destination(abi);
+    let to = destination(abi, host);
     let unwritable = |error: io::Error| Failure {
         remedy: "set CORETRAIL_AGENT_DIR to a folder of your own, for every use of coretrail"
             .into(),
@@ -64,14 +50,16 @@ pub async fn build_agent(abi: Abi, note: &dyn Fn(&str)) -> Result<PathBuf, Failu
     // Beside the result, so that a folder which cannot be written shows before the build.
     let draft = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?.into_temp_path();
     let scratch = tempfile::tempdir();
-    let scratch = scratch.map_err(|error| Failure::file("write to", &env::temp_dir(), &error))?;
+    let scratch = scratch
+        .map_err(|error| Failure::file("write to", "the temporary folder".as_ref(), &error))?;
 
     let target = match abi {
         Abi::Armv7 => "armv7-unknown-linux-musleabihf".into(),
         _ => format!("{}-unknown-linux-musl", abi.name()),
     };
-    let built = path_in_env("CARGO_TARGET_DIR").unwrap_or(scratch.path().into());
-    let (mut command, result) = if has_target(&target).await? || add_target(&target, note).await {
+    let built = target_dir.clone().unwrap_or(scratch.path().into());
+    let (mut command, result) = if has_target(&target).await? || add_target(&target, options).await
+    {
         let mut cargo = Command::new("cargo");
         cargo.args(["build", "--locked", "-p", "coretrail-agent", "--profile", "agent"]);
         cargo.args(["--target", &target, "--manifest-path"]).arg(sources.join("Cargo.toml"));
@@ -87,7 +75,7 @@ pub async fn build_agent(abi: Abi, note: &dyn Fn(&str)) -> Result<PathBuf, Failu
         let remedy = format!("run `rustup target add {target}`, and then this command again");
         return Err(Failure::new(format!("Rust's target {target} is not installed"), remedy));
     };
-    command.env("CARGO_TARGET_DIR", &built).stdout(io::stderr());
+    command.env("CARGO_TARGET_DIR", &built).stdout(tool_output()).stderr(tool_output());
     if !command.status().await.map_err(no_rust)?.success() {
         let remedy =
             format!("mend what is reported above, or take {} from a release", abi.file_name());
@@ -108,10 +96,15 @@ async fn has_target(target: &str) -> Result<bool, Failure> {
     Ok(Path::new(String::from_utf8_lossy(&said.map_err(no_rust)?.stdout).trim()).is_dir())
 }
 
-async fn add_target(target: &str, note: &dyn Fn(&str)) -> bool {
+async fn add_target(target: &str, options: &BuildOptions<'_>) -> bool {
+    let BuildOptions { note, tool_output, .. } = options;
     note(&format!("Running: rustup target add {target}"));
     let mut rustup = Command::new("rustup");
-    rustup.args(["target", "add", target]).stdin(Stdio::null()).stdout(io::stderr());
+    rustup
+        .args(["target", "add", target])
+        .stdin(Stdio::null())
+        .stdout(tool_output())
+        .stderr(tool_output());
     let status = timeout(RUSTUP_LIMIT, rustup.kill_on_drop(true).status()).await;
     matches!(status, Ok(Ok(status)) if status.success())
 }

@@ -18,32 +18,16 @@ use coretrail_format::{
     records::{Image, ImageData},
     text::hex,
 };
-use coretrail_protocol::{
-    control::{ImageKey, ReuseImage, Splitter},
-    path_in_env,
-};
+use coretrail_protocol::control::{ImageKey, ReuseImage, Splitter};
 use tempfile::NamedTempFile;
 
-use crate::DeviceAddress;
+use crate::{DeviceAddress, HostSettings};
 
 /// Beyond either limit, the entries that were used longest ago go.
 const MAX_BYTES: u64 = 2 << 30;
 const MAX_ENTRIES: usize = 4096;
 /// Images whose data may be on its way at one time.
 const MAX_OPEN: usize = 16;
-
-/// `CORETRAIL_CACHE_DIR`, else `coretrail` in the user's cache folder.
-pub fn cache_dir() -> Option<PathBuf> {
-    path_in_env("CORETRAIL_CACHE_DIR").or_else(|| {
-        let base = path_in_env("XDG_CACHE_HOME").or_else(|| path_in_env("LOCALAPPDATA"));
-        Some(base.or_else(|| Some(path_in_env("HOME")?.join(".cache")))?.join("coretrail"))
-    })
-}
-
-/// perf's build-ID cache: `PERF_BUILDID_DIR`, else `.debug` in the user's home folder.
-pub fn perf_cache_dir() -> Option<PathBuf> {
-    path_in_env("PERF_BUILDID_DIR").or_else(|| Some(path_in_env("HOME")?.join(".debug")))
-}
 
 pub(crate) struct ImageCache {
     dir: PathBuf,
@@ -62,9 +46,12 @@ struct Replay {
 
 impl ImageCache {
     /// `None` for this machine, where there is no link to spare.
-    pub fn for_device(address: &DeviceAddress) -> Option<Self> {
-        let dir =
-            cache_dir().filter(|_| !matches!(address, DeviceAddress::Local(_)))?.join("images-1");
+    pub fn for_device(address: &DeviceAddress, host: &HostSettings) -> Option<Self> {
+        let dir = host
+            .cache_dir
+            .as_ref()
+            .filter(|_| !matches!(address, DeviceAddress::Local(_)))?
+            .join("images-1");
         Some(Self { dir, announced: HashMap::new(), arriving: HashMap::new(), replaying: None })
     }
 

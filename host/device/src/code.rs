@@ -13,7 +13,7 @@ use coretrail_protocol::{
     options::{record::RecordOptions, target::TargetOptions},
 };
 
-use crate::{Agent, cache::perf_cache_dir};
+use crate::Agent;
 
 impl Agent {
     /// Rewrites `options` to name code by file and offset. A file is pulled from the device for its
@@ -87,7 +87,7 @@ impl Resolver<'_> {
     /// The symbols that `function` names in the device's file at `path`; at least one.
     async fn find(&mut self, function: &str, path: &str) -> Result<Vec<Symbol>, Failure> {
         let images = self.images.get_or_insert_with(|| {
-            Images::new(ImageSearch::new(self.symfs.into(), perf_cache_dir()))
+            Images::new(ImageSearch::new(self.symfs.into(), self.agent.perf_cache_dir.clone()))
         });
         let known = images.iter().find(|(_, image)| image.path == path).map(|(id, _)| id);
         let id = match known {

@@ -1,26 +1,11 @@
 //! Moves files over the link, so that every transport can.
 
-use std::{
-    fs::File,
-    io::{self, Read},
-    path::Path,
-};
+use std::{fs::File, io::Read, path::Path};
 
 use coretrail_format::Failure;
 use coretrail_protocol::control::{FILE_PART, ReadFile, WriteFile};
 
 use crate::Agent;
-
-/// The CRC-32 and the size of a file on the host, which tell one build of it from another.
-pub fn checksum(path: &Path) -> io::Result<(u32, u64)> {
-    let (mut hasher, mut block, mut size) = (crc32fast::Hasher::new(), vec![0; 64 << 10], 0);
-    let mut file = File::open(path)?;
-    while let len @ 1.. = file.read(&mut block)? {
-        hasher.update(&block[..len]);
-        size += len as u64;
-    }
-    Ok((hasher.finalize(), size))
-}
 
 impl Agent {
     /// The contents of a regular file of the device.

@@ -37,7 +37,7 @@ impl Input {
         let is_ini = path.extension().is_some_and(|kind| kind.eq_ignore_ascii_case("ini"));
         let in_folder = Bytes::map(&path.join("data")).ok().filter(|data| perf::is_perf_data(data));
         let input = if let Some(data) = in_folder {
-            perf::read(&path.display().to_string(), &data, Some(path), images, progress)?
+            perf::read(&path.display().to_string(), &data, Some(path), images, options, progress)?
         } else if path.is_dir() || is_ini && path.is_file() {
             snapshot::read(path, images, options)?
         } else {
@@ -82,7 +82,7 @@ impl Input {
         if is_capture(&bytes) {
             capture::read_with(bytes, images, progress)
         } else if perf::is_perf_data(&bytes) {
-            perf::read(name, &bytes, None, images, progress)
+            perf::read(name, &bytes, None, images, options, progress)
         } else if !bytes.is_empty() && options.describes_raw_dump() {
             raw::read(name, bytes, images, options)
         } else {

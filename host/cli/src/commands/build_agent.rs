@@ -1,9 +1,14 @@
 //! `coretrail build-agent`.
 
-use coretrail_device::{Abi, build_agent};
-use coretrail_protocol::Outcome;
+use std::io;
 
-use crate::remote::{runtime, tell};
+use coretrail_device::{Abi, BuildOptions, build_agent};
+use coretrail_protocol::{Outcome, path_in_env};
+
+use crate::{
+    environment,
+    remote::{runtime, tell},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -26,8 +31,14 @@ fn parse_abi(text: &str) -> Result<Abi, &'static str> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
+    let options = BuildOptions {
+        host: &environment::host_settings(),
+        target_dir: path_in_env("CARGO_TARGET_DIR"),
+        note: &tell,
+        tool_output: &|| io::stderr().into(),
+    };
     for abi in args.abis {
-        let path = runtime::block_on(build_agent(abi, &tell))?;
+        let path = runtime::block_on(build_agent(abi, &options))?;
         tell(&format!("The {} agent is at {}", abi.name(), path.display()));
     }
     Ok(Outcome::Done)

@@ -105,14 +105,15 @@ impl OpenArgs {
     fn options(&self) -> OpenOptions {
         let Self { trace_ids, symfs, vmlinux, kallsyms, registers, elf, framing, .. } =
             self.clone();
-        let cache = coretrail_device::cache_dir();
-        let perf_cache = coretrail_device::perf_cache_dir();
+        let cache = crate::environment::cache_dir();
+        let perf_cache = crate::environment::perf_cache_dir();
         OpenOptions {
             symfs,
             vmlinux,
             kallsyms,
             cache,
             perf_cache,
+            host_root: Some("/".into()),
             trace_ids,
             elf,
             registers,

@@ -11,15 +11,17 @@ use std::{
 };
 
 pub use coretrail_device::JobEvent;
-use coretrail_device::{Agent, DeviceAddress, Settings};
+use coretrail_device::{Agent, DeviceAddress, HostSettings, Settings};
 use coretrail_format::{Failure, text::Plain};
 use coretrail_protocol::{
-    control::{Job, Output},
+    control::{Job, Output, secure},
     options::record::RecordOptions,
 };
 use tokio::time::{MissedTickBehavior, interval};
 
 use runtime::Interrupts;
+
+use crate::environment;
 
 /// How often a job's watcher gets [`JobEvent::Tick`].
 const TICK: Duration = Duration::from_millis(100);
@@ -52,8 +54,14 @@ pub struct AccessArgs {
 }
 
 impl AccessArgs {
-    pub fn settings(&self) -> Settings {
-        Settings { agent: self.agent.clone(), root: self.root, key_file: self.key_file.clone() }
+    pub fn settings(&self) -> Result<Settings, Failure> {
+        let link_timeout = environment::link_timeout()?;
+        Ok(Settings {
+            agent: self.agent.clone(),
+            root: self.root,
+            key_file: secure::key_path(self.key_file.as_deref()).ok(),
+            host: HostSettings { link_timeout, ..environment::host_settings() },
+        })
     }
 }
 
@@ -77,13 +85,13 @@ impl DeviceArgs {
     }
 
     pub fn connect(&self) -> Result<Remote, Failure> {
-        let (address, settings) = (self.address()?, self.access.settings());
+        let (address, settings) = (self.address()?, self.access.settings()?);
         let is_tcp = matches!(address, DeviceAddress::Tcp { .. });
         if is_tcp && settings.agent.is_some() {
             let cause = "--agent has no effect on a tcp: device, whose agent runs already";
             return Err(Failure::usage(cause, "leave it out"));
         }
-        if !is_tcp && settings.key_file.is_some() {
+        if !is_tcp && self.access.key_file.is_some() {
             return Err(Failure::usage("--key-file is for tcp: devices only", "leave it out"));
         }
         let agent = runtime::block_on(Agent::connect(&address, &settings, &tell))?;

@@ -1,6 +1,6 @@
 //! The user's own adb.
 
-use std::{env, process::Stdio, time::Duration};
+use std::{process::Stdio, time::Duration};
 
 use coretrail_format::Failure;
 use tokio::{process::Command, time::sleep};
@@ -11,7 +11,10 @@ use crate::{AdbServer, DeviceAddress, address::host_and_port};
 /// One device of one adb server.
 pub(crate) struct Adb {
     pub serial: String,
+    /// The server that the device's address names.
     pub server: Option<AdbServer>,
+    /// The server that the `adb` program uses when the address names none.
+    pub default_server: AdbServer,
 }
 
 fn command(server: Option<&AdbServer>, arguments: &[&str]) -> Command {
@@ -80,16 +83,18 @@ fn pick(wanted: Option<&str>, devices: &[(String, String)]) -> Result<String, Fa
 }
 
 impl Adb {
-    pub async fn choose(serial: Option<&str>, server: Option<&AdbServer>) -> Result<Self, Failure> {
-        let default = env::var("ANDROID_SERIAL").ok().filter(|serial| !serial.is_empty());
-        let wanted = serial.or(default.as_deref());
+    pub async fn choose(
+        wanted: Option<&str>,
+        server: Option<&AdbServer>,
+        default_server: AdbServer,
+    ) -> Result<Self, Failure> {
         let mut picked = pick(wanted, &list(server).await?);
         // adb forgets a network device that has been away for a while.
         if let Some(endpoint) = wanted.filter(|s| picked.is_err() && host_and_port(s).is_some()) {
             run(command(server, &["connect", endpoint])).await?;
             picked = pick(wanted, &list(server).await?);
         }
-        Ok(Self { serial: picked?, server: server.cloned() })
+        Ok(Self { serial: picked?, server: server.cloned(), default_server })
     }
 
     pub fn address(&self) -> DeviceAddress {
@@ -116,7 +121,8 @@ impl Adb {
         note(&format!("Restarting adbd as root on {}", self.serial));
         for _ in 0..60 {
             // The old adbd may still answer at first.
-            if Self::choose(Some(&self.serial), self.server.as_ref()).await.is_ok()
+            let default_server = self.default_server.clone();
+            if Self::choose(Some(&self.serial), self.server.as_ref(), default_server).await.is_ok()
                 && run(self.command(&["shell", "id"])).await?.stdout.starts_with("uid=0")
             {
                 break;

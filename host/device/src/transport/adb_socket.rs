@@ -4,7 +4,7 @@
 //! is the request that `adb forward` makes for each connection; made directly, it opens no port,
 //! leaves no forward behind, and works with a server on another machine.
 
-use std::{env, io, process::Stdio, time::Duration};
+use std::{io, process::Stdio, time::Duration};
 
 use coretrail_format::Failure;
 use tokio::{
@@ -18,7 +18,6 @@ use super::{
     adb::Adb,
     process::{self, QUICK},
 };
-use crate::address::host_and_port;
 
 /// Runs `script`, which starts an agent on `socket`, and connects to that.
 pub async fn connect(adb: &Adb, script: &str, socket: &str) -> Result<Stream, Failure> {
@@ -55,22 +54,9 @@ pub async fn connect(adb: &Adb, script: &str, socket: &str) -> Result<Stream, Fa
     }
 }
 
-/// Where adb itself would find its server.
-fn server(adb: &Adb) -> (String, u16) {
-    if let Some(server) = &adb.server {
-        return (server.host.clone(), server.port);
-    }
-    let socket = env::var("ADB_SERVER_SOCKET").unwrap_or_default();
-    let socket = socket.strip_prefix("tcp:").unwrap_or_default();
-    host_and_port(socket).unwrap_or_else(|| {
-        let port = socket.parse().ok();
-        let port = port.or_else(|| env::var("ANDROID_ADB_SERVER_PORT").ok()?.parse().ok());
-        (env::var("ANDROID_ADB_SERVER_ADDRESS").unwrap_or("127.0.0.1".into()), port.unwrap_or(5037))
-    })
-}
-
 async fn forward(adb: &Adb, socket: &str) -> io::Result<TcpStream> {
-    let mut stream = TcpStream::connect(server(adb)).await?;
+    let server = adb.server.as_ref().unwrap_or(&adb.default_server);
+    let mut stream = TcpStream::connect((server.host.as_str(), server.port)).await?;
     stream.set_nodelay(true)?;
     for request in [format!("host:transport:{}", adb.serial), format!("localabstract:{socket}")] {
         stream.write_all(format!("{:04x}{request}", request.len()).as_bytes()).await?;

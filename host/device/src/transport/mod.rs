@@ -5,31 +5,20 @@ mod adb_socket;
 mod process;
 mod shell;
 mod ssh;
+mod stream;
 mod tcp;
 
 use std::path::PathBuf;
 
 use coretrail_format::Failure;
-use snow::StatelessTransportState;
-use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    process::Command,
-};
+use tokio::process::Command;
 
 pub use adb::adb_devices;
 pub(crate) use process::{Carrier, one_line};
 use shell::{Installed, Shell};
+pub(crate) use stream::Stream;
 
-use crate::{DeviceAddress, Settings, binary::Binary, build};
-
-pub(crate) struct Stream {
-    pub reader: Box<dyn AsyncRead + Send + Unpin>,
-    pub writer: Box<dyn AsyncWrite + Send + Unpin>,
-    /// Present if the bytes are encrypted.
-    pub keys: Option<StatelessTransportState>,
-    /// The program that keeps the stream up.
-    pub carrier: Option<Carrier>,
-}
+use crate::{DeviceAddress, HostSettings, Settings, binary::Binary, locations};
 
 /// An agent that is ready to be started.
 pub(crate) enum Starter {
@@ -43,7 +32,7 @@ pub(crate) async fn prepare(
     settings: &Settings,
     note: &dyn Fn(&str),
 ) -> Result<Starter, Failure> {
-    let Settings { agent, root, key_file } = settings.clone();
+    let Settings { agent, root, key_file, host } = settings.clone();
     let shell = match address {
         DeviceAddress::Local(_) => {
             return Ok(Starter::Local { address: address.clone(), agent, root });
@@ -52,7 +41,8 @@ pub(crate) async fn prepare(
             return Ok(Starter::Tcp { host: host.clone(), port: *port, key_file });
         }
         DeviceAddress::Adb { serial, server } => {
-            Shell::Adb(adb::Adb::choose(serial.as_deref(), server.as_ref()).await?)
+            let serial = serial.as_deref().or(host.adb_serial.as_deref());
+            Shell::Adb(adb::Adb::choose(serial, server.as_ref(), host.adb_server).await?)
         }
         DeviceAddress::Ssh(destination) => Shell::Ssh(ssh::Ssh(destination.clone())),
     };
@@ -69,11 +59,11 @@ impl Starter {
     }
 
     /// How to replace this agent by that of the host's build.
-    pub fn update(&self) -> String {
+    pub fn update(&self, host: &HostSettings) -> String {
         match self {
             Self::Shell(installed) => {
                 let Binary { path, abi, .. } = &installed.binary;
-                format!("{} is of another build: {}", path.display(), build::remedy(*abi))
+                format!("{} is of another build: {}", path.display(), locations::remedy(*abi, host))
             }
             Self::Local { .. } => "leave --agent out".into(),
             Self::Tcp { .. } => "start `coretrail-agent serve` of this build there".into(),
@@ -117,7 +107,7 @@ fn start_local(agent: Option<PathBuf>, root: bool) -> Result<Stream, Failure> {
         command = Command::new("sudo");
         command.arg("-n").arg(&program);
     }
-    process::stream(command.args(arguments))
+    Stream::of_command(command.args(arguments))
 }
 
 fn is_root() -> bool {

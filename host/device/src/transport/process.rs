@@ -10,8 +10,6 @@ use tokio::{
     time::timeout,
 };
 
-use super::Stream;
-
 /// For a command that only asks something.
 pub const QUICK: Duration = Duration::from_secs(30);
 /// For one that copies the agent.
@@ -122,11 +120,7 @@ impl Carrier {
     }
 }
 
-/// Starts `command`, whose standard input and output lead to an agent.
-pub fn stream(command: &mut Command) -> Result<Stream, Failure> {
-    let mut child = spawn(command.stdin(Stdio::piped()))?;
-    let (reader, writer) = child.stdout.take().zip(child.stdin.take()).expect("both are piped");
-    let stderr = child.stderr.take();
-    let carrier = Some(Carrier::new(child, stderr));
-    Ok(Stream { reader: Box::new(reader), writer: Box::new(writer), keys: None, carrier })
+/// `word` for a POSIX shell.
+pub fn quote(word: &str) -> String {
+    format!("'{}'", word.replace('\'', r"'\''"))
 }

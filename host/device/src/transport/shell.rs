@@ -10,7 +10,7 @@ use super::{
     Stream,
     adb::Adb,
     adb_socket,
-    process::{self, QUICK, SLOW, Said},
+    process::{self, QUICK, SLOW, Said, quote},
     ssh::Ssh,
 };
 use crate::{DeviceAddress, Settings, binary::Binary};
@@ -28,11 +28,6 @@ const PROBE: &str = "\
 pub(crate) enum Shell {
     Adb(Adb),
     Ssh(Ssh),
-}
-
-/// `word` for a POSIX shell.
-pub fn quote(word: &str) -> String {
-    format!("'{}'", word.replace('\'', r"'\''"))
 }
 
 /// Differs from run to run, and from host to host.
@@ -138,8 +133,7 @@ impl Installed {
         let needs_su = settings.root && !probe.is_root();
         let way_to_root = if needs_su { Some(shell.way_to_root().await?) } else { None };
         let machine = probe.first("@machine").unwrap_or_default();
-        let binary =
-            Binary::find(machine, settings.agent.as_deref(), matches!(shell, Shell::Ssh(_)))?;
+        let binary = Binary::find(machine, settings, matches!(shell, Shell::Ssh(_)))?;
         let folder = probe.first("@folder").map(String::from).ok_or_else(|| {
             let cause = format!("{} has no folder that the agent can be put in", shell.address());
             Failure::new(cause, "make /data/local/tmp, the home folder or /tmp writable")
@@ -206,9 +200,9 @@ impl Installed {
             self.way_to_root.map_or(script.clone(), |way| format!("{way} {}", quote(&script)))
         };
         match &self.shell {
-            Shell::Ssh(ssh) => process::stream(&mut ssh.command(&script(""))),
+            Shell::Ssh(ssh) => Stream::of_command(&mut ssh.command(&script(""))),
             Shell::Adb(adb) if adb.has_raw_shell().await? => {
-                process::stream(&mut adb.command(&["shell", "-T", &script("")]))
+                Stream::of_command(&mut adb.command(&["shell", "-T", &script("")]))
             }
             Shell::Adb(adb) => {
                 let socket = format!("coretrail-{}", unique());

@@ -2,7 +2,7 @@
 
 use tokio::process::Command;
 
-use super::shell::quote;
+use super::process::quote;
 use crate::address::host_and_port;
 
 /// A destination: `[USER@]HOST[:PORT]`.

@@ -19,8 +19,10 @@ pub async fn connect(
     endpoint: (&str, u16),
     key_file: Option<&Path>,
 ) -> Result<Stream, Failure> {
-    let key_file = secure::key_path(key_file)?;
-    let key = secure::read_key(&key_file)?;
+    let key_file = key_file.ok_or_else(|| {
+        Failure::new("there is no home folder to keep the key in", "name a file with --key-file")
+    })?;
+    let key = secure::read_key(key_file)?;
     let connecting = timeout(SILENCE_LIMIT, TcpStream::connect(endpoint)).await;
     let mut stream =
         connecting.unwrap_or(Err(io::ErrorKind::TimedOut.into())).map_err(|error| {

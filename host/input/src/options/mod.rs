@@ -28,6 +28,9 @@ pub struct OpenOptions {
     pub cache: Option<PathBuf>,
     /// perf's build-ID cache, which is usually `~/.debug`.
     pub perf_cache: Option<PathBuf>,
+    /// The root of this host's file system, usually `/`. If a perf.data file was recorded on the
+    /// running kernel, its symbols are then read from `/proc`, and its JIT maps from `/tmp`.
+    pub host_root: Option<PathBuf>,
     /// Trace IDs, each with the CPU that wrote it, where the input has them wrong.
     pub trace_ids: Vec<(u8, u32)>,
     /// The code of a raw dump, or more code for a snapshot.

@@ -109,15 +109,6 @@ impl Features {
             events.by_id.extend(ids.iter().map(|&id| (id, attr)));
         }
     }
-
-    /// Whether the recording was made on the running kernel of this machine.
-    pub fn is_from_this_host(&self) -> bool {
-        let is = |name: &str, value: &str| {
-            std::fs::read_to_string(format!("/proc/sys/kernel/{name}"))
-                .is_ok_and(|own| own.trim() == value)
-        };
-        is("hostname", &self.device.model) && is("osrelease", &self.device.kernel)
-    }
 }
 
 fn string(section: &mut FieldReader<'_>) -> Option<String> {

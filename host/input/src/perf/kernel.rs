@@ -1,6 +1,6 @@
 //! The kernel's mapping, and where its symbols and code come from.
 
-use std::{fs, path::Path};
+use std::path::Path;
 
 use coretrail_code::{
     bytes::Bytes,
@@ -10,7 +10,7 @@ use coretrail_code::{
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::records::{KERNEL_PID, Map};
 
-use super::{features::Features, sideband::NamedMap};
+use super::{features::Features, host::Host, sideband::NamedMap};
 
 /// No kernel has this much text before `_stext`.
 const MAX_HEAD: u64 = 16 << 20;
@@ -50,15 +50,14 @@ pub(super) fn map(
 
 /// Looks for the kernel's symbols: in perf's cache, under `--symfs`, and in the running kernel if
 /// that is the one recorded.
-pub(super) fn find_kallsyms(kernel: ImageId, features: &Features, images: &mut Images) {
+pub(super) fn find_kallsyms(
+    kernel: ImageId,
+    features: &Features,
+    host: Option<Host<'_>>,
+    images: &mut Images,
+) {
     let (search, build_id) = (images.search(), &images.get(kernel).build_id);
-    let running = || {
-        let is_running = match build_id.get(..8) {
-            Some(id) => fs::read("/sys/kernel/notes").ok()?.windows(8).any(|note| note == id),
-            None => features.is_from_this_host(),
-        };
-        is_running.then(|| fs::read("/proc/kallsyms").ok().map(Bytes::from))?
-    };
+    let running = || host?.kallsyms(build_id, &features.device);
     let saved = search.saved(build_id, "kallsyms");
     let copied = || search.file("/proc/kallsyms").filter(|text| !text.is_empty());
     if let Some(text) = saved.or_else(copied).or_else(running) {

@@ -8,6 +8,7 @@ mod events;
 mod features;
 mod findings;
 mod header;
+mod host;
 mod kernel;
 mod ring;
 mod samples;
@@ -31,10 +32,7 @@ use coretrail_code::{
     tasks::Tasks,
 };
 use coretrail_decode::ImageId;
-use coretrail_format::{
-    Failure, Finding, FindingCode,
-    records::{KERNEL_PID, Sideband},
-};
+use coretrail_format::{Failure, Finding, FindingCode, records::KERNEL_PID};
 
 use batches::Survey;
 use events::{Clock, Events, Origin};
@@ -42,6 +40,7 @@ use features::Features;
 use findings::AGAIN;
 use header::Header;
 pub(super) use header::is_perf_data;
+use host::Host;
 use sideband::SidebandReader;
 use simpleperf::Simpleperf;
 use stream::{Record, Stop, kind};
@@ -49,6 +48,7 @@ use trace::TraceReader;
 
 use crate::{
     model::{Input, InputKind},
+    options::OpenOptions,
     progress::{Meter, ProgressFn},
 };
 
@@ -58,6 +58,7 @@ pub(super) fn read(
     file: &Bytes,
     folder: Option<&Path>,
     images: Images,
+    options: &OpenOptions,
     progress: ProgressFn<'_>,
 ) -> Result<Input, Failure> {
     let mut reader = Reader::new(images);
@@ -96,7 +97,8 @@ pub(super) fn read(
     }
     let findings = findings::of_damage(&header, stop, reader.malformed, file.len());
     reader.input.findings.extend(findings);
-    Ok(reader.finish(folder, endian))
+    let host = options.host_root.as_deref().map(|root| Host { root });
+    Ok(reader.finish(folder, host, endian))
 }
 
 struct Reader {
@@ -230,7 +232,7 @@ impl Reader {
         Some(())
     }
 
-    fn finish(self, folder: Option<&Path>, endian: Endian) -> Input {
+    fn finish(self, folder: Option<&Path>, host: Option<Host<'_>>, endian: Endian) -> Input {
         let Self {
             mut input,
             mut events,
@@ -255,7 +257,9 @@ impl Reader {
         if let Some(folder) = folder {
             kernel::read_kcore(&folder.join("kcore_dir"), &sideband.maps, images);
         }
-        find_local_jit_maps(&features, &sideband, images);
+        if let Some(host) = host {
+            host.add_jit_maps(&features.device, &sideband, images);
+        }
         images.open_containers(&mut sideband);
         input.tasks = Tasks::new(&sideband);
         samples.count_batch();
@@ -273,7 +277,7 @@ impl Reader {
         if let Some(kernel) = kernel_image.filter(|_| {
             !has_symbols && (traces_kernel || samples.reader.lowest_kernel_address.is_some())
         }) {
-            kernel::find_kallsyms(kernel, &features, images);
+            kernel::find_kallsyms(kernel, &features, host, images);
         }
         images.bind_symbol_text(&input.tasks);
 
@@ -298,18 +302,4 @@ fn named_sink(features: &Features) -> Option<&str> {
         .split(['/', ','])
         .next()
         .filter(|name| name.len() <= features::MAX_NAME)
-}
-
-/// A recording of this machine left its JIT maps where the compilers wrote them.
-fn find_local_jit_maps(features: &Features, sideband: &Sideband, images: &mut Images) {
-    let anonymous =
-        sideband.maps.iter().filter(|map| images.get(ImageId(map.image)).is_anonymous());
-    let pids: std::collections::BTreeSet<u32> = anonymous.map(|map| map.pid).collect();
-    if !pids.is_empty() && features.is_from_this_host() {
-        for pid in pids {
-            if let Ok(text) = Bytes::map(format!("/tmp/perf-{pid}.map").as_ref()) {
-                images.add_symbol_text(pid, &text);
-            }
-        }
-    }
 }

@@ -49,7 +49,8 @@ impl Ini {
             return Err(Failure::new(cause, "check that it is an ini file, and no memory dump"));
         }
         let mut ini = Self { path: path.into(), sections: Vec::new() };
-        for (line, text) in (1..).zip(text(&bytes).replace("\r\n", "\n").split(['\n', '\r'])) {
+        let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
+        for (line, text) in (1..).zip(text.replace("\r\n", "\n").split(['\n', '\r'])) {
             let text =
                 without_comment(text).trim_matches(|c: char| c.is_whitespace() || c == '\x1a');
             if let Some(name) = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
@@ -149,20 +150,6 @@ impl Entry {
     pub fn list(&self) -> impl Iterator<Item = &str> {
         let items = self.value.split(',').map(|item| item.trim().trim_matches(['"', '\'']));
         items.filter(|item| !item.is_empty())
-    }
-}
-
-/// UTF-8, or UTF-16 after a byte-order mark.
-fn text(bytes: &[u8]) -> String {
-    let wide = |unit: fn([u8; 2]) -> u16, rest: &[u8]| {
-        String::from_utf16_lossy(
-            &rest.as_chunks().0.iter().map(|&pair| unit(pair)).collect::<Vec<_>>(),
-        )
-    };
-    match bytes {
-        [0xff, 0xfe, rest @ ..] => wide(u16::from_le_bytes, rest),
-        [0xfe, 0xff, rest @ ..] => wide(u16::from_be_bytes, rest),
-        [0xef, 0xbb, 0xbf, rest @ ..] | rest => String::from_utf8_lossy(rest).into(),
     }
 }
 

@@ -118,14 +118,17 @@ impl SweepPlan {
 
     /// `path` is for messages, and where relative paths start from.
     pub fn parse(bytes: &[u8], path: &Path) -> Result<Self, Failure> {
-        let bytes = bytes.strip_prefix(b"\xef\xbb\xbf").unwrap_or(bytes);
-        let text = str::from_utf8(bytes).map_err(|error| fields::Mistake {
-            at: error.valid_up_to(),
-            cause: "this is not UTF-8 text".into(),
-            remedy: "save the plan as UTF-8".into(),
-        });
-        text.and_then(|text| read::plan(text, path.parent().unwrap_or(path))).map_err(|mistake| {
-            let before = &bytes[..mistake.at.min(bytes.len())];
+        let (text, _, is_malformed) = encoding_rs::UTF_8.decode(bytes);
+        let plan = match is_malformed {
+            true => Err(fields::Mistake {
+                at: text.find(char::REPLACEMENT_CHARACTER).unwrap_or(0),
+                cause: "this is not UTF-8 text".into(),
+                remedy: "save the plan as UTF-8".into(),
+            }),
+            false => read::plan(&text, path.parent().unwrap_or(path)),
+        };
+        plan.map_err(|mistake| {
+            let before = &text.as_bytes()[..mistake.at.min(text.len())];
             let line = 1 + before.iter().filter(|&&byte| byte == b'\n').count();
             let cause = format!("{}, line {line}: {}", path.display(), mistake.cause);
             Failure::new(cause, mistake.remedy)

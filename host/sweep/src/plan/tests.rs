@@ -82,11 +82,16 @@ fn a_mistake_names_its_line() {
             "{failure}"
         );
     }
-    let utf16: Vec<u8> = "\u{feff}devices".encode_utf16().flat_map(u16::to_le_bytes).collect();
-    assert_eq!(
-        SweepPlan::parse(&utf16, "p".as_ref()).unwrap_err().remedy,
-        "save the plan as UTF-8"
-    );
+    let latin1 = SweepPlan::parse(b"\n# caf\xe9", "p".as_ref()).unwrap_err();
+    assert_eq!(latin1.remedy, "save the plan as UTF-8");
+    assert!(latin1.cause.contains("line 2:"), "{latin1}");
+}
+
+#[test]
+fn a_plan_may_be_utf16_with_a_byte_order_mark() {
+    let text = "\u{feff}devices = 'local'\nworkload = { name = 'café', command = 'w' }";
+    let utf16: Vec<u8> = text.encode_utf16().flat_map(u16::to_le_bytes).collect();
+    assert_eq!(SweepPlan::parse(&utf16, "p".as_ref()).unwrap().workloads[0].name, "café");
 }
 
 #[test]

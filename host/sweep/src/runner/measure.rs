@@ -2,12 +2,12 @@
 
 use std::{
     fs,
-    path::Path,
+    path::{Path, PathBuf},
     time::{Duration, SystemTime},
 };
 
 use coretrail_analysis::report::{Report, Summary};
-use coretrail_device::{CaptureReceiver, JobEvent, perf_cache_dir};
+use coretrail_device::{CaptureReceiver, JobEvent};
 use coretrail_format::{Failure, Finding, FindingCode, records::WorkloadEnd};
 use coretrail_input::{Input, OpenOptions, model::Filter};
 use coretrail_protocol::{
@@ -112,8 +112,10 @@ impl Session<'_, '_> {
         if let Some(capture) = run.capture.clone() {
             self.queue.tell(SweepProgress::Doing("decoding"));
             let path = self.queue.sweep.folder.path().join(capture);
+            let perf_cache = self.queue.sweep.options.settings.host.perf_cache_dir.clone();
             let _turn = DECODERS.acquire().await;
-            let counted = tokio::task::spawn_blocking(move || count_capture(&path)).await;
+            let counted =
+                tokio::task::spawn_blocking(move || count_capture(&path, perf_cache)).await;
             let (counters, findings) = counted.map_err(|error| {
                 Failure::new(format!("decoding failed: {error}"), "run `coretrail analyze` on it")
             })??;
@@ -240,8 +242,11 @@ fn judge(end: Option<&WorkloadEnd>) -> Result<(), Setback> {
 }
 
 /// The exact instructions of a capture's trace, and the sum of the periods of each sampled event.
-fn count_capture(path: &Path) -> Result<(Vec<Counter>, Vec<Finding>), Failure> {
-    let options = OpenOptions { perf_cache: perf_cache_dir(), ..OpenOptions::default() };
+fn count_capture(
+    path: &Path,
+    perf_cache: Option<PathBuf>,
+) -> Result<(Vec<Counter>, Vec<Finding>), Failure> {
+    let options = OpenOptions { perf_cache, ..OpenOptions::default() };
     let input = Input::open(path, &options)?;
     let report = Report::of(&input, &Filter::default(), 1, &|_| {});
     let summary = Summary::of(&input, &report);

@@ -8,7 +8,7 @@ use std::{
     path::{Path, PathBuf},
 };
 
-use coretrail_device::{CaptureReceiver, perf_cache_dir};
+use coretrail_device::CaptureReceiver;
 use coretrail_input::{Input, OpenOptions};
 use coretrail_protocol::{Outcome, control::Tally, options::record::RecordOptions};
 
@@ -85,7 +85,8 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
 /// Adds what reading the capture finds, such as how far an event counted without a sample.
 fn explain_emptiness(tally: &mut Tally, capture: &Path) {
     // A pipe cannot be read back.
-    let options = OpenOptions { perf_cache: perf_cache_dir(), ..OpenOptions::default() };
+    let options =
+        OpenOptions { perf_cache: crate::environment::perf_cache_dir(), ..OpenOptions::default() };
     if capture.is_file()
         && let Ok(mut input) = Input::open(capture, &options)
     {

@@ -131,7 +131,7 @@ async fn sweep(
     let matrix = Matrix::new(plan, shard, folder.planned()).await;
     folder.adopt(&matrix)?;
 
-    let mut settings = args.access.settings();
+    let mut settings = args.access.settings()?;
     settings.root |= plan.root;
     let display = progress::Display::new();
     let options = runner::RunnerOptions {

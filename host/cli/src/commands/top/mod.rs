@@ -161,8 +161,8 @@ impl Args {
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut recording = args.recording()?;
-    let cache = coretrail_device::cache_dir();
-    let perf_cache = coretrail_device::perf_cache_dir();
+    let cache = crate::environment::cache_dir();
+    let perf_cache = crate::environment::perf_cache_dir();
     let options =
         OpenOptions { symfs: args.symfs.clone(), cache, perf_cache, ..Default::default() };
     let images = options.images()?;

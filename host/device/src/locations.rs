@@ -1,0 +1,54 @@
+//! Where agents are kept on the host, and how a user gets one that is missing.
+
+use std::{
+    env,
+    path::{Path, PathBuf},
+};
+
+use crate::{Abi, HostSettings};
+
+/// The host program, behind any links.
+pub(crate) fn own_path() -> PathBuf {
+    // Not `fs::canonicalize`, whose `\\?\` paths many Windows programs refuse.
+    env::current_exe().and_then(dunce::canonicalize).unwrap_or_default()
+}
+
+fn checkout_of(path: &Path) -> Option<&Path> {
+    path.ancestors().skip(1).find(|dir| dir.join("scripts/build-agent").is_file())
+}
+
+/// The folders that may hold agents, in the order in which they are searched.
+pub(crate) fn search_path(own: &Path, host: &HostSettings) -> Vec<PathBuf> {
+    let dist = checkout_of(own).map(|checkout| checkout.join("dist"));
+    let folders = [host.agent_dir.clone(), own.parent().map(PathBuf::from), dist];
+    folders.into_iter().flatten().collect()
+}
+
+pub(crate) fn sources() -> Option<&'static Path> {
+    checkout_of(Path::new(env!("CARGO_MANIFEST_DIR")))
+}
+
+/// The first folder of the search, so that the new agent hides any older one.
+pub(crate) fn destination(abi: Abi, host: &HostSettings) -> PathBuf {
+    search_path(&own_path(), host).into_iter().next().unwrap_or_default().join(abi.file_name())
+}
+
+/// How to get the agent of this build.
+pub(crate) fn remedy(abi: Abi, host: &HostSettings) -> String {
+    let own = own_path();
+    match checkout_of(&own) {
+        Some(checkout) if cfg!(target_os = "linux") && abi != Abi::X86_64 => {
+            format!("run `{}/scripts/build-agent {}`", checkout.display(), abi.name())
+        }
+        _ if sources().is_some() => {
+            let program = host.invoked_as.clone().unwrap_or(own);
+            format!("run `{} build-agent {}`", program.display(), abi.name())
+        }
+        _ => format!(
+            "copy {} from the release archive of coretrail {} to {}",
+            abi.file_name(),
+            env!("CARGO_PKG_VERSION"),
+            destination(abi, host).display()
+        ),
+    }
+}
