@@ -16,7 +16,7 @@ use coretrail_input::{
 use super::{Health, SourceHealth, spaces::NoCode};
 
 impl Health {
-    /// Everything that makes the decoded flow incomplete or doubtful.
+    /// Returns a finding for everything that makes the decoded flow incomplete or doubtful.
     pub fn findings(&self, input: &Input) -> Vec<Finding> {
         let Some(trace) = &input.trace else { return Vec::new() };
         let report = Report { health: self, total: self.total(), input, trace };
@@ -28,7 +28,8 @@ impl Health {
         findings
     }
 
-    /// For trace that yielded no instruction, the first stage that came up empty.
+    /// Explains why the trace gave no instructions. The finding names the first stage of the
+    /// pipeline that had no output, because the cause lies there.
     pub fn why_empty(&self, input: &Input) -> Finding {
         let total = self.total();
         let size = Size(input.trace.as_ref().map_or(0, Trace::bytes));
@@ -39,20 +40,20 @@ impl Health {
         {
             (
                 "configuration",
-                "no trace unit is left to decode".into(),
-                "see the finding that says why each was skipped",
+                "every trace unit was skipped, so no trace unit is left to decode".into(),
+                "read the other findings, which say why each trace unit was skipped",
             )
         } else if size.0 == 0 {
             (
                 "recording",
-                "the input holds no trace bytes".into(),
-                "run `coretrail doctor`, and check that the command ran on a traced CPU and passes the filters",
+                "no trace was recorded".into(),
+                "run `coretrail doctor`, and check that the command ran on a traced CPU and that --filter, if you gave it, covers code that ran",
             )
         } else if total.bytes == 0 {
             (
                 "deframing",
                 format!(
-                    "none of the {size} in {} belongs to a known trace unit",
+                    "none of the {size} of data in {} has the trace ID of a known trace unit",
                     counted(self.frames, "frame")
                 ),
                 "check the trace IDs, and whether the data is formatted or raw",
@@ -60,20 +61,26 @@ impl Health {
         } else if total.syncs == 0 {
             (
                 "synchronization",
-                format!("{} of trace hold no sync point", Size(total.bytes)),
-                "record for longer or into a larger sink, and check the protocol and the framing",
+                format!(
+                    "the {} of trace contain no sync point, at which decoding could start",
+                    Size(total.bytes)
+                ),
+                "record for longer or into a larger sink, and check that the trace protocol and the framing are the right ones",
             )
         } else if total.resumes == 0 {
             (
                 "packet decoding",
-                format!("{} describe no executed instruction", counted(total.packets, "packet")),
+                format!(
+                    "the trace has {}, and no packet says that an instruction ran",
+                    counted(total.packets, "packet")
+                ),
                 "check the trace filters, and look at `coretrail dump --packets`",
             )
         } else if !self.no_code.is_empty() {
             (
                 "code lookup",
                 format!(
-                    "{} were decoded, but their code is not at hand",
+                    "the trace has {}, but the code that ran was not found",
                     counted(total.packets, "packet")
                 ),
                 input.kind.remedy_for_missing_code(),
@@ -81,11 +88,14 @@ impl Health {
         } else {
             (
                 "following the code",
-                format!("{} led through no instruction", counted(total.packets, "packet")),
-                "look at `coretrail dump --ranges` and `coretrail dump --packets`",
+                format!(
+                    "the trace has {}, but the decoder could not follow the code from any address in the trace",
+                    counted(total.packets, "packet")
+                ),
+                "look at `coretrail dump --ranges` and `coretrail dump --packets` to see where decoding stops",
             )
         };
-        let message = format!("no instructions: the first empty stage is {stage}, as {why}");
+        let message = format!("no instructions were decoded: {why} (stage: {stage})");
         Finding::new(FindingCode::NoInstructions, message, fix)
     }
 }
@@ -98,7 +108,8 @@ struct Report<'a> {
 }
 
 impl Report<'_> {
-    /// `3 gaps (the first in cpu0 at chunk 1, offset 0x40)`, if there are any for `reason`.
+    /// Describes the gaps that have this `reason`, if there are any. An example is `3 gaps (the
+    /// first on cpu0, in chunk 1 at offset 0x40)`.
     fn gaps_for(&self, reason: GapReason) -> Option<String> {
         let sources = self.trace.sources.iter().zip(&self.health.sources);
         let firsts = sources
@@ -120,7 +131,7 @@ impl Report<'_> {
             cpus: BTreeSet<u32>,
         }
         let mut sums: BTreeMap<(LossReason, &str), Sum> = BTreeMap::new();
-        // A snapshot is meant to overwrite.
+        // In snapshot mode the sink is meant to overwrite older trace, so that is not a loss.
         for loss in self.trace.losses.iter().filter(|loss| loss.reason != LossReason::SNAPSHOT) {
             let sum = sums.entry((loss.reason, &loss.sink)).or_default();
             sum.times += 1;
@@ -149,11 +160,11 @@ impl Report<'_> {
         };
         if self.trace.losses.is_empty() && !self.input.findings.iter().any(explained) {
             findings.extend(self.gaps_for(GapReason::Lost).map(|gaps| {
-                let message = format!("a sink wrapped or a ring was full, leaving {gaps}");
+                let message = format!("trace was lost because a sink wrapped or a ring buffer was full, which left {gaps}");
                 Finding::new(
                     FindingCode::TraceLost,
                     message,
-                    "record into a larger buffer, or trace less",
+                    "record into a larger buffer, or trace less code",
                 )
             }));
         }
@@ -190,7 +201,7 @@ impl Report<'_> {
         }
         if !ambiguous.is_empty() {
             let message = format!(
-                "other code was mapped at the same addresses within one chunk of trace, so it is not known which ran: {}",
+                "two images were mapped at the same addresses, one after the other, within one chunk of trace, so it is not known which of them ran: {}",
                 some_of(ambiguous)
             );
             let fix = "keep libraries loaded while tracing, shorten the chunks with --stall --flush-interval 5ms, or record with --timestamps on a core whose trace clock is the system counter";
@@ -203,10 +214,10 @@ impl Report<'_> {
                 format!("{name} ({}, from {})", counted(tally.count, "time"), tally.least)
             });
             let message = format!(
-                "the trace cannot have come from this code, so its counts are not to be trusted: {}",
+                "the trace cannot have come from this code, so its counts may be wrong: {}",
                 some_of(places)
             );
-            let fix = "use the very binary that ran; code that was patched or rewritten while it ran cannot be followed";
+            let fix = "supply exactly the binary that ran; the decoder cannot follow code that was patched or rewritten while it ran";
             findings.push(Finding::new(FindingCode::CodeMismatch, message, fix));
         }
         findings
@@ -218,35 +229,35 @@ impl Report<'_> {
                 GapReason::Overflow,
                 FindingCode::TraceLost,
                 "a trace unit's FIFO overflowed",
-                "turn off timestamps, cycle counts or branch broadcast, or trace fewer CPUs into the sink",
+                "turn off timestamps, cycle counts or branch broadcast, or send the trace of fewer CPUs to this sink",
             ),
             (
                 GapReason::BadPacket,
                 FindingCode::TraceDamaged,
-                "packets were malformed or reserved",
-                "check that the registers are those of the trace unit; `coretrail dump --packets` shows the bytes",
+                "some packets were malformed or had reserved encodings",
+                "check that the register values belong to the trace unit that wrote this trace; `coretrail dump --packets` shows the bytes",
             ),
             (
                 GapReason::Unsynced,
                 FindingCode::TraceUnsynced,
-                "trace begins before its first sync point, as after a wrap",
+                "the trace before the first sync point cannot be decoded (this is usual after a sink wraps)",
                 "record into a larger buffer if the beginning matters",
             ),
             (
                 GapReason::EmptyReturnStack,
                 FindingCode::ReturnStackEmpty,
-                "returns relied on calls that were not decoded",
+                "the targets of some returns are unknown, because the calls that put them on the return stack were not decoded",
                 "supply the missing code, or record without the return stack",
             ),
             (
                 GapReason::UnsupportedIsa,
                 FindingCode::IsaUnsupported,
-                "the core ran Jazelle or ThumbEE code",
-                "none; the rest of the trace is sound",
+                "the core ran Jazelle or ThumbEE code that coretrail cannot decode",
+                "there is no remedy, but the rest of the trace is decoded correctly",
             ),
         ];
         let finding = |(reason, code, what, fix)| {
-            Some(Finding::new(code, format!("{what}, leaving {}", self.gaps_for(reason)?), fix))
+            Some(Finding::new(code, format!("{what}, which left {}", self.gaps_for(reason)?), fix))
         };
         let mut findings: Vec<Finding> = KINDS.into_iter().filter_map(finding).collect();
         if self.health.damaged_frames > 0 {
@@ -255,7 +266,7 @@ impl Report<'_> {
             findings.push(Finding::new(
                 FindingCode::TraceDamaged,
                 message,
-                "check that the buffer was saved whole",
+                "check that the whole buffer was saved",
             ));
         }
         findings
@@ -279,14 +290,17 @@ impl Report<'_> {
                 "read them with a decoder for their protocol",
             )
         });
-        // With every trace unit skipped, there is no CPU to assign them to.
+        // If every trace unit was skipped, there is no CPU to which the user could assign these
+        // IDs.
         let unknown = (!unknown.is_empty() && !self.trace.sources.is_empty()).then(|| {
-            let message =
-                format!("trace IDs that belong to no CPU were left out: {}", some_of(unknown));
+            let message = format!(
+                "data was left out because its trace IDs do not belong to any CPU: {}",
+                some_of(unknown)
+            );
             Finding::new(
                 FindingCode::TraceIdUnknown,
                 message,
-                "if they are CPUs, assign them with --trace-id ID=CPU",
+                "if the data comes from CPUs, assign each ID with --trace-id ID=CPU",
             )
         });
         named.into_iter().chain(unknown).collect()
@@ -295,11 +309,12 @@ impl Report<'_> {
     fn doubts(&self) -> Vec<Finding> {
         let total = &self.total;
         let mut findings = Vec::new();
-        // The other inputs say how long their trace is.
+        // Captures and perf.data files state the length of their trace, so their readers notice a
+        // cut.
         let is_bare = matches!(self.input.kind, InputKind::Snapshot | InputKind::RawDump);
         if is_bare && total.truncated_packets > 0 {
-            let message = "the trace ends inside a packet, so what came after is missing";
-            let fix = "copy the buffer again; stop the trace unit before reading its sink";
+            let message = "the trace ends inside a packet, so the end of the trace is missing";
+            let fix = "copy the buffer again, and stop the trace unit before you read its sink";
             findings.push(Finding::new(FindingCode::TraceCut, message, fix));
         }
         if total.context_assumed {
@@ -312,12 +327,12 @@ impl Report<'_> {
                 some_of(names),
                 counted(total.assumed_instructions, "instruction")
             );
-            let fix = "`coretrail dump --ranges` marks what was assumed; record from the start of a sync point to avoid it";
+            let fix = "`coretrail dump --ranges` marks these instructions as assumed; to avoid this, keep the trace from the start of a sync point";
             findings.push(Finding::new(FindingCode::ContextAssumed, message, fix));
         }
         if total.unknown_paths > 0 {
             let message = format!(
-                "{} in {} ran along paths that the trace does not give, and are not in the profile",
+                "{} in {} are missing from the profile, because the trace does not say which path they took",
                 counted(total.unknown_path_instructions, "instruction"),
                 counted(total.unknown_paths, "Q element")
             );
@@ -340,7 +355,7 @@ impl Report<'_> {
             });
             let gaps = ownerless.map(|tally| {
                 format!(
-                    "trace could not be followed, as nothing says which process ran it ({})",
+                    "some trace could not be decoded, because the input does not say which process it belongs to ({})",
                     counted(tally.count, "gap")
                 )
             });
@@ -352,35 +367,36 @@ impl Report<'_> {
     }
 }
 
-/// What a loss means, and its remedy.
+/// Returns the description of a loss, and its remedy.
 fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
     match reason {
         LossReason::WRAP => (
             format!("{sink} wrapped before it was emptied"),
             "record into a larger sink, or with --stall, or trace less with --filter",
         ),
-        LossReason::FULL_RING => {
-            (format!("the AUX ring of {sink} was full"), "record with a larger ring, or trace less")
-        }
+        LossReason::FULL_RING => (
+            format!("the AUX ring of {sink} was full"),
+            "record with a larger ring, or trace less code",
+        ),
         LossReason::SLOW_LINK => (
             format!("the link was too slow for the trace of {sink}"),
-            "run the agent on the device and record to a file there, or trace less",
+            "run the agent on the device and record to a file there, or trace less code",
         ),
         LossReason::FLUSH_PAUSE => (
-            format!("code ran on while tracing paused to empty {sink}"),
+            format!("code kept running while tracing was paused to empty {sink}"),
             "record with --stall, or into a larger sink",
         ),
         LossReason::NO_SINK => (
-            "code ran on CPUs that reach no chosen sink".into(),
-            "add a --sink for their cluster, or keep the command off them with --pin",
+            "code ran on CPUs that cannot send trace to any of the chosen sinks".into(),
+            "add a --sink for their cluster, or keep the command off those CPUs with --pin",
         ),
         LossReason::CPU_HOTPLUG => (
             "code ran on CPUs that came online during the recording".into(),
-            "bring the CPUs online before recording, and keep them so",
+            "bring the CPUs online before recording, and keep them online",
         ),
         LossReason::SINK_STOPPED => (
             format!(
-                "the driver may have dropped trace of {sink}, as two CPUs started or stopped on it at once"
+                "the driver may have dropped trace of {sink}, because two CPUs started or stopped using that sink at the same time"
             ),
             "keep the threads on one CPU of each sink with --pin, or trace whole CPUs with -C",
         ),

@@ -118,7 +118,7 @@ impl Report {
         (!others.is_empty()).then(|| {
             let (shown, others) = (name(shown), some_of(others));
             let message =
-                format!("{result} is of {shown} alone, and there are samples of {others} too");
+                format!("{result} shows only {shown}, but the input also has samples of {others}");
             Finding::new(FindingCode::EventsOmitted, message, "choose an event with -e")
         })
     }
@@ -132,7 +132,7 @@ pub fn findings(input: &Input, health: &Health) -> Vec<Finding> {
 /// Says what there is to choose from, to a user whose filters left nothing.
 pub fn no_match(alternatives: &[String]) -> Finding {
     let message = format!("nothing passes the filters; the input has {}", alternatives.join("; "));
-    Finding::new(FindingCode::NoMatch, message, "choose from those, or drop a filter")
+    Finding::new(FindingCode::NoMatch, message, "choose one of those, or remove a filter")
 }
 
 fn no_samples(input: &Input) -> Finding {
@@ -140,7 +140,9 @@ fn no_samples(input: &Input) -> Finding {
         [] => "the input holds neither trace nor samples".into(),
         events => {
             let names = some_of(events.iter().map(|event| event.name.clone()));
-            format!("the input holds no sample of {names}, and does not say how far they counted")
+            format!(
+                "the input holds no sample of {names}, and does not record how often the events occurred"
+            )
         }
     };
     Finding::new(
@@ -175,6 +177,6 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
 pub fn no_trace(input: &Input, instead: &str) -> Finding {
     let samples = counted(input.samples.count(), "sample");
     let message =
-        format!("this needs instruction trace, and the input holds none (it has {samples})");
+        format!("this result needs instruction trace, but the input holds none (it has {samples})");
     Finding::new(FindingCode::NoTrace, message, format!("record with --etm, or use {instead}"))
 }

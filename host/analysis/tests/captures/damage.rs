@@ -139,7 +139,7 @@ fn an_empty_result_names_the_first_empty_stage() {
         );
         let report = Analysis::of(recording.finish()).report;
         let message = &report.findings.last().unwrap().message;
-        assert!(message.contains(&format!("the first empty stage is {stage},")), "{message}");
+        assert!(message.contains(&format!("(stage: {stage})")), "{message}");
         assert!(report.is_empty());
     }
 }

@@ -98,7 +98,7 @@ fn a_result_of_one_event_among_several_says_so() {
         "export capture.trail --to folded -o out.folded",
     ] {
         let said = |flags: &str| user.run(&format!("{command}{flags}")).ok().to_string();
-        let omitted = "is of faults:u alone, and there are samples of minor-faults:u too";
+        let omitted = "shows only faults:u, but the input also has samples of minor-faults:u";
         assert!(said("").contains(omitted), "{}", said(""));
         assert!(!said(" -e minor-faults").contains("events-omitted"), "{command}");
     }
