@@ -135,7 +135,7 @@ fn run(command: Command, kernel: &dyn Kernel) -> Result<Outcome, Failure> {
         }
         Command::List(options) => {
             let report = counters::list(kernel, &options)?;
-            printed(report.print(options.format, out), Outcome::Done)
+            printed(report.print(options.format, out, &mut io::stderr()), Outcome::Done)
         }
         Command::Record { output, options } => record(kernel, &options, &output),
         Command::Stat(options) => {
@@ -143,9 +143,9 @@ fn run(command: Command, kernel: &dyn Kernel) -> Result<Outcome, Failure> {
                 link.reserve_stdout();
             }
             let mut printer = StatPrinter::new(options.format);
-            let mut show = |progress| drop(printer.progress(&progress, out));
+            let mut show = |progress| drop(printer.progress(&progress, out, &mut io::stderr()));
             let report = counters::stat(kernel, &options, &link, &mut show)?;
-            printed(printer.finish(&report, out).map(drop), report.outcome())
+            printed(printer.finish(&report, out, &mut io::stderr()).map(drop), report.outcome())
         }
         Command::Serve { listen, key_file } => {
             link::serve(kernel, listen, key_file.as_deref()).map(|()| Outcome::Done)

@@ -7,7 +7,7 @@ use coretrail_format::{
     cpus::{named_cpus, parse_cpu_list},
     text::Size,
 };
-use coretrail_protocol::reports::doctor::{self, Check, Cluster, DoctorReport, Pmu, Status};
+use coretrail_protocol::reports::doctor::{self, Check, CheckStatus, Cluster, DoctorReport, Pmu};
 
 use crate::{
     coresight::{Feature, SinkKind, Topology, Unit},
@@ -26,17 +26,22 @@ struct Checks(Vec<Check>);
 impl Checks {
     /// A check that passes, unless it comes with a `fix`.
     fn warn_if(&mut self, name: &str, message: String, fix: Option<String>) {
-        let status = if fix.is_some() { Status::Warning } else { Status::Ok };
+        let status = if fix.is_some() { CheckStatus::Warning } else { CheckStatus::Ok };
         self.0.push(Check { name: name.into(), status, message, fix });
     }
 
-    fn outcome(&mut self, name: &str, severity: Status, outcome: Result<String, Failure>) -> bool {
+    fn outcome(
+        &mut self,
+        name: &str,
+        severity: CheckStatus,
+        outcome: Result<String, Failure>,
+    ) -> bool {
         let (status, message, fix) = match outcome {
-            Ok(message) => (Status::Ok, message, None),
+            Ok(message) => (CheckStatus::Ok, message, None),
             Err(failure) => (severity, failure.cause, Some(failure.remedy)),
         };
         self.0.push(Check { name: name.into(), status, message, fix });
-        status == Status::Ok
+        status == CheckStatus::Ok
     }
 }
 
@@ -47,12 +52,12 @@ pub fn run(kernel: &dyn Kernel) -> DoctorReport {
     let (mut settings, hardened) = (Journal::new(kernel), kernel.property(access::PERF_HARDEN));
     access::lift_perf_harden(kernel, &mut settings);
     check_access(kernel, hardened, &mut checks);
-    let can_sample = checks.outcome("sampling", Status::Failed, trial::sample(kernel, -1));
+    let can_sample = checks.outcome("sampling", CheckStatus::Failed, trial::sample(kernel, -1));
     if can_sample {
-        checks.outcome("hardware-counters", Status::Warning, trial::count_cycles(kernel));
+        checks.outcome("hardware-counters", CheckStatus::Warning, trial::count_cycles(kernel));
         checks.outcome(
             "cpu-wide",
-            Status::Warning,
+            CheckStatus::Warning,
             trial::sample(kernel, device.online()[0] as i32),
         );
     }
@@ -81,7 +86,7 @@ pub fn run(kernel: &dyn Kernel) -> DoctorReport {
             SinkKind::Etr => "etr",
             SinkKind::OnChip => "on-chip",
         };
-        doctor::Sink { name: sink.name.clone(), kind: kind.into(), bytes: sink.size }
+        doctor::SinkReport { name: sink.name.clone(), kind: kind.into(), bytes: sink.size }
     });
     DoctorReport {
         model: device.model.clone(),
@@ -97,11 +102,11 @@ pub fn run(kernel: &dyn Kernel) -> DoctorReport {
     }
 }
 
-fn describe(unit: &Unit) -> doctor::Unit {
+fn describe(unit: &Unit) -> doctor::UnitReport {
     let features = Feature::ALL.iter().filter(|&&feature| unit.has(feature));
     let paths =
         unit.routes.iter().map(|route| route.via.iter().chain([&route.sink]).cloned().collect());
-    doctor::Unit {
+    doctor::UnitReport {
         cpu: unit.cpu,
         name: unit.name.clone(),
         architecture: unit.architecture(),
@@ -175,7 +180,7 @@ fn check_trace(
         let routes = topology.routes_from.unwrap_or_default();
         format!("{driver}; trace units: {units}; sinks: {sinks}; routes from {routes}")
     });
-    if !checks.outcome("coresight", Status::Failed, found) {
+    if !checks.outcome("coresight", CheckStatus::Failed, found) {
         return false;
     }
     let mut fused = device.online();
@@ -199,7 +204,7 @@ fn check_trace(
             Ok((message, sink)) => (Ok(message), sink),
             Err(failure) => (Err(failure), String::new()),
         };
-        if !checks.outcome(&name, Status::Failed, outcome) {
+        if !checks.outcome(&name, CheckStatus::Failed, outcome) {
             continue;
         }
         can_trace = true;
@@ -207,7 +212,7 @@ fn check_trace(
             topology.unit(cpu).iter().flat_map(|unit| &unit.routes).filter(|r| r.sink != default)
         {
             let outcome = trial::trace(kernel, device, cpu, Some(&route.sink));
-            checks.outcome(&name, Status::Warning, outcome.map(|(message, _)| message));
+            checks.outcome(&name, CheckStatus::Warning, outcome.map(|(message, _)| message));
         }
     }
     can_trace

@@ -25,7 +25,7 @@ use coretrail_format::{
     text::Plain,
 };
 use coretrail_protocol::control::{
-    Begin, CaptureFile, ImageKey, Note, Output, Progress, ReuseImage, Tally,
+    Begin, CaptureFile, CaptureSummary, ImageKey, JobProgress, Note, Output, ReuseImage,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -104,7 +104,7 @@ impl Link {
         }
         let mut state = self.outbox.lock();
         state.framer = Some(framer);
-        state.tally = Tally { bytes: Preamble::LEN as u64, ..Tally::default() };
+        state.tally = CaptureSummary { bytes: Preamble::LEN as u64, ..CaptureSummary::default() };
         Ok(())
     }
 
@@ -148,7 +148,7 @@ impl Link {
     pub fn progress<T: Serialize + DeserializeOwned>(&self, progress: T) {
         if let Destination::Host = self.destination {
             let mut frame = Vec::new();
-            push_control(&Progress(progress), &[], &mut frame);
+            push_control(&JobProgress(progress), &[], &mut frame);
             self.outbox.message(&frame);
         }
     }
@@ -172,7 +172,7 @@ impl Link {
     }
 
     /// Writes out what is queued for a file, and says what the capture holds.
-    pub fn finish(self) -> Result<Tally, Failure> {
+    pub fn finish(self) -> Result<CaptureSummary, Failure> {
         self.outbox.close();
         let file = match self.destination {
             Destination::File { writer, .. } => writer.take().and_then(|w| w.join().ok()),

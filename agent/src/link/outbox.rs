@@ -8,9 +8,9 @@ use std::{
 
 use coretrail_format::{
     Failure,
-    capture::{Framer, Header, Record, push_control},
+    capture::{FrameHeader, Framer, Record, push_control},
 };
-use coretrail_protocol::control::{HEARTBEAT, Heartbeat, ImageKey, Tally};
+use coretrail_protocol::control::{CaptureSummary, HEARTBEAT, Heartbeat, ImageKey};
 
 use super::sys::Wakeup;
 
@@ -47,7 +47,7 @@ pub(super) struct State {
     closed: bool,
     /// Present while a capture is open.
     pub framer: Option<Framer>,
-    pub tally: Tally,
+    pub tally: CaptureSummary,
     pub cached: Vec<ImageKey>,
     pub stop: bool,
     pub lost: Option<Failure>,
@@ -114,7 +114,7 @@ impl Outbox {
         }
         state.append(|state, block| {
             if let Some(framer) = &mut state.framer {
-                let payload = block.len() + Header::LEN;
+                let payload = block.len() + FrameHeader::LEN;
                 push(framer, block);
                 state.tally.count(kind, &block[payload..]);
             }

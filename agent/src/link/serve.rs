@@ -33,7 +33,9 @@ pub fn serve(
     listen: SocketAddr,
     key_file: Option<&Path>,
 ) -> Result<(), Failure> {
-    let key_file = secure::key_path(key_file)?;
+    let path_in_env =
+        |name: &str| std::env::var_os(name).filter(|value| !value.is_empty()).map(Into::into);
+    let key_file = secure::key_path(key_file, &path_in_env)?;
     if !key_file.exists() {
         create_key(&key_file)?;
     }
@@ -73,7 +75,10 @@ fn create_key(path: &Path) -> Result<(), Failure> {
 }
 
 /// Returns in a new process for each host that has the key, and with `None` on a signal.
-fn admit(listener: TcpListener, key: &secure::Key) -> Option<(TcpStream, StatelessTransportState)> {
+fn admit(
+    listener: TcpListener,
+    key: &secure::PresharedKey,
+) -> Option<(TcpStream, StatelessTransportState)> {
     let mut strangers = VecDeque::<Stranger>::new();
     while !signals::stop_requested() {
         sys::reap();
@@ -126,7 +131,7 @@ impl Stranger {
     }
 
     /// Takes what has arrived, and says whether the proof is complete. `None` if it has failed.
-    fn advance(&mut self, key: &secure::Key) -> Option<bool> {
+    fn advance(&mut self, key: &secure::PresharedKey) -> Option<bool> {
         let wanted = if self.keys.is_some() { secure::TAG_LEN } else { secure::HANDSHAKE_LEN };
         match self.stream.read(&mut self.message[self.filled..wanted]) {
             Ok(len @ 1..) => self.filled += len,

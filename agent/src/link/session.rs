@@ -9,10 +9,10 @@ use std::{
 
 use coretrail_format::{
     Failure,
-    capture::{Frame, Header, Record, push_control},
+    capture::{Frame, FrameHeader, Record, push_control},
 };
 use coretrail_protocol::control::{
-    CachedImages, FIRST_JOB, Hello, Job, Patience, Reply, SILENCE_LIMIT, Splitter, Stop,
+    CachedImages, FIRST_JOB, FrameSplitter, Hello, Job, Reply, SILENCE_LIMIT, SilenceLimit, StopJob,
 };
 
 use super::{Destination, Link, outbox::Outbox, sys};
@@ -25,7 +25,7 @@ pub type Sender = Box<dyn FnMut(&[u8]) -> io::Result<()> + Send>;
 
 /// A job as it came from the host.
 pub struct Request {
-    header: Header,
+    header: FrameHeader,
     payload: Vec<u8>,
 }
 
@@ -111,7 +111,7 @@ fn lost(why: &dyn std::fmt::Display) -> Failure {
 
 /// The body of the reading thread. It returns why the link ended.
 fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<Request>>) -> Failure {
-    let (mut splitter, mut greeted) = (Splitter::default(), false);
+    let (mut splitter, mut greeted) = (FrameSplitter::default(), false);
     // The host's first words may be held up by a login.
     let mut patience = 4 * SILENCE_LIMIT;
     loop {
@@ -134,8 +134,10 @@ fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<Request
                         return lost(&"it speaks another protocol");
                     }
                 }
-                Patience::KIND => patience = frame.record().map_or(patience, |Patience(it)| it),
-                Stop::KIND => outbox.request_stop(),
+                SilenceLimit::KIND => {
+                    patience = frame.record().map_or(patience, |SilenceLimit(it)| it)
+                }
+                StopJob::KIND => outbox.request_stop(),
                 CachedImages::KIND => {
                     outbox.lock().cached =
                         frame.record().map_or(Vec::new(), |CachedImages(keys)| keys);

@@ -187,7 +187,7 @@ fn terms_tracepoints_and_uncore_events_are_encoded() {
 fn the_list_goes_by_pmu() {
     let report = counters::list(&big_little(), &parse("stall*frontend")).unwrap();
     let mut text = Vec::new();
-    report.print(Default::default(), &mut text).unwrap();
+    report.print(Default::default(), &mut text, &mut std::io::sink()).unwrap();
     let expected = "\
 hardware
   stalled-cycles-frontend               or idle-cycles-frontend

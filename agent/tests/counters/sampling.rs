@@ -11,7 +11,7 @@ use coretrail_agent::{
     workload::Target,
 };
 use coretrail_format::{
-    capture::{Frame, Item, Reader, Record},
+    capture::{CaptureItem, CaptureReader, Frame, Record},
     records::{SampleBatch, SampleLoss, SampledEvent, Samples, SymbolText},
 };
 use coretrail_protocol::options::record::RecordOptions;
@@ -38,8 +38,8 @@ fn record(kernel: &Played, flags: &str, play: impl FnOnce(&[Rc<PlayedEvent>])) -
 }
 
 fn frames<R: Record>(capture: &[u8]) -> Vec<Frame<'_>> {
-    let frame = |item| if let Item::Frame(frame) = item { Some(frame) } else { None };
-    Reader::new(capture).unwrap().filter_map(frame).filter(Frame::is::<R>).collect()
+    let frame = |item| if let CaptureItem::Frame(frame) = item { Some(frame) } else { None };
+    CaptureReader::new(capture).unwrap().filter_map(frame).filter(Frame::is::<R>).collect()
 }
 
 fn records<R: Record>(capture: &[u8]) -> Vec<R> {

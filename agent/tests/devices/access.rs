@@ -12,7 +12,7 @@ use coretrail_agent::{
     },
 };
 use coretrail_format::records::Session;
-use coretrail_protocol::{Outcome, reports::doctor::Status};
+use coretrail_protocol::{Outcome, reports::doctor::CheckStatus};
 
 use crate::{
     capture::{record, refused},
@@ -23,7 +23,7 @@ use crate::{
 fn verdict(kernel: &Played) -> String {
     let report = doctor::run(kernel);
     assert_eq!(report.outcome(true), Outcome::Failed);
-    let check = report.checks.iter().find(|check| check.status == Status::Failed).unwrap();
+    let check = report.checks.iter().find(|check| check.status == CheckStatus::Failed).unwrap();
     format!("{}; {}", check.message, check.fix.as_ref().unwrap())
 }
 
@@ -155,5 +155,7 @@ fn rings_shrink_to_a_low_memlock_limit_and_say_so() {
     refused(&kernel, "--etm --buffer-size 1M -- true", &["cannot lock", "--buffer-size 256K"]);
     refused(&short_of_memory(100 << 10), "--etm -- true", &["locked-memory budget", "ulimit -l"]);
     let report = doctor::run(&kernel as &dyn Kernel);
-    assert!(report.checks.iter().any(|c| c.name == "locked-memory" && c.status == Status::Warning));
+    assert!(
+        report.checks.iter().any(|c| c.name == "locked-memory" && c.status == CheckStatus::Warning)
+    );
 }

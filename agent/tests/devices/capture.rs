@@ -4,7 +4,7 @@ use clap::Parser;
 use coretrail_agent::{kernel::Kernel, link::Link, record};
 use coretrail_format::{
     Failure, Finding,
-    capture::{Item, Reader, Record},
+    capture::{CaptureItem, CaptureReader, Record},
     records::{End, Image, ImageData, Sideband, TraceData, TraceLoss, TraceUnit},
 };
 use coretrail_protocol::options::record::RecordOptions;
@@ -53,8 +53,8 @@ pub fn refused(kernel: &dyn Kernel, line: &str, parts: &[&str]) {
 
 impl Capture {
     pub fn with_data<R: Record>(&self) -> Vec<(R, Vec<u8>)> {
-        let frames = Reader::new(&self.0).unwrap().map(|item| match item {
-            Item::Frame(frame) => frame,
+        let frames = CaptureReader::new(&self.0).unwrap().map(|item| match item {
+            CaptureItem::Frame(frame) => frame,
             damage => panic!("{damage:?}"),
         });
         let frames = frames.filter(|frame| frame.is::<R>());
@@ -87,16 +87,16 @@ impl Capture {
     /// Chunks (by length) and losses (by reason) in the order of the file.
     pub fn story(&self) -> Vec<String> {
         let event = |item| match item {
-            Item::Frame(frame) if frame.is::<TraceLoss>() => {
+            CaptureItem::Frame(frame) if frame.is::<TraceLoss>() => {
                 Some(frame.record::<TraceLoss>().unwrap().reason.name().to_owned())
             }
-            Item::Frame(frame) if frame.is::<TraceData>() => {
+            CaptureItem::Frame(frame) if frame.is::<TraceData>() => {
                 let data = frame.record::<TraceData>().unwrap();
                 (data.offset == 0).then(|| data.chunk_len.to_string())
             }
             _ => None,
         };
-        Reader::new(&self.0).unwrap().filter_map(event).collect()
+        CaptureReader::new(&self.0).unwrap().filter_map(event).collect()
     }
 
     pub fn finding(&self, code: &str) -> Option<String> {

@@ -4,7 +4,12 @@ use std::{env, path::PathBuf, time::Duration};
 
 use coretrail_device::{AdbServer, HostSettings};
 use coretrail_format::Failure;
-use coretrail_protocol::{options::target::parse_duration, path_in_env};
+use coretrail_protocol::options::target::parse_duration;
+
+/// Returns the path in the environment variable `name`. An empty variable counts as unset.
+pub fn path_in_env(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
 
 /// Returns `CORETRAIL_CACHE_DIR`, or else `coretrail` in the user's cache folder.
 pub fn cache_dir() -> Option<PathBuf> {

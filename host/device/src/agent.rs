@@ -4,12 +4,12 @@ use std::{marker::PhantomData, path::PathBuf, time::Duration};
 
 use coretrail_format::{
     Failure,
-    capture::{CaptureId, FormatError, Frame, Header, Record, push_control},
+    capture::{CaptureId, FormatError, Frame, FrameHeader, Record, push_control},
 };
 use coretrail_protocol::{
     control::{
-        Begin, CachedImages, Heartbeat, Hello, Job, Note, Observe, Output, Patience, Progress,
-        Reply, ReuseImage, SILENCE_LIMIT, Stop,
+        Begin, CachedImages, Heartbeat, Hello, Job, JobProgress, Note, Observe, Output, Reply,
+        ReuseImage, SILENCE_LIMIT, SilenceLimit, StopJob,
     },
     options::record::RecordOptions,
 };
@@ -83,7 +83,7 @@ impl Agent {
 
     async fn greet(&mut self, patience: Duration) -> Result<Hello, String> {
         self.send(&Hello::of_this_build(), &[]);
-        self.send(&Patience(patience), &[]);
+        self.send(&SilenceLimit(patience), &[]);
         self.channel.patience = START_LIMIT.max(patience);
         let mut noise = Vec::new();
         let hello = timeout(self.channel.patience, async {
@@ -103,7 +103,7 @@ impl Agent {
             }
             Err(why) => why,
         };
-        noise.extend(self.channel.splitter.rest().iter().take(Header::LEN));
+        noise.extend(self.channel.splitter.rest().iter().take(FrameHeader::LEN));
         let complaint = self.channel.abandon().await;
         let said =
             transport::one_line(&format!("{}\n{complaint}", String::from_utf8_lossy(&noise)));
@@ -213,7 +213,7 @@ impl<J: Job> Running<'_, J> {
     /// Asks the agent to end the job in good order. Its events go on until `Done`.
     pub fn stop(&mut self) {
         if self.due.is_none() {
-            self.agent.send(&Stop, &[]);
+            self.agent.send(&StopJob, &[]);
             self.due = Some(Instant::now() + ANSWER_LIMIT);
         }
     }
@@ -225,7 +225,7 @@ impl<J: Job> Running<'_, J> {
         self.spliced.clear();
         if agent.cache.as_mut().is_some_and(|cache| cache.replay(&mut self.spliced)) {
             let (header, payload) = self.spliced.split_first_chunk().expect("a frame was appended");
-            let frame = Header::parse(header).and_then(|header| Frame::new(header, payload));
+            let frame = FrameHeader::parse(header).and_then(|header| Frame::new(header, payload));
             return Ok(JobEvent::Frame(frame.expect("the frame is our own"), payload));
         }
         while !agent.channel.splitter.is_ready() {
@@ -251,8 +251,8 @@ impl<J: Job> Running<'_, J> {
             Begin::KIND => JobEvent::Begin(frame.record::<Begin>().map_err(garbled)?.0),
             Output::KIND => JobEvent::Output(frame.record().map_err(garbled)?, frame.stored_data()),
             Note::KIND => JobEvent::Note(frame.record::<Note>().map_err(garbled)?.0),
-            Progress::<()>::KIND => {
-                JobEvent::Progress(frame.record::<Progress<_>>().map_err(garbled)?.0)
+            JobProgress::<()>::KIND => {
+                JobEvent::Progress(frame.record::<JobProgress<_>>().map_err(garbled)?.0)
             }
             ReuseImage::KIND => {
                 let wanted = frame.record().map_err(garbled)?;

@@ -18,7 +18,7 @@ use coretrail_format::{
     records::{Image, ImageData},
     text::hex,
 };
-use coretrail_protocol::control::{ImageKey, ReuseImage, Splitter};
+use coretrail_protocol::control::{FrameSplitter, ImageKey, ReuseImage};
 use tempfile::NamedTempFile;
 
 use crate::{DeviceAddress, HostSettings};
@@ -41,7 +41,7 @@ struct Replay {
     image: u32,
     path: PathBuf,
     file: Option<File>,
-    splitter: Splitter,
+    splitter: FrameSplitter,
 }
 
 impl ImageCache {
@@ -124,7 +124,7 @@ impl ImageCache {
         let file = File::open(&path).ok();
         let file = file.filter(|mut file| file.read_exact(&mut [0; Preamble::LEN]).is_ok());
         self.replaying =
-            Some(Replay { image: wanted.image, path, file, splitter: Splitter::default() });
+            Some(Replay { image: wanted.image, path, file, splitter: FrameSplitter::default() });
     }
 
     /// Appends the next frame of the image that is being reused, if there is one.

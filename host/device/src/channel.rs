@@ -3,7 +3,7 @@
 use std::{io, sync::Arc, time::Duration};
 
 use coretrail_format::capture::push_control;
-use coretrail_protocol::control::{HEARTBEAT, Heartbeat, SILENCE_LIMIT, Splitter, secure};
+use coretrail_protocol::control::{FrameSplitter, HEARTBEAT, Heartbeat, SILENCE_LIMIT, secure};
 use snow::StatelessTransportState;
 use tokio::{
     io::{AsyncRead, AsyncReadExt, AsyncWrite, AsyncWriteExt},
@@ -23,7 +23,7 @@ pub(crate) struct Channel {
     ending: Option<JoinHandle<String>>,
     heard: Instant,
     pub patience: Duration,
-    pub splitter: Splitter,
+    pub splitter: FrameSplitter,
 }
 
 impl Channel {
@@ -39,7 +39,7 @@ impl Channel {
             ending: None,
             heard: Instant::now(),
             patience: SILENCE_LIMIT,
-            splitter: Splitter::default(),
+            splitter: FrameSplitter::default(),
         }
     }
 
@@ -101,7 +101,7 @@ struct Opener {
 }
 
 impl Opener {
-    fn open(&mut self, splitter: &mut Splitter) -> io::Result<()> {
+    fn open(&mut self, splitter: &mut FrameSplitter) -> io::Result<()> {
         let mut rest = &self.sealed[..];
         while let Some((len, after)) = rest.split_first_chunk()
             && let Some((record, after)) = after.split_at_checked(u16::from_be_bytes(*len).into())

@@ -6,7 +6,7 @@ use coretrail_format::{
     Failure,
     capture::{Framer, Preamble},
 };
-use coretrail_protocol::control::{CaptureFile, Job, Tally};
+use coretrail_protocol::control::{CaptureFile, CaptureSummary, Job};
 
 use crate::JobEvent;
 
@@ -14,14 +14,19 @@ pub struct CaptureReceiver {
     path: PathBuf,
     open: Option<(CaptureFile, Framer)>,
     buffer: Vec<u8>,
-    tally: Tally,
+    tally: CaptureSummary,
 }
 
 impl CaptureReceiver {
     /// Checks that `path` can be written. Nothing there changes until the capture begins.
     pub fn new(path: &Path) -> Result<Self, Failure> {
         CaptureFile::check(path)?;
-        Ok(Self { path: path.into(), open: None, buffer: Vec::new(), tally: Tally::default() })
+        Ok(Self {
+            path: path.into(),
+            open: None,
+            buffer: Vec::new(),
+            tally: CaptureSummary::default(),
+        })
     }
 
     /// Writes what `event` holds of the capture, if anything.
@@ -45,12 +50,12 @@ impl CaptureReceiver {
     }
 
     /// What has been written so far. `None` before the capture begins.
-    pub fn tally(&self) -> Option<&Tally> {
+    pub fn tally(&self) -> Option<&CaptureSummary> {
         self.open.is_some().then_some(&self.tally)
     }
 
     /// Closes the capture, if it began, and says what it holds.
-    pub fn finish(self) -> Option<Tally> {
+    pub fn finish(self) -> Option<CaptureSummary> {
         self.open?.0.close(&self.tally);
         Some(self.tally)
     }

@@ -5,7 +5,7 @@ use std::fmt::Debug;
 
 use coretrail_format::{
     Finding, FindingCode,
-    capture::{Item, Reader, Record},
+    capture::{CaptureItem, CaptureReader, Record},
     records::*,
 };
 
@@ -14,11 +14,13 @@ fn golden(name: &str) -> Vec<u8> {
 }
 
 /// Holds the records of a capture, in order, against what they must be.
-struct Expect<'a>(Reader<'a>);
+struct Expect<'a>(CaptureReader<'a>);
 
 impl Expect<'_> {
     fn next<R: Record + Debug + PartialEq>(&mut self, record: R, data: &[u8]) {
-        let Some(Item::Frame(frame)) = self.0.next() else { panic!("no frame for {record:?}") };
+        let Some(CaptureItem::Frame(frame)) = self.0.next() else {
+            panic!("no frame for {record:?}")
+        };
         assert_eq!((frame.record(), frame.data().as_deref()), (Ok(record), Ok(data)));
     }
 }
@@ -26,7 +28,7 @@ impl Expect<'_> {
 #[test]
 fn every_record_of_format_1_0_keeps_its_meaning() {
     let bytes = golden("1.0-records.trail");
-    let mut expect = Expect(Reader::new(&bytes).unwrap());
+    let mut expect = Expect(CaptureReader::new(&bytes).unwrap());
     let s = String::from;
     let cpus = vec![Cpu { cpu: 1, cluster: s("big"), core: s("Cortex-A78") }];
     expect.next(

@@ -4,10 +4,9 @@
 //! - [`options`] and [`reports`]: the flags and results of the commands that both programs offer.
 
 pub mod control;
-mod environment;
+
 pub mod options;
 mod outcome;
 pub mod reports;
 
-pub use environment::path_in_env;
 pub use outcome::Outcome;

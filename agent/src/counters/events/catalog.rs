@@ -1,7 +1,7 @@
 //! Looks up the names of events.
 
 use coretrail_format::Failure;
-use coretrail_protocol::options::events::{self as syntax, Written};
+use coretrail_protocol::options::events::{self as syntax, EventSpec};
 
 use super::{
     Chosen, Encoding,
@@ -57,7 +57,7 @@ impl<'k> Catalog<'k> {
         Ok(events)
     }
 
-    fn encode(&self, written: &Written<'_>, event: &mut Chosen) -> Result<(), Failure> {
+    fn encode(&self, written: &EventSpec<'_>, event: &mut Chosen) -> Result<(), Failure> {
         let pmu = written.terms.and(self.pmus.iter().find(|pmu| pmu.name == written.head));
         if written.head == "cs_etm" {
             return Err(Failure::usage("cs_etm gives trace, not counts", "use record --etm"));
@@ -234,7 +234,7 @@ impl<'k> Catalog<'k> {
         Err(Failure::usage(format!("this device has no tracepoint `{pattern}`"), remedy))
     }
 
-    fn unknown(&self, written: &Written<'_>) -> Failure {
+    fn unknown(&self, written: &EventSpec<'_>) -> Failure {
         let name = written.head;
         if written.terms.is_some() {
             let pmus: Vec<_> = self.pmus.iter().map(|pmu| pmu.name.clone()).collect();

@@ -7,7 +7,7 @@
 use coretrail_format::Failure;
 use coretrail_protocol::{
     options::counting::StatOptions,
-    reports::stat::{Reading, Scope, Status},
+    reports::stat::{CountScope, CountStatus, CounterReading},
 };
 
 use super::findings::Doubts;
@@ -64,7 +64,7 @@ struct Subject<'a> {
 
 pub struct Counters<'a> {
     events: &'a [Chosen],
-    scopes: Vec<Scope>,
+    scopes: Vec<CountScope>,
     subjects: Vec<Subject<'a>>,
 }
 
@@ -97,13 +97,13 @@ impl<'a> Counters<'a> {
             let mut subject = Subject::default();
             for &cpu in &places {
                 let scope = counters.scope(match cpu.and_then(|cpu| device.cpu(cpu)) {
-                    Some(cpu) if options.per_cpu => Scope::Cpu(cpu.cpu),
-                    Some(cpu) if options.per_cluster => Scope::Cluster(cpu.cluster.clone()),
+                    Some(cpu) if options.per_cpu => CountScope::Cpu(cpu.cpu),
+                    Some(cpu) if options.per_cluster => CountScope::Cluster(cpu.cluster.clone()),
                     _ if options.per_thread => {
                         let name = opener.kernel.text(&format!("/proc/{pid}/task/{pid}/comm"));
-                        Scope::Thread(pid as u32, name.unwrap_or_default())
+                        CountScope::Thread(pid as u32, name.unwrap_or_default())
                     }
-                    _ => Scope::All,
+                    _ => CountScope::All,
                 });
                 for group in 0..=events.last().map_or(0, |event| event.group) {
                     for (members, covered) in copies(events, group, cpu) {
@@ -129,7 +129,7 @@ impl<'a> Counters<'a> {
         Ok(counters)
     }
 
-    fn scope(&mut self, scope: Scope) -> usize {
+    fn scope(&mut self, scope: CountScope) -> usize {
         self.scopes.iter().position(|known| *known == scope).unwrap_or_else(|| {
             self.scopes.push(scope);
             self.scopes.len() - 1
@@ -162,15 +162,15 @@ impl<'a> Counters<'a> {
     }
 
     /// The counts since the last call.
-    pub fn interval(&mut self) -> Vec<Reading> {
+    pub fn interval(&mut self) -> Vec<CounterReading> {
         self.read(false, &mut Doubts::default())
     }
 
-    pub fn totals(&mut self, doubts: &mut Doubts) -> Vec<Reading> {
+    pub fn totals(&mut self, doubts: &mut Doubts) -> Vec<CounterReading> {
         self.read(true, doubts)
     }
 
-    fn read(&mut self, whole_run: bool, doubts: &mut Doubts) -> Vec<Reading> {
+    fn read(&mut self, whole_run: bool, doubts: &mut Doubts) -> Vec<CounterReading> {
         let width = self.events.len();
         let mut sums = vec![Sum::default(); self.scopes.len() * width];
         for Subject { groups, residency } in &mut self.subjects {
@@ -197,7 +197,7 @@ impl<'a> Counters<'a> {
             let (position, event) = (index % width, &self.events[index % width]);
             let unknown = sum.running == 0 || sum.silent && sum.raw == 0 || event.is_blinded();
             doubts.note(position, sum.starved, sum.silent);
-            readings.push(Reading {
+            readings.push(CounterReading {
                 position: position as u32,
                 event: event.name(),
                 group: event.group,
@@ -205,9 +205,9 @@ impl<'a> Counters<'a> {
                 unit: event.unit.clone(),
                 scale: event.scale,
                 status: match (event.encodings.is_empty(), unknown) {
-                    (true, _) => Status::NotSupported,
-                    (_, true) => Status::NotCounted,
-                    _ => Status::Counted,
+                    (true, _) => CountStatus::NotSupported,
+                    (_, true) => CountStatus::NotCounted,
+                    _ => CountStatus::Counted,
                 },
                 absent: sum.due == 0,
                 value: sum.value,

@@ -1,7 +1,7 @@
 //! Whatever casts doubt on the counts.
 
 use coretrail_format::{Finding, FindingCode};
-use coretrail_protocol::reports::stat::{Run, Status};
+use coretrail_protocol::reports::stat::{CountStatus, StatRun};
 
 use crate::{
     counters::events::Chosen,
@@ -37,7 +37,12 @@ impl Doubts {
     }
 }
 
-pub fn of(kernel: &dyn Kernel, runs: &[Run], events: &[Chosen], doubts: &Doubts) -> Vec<Finding> {
+pub fn of(
+    kernel: &dyn Kernel,
+    runs: &[StatRun],
+    events: &[Chosen],
+    doubts: &Doubts,
+) -> Vec<Finding> {
     let mut findings = doubts.others.clone();
     for (index, run) in runs.iter().enumerate() {
         let Some(mut finding) = run.workload.as_ref().and_then(|end| end.finding()) else {
@@ -61,7 +66,7 @@ pub fn of(kernel: &dyn Kernel, runs: &[Run], events: &[Chosen], doubts: &Doubts)
     };
     let counted = |at: usize| {
         let readings = runs.iter().flat_map(|run| &run.readings);
-        readings.filter(move |r| r.position as usize == at && r.status == Status::Counted)
+        readings.filter(move |r| r.position as usize == at && r.status == CountStatus::Counted)
     };
     add(
         FindingCode::EventUnsupported,

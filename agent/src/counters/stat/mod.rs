@@ -12,7 +12,7 @@ use std::{
 use coretrail_format::Failure;
 use coretrail_protocol::{
     options::counting::StatOptions,
-    reports::stat::{Run, StatProgress, StatReport},
+    reports::stat::{StatProgress, StatReport, StatRun},
 };
 
 use counts::Counters;
@@ -155,7 +155,7 @@ impl Measurement<'_> {
         counters: &mut Counters<'_>,
         hotplug: &mut Option<Hotplug>,
         progress: &mut dyn FnMut(StatProgress),
-    ) -> Result<(Run, bool), Failure> {
+    ) -> Result<(StatRun, bool), Failure> {
         let start = Instant::now();
         if !target.enables_on_exec() {
             counters.enable()?;
@@ -176,7 +176,7 @@ impl Measurement<'_> {
             let now = start.elapsed();
             if let Some(interval) = interval.filter(|_| over || Some(now) >= due) {
                 let elapsed_ns = (now - reported).as_nanos() as u64;
-                let run = Run { elapsed_ns, workload: None, readings: counters.interval() };
+                let run = StatRun { elapsed_ns, workload: None, readings: counters.interval() };
                 progress(StatProgress::Interval(now.as_nanos() as u64, run));
                 reported = now;
                 // Keep to the beat, unless a whole interval was missed.
@@ -195,7 +195,7 @@ impl Measurement<'_> {
         let workload = target.finish();
         self.pass_output(target);
         Ok((
-            Run { elapsed_ns: elapsed.as_nanos() as u64, workload, readings: Vec::new() },
+            StatRun { elapsed_ns: elapsed.as_nanos() as u64, workload, readings: Vec::new() },
             interrupted,
         ))
     }

@@ -4,7 +4,7 @@
 use std::{fs::File, os::unix::fs::MetadataExt};
 
 use coretrail_format::Finding;
-use coretrail_protocol::reports::stat::Run;
+use coretrail_protocol::reports::stat::StatRun;
 
 use crate::{
     kernel::{
@@ -39,7 +39,7 @@ impl Witness {
         Some(Self { program: command.program().into(), faults })
     }
 
-    pub fn finding(self, run: &Run) -> Option<Finding> {
+    pub fn finding(self, run: &StatRun) -> Option<Finding> {
         let has_started =
             !run.workload.as_ref()?.stopped_by_agent || run.elapsed_ns > SURELY_STARTED_NS;
         let mut count = [0];

@@ -3,7 +3,7 @@
 use std::io;
 
 use coretrail_device::{Abi, BuildOptions, build_agent};
-use coretrail_protocol::{Outcome, path_in_env};
+use coretrail_protocol::Outcome;
 
 use crate::{
     environment,
@@ -33,7 +33,7 @@ fn parse_abi(text: &str) -> Result<Abi, &'static str> {
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let options = BuildOptions {
         host: &environment::host_settings(),
-        target_dir: path_in_env("CARGO_TARGET_DIR"),
+        target_dir: crate::environment::path_in_env("CARGO_TARGET_DIR"),
         note: &tell,
         tool_output: &|| io::stderr().into(),
     };

@@ -27,7 +27,7 @@ Examples:
 pub fn run(Args { options, device }: Args) -> anyhow::Result<Outcome> {
     let report = device.connect()?.run(&options, Stdout::Reserved, |()| Ok(()))?;
     let mut out = render::stdout();
-    report.print(options.format, &mut out)?;
+    report.print(options.format, &mut out, &mut std::io::stderr())?;
     out.flush()?;
     Ok(Outcome::Done)
 }

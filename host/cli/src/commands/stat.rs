@@ -30,8 +30,8 @@ pub fn run(Args { options, device }: Args) -> anyhow::Result<Outcome> {
     crate::usage::warn_of_late_flag(&options.target.command);
     let stdout = if options.format == Format::Text { Stdout::Shared } else { Stdout::Reserved };
     let mut printer = StatPrinter::new(options.format);
-    let report = device
-        .connect()?
-        .run(&options, stdout, |progress| Ok(printer.progress(&progress, &mut io::stdout())?))?;
-    Ok(printer.finish(&report, &mut io::stdout())?)
+    let report = device.connect()?.run(&options, stdout, |progress| {
+        Ok(printer.progress(&progress, &mut io::stdout(), &mut io::stderr())?)
+    })?;
+    Ok(printer.finish(&report, &mut io::stdout(), &mut io::stderr())?)
 }

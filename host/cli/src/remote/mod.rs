@@ -59,7 +59,8 @@ impl AccessArgs {
         Ok(Settings {
             agent: self.agent.clone(),
             root: self.root,
-            key_file: secure::key_path(self.key_file.as_deref()).ok(),
+            key_file: secure::key_path(self.key_file.as_deref(), &crate::environment::path_in_env)
+                .ok(),
             host: HostSettings { link_timeout, ..environment::host_settings() },
         })
     }

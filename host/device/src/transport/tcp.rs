@@ -53,7 +53,7 @@ pub async fn connect(
 
 async fn handshake(
     stream: &mut TcpStream,
-    key: &secure::Key,
+    key: &secure::PresharedKey,
 ) -> io::Result<StatelessTransportState> {
     let failed = |error: snow::Error| io::Error::other(error.to_string());
     let builder = snow::Builder::new(secure::PATTERN.parse().map_err(failed)?);

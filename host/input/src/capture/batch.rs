@@ -7,7 +7,7 @@ use coretrail_code::{
 };
 use coretrail_decode::Address;
 use coretrail_format::{
-    capture::{Frame, Header},
+    capture::{Frame, FrameHeader},
     records::{BatchSample, SampleBatch},
 };
 use rustc_hash::FxHashMap;
@@ -19,7 +19,7 @@ use crate::{
 
 /// A frame that was found sound when the capture was read.
 pub(super) struct Packed {
-    pub header: Header,
+    pub header: FrameHeader,
     pub payload: Bytes,
 }
 

@@ -3,7 +3,7 @@
 use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_decode::ImageId;
 use coretrail_format::{
-    capture::{FormatError, Frame, Header},
+    capture::{FormatError, Frame, FrameHeader},
     records::{Image, ImageData},
 };
 use memmap2::MmapMut;
@@ -14,7 +14,7 @@ const MAX_IMAGE: u64 = 16 << 30;
 
 struct Piece {
     offset: u64,
-    header: Header,
+    header: FrameHeader,
     payload: Bytes,
 }
 

@@ -15,7 +15,7 @@ use coretrail_code::{
 };
 use coretrail_format::{
     Failure, Finding, FindingCode,
-    capture::{FormatError, Frame, Header, Item, Reader, Record},
+    capture::{CaptureItem, CaptureReader, FormatError, Frame, FrameHeader, Record},
     records::{
         Device, End, Image, ImageData, KERNEL_PID, Session, Sideband, SymbolText, TraceClock,
         TraceData, TraceId, TraceLoss, TraceUnit, Triggered, WorkloadEnd,
@@ -42,7 +42,7 @@ pub(super) fn read_with(
     images: Images,
     progress: ProgressFn<'_>,
 ) -> Result<Input, Failure> {
-    let reader = Reader::new(&bytes).map_err(|error| {
+    let reader = CaptureReader::new(&bytes).map_err(|error| {
         let newer = matches!(error, FormatError::NewerFormat(_));
         let remedy = if newer { UPGRADE } else { "name a file that `coretrail record` wrote" };
         Failure::new(format!("cannot read the capture: {error}"), remedy)
@@ -54,14 +54,14 @@ pub(super) fn read_with(
     let mut meter = Meter::reading(progress, bytes.len());
     for item in reader {
         match item {
-            Item::Frame(frame) => {
+            CaptureItem::Frame(frame) => {
                 loader.feed(&frame)?;
-                meter.add(Header::LEN + frame.payload().len());
+                meter.add(FrameHeader::LEN + frame.payload().len());
                 continue;
             }
-            Item::Damage(range) => damaged.push(range),
-            Item::Missing(frames) => missing += u64::from(frames),
-            Item::Cut(range) => cut = range.len(),
+            CaptureItem::Damage(range) => damaged.push(range),
+            CaptureItem::Missing(frames) => missing += u64::from(frames),
+            CaptureItem::Cut(range) => cut = range.len(),
         }
         loader.trace.mark_hole();
     }

@@ -13,7 +13,7 @@ use coretrail_input::{Input, OpenOptions, model::Filter};
 use coretrail_protocol::{
     control::{Conditions, HoldFrequency, Observe},
     options::{counting::StatOptions, record::RecordOptions},
-    reports::stat::{Reading, Scope},
+    reports::stat::{CountScope, CounterReading},
 };
 use tokio::{
     sync::Semaphore,
@@ -222,11 +222,11 @@ impl Session<'_, '_> {
     }
 }
 
-fn event_name(Reading { event, scope, .. }: &Reading) -> String {
+fn event_name(CounterReading { event, scope, .. }: &CounterReading) -> String {
     match scope {
-        Scope::All => event.clone(),
-        Scope::Cpu(cpu) => format!("{event}@cpu{cpu}"),
-        Scope::Cluster(name) | Scope::Thread(_, name) => format!("{event}@{name}"),
+        CountScope::All => event.clone(),
+        CountScope::Cpu(cpu) => format!("{event}@cpu{cpu}"),
+        CountScope::Cluster(name) | CountScope::Thread(_, name) => format!("{event}@{name}"),
     }
 }
 

@@ -5,8 +5,8 @@ use std::{fs, process::Command};
 
 use coretrail_format::capture::{Record, push_control};
 use coretrail_protocol::{
-    control::{Conditions, Frequency, Hello, HoldFrequency, Reply, Splitter},
-    reports::stat::{self, Reading, StatReport},
+    control::{Conditions, FrameSplitter, Frequency, Hello, HoldFrequency, Reply},
+    reports::stat::{self, CounterReading, StatReport},
 };
 use tempfile::TempDir;
 
@@ -34,8 +34,12 @@ fn observed(boot: &str, celsius: i64) -> Vec<u8> {
 }
 
 fn counted(value: u64) -> Vec<u8> {
-    let readings = vec![Reading { value, status: stat::Status::Counted, ..Reading::default() }];
-    let runs = vec![stat::Run { readings, ..Default::default() }];
+    let readings = vec![CounterReading {
+        value,
+        status: stat::CountStatus::Counted,
+        ..CounterReading::default()
+    }];
+    let runs = vec![stat::StatRun { readings, ..Default::default() }];
     frame(&Reply(Ok(StatReport { runs, ..StatReport::default() })))
 }
 
@@ -87,7 +91,8 @@ async fn a_run_waits_for_the_cool_down_and_has_its_frequency_held() {
     assert_eq!(seen(&runs[0]), (RunStatus::Ok, Some(39.0), Some(55.0), Some(900_000)));
     assert_eq!(seen(&runs[1]), (RunStatus::Ok, Some(40.0), Some(45.0), Some(900_000)));
 
-    let (asked, mut splitter) = (fs::read(dir.path().join("asked")).unwrap(), Splitter::default());
+    let (asked, mut splitter) =
+        (fs::read(dir.path().join("asked")).unwrap(), FrameSplitter::default());
     splitter.space()[..asked.len()].copy_from_slice(&asked);
     splitter.filled(asked.len());
     let mut held = Vec::new();

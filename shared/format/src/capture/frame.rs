@@ -37,7 +37,7 @@ pub trait Record: Serialize + DeserializeOwned {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Header {
+pub struct FrameHeader {
     pub kind: u16,
     pub version: u8,
     pub(super) flags: u8,
@@ -47,7 +47,7 @@ pub struct Header {
     pub(super) payload_crc: u32,
 }
 
-impl Header {
+impl FrameHeader {
     pub const LEN: usize = 28;
 
     /// Checks the header, and caps its lengths before anyone allocates by them.
@@ -105,12 +105,12 @@ impl Header {
 /// A frame whose checksums hold.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
-    pub header: Header,
+    pub header: FrameHeader,
     pub(super) payload: &'a [u8],
 }
 
 impl<'a> Frame<'a> {
-    pub fn new(header: Header, payload: &'a [u8]) -> Result<Self, FormatError> {
+    pub fn new(header: FrameHeader, payload: &'a [u8]) -> Result<Self, FormatError> {
         if payload.len() == header.payload_len() && crc32fast::hash(payload) == header.payload_crc {
             Ok(Self { header, payload })
         } else {

@@ -1,7 +1,7 @@
 //! Turns records into frames. It only appends to a buffer; the caller does the I/O.
 
 use super::{
-    CaptureId, Frame, Header, Preamble, Record,
+    CaptureId, Frame, FrameHeader, Preamble, Record,
     frame::{LZ4, MAX_PAYLOAD, REQUIRED},
 };
 
@@ -25,7 +25,7 @@ impl Framer {
 
     /// Appends a frame of another stream, under this capture's numbering.
     pub fn push_frame(&mut self, frame: &Frame<'_>, out: &mut Vec<u8>) {
-        let header = Header { sequence: self.next_sequence(), ..frame.header };
+        let header = FrameHeader { sequence: self.next_sequence(), ..frame.header };
         out.extend_from_slice(&header.to_bytes());
         out.extend_from_slice(frame.payload);
     }
@@ -56,7 +56,7 @@ fn assemble(
     data: &[u8],
     out: &mut Vec<u8>,
 ) {
-    let start = out.len() + Header::LEN;
+    let start = out.len() + FrameHeader::LEN;
     out.resize(start, 0);
     out.extend_from_slice(record);
     let packed = (flags & LZ4 != 0).then(|| lz4_flex::block::compress_prepend_size(data));
@@ -69,7 +69,7 @@ fn assemble(
     }
     let payload = &out[start..];
     debug_assert!(payload.len() <= MAX_PAYLOAD);
-    let header = Header {
+    let header = FrameHeader {
         kind,
         version,
         flags,
@@ -78,5 +78,5 @@ fn assemble(
         record_len: record.len() as u32,
         payload_crc: crc32fast::hash(payload),
     };
-    out[start - Header::LEN..start].copy_from_slice(&header.to_bytes());
+    out[start - FrameHeader::LEN..start].copy_from_slice(&header.to_bytes());
 }

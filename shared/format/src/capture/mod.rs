@@ -1,14 +1,14 @@
 //! The capture container: a preamble, then checksummed frames. `docs/capture-format.md` specifies it.
 //!
 //! ```
-//! use coretrail_format::capture::{Framer, Item, Reader};
+//! use coretrail_format::capture::{Framer, CaptureItem, CaptureReader};
 //! use coretrail_format::records::End;
 //!
 //! let mut bytes = Vec::new();
 //! let mut framer = Framer::start([7; 16], &mut bytes);
 //! framer.push(&End { time: 42 }, &[], &mut bytes);
 //!
-//! let Some(Item::Frame(frame)) = Reader::new(&bytes)?.next() else { unreachable!() };
+//! let Some(CaptureItem::Frame(frame)) = CaptureReader::new(&bytes)?.next() else { unreachable!() };
 //! assert_eq!(frame.record::<End>()?.time, 42);
 //! # Ok::<(), coretrail_format::capture::FormatError>(())
 //! ```
@@ -22,7 +22,7 @@ mod reader;
 mod tests;
 
 pub use error::FormatError;
-pub use frame::{Frame, Header, MAX_DATA, MAX_PAYLOAD, Record};
+pub use frame::{Frame, FrameHeader, MAX_DATA, MAX_PAYLOAD, Record};
 pub use framer::{Framer, push_control};
 pub use preamble::{CaptureId, Preamble};
-pub use reader::{Item, Reader, is_capture};
+pub use reader::{CaptureItem, CaptureReader, is_capture};

@@ -2,19 +2,19 @@
 
 use std::ops::Range;
 
-use super::{FormatError, Frame, Header, Preamble, frame::SYNC, preamble::MAGIC};
+use super::{FormatError, Frame, FrameHeader, Preamble, frame::SYNC, preamble::MAGIC};
 
 /// Whether `bytes` begin as a capture, allowing for a cut or damaged preamble.
 pub fn is_capture(bytes: &[u8]) -> bool {
     bytes.starts_with(&MAGIC) || header_at(bytes, Preamble::LEN).is_some()
 }
 
-fn header_at(bytes: &[u8], at: usize) -> Option<Header> {
-    Header::parse(bytes.get(at..)?.first_chunk()?).ok()
+fn header_at(bytes: &[u8], at: usize) -> Option<FrameHeader> {
+    FrameHeader::parse(bytes.get(at..)?.first_chunk()?).ok()
 }
 
 #[derive(Clone, Debug)]
-pub enum Item<'a> {
+pub enum CaptureItem<'a> {
     Frame(Frame<'a>),
     /// These bytes hold no sound frame.
     Damage(Range<usize>),
@@ -24,9 +24,9 @@ pub enum Item<'a> {
     Cut(Range<usize>),
 }
 
-/// An iterator over the [`Item`]s of a capture held in memory.
+/// An iterator over the [`CaptureItem`]s of a capture held in memory.
 #[derive(Clone, Debug)]
-pub struct Reader<'a> {
+pub struct CaptureReader<'a> {
     bytes: &'a [u8],
     at: usize,
     preamble: Option<Preamble>,
@@ -34,7 +34,7 @@ pub struct Reader<'a> {
     expected: Option<u32>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> CaptureReader<'a> {
     pub fn new(bytes: &'a [u8]) -> Result<Self, FormatError> {
         if !is_capture(bytes) {
             return Err(FormatError::NotACapture);
@@ -68,38 +68,38 @@ impl<'a> Reader<'a> {
     }
 }
 
-impl<'a> Iterator for Reader<'a> {
-    type Item = Item<'a>;
+impl<'a> Iterator for CaptureReader<'a> {
+    type Item = CaptureItem<'a>;
 
-    fn next(&mut self) -> Option<Item<'a>> {
+    fn next(&mut self) -> Option<CaptureItem<'a>> {
         let len = self.bytes.len();
         if self.at == len {
             return None;
         }
         let Some(header) = header_at(self.bytes, self.at) else {
             return Some(match self.next_header() {
-                Some(next) => Item::Damage(self.skip_to(next)),
-                None if len < Preamble::LEN || len - self.at < Header::LEN => {
-                    Item::Cut(self.skip_to(len))
+                Some(next) => CaptureItem::Damage(self.skip_to(next)),
+                None if len < Preamble::LEN || len - self.at < FrameHeader::LEN => {
+                    CaptureItem::Cut(self.skip_to(len))
                 }
-                None => Item::Damage(self.skip_to(len)),
+                None => CaptureItem::Damage(self.skip_to(len)),
             });
         };
         if let Some(expected) = self.expected.take().filter(|&e| e != header.sequence) {
-            return Some(Item::Missing(header.sequence.wrapping_sub(expected)));
+            return Some(CaptureItem::Missing(header.sequence.wrapping_sub(expected)));
         }
-        let start = self.at + Header::LEN;
+        let start = self.at + FrameHeader::LEN;
         let end = start + header.payload_len();
         let Some(payload) = self.bytes.get(start..end) else {
-            return Some(Item::Cut(self.skip_to(len)));
+            return Some(CaptureItem::Cut(self.skip_to(len)));
         };
         Some(match Frame::new(header, payload) {
             Ok(frame) => {
                 self.at = end;
                 self.expected = Some(header.sequence.wrapping_add(1));
-                Item::Frame(frame)
+                CaptureItem::Frame(frame)
             }
-            Err(_) => Item::Damage(self.skip_to(end)),
+            Err(_) => CaptureItem::Damage(self.skip_to(end)),
         })
     }
 }

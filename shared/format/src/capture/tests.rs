@@ -26,9 +26,9 @@ fn capture() -> (Vec<u8>, Vec<usize>) {
 /// The notes that were read, and how many other items there were.
 fn read(bytes: &[u8]) -> (Vec<u32>, usize) {
     let (mut notes, mut faults) = (Vec::new(), 0);
-    for item in Reader::new(bytes).unwrap() {
+    for item in CaptureReader::new(bytes).unwrap() {
         match item {
-            Item::Frame(frame) => {
+            CaptureItem::Frame(frame) => {
                 let Note(n) = frame.record().unwrap();
                 assert_eq!(*frame.data().unwrap(), vec![n as u8; 30 * n as usize]);
                 notes.push(n);
@@ -95,5 +95,5 @@ fn fields_appended_by_a_later_version_are_ignored() {
 #[test]
 fn a_newer_major_version_is_refused() {
     let bytes = Preamble { major: 2, minor: 0, id: [0; 16] }.to_bytes();
-    assert_eq!(Reader::new(&bytes).err(), Some(FormatError::NewerFormat(2)));
+    assert_eq!(CaptureReader::new(&bytes).err(), Some(FormatError::NewerFormat(2)));
 }

@@ -9,11 +9,11 @@ use std::{
 
 use coretrail_format::{
     Failure,
-    capture::{Header, Preamble, Record},
+    capture::{FrameHeader, Preamble, Record},
     records::{End, Samples, TraceData},
 };
 
-use super::Tally;
+use super::CaptureSummary;
 
 /// A capture that has its final name from its first byte.
 ///
@@ -68,7 +68,7 @@ impl CaptureFile {
     }
 
     /// Ends the file, whose contents `tally` has counted.
-    pub fn close(self, tally: &Tally) {
+    pub fn close(self, tally: &CaptureSummary) {
         // Should either of these fail, a spare file stays behind, and nothing is lost.
         let _ = match self.spare {
             Some(Spare::Oldest(spare)) if tally.complete && !tally.is_empty() => {
@@ -119,8 +119,8 @@ fn is_failed_recording(path: &Path) -> bool {
     if Preamble::parse(&preamble).is_err() {
         return false;
     }
-    let (mut has_data, mut bytes) = (false, [0; Header::LEN]);
-    while let Some(header) = file.read_exact(&mut bytes).ok().and(Header::parse(&bytes).ok()) {
+    let (mut has_data, mut bytes) = (false, [0; FrameHeader::LEN]);
+    while let Some(header) = file.read_exact(&mut bytes).ok().and(FrameHeader::parse(&bytes).ok()) {
         match header.kind {
             End::KIND => return !has_data,
             TraceData::KIND | Samples::KIND => has_data = true,

@@ -21,7 +21,7 @@ pub const FILE_PART: usize = 2 << 20;
 
 /// A request from the host.
 pub trait Job: Record {
-    /// What the agent may send in a [`Progress`](super::Progress).
+    /// What the agent may send in a [`JobProgress`](super::JobProgress).
     type Progress: Serialize + DeserializeOwned;
     /// What its [`Reply`](super::Reply) holds.
     type Result: Serialize + DeserializeOwned;

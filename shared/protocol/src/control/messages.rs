@@ -46,9 +46,9 @@ impl Record for Heartbeat {
 
 /// From the host: end the running job in good order, as Ctrl-C would.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Stop;
+pub struct StopJob;
 
-impl Record for Stop {
+impl Record for StopJob {
     const KIND: u16 = 0x8002;
 }
 
@@ -116,9 +116,9 @@ impl Record for Note {
 
 /// From the agent: a part of the result, while the job runs.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Progress<T>(pub T);
+pub struct JobProgress<T>(pub T);
 
-impl<T: Serialize + DeserializeOwned> Record for Progress<T> {
+impl<T: Serialize + DeserializeOwned> Record for JobProgress<T> {
     const KIND: u16 = 0x8008;
 }
 
@@ -132,8 +132,8 @@ impl<T: Serialize + DeserializeOwned> Record for Reply<T> {
 
 /// From the host, after its `Hello`: how much silence means that the link is dead.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Patience(pub std::time::Duration);
+pub struct SilenceLimit(pub std::time::Duration);
 
-impl Record for Patience {
+impl Record for SilenceLimit {
     const KIND: u16 = 0x800a;
 }

@@ -12,8 +12,6 @@ use std::{
 
 use coretrail_format::Failure;
 
-use crate::path_in_env;
-
 pub const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
 pub const PROLOGUE: &[u8] = b"coretrail 1";
 pub const TAG_LEN: usize = 16;
@@ -24,10 +22,15 @@ pub const MAX_PLAIN: usize = 16_000;
 /// The host has spent nonce 0 on the empty message.
 pub const FIRST_HOST_NONCE: u64 = 1;
 
-pub type Key = [u8; 32];
+pub type PresharedKey = [u8; 32];
 
 /// `chosen`, else `CORETRAIL_KEY_FILE`, else `coretrail/key` in the user's configuration folder.
-pub fn key_path(chosen: Option<&Path>) -> Result<PathBuf, Failure> {
+///
+/// The caller supplies `path_in_env`, which returns the path in an environment variable.
+pub fn key_path(
+    chosen: Option<&Path>,
+    path_in_env: &dyn Fn(&str) -> Option<PathBuf>,
+) -> Result<PathBuf, Failure> {
     let folder = || {
         let android = path_in_env("ANDROID_ROOT").map(|_| "/data/local/tmp/.config".into());
         let given = path_in_env("XDG_CONFIG_HOME").or_else(|| path_in_env("APPDATA")).or(android);
@@ -40,7 +43,7 @@ pub fn key_path(chosen: Option<&Path>) -> Result<PathBuf, Failure> {
 }
 
 /// Reads 64 hexadecimal digits from a file that only its owner can open.
-pub fn read_key(path: &Path) -> Result<Key, Failure> {
+pub fn read_key(path: &Path) -> Result<PresharedKey, Failure> {
     let name = path.display();
     let copy = "copy the key file that `coretrail-agent serve` names, or give --key-file";
     let failed = |error: io::Error| match error.kind() {
@@ -54,7 +57,9 @@ pub fn read_key(path: &Path) -> Result<Key, Failure> {
         let cause = format!("other users can open the key at {name}");
         return Err(Failure::new(cause, format!("chmod 600 {name}")));
     }
-    let digits = text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(&text).trim_ascii();
+    let text = String::from_utf8_lossy(&text);
+    // An editor may have put invisible characters around the digits.
+    let digits = text.trim_matches(|c: char| !c.is_ascii_graphic()).as_bytes();
     if digits.len() != 64 || !digits.iter().all(u8::is_ascii_hexdigit) {
         return Err(Failure::new(format!("{name} does not hold a key"), copy));
     }

@@ -1,19 +1,19 @@
 //! Cuts a byte stream into frames.
 
-use coretrail_format::capture::{FormatError, Frame, Header};
+use coretrail_format::capture::{FormatError, Frame, FrameHeader};
 
 /// How much is read at a time.
 const READ_SIZE: usize = 256 << 10;
 
 /// Holds bytes until they make a whole frame. The caller does the I/O.
 #[derive(Debug, Default)]
-pub struct Splitter {
+pub struct FrameSplitter {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
 }
 
-impl Splitter {
+impl FrameSplitter {
     /// Where to read to; [`filled`](Self::filled) then says how much came.
     pub fn space(&mut self) -> &mut [u8] {
         if self.buffer.len() - self.end < READ_SIZE / 4 || self.start == self.end {
@@ -30,8 +30,8 @@ impl Splitter {
         self.end += len;
     }
 
-    fn header(&self) -> Option<Result<Header, FormatError>> {
-        self.buffer[self.start..self.end].first_chunk().map(Header::parse)
+    fn header(&self) -> Option<Result<FrameHeader, FormatError>> {
+        self.buffer[self.start..self.end].first_chunk().map(FrameHeader::parse)
     }
 
     /// Takes what precedes the first frame, such as the greeting of a login shell.
@@ -51,14 +51,16 @@ impl Splitter {
     /// Whether [`next_frame`](Self::next_frame) would give a frame or an error.
     pub fn is_ready(&self) -> bool {
         self.header().is_some_and(|header| {
-            header.map_or(true, |header| Header::LEN + header.payload_len() <= self.rest().len())
+            header
+                .map_or(true, |header| FrameHeader::LEN + header.payload_len() <= self.rest().len())
         })
     }
 
     /// The next frame and its payload, once all of it is there.
     pub fn next_frame(&mut self) -> Result<Option<(Frame<'_>, &[u8])>, FormatError> {
         let Some(header) = self.header().transpose()? else { return Ok(None) };
-        let payload = self.start + Header::LEN..self.start + Header::LEN + header.payload_len();
+        let payload =
+            self.start + FrameHeader::LEN..self.start + FrameHeader::LEN + header.payload_len();
         if payload.end > self.end {
             return Ok(None);
         }
@@ -83,7 +85,7 @@ mod tests {
             push_control(&Note(len.to_string()), &vec![7; len], &mut stream);
         }
         for step in [1, 27, 4096, 60_000] {
-            let (mut splitter, mut seen) = (Splitter::default(), Vec::new());
+            let (mut splitter, mut seen) = (FrameSplitter::default(), Vec::new());
             for piece in stream.chunks(step) {
                 splitter.space()[..piece.len()].copy_from_slice(piece);
                 splitter.filled(piece.len());

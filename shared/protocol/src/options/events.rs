@@ -4,7 +4,7 @@ use coretrail_format::Failure;
 
 /// One event as it was written.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Written<'a> {
+pub struct EventSpec<'a> {
     /// Events in one pair of braces share a group; every other event has its own.
     pub group: u32,
     /// Everything but the modifiers.
@@ -26,7 +26,7 @@ pub fn name(body: &str, modifiers: &str) -> String {
 }
 
 /// Parses the values of every `-e`.
-pub fn parse(lists: &[String]) -> Result<Vec<Written<'_>>, Failure> {
+pub fn parse(lists: &[String]) -> Result<Vec<EventSpec<'_>>, Failure> {
     let mut events = Vec::new();
     let mut group = 0;
     for list in lists {
@@ -99,7 +99,7 @@ pub fn bad_modifiers(text: &str, letters: &str) -> Failure {
     )
 }
 
-fn event<'a>(text: &'a str, group: u32, shared: &str) -> Result<Written<'a>, Failure> {
+fn event<'a>(text: &'a str, group: u32, shared: &str) -> Result<EventSpec<'a>, Failure> {
     if text.contains(['{', '}']) {
         return Err(malformed(text, "braces go around whole events"));
     }
@@ -120,7 +120,7 @@ fn event<'a>(text: &'a str, group: u32, shared: &str) -> Result<Written<'a>, Fai
     }
     let mut modifiers = own.to_owned();
     modifiers.extend(shared.chars().filter(|&letter| !own.contains(letter)));
-    Ok(Written { group, body, head, terms, modifiers })
+    Ok(EventSpec { group, body, head, terms, modifiers })
 }
 
 /// The code of `rNNN`.
@@ -143,7 +143,7 @@ mod tests {
 
     fn parsed(list: &str) -> Result<Vec<String>, String> {
         let describe =
-            |e: &Written<'_>| format!("{} {} {}", e.group, e.head, name(e.body, &e.modifiers));
+            |e: &EventSpec<'_>| format!("{} {} {}", e.group, e.head, name(e.body, &e.modifiers));
         Ok(parse(&[list.into()]).map_err(|f| f.cause)?.iter().map(describe).collect())
     }
 

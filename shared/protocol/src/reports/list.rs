@@ -34,7 +34,12 @@ pub struct ListedEvent {
 }
 
 impl ListReport {
-    pub fn print(&self, format: Format, out: &mut dyn Write) -> io::Result<()> {
+    pub fn print(
+        &self,
+        format: Format,
+        out: &mut dyn Write,
+        notes: &mut dyn Write,
+    ) -> io::Result<()> {
         match format {
             Format::Text => self.text(out),
             Format::Json => {
@@ -42,7 +47,7 @@ impl ListReport {
                 writeln!(out)
             }
             Format::Csv => {
-                self.findings.iter().for_each(|finding| drop(writeln!(io::stderr(), "{finding}")));
+                self.findings.iter().for_each(|finding| drop(writeln!(notes, "{finding}")));
                 csv_row(out, &["pmu", "cpus", "event", "detail"])?;
                 for pmu in &self.pmus {
                     for event in &pmu.events {

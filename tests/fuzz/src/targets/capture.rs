@@ -6,7 +6,7 @@
 use coretrail_analysis::profile::Profile;
 use coretrail_code::images::Images;
 use coretrail_format::{
-    capture::{Frame, Item, Preamble, Reader, is_capture},
+    capture::{CaptureItem, CaptureReader, Frame, Preamble, is_capture},
     records::ImageData,
 };
 use coretrail_input::{capture::Loader, model::Filter};
@@ -71,8 +71,8 @@ pub fn frames(input: &[u8]) -> Vec<u8> {
 }
 
 fn sound_frames(capture: &[u8]) -> impl Iterator<Item = Frame<'_>> {
-    Reader::new(capture).unwrap().filter_map(|item| match item {
-        Item::Frame(frame) => Some(frame),
+    CaptureReader::new(capture).unwrap().filter_map(|item| match item {
+        CaptureItem::Frame(frame) => Some(frame),
         _ => None,
     })
 }

@@ -17,7 +17,7 @@ use coretrail_protocol::{
     reports::{
         doctor::DoctorReport,
         list::ListReport,
-        stat::{Reading, Run, StatPrinter, StatProgress, StatReport, Status},
+        stat::{CountStatus, CounterReading, StatPrinter, StatProgress, StatReport, StatRun},
     },
 };
 
@@ -29,7 +29,7 @@ pub const TARGET: Target = Target { name: "control", run, seeds };
 fn run(mut input: &[u8]) -> bool {
     let [size] = take(&mut input);
     let stream = if size < 128 { capture::frames(input) } else { input.into() };
-    let mut tally = Tally::default();
+    let mut tally = CaptureSummary::default();
     let mut printers = FORMATS.map(StatPrinter::new);
     let whole = split(&stream, 60_000, |frame| {
         tally.count(frame.header.kind, frame.payload());
@@ -45,7 +45,7 @@ fn run(mut input: &[u8]) -> bool {
 
 /// The length of each frame, up to the first error.
 fn split(stream: &[u8], size: usize, mut visit: impl FnMut(&Frame<'_>)) -> Vec<usize> {
-    let (mut splitter, mut lens) = (Splitter::default(), Vec::new());
+    let (mut splitter, mut lens) = (FrameSplitter::default(), Vec::new());
     for piece in stream.chunks(size) {
         splitter.space()[..piece.len()].copy_from_slice(piece);
         splitter.filled(piece.len());
@@ -67,7 +67,7 @@ fn receive_job(frame: &Frame<'_>) {
     macro_rules! parse {
         ($($message:ty),*) => { $(let _ = frame.record::<$message>();)* };
     }
-    parse!(Hello, Patience, CachedImages, Begin, ReuseImage, Output, Note);
+    parse!(Hello, SilenceLimit, CachedImages, Begin, ReuseImage, Output, Note);
     parse!(
         ListOptions,
         DoctorOptions,
@@ -91,14 +91,14 @@ const FORMATS: [Format; 3] = [Format::Text, Format::Csv, Format::Json];
 fn receive_answer(frame: &Frame<'_>, printers: &mut [StatPrinter; 3]) -> io::Result<()> {
     let out = &mut Vec::new();
     for (format, printer) in FORMATS.into_iter().zip(printers) {
-        if let Ok(Progress::<StatProgress>(progress)) = frame.record() {
-            printer.progress(&progress, out)?;
+        if let Ok(JobProgress::<StatProgress>(progress)) = frame.record() {
+            printer.progress(&progress, out, &mut io::sink())?;
         }
         if let Ok(Reply::<StatReport>(Ok(report))) = frame.record() {
-            printer.finish(&report, out)?;
+            printer.finish(&report, out, &mut io::sink())?;
         }
         if let Ok(Reply::<ListReport>(Ok(report))) = frame.record() {
-            report.print(format, out)?;
+            report.print(format, out, &mut io::sink())?;
         }
         if let Ok(Reply::<DoctorReport>(Ok(report))) = frame.record() {
             report.print(format, out)?;
@@ -112,19 +112,19 @@ fn seeds() -> Vec<Vec<u8>> {
     let mut job = Vec::new();
     Framer::start([0; 16], &mut job);
     push_control(&Hello::of_this_build(), &[], &mut job);
-    push_control(&Patience(Duration::from_secs(9)), &[], &mut job);
+    push_control(&SilenceLimit(Duration::from_secs(9)), &[], &mut job);
     push_control(&RecordOptions::default(), &[], &mut job);
     push_control(&StatOptions::default(), &[], &mut job);
     push_control(&Output::Stdout, b"hello\n", &mut job);
-    let readings = ["cycles", "instructions", "task-clock"].map(|event| Reading {
+    let readings = ["cycles", "instructions", "task-clock"].map(|event| CounterReading {
         event: event.into(),
-        status: Status::Counted,
+        status: CountStatus::Counted,
         value: 1000,
         running_fraction: 0.5,
-        ..Reading::default()
+        ..CounterReading::default()
     });
-    let run = Run { elapsed_ns: 1000, workload: None, readings: readings.into() };
-    push_control(&Progress(StatProgress::Interval(1000, run.clone())), &[], &mut job);
+    let run = StatRun { elapsed_ns: 1000, workload: None, readings: readings.into() };
+    push_control(&JobProgress(StatProgress::Interval(1000, run.clone())), &[], &mut job);
     let report = StatReport { runs: vec![run; 2], ..StatReport::default() };
     push_control(&Reply(Ok(report)), &[], &mut job);
     let answer = |push: &dyn Fn(&mut Vec<u8>)| {

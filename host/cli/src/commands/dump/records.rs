@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use coretrail_analysis::profile::Resolver;
 use coretrail_format::{
     Finding,
-    capture::{Frame, Item, Reader, Record},
+    capture::{CaptureItem, CaptureReader, Frame, Record},
     records::*,
     text::{Plain, hex},
 };
@@ -15,7 +15,7 @@ use coretrail_input::{
 };
 
 pub fn write(out: &mut impl Write, input: &Input) -> io::Result<()> {
-    match input.capture.as_deref().and_then(|bytes| Reader::new(bytes).ok()) {
+    match input.capture.as_deref().and_then(|bytes| CaptureReader::new(bytes).ok()) {
         Some(reader) => frames(out, reader)?,
         None => model(out, input)?,
     }
@@ -23,7 +23,7 @@ pub fn write(out: &mut impl Write, input: &Input) -> io::Result<()> {
     input.sample_batches(&|_| {}).try_for_each(|batch| samples(out, input, &batch, &mut resolver))
 }
 
-fn frames(out: &mut impl Write, mut reader: Reader<'_>) -> io::Result<()> {
+fn frames(out: &mut impl Write, mut reader: CaptureReader<'_>) -> io::Result<()> {
     if let Some(preamble) = reader.preamble() {
         writeln!(
             out,
@@ -35,7 +35,7 @@ fn frames(out: &mut impl Write, mut reader: Reader<'_>) -> io::Result<()> {
     }
     while let (offset, Some(item)) = (reader.offset(), reader.next()) {
         match item {
-            Item::Frame(frame) => {
+            CaptureItem::Frame(frame) => {
                 write!(out, "{offset:#010x} {}", Plain(&describe(&frame)))?;
                 match frame.stored_data().len() {
                     0 => writeln!(out),
@@ -45,9 +45,13 @@ fn frames(out: &mut impl Write, mut reader: Reader<'_>) -> io::Result<()> {
                     len => writeln!(out, " + {len} bytes"),
                 }
             }
-            Item::Damage(range) => writeln!(out, "# {offset:#010x}: {} damaged bytes", range.len()),
-            Item::Missing(frames) => writeln!(out, "# {offset:#010x}: {frames} frames are missing"),
-            Item::Cut(_) => writeln!(out, "# {offset:#010x}: the file ends inside a frame"),
+            CaptureItem::Damage(range) => {
+                writeln!(out, "# {offset:#010x}: {} damaged bytes", range.len())
+            }
+            CaptureItem::Missing(frames) => {
+                writeln!(out, "# {offset:#010x}: {frames} frames are missing")
+            }
+            CaptureItem::Cut(_) => writeln!(out, "# {offset:#010x}: the file ends inside a frame"),
         }?;
     }
     Ok(())

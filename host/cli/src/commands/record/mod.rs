@@ -10,7 +10,7 @@ use std::{
 
 use coretrail_device::CaptureReceiver;
 use coretrail_input::{Input, OpenOptions};
-use coretrail_protocol::{Outcome, control::Tally, options::record::RecordOptions};
+use coretrail_protocol::{Outcome, control::CaptureSummary, options::record::RecordOptions};
 
 use status::Status;
 
@@ -83,7 +83,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
 }
 
 /// Adds what reading the capture finds, such as how far an event counted without a sample.
-fn explain_emptiness(tally: &mut Tally, capture: &Path) {
+fn explain_emptiness(tally: &mut CaptureSummary, capture: &Path) {
     // A pipe cannot be read back.
     let options =
         OpenOptions { perf_cache: crate::environment::perf_cache_dir(), ..OpenOptions::default() };

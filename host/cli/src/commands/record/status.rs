@@ -6,7 +6,7 @@ use std::{
 };
 
 use coretrail_format::text::{Size, counted};
-use coretrail_protocol::control::Tally;
+use coretrail_protocol::control::CaptureSummary;
 use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::remote::tell;
@@ -33,7 +33,7 @@ impl Status {
         *self = Self::new();
     }
 
-    pub fn show(&mut self, tally: &Tally) {
+    pub fn show(&mut self, tally: &CaptureSummary) {
         if self.mid_line || (!self.on_terminal && self.logged.elapsed() < LOG_INTERVAL) {
             return;
         }

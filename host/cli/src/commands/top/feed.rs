@@ -11,7 +11,7 @@ use coretrail_code::images::Images;
 use coretrail_decode::{Address, FileOffset};
 use coretrail_format::{
     Failure, Finding,
-    capture::{Frame, Header},
+    capture::{Frame, FrameHeader},
     records::ImageData,
     text::Plain,
 };
@@ -36,7 +36,7 @@ pub struct Feed {
     pub findings: Findings,
     loader: Loader,
     /// The frames since the last refresh.
-    waiting: Vec<(Header, Vec<u8>)>,
+    waiting: Vec<(FrameHeader, Vec<u8>)>,
     /// Whether the last piece of code was not the end of its image.
     mid_image: bool,
     /// When a refresh first found it so.

@@ -1,6 +1,8 @@
 //! Unpacks a batch of samples.
 
-use super::{CUT, FIRST_FRAME, MAX_BATCH_BYTES, MAX_BATCH_FRAMES, Samples, Source, StackCopy, op};
+use super::{
+    CUT, FIRST_FRAME, MAX_BATCH_BYTES, MAX_BATCH_FRAMES, SampleSource, Samples, StackCopy, op,
+};
 use crate::capture::{FormatError, Record};
 
 /// A node of a batch's tree of stacks.
@@ -55,7 +57,7 @@ impl<'a> SampleBatch<'a> {
 
     fn parse(mut input: Operands<'a>) -> Option<Self> {
         let mut batch = Self::default();
-        let mut sources: Vec<Source> = Vec::new();
+        let mut sources: Vec<SampleSource> = Vec::new();
         let (mut current, mut address, mut copy) = (0, 0, None);
         let (mut depths, mut room) = (Vec::<u32>::new(), MAX_BATCH_FRAMES);
         while !input.0.is_empty() {
@@ -65,7 +67,7 @@ impl<'a> SampleBatch<'a> {
                 room = room.checked_sub(*depths.get(frame as usize)? as usize)?;
                 let source = sources.get_mut(current)?;
                 source.advance(input.step(source.expected_time())?);
-                let Source { key: [event, cpu, pid, tid], time, period, link, .. } = *source;
+                let SampleSource { key: [event, cpu, pid, tid], time, period, link, .. } = *source;
                 let copy = copy.take();
                 let sample = BatchSample { event, cpu, pid, tid, time, period, frame, link, copy };
                 batch.samples.push(sample);
@@ -74,7 +76,7 @@ impl<'a> SampleBatch<'a> {
             match head / 2 {
                 op::NEW_SOURCE => {
                     let key = [input.word()?, input.word()?, input.word()?, input.word()?];
-                    sources.push(Source::following(sources.get(current), key));
+                    sources.push(SampleSource::following(sources.get(current), key));
                     current = sources.len() - 1;
                 }
                 op::SOURCE => current = input.word()? as usize,

@@ -1,6 +1,6 @@
 //! Packs samples into a batch.
 
-use super::{CUT, FIRST_FRAME, MAX_BATCH_FRAMES, ROOT, Source, StackCopy, op};
+use super::{CUT, FIRST_FRAME, MAX_BATCH_FRAMES, ROOT, SampleSource, StackCopy, op};
 use crate::capture::MAX_DATA;
 
 /// A sample as the kernel gives it. Stacks run from the innermost frame outwards.
@@ -28,7 +28,7 @@ pub struct SampleEncoder {
     count: u32,
     /// Of all the samples' stacks together.
     depth: usize,
-    sources: Vec<Source>,
+    sources: Vec<SampleSource>,
     source_numbers: Numbering,
     current: usize,
     frames: Numbering,
@@ -88,12 +88,12 @@ impl SampleEncoder {
         self.depth += user.len() + sample.kernel.len();
     }
 
-    fn select(&mut self, key: [u32; 4]) -> Source {
+    fn select(&mut self, key: [u32; 4]) -> SampleSource {
         if self.sources.get(self.current).is_none_or(|source| source.key != key) {
             let pair = |high: u32, low: u32| u64::from(high) << 32 | u64::from(low);
             let (index, new) = self.source_numbers.get(pair(key[0], key[1]), pair(key[2], key[3]));
             if new {
-                self.sources.push(Source::following(self.sources.get(self.current), key));
+                self.sources.push(SampleSource::following(self.sources.get(self.current), key));
                 self.operation(op::NEW_SOURCE, &key.map(u64::from));
             } else {
                 self.operation(op::SOURCE, &[index.into()]);

@@ -117,7 +117,7 @@ const FIRST_FRAME: u32 = 2;
 
 /// One event on one CPU in one thread, and what its next sample is expected to hold.
 #[derive(Clone, Copy, Debug, Default)]
-struct Source {
+struct SampleSource {
     /// Event, CPU, process and thread.
     key: [u32; 4],
     time: u64,
@@ -127,7 +127,7 @@ struct Source {
     link: u64,
 }
 
-impl Source {
+impl SampleSource {
     /// A new source starts from the one before it, which is usually close.
     fn following(previous: Option<&Self>, key: [u32; 4]) -> Self {
         Self { key, beat: None, link: 0, ..previous.copied().unwrap_or_default() }

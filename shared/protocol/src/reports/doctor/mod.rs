@@ -1,16 +1,11 @@
 //! The result of `doctor`.
 
+mod print;
 mod topology;
 
-use std::{fmt::Write as _, io};
-
-use coretrail_format::{
-    cpus::{cpu_list, named_cpus},
-    text::{Plain, inert_cell},
-};
 use serde::{Deserialize, Serialize};
 
-use crate::{Outcome, options::Format};
+use crate::Outcome;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DoctorReport {
@@ -21,8 +16,8 @@ pub struct DoctorReport {
     pub can_trace: bool,
     pub clusters: Vec<Cluster>,
     pub pmus: Vec<Pmu>,
-    pub trace_units: Vec<Unit>,
-    pub sinks: Vec<Sink>,
+    pub trace_units: Vec<UnitReport>,
+    pub sinks: Vec<SinkReport>,
     pub checks: Vec<Check>,
 }
 
@@ -43,7 +38,7 @@ pub struct Pmu {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Unit {
+pub struct UnitReport {
     pub cpu: u32,
     pub name: String,
     pub architecture: String,
@@ -56,7 +51,7 @@ pub struct Unit {
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Sink {
+pub struct SinkReport {
     pub name: String,
     /// `trbe`, `etr` or `on-chip`.
     pub kind: String,
@@ -65,7 +60,7 @@ pub struct Sink {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Status {
+pub enum CheckStatus {
     Ok,
     /// Something is limited, but a recording can be made.
     Warning,
@@ -75,20 +70,10 @@ pub enum Status {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
     pub name: String,
-    pub status: Status,
+    pub status: CheckStatus,
     pub message: String,
     /// Given unless the status is `ok`.
     pub fix: Option<String>,
-}
-
-impl Status {
-    fn word(self) -> &'static str {
-        match self {
-            Self::Ok => "ok",
-            Self::Warning => "warning",
-            Self::Failed => "failed",
-        }
-    }
 }
 
 impl DoctorReport {
@@ -96,90 +81,5 @@ impl DoctorReport {
     pub fn outcome(&self, needs_trace: bool) -> Outcome {
         let can_record = self.can_trace || self.can_sample && !needs_trace;
         if can_record { Outcome::Done } else { Outcome::Failed }
-    }
-
-    pub fn print(&self, format: Format, out: &mut dyn io::Write) -> io::Result<()> {
-        match format {
-            Format::Text => out.write_all(self.text().as_bytes()),
-            Format::Json => {
-                serde_json::to_writer_pretty(&mut *out, self)?;
-                out.write_all(b"\n")
-            }
-            Format::Csv => {
-                out.write_all(b"check,status,message,fix\n")?;
-                self.checks.iter().try_for_each(|check| {
-                    let fix = check.fix.as_deref().unwrap_or("");
-                    let cells = [&check.name, check.status.word(), &check.message, fix];
-                    let quoted = |cell| format!("\"{}\"", inert_cell(cell).replace('"', "\"\""));
-                    writeln!(out, "{}", cells.map(quoted).join(","))
-                })
-            }
-        }
-    }
-
-    fn text(&self) -> String {
-        let mut lines = vec![format!("{}: Linux {} on {}", self.model, self.kernel, self.machine)];
-        lines.extend(["".into(), "Clusters".into()]);
-        for cluster in &self.clusters {
-            let mut line =
-                format!("  {:8}{:12}{}", cluster.name, named_cpus(&cluster.cpus), cluster.core);
-            if let Some(khz) = cluster.max_khz {
-                let _ = write!(line, ", up to {} MHz", khz / 1000);
-            }
-            if !cluster.offline.is_empty() {
-                let _ = write!(line, " (offline: {})", cpu_list(&cluster.offline));
-            }
-            lines.push(line);
-        }
-        let pmu = |pmu: &Pmu| match pmu.cpus[..] {
-            [] => pmu.name.clone(),
-            _ => format!("{} ({})", pmu.name, named_cpus(&pmu.cpus)),
-        };
-        let pmus: Vec<_> = self.pmus.iter().map(pmu).collect();
-        if !pmus.is_empty() {
-            lines.extend(["".into(), "PMUs".into(), format!("  {}", pmus.join(", "))]);
-        }
-        if !self.trace_units.is_empty() {
-            lines.extend(["".into(), "Trace units".into()]);
-            self.describe_units(&mut lines);
-        }
-        if !self.sinks.is_empty() {
-            lines.extend(["".into(), "Sinks, and what feeds them".into()]);
-            topology::draw(self, &mut lines);
-        }
-        lines.extend(["".into(), "Checks".into()]);
-        for check in &self.checks {
-            lines.push(format!("  {:9}{}: {}", check.status.word(), check.name, check.message));
-            lines.extend(check.fix.iter().map(|fix| format!("           fix: {fix}")));
-        }
-        let verdict = match (self.can_sample, self.can_trace) {
-            (true, true) => "This device can count, sample and trace.",
-            (true, false) => "This device can count and sample. It cannot trace.",
-            (false, true) => "This device can trace. It cannot count or sample.",
-            (false, false) => "This device cannot record.",
-        };
-        lines.extend(["".into(), verdict.into()]);
-        lines.iter().fold(String::new(), |mut text, line| {
-            let _ = writeln!(text, "{}", Plain(line.trim_end()));
-            text
-        })
-    }
-
-    /// One line for each run of CPUs whose units are alike.
-    fn describe_units(&self, lines: &mut Vec<String>) {
-        let describe = |unit: &Unit| {
-            let mut traits = unit.features.clone();
-            traits.extend(unit.address_ranges.map(|ranges| format!("{ranges} address ranges")));
-            if unit.speculation_depth > 0 {
-                traits.push(format!("speculation depth {}", unit.speculation_depth));
-            }
-            let fused = if unit.fused_off { " (fused off)" } else { "" };
-            format!("{}{fused}: {}", unit.architecture, traits.join(", "))
-        };
-        for alike in self.trace_units.chunk_by(|a, b| describe(a) == describe(b)) {
-            let cpus: Vec<_> = alike.iter().map(|unit| unit.cpu).collect();
-            let description = describe(&alike[0]);
-            lines.push(format!("  {:12}{}", named_cpus(&cpus), description.trim_end_matches(": ")));
-        }
     }
 }

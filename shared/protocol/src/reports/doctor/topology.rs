@@ -10,17 +10,17 @@ use super::DoctorReport;
 const MOST_DEPTH: usize = 64;
 
 #[derive(Default)]
-struct Device<'a> {
+struct TopologyNode<'a> {
     label: String,
     feeders: Vec<&'a str>,
     feeds_another: bool,
     is_drawn: bool,
 }
 
-type Devices<'a> = BTreeMap<&'a str, Device<'a>>;
+type TopologyNodes<'a> = BTreeMap<&'a str, TopologyNode<'a>>;
 
 pub(super) fn draw(report: &DoctorReport, lines: &mut Vec<String>) {
-    let mut devices = Devices::new();
+    let mut devices = TopologyNodes::new();
     for sink in &report.sinks {
         let size = sink.bytes.map(|bytes| format!(", {}", Size(bytes))).unwrap_or_default();
         devices.entry(&sink.name).or_default().label = format!(" ({} sink{size})", sink.kind);
@@ -49,7 +49,7 @@ fn draw_device<'a>(
     name: &'a str,
     (lead, indent): (&str, &str),
     depth: usize,
-    devices: &mut Devices<'a>,
+    devices: &mut TopologyNodes<'a>,
     lines: &mut Vec<String>,
 ) {
     let device = devices.entry(name).or_default();
@@ -74,15 +74,15 @@ fn draw_device<'a>(
 
 #[cfg(test)]
 mod tests {
-    use super::super::{Sink, Unit};
+    use super::super::{SinkReport, UnitReport};
     use super::*;
 
     fn drawn(paths: &[&[&str]], sinks: &[&str]) -> Vec<String> {
         let names = |path: &&[&str]| path.iter().map(|&name| name.into()).collect();
         let paths = paths.iter().map(names).collect();
-        let sink = |&name: &&str| Sink { name: name.into(), kind: "etr".into(), bytes: None };
+        let sink = |&name: &&str| SinkReport { name: name.into(), kind: "etr".into(), bytes: None };
         let report = DoctorReport {
-            trace_units: vec![Unit { name: "etm0".into(), paths, ..Unit::default() }],
+            trace_units: vec![UnitReport { name: "etm0".into(), paths, ..UnitReport::default() }],
             sinks: sinks.iter().map(sink).collect(),
             ..DoctorReport::default()
         };

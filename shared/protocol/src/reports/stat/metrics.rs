@@ -1,14 +1,6 @@
 //! Ratios that follow from the counts: IPC, miss rates and the like.
 
-use serde::Serialize;
-
-use super::{Counter, Reading};
-
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
-pub struct Metric {
-    pub value: f64,
-    pub unit: &'static str,
-}
+use super::{CounterReading, CounterRow, DerivedMetric};
 
 /// The names of an event, the names of the event that it is divided by, and the result's unit.
 const RATIOS: [(&str, &str, &str); 13] = [
@@ -40,7 +32,7 @@ fn is_one_of(names: &str, event: &str) -> bool {
     names.split(' ').any(|name| name.eq_ignore_ascii_case(event))
 }
 
-pub(super) fn derive(rows: &mut [Counter<'_>], elapsed_ns: u64) {
+pub(super) fn derive(rows: &mut [CounterRow<'_>], elapsed_ns: u64) {
     for scope in rows.chunk_by_mut(|a, b| a.reading.scope == b.reading.scope) {
         for index in 0..scope.len() {
             scope[index].metric = metric(&scope[index], scope, elapsed_ns);
@@ -48,18 +40,23 @@ pub(super) fn derive(rows: &mut [Counter<'_>], elapsed_ns: u64) {
     }
 }
 
-fn metric(row: &Counter<'_>, scope: &[Counter<'_>], elapsed_ns: u64) -> Option<Metric> {
+fn metric(
+    row: &CounterRow<'_>,
+    scope: &[CounterRow<'_>],
+    elapsed_ns: u64,
+) -> Option<DerivedMetric> {
     let value = row.value? as f64;
     let (pmu, event, modifiers) = parts(&row.reading.event);
     if is_one_of("task-clock cpu-clock", event) {
-        return (elapsed_ns > 0).then(|| Metric { value: value / elapsed_ns as f64, unit: "CPUs" });
+        return (elapsed_ns > 0)
+            .then(|| DerivedMetric { value: value / elapsed_ns as f64, unit: "CPUs" });
     }
     let &(_, divisors, unit) = RATIOS.iter().find(|(names, ..)| is_one_of(names, event))?;
     // The clocks ignore `:u` and `:k`, so part of the cycles over all of the time is no frequency.
     if unit == "GHz" && modifiers.contains(['u', 'k']) {
         return None;
     }
-    let fits = |other: &Reading| {
+    let fits = |other: &CounterReading| {
         let (other_pmu, other_event, other_modifiers) = parts(&other.event);
         (other_pmu, other_modifiers) == (pmu, modifiers) && is_one_of(divisors, other_event)
     };
@@ -69,5 +66,5 @@ fn metric(row: &Counter<'_>, scope: &[Counter<'_>], elapsed_ns: u64) -> Option<M
         .filter(|other| fits(other.reading) && other.value.is_some_and(|value| value > 0))
         .min_by_key(|other| other.reading.group != row.reading.group)?;
     let factor = if unit.starts_with('%') { 100.0 } else { 1.0 };
-    Some(Metric { value: factor * value / divisor.value? as f64, unit })
+    Some(DerivedMetric { value: factor * value / divisor.value? as f64, unit })
 }

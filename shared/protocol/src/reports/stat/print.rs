@@ -9,8 +9,8 @@ use coretrail_format::{
 use serde::Serialize;
 
 use super::{
-    Counter, Metric, Run, Scope, StatProgress, StatReport, Status, counters, deviation, elapsed,
-    mean,
+    CountScope, CountStatus, CounterRow, DerivedMetric, StatProgress, StatReport, StatRun,
+    rows::{counters, deviation, elapsed, mean},
 };
 use crate::{Outcome, options::Format, reports::csv_row};
 
@@ -20,7 +20,7 @@ pub struct StatPrinter {
     format: Format,
     began: bool,
     /// Kept for JSON, which is one document.
-    intervals: Vec<(u64, Run)>,
+    intervals: Vec<(u64, StatRun)>,
 }
 
 impl StatPrinter {
@@ -29,9 +29,14 @@ impl StatPrinter {
     }
 
     /// Intervals go to `out`; notes go to standard error.
-    pub fn progress(&mut self, progress: &StatProgress, out: &mut dyn Write) -> io::Result<()> {
+    pub fn progress(
+        &mut self,
+        progress: &StatProgress,
+        out: &mut dyn Write,
+        notes: &mut dyn Write,
+    ) -> io::Result<()> {
         match (progress, self.format) {
-            (StatProgress::Note(note), _) => writeln!(io::stderr(), "{}", Plain(note))?,
+            (StatProgress::Note(note), _) => writeln!(notes, "{}", Plain(note))?,
             (StatProgress::Interval(end, run), Format::Json) => {
                 self.intervals.push((*end, run.clone()))
             }
@@ -47,14 +52,19 @@ impl StatPrinter {
     }
 
     /// Prints the totals, and returns the exit code that they call for.
-    pub fn finish(&mut self, report: &StatReport, out: &mut dyn Write) -> io::Result<Outcome> {
+    pub fn finish(
+        &mut self,
+        report: &StatReport,
+        out: &mut dyn Write,
+        notes: &mut dyn Write,
+    ) -> io::Result<Outcome> {
         match self.format {
             Format::Text => text(report, out)?,
             Format::Json => self.json(report, out)?,
             Format::Csv => {
                 self.csv("", &report.counters(), report.partial(), out)?;
                 for finding in &report.findings {
-                    writeln!(io::stderr(), "{finding}")?;
+                    writeln!(notes, "{finding}")?;
                 }
             }
         }
@@ -64,7 +74,7 @@ impl StatPrinter {
     fn csv(
         &mut self,
         time: &str,
-        rows: &[Counter<'_>],
+        rows: &[CounterRow<'_>],
         partial: bool,
         out: &mut dyn Write,
     ) -> io::Result<()> {
@@ -99,10 +109,10 @@ impl StatPrinter {
 
     fn json(&self, report: &StatReport, out: &mut dyn Write) -> io::Result<()> {
         let (shown, partial) = (report.shown_runs(), report.partial());
-        let rows = |runs: &[&Run], partial| -> Vec<_> {
+        let rows = |runs: &[&StatRun], partial| -> Vec<_> {
             counters(runs).into_iter().map(|row| JsonCounter::new(row, partial)).collect()
         };
-        let interval = |(end_ns, run): &(u64, Run)| JsonInterval {
+        let interval = |(end_ns, run): &(u64, StatRun)| JsonInterval {
             end_ns: *end_ns,
             elapsed_ns: run.elapsed_ns,
             counters: rows(&[run], false),
@@ -175,11 +185,11 @@ struct JsonCounter {
     status: &'static str,
     stddev: Option<f64>,
     values: Vec<u64>,
-    metric: Option<Metric>,
+    metric: Option<DerivedMetric>,
 }
 
 impl JsonCounter {
-    fn new(row: Counter<'_>, partial: bool) -> Self {
+    fn new(row: CounterRow<'_>, partial: bool) -> Self {
         let mut json = Self {
             event: row.reading.event.clone(),
             group: row.reading.group,
@@ -195,30 +205,30 @@ impl JsonCounter {
             ..Self::default()
         };
         match row.reading.scope.clone() {
-            Scope::All => {}
-            Scope::Cpu(cpu) => json.cpu = Some(cpu),
-            Scope::Cluster(name) => json.cluster = Some(name),
-            Scope::Thread(tid, name) => (json.tid, json.thread) = (Some(tid), Some(name)),
+            CountScope::All => {}
+            CountScope::Cpu(cpu) => json.cpu = Some(cpu),
+            CountScope::Cluster(name) => json.cluster = Some(name),
+            CountScope::Thread(tid, name) => (json.tid, json.thread) = (Some(tid), Some(name)),
         }
         json
     }
 }
 
-fn status(row: &Counter<'_>, partial: bool) -> &'static str {
+fn status(row: &CounterRow<'_>, partial: bool) -> &'static str {
     match (row.value, row.reading.status) {
         (Some(_), _) if partial => "partial",
         (Some(_), _) => "counted",
-        (None, Status::NotSupported) => "not supported",
+        (None, CountStatus::NotSupported) => "not supported",
         (None, _) => "not counted",
     }
 }
 
-fn label(scope: &Scope) -> String {
+fn label(scope: &CountScope) -> String {
     match scope {
-        Scope::All => String::new(),
-        Scope::Cpu(cpu) => format!("CPU{cpu}"),
-        Scope::Cluster(name) => name.clone(),
-        Scope::Thread(tid, name) => format!("{name}-{tid}"),
+        CountScope::All => String::new(),
+        CountScope::Cpu(cpu) => format!("CPU{cpu}"),
+        CountScope::Cluster(name) => name.clone(),
+        CountScope::Thread(tid, name) => format!("{name}-{tid}"),
     }
 }
 
@@ -241,9 +251,14 @@ fn text(report: &StatReport, out: &mut dyn Write) -> io::Result<()> {
     report.findings.iter().try_for_each(|finding| writeln!(out, "\n{finding}"))
 }
 
-fn table(prefix: &str, rows: &[Counter<'_>], partial: bool, out: &mut dyn Write) -> io::Result<()> {
+fn table(
+    prefix: &str,
+    rows: &[CounterRow<'_>],
+    partial: bool,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let (mut scope_width, mut unit_width, mut name_width) = (0, 3, 0);
-    for Counter { reading, .. } in rows {
+    for CounterRow { reading, .. } in rows {
         scope_width = scope_width.max(label(&reading.scope).len());
         unit_width = unit_width.max(reading.unit.len());
         name_width = name_width.max(reading.event.len());
@@ -251,7 +266,7 @@ fn table(prefix: &str, rows: &[Counter<'_>], partial: bool, out: &mut dyn Write)
     // One long text must not pad every row.
     let [scope_width, unit_width, name_width] =
         [scope_width, unit_width, name_width].map(|width| width.min(60));
-    let together = |a: &Counter<'_>, b: &Counter<'_>| {
+    let together = |a: &CounterRow<'_>, b: &CounterRow<'_>| {
         (a.reading.group, &a.reading.scope) == (b.reading.group, &b.reading.scope)
     };
     let headed = rows.chunk_by(together).any(|group| group.len() > 1);
@@ -278,7 +293,7 @@ fn table(prefix: &str, rows: &[Counter<'_>], partial: bool, out: &mut dyn Write)
             if row.values.len() > 1 {
                 note(&spread(&row.values));
             }
-            if let Some(Metric { value, unit }) = row.metric {
+            if let Some(DerivedMetric { value, unit }) = row.metric {
                 note(&format!("# {} {unit}", fixed(value, 2)));
             }
             if row.value.is_some() && row.running_fraction < 1.0 {

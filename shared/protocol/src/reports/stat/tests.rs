@@ -4,34 +4,35 @@ use super::*;
 use crate::options::Format;
 
 /// Events as name, group and value.
-fn run(events: &[(&str, u32, Option<u64>)], signal: Option<&str>) -> Run {
-    let reading = |(&(event, group, value), position): (&(&str, u32, Option<u64>), u32)| Reading {
-        position,
-        event: event.into(),
-        group,
-        status: if value.is_some() { Status::Counted } else { Status::NotCounted },
-        value: value.unwrap_or(0),
-        raw: value.unwrap_or(0),
-        running_fraction: 1.0,
-        ..Reading::default()
-    };
+fn run(events: &[(&str, u32, Option<u64>)], signal: Option<&str>) -> StatRun {
+    let reading =
+        |(&(event, group, value), position): (&(&str, u32, Option<u64>), u32)| CounterReading {
+            position,
+            event: event.into(),
+            group,
+            status: if value.is_some() { CountStatus::Counted } else { CountStatus::NotCounted },
+            value: value.unwrap_or(0),
+            raw: value.unwrap_or(0),
+            running_fraction: 1.0,
+            ..CounterReading::default()
+        };
     let workload = WorkloadEnd {
         exit_code: signal.is_none().then_some(0),
         signal: signal.map(Into::into),
         ..WorkloadEnd::default()
     };
     let readings = events.iter().zip(0..).map(reading).collect();
-    Run { elapsed_ns: 1_999_999_900, workload: Some(workload), readings }
+    StatRun { elapsed_ns: 1_999_999_900, workload: Some(workload), readings }
 }
 
-fn print(runs: Vec<Run>, format: Format) -> (String, Outcome) {
+fn print(runs: Vec<StatRun>, format: Format) -> (String, Outcome) {
     let report = StatReport { target: "`work`".into(), runs, findings: Vec::new() };
     let mut out = Vec::new();
-    let outcome = StatPrinter::new(format).finish(&report, &mut out).unwrap();
+    let outcome = StatPrinter::new(format).finish(&report, &mut out, &mut std::io::sink()).unwrap();
     (String::from_utf8(out).unwrap(), outcome)
 }
 
-fn json_of(runs: Vec<Run>) -> Value {
+fn json_of(runs: Vec<StatRun>) -> Value {
     serde_json::from_str(&print(runs, Format::Json).0).unwrap()
 }
 

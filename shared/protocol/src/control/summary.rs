@@ -16,7 +16,7 @@ const MAX_SINKS: usize = 4096;
 const MAX_FINDINGS: usize = 256;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
+pub struct CaptureSummary {
     /// The length of the capture.
     pub bytes: u64,
     /// Bytes of trace, by sink.
@@ -32,10 +32,10 @@ pub struct Tally {
     pub complete: bool,
 }
 
-impl Tally {
+impl CaptureSummary {
     /// Counts the frame of `kind` that has this `payload`.
     pub fn count(&mut self, kind: u16, payload: &[u8]) {
-        self.bytes += (coretrail_format::capture::Header::LEN + payload.len()) as u64;
+        self.bytes += (coretrail_format::capture::FrameHeader::LEN + payload.len()) as u64;
         let _ = self.try_count(kind, payload);
     }
 
