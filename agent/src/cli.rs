@@ -24,12 +24,13 @@ use crate::{
     counters, doctor,
     kernel::{Kernel, Linux, signals},
     link::{self, Link},
+    server,
 };
 
 /// The on-device half of coretrail. The host starts it by itself, or it can be run by hand.
 #[derive(Parser)]
 #[command(name = "coretrail-agent", version, after_help = EXAMPLES)]
-enum Command {
+enum AgentCommand {
     /// Show what this device can do, what stands in the way, and how to mend it
     #[command(after_help = DOCTOR)]
     Doctor(DoctorOptions),
@@ -105,7 +106,7 @@ fn parse_listen(text: &str) -> Result<SocketAddr, &'static str> {
 
 /// Runs the agent with these arguments, the first of which is its name. Returns its exit code.
 pub fn main(arguments: Vec<OsString>) -> u8 {
-    let command = Command::parse_from(arguments);
+    let command = AgentCommand::parse_from(arguments);
     signals::install();
     let result = run(command, &Linux::new());
     if let Err(failure) = &result {
@@ -121,24 +122,24 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
     }
 }
 
-fn run(command: Command, kernel: &dyn Kernel) -> Result<Outcome, Failure> {
+fn run(command: AgentCommand, kernel: &dyn Kernel) -> Result<Outcome, Failure> {
     let mut link = Link::to_terminal()?;
     // A host is told of it with its first job.
-    if !matches!(command, Command::Stdio { .. }) {
-        link::recover(kernel, &link);
+    if !matches!(command, AgentCommand::Stdio { .. }) {
+        server::recover(kernel, &link);
     }
     let out = &mut io::stdout();
     match command {
-        Command::Doctor(options) => {
+        AgentCommand::Doctor(options) => {
             let report = doctor::run(kernel);
             printed(report.print(options.format, out), report.outcome(options.etm))
         }
-        Command::List(options) => {
+        AgentCommand::List(options) => {
             let report = counters::list(kernel, &options)?;
             printed(report.print(options.format, out, &mut io::stderr()), Outcome::Done)
         }
-        Command::Record { output, options } => record(kernel, &options, &output),
-        Command::Stat(options) => {
+        AgentCommand::Record { output, options } => record(kernel, &options, &output),
+        AgentCommand::Stat(options) => {
             if options.format != Format::Text {
                 link.reserve_stdout();
             }
@@ -147,10 +148,12 @@ fn run(command: Command, kernel: &dyn Kernel) -> Result<Outcome, Failure> {
             let report = counters::stat(kernel, &options, &link, &mut show)?;
             printed(printer.finish(&report, out, &mut io::stderr()).map(drop), report.outcome())
         }
-        Command::Serve { listen, key_file } => {
-            link::serve(kernel, listen, key_file.as_deref()).map(|()| Outcome::Done)
+        AgentCommand::Serve { listen, key_file } => {
+            server::serve(kernel, listen, key_file.as_deref()).map(|()| Outcome::Done)
         }
-        Command::Stdio { socket } => link::stdio(kernel, socket.as_deref()).map(|()| Outcome::Done),
+        AgentCommand::Stdio { socket } => {
+            server::stdio(kernel, socket.as_deref()).map(|()| Outcome::Done)
+        }
     }
 }
 

@@ -12,4 +12,5 @@ pub mod doctor;
 pub mod kernel;
 pub mod link;
 pub mod record;
+mod server;
 pub mod workload;

@@ -4,19 +4,22 @@
 use coretrail_format::{Failure, Finding, FindingCode, cpus::named_cpus, records::TraceUnit};
 use coretrail_protocol::options::record::TraceOptions;
 
-use super::{Feature, PMU, Plan, Sink, Topology, Unit, cannot_set};
-use crate::kernel::{Attr, Journal, Kernel, abi::flag, parse_number};
+use super::{CpuTraceUnit, PMU, SinkPlan, Topology, TraceFeature, TraceSink};
+use crate::{
+    device::access::cannot_set,
+    kernel::{Attr, Journal, Kernel, abi::flag, parse_number},
+};
 
 pub(super) struct UnitConfig {
-    pub unit: Unit,
-    pub sink: Sink,
-    pub features: Vec<Feature>,
+    pub unit: CpuTraceUnit,
+    pub sink: TraceSink,
+    pub features: Vec<TraceFeature>,
     /// TRCCONFIGR or ETMCR, as it will be in force.
     pub register: u64,
     pub trace_id: u8,
 }
 
-pub(super) struct Config {
+pub(super) struct TraceSetup {
     pub units: Vec<UnitConfig>,
     pub findings: Vec<Finding>,
     /// What every CPU's event shares.
@@ -41,13 +44,13 @@ pub(super) fn set_field(kernel: &dyn Kernel, attr: &mut Attr, name: &str, value:
     field(kernel, name).and_then(set).is_some()
 }
 
-fn format_name(feature: Feature) -> &'static str {
+fn format_name(feature: TraceFeature) -> &'static str {
     match feature {
-        Feature::Timestamps => "timestamp",
-        Feature::Cycles => "cycacc",
-        Feature::ReturnStack => "retstack",
-        Feature::BranchBroadcast => "branch_broadcast",
-        Feature::ContextId | Feature::VirtualContextId => "contextid",
+        TraceFeature::Timestamps => "timestamp",
+        TraceFeature::Cycles => "cycacc",
+        TraceFeature::ReturnStack => "retstack",
+        TraceFeature::BranchBroadcast => "branch_broadcast",
+        TraceFeature::ContextId | TraceFeature::VirtualContextId => "contextid",
     }
 }
 
@@ -56,11 +59,11 @@ fn too_old(flag: &str, field: &str) -> Failure {
     Failure::new(cause, format!("leave out --{flag}, or use a newer kernel"))
 }
 
-impl Config {
+impl TraceSetup {
     pub fn new(
         kernel: &dyn Kernel,
         topology: &Topology,
-        plan: &Plan,
+        plan: &SinkPlan,
         options: &TraceOptions,
         in_sysfs: bool,
     ) -> Result<Self, Failure> {
@@ -68,13 +71,13 @@ impl Config {
             Attr { kind: topology.pmu.unwrap_or(0), sample_period: 1, ..Attr::default() };
         attr.set(flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV, !options.traces_kernel());
         attr.set(flag::EXCLUDE_USER, options.all_kernel);
-        let units = plan.cpus().filter_map(|(cpu, lane)| {
+        let units = plan.cpus().filter_map(|(cpu, assignment)| {
             let unit = topology.unit(cpu)?.clone();
             // The rule of drivers that announce no ID. It runs out at CPU 48.
             let trace_id = Some(0x10 + 2 * cpu).filter(|&id| id < 0x70).unwrap_or(0) as u8;
             Some(UnitConfig {
                 unit,
-                sink: lane.sink.clone(),
+                sink: assignment.sink.clone(),
                 features: Vec::new(),
                 register: 0,
                 trace_id,
@@ -85,15 +88,16 @@ impl Config {
         let context = field(kernel, "contextid");
         let at_el2 = context.is_some() && context == field(kernel, "contextid2");
         // Nothing else orders a thread's trace across sinks. Strobing takes the counter they need.
-        let ordering = plan.lanes.len() > 1 && !options.no_timestamps && options.strobe.is_none();
+        let ordering =
+            plan.assignments.len() > 1 && !options.no_timestamps && options.strobe.is_none();
         for (feature, asked, useful) in [
-            (Feature::Timestamps, options.timestamps, ordering),
-            (Feature::Cycles, options.cycles, false),
-            (Feature::ReturnStack, options.return_stack, false),
-            (Feature::BranchBroadcast, options.branch_broadcast, false),
-            (Feature::ContextId, false, !at_el2),
+            (TraceFeature::Timestamps, options.timestamps, ordering),
+            (TraceFeature::Cycles, options.cycles, false),
+            (TraceFeature::ReturnStack, options.return_stack, false),
+            (TraceFeature::BranchBroadcast, options.branch_broadcast, false),
+            (TraceFeature::ContextId, false, !at_el2),
             // sysfs has no way to select the register that holds it.
-            (Feature::VirtualContextId, false, at_el2 && !in_sysfs),
+            (TraceFeature::VirtualContextId, false, at_el2 && !in_sysfs),
         ] {
             let offered = in_sysfs || field(kernel, format_name(feature)).is_some();
             if asked && !offered {
@@ -116,15 +120,20 @@ impl Config {
                 "add --sysfs",
             ));
             for unit in config.units.iter_mut().filter(|unit| !unit.unit.is_etm3()) {
-                unit.register &= !unit.unit.configuration_bits(Feature::Cycles);
+                unit.register &= !unit.unit.configuration_bits(TraceFeature::Cycles);
             }
         }
         Ok(config)
     }
 
     /// Turns `feature` on where it exists. If it was `asked` for, the other cores are named.
-    fn enable(&mut self, feature: Feature, asked: bool, counts_time: bool) -> Result<(), Failure> {
-        let needs_counter = feature == Feature::Timestamps && counts_time;
+    fn enable(
+        &mut self,
+        feature: TraceFeature,
+        asked: bool,
+        counts_time: bool,
+    ) -> Result<(), Failure> {
+        let needs_counter = feature == TraceFeature::Timestamps && counts_time;
         let mut lacking = Vec::new();
         for config in &mut self.units {
             if config.unit.has(feature) && !(needs_counter && config.unit.counters() == Some(0)) {
@@ -197,13 +206,15 @@ impl Config {
 
     pub fn timestamps_convert(&self) -> bool {
         self.units.iter().all(|config| {
-            config.features.contains(&Feature::Timestamps)
+            config.features.contains(&TraceFeature::Timestamps)
                 && config.unit.timestamp_source == Some(1)
         })
     }
 
     pub fn names_threads(&self) -> bool {
-        let names = |f: &Feature| matches!(f, Feature::ContextId | Feature::VirtualContextId);
+        let names = |f: &TraceFeature| {
+            matches!(f, TraceFeature::ContextId | TraceFeature::VirtualContextId)
+        };
         self.units.iter().all(|config| config.features.iter().any(names))
     }
 

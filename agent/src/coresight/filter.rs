@@ -3,11 +3,11 @@
 use coretrail_format::{Failure, records::CodeRange};
 use coretrail_protocol::options::record::TraceOptions;
 
-use super::{PMU, config::Config};
+use super::{PMU, config::TraceSetup};
 use crate::{
     device::kallsyms,
     kernel::Kernel,
-    workload::{Scope, Target},
+    workload::{ObservedTarget, TargetScope},
 };
 
 /// Resolves the value of `--filter` or `--trigger`, and checks that the code exists.
@@ -41,8 +41,8 @@ pub fn locate(kernel: &dyn Kernel, flag: &str, text: &str) -> Result<CodeRange, 
 /// The argument of `PERF_EVENT_IOC_SET_FILTER`; empty if there is no filter.
 pub(super) fn expression(
     kernel: &dyn Kernel,
-    config: &Config,
-    target: &Target,
+    config: &TraceSetup,
+    target: &ObservedTarget,
     options: &TraceOptions,
 ) -> Result<String, Failure> {
     let mut terms = Vec::new();
@@ -54,7 +54,7 @@ pub(super) fn expression(
             return refuse("the kernel is not traced", "add --kernel");
         } else if !in_kernel && options.all_kernel {
             return refuse("user code is not traced", "use --kernel instead of --all-kernel");
-        } else if !in_kernel && target.scope == Scope::Cpus {
+        } else if !in_kernel && target.scope == TargetScope::Cpus {
             return refuse("a file has no one address on a whole CPU", "name a command or use -p");
         } else if range.image.contains([' ', ',', '\n']) {
             return refuse(

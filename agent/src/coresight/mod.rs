@@ -3,83 +3,37 @@
 //! Files are probed, never kernel versions, since vendors backport freely.
 
 mod config;
+mod driver;
 mod filter;
 mod perf;
 mod plan;
 mod routes;
+mod sink;
 mod sysfs;
 mod topology;
+mod trial;
 mod unit;
 
-use std::{any::Any, io, os::fd::RawFd};
+use std::any::Any;
 
-use coretrail_format::{
-    Failure, Finding,
-    records::{TraceClock, TraceId, TraceUnit},
-};
+use coretrail_format::{Failure, Finding, records::TraceUnit};
 use coretrail_protocol::options::record::TraceOptions;
 
-use config::Config;
-pub use filter::locate;
-pub use plan::{Lane, Plan};
-pub use topology::{DEVICES, PMU, Sink, SinkKind, Topology};
-pub use unit::{Feature, Unit};
+use config::TraceSetup;
+pub(crate) use driver::{DriverOutput, SinkChunk, TraceDriver};
+pub(crate) use filter::locate;
+pub(crate) use plan::{SinkAssignment, SinkPlan};
+pub use sink::{DEVICES, PMU};
+pub(crate) use sink::{SinkKind, TraceSink};
+pub(crate) use topology::Topology;
+pub(crate) use unit::{CpuTraceUnit, TraceFeature};
 
-use crate::{device::Device, kernel::Kernel, workload::Target};
-
-/// What a sink gave up when it was emptied.
-pub struct Chunk {
-    /// The CPU whose event stopped last. A shared sink holds other CPUs' trace too.
-    pub cpu: u32,
-    pub time: u64,
-    pub len: u64,
-    /// `PERF_AUX_FLAG_*`.
-    pub flags: u64,
-    /// Bytes before it that no record accounted for.
-    pub skipped: u64,
-    /// The ring had no room left when this arrived.
-    pub ring_was_full: bool,
-    place: Place,
-}
-
-enum Place {
-    Ring(u64),
-    Memory(Vec<u8>),
-}
-
-/// What has come from the driver since it was last asked.
-#[derive(Default)]
-pub struct Arrivals {
-    /// In order of time.
-    pub chunks: Vec<Chunk>,
-    pub ids: Vec<TraceId>,
-    /// Each CPU whose event was about to start, with the time.
-    pub starts: Vec<(u32, u64)>,
-}
-
-/// A way to run the trace units: through the `cs_etm` PMU, or through sysfs.
-pub trait Driver {
-    /// Readable when chunks are waiting.
-    fn fds(&self) -> Vec<RawFd>;
-    fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()>;
-    /// Called once every CPU of `lane` is switched off.
-    fn empty(&mut self, lane: &Lane) -> io::Result<()>;
-    fn collect(&mut self) -> Arrivals;
-    /// Appends `len` bytes of `chunk`, from `offset`.
-    fn copy(&self, chunk: &Chunk, offset: u64, len: usize, out: &mut Vec<u8>);
-    /// Frees the space of `chunk`, and of those before it.
-    fn release(&mut self, chunk: &Chunk);
-    /// The free and the total bytes of a CPU's ring, if it has one.
-    fn room(&self, cpu: u32) -> Option<(u64, u64)>;
-    /// Cuts `chunk` down to what an overwriting ring still holds of it.
-    fn trim(&self, chunk: &mut Chunk);
-    fn clock(&self) -> Option<TraceClock>;
-}
+use crate::{device::Device, kernel::Kernel, workload::ObservedTarget};
 
 /// Trace hardware that is set up, and not yet running. Dropping it puts the device back.
-pub struct Capture<'k> {
-    pub driver: Box<dyn Driver + 'k>,
-    pub plan: Plan,
+pub(crate) struct TraceHardware<'k> {
+    pub driver: Box<dyn TraceDriver + 'k>,
+    pub plan: SinkPlan,
     pub units: Vec<TraceUnit>,
     /// In sysfs mode the units trace whatever runs, and start only when they are switched on.
     pub through_sysfs: bool,
@@ -92,11 +46,11 @@ pub struct Capture<'k> {
     _claims: Vec<Box<dyn Any>>,
 }
 
-impl<'k> Capture<'k> {
+impl<'k> TraceHardware<'k> {
     pub fn open(
         kernel: &'k dyn Kernel,
         device: &Device,
-        target: &Target,
+        target: &ObservedTarget,
         options: &TraceOptions,
     ) -> Result<Self, Failure> {
         let mut topology = Topology::discover(kernel, device);
@@ -109,7 +63,7 @@ impl<'k> Capture<'k> {
         topology.complete_by_trial(kernel, sysfs_because.is_some())?;
         let mut refused: Vec<String> = Vec::new();
         loop {
-            let plan = match Plan::new(&topology, target, &options.sinks, &refused) {
+            let plan = match SinkPlan::new(&topology, target, &options.sinks, &refused) {
                 Ok(plan) => plan,
                 Err(failure) if refused.is_empty() => return Err(failure),
                 _ => {
@@ -123,11 +77,11 @@ impl<'k> Capture<'k> {
             }
             let claims = plan.claim(kernel, &topology)?;
             let mut config =
-                Config::new(kernel, &topology, &plan, options, sysfs_because.is_some())?;
+                TraceSetup::new(kernel, &topology, &plan, options, sysfs_because.is_some())?;
             let mut settings = crate::kernel::Journal::new(kernel);
             plan.route_to_memory(kernel, &mut settings)?;
             let (mut plan, mut findings) = (plan, std::mem::take(&mut config.findings));
-            let driver: Box<dyn Driver + 'k> = match &sysfs_because {
+            let driver: Box<dyn TraceDriver + 'k> = match &sysfs_because {
                 Some(why) => {
                     let driver = sysfs::Sysfs::open(kernel, &mut plan, &mut config, options, why)?;
                     findings.push(sysfs::finding(why));
@@ -141,11 +95,11 @@ impl<'k> Capture<'k> {
                             findings.extend(driver.finding());
                             Box::new(driver)
                         }
-                        Err(perf::Refusal::Sink(name)) => {
+                        Err(perf::PerfRefusal::Sink(name)) => {
                             refused.push(name);
                             continue;
                         }
-                        Err(perf::Refusal::Other(failure)) => return Err(failure),
+                        Err(perf::PerfRefusal::Other(failure)) => return Err(failure),
                     }
                 }
             };
@@ -165,18 +119,6 @@ impl<'k> Capture<'k> {
     }
 
     pub fn shares_a_sink(&self) -> bool {
-        self.plan.lanes.iter().any(|lane| lane.cpus.len() > 1)
+        self.plan.assignments.iter().any(|assignment| assignment.cpus.len() > 1)
     }
-}
-
-/// Explains a setting that could not be changed.
-fn cannot_set(kernel: &dyn Kernel, path: &str, error: &io::Error) -> Failure {
-    let remedy = match error.kind() {
-        io::ErrorKind::PermissionDenied if kernel.system().uid != 0 => {
-            crate::device::access::AS_ROOT
-        }
-        io::ErrorKind::PermissionDenied => "if SELinux is enforcing, setenforce 0 while you record",
-        _ => "see dmesg on the device, and run coretrail doctor",
-    };
-    Failure::new(format!("cannot write to {path}: {error}"), remedy)
 }

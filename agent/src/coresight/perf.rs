@@ -10,17 +10,18 @@ use coretrail_format::{
 use coretrail_protocol::options::record::TraceOptions;
 
 use super::{
-    Arrivals, Chunk, Driver, Lane, PMU, Place, Plan, Sink, SinkKind,
-    config::{Config, set_field},
+    DriverOutput, PMU, SinkAssignment, SinkChunk, SinkKind, SinkPlan, TraceDriver, TraceSink,
+    config::{TraceSetup, set_field},
+    driver::ChunkStorage,
     sysfs,
 };
 use crate::{
     device::access,
     kernel::{
-        Attr, AuxRing, Event, Fields, Kernel, Ring,
+        Attr, AuxRing, FieldReader, Kernel, PerfEvent, RecordRing,
         abi::{aux, flag, record, sample},
     },
-    workload::{Scope, Target},
+    workload::{ObservedTarget, TargetScope},
 };
 
 const DEFAULT_RING: u64 = 4 << 20;
@@ -28,18 +29,18 @@ const SMALLEST_RING: u64 = 64 << 10;
 /// What the default rings of all CPUs may take together.
 const DEFAULT_TOTAL: u64 = 128 << 20;
 
-pub(super) enum Refusal {
+pub(super) enum PerfRefusal {
     /// The driver builds no path to this sink, or has no buffer for it.
     Sink(String),
     Other(Failure),
 }
 
-struct Cpu {
+struct CpuRings {
     cpu: u32,
     aux: AuxRing,
-    ring: Ring,
+    ring: RecordRing,
     /// The first one owns the rings.
-    events: Vec<Box<dyn Event>>,
+    events: Vec<Box<dyn PerfEvent>>,
     /// Where the last announced chunk ends, and how far the ring is released.
     announced: u64,
     released: u64,
@@ -48,17 +49,21 @@ struct Cpu {
 }
 
 pub(super) struct Perf {
-    cpus: Vec<Cpu>,
+    cpus: Vec<CpuRings>,
     /// Chunks too new to be sure that no other ring holds an earlier one.
-    held: Vec<Chunk>,
+    held: Vec<SinkChunk>,
     /// The size that was wanted for each ring, if less had to do.
     shrunk_from: Option<u64>,
 }
 
 /// Drivers without context IDs predate shared sinks, which CPU-wide events need all the time.
-pub(super) fn has_one_writer_too_many(kernel: &dyn Kernel, plan: &Plan, target: &Target) -> bool {
-    target.scope == Scope::Cpus
-        && plan.lanes.iter().any(|lane| lane.cpus.len() > 1)
+pub(super) fn has_one_writer_too_many(
+    kernel: &dyn Kernel,
+    plan: &SinkPlan,
+    target: &ObservedTarget,
+) -> bool {
+    target.scope == TargetScope::Cpus
+        && plan.assignments.iter().any(|assignment| assignment.cpus.len() > 1)
         && !kernel.exists(&format!("{PMU}/format/contextid"))
 }
 
@@ -67,8 +72,8 @@ pub(super) fn reaches(
     kernel: &dyn Kernel,
     pmu: u32,
     cpu: u32,
-    sink: &Sink,
-    all: &[Sink],
+    sink: &TraceSink,
+    all: &[TraceSink],
 ) -> Result<bool, Failure> {
     let flags = flag::DISABLED | flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV;
     let mut attr = Attr { kind: pmu, sample_period: 1, flags, ..Attr::default() };
@@ -83,8 +88,8 @@ pub(super) fn reaches(
 /// Without `sinks/`, the driver takes the sink that is enabled when the AUX ring is mapped.
 fn select<'k>(
     kernel: &'k dyn Kernel,
-    sink: &Sink,
-    all: &[Sink],
+    sink: &TraceSink,
+    all: &[TraceSink],
 ) -> Result<Option<crate::kernel::Journal<'k>>, Failure> {
     let by_flag = sink.hash.is_none() && sink.kind != SinkKind::Trbe;
     by_flag.then(|| sysfs::select(kernel, sink, all)).transpose()
@@ -104,37 +109,41 @@ impl Perf {
     /// Also sets the size that each lane's sink will have.
     pub fn open(
         kernel: &dyn Kernel,
-        plan: &mut Plan,
-        config: &Config,
-        target: &Target,
+        plan: &mut SinkPlan,
+        config: &TraceSetup,
+        target: &ObservedTarget,
         options: &TraceOptions,
         filter: &str,
-    ) -> Result<Self, Refusal> {
+    ) -> Result<Self, PerfRefusal> {
         let share = DEFAULT_TOTAL / config.units.len().next_power_of_two() as u64;
         let wanted = options.buffer_size.unwrap_or(share.clamp(SMALLEST_RING, DEFAULT_RING));
         let smallest = SMALLEST_RING.max(2 * kernel.system().page_size as u64);
         let mut size = wanted.max(smallest);
         // ENOMEM stands for every failure of the AUX mapping. Only a lack of memory yields to size.
         let cpus = loop {
-            let request = Request { kernel, plan, config, target, options, filter, size };
-            match request.open().map_err(Refusal::Other)? {
+            let request = RingRequest { kernel, plan, config, target, options, filter, size };
+            match request.open().map_err(PerfRefusal::Other)? {
                 Ok(cpus) => break cpus,
                 Err(_) if size > smallest => size /= 2,
                 Err((sink, error)) if error.raw_os_error() == Some(libc::ENOMEM) => {
-                    return Err(Refusal::Sink(sink));
+                    return Err(PerfRefusal::Sink(sink));
                 }
                 Err((_, error)) => {
-                    return Err(Refusal::Other(access::map_failure(kernel, size as usize, &error)));
+                    return Err(PerfRefusal::Other(access::map_failure(
+                        kernel,
+                        size as usize,
+                        &error,
+                    )));
                 }
             }
         };
         if options.buffer_size.is_some() && size < wanted {
-            return Err(Refusal::Other(Failure::new(
+            return Err(PerfRefusal::Other(Failure::new(
                 format!("the device cannot lock a ring of {} for each CPU", Size(wanted)),
                 format!("use --buffer-size {}K, or raise ulimit -l", size >> 10),
             )));
         }
-        for sink in plan.lanes.iter_mut().map(|lane| &mut lane.sink) {
+        for sink in plan.assignments.iter_mut().map(|assignment| &mut assignment.sink) {
             if sink.kind != SinkKind::OnChip {
                 sink.size = sink.size.max(Some(size));
             }
@@ -151,14 +160,14 @@ impl Perf {
         Some(Finding::new(FindingCode::RingShrunk, message, fix))
     }
 
-    fn cpu(&self, cpu: u32) -> Option<&Cpu> {
+    fn cpu(&self, cpu: u32) -> Option<&CpuRings> {
         self.cpus.iter().find(|own| own.cpu == cpu)
     }
 
-    fn read_rings(&mut self, Arrivals { ids, starts, .. }: &mut Arrivals) {
-        for Cpu { cpu, aux, ring, announced, released_before, .. } in &mut self.cpus {
+    fn read_rings(&mut self, DriverOutput { ids, starts, .. }: &mut DriverOutput) {
+        for CpuRings { cpu, aux, ring, announced, released_before, .. } in &mut self.cpus {
             ring.drain(&mut |raw| {
-                let mut fields = Fields(raw.body);
+                let mut fields = FieldReader(raw.body);
                 if raw.kind == record::AUX_OUTPUT_HW_ID {
                     let word = fields.u64();
                     ids.extend(
@@ -174,11 +183,11 @@ impl Perf {
                         if flags & aux::OVERWRITE != 0 { offset.wrapping_sub(len) } else { offset };
                     // A 32-bit kernel's positions wrap at 2^32.
                     let skipped = (start.wrapping_sub(*announced) as i32).max(0) as u64;
-                    let place = Place::Ring(*announced + skipped);
+                    let storage = ChunkStorage::Ring(*announced + skipped);
                     *announced += skipped + len;
                     let ring_was_full = *announced - *released_before + 4096 >= aux.size();
                     let chunk =
-                        Chunk { cpu: *cpu, time, len, flags, skipped, ring_was_full, place };
+                        SinkChunk { cpu: *cpu, time, len, flags, skipped, ring_was_full, storage };
                     self.held.insert(self.held.partition_point(|other| other.time <= time), chunk);
                 }
             });
@@ -186,11 +195,11 @@ impl Perf {
     }
 }
 
-struct Request<'a> {
+struct RingRequest<'a> {
     kernel: &'a dyn Kernel,
-    plan: &'a Plan,
-    config: &'a Config,
-    target: &'a Target,
+    plan: &'a SinkPlan,
+    config: &'a TraceSetup,
+    target: &'a ObservedTarget,
     options: &'a TraceOptions,
     filter: &'a str,
     size: u64,
@@ -199,8 +208,8 @@ struct Request<'a> {
 /// A mapping that failed, and the sink that it was for.
 type Unmapped = (String, io::Error);
 
-impl Request<'_> {
-    fn open(&self) -> Result<Result<Vec<Cpu>, Unmapped>, Failure> {
+impl RingRequest<'_> {
+    fn open(&self) -> Result<Result<Vec<CpuRings>, Unmapped>, Failure> {
         let Self { kernel, size, .. } = *self;
         let mut cpus = Vec::new();
         for unit in &self.config.units {
@@ -235,7 +244,7 @@ impl Request<'_> {
                     Failure::new(cause, "check the ranges, or give fewer")
                 })?;
             }
-            cpus.push(Cpu {
+            cpus.push(CpuRings {
                 cpu,
                 aux,
                 ring,
@@ -249,25 +258,25 @@ impl Request<'_> {
     }
 }
 
-impl Driver for Perf {
+impl TraceDriver for Perf {
     fn fds(&self) -> Vec<RawFd> {
         self.cpus.iter().map(|cpu| cpu.events[0].fd()).collect()
     }
 
     fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()> {
         let events = self.cpu(cpu).map_or(&[][..], |cpu| &cpu.events);
-        let switch = |event: &dyn Event| if on { event.enable() } else { event.disable() };
+        let switch = |event: &dyn PerfEvent| if on { event.enable() } else { event.disable() };
         let results: Vec<_> = events.iter().map(|event| switch(&**event)).collect();
         results.into_iter().collect()
     }
 
     /// The driver has done so, when the last event stopped.
-    fn empty(&mut self, _: &Lane) -> io::Result<()> {
+    fn empty(&mut self, _: &SinkAssignment) -> io::Result<()> {
         Ok(())
     }
 
-    fn collect(&mut self) -> Arrivals {
-        let mut arrivals = Arrivals::default();
+    fn collect(&mut self) -> DriverOutput {
+        let mut arrivals = DriverOutput::default();
         self.read_rings(&mut arrivals);
         let Some(newest) = self.held.last().map(|chunk| chunk.time) else { return arrivals };
         // A ring that was read early may since have got a chunk older than a later ring's.
@@ -280,15 +289,15 @@ impl Driver for Perf {
         arrivals
     }
 
-    fn copy(&self, chunk: &Chunk, offset: u64, len: usize, out: &mut Vec<u8>) {
-        if let (Some(cpu), Place::Ring(start)) = (self.cpu(chunk.cpu), &chunk.place) {
+    fn copy(&self, chunk: &SinkChunk, offset: u64, len: usize, out: &mut Vec<u8>) {
+        if let (Some(cpu), ChunkStorage::Ring(start)) = (self.cpu(chunk.cpu), &chunk.storage) {
             cpu.aux.copy(start + offset, len, out);
         }
     }
 
-    fn release(&mut self, chunk: &Chunk) {
+    fn release(&mut self, chunk: &SinkChunk) {
         let cpu = self.cpus.iter_mut().find(|cpu| cpu.cpu == chunk.cpu);
-        if let (Some(cpu), Place::Ring(start)) = (cpu, &chunk.place) {
+        if let (Some(cpu), ChunkStorage::Ring(start)) = (cpu, &chunk.storage) {
             cpu.released = start + chunk.len;
             cpu.aux.release(cpu.released);
         }
@@ -299,8 +308,8 @@ impl Driver for Perf {
         Some((cpu.aux.size().saturating_sub(cpu.announced - cpu.released), cpu.aux.size()))
     }
 
-    fn trim(&self, chunk: &mut Chunk) {
-        if let (Some(cpu), Place::Ring(start)) = (self.cpu(chunk.cpu), &mut chunk.place) {
+    fn trim(&self, chunk: &mut SinkChunk) {
+        if let (Some(cpu), ChunkStorage::Ring(start)) = (self.cpu(chunk.cpu), &mut chunk.storage) {
             let unannounced = (cpu.aux.head().wrapping_sub(cpu.announced) as i32).max(0) as u64;
             let oldest = (cpu.announced + unannounced).saturating_sub(cpu.aux.size());
             // Whole formatter frames go, so that the rest stays aligned.

@@ -11,39 +11,40 @@ use coretrail_format::{
     cpus::{cpu_list, named_cpus},
 };
 
-use super::{DEVICES, Sink, Topology, cannot_set, unit::Route};
+use super::{DEVICES, Topology, TraceSink, unit::Route};
 use crate::{
+    device::access::cannot_set,
     kernel::{Journal, Kernel},
-    workload::{Scope, Target},
+    workload::{ObservedTarget, TargetScope},
 };
 
 /// A sink, and the CPUs that trace into it.
 #[derive(Clone, Debug)]
-pub struct Lane {
-    pub sink: Sink,
+pub struct SinkAssignment {
+    pub sink: TraceSink,
     pub cpus: Vec<u32>,
     links: Vec<String>,
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Plan {
-    pub lanes: Vec<Lane>,
+pub struct SinkPlan {
+    pub assignments: Vec<SinkAssignment>,
     /// Observed CPUs that get no sink.
     pub untraced: Vec<u32>,
     /// All of the device's, since an old driver takes whichever is enabled.
-    pub(super) all_sinks: Vec<Sink>,
+    pub(super) all_sinks: Vec<TraceSink>,
 }
 
-impl Plan {
+impl SinkPlan {
     /// Chooses among `named`, or among all if there are none, but never one of `refused`.
     pub fn new(
         topology: &Topology,
-        target: &Target,
+        target: &ObservedTarget,
         named: &[String],
         refused: &[String],
     ) -> Result<Self, Failure> {
         let choices = || {
-            let choice = |sink: &Sink| {
+            let choice = |sink: &TraceSink| {
                 let cpus = topology.cpus_reaching(&sink.name);
                 (!cpus.is_empty()).then(|| format!("{} ({})", sink.name, named_cpus(&cpus)))
             };
@@ -65,15 +66,22 @@ impl Plan {
                 plan.untraced.push(cpu);
                 continue;
             };
-            let at = plan.lanes.iter().position(|lane| lane.sink.name == sink.name);
+            let at =
+                plan.assignments.iter().position(|assignment| assignment.sink.name == sink.name);
             let at = at.unwrap_or_else(|| {
-                plan.lanes.push(Lane { sink: sink.clone(), cpus: Vec::new(), links: Vec::new() });
-                plan.lanes.len() - 1
+                plan.assignments.push(SinkAssignment {
+                    sink: sink.clone(),
+                    cpus: Vec::new(),
+                    links: Vec::new(),
+                });
+                plan.assignments.len() - 1
             });
-            plan.lanes[at].cpus.push(cpu);
-            plan.lanes[at].links.extend_from_slice(&route.via);
+            plan.assignments[at].cpus.push(cpu);
+            plan.assignments[at].links.extend_from_slice(&route.via);
         }
-        let unused = |name: &&String| plan.lanes.iter().all(|lane| lane.sink.name != **name);
+        let unused = |name: &&String| {
+            plan.assignments.iter().all(|assignment| assignment.sink.name != **name)
+        };
         if let Some(name) = named.iter().find(unused) {
             let reaching = topology.cpus_reaching(name);
             let cause = match target.cpus.iter().any(|cpu| reaching.contains(cpu)) {
@@ -85,7 +93,7 @@ impl Plan {
             return Err(Failure::new(cause, choices()));
         }
         let needed = match (&target.pinned, target.scope) {
-            (Some(pinned), Scope::Command) => pinned,
+            (Some(pinned), TargetScope::Command) => pinned,
             _ => &target.cpus,
         };
         if needed.iter().all(|cpu| plan.untraced.contains(cpu)) {
@@ -96,8 +104,10 @@ impl Plan {
         Ok(plan)
     }
 
-    pub fn cpus(&self) -> impl Iterator<Item = (u32, &Lane)> {
-        self.lanes.iter().flat_map(|lane| lane.cpus.iter().map(move |&cpu| (cpu, lane)))
+    pub fn cpus(&self) -> impl Iterator<Item = (u32, &SinkAssignment)> {
+        self.assignments
+            .iter()
+            .flat_map(|assignment| assignment.cpus.iter().map(move |&cpu| (cpu, assignment)))
     }
 
     pub(super) fn finding(&self, topology: &Topology) -> Option<Finding> {
@@ -121,14 +131,15 @@ impl Plan {
         topology: &Topology,
     ) -> Result<Vec<Box<dyn Any>>, Failure> {
         let in_use = |name: &&str| {
-            self.lanes
+            self.assignments
                 .iter()
                 .any(|l| l.sink.name == *name || l.links.iter().any(|link| link == name))
         };
         let mut names: Vec<_> =
             topology.sinks.iter().map(|s| s.name.as_str()).filter(in_use).collect();
         // Name a sink that is taken before a link that is.
-        let is_link = |name: &&str| self.lanes.iter().all(|lane| lane.sink.name != *name);
+        let is_link =
+            |name: &&str| self.assignments.iter().all(|assignment| assignment.sink.name != *name);
         let first_sink = names.iter().position(|name| !is_link(name)).unwrap_or(0);
         names.rotate_left(first_sink);
         claim(kernel, topology, &names)
@@ -140,7 +151,7 @@ impl Plan {
         kernel: &dyn Kernel,
         settings: &mut Journal<'_>,
     ) -> Result<(), Failure> {
-        for path in self.lanes.iter().map(|lane| lane.sink.file("out_mode")) {
+        for path in self.assignments.iter().map(|assignment| assignment.sink.file("out_mode")) {
             if kernel.exists(&path) {
                 settings.set(&path, "mem").map_err(|error| cannot_set(kernel, &path, &error))?;
             }
@@ -154,7 +165,7 @@ fn choose<'t>(
     cpu: u32,
     named: &[String],
     refused: &[String],
-) -> Option<(&'t Sink, &'t Route)> {
+) -> Option<(&'t TraceSink, &'t Route)> {
     let unit = topology.unit(cpu).filter(|unit| unit.is_readable() && !unit.is_fused_off())?;
     let mut reachable = (unit.routes.iter().filter(|route| !refused.contains(&route.sink)))
         .filter_map(|route| Some((topology.sink(&route.sink)?, route)));

@@ -1,28 +1,32 @@
 //! Which sinks each trace unit can reach: from `connections/`, else the device tree, else by trial.
 
-use coretrail_format::Failure;
-
-use super::{DEVICES, Sink, SinkKind, Topology, Unit, perf, plan, sysfs, unit::Route};
+use super::{CpuTraceUnit, DEVICES, SinkKind, TraceSink, unit::Route};
 use crate::{device::tree, kernel::Kernel};
 
 /// From one device to another, by name.
-type Edge = (String, String);
+type Connection = (String, String);
 
-pub(super) fn describe(kernel: &dyn Kernel, names: &[String], topology: &mut Topology) {
+/// Adds its routes to each unit. Returns where they came from, or `None` if nothing describes them.
+pub(super) fn describe(
+    kernel: &dyn Kernel,
+    names: &[String],
+    units: &mut [CpuTraceUnit],
+    sinks: &[TraceSink],
+) -> Option<&'static str> {
     let (mut edges, mut from) = (connections(kernel, names), "sysfs");
     if edges.is_empty() {
         (edges, from) = (device_tree(kernel, names), "the device tree");
     }
-    let has_shared_sink = topology.sinks.iter().any(|sink| sink.kind != SinkKind::Trbe);
+    let has_shared_sink = sinks.iter().any(|sink| sink.kind != SinkKind::Trbe);
     // A kernel with TRBE has `connections/`, so no edge means no link.
-    let has_trbe = topology.sinks.iter().any(|sink| sink.kind == SinkKind::Trbe);
+    let has_trbe = sinks.iter().any(|sink| sink.kind == SinkKind::Trbe);
     if edges.is_empty() {
         from = "sysfs";
     }
-    topology.routes_from = (!edges.is_empty() || has_trbe || !has_shared_sink).then_some(from);
-    for unit in &mut topology.units {
+    let routes_from = (!edges.is_empty() || has_trbe || !has_shared_sink).then_some(from);
+    for unit in units {
         let own = format!("trbe{}", unit.cpu);
-        let is_sink = |name: &str| topology.sinks.iter().any(|sink| sink.name == name);
+        let is_sink = |name: &str| sinks.iter().any(|sink| sink.name == name);
         unit.routes.extend(is_sink(&own).then(|| Route { sink: own, via: Vec::new() }));
         // Breadth first, so that nearer sinks come first.
         let mut reached = vec![Route { sink: unit.name.clone(), via: Vec::new() }];
@@ -38,9 +42,10 @@ pub(super) fn describe(kernel: &dyn Kernel, names: &[String], topology: &mut Top
         }
         unit.routes.extend(reached.into_iter().filter(|route| is_sink(&route.sink)));
     }
+    routes_from
 }
 
-fn connections(kernel: &dyn Kernel, names: &[String]) -> Vec<Edge> {
+fn connections(kernel: &dyn Kernel, names: &[String]) -> Vec<Connection> {
     let mut edges = Vec::new();
     for name in names {
         let dir = format!("{DEVICES}/{name}/connections");
@@ -58,7 +63,7 @@ struct Endpoint {
     is_input: bool,
 }
 
-fn device_tree(kernel: &dyn Kernel, names: &[String]) -> Vec<Edge> {
+fn device_tree(kernel: &dyn Kernel, names: &[String]) -> Vec<Connection> {
     let mut endpoints = Vec::new();
     for name in names {
         let mut nodes = vec![format!("{DEVICES}/{name}/../of_node")];
@@ -85,49 +90,4 @@ fn device_tree(kernel: &dyn Kernel, names: &[String]) -> Vec<Edge> {
         Some((output.device.clone(), input.device.clone()))
     };
     endpoints.iter().filter(|end| !end.is_input && end.remote.is_some()).filter_map(edge).collect()
-}
-
-impl Topology {
-    /// Where nothing describes the routes, asks the driver for each pair of unit and sink.
-    pub fn complete_by_trial(
-        &mut self,
-        kernel: &dyn Kernel,
-        in_sysfs: bool,
-    ) -> Result<(), Failure> {
-        if self.routes_from.is_some() {
-            return Ok(());
-        }
-        let names: Vec<_> = self.sinks.iter().map(|sink| sink.name.as_str()).collect();
-        let claims = plan::claim(kernel, self, &names)?;
-        let mut reach: Vec<((bool, usize), String, Vec<u32>)> = Vec::new();
-        let pmu = self.pmu.filter(|_| !in_sysfs);
-        let reaches = |unit: &Unit, sink: &Sink| match pmu {
-            Some(pmu) => perf::reaches(kernel, pmu, unit.cpu, sink, &self.sinks),
-            None => sysfs::reaches(kernel, unit, sink, &self.sinks),
-        };
-        for sink in &self.sinks {
-            let mut cpus = Vec::new();
-            for unit in self.units.iter().filter(|unit| unit.is_readable()) {
-                cpus.extend(reaches(unit, sink)?.then_some(unit.cpu));
-            }
-            // Trace converges: a buffer that fewer CPUs reach lies nearer to them.
-            let distance = (sink.kind == SinkKind::Etr, cpus.len());
-            let at = reach.partition_point(|(other, ..)| *other <= distance);
-            reach.insert(at, (distance, sink.name.clone(), cpus));
-        }
-        if pmu.is_some() && reach.iter().all(|(.., cpus)| cpus.is_empty()) {
-            drop(claims);
-            return self.complete_by_trial(kernel, true);
-        }
-        for unit in &mut self.units {
-            let mut via = Vec::new();
-            for ((is_etr, _), sink, _) in reach.iter().filter(|(.., cpus)| cpus.contains(&unit.cpu))
-            {
-                unit.routes.push(Route { sink: sink.clone(), via: via.clone() });
-                via.extend((!is_etr).then(|| sink.clone()));
-            }
-        }
-        self.routes_from = Some("trial");
-        Ok(())
-    }
 }

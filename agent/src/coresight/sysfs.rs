@@ -7,10 +7,15 @@ use coretrail_format::{Failure, Finding, FindingCode, records::TraceClock};
 use coretrail_protocol::options::record::TraceOptions;
 
 use super::{
-    Arrivals, Chunk, Driver, Feature, Lane, Place, Plan, Sink, SinkKind, Unit, cannot_set,
-    config::{Config, UnitConfig},
+    CpuTraceUnit, DriverOutput, SinkAssignment, SinkChunk, SinkKind, SinkPlan, TraceDriver,
+    TraceFeature, TraceSink,
+    config::{TraceSetup, UnitConfig},
+    driver::ChunkStorage,
 };
-use crate::kernel::{Journal, Kernel, abi::aux};
+use crate::{
+    device::access::cannot_set,
+    kernel::{Journal, Kernel, abi::aux},
+};
 
 const DEFAULT_BUFFER: u64 = 4 << 20;
 
@@ -18,7 +23,7 @@ pub(super) struct Sysfs<'k> {
     kernel: &'k dyn Kernel,
     /// Each CPU's `enable_source`, and its sink's `enable_sink`.
     switches: Vec<(u32, String, String)>,
-    read: Vec<Chunk>,
+    read: Vec<SinkChunk>,
     _settings: Journal<'k>,
 }
 
@@ -44,8 +49,8 @@ fn set(
 /// Makes `sink` the only enabled one, until the result is dropped.
 pub(super) fn select<'k>(
     kernel: &'k dyn Kernel,
-    sink: &Sink,
-    all: &[Sink],
+    sink: &TraceSink,
+    all: &[TraceSink],
 ) -> Result<Journal<'k>, Failure> {
     let mut settings = Journal::new(kernel);
     for other in all.iter().filter(|other| other.kind != SinkKind::Trbe) {
@@ -64,9 +69,9 @@ pub(super) fn select<'k>(
 /// Whether the driver builds a path from `unit` to `sink`.
 pub(super) fn reaches(
     kernel: &dyn Kernel,
-    unit: &Unit,
-    sink: &Sink,
-    all: &[Sink],
+    unit: &CpuTraceUnit,
+    sink: &TraceSink,
+    all: &[TraceSink],
 ) -> Result<bool, Failure> {
     let mut settings = select(kernel, sink, all)?;
     Ok(settings.set(&format!("{}/enable_source", unit.dir), "1").is_ok())
@@ -76,8 +81,8 @@ impl<'k> Sysfs<'k> {
     /// Also reads back each unit's configuration and ID. `why` says why the PMU is not used.
     pub fn open(
         kernel: &'k dyn Kernel,
-        plan: &mut Plan,
-        config: &mut Config,
+        plan: &mut SinkPlan,
+        config: &mut TraceSetup,
         options: &TraceOptions,
         why: &str,
     ) -> Result<Self, Failure> {
@@ -100,7 +105,7 @@ impl<'k> Sysfs<'k> {
             set(kernel, &mut settings, &path, "0")?;
             settings.remember(&path, "0").map_err(|error| cannot_set(kernel, &path, &error))?;
         }
-        for sink in plan.lanes.iter_mut().map(|lane| &mut lane.sink) {
+        for sink in plan.assignments.iter_mut().map(|assignment| &mut assignment.sink) {
             let path = sink.file("buffer_size");
             if sink.kind == SinkKind::Etr && kernel.exists(&path) {
                 let size = options.buffer_size.unwrap_or(DEFAULT_BUFFER);
@@ -126,9 +131,9 @@ impl<'k> Sysfs<'k> {
             config.trace_id = number("trctraceid").map_or(config.trace_id, |id| id as u8);
             driver.switch(cpu, false).map_err(failed)?;
         }
-        for lane in &plan.lanes {
-            driver.empty(lane).map_err(|error| {
-                let cause = format!("cannot read /dev/{}: {error}", lane.sink.name);
+        for assignment in &plan.assignments {
+            driver.empty(assignment).map_err(|error| {
+                let cause = format!("cannot read /dev/{}: {error}", assignment.sink.name);
                 Failure::new(cause, "close whatever else reads it, and check that the node exists")
             })?;
         }
@@ -146,12 +151,12 @@ fn configure(
 ) -> Result<(), Failure> {
     const STARTED: u64 = 1 << 27;
     let file = |name: &str| format!("{}/{name}", config.unit.dir);
-    let bit = |feature: &Feature| match feature {
-        Feature::BranchBroadcast => 1 << 4,
-        Feature::Cycles => 1 << 5,
-        Feature::ContextId | Feature::VirtualContextId => 1 << 6,
-        Feature::Timestamps => 1 << 11,
-        Feature::ReturnStack => 1 << 12,
+    let bit = |feature: &TraceFeature| match feature {
+        TraceFeature::BranchBroadcast => 1 << 4,
+        TraceFeature::Cycles => 1 << 5,
+        TraceFeature::ContextId | TraceFeature::VirtualContextId => 1 << 6,
+        TraceFeature::Timestamps => 1 << 11,
+        TraceFeature::ReturnStack => 1 << 12,
     };
     let mode = STARTED | config.features.iter().map(bit).sum::<u64>();
     // The file does not show what a perf session left in the register, so it is always written.
@@ -184,7 +189,7 @@ fn configure(
     Ok(())
 }
 
-impl Driver for Sysfs<'_> {
+impl TraceDriver for Sysfs<'_> {
     fn fds(&self) -> Vec<RawFd> {
         Vec::new()
     }
@@ -201,40 +206,40 @@ impl Driver for Sysfs<'_> {
         self.kernel.write(source, "1").and(self.kernel.write(sink, "0"))
     }
 
-    fn empty(&mut self, lane: &Lane) -> io::Result<()> {
+    fn empty(&mut self, assignment: &SinkAssignment) -> io::Result<()> {
         let time = self.kernel.now();
-        let data = self.kernel.read(&format!("/dev/{}", lane.sink.name))?;
+        let data = self.kernel.read(&format!("/dev/{}", assignment.sink.name))?;
         let len = data.len() as u64;
-        let wrapped = lane.sink.size.is_some_and(|size| len >= size);
-        self.read.push(Chunk {
-            cpu: lane.cpus[0],
+        let wrapped = assignment.sink.size.is_some_and(|size| len >= size);
+        self.read.push(SinkChunk {
+            cpu: assignment.cpus[0],
             time,
             len,
             flags: if wrapped { aux::COLLISION } else { 0 },
             skipped: 0,
             ring_was_full: false,
-            place: Place::Memory(data),
+            storage: ChunkStorage::Memory(data),
         });
         Ok(())
     }
 
-    fn collect(&mut self) -> Arrivals {
-        Arrivals { chunks: std::mem::take(&mut self.read), ..Arrivals::default() }
+    fn collect(&mut self) -> DriverOutput {
+        DriverOutput { chunks: std::mem::take(&mut self.read), ..DriverOutput::default() }
     }
 
-    fn copy(&self, chunk: &Chunk, offset: u64, len: usize, out: &mut Vec<u8>) {
-        if let Place::Memory(data) = &chunk.place {
+    fn copy(&self, chunk: &SinkChunk, offset: u64, len: usize, out: &mut Vec<u8>) {
+        if let ChunkStorage::Memory(data) = &chunk.storage {
             out.extend_from_slice(&data[offset as usize..][..len]);
         }
     }
 
-    fn release(&mut self, _: &Chunk) {}
+    fn release(&mut self, _: &SinkChunk) {}
 
     fn room(&self, _: u32) -> Option<(u64, u64)> {
         None
     }
 
-    fn trim(&self, _: &mut Chunk) {}
+    fn trim(&self, _: &mut SinkChunk) {}
 
     fn clock(&self) -> Option<TraceClock> {
         None

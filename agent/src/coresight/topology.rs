@@ -2,77 +2,19 @@
 
 use coretrail_format::{Failure, cpus::named_cpus};
 
-use super::{Unit, routes};
+use super::{CpuTraceUnit, DEVICES, PMU, TraceSink, routes};
 use crate::{
     device::{Device, access},
     kernel::Kernel,
 };
-
-pub const DEVICES: &str = "/sys/bus/coresight/devices";
-pub const PMU: &str = "/sys/bus/event_source/devices/cs_etm";
-
-/// In order of preference.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum SinkKind {
-    /// One CPU's buffer in memory. It alone has an interrupt, and no formatter.
-    Trbe,
-    /// A buffer in system memory.
-    Etr,
-    /// A small buffer on the chip: an ETF or an ETB.
-    OnChip,
-}
-
-#[derive(Clone, Debug)]
-pub struct Sink {
-    pub name: String,
-    pub kind: SinkKind,
-    /// In bytes. An ETR's may grow to that of the AUX ring.
-    pub size: Option<u64>,
-    /// What selects it in `perf_event_attr`, on kernels that have `sinks/`.
-    pub hash: Option<u64>,
-}
-
-impl Sink {
-    pub fn file(&self, name: &str) -> String {
-        format!("{DEVICES}/{}/{name}", self.name)
-    }
-
-    /// `None` for what is no sink, or only a port off the chip.
-    fn read(kernel: &dyn Kernel, name: &str) -> Option<Self> {
-        let mut sink = Self { name: name.into(), kind: SinkKind::Trbe, size: None, hash: None };
-        if name.starts_with("trbe") {
-            return Some(sink);
-        }
-        if !kernel.exists(&sink.file("enable_sink")) {
-            return None;
-        }
-        let number = |file| kernel.number(&format!("{DEVICES}/{name}/{file}"));
-        // A TMC says what it was built as; the name depends on the vendor's device tree.
-        let is_tmc = kernel.exists(&sink.file("mgmt/rsz"));
-        let built_as = number("mgmt/devid").filter(|_| is_tmc).map(|id| id >> 6 & 3);
-        if built_as == Some(1) || name.contains("etr") {
-            sink.kind = SinkKind::Etr;
-            sink.size = number("buffer_size").or_else(|| number("mem_size")).or(Some(1 << 20));
-        } else if is_tmc || ["etf", "etb", "smb"].iter().any(|kind| name.contains(kind)) {
-            sink.kind = SinkKind::OnChip;
-            let words = number("mgmt/rsz").or_else(|| number("mgmt/rdp"));
-            sink.size = words.map(|words| words * 4).or_else(|| number("mgmt/buf_size"));
-        } else {
-            return None;
-        }
-        sink.size = sink.size.filter(|&size| size > 0);
-        sink.hash = kernel.number(&format!("{PMU}/sinks/{name}"));
-        Some(sink)
-    }
-}
 
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
     /// The `cs_etm` PMU's type.
     pub pmu: Option<u32>,
     /// In order of CPU.
-    pub units: Vec<Unit>,
-    pub sinks: Vec<Sink>,
+    pub units: Vec<CpuTraceUnit>,
+    pub sinks: Vec<TraceSink>,
     /// Where the routes came from, for people; `None` while they are unknown.
     pub routes_from: Option<&'static str>,
 }
@@ -94,29 +36,25 @@ impl Topology {
                 (None, Some((_, name))) => ((*name).clone(), format!("{DEVICES}/{name}")),
                 (None, None) => continue,
             };
-            units.push(Unit::read(kernel, cpu.cpu, cpu.online, name, dir));
+            units.push(CpuTraceUnit::read(kernel, cpu.cpu, cpu.online, name, dir));
         }
-        let mut topology = Self {
-            pmu: kernel.number(&format!("{PMU}/type")).map(|kind| kind as u32),
-            units,
-            sinks: names.iter().filter_map(|name| Sink::read(kernel, name)).collect(),
-            routes_from: None,
-        };
-        routes::describe(kernel, &names, &mut topology);
-        topology
+        let pmu = kernel.number(&format!("{PMU}/type")).map(|kind| kind as u32);
+        let sinks: Vec<_> = names.iter().filter_map(|name| TraceSink::read(kernel, name)).collect();
+        let routes_from = routes::describe(kernel, &names, &mut units, &sinks);
+        Self { pmu, units, sinks, routes_from }
     }
 
-    pub fn unit(&self, cpu: u32) -> Option<&Unit> {
+    pub fn unit(&self, cpu: u32) -> Option<&CpuTraceUnit> {
         self.units.iter().find(|unit| unit.cpu == cpu)
     }
 
-    pub fn sink(&self, name: &str) -> Option<&Sink> {
+    pub fn sink(&self, name: &str) -> Option<&TraceSink> {
         self.sinks.iter().find(|sink| sink.name == name)
     }
 
     /// The CPUs that have a route to `sink`.
     pub fn cpus_reaching(&self, sink: &str) -> Vec<u32> {
-        let reaches = |unit: &&Unit| unit.routes.iter().any(|route| route.sink == sink);
+        let reaches = |unit: &&CpuTraceUnit| unit.routes.iter().any(|route| route.sink == sink);
         self.units.iter().filter(reaches).map(|unit| unit.cpu).collect()
     }
 

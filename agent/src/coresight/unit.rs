@@ -4,7 +4,7 @@ use crate::kernel::Kernel;
 
 /// An option of the trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Feature {
+pub enum TraceFeature {
     Timestamps,
     Cycles,
     ReturnStack,
@@ -15,7 +15,7 @@ pub enum Feature {
     VirtualContextId,
 }
 
-impl Feature {
+impl TraceFeature {
     pub const ALL: [Self; 6] = [
         Self::Timestamps,
         Self::Cycles,
@@ -47,7 +47,7 @@ pub struct Route {
 }
 
 #[derive(Clone, Debug, Default)]
-pub struct Unit {
+pub struct CpuTraceUnit {
     pub cpu: u32,
     pub name: String,
     /// Its folder in sysfs.
@@ -64,7 +64,7 @@ const REGISTERS: &str = "trcidr/trcidr0 trcidr/trcidr1 trcidr/trcidr2 trcidr/trc
     trcidr/trcidr4 trcidr/trcidr5 trcidr/trcidr8 mgmt/trcauthstatus mgmt/trcdevarch \
     mgmt/etmidr mgmt/etmccer mgmt/etmccr";
 
-impl Unit {
+impl CpuTraceUnit {
     pub(super) fn read(
         kernel: &dyn Kernel,
         cpu: u32,
@@ -118,37 +118,37 @@ impl Unit {
         self.field("TRCAUTHSTATUS", 2, 2) == Some(2)
     }
 
-    pub fn has(&self, feature: Feature) -> bool {
+    pub fn has(&self, feature: TraceFeature) -> bool {
         let field = |name, low, width| self.field(name, low, width).unwrap_or(0);
         match (feature, self.is_etm3()) {
-            (Feature::Timestamps, false) => field("TRCIDR0", 24, 5) != 0,
-            (Feature::Cycles, false) => field("TRCIDR0", 7, 1) != 0,
-            (Feature::ReturnStack, false) => field("TRCIDR0", 9, 1) != 0,
-            (Feature::BranchBroadcast, false) => field("TRCIDR0", 5, 1) != 0,
-            (Feature::ContextId, false) => field("TRCIDR2", 5, 5) == 4,
-            (Feature::VirtualContextId, false) => {
+            (TraceFeature::Timestamps, false) => field("TRCIDR0", 24, 5) != 0,
+            (TraceFeature::Cycles, false) => field("TRCIDR0", 7, 1) != 0,
+            (TraceFeature::ReturnStack, false) => field("TRCIDR0", 9, 1) != 0,
+            (TraceFeature::BranchBroadcast, false) => field("TRCIDR0", 5, 1) != 0,
+            (TraceFeature::ContextId, false) => field("TRCIDR2", 5, 5) == 4,
+            (TraceFeature::VirtualContextId, false) => {
                 field("TRCIDR2", 10, 5) >= 4 && field("TRCIDR2", 29, 2) != 0
             }
-            (Feature::Timestamps, true) => field("ETMCCER", 22, 1) != 0,
-            (Feature::ReturnStack, true) => field("ETMCCER", 23, 1) != 0,
-            (Feature::Cycles, true) => true,
+            (TraceFeature::Timestamps, true) => field("ETMCCER", 22, 1) != 0,
+            (TraceFeature::ReturnStack, true) => field("ETMCCER", 23, 1) != 0,
+            (TraceFeature::Cycles, true) => true,
             // The driver offers no more for these units.
             (_, true) => false,
         }
     }
 
     /// The bits that turn `feature` on in TRCCONFIGR, or in ETMCR.
-    pub(super) fn configuration_bits(&self, feature: Feature) -> u64 {
+    pub(super) fn configuration_bits(&self, feature: TraceFeature) -> u64 {
         match (feature, self.is_etm3()) {
-            (Feature::Timestamps, false) => 1 << 11,
-            (Feature::Cycles, false) => 1 << 4,
-            (Feature::ReturnStack, false) => 1 << 12,
-            (Feature::BranchBroadcast, false) => 1 << 3,
-            (Feature::ContextId, false) => 1 << 6,
-            (Feature::VirtualContextId, false) => 1 << 7 | 1 << 15,
-            (Feature::Timestamps, true) => 1 << 28,
-            (Feature::Cycles, true) => 1 << 12,
-            (Feature::ReturnStack, true) => 1 << 29,
+            (TraceFeature::Timestamps, false) => 1 << 11,
+            (TraceFeature::Cycles, false) => 1 << 4,
+            (TraceFeature::ReturnStack, false) => 1 << 12,
+            (TraceFeature::BranchBroadcast, false) => 1 << 3,
+            (TraceFeature::ContextId, false) => 1 << 6,
+            (TraceFeature::VirtualContextId, false) => 1 << 7 | 1 << 15,
+            (TraceFeature::Timestamps, true) => 1 << 28,
+            (TraceFeature::Cycles, true) => 1 << 12,
+            (TraceFeature::ReturnStack, true) => 1 << 29,
             (_, true) => 0,
         }
     }

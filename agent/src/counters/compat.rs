@@ -5,11 +5,11 @@ use std::io;
 use coretrail_format::{Finding, FindingCode};
 
 use crate::kernel::{
-    Attr, Event, Kernel,
+    Attr, Kernel, PerfEvent,
     abi::{flag, read_format, sample},
 };
 
-struct Feature {
+struct AttrFeature {
     /// What it is, the kernel that brought it, and what its absence costs.
     loss: &'static str,
     remove: fn(&mut Attr),
@@ -18,13 +18,13 @@ struct Feature {
 }
 
 /// Newest first. What is left without them all works on 2.6.32.
-const FEATURES: [Feature; 6] = [
-    Feature {
+const FEATURES: [AttrFeature; 6] = [
+    AttrFeature {
         matters: false,
         loss: "PERF_FORMAT_LOST (6.0): samples lost at the very end go uncounted",
         remove: |attr| attr.read_format &= !read_format::LOST,
     },
-    Feature {
+    AttrFeature {
         matters: true,
         loss: "stack copies (3.7, on AArch64 3.18): stacks come from frame pointers",
         remove: |attr| {
@@ -33,7 +33,7 @@ const FEATURES: [Feature; 6] = [
             attr.set(flag::EXCLUDE_CALLCHAIN_USER, false);
         },
     },
-    Feature {
+    AttrFeature {
         matters: true,
         loss: "user registers (3.7, on AArch64 3.18): the caller of a leaf function may be missing",
         remove: |attr| {
@@ -41,17 +41,17 @@ const FEATURES: [Feature; 6] = [
             attr.sample_regs_user = 0;
         },
     },
-    Feature {
+    AttrFeature {
         matters: false,
         loss: "exclude_callchain_kernel (3.7): the kernel may walk its own stack needlessly",
         remove: |attr| attr.set(flag::EXCLUDE_CALLCHAIN_KERNEL, false),
     },
-    Feature {
+    AttrFeature {
         matters: true,
         loss: "the modifiers G and H (3.2): host and guests are counted together",
         remove: |attr| attr.set(flag::EXCLUDE_HOST | flag::EXCLUDE_GUEST, false),
     },
-    Feature {
+    AttrFeature {
         matters: true,
         loss: "the modifier p (2.6.35, and only some PMUs): samples may skid",
         remove: |attr| attr.set(3 << flag::PRECISE_IP_SHIFT, false),
@@ -73,7 +73,7 @@ impl Compat {
         attr: &mut Attr,
         pid: i32,
         cpu: i32,
-    ) -> io::Result<Box<dyn Event>> {
+    ) -> io::Result<Box<dyn PerfEvent>> {
         let without = |dropped: &[bool]| {
             let mut reduced = *attr;
             FEATURES.iter().zip(dropped).filter(|f| *f.1).for_each(|f| (f.0.remove)(&mut reduced));

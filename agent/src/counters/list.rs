@@ -6,7 +6,7 @@ use coretrail_protocol::{
     reports::list::{ListReport, ListedEvent, ListedPmu},
 };
 
-use super::events::{Catalog, Encoding};
+use super::events::{EventCatalog, EventEncoding};
 use crate::{
     device::access,
     kernel::{
@@ -18,7 +18,7 @@ use crate::{
 pub fn list(kernel: &dyn Kernel, options: &ListOptions) -> Result<ListReport, Failure> {
     let mut journal = Journal::new(kernel);
     access::lift_perf_harden(kernel, &mut journal);
-    let catalog = Catalog::new(kernel);
+    let catalog = EventCatalog::new(kernel);
     let mut report = ListReport::default();
     add_generic(kernel, &catalog, &mut report);
 
@@ -49,7 +49,7 @@ pub fn list(kernel: &dyn Kernel, options: &ListOptions) -> Result<ListReport, Fa
         report.findings.push(Finding::new(
             FindingCode::TracepointsHidden,
             message,
-            Catalog::MOUNT_TRACEFS,
+            EventCatalog::MOUNT_TRACEFS,
         ));
     }
     report.pmus.push(ListedPmu { name: "tracepoint".into(), events, ..ListedPmu::default() });
@@ -78,9 +78,9 @@ pub fn list(kernel: &dyn Kernel, options: &ListOptions) -> Result<ListReport, Fa
 }
 
 /// Only the kernel knows which generic events exist, so each is tried.
-fn add_generic(kernel: &dyn Kernel, catalog: &Catalog<'_>, report: &mut ListReport) {
+fn add_generic(kernel: &dyn Kernel, catalog: &EventCatalog<'_>, report: &mut ListReport) {
     let mut denial = None;
-    let mut exists = |encoding: &Encoding| {
+    let mut exists = |encoding: &EventEncoding| {
         let attr = Attr { flags: flag::DISABLED | flag::EXCLUDE_KERNEL, ..encoding.attr };
         let Err(error) = kernel.open_event(&attr, 0, -1, None) else { return true };
         let denied = matches!(error.raw_os_error(), Some(libc::EACCES | libc::EPERM));

@@ -122,3 +122,13 @@ pub fn map_failure(kernel: &dyn Kernel, bytes: usize, error: &io::Error) -> Fail
         format!("raise ulimit -l or {MLOCK_KB}, or {AS_ROOT}"),
     )
 }
+
+/// Explains a setting that could not be changed.
+pub fn cannot_set(kernel: &dyn Kernel, path: &str, error: &io::Error) -> Failure {
+    let remedy = match error.kind() {
+        io::ErrorKind::PermissionDenied if kernel.system().uid != 0 => AS_ROOT,
+        io::ErrorKind::PermissionDenied => "if SELinux is enforcing, setenforce 0 while you record",
+        _ => "see dmesg on the device, and run coretrail doctor",
+    };
+    Failure::new(format!("cannot write to {path}: {error}"), remedy)
+}

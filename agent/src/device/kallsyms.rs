@@ -1,6 +1,6 @@
 //! `/proc/kallsyms`, which is too large to hold in memory.
 
-use crate::kernel::{Kernel, Lines};
+use crate::kernel::{Kernel, LineReader};
 
 pub const PATH: &str = "/proc/kallsyms";
 
@@ -14,7 +14,7 @@ pub fn code_symbol(line: &str) -> Option<(u64, &str)> {
 
 /// A function's address and size.
 pub fn find(kernel: &dyn Kernel, function: &str) -> Option<(u64, u64)> {
-    let (mut lines, mut start) = (Lines::new(kernel.open(PATH).ok()?), None);
+    let (mut lines, mut start) = (LineReader::new(kernel.open(PATH).ok()?), None);
     while let Some(line) = lines.next_line() {
         match (code_symbol(line), start) {
             (Some((address, name)), None) if name == function => start = Some(address),

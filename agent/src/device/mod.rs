@@ -2,9 +2,10 @@
 
 pub mod access;
 mod cores;
-pub mod kallsyms;
-pub mod tracefs;
-pub mod tree;
+mod cpus;
+pub(crate) mod kallsyms;
+pub(crate) mod tracefs;
+pub(crate) mod tree;
 
 use coretrail_format::{
     Failure,
@@ -12,9 +13,10 @@ use coretrail_format::{
     records,
 };
 
-use crate::kernel::{Kernel, parse_number};
+use cpus::cpu_file;
+pub use cpus::{CPU_DIR, online_cpus};
 
-pub const CPU_DIR: &str = "/sys/devices/system/cpu";
+use crate::kernel::{Kernel, parse_number};
 
 #[derive(Clone, Debug, Default)]
 pub struct Cpu {
@@ -36,15 +38,6 @@ pub struct Device {
     pub cpus: Vec<Cpu>,
     /// Names and CPUs, weakest cluster first.
     pub clusters: Vec<(String, Vec<u32>)>,
-}
-
-/// The CPUs that are online at this moment.
-pub fn online_cpus(kernel: &dyn Kernel) -> Vec<u32> {
-    cpu_file(kernel, "online").unwrap_or_else(|| vec![0])
-}
-
-fn cpu_file(kernel: &dyn Kernel, name: &str) -> Option<Vec<u32>> {
-    parse_cpu_list(&kernel.text(&format!("{CPU_DIR}/{name}"))?)
 }
 
 impl Device {

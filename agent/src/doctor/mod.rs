@@ -10,7 +10,7 @@ use coretrail_format::{
 use coretrail_protocol::reports::doctor::{self, Check, CheckStatus, Cluster, DoctorReport, Pmu};
 
 use crate::{
-    coresight::{Feature, SinkKind, Topology, Unit},
+    coresight::{CpuTraceUnit, SinkKind, Topology, TraceFeature},
     device::{
         CPU_DIR, Device,
         access::{self, AS_ROOT},
@@ -102,8 +102,8 @@ pub fn run(kernel: &dyn Kernel) -> DoctorReport {
     }
 }
 
-fn describe(unit: &Unit) -> doctor::UnitReport {
-    let features = Feature::ALL.iter().filter(|&&feature| unit.has(feature));
+fn describe(unit: &CpuTraceUnit) -> doctor::UnitReport {
+    let features = TraceFeature::ALL.iter().filter(|&&feature| unit.has(feature));
     let paths =
         unit.routes.iter().map(|route| route.via.iter().chain([&route.sink]).cloned().collect());
     doctor::UnitReport {
@@ -184,7 +184,7 @@ fn check_trace(
         return false;
     }
     let mut fused = device.online();
-    fused.retain(|&cpu| topology.unit(cpu).is_some_and(Unit::is_fused_off));
+    fused.retain(|&cpu| topology.unit(cpu).is_some_and(CpuTraceUnit::is_fused_off));
     let fix = (!fused.is_empty()).then(|| "keep to the other CPUs with --pin or -C".into());
     let message = match fused[..] {
         [] => "trace is allowed on every CPU".into(),

@@ -6,13 +6,14 @@ use coretrail_format::{Failure, text::Size};
 use coretrail_protocol::options::record::TraceOptions;
 
 use crate::{
-    coresight::Capture,
+    coresight::TraceHardware,
     device::{Device, access},
     kernel::{
         Attr, Kernel,
         abi::{aux, flag, kind, sample, software},
+        scheduling::Pinned,
     },
-    workload::{Pinned, Target},
+    workload::ObservedTarget,
 };
 
 const USER_ONLY: u64 = flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV;
@@ -53,20 +54,20 @@ pub fn trace(
     cpu: u32,
     sink: Option<&str>,
 ) -> Result<(String, String), Failure> {
-    let target = Target::this_thread(cpu);
+    let target = ObservedTarget::this_thread(cpu);
     let sinks = sink.iter().map(|&sink| sink.into()).collect();
     let options = TraceOptions { etm: true, sinks, ..TraceOptions::default() };
-    let mut capture = Capture::open(kernel, device, &target, &options)?;
-    let (lane, driver) = (&capture.plan.lanes[0], &mut capture.driver);
+    let mut capture = TraceHardware::open(kernel, device, &target, &options)?;
+    let (assignment, driver) = (&capture.plan.assignments[0], &mut capture.driver);
     let pinned = Pinned::to(&[cpu]);
     let started = driver.switch(cpu, true);
     for round in 0..2000 {
         black_box(round);
     }
-    let stopped = driver.switch(cpu, false).and_then(|()| driver.empty(lane));
+    let stopped = driver.switch(cpu, false).and_then(|()| driver.empty(assignment));
     let chunks = driver.collect().chunks;
 
-    let (sink, bytes) = (lane.sink.name.clone(), chunks.iter().map(|chunk| chunk.len).sum());
+    let (sink, bytes) = (assignment.sink.name.clone(), chunks.iter().map(|chunk| chunk.len).sum());
     let mode = if capture.through_sysfs { ", in sysfs mode" } else { "" };
     let (why, remedy) = match (started.and(stopped), pinned) {
         (Ok(()), _) if bytes > 0 => {

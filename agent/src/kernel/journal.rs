@@ -11,8 +11,9 @@ use std::{
     time::Duration,
 };
 
-use super::{Kernel, linux};
-use crate::workload::{send_signal, task_state};
+use rustix::process::Signal;
+
+use super::{Kernel, linux, signals::send_signal, tasks::task_state};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const CONTINUE: &str = "a stopped process";
@@ -129,7 +130,7 @@ fn apply(kernel: &dyn Kernel, setting: &str, value: &str) -> io::Result<()> {
     if setting == CONTINUE {
         let pid = value.parse().ok().filter(|&pid| task_state(kernel, pid) == Some(b'T'));
         return pid
-            .map(|pid| _ = send_signal(pid as i32, libc::SIGCONT))
+            .map(|pid| send_signal(pid as i32, Signal::CONT))
             .ok_or(io::ErrorKind::NotFound.into());
     }
     if !setting.starts_with('/') {

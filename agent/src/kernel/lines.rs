@@ -1,18 +1,18 @@
 //! Reads a text file of any size in bounded memory.
 
-use super::Source;
+use super::ReadableFile;
 
 const LONGEST: usize = 64 << 10;
 
-pub struct Lines {
-    source: Box<dyn Source>,
+pub struct LineReader {
+    source: Box<dyn ReadableFile>,
     buffer: Vec<u8>,
     used: usize,
     line: String,
 }
 
-impl Lines {
-    pub fn new(source: Box<dyn Source>) -> Self {
+impl LineReader {
+    pub fn new(source: Box<dyn ReadableFile>) -> Self {
         Self { source, buffer: Vec::new(), used: 0, line: String::new() }
     }
 

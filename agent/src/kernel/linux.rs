@@ -14,12 +14,18 @@ use std::{
 };
 
 use memmap2::MmapOptions;
+use rustix::{
+    fs::{FlockOperation, flock},
+    io::{FdFlags, fcntl_setfd},
+    time::{ClockId, clock_gettime},
+};
 
 use super::{
-    Attr, AuxRing, Control, Event, Fields, Kernel, Ring, Source, Stat, System,
+    Attr, AuxRing, EventControl, FieldReader, FileStatus, Kernel, PerfEvent, ReadableFile,
+    RecordRing, System,
     abi::{flag, ioctl, kind, sample, software},
+    process,
 };
-use crate::workload;
 
 pub struct Linux {
     system: System,
@@ -31,19 +37,15 @@ impl Linux {
     /// Also raises the soft limits on open files and locked memory, which rings and per-thread
     /// events soon reach. The measured command gets the old ones back.
     pub fn new() -> Self {
-        // SAFETY: `uname` fills the zeroed struct with NUL-terminated strings.
-        let system = unsafe {
-            let mut name: libc::utsname = std::mem::zeroed();
-            libc::uname(&mut name);
-            let text = |field: &[libc::c_char]| CStr::from_ptr(field.as_ptr()).to_string_lossy();
-            System {
-                release: text(&name.release).into(),
-                machine: text(&name.machine).into(),
-                host_name: text(&name.nodename).into(),
-                page_size: libc::sysconf(libc::_SC_PAGESIZE) as usize,
-                uid: libc::geteuid(),
-                memlock: workload::raise_limits(),
-            }
+        let name = rustix::system::uname();
+        let text = |field: &CStr| field.to_string_lossy().into_owned();
+        let system = System {
+            release: text(name.release()),
+            machine: text(name.machine()),
+            host_name: text(name.nodename()),
+            page_size: rustix::param::page_size(),
+            uid: rustix::process::geteuid().as_raw(),
+            memlock: process::raise_limits(),
         };
         Self { system, clock_offset: OnceCell::new() }
     }
@@ -60,15 +62,13 @@ impl Linux {
         };
         let event = self.open_event(&attr, 0, -1, None).ok()?;
         let mut ring = event.map(self.system.page_size).ok()?;
-        let (mut name, mut least) = ([0u8; 16], None::<i64>);
-        // SAFETY: `name` has the 16 bytes that a thread's name takes.
-        unsafe { libc::prctl(libc::PR_GET_NAME, name.as_mut_ptr()) };
+        let name = rustix::thread::name().ok()?;
+        let mut least = None::<i64>;
         for _ in 0..4 {
             let before = raw_clock();
-            // SAFETY: the kernel terminated `name`.
-            unsafe { libc::prctl(libc::PR_SET_NAME, name.as_ptr()) };
+            let _ = rustix::thread::set_name(&name);
             ring.drain(&mut |record| {
-                let time = Fields(&record.body[record.body.len().saturating_sub(8)..]).u64();
+                let time = FieldReader(&record.body[record.body.len().saturating_sub(8)..]).u64();
                 let offset = time.wrapping_sub(before) as i64;
                 least = Some(least.map_or(offset, |least| least.min(offset)));
             });
@@ -84,19 +84,13 @@ impl Default for Linux {
 }
 
 fn raw_clock() -> u64 {
-    // SAFETY: `clock_gettime` fills the zeroed struct.
-    let time = unsafe {
-        let mut time: libc::timespec = std::mem::zeroed();
-        libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut time);
-        time
-    };
+    let time = clock_gettime(ClockId::MonotonicRaw);
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
 /// Takes an exclusive lock without waiting. It ends with the process, however that ends.
 pub(super) fn try_lock(file: &File) -> io::Result<()> {
-    // SAFETY: the descriptor is open.
-    checked(unsafe { libc::flock(file.as_raw_fd(), libc::LOCK_EX | libc::LOCK_NB) }).map(drop)
+    Ok(flock(file, FlockOperation::NonBlockingLockExclusive)?)
 }
 
 fn checked(result: libc::c_int) -> io::Result<libc::c_int> {
@@ -113,7 +107,7 @@ impl Kernel for Linux {
         raw_clock().wrapping_add(*offset)
     }
 
-    fn open(&self, path: &str) -> io::Result<Box<dyn Source>> {
+    fn open(&self, path: &str) -> io::Result<Box<dyn ReadableFile>> {
         open(path)
     }
 
@@ -167,7 +161,7 @@ impl Kernel for Linux {
     }
 
     fn run(&self, command: &[&str]) -> io::Result<String> {
-        workload::output_of(command)
+        process::output_of(command)
     }
 
     fn open_event(
@@ -175,26 +169,25 @@ impl Kernel for Linux {
         attr: &Attr,
         pid: i32,
         cpu: i32,
-        leader: Option<&dyn Event>,
-    ) -> io::Result<Box<dyn Event>> {
+        leader: Option<&dyn PerfEvent>,
+    ) -> io::Result<Box<dyn PerfEvent>> {
         // The kernel writes to `size` when it refuses it.
         let mut attr = Attr { size: size_of::<Attr>() as u32, ..*attr };
-        let (attr, group) = (&raw mut attr, leader.map_or(-1, |leader| leader.fd()));
-        // SAFETY: `attr` has the kernel's layout, and the new descriptor is ours alone.
+        let group = leader.map_or(-1, |leader| leader.fd());
+        let flags: libc::c_ulong = 0;
+        // SAFETY: `attr` has the kernel's layout, and nothing else owns the new descriptor.
         let file = unsafe {
-            #[cfg(target_pointer_width = "64")]
-            let fd = perf_event_open_sys::perf_event_open(attr.cast(), pid, cpu, group, 0);
-            #[cfg(not(target_pointer_width = "64"))]
-            let fd = libc::syscall(libc::SYS_perf_event_open, attr, pid, cpu, group, 0);
-            // Kernels before 3.14 refuse PERF_FLAG_FD_CLOEXEC.
-            libc::fcntl(checked(fd)?, libc::F_SETFD, libc::FD_CLOEXEC);
-            File::from_raw_fd(fd)
+            let fd =
+                libc::syscall(libc::SYS_perf_event_open, &raw mut attr, pid, cpu, group, flags);
+            File::from_raw_fd(checked(fd as libc::c_int)?)
         };
-        Ok(Box::new(PerfEvent { file, page_size: self.system.page_size }))
+        // Kernels before 3.14 refuse PERF_FLAG_FD_CLOEXEC.
+        fcntl_setfd(&file, FdFlags::CLOEXEC)?;
+        Ok(Box::new(LinuxEvent { file, page_size: self.system.page_size }))
     }
 }
 
-pub(super) fn open(path: &str) -> io::Result<Box<dyn Source>> {
+pub(super) fn open(path: &str) -> io::Result<Box<dyn ReadableFile>> {
     // A path that was once a mapped file may now be a FIFO.
     Ok(Box::new(OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path)?))
 }
@@ -208,7 +201,7 @@ pub(super) fn list(path: &str) -> Vec<String> {
     names
 }
 
-impl Source for File {
+impl ReadableFile for File {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         Read::read(self, buffer)
     }
@@ -217,12 +210,12 @@ impl Source for File {
         FileExt::read_at(self, buffer, offset)
     }
 
-    fn stat(&self) -> io::Result<Stat> {
+    fn stat(&self) -> io::Result<FileStatus> {
         let meta = self.metadata()?;
         let time = |seconds: i64, nanos: i64| {
             seconds.saturating_mul(1_000_000_000).saturating_add(nanos).max(0) as u64
         };
-        Ok(Stat {
+        Ok(FileStatus {
             inode: meta.ino(),
             size: meta.len(),
             modified: time(meta.mtime(), meta.mtime_nsec()),
@@ -232,12 +225,12 @@ impl Source for File {
     }
 }
 
-struct PerfEvent {
+struct LinuxEvent {
     file: File,
     page_size: usize,
 }
 
-impl PerfEvent {
+impl LinuxEvent {
     /// # Safety
     /// `argument` must be what `request` expects.
     unsafe fn ioctl(&self, request: u32, argument: usize) -> io::Result<()> {
@@ -246,16 +239,16 @@ impl PerfEvent {
     }
 }
 
-impl Event for PerfEvent {
+impl PerfEvent for LinuxEvent {
     fn fd(&self) -> RawFd {
         self.file.as_raw_fd()
     }
 
-    fn control(&self, control: Control, group: bool) -> io::Result<()> {
+    fn control(&self, control: EventControl, group: bool) -> io::Result<()> {
         let request = match control {
-            Control::Enable => ioctl::ENABLE,
-            Control::Disable => ioctl::DISABLE,
-            Control::Reset => ioctl::RESET,
+            EventControl::Enable => ioctl::ENABLE,
+            EventControl::Disable => ioctl::DISABLE,
+            EventControl::Reset => ioctl::RESET,
         };
         // SAFETY: these take a flag.
         unsafe { self.ioctl(request, group.into()) }
@@ -269,9 +262,11 @@ impl Event for PerfEvent {
     }
 
     fn read(&self, words: &mut [u64]) -> io::Result<usize> {
-        // SAFETY: the pointer and the length describe `words`.
-        let len = unsafe { libc::read(self.fd(), words.as_mut_ptr().cast(), size_of_val(words)) };
-        Ok(checked(len as libc::c_int)? as usize / 8)
+        let mut bytes = vec![0; size_of_val(words)];
+        let count = Read::read(&mut &self.file, &mut bytes)? / 8;
+        let mut fields = FieldReader(&bytes);
+        words[..count].fill_with(|| fields.u64());
+        Ok(count)
     }
 
     fn set_filter(&self, filter: &str) -> io::Result<()> {
@@ -280,7 +275,7 @@ impl Event for PerfEvent {
         unsafe { self.ioctl(ioctl::SET_FILTER, filter.as_ptr() as usize) }
     }
 
-    fn set_output(&self, owner: &dyn Event) -> io::Result<()> {
+    fn set_output(&self, owner: &dyn PerfEvent) -> io::Result<()> {
         // SAFETY: this takes a descriptor.
         unsafe { self.ioctl(ioctl::SET_OUTPUT, owner.fd() as usize) }
     }
@@ -296,12 +291,12 @@ impl Event for PerfEvent {
         Ok(())
     }
 
-    fn map(&self, bytes: usize) -> io::Result<Ring> {
+    fn map(&self, bytes: usize) -> io::Result<RecordRing> {
         let memory = MmapOptions::new().len(self.page_size + bytes).map_raw(&self.file)?;
-        Ok(Ring::new(memory, self.page_size))
+        Ok(RecordRing::new(memory, self.page_size))
     }
 
-    fn map_aux(&self, ring: &Ring, bytes: usize, overwrite: bool) -> io::Result<AuxRing> {
+    fn map_aux(&self, ring: &RecordRing, bytes: usize, overwrite: bool) -> io::Result<AuxRing> {
         let mut options = MmapOptions::new();
         options.offset(ring.place_aux(bytes)).len(bytes);
         let memory = match overwrite {

@@ -8,24 +8,30 @@ pub mod abi;
 mod journal;
 mod lines;
 mod linux;
+#[cfg(feature = "played-kernel")]
 pub mod played;
+pub mod process;
 mod ring;
-pub mod signals;
+pub(crate) mod scheduling;
+pub(crate) mod signals;
+pub mod tasks;
+mod wait;
 
-use std::{any::Any, io, os::fd::RawFd, time::Duration};
+use std::{any::Any, io, os::fd::RawFd};
 
 pub use abi::Attr;
 pub use journal::Journal;
-pub use lines::Lines;
+pub use lines::LineReader;
 pub use linux::Linux;
-pub use ring::{AuxRing, Fields, RawRecord, Ring};
+pub use ring::{AuxRing, FieldReader, RawRecord, RecordRing};
+pub(crate) use wait::wait;
 
 pub trait Kernel {
     fn system(&self) -> &System;
     /// Nanoseconds on the clock that stamps perf records.
     fn now(&self) -> u64;
 
-    fn open(&self, path: &str) -> io::Result<Box<dyn Source>>;
+    fn open(&self, path: &str) -> io::Result<Box<dyn ReadableFile>>;
     /// Writes to a file that exists, in one call, as sysfs needs.
     fn write(&self, path: &str, value: &str) -> io::Result<()>;
     /// The sorted names in a folder; none if it cannot be read.
@@ -46,8 +52,8 @@ pub trait Kernel {
         attr: &Attr,
         pid: i32,
         cpu: i32,
-        leader: Option<&dyn Event>,
-    ) -> io::Result<Box<dyn Event>>;
+        leader: Option<&dyn PerfEvent>,
+    ) -> io::Result<Box<dyn PerfEvent>>;
 }
 
 impl dyn Kernel + '_ {
@@ -114,13 +120,27 @@ pub struct System {
 }
 
 /// A file that is open for reading.
-pub trait Source {
+pub trait ReadableFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
-    fn stat(&self) -> io::Result<Stat>;
+    fn stat(&self) -> io::Result<FileStatus>;
 }
 
-impl dyn Source {
+impl ReadableFile for io::Cursor<Vec<u8>> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        io::Read::read(self, buffer)
+    }
+
+    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
+        io::Read::read(&mut self.get_ref().get(offset as usize..).unwrap_or_default(), buffer)
+    }
+
+    fn stat(&self) -> io::Result<FileStatus> {
+        Ok(FileStatus { size: self.get_ref().len() as u64, is_file: true, ..FileStatus::default() })
+    }
+}
+
+impl dyn ReadableFile {
     /// Up to `len` bytes from `offset`; fewer at the end or at an error.
     pub fn bytes(&self, offset: u64, len: usize) -> Vec<u8> {
         let (mut bytes, mut filled) = (vec![0; len], 0);
@@ -136,7 +156,7 @@ impl dyn Source {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Stat {
+pub struct FileStatus {
     pub inode: u64,
     pub size: u64,
     /// The last change of the content, and of anything at all, in nanoseconds since 1970.
@@ -147,56 +167,36 @@ pub struct Stat {
 
 /// The ioctls that take no pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Control {
+pub enum EventControl {
     Enable,
     Disable,
     Reset,
 }
 
 /// An open perf event. Dropping it closes it.
-pub trait Event {
+pub trait PerfEvent {
     /// For [`wait`]. Negative for a played event, which `poll` ignores.
     fn fd(&self) -> RawFd;
     /// Acts on the event, or with `group` on all of its group; on inherited copies too.
-    fn control(&self, control: Control, group: bool) -> io::Result<()>;
+    fn control(&self, control: EventControl, group: bool) -> io::Result<()>;
     fn id(&self) -> io::Result<u64>;
     /// `read(2)`; returns the number of words.
     fn read(&self, words: &mut [u64]) -> io::Result<usize>;
     fn set_filter(&self, filter: &str) -> io::Result<()>;
     /// Sends this event's records to the ring of `owner`.
-    fn set_output(&self, owner: &dyn Event) -> io::Result<()>;
+    fn set_output(&self, owner: &dyn PerfEvent) -> io::Result<()>;
     /// Has the kernel send `signal` at each sample, to a process or (if negative) a group.
     fn signal_on_sample(&self, to: i32, signal: i32) -> io::Result<()>;
     /// Maps a ring with `bytes` of data: a power of two, and at least a page.
-    fn map(&self, bytes: usize) -> io::Result<Ring>;
+    fn map(&self, bytes: usize) -> io::Result<RecordRing>;
     /// Maps the AUX area of `ring`. With `overwrite`, the kernel keeps only the newest data.
-    fn map_aux(&self, ring: &Ring, bytes: usize, overwrite: bool) -> io::Result<AuxRing>;
+    fn map_aux(&self, ring: &RecordRing, bytes: usize, overwrite: bool) -> io::Result<AuxRing>;
 
     fn enable(&self) -> io::Result<()> {
-        self.control(Control::Enable, false)
+        self.control(EventControl::Enable, false)
     }
 
     fn disable(&self) -> io::Result<()> {
-        self.control(Control::Disable, false)
+        self.control(EventControl::Disable, false)
     }
-}
-
-/// Sleeps until one of `readable` or `writable` is ready, a signal comes, or `timeout` passes.
-///
-/// An event whose task has exited reports a hang-up for ever, so those of `readable` that hung up
-/// are returned, for the caller to leave out next time.
-#[allow(unsafe_code)]
-pub fn wait(readable: &[RawFd], writable: &[RawFd], timeout: Duration) -> Vec<RawFd> {
-    let entry = |fd, events| libc::pollfd { fd, events, revents: 0 };
-    let mut fds: Vec<_> = readable.iter().map(|&fd| entry(fd, libc::POLLIN)).collect();
-    fds.extend(writable.iter().map(|&fd| entry(fd, libc::POLLOUT)));
-    fds.push(entry(signals::fd(), libc::POLLIN));
-    let millis = timeout.as_secs().min(3600) as u32 * 1000 + timeout.subsec_micros().div_ceil(1000);
-    // SAFETY: the pointer and the length describe `fds`.
-    unsafe { libc::poll(fds.as_mut_ptr(), fds.len() as _, millis as _) };
-    if fds.last().is_some_and(|signal| signal.revents != 0) {
-        signals::acknowledge();
-    }
-    let hung_up = |fd: &&libc::pollfd| fd.revents & (libc::POLLHUP | libc::POLLERR) != 0;
-    fds[..readable.len()].iter().filter(hung_up).map(|fd| fd.fd).collect()
 }

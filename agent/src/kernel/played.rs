@@ -19,20 +19,20 @@ use coretrail_format::records::TraceClock;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::{
-    Attr, AuxRing, Control, Event, Kernel, Ring, Source, Stat, System,
+    Attr, AuxRing, EventControl, Kernel, PerfEvent, ReadableFile, RecordRing, System,
     abi::{flag, page},
     linux,
-    ring::Shared,
+    ring::SharedMemory,
 };
 
 const PAGE: usize = 4096;
 
 /// What the agent is about to do. A hook that returns an error makes the call fail with it.
 #[derive(Clone, Copy)]
-pub enum Call<'a> {
+pub enum KernelCall<'a> {
     Open(&'a Rc<PlayedEvent>),
     /// Comes before [`PlayedEvent::enabled`] changes.
-    Control(&'a Rc<PlayedEvent>, Control),
+    Control(&'a Rc<PlayedEvent>, EventControl),
     /// The read then returns [`PlayedEvent::words`].
     Read(&'a Rc<PlayedEvent>),
     Map(&'a Rc<PlayedEvent>, usize),
@@ -44,7 +44,7 @@ pub enum Call<'a> {
     Run(&'a [&'a str]),
 }
 
-type Hook = Rc<dyn Fn(&Played, Call<'_>) -> io::Result<()>>;
+type Hook = Rc<dyn Fn(&PlayedKernel, KernelCall<'_>) -> io::Result<()>>;
 
 pub fn errno<T>(code: i32) -> io::Result<T> {
     Err(io::Error::from_raw_os_error(code))
@@ -52,12 +52,12 @@ pub fn errno<T>(code: i32) -> io::Result<T> {
 
 /// Clones share one kernel.
 #[derive(Clone)]
-pub struct Played {
+pub struct PlayedKernel {
     pub system: System,
-    state: Rc<State>,
+    state: Rc<PlayedState>,
 }
 
-struct State {
+struct PlayedState {
     files: RefCell<BTreeMap<String, Vec<u8>>>,
     links: RefCell<BTreeMap<String, String>>,
     properties: RefCell<BTreeMap<String, String>>,
@@ -68,19 +68,19 @@ struct State {
     state_dir: String,
 }
 
-impl Drop for State {
+impl Drop for PlayedState {
     fn drop(&mut self) {
         let _ = std::fs::remove_dir_all(&self.state_dir);
     }
 }
 
-impl Played {
+impl PlayedKernel {
     /// An AArch64 device with `cpus` CPUs online, seen by root, on which every event opens.
     pub fn new(cpus: u32) -> Self {
         static COUNT: AtomicU32 = AtomicU32::new(0);
         let name =
             format!("coretrail-played-{}-{}", std::process::id(), COUNT.fetch_add(1, SeqCst));
-        let state = State {
+        let state = PlayedState {
             files: RefCell::default(),
             links: RefCell::default(),
             properties: RefCell::default(),
@@ -134,7 +134,7 @@ impl Played {
     }
 
     /// Adds a hook. Hooks run in the order in which they were added, until one fails.
-    pub fn on(&self, hook: impl Fn(&Played, Call<'_>) -> io::Result<()> + 'static) {
+    pub fn on(&self, hook: impl Fn(&PlayedKernel, KernelCall<'_>) -> io::Result<()> + 'static) {
         self.state.hooks.borrow_mut().push(Rc::new(hook));
     }
 
@@ -148,7 +148,7 @@ impl Played {
         self.state.files.borrow().clone()
     }
 
-    fn call(&self, call: Call<'_>) -> io::Result<()> {
+    fn call(&self, call: KernelCall<'_>) -> io::Result<()> {
         let hooks = self.state.hooks.borrow().clone();
         hooks.iter().try_for_each(|hook| hook(self, call))
     }
@@ -191,12 +191,12 @@ impl Played {
         }
     }
 
-    fn event_behind(&self, event: &dyn Event) -> Rc<PlayedEvent> {
+    fn event_behind(&self, event: &dyn PerfEvent) -> Rc<PlayedEvent> {
         self.state.events.borrow()[(-2 - event.fd()) as usize].clone()
     }
 }
 
-impl Kernel for Played {
+impl Kernel for PlayedKernel {
     fn system(&self) -> &System {
         &self.system
     }
@@ -205,9 +205,9 @@ impl Kernel for Played {
         1_000_000_000 + self.state.booted.elapsed().as_nanos() as u64
     }
 
-    fn open(&self, path: &str) -> io::Result<Box<dyn Source>> {
+    fn open(&self, path: &str) -> io::Result<Box<dyn ReadableFile>> {
         let path = self.resolve(path);
-        self.call(Call::OpenFile(&path))?;
+        self.call(KernelCall::OpenFile(&path))?;
         match self.state.files.borrow().get(&path) {
             Some(bytes) => Ok(Box::new(io::Cursor::new(bytes.clone()))),
             None if self.is_real(&path) => linux::open(&path),
@@ -220,7 +220,7 @@ impl Kernel for Played {
         if !self.state.files.borrow().contains_key(&path) {
             return errno(libc::ENOENT);
         }
-        self.call(Call::Write(&path, value))?;
+        self.call(KernelCall::Write(&path, value))?;
         self.file(&path, format!("{value}\n"));
         Ok(())
     }
@@ -262,7 +262,7 @@ impl Kernel for Played {
     }
 
     fn run(&self, command: &[&str]) -> io::Result<String> {
-        self.call(Call::Run(command))?;
+        self.call(KernelCall::Run(command))?;
         let mut output = None;
         match *command {
             ["/system/bin/getprop", name] => {
@@ -279,8 +279,8 @@ impl Kernel for Played {
         attr: &Attr,
         pid: i32,
         cpu: i32,
-        leader: Option<&dyn Event>,
-    ) -> io::Result<Box<dyn Event>> {
+        leader: Option<&dyn PerfEvent>,
+    ) -> io::Result<Box<dyn PerfEvent>> {
         let event = Rc::new(PlayedEvent {
             id: self.state.events.borrow().len() as u64 + 1,
             attr: *attr,
@@ -290,23 +290,9 @@ impl Kernel for Played {
             enabled: Cell::new(!attr.has(flag::DISABLED)),
             ..PlayedEvent::default()
         });
-        self.call(Call::Open(&event))?;
+        self.call(KernelCall::Open(&event))?;
         self.state.events.borrow_mut().push(event.clone());
         Ok(Box::new(Handle { kernel: self.clone(), event }))
-    }
-}
-
-impl Source for io::Cursor<Vec<u8>> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        io::Read::read(self, buffer)
-    }
-
-    fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize> {
-        io::Read::read(&mut self.get_ref().get(offset as usize..).unwrap_or_default(), buffer)
-    }
-
-    fn stat(&self) -> io::Result<Stat> {
-        Ok(Stat { size: self.get_ref().len() as u64, is_file: true, ..Stat::default() })
     }
 }
 
@@ -322,8 +308,8 @@ pub struct PlayedEvent {
     pub closed: Cell<bool>,
     /// What a read returns. A buffer that is too short gets ENOSPC.
     pub words: RefCell<Vec<u64>>,
-    ring: RefCell<Option<Shared>>,
-    aux: RefCell<Option<(Shared, bool)>>,
+    ring: RefCell<Option<SharedMemory>>,
+    aux: RefCell<Option<(SharedMemory, bool)>>,
 }
 
 impl PlayedEvent {
@@ -379,7 +365,7 @@ impl PlayedEvent {
 
 /// The agent's side of an event.
 struct Handle {
-    kernel: Played,
+    kernel: PlayedKernel,
     event: Rc<PlayedEvent>,
 }
 
@@ -394,18 +380,18 @@ fn memory(bytes: usize) -> io::Result<MmapRaw> {
     Ok(MmapOptions::new().len(bytes).map_anon()?.into())
 }
 
-impl Event for Handle {
+impl PerfEvent for Handle {
     fn fd(&self) -> RawFd {
         -1 - self.event.id as RawFd
     }
 
-    fn control(&self, control: Control, group: bool) -> io::Result<()> {
-        self.kernel.call(Call::Control(&self.event, control))?;
-        if control != Control::Reset {
-            self.event.enabled.set(control == Control::Enable);
+    fn control(&self, control: EventControl, group: bool) -> io::Result<()> {
+        self.kernel.call(KernelCall::Control(&self.event, control))?;
+        if control != EventControl::Reset {
+            self.event.enabled.set(control == EventControl::Enable);
             for member in if group { self.kernel.events() } else { Vec::new() } {
                 if member.leader.as_ref().is_some_and(|leader| leader.id == self.event.id) {
-                    member.enabled.set(control == Control::Enable);
+                    member.enabled.set(control == EventControl::Enable);
                 }
             }
         }
@@ -417,7 +403,7 @@ impl Event for Handle {
     }
 
     fn read(&self, words: &mut [u64]) -> io::Result<usize> {
-        self.kernel.call(Call::Read(&self.event))?;
+        self.kernel.call(KernelCall::Read(&self.event))?;
         let answer = self.event.words.borrow();
         let Some(words) = words.get_mut(..answer.len()) else { return errno(libc::ENOSPC) };
         words.copy_from_slice(&answer);
@@ -425,10 +411,10 @@ impl Event for Handle {
     }
 
     fn set_filter(&self, filter: &str) -> io::Result<()> {
-        self.kernel.call(Call::Filter(&self.event, filter))
+        self.kernel.call(KernelCall::Filter(&self.event, filter))
     }
 
-    fn set_output(&self, owner: &dyn Event) -> io::Result<()> {
+    fn set_output(&self, owner: &dyn PerfEvent) -> io::Result<()> {
         let owner = self.kernel.event_behind(owner);
         self.event.ring.replace(owner.ring.borrow().clone());
         self.event.aux.replace(owner.aux.borrow().clone());
@@ -439,21 +425,21 @@ impl Event for Handle {
         Ok(())
     }
 
-    fn map(&self, bytes: usize) -> io::Result<Ring> {
+    fn map(&self, bytes: usize) -> io::Result<RecordRing> {
         if !bytes.is_power_of_two() || bytes < PAGE {
             return errno(libc::EINVAL);
         }
-        self.kernel.call(Call::Map(&self.event, bytes))?;
-        let ring = Ring::new(memory(PAGE + bytes)?, PAGE);
+        self.kernel.call(KernelCall::Map(&self.event, bytes))?;
+        let ring = RecordRing::new(memory(PAGE + bytes)?, PAGE);
         self.event.ring.replace(Some(ring.memory.clone()));
         Ok(ring)
     }
 
-    fn map_aux(&self, ring: &Ring, bytes: usize, overwrite: bool) -> io::Result<AuxRing> {
+    fn map_aux(&self, ring: &RecordRing, bytes: usize, overwrite: bool) -> io::Result<AuxRing> {
         if !bytes.is_power_of_two() || bytes < PAGE {
             return errno(libc::EINVAL);
         }
-        self.kernel.call(Call::MapAux(&self.event, bytes))?;
+        self.kernel.call(KernelCall::MapAux(&self.event, bytes))?;
         let aux = AuxRing::new(memory(bytes)?, ring);
         self.event.aux.replace(Some((aux.memory.clone(), overwrite)));
         Ok(aux)

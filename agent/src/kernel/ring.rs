@@ -14,9 +14,9 @@ use super::abi::page;
 
 /// Memory shared with the kernel.
 #[derive(Clone)]
-pub(super) struct Shared(pub Rc<MmapRaw>);
+pub(super) struct SharedMemory(pub Rc<MmapRaw>);
 
-impl Shared {
+impl SharedMemory {
     /// A word of the control page.
     pub fn word(&self, offset: usize) -> &AtomicU64 {
         assert!(offset.is_multiple_of(8) && offset + 8 <= self.0.len());
@@ -39,6 +39,7 @@ impl Shared {
     }
 
     /// The writer's side, for played kernels.
+    #[cfg(feature = "played-kernel")]
     pub fn store(&self, base: usize, position: u64, bytes: &[u8]) {
         let size = self.0.len() - base;
         for (i, &byte) in bytes.iter().enumerate() {
@@ -59,9 +60,9 @@ pub struct RawRecord<'a> {
 
 /// Reads a record's fields in order. Past the end it gives zeros.
 #[derive(Clone, Copy, Debug)]
-pub struct Fields<'a>(pub &'a [u8]);
+pub struct FieldReader<'a>(pub &'a [u8]);
 
-impl<'a> Fields<'a> {
+impl<'a> FieldReader<'a> {
     pub fn bytes(&mut self, len: usize) -> &'a [u8] {
         let (bytes, rest) = self.0.split_at(len.min(self.0.len()));
         self.0 = rest;
@@ -83,15 +84,15 @@ impl<'a> Fields<'a> {
 }
 
 /// The control page and the ring of records after it.
-pub struct Ring {
-    pub(super) memory: Shared,
+pub struct RecordRing {
+    pub(super) memory: SharedMemory,
     page_size: usize,
     record: Vec<u8>,
 }
 
-impl Ring {
+impl RecordRing {
     pub(super) fn new(memory: MmapRaw, page_size: usize) -> Self {
-        Self { memory: Shared(Rc::new(memory)), page_size, record: Vec::new() }
+        Self { memory: SharedMemory(Rc::new(memory)), page_size, record: Vec::new() }
     }
 
     /// Hands every waiting record to `each`, and frees their space.
@@ -106,7 +107,7 @@ impl Ring {
             self.record.clear();
             self.memory.copy(self.page_size, tail, 8, &mut self.record);
             let header = &self.record;
-            let kind = Fields(header).u32();
+            let kind = FieldReader(header).u32();
             let misc = u16::from_ne_bytes([header[4], header[5]]);
             let size = usize::from(u16::from_ne_bytes([header[6], header[7]]));
             if size < 8 || size > left {
@@ -149,13 +150,13 @@ impl Ring {
 
 /// The ring that trace is copied into. Positions count bytes since it was mapped.
 pub struct AuxRing {
-    pub(super) memory: Shared,
-    control: Shared,
+    pub(super) memory: SharedMemory,
+    control: SharedMemory,
 }
 
 impl AuxRing {
-    pub(super) fn new(memory: MmapRaw, ring: &Ring) -> Self {
-        Self { memory: Shared(Rc::new(memory)), control: ring.memory.clone() }
+    pub(super) fn new(memory: MmapRaw, ring: &RecordRing) -> Self {
+        Self { memory: SharedMemory(Rc::new(memory)), control: ring.memory.clone() }
     }
 
     pub fn size(&self) -> u64 {

@@ -7,6 +7,7 @@ use std::{
 };
 
 use libc::c_int;
+use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 
 static STOP: AtomicI32 = AtomicI32::new(0);
 static WAKE: AtomicI32 = AtomicI32::new(-1);
@@ -62,6 +63,14 @@ pub fn acknowledge() {
     let mut count = 0u64;
     // SAFETY: `count` has room for the eight bytes.
     unsafe { libc::read(fd(), (&raw mut count).cast(), 8) };
+}
+
+/// Sends `signal` to the process `to`, or to the process group `-to` if `to` is negative.
+pub fn send_signal(to: i32, signal: Signal) {
+    // The kernel would take 0 to mean the agent's own group, and -1 to mean every process.
+    let Some(id) = Pid::from_raw(to.saturating_abs()).filter(|_| to != -1) else { return };
+    // The receiver may have exited already, which is not an error here.
+    let _ = if to < 0 { kill_process_group(id, signal) } else { kill_process(id, signal) };
 }
 
 /// Such as `SIGSEGV`. Arm and x86 number their signals alike.

@@ -3,11 +3,9 @@
 //! A job sees only [`Link`]. Threads behind it do the reading and the writing, so that a slow disk
 //! or link never holds up the draining of rings, and a busy job never looks like a dead link.
 
-mod jobs;
 mod outbox;
-mod serve;
-mod session;
-mod stdio;
+
+pub(crate) mod session;
 mod sys;
 
 use std::{
@@ -29,41 +27,39 @@ use coretrail_protocol::control::{
 };
 use serde::{Serialize, de::DeserializeOwned};
 
-pub(crate) use jobs::recover;
 use outbox::Outbox;
-pub(crate) use serve::serve;
-pub(crate) use stdio::stdio;
-pub(crate) use sys::{spawn, tell};
 
-use crate::workload::Stream;
+pub(crate) use sys::{exhausted, random, spawn, tell};
+
+use crate::kernel::process::OutputStream;
 
 /// What a job writes to, and hears from.
 pub struct Link {
     outbox: Arc<Outbox>,
-    destination: Destination,
+    destination: LinkDestination,
     stdout_is_reserved: bool,
 }
 
-enum Destination {
+enum LinkDestination {
     Host,
     Terminal,
     File { path: PathBuf, writer: std::cell::Cell<Option<JoinHandle<CaptureFile>>> },
 }
 
 impl Link {
-    fn new(destination: Destination) -> Result<Self, Failure> {
+    fn new(destination: LinkDestination) -> Result<Self, Failure> {
         Ok(Self { outbox: Outbox::new()?, destination, stdout_is_reserved: false })
     }
 
     /// For a job that is run by hand and writes no capture.
     pub fn to_terminal() -> Result<Self, Failure> {
-        Self::new(Destination::Terminal)
+        Self::new(LinkDestination::Terminal)
     }
 
     /// For a recording that is run by hand. Nothing at `path` changes before [`begin`](Self::begin).
     pub fn to_file(path: &Path) -> Result<Self, Failure> {
         CaptureFile::check(path)?;
-        Self::new(Destination::File { path: path.into(), writer: None.into() })
+        Self::new(LinkDestination::File { path: path.into(), writer: None.into() })
     }
 
     /// Sends all of the command's output to standard error, to leave standard output to a document.
@@ -72,11 +68,15 @@ impl Link {
     }
 
     /// Passes on what the measured command wrote. It waits as [`send`](Self::send) does.
-    pub fn output(&self, stream: Stream, bytes: &[u8]) {
+    pub fn output(&self, stream: OutputStream, bytes: &[u8]) {
         match (&self.destination, stream) {
-            (Destination::Host, Stream::Stdout) => self.outbox.control(&Output::Stdout, bytes),
-            (Destination::Host, Stream::Stderr) => self.outbox.control(&Output::Stderr, bytes),
-            (_, Stream::Stdout) if !self.stdout_is_reserved => {
+            (LinkDestination::Host, OutputStream::Stdout) => {
+                self.outbox.control(&Output::Stdout, bytes)
+            }
+            (LinkDestination::Host, OutputStream::Stderr) => {
+                self.outbox.control(&Output::Stderr, bytes)
+            }
+            (_, OutputStream::Stdout) if !self.stdout_is_reserved => {
                 let _ = io::stdout().write_all(bytes).and_then(|()| io::stdout().flush());
             }
             _ => drop(io::stderr().write_all(bytes)),
@@ -90,9 +90,9 @@ impl Link {
         let mut preamble = Vec::new();
         let framer = Framer::start(id, &mut preamble);
         match &self.destination {
-            Destination::Terminal => return Ok(()),
-            Destination::Host => self.outbox.control(&Begin(id), &[]),
-            Destination::File { path, writer } => {
+            LinkDestination::Terminal => return Ok(()),
+            LinkDestination::Host => self.outbox.control(&Begin(id), &[]),
+            LinkDestination::File { path, writer } => {
                 let mut file = CaptureFile::create(path)?;
                 file.write(&preamble)?;
                 let outbox = self.outbox.clone();
@@ -139,14 +139,14 @@ impl Link {
     /// Tells the user one line, on standard error.
     pub fn note(&self, text: &str) {
         match self.destination {
-            Destination::Host => self.outbox.control(&Note(text.into()), &[]),
+            LinkDestination::Host => self.outbox.control(&Note(text.into()), &[]),
             _ => sys::tell(&format!("{}\n", Plain(text))),
         }
     }
 
     /// Sends the host a part of the result. By hand, the caller prints it instead.
     pub fn progress<T: Serialize + DeserializeOwned>(&self, progress: T) {
-        if let Destination::Host = self.destination {
+        if let LinkDestination::Host = self.destination {
             let mut frame = Vec::new();
             push_control(&JobProgress(progress), &[], &mut frame);
             self.outbox.message(&frame);
@@ -175,7 +175,7 @@ impl Link {
     pub fn finish(self) -> Result<CaptureSummary, Failure> {
         self.outbox.close();
         let file = match self.destination {
-            Destination::File { writer, .. } => writer.take().and_then(|w| w.join().ok()),
+            LinkDestination::File { writer, .. } => writer.take().and_then(|w| w.join().ok()),
             _ => None,
         };
         let mut state = self.outbox.lock();

@@ -28,14 +28,14 @@ const LINGER: Duration = Duration::from_millis(200);
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Outbox {
-    state: Mutex<State>,
+    state: Mutex<OutboxState>,
     filled: Condvar,
     emptied: Condvar,
     pub wakeup: Wakeup,
 }
 
 #[derive(Default)]
-pub(super) struct State {
+pub(super) struct OutboxState {
     blocks: VecDeque<Vec<u8>>,
     spare: Vec<Vec<u8>>,
     /// The bytes of `blocks`, and those that are being written.
@@ -53,7 +53,7 @@ pub(super) struct State {
     pub lost: Option<Failure>,
 }
 
-impl State {
+impl OutboxState {
     /// Lets `fill` append to the last block, or to a new one.
     fn append(&mut self, fill: impl FnOnce(&mut Self, &mut Vec<u8>)) {
         let open = self.blocks.back().is_some_and(|block| block.len() < BLOCK);
@@ -76,7 +76,7 @@ impl Outbox {
         Ok(Arc::new(Self { state, filled, emptied, wakeup: Wakeup::new()? }))
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, State> {
+    pub fn lock(&self) -> MutexGuard<'_, OutboxState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -89,7 +89,7 @@ impl Outbox {
     }
 
     /// Waits until at most `limit` bytes are queued, or the link is lost.
-    pub fn wait_below(&self, limit: usize) -> MutexGuard<'_, State> {
+    pub fn wait_below(&self, limit: usize) -> MutexGuard<'_, OutboxState> {
         let mut state = self.lock();
         while state.queued > limit && state.lost.is_none() {
             let written = state.written;
@@ -166,7 +166,7 @@ impl Outbox {
     pub fn drain(&self, heartbeats: bool, write: &mut dyn FnMut(&[u8]) -> Result<(), Failure>) {
         let mut last_write = Instant::now();
         loop {
-            let idle = |state: &mut State| {
+            let idle = |state: &mut OutboxState| {
                 state.queued < BLOCK && !state.urgent && !state.closed && state.lost.is_none()
             };
             let waited = self.filled.wait_timeout_while(self.lock(), LINGER, idle);

@@ -15,7 +15,7 @@ use coretrail_protocol::control::{
     CachedImages, FIRST_JOB, FrameSplitter, Hello, Job, Reply, SILENCE_LIMIT, SilenceLimit, StopJob,
 };
 
-use super::{Destination, Link, outbox::Outbox, sys};
+use super::{Link, LinkDestination, outbox::Outbox, sys};
 use crate::kernel::{self, signals};
 
 /// Reads into at least 64 KiB. It fails at the end of the stream, and after this much silence.
@@ -24,12 +24,12 @@ pub type Receiver = Box<dyn FnMut(&mut [u8], Duration) -> io::Result<usize> + Se
 pub type Sender = Box<dyn FnMut(&[u8]) -> io::Result<()> + Send>;
 
 /// A job as it came from the host.
-pub struct Request {
+pub struct JobRequest {
     header: FrameHeader,
     payload: Vec<u8>,
 }
 
-impl Request {
+impl JobRequest {
     pub fn kind(&self) -> u16 {
         self.header.kind
     }
@@ -42,15 +42,15 @@ impl Request {
     }
 }
 
-pub struct Session {
+pub struct HostSession {
     link: Link,
-    inbox: Arc<Mutex<Option<Request>>>,
+    inbox: Arc<Mutex<Option<JobRequest>>>,
 }
 
-impl Session {
+impl HostSession {
     /// Greets the host, and listens to it.
     pub fn start(from_host: Receiver, mut to_host: Sender) -> Result<Self, Failure> {
-        let session = Self { link: Link::new(Destination::Host)?, inbox: Arc::default() };
+        let session = Self { link: Link::new(LinkDestination::Host)?, inbox: Arc::default() };
         let outbox = session.link.outbox.clone();
         outbox.control(&Hello::of_this_build(), &[]);
         sys::spawn(move || {
@@ -66,7 +66,7 @@ impl Session {
     }
 
     /// Waits for the next job. `None` once the host has gone, or a signal has asked us to.
-    pub fn next_request(&self) -> Option<Request> {
+    pub fn next_request(&self) -> Option<JobRequest> {
         loop {
             self.link.outbox.wakeup.clear();
             if self.link.is_lost() || signals::stop_requested() {
@@ -93,7 +93,7 @@ impl Session {
     }
 
     /// Ends a job that this build does not know.
-    pub fn refuse(&self, request: &Request) {
+    pub fn refuse(&self, request: &JobRequest) {
         let cause = format!("the agent has no job of kind {}", request.kind());
         let failure = Failure::new(cause, "use the agent of the host's build");
         self.link.outbox.control(&Reply::<()>(Err(failure)), &[]);
@@ -110,7 +110,7 @@ fn lost(why: &dyn std::fmt::Display) -> Failure {
 }
 
 /// The body of the reading thread. It returns why the link ended.
-fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<Request>>) -> Failure {
+fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<JobRequest>>) -> Failure {
     let (mut splitter, mut greeted) = (FrameSplitter::default(), false);
     // The host's first words may be held up by a login.
     let mut patience = 4 * SILENCE_LIMIT;
@@ -144,7 +144,7 @@ fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<Request
                 }
                 FIRST_JOB.. => {
                     outbox.lock().stop = false;
-                    let request = Request { header: frame.header, payload: payload.into() };
+                    let request = JobRequest { header: frame.header, payload: payload.into() };
                     *inbox.lock().unwrap_or_else(PoisonError::into_inner) = Some(request);
                     outbox.wakeup.raise();
                 }

@@ -1,13 +1,15 @@
 //! `record`: set everything up, begin the capture, poll until the target is done, and close it.
 
-pub mod images;
+mod images;
+mod maps;
 mod sideband;
+mod time;
 mod trace;
 mod trigger;
 
 use std::{
     os::fd::{AsRawFd, RawFd},
-    time::{Duration, SystemTime},
+    time::Duration,
 };
 
 use coretrail_format::{
@@ -16,20 +18,22 @@ use coretrail_format::{
 };
 use coretrail_protocol::options::record::RecordOptions;
 
-use sideband::Sideband;
+#[cfg(feature = "played-kernel")]
+pub use images::elf::Elf;
+use sideband::SidebandRecorder;
+use time::{MILLISECOND, wall_time};
 use trace::Tracer;
-use trigger::Trigger;
+use trigger::TriggerProbe;
 
 use crate::{
-    coresight::Capture,
-    counters::Sampler,
+    coresight::TraceHardware,
+    counters::EventSampler,
     device::{Device, access},
-    kernel::{self, Journal, Kernel, signals},
+    kernel::{self, Journal, Kernel, scheduling::Pinned, signals},
     link::Link,
-    workload::{Hotplug, Pinned, Scope, Target},
+    workload::{Hotplug, ObservedTarget, TargetScope},
 };
 
-const MILLISECOND: u64 = 1_000_000;
 /// How often batches are closed, and CPUs are checked.
 const TICK: u64 = 250 * MILLISECOND;
 /// The same for a live view of samples, which must have some for each refresh.
@@ -43,7 +47,7 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
     let device = Device::discover(kernel);
     let mut settings = Journal::new(kernel);
     access::lift_perf_harden(kernel, &mut settings);
-    let (mut recording, missed) = Target::open_whole(
+    let (mut recording, missed) = ObservedTarget::open_whole(
         kernel,
         || Recording::open(kernel, &device, options, link, &mut settings),
         |recording| &recording.target,
@@ -71,18 +75,14 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
     outcome
 }
 
-fn wall_time() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
-}
-
 struct Recording<'a> {
     kernel: &'a dyn Kernel,
     link: &'a Link,
-    target: Target,
+    target: ObservedTarget,
     tracer: Option<Tracer<'a>>,
-    sampler: Option<Sampler<'a>>,
-    sideband: Sideband<'a>,
-    trigger: Option<Trigger>,
+    sampler: Option<EventSampler<'a>>,
+    sideband: SidebandRecorder<'a>,
+    trigger: Option<TriggerProbe>,
     hotplug: Hotplug,
     tick: u64,
 }
@@ -96,37 +96,44 @@ impl<'a> Recording<'a> {
         settings: &mut Journal<'_>,
     ) -> Result<Self, Failure> {
         let trace = &options.trace;
-        let target = Target::resolve(kernel, device, &options.target)?;
+        let target = ObservedTarget::resolve(kernel, device, &options.target)?;
         if trace.traces_kernel() {
             access::show_kernel_addresses(kernel, settings);
         }
         // First, as trace rings take what locked memory is left. But if both fail, the reason why
         // there is no trace says more.
-        let sideband = Sideband::open(kernel, link, &target, options);
-        let capture =
-            trace.etm.then(|| Capture::open(kernel, device, &target, trace)).transpose()?;
+        let sideband = SidebandRecorder::open(kernel, link, &target, options);
+        let hardware =
+            trace.etm.then(|| TraceHardware::open(kernel, device, &target, trace)).transpose()?;
         let sampler = (!trace.etm || options.sampling.requested())
-            .then(|| Sampler::open(kernel, &options.sampling, &target))
+            .then(|| EventSampler::open(kernel, &options.sampling, &target))
             .transpose()?;
-        let in_sysfs = capture.as_ref().is_some_and(|capture| capture.through_sysfs);
+        let in_sysfs = hardware.as_ref().is_some_and(|hardware| hardware.through_sysfs);
         let mut sideband = sideband?;
         if in_sysfs {
-            sideband =
-                Sideband::open(kernel, link, &Target::on_cpus(target.cpus.clone()), options)?;
+            sideband = SidebandRecorder::open(
+                kernel,
+                link,
+                &ObservedTarget::on_cpus(target.cpus.clone()),
+                options,
+            )?;
         }
         // Trace of every CPU would show the agent compressing images, and little else.
-        let is_everywhere = target.scope == Scope::Cpus && target.cpus == device.online();
+        let is_everywhere = target.scope == TargetScope::Cpus && target.cpus == device.online();
         sideband.images.at_the_end = !options.live && trace.etm && (in_sysfs || is_everywhere);
-        let trigger =
-            trace.trigger.as_ref().map(|code| Trigger::open(kernel, &target, code)).transpose()?;
-        if capture.as_ref().is_some_and(Capture::shares_a_sink) {
+        let trigger = trace
+            .trigger
+            .as_ref()
+            .map(|code| TriggerProbe::open(kernel, &target, code))
+            .transpose()?;
+        if hardware.as_ref().is_some_and(TraceHardware::shares_a_sink) {
             sideband.watch_exits(&target);
         }
-        let tracer = capture.map(|capture| Tracer::new(kernel, link, capture, &target, trace));
+        let tracer = hardware.map(|hardware| Tracer::new(kernel, link, hardware, &target, trace));
         if options.verbose {
             let lines = tracer.iter().flat_map(Tracer::describe);
             lines
-                .chain(sampler.iter().flat_map(Sampler::describe))
+                .chain(sampler.iter().flat_map(EventSampler::describe))
                 .for_each(|line| link.note(&line));
         }
         let hotplug = Hotplug::new(device, &target, in_sysfs);
@@ -137,7 +144,7 @@ impl<'a> Recording<'a> {
     fn start(&mut self) -> Result<(), Failure> {
         self.sideband.start(&self.target);
         let traces_kernel = self.tracer.as_ref().is_some_and(Tracer::traces_kernel);
-        if !traces_kernel && self.sampler.as_ref().is_some_and(Sampler::samples_kernel) {
+        if !traces_kernel && self.sampler.as_ref().is_some_and(EventSampler::samples_kernel) {
             self.sideband.add_kernel_map();
         }
         if let Some(sampler) = &mut self.sampler {
@@ -156,10 +163,11 @@ impl<'a> Recording<'a> {
         let (kernel, link) = (self.kernel, self.link);
         let (mut next_tick, mut next_task_check) = (kernel.now() + self.tick, 0);
         let mut event_fds: Vec<RawFd> = self.tracer.iter().flat_map(Tracer::fds).collect();
-        event_fds.extend(self.sampler.iter().flat_map(Sampler::fds));
-        event_fds.extend(self.trigger.iter().flat_map(Trigger::fds));
+        event_fds.extend(self.sampler.iter().flat_map(EventSampler::fds));
+        event_fds.extend(self.trigger.iter().flat_map(TriggerProbe::fds));
         let mut hung_up = Vec::new();
-        let watches_tasks = matches!(self.target.scope, Scope::Processes | Scope::Threads);
+        let watches_tasks =
+            matches!(self.target.scope, TargetScope::Processes | TargetScope::Threads);
         loop {
             let mut now = kernel.now();
             if !watches_tasks
@@ -171,7 +179,8 @@ impl<'a> Recording<'a> {
                     return;
                 }
             }
-            let triggered = |trigger: &mut Trigger| trigger.has_fired(&mut self.sideband, link);
+            let triggered =
+                |trigger: &mut TriggerProbe| trigger.has_fired(&mut self.sideband, link);
             if link.should_stop()
                 || signals::stop_requested()
                 || self.trigger.as_mut().is_some_and(triggered)

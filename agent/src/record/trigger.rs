@@ -9,29 +9,31 @@ use coretrail_format::{
     Failure, Finding, FindingCode,
     records::{CodeRange, Triggered},
 };
+use rustix::process::Signal;
 
-use super::sideband::Sideband;
+use super::sideband::SidebandRecorder;
 use crate::{
     coresight::locate,
     device::access,
     kernel::{
-        Attr, Event, Fields, Kernel, Ring,
+        Attr, FieldReader, Kernel, PerfEvent, RecordRing,
         abi::{flag, record, sample},
+        signals::send_signal,
     },
     link::Link,
-    workload::{Scope, Target, Task, send_signal},
+    workload::{ObservedTarget, TargetScope, Task},
 };
 
-pub struct Trigger {
+pub struct TriggerProbe {
     code: String,
-    probes: Vec<(Ring, Box<dyn Event>)>,
+    probes: Vec<(RecordRing, Box<dyn PerfEvent>)>,
     /// The process group that a hit stops, as a negative number.
     stops: Option<i32>,
     fired: bool,
 }
 
-impl Trigger {
-    pub fn open(kernel: &dyn Kernel, target: &Target, code: &str) -> Result<Self, Failure> {
+impl TriggerProbe {
+    pub fn open(kernel: &dyn Kernel, target: &ObservedTarget, code: &str) -> Result<Self, Failure> {
         let range = locate(kernel, "--trigger", code)?;
         let in_kernel = range.image == CodeRange::KERNEL;
         let (pmu, option) = if in_kernel { ("kprobe", "KPROBE") } else { ("uprobe", "UPROBE") };
@@ -55,7 +57,7 @@ impl Trigger {
             flags: flag::DISABLED,
             ..Attr::default()
         };
-        let is_traced = matches!(target.scope, Scope::Command | Scope::Cpus);
+        let is_traced = matches!(target.scope, TargetScope::Command | TargetScope::Cpus);
         let command = target.workload.as_ref().filter(|_| is_traced);
         let stops = command.map(|workload| -(workload.pid() as i32));
         let mut probes = Vec::new();
@@ -82,11 +84,11 @@ impl Trigger {
         self.probes.iter().map(|(_, event)| event.fd()).collect()
     }
 
-    pub fn has_fired(&mut self, sideband: &mut Sideband<'_>, link: &Link) -> bool {
+    pub fn has_fired(&mut self, sideband: &mut SidebandRecorder<'_>, link: &Link) -> bool {
         let mut hits = Vec::new();
         for (ring, _) in &mut self.probes {
             ring.drain(&mut |raw| {
-                let mut fields = Fields(raw.body);
+                let mut fields = FieldReader(raw.body);
                 hits.extend(
                     (raw.kind == record::SAMPLE)
                         .then(|| (fields.u32(), fields.u32(), fields.u64())),
@@ -104,12 +106,12 @@ impl Trigger {
             self.fired = true;
         } else if let Some(group) = self.stops {
             // Some other process ran the same code.
-            send_signal(group, libc::SIGCONT);
+            send_signal(group, Signal::CONT);
         }
         self.fired
     }
 
-    pub fn finish(mut self, sideband: &mut Sideband<'_>, link: &Link) {
+    pub fn finish(mut self, sideband: &mut SidebandRecorder<'_>, link: &Link) {
         if !self.has_fired(sideband, link) {
             let message = format!(
                 "{} was not reached; the snapshot shows the end of the recording",

@@ -9,10 +9,10 @@ use coretrail_format::{
     records::{LossReason, TraceLoss},
 };
 
-use super::{Scope, Target};
+use super::{ObservedTarget, TargetScope};
 use crate::{
     device::{Device, online_cpus},
-    kernel::{Event, Kernel},
+    kernel::{Kernel, PerfEvent},
 };
 
 pub struct Hotplug {
@@ -32,7 +32,7 @@ fn add(cpus: &mut Vec<u32>, cpu: u32) {
 }
 
 /// Whether a CPU-wide event still counts time, which it stops for good when its CPU goes offline.
-fn is_attached(event: &dyn Event) -> bool {
+fn is_attached(event: &dyn PerfEvent) -> bool {
     let enabled = || {
         let mut words = [0; 3];
         event.read(&mut words).ok().filter(|&len| len >= 2).map(|_| words[1])
@@ -42,10 +42,10 @@ fn is_attached(event: &dyn Event) -> bool {
 }
 
 impl Hotplug {
-    pub fn new(device: &Device, target: &Target, cpu_wide: bool) -> Self {
+    pub fn new(device: &Device, target: &ObservedTarget, cpu_wide: bool) -> Self {
         let wants_all = target.cpus == device.online();
         let offline = device.cpus.iter().filter(|cpu| !cpu.online && wants_all);
-        let cpu_wide = cpu_wide || target.scope == Scope::Cpus;
+        let cpu_wide = cpu_wide || target.scope == TargetScope::Cpus;
         Self {
             unwatched: offline.map(|cpu| cpu.cpu).collect(),
             missed: Vec::new(),
@@ -58,7 +58,7 @@ impl Hotplug {
     pub fn check<'a>(
         &mut self,
         kernel: &dyn Kernel,
-        event_on: &dyn Fn(u32) -> Option<&'a dyn Event>,
+        event_on: &dyn Fn(u32) -> Option<&'a dyn PerfEvent>,
     ) {
         if self.watched.is_empty() && self.unwatched.is_empty() {
             return;

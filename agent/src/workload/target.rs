@@ -10,18 +10,23 @@ use coretrail_format::{
 };
 use coretrail_protocol::options::target::TargetOptions;
 
-use super::{Workload, android, scheduling};
+use super::android;
 use crate::{
     device::Device,
-    kernel::{Attr, Event, Kernel, abi::flag},
+    kernel::{
+        Attr, Kernel, PerfEvent,
+        abi::flag,
+        process::ChildProcess,
+        tasks::{process_of, task_state, threads_of},
+    },
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Scope {
+pub enum TargetScope {
     Command,
     Processes,
     Threads,
-    /// Everything that runs on [`Target::cpus`].
+    /// Everything that runs on [`ObservedTarget::cpus`].
     Cpus,
 }
 
@@ -31,23 +36,23 @@ pub struct Task {
     pub tid: u32,
 }
 
-pub struct Target {
-    pub scope: Scope,
+pub struct ObservedTarget {
+    pub scope: TargetScope,
     /// The online CPUs to observe. For tasks that is all of them, as a task can move itself.
     pub cpus: Vec<u32>,
-    /// The threads that exist now. None for [`Scope::Cpus`].
+    /// The threads that exist now. None for [`TargetScope::Cpus`].
     pub tasks: Vec<Task>,
     /// Where `--pin` put the command.
     pub pinned: Option<Vec<u32>>,
     /// For people: `the command`, `process 42`, `CPUs 0-3`.
     pub description: String,
     /// Held until [`start`](Self::start).
-    pub workload: Option<Workload>,
+    pub workload: Option<ChildProcess>,
     duration: Option<Duration>,
     started: Option<Instant>,
 }
 
-impl Target {
+impl ObservedTarget {
     pub fn resolve(
         kernel: &dyn Kernel,
         device: &Device,
@@ -65,15 +70,15 @@ impl Target {
             format!("{noun}{ending} {}", ids.join(", "))
         };
         let (scope, ids, description) = if let Some(package) = &options.app {
-            (Scope::Processes, android::app_processes(kernel, package)?, package.clone())
+            (TargetScope::Processes, android::app_processes(kernel, package)?, package.clone())
         } else if !options.pids.is_empty() {
-            (Scope::Processes, options.pids.clone(), named("process", "es", &options.pids))
+            (TargetScope::Processes, options.pids.clone(), named("process", "es", &options.pids))
         } else if !options.tids.is_empty() {
-            (Scope::Threads, options.tids.clone(), named("thread", "s", &options.tids))
+            (TargetScope::Threads, options.tids.clone(), named("thread", "s", &options.tids))
         } else if options.is_cpu_wide() {
-            (Scope::Cpus, Vec::new(), named_cpus(&cpus))
+            (TargetScope::Cpus, Vec::new(), named_cpus(&cpus))
         } else {
-            (Scope::Command, Vec::new(), "the command".into())
+            (TargetScope::Command, Vec::new(), "the command".into())
         };
         let mut tasks = Vec::new();
         for id in ids {
@@ -81,16 +86,18 @@ impl Target {
                 let cause = format!("the device has no process or thread {id}");
                 Failure::new(cause, "find its ID with ps on the device")
             })?;
-            for tid in if scope == Scope::Threads { vec![id] } else { threads_of(kernel, pid) } {
+            for tid in
+                if scope == TargetScope::Threads { vec![id] } else { threads_of(kernel, pid) }
+            {
                 if !tasks.contains(&Task { pid, tid }) {
                     tasks.push(Task { pid, tid });
                 }
             }
         }
         let workload = (!options.command.is_empty())
-            .then(|| Workload::prepare(&options.command, pinned.as_deref()))
+            .then(|| ChildProcess::prepare(&options.command, pinned.as_deref()))
             .transpose()?;
-        if let (Scope::Command, Some(workload)) = (scope, &workload) {
+        if let (TargetScope::Command, Some(workload)) = (scope, &workload) {
             tasks.push(Task { pid: workload.pid(), tid: workload.pid() });
         }
         let duration = options.duration;
@@ -101,7 +108,7 @@ impl Target {
     /// exited since, so skip those that give ESRCH.
     pub fn event_pids(&self) -> Vec<i32> {
         match self.scope {
-            Scope::Cpus => vec![-1],
+            TargetScope::Cpus => vec![-1],
             _ => self.tasks.iter().map(|task| task.tid as i32).collect(),
         }
     }
@@ -113,7 +120,7 @@ impl Target {
         kernel: &dyn Kernel,
         attr: &Attr,
         cpu: u32,
-    ) -> Result<Vec<Box<dyn Event>>, (i32, io::Error)> {
+    ) -> Result<Vec<Box<dyn PerfEvent>>, (i32, io::Error)> {
         let (mut events, pids) = (Vec::new(), self.event_pids());
         for &pid in &pids {
             match kernel.open_event(attr, pid, cpu as i32, None) {
@@ -132,14 +139,15 @@ impl Target {
 
     /// The calling thread, while it is on `cpu`.
     pub fn this_thread(cpu: u32) -> Self {
-        let task = Task { pid: std::process::id(), tid: scheduling::this_thread() };
-        Self { scope: Scope::Threads, tasks: vec![task], ..Self::on_cpus(vec![cpu]) }
+        let task =
+            Task { pid: std::process::id(), tid: rustix::thread::gettid().as_raw_pid() as u32 };
+        Self { scope: TargetScope::Threads, tasks: vec![task], ..Self::on_cpus(vec![cpu]) }
     }
 
     /// Everything on `cpus`.
     pub fn on_cpus(cpus: Vec<u32>) -> Self {
         Self {
-            scope: Scope::Cpus,
+            scope: TargetScope::Cpus,
             description: named_cpus(&cpus),
             cpus,
             tasks: Vec::new(),
@@ -174,28 +182,33 @@ impl Target {
 
     /// How many threads the named processes have gained since [`resolve`](Self::resolve).
     fn newborn_threads(&self, kernel: &dyn Kernel) -> u64 {
-        let leaders =
-            self.tasks.iter().filter(|task| task.pid == task.tid && self.scope == Scope::Processes);
+        let leaders = self
+            .tasks
+            .iter()
+            .filter(|task| task.pid == task.tid && self.scope == TargetScope::Processes);
         let threads = leaders.flat_map(|task| threads_of(kernel, task.pid));
         threads.filter(|&tid| self.tasks.iter().all(|task| task.tid != tid)).count() as u64
     }
 
     /// Whether the kernel enables events itself, at the command's `exec`.
     pub fn enables_on_exec(&self) -> bool {
-        self.scope == Scope::Command
+        self.scope == TargetScope::Command
     }
 
     /// Makes `attr` start disabled, and follow new threads and children where it should.
     pub fn configure(&self, attr: &mut Attr) {
         attr.set(flag::DISABLED, true);
         attr.set(flag::ENABLE_ON_EXEC, self.enables_on_exec());
-        attr.set(flag::INHERIT, matches!(self.scope, Scope::Command | Scope::Processes));
+        attr.set(
+            flag::INHERIT,
+            matches!(self.scope, TargetScope::Command | TargetScope::Processes),
+        );
     }
 
     /// Lets the command run, and starts the clock of `--duration`.
     pub fn start(&mut self) -> Result<(), Failure> {
         self.started = Some(Instant::now());
-        self.workload.as_mut().map_or(Ok(()), Workload::release)
+        self.workload.as_mut().map_or(Ok(()), ChildProcess::release)
     }
 
     pub fn elapsed(&self) -> Duration {
@@ -213,10 +226,10 @@ impl Target {
         self.remaining() == Some(Duration::ZERO)
             || self.workload.as_mut().is_some_and(|workload| workload.poll().is_some())
             || match self.scope {
-                Scope::Command | Scope::Cpus => false,
-                Scope::Threads => !self.tasks.iter().any(|task| lives(task.tid)),
+                TargetScope::Command | TargetScope::Cpus => false,
+                TargetScope::Threads => !self.tasks.iter().any(|task| lives(task.tid)),
                 // A process outlives its first thread.
-                Scope::Processes => !self
+                TargetScope::Processes => !self
                     .tasks
                     .iter()
                     .filter(|task| task.pid == task.tid)
@@ -226,7 +239,9 @@ impl Target {
 
     /// After [`finish`](Self::finish): whether the measured command left work unfinished.
     pub fn outlived(&self) -> Option<Finding> {
-        self.workload.as_ref().filter(|it| self.scope == Scope::Command && it.was_outlived())?;
+        self.workload
+            .as_ref()
+            .filter(|it| self.scope == TargetScope::Command && it.was_outlived())?;
         Some(Finding::new(
             FindingCode::ChildrenOutlived,
             "the command ended before a process that it started, whose later work is missing",
@@ -236,29 +251,6 @@ impl Target {
 
     /// Ends the command, if there is one. Read its output once more afterwards.
     pub fn finish(&mut self) -> Option<WorkloadEnd> {
-        self.workload.as_mut().map(Workload::finish)
+        self.workload.as_mut().map(ChildProcess::finish)
     }
-}
-
-pub fn threads_of(kernel: &dyn Kernel, pid: u32) -> Vec<u32> {
-    kernel.list(&format!("/proc/{pid}/task")).iter().filter_map(|name| name.parse().ok()).collect()
-}
-
-/// The letter that `ps` shows for a thread, such as `R` or `T`.
-pub fn task_state(kernel: &dyn Kernel, tid: u32) -> Option<u8> {
-    let stat = kernel.read(&format!("/proc/{tid}/task/{tid}/stat")).ok()?;
-    stat.get(stat.iter().rposition(|&byte| byte == b')')? + 2).copied()
-}
-
-/// The folder in `/proc` that shows a process's memory and files. The leader's own is empty once it
-/// has exited ahead of the other threads.
-pub fn process_folder(kernel: &dyn Kernel, pid: u32) -> String {
-    let is_zombie = |tid| task_state(kernel, tid) == Some(b'Z');
-    let others = if is_zombie(pid) { threads_of(kernel, pid) } else { Vec::new() };
-    format!("/proc/{}", others.into_iter().find(|&tid| !is_zombie(tid)).unwrap_or(pid))
-}
-
-fn process_of(kernel: &dyn Kernel, tid: u32) -> Option<u32> {
-    let status = kernel.text(&format!("/proc/{tid}/status"))?;
-    status.lines().find_map(|line| line.strip_prefix("Tgid:")?.trim().parse().ok())
 }

@@ -4,7 +4,7 @@ use coretrail_agent::{
     counters,
     kernel::{
         abi::{flag, kind},
-        played::{Call, PlayedEvent, errno},
+        played::{KernelCall, PlayedEvent, errno},
     },
     link::Link,
 };
@@ -17,7 +17,7 @@ const MS: u64 = 1_000_000;
 /// How long the task stays on each CPU.
 const RESIDENCY: [u64; 4] = [10 * MS, 20 * MS, 70 * MS, 0];
 
-fn stat(kernel: &Played, flags: &str) -> Result<(StatReport, Vec<String>), Failure> {
+fn stat(kernel: &PlayedKernel, flags: &str) -> Result<(StatReport, Vec<String>), Failure> {
     let (options, mut notes) = (parse(&format!("{flags} -- true")), Vec::new());
     let report = counters::stat(kernel, &options, &Link::to_terminal()?, &mut |progress| {
         notes.extend(if let StatProgress::Note(note) = progress { Some(note) } else { None });
@@ -31,10 +31,10 @@ fn values(report: &StatReport) -> Vec<Option<u64>> {
 
 /// A task that migrates. Arm's announced events count 1 a millisecond on little and 10 on big,
 /// where they hold a counter for `percent` of the time.
-fn migrating(percent: u64) -> Played {
+fn migrating(percent: u64) -> PlayedKernel {
     let kernel = big_little();
     kernel.on(move |_, call| {
-        let Call::Read(event) = call else { return Ok(()) };
+        let KernelCall::Read(event) = call else { return Ok(()) };
         let (cpus, rate, percent) = match event.leader.as_ref().unwrap_or(event).attr.kind {
             LITTLE => (0..2, 1, 100),
             BIG => (2..4, 10, percent),
@@ -107,7 +107,7 @@ fn pmus_of_old_kernels_are_asked_for_their_cpus() {
         kernel.remove(&format!("{PMUS}/{name}/cpus"));
     }
     kernel.on(|_, call| match call {
-        Call::Open(e) if matches!((e.attr.kind, e.cpu), (LITTLE, 2..) | (BIG, 0..2)) => {
+        KernelCall::Open(e) if matches!((e.attr.kind, e.cpu), (LITTLE, 2..) | (BIG, 0..2)) => {
             errno(libc::ENOENT)
         }
         _ => Ok(()),
@@ -119,7 +119,7 @@ fn pmus_of_old_kernels_are_asked_for_their_cpus() {
 fn a_group_that_cannot_fit_names_the_event_that_was_left_over() {
     let kernel = big_little();
     kernel.on(|kernel, call| {
-        let Call::Open(event) = call else { return Ok(()) };
+        let KernelCall::Open(event) = call else { return Ok(()) };
         let leader = event.leader.as_ref().map(|leader| leader.id);
         let joined = |other: &&Rc<PlayedEvent>| {
             leader.is_some() && other.leader.as_ref().map(|leader| leader.id) == leader

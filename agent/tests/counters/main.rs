@@ -4,7 +4,7 @@
 mod counting;
 mod sampling;
 
-use coretrail_agent::kernel::played::Played;
+use coretrail_agent::kernel::played::PlayedKernel;
 use coretrail_format::Finding;
 
 const PMUS: &str = "/sys/bus/event_source/devices";
@@ -13,8 +13,8 @@ const LITTLE: u32 = 8;
 const BIG: u32 = 9;
 
 /// CPUs 0-1 are little and 2-3 are big. Only the big cores announce `stall_frontend`.
-fn big_little() -> Played {
-    let kernel = Played::new(4);
+fn big_little() -> PlayedKernel {
+    let kernel = PlayedKernel::new(4);
     for (name, kind, cpus) in
         [("armv8_cortex_a55", LITTLE, "0-1"), ("armv8_cortex_a76", BIG, "2-3")]
     {

@@ -1,14 +1,14 @@
 use std::rc::Rc;
 
 use coretrail_agent::{
-    counters::Sampler,
+    counters::EventSampler,
     device::Device,
     kernel::{
         abi::{kind, misc, record, sample},
-        played::{Call, PlayedEvent, errno},
+        played::{KernelCall, PlayedEvent, errno},
     },
     link::Link,
-    workload::Target,
+    workload::ObservedTarget,
 };
 use coretrail_format::{
     capture::{CaptureItem, CaptureReader, Frame, Record},
@@ -22,13 +22,14 @@ const CONTEXT_KERNEL: u64 = -128i64 as u64;
 const CONTEXT_USER: u64 = -512i64 as u64;
 
 /// Samples all CPUs, lets `play` act on the events that stay open, and gives the capture.
-fn record(kernel: &Played, flags: &str, play: impl FnOnce(&[Rc<PlayedEvent>])) -> Vec<u8> {
+fn record(kernel: &PlayedKernel, flags: &str, play: impl FnOnce(&[Rc<PlayedEvent>])) -> Vec<u8> {
     let options: RecordOptions = parse(&format!("-a {flags}"));
     let folder = tempfile::tempdir().unwrap();
     let path = folder.path().join("capture.trail");
     let link = Link::to_file(&path).unwrap();
-    let target = Target::resolve(kernel, &Device::discover(kernel), &options.target).unwrap();
-    let mut sampler = Sampler::open(kernel, &options.sampling, &target).unwrap();
+    let target =
+        ObservedTarget::resolve(kernel, &Device::discover(kernel), &options.target).unwrap();
+    let mut sampler = EventSampler::open(kernel, &options.sampling, &target).unwrap();
     link.begin().unwrap();
     sampler.start(&link).unwrap();
     play(&kernel.events().into_iter().filter(|event| event.enabled.get()).collect::<Vec<_>>());
@@ -100,10 +101,10 @@ fn each_cpu_is_sampled_on_its_own_pmu_and_losses_are_counted() {
 
 #[test]
 fn linux_2_6_32_samples_without_what_it_does_not_know() {
-    let kernel = Played::new(1);
+    let kernel = PlayedKernel::new(1);
     kernel.on(|_, call| match call {
-        Call::Open(event) if event.attr.sample_regs_user != 0 => errno(libc::E2BIG),
-        Call::Open(event) => {
+        KernelCall::Open(event) if event.attr.sample_regs_user != 0 => errno(libc::E2BIG),
+        KernelCall::Open(event) => {
             let attr = event.attr;
             let unknown = attr.flags >> 15 | attr.sample_type >> 11 | attr.read_format >> 4;
             if unknown != 0 { errno(libc::EINVAL) } else { Ok(()) }
@@ -129,9 +130,9 @@ fn linux_2_6_32_samples_without_what_it_does_not_know() {
 
 #[test]
 fn only_the_feature_that_is_refused_is_given_up() {
-    let kernel = Played::new(1);
+    let kernel = PlayedKernel::new(1);
     kernel.on(|_, call| match call {
-        Call::Open(event) if event.attr.flags >> 15 & 3 != 0 => errno(libc::EOPNOTSUPP),
+        KernelCall::Open(event) if event.attr.flags >> 15 & 3 != 0 => errno(libc::EOPNOTSUPP),
         _ => Ok(()),
     });
     let capture = record(&kernel, "-e cycles:p --call-graph dwarf", |events| {
@@ -144,10 +145,10 @@ fn only_the_feature_that_is_refused_is_given_up() {
 
 #[test]
 fn without_a_pmu_the_clock_is_sampled_at_a_rate_that_is_allowed() {
-    let kernel = Played::new(1);
+    let kernel = PlayedKernel::new(1);
     kernel.file("/proc/sys/kernel/perf_event_max_sample_rate", "1000");
     kernel.on(|_, call| match call {
-        Call::Open(event) if event.attr.kind != kind::SOFTWARE => errno(libc::ENOENT),
+        KernelCall::Open(event) if event.attr.kind != kind::SOFTWARE => errno(libc::ENOENT),
         _ => Ok(()),
     });
     let capture = record(&kernel, "-F 5000", |_| {});

@@ -8,7 +8,7 @@ use coretrail_agent::{
     doctor,
     kernel::{
         Kernel,
-        played::{Call, Played, errno},
+        played::{KernelCall, PlayedKernel, errno},
     },
 };
 use coretrail_format::records::Session;
@@ -20,7 +20,7 @@ use crate::{
 };
 
 /// The message and the fix of the first check that fails.
-fn verdict(kernel: &Played) -> String {
+fn verdict(kernel: &PlayedKernel) -> String {
     let report = doctor::run(kernel);
     assert_eq!(report.outcome(true), Outcome::Failed);
     let check = report.checks.iter().find(|check| check.status == CheckStatus::Failed).unwrap();
@@ -46,13 +46,13 @@ fn fused_off_trace_is_named_and_sampling_is_offered() {
 
 #[test]
 fn each_missing_part_of_coresight_has_its_own_message() {
-    refused(&Played::new(2), "--etm -- true", &["no CoreSight driver", "CONFIG_CORESIGHT"]);
+    refused(&PlayedKernel::new(2), "--etm -- true", &["no CoreSight driver", "CONFIG_CORESIGHT"]);
     let mut soc = Soc::new(1, Links::Connections);
     soc.cluster(0..1, 0x410f_d051, A55, etm, "funnel0");
     refused(&soc.boot(), "--etm -- true", &["no sink", "coresight-tmc"]);
 }
 
-fn android_shell(paranoid: &str) -> Played {
+fn android_shell(paranoid: &str) -> PlayedKernel {
     let mut soc = big_little();
     soc.kernel.system.uid = 2000;
     soc.kernel.set_property("ro.product.model", "Phone");
@@ -64,12 +64,12 @@ fn android_shell(paranoid: &str) -> Played {
 fn a_denial_at_paranoid_minus_one_is_put_down_to_selinux() {
     let kernel = android_shell("-1\n");
     kernel.on(|_, call| match call {
-        Call::Open(event) if event.pid == -1 => errno(libc::EACCES),
+        KernelCall::Open(event) if event.pid == -1 => errno(libc::EACCES),
         _ => Ok(()),
     });
     refused(&kernel, "--etm -a -- true", &["SELinux denies it", "--root"]);
     kernel.on(|_, call| match call {
-        Call::OpenFile(path) if path.contains("cs_etm") => errno(libc::EACCES),
+        KernelCall::OpenFile(path) if path.contains("cs_etm") => errno(libc::EACCES),
         _ => Ok(()),
     });
     refused(&kernel, "--etm -- true", &["SELinux hides", "--root"]);
@@ -81,11 +81,11 @@ fn perf_harden_is_lifted_for_the_recording_and_put_back() {
     let kernel = android_shell("3\n");
     kernel.set_property(PERF_HARDEN, "1");
     kernel.on(|kernel, call| match call {
-        Call::Run([_, PERF_HARDEN, value]) => {
+        KernelCall::Run([_, PERF_HARDEN, value]) => {
             kernel.file(PARANOID, if *value == "0" { "1\n" } else { "3\n" });
             Ok(())
         }
-        Call::Open(_) if kernel.files()[PARANOID] == b"3\n" => errno(libc::EACCES),
+        KernelCall::Open(_) if kernel.files()[PARANOID] == b"3\n" => errno(libc::EACCES),
         _ => Ok(()),
     });
     assert_eq!(record(&kernel, "--etm -- true").cpus_in("tmc_etr0").len(), 4);
@@ -100,7 +100,9 @@ fn an_app_is_started_and_found_with_its_threads_and_services() {
     refused(&kernel, "--etm --app com.example.game", &["does not run Android"]);
     kernel.set_property("ro.product.model", "Phone");
     kernel.on(|kernel, call| {
-        let Call::Run(["/system/bin/monkey", "-p", package, ..]) = call else { return Ok(()) };
+        let KernelCall::Run(["/system/bin/monkey", "-p", package, ..]) = call else {
+            return Ok(());
+        };
         if *package != "com.example.game" {
             return errno(libc::EINVAL);
         }
@@ -129,13 +131,15 @@ fn an_app_is_started_and_found_with_its_threads_and_services() {
 }
 
 /// A user who may lock `budget` bytes in all.
-fn short_of_memory(budget: usize) -> Played {
+fn short_of_memory(budget: usize) -> PlayedKernel {
     let mut soc = big_little();
     (soc.kernel.system.uid, soc.kernel.system.memlock) = (1000, Some(64 << 10));
     let kernel = soc.boot();
     let sizes = Cell::new(Vec::<(u64, usize)>::new());
     kernel.on(move |kernel, call| {
-        let (Call::Map(event, bytes) | Call::MapAux(event, bytes)) = call else { return Ok(()) };
+        let (KernelCall::Map(event, bytes) | KernelCall::MapAux(event, bytes)) = call else {
+            return Ok(());
+        };
         let mut mapped = sizes.take();
         mapped.retain(|(id, _)| !kernel.events()[*id as usize - 1].closed.get());
         let fits = mapped.iter().map(|ring| ring.1).sum::<usize>() + bytes <= budget;

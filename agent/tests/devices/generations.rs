@@ -4,7 +4,7 @@ use coretrail_agent::{
     coresight::{DEVICES, PMU},
     device::{CPU_DIR, Device},
     doctor,
-    kernel::played::{Call, Played, errno},
+    kernel::played::{KernelCall, PlayedKernel, errno},
 };
 use coretrail_format::records::{self, TraceClock, TraceData, TraceId, TraceUnit};
 use coretrail_protocol::options::Format;
@@ -14,7 +14,7 @@ use crate::{
     soc::*,
 };
 
-fn report(kernel: &Played) -> String {
+fn report(kernel: &PlayedKernel) -> String {
     let mut text = Vec::new();
     doctor::run(kernel).print(Format::Text, &mut text).unwrap();
     String::from_utf8(text).unwrap()
@@ -61,7 +61,8 @@ fn an_absent_or_broken_pmu_falls_back_to_sysfs() {
     let absent = two_etf_phone(Links::Hidden).boot();
     absent.remove(PMU);
     let broken = two_etf_phone(Links::OldDeviceTree).boot();
-    broken.on(|_, call| if let Call::MapAux(..) = call { errno(libc::ENOMEM) } else { Ok(()) });
+    broken
+        .on(|_, call| if let KernelCall::MapAux(..) = call { errno(libc::ENOMEM) } else { Ok(()) });
     for (kernel, why) in [(absent, "no cs_etm PMU"), (broken, "cs_etm refuses")] {
         let settings = || {
             kernel.files().into_iter().filter(|file| file.0.starts_with("/sys")).collect::<Vec<_>>()
@@ -103,7 +104,7 @@ fn sinks_are_planned_so_that_no_etf_is_both_sink_and_link() {
 fn an_etr_that_perf_cannot_use_gives_way_to_the_etfs() {
     let kernel = big_little().boot();
     kernel.on(|_, call| match call {
-        Call::MapAux(event, _) if event.attr.config2 == 3 => errno(libc::ENOMEM),
+        KernelCall::MapAux(event, _) if event.attr.config2 == 3 => errno(libc::ENOMEM),
         _ => Ok(()),
     });
     assert_eq!(
@@ -132,11 +133,11 @@ fn qualcomm_names_and_strangers_on_the_bus_are_understood() {
         soc.connect(&format!("coresight-{}", pair[0]), &format!("coresight-{}", pair[1]));
     }
     let kernel = soc.boot();
-    let out_mode = |kernel: &Played| {
+    let out_mode = |kernel: &PlayedKernel| {
         kernel.files().into_iter().find(|file| file.0.ends_with("out_mode")).unwrap().1
     };
     kernel.on(move |kernel, call| {
-        assert!(!matches!(call, Call::MapAux(..)) || out_mode(kernel) == b"mem\n");
+        assert!(!matches!(call, KernelCall::MapAux(..)) || out_mode(kernel) == b"mem\n");
         Ok(())
     });
     assert_eq!(record(&kernel, "--etm -- true").cpus_in("coresight-tmc-etr"), [0, 1]);
@@ -154,7 +155,7 @@ fn a_three_cluster_trbe_phone_gives_raw_trace_with_convertible_time() {
         time_mask: (1 << 56) - 1,
     };
     kernel.on(move |_, call| {
-        if let Call::MapAux(event, _) = call {
+        if let KernelCall::MapAux(event, _) = call {
             event.set_clock(clock);
         }
         Ok(())
@@ -199,7 +200,7 @@ fn a_server_with_128_cpus_gets_ids_for_each_sink_and_bounded_rings() {
     }
     let kernel = soc.boot();
     kernel.on(|_, call| {
-        assert!(!matches!(call, Call::MapAux(_, bytes) if bytes > 1 << 20));
+        assert!(!matches!(call, KernelCall::MapAux(_, bytes) if bytes > 1 << 20));
         Ok(())
     });
     let capture = record(&kernel, "--etm -- true");

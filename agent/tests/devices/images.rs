@@ -3,9 +3,9 @@
 use std::{cell::Cell, os::unix::fs::MetadataExt, path::Path};
 
 use coretrail_agent::kernel::{
-    Control, Kernel,
+    EventControl, Kernel,
     abi::{flag, record::MMAP2},
-    played::{Call, Played},
+    played::{KernelCall, PlayedKernel},
 };
 use coretrail_format::records::{Image, ImageData, KERNEL_PID, SymbolText};
 use object::{Object, ObjectSection};
@@ -25,8 +25,8 @@ fn of_file(path: &Path, offset: u64) -> Mapping {
 /// Records a run in which `mappings` appear. `then` runs just after, before the agent sees them.
 fn record_maps(flags: &str, mappings: Vec<Mapping>, then: impl Fn() + 'static) -> Capture {
     let (kernel, done) = (big_little().boot(), Cell::new(false));
-    kernel.on(move |kernel: &Played, call| {
-        if let Call::Control(event, Control::Disable) = call
+    kernel.on(move |kernel: &PlayedKernel, call| {
+        if let KernelCall::Control(event, EventControl::Disable) = call
             && event.attr.has(flag::MMAP2)
             && !done.replace(true)
         {
@@ -142,7 +142,7 @@ fn the_kernels_text_is_read_while_the_events_that_patch_it_are_open() {
     let open = std::rc::Rc::new(Cell::new([false; 2]));
     let seen = open.clone();
     kernel.on(move |kernel, call| {
-        if let Call::OpenFile("/proc/kcore") = call {
+        if let KernelCall::OpenFile("/proc/kcore") = call {
             let mut events = kernel.events();
             events.retain(|event| !event.closed.get());
             let has = |flag| events.iter().any(|event| event.attr.has(flag));

@@ -5,13 +5,13 @@ use std::{cell::Cell, io::Read, sync::mpsc};
 use coretrail_agent::{
     device::CPU_DIR,
     kernel::{
-        Control, Kernel,
+        EventControl, Kernel,
         abi::{
             aux, flag,
             misc::SWITCH_OUT,
             record::{EXIT, FORK, LOST, SWITCH},
         },
-        played::{Call, Played, PlayedEvent, errno},
+        played::{KernelCall, PlayedEvent, PlayedKernel, errno},
     },
     link::Link,
 };
@@ -23,10 +23,14 @@ use crate::{
 };
 
 /// Calls `action` the first time that a trace event gets `control`.
-fn at_first(kernel: &Played, control: Control, action: impl Fn(&Played, &PlayedEvent) + 'static) {
+fn at_first(
+    kernel: &PlayedKernel,
+    control: EventControl,
+    action: impl Fn(&PlayedKernel, &PlayedEvent) + 'static,
+) {
     let done = Cell::new(false);
     kernel.on(move |kernel, call| {
-        if let Call::Control(event, given) = call
+        if let KernelCall::Control(event, given) = call
             && event.attr.kind == CS_ETM
             && given == control
             && !done.replace(true)
@@ -38,7 +42,7 @@ fn at_first(kernel: &Played, control: Control, action: impl Fn(&Played, &PlayedE
 }
 
 /// Gives the event with `flag` on `cpu` a record of thread 0, later than any before it.
-fn push_sideband(kernel: &Played, flag: u64, cpu: i32, kind: u32, misc: u16) {
+fn push_sideband(kernel: &PlayedKernel, flag: u64, cpu: i32, kind: u32, misc: u16) {
     std::thread::sleep(std::time::Duration::from_micros(10));
     let body = [0, 0, kernel.now(), 0, kernel.now()].map(u64::to_ne_bytes).concat();
     let events = kernel.events();
@@ -54,7 +58,7 @@ fn a_wrap_lies_before_its_chunk_and_the_event_is_enabled_again() {
     let enables = Cell::new(0);
     kernel.on(move |kernel, call| {
         match call {
-            Call::Control(event, Control::Enable) if event.attr.kind == CS_ETM => {
+            KernelCall::Control(event, EventControl::Enable) if event.attr.kind == CS_ETM => {
                 match enables.replace(enables.get() + 1) {
                     0 => {
                         emit(kernel, event, &[1; 32], 0);
@@ -76,7 +80,7 @@ fn a_wrap_lies_before_its_chunk_and_the_event_is_enabled_again() {
 #[test]
 fn a_full_ring_and_bytes_without_a_record_are_counted() {
     let kernel = big_little().boot_silent();
-    at_first(&kernel, Control::Disable, |kernel, event| {
+    at_first(&kernel, EventControl::Disable, |kernel, event| {
         event.push_aux(&[0; 4096]);
         emit(kernel, event, &[1; 40 << 10], 0);
         emit(kernel, event, &[2; 40 << 10], 0);
@@ -89,7 +93,7 @@ fn a_full_ring_and_bytes_without_a_record_are_counted() {
 #[test]
 fn a_cpu_that_joins_a_sink_as_it_is_emptied_is_a_loss_and_the_stale_buffer_is_dropped() {
     let kernel = big_little().boot_silent();
-    at_first(&kernel, Control::Disable, |kernel, _| {
+    at_first(&kernel, EventControl::Disable, |kernel, _| {
         let push = |flag, cpu, kind, misc| push_sideband(kernel, flag, cpu, kind, misc);
         push(flag::TASK, 0, FORK, 0);
         push(flag::CONTEXT_SWITCH, 0, SWITCH, SWITCH_OUT);
@@ -107,7 +111,7 @@ fn a_cpu_that_joins_a_sink_as_it_is_emptied_is_a_loss_and_the_stale_buffer_is_dr
 #[test]
 fn lost_switches_may_hide_a_race_and_later_ones_still_count() {
     let kernel = big_little().boot_silent();
-    at_first(&kernel, Control::Disable, |kernel, _| {
+    at_first(&kernel, EventControl::Disable, |kernel, _| {
         let switch = |cpu, misc| push_sideband(kernel, flag::CONTEXT_SWITCH, cpu, SWITCH, misc);
         let trace = trace_events(kernel, 4);
         let run = |cpu: usize, trace_len| {
@@ -131,7 +135,7 @@ fn lost_switches_may_hide_a_race_and_later_ones_still_count() {
 #[test]
 fn a_run_without_a_sink_is_a_loss_even_if_its_exit_is_read_first() {
     let kernel = big_little().boot_silent();
-    at_first(&kernel, Control::Disable, |kernel, _| {
+    at_first(&kernel, EventControl::Disable, |kernel, _| {
         push_sideband(kernel, flag::CONTEXT_SWITCH, 3, SWITCH, 0);
         push_sideband(kernel, flag::TASK, 3, EXIT, 0);
     });
@@ -143,7 +147,7 @@ fn a_run_without_a_sink_is_a_loss_even_if_its_exit_is_read_first() {
 #[test]
 fn trbe_loses_what_follows_a_chunk() {
     let kernel = trbe_phone().boot_silent();
-    at_first(&kernel, Control::Disable, |kernel, event| {
+    at_first(&kernel, EventControl::Disable, |kernel, event| {
         emit(kernel, event, &[], aux::FORMAT_RAW);
         emit(kernel, event, &[1; 100], aux::FORMAT_RAW | aux::COLLISION);
         event.push_aux(&[0x70; 28]);
@@ -156,7 +160,7 @@ fn trbe_loses_what_follows_a_chunk() {
 fn a_unit_that_never_starts_is_reported_and_retried_without_spinning() {
     let kernel = big_little().boot_silent();
     kernel.on(|kernel, call| {
-        if let Call::Control(event, Control::Enable) = call
+        if let KernelCall::Control(event, EventControl::Enable) = call
             && event.attr.kind == CS_ETM
         {
             emit(kernel, event, &[], aux::TRUNCATED);
@@ -172,7 +176,7 @@ fn a_unit_that_never_starts_is_reported_and_retried_without_spinning() {
 #[test]
 fn a_snapshot_keeps_the_newest_ringful() {
     let kernel = big_little().boot_silent();
-    at_first(&kernel, Control::Disable, |kernel, event| {
+    at_first(&kernel, EventControl::Disable, |kernel, event| {
         (1..=5).for_each(|byte| emit(kernel, event, &[byte; 24 << 10], 0));
     });
     let capture = record(&kernel, "--etm --no-embed -C 0 --snapshot --buffer-size 64K -- true");
@@ -186,7 +190,7 @@ fn a_cpu_that_comes_online_is_a_loss() {
     let kernel = big_little().boot();
     let online = format!("{CPU_DIR}/online");
     kernel.file(&online, "0-2\n");
-    at_first(&kernel, Control::Disable, move |kernel, _| kernel.file(&online, "0-3\n"));
+    at_first(&kernel, EventControl::Disable, move |kernel, _| kernel.file(&online, "0-3\n"));
     let capture = record(&kernel, "--etm -- true");
     let loss = capture.all::<TraceLoss>().pop().unwrap();
     assert_eq!((loss.reason, loss.cpus), (LossReason::CPU_HOTPLUG, vec![3]));
@@ -214,7 +218,7 @@ fn a_link_that_takes_nothing_costs_counted_chunks_and_no_memory() {
     // The target is this process, which "exits" once all the trace is made.
     let (pid, made) = (std::process::id(), Cell::new(0));
     kernel.on(move |kernel, call| {
-        if let Call::Control(event, Control::Disable) = call
+        if let KernelCall::Control(event, EventControl::Disable) = call
             && event.attr.kind == CS_ETM
             && event.cpu == 0
             && made.replace(made.get() + 1) < CHUNKS
@@ -229,7 +233,7 @@ fn a_link_that_takes_nothing_costs_counted_chunks_and_no_memory() {
     });
     kernel.on(|_, call| match call {
         // Without switch records, every interval counts as busy.
-        Call::Open(event) if event.attr.has(flag::CONTEXT_SWITCH) => errno(libc::EINVAL),
+        KernelCall::Open(event) if event.attr.has(flag::CONTEXT_SWITCH) => errno(libc::EINVAL),
         _ => Ok(()),
     });
     let link = Link::to_file(&fifo).unwrap();

@@ -4,7 +4,7 @@ use std::{cell::RefCell, rc::Rc};
 
 use coretrail_agent::{
     coresight::PMU,
-    kernel::{abi::flag, played::Call},
+    kernel::{abi::flag, played::KernelCall},
 };
 
 use crate::{
@@ -46,7 +46,7 @@ fn filters_reach_the_driver_as_file_ranges_and_kernel_addresses() {
     let seen = Rc::new(RefCell::new(String::new()));
     let filter = seen.clone();
     kernel.on(move |_, call| {
-        if let Call::Filter(_, text) = call {
+        if let KernelCall::Filter(_, text) = call {
             filter.replace(text.into());
         }
         Ok(())
@@ -87,7 +87,10 @@ fn strobing_uses_a_preset_or_configfs_and_restores_it() {
     kernel.file(&value("period"), "0x2710\n");
     let before = kernel.files();
     kernel.on(move |kernel, call| {
-        assert!(!matches!(call, Call::MapAux(..)) || kernel.files()[&value("window")] == b"0x64\n");
+        assert!(
+            !matches!(call, KernelCall::MapAux(..))
+                || kernel.files()[&value("window")] == b"0x64\n"
+        );
         Ok(())
     });
     record(&kernel, "--etm --strobe 100:3 -- true");

@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use coretrail_agent::{
     coresight::DEVICES,
-    kernel::{Journal, Kernel, Linux, played::Played},
-    workload::{Workload, task_state},
+    kernel::{
+        Journal, Kernel, Linux, played::PlayedKernel, process::ChildProcess, tasks::task_state,
+    },
 };
 use coretrail_format::records::WorkloadEnd;
 
@@ -16,7 +17,7 @@ use crate::{
 
 #[test]
 fn a_dead_agents_journal_is_replayed_and_a_live_ones_is_not() {
-    let kernel = Played::new(1);
+    let kernel = PlayedKernel::new(1);
     kernel.file("/sys/knob", "old\n");
     kernel.set_property("debug.knob", "1");
     let mut journal = Journal::new(&kernel);
@@ -76,7 +77,7 @@ fn the_commands_end_is_told_apart_from_the_agents_doing() {
 fn children_that_ignore_sigterm_end_with_the_command() {
     let script = "trap '' TERM; sleep 1000 & echo $! \"$0\"; wait";
     let mut workload =
-        Workload::prepare(&["sh", "-c", script, "$(a b)"].map(String::from), None).unwrap();
+        ChildProcess::prepare(&["sh", "-c", script, "$(a b)"].map(String::from), None).unwrap();
     workload.release().unwrap();
     let (mut output, deadline) = (Vec::new(), Instant::now() + Duration::from_secs(60));
     let wait = || {

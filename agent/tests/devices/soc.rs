@@ -12,9 +12,9 @@ use coretrail_agent::{
     coresight::{DEVICES, PMU},
     device::CPU_DIR,
     kernel::{
-        Control, Kernel,
+        EventControl, Kernel,
         abi::{aux, record},
-        played::{Call, Played, PlayedEvent, errno},
+        played::{KernelCall, PlayedEvent, PlayedKernel, errno},
     },
 };
 
@@ -33,7 +33,7 @@ pub enum Links {
 }
 
 pub struct Soc {
-    pub kernel: Played,
+    pub kernel: PlayedKernel,
     links: Links,
     edges: Vec<(String, String)>,
     sinks: Vec<String>,
@@ -42,7 +42,7 @@ pub struct Soc {
 
 impl Soc {
     pub fn new(cpus: u32, links: Links) -> Self {
-        let kernel = Played::new(cpus);
+        let kernel = PlayedKernel::new(cpus);
         kernel.file(&format!("{PMU}/type"), format!("{CS_ETM}\n"));
         kernel.file(&format!("{PMU}/nr_addr_filters"), "8\n");
         let soc = Self { kernel, links, edges: vec![], sinks: vec![], units: BTreeMap::new() };
@@ -158,22 +158,24 @@ impl Soc {
     }
 
     /// Starts a driver that gives no trace by itself.
-    pub fn boot_silent(self) -> Played {
+    pub fn boot_silent(self) -> PlayedKernel {
         self.boot_with(false)
     }
 
     /// Starts a driver that gives each event's trace the first time that it is disabled.
-    pub fn boot(self) -> Played {
+    pub fn boot(self) -> PlayedKernel {
         self.boot_with(true)
     }
 
-    fn boot_with(self, traces: bool) -> Played {
+    fn boot_with(self, traces: bool) -> PlayedKernel {
         let kernel = self.kernel.clone();
-        let soc = Self { kernel: Played::new(1), ..self };
+        let soc = Self { kernel: PlayedKernel::new(1), ..self };
         let done = RefCell::new(BTreeSet::new());
         let running = RefCell::new(BTreeMap::new());
         kernel.on(move |kernel, call| match call {
-            Call::MapAux(event, _) if !kernel.exists(&format!("{DEVICES}/trbe{}", event.cpu)) => {
+            KernelCall::MapAux(event, _)
+                if !kernel.exists(&format!("{DEVICES}/trbe{}", event.cpu)) =>
+            {
                 let sink = match event.attr.config2 as u32 {
                     0 => soc.enabled_sink(kernel),
                     hash => soc.sinks.get(hash as usize - 1),
@@ -187,7 +189,9 @@ impl Soc {
                     errno(libc::ENOMEM)
                 }
             }
-            Call::Control(event, Control::Disable) if traces && event.attr.kind == CS_ETM => {
+            KernelCall::Control(event, EventControl::Disable)
+                if traces && event.attr.kind == CS_ETM =>
+            {
                 if done.borrow_mut().insert(event.id) {
                     let is_raw = kernel.exists(&format!("{DEVICES}/trbe{}", event.cpu));
                     if soc.links == Links::Connections && !is_raw {
@@ -206,7 +210,7 @@ impl Soc {
                 }
                 Ok(())
             }
-            Call::Write(path, value) if path.ends_with("/enable_source") => {
+            KernelCall::Write(path, value) if path.ends_with("/enable_source") => {
                 let (&cpu, unit) =
                     soc.units.iter().find(|unit| path.contains(&format!("/{}/", unit.1))).unwrap();
                 if value == "1" {
@@ -231,7 +235,7 @@ impl Soc {
 }
 
 /// Copies `data` to the event's AUX ring and announces it, as a sink's driver does.
-pub fn emit(kernel: &Played, event: &PlayedEvent, data: &[u8], mut flags: u64) {
+pub fn emit(kernel: &PlayedKernel, event: &PlayedEvent, data: &[u8], mut flags: u64) {
     let (mut offset, len) = event.push_aux(data).unwrap();
     if event.overwrites_aux() {
         (offset, flags) = (offset + len, flags | aux::OVERWRITE);
@@ -300,7 +304,7 @@ pub fn trbe_phone() -> Soc {
 }
 
 /// The `cs_etm` events that were opened last, one for each of `cpus` CPUs.
-pub fn trace_events(kernel: &Played, cpus: usize) -> Vec<std::rc::Rc<PlayedEvent>> {
+pub fn trace_events(kernel: &PlayedKernel, cpus: usize) -> Vec<std::rc::Rc<PlayedEvent>> {
     let mut events = kernel.events();
     events.retain(|event| event.attr.kind == CS_ETM);
     events.split_off(events.len() - cpus)

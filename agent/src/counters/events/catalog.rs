@@ -4,27 +4,27 @@ use coretrail_format::Failure;
 use coretrail_protocol::options::events::{self as syntax, EventSpec};
 
 use super::{
-    Chosen, Encoding,
-    names::{self, Named},
+    EventEncoding, SelectedEvent, anywhere,
+    names::{self, NamedEvent},
     pmu::{Pmu, parse_scale, split_term},
 };
 use crate::{
     device::tracefs,
     kernel::{
-        Attr, Kernel,
+        Kernel,
         abi::{flag, kind},
     },
 };
 
 /// Every event that a device can be asked for.
-pub struct Catalog<'k> {
+pub struct EventCatalog<'k> {
     kernel: &'k dyn Kernel,
     pub pmus: Vec<Pmu>,
-    pub generic: Vec<Named>,
-    pub arm: Vec<Named>,
+    pub generic: Vec<NamedEvent>,
+    pub arm: Vec<NamedEvent>,
 }
 
-impl<'k> Catalog<'k> {
+impl<'k> EventCatalog<'k> {
     pub const MOUNT_TRACEFS: &'static str =
         "run as root, after mount -t tracefs none /sys/kernel/tracing if that folder is empty";
 
@@ -33,7 +33,7 @@ impl<'k> Catalog<'k> {
     }
 
     /// Resolves the values of every `-e`.
-    pub fn resolve(&self, lists: &[String]) -> Result<Vec<Chosen>, Failure> {
+    pub fn resolve(&self, lists: &[String]) -> Result<Vec<SelectedEvent>, Failure> {
         let all = syntax::parse(lists)?;
         let (mut events, mut extra_groups) = (Vec::new(), 0);
         for written in &all {
@@ -45,10 +45,11 @@ impl<'k> Catalog<'k> {
             for (nth, body) in bodies.into_iter().enumerate() {
                 extra_groups += u32::from(alone && nth > 0);
                 let (group, modifiers) = (written.group + extra_groups, written.modifiers.clone());
-                let mut event = Chosen { body, modifiers, group, ..Chosen::default() };
+                let mut event =
+                    SelectedEvent { body, modifiers, group, ..SelectedEvent::default() };
                 self.encode(written, &mut event)?;
                 event.apply_modifiers();
-                if event.encodings.iter().any(Encoding::is_clock) {
+                if event.encodings.iter().any(EventEncoding::is_clock) {
                     event.unit = "ns".into();
                 }
                 events.push(event);
@@ -57,7 +58,7 @@ impl<'k> Catalog<'k> {
         Ok(events)
     }
 
-    fn encode(&self, written: &EventSpec<'_>, event: &mut Chosen) -> Result<(), Failure> {
+    fn encode(&self, written: &EventSpec<'_>, event: &mut SelectedEvent) -> Result<(), Failure> {
         let pmu = written.terms.and(self.pmus.iter().find(|pmu| pmu.name == written.head));
         if written.head == "cs_etm" {
             return Err(Failure::usage("cs_etm gives trace, not counts", "use record --etm"));
@@ -77,7 +78,7 @@ impl<'k> Catalog<'k> {
     }
 
     /// False if nothing has this name. A known event that the device lacks gets no encoding.
-    fn by_name(&self, name: &str, event: &mut Chosen) -> Result<bool, Failure> {
+    fn by_name(&self, name: &str, event: &mut SelectedEvent) -> Result<bool, Failure> {
         let cores = || self.pmus.iter().filter(|pmu| pmu.core);
         if let Some(generic) = self.generic.iter().find(|generic| generic.answers_to(name)) {
             event.encodings = self.encode_generic(generic);
@@ -103,7 +104,7 @@ impl<'k> Catalog<'k> {
         Ok(of_cores || !event.encodings.is_empty())
     }
 
-    pub fn encode_generic(&self, generic: &Named) -> Vec<Encoding> {
+    pub fn encode_generic(&self, generic: &NamedEvent) -> Vec<EventEncoding> {
         let cores: Vec<_> = self.pmus.iter().filter(|pmu| pmu.core).collect();
         match cores[..] {
             _ if generic.kind == kind::SOFTWARE => {
@@ -116,7 +117,7 @@ impl<'k> Catalog<'k> {
         }
     }
 
-    fn generic_on(&self, pmu: &Pmu, generic: &Named) -> Option<Encoding> {
+    fn generic_on(&self, pmu: &Pmu, generic: &NamedEvent) -> Option<EventEncoding> {
         if !pmu.arm {
             return Some(on(pmu, generic.kind, u64::from(pmu.kind) << 32 | generic.config));
         }
@@ -124,7 +125,7 @@ impl<'k> Catalog<'k> {
         let name = names::arm_equivalents(&generic.name)
             .find(|name| pmu.events.is_empty() || pmu.event(name).is_some())?;
         let code = self.arm.iter().find(|arm| arm.name == name)?.config;
-        Some(Encoding { unannounced: pmu.events.is_empty(), ..on(pmu, pmu.kind, code) })
+        Some(EventEncoding { unannounced: pmu.events.is_empty(), ..on(pmu, pmu.kind, code) })
     }
 
     /// Encodes the PMU's own event `name`, or else Arm's. False if it is neither.
@@ -132,8 +133,8 @@ impl<'k> Catalog<'k> {
         &self,
         pmu: &Pmu,
         name: &str,
-        encoding: &mut Encoding,
-        event: &mut Chosen,
+        encoding: &mut EventEncoding,
+        event: &mut SelectedEvent,
     ) -> Result<bool, Failure> {
         let Some(name) = pmu.event(name) else {
             let architectural = self.arm.iter().find(|arm| pmu.arm && arm.answers_to(name));
@@ -151,7 +152,12 @@ impl<'k> Catalog<'k> {
         Ok(true)
     }
 
-    fn apply_term(&self, pmu: Option<&Pmu>, text: &str, event: &mut Chosen) -> Result<(), Failure> {
+    fn apply_term(
+        &self,
+        pmu: Option<&Pmu>,
+        text: &str,
+        event: &mut SelectedEvent,
+    ) -> Result<(), Failure> {
         if let Some(label) = text.strip_prefix("name=") {
             event.label = Some(label.trim_matches('\'').into());
             return Ok(());
@@ -161,7 +167,7 @@ impl<'k> Catalog<'k> {
             return Err(Failure::usage(cause, "write it in decimal, or in hexadecimal after 0x"));
         };
         if matches!(term, "period" | "freq") {
-            for Encoding { attr, .. } in &mut event.encodings {
+            for EventEncoding { attr, .. } in &mut event.encodings {
                 attr.sample_period = value;
                 attr.set(flag::FREQ, term == "freq");
             }
@@ -222,7 +228,7 @@ impl<'k> Catalog<'k> {
             return Ok(found);
         }
         if let Some((name, letters)) = pattern.split_once(':')
-            && self.by_name(name, &mut Chosen::default())?
+            && self.by_name(name, &mut SelectedEvent::default())?
         {
             return Err(syntax::bad_modifiers(pattern, letters));
         }
@@ -258,7 +264,10 @@ impl<'k> Catalog<'k> {
 fn no_tracefs(name: &str) -> Failure {
     Failure::new(
         format!("cannot look up the tracepoint `{name}`: tracefs is not mounted, or not readable"),
-        format!("{}; give a vendor's own event in the raw syntax, as rNNN", Catalog::MOUNT_TRACEFS),
+        format!(
+            "{}; give a vendor's own event in the raw syntax, as rNNN",
+            EventCatalog::MOUNT_TRACEFS
+        ),
     )
 }
 
@@ -269,12 +278,7 @@ fn suggest(typo: &str, known: &[String], otherwise: &str) -> String {
     }
 }
 
-pub fn anywhere(pmu: &str, kind: u32, config: u64) -> Encoding {
-    let attr = Attr { kind, config, ..Attr::default() };
-    Encoding { pmu: pmu.into(), attr, ..Encoding::default() }
-}
-
-fn on(pmu: &Pmu, kind: u32, config: u64) -> Encoding {
+fn on(pmu: &Pmu, kind: u32, config: u64) -> EventEncoding {
     let uncore = !pmu.core && pmu.cpus.is_some();
-    Encoding { cpus: pmu.cpus.clone(), uncore, ..anywhere(&pmu.name, kind, config) }
+    EventEncoding { cpus: pmu.cpus.clone(), uncore, ..anywhere(&pmu.name, kind, config) }
 }

@@ -7,8 +7,8 @@ pub mod pmu;
 
 use coretrail_protocol::options::events as syntax;
 
-pub use catalog::Catalog;
-pub use open::{Member, Opener, members};
+pub use catalog::EventCatalog;
+pub use open::{EventOpener, Member, members};
 
 use crate::kernel::{
     Attr,
@@ -17,7 +17,7 @@ use crate::kernel::{
 
 /// One event of the command line.
 #[derive(Clone, Debug, Default)]
-pub struct Chosen {
+pub struct SelectedEvent {
     /// As it was written, without modifiers.
     body: String,
     modifiers: String,
@@ -27,7 +27,7 @@ pub struct Chosen {
     pub unit: String,
     pub scale: Option<f64>,
     /// One for each PMU that has the event; none if the device lacks it.
-    pub encodings: Vec<Encoding>,
+    pub encodings: Vec<EventEncoding>,
     /// The error with which the kernel turned an encoding down.
     pub refusal: Option<i32>,
     /// Some of the cores' PMUs have no equivalent of this generic event.
@@ -38,7 +38,7 @@ pub struct Chosen {
 
 /// An event as one PMU counts it.
 #[derive(Clone, Debug, Default)]
-pub struct Encoding {
+pub struct EventEncoding {
     pub pmu: String,
     pub attr: Attr,
     /// The CPUs that can count it, unless that is all of them.
@@ -49,7 +49,7 @@ pub struct Encoding {
     pub unannounced: bool,
 }
 
-impl Chosen {
+impl SelectedEvent {
     pub fn name(&self) -> String {
         self.label.clone().unwrap_or_else(|| syntax::name(&self.body, &self.modifiers))
     }
@@ -63,7 +63,7 @@ impl Chosen {
         let has = |letter| self.modifiers.contains(letter);
         let levels = !self.at_any_level();
         let precision = self.modifiers.matches('p').count().min(3) as u64;
-        for Encoding { attr, .. } in &mut self.encodings {
+        for EventEncoding { attr, .. } in &mut self.encodings {
             attr.set(flag::EXCLUDE_USER, levels && !has('u'));
             attr.set(flag::EXCLUDE_KERNEL, levels && !has('k'));
             attr.set(flag::EXCLUDE_HV, levels && !has('h'));
@@ -79,7 +79,7 @@ impl Chosen {
     /// would count 0 whatever the target does.
     pub fn is_blinded(&self) -> bool {
         const SWITCHES_AND_MIGRATIONS: [u64; 3] = [3, 4, 11];
-        let in_kernel = |Encoding { attr, .. }: &Encoding| match attr.kind {
+        let in_kernel = |EventEncoding { attr, .. }: &EventEncoding| match attr.kind {
             kind::SOFTWARE => SWITCHES_AND_MIGRATIONS.contains(&attr.config),
             // System calls and uprobes fire with the user's registers.
             kind::TRACEPOINT => !self.body.starts_with("syscalls:") && !self.body.contains("probe"),
@@ -100,7 +100,7 @@ impl Chosen {
             modifiers: self.modifiers.replace('p', ""),
             group: self.group,
             demoted: self.demoted,
-            encodings: vec![catalog::anywhere("software", kind::SOFTWARE, software::CPU_CLOCK)],
+            encodings: vec![anywhere("software", kind::SOFTWARE, software::CPU_CLOCK)],
             ..Self::default()
         };
         clock.apply_modifiers();
@@ -116,7 +116,7 @@ impl Chosen {
     }
 }
 
-impl Encoding {
+impl EventEncoding {
     pub fn covers(&self, cpu: u32) -> bool {
         self.cpus.as_ref().is_none_or(|cpus| cpus.contains(&cpu))
     }
@@ -129,4 +129,10 @@ impl Encoding {
     pub fn is_hardware(&self) -> bool {
         !matches!(self.attr.kind, kind::SOFTWARE | kind::TRACEPOINT)
     }
+}
+
+/// Returns an encoding that every CPU can count.
+fn anywhere(pmu: &str, kind: u32, config: u64) -> EventEncoding {
+    let attr = Attr { kind, config, ..Attr::default() };
+    EventEncoding { pmu: pmu.into(), attr, ..EventEncoding::default() }
 }

@@ -54,7 +54,7 @@ const ARM_EQUIVALENTS: &str = "cycles=cpu_cycles instructions=inst_retired \
 
 /// A name and what it stands for.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Named {
+pub struct NamedEvent {
     pub name: String,
     /// Another name, or nothing.
     pub alias: &'static str,
@@ -62,13 +62,13 @@ pub struct Named {
     pub config: u64,
 }
 
-impl Named {
+impl NamedEvent {
     pub fn answers_to(&self, name: &str) -> bool {
         self.name.eq_ignore_ascii_case(name) || self.alias.eq_ignore_ascii_case(name)
     }
 }
 
-fn unpack(table: &'static str, kind: u32, into: &mut Vec<Named>) {
+fn unpack(table: &'static str, kind: u32, into: &mut Vec<NamedEvent>) {
     let mut config = 0;
     for word in table.split(' ') {
         if let Some(code) = word.strip_prefix('@') {
@@ -76,27 +76,27 @@ fn unpack(table: &'static str, kind: u32, into: &mut Vec<Named>) {
             continue;
         }
         let (name, alias) = word.split_once('|').unwrap_or((word, ""));
-        into.push(Named { name: name.into(), alias, kind, config });
+        into.push(NamedEvent { name: name.into(), alias, kind, config });
         config += 1;
     }
 }
 
 /// The hardware, cache and software events.
-pub fn generic() -> Vec<Named> {
+pub fn generic() -> Vec<NamedEvent> {
     let mut events = Vec::new();
     unpack(HARDWARE_EVENTS, HARDWARE, &mut events);
     for (cache, id) in "L1-dcache L1-icache LLC dTLB iTLB branch node".split(' ').zip(0..) {
         let accesses = "loads stores prefetches load-misses store-misses prefetch-misses";
         for (access, n) in accesses.split(' ').zip(0..) {
             let (name, config) = (format!("{cache}-{access}"), id | (n % 3) << 8 | (n / 3) << 16);
-            events.push(Named { name, alias: "", kind: HW_CACHE, config });
+            events.push(NamedEvent { name, alias: "", kind: HW_CACHE, config });
         }
     }
     unpack(SOFTWARE_EVENTS, SOFTWARE, &mut events);
     events
 }
 
-pub fn arm() -> Vec<Named> {
+pub fn arm() -> Vec<NamedEvent> {
     let mut events = Vec::new();
     unpack(ARM_EVENTS, RAW, &mut events);
     events
@@ -145,7 +145,7 @@ fn edits(a: &[u8], b: &[u8]) -> usize {
 mod tests {
     use super::*;
 
-    fn code(table: &[Named], name: &str) -> (u32, u64) {
+    fn code(table: &[NamedEvent], name: &str) -> (u32, u64) {
         table.iter().find(|event| event.answers_to(name)).map(|e| (e.kind, e.config)).unwrap()
     }
 

@@ -4,27 +4,27 @@ use std::io;
 
 use coretrail_format::{Failure, cpus::named_cpus};
 
-use super::{Chosen, Encoding};
+use super::{EventEncoding, SelectedEvent};
 use crate::{
     counters::Compat,
     device::access,
     kernel::{
-        Attr, Event, Kernel,
+        Attr, Kernel, PerfEvent,
         abi::{flag, sample},
     },
-    workload::{Scope, Target},
+    workload::{ObservedTarget, TargetScope},
 };
 
 /// An event, by its place on the command line, in its encoding for one CPU.
 #[derive(Clone, Copy)]
 pub struct Member<'a> {
     pub position: usize,
-    pub event: &'a Chosen,
-    pub encoding: &'a Encoding,
+    pub event: &'a SelectedEvent,
+    pub encoding: &'a EventEncoding,
 }
 
 /// The events of `group` that `cpu` can count.
-pub fn members(events: &[Chosen], group: u32, cpu: u32) -> Vec<Member<'_>> {
+pub fn members(events: &[SelectedEvent], group: u32, cpu: u32) -> Vec<Member<'_>> {
     let mut members = Vec::new();
     for (position, event) in events.iter().enumerate().filter(|(_, event)| event.group == group) {
         let usable = event.encodings.iter().filter(|encoding| encoding.covers(cpu));
@@ -33,19 +33,19 @@ pub fn members(events: &[Chosen], group: u32, cpu: u32) -> Vec<Member<'_>> {
     members
 }
 
-pub struct Opener<'a> {
+pub struct EventOpener<'a> {
     pub kernel: &'a dyn Kernel,
-    pub target: &'a Target,
+    pub target: &'a ObservedTarget,
     /// Whether every event is bound to one CPU, even if it follows a task.
     pub per_cpu: bool,
 }
 
-impl Opener<'_> {
+impl EventOpener<'_> {
     /// Tries each encoding of `event`, adapts it to the kernel and drops it if nothing helps.
-    pub fn probe(&self, event: &mut Chosen, compat: &mut Compat) -> Result<(), Failure> {
+    pub fn probe(&self, event: &mut SelectedEvent, compat: &mut Compat) -> Result<(), Failure> {
         let (mut at, mut denial) = (0, None);
         while let Some(encoding) = event.encodings.get_mut(at) {
-            if encoding.uncore && self.target.scope != Scope::Cpus {
+            if encoding.uncore && self.target.scope != TargetScope::Cpus {
                 let cause = format!("{} counts for whole CPUs, not for a task", event.name());
                 return Err(Failure::usage(cause, "add -a"));
             }
@@ -78,7 +78,7 @@ impl Opener<'_> {
 
     fn try_alone(
         &self,
-        encoding: &mut Encoding,
+        encoding: &mut EventEncoding,
         compat: &mut Compat,
     ) -> Result<(), (i32, io::Error)> {
         let Some(&cpu) = self.target.cpus.iter().find(|&&cpu| encoding.covers(cpu)) else {
@@ -107,8 +107,8 @@ impl Opener<'_> {
         members: &[Member<'_>],
         pid: i32,
         cpu: i32,
-    ) -> Result<Vec<Box<dyn Event>>, Failure> {
-        let mut opened: Vec<Box<dyn Event>> = Vec::new();
+    ) -> Result<Vec<Box<dyn PerfEvent>>, Failure> {
+        let mut opened: Vec<Box<dyn PerfEvent>> = Vec::new();
         for (nth, member) in members.iter().enumerate() {
             let mut attr = member.encoding.attr;
             // The others run whenever their leader does.
@@ -135,11 +135,11 @@ impl Opener<'_> {
     }
 
     /// For `-v`: a line for each encoding.
-    pub fn describe(&self, event: &Chosen, lines: &mut Vec<String>) {
+    pub fn describe(&self, event: &SelectedEvent, lines: &mut Vec<String>) {
         if event.encodings.is_empty() {
             lines.push(format!("{}: not supported", event.absence()));
         }
-        for encoding @ Encoding { pmu, attr, .. } in &event.encodings {
+        for encoding @ EventEncoding { pmu, attr, .. } in &event.encodings {
             let Attr { kind, config, config1, config2, sample_period, .. } = *attr;
             let mut line = format!("{}: {pmu} type={kind} config={config:#x}", event.name());
             if config1 | config2 != 0 {

@@ -11,11 +11,11 @@ use coretrail_format::{
 
 use crate::{
     device::{access, kallsyms},
-    kernel::{Journal, Kernel, Lines},
+    kernel::{Journal, Kernel, LineReader},
     link::Link,
 };
 
-struct Symbol {
+struct KernelSymbol {
     start: u64,
     /// Where its type and name begin in the text. They end at the next line ending.
     text: u32,
@@ -25,7 +25,7 @@ struct Symbol {
 #[derive(Default)]
 pub struct KernelSymbols {
     /// By address.
-    symbols: Vec<Symbol>,
+    symbols: Vec<KernelSymbol>,
     text: String,
     /// Indices of the symbols that are wanted, and not yet sent.
     unsent: Vec<usize>,
@@ -38,7 +38,7 @@ impl KernelSymbols {
         access::show_kernel_addresses(kernel, &mut journal);
         let mut table = Self::default();
         let Ok(source) = kernel.open(kallsyms::PATH) else { return table };
-        let (mut lines, mut hidden) = (Lines::new(source), 0);
+        let (mut lines, mut hidden) = (LineReader::new(source), 0);
         while let Some(line) = lines.next_line() {
             let Some((address, rest)) = line.split_once(' ') else { continue };
             // Padding before each function, on x86-64.
@@ -48,7 +48,7 @@ impl KernelSymbols {
                 Ok(0) => hidden += u32::from(is_code),
                 Ok(start) if is_code => {
                     let text = table.text.len() as u32;
-                    table.symbols.push(Symbol { start, text, wanted: false });
+                    table.symbols.push(KernelSymbol { start, text, wanted: false });
                     table.text.extend([rest, "\n"]);
                 }
                 _ => {}
@@ -84,7 +84,7 @@ impl KernelSymbols {
     pub fn send(&mut self, link: &Link) {
         let mut lines = String::new();
         while let Some(index) = self.unsent.pop() {
-            let Symbol { start, text, .. } = self.symbols[index];
+            let KernelSymbol { start, text, .. } = self.symbols[index];
             let rest = self.text[text as usize..].lines().next().unwrap_or_default();
             let _ = writeln!(lines, "{start:x} {rest}");
             if self.unsent.is_empty() || lines.len() > MAX_DATA / 2 {

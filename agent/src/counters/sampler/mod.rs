@@ -13,59 +13,59 @@ use coretrail_format::{
 use coretrail_protocol::options::counting::SamplingOptions;
 
 use kernel_symbols::KernelSymbols;
-use plan::Plan;
-use record::Parser;
+use plan::SamplingPlan;
+use record::SampleParser;
 
-use super::events::{Opener, members};
+use super::events::{EventOpener, members};
 use crate::{
     device::access,
     kernel::{
-        Attr, Event, Fields, Kernel, Ring,
-        abi::{flag, record as kind, sample},
+        Attr, FieldReader, Kernel, PerfEvent, RecordRing,
+        abi::{flag, record as kind},
     },
     link::Link,
-    workload::Target,
+    workload::ObservedTarget,
 };
 
 /// One event on one CPU. The descriptors of all threads write to the ring of the first.
-struct Feed {
+struct SampleRing {
     event: usize,
     cpu: u32,
     attr: Attr,
-    descriptors: Vec<Box<dyn Event>>,
-    ring: Ring,
+    descriptors: Vec<Box<dyn PerfEvent>>,
+    ring: RecordRing,
 }
 
 /// The open batch, and what each event has in it and has lost since the last one.
-struct Batch {
+struct PendingSamples {
     encoder: SampleEncoder,
     held: Vec<u64>,
     losses: Vec<SampleLoss>,
 }
 
-pub struct Sampler<'k> {
+pub struct EventSampler<'k> {
     kernel: &'k dyn Kernel,
-    feeds: Vec<Feed>,
+    feeds: Vec<SampleRing>,
     events: Vec<SampledEvent>,
     /// By event: the losses that records have announced so far.
     announced: Vec<u64>,
-    batch: Batch,
-    parser: Parser,
+    batch: PendingSamples,
+    parser: SampleParser,
     symbols: Option<KernelSymbols>,
     enables_on_exec: bool,
     description: Vec<String>,
     findings: Vec<Finding>,
 }
 
-impl<'k> Sampler<'k> {
+impl<'k> EventSampler<'k> {
     /// Opens the events on `target`, disabled.
     pub fn open(
         kernel: &'k dyn Kernel,
         options: &SamplingOptions,
-        target: &Target,
+        target: &ObservedTarget,
     ) -> Result<Self, Failure> {
-        let opener = Opener { kernel, target, per_cpu: true };
-        let plan = Plan::new(&opener, options)?;
+        let opener = EventOpener { kernel, target, per_cpu: true };
+        let plan = SamplingPlan::new(&opener, options)?;
         let feeds = open_feeds(&opener, &plan)?;
         let samples_kernel = feeds.iter().any(|feed| !feed.attr.has(flag::EXCLUDE_KERNEL));
         let count = plan.events.len();
@@ -75,12 +75,12 @@ impl<'k> Sampler<'k> {
             feeds,
             events: plan.records(),
             announced: vec![0; count],
-            batch: Batch {
+            batch: PendingSamples {
                 encoder: SampleEncoder::default(),
                 held: vec![0; count],
                 losses: (0..count as u32).map(loss).collect(),
             },
-            parser: Parser::new(kernel),
+            parser: SampleParser::new(kernel),
             // Reading them takes a while, which must not fall into the recording.
             symbols: samples_kernel.then(|| KernelSymbols::load(kernel)),
             enables_on_exec: target.enables_on_exec(),
@@ -118,7 +118,7 @@ impl<'k> Sampler<'k> {
     /// Empties the rings.
     pub fn drain(&mut self, link: &Link) {
         let Self { feeds, batch, parser, symbols, announced, .. } = self;
-        for Feed { event, cpu, attr, ring, .. } in feeds {
+        for SampleRing { event, cpu, attr, ring, .. } in feeds {
             let event = *event;
             ring.drain(&mut |raw| match raw.kind {
                 kind::SAMPLE => {
@@ -132,11 +132,11 @@ impl<'k> Sampler<'k> {
                     }
                 }
                 kind::LOST => {
-                    let lost = Fields(raw.body.get(8..).unwrap_or_default()).u64();
+                    let lost = FieldReader(raw.body.get(8..).unwrap_or_default()).u64();
                     batch.losses[event].full_ring += lost;
                     announced[event] += lost;
                 }
-                kind::LOST_SAMPLES => batch.losses[event].full_ring += Fields(raw.body).u64(),
+                kind::LOST_SAMPLES => batch.losses[event].full_ring += FieldReader(raw.body).u64(),
                 kind::THROTTLE => batch.losses[event].throttled += 1,
                 _ => {}
             });
@@ -185,7 +185,7 @@ impl<'k> Sampler<'k> {
     }
 }
 
-impl Batch {
+impl PendingSamples {
     /// Unless this is the `last`, a slow link costs the batch and never holds up the rings.
     fn send(&mut self, link: &Link, last: bool) {
         let (count, data) = (self.encoder.count(), self.encoder.data());
@@ -206,8 +206,8 @@ impl Batch {
     }
 }
 
-fn open_feeds(opener: &Opener<'_>, plan: &Plan) -> Result<Vec<Feed>, Failure> {
-    let (kernel, mut feeds) = (opener.kernel, Vec::<Feed>::new());
+fn open_feeds(opener: &EventOpener<'_>, plan: &SamplingPlan) -> Result<Vec<SampleRing>, Failure> {
+    let (kernel, mut feeds) = (opener.kernel, Vec::<SampleRing>::new());
     for &cpu in &opener.target.cpus {
         let first = feeds.len();
         for pid in opener.target.event_pids() {
@@ -219,7 +219,13 @@ fn open_feeds(opener: &Opener<'_>, plan: &Plan) -> Result<Vec<Feed>, Failure> {
                     let Some(feed) = feeds[first..].iter_mut().find(|feed| feed.event == event)
                     else {
                         let ring = map(kernel, &*opened, plan.ring_size)?;
-                        feeds.push(Feed { event, cpu, attr, descriptors: vec![opened], ring });
+                        feeds.push(SampleRing {
+                            event,
+                            cpu,
+                            attr,
+                            descriptors: vec![opened],
+                            ring,
+                        });
                         continue;
                     };
                     opened.set_output(&*feed.descriptors[0]).map_err(|error| {
@@ -234,7 +240,11 @@ fn open_feeds(opener: &Opener<'_>, plan: &Plan) -> Result<Vec<Feed>, Failure> {
 }
 
 /// Other programs of this user may hold part of the locked memory, so smaller rings are tried too.
-fn map(kernel: &dyn Kernel, event: &dyn Event, mut bytes: usize) -> Result<Ring, Failure> {
+fn map(
+    kernel: &dyn Kernel,
+    event: &dyn PerfEvent,
+    mut bytes: usize,
+) -> Result<RecordRing, Failure> {
     loop {
         match event.map(bytes) {
             Ok(ring) => return Ok(ring),
@@ -242,9 +252,4 @@ fn map(kernel: &dyn Kernel, event: &dyn Event, mut bytes: usize) -> Result<Ring,
             Err(error) => return Err(access::map_failure(kernel, bytes, &error)),
         }
     }
-}
-
-/// Whether samples of `attr` hold call stacks, or copies to unwind.
-fn has_stacks(attr: &Attr) -> bool {
-    attr.sample_type & sample::CALLCHAIN != 0
 }

@@ -7,11 +7,11 @@ use coretrail_format::{
 };
 use coretrail_protocol::options::counting::{CallGraph, SamplingOptions};
 
-use super::{has_stacks, record::Registers};
+use super::record::{UserRegisters, has_stacks};
 use crate::{
     counters::{
         Compat,
-        events::{Catalog, Chosen, Encoding, Opener},
+        events::{EventCatalog, EventEncoding, EventOpener, SelectedEvent},
     },
     device::access::{self, AS_ROOT},
     kernel::abi::{flag, kind, read_format, sample},
@@ -23,23 +23,23 @@ const MAX_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 
 #[derive(Default)]
-pub struct Plan {
-    pub events: Vec<Chosen>,
+pub struct SamplingPlan {
+    pub events: Vec<SelectedEvent>,
     pub ring_size: usize,
     pub description: Vec<String>,
     pub findings: Vec<Finding>,
     compat: Compat,
 }
 
-impl Plan {
-    pub fn new(opener: &Opener<'_>, options: &SamplingOptions) -> Result<Self, Failure> {
+impl SamplingPlan {
+    pub fn new(opener: &EventOpener<'_>, options: &SamplingOptions) -> Result<Self, Failure> {
         let kernel = opener.kernel;
         let copies = matches!(options.stack_method(), Some(CallGraph::Dwarf(_)));
-        if copies && Registers::of(kernel).is_none() {
+        if copies && UserRegisters::of(kernel).is_none() {
             let cause = format!("stacks of {} cannot be unwound", kernel.system().machine);
             return Err(Failure::usage(cause, "use -g, and build with -fno-omit-frame-pointer"));
         }
-        let catalog = Catalog::new(kernel);
+        let catalog = EventCatalog::new(kernel);
         let default = ["cycles".to_owned()];
         let lists = if options.events.is_empty() { &default[..] } else { &options.events };
         let mut plan = Self::default();
@@ -69,9 +69,9 @@ impl Plan {
 
     fn prepare(
         &mut self,
-        opener: &Opener<'_>,
+        opener: &EventOpener<'_>,
         options: &SamplingOptions,
-        event: &mut Chosen,
+        event: &mut SelectedEvent,
     ) -> Result<(), Failure> {
         for encoding in &mut event.encodings {
             self.set_rate(opener, options, encoding);
@@ -85,14 +85,14 @@ impl Plan {
             }
             let Some(method) = options.stack_method() else { continue };
             attr.sample_type |= sample::CALLCHAIN;
-            match (method, Registers::of(opener.kernel)) {
+            match (method, UserRegisters::of(opener.kernel)) {
                 (CallGraph::Dwarf(bytes), Some(registers)) => {
                     attr.sample_type |= sample::REGS_USER | sample::STACK_USER;
                     (attr.sample_regs_user, attr.sample_stack_user) = (registers.mask(), bytes);
                     attr.set(flag::EXCLUDE_CALLCHAIN_USER, true);
                 }
                 // A leaf that has no frame record keeps its caller in the link register.
-                (_, Some(registers @ Registers::AArch64)) => {
+                (_, Some(registers @ UserRegisters::AArch64)) => {
                     attr.sample_type |= sample::REGS_USER;
                     attr.sample_regs_user = registers.mask();
                 }
@@ -104,9 +104,9 @@ impl Plan {
 
     fn set_rate(
         &mut self,
-        opener: &Opener<'_>,
+        opener: &EventOpener<'_>,
         options: &SamplingOptions,
-        encoding: &mut Encoding,
+        encoding: &mut EventEncoding,
     ) {
         let (is_clock, attr) = (encoding.is_clock(), &mut encoding.attr);
         let mut chosen = true;
@@ -135,7 +135,7 @@ impl Plan {
         }
     }
 
-    fn note_limits(&mut self, opener: &Opener<'_>) {
+    fn note_limits(&mut self, opener: &EventOpener<'_>) {
         let level = access::paranoid(opener.kernel);
         if self.events.iter().any(|event| event.demoted) {
             let message = format!(
@@ -161,7 +161,7 @@ impl Plan {
     }
 
     /// The kernel wakes the reader when a ring is half full.
-    fn size_rings(&mut self, opener: &Opener<'_>, copies: bool) {
+    fn size_rings(&mut self, opener: &EventOpener<'_>, copies: bool) {
         const ALL_RINGS: u64 = 64 << 20;
         // The rest of the budget is for side-band and trace.
         let budget = access::lock_budget(opener.kernel).map_or(ALL_RINGS, |bytes| bytes / 2);
@@ -174,7 +174,7 @@ impl Plan {
     }
 
     pub fn records(&self) -> Vec<SampledEvent> {
-        let record = |(event, id): (&Chosen, u32)| {
+        let record = |(event, id): (&SelectedEvent, u32)| {
             let attr = &event.encodings[0].attr;
             let (rate, by_frequency) = (attr.sample_period, attr.has(flag::FREQ));
             SampledEvent {

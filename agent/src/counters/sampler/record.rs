@@ -3,7 +3,7 @@
 use coretrail_format::records::{NewSample, StackCopy};
 
 use crate::kernel::{
-    Attr, Fields, Kernel, RawRecord,
+    Attr, FieldReader, Kernel, RawRecord,
     abi::{flag, misc, sample},
 };
 
@@ -14,12 +14,12 @@ const ABI_64: u64 = 2;
 
 /// The architectures whose stacks the host can unwind.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Registers {
+pub enum UserRegisters {
     AArch64,
     X86_64,
 }
 
-impl Registers {
+impl UserRegisters {
     pub fn of(kernel: &dyn Kernel) -> Option<Self> {
         match &*kernel.system().machine {
             "aarch64" => Some(Self::AArch64),
@@ -37,14 +37,14 @@ impl Registers {
     }
 }
 
-pub struct Parser {
+pub struct SampleParser {
     kernel: Vec<u64>,
     user: Vec<u64>,
     /// A call chain of this many frames may have had more.
     deepest: usize,
 }
 
-impl Parser {
+impl SampleParser {
     pub fn new(kernel: &dyn Kernel) -> Self {
         let deepest = kernel.number("/proc/sys/kernel/perf_event_max_stack").unwrap_or(127);
         Self { kernel: Vec::new(), user: Vec::new(), deepest: deepest as usize }
@@ -53,7 +53,7 @@ impl Parser {
     /// All but the event and the CPU, which the ring tells.
     pub fn sample<'a>(&'a mut self, attr: &Attr, raw: RawRecord<'a>) -> NewSample<'a> {
         let has = |field| attr.sample_type & field != 0;
-        let mut fields = Fields(raw.body);
+        let mut fields = FieldReader(raw.body);
         let (ip, pid, tid, time) = (fields.u64(), fields.u32(), fields.u32(), fields.u64());
         let period = if has(sample::PERIOD) { fields.u64() } else { attr.sample_period };
         let mut sample = NewSample { pid, tid, time, period, ..NewSample::default() };
@@ -87,8 +87,11 @@ impl Parser {
         let abi = if has(sample::REGS_USER) { fields.u64() } else { 0 };
         if abi != 0 {
             let fp = fields.u64();
-            let lr =
-                if attr.sample_regs_user == Registers::AArch64.mask() { fields.u64() } else { 0 };
+            let lr = if attr.sample_regs_user == UserRegisters::AArch64.mask() {
+                fields.u64()
+            } else {
+                0
+            };
             let (sp, pc) = (fields.u64(), fields.u64());
             if has(sample::STACK_USER) {
                 let reserved = fields.u64() as usize;
@@ -109,4 +112,9 @@ impl Parser {
         }
         NewSample { kernel: &self.kernel, user: &self.user, ..sample }
     }
+}
+
+/// Whether samples of `attr` hold call stacks, or copies to unwind.
+pub fn has_stacks(attr: &Attr) -> bool {
+    attr.sample_type & sample::CALLCHAIN != 0
 }

@@ -10,25 +10,25 @@ use coretrail_protocol::{
     reports::stat::{CountScope, CountStatus, CounterReading},
 };
 
-use super::findings::Doubts;
+use super::findings::CountCaveats;
 use crate::{
-    counters::events::{Chosen, Encoding, Member, Opener, members},
+    counters::events::{EventEncoding, EventOpener, Member, SelectedEvent, members},
     device::{Device, access},
     kernel::{
-        Attr, Event,
+        Attr, PerfEvent,
         abi::{flag, kind, software},
     },
 };
 
 /// One descriptor, and its count, enabled time and running time at the last two reads.
-struct Counter {
-    event: Box<dyn Event>,
+struct OpenCounter {
+    event: Box<dyn PerfEvent>,
     now: [u64; 3],
     before: [u64; 3],
 }
 
-impl Counter {
-    fn new(event: Box<dyn Event>) -> Self {
+impl OpenCounter {
+    fn new(event: Box<dyn PerfEvent>) -> Self {
         Self { event, now: [0; 3], before: [0; 3] }
     }
 
@@ -45,9 +45,9 @@ impl Counter {
 }
 
 /// A group as it was opened on one PMU, for one thread, one CPU or both.
-struct Group<'a> {
+struct EventGroup<'a> {
     members: Vec<Member<'a>>,
-    counters: Vec<Counter>,
+    counters: Vec<OpenCounter>,
     scope: usize,
     cpu: Option<u32>,
     /// For a task's hardware events that cover only some CPUs: those CPUs.
@@ -56,21 +56,21 @@ struct Group<'a> {
 
 /// What was opened for one thread, or for no thread in particular.
 #[derive(Default)]
-struct Subject<'a> {
-    groups: Vec<Group<'a>>,
+struct ThreadCounters<'a> {
+    groups: Vec<EventGroup<'a>>,
     /// By CPU: clocks that run while the thread is there.
-    residency: Vec<(u32, Counter)>,
+    residency: Vec<(u32, OpenCounter)>,
 }
 
-pub struct Counters<'a> {
-    events: &'a [Chosen],
+pub struct OpenCounters<'a> {
+    events: &'a [SelectedEvent],
     scopes: Vec<CountScope>,
-    subjects: Vec<Subject<'a>>,
+    subjects: Vec<ThreadCounters<'a>>,
 }
 
 /// The parts of one reading, added up.
 #[derive(Clone, Copy, Default)]
-struct Sum {
+struct ReadingSum {
     value: u64,
     raw: u64,
     running: u64,
@@ -82,11 +82,11 @@ struct Sum {
     silent: bool,
 }
 
-impl<'a> Counters<'a> {
+impl<'a> OpenCounters<'a> {
     pub fn open(
-        opener: &Opener<'_>,
+        opener: &EventOpener<'_>,
         device: &Device,
-        events: &'a [Chosen],
+        events: &'a [SelectedEvent],
         options: &StatOptions,
     ) -> Result<Self, Failure> {
         let mut counters = Self { events, scopes: Vec::new(), subjects: Vec::new() };
@@ -94,7 +94,7 @@ impl<'a> Counters<'a> {
         let places: Vec<_> =
             if opener.per_cpu { cpus.iter().map(|&cpu| Some(cpu)).collect() } else { vec![None] };
         for pid in opener.target.event_pids() {
-            let mut subject = Subject::default();
+            let mut subject = ThreadCounters::default();
             for &cpu in &places {
                 let scope = counters.scope(match cpu.and_then(|cpu| device.cpu(cpu)) {
                     Some(cpu) if options.per_cpu => CountScope::Cpu(cpu.cpu),
@@ -109,10 +109,10 @@ impl<'a> Counters<'a> {
                     for (members, covered) in copies(events, group, cpu) {
                         let opened =
                             opener.group(&members, pid, cpu.map_or(-1, |cpu| cpu as i32))?;
-                        let counters: Vec<_> = opened.into_iter().map(Counter::new).collect();
+                        let counters: Vec<_> = opened.into_iter().map(OpenCounter::new).collect();
                         let confined_to = covered.filter(|_| pid != -1 && is_hardware(&members));
                         if !counters.is_empty() {
-                            subject.groups.push(Group {
+                            subject.groups.push(EventGroup {
                                 members,
                                 counters,
                                 scope,
@@ -137,16 +137,16 @@ impl<'a> Counters<'a> {
     }
 
     /// The residency clocks start last and stop first, so that they never suggest a shortfall.
-    fn switches(&self) -> Vec<&dyn Event> {
+    fn switches(&self) -> Vec<&dyn PerfEvent> {
         let mut switches = Vec::new();
-        for Subject { groups, residency } in &self.subjects {
+        for ThreadCounters { groups, residency } in &self.subjects {
             switches.extend(groups.iter().map(|group| &*group.counters[0].event));
             switches.extend(residency.iter().map(|(_, clock)| &*clock.event));
         }
         switches
     }
 
-    pub fn event_on(&self, cpu: u32) -> Option<&dyn Event> {
+    pub fn event_on(&self, cpu: u32) -> Option<&dyn PerfEvent> {
         let mut groups = self.subjects.iter().flat_map(|subject| &subject.groups);
         groups.find(|group| group.cpu == Some(cpu)).map(|group| &*group.counters[0].event)
     }
@@ -163,19 +163,19 @@ impl<'a> Counters<'a> {
 
     /// The counts since the last call.
     pub fn interval(&mut self) -> Vec<CounterReading> {
-        self.read(false, &mut Doubts::default())
+        self.read(false, &mut CountCaveats::default())
     }
 
-    pub fn totals(&mut self, doubts: &mut Doubts) -> Vec<CounterReading> {
-        self.read(true, doubts)
+    pub fn totals(&mut self, caveats: &mut CountCaveats) -> Vec<CounterReading> {
+        self.read(true, caveats)
     }
 
-    fn read(&mut self, whole_run: bool, doubts: &mut Doubts) -> Vec<CounterReading> {
+    fn read(&mut self, whole_run: bool, caveats: &mut CountCaveats) -> Vec<CounterReading> {
         let width = self.events.len();
-        let mut sums = vec![Sum::default(); self.scopes.len() * width];
-        for Subject { groups, residency } in &mut self.subjects {
+        let mut sums = vec![ReadingSum::default(); self.scopes.len() * width];
+        for ThreadCounters { groups, residency } in &mut self.subjects {
             residency.iter_mut().for_each(|(_, clock)| clock.read());
-            groups.iter_mut().flat_map(|group| &mut group.counters).for_each(Counter::read);
+            groups.iter_mut().flat_map(|group| &mut group.counters).for_each(OpenCounter::read);
             for group in groups {
                 let (running, due) = group.times(residency, whole_run);
                 for (member, counter) in group.members.iter().zip(&group.counters) {
@@ -196,7 +196,7 @@ impl<'a> Counters<'a> {
         for (index, sum) in sums.iter().enumerate() {
             let (position, event) = (index % width, &self.events[index % width]);
             let unknown = sum.running == 0 || sum.silent && sum.raw == 0 || event.is_blinded();
-            doubts.note(position, sum.starved, sum.silent);
+            caveats.note(position, sum.starved, sum.silent);
             readings.push(CounterReading {
                 position: position as u32,
                 event: event.name(),
@@ -219,8 +219,8 @@ impl<'a> Counters<'a> {
     }
 }
 
-impl Subject<'_> {
-    fn watch_residency(&mut self, opener: &Opener<'_>, pid: i32) -> Result<(), Failure> {
+impl ThreadCounters<'_> {
+    fn watch_residency(&mut self, opener: &EventOpener<'_>, pid: i32) -> Result<(), Failure> {
         let Some(group) = self.groups.iter().find(|group| group.confined_to.is_some()) else {
             return Ok(());
         };
@@ -235,7 +235,7 @@ impl Subject<'_> {
         };
         for &cpu in &opener.target.cpus {
             match opener.kernel.open_event(&attr, pid, cpu as i32, None) {
-                Ok(clock) => self.residency.push((cpu, Counter::new(clock))),
+                Ok(clock) => self.residency.push((cpu, OpenCounter::new(clock))),
                 Err(error) if matches!(error.raw_os_error(), Some(libc::ESRCH | libc::ENODEV)) => {}
                 Err(error) => {
                     return Err(access::open_failure(
@@ -252,10 +252,10 @@ impl Subject<'_> {
     }
 }
 
-impl Group<'_> {
+impl EventGroup<'_> {
     /// For how long the group ran, and for how long it should have. Only the leader's times are
     /// sound on old kernels.
-    fn times(&self, residency: &[(u32, Counter)], whole_run: bool) -> (u64, u64) {
+    fn times(&self, residency: &[(u32, OpenCounter)], whole_run: bool) -> (u64, u64) {
         let [_, enabled, running] = self.counters[0].words(whole_run);
         let Some(cpus) = &self.confined_to else {
             return (
@@ -278,13 +278,13 @@ fn is_hardware(members: &[Member<'_>]) -> bool {
 /// The copies of `group` to open for `cpu` or, to follow a task anywhere, one for each PMU; each
 /// with the CPUs on which it can run, unless that is all of them.
 fn copies(
-    events: &[Chosen],
+    events: &[SelectedEvent],
     group: u32,
     cpu: Option<u32>,
 ) -> Vec<(Vec<Member<'_>>, Option<Vec<u32>>)> {
     let mut sets: Vec<Vec<u32>> = cpu.map(|cpu| vec![cpu]).into_iter().collect();
     let encodings = || events.iter().filter(|e| e.group == group).flat_map(|e| &e.encodings);
-    for Encoding { cpus, .. } in encodings().filter(|_| cpu.is_none()) {
+    for EventEncoding { cpus, .. } in encodings().filter(|_| cpu.is_none()) {
         sets.extend(cpus.clone().filter(|cpus| !cpus.is_empty() && !sets.contains(cpus)));
     }
     if sets.is_empty() {

@@ -4,21 +4,21 @@ use coretrail_format::{Finding, FindingCode};
 use coretrail_protocol::reports::stat::{CountStatus, StatRun};
 
 use crate::{
-    counters::events::Chosen,
+    counters::events::SelectedEvent,
     device::access::{AS_ROOT, paranoid},
     kernel::Kernel,
 };
 
 /// What the readings alone do not show. Events go by their place on the command line.
 #[derive(Default)]
-pub struct Doubts {
+pub struct CountCaveats {
     starved: Vec<usize>,
     silent: Vec<usize>,
     others: Vec<Finding>,
     pub interrupted: bool,
 }
 
-impl Doubts {
+impl CountCaveats {
     /// Keeps the findings of a run, unless an earlier run had them.
     pub fn add(&mut self, findings: impl IntoIterator<Item = Finding>) {
         for finding in findings {
@@ -40,10 +40,10 @@ impl Doubts {
 pub fn of(
     kernel: &dyn Kernel,
     runs: &[StatRun],
-    events: &[Chosen],
-    doubts: &Doubts,
+    events: &[SelectedEvent],
+    caveats: &CountCaveats,
 ) -> Vec<Finding> {
-    let mut findings = doubts.others.clone();
+    let mut findings = caveats.others.clone();
     for (index, run) in runs.iter().enumerate() {
         let Some(mut finding) = run.workload.as_ref().and_then(|end| end.finding()) else {
             continue;
@@ -55,7 +55,7 @@ pub fn of(
         findings.push(finding);
     }
 
-    let mut add = |code, applies: &dyn Fn(usize, &Chosen) -> bool, says: &str, fix: &str| {
+    let mut add = |code, applies: &dyn Fn(usize, &SelectedEvent) -> bool, says: &str, fix: &str| {
         let mut names = Vec::new();
         for (_, event) in events.iter().enumerate().filter(|(at, event)| applies(*at, event)) {
             names.push(if event.encodings.is_empty() { event.absence() } else { event.name() });
@@ -76,7 +76,7 @@ pub fn of(
     );
     add(
         FindingCode::CounterUnavailable,
-        &|at, _| doubts.starved.contains(&at),
+        &|at, _| caveats.starved.contains(&at),
         "{} never got a counter on some or all CPUs, and that time is missing from the count",
         "use smaller groups or run for longer; the NMI watchdog or a driver may hold counters, so \
          that a group never fits",
@@ -89,7 +89,7 @@ pub fn of(
     );
     add(
         FindingCode::EventUnannounced,
-        &|at, _| doubts.silent.contains(&at),
+        &|at, _| caveats.silent.contains(&at),
         "{} stayed at 0 on a core that does not announce it, and may not implement it",
         "check the core's manual; the raw syntax shows the count as it is",
     );
@@ -113,7 +113,7 @@ pub fn of(
         "{} can only happen in the kernel, so nothing could be counted",
         &unlock,
     );
-    if doubts.interrupted {
+    if caveats.interrupted {
         let message = "counting was interrupted before the end; an unfinished repeat is left out";
         findings.push(Finding::new(FindingCode::Interrupted, message, "let it run to its end"));
     }

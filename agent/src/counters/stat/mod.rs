@@ -1,8 +1,8 @@
 //! `stat`: counts events while a target runs.
 
 mod counts;
+mod detach;
 mod findings;
-mod witness;
 
 use std::{
     os::fd::AsRawFd,
@@ -15,12 +15,12 @@ use coretrail_protocol::{
     reports::stat::{StatProgress, StatReport, StatRun},
 };
 
-use counts::Counters;
-use witness::Witness;
+use counts::OpenCounters;
+use detach::DetachDetector;
 
 use super::{
     Compat,
-    events::{Catalog, Chosen, Opener},
+    events::{EventCatalog, EventOpener, SelectedEvent},
 };
 use crate::{
     device::{Device, access},
@@ -30,7 +30,7 @@ use crate::{
         signals,
     },
     link::Link,
-    workload::{Hotplug, Scope, Target},
+    workload::{Hotplug, ObservedTarget, TargetScope},
 };
 
 const DEFAULT_EVENTS: &str =
@@ -52,46 +52,47 @@ pub fn stat(
     let clock = if options.target.is_cpu_wide() { "cpu-clock" } else { "task-clock" };
     let defaults = [clock.into(), DEFAULT_EVENTS.into()];
     let lists = if options.events.is_empty() { &defaults[..] } else { &options.events };
-    let mut events = Catalog::new(kernel).resolve(lists)?;
+    let mut events = EventCatalog::new(kernel).resolve(lists)?;
 
     let mut report = StatReport::default();
-    let (mut compat, mut doubts) = (Compat::default(), findings::Doubts::default());
+    let (mut compat, mut caveats) = (Compat::default(), findings::CountCaveats::default());
     let repeats = options.repeat.unwrap_or(1);
     for number in 0..repeats {
-        let resolve = || Target::resolve(kernel, &device, &options.target);
+        let resolve = || ObservedTarget::resolve(kernel, &device, &options.target);
         let mut resolved = match resolve() {
             Ok(target) => Some(target),
             // The process has gone, which must not cost the runs that were made.
             Err(_) if number > 0 && options.target.command.is_empty() => {
-                doubts.interrupted = true;
+                caveats.interrupted = true;
                 break;
             }
             Err(failure) => return Err(failure),
         };
         let per_cpu = options.target.is_cpu_wide() || options.per_cpu || options.per_cluster;
         if let (0, Some(target)) = (number, &resolved) {
-            let opener = Opener { kernel, target, per_cpu };
+            let opener = EventOpener { kernel, target, per_cpu };
             prepare(&opener, &mut events, options, &mut compat, progress)?;
             report.target = match target.scope {
-                Scope::Command => format!("`{}`", options.target.command.join(" ")),
+                TargetScope::Command => format!("`{}`", options.target.command.join(" ")),
                 _ => target.description.clone(),
             };
         }
         let open = || {
             let target = resolved.take().map_or_else(resolve, Ok)?;
-            let opener = Opener { kernel, target: &target, per_cpu };
-            let counters = Counters::open(&opener, &device, &events, options)?;
+            let opener = EventOpener { kernel, target: &target, per_cpu };
+            let counters = OpenCounters::open(&opener, &device, &events, options)?;
             Ok((target, counters))
         };
-        let ((mut target, mut counters), missed) = Target::open_whole(kernel, open, |it| &it.0)?;
+        let ((mut target, mut counters), missed) =
+            ObservedTarget::open_whole(kernel, open, |it| &it.0)?;
         let mut hotplug = per_cpu.then(|| Hotplug::new(&device, &target, false));
-        let witness = Witness::open(kernel, &target);
-        let job = Measurement { kernel, link, options };
+        let detach = DetachDetector::open(kernel, &target);
+        let job = CountingRun { kernel, link, options };
         let (mut run, stopped) = job.run(&mut target, &mut counters, &mut hotplug, progress)?;
-        run.readings = counters.totals(&mut doubts);
-        doubts.add(missed.into_iter().chain(target.outlived()));
-        doubts.add(witness.and_then(|witness| witness.finding(&run)));
-        doubts.add(hotplug.iter().flat_map(Hotplug::findings));
+        run.readings = counters.totals(&mut caveats);
+        caveats.add(missed.into_iter().chain(target.outlived()));
+        caveats.add(detach.and_then(|detach| detach.finding(&run)));
+        caveats.add(hotplug.iter().flat_map(Hotplug::findings));
         let has_gone = repeats > 1
             && target.workload.is_none()
             && options
@@ -103,19 +104,19 @@ pub fn stat(
             report.runs.push(run);
         }
         if stopped || has_gone {
-            doubts.interrupted = target.workload.is_some() || repeats > 1;
+            caveats.interrupted = target.workload.is_some() || repeats > 1;
             break;
         }
     }
-    report.findings = findings::of(kernel, &report.runs, &events, &doubts);
+    report.findings = findings::of(kernel, &report.runs, &events, &caveats);
     report.findings.extend(compat.finding());
     Ok(report)
 }
 
 /// Makes the events ready to be opened on the target, and finds those that the device lacks.
 fn prepare(
-    opener: &Opener<'_>,
-    events: &mut [Chosen],
+    opener: &EventOpener<'_>,
+    events: &mut [SelectedEvent],
     options: &StatOptions,
     compat: &mut Compat,
     progress: &mut dyn FnMut(StatProgress),
@@ -141,18 +142,18 @@ fn prepare(
     Ok(())
 }
 
-struct Measurement<'a> {
+struct CountingRun<'a> {
     kernel: &'a dyn Kernel,
     link: &'a Link,
     options: &'a StatOptions,
 }
 
-impl Measurement<'_> {
+impl CountingRun<'_> {
     /// One run, still without its readings, and whether the user cut it short.
     fn run(
         &self,
-        target: &mut Target,
-        counters: &mut Counters<'_>,
+        target: &mut ObservedTarget,
+        counters: &mut OpenCounters<'_>,
         hotplug: &mut Option<Hotplug>,
         progress: &mut dyn FnMut(StatProgress),
     ) -> Result<(StatRun, bool), Failure> {
@@ -188,7 +189,7 @@ impl Measurement<'_> {
             self.pass_output(target);
             let mut fds = target.workload.as_ref().map(|w| w.fds()).unwrap_or_default();
             fds.push(self.link.fd().as_raw_fd());
-            let watched = matches!(target.scope, Scope::Processes | Scope::Threads);
+            let watched = matches!(target.scope, TargetScope::Processes | TargetScope::Threads);
             let limits = [target.remaining(), due.map(|due| due - now), watched.then_some(WATCH)];
             kernel::wait(&fds, &[], limits.into_iter().flatten().fold(WATCH * 20, Duration::min));
         };
@@ -200,7 +201,7 @@ impl Measurement<'_> {
         ))
     }
 
-    fn pass_output(&self, target: &mut Target) {
+    fn pass_output(&self, target: &mut ObservedTarget) {
         let Some(workload) = &mut target.workload else { return };
         workload.read_output(&mut |stream, bytes| {
             if !self.options.no_cmd_output {

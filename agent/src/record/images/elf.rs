@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use crate::kernel::{Fields, Source};
+use crate::kernel::{FieldReader, ReadableFile};
 
 const MAGIC: &[u8] = b"\x7fELF";
 const PT_LOAD: u32 = 1;
@@ -28,7 +28,7 @@ pub struct Segment {
 }
 
 pub struct Elf<'a> {
-    source: &'a (dyn Source + 'static),
+    source: &'a (dyn ReadableFile + 'static),
     /// Where it begins in `source`.
     base: u64,
     wide: bool,
@@ -37,7 +37,7 @@ pub struct Elf<'a> {
     names_index: usize,
 }
 
-fn word(fields: &mut Fields<'_>, wide: bool) -> u64 {
+fn word(fields: &mut FieldReader<'_>, wide: bool) -> u64 {
     if wide { fields.u64() } else { fields.u32().into() }
 }
 
@@ -47,16 +47,16 @@ fn span(start: u64, len: u64) -> Range<u64> {
 
 impl<'a> Elf<'a> {
     /// A little-endian ELF file at `base`.
-    pub fn at(source: &'a (dyn Source + 'static), base: u64) -> Option<Self> {
+    pub fn at(source: &'a (dyn ReadableFile + 'static), base: u64) -> Option<Self> {
         let header = source.bytes(base, 64);
         if header.len() < 64 || !header.starts_with(MAGIC) || header[5] != 1 {
             return None;
         }
-        let (wide, mut fields) = (header[4] == 2, Fields(&header[24..]));
+        let (wide, mut fields) = (header[4] == 2, FieldReader(&header[24..]));
         let [_entry, programs, sections] = [(); 3].map(|()| word(&mut fields, wide));
         fields.bytes(6);
         let [program_size, program_count, section_size, section_count, names_index] =
-            [(); 5].map(|()| u64::from(Fields(&[fields.bytes(2), &[0; 2]].concat()).u32()));
+            [(); 5].map(|()| u64::from(FieldReader(&[fields.bytes(2), &[0; 2]].concat()).u32()));
         let table = |start, size: u64, count| (span(start, size * count), size.max(1) as usize);
         Some(Self {
             source,
@@ -69,7 +69,7 @@ impl<'a> Elf<'a> {
     }
 
     /// The library that holds `offset` of an APK, which stores libraries whole and page-aligned.
-    pub fn around(source: &'a (dyn Source + 'static), offset: u64) -> Option<Self> {
+    pub fn around(source: &'a (dyn ReadableFile + 'static), offset: u64) -> Option<Self> {
         let pages = (0..=offset >> 12).rev().take(32 << 10).map(|page| page << 12);
         let base = pages.into_iter().find(|&page| source.bytes(page, MAGIC.len()) == MAGIC)?;
         Self::at(source, base).filter(|elf| offset - base < elf.size())
@@ -94,7 +94,7 @@ impl<'a> Elf<'a> {
 
     pub fn segments(&self) -> Vec<Segment> {
         let segment = |entry| {
-            let mut fields = Fields(entry);
+            let mut fields = FieldReader(entry);
             let kind = fields.u32();
             let early_flags = if self.wide { fields.u32() } else { 0 };
             let [offset, address, _, len, _] = [(); 5].map(|()| word(&mut fields, self.wide));
@@ -122,7 +122,7 @@ impl<'a> Elf<'a> {
             .for_each(&mut add);
         let table = self.read(&self.section_table.0);
         let section = |entry| {
-            let mut fields = Fields(entry);
+            let mut fields = FieldReader(entry);
             let (name, kind) = (fields.u32() as usize, fields.u32());
             let [flags, _, offset, len] = [(); 4].map(|()| word(&mut fields, self.wide));
             (name, kind, flags, span(offset, len))
@@ -137,7 +137,7 @@ impl<'a> Elf<'a> {
             }
         }
         for (name, kind, flags, bytes) in sections {
-            let name = Fields(names.get(name..).unwrap_or_default()).text();
+            let name = FieldReader(names.get(name..).unwrap_or_default()).text();
             let is_needed = NEEDED.split(' ').any(|start| name.starts_with(start))
                 && !UNNEEDED.split(' ').any(|part| name.contains(part));
             if kind != SHT_NOBITS
@@ -166,7 +166,7 @@ pub fn add_range(ranges: &mut Vec<Range<u64>>, mut new: Range<u64>) {
 
 /// The GNU build ID among `notes`; empty if there is none.
 pub fn build_id(notes: &[u8]) -> Vec<u8> {
-    let mut fields = Fields(notes);
+    let mut fields = FieldReader(notes);
     while !fields.0.is_empty() {
         let (name_len, len, kind) =
             (fields.u32().min(1 << 20) as usize, fields.u32().min(1 << 20) as usize, fields.u32());

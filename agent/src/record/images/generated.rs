@@ -12,11 +12,10 @@ use coretrail_format::{
     text::counted,
 };
 
-use super::{Catalog, Mapping};
+use super::announcer::ImageAnnouncer;
 use crate::{
-    kernel::{Kernel, Lines, Source},
-    record::MILLISECOND,
-    workload::process_folder,
+    kernel::{Kernel, LineReader, ReadableFile, tasks::process_folder},
+    record::{maps::ExecMapping, time::MILLISECOND},
 };
 
 const BLOCK: u64 = 64 << 10;
@@ -28,9 +27,9 @@ const MOST_BYTES: u64 = 256 << 20;
 const MOST_REGIONS: usize = 4096;
 const MOST_PROCESSES: usize = 256;
 
-struct Region {
+struct GeneratedRegion {
     pid: u32,
-    memory: Rc<dyn Source>,
+    memory: Rc<dyn ReadableFile>,
     path: String,
     start: u64,
     len: u64,
@@ -44,11 +43,11 @@ struct Region {
     pause: u64,
 }
 
-pub struct Generated {
+pub struct GeneratedCode {
     reads_code: bool,
-    regions: Vec<Region>,
+    regions: Vec<GeneratedRegion>,
     /// Processes that generate code, and their symbol file once it exists.
-    processes: Vec<(u32, Option<Lines>)>,
+    processes: Vec<(u32, Option<LineReader>)>,
     next_symbols: u64,
     blocks_sent: u64,
     overlooked: bool,
@@ -61,14 +60,14 @@ fn checksum(bytes: &[u8]) -> u64 {
     })
 }
 
-impl Generated {
+impl GeneratedCode {
     pub fn new(reads_code: bool) -> Self {
         let (regions, processes) = (Vec::new(), Vec::new());
         Self { reads_code, regions, processes, next_symbols: 0, blocks_sent: 0, overlooked: false }
     }
 
-    pub fn watch(&mut self, kernel: &dyn Kernel, mapping: &Mapping) {
-        let Mapping { time, pid, start, len, .. } = *mapping;
+    pub fn watch(&mut self, kernel: &dyn Kernel, mapping: &ExecMapping) {
+        let ExecMapping { time, pid, start, len, .. } = *mapping;
         if self.processes.len() < MOST_PROCESSES
             && self.processes.iter().all(|known| known.0 != pid)
         {
@@ -90,7 +89,7 @@ impl Generated {
         self.overlooked |= len > MOST_BYTES || self.regions.len() >= MOST_REGIONS;
         if let Some(memory) = memory.filter(|_| self.regions.len() < MOST_REGIONS) {
             let len = len.min(MOST_BYTES);
-            self.regions.push(Region {
+            self.regions.push(GeneratedRegion {
                 pid,
                 memory,
                 path: mapping.path.clone(),
@@ -111,25 +110,30 @@ impl Generated {
     }
 
     /// Does the small piece of work that has waited longest.
-    pub fn look(&mut self, kernel: &dyn Kernel, catalog: &mut Catalog<'_>, maps: &mut Vec<Map>) {
+    pub fn look(
+        &mut self,
+        kernel: &dyn Kernel,
+        announcer: &mut ImageAnnouncer<'_>,
+        maps: &mut Vec<Map>,
+    ) {
         let due = self.next_look();
         match self.regions.iter().position(|region| region.next_look == due) {
-            Some(index) => self.read_region(index, BLOCKS_AT_ONCE, kernel, catalog, maps),
-            None => self.read_symbols(kernel, catalog),
+            Some(index) => self.read_region(index, BLOCKS_AT_ONCE, kernel, announcer, maps),
+            None => self.read_symbols(kernel, announcer),
         }
     }
 
     pub fn look_at_all(
         &mut self,
         kernel: &dyn Kernel,
-        catalog: &mut Catalog<'_>,
+        announcer: &mut ImageAnnouncer<'_>,
         maps: &mut Vec<Map>,
     ) {
         for index in (0..self.regions.len()).rev() {
             self.regions[index].cursor.0 = 0;
-            self.read_region(index, usize::MAX, kernel, catalog, maps);
+            self.read_region(index, usize::MAX, kernel, announcer, maps);
         }
-        self.read_symbols(kernel, catalog);
+        self.read_symbols(kernel, announcer);
     }
 
     fn read_region(
@@ -137,7 +141,7 @@ impl Generated {
         index: usize,
         blocks: usize,
         kernel: &dyn Kernel,
-        catalog: &mut Catalog<'_>,
+        announcer: &mut ImageAnnouncer<'_>,
         maps: &mut Vec<Map>,
     ) {
         let (region, began) = (&mut self.regions[index], kernel.now());
@@ -155,7 +159,7 @@ impl Generated {
             }
             let (sum, len) = (checksum(&data), data.len() as u64);
             if len > 0 && sum != std::mem::replace(&mut region.sums[block], sum) {
-                let image = catalog.send_whole(&region.path, Vec::new(), Some(&data), len);
+                let image = announcer.send_whole(&region.path, Vec::new(), Some(&data), len);
                 let (time, pid, start) = (region.since, region.pid, region.start + offset);
                 maps.push(Map { time, pid, start, len, file_offset: 0, image });
                 region.pause = MILLISECOND.max(region.pause / 4);
@@ -173,7 +177,7 @@ impl Generated {
         }
     }
 
-    fn read_symbols(&mut self, kernel: &dyn Kernel, catalog: &Catalog<'_>) {
+    fn read_symbols(&mut self, kernel: &dyn Kernel, announcer: &ImageAnnouncer<'_>) {
         self.next_symbols = kernel.now() + LONGEST_PAUSE;
         self.processes.retain_mut(|(pid, file)| {
             let lives = kernel.exists(&format!("/proc/{pid}"));
@@ -187,12 +191,12 @@ impl Generated {
                     dirs.iter().find_map(|dir| kernel.open(&format!("{dir}/perf-{pid}.map")).ok());
                 *file = source
                     .filter(|source| source.stat().is_ok_and(|stat| stat.is_file))
-                    .map(Lines::new);
+                    .map(LineReader::new);
             }
             let mut text = Vec::new();
-            while let Some(line) = file.as_mut().and_then(Lines::next_line) {
+            while let Some(line) = file.as_mut().and_then(LineReader::next_line) {
                 if text.len() + line.len() >= MAX_DATA {
-                    catalog.link.send(&SymbolText { pid: *pid }, &std::mem::take(&mut text));
+                    announcer.link.send(&SymbolText { pid: *pid }, &std::mem::take(&mut text));
                 }
                 // Anyone can put a link to any file under that name, so only symbol lines are taken.
                 let is_hex =
@@ -202,7 +206,7 @@ impl Generated {
                 }
             }
             if !text.is_empty() {
-                catalog.link.send(&SymbolText { pid: *pid }, &text);
+                announcer.link.send(&SymbolText { pid: *pid }, &text);
             }
             lives
         });

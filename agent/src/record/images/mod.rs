@@ -3,6 +3,7 @@
 //! A file is opened as soon as its map is seen, and sent later, in pieces, when the rings and the
 //! link have time to spare.
 
+mod announcer;
 pub mod elf;
 mod generated;
 mod kernel_code;
@@ -20,15 +21,18 @@ use coretrail_format::{
 };
 use coretrail_protocol::options::record::RecordOptions;
 
+use announcer::ImageAnnouncer;
 use elf::Elf;
-use generated::Generated;
+use generated::GeneratedCode;
 
-use super::{MILLISECOND, sideband::mappings, wall_time};
+use super::{
+    maps::{ExecMapping, mappings},
+    time::{MILLISECOND, wall_time},
+};
 use crate::{
     device::access,
-    kernel::{Kernel, Source, Stat},
+    kernel::{FileStatus, Kernel, ReadableFile, tasks::process_folder},
     link::Link,
-    workload::process_folder,
 };
 
 /// The size of a piece while a sink may need emptying at any moment.
@@ -38,25 +42,13 @@ const HEADROOM: usize = 3 << 20;
 /// Beyond this many waiting files, the newest are opened again when their turn comes.
 const MOST_OPEN: usize = 512;
 
-/// An executable mapping, as the kernel describes it.
-pub struct Mapping {
-    pub time: u64,
-    pub pid: u32,
-    pub start: u64,
-    pub len: u64,
-    pub file_offset: u64,
-    /// 0 if unknown.
-    pub inode: u64,
-    pub path: String,
-}
-
 /// An image whose data is still to be sent.
-struct Job {
+struct PendingImage {
     image: u32,
     path: String,
-    source: Option<Rc<dyn Source>>,
+    source: Option<Rc<dyn ReadableFile>>,
     /// How the file was when its build ID was read; `None` for memory.
-    stat: Option<Stat>,
+    stat: Option<FileStatus>,
     /// Where the image begins in the source.
     base: u64,
     /// Last first.
@@ -64,33 +56,9 @@ struct Job {
     sent: u32,
 }
 
-/// Numbers images, and announces them.
-struct Catalog<'a> {
-    link: &'a Link,
-    count: u32,
-}
-
-impl Catalog<'_> {
-    fn announce(&mut self, path: &str, build_id: Vec<u8>, size: u64) -> Image {
-        let image = Image { id: self.count, path: path.into(), build_id, size };
-        self.count += 1;
-        self.link.send(&image, &[]);
-        image
-    }
-
-    /// An image that is small enough for one frame.
-    fn send_whole(&mut self, path: &str, build_id: Vec<u8>, data: Option<&[u8]>, size: u64) -> u32 {
-        let image = self.announce(path, build_id, size).id;
-        if let Some(data) = data {
-            self.link.send(&ImageData { image, part: 0, offset: 0, last: true }, data);
-        }
-        image
-    }
-}
-
-pub struct Images<'a> {
+pub struct ImageEmbedder<'a> {
     kernel: &'a dyn Kernel,
-    catalog: Catalog<'a>,
+    announcer: ImageAnnouncer<'a>,
     embeds: bool,
     /// Send no data before the recording is over.
     pub at_the_end: bool,
@@ -98,10 +66,10 @@ pub struct Images<'a> {
     urgent: bool,
     /// Each image's ID and its offset in the file, by a text that identifies it.
     known: BTreeMap<String, (u32, u64)>,
-    jobs: VecDeque<Job>,
+    pending: VecDeque<PendingImage>,
     /// The command's own file, which it may delete before its map is seen.
-    program: Option<Rc<dyn Source>>,
-    generated: Generated,
+    program: Option<Rc<dyn ReadableFile>>,
+    generated: GeneratedCode,
     traces_kernel: bool,
     /// The paths of files that could not be read, or only some of them.
     unread: Vec<String>,
@@ -109,18 +77,18 @@ pub struct Images<'a> {
     piece_time: u64,
 }
 
-impl<'a> Images<'a> {
+impl<'a> ImageEmbedder<'a> {
     pub fn new(kernel: &'a dyn Kernel, link: &'a Link, options: &RecordOptions) -> Self {
         Self {
             kernel,
-            catalog: Catalog { link, count: 0 },
+            announcer: ImageAnnouncer { link, count: 0 },
             embeds: !options.no_embed,
             at_the_end: false,
             urgent: options.live,
             known: BTreeMap::new(),
-            jobs: VecDeque::new(),
+            pending: VecDeque::new(),
             program: None,
-            generated: Generated::new(options.trace.etm && !options.no_embed),
+            generated: GeneratedCode::new(options.trace.etm && !options.no_embed),
             traces_kernel: options.trace.traces_kernel(),
             unread: Vec::new(),
             piece_time: MILLISECOND,
@@ -132,8 +100,8 @@ impl<'a> Images<'a> {
     }
 
     /// Announces the mapping's image if it is new, and returns the record of the map.
-    pub fn map(&mut self, mapping: &Mapping) -> Map {
-        let Mapping { time, pid, start, len, file_offset, .. } = *mapping;
+    pub fn map(&mut self, mapping: &ExecMapping) -> Map {
+        let ExecMapping { time, pid, start, len, file_offset, .. } = *mapping;
         let path = mapping.path.as_str();
         let in_memory =
             ["//anon", "/memfd:", "/dev/ashmem", "/dev/zero", "/SYSV", "/anon_hugepage"];
@@ -153,13 +121,13 @@ impl<'a> Images<'a> {
 
     /// An image that has only a name.
     fn bare(&mut self, path: &str, size: u64) -> u32 {
-        let announce = || (self.catalog.announce(path, Vec::new(), size).id, 0);
+        let announce = || (self.announcer.announce(path, Vec::new(), size).id, 0);
         self.known.entry(format!("bare {path}")).or_insert_with(announce).0
     }
 
     /// Code that the kernel maps alike into every process of one word size.
-    fn special(&mut self, mapping: &Mapping) -> u32 {
-        let is_wide = |mapping: &Mapping| mapping.start >> 32 != 0;
+    fn special(&mut self, mapping: &ExecMapping) -> u32 {
+        let is_wide = |mapping: &ExecMapping| mapping.start >> 32 != 0;
         let key = format!("{} {} {}", mapping.path, mapping.len, is_wide(mapping));
         if let Some(&(image, _)) = self.known.get(&key) {
             return image;
@@ -183,14 +151,18 @@ impl<'a> Images<'a> {
         let copy = std::io::Cursor::new(data);
         let build_id = Elf::at(&copy, 0).map(|elf| elf.build_id()).unwrap_or_default();
         let data = self.embeds.then_some(&copy.get_ref()[..]);
-        let image = self.catalog.send_whole(&mapping.path, build_id, data, mapping.len);
+        let image = self.announcer.send_whole(&mapping.path, build_id, data, mapping.len);
         self.known.insert(key, (image, 0));
         image
     }
 
     /// The file that was mapped, even if its name has since gone or passed to another.
-    fn open(&self, mapping: &Mapping, path: &str) -> Option<(Rc<dyn Source>, Stat)> {
-        let Mapping { pid, start, len, inode, time, .. } = *mapping;
+    fn open(
+        &self,
+        mapping: &ExecMapping,
+        path: &str,
+    ) -> Option<(Rc<dyn ReadableFile>, FileStatus)> {
+        let ExecMapping { pid, start, len, inode, time, .. } = *mapping;
         let is_named = path.len() == mapping.path.len();
         let age = self.kernel.now().saturating_sub(time);
         let mapped_at =
@@ -206,7 +178,7 @@ impl<'a> Images<'a> {
         let mut unchanged = None;
         for (index, source) in opened.chain([self.program.clone()]).enumerate() {
             let Some((stat, source)) =
-                source.and_then(|s: Rc<dyn Source>| Some((s.stat().ok()?, s)))
+                source.and_then(|s: Rc<dyn ReadableFile>| Some((s.stat().ok()?, s)))
             else {
                 continue;
             };
@@ -225,7 +197,7 @@ impl<'a> Images<'a> {
         unchanged
     }
 
-    fn file(&mut self, mapping: &Mapping) -> (u32, u64) {
+    fn file(&mut self, mapping: &ExecMapping) -> (u32, u64) {
         let path = mapping.path.strip_suffix(" (deleted)").unwrap_or(&mapping.path);
         // Files that were mapped before the start are so many that each is opened only once.
         let old_key = format!("old {} {} {path}", mapping.inode, mapping.file_offset);
@@ -250,19 +222,19 @@ impl<'a> Images<'a> {
                     .map_or(stat.size, |elf| elf.size().min(stat.size - base));
                 let name = if base > 0 { format!("{path}!{base:#x}") } else { path.into() };
                 let build_id = elf.as_ref().map(Elf::build_id).unwrap_or_default();
-                let image = self.catalog.announce(&name, build_id, size);
+                let image = self.announcer.announce(&name, build_id, size);
                 if self.embeds
                     && self.is_first_of_its_build(&image)
-                    && !self.catalog.link.reuse_image(&image)
+                    && !self.announcer.link.reuse_image(&image)
                 {
                     let mut parts = elf.map(|elf| elf.needed(size)).unwrap_or_default();
                     let start = mapping.file_offset - base;
                     elf::add_range(&mut parts, start..size.min(start.saturating_add(mapping.len)));
                     parts.reverse();
-                    let source = (self.jobs.len() < MOST_OPEN || mapping.path != path)
+                    let source = (self.pending.len() < MOST_OPEN || mapping.path != path)
                         .then(|| source.clone());
                     let (path, stat) = (path.into(), Some(stat));
-                    self.jobs.push_back(Job {
+                    self.pending.push_back(PendingImage {
                         image: image.id,
                         path,
                         source,
@@ -295,41 +267,44 @@ impl<'a> Images<'a> {
 
     /// Sends one piece of the oldest job. An image that cannot be read whole gets no last part.
     fn send_piece(&mut self, most: u64) {
-        let Some(job) = self.jobs.front_mut() else { return };
-        if job.source.is_none() {
-            job.source = self.kernel.open(&job.path).ok().map(Rc::from);
+        let Some(pending) = self.pending.front_mut() else { return };
+        if pending.source.is_none() {
+            pending.source = self.kernel.open(&pending.path).ok().map(Rc::from);
         }
-        let mut part = job.parts.pop().unwrap_or_default();
+        let mut part = pending.parts.pop().unwrap_or_default();
         if part.end - part.start > most {
-            job.parts.push(part.start + most..part.end);
+            pending.parts.push(part.start + most..part.end);
             part.end = part.start + most;
         }
-        let (len, last) = ((part.end - part.start) as usize, job.parts.is_empty());
-        let content = |stat: Stat| (stat.inode, stat.size, stat.modified);
-        let data = job.source.as_ref().and_then(|source| {
-            let data = source.bytes(job.base + part.start, len);
+        let (len, last) = ((part.end - part.start) as usize, pending.parts.is_empty());
+        let content = |stat: FileStatus| (stat.inode, stat.size, stat.modified);
+        let data = pending.source.as_ref().and_then(|source| {
+            let data = source.bytes(pending.base + part.start, len);
             let same = !last
-                || job.stat.is_none_or(|old| source.stat().ok().map(content) == Some(content(old)));
+                || pending
+                    .stat
+                    .is_none_or(|old| source.stat().ok().map(content) == Some(content(old)));
             (same && data.len() == len).then_some(data)
         });
         if let Some(data) = &data {
-            let record = ImageData { image: job.image, part: job.sent, offset: part.start, last };
-            self.catalog.link.send(&record, data);
-            job.sent += 1;
+            let record =
+                ImageData { image: pending.image, part: pending.sent, offset: part.start, last };
+            self.announcer.link.send(&record, data);
+            pending.sent += 1;
         }
-        if let Some(job) = (last || data.is_none()).then(|| self.jobs.pop_front()).flatten()
+        if let Some(pending) = (last || data.is_none()).then(|| self.pending.pop_front()).flatten()
             && data.is_none()
         {
-            self.note_unread(&job.path);
+            self.note_unread(&pending.path);
         }
     }
 
     /// Does a little, if `spare` nanoseconds allow it; returns when there is more to do.
     pub fn work(&mut self, spare: u64, maps: &mut Vec<Map>) -> u64 {
-        let (kernel, link) = (self.kernel, self.catalog.link);
+        let (kernel, link) = (self.kernel, self.announcer.link);
         let start = kernel.now();
-        let has_jobs = !self.at_the_end && !self.jobs.is_empty();
-        if !has_jobs && start < self.generated.next_look() {
+        let has_pending = !self.at_the_end && !self.pending.is_empty();
+        if !has_pending && start < self.generated.next_look() {
             return self.generated.next_look();
         }
         if !link.has_room(HEADROOM) {
@@ -337,7 +312,7 @@ impl<'a> Images<'a> {
         }
         // Generated code cannot wait: it goes with its process.
         if start >= self.generated.next_look() {
-            self.generated.look(kernel, &mut self.catalog, maps);
+            self.generated.look(kernel, &mut self.announcer, maps);
         } else if self.piece_time <= spare || self.urgent {
             self.send_piece(if spare == u64::MAX { 8 * SMALL_PIECE } else { SMALL_PIECE });
             self.piece_time = kernel.now() - start;
@@ -354,15 +329,15 @@ impl<'a> Images<'a> {
     }
 
     pub fn last_look(&mut self, maps: &mut Vec<Map>) {
-        self.generated.look_at_all(self.kernel, &mut self.catalog, maps);
+        self.generated.look_at_all(self.kernel, &mut self.announcer, maps);
     }
 
     pub fn finish(&mut self, maps: &mut Vec<Map>) {
-        let link = self.catalog.link;
+        let link = self.announcer.link;
         if self.traces_kernel && !link.is_lost() {
             self.add_kernel_code(maps);
         }
-        while !self.jobs.is_empty() && !link.is_lost() {
+        while !self.pending.is_empty() && !link.is_lost() {
             self.send_piece(MAX_DATA as u64);
         }
         self.generated.finding().iter().for_each(|finding| link.send(finding, &[]));

@@ -4,10 +4,10 @@
 
 use std::collections::VecDeque;
 
-use crate::workload::{Scope, Target, Task};
+use crate::workload::{ObservedTarget, TargetScope, Task};
 
 /// How many moves of each CPU can wait for its sink's next chunk.
-const MOST_MOVES: usize = 4096;
+const MAX_TRANSITIONS: usize = 4096;
 
 #[derive(Clone, Default)]
 struct CpuState {
@@ -17,7 +17,7 @@ struct CpuState {
     switched: u64,
     running: bool,
     entered: Option<u64>,
-    moves: VecDeque<(u64, Move)>,
+    transitions: VecDeque<(u64, Transition)>,
     /// The time of the last move that was dropped, here or by the kernel.
     dropped: Option<u64>,
 }
@@ -32,7 +32,7 @@ impl CpuState {
 
 /// How a CPU's trace started or stopped.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Move {
+pub enum Transition {
     /// Its events are about to start.
     Start,
     /// A thread of the target got the CPU. Recorded after its events have started.
@@ -51,8 +51,8 @@ pub enum Move {
 
 /// The moves on some CPUs, oldest first, each with its time and its CPU.
 #[derive(Default)]
-pub struct Moves {
-    pub list: Vec<(u64, u32, Move)>,
+pub struct Transitions {
+    pub list: Vec<(u64, u32, Transition)>,
     /// Some are missing.
     pub overflowed: bool,
 }
@@ -75,10 +75,10 @@ pub struct Activity {
 }
 
 impl Activity {
-    pub fn new(target: &Target, has_switches: bool, cpu_wide: bool) -> Self {
+    pub fn new(target: &ObservedTarget, has_switches: bool, cpu_wide: bool) -> Self {
         let has_switches = has_switches && !cpu_wide;
         let mut threads = target.tasks.clone();
-        if let (Scope::Cpus, Some(workload)) = (target.scope, &target.workload) {
+        if let (TargetScope::Cpus, Some(workload)) = (target.scope, &target.workload) {
             threads.push(Task { pid: workload.pid(), tid: workload.pid() });
         }
         let only_thread = match threads[..] {
@@ -91,8 +91,8 @@ impl Activity {
             exact: has_switches,
             threads,
             exits: Vec::new(),
-            any_thread_counts: target.scope == Scope::Cpus,
-            follows_children: target.scope != Scope::Threads,
+            any_thread_counts: target.scope == TargetScope::Cpus,
+            follows_children: target.scope != TargetScope::Threads,
             only_thread,
             births: 0,
             switches: 0,
@@ -135,30 +135,34 @@ impl Activity {
     }
 
     /// Takes out the moves on `cpus` up to `time`.
-    pub fn take_moves(&mut self, cpus: &[u32], time: u64) -> Moves {
-        let mut moves = Moves::default();
+    pub fn take_transitions(&mut self, cpus: &[u32], time: u64) -> Transitions {
+        let mut transitions = Transitions::default();
         for &cpu in cpus {
             let Some(state) = self.cpus.get_mut(cpu as usize) else { continue };
-            let count = state.moves.partition_point(|&(at, _)| at <= time);
-            moves.list.extend(state.moves.drain(..count).map(|(at, how)| (at, cpu, how)));
-            moves.overflowed |= state.dropped.is_some();
+            let count = state.transitions.partition_point(|&(at, _)| at <= time);
+            transitions
+                .list
+                .extend(state.transitions.drain(..count).map(|(at, how)| (at, cpu, how)));
+            transitions.overflowed |= state.dropped.is_some();
             state.dropped.take_if(|dropped| *dropped <= time);
         }
-        moves.list.sort_by_key(|&(at, ..)| at);
-        moves
+        transitions.list.sort_by_key(|&(at, ..)| at);
+        transitions
     }
 
-    pub fn remember(&mut self, cpu: u32, time: u64, how: Move) {
+    pub fn remember(&mut self, cpu: u32, time: u64, how: Transition) {
         let Some(state) = self.cpus.get_mut(cpu as usize) else { return };
         match how {
-            Move::In => state.entered = state.entered.max(Some(time)),
-            Move::Exiting => state.entered = None,
+            Transition::In => state.entered = state.entered.max(Some(time)),
+            Transition::Exiting => state.entered = None,
             _ => {}
         }
-        if state.moves.len() >= MOST_MOVES {
-            state.dropped = state.moves.pop_front().map(|(at, _)| at);
+        if state.transitions.len() >= MAX_TRANSITIONS {
+            state.dropped = state.transitions.pop_front().map(|(at, _)| at);
         }
-        state.moves.insert(state.moves.partition_point(|&(at, _)| at <= time), (time, how));
+        state
+            .transitions
+            .insert(state.transitions.partition_point(|&(at, _)| at <= time), (time, how));
     }
 
     /// The target's thread, if it has never had another.
@@ -211,7 +215,7 @@ impl Activity {
         if let Some(state) = self.cpus.get_mut(cpu as usize) {
             state.change(time, false);
         }
-        self.remember(cpu, time, Move::Exit);
+        self.remember(cpu, time, Transition::Exit);
         self.exits.push(tid);
     }
 
@@ -238,35 +242,40 @@ mod tests {
     #[test]
     fn an_exit_may_arrive_before_the_switches_that_led_to_it() {
         for exit_arrives in 0..=3 {
-            let mut activity = Activity::new(&Target::on_cpus(vec![0, 1]), true, false);
-            for (index, switch) in [(10, Move::In), (20, Move::Out), (30, Move::In)]
-                .map(Some)
-                .into_iter()
-                .chain([None])
-                .enumerate()
+            let mut activity = Activity::new(&ObservedTarget::on_cpus(vec![0, 1]), true, false);
+            for (index, switch) in
+                [(10, Transition::In), (20, Transition::Out), (30, Transition::In)]
+                    .map(Some)
+                    .into_iter()
+                    .chain([None])
+                    .enumerate()
             {
                 if index == exit_arrives {
                     activity.exit(1, 40, 7);
                 }
                 if let Some((time, how)) = switch {
-                    activity.switch(1, time, how == Move::In);
+                    activity.switch(1, time, how == Transition::In);
                     activity.remember(1, time, how);
                 }
             }
             assert!(!activity.runs(1) && !activity.ran(0, 0));
             assert_eq!([0, 35, 40].map(|since| activity.ran(1, since)), [true, true, false]);
             assert_eq!([25, 35].map(|chunk| activity.ran_on(1, chunk)), [true, false]);
-            let moves = activity.take_moves(&[0, 1], 35).list;
-            assert_eq!(moves, [(10, 1, Move::In), (20, 1, Move::Out), (30, 1, Move::In)]);
-            assert_eq!(activity.take_moves(&[1], 45).list, [(40, 1, Move::Exit)]);
+            let transitions = activity.take_transitions(&[0, 1], 35).list;
+            assert_eq!(
+                transitions,
+                [(10, 1, Transition::In), (20, 1, Transition::Out), (30, 1, Transition::In)]
+            );
+            assert_eq!(activity.take_transitions(&[1], 45).list, [(40, 1, Transition::Exit)]);
         }
     }
 
     #[test]
     fn each_chunk_whose_moves_were_dropped_is_told() {
-        let mut activity = Activity::new(&Target::on_cpus(vec![0]), true, false);
-        (0..MOST_MOVES as u64 + 10).for_each(|time| activity.remember(0, time, Move::In));
-        let told = [5, 20, 30].map(|time| activity.take_moves(&[0], time).overflowed);
+        let mut activity = Activity::new(&ObservedTarget::on_cpus(vec![0]), true, false);
+        (0..MAX_TRANSITIONS as u64 + 10)
+            .for_each(|time| activity.remember(0, time, Transition::In));
+        let told = [5, 20, 30].map(|time| activity.take_transitions(&[0], time).overflowed);
         assert_eq!(told, [true, true, false]);
     }
 }

@@ -1,7 +1,6 @@
 //! Side-band: the maps, threads and switches that give trace and samples their meaning.
 
 mod activity;
-mod existing;
 
 use std::os::fd::RawFd;
 
@@ -12,21 +11,22 @@ use coretrail_format::{
 };
 use coretrail_protocol::options::record::RecordOptions;
 
-pub use activity::{Activity, Move, Moves};
-pub(super) use existing::mappings;
+pub use activity::{Activity, Transition, Transitions};
 
 use super::{
-    MILLISECOND,
-    images::{Images, Mapping},
+    images::ImageEmbedder,
+    maps::{ExecMapping, mappings},
+    time::MILLISECOND,
 };
 use crate::{
     device::{access, tracefs},
     kernel::{
-        Attr, Event, Fields, Kernel, RawRecord, Ring,
+        Attr, FieldReader, Kernel, PerfEvent, RawRecord, RecordRing,
         abi::{flag, kind, misc, read_format, record, sample, software},
+        tasks::{running_on, threads_of},
     },
     link::Link,
-    workload::{Scope, Target, Task, threads_of},
+    workload::{ObservedTarget, TargetScope, Task},
 };
 
 /// A batch is sent once it has this many records.
@@ -37,22 +37,22 @@ const SNAPSHOT_SWITCHES: usize = 32 << 10;
 const QUIET: u64 = 5 * MILLISECOND;
 
 /// One CPU's ring, and the events that write to it.
-struct Feed {
+struct SidebandRing {
     cpu: u32,
-    ring: Ring,
-    events: Vec<Box<dyn Event>>,
+    ring: RecordRing,
+    events: Vec<Box<dyn PerfEvent>>,
     carries_switches: bool,
 }
 
-pub struct Sideband<'a> {
-    feeds: Vec<Feed>,
+pub struct SidebandRecorder<'a> {
+    feeds: Vec<SidebandRing>,
     pub activity: Activity,
-    pub images: Images<'a>,
+    pub images: ImageEmbedder<'a>,
     kernel: &'a dyn Kernel,
     link: &'a Link,
     batch: records::Sideband,
     /// Maps whose files are still to be opened, which is too slow to do while a sink waits.
-    mappings: Vec<Mapping>,
+    mappings: Vec<ExecMapping>,
     cpu_wide: bool,
     /// Whether records end with the thread and the time.
     stamped: bool,
@@ -65,11 +65,11 @@ pub struct Sideband<'a> {
 /// What kernels of each age lack, newest first.
 const FALLBACKS: [u64; 3] = [flag::MMAP2 | flag::COMM_EXEC, 0, flag::SAMPLE_ID_ALL];
 
-impl<'a> Sideband<'a> {
+impl<'a> SidebandRecorder<'a> {
     pub fn open(
         kernel: &'a dyn Kernel,
         link: &'a Link,
-        target: &Target,
+        target: &ObservedTarget,
         options: &RecordOptions,
     ) -> Result<Self, Failure> {
         let mut attr = Attr {
@@ -99,13 +99,13 @@ impl<'a> Sideband<'a> {
             Some(Err((false, failure))) => return Err(failure),
             feeds => feeds.and_then(Result::ok).unwrap_or_default(),
         };
-        let cpu_wide = target.scope == Scope::Cpus;
+        let cpu_wide = target.scope == TargetScope::Cpus;
         let activity = Activity::new(target, !switch_feeds.is_empty(), cpu_wide);
         feeds.extend(switch_feeds);
         Ok(Self {
             feeds,
             activity,
-            images: Images::new(kernel, link, options),
+            images: ImageEmbedder::new(kernel, link, options),
             kernel,
             link,
             batch: records::Sideband::default(),
@@ -119,7 +119,7 @@ impl<'a> Sideband<'a> {
     }
 
     /// Also notes when each thread begins to exit, if the kernel lets us. No switch says so.
-    pub fn watch_exits(&mut self, target: &Target) {
+    pub fn watch_exits(&mut self, target: &ObservedTarget) {
         let ids = |system, names: &[&str]| -> Option<Vec<u64>> {
             names.iter().map(|name| tracefs::tracepoint(self.kernel, system, name)).collect()
         };
@@ -135,7 +135,7 @@ impl<'a> Sideband<'a> {
             ..Attr::default()
         };
         target.configure(&mut attr);
-        let open = |feed: &Feed| {
+        let open = |feed: &SidebandRing| {
             let mut events = Vec::new();
             for &config in &ids {
                 let attr = Attr { config, ..attr };
@@ -151,9 +151,9 @@ impl<'a> Sideband<'a> {
     }
 
     /// Begins to listen, and then reads what exists already, so that nothing falls in between.
-    pub fn start(&mut self, target: &Target) {
+    pub fn start(&mut self, target: &ObservedTarget) {
         let kernel = self.kernel;
-        if self.cpu_wide && target.scope != Scope::Cpus {
+        if self.cpu_wide && target.scope != TargetScope::Cpus {
             self.activity = Activity::new(target, false, true);
         }
         if !self.modern {
@@ -193,7 +193,7 @@ impl<'a> Sideband<'a> {
         }
         // No switch is recorded for a thread that is running as its events are enabled.
         for task in target.tasks.iter().filter(|_| !self.cpu_wide) {
-            if let Some(cpu) = existing::running_on(kernel, task.tid) {
+            if let Some(cpu) = running_on(kernel, task.tid) {
                 self.activity.switch(cpu, 1, true);
                 self.batch.switches.push(Switch {
                     time: 0,
@@ -230,7 +230,7 @@ impl<'a> Sideband<'a> {
         if quiet { self.quiet_until } else { u64::MAX }
     }
 
-    pub fn event_on(&self, cpu: u32) -> Option<&dyn Event> {
+    pub fn event_on(&self, cpu: u32) -> Option<&dyn PerfEvent> {
         self.feeds.iter().find(|feed| feed.cpu == cpu).map(|feed| &*feed.events[0])
     }
 
@@ -265,18 +265,18 @@ impl<'a> Sideband<'a> {
     }
 
     fn take(&mut self, cpu: u32, raw: RawRecord<'_>) {
-        let mut stamp = Fields(&raw.body[raw.body.len().saturating_sub(16)..]);
+        let mut stamp = FieldReader(&raw.body[raw.body.len().saturating_sub(16)..]);
         let (own_pid, own_tid) = (stamp.u32(), stamp.u32());
         let time = if self.stamped { stamp.u64() } else { 0 };
-        let mut fields = Fields(raw.body);
+        let mut fields = FieldReader(raw.body);
         match raw.kind {
             record::MMAP | record::MMAP2 => {
                 let (pid, _tid) = (fields.u32(), fields.u32());
                 let (start, len, file_offset) = (fields.u64(), fields.u64(), fields.u64());
                 let identity = fields.bytes(if raw.kind == record::MMAP2 { 32 } else { 0 });
-                let inode = Fields(identity.get(8..).unwrap_or_default()).u64();
+                let inode = FieldReader(identity.get(8..).unwrap_or_default()).u64();
                 let mapping =
-                    Mapping { time, pid, start, len, file_offset, inode, path: fields.text() };
+                    ExecMapping { time, pid, start, len, file_offset, inode, path: fields.text() };
                 self.mappings.push(mapping);
                 self.quiet_until = time + QUIET;
             }
@@ -287,7 +287,7 @@ impl<'a> Sideband<'a> {
                 // Events that start at `exec` have seen no switch to the thread.
                 if exec && !self.activity.ran(cpu, 0) {
                     self.batch.switches.push(Switch { time, cpu, pid, tid, out: false });
-                    self.activity.remember(cpu, time, Move::In);
+                    self.activity.remember(cpu, time, Transition::In);
                 }
                 self.activity.switch(cpu, time, true);
             }
@@ -306,9 +306,13 @@ impl<'a> Sideband<'a> {
                 let out = raw.misc & misc::SWITCH_OUT != 0;
                 self.batch.switches.push(Switch { time, cpu, pid: own_pid, tid: own_tid, out });
                 self.activity.switch(cpu, time, !out);
-                self.activity.remember(cpu, time, if out { Move::Out } else { Move::In });
+                self.activity.remember(
+                    cpu,
+                    time,
+                    if out { Transition::Out } else { Transition::In },
+                );
             }
-            record::SAMPLE => self.activity.remember(cpu, time, Move::Exiting),
+            record::SAMPLE => self.activity.remember(cpu, time, Transition::Exiting),
             record::LOST => {
                 let (_id, count) = (fields.u64(), fields.u64());
                 self.batch.lost += count;
@@ -364,9 +368,9 @@ impl<'a> Sideband<'a> {
 /// The error says whether an older kind of event might do.
 fn open_feeds(
     kernel: &dyn Kernel,
-    target: &Target,
+    target: &ObservedTarget,
     attr: &Attr,
-) -> Result<Vec<Feed>, (bool, Failure)> {
+) -> Result<Vec<SidebandRing>, (bool, Failure)> {
     let page = kernel.system().page_size;
     let mut size =
         page.max(if access::lock_budget(kernel).is_some() { 64 << 10 } else { 256 << 10 });
@@ -392,7 +396,7 @@ fn open_feeds(
                 for event in &events[1..] {
                     event.set_output(&*events[0]).map_err(|error| failed((0, error)))?;
                 }
-                feeds.push(Feed {
+                feeds.push(SidebandRing {
                     cpu,
                     ring,
                     events,

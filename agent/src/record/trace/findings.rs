@@ -5,7 +5,7 @@ use coretrail_format::{Finding, FindingCode, cpus::named_cpus, text::counted};
 use super::Tracer;
 use crate::{
     record::sideband::Activity,
-    workload::{Scope, Target},
+    workload::{ObservedTarget, TargetScope},
 };
 
 impl Tracer<'_> {
@@ -27,14 +27,14 @@ impl Tracer<'_> {
         }
     }
 
-    pub(super) fn report_outcome(&self, target: &Target, activity: &Activity) {
+    pub(super) fn report_outcome(&self, target: &ObservedTarget, activity: &Activity) {
         if let Some(error) = &self.error {
             let fix = "close whatever else reads it";
             self.report(FindingCode::SinkUnreadable, format!("cannot read {error}"), fix);
         }
-        let queues = || self.channels.iter().map(|channel| &channel.queue);
+        let queues = || self.sink_states.iter().map(|sink_state| &sink_state.queue);
         for queue in queues().filter(|queue| queue.start_failures > 0) {
-            let (sink, cpus) = (&queue.lane.sink.name, named_cpus(&queue.lane.cpus));
+            let (sink, cpus) = (&queue.assignment.sink.name, named_cpus(&queue.assignment.cpus));
             let times = counted(queue.start_failures, "time");
             self.report(
                 FindingCode::TraceStartFailed,
@@ -44,8 +44,8 @@ impl Tracer<'_> {
             );
         }
         if queues().all(|queue| queue.sent == 0) {
-            let ran = self.capture.plan.cpus().any(|(cpu, _)| activity.ran(cpu, 0));
-            let (message, fix) = match ran || target.scope == Scope::Cpus {
+            let ran = self.hardware.plan.cpus().any(|(cpu, _)| activity.ran(cpu, 0));
+            let (message, fix) = match ran || target.scope == TargetScope::Cpus {
                 false => (
                     "the target never ran on a traced CPU",
                     "record while it is busy, and check --sink",
@@ -56,7 +56,7 @@ impl Tracer<'_> {
                 true => ("the target ran, but the sinks gave no trace", "run coretrail doctor"),
             };
             self.report(FindingCode::NoTrace, message, fix);
-        } else if !self.capture.names_threads && activity.only_thread().is_none() {
+        } else if !self.hardware.names_threads && activity.only_thread().is_none() {
             self.report(
                 FindingCode::NoContextIds,
                 "this driver or core puts no thread IDs in the trace, and several threads ran",

@@ -1,11 +1,11 @@
 //! Keeps trace flowing from the sinks to the capture, and accounts for what does not arrive.
 
-mod channel;
 mod findings;
-mod nudge;
-mod pace;
+mod pacer;
+mod preempter;
 mod queue;
 mod race;
+mod sink_state;
 mod stall;
 
 use std::os::fd::RawFd;
@@ -16,24 +16,24 @@ use coretrail_format::{
 };
 use coretrail_protocol::options::record::TraceOptions;
 
-use channel::Channel;
-use nudge::Nudge;
-use pace::Pace;
+use pacer::FlushPacer;
+use preempter::Preempter;
+use sink_state::SinkState;
 use stall::Stall;
 
 use super::{
-    MILLISECOND,
-    sideband::{Activity, Move, Sideband},
+    sideband::{Activity, SidebandRecorder, Transition},
+    time::MILLISECOND,
 };
 use crate::{
-    coresight::{Arrivals, Capture, SinkKind},
+    coresight::{DriverOutput, SinkKind, TraceHardware},
     kernel::Kernel,
     link::Link,
-    workload::{Scope, Target},
+    workload::{ObservedTarget, TargetScope},
 };
 
 /// How long after a nudge its chunk is looked for.
-const NUDGE: u64 = 20 * MILLISECOND;
+const PREEMPTION_WAIT: u64 = 20 * MILLISECOND;
 /// The agent's reading of the perf clock is an estimate.
 const CLOCK_SLACK: u64 = MILLISECOND / 20;
 
@@ -41,10 +41,10 @@ pub struct Tracer<'a> {
     kernel: &'a dyn Kernel,
     link: &'a Link,
     options: &'a TraceOptions,
-    capture: Capture<'a>,
-    channels: Vec<Channel>,
+    hardware: TraceHardware<'a>,
+    sink_states: Vec<SinkState>,
     stall: Option<Stall<'a>>,
-    nudge: Nudge,
+    preempter: Preempter,
     clock_is_due: bool,
     /// Why a sink could not be read, the first time.
     error: Option<String>,
@@ -54,33 +54,45 @@ impl<'a> Tracer<'a> {
     pub fn new(
         kernel: &'a dyn Kernel,
         link: &'a Link,
-        capture: Capture<'a>,
-        target: &Target,
+        hardware: TraceHardware<'a>,
+        target: &ObservedTarget,
         options: &'a TraceOptions,
     ) -> Self {
-        let lanes = &capture.plan.lanes;
-        let channels = lanes.iter().map(|lane| Channel::new(kernel, lane, lanes.len())).collect();
-        let paced = lanes.iter().filter(|lane| lane.sink.kind != SinkKind::Trbe);
+        let assignments = &hardware.plan.assignments;
+        let sink_states = assignments
+            .iter()
+            .map(|assignment| SinkState::new(kernel, assignment, assignments.len()))
+            .collect();
+        let paced = assignments.iter().filter(|assignment| assignment.sink.kind != SinkKind::Trbe);
         let smallest = paced
-            .filter_map(|lane| lane.sink.size)
+            .filter_map(|assignment| assignment.sink.size)
             .min()
             .filter(|_| options.flush_interval.is_none());
         let stall = options.stall.then(|| Stall::new(kernel, target, smallest));
-        let clock_is_due = capture.timestamps_convert;
-        let nudge = Nudge::default();
-        Self { kernel, link, options, capture, channels, stall, nudge, clock_is_due, error: None }
+        let clock_is_due = hardware.timestamps_convert;
+        let preempter = Preempter::default();
+        Self {
+            kernel,
+            link,
+            options,
+            hardware,
+            sink_states,
+            stall,
+            preempter,
+            clock_is_due,
+            error: None,
+        }
     }
 
     pub fn describe(&self) -> Vec<String> {
-        let mode = if self.capture.through_sysfs { "sysfs" } else { "cs_etm" };
-        let units = self.capture.units.iter().map(|unit| {
+        let mode = if self.hardware.through_sysfs { "sysfs" } else { "cs_etm" };
+        let units = self.hardware.units.iter().map(|unit| {
             let (name, value) = &unit.registers[0];
             format!("CPU {} traces into {} through {mode}, {name} {value:#x}", unit.cpu, unit.sink)
         });
-        let sinks =
-            self.capture.plan.lanes.iter().filter_map(|lane| {
-                Some(format!("{} holds {}", lane.sink.name, Size(lane.sink.size?)))
-            });
+        let sinks = self.hardware.plan.assignments.iter().filter_map(|assignment| {
+            Some(format!("{} holds {}", assignment.sink.name, Size(assignment.sink.size?)))
+        });
         units.chain(sinks).collect()
     }
 
@@ -89,27 +101,27 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn fds(&self) -> Vec<RawFd> {
-        self.capture.driver.fds()
+        self.hardware.driver.fds()
     }
 
-    pub fn start(&mut self, target: &Target, activity: &mut Activity) {
-        self.capture.units.iter().for_each(|unit| self.link.send(unit, &[]));
-        for finding in &self.capture.findings {
+    pub fn start(&mut self, target: &ObservedTarget, activity: &mut Activity) {
+        self.hardware.units.iter().for_each(|unit| self.link.send(unit, &[]));
+        for finding in &self.hardware.findings {
             self.link.note(&finding.message);
             self.link.send(finding, &[]);
         }
         self.report_selection();
-        for index in 0..self.channels.len() {
-            if self.capture.through_sysfs || !target.enables_on_exec() {
-                self.capture.plan.lanes[index]
+        for index in 0..self.sink_states.len() {
+            if self.hardware.through_sysfs || !target.enables_on_exec() {
+                self.hardware.plan.assignments[index]
                     .cpus
                     .clone()
                     .iter()
                     .for_each(|&cpu| self.switch_on(index, cpu, activity));
             }
             let (now, capacity) = (self.kernel.now(), self.capacity(index));
-            self.channels[index].pace = Pace::new(capacity, self.options.stall, now);
-            self.channels[index].last_flush = now;
+            self.sink_states[index].pacer = FlushPacer::new(capacity, self.options.stall, now);
+            self.sink_states[index].last_flush = now;
         }
         self.stall.iter().for_each(Stall::start);
     }
@@ -117,16 +129,17 @@ impl<'a> Tracer<'a> {
     /// The sink's size, or the room in a ring if that is less. The driver notes the room when an
     /// event starts.
     fn capacity(&self, index: usize) -> u64 {
-        let lane = &self.channels[index].queue.lane;
-        let free = lane.cpus.iter().filter_map(|&cpu| Some(self.capture.driver.room(cpu)?.0));
-        free.chain(lane.sink.size).min().unwrap_or(4096).max(4096)
+        let assignment = &self.sink_states[index].queue.assignment;
+        let free =
+            assignment.cpus.iter().filter_map(|&cpu| Some(self.hardware.driver.room(cpu)?.0));
+        free.chain(assignment.sink.size).min().unwrap_or(4096).max(4096)
     }
 
     fn switch_on(&mut self, index: usize, cpu: u32, activity: &mut Activity) {
-        if self.capture.driver.switch(cpu, true).is_ok() {
-            activity.remember(cpu, self.kernel.now(), Move::On);
+        if self.hardware.driver.switch(cpu, true).is_ok() {
+            activity.remember(cpu, self.kernel.now(), Transition::On);
         } else {
-            let queue = &mut self.channels[index].queue;
+            let queue = &mut self.sink_states[index].queue;
             queue.lose(TraceLoss {
                 cpus: vec![cpu],
                 ..queue.loss(LossReason::START_FAILED, self.kernel.now())
@@ -136,7 +149,7 @@ impl<'a> Tracer<'a> {
     }
 
     /// Does what is due, and returns when to come back. It may leave the target held.
-    pub fn serve(&mut self, target: &Target, sideband: &mut Sideband<'_>) -> u64 {
+    pub fn serve(&mut self, target: &ObservedTarget, sideband: &mut SidebandRecorder<'_>) -> u64 {
         let quantum_ended =
             self.stall.as_mut().is_some_and(|stall| stall.quantum_has_ended(sideband));
         if quantum_ended {
@@ -144,49 +157,52 @@ impl<'a> Tracer<'a> {
         }
         self.collect(sideband, None);
         let mut next = u64::MAX;
-        for index in 0..self.channels.len() {
+        for index in 0..self.sink_states.len() {
             // Where the units follow no task, stopping the target has not emptied the sink.
             let is_unemptied =
                 quantum_ended && self.needs_flushing(index) && self.traces_whole_cpus(target);
-            self.channels[index].check_capturing(self.kernel.now(), sideband);
-            if is_unemptied || self.channels[index].is_stuck || self.is_due(index, target, sideband)
+            self.sink_states[index].check_capturing(self.kernel.now(), sideband);
+            if is_unemptied
+                || self.sink_states[index].is_stuck
+                || self.is_due(index, target, sideband)
             {
                 self.flush(index, target, sideband);
             } else if self.is_old(index) {
                 self.fetch_old_trace(index, target, sideband);
-                next = next.min(self.kernel.now() + NUDGE);
+                next = next.min(self.kernel.now() + PREEMPTION_WAIT);
             }
             self.deliver(index, sideband);
             self.restart(index, sideband);
-            let channel = &self.channels[index];
-            next = channel.stopped.iter().map(|stopped| stopped.retry).fold(next, u64::min);
+            let sink_state = &self.sink_states[index];
+            next = sink_state.stopped.iter().map(|stopped| stopped.retry).fold(next, u64::min);
             if self.needs_flushing(index) {
                 let fixed = self.options.flush_interval.map(|every| every.as_nanos() as u64);
-                next = next
-                    .min(fixed.map_or(channel.pace.next_look, |every| channel.last_flush + every));
+                next = next.min(
+                    fixed.map_or(sink_state.pacer.next_look, |every| sink_state.last_flush + every),
+                );
             }
         }
         self.stall.iter_mut().filter(|_| quantum_ended).for_each(Stall::adapt);
         next
     }
 
-    fn traces_whole_cpus(&self, target: &Target) -> bool {
-        self.capture.through_sysfs || target.scope == Scope::Cpus
+    fn traces_whole_cpus(&self, target: &ObservedTarget) -> bool {
+        self.hardware.through_sysfs || target.scope == TargetScope::Cpus
     }
 
     /// How long the agent can be busy with something else.
     pub fn spare_time(&self) -> u64 {
-        let paced = (0..self.channels.len()).filter(|&index| self.needs_flushing(index));
-        paced.map(|index| self.channels[index].pace.spare_time()).min().unwrap_or(u64::MAX)
+        let paced = (0..self.sink_states.len()).filter(|&index| self.needs_flushing(index));
+        paced.map(|index| self.sink_states[index].pacer.spare_time()).min().unwrap_or(u64::MAX)
     }
 
     /// Whether [`hold`](Self::hold) stops all that is traced.
-    pub fn stalls(&self, target: &Target) -> bool {
-        self.stall.is_some() && target.scope != Scope::Cpus
+    pub fn stalls(&self, target: &ObservedTarget) -> bool {
+        self.stall.is_some() && target.scope != TargetScope::Cpus
     }
 
     /// With `--stall`, holds the target still until [`release`](Self::release), and says whether it is.
-    pub fn hold(&mut self, sideband: &mut Sideband<'_>) -> bool {
+    pub fn hold(&mut self, sideband: &mut SidebandRecorder<'_>) -> bool {
         self.stall.as_mut().is_some_and(|stall| stall.hold(sideband))
     }
 
@@ -195,31 +211,37 @@ impl<'a> Tracer<'a> {
     }
 
     fn needs_flushing(&self, index: usize) -> bool {
-        !self.options.snapshot && self.channels[index].queue.lane.sink.kind != SinkKind::Trbe
+        !self.options.snapshot
+            && self.sink_states[index].queue.assignment.sink.kind != SinkKind::Trbe
     }
 
-    fn is_due(&mut self, index: usize, target: &Target, sideband: &Sideband<'_>) -> bool {
+    fn is_due(
+        &mut self,
+        index: usize,
+        target: &ObservedTarget,
+        sideband: &SidebandRecorder<'_>,
+    ) -> bool {
         if !self.needs_flushing(index) {
             return false;
         }
         let always_on = self.traces_whole_cpus(target);
-        let (now, channel) = (self.kernel.now(), &mut self.channels[index]);
-        let busy =
-            always_on || channel.queue.lane.cpus.iter().any(|&cpu| sideband.activity.ran(cpu, now));
+        let (now, sink_state) = (self.kernel.now(), &mut self.sink_states[index]);
+        let busy = always_on
+            || sink_state.queue.assignment.cpus.iter().any(|&cpu| sideband.activity.ran(cpu, now));
         match self.options.flush_interval {
-            Some(every) if now < channel.last_flush + every.as_nanos() as u64 => false,
+            Some(every) if now < sink_state.last_flush + every.as_nanos() as u64 => false,
             Some(_) => {
-                channel.last_flush = now;
+                sink_state.last_flush = now;
                 busy
             }
-            None if now < channel.pace.next_look => false,
+            None if now < sink_state.pacer.next_look => false,
             None if busy => {
                 let reading =
-                    channel.gauge.as_ref().and_then(|gauge| gauge.read(channel.pace.fill()));
-                channel.pace.look(now, reading)
+                    sink_state.gauge.as_ref().and_then(|gauge| gauge.read(sink_state.pacer.fill()));
+                sink_state.pacer.look(now, reading)
             }
             None => {
-                channel.pace.idle(now);
+                sink_state.pacer.idle(now);
                 false
             }
         }
@@ -227,33 +249,40 @@ impl<'a> Tracer<'a> {
 
     fn is_old(&mut self, index: usize) -> bool {
         let is_paced = !self.options.snapshot && self.options.flush_interval.is_none();
-        is_paced && self.channels[index].pace.has_aged(self.kernel.now())
+        is_paced && self.sink_states[index].pacer.has_aged(self.kernel.now())
     }
 
     /// Trace that waits in a sink is lost if the recorder is killed, so it is fetched after a
     /// while; but not with a pause that would spoil a trace that fits.
-    fn fetch_old_trace(&mut self, index: usize, target: &Target, sideband: &mut Sideband<'_>) {
-        let Channel { queue, pace, .. } = &self.channels[index];
-        let mut busy = queue.lane.cpus.clone();
+    fn fetch_old_trace(
+        &mut self,
+        index: usize,
+        target: &ObservedTarget,
+        sideband: &mut SidebandRecorder<'_>,
+    ) {
+        let SinkState { queue, pacer, .. } = &self.sink_states[index];
+        let mut busy = queue.assignment.cpus.clone();
         busy.retain(|&cpu| sideband.activity.runs(cpu));
-        let may_pause = pace.is_long_run() || self.stalls(target);
+        let may_pause = pacer.is_long_run() || self.stalls(target);
         match busy[..] {
             [] => {}
-            [cpu] if !self.traces_whole_cpus(target) => self.nudge.interrupt(cpu),
+            [cpu] if !self.traces_whole_cpus(target) => self.preempter.interrupt(cpu),
             _ if may_pause && self.needs_flushing(index) => self.flush(index, target, sideband),
             _ => {}
         }
     }
 
     /// Queues what has arrived. `flushed` is the channel that the agent has just switched off.
-    fn collect(&mut self, sideband: &mut Sideband<'_>, flushed: Option<usize>) -> bool {
-        let Arrivals { chunks, ids, starts } = self.capture.driver.collect();
-        starts.iter().for_each(|&(cpu, time)| sideband.activity.remember(cpu, time, Move::Start));
+    fn collect(&mut self, sideband: &mut SidebandRecorder<'_>, flushed: Option<usize>) -> bool {
+        let DriverOutput { chunks, ids, starts } = self.hardware.driver.collect();
+        starts
+            .iter()
+            .for_each(|&(cpu, time)| sideband.activity.remember(cpu, time, Transition::Start));
         ids.iter().for_each(|id| self.link.send(id, &[]));
         if chunks.is_empty() {
             return false;
         }
-        if let Some(clock) = self.clock_is_due.then(|| self.capture.driver.clock()).flatten() {
+        if let Some(clock) = self.clock_is_due.then(|| self.hardware.driver.clock()).flatten() {
             self.link.send(&clock, &[]);
             self.clock_is_due = false;
         }
@@ -263,25 +292,30 @@ impl<'a> Tracer<'a> {
         }
         let mut gave = false;
         for chunk in chunks {
-            let lanes = &self.capture.plan.lanes;
-            let Some(index) = lanes.iter().position(|lane| lane.cpus.contains(&chunk.cpu)) else {
+            let assignments = &self.hardware.plan.assignments;
+            let Some(index) =
+                assignments.iter().position(|assignment| assignment.cpus.contains(&chunk.cpu))
+            else {
                 continue;
             };
-            let (channel, is_flushed) = (&mut self.channels[index], flushed == Some(index));
-            let (time, len, driver) = (chunk.time, chunk.len, &mut *self.capture.driver);
-            let taken = channel.take(chunk, driver, &mut sideband.activity, self.options.snapshot);
+            let (sink_state, is_flushed) = (&mut self.sink_states[index], flushed == Some(index));
+            let (time, len, driver) = (chunk.time, chunk.len, &mut *self.hardware.driver);
+            let taken =
+                sink_state.take(chunk, driver, &mut sideband.activity, self.options.snapshot);
             let Some(wrapped) = taken else { continue };
-            if let Some((stall, size)) = self.stall.as_mut().zip(channel.queue.lane.sink.size) {
+            if let Some((stall, size)) =
+                self.stall.as_mut().zip(sink_state.queue.assignment.sink.size)
+            {
                 stall.note_chunk(len, size);
             }
-            channel.pace.emptied(time, len, wrapped, is_flushed);
+            sink_state.pacer.emptied(time, len, wrapped, is_flushed);
             gave |= is_flushed && len > 0;
         }
         gave
     }
 
-    fn deliver(&mut self, index: usize, sideband: &mut Sideband<'_>) {
-        let (driver, queue) = (&mut *self.capture.driver, &mut self.channels[index].queue);
+    fn deliver(&mut self, index: usize, sideband: &mut SidebandRecorder<'_>) {
+        let (driver, queue) = (&mut *self.hardware.driver, &mut self.sink_states[index].queue);
         if self.options.snapshot {
             return queue.forget_overwritten(driver, false);
         }
@@ -289,23 +323,23 @@ impl<'a> Tracer<'a> {
         // Maps go first, so that a capture that is cut short can still be decoded.
         sideband.flush();
         let held = !self.link.has_room(len as usize) && self.hold(sideband);
-        let (driver, queue) = (&mut *self.capture.driver, &mut self.channels[index].queue);
+        let (driver, queue) = (&mut *self.hardware.driver, &mut self.sink_states[index].queue);
         queue.deliver(driver, self.link, sideband.activity.only_thread(), held);
     }
 
     /// Enables the events that the kernel disabled after a loss.
-    fn restart(&mut self, index: usize, sideband: &mut Sideband<'_>) {
-        let (now, channel) = (self.kernel.now(), &mut self.channels[index]);
+    fn restart(&mut self, index: usize, sideband: &mut SidebandRecorder<'_>) {
+        let (now, sink_state) = (self.kernel.now(), &mut self.sink_states[index]);
         let mut cpus: Vec<_> =
-            channel.stopped.iter().filter(|s| s.retry <= now).map(|s| s.cpu).collect();
+            sink_state.stopped.iter().filter(|s| s.retry <= now).map(|s| s.cpu).collect();
         // A thread that is born during a flush can miss the enabling, and inherit the disabling.
         let births = sideband.activity.births;
-        if std::mem::replace(&mut channel.births, births) != births
-            && now < channel.last_flush + 100 * MILLISECOND
-            && channel.stopped.is_empty()
-            && !self.capture.through_sysfs
+        if std::mem::replace(&mut sink_state.births, births) != births
+            && now < sink_state.last_flush + 100 * MILLISECOND
+            && sink_state.stopped.is_empty()
+            && !self.hardware.through_sysfs
         {
-            cpus.clone_from(&channel.queue.lane.cpus);
+            cpus.clone_from(&sink_state.queue.assignment.cpus);
         }
         if cpus.is_empty() {
             return;
@@ -313,27 +347,32 @@ impl<'a> Tracer<'a> {
         cpus.iter().for_each(|&cpu| self.switch_on(index, cpu, &mut sideband.activity));
         let now = self.kernel.now();
         sideband.drain();
-        self.channels[index].account_for_stopped(&sideband.activity, now);
-        self.channels[index].stopped.retain(|stopped| !cpus.contains(&stopped.cpu));
+        self.sink_states[index].account_for_stopped(&sideband.activity, now);
+        self.sink_states[index].stopped.retain(|stopped| !cpus.contains(&stopped.cpu));
     }
 
-    fn flush(&mut self, index: usize, target: &Target, sideband: &mut Sideband<'_>) {
+    fn flush(
+        &mut self,
+        index: usize,
+        target: &ObservedTarget,
+        sideband: &mut SidebandRecorder<'_>,
+    ) {
         let held = self.hold(sideband);
         sideband.drain();
         let start = self.kernel.now().saturating_sub(CLOCK_SLACK);
         // Busy CPUs stop last and start first, which shortens their pause.
-        let lane = self.capture.plan.lanes[index].clone();
+        let assignment = self.hardware.plan.assignments[index].clone();
         let (mut busy, mut cpus): (Vec<u32>, Vec<u32>) =
-            lane.cpus.iter().partition(|&&cpu| sideband.activity.runs(cpu));
+            assignment.cpus.iter().partition(|&&cpu| sideband.activity.runs(cpu));
         cpus.extend(&busy);
         self.switch_off(index, &cpus, &mut sideband.activity);
         let gave = self.collect(sideband, Some(index));
         let is_cramped =
-            |&cpu: &u32| self.capture.driver.room(cpu).is_some_and(|(free, size)| free < size / 4);
+            |&cpu: &u32| self.hardware.driver.room(cpu).is_some_and(|(free, size)| free < size / 4);
         if !self.options.snapshot && (held || cpus.iter().any(is_cramped)) {
             sideband.drain();
             let tid = sideband.activity.only_thread();
-            self.channels[index].queue.deliver(&mut *self.capture.driver, self.link, tid, held);
+            self.sink_states[index].queue.deliver(&mut *self.hardware.driver, self.link, tid, held);
         }
         let capacity = self.capacity(index);
         cpus.iter().rev().for_each(|&cpu| self.switch_on(index, cpu, &mut sideband.activity));
@@ -341,9 +380,9 @@ impl<'a> Tracer<'a> {
         sideband.drain();
 
         let whole_cpus = self.traces_whole_cpus(target);
-        let (activity, channel) = (&sideband.activity, &mut self.channels[index]);
-        let mut missed = lane.cpus;
-        if held && target.scope != Scope::Cpus {
+        let (activity, sink_state) = (&sideband.activity, &mut self.sink_states[index]);
+        let mut missed = assignment.cpus;
+        if held && target.scope != TargetScope::Cpus {
             // With a stop pending, a thread that wakes can run only in the kernel.
             let in_kernel = !whole_cpus && self.options.traces_kernel();
             missed.retain(|&cpu| in_kernel && activity.ran(cpu, start));
@@ -355,55 +394,65 @@ impl<'a> Tracer<'a> {
             missed.retain(|&cpu| busy.contains(&cpu) || activity.ran(cpu, start));
         }
         if !missed.is_empty() {
-            let loss = channel.queue.loss(LossReason::FLUSH_PAUSE, end);
-            channel.queue.lose(TraceLoss { cpus: missed, nanoseconds: Some(end - start), ..loss });
+            let loss = sink_state.queue.loss(LossReason::FLUSH_PAUSE, end);
+            sink_state.queue.lose(TraceLoss {
+                cpus: missed,
+                nanoseconds: Some(end - start),
+                ..loss
+            });
         }
         if !held {
-            channel.account_for_stopped(&sideband.activity, start);
+            sink_state.account_for_stopped(&sideband.activity, start);
         }
-        channel.stopped.retain(|stopped| stopped.reason == LossReason::START_FAILED);
-        channel.pace.resume(end, capacity);
-        channel.last_flush = end;
-        channel.is_stuck = false;
+        sink_state.stopped.retain(|stopped| stopped.reason == LossReason::START_FAILED);
+        sink_state.pacer.resume(end, capacity);
+        sink_state.last_flush = end;
+        sink_state.is_stuck = false;
     }
 
     fn switch_off(&mut self, index: usize, cpus: &[u32], activity: &mut Activity) {
         for &cpu in cpus {
-            activity.remember(cpu, self.kernel.now().saturating_sub(CLOCK_SLACK), Move::Off);
+            activity.remember(cpu, self.kernel.now().saturating_sub(CLOCK_SLACK), Transition::Off);
             // This fails only for a CPU that has gone offline, which stopped its unit anyway.
-            drop(self.capture.driver.switch(cpu, false));
+            drop(self.hardware.driver.switch(cpu, false));
         }
-        let queue = &mut self.channels[index].queue;
-        if let Err(error) = self.capture.driver.empty(&queue.lane) {
+        let queue = &mut self.sink_states[index].queue;
+        if let Err(error) = self.hardware.driver.empty(&queue.assignment) {
             queue.lose(queue.loss(LossReason::START_FAILED, self.kernel.now()));
-            self.error.get_or_insert_with(|| format!("/dev/{}: {error}", queue.lane.sink.name));
+            self.error
+                .get_or_insert_with(|| format!("/dev/{}: {error}", queue.assignment.sink.name));
         }
     }
 
     pub fn stop(&mut self, activity: &mut Activity) {
-        for index in 0..self.channels.len() {
-            self.switch_off(index, &self.capture.plan.lanes[index].cpus.clone(), activity);
+        for index in 0..self.sink_states.len() {
+            self.switch_off(index, &self.hardware.plan.assignments[index].cpus.clone(), activity);
         }
         self.stall = None;
     }
 
     /// Sends what is left, however slow the link is, and gives the hardware back.
-    pub fn finish(mut self, target: &Target, sideband: &mut Sideband<'_>) {
+    pub fn finish(mut self, target: &ObservedTarget, sideband: &mut SidebandRecorder<'_>) {
         let (link, now) = (self.link, self.kernel.now());
         self.collect(sideband, None);
         self.collect(sideband, None);
         sideband.flush();
         let activity = &mut sideband.activity;
-        for channel in &mut self.channels {
-            channel.close(activity, now);
+        for sink_state in &mut self.sink_states {
+            sink_state.close(activity, now);
             if self.options.snapshot {
-                channel.queue.forget_overwritten(&mut *self.capture.driver, true);
+                sink_state.queue.forget_overwritten(&mut *self.hardware.driver, true);
             }
-            channel.queue.deliver(&mut *self.capture.driver, link, activity.only_thread(), true);
-            channel.queue.close(link);
+            sink_state.queue.deliver(
+                &mut *self.hardware.driver,
+                link,
+                activity.only_thread(),
+                true,
+            );
+            sink_state.queue.close(link);
         }
-        let mut cpus = self.capture.plan.untraced.clone();
-        cpus.retain(|&cpu| target.scope == Scope::Cpus || activity.ran(cpu, 0));
+        let mut cpus = self.hardware.plan.untraced.clone();
+        cpus.retain(|&cpu| target.scope == TargetScope::Cpus || activity.ran(cpu, 0));
         if !cpus.is_empty() {
             let (reason, sink) = (LossReason::NO_SINK, String::new());
             link.send(

@@ -11,7 +11,7 @@ use coretrail_format::{
 };
 
 use crate::{
-    coresight::{Chunk, Driver, Lane, SinkKind},
+    coresight::{SinkAssignment, SinkChunk, SinkKind, TraceDriver},
     kernel::abi::aux,
     link::Link,
 };
@@ -19,14 +19,14 @@ use crate::{
 /// Bounds the bookkeeping of all queues, however small the chunks are.
 const MOST_CHUNKS: usize = 32 << 10;
 
-struct Waiting {
+struct WaitingChunk {
     losses: Vec<TraceLoss>,
-    chunk: Chunk,
+    chunk: SinkChunk,
 }
 
-pub struct Queue {
-    pub lane: Lane,
-    waiting: VecDeque<Waiting>,
+pub struct ChunkQueue {
+    pub assignment: SinkAssignment,
+    waiting: VecDeque<WaitingChunk>,
     most: usize,
     /// What was lost after the last waiting chunk.
     losses: Vec<TraceLoss>,
@@ -49,15 +49,15 @@ fn merge(losses: &mut Vec<TraceLoss>, loss: TraceLoss) {
     }
 }
 
-impl Queue {
-    pub fn new(lane: Lane, queues: usize) -> Self {
+impl ChunkQueue {
+    pub fn new(assignment: SinkAssignment, queues: usize) -> Self {
         let (waiting, most) = (VecDeque::new(), MOST_CHUNKS / queues);
-        Self { lane, waiting, most, losses: Vec::new(), sent: 0, start_failures: 0 }
+        Self { assignment, waiting, most, losses: Vec::new(), sent: 0, start_failures: 0 }
     }
 
     /// A loss on all of the sink's CPUs, of unknown extent.
     pub fn loss(&self, reason: LossReason, time: u64) -> TraceLoss {
-        let (sink, cpus) = (self.lane.sink.name.clone(), self.lane.cpus.clone());
+        let (sink, cpus) = (self.assignment.sink.name.clone(), self.assignment.cpus.clone());
         TraceLoss { reason, sink, cpus, bytes: None, nanoseconds: None, time }
     }
 
@@ -67,11 +67,11 @@ impl Queue {
     }
 
     /// Takes a chunk, and the losses that its flags tell of. True if the sink overflowed.
-    pub fn push(&mut self, chunk: Chunk, snapshot: bool) -> bool {
-        let Chunk { time, len, flags, .. } = chunk;
-        let is_trbe = self.lane.sink.kind == SinkKind::Trbe;
+    pub fn push(&mut self, chunk: SinkChunk, snapshot: bool) -> bool {
+        let SinkChunk { time, len, flags, .. } = chunk;
+        let is_trbe = self.assignment.sink.kind == SinkKind::Trbe;
         let truncated = flags & aux::TRUNCATED != 0;
-        let fills_sink = self.lane.sink.size.is_some_and(|size| len >= size);
+        let fills_sink = self.assignment.sink.size.is_some_and(|size| len >= size);
         // TRBE skips bytes to align its next buffer.
         if chunk.skipped > 0 && !is_trbe {
             let bytes = Some(chunk.skipped);
@@ -101,14 +101,15 @@ impl Queue {
             self.lose(loss);
         }
         if len > 0 {
-            self.waiting.push_back(Waiting { losses: std::mem::take(&mut self.losses), chunk });
+            self.waiting
+                .push_back(WaitingChunk { losses: std::mem::take(&mut self.losses), chunk });
         }
         loss.into_iter().for_each(|loss| self.lose(loss));
         reason.is_some() && len > 0
     }
 
     /// Drops a chunk that holds nothing new. Its space is freed with that of a later one.
-    pub fn discard(&self, driver: &mut dyn Driver, chunk: &Chunk) {
+    pub fn discard(&self, driver: &mut dyn TraceDriver, chunk: &SinkChunk) {
         if self.waiting.is_empty() {
             driver.release(chunk);
         }
@@ -119,8 +120,8 @@ impl Queue {
         self.waiting.front().map(|waiting| waiting.chunk.len)
     }
 
-    fn drop_oldest(&mut self, driver: &mut dyn Driver, reason: LossReason) {
-        let Some(Waiting { mut losses, chunk }) = self.waiting.pop_front() else { return };
+    fn drop_oldest(&mut self, driver: &mut dyn TraceDriver, reason: LossReason) {
+        let Some(WaitingChunk { mut losses, chunk }) = self.waiting.pop_front() else { return };
         driver.release(&chunk);
         merge(&mut losses, TraceLoss { bytes: Some(chunk.len), ..self.loss(reason, chunk.time) });
         let next = self.waiting.front_mut().map_or(&mut self.losses, |next| &mut next.losses);
@@ -129,10 +130,10 @@ impl Queue {
 
     /// For a snapshot: forgets what the rings have overwritten. With `thorough`, also all that
     /// came before any such chunk, so that the rest has no holes.
-    pub fn forget_overwritten(&mut self, driver: &mut dyn Driver, thorough: bool) {
+    pub fn forget_overwritten(&mut self, driver: &mut dyn TraceDriver, thorough: bool) {
         let mut stale = self.waiting.len().saturating_sub(self.most);
         for index in 0..self.waiting.len() {
-            let Waiting { chunk, .. } = &mut self.waiting[index];
+            let WaitingChunk { chunk, .. } = &mut self.waiting[index];
             let (len, time) = (chunk.len, chunk.time);
             driver.trim(chunk);
             let left = chunk.len;
@@ -152,17 +153,17 @@ impl Queue {
     /// which would stop the trace for an unknown time, it drops the oldest chunks.
     pub fn deliver(
         &mut self,
-        driver: &mut dyn Driver,
+        driver: &mut dyn TraceDriver,
         link: &Link,
         tid: Option<u32>,
         patient: bool,
     ) {
         let mut data = Vec::new();
-        while let Some(Waiting { losses, chunk }) = self.waiting.front() {
+        while let Some(WaitingChunk { losses, chunk }) = self.waiting.front() {
             if !patient && !link.has_room(chunk.len as usize) {
                 let crowded =
                     |&cpu: &u32| driver.room(cpu).is_none_or(|(free, size)| free < size / 2);
-                if self.waiting.len() <= self.most && !self.lane.cpus.iter().any(crowded) {
+                if self.waiting.len() <= self.most && !self.assignment.cpus.iter().any(crowded) {
                     return;
                 }
                 self.drop_oldest(driver, LossReason::SLOW_LINK);
@@ -170,9 +171,9 @@ impl Queue {
             }
             losses.iter().for_each(|loss| link.send(loss, &[]));
             let is_raw =
-                chunk.flags & aux::FORMAT_RAW != 0 || self.lane.sink.kind == SinkKind::Trbe;
+                chunk.flags & aux::FORMAT_RAW != 0 || self.assignment.sink.kind == SinkKind::Trbe;
             let mut record = TraceData {
-                sink: self.lane.sink.name.clone(),
+                sink: self.assignment.sink.name.clone(),
                 raw_cpu: is_raw.then_some(chunk.cpu),
                 offset: 0,
                 chunk_len: chunk.len,

@@ -5,13 +5,18 @@
 
 use std::time::Duration;
 
+use rustix::process::Signal;
+
 use crate::{
     kernel::{
-        Attr, Event, Journal, Kernel,
+        Attr, Journal, Kernel, PerfEvent,
         abi::{flag, kind, software},
+        scheduling::RaisedPriority,
+        signals::send_signal,
+        tasks::{task_state, threads_of},
     },
-    record::{MILLISECOND, sideband::Sideband},
-    workload::{Scope, Target, Urgency, send_signal, task_state, threads_of},
+    record::{sideband::SidebandRecorder, time::MILLISECOND},
+    workload::{ObservedTarget, TargetScope},
 };
 
 /// A thread that takes longer than this to stop is flushed as it runs, and the loss is reported.
@@ -34,7 +39,7 @@ pub struct Stall<'k> {
     /// The command's process group.
     group: Option<u32>,
     /// For each quantum, the timers; inherited events cannot change their period.
-    timers: Vec<Vec<Box<dyn Event>>>,
+    timers: Vec<Vec<Box<dyn PerfEvent>>>,
     quantum: usize,
     /// The longest quantum that has not yet proved too long.
     ceiling: usize,
@@ -42,13 +47,13 @@ pub struct Stall<'k> {
     fullest: u64,
     /// The time and the count of switches at the last check.
     checked: (u64, u64),
-    _urgency: Urgency,
+    _urgency: RaisedPriority,
 }
 
 impl<'k> Stall<'k> {
     /// `capacity` is that of the smallest sink that needs emptying.
-    pub fn new(kernel: &'k dyn Kernel, target: &Target, capacity: Option<u64>) -> Self {
-        let is_ours = matches!(target.scope, Scope::Command | Scope::Cpus);
+    pub fn new(kernel: &'k dyn Kernel, target: &ObservedTarget, capacity: Option<u64>) -> Self {
+        let is_ours = matches!(target.scope, TargetScope::Command | TargetScope::Cpus);
         let group = target.workload.as_ref().filter(|_| is_ours).map(|workload| workload.pid());
         let pids = target.tasks.iter().map(|task| task.pid);
         let mut stall = Self {
@@ -63,7 +68,7 @@ impl<'k> Stall<'k> {
             ceiling: QUANTA - 1,
             fullest: 0,
             checked: (0, 0),
-            _urgency: Urgency::raise(),
+            _urgency: RaisedPriority::raise(),
         };
         // Each thread, and whom its timer stops.
         let mut threads: Vec<_> =
@@ -80,7 +85,7 @@ impl<'k> Stall<'k> {
                 flags: flag::DISABLED | flag::EXCLUDE_HV,
                 ..Attr::default()
             };
-            attr.set(flag::INHERIT, target.scope != Scope::Threads);
+            attr.set(flag::INHERIT, target.scope != TargetScope::Threads);
             attr.set(flag::ENABLE_ON_EXEC, step == 0 && group.is_some());
             // The shortest quanta would end before a thread is back from the kernel.
             attr.set(flag::EXCLUDE_KERNEL, step < 2 || kernel.system().uid != 0);
@@ -117,7 +122,7 @@ impl<'k> Stall<'k> {
     }
 
     /// Whether a timer has stopped a process.
-    pub fn quantum_has_ended(&mut self, sideband: &Sideband<'_>) -> bool {
+    pub fn quantum_has_ended(&mut self, sideband: &SidebandRecorder<'_>) -> bool {
         let (now, switches) = (self.kernel.now(), sideband.activity.switches);
         if self.timers.is_empty() || switches == self.checked.1 && now < self.checked.0 + RECHECK {
             return false;
@@ -156,7 +161,7 @@ impl<'k> Stall<'k> {
     }
 
     /// True once no thread of the target can run.
-    pub fn hold(&mut self, sideband: &mut Sideband<'_>) -> bool {
+    pub fn hold(&mut self, sideband: &mut SidebandRecorder<'_>) -> bool {
         let kernel = self.kernel;
         let deadline = kernel.now() + PATIENCE;
         loop {
@@ -166,7 +171,7 @@ impl<'k> Stall<'k> {
                 let is_new = !self.held.contains(&pid) && !self.left_alone.contains(&pid);
                 if is_new && task_state(kernel, pid).is_some() {
                     self.remember(pid);
-                    send_signal(pid as i32, libc::SIGSTOP);
+                    send_signal(pid as i32, Signal::STOP);
                     self.held.push(pid);
                 }
             }
@@ -182,9 +187,9 @@ impl<'k> Stall<'k> {
 
     pub fn release(&mut self) {
         if let Some(group) = self.group.filter(|_| !self.held.is_empty()) {
-            send_signal(-(group as i32), libc::SIGCONT);
+            send_signal(-(group as i32), Signal::CONT);
         }
-        self.held.drain(..).for_each(|pid| _ = send_signal(pid as i32, libc::SIGCONT));
+        self.held.drain(..).for_each(|pid| send_signal(pid as i32, Signal::CONT));
     }
 }
 

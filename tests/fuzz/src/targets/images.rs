@@ -4,7 +4,7 @@
 
 use std::io::Cursor;
 
-use coretrail_agent::record::images::elf::Elf;
+use coretrail_agent::record::Elf;
 use coretrail_code::{
     images::{Image, Images, KERNEL_IMAGE},
     tasks::Tasks,

@@ -1,6 +1,6 @@
 //! What users write: events, the values of flags, and sweep plans. The first byte says which.
 
-use coretrail_agent::{counters::Catalog, kernel::played::Played};
+use coretrail_agent::{counters::EventCatalog, kernel::played::PlayedKernel};
 use coretrail_format::{
     cpus::{cpu_list, parse_cpu_list},
     records::CodeRange,
@@ -25,7 +25,7 @@ fn run(mut input: &[u8]) -> bool {
 
 fn events(text: &str) -> bool {
     thread_local! {
-        static CATALOG: Catalog<'static> = Catalog::new(Box::leak(Box::new(device())));
+        static CATALOG: EventCatalog<'static> = EventCatalog::new(Box::leak(Box::new(device())));
     }
     let lists: Vec<String> = text.lines().map(String::from).collect();
     let events = CATALOG.with(|catalog| explained(catalog.resolve(&lists)));
@@ -52,8 +52,8 @@ fn flag(text: &str) -> bool {
 }
 
 /// Two clusters, a PMU outside the cores, and a tracepoint.
-pub fn device() -> Played {
-    let device = Played::new(4);
+pub fn device() -> PlayedKernel {
+    let device = PlayedKernel::new(4);
     let file = |pmu: &str, name: &str, text: &str| {
         device.file(&format!("/sys/bus/event_source/devices/{pmu}/{name}"), text);
     };

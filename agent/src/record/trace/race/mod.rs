@@ -14,8 +14,8 @@ mod swaps;
 mod tests;
 
 use crate::{
-    coresight::{Chunk, Driver},
-    record::sideband::{Move, Moves},
+    coresight::{SinkChunk, TraceDriver},
+    record::sideband::{Transition, Transitions},
 };
 use swaps::Swaps;
 
@@ -24,7 +24,7 @@ const SAMPLE: u64 = 512;
 
 /// Where trace may be missing around a chunk.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Verdict {
+pub struct RaceVerdict {
     /// The sink fell idle before, and gave no chunk then.
     pub lost_before: bool,
     /// Another CPU may have started while it was being copied out.
@@ -36,7 +36,7 @@ pub struct Verdict {
 }
 
 #[derive(Clone, Copy, Default)]
-struct User {
+struct SinkUser {
     /// A thread of the target is on the CPU. Unknown until its first switch.
     runs: Option<bool>,
     is_off: bool,
@@ -46,44 +46,44 @@ struct User {
 
 /// Who uses a sink, and what it gave last.
 #[derive(Default)]
-pub struct Race {
+pub struct RaceDetector {
     swaps: Swaps,
-    users: Vec<User>,
+    users: Vec<SinkUser>,
     emptier: Option<u32>,
     /// A CPU that joined the last chunk's may have outstayed it.
     was_joined: bool,
     content: (u64, Vec<u8>),
 }
 
-impl Race {
+impl RaceDetector {
     /// Judges the chunk that `emptier` gave after `moves`; or, with none, the end of the recording.
-    pub fn judge(&mut self, moves: &Moves, emptier: Option<u32>) -> Verdict {
-        let mut verdict = Verdict {
-            lost_before: moves.overflowed,
+    pub fn judge(&mut self, transitions: &Transitions, emptier: Option<u32>) -> RaceVerdict {
+        let mut verdict = RaceVerdict {
+            lost_before: transitions.overflowed,
             was_shared: self.was_joined,
-            ..Verdict::default()
+            ..RaceVerdict::default()
         };
         let mut first_user = std::mem::replace(&mut self.emptier, emptier);
         let mut has_idled = false;
         // Who started since the last sign that the emptier was still there. Without tracefs, a
         // thread that exits gives none after its switch in.
         let (mut joiners, mut has_idled_before_join) = (Vec::new(), false);
-        for (cpu, how) in self.swaps.remove(&moves.list) {
+        for (cpu, how) in self.swaps.remove(&transitions.list) {
             let user = self.user(cpu);
             let before = *user;
             match how {
-                Move::Start => continue,
-                Move::On | Move::Off => user.is_off = how == Move::Off,
-                _ => user.runs = Some(how == Move::In),
+                Transition::Start => continue,
+                Transition::On | Transition::Off => user.is_off = how == Transition::Off,
+                _ => user.runs = Some(how == Transition::In),
             }
             let ran = before.runs == Some(true);
             user.holds = user.runs == Some(true) && !user.is_off;
             let holds = user.holds;
-            let starts = how == Move::In || holds && !before.holds;
+            let starts = how == Transition::In || holds && !before.holds;
             let leaves = match how {
-                Move::Out | Move::Exiting => !before.is_off,
+                Transition::Out | Transition::Exiting => !before.is_off,
                 // An exit is recorded after the chunk that it causes.
-                Move::Exit => before.holds || before.runs.is_none(),
+                Transition::Exit => before.holds || before.runs.is_none(),
                 _ => before.holds && !holds,
             };
             if ran || starts || leaves {
@@ -113,14 +113,14 @@ impl Race {
         verdict
     }
 
-    fn user(&mut self, cpu: u32) -> &mut User {
+    fn user(&mut self, cpu: u32) -> &mut SinkUser {
         let cpu = cpu as usize;
-        self.users.resize(self.users.len().max(cpu + 1), User::default());
+        self.users.resize(self.users.len().max(cpu + 1), SinkUser::default());
         &mut self.users[cpu]
     }
 
     /// Whether `chunk` looks like the last one.
-    pub fn repeats(&mut self, driver: &dyn Driver, chunk: &Chunk) -> bool {
+    pub fn repeats(&mut self, driver: &dyn TraceDriver, chunk: &SinkChunk) -> bool {
         let (len, mut ends) = (chunk.len.min(SAMPLE), Vec::new());
         driver.copy(chunk, 0, len as usize, &mut ends);
         driver.copy(chunk, chunk.len - len, len as usize, &mut ends);

@@ -7,7 +7,7 @@ use super::*;
 #[derive(Clone, Copy, Debug)]
 enum Step {
     Enable,
-    Record(Move),
+    Record(Transition),
     Trace,
     Update,
     Announce,
@@ -19,27 +19,27 @@ enum Step {
 use Step::*;
 
 const SLEEPS: [Step; 7] =
-    [Enable, Record(Move::In), Trace, Record(Move::Out), Update, Announce, Disable];
-const EXITS: [Step; 6] = [Enable, Record(Move::In), Trace, Update, Announce, DisableAndExit];
+    [Enable, Record(Transition::In), Trace, Record(Transition::Out), Update, Announce, Disable];
+const EXITS: [Step; 6] = [Enable, Record(Transition::In), Trace, Update, Announce, DisableAndExit];
 const SAYS_IT_EXITS: [Step; 8] = [
     Enable,
-    Record(Move::In),
+    Record(Transition::In),
     Trace,
-    Record(Move::Exiting),
+    Record(Transition::Exiting),
     Update,
     Announce,
     Disable,
-    Record(Move::Exit),
+    Record(Transition::Exit),
 ];
 /// It hands its events to a second thread.
 const SWAPS: [Step; 10] = [
     Enable,
-    Record(Move::In),
+    Record(Transition::In),
     Trace,
-    Record(Move::Out),
-    Record(Move::In),
+    Record(Transition::Out),
+    Record(Transition::In),
     Trace,
-    Record(Move::Out),
+    Record(Transition::Out),
     Update,
     Announce,
     Disable,
@@ -57,7 +57,7 @@ struct Sink {
     buffer: Vec<Run>,
     copies: [Vec<Run>; 3],
     runs: [u32; 3],
-    moves: Vec<(u64, u32, Move)>,
+    transitions: Vec<(u64, u32, Transition)>,
     /// Each with the number of moves before it.
     chunks: Vec<(usize, u32, Vec<Run>)>,
     steps: Vec<(u32, Step)>,
@@ -69,13 +69,13 @@ impl Sink {
         let index = cpu as usize;
         match step {
             Enable => {
-                self.moves.push((0, cpu, Move::Start));
+                self.transitions.push((0, cpu, Transition::Start));
                 if self.users == 0 {
                     (self.is_running, self.buffer) = (true, Vec::new());
                 }
                 self.users += 1;
             }
-            Record(how) => self.moves.push((0, cpu, how)),
+            Record(how) => self.transitions.push((0, cpu, how)),
             Trace => {
                 self.buffer.extend(self.is_running.then_some((cpu, self.runs[index])));
                 self.runs[index] += 1;
@@ -87,33 +87,39 @@ impl Sink {
                 self.buffer.retain(|_| self.is_etr);
             }
             Announce if !self.copies[index].is_empty() => {
-                self.chunks.push((self.moves.len(), cpu, std::mem::take(&mut self.copies[index])));
+                self.chunks.push((
+                    self.transitions.len(),
+                    cpu,
+                    std::mem::take(&mut self.copies[index]),
+                ));
             }
             Update | Announce => {}
             Disable => self.users -= 1,
             DisableAndExit => {
                 self.users -= 1;
-                self.moves.push((0, cpu, Move::Exit));
+                self.transitions.push((0, cpu, Transition::Exit));
             }
         }
     }
 
     /// What the capture gets: runs, and `None` for a loss.
     fn story(&self) -> Vec<Option<Run>> {
-        let (mut race, mut story, mut taken) = (Race::default(), Vec::new(), 0);
-        let mut moves = |until: usize| {
-            let list = self.moves[std::mem::replace(&mut taken, until)..until].to_vec();
-            Moves { list, overflowed: false }
+        let (mut race, mut story, mut taken) = (RaceDetector::default(), Vec::new(), 0);
+        let mut transitions = |until: usize| {
+            let list = self.transitions[std::mem::replace(&mut taken, until)..until].to_vec();
+            Transitions { list, overflowed: false }
         };
         let mut last = None;
         for (until, cpu, runs) in &self.chunks {
-            let verdict = race.judge(&moves(*until), Some(*cpu));
+            let verdict = race.judge(&transitions(*until), Some(*cpu));
             let is_stale = last.replace(runs) == Some(runs) && verdict.was_shared;
             story.extend((verdict.lost_before || is_stale).then_some(None));
             story.extend(runs.iter().filter(|_| !is_stale).map(|&run| Some(run)));
             story.extend(verdict.lost_after.then_some(None));
         }
-        story.extend(race.judge(&moves(self.moves.len()), None).lost_before.then_some(None));
+        story.extend(
+            race.judge(&transitions(self.transitions.len()), None).lost_before.then_some(None),
+        );
         story
     }
 
@@ -199,28 +205,29 @@ fn runs_that_are_apart_or_well_overlapped_are_no_loss() {
     }
 }
 
-fn judge(moves: &[(u32, Move)], emptier: u32) -> Verdict {
-    let list = moves.iter().map(|&(cpu, how)| (0, cpu, how)).collect();
-    Race::default().judge(&Moves { list, overflowed: false }, Some(emptier))
+fn judge(transitions: &[(u32, Transition)], emptier: u32) -> RaceVerdict {
+    let list = transitions.iter().map(|&(cpu, how)| (0, cpu, how)).collect();
+    RaceDetector::default().judge(&Transitions { list, overflowed: false }, Some(emptier))
 }
 
 #[test]
 fn one_cpu_cannot_race_with_itself() {
-    let swapped = [(0, Move::In), (0, Move::Out), (0, Move::In), (0, Move::Out)];
-    assert_eq!(judge(&swapped, 0), Verdict::default());
+    let swapped =
+        [(0, Transition::In), (0, Transition::Out), (0, Transition::In), (0, Transition::Out)];
+    assert_eq!(judge(&swapped, 0), RaceVerdict::default());
 }
 
 #[test]
 fn a_flush_must_give_a_chunk_too() {
-    use Move::*;
+    use Transition::*;
     let flushed = [(0, In), (1, In), (1, Out), (0, Off), (1, Off), (1, On), (0, On), (0, Out)];
     assert!(judge(&flushed, 0).lost_before);
-    assert_eq!(judge(&flushed[..5], 0), Verdict { was_shared: true, ..Verdict::default() });
+    assert_eq!(judge(&flushed[..5], 0), RaceVerdict { was_shared: true, ..RaceVerdict::default() });
 }
 
 #[test]
 fn a_cpu_that_joined_and_still_runs_keeps_the_sink_stuck() {
-    use Move::*;
+    use Transition::*;
     let joined = [(0, In), (0, Out), (1, In), (1, Out)];
     let (running, gone) = (judge(&joined[..3], 0), judge(&joined, 0));
     assert!(running.lost_after && running.is_stuck && !running.lost_before);

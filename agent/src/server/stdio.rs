@@ -13,8 +13,11 @@ use std::{
 use coretrail_format::Failure;
 use coretrail_protocol::control::SILENCE_LIMIT;
 
-use super::{jobs, session::Session, sys};
-use crate::kernel::Kernel;
+use super::{jobs, sys};
+use crate::{
+    kernel::Kernel,
+    link::{self, session::HostSession},
+};
 
 /// Android's `shell` user, as which adbd runs.
 const SHELL_UID: u32 = 2000;
@@ -27,7 +30,7 @@ pub fn stdio(kernel: &dyn Kernel, socket: Option<&str>) -> Result<(), Failure> {
         None => (io::stdin().as_fd().try_clone_to_owned())
             .and_then(|input| Ok((input, io::stdout().as_fd().try_clone_to_owned()?))),
     }
-    .map_err(sys::exhausted)?;
+    .map_err(link::exhausted)?;
     sys::widen_pipe(to_host.as_fd());
     let (mut from_host, mut to_host) = (File::from(from_host), File::from(to_host));
     let receive = move |space: &mut [u8], patience| {
@@ -40,7 +43,7 @@ pub fn stdio(kernel: &dyn Kernel, socket: Option<&str>) -> Result<(), Failure> {
         }
     };
     let session =
-        Session::start(Box::new(receive), Box::new(move |bytes| to_host.write_all(bytes)))?;
+        HostSession::start(Box::new(receive), Box::new(move |bytes| to_host.write_all(bytes)))?;
     jobs::serve_host(kernel, session);
     Ok(())
 }

@@ -3,16 +3,16 @@
 use coretrail_format::records::{LossReason, TraceLoss};
 
 use super::{
-    pace::{Gauge, Pace},
-    queue::Queue,
-    race::{Race, Verdict},
+    pacer::{FillGauge, FlushPacer},
+    queue::ChunkQueue,
+    race::{RaceDetector, RaceVerdict},
 };
 use crate::{
-    coresight::{Chunk, Driver, Lane, SinkKind},
+    coresight::{SinkAssignment, SinkChunk, SinkKind, TraceDriver},
     kernel::{Kernel, abi::aux},
     record::{
-        MILLISECOND,
-        sideband::{Activity, Move, Sideband},
+        sideband::{Activity, SidebandRecorder, Transition},
+        time::MILLISECOND,
     },
 };
 
@@ -20,36 +20,36 @@ use crate::{
 const RETRY: u64 = 10 * MILLISECOND;
 
 /// A CPU whose event the kernel has disabled.
-pub struct Stopped {
+pub struct StoppedCpu {
     pub cpu: u32,
     since: u64,
     pub retry: u64,
     pub reason: LossReason,
 }
 
-pub struct Channel {
-    pub queue: Queue,
-    pub pace: Pace,
-    pub gauge: Option<Gauge>,
-    pub stopped: Vec<Stopped>,
+pub struct SinkState {
+    pub queue: ChunkQueue,
+    pub pacer: FlushPacer,
+    pub gauge: Option<FillGauge>,
+    pub stopped: Vec<StoppedCpu>,
     pub last_flush: u64,
-    race: Race,
+    race: RaceDetector,
     /// The driver has left the sink stopped, until all its CPUs are switched off.
     pub is_stuck: bool,
     /// How many threads had been born at the last flush.
     pub births: u64,
 }
 
-impl Channel {
+impl SinkState {
     /// For one of `lanes` sinks.
-    pub fn new(kernel: &dyn Kernel, lane: &Lane, lanes: usize) -> Self {
+    pub fn new(kernel: &dyn Kernel, assignment: &SinkAssignment, assignments: usize) -> Self {
         Self {
-            queue: Queue::new(lane.clone(), lanes),
-            pace: Pace::default(),
-            gauge: Gauge::open(kernel, &lane.sink),
+            queue: ChunkQueue::new(assignment.clone(), assignments),
+            pacer: FlushPacer::default(),
+            gauge: FillGauge::open(kernel, &assignment.sink),
             stopped: Vec::new(),
             last_flush: 0,
-            race: Race::default(),
+            race: RaceDetector::default(),
             is_stuck: false,
             births: 0,
         }
@@ -59,27 +59,27 @@ impl Channel {
     /// the chunk only repeats the last one.
     pub fn take(
         &mut self,
-        chunk: Chunk,
-        driver: &mut dyn Driver,
+        chunk: SinkChunk,
+        driver: &mut dyn TraceDriver,
         activity: &mut Activity,
         snapshot: bool,
     ) -> Option<bool> {
-        let Chunk { cpu, time, len, .. } = chunk;
+        let SinkChunk { cpu, time, len, .. } = chunk;
         self.account_for_stopped(activity, time);
         if chunk.flags & aux::TRUNCATED != 0 && self.stopped.iter().all(|s| s.cpu != cpu) {
             let (retry, reason) = match len {
                 0 if !chunk.ring_was_full => (time + RETRY, LossReason::START_FAILED),
                 _ => (0, LossReason::FLUSH_PAUSE),
             };
-            self.stopped.push(Stopped { cpu, since: time, retry, reason });
-            activity.remember(cpu, time + 1, Move::Off);
+            self.stopped.push(StoppedCpu { cpu, since: time, retry, reason });
+            activity.remember(cpu, time + 1, Transition::Off);
         }
         if len == 0 {
             return Some(self.queue.push(chunk, snapshot));
         }
-        let Lane { cpus, sink, .. } = &self.queue.lane;
-        let verdict = self.race.judge(&activity.take_moves(cpus, time), Some(cpu));
-        let verdict = if activity.may_overlap() { verdict } else { Verdict::default() };
+        let SinkAssignment { cpus, sink, .. } = &self.queue.assignment;
+        let verdict = self.race.judge(&activity.take_transitions(cpus, time), Some(cpu));
+        let verdict = if activity.may_overlap() { verdict } else { RaceVerdict::default() };
         let repeats = sink.kind == SinkKind::Etr && self.race.repeats(driver, &chunk);
         let is_stale = repeats && verdict.was_shared;
         if verdict.lost_before || is_stale {
@@ -101,10 +101,10 @@ impl Channel {
         self.queue.lose(self.queue.loss(LossReason::SINK_STOPPED, time));
     }
 
-    /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`Race`]. The flush
+    /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`RaceDetector`]. The flush
     /// that restarts it gives no new chunk, which shows the loss.
-    pub fn check_capturing(&mut self, now: u64, sideband: &mut Sideband<'_>) {
-        let (cpus, activity) = (&self.queue.lane.cpus, &sideband.activity);
+    pub fn check_capturing(&mut self, now: u64, sideband: &mut SidebandRecorder<'_>) {
+        let (cpus, activity) = (&self.queue.assignment.cpus, &sideband.activity);
         let users = cpus.iter().filter(|&&cpu| activity.ran(cpu, 0)).count();
         let may_race =
             users > 1 && activity.may_overlap() && activity.is_exact() && self.stopped.is_empty();
@@ -117,7 +117,7 @@ impl Channel {
         // A thread that exits has stopped its event a moment before it says so, so look twice.
         for wait in [0, 500] {
             std::thread::sleep(std::time::Duration::from_micros(wait));
-            if !self.gauge.as_ref().is_some_and(Gauge::is_stopped) {
+            if !self.gauge.as_ref().is_some_and(FillGauge::is_stopped) {
                 return;
             }
         }
@@ -141,8 +141,8 @@ impl Channel {
     /// Counts what was lost after the last chunk.
     pub fn close(&mut self, activity: &mut Activity, now: u64) {
         self.account_for_stopped(activity, now);
-        let moves = activity.take_moves(&self.queue.lane.cpus, u64::MAX);
-        if activity.may_overlap() && self.race.judge(&moves, None).lost_before {
+        let transitions = activity.take_transitions(&self.queue.assignment.cpus, u64::MAX);
+        if activity.may_overlap() && self.race.judge(&transitions, None).lost_before {
             self.lose_to_race(now);
         }
     }

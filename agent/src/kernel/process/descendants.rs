@@ -4,17 +4,21 @@ use std::fs;
 
 use libc::pid_t;
 
-struct Process {
+struct ProcessIds {
     pid: pid_t,
     parent: pid_t,
     group: pid_t,
 }
 
-fn read(pid: pid_t) -> Option<Process> {
+fn read(pid: pid_t) -> Option<ProcessIds> {
     let stat = fs::read(format!("/proc/{pid}/stat")).ok()?;
     let after_name = &stat[stat.iter().rposition(|&byte| byte == b')')? + 1..];
     let mut fields = std::str::from_utf8(after_name).ok()?.split_whitespace().skip(1);
-    Some(Process { pid, parent: fields.next()?.parse().ok()?, group: fields.next()?.parse().ok()? })
+    Some(ProcessIds {
+        pid,
+        parent: fields.next()?.parse().ok()?,
+        group: fields.next()?.parse().ok()?,
+    })
 }
 
 /// The groups that are led by a process below `root`.

@@ -1,24 +1,32 @@
 //! The threads and maps that exist before recording begins, from `/proc`.
 
-use super::super::images::Mapping;
-use crate::{
-    kernel::{Kernel, Lines},
-    workload::process_folder,
-};
+use crate::kernel::{Kernel, LineReader, tasks::process_folder};
+
+/// An executable mapping, as the kernel describes it.
+pub struct ExecMapping {
+    pub time: u64,
+    pub pid: u32,
+    pub start: u64,
+    pub len: u64,
+    pub file_offset: u64,
+    /// 0 if unknown.
+    pub inode: u64,
+    pub path: String,
+}
 
 /// Hands each executable mapping of `pid` to `each`. False if they cannot be read.
-pub fn mappings(kernel: &dyn Kernel, pid: u32, each: &mut dyn FnMut(Mapping)) -> bool {
+pub fn mappings(kernel: &dyn Kernel, pid: u32, each: &mut dyn FnMut(ExecMapping)) -> bool {
     let Ok(file) = kernel.open(&format!("{}/maps", process_folder(kernel, pid))) else {
         return false;
     };
-    let mut lines = Lines::new(file);
+    let mut lines = LineReader::new(file);
     while let Some(line) = lines.next_line() {
         parse(pid, line).into_iter().for_each(&mut *each);
     }
     true
 }
 
-fn parse(pid: u32, line: &str) -> Option<Mapping> {
+fn parse(pid: u32, line: &str) -> Option<ExecMapping> {
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
@@ -27,15 +35,15 @@ fn parse(pid: u32, line: &str) -> Option<Mapping> {
     let inode = fields.nth(1)?.parse().ok()?;
     let path = Some(fields.next().unwrap_or("").trim_start()).filter(|path| !path.is_empty());
     let path = path.unwrap_or("//anon").into();
-    Some(Mapping { time: 0, pid, start, len: end.checked_sub(start)?, file_offset, inode, path })
-}
-
-/// The CPU that a thread is running on, or waiting for.
-pub fn running_on(kernel: &dyn Kernel, tid: u32) -> Option<u32> {
-    let stat = kernel.text(&format!("/proc/{tid}/task/{tid}/stat"))?;
-    let mut fields = stat.rsplit_once(") ")?.1.split(' ');
-    fields.next().filter(|&state| state == "R")?;
-    fields.nth(35)?.parse().ok()
+    Some(ExecMapping {
+        time: 0,
+        pid,
+        start,
+        len: end.checked_sub(start)?,
+        file_offset,
+        inode,
+        path,
+    })
 }
 
 #[cfg(test)]

@@ -6,20 +6,20 @@
 use std::thread::JoinHandle;
 
 use crate::{
+    kernel::scheduling::{Pinned, RaisedPriority},
     link,
-    workload::{Pinned, Urgency},
 };
 
 /// A thread of its own, since a real-time target could keep it waiting.
 #[derive(Default)]
-pub struct Nudge(Vec<(u32, JoinHandle<()>)>);
+pub struct Preempter(Vec<(u32, JoinHandle<()>)>);
 
-impl Nudge {
+impl Preempter {
     pub fn interrupt(&mut self, cpu: u32) {
         self.0.retain(|(_, thread)| !thread.is_finished());
         if self.0.iter().all(|(waits_for, _)| *waits_for != cpu) {
             // The call returns on the new CPU.
-            let thread = link::spawn(move || drop((Urgency::raise(), Pinned::to(&[cpu]))));
+            let thread = link::spawn(move || drop((RaisedPriority::raise(), Pinned::to(&[cpu]))));
             self.0.extend(thread.ok().map(|thread| (cpu, thread)));
         }
     }

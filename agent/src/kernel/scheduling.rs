@@ -3,8 +3,10 @@
 
 use std::io;
 
-use libc::{c_int, pid_t};
+use libc::pid_t;
+use rustix::process::{getpriority_process, setpriority_process};
 
+/// A set of up to 8,192 CPUs, which is the kernel's limit. The set in rustix holds only 1,024.
 type Mask = [u64; 128];
 
 fn set_mask(tid: pid_t, mask: &Mask) -> io::Result<()> {
@@ -21,11 +23,6 @@ pub(super) fn pin(tid: pid_t, cpus: &[u32]) -> io::Result<()> {
         mask[cpu as usize / 64 % 128] |= 1 << (cpu % 64);
     }
     set_mask(tid, &mask)
-}
-
-pub(super) fn this_thread() -> u32 {
-    // SAFETY: the call takes no arguments.
-    unsafe { libc::syscall(libc::SYS_gettid) as u32 }
 }
 
 /// While this lives, the calling thread stays on certain CPUs.
@@ -47,22 +44,18 @@ impl Drop for Pinned {
 }
 
 /// While this lives, the calling thread gets a CPU ahead of ordinary ones, if it is allowed to.
-pub struct Urgency(c_int);
+pub struct RaisedPriority(i32);
 
-impl Urgency {
+impl RaisedPriority {
     pub fn raise() -> Self {
-        // SAFETY: no memory is involved.
-        unsafe {
-            let old = libc::getpriority(libc::PRIO_PROCESS, 0);
-            libc::setpriority(libc::PRIO_PROCESS, 0, -20);
-            Self(old)
-        }
+        let old = getpriority_process(None).unwrap_or(0);
+        let _ = setpriority_process(None, -20);
+        Self(old)
     }
 }
 
-impl Drop for Urgency {
+impl Drop for RaisedPriority {
     fn drop(&mut self) {
-        // SAFETY: no memory is involved.
-        unsafe { libc::setpriority(libc::PRIO_PROCESS, 0, self.0) };
+        let _ = setpriority_process(None, self.0);
     }
 }

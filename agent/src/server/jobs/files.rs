@@ -10,7 +10,7 @@ use std::{
 use coretrail_format::Failure;
 use coretrail_protocol::control::{FILE_PART, Locate, ReadFile, WriteFile};
 
-use crate::{kernel::Kernel, workload::process_folder};
+use crate::kernel::{Kernel, tasks::process_folder};
 
 const LIBRARY_PATH: &str = "/system/lib64:/apex/com.android.runtime/lib64/bionic:/vendor/lib64:\
     /lib/aarch64-linux-gnu:/lib64:/lib/arm-linux-gnueabihf:/system/lib:/lib:/usr/lib";

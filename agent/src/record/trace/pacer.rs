@@ -4,9 +4,9 @@
 //! show how full it is. Where they do not move while it captures, the last chunks' rate has to do.
 
 use crate::{
-    coresight::Sink,
-    kernel::{Kernel, Source, parse_number},
-    record::MILLISECOND,
+    coresight::TraceSink,
+    kernel::{Kernel, ReadableFile, parse_number},
+    record::time::MILLISECOND,
 };
 
 /// The wait for the first flush while nothing is known of the rate.
@@ -22,13 +22,13 @@ const OLD_AGE: u64 = 400 * MILLISECOND;
 const STRIKES: u32 = 3;
 
 /// A TMC's status register, read pointer and write pointer.
-pub struct Gauge {
-    files: Vec<Box<dyn Source>>,
+pub struct FillGauge {
+    files: Vec<Box<dyn ReadableFile>>,
     size: u64,
 }
 
-impl Gauge {
-    pub fn open(kernel: &dyn Kernel, sink: &Sink) -> Option<Self> {
+impl FillGauge {
+    pub fn open(kernel: &dyn Kernel, sink: &TraceSink) -> Option<Self> {
         let files = ["mgmt/sts", "mgmt/rrp", "mgmt/rwp"].iter();
         let files = files.map(|name| kernel.open(&sink.file(name)).ok()).collect::<Option<_>>()?;
         Some(Self { files, size: sink.size? })
@@ -62,7 +62,7 @@ impl Gauge {
 }
 
 #[derive(Debug, Default)]
-pub struct Pace {
+pub struct FlushPacer {
     /// How much the next chunk can be without loss.
     capacity: u64,
     /// Whether a flush loses nothing, so that it can come early.
@@ -82,7 +82,7 @@ pub struct Pace {
     pub next_look: u64,
 }
 
-impl Pace {
+impl FlushPacer {
     pub fn new(capacity: u64, lossless: bool, now: u64) -> Self {
         Self { capacity, lossless, emptied: now, seen: (now, 0), ..Self::default() }
     }
@@ -205,15 +205,15 @@ mod tests {
     /// Runs a source of `rate` bytes per millisecond into a 64 KiB sink; returns flushes and wraps.
     fn run(rate: u64, total: u64, gauge: fn(u64) -> Option<u64>) -> (u64, u64) {
         const SIZE: u64 = 64 << 10;
-        let (mut pace, mut emptied, mut counts) = (Pace::new(SIZE, false, 0), 0, (0, 0));
+        let (mut pacer, mut emptied, mut counts) = (FlushPacer::new(SIZE, false, 0), 0, (0, 0));
         loop {
-            let now = pace.next_look;
+            let now = pacer.next_look;
             if now / 1000 * rate / 1000 >= total {
                 return counts;
             }
             let fill = (now - emptied) / 1000 * rate / 1000;
-            if pace.look(now, gauge(fill.min(SIZE))) {
-                pace.emptied(now, fill.min(SIZE), fill > SIZE, true);
+            if pacer.look(now, gauge(fill.min(SIZE))) {
+                pacer.emptied(now, fill.min(SIZE), fill > SIZE, true);
                 emptied = now;
                 counts = (counts.0 + 1, counts.1 + u64::from(fill > SIZE));
             }
@@ -229,17 +229,17 @@ mod tests {
 
     #[test]
     fn a_large_sink_leaves_time_for_code_until_it_fills() {
-        let mut pace = Pace::new(4 << 20, false, 0);
-        assert_eq!(pace.spare_time(), 120 * MILLISECOND);
-        pace.look(10_000 * MILLISECOND, Some(3600 << 10));
-        assert_eq!(pace.spare_time(), 16 * MILLISECOND);
+        let mut pacer = FlushPacer::new(4 << 20, false, 0);
+        assert_eq!(pacer.spare_time(), 120 * MILLISECOND);
+        pacer.look(10_000 * MILLISECOND, Some(3600 << 10));
+        assert_eq!(pacer.spare_time(), 16 * MILLISECOND);
     }
 
     #[test]
     fn trace_ages_from_the_last_chunk() {
-        let mut pace = Pace::new(64 << 10, false, 0);
-        pace.emptied(100 * MILLISECOND, 16, false, false);
-        let aged = [450, 500, 550, 900].map(|time| pace.has_aged(time * MILLISECOND));
+        let mut pacer = FlushPacer::new(64 << 10, false, 0);
+        pacer.emptied(100 * MILLISECOND, 16, false, false);
+        let aged = [450, 500, 550, 900].map(|time| pacer.has_aged(time * MILLISECOND));
         assert_eq!(aged, [false, true, false, true]);
     }
 

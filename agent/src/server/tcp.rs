@@ -21,12 +21,15 @@ use coretrail_format::{Failure, text::hex};
 use coretrail_protocol::control::secure;
 use snow::StatelessTransportState;
 
-use super::{jobs, session::Session, sys};
-use crate::kernel::{self, Kernel, signals};
+use super::{jobs, sys};
+use crate::{
+    kernel::{self, Kernel, signals},
+    link::{self, session::HostSession},
+};
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
 /// With more strangers than this, the one that has waited longest is dropped.
-const MAX_STRANGERS: usize = 128;
+const MAX_UNPROVEN: usize = 128;
 
 pub fn serve(
     kernel: &dyn Kernel,
@@ -47,7 +50,7 @@ pub fn serve(
     let listener = TcpListener::bind(listen).map_err(cannot_listen)?;
     listener.set_nonblocking(true).map_err(cannot_listen)?;
     let address = listener.local_addr().map_err(cannot_listen)?;
-    sys::tell(&format!(
+    link::tell(&format!(
         "Listening on {address} for hosts with the key in {}\n",
         key_file.display()
     ));
@@ -59,7 +62,7 @@ pub fn serve(
 }
 
 fn create_key(path: &Path) -> Result<(), Failure> {
-    let text = hex(&sys::random::<32>()?) + "\n";
+    let text = hex(&link::random::<32>()?) + "\n";
     let draft = path.with_extension(std::process::id().to_string());
     let create = || {
         DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
@@ -79,33 +82,33 @@ fn admit(
     listener: TcpListener,
     key: &secure::PresharedKey,
 ) -> Option<(TcpStream, StatelessTransportState)> {
-    let mut strangers = VecDeque::<Stranger>::new();
+    let mut unproven = VecDeque::<UnprovenConnection>::new();
     while !signals::stop_requested() {
         sys::reap();
-        let streams = strangers.iter().map(|stranger| stranger.stream.as_raw_fd());
+        let streams = unproven.iter().map(|connection| connection.stream.as_raw_fd());
         let fds: Vec<_> = streams.chain([listener.as_raw_fd()]).collect();
         kernel::wait(&fds, &[], Duration::from_secs(if fds.len() > 1 { 1 } else { 600 }));
         match listener
             .accept()
             .and_then(|(stream, _)| stream.set_nonblocking(true).map(|()| stream))
         {
-            Ok(stream) => strangers.push_back(Stranger::new(stream)),
+            Ok(stream) => unproven.push_back(UnprovenConnection::new(stream)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             // Out of descriptors, most likely: the listener stays readable.
-            Err(_) if strangers.pop_front().is_some() => {}
+            Err(_) if unproven.pop_front().is_some() => {}
             Err(_) => std::thread::sleep(Duration::from_millis(100)),
         }
-        if strangers.len() > MAX_STRANGERS {
-            strangers.pop_front();
+        if unproven.len() > MAX_UNPROVEN {
+            unproven.pop_front();
         }
-        for _ in 0..strangers.len() {
-            let mut stranger = strangers.pop_front()?;
-            match stranger.advance(key) {
-                Some(false) if stranger.since.elapsed() < HANDSHAKE_LIMIT => {
-                    strangers.push_back(stranger);
+        for _ in 0..unproven.len() {
+            let mut connection = unproven.pop_front()?;
+            match connection.advance(key) {
+                Some(false) if connection.since.elapsed() < HANDSHAKE_LIMIT => {
+                    unproven.push_back(connection);
                 }
                 Some(true) if sys::fork().unwrap_or(false) => {
-                    return Some((stranger.stream, stranger.keys?));
+                    return Some((connection.stream, connection.keys?));
                 }
                 _ => {}
             }
@@ -115,7 +118,7 @@ fn admit(
 }
 
 /// A connection that has not proved itself. Its messages have fixed lengths.
-struct Stranger {
+struct UnprovenConnection {
     stream: TcpStream,
     since: Instant,
     message: [u8; secure::HANDSHAKE_LEN],
@@ -124,7 +127,7 @@ struct Stranger {
     keys: Option<StatelessTransportState>,
 }
 
-impl Stranger {
+impl UnprovenConnection {
     fn new(stream: TcpStream) -> Self {
         let message = [0; secure::HANDSHAKE_LEN];
         Self { stream, since: Instant::now(), message, filled: 0, keys: None }
@@ -155,8 +158,8 @@ impl Stranger {
     }
 }
 
-fn start_session(stream: TcpStream, keys: StatelessTransportState) -> Result<Session, Failure> {
-    stream.set_nonblocking(false).map_err(sys::exhausted)?;
+fn start_session(stream: TcpStream, keys: StatelessTransportState) -> Result<HostSession, Failure> {
+    stream.set_nonblocking(false).map_err(link::exhausted)?;
     let _ = stream.set_nodelay(true);
     let shared = Arc::new((stream, keys));
 
@@ -184,5 +187,5 @@ fn start_session(stream: TcpStream, keys: StatelessTransportState) -> Result<Ses
         }
         (&link.0).write_all(&sealed)
     };
-    Session::start(Box::new(receive), Box::new(send))
+    HostSession::start(Box::new(receive), Box::new(send))
 }

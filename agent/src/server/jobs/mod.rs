@@ -15,13 +15,12 @@ use coretrail_protocol::{
     },
 };
 
-use super::{
-    Link,
-    session::{Request, Session},
-};
 use crate::{
-    kernel::{self, Journal, Kernel, signals},
-    workload::Workload,
+    kernel::{self, Journal, Kernel, process::ChildProcess, signals},
+    link::{
+        Link,
+        session::{HostSession, JobRequest},
+    },
 };
 
 /// Undoes what an agent that was killed left changed, and says so.
@@ -34,7 +33,7 @@ pub fn recover(kernel: &dyn Kernel, link: &Link) {
 }
 
 /// Takes jobs until the host hangs up, or a signal comes.
-pub(super) fn serve_host(kernel: &dyn Kernel, session: Session) {
+pub(super) fn serve_host(kernel: &dyn Kernel, session: HostSession) {
     let link = session.link();
     let mut frequencies = Journal::new(kernel);
     while let Some(request) = session.next_request() {
@@ -73,7 +72,7 @@ pub(super) fn serve_host(kernel: &dyn Kernel, session: Session) {
 }
 
 fn answer<J: Job>(
-    (session, request): (&Session, &Request),
+    (session, request): (&HostSession, &JobRequest),
     run: impl FnOnce(J, &[u8]) -> Result<J::Result, Failure>,
 ) {
     let mut result = request.parse().and_then(|(job, data)| run(job, data));
@@ -87,7 +86,7 @@ fn answer<J: Job>(
 }
 
 fn execute(command: &[String], link: &Link) -> Result<WorkloadEnd, Failure> {
-    let mut workload = Workload::prepare(command, None)?;
+    let mut workload = ChildProcess::prepare(command, None)?;
     workload.release()?;
     loop {
         let over = workload.poll().is_some() || link.should_stop() || signals::stop_requested();

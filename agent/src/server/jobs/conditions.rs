@@ -137,10 +137,10 @@ fn hold(
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::kernel::played::Played;
+    use crate::kernel::played::PlayedKernel;
 
-    fn phone() -> Played {
-        let kernel = Played::new(4);
+    fn phone() -> PlayedKernel {
+        let kernel = PlayedKernel::new(4);
         for cpu in 0..4 {
             let (related, top) = if cpu < 2 { ("0 1", 1_800_000) } else { ("2 3", 2_400_000) };
             let policy = format!("{CPU_DIR}/cpufreq/policy{}", cpu & 2);
@@ -196,7 +196,7 @@ mod tests {
 
     #[test]
     fn a_device_without_cpufreq_says_so() {
-        let kernel = Played::new(2);
+        let kernel = PlayedKernel::new(2);
         let job = HoldFrequency { cpus: None, frequency: Some(Frequency::Highest) };
         let failure = hold_frequency(&kernel, &mut Journal::new(&kernel), &job).unwrap_err();
         assert!(failure.cause.contains("no cpufreq driver"), "{failure}");

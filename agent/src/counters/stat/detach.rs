@@ -8,25 +8,25 @@ use coretrail_protocol::reports::stat::StatRun;
 
 use crate::{
     kernel::{
-        Attr, Event, Kernel,
+        Attr, Kernel, PerfEvent,
         abi::{flag, kind, software},
     },
-    workload::{Scope, Target},
+    workload::{ObservedTarget, TargetScope},
 };
 
 const SET_USER_OR_GROUP_ID: u32 = 0o6000;
 /// A command that was stopped sooner may not have reached its first instruction.
 const SURELY_STARTED_NS: u64 = 100_000_000;
 
-pub struct Witness {
+pub struct DetachDetector {
     program: String,
-    faults: Box<dyn Event>,
+    faults: Box<dyn PerfEvent>,
 }
 
-impl Witness {
+impl DetachDetector {
     /// Only for a program that gives cause, since one more event slows every page fault.
-    pub fn open(kernel: &dyn Kernel, target: &Target) -> Option<Self> {
-        let command = target.workload.as_ref().filter(|_| target.scope == Scope::Command)?;
+    pub fn open(kernel: &dyn Kernel, target: &ObservedTarget) -> Option<Self> {
+        let command = target.workload.as_ref().filter(|_| target.scope == TargetScope::Command)?;
         let mode =
             File::open(command.program()).and_then(|file| file.metadata()).map(|it| it.mode());
         if mode.is_ok_and(|mode| mode & SET_USER_OR_GROUP_ID == 0) {

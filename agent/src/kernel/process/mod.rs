@@ -1,5 +1,7 @@
 //! The measured command, from fork to exit status.
-#![allow(unsafe_code)]
+
+mod descendants;
+mod spawn;
 
 use std::{
     ffi::CString,
@@ -14,10 +16,17 @@ use std::{
 };
 
 use coretrail_format::{Failure, cpus::named_cpus, records::WorkloadEnd};
-use libc::{c_int, pid_t};
+use libc::pid_t;
+use rustix::process::{
+    Pid, Signal, WaitId, WaitIdOptions, WaitOptions, test_kill_process_group, waitid, waitpid,
+};
 
-use super::{descendants, scheduling, spawn};
-use crate::kernel::{self, signals};
+pub(super) use spawn::raise_limits;
+
+use crate::kernel::{
+    self, scheduling,
+    signals::{self, send_signal},
+};
 
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
@@ -25,13 +34,13 @@ const GRACE: Duration = Duration::from_millis(500);
 const STRAGGLE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stream {
+pub enum OutputStream {
     Stdout,
     Stderr,
 }
 
 /// A command in a process group of its own. Dropping it kills the group.
-pub struct Workload {
+pub struct ChildProcess {
     pid: pid_t,
     program: String,
     gate: Option<(File, File)>,
@@ -42,7 +51,7 @@ pub struct Workload {
     outlived: bool,
 }
 
-impl Workload {
+impl ChildProcess {
     /// Forks, and holds the child before `exec` so that events can be opened on it. No shell sees
     /// `command`. Its standard input is empty.
     pub fn prepare(command: &[String], pin: Option<&[u32]>) -> Result<Self, Failure> {
@@ -106,16 +115,18 @@ impl Workload {
         Err(Failure::new(format!("cannot run {}: {error}", self.program), remedy))
     }
 
-    /// The output pipes that are still open, for [`kernel::wait`].
+    /// The output pipes that are still open, for `poll`.
     pub fn fds(&self) -> Vec<RawFd> {
         self.output.iter().flatten().map(File::as_raw_fd).collect()
     }
 
     /// Passes on what the command has written, up to one pipe's worth of each stream. It never
     /// blocks. A command whose output is not read stops when its pipe is full.
-    pub fn read_output(&mut self, each: &mut dyn FnMut(Stream, &[u8])) {
+    pub fn read_output(&mut self, each: &mut dyn FnMut(OutputStream, &[u8])) {
         let mut block = [0; 64 << 10];
-        for (slot, stream) in self.output.iter_mut().zip([Stream::Stdout, Stream::Stderr]) {
+        for (slot, stream) in
+            self.output.iter_mut().zip([OutputStream::Stdout, OutputStream::Stderr])
+        {
             for _ in 0..4 {
                 match slot.as_mut().map(|pipe| pipe.read(&mut block)) {
                     Some(Ok(0)) => *slot = None,
@@ -130,31 +141,26 @@ impl Workload {
     /// group's number cannot pass to another.
     pub fn poll(&mut self) -> Option<&WorkloadEnd> {
         if self.end.is_none() {
-            self.observe(libc::WNOHANG);
+            self.observe(WaitIdOptions::NOHANG);
         }
         self.end.as_ref()
     }
 
-    fn observe(&mut self, flags: c_int) {
-        // SAFETY: `waitid` fills the zeroed struct, with the fields of SIGCHLD.
-        let (pid, code, status) = unsafe {
-            let mut info: libc::siginfo_t = std::mem::zeroed();
-            let flags = flags | libc::WEXITED | libc::WNOWAIT;
-            libc::waitid(libc::P_PID, self.pid as _, &mut info, flags);
-            (info.si_pid(), info.si_code, info.si_status())
-        };
-        let exited = code == libc::CLD_EXITED;
-        self.end = (pid == self.pid).then(|| WorkloadEnd {
-            pid: pid as u32,
-            exit_code: exited.then_some(status),
-            signal: (!exited).then(|| signals::name(status)),
-            core_dumped: code == libc::CLD_DUMPED,
+    fn observe(&mut self, flags: WaitIdOptions) {
+        let flags = flags | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let status =
+            Pid::from_raw(self.pid).and_then(|pid| waitid(WaitId::Pid(pid), flags).ok()?);
+        self.end = status.map(|status| WorkloadEnd {
+            pid: self.pid(),
+            exit_code: status.exit_status(),
+            signal: status.terminating_signal().map(signals::name),
+            core_dumped: status.dumped(),
             stopped_by_agent: self.stopping,
         });
     }
 
     /// Signals the command's whole process group.
-    pub fn signal(&self, signal: c_int) {
+    fn signal(&self, signal: Signal) {
         send_signal(-self.pid, signal);
     }
 
@@ -170,40 +176,40 @@ impl Workload {
             self.stopping = true;
             // Found first, since an orphan is no longer anyone's descendant.
             let mut others = descendants::groups_below(self.pid);
-            for signal in [libc::SIGTERM, libc::SIGCONT] {
+            for signal in [Signal::TERM, Signal::CONT] {
                 self.signal(signal);
-                others.iter().for_each(|group| _ = send_signal(-group, signal));
+                others.iter().for_each(|group| send_signal(-group, signal));
             }
             await_within(GRACE, || {
                 // The number of a group that has gone may pass to another.
-                others.retain(|group| send_signal(-group, 0));
+                others.retain(|&group| {
+                    Pid::from_raw(group).is_some_and(|group| test_kill_process_group(group).is_ok())
+                });
                 self.poll().is_some() && others.is_empty()
             });
-            others.iter().for_each(|group| _ = send_signal(-group, libc::SIGKILL));
+            others.iter().for_each(|group| send_signal(-group, Signal::KILL));
         } else if !self.stopping {
             let pipes = self.fds();
             let are_closed = || kernel::wait(&pipes, &[], Duration::ZERO).len() == pipes.len();
             self.outlived |= !await_within(STRAGGLE, are_closed);
         }
-        self.signal(libc::SIGKILL);
+        self.signal(Signal::KILL);
         if self.end.is_none() {
-            // SAFETY: the child is not reaped, so the ID is still its own. It may have left its group.
-            unsafe { libc::kill(self.pid, libc::SIGKILL) };
-            self.observe(0);
+            // The child may have left its group. It has not been reaped, so the ID is still its own.
+            send_signal(self.pid, Signal::KILL);
+            self.observe(WaitIdOptions::empty());
         }
         self.end.clone().unwrap_or(WorkloadEnd { pid: self.pid(), ..WorkloadEnd::default() })
     }
 }
 
-impl Drop for Workload {
+impl Drop for ChildProcess {
     fn drop(&mut self) {
-        self.signal(libc::SIGKILL);
+        self.signal(Signal::KILL);
         for pid in self.guard.iter().map(|guard| guard.0).chain([self.pid]) {
-            // SAFETY: both are unreaped children of ours.
-            unsafe {
-                libc::kill(pid, libc::SIGKILL);
-                libc::waitpid(pid, std::ptr::null_mut(), 0);
-            }
+            // Neither child has been reaped, so both IDs are still theirs.
+            send_signal(pid, Signal::KILL);
+            let _ = waitpid(Pid::from_raw(pid), WaitOptions::empty());
         }
     }
 }
@@ -217,13 +223,6 @@ fn await_within(limit: Duration, mut is_done: impl FnMut() -> bool) -> bool {
         kernel::wait(&[], &[], Duration::from_millis(5));
     }
     true
-}
-
-/// Signals a process, or with a negative number a process group, and says whether there was one.
-pub fn send_signal(to: pid_t, signal: c_int) -> bool {
-    // 0 and -1 would mean the agent's own group, and everything.
-    // SAFETY: no memory is involved.
-    !matches!(to, -1 | 0) && unsafe { libc::kill(to, signal) } == 0
 }
 
 fn find_program(name: &str) -> Result<String, Failure> {
@@ -275,7 +274,7 @@ fn absent(name: &str) -> String {
 pub fn output_of(command: &[&str]) -> io::Result<String> {
     let command: Vec<String> = command.iter().map(|&word| word.into()).collect();
     let failed = |failure: Failure| io::Error::other(failure.cause);
-    let mut tool = Workload::prepare(&command, None).map_err(failed)?;
+    let mut tool = ChildProcess::prepare(&command, None).map_err(failed)?;
     tool.release().map_err(failed)?;
     let (mut output, started) = ([Vec::new(), Vec::new()], Instant::now());
     loop {

@@ -5,48 +5,37 @@ use std::{
     ffi::CString,
     fs::File,
     io,
-    os::fd::{AsRawFd, FromRawFd, RawFd},
+    os::fd::{AsRawFd, RawFd},
     ptr,
     sync::OnceLock,
 };
 
 use libc::{c_int, pid_t};
+use rustix::{
+    fs::{OFlags, fcntl_setfl},
+    pipe::{PipeFlags, fcntl_setpipe_size, pipe_with},
+    process::{Pid, Resource, Rlimit, getrlimit, setpgid, setrlimit},
+};
 
 /// The limits on open files and on locked memory that the agent started with.
-static OLD_LIMITS: OnceLock<[libc::rlimit; 2]> = OnceLock::new();
+static OLD_LIMITS: OnceLock<[Rlimit; 2]> = OnceLock::new();
 
-fn set_limits([files, memory]: &[libc::rlimit; 2]) {
-    // SAFETY: both calls only read their struct.
-    unsafe {
-        libc::setrlimit(libc::RLIMIT_NOFILE, files);
-        libc::setrlimit(libc::RLIMIT_MEMLOCK, memory);
-    }
+fn set_limits([files, memory]: &[Rlimit; 2]) {
+    let _ = setrlimit(Resource::Nofile, *files);
+    let _ = setrlimit(Resource::Memlock, *memory);
 }
 
 /// Raises both soft limits to the hard ones, and returns that on locked memory.
 pub fn raise_limits() -> Option<u64> {
-    let old = OLD_LIMITS.get_or_init(|| {
-        [libc::RLIMIT_NOFILE, libc::RLIMIT_MEMLOCK].map(|resource| {
-            let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
-            // SAFETY: the call fills `limit`.
-            unsafe { libc::getrlimit(resource, &mut limit) };
-            limit
-        })
-    });
-    set_limits(&old.map(|old| libc::rlimit { rlim_cur: old.rlim_max, ..old }));
-    Some(old[1].rlim_max).filter(|&bytes| bytes != libc::RLIM_INFINITY)
+    let old = OLD_LIMITS.get_or_init(|| [Resource::Nofile, Resource::Memlock].map(getrlimit));
+    set_limits(&old.map(|old| Rlimit { current: old.maximum, ..old }));
+    old[1].maximum
 }
 
 /// The ends for reading and for writing.
 fn pipe() -> io::Result<(File, File)> {
-    let mut fds = [0; 2];
-    // SAFETY: on success both descriptors are new, and ours alone.
-    unsafe {
-        if libc::pipe2(fds.as_mut_ptr(), libc::O_CLOEXEC) != 0 {
-            return Err(io::Error::last_os_error());
-        }
-        Ok((File::from_raw_fd(fds[0]), File::from_raw_fd(fds[1])))
-    }
+    let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
+    Ok((reader.into(), writer.into()))
 }
 
 /// A process that waits just before `exec`.
@@ -65,7 +54,7 @@ pub fn fork_held(program: &CString, arguments: &[CString], stdin: &File) -> io::
     let (gate, verdict, out, err) = (pipe()?, pipe()?, pipe()?, pipe()?);
     let fds = [stdin, &out.1, &err.1, &gate.0, &verdict.1].map(File::as_raw_fd);
     // SAFETY: the child makes only async-signal-safe calls, on memory prepared above.
-    unsafe {
+    let pid = unsafe {
         let pid = libc::fork();
         if pid == 0 {
             libc::setpgid(0, 0);
@@ -85,18 +74,19 @@ pub fn fork_held(program: &CString, arguments: &[CString], stdin: &File) -> io::
             }
             libc::_exit(127);
         }
-        if pid < 0 {
-            return Err(io::Error::last_os_error());
-        }
-        // Both sides set the group, so that it exists whichever runs first.
-        libc::setpgid(pid, pid);
-        for output in [&out.0, &err.0] {
-            libc::fcntl(output.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK);
-            // A wide pipe saves task switches. If it is refused, the usual one serves.
-            libc::fcntl(output.as_raw_fd(), libc::F_SETPIPE_SZ, 256 << 10);
-        }
-        Ok(Held { pid, gate: gate.1, verdict: verdict.0, output: [out.0, err.0] })
+        pid
+    };
+    if pid < 0 {
+        return Err(io::Error::last_os_error());
     }
+    // Both sides set the group, so that it exists whichever runs first.
+    let _ = setpgid(Pid::from_raw(pid), Pid::from_raw(pid));
+    for output in [&out.0, &err.0] {
+        let _ = fcntl_setfl(output, OFlags::NONBLOCK);
+        // A wide pipe saves task switches. If it is refused, the usual one serves.
+        let _ = fcntl_setpipe_size(output, 256 << 10);
+    }
+    Ok(Held { pid, gate: gate.1, verdict: verdict.0, output: [out.0, err.0] })
 }
 
 /// Forks a process that kills the process group `group` once the returned pipe closes. Nothing

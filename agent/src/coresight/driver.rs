@@ -1,0 +1,56 @@
+//! What the recorder needs from either way of running the trace units.
+
+use std::{io, os::fd::RawFd};
+
+use coretrail_format::records::{TraceClock, TraceId};
+
+use super::SinkAssignment;
+
+/// What a sink gave up when it was emptied.
+pub struct SinkChunk {
+    /// The CPU whose event stopped last. A shared sink holds other CPUs' trace too.
+    pub cpu: u32,
+    pub time: u64,
+    pub len: u64,
+    /// `PERF_AUX_FLAG_*`.
+    pub flags: u64,
+    /// Bytes before it that no record accounted for.
+    pub skipped: u64,
+    /// The ring had no room left when this arrived.
+    pub ring_was_full: bool,
+    pub(super) storage: ChunkStorage,
+}
+
+pub(super) enum ChunkStorage {
+    Ring(u64),
+    Memory(Vec<u8>),
+}
+
+/// What has come from the driver since it was last asked.
+#[derive(Default)]
+pub struct DriverOutput {
+    /// In order of time.
+    pub chunks: Vec<SinkChunk>,
+    pub ids: Vec<TraceId>,
+    /// Each CPU whose event was about to start, with the time.
+    pub starts: Vec<(u32, u64)>,
+}
+
+/// A way to run the trace units: through the `cs_etm` PMU, or through sysfs.
+pub trait TraceDriver {
+    /// Readable when chunks are waiting.
+    fn fds(&self) -> Vec<RawFd>;
+    fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()>;
+    /// Called once every CPU of `lane` is switched off.
+    fn empty(&mut self, assignment: &SinkAssignment) -> io::Result<()>;
+    fn collect(&mut self) -> DriverOutput;
+    /// Appends `len` bytes of `chunk`, from `offset`.
+    fn copy(&self, chunk: &SinkChunk, offset: u64, len: usize, out: &mut Vec<u8>);
+    /// Frees the space of `chunk`, and of those before it.
+    fn release(&mut self, chunk: &SinkChunk);
+    /// The free and the total bytes of a CPU's ring, if it has one.
+    fn room(&self, cpu: u32) -> Option<(u64, u64)>;
+    /// Cuts `chunk` down to what an overwriting ring still holds of it.
+    fn trim(&self, chunk: &mut SinkChunk);
+    fn clock(&self) -> Option<TraceClock>;
+}

@@ -1,0 +1,35 @@
+//! Gives each image its ID, and sends its `Image` record.
+
+use coretrail_format::records::{Image, ImageData};
+
+use crate::link::Link;
+
+/// Numbers images, and announces them.
+pub struct ImageAnnouncer<'a> {
+    pub link: &'a Link,
+    pub count: u32,
+}
+
+impl ImageAnnouncer<'_> {
+    pub fn announce(&mut self, path: &str, build_id: Vec<u8>, size: u64) -> Image {
+        let image = Image { id: self.count, path: path.into(), build_id, size };
+        self.count += 1;
+        self.link.send(&image, &[]);
+        image
+    }
+
+    /// An image that is small enough for one frame.
+    pub fn send_whole(
+        &mut self,
+        path: &str,
+        build_id: Vec<u8>,
+        data: Option<&[u8]>,
+        size: u64,
+    ) -> u32 {
+        let image = self.announce(path, build_id, size).id;
+        if let Some(data) = data {
+            self.link.send(&ImageData { image, part: 0, offset: 0, last: true }, data);
+        }
+        image
+    }
+}
