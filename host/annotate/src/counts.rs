@@ -1,4 +1,4 @@
-//! Counts for single instructions.
+//! Counts the executions or samples of each instruction.
 
 use std::{collections::BTreeMap, ops::Range};
 
@@ -10,28 +10,35 @@ use coretrail_input::{
     progress::ProgressFn,
 };
 
+/// What is known about one instruction.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Count {
-    /// Executions for trace; the sum of periods for samples.
+pub struct InstructionCount {
+    /// For trace this is the number of executions. For samples it is the sum of their periods.
     pub count: u64,
+    /// How often the instruction was a taken branch.
     pub taken: u64,
-    /// Of the blocks that end here.
+    /// The cycles of the blocks that end at this instruction.
     pub cycles: u64,
+    /// Whether the trace shows that the instruction is a conditional branch.
     pub conditional: bool,
+    /// Whether the trace shows that the instruction is an indirect branch.
     pub indirect: bool,
+    /// The instruction set in which it ran. Samples do not record this.
     pub isa: Option<Isa>,
 }
 
+/// The counts of every instruction that was traced or sampled.
 #[derive(Default)]
-pub struct Counts {
-    instructions: BTreeMap<Location, Count>,
-    /// Empty for samples.
+pub struct InstructionCounts {
+    instructions: BTreeMap<Location, InstructionCount>,
+    /// The block counts from which these were made. They are empty for samples.
     pub flow: FlowCounts,
 }
 
-impl Counts {
+impl InstructionCounts {
+    /// Gives each instruction the counts of the blocks that contain it.
     pub fn of_flow(input: &Input, flow: FlowCounts) -> Self {
-        let mut instructions: BTreeMap<Location, Count> = BTreeMap::new();
+        let mut instructions: BTreeMap<Location, InstructionCount> = BTreeMap::new();
         for &BlockCount { block, taken, not_taken, cycles } in &flow.blocks {
             let code = input.images.get(block.image).code().unwrap_or_default();
             for offset in block.instruction_offsets(code) {
@@ -42,7 +49,8 @@ impl Counts {
             let last = instructions.entry((block.image, block.last())).or_default();
             last.taken += taken;
             last.cycles += cycles;
-            // A block that starts inside an IT block cannot see its branch's condition.
+            // A block that starts inside an IT block does not know that its branch has a condition.
+            // A branch that was ever not taken must have one.
             last.conditional |=
                 block.branch.is_some_and(|branch| branch.conditional || not_taken > 0);
             last.indirect |= block.is_indirect();
@@ -50,6 +58,7 @@ impl Counts {
         Self { instructions, flow }
     }
 
+    /// Sums the periods of the samples of `event` that pass `filter`, in one pass over the input.
     pub fn of_samples(
         input: &Input,
         filter: &Filter,
@@ -68,19 +77,19 @@ impl Counts {
         counts
     }
 
-    /// The counted instructions in part of an image, in order.
+    /// Returns the instructions in `range` of an image that have a count, in order.
     pub fn within(
         &self,
         image: ImageId,
         range: Range<FileOffset>,
-    ) -> impl Iterator<Item = (FileOffset, &Count)> {
+    ) -> impl Iterator<Item = (FileOffset, &InstructionCount)> {
         let counted =
             self.instructions.range((image, range.start)..(image, range.end.max(range.start)));
         counted.map(|(&(_, offset), count)| (offset, count))
     }
 
-    /// Where the branch at `from` led, and how often.
-    pub fn targets(&self, from: Location) -> impl Iterator<Item = (Location, u64)> {
+    /// Returns each target of the branch at `from`, and how often the branch went there.
+    pub(crate) fn targets(&self, from: Location) -> impl Iterator<Item = (Location, u64)> {
         let later = self.flow.branches.range((from, Location::default())..);
         later
             .take_while(move |((branch, _), _)| *branch == from)

@@ -1,4 +1,5 @@
-//! Instructions as text, for people. The decoder classifies branches on its own.
+//! Turns instructions into text for people to read. The trace decoder does not depend on this,
+//! because it classifies branches itself.
 
 use std::cell::OnceCell;
 
@@ -15,7 +16,7 @@ use coretrail_decode::{FileOffset, Isa};
 use coretrail_input::Input;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-enum Set {
+enum InstructionSet {
     A64,
     A32,
     T32,
@@ -23,36 +24,42 @@ enum Set {
     X86,
 }
 
+/// One instruction, or one unit of data in the code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Disassembled {
+    /// Its length in bytes.
     pub len: u64,
+    /// The mnemonic and the operands.
     pub text: String,
     /// Whether it is an Arm branch with a condition of its own.
     pub conditional: bool,
 }
 
+/// Disassembles the code of one image.
 pub struct Disassembler<'a> {
     image: &'a Image,
-    usual: Set,
+    /// The instruction set to assume where neither a mapping symbol nor the trace gives one.
+    usual: InstructionSet,
     engines: [OnceCell<Option<Capstone>>; 5],
 }
 
 impl<'a> Disassembler<'a> {
+    /// Makes a disassembler for `image`, which belongs to `input`.
     pub fn new(image: &'a Image, input: &Input) -> Self {
         let device = input.device.machine.as_str();
         let usual = match image.machine() {
-            Some(ElfMachine::X86_64) => Set::X86_64,
-            Some(ElfMachine::X86) => Set::X86,
-            Some(ElfMachine::Arm) => Set::T32,
-            None if device == "x86_64" => Set::X86_64,
-            None if device.starts_with("armv") => Set::T32,
-            _ => Set::A64,
+            Some(ElfMachine::X86_64) => InstructionSet::X86_64,
+            Some(ElfMachine::X86) => InstructionSet::X86,
+            Some(ElfMachine::Arm) => InstructionSet::T32,
+            None if device == "x86_64" => InstructionSet::X86_64,
+            None if device.starts_with("armv") => InstructionSet::T32,
+            _ => InstructionSet::A64,
         };
         Self { image, usual, engines: Default::default() }
     }
 
-    /// The instruction or the data at `offset`; `None` if the image has no bytes there. `isa` is
-    /// what ran nearby, for code without mapping symbols.
+    /// Returns the instruction or the data at `offset`, or `None` if the image has no bytes there.
+    /// `isa` is the instruction set that ran nearby, and is used for code without mapping symbols.
     pub fn at(&self, offset: FileOffset, isa: Option<Isa>) -> Option<Disassembled> {
         let code = self
             .image
@@ -61,19 +68,21 @@ impl<'a> Disassembler<'a> {
             .filter(|code| !code.is_empty())?;
         let set = match (self.image.symbols().encoding_at(offset), isa) {
             (Some(CodeEncoding::Data), _) => return Some(raw(".word", code, 4)),
-            (Some(CodeEncoding::A64), _) | (None, Some(Isa::A64)) => Set::A64,
-            (Some(CodeEncoding::A32), _) | (None, Some(Isa::A32)) => Set::A32,
-            (Some(CodeEncoding::T32), _) | (None, Some(Isa::T32)) => Set::T32,
+            (Some(CodeEncoding::A64), _) | (None, Some(Isa::A64)) => InstructionSet::A64,
+            (Some(CodeEncoding::A32), _) | (None, Some(Isa::A32)) => InstructionSet::A32,
+            (Some(CodeEncoding::T32), _) | (None, Some(Isa::T32)) => InstructionSet::T32,
             (None, None) => self.usual,
         };
         Some(self.decode(set, code, offset).unwrap_or_else(|| match set {
-            Set::X86_64 | Set::X86 => raw(".byte", code, 1),
-            Set::T32 if code.get(1).is_none_or(|&high| high < 0xe8) => raw(".inst.n", code, 2),
+            InstructionSet::X86_64 | InstructionSet::X86 => raw(".byte", code, 1),
+            InstructionSet::T32 if code.get(1).is_none_or(|&high| high < 0xe8) => {
+                raw(".inst.n", code, 2)
+            }
             _ => raw(".inst", code, 4),
         }))
     }
 
-    fn decode(&self, set: Set, code: &[u8], offset: FileOffset) -> Option<Disassembled> {
+    fn decode(&self, set: InstructionSet, code: &[u8], offset: FileOffset) -> Option<Disassembled> {
         let engine = self.engines[set as usize].get_or_init(|| engine(set)).as_ref()?;
         let address = self.image.shown_address(offset);
         let decoded = engine.disasm_count(&code[..code.len().min(16)], address, 1).ok()?;
@@ -101,7 +110,7 @@ impl<'a> Disassembler<'a> {
     }
 }
 
-/// `function` or `function+0x10`.
+/// Names an offset as `function` or `function+0x10`.
 pub(crate) fn symbolic(image: &Image, offset: FileOffset) -> Option<String> {
     let symbol = image.symbols().at(offset)?;
     Some(match offset.0 - symbol.start.0 {
@@ -110,7 +119,7 @@ pub(crate) fn symbolic(image: &Image, offset: FileOffset) -> Option<String> {
     })
 }
 
-fn engine(set: Set) -> Option<Capstone> {
+fn engine(set: InstructionSet) -> Option<Capstone> {
     let arm = |mode| {
         Capstone::new()
             .arm()
@@ -120,11 +129,11 @@ fn engine(set: Set) -> Option<Capstone> {
     };
     let x86 = |mode| Capstone::new().x86().mode(mode).syntax(arch::x86::ArchSyntax::Att).build();
     match set {
-        Set::A64 => Capstone::new().arm64().mode(arch::arm64::ArchMode::Arm).build(),
-        Set::A32 => arm(arch::arm::ArchMode::Arm),
-        Set::T32 => arm(arch::arm::ArchMode::Thumb),
-        Set::X86_64 => x86(arch::x86::ArchMode::Mode64),
-        Set::X86 => x86(arch::x86::ArchMode::Mode32),
+        InstructionSet::A64 => Capstone::new().arm64().mode(arch::arm64::ArchMode::Arm).build(),
+        InstructionSet::A32 => arm(arch::arm::ArchMode::Arm),
+        InstructionSet::T32 => arm(arch::arm::ArchMode::Thumb),
+        InstructionSet::X86_64 => x86(arch::x86::ArchMode::Mode64),
+        InstructionSet::X86 => x86(arch::x86::ArchMode::Mode32),
     }
     .ok()
 }
@@ -182,7 +191,7 @@ mod tests {
     }
 
     #[test]
-    fn bytes_that_are_no_instruction_are_shown_raw() {
+    fn bytes_that_are_not_an_instruction_are_shown_raw() {
         assert_eq!(
             disassemble("aarch64", None, &[0xff; 4]),
             (4, ".inst   0xffffffff".into(), false)

@@ -1,4 +1,9 @@
-//! Source and disassembly with counts.
+//! Lists the source lines and instructions of a function, with the counts of each.
+//!
+//! [`InstructionCounts`] holds the counts of a whole recording, and an [`Annotator`] makes an
+//! [`Annotation`] of any function from them.
+
+#![warn(missing_docs)]
 
 mod counts;
 mod disassembler;
@@ -6,89 +11,104 @@ mod source;
 
 use std::{collections::BTreeMap, path::PathBuf};
 
-use coretrail_analysis::profile::{FlowCounts, Function, Location};
+use coretrail_analysis::profile::{Function, Location};
 use coretrail_code::{images::Image, symbols::SourceFrame};
 use coretrail_decode::{FileOffset, ImageId};
-use coretrail_input::{
-    Input,
-    model::{Filter, Metric},
-    progress::ProgressFn,
-};
+use coretrail_input::{Input, model::Metric};
 use serde::Serialize;
 
-pub use counts::{Count, Counts};
+pub use counts::{InstructionCount, InstructionCounts};
 pub use disassembler::{Disassembled, Disassembler};
 
-/// Of a longer symbol, only the instructions that were counted are listed.
+/// If a symbol is longer than this, only its instructions that have a count are listed.
 const MAX_LISTED_BYTES: u64 = 1 << 20;
 
-/// One function, instruction by instruction and line by line.
+/// The counts of one function, for each instruction and for each source line.
 #[derive(Debug, Serialize)]
 pub struct Annotation {
+    /// The demangled name of the function.
     pub name: String,
+    /// The path of the image that holds the function.
     pub image: String,
-    /// The sampled event; `None` for trace, whose counts are exact.
+    /// The name of the sampled event. It is `None` for trace, whose counts are exact.
     pub event: Option<String>,
     /// The sum of the instructions' counts.
     #[serde(rename = "self")]
     pub own: u64,
-    pub instructions: Vec<Instruction>,
-    /// By file and line.
-    pub lines: Vec<Line>,
+    /// The instructions, in the order of their addresses.
+    pub instructions: Vec<AnnotatedInstruction>,
+    /// The source lines, ordered by file and line number.
+    pub lines: Vec<AnnotatedLine>,
 }
 
+/// One instruction and its counts.
 #[derive(Debug, Serialize)]
-pub struct Instruction {
-    /// The link-time address, or the file offset where there is none.
+pub struct AnnotatedInstruction {
+    /// The link-time address, or the file offset if the image has no link-time addresses.
     #[serde(serialize_with = "in_hex")]
     pub address: u64,
+    /// The disassembly.
     pub text: String,
-    /// Executions for trace; the sum of periods for samples.
+    /// For trace this is the number of executions. For samples it is the sum of their periods.
     pub count: u64,
-    /// For a conditional branch in trace.
+    /// How often the branch was taken. Only a conditional branch in trace has this.
     pub taken: Option<u64>,
+    /// How often the branch was not taken. Only a conditional branch in trace has this.
     pub not_taken: Option<u64>,
-    /// Where an indirect branch led, most often first.
-    pub targets: Vec<Target>,
-    /// Of the blocks that end here, interpolated between the trace's cycle counts.
+    /// The targets of an indirect branch, with the most frequent first.
+    pub targets: Vec<BranchTarget>,
+    /// The cycles of the blocks that end at this instruction. They are interpolated between the
+    /// cycle counts in the trace.
     pub cycles: Option<u64>,
-    /// Its line, then the calls that were inlined to bring it here.
-    pub source: Vec<Origin>,
+    /// The instruction's own source line comes first. The rest are the call sites at which that
+    /// code was inlined, from the innermost outwards.
+    pub source: Vec<SourcePosition>,
 }
 
+/// One place that an indirect branch went to.
 #[derive(Debug, Serialize)]
-pub struct Target {
+pub struct BranchTarget {
+    /// The target, written as `function` or `function+0x10`.
     pub name: String,
+    /// How often the branch went there.
     pub count: u64,
 }
 
+/// A position in the source code.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
-pub struct Origin {
+pub struct SourcePosition {
+    /// The path of the source file, as the debug information records it.
     pub file: String,
+    /// The line number, which starts at 1.
     pub line: u32,
+    /// The demangled name of the function that the line belongs to.
     pub function: Option<String>,
 }
 
+/// One source line and its counts.
 #[derive(Debug, Serialize)]
-pub struct Line {
+pub struct AnnotatedLine {
+    /// The path of the source file, as the debug information records it.
     pub file: String,
+    /// The line number, which starts at 1.
     pub line: u32,
     /// The sum of the counts of its instructions.
     #[serde(rename = "self")]
     pub own: u64,
-    /// For trace, the count of its most executed instruction.
+    /// The count of the line's most executed instruction. Only trace has this.
     pub executions: Option<u64>,
-    /// If the source file is at hand.
+    /// The text of the line, if the source file was found.
     pub text: Option<String>,
 }
 
-/// Kernel addresses do not fit a JSON number.
+/// Writes an address as a string, because a JSON number cannot hold a kernel address exactly.
 fn in_hex<S: serde::Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S::Error> {
     serializer.collect_str(&format_args!("{address:#x}"))
 }
 
 impl Annotation {
-    pub fn line(&self, origin: &Origin) -> Option<&Line> {
+    /// Returns the counts of the source line at `origin`.
+    pub fn line(&self, origin: &SourcePosition) -> Option<&AnnotatedLine> {
         let found = self
             .lines
             .binary_search_by_key(&(&origin.file, origin.line), |line| (&line.file, line.line));
@@ -96,37 +116,23 @@ impl Annotation {
     }
 }
 
-/// Counts an input once, and annotates any of its functions.
+/// Annotates any number of functions from one set of counts.
 pub struct Annotator<'a> {
     input: &'a Input,
     metric: Metric,
-    pub counts: Counts,
-    /// Where to look for source files that are not at their recorded paths.
+    counts: InstructionCounts,
+    /// The folders in which to look for source files that are not at their recorded paths.
     pub source_dirs: Vec<PathBuf>,
 }
 
 impl<'a> Annotator<'a> {
-    /// Makes a pass over the trace or the samples, whichever `metric` comes from.
-    pub fn new(
-        input: &'a Input,
-        filter: &Filter,
-        metric: Metric,
-        progress: ProgressFn<'_>,
-    ) -> Self {
-        let counts = match metric {
-            Metric::Instructions => {
-                Counts::of_flow(input, FlowCounts::of_trace(input, filter, progress))
-            }
-            Metric::Event(event) => Counts::of_samples(input, filter, event, progress),
-        };
-        Self::with_counts(input, metric, counts)
-    }
-
-    pub fn with_counts(input: &'a Input, metric: Metric, counts: Counts) -> Self {
+    /// Makes an annotator for `counts`, which must be counts of `metric` in `input`.
+    pub fn new(input: &'a Input, metric: Metric, counts: InstructionCounts) -> Self {
         Self { input, metric, counts, source_dirs: Vec::new() }
     }
 
-    /// A function without a symbol stands for all such code of its image.
+    /// Annotates `function`. A function without a symbol stands for all the code of its image that
+    /// has no symbol.
     pub fn annotate(&self, function: &Function) -> Annotation {
         let instructions =
             function.image.map_or_else(Vec::new, |id| self.instructions(function, id));
@@ -142,25 +148,27 @@ impl<'a> Annotator<'a> {
         }
     }
 
-    fn instructions(&self, function: &Function, id: ImageId) -> Vec<Instruction> {
+    fn instructions(&self, function: &Function, id: ImageId) -> Vec<AnnotatedInstruction> {
         let image = self.input.images.get(id);
         let extent = function.symbol.clone().unwrap_or(FileOffset(0)..FileOffset(u64::MAX));
         let counted = self.counts.within(id, extent.clone());
         let counted = counted.filter(|(offset, _)| {
             function.symbol.is_some() || image.symbols().at(*offset).is_none()
         });
-        let counted: BTreeMap<FileOffset, &Count> = counted.collect();
+        let counted: BTreeMap<FileOffset, &InstructionCount> = counted.collect();
         let whole = function.symbol.is_some() && extent.end.0 - extent.start.0 <= MAX_LISTED_BYTES;
 
         let disassembler = Disassembler::new(image, self.input);
-        let (mut instructions, mut at) = (Vec::new(), extent.start);
+        let mut instructions = Vec::new();
+        let mut at = extent.start;
         let mut isa = counted.values().find_map(|count| count.isa);
         while at < extent.end {
             let next_counted = |from| counted.range(from..).next().map(|(&offset, _)| offset);
             let count = counted.get(&at).copied();
             isa = count.and_then(|count| count.isa).or(isa);
             let decoded = disassembler.at(at, isa).filter(|_| whole || count.is_some());
-            // What was counted is an instruction, whatever the bytes before it look like.
+            // An offset with a count is always the start of an instruction, even if the disassembly
+            // of the bytes before it runs past it.
             let limit = next_counted(FileOffset(at.0 + 1)).unwrap_or(extent.end);
             let next = decoded
                 .as_ref()
@@ -184,18 +192,18 @@ impl<'a> Annotator<'a> {
         image: &Image,
         location: Location,
         text: String,
-        count: Count,
-    ) -> Instruction {
+        count: InstructionCount,
+    ) -> AnnotatedInstruction {
         let origin = |frame: SourceFrame| {
             let function = frame.demangled().map(Into::into);
-            Some(Origin { file: frame.file?, line: frame.line?, function })
+            Some(SourcePosition { file: frame.file?, line: frame.line?, function })
         };
         let frames = image.lines().map(|lines| lines.frames(location.1)).unwrap_or_default();
         let targets = self.counts.targets(location).filter(|_| count.indirect);
-        let mut targets: Vec<Target> =
-            targets.map(|(to, count)| Target { name: self.name(to), count }).collect();
+        let mut targets: Vec<BranchTarget> =
+            targets.map(|(to, count)| BranchTarget { name: self.name(to), count }).collect();
         targets.sort_by_key(|target| std::cmp::Reverse(target.count));
-        Instruction {
+        AnnotatedInstruction {
             address: image.shown_address(location.1),
             text,
             count: count.count,
@@ -213,13 +221,14 @@ impl<'a> Annotator<'a> {
             .unwrap_or_else(|| format!("{}+{offset}", image.name()))
     }
 
-    fn lines(&self, instructions: &[Instruction]) -> Vec<Line> {
+    fn lines(&self, instructions: &[AnnotatedInstruction]) -> Vec<AnnotatedLine> {
         let mut sums: BTreeMap<(&str, u32), (u64, u64)> = BTreeMap::new();
         for (origin, count) in
             instructions.iter().filter_map(|i| Some((i.source.first()?, i.count)))
         {
             let (own, most) = sums.entry((&origin.file, origin.line)).or_default();
-            (*own, *most) = (own.saturating_add(count), count.max(*most));
+            *own = own.saturating_add(count);
+            *most = count.max(*most);
         }
         let mut files = BTreeMap::new();
         let line = |((file, line), (own, most)): ((&str, u32), (u64, u64))| {
@@ -227,7 +236,7 @@ impl<'a> Annotator<'a> {
                 .entry(file.to_owned())
                 .or_insert_with(|| source::read(file, &self.source_dirs));
             let text = (line as usize).checked_sub(1).and_then(|index| texts.get(index)).cloned();
-            Line {
+            AnnotatedLine {
                 file: file.into(),
                 line,
                 own,

@@ -1,18 +1,18 @@
-//! Source text, from the host's disk.
+//! Reads source files from the host's disk.
 
 use std::path::{Component, Path, PathBuf};
 
 use coretrail_code::bytes::Bytes;
 
-/// The path comes from an input, and the text can end up in a report that is passed around. So
-/// only what is plainly source code is read.
+/// Only files with these extensions are read. The path comes from an input, which may be untrusted,
+/// and the text can end up in a report that is shared with others.
 const EXTENSIONS: [&str; 24] = [
     "asm", "c", "c++", "cc", "cpp", "cxx", "d", "f", "f90", "go", "h", "h++", "hh", "hpp", "hxx",
     "inc", "inl", "m", "mm", "rs", "s", "swift", "tcc", "zig",
 ];
 
-/// The lines of `file`, or none. Each of `dirs` is tried with ever shorter tails of the path, and
-/// then the path itself.
+/// Returns the lines of `file`, or no lines if it is not found. Each of `dirs` is tried with the
+/// whole path and then with shorter and shorter ends of it. The path itself is tried last.
 pub(crate) fn read(file: &str, dirs: &[PathBuf]) -> Vec<String> {
     let path = Path::new(file);
     let extension = path.extension().map(|extension| extension.to_string_lossy().to_lowercase());

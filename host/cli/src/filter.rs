@@ -1,7 +1,7 @@
-//! The flags that narrow a report to some CPUs or threads.
+//! The flags that narrow a report to some CPUs, some threads or one event.
 
 use coretrail_format::cpus::parse_cpu_list;
-use coretrail_input::model::Filter;
+use coretrail_recording::{Filter, Selection};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -31,7 +31,18 @@ fn cpus(text: &str) -> Result<Cpus, &'static str> {
         .ok_or("expected a list of CPUs, such as 0-3,6; a cluster is named with --cluster")
 }
 
+#[derive(clap::Args)]
+pub struct EventArg {
+    /// Use the samples of this event [default: the trace, else the first event with samples]
+    #[arg(short, long, value_name = "NAME", help_heading = "Filters")]
+    event: Option<String>,
+}
+
 impl FilterArgs {
+    pub fn selection(&self, event: &EventArg) -> Selection {
+        Selection { filter: self.filter(), event: event.event.clone() }
+    }
+
     pub fn filter(&self) -> Filter {
         Filter {
             cpus: self.cpus.clone().unwrap_or_default(),

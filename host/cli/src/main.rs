@@ -2,7 +2,6 @@
 
 mod commands;
 mod environment;
-mod event;
 mod filter;
 mod heap;
 mod input;

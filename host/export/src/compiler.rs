@@ -1,7 +1,8 @@
-//! Profiles for optimizers: the straight runs and taken branches of one image.
+//! Writes profiles for optimizers. A profile holds the taken branches of one image, and the ranges
+//! of instructions that ran between them.
 //!
-//! Each consumer counts addresses from a base of its own, and given the wrong one it writes an
-//! empty profile without complaint.
+//! Each tool measures addresses from a different base. If it gets addresses from the wrong base, it
+//! writes an empty profile and reports no error.
 
 use std::fmt::Write;
 
@@ -13,9 +14,11 @@ use coretrail_input::Input;
 
 use crate::selection::{images_named, is_command, likeliest, paths};
 
-/// llvm-profgen aligns the executable segment down to this, whatever the device's page size.
+/// llvm-profgen rounds the address of the executable segment down to a multiple of this, whatever
+/// the page size of the device is.
 const PROFGEN_PAGE: u64 = 0x1000;
 
+/// A tool that optimizes a program with the help of a profile.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Optimizer {
     /// `create_llvm_prof --profiler=text` and `create_gcov`, which take file offsets.
@@ -27,7 +30,8 @@ pub enum Optimizer {
 }
 
 impl Optimizer {
-    /// The image to export: the one named, or else the only one that this format can use.
+    /// Chooses the image to export. Among the images that this format can use and that match
+    /// `name`, it takes the only one, or else the recorded command.
     pub fn choose(
         self,
         input: &Input,
@@ -43,7 +47,7 @@ impl Optimizer {
             ([], _, Some(meant)) => self.check(input, input.images.get(meant)).map(|()| meant),
             _ => Err(Failure::usage(
                 format!(
-                    "this format describes one binary, and the input has {}",
+                    "this format describes one binary, but the input has {}",
                     paths(input, &usable)
                 ),
                 "choose one with --image",
@@ -62,7 +66,7 @@ impl Optimizer {
         }
     }
 
-    /// The profile of `id` as text.
+    /// Returns the profile of the image `id`, in the tool's text format.
     pub fn profile(self, input: &Input, flow: &FlowCounts, id: ImageId) -> String {
         let image = input.images.get(id);
         let text = image.segments().iter().find(|segment| segment.executable);
@@ -73,7 +77,8 @@ impl Optimizer {
             Self::Bolt => Some(image.elf_address(offset)?.0),
         };
         let symbol_at = |offset| image.symbols().at(offset);
-        // BOLT follows no run through the PLT, and takes one as a sign of the wrong binary.
+        // BOLT cannot follow a range through the PLT, and it would conclude that it has the wrong
+        // binary.
         let is_left_out =
             |at| self == Self::Bolt && symbol_at(at).is_some_and(|it| it.kind == SymbolKind::Plt);
         let ranges =
@@ -81,7 +86,8 @@ impl Optimizer {
         let ranges = ranges.filter_map(|(&((_, first), last), &count)| {
             Some((address(first)?, address(last)?, count))
         });
-        // What each tool takes for a place in another image. AutoFDO has none.
+        // This is how each tool writes an address in another image. AutoFDO has no way to write
+        // one.
         let outside = match self {
             Self::AutoFdo => None,
             Self::LlvmProfgen => Some(format!("{:x}", 1_u64.wrapping_sub(base))),
@@ -96,11 +102,12 @@ impl Optimizer {
             };
             Some((from, address(to)?, counts))
         });
-        let (ranges, branches): (Vec<_>, Vec<_>) = (ranges.collect(), branches.collect());
+        let ranges: Vec<_> = ranges.collect();
+        let branches: Vec<_> = branches.collect();
 
         let mut text = String::new();
         let mut line = |line: std::fmt::Arguments<'_>| {
-            writeln!(text, "{line}").expect("a string takes any text")
+            writeln!(text, "{line}").expect("writing to a string cannot fail")
         };
         if self == Self::Bolt {
             for (from, to, (count, mispredicted)) in branches {
@@ -115,7 +122,8 @@ impl Optimizer {
                 .iter()
                 .for_each(|(first, last, count)| line(format_args!("{first:x}-{last:x}:{count}")));
             if self == Self::AutoFdo {
-                // Its section of single addresses, which ranges make needless.
+                // AutoFDO has a section for single addresses. It stays empty, because the ranges
+                // hold the same information.
                 line(format_args!("0"));
             }
             line(format_args!("{}", branches.len()));
@@ -129,7 +137,7 @@ impl Optimizer {
 
 pub(crate) fn without_lines(image: &Image) -> Failure {
     Failure::new(
-        format!("{} has no line table, and this format counts source lines", image.path),
+        format!("{} has no line table, but this format counts source lines", image.path),
         "build it with -g or -gline-tables-only, or pass the folder of its unstripped copy with --symfs",
     )
 }

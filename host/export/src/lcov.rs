@@ -1,9 +1,10 @@
-//! Line, function and branch coverage, from trace of a binary that was not instrumented.
+//! Writes line, function and branch coverage. It comes from trace, so the binary needs no
+//! instrumentation.
 
 use std::{collections::BTreeMap, fmt::Write, sync::Arc};
 
 use coretrail_analysis::profile::Profile;
-use coretrail_annotate::{Counts, Disassembler};
+use coretrail_annotate::{Disassembler, InstructionCounts};
 use coretrail_code::symbols::{LineRange, SymbolKind};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::{Failure, text::plain};
@@ -12,19 +13,21 @@ use coretrail_input::{Input, model::Metric};
 use crate::{compiler::without_lines, selection::likeliest};
 
 #[derive(Default)]
-struct File {
-    /// By name: the first line, and the calls.
+struct FileCoverage {
+    /// Maps the name of each function to its first line and its number of calls.
     functions: BTreeMap<String, (u32, u64)>,
-    /// By line, for each copy of it: the count of its most executed instruction.
+    /// A line can be compiled into several functions. This maps each line, and each such copy of
+    /// it, to the count of its most executed instruction.
     lines: BTreeMap<u32, BTreeMap<(ImageId, FileOffset), u64>>,
-    /// By line, for each conditional branch: taken and not taken.
+    /// Maps each line to its conditional branches, with how often each was taken and not taken.
     branches: BTreeMap<u32, Vec<(u64, u64)>>,
 }
 
-/// The tracefile for those of `images` that have line tables.
+/// Returns the lcov tracefile for those of `images` that have line tables. It fails if none has
+/// one.
 pub fn tracefile(
     input: &Input,
-    counts: &Counts,
+    counts: &InstructionCounts,
     profile: &Profile,
     images: &[ImageId],
 ) -> Result<String, Failure> {
@@ -38,7 +41,7 @@ pub fn tracefile(
                 .map(|(image, at)| ((image, at.start), counts.calls)),
         );
     }
-    let mut files: BTreeMap<Arc<str>, File> = BTreeMap::new();
+    let mut files: BTreeMap<Arc<str>, FileCoverage> = BTreeMap::new();
     for &id in images {
         let image = input.images.get(id);
         let disassembler = Disassembler::new(image, input);
@@ -48,9 +51,10 @@ pub fn tracefile(
             image.lines().map(|lines| lines.ranges()).unwrap_or_default()
         {
             let path = paths.entry(file).or_insert_with_key(|file| without_dots(file).into());
-            let (file, symbol) =
-                (files.entry(path.clone()).or_default(), image.symbols().at(start));
-            // A function's first row may follow padding, as with `-fpatchable-function-entry`.
+            let file = files.entry(path.clone()).or_default();
+            let symbol = image.symbols().at(start);
+            // The first row of a function in the line table may come after padding, as it does with
+            // `-fpatchable-function-entry`.
             let is_first =
                 symbol.is_some_and(|symbol| last.replace(symbol.start) != Some(symbol.start));
             if let Some(symbol) = symbol.filter(|it| is_first && it.kind == SymbolKind::Function) {
@@ -62,7 +66,8 @@ pub fn tracefile(
             let counted: BTreeMap<_, _> = counts.within(id, start..end).collect();
             *most = counted.values().map(|count| count.count).fold(*most, u64::max);
 
-            let (mut at, isa) = (start, counted.values().find_map(|count| count.isa));
+            let isa = counted.values().find_map(|count| count.isa);
+            let mut at = start;
             while let Some(instruction) = disassembler.at(at, isa).filter(|_| at < end) {
                 let count = counted.get(&at).map(|&&count| count).unwrap_or_default();
                 if instruction.conditional || count.conditional {
@@ -78,13 +83,14 @@ pub fn tracefile(
     match likeliest(input, images) {
         Some(meant) if files.is_empty() => Err(without_lines(input.images.get(meant))),
         _ => Ok(files.iter().fold("TN:\n".into(), |mut text, (path, file)| {
-            file.write(path, &mut text).expect("a string takes any text");
+            file.write(path, &mut text).expect("writing to a string cannot fail");
             text
         })),
     }
 }
 
-/// One spelling for a header that was reached from several folders.
+/// Removes `.` and `..` from a path, so that a header that was included from several folders has
+/// one name.
 fn without_dots(path: &str) -> String {
     let mut parts = Vec::new();
     for part in path.split('/') {
@@ -99,7 +105,7 @@ fn without_dots(path: &str) -> String {
     parts.join("/")
 }
 
-impl File {
+impl FileCoverage {
     fn write(&self, path: &str, out: &mut String) -> std::fmt::Result {
         writeln!(out, "SF:{}", plain(path))?;
         // lcov splits these lines at commas.
@@ -113,14 +119,16 @@ impl File {
         let entered = self.functions.values().filter(|(_, calls)| *calls > 0).count();
         writeln!(out, "FNF:{}\nFNH:{entered}", self.functions.len())?;
 
-        let (mut found, mut hit) = (0, 0);
+        let mut found = 0;
+        let mut hit = 0;
         for (line, branches) in &self.branches {
             for (block, &(taken, not_taken)) in branches.iter().enumerate() {
                 for (branch, count) in [not_taken, taken].into_iter().enumerate() {
                     let count_or_unreached =
                         if taken + not_taken == 0 { "-".into() } else { count.to_string() };
                     writeln!(out, "BRDA:{line},{block},{branch},{count_or_unreached}")?;
-                    (found, hit) = (found + 1, hit + usize::from(count > 0));
+                    found += 1;
+                    hit += usize::from(count > 0);
                 }
             }
         }

@@ -1,10 +1,12 @@
 //! Writes profiles in the formats of other tools.
 //!
-//! - [`compiler`] is for AutoFDO, llvm-profgen and BOLT, for one image each.
-//! - [`lcov`] is for coverage.
+//! - [`compiler`] writes the profile of one image for AutoFDO, llvm-profgen or BOLT.
+//! - [`lcov`] writes coverage.
 //! - [`perf_data`] writes samples with branch stacks.
-//! - [`timeline`] has the formats that hold call stacks.
-//! - [`html`] is a report in one file.
+//! - [`timeline`] writes the formats that hold call stacks.
+//! - [`html`] writes a report in one file.
+
+#![warn(missing_docs)]
 
 pub mod compiler;
 pub mod html;

@@ -1,4 +1,4 @@
-//! Which images an export is about.
+//! Chooses the images that an export is about.
 
 use std::collections::BTreeMap;
 
@@ -11,8 +11,8 @@ use coretrail_format::{
 };
 use coretrail_input::Input;
 
-/// The images in which something ran, busiest first; with a `name`, only those of that path, base
-/// name or build ID.
+/// Returns the images in which something ran, with the busiest first. If `name` is given, it
+/// returns only the images that have that path, base name or build ID.
 pub fn images_named(
     input: &Input,
     flow: &FlowCounts,
@@ -34,7 +34,7 @@ pub fn images_named(
         let found = all.iter().copied().filter(|&id| matches(input.images.get(id)));
         Some(found.collect::<Vec<_>>()).filter(|found| !found.is_empty())
     };
-    // The binary's path on the host is as good as its path on the device.
+    // Comparing base names lets the user give the binary's path on the host, too.
     let base = name.rsplit(['/', '\\']).next().unwrap_or(name);
     let exact = matching(&|image| image.path == name || hex(&image.build_id) == name);
     exact.or_else(|| matching(&|image| image.name() == base)).ok_or_else(|| {
@@ -44,17 +44,19 @@ pub fn images_named(
     })
 }
 
-/// Whether an image is the command that was recorded.
+/// Returns whether an image is the command that was recorded.
 pub(crate) fn is_command(input: &Input, id: ImageId) -> bool {
     let program = input.session.command.first().and_then(|path| path.rsplit('/').next());
     Some(input.images.get(id).name()) == program
 }
 
-/// The image that the user most likely means: the command, else the first.
+/// Returns the image that the user most likely means: the recorded command, or else the first
+/// image.
 pub(crate) fn likeliest(input: &Input, images: &[ImageId]) -> Option<ImageId> {
     images.iter().find(|&&id| is_command(input, id)).or(images.first()).copied()
 }
 
+/// Lists images for a message. Images that have the same path are shown with their build IDs.
 pub(crate) fn paths(input: &Input, images: &[ImageId]) -> String {
     let all = || images.iter().map(|&id| input.images.get(id));
     let mut builds = BTreeMap::<&str, usize>::new();

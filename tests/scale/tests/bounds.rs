@@ -10,7 +10,7 @@ use coretrail_analysis::{
 use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_export::{
     perf_data,
-    timeline::{self, Calls},
+    timeline::{self, CallSource},
 };
 use coretrail_input::{
     Input, OpenOptions, capture,
@@ -90,8 +90,13 @@ fn a_timeline_is_streamed() {
             let filter = Filter::default();
             let survey = Timeline::survey(input, &filter, &|_| {});
             assert_eq!(survey.instructions, truth.instructions);
-            timeline::perfetto(input, Calls::Traced(survey.into()), &|_| {}, &mut std::io::sink())
-                .unwrap();
+            timeline::perfetto(
+                input,
+                CallSource::Traced(survey.into()),
+                &|_| {},
+                &mut std::io::sink(),
+            )
+            .unwrap();
         },
     );
 }

@@ -5,16 +5,13 @@ use std::{
     path::PathBuf,
 };
 
-use coretrail_analysis::{
-    diff::{Change, Diff, Side},
-    report::Report,
-};
+use coretrail_analysis::diff::{Change, Diff};
 use coretrail_format::{
     Failure, Finding,
     text::{Count, Plain, counted},
 };
-use coretrail_input::{Input, model::Filter};
 use coretrail_protocol::{Outcome, options::Format};
+use coretrail_recording::{Comparison, ComparisonRequest, ComparisonSide, Filter, compare};
 use serde::Serialize;
 
 use crate::{
@@ -89,38 +86,32 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     };
     let first = args.open.open(&args.before)?;
     let second = args.after.as_deref().map(|path| args.open.open(path)).transpose()?;
-    let inputs: [&Input; 2] = [&first, second.as_ref().unwrap_or(&first)];
-    let reports = [0, 1].map(|i| {
-        progress::show(|progress| Report::of(inputs[i], &sides[i].1, args.open.jobs(), progress))
-    });
-
-    let mut findings = Vec::new();
-    for (report, (label, _)) in reports.iter().zip(&sides) {
-        let labelled = |finding: &Finding| Finding {
-            message: format!("{label}: {}", finding.message),
-            ..finding.clone()
-        };
-        findings.extend(report.findings.iter().map(labelled));
-    }
-    let [before, after] = [0, 1].map(|i| Side { input: inputs[i], report: &reports[i] });
-    let (diff, mut outcome) = match reports.iter().any(Report::is_empty) {
-        true => (Diff::default(), Outcome::Empty),
-        false => (Diff::of(before, after, args.event.as_deref())?, Outcome::Done),
+    let [(before_label, before_filter), (after_label, after_filter)] = &sides;
+    let request = ComparisonRequest {
+        before: ComparisonSide { label: before_label, recording: &first, filter: before_filter },
+        after: ComparisonSide {
+            label: after_label,
+            recording: second.as_ref().unwrap_or(&first),
+            filter: after_filter,
+        },
+        event: args.event.as_deref(),
+        threshold: args.threshold,
     };
-    let by_default = diff.metric.event().filter(|_| args.event.is_none());
-    findings.extend(
-        by_default.and_then(|event| reports[0].events_omitted(&first, "the comparison", event)),
-    );
-    if let Some(regression) = args.threshold.and_then(|percent| diff.regression(percent)) {
-        findings.push(regression);
-        outcome = Outcome::Failed;
-    }
+    let Comparison { diff, findings, is_empty, is_regression } =
+        progress::show(|progress| compare(&request, progress))?;
+    let outcome = if is_regression {
+        Outcome::Failed
+    } else if is_empty {
+        Outcome::Empty
+    } else {
+        Outcome::Done
+    };
 
     let mut out = render::stdout();
     let mut print = || {
         match args.format {
             Format::Text => {
-                write_text(&mut out, &diff, [&sides[0].0, &sides[1].0])?;
+                write_text(&mut out, &diff, [before_label, after_label])?;
                 render::findings(&mut out, &findings)?;
             }
             Format::Json => render::json(&mut out, &Document { diff: &diff, findings: &findings })?,

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use coretrail_annotate::{Annotation, Instruction, Origin};
+use coretrail_annotate::{AnnotatedInstruction, Annotation, SourcePosition};
 use coretrail_format::text::{Count, Plain, some_of};
 
 use super::{Cell, Table};
@@ -33,7 +33,7 @@ pub fn write(out: &mut impl Write, annotation: &Annotation, exactness: &str) -> 
     let most = annotation.instructions.iter().map(|instruction| instruction.count).max();
     let width = Count(most.unwrap_or(0)).to_string().len().max(5);
     writeln!(out, "    self%  {:>width$}  instruction", "count")?;
-    let mut shown: &[Origin] = &[];
+    let mut shown: &[SourcePosition] = &[];
     for instruction in &annotation.instructions {
         if let Some(origin) = instruction.source.first().filter(|_| instruction.source != shown) {
             let text = annotation.line(origin).and_then(|line| line.text.as_deref()).unwrap_or("");
@@ -59,8 +59,8 @@ fn place(file: &str, line: u32) -> String {
 }
 
 /// `a.h:3 in clamp, inlined at a.c:10`.
-fn inlining(origins: &[Origin]) -> String {
-    let describe = |(depth, origin): (usize, &Origin)| match &origin.function {
+fn inlining(origins: &[SourcePosition]) -> String {
+    let describe = |(depth, origin): (usize, &SourcePosition)| match &origin.function {
         Some(function) if depth + 1 < origins.len() => {
             format!("{} in {function}", place(&origin.file, origin.line))
         }
@@ -69,7 +69,7 @@ fn inlining(origins: &[Origin]) -> String {
     origins.iter().enumerate().map(describe).collect::<Vec<_>>().join(", inlined at ")
 }
 
-fn notes(instruction: &Instruction) -> String {
+fn notes(instruction: &AnnotatedInstruction) -> String {
     let mut notes = Vec::new();
     if let Some((taken, not_taken)) = instruction.taken.zip(instruction.not_taken) {
         notes.push(format!("taken {}, not taken {}", Count(taken), Count(not_taken)));

@@ -1,4 +1,4 @@
-//! A report in one offline file.
+//! Writes a report as one HTML file that needs no network.
 //!
 //! The page gets its data as JSON and shows it only through `textContent`, so that no name from
 //! a device can become markup.
@@ -18,27 +18,30 @@ use coretrail_format::Finding;
 use coretrail_input::Input;
 use serde::Serialize;
 
+/// The report annotates this many of the busiest functions.
 const ANNOTATED_FUNCTIONS: usize = 10;
+/// If a function has more instructions than this, the report lists only those that have a count.
 const MAX_ANNOTATED_INSTRUCTIONS: usize = 5000;
-/// Frames lighter than this part of the whole are left out of the flame graph, to bound the file.
-const FINEST_FRAME: u64 = 50_000;
+/// The flame graph leaves out boxes that weigh less than the total divided by this. That limits the
+/// size of the file.
+const SMALLEST_BOX_DIVISOR: u64 = 50_000;
 
 #[derive(Serialize)]
-struct Page<'a> {
+struct PageData<'a> {
     title: &'a str,
-    /// What the counts count.
+    /// The unit of the counts: instructions, or the name of the sampled event.
     unit: &'a str,
     exact: bool,
     #[serde(flatten)]
     summary: Summary<'a>,
     findings: &'a [Finding],
-    functions: Vec<Function<'a>>,
-    frames: Vec<Frame<'a>>,
+    functions: Vec<FunctionRow<'a>>,
+    frames: Vec<FlameBox<'a>>,
     annotations: Vec<Annotation>,
 }
 
 #[derive(Serialize)]
-struct Function<'a> {
+struct FunctionRow<'a> {
     name: &'a str,
     image: &'a str,
     #[serde(rename = "self")]
@@ -47,11 +50,12 @@ struct Function<'a> {
     calls: Option<u64>,
 }
 
-/// The depth, the name, the image and the total. Frames come parent first, depth first.
+/// One box of the flame graph: its depth, function name, image name and total. The boxes are listed
+/// depth first, and each comes before its children.
 #[derive(Serialize)]
-struct Frame<'a>(u32, String, &'a str, u64);
+struct FlameBox<'a>(u32, String, &'a str, u64);
 
-/// Writes the page for the event, or the trace, that `tree` and `annotator` were made for.
+/// Writes the page. `tree` and `annotator` must have been made for the same metric.
 pub fn write(
     out: &mut impl Write,
     title: &str,
@@ -65,7 +69,7 @@ pub fn write(
     let named =
         hottest.map(|(id, _)| &profile.functions[id]).filter(|function| function.symbol.is_some());
     let annotations = named.take(ANNOTATED_FUNCTIONS).map(|function| annotator.annotate(function));
-    let page = Page {
+    let page = PageData {
         title,
         unit: tree.metric.name(input),
         exact: tree.metric.is_traced(),
@@ -99,7 +103,7 @@ fn shortened(mut annotation: Annotation) -> Annotation {
     annotation
 }
 
-fn functions<'a>(profile: &'a Profile, tree: &'a CallTree) -> Vec<Function<'a>> {
+fn functions<'a>(profile: &'a Profile, tree: &'a CallTree) -> Vec<FunctionRow<'a>> {
     let key = |function: &'a coretrail_analysis::profile::Function| {
         (&function.name, function.image, function.symbol.as_ref().map(|symbol| symbol.start))
     };
@@ -110,7 +114,7 @@ fn functions<'a>(profile: &'a Profile, tree: &'a CallTree) -> Vec<Function<'a>> 
     let totals: BTreeMap<_, _> = totals.collect();
     let rows = profile.by_function(tree.metric).into_iter().map(|(id, counts)| {
         let function = &profile.functions[id];
-        Function {
+        FunctionRow {
             name: &function.name,
             image: function.image_name(),
             own: counts.own,
@@ -121,20 +125,20 @@ fn functions<'a>(profile: &'a Profile, tree: &'a CallTree) -> Vec<Function<'a>> 
     rows.collect()
 }
 
-fn frames(tree: &CallTree) -> Vec<Frame<'_>> {
+fn frames(tree: &CallTree) -> Vec<FlameBox<'_>> {
     fn push<'a>(
         tree: &'a CallTree,
         ids: &[NodeId],
         depth: u32,
         least: u64,
-        frames: &mut Vec<Frame<'a>>,
+        frames: &mut Vec<FlameBox<'a>>,
     ) {
         let (cut, whole): (Vec<NodeId>, Vec<NodeId>) =
             ids.iter().partition(|&&id| tree[id].link == Link::Unknown);
-        let push_all = |ids: &[NodeId], depth, frames: &mut Vec<Frame<'a>>| {
+        let push_all = |ids: &[NodeId], depth, frames: &mut Vec<FlameBox<'a>>| {
             for node in ids.iter().map(|&id| &tree[id]).filter(|node| node.total.weight >= least) {
                 let function = &tree.functions[node.function];
-                frames.push(Frame(
+                frames.push(FlameBox(
                     depth,
                     calls::label(function).into(),
                     function.image_name(),
@@ -147,12 +151,12 @@ fn frames(tree: &CallTree) -> Vec<Frame<'_>> {
         if !cut.is_empty() {
             let total =
                 cut.iter().fold(0, |sum: u64, &id| sum.saturating_add(tree[id].total.weight));
-            frames.push(Frame(depth, CallTree::UNKNOWN_CALLER.into(), "", total));
+            frames.push(FlameBox(depth, CallTree::UNKNOWN_CALLER.into(), "", total));
             push_all(&cut, depth + 1, frames);
         }
     }
     let total = tree.total().weight;
-    let mut frames = vec![Frame(0, "all".into(), "", total)];
-    push(tree, &tree.roots, 1, (total / FINEST_FRAME).max(1), &mut frames);
+    let mut frames = vec![FlameBox(0, "all".into(), "", total)];
+    push(tree, &tree.roots, 1, (total / SMALLEST_BOX_DIVISOR).max(1), &mut frames);
     frames
 }

@@ -6,7 +6,7 @@ const count = (value) => (value == null ? "" : value.toLocaleString("en-US"));
 const whole = data.functions.reduce((sum, row) => sum + row.self, 0) || 1;
 const percent = (part, of = whole) => `${((100 * part) / of).toFixed(2)}%`;
 
-// Strings among the children become text nodes: nothing here parses markup.
+// Children that are strings become text nodes, so no name from a device is ever parsed as markup.
 function make(tag, className, ...children) {
   const node = document.createElement(tag);
   if (className) node.className = className;

@@ -1,6 +1,6 @@
-//! The layout of a perf.data file.
+//! Writes the header, records and feature sections of a perf.data file.
 //!
-//! No event sets `sample_id_all`, so perf takes the records in the order of the file.
+//! No event sets `sample_id_all`, so perf processes the records in the order of the file.
 
 use std::io::{self, Seek, SeekFrom, Write};
 
@@ -10,8 +10,17 @@ use coretrail_format::records::KERNEL_PID;
 use coretrail_input::model::SampledBranch;
 
 const HEADER_LEN: u64 = 104;
-/// `PERF_ATTR_SIZE_VER3`, the first to have all that is used here.
+/// This is `PERF_ATTR_SIZE_VER3`, the first version of `perf_event_attr` with all the fields used
+/// here.
 const ATTR_LEN: usize = 96;
+
+const TYPE_HARDWARE: u32 = 0;
+const TYPE_SOFTWARE: u32 = 1;
+const TYPE_RAW: u32 = 4;
+const COUNT_HW_CPU_CYCLES: u64 = 0;
+const COUNT_HW_INSTRUCTIONS: u64 = 1;
+const COUNT_SW_CPU_CLOCK: u64 = 0;
+const COUNT_SW_TASK_CLOCK: u64 = 1;
 
 const RECORD_COMM: u32 = 3;
 const RECORD_SAMPLE: u32 = 9;
@@ -38,36 +47,38 @@ const FEATURE_ARCH: u32 = 6;
 const FEATURE_EVENT_DESC: u32 = 12;
 const FEATURE_BRANCH_STACK: u32 = 15;
 
-/// A record's size is a `u16`; these keep a sample within it.
+/// The largest number of branches in one sample. The size of a record must fit in a `u16`, and this
+/// limit and the next two ensure that it does.
 pub const MAX_BRANCHES: usize = 1024;
 const MAX_FRAMES: usize = 4096;
 const MAX_NAME: usize = 4096;
 
-/// Which of the optional fields every sample has.
+/// Says which of the optional fields the samples have. It is the same for every sample of a file.
 #[derive(Clone, Copy, Default)]
-pub(super) struct Fields {
+pub(super) struct SampleFields {
     pub time: bool,
     pub stack: bool,
     pub branches: bool,
 }
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Sample<'a> {
+pub(super) struct SampleRecord<'a> {
     pub event: u32,
     pub pid: u32,
     pub tid: u32,
     pub cpu: Option<u32>,
     pub time: u64,
     pub period: u64,
-    /// The kernel's frames, then the user's; the first of all is the sampled instruction.
+    /// The kernel's stack frames, and then those of user space. The very first one is the sampled
+    /// instruction.
     pub frames: (&'a [Address], &'a [Address]),
     pub branches: &'a [SampledBranch],
 }
 
 #[derive(Default)]
-struct Bytes(Vec<u8>);
+struct RecordBuffer(Vec<u8>);
 
-impl Bytes {
+impl RecordBuffer {
     fn u32(&mut self, value: u32) -> &mut Self {
         self.0.extend(value.to_le_bytes());
         self
@@ -83,13 +94,13 @@ impl Bytes {
         self
     }
 
-    /// Ended by a NUL, and padded so that the buffer's length is a multiple of 8.
+    /// Appends a name and a NUL, and pads the buffer to a multiple of 8 bytes.
     fn name(&mut self, name: &str) -> &mut Self {
         self.0.extend(name.bytes().filter(|&byte| byte != 0).take(MAX_NAME));
         self.pad_to((self.0.len() + 1).next_multiple_of(8))
     }
 
-    /// A string of a feature section, which is led by its length.
+    /// Appends a string in the form that feature sections use, with its length first.
     fn string(&mut self, text: &str) -> &mut Self {
         let mut padded = Self::default();
         self.u32(padded.name(text).0.len() as u32).0.extend(padded.0);
@@ -109,23 +120,23 @@ fn mode(kernel: bool) -> u16 {
     if kernel { MISC_KERNEL } else { MISC_USER }
 }
 
-pub(super) struct Writer<W> {
+pub(super) struct PerfDataWriter<W> {
     out: W,
-    fields: Fields,
-    /// Each event's name and attribute.
+    fields: SampleFields,
+    /// The name and the encoded `perf_event_attr` of each event.
     events: Vec<(String, Vec<u8>)>,
-    build_ids: Bytes,
+    build_ids: RecordBuffer,
     data_len: u64,
 }
 
-impl<W: Write + Seek> Writer<W> {
-    /// `events` are names, with their periods.
-    pub fn new(mut out: W, events: &[(&str, u64)], fields: Fields) -> io::Result<Self> {
+impl<W: Write + Seek> PerfDataWriter<W> {
+    /// Starts a file. `events` holds the name and the period of each event.
+    pub fn new(mut out: W, events: &[(&str, u64)], fields: SampleFields) -> io::Result<Self> {
         let events: Vec<_> = events
             .iter()
             .map(|&(name, period)| (name.into(), attribute(name, period, fields)))
             .collect();
-        let mut start = Bytes::default();
+        let mut start = RecordBuffer::default();
         start.pad_to(HEADER_LEN as usize);
         (1..=events.len() as u64).for_each(|id| _ = start.u64(id));
         for (index, (_, attribute)) in (0..).zip(&events) {
@@ -133,11 +144,16 @@ impl<W: Write + Seek> Writer<W> {
             start.u64(HEADER_LEN + 8 * index).u64(8);
         }
         out.write_all(&start.0)?;
-        Ok(Self { out, fields, events, build_ids: Bytes::default(), data_len: 0 })
+        Ok(Self { out, fields, events, build_ids: RecordBuffer::default(), data_len: 0 })
     }
 
-    fn record(&mut self, kind: u32, misc: u16, fill: impl FnOnce(&mut Bytes)) -> io::Result<()> {
-        let mut bytes = Bytes::default();
+    fn record(
+        &mut self,
+        kind: u32,
+        misc: u16,
+        fill: impl FnOnce(&mut RecordBuffer),
+    ) -> io::Result<()> {
+        let mut bytes = RecordBuffer::default();
         bytes.record(kind, misc, fill);
         self.data_len += bytes.0.len() as u64;
         self.out.write_all(&bytes.0)
@@ -175,8 +191,9 @@ impl<W: Write + Seek> Writer<W> {
         }
     }
 
-    pub fn sample(&mut self, sample: &Sample<'_>) -> io::Result<()> {
-        let (fields, (kernel, user)) = (self.fields, sample.frames);
+    pub fn sample(&mut self, sample: &SampleRecord<'_>) -> io::Result<()> {
+        let fields = self.fields;
+        let (kernel, user) = sample.frames;
         self.record(RECORD_SAMPLE, mode(!kernel.is_empty()), |record| {
             record
                 .u64(kernel.first().or(user.first()).map_or(0, |ip| ip.0))
@@ -211,26 +228,29 @@ impl<W: Write + Seek> Writer<W> {
     }
 
     pub fn finish(mut self, machine: &str) -> io::Result<()> {
-        let mut descriptions = Bytes::default();
+        let mut descriptions = RecordBuffer::default();
         descriptions.u32(self.events.len() as u32).u32(ATTR_LEN as u32);
         for (id, (name, attribute)) in (1..).zip(&self.events) {
             descriptions.0.extend(attribute);
             descriptions.u32(1).string(name).u64(id);
         }
-        let mut arch = Bytes::default();
+        let mut arch = RecordBuffer::default();
         arch.string(machine);
         let mut features = vec![
             (FEATURE_BUILD_ID, self.build_ids),
             (FEATURE_ARCH, arch),
             (FEATURE_EVENT_DESC, descriptions),
         ];
-        features.extend(self.fields.branches.then(|| (FEATURE_BRANCH_STACK, Bytes::default())));
+        features
+            .extend(self.fields.branches.then(|| (FEATURE_BRANCH_STACK, RecordBuffer::default())));
 
-        let (events, entry_len) = (self.events.len() as u64, ATTR_LEN as u64 + 16);
-        let (attributes_at, attributes_len) = (HEADER_LEN + 8 * events, entry_len * events);
+        let events = self.events.len() as u64;
+        let entry_len = ATTR_LEN as u64 + 16;
+        let attributes_at = HEADER_LEN + 8 * events;
+        let attributes_len = entry_len * events;
         let data_at = attributes_at + attributes_len;
-        let (mut table, mut at) =
-            (Bytes::default(), data_at + self.data_len + 16 * features.len() as u64);
+        let mut table = RecordBuffer::default();
+        let mut at = data_at + self.data_len + 16 * features.len() as u64;
         for (_, section) in &features {
             table.u64(at).u64(section.0.len() as u64);
             at += section.0.len() as u64;
@@ -238,7 +258,7 @@ impl<W: Write + Seek> Writer<W> {
         self.out.write_all(&table.0)?;
         features.iter().try_for_each(|(_, section)| self.out.write_all(&section.0))?;
 
-        let mut header = Bytes(b"PERFILE2".into());
+        let mut header = RecordBuffer(b"PERFILE2".into());
         header
             .u64(HEADER_LEN)
             .u64(entry_len)
@@ -253,15 +273,16 @@ impl<W: Write + Seek> Writer<W> {
     }
 }
 
-/// A `perf_event_attr`. Events that are not one of the usual few pass as raw ones, under their names.
-fn attribute(name: &str, period: u64, fields: Fields) -> Vec<u8> {
+/// Encodes a `perf_event_attr`. An event other than the few common ones is written as a raw event,
+/// and keeps its name.
+fn attribute(name: &str, period: u64, fields: SampleFields) -> Vec<u8> {
     const MMAP_COMM_MMAP2: u64 = 1 << 8 | 1 << 9 | 1 << 23;
     let (kind, config) = match name.split(':').next() {
-        Some("cycles" | "cpu-cycles") => (0, 0),
-        Some("instructions") => (0, 1),
-        Some("cpu-clock") => (1, 0),
-        Some("task-clock") => (1, 1),
-        _ => (4, 0),
+        Some("cycles" | "cpu-cycles") => (TYPE_HARDWARE, COUNT_HW_CPU_CYCLES),
+        Some("instructions") => (TYPE_HARDWARE, COUNT_HW_INSTRUCTIONS),
+        Some("cpu-clock") => (TYPE_SOFTWARE, COUNT_SW_CPU_CLOCK),
+        Some("task-clock") => (TYPE_SOFTWARE, COUNT_SW_TASK_CLOCK),
+        _ => (TYPE_RAW, 0),
     };
     let optional = [
         (fields.time, SAMPLE_TIME),
@@ -270,7 +291,7 @@ fn attribute(name: &str, period: u64, fields: Fields) -> Vec<u8> {
     ];
     let optional: u64 =
         optional.into_iter().filter(|(present, _)| *present).map(|(_, bit)| bit).sum();
-    let mut attribute = Bytes::default();
+    let mut attribute = RecordBuffer::default();
     attribute.u32(kind).u32(ATTR_LEN as u32).u64(config).u64(period);
     attribute
         .u64(SAMPLE_IP | SAMPLE_TID | SAMPLE_ID | SAMPLE_CPU | SAMPLE_PERIOD | optional)

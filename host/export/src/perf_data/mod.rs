@@ -1,4 +1,5 @@
-//! A perf.data file of samples: drawn from trace, each with a branch stack, or as they were taken.
+//! Writes a perf.data file of samples. They are either the input's own samples, or samples with
+//! branch stacks that are made from its trace.
 
 mod file;
 mod synthesize;
@@ -10,11 +11,11 @@ use coretrail_analysis::profile::Resolver;
 use coretrail_input::{Input, model::Filter, progress::ProgressFn};
 
 pub use file::MAX_BRANCHES;
-use file::{Fields, Sample, Writer};
+use file::{PerfDataWriter, SampleFields, SampleRecord};
 pub use synthesize::{Sampling, from_trace};
 use tasks::Announcer;
 
-/// Writes the input's own samples, and returns how many.
+/// Writes the input's own samples that pass `filter`, and returns how many it wrote.
 pub fn from_samples(
     input: &Input,
     filter: &Filter,
@@ -23,17 +24,22 @@ pub fn from_samples(
 ) -> io::Result<u64> {
     let samples = &input.samples;
     let events: Vec<_> = samples.events.iter().map(|event| (event.name.as_str(), 1)).collect();
-    let fields =
-        Fields { time: true, stack: samples.has_stacks(), branches: samples.census.has_branches };
-    let mut announcer = Announcer::new(input, Writer::new(out, &events, fields)?);
-    let (resolver, mut written) = (Resolver::new(input), 0);
+    let fields = SampleFields {
+        time: true,
+        stack: samples.has_stacks(),
+        branches: samples.census.has_branches,
+    };
+    let mut announcer = Announcer::new(input, PerfDataWriter::new(out, &events, fields)?);
+    let resolver = Resolver::new(input);
+    let mut written = 0;
     for batch in input.sample_batches(progress) {
         for sample in &batch.list {
             let (scope, view) = resolver.place(sample);
             if !filter.admits(input, scope) {
                 continue;
             }
-            let (stack, branches) = (batch.stack(sample.stack), batch.branches_of(sample));
+            let stack = batch.stack(sample.stack);
+            let branches = batch.branches_of(sample);
             announcer.thread((sample.pid, sample.tid), scope.thread, "")?;
             let ends = branches.iter().flat_map(|branch| [branch.from, branch.to]);
             for address in stack.frames.iter().copied().chain(ends) {
@@ -42,7 +48,7 @@ pub fn from_samples(
                     .resolve(view, address)
                     .map_or(Ok(()), |mapping| announcer.mapping(sample.pid, mapping))?;
             }
-            announcer.writer.sample(&Sample {
+            announcer.writer.sample(&SampleRecord {
                 event: sample.event.0,
                 pid: sample.pid,
                 tid: sample.tid,

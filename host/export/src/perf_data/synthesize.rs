@@ -1,4 +1,4 @@
-//! Draws samples from trace, as a core with a branch record buffer would take them.
+//! Makes samples from trace, like those that a core with a branch record buffer would take.
 
 use std::{
     collections::VecDeque,
@@ -19,22 +19,24 @@ use coretrail_input::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    file::{Fields, Sample, Writer},
+    file::{PerfDataWriter, SampleFields, SampleRecord},
     tasks::Announcer,
 };
 
-/// Trace without threads gets one for each source, numbered from just above Linux's largest ID.
+/// If the trace does not name its threads, each source gets a made-up thread. Their IDs start here,
+/// just above the largest ID that Linux uses.
 const FIRST_MADE_UP_TID: u32 = 1 << 22;
 
+/// How to make samples from trace.
 #[derive(Clone, Copy, Debug)]
 pub struct Sampling {
-    /// Instructions between a thread's samples.
+    /// The number of instructions between two samples of a thread.
     pub period: u64,
-    /// The most branches in a stack.
+    /// The largest number of branches in one branch stack. It must be at least 1.
     pub depth: usize,
 }
 
-/// Writes the samples, and returns how many.
+/// Writes samples of the threads that pass `filter`, and returns how many it wrote.
 pub fn from_trace(
     input: &Input,
     filter: &Filter,
@@ -42,10 +44,10 @@ pub fn from_trace(
     progress: ProgressFn<'_>,
     out: impl Write + Seek,
 ) -> io::Result<u64> {
-    let fields = Fields { branches: true, ..Fields::default() };
-    let writer = Writer::new(out, &[("instructions", sampling.period)], fields)?;
+    let fields = SampleFields { branches: true, ..SampleFields::default() };
+    let writer = PerfDataWriter::new(out, &[("instructions", sampling.period)], fields)?;
     let announcer = Announcer::new(input, writer);
-    let mut sampler = Sampler {
+    let mut sampler = BranchSampler {
         input,
         filter,
         sampling,
@@ -57,19 +59,21 @@ pub fn from_trace(
     sampler.announcer.finish().and(sampler.written)
 }
 
+/// The recent branches of one thread.
 #[derive(Default)]
-struct History {
-    /// Newest first, and without a break in the flow between any two.
+struct BranchHistory {
+    /// The newest branch is first. The flow has no break between any two of them.
     branches: VecDeque<SampledBranch>,
-    /// A taken branch whose target has not shown yet.
+    /// The address of a taken branch whose target is not known yet.
     jumping: Option<Address>,
-    /// Where the flow stands, if that is known.
+    /// The address of the next instruction, if it is known.
     next: Option<Address>,
+    /// The number of instructions since the last sample.
     unsampled: u64,
 }
 
-impl History {
-    /// Notes that the flow has come to `address`.
+impl BranchHistory {
+    /// Records that the flow continues at `address`, which is `None` if it is unknown.
     fn arrive(&mut self, address: Option<Address>, depth: usize) {
         match (self.jumping.take(), address) {
             (Some(from), Some(to)) => {
@@ -77,23 +81,24 @@ impl History {
                 self.branches.push_front(SampledBranch { from, to, mispredicted: false });
             }
             (None, Some(_)) if address == self.next => {}
-            // A consumer would take the stretch between two entries for a straight run.
+            // The flow broke here. If the older branches stayed, a reader would assume that all the
+            // code between them and the next branch ran.
             _ => self.branches.clear(),
         }
         self.next = address;
     }
 }
 
-struct Sampler<'a, W> {
+struct BranchSampler<'a, W> {
     input: &'a Input,
     filter: &'a Filter,
     sampling: Sampling,
     announcer: Announcer<'a, W>,
-    threads: FxHashMap<(Option<ThreadId>, u32), History>,
+    threads: FxHashMap<(Option<ThreadId>, u32), BranchHistory>,
     written: io::Result<u64>,
 }
 
-impl<W: Write + Seek> Sampler<'_, W> {
+impl<W: Write + Seek> BranchSampler<'_, W> {
     fn ids(&self, place: &Place) -> (u32, u32) {
         let made_up = FIRST_MADE_UP_TID + place.source.0 as u32;
         let thread = place.scope.thread.map(|id| self.input.tasks.thread(id));
@@ -101,16 +106,15 @@ impl<W: Write + Seek> Sampler<'_, W> {
     }
 
     fn sample(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) -> io::Result<u64> {
-        let ((pid, tid), Sampling { period, depth }) = (self.ids(place), self.sampling);
+        let (pid, tid) = self.ids(place);
+        let Sampling { period, depth } = self.sampling;
         let source = self.input.trace.as_ref().map_or("", |trace| &trace.source(place.source).name);
         self.announcer.thread((pid, tid), place.scope.thread, source)?;
         let Region { start, end, image, file_offset } = place.region;
         self.announcer.mapping(pid, Mapping { start, end, image, file_offset })?;
 
-        let (image, history) = (
-            self.input.images.get(image),
-            self.threads.entry((place.scope.thread, tid)).or_default(),
-        );
+        let image = self.input.images.get(image);
+        let history = self.threads.entry((place.scope.thread, tid)).or_default();
         let mut written = 0;
         for edge in edges {
             let block: &Block = graph.block(edge.block());
@@ -118,21 +122,22 @@ impl<W: Write + Seek> Sampler<'_, W> {
             if history.branches.is_empty()
                 || history.unsampled + u64::from(block.instructions) < period
             {
-                // A sample that is due waits for a branch stack, and its period grows meanwhile.
+                // A sample needs a branch stack. If one is due while the stack is empty, it is
+                // taken later and has a longer period.
                 history.unsampled += u64::from(block.instructions);
             } else {
                 for offset in block.instruction_offsets(image.code().unwrap_or_default()) {
                     history.unsampled += 1;
                     if history.unsampled >= period {
                         let ip = &[place.region.address(offset)][..];
-                        self.announcer.writer.sample(&Sample {
+                        self.announcer.writer.sample(&SampleRecord {
                             pid,
                             tid,
                             cpu: place.scope.cpu,
                             period: std::mem::take(&mut history.unsampled),
                             frames: if image.is_kernel() { (ip, &[]) } else { (&[], ip) },
                             branches: history.branches.make_contiguous(),
-                            ..Sample::default()
+                            ..SampleRecord::default()
                         })?;
                         written += 1;
                     }
@@ -147,14 +152,14 @@ impl<W: Write + Seek> Sampler<'_, W> {
     }
 }
 
-impl<W: Write + Seek> OrderedVisitor for Sampler<'_, W> {
+impl<W: Write + Seek> OrderedVisitor for BranchSampler<'_, W> {
     fn doubt(&mut self, thread: ThreadId, _: Doubt) {
         let key = (Some(thread), self.input.tasks.thread(thread).tid);
         self.threads.entry(key).or_default().arrive(None, self.sampling.depth);
     }
 }
 
-impl<W: Write + Seek> Visitor for Sampler<'_, W> {
+impl<W: Write + Seek> Visitor for BranchSampler<'_, W> {
     fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
         if let (Ok(so_far), true) = (&self.written, self.filter.admits(self.input, place.scope)) {
             let so_far = *so_far;

@@ -1,4 +1,4 @@
-//! Tells perf of each thread and mapping just before a sample needs it.
+//! Writes the record of each thread and mapping just before the first sample that needs it.
 
 use std::{
     collections::BTreeMap,
@@ -14,19 +14,19 @@ use coretrail_format::records::KERNEL_PID;
 use coretrail_input::Input;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::file::Writer;
+use super::file::PerfDataWriter;
 
-/// What perf has been told.
+/// Remembers which threads, mappings and build IDs the file already describes.
 pub(super) struct Announcer<'a, W> {
     input: &'a Input,
-    pub writer: Writer<W>,
+    pub writer: PerfDataWriter<W>,
     threads: FxHashMap<u32, Option<ThreadId>>,
     processes: FxHashMap<u32, (Option<ProcessId>, BTreeMap<Address, Mapping>)>,
     images: FxHashSet<ImageId>,
 }
 
 impl<'a, W: Write + Seek> Announcer<'a, W> {
-    pub fn new(input: &'a Input, writer: Writer<W>) -> Self {
+    pub fn new(input: &'a Input, writer: PerfDataWriter<W>) -> Self {
         Self {
             input,
             writer,
@@ -36,7 +36,7 @@ impl<'a, W: Write + Seek> Announcer<'a, W> {
         }
     }
 
-    /// `name` serves where the thread is unknown.
+    /// Describes a thread, unless the file already does. `name` is used if `id` is `None`.
     pub fn thread(
         &mut self,
         (pid, tid): (u32, u32),
@@ -56,6 +56,7 @@ impl<'a, W: Write + Seek> Announcer<'a, W> {
         self.writer.comm(pid, tid, thread.map_or(name, |thread| &thread.name), exec)
     }
 
+    /// Describes a mapping, unless the file already does.
     pub fn mapping(&mut self, pid: u32, mapping: Mapping) -> io::Result<()> {
         let image = self.input.images.get(mapping.image);
         let kernel = image.is_kernel();
@@ -74,7 +75,8 @@ impl<'a, W: Write + Seek> Announcer<'a, W> {
             self.writer.build_id(&image.path, &image.build_id, kernel);
         }
         if image.path.starts_with(KERNEL_IMAGE) {
-            // perf takes the offset of the kernel's map for the address of the symbol in its name.
+            // The kernel's mapping is named after a symbol, and perf reads its file offset as the
+            // address of that symbol.
             let (symbol, address) = image.kernel_reference().unwrap_or(("", 0));
             let mapping = Mapping { file_offset: FileOffset(address), ..mapping };
             return self.writer.map(pid, &mapping, &format!("{KERNEL_IMAGE}{symbol}"));

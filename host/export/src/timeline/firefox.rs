@@ -1,7 +1,8 @@
-//! The Firefox Profiler's processed format.
+//! Writes the Firefox Profiler's processed format.
 //!
-//! The format holds samples, and its viewer loads them all. So trace becomes a bounded number of
-//! samples, each weighted by the instructions that its stack ran since that stack's last sample.
+//! The format holds samples, and the viewer loads all of them into memory. Trace is therefore
+//! turned into a limited number of samples. The weight of each is the number of instructions that
+//! its stack ran since the previous sample of that stack.
 
 use std::io::{self, Write};
 
@@ -22,12 +23,15 @@ use fxprof_processed_profile::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Axis, Calls, Owner};
+use super::{
+    naming::{TrackOwner, label},
+    source::{CallSource, TimeAxis},
+};
 
-/// Trace gives at most this many samples, and one more for each distinct stack.
+/// Trace is turned into at most this many samples, plus one for each distinct stack.
 const MAX_SAMPLES: u64 = 200_000;
 
-/// Further gaps show only as unknown callers.
+/// Only this many gaps get a marker. Later gaps are visible only as unknown callers.
 const MAX_MARKERS: usize = 10_000;
 
 struct GapMarker(StringHandle);
@@ -53,20 +57,22 @@ impl StaticSchemaMarker for GapMarker {
     }
 }
 
-/// A frame above a stack; without a function it stands for missing callers.
+/// Identifies a stack by its thread, its caller's stack and its innermost function. A key without a
+/// function stands for callers that are missing.
 type StackKey = (ThreadHandle, Option<StackHandle>, Option<FunctionId>);
 
-struct Document<'a> {
+struct FirefoxProfile<'a> {
     input: &'a Input,
     profile: Profile,
     user: CategoryHandle,
     kernel: CategoryHandle,
     processes: FxHashMap<u32, ProcessHandle>,
     stacks: FxHashMap<StackKey, StackHandle>,
+    /// The time, thread, stack and weight of each sample.
     samples: Vec<(u64, ThreadHandle, StackHandle, u64)>,
 }
 
-impl<'a> Document<'a> {
+impl<'a> FirefoxProfile<'a> {
     fn new(input: &'a Input, caption: &str) -> Self {
         let start =
             ReferenceTimestamp::from_millis_since_unix_epoch(input.session.wall_time as f64 / 1e6);
@@ -76,12 +82,19 @@ impl<'a> Document<'a> {
         profile.set_symbolicated(true);
         let user = profile.add_category("User", CategoryColor::Yellow);
         let kernel = profile.add_category("Kernel", CategoryColor::Orange);
-        let (processes, stacks, samples) = Default::default();
-        Self { input, profile, user, kernel, processes, stacks, samples }
+        Self {
+            input,
+            profile,
+            user,
+            kernel,
+            processes: FxHashMap::default(),
+            stacks: FxHashMap::default(),
+            samples: Vec::new(),
+        }
     }
 
     fn thread(&mut self, scope: Scope, time: u64) -> ThreadHandle {
-        let Owner { pid, tid, process, thread } = Owner::of(self.input, scope);
+        let TrackOwner { pid, tid, process, thread } = TrackOwner::of(self.input, scope);
         let time = Timestamp::from_nanos_since_reference(time);
         let profile = &mut self.profile;
         let process = *self.processes.entry(pid).or_insert_with(|| {
@@ -99,7 +112,7 @@ impl<'a> Document<'a> {
     ) -> StackHandle {
         *self.stacks.entry(key).or_insert_with(|| {
             let function = function.map(|id| &functions[id]);
-            let name = function.map_or(CallTree::UNKNOWN_CALLER.into(), super::label);
+            let name = function.map_or(CallTree::UNKNOWN_CALLER.into(), label);
             let image = function.and_then(|function| function.image);
             let kernel = image.is_some_and(|image| self.input.images.get(image).is_kernel());
             let frame = FrameInfo {
@@ -133,42 +146,45 @@ impl<'a> Document<'a> {
 }
 
 #[derive(Default)]
-struct Track {
+struct FirefoxTrack {
     thread: Option<ThreadHandle>,
-    /// The stack up to each open frame.
+    /// For each open call, this holds the stack that ends in that call.
     stacks: Vec<StackHandle>,
     instructions: u64,
     time: u64,
 }
 
-struct Sampler<'a> {
-    document: Document<'a>,
+struct StackSampler<'a> {
+    document: FirefoxProfile<'a>,
     functions: &'a Functions,
-    axis: Axis,
+    axis: TimeAxis,
     period: u64,
-    tracks: Vec<Track>,
-    /// For each stack, the instructions that no sample holds yet, and when the last of them ran.
-    owed: FxHashMap<(ThreadHandle, StackHandle), (u64, u64)>,
+    tracks: Vec<FirefoxTrack>,
+    /// For each stack, this holds the instructions that are not in a sample yet, and the time at
+    /// which the last of them ran.
+    unsampled: FxHashMap<(ThreadHandle, StackHandle), (u64, u64)>,
     markers: usize,
 }
 
-impl CallSink for Sampler<'_> {
+impl CallSink for StackSampler<'_> {
     fn event(&mut self, at: &Moment, _: &[Call], event: CallEvent) -> io::Result<()> {
-        let (document, time) = (&mut self.document, self.axis.place(at));
+        let document = &mut self.document;
+        let time = self.axis.place(at);
         let track = at.track.slot(&mut self.tracks);
         let thread = *track.thread.get_or_insert_with(|| document.thread(at.scope, time));
         let ran = at.instructions - std::mem::replace(&mut track.instructions, at.instructions);
-        let (since, top) = (std::mem::replace(&mut track.time, time), track.stacks.last().copied());
+        let since = std::mem::replace(&mut track.time, time);
+        let top = track.stacks.last().copied();
         if let Some(stack) = top.filter(|_| ran > 0) {
-            let owed = self.owed.entry((thread, stack)).or_default();
-            *owed = (owed.0 + ran, since);
-            // A long stretch without a call becomes several samples.
-            let samples = owed.0 / self.period;
+            let unsampled = self.unsampled.entry((thread, stack)).or_default();
+            *unsampled = (unsampled.0 + ran, since);
+            // If many instructions ran without a call, they become several samples.
+            let samples = unsampled.0 / self.period;
             for sample in 0..samples {
                 let time = since + (time - since) / samples * sample;
                 document.samples.push((time, thread, stack, self.period));
             }
-            owed.0 %= self.period;
+            unsampled.0 %= self.period;
         }
         match event {
             CallEvent::Enter(_) if track.stacks.len() >= CallTree::MAX_DEPTH as usize => {
@@ -196,58 +212,69 @@ impl CallSink for Sampler<'_> {
     }
 }
 
-/// A track for each thread. The weights of trace are its exact instructions.
+/// Writes a profile with one track for each thread, and returns the findings about the stacks and
+/// the time axis. For trace, the weights are exact numbers of instructions.
 pub fn firefox(
     input: &Input,
-    calls: Calls<'_>,
+    calls: CallSource<'_>,
     progress: ProgressFn<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
     let timeline = match calls {
-        Calls::Traced(timeline) => *timeline,
-        Calls::Sampled(event, filter) => {
+        CallSource::Traced(timeline) => *timeline,
+        CallSource::Sampled(event, filter) => {
             return samples(input, filter, event, progress).write(out).map(|()| Vec::new());
         }
     };
-    let axis = Axis::of(&timeline);
-    let mut sampler = Sampler {
-        document: Document::new(input, &format!("a sample is an instruction; {}", axis.caption())),
+    let axis = TimeAxis::of(&timeline);
+    let mut sampler = StackSampler {
+        document: FirefoxProfile::new(
+            input,
+            &format!("a sample is an instruction; {}", axis.caption()),
+        ),
         functions: &timeline.functions,
         axis,
         period: timeline.instructions.div_ceil(MAX_SAMPLES).max(1),
         tracks: Vec::new(),
-        owed: FxHashMap::default(),
+        unsampled: FxHashMap::default(),
         markers: 0,
     };
     timeline.play(progress, &mut sampler)?;
-    let rest =
-        sampler.owed.into_iter().map(|((thread, stack), (owed, time))| (time, thread, stack, owed));
+    let rest = sampler
+        .unsampled
+        .into_iter()
+        .map(|((thread, stack), (unsampled, time))| (time, thread, stack, unsampled));
     sampler.document.samples.extend(rest);
     sampler.document.write(out)?;
     Ok(timeline.findings.into_iter().chain(axis.finding()).collect())
 }
 
-/// Each sample weighs as many of the event's shortest periods as it stands for.
+/// Converts the samples of one event. The unit of weight is the event's shortest period.
 fn samples<'a>(
     input: &'a Input,
     filter: &Filter,
     event: EventId,
     progress: ProgressFn<'_>,
-) -> Document<'a> {
-    let (mut start, mut shortest, mut longest) = (u64::MAX, u64::MAX, 0);
+) -> FirefoxProfile<'a> {
+    let mut start = u64::MAX;
+    let mut shortest = u64::MAX;
+    let mut longest = 0;
     let all = input.sample_batches(progress).flat_map(|batch| batch.list);
     for Sample { time, period, .. } in all.filter(|sample| sample.event == event) {
-        (start, shortest, longest) = (start.min(time), shortest.min(period), longest.max(period));
+        start = start.min(time);
+        shortest = shortest.min(period);
+        longest = longest.max(period);
     }
     let unit = shortest.min(longest).max(longest >> 30).max(1);
     let name = &input.samples.event(event).name;
-    let mut document = Document::new(input, &format!("a sample is {unit} of {name}"));
+    let mut document = FirefoxProfile::new(input, &format!("a sample is {unit} of {name}"));
     let mut resolver = Resolver::new(input);
     let mut threads = FxHashMap::default();
     for batch in input.sample_batches(progress) {
         let mut stacks = FxHashMap::default();
         for sample in batch.list.iter().filter(|sample| sample.event == event) {
-            let ((scope, view), time) = (resolver.place(sample), sample.time - start);
+            let (scope, view) = resolver.place(sample);
+            let time = sample.time - start;
             if !filter.admits(input, scope) {
                 continue;
             }

@@ -1,15 +1,20 @@
-//! Folded stacks, as flame graph tools read them.
+//! Writes folded stacks, which flame graph tools read.
 
 use std::io::{self, Write};
 
 use coretrail_analysis::calls::{CallTree, Link, Visit};
 
-/// A line for each stack: its frames from the outermost, then its instructions or its periods.
+use super::naming::label;
+
+/// Writes one line for each stack. A line lists the functions from the outermost inwards, and ends
+/// with the number of instructions or the sum of sample periods.
 pub fn folded(tree: &CallTree, out: &mut impl Write) -> io::Result<()> {
-    // The format cannot escape its separator, which Rust's array types contain.
-    let name = |(_, function)| super::label(function).replace(';', ":");
+    // The format has no way to escape its separator, which appears in the names of Rust's array
+    // types.
+    let name = |(_, function)| label(function).replace(';', ":");
     let names: Vec<String> = tree.functions.iter().map(name).collect();
-    let (mut line, mut lengths) = (String::new(), Vec::new());
+    let mut line = String::new();
+    let mut lengths = Vec::new();
     for visit in tree.walk() {
         let Visit::Enter(id) = visit else {
             line.truncate(lengths.pop().unwrap_or(0));

@@ -1,4 +1,5 @@
-//! Perfetto's trace format: a slice for each call of trace, or a call stack for each sample.
+//! Writes Perfetto's trace format. Each call in trace becomes a slice, and each sample becomes a
+//! call stack.
 
 use std::io::{self, Write};
 
@@ -17,84 +18,53 @@ use coretrail_input::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::{Axis, Calls, Owner, protobuf::Message};
+use super::{
+    naming::{TrackOwner, label},
+    perfetto_fields::{
+        callstack, event, frame, interned, mapping, packet, perf_sample, process, thread, trace,
+        track,
+    },
+    protobuf::ProtobufMessage,
+    source::{CallSource, TimeAxis},
+};
 
-/// The fields of `TracePacket`.
-mod packet {
-    pub const TIMESTAMP: u32 = 8;
-    pub const SEQUENCE: u32 = 10;
-    pub const TRACK_EVENT: u32 = 11;
-    pub const INTERNED: u32 = 12;
-    pub const FLAGS: u32 = 13;
-    pub const TRACK_DESCRIPTOR: u32 = 60;
-    pub const PERF_SAMPLE: u32 = 66;
+/// All packets belong to this one sequence, so they share their interned data.
+const SEQUENCE_ID: u32 = 1;
 
-    pub const CLEARS_STATE: u32 = 1;
-    pub const NEEDS_STATE: u32 = 2;
-}
-
-/// The fields of `TrackEvent`.
-mod event {
-    pub const TYPE: u32 = 9;
-    pub const NAME_ID: u32 = 10;
-    pub const TRACK: u32 = 11;
-    pub const CATEGORY: u32 = 22;
-    pub const NAME: u32 = 23;
-
-    pub const BEGIN: u32 = 1;
-    pub const END: u32 = 2;
-    pub const INSTANT: u32 = 3;
-}
-
-/// The fields of `TrackDescriptor`.
-mod track {
-    pub const UUID: u32 = 1;
-    pub const NAME: u32 = 2;
-    pub const PROCESS: u32 = 3;
-    pub const THREAD: u32 = 4;
-    pub const PARENT: u32 = 5;
-}
-
-/// The fields of `InternedData`.
-mod interned {
-    pub const EVENT_NAME: u32 = 2;
-    pub const FUNCTION_NAME: u32 = 5;
-    pub const FRAME: u32 = 6;
-    pub const CALLSTACK: u32 = 7;
-    pub const MAPPING_PATH: u32 = 17;
-    pub const MAPPING: u32 = 19;
-}
-
-/// Some releases of Perfetto reject slices that lie 255 deep.
+/// Deeper calls are left out, because some releases of Perfetto reject slices at a depth of 255.
 const MAX_DEPTH: usize = 250;
 
-struct Packets<'a, W> {
+struct PacketWriter<'a, W> {
     out: &'a mut W,
-    buffer: Message,
+    buffer: ProtobufMessage,
     tracks: u64,
-    /// The track of each process.
+    /// Maps each process ID to the UUID of its track.
     processes: FxHashMap<u32, u64>,
     tids: FxHashSet<u32>,
 }
 
-impl<'a, W: Write> Packets<'a, W> {
+impl<'a, W: Write> PacketWriter<'a, W> {
     fn new(out: &'a mut W) -> Self {
-        let (mut buffer, processes, tids): (Message, _, _) = Default::default();
-        buffer.message(1, |first| {
-            first.number(packet::SEQUENCE, 1_u32).number(packet::FLAGS, packet::CLEARS_STATE);
+        let mut buffer = ProtobufMessage::default();
+        buffer.message(trace::PACKET, |first| {
+            first.number(packet::SEQUENCE, SEQUENCE_ID).number(packet::FLAGS, packet::CLEARS_STATE);
         });
-        Self { out, buffer, tracks: 0, processes, tids }
+        Self { out, buffer, tracks: 0, processes: FxHashMap::default(), tids: FxHashSet::default() }
     }
 
     #[inline]
-    fn packet(&mut self, fill: impl FnOnce(&mut Message)) {
-        self.buffer.message(1, |packet| {
-            fill(packet.number(packet::SEQUENCE, 1_u32).number(packet::FLAGS, packet::NEEDS_STATE));
+    fn packet(&mut self, fill: impl FnOnce(&mut ProtobufMessage)) {
+        self.buffer.message(trace::PACKET, |packet| {
+            fill(
+                packet
+                    .number(packet::SEQUENCE, SEQUENCE_ID)
+                    .number(packet::FLAGS, packet::NEEDS_STATE),
+            );
         });
     }
 
     #[inline]
-    fn event(&mut self, time: u64, track: u64, kind: u32, more: impl FnOnce(&mut Message)) {
+    fn event(&mut self, time: u64, track: u64, kind: u32, more: impl FnOnce(&mut ProtobufMessage)) {
         self.packet(|packet| {
             packet.number(packet::TIMESTAMP, time).message(packet::TRACK_EVENT, |event| {
                 more(event.number(event::TYPE, kind).number(event::TRACK, track));
@@ -102,15 +72,15 @@ impl<'a, W: Write> Packets<'a, W> {
         });
     }
 
-    fn intern(&mut self, table: u32, id: u64, fill: impl FnOnce(&mut Message)) {
+    fn intern(&mut self, table: u32, id: u64, fill: impl FnOnce(&mut ProtobufMessage)) {
         self.packet(|packet| {
             packet.message(packet::INTERNED, |data| {
-                data.message(table, |entry| fill(entry.number(1, id)));
+                data.message(table, |entry| fill(entry.number(interned::ID, id)));
             });
         });
     }
 
-    fn track(&mut self, fill: impl FnOnce(&mut Message)) -> u64 {
+    fn track(&mut self, fill: impl FnOnce(&mut ProtobufMessage)) -> u64 {
         self.tracks += 1;
         let uuid = self.tracks;
         self.packet(|packet| {
@@ -119,22 +89,27 @@ impl<'a, W: Write> Packets<'a, W> {
         uuid
     }
 
-    fn track_of(&mut self, Owner { pid, tid, process, thread }: Owner) -> u64 {
+    fn track_of(&mut self, TrackOwner { pid, tid, process, thread }: TrackOwner) -> u64 {
         let known = self.processes.get(&pid).copied();
         let parent = known.unwrap_or_else(|| {
             self.track(|track| match pid {
                 0 => _ = track.text(track::NAME, &process),
                 _ => {
-                    _ = track.message(track::PROCESS, |it| _ = it.number(1, pid).text(6, &process))
+                    _ = track.message(track::PROCESS, |it| {
+                        _ = it.number(process::PID, pid).text(process::NAME, &process)
+                    })
                 }
             })
         });
         self.processes.insert(pid, parent);
-        // After an exec, two programs' slices would share the thread's one track.
+        // Perfetto has one track for each thread ID. After an exec, the second program gets a named
+        // track instead, so that its slices stay apart from those of the first.
         if tid != 0 && self.tids.insert(tid) {
             self.track(|track| {
                 track.message(track::THREAD, |it| {
-                    _ = it.number(1, pid).number(2, tid).text(5, &thread)
+                    it.number(thread::PID, pid)
+                        .number(thread::TID, tid)
+                        .text(thread::NAME, &thread);
                 });
             })
         } else {
@@ -143,7 +118,7 @@ impl<'a, W: Write> Packets<'a, W> {
         }
     }
 
-    /// Writes what has gathered, if that is at least `least` bytes.
+    /// Writes the buffer to the output, if it holds at least `least` bytes.
     #[inline]
     fn spill(&mut self, least: usize) -> io::Result<()> {
         if self.buffer.0.len() >= least {
@@ -155,25 +130,27 @@ impl<'a, W: Write> Packets<'a, W> {
 }
 
 #[derive(Default)]
-struct Track {
+struct PerfettoTrack {
     uuid: Option<u64>,
-    /// When it paused, and why.
+    /// If the thread is not being traced, this holds the time at which that began, and the reason.
     pause: Option<(u64, &'static str)>,
 }
 
-struct Slices<'a, W> {
+struct SliceWriter<'a, W> {
     input: &'a Input,
-    axis: Axis,
-    packets: Packets<'a, W>,
-    tracks: Vec<Track>,
+    axis: TimeAxis,
+    packets: PacketWriter<'a, W>,
+    tracks: Vec<PerfettoTrack>,
     too_deep: u64,
 }
 
-impl<W: Write> CallSink for Slices<'_, W> {
+impl<W: Write> CallSink for SliceWriter<'_, W> {
     fn event(&mut self, at: &Moment, stack: &[Call], call_event: CallEvent) -> io::Result<()> {
-        let (time, packets) = (self.axis.place(at), &mut self.packets);
-        let Track { uuid, pause } = at.track.slot(&mut self.tracks);
-        let uuid = *uuid.get_or_insert_with(|| packets.track_of(Owner::of(self.input, at.scope)));
+        let time = self.axis.place(at);
+        let packets = &mut self.packets;
+        let PerfettoTrack { uuid, pause } = at.track.slot(&mut self.tracks);
+        let uuid =
+            *uuid.get_or_insert_with(|| packets.track_of(TrackOwner::of(self.input, at.scope)));
         let shown = stack.len() <= MAX_DEPTH;
         let mut instant = |name: &str| {
             packets.event(time, uuid, event::INSTANT, |it| _ = it.text(event::NAME, name))
@@ -202,7 +179,8 @@ impl<W: Write> CallSink for Slices<'_, W> {
             }
             CallEvent::Resume => {
                 if let Some((since, why)) = pause.take().filter(|&(since, _)| since < time) {
-                    let name = |it: &mut Message| _ = it.text(event::NAME, &format!("[{why}]"));
+                    let name =
+                        |it: &mut ProtobufMessage| _ = it.text(event::NAME, &format!("[{why}]"));
                     packets.event(since, uuid, event::BEGIN, name);
                     packets.event(time, uuid, event::END, |_| {});
                 }
@@ -212,28 +190,29 @@ impl<W: Write> CallSink for Slices<'_, W> {
     }
 }
 
-/// A track for each thread, streamed.
+/// Writes one track for each thread, without holding the output in memory. It returns the findings
+/// about the stacks, the time axis and the calls that were left out.
 pub fn perfetto(
     input: &Input,
-    calls: Calls<'_>,
+    calls: CallSource<'_>,
     progress: ProgressFn<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
-    let mut packets = Packets::new(out);
+    let mut packets = PacketWriter::new(out);
     let timeline = match calls {
-        Calls::Traced(timeline) => *timeline,
-        Calls::Sampled(event, filter) => {
+        CallSource::Traced(timeline) => *timeline,
+        CallSource::Sampled(event, filter) => {
             return samples(input, filter, event, progress, packets).map(|()| Vec::new());
         }
     };
-    let axis = Axis::of(&timeline);
+    let axis = TimeAxis::of(&timeline);
     let note = packets.track(|track| _ = track.text(track::NAME, axis.caption()));
     packets.event(0, note, event::INSTANT, |it| _ = it.text(event::NAME, axis.caption()));
     for (id, function) in timeline.functions.iter() {
-        let name = |entry: &mut Message| _ = entry.text(2, &super::label(function));
+        let name = |entry: &mut ProtobufMessage| _ = entry.text(interned::TEXT, &label(function));
         packets.intern(interned::EVENT_NAME, u64::from(id.0) + 1, name);
     }
-    let mut slices = Slices { input, axis, packets, tracks: Vec::new(), too_deep: 0 };
+    let mut slices = SliceWriter { input, axis, packets, tracks: Vec::new(), too_deep: 0 };
     timeline.play(progress, &mut slices)?;
     slices.packets.spill(0)?;
 
@@ -245,26 +224,31 @@ pub fn perfetto(
     Ok(timeline.findings.into_iter().chain(axis.finding()).chain(too_deep).collect())
 }
 
-/// The frames that have been written. Frame 1 stands for missing callers.
+/// The stack frames that the output already describes. Frame 1 stands for callers that are missing.
 #[derive(Default)]
-struct Frames {
+struct InternedFrames {
     count: u64,
     mappings: FxHashMap<String, u64>,
 }
 
-impl Frames {
-    fn add(&mut self, packets: &mut Packets<'_, impl Write>, name: &str, path: &str) {
+impl InternedFrames {
+    fn add(&mut self, packets: &mut PacketWriter<'_, impl Write>, name: &str, path: &str) {
         let next = self.mappings.len() as u64 + 1;
         let mapping = *self.mappings.entry(path.into()).or_insert_with(|| {
             let path = plain(path.trim_start_matches('/'));
-            packets.intern(interned::MAPPING_PATH, next, |entry| _ = entry.text(2, &path));
-            packets.intern(interned::MAPPING, next, |entry| _ = entry.number(7, next));
+            packets.intern(interned::MAPPING_PATH, next, |entry| {
+                _ = entry.text(interned::TEXT, &path)
+            });
+            packets
+                .intern(interned::MAPPING, next, |entry| _ = entry.number(mapping::PATH_ID, next));
             next
         });
         self.count += 1;
         let id = self.count;
-        packets.intern(interned::FUNCTION_NAME, id, |entry| _ = entry.text(2, name));
-        packets.intern(interned::FRAME, id, |entry| _ = entry.number(2, id).number(3, mapping));
+        packets.intern(interned::FUNCTION_NAME, id, |entry| _ = entry.text(interned::TEXT, name));
+        packets.intern(interned::FRAME, id, |entry| {
+            entry.number(frame::FUNCTION_NAME_ID, id).number(frame::MAPPING_ID, mapping);
+        });
     }
 }
 
@@ -273,10 +257,12 @@ fn samples(
     filter: &Filter,
     event: EventId,
     progress: ProgressFn<'_>,
-    mut packets: Packets<'_, impl Write>,
+    mut packets: PacketWriter<'_, impl Write>,
 ) -> io::Result<()> {
-    let (mut resolver, mut frames) = (Resolver::new(input), Frames::default());
-    let (mut callstacks, mut threads) = (0_u64, FxHashSet::default());
+    let mut resolver = Resolver::new(input);
+    let mut frames = InternedFrames::default();
+    let mut callstacks = 0_u64;
+    let mut threads = FxHashSet::default();
     frames.add(&mut packets, CallTree::UNKNOWN_CALLER, "[unknown]");
     for batch in input.sample_batches(progress) {
         let mut stacks = FxHashMap::default();
@@ -286,7 +272,7 @@ fn samples(
                 continue;
             }
             if scope.thread.is_some() && threads.insert(sample.tid) {
-                packets.track_of(Owner::of(input, scope));
+                packets.track_of(TrackOwner::of(input, scope));
             }
             let stack = batch.stack(sample.stack);
             let callstack = *stacks.entry((view, sample.stack)).or_insert_with(|| {
@@ -294,21 +280,26 @@ fn samples(
                 let inward = inward.map(|frame| u64::from(frame.function.0) + 2);
                 let ids: Vec<u64> = stack.cut.then_some(1).into_iter().chain(inward).collect();
                 for (_, function) in resolver.functions.iter().skip(frames.count as usize - 1) {
-                    frames.add(&mut packets, &super::label(function), &function.image_path);
+                    frames.add(&mut packets, &label(function), &function.image_path);
                 }
                 callstacks += 1;
                 packets.intern(interned::CALLSTACK, callstacks, |entry| {
-                    ids.into_iter().for_each(|id| _ = entry.number(2, id));
+                    ids.into_iter().for_each(|id| _ = entry.number(callstack::FRAME_ID, id));
                 });
                 callstacks
             });
-            let cpu_mode: u32 = if stack.kernel_frames > 0 { 1 } else { 2 };
+            let cpu_mode = if stack.kernel_frames > 0 {
+                perf_sample::MODE_KERNEL
+            } else {
+                perf_sample::MODE_USER
+            };
             packets.packet(|packet| {
                 packet.number(packet::TIMESTAMP, sample.time).message(packet::PERF_SAMPLE, |it| {
-                    it.number(1, sample.cpu.unwrap_or(0))
-                        .number(2, sample.pid)
-                        .number(3, sample.tid);
-                    it.number(4, callstack).number(5, cpu_mode);
+                    it.number(perf_sample::CPU, sample.cpu.unwrap_or(0))
+                        .number(perf_sample::PID, sample.pid)
+                        .number(perf_sample::TID, sample.tid);
+                    it.number(perf_sample::CALLSTACK_ID, callstack)
+                        .number(perf_sample::CPU_MODE, cpu_mode);
                 });
             });
             packets.spill(64 << 10)?;

@@ -1,4 +1,4 @@
-//! pprof's `profile.proto`, gzipped.
+//! Writes pprof's `profile.proto`, compressed with gzip.
 
 use std::io::{self, Write};
 
@@ -8,7 +8,7 @@ use coretrail_input::{Input, model::Metric};
 use flate2::{Compression, write::GzEncoder};
 use rustc_hash::FxHashMap;
 
-use super::protobuf::Message;
+use super::{naming::label, protobuf::ProtobufMessage};
 
 /// The fields of `Profile`.
 mod field {
@@ -22,13 +22,51 @@ mod field {
     pub const COMMENT: u32 = 13;
 }
 
+/// The fields of `ValueType`.
+mod value_type {
+    pub const TYPE: u32 = 1;
+    pub const UNIT: u32 = 2;
+}
+
+/// The fields of `Sample`.
+mod sample {
+    pub const LOCATION_ID: u32 = 1;
+    pub const VALUE: u32 = 2;
+}
+
+/// The fields of `Mapping`.
+mod mapping {
+    pub const ID: u32 = 1;
+    pub const FILENAME: u32 = 5;
+    pub const BUILD_ID: u32 = 6;
+    pub const HAS_FUNCTIONS: u32 = 7;
+}
+
+/// The fields of `Location`.
+mod location {
+    pub const ID: u32 = 1;
+    pub const MAPPING_ID: u32 = 2;
+    pub const LINE: u32 = 4;
+}
+
+/// The fields of `Line`.
+mod line {
+    pub const FUNCTION_ID: u32 = 1;
+}
+
+/// The fields of `Function`.
+mod function {
+    pub const ID: u32 = 1;
+    pub const NAME: u32 = 2;
+}
+
 /// The ID of the location and of the function that stand for missing callers.
 const UNKNOWN_CALLER: u64 = 1;
 
-/// A sample type's name and unit, and its value in a node.
+/// Describes one sample type: its name, its unit, and how to get its value from a node.
 type Column<'a> = (&'a str, &'a str, fn(&Node) -> u64);
 
-/// pprof shows the last by default.
+/// Returns the sample types. pprof shows the last one by default.
 fn columns<'a>(input: &'a Input, tree: &CallTree) -> Vec<Column<'a>> {
     if let Metric::Event(event) = tree.metric {
         let name = input.samples.event(event).name.as_str();
@@ -48,50 +86,58 @@ fn columns<'a>(input: &'a Input, tree: &CallTree) -> Vec<Column<'a>> {
     columns
 }
 
-/// Fields may come in any order, so each string is written when it is first needed.
+/// A profile that is being written. The fields of a message may come in any order, so each string
+/// is written when it is first needed.
 #[derive(Default)]
-struct Profile {
-    message: Message,
+struct PprofProfile {
+    message: ProtobufMessage,
     strings: u64,
 }
 
-impl Profile {
+impl PprofProfile {
+    /// Adds `text` to the string table, and returns its index.
     fn string(&mut self, text: &str) -> u64 {
         self.message.text(field::STRING, &plain(text));
         self.strings += 1;
         self.strings - 1
     }
 
-    /// A function, and the one location in it.
+    /// Writes a function, and the single location that represents it.
     fn function(&mut self, id: u64, name: &str, mapping: u64) {
         let name = self.string(name);
-        self.message
-            .message(field::FUNCTION, |function| _ = function.number(1, id).number(2, name));
+        self.message.message(field::FUNCTION, |function| {
+            _ = function.number(function::ID, id).number(function::NAME, name)
+        });
         self.message.message(field::LOCATION, |location| {
-            location.number(1, id).number(2, mapping).message(4, |line| _ = line.number(1, id));
+            location.number(location::ID, id).number(location::MAPPING_ID, mapping);
+            location.message(location::LINE, |line| _ = line.number(line::FUNCTION_ID, id));
         });
     }
 
     fn mapping(&mut self, id: u64, path: &str, build_id: &[u8]) {
-        const HAS_FUNCTIONS: u32 = 7;
-        let (path, build_id) = (self.string(path), self.string(&hex(build_id)));
+        let path = self.string(path);
+        let build_id = self.string(&hex(build_id));
         self.message.message(field::MAPPING, |mapping| {
-            mapping.number(1, id).number(5, path).number(6, build_id).number(HAS_FUNCTIONS, true);
+            mapping.number(mapping::ID, id).number(mapping::FILENAME, path);
+            mapping.number(mapping::BUILD_ID, build_id).number(mapping::HAS_FUNCTIONS, true);
         });
     }
 }
 
-/// A sample for each stack, with the instructions and calls of trace or the periods of samples.
+/// Writes one pprof sample for each stack of `tree`. Its values are the instructions and calls of
+/// trace, or the number and the periods of samples.
 pub fn pprof(input: &Input, tree: &CallTree, out: &mut impl Write) -> io::Result<()> {
-    let (mut out, mut profile) = (GzEncoder::new(out, Compression::fast()), Profile::default());
+    let mut out = GzEncoder::new(out, Compression::fast());
+    let mut profile = PprofProfile::default();
     profile.string("");
     profile.message.number(field::TIME, input.session.wall_time);
     let columns = columns(input, tree);
     for (name, unit, _) in &columns {
-        let (name, unit) = (profile.string(name), profile.string(unit));
-        profile
-            .message
-            .message(field::SAMPLE_TYPE, |kind| _ = kind.number(1, name).number(2, unit));
+        let name = profile.string(name);
+        let unit = profile.string(unit);
+        profile.message.message(field::SAMPLE_TYPE, |kind| {
+            kind.number(value_type::TYPE, name).number(value_type::UNIT, unit);
+        });
     }
     if tree.has_cycles || tree.time_unit.is_some() {
         let comment =
@@ -101,17 +147,18 @@ pub fn pprof(input: &Input, tree: &CallTree, out: &mut impl Write) -> io::Result
 
     let location = |node: &Node| u64::from(node.function.0) + UNKNOWN_CALLER + 1;
     let mut mappings = FxHashMap::default();
-    // pprof takes the first mapping for the program.
+    // pprof assumes that the first mapping is the program, so shared libraries go last.
     let mut functions = tree.by_function();
     functions.sort_by_key(|&(id, _)| tree.functions[id].image_name().contains(".so"));
     for (id, _) in functions {
-        let (function, next) = (&tree.functions[id], mappings.len() as u64 + 1);
+        let function = &tree.functions[id];
+        let next = mappings.len() as u64 + 1;
         let mapping = *mappings.entry(&function.image_path).or_insert_with(|| {
             let build_id = function.image.map(|image| &*input.images.get(image).build_id);
             profile.mapping(next, &function.image_path, build_id.unwrap_or_default());
             next
         });
-        profile.function(u64::from(id.0) + UNKNOWN_CALLER + 1, &super::label(function), mapping);
+        profile.function(u64::from(id.0) + UNKNOWN_CALLER + 1, &label(function), mapping);
     }
     profile.function(UNKNOWN_CALLER, CallTree::UNKNOWN_CALLER, 0);
 
@@ -121,8 +168,11 @@ pub fn pprof(input: &Input, tree: &CallTree, out: &mut impl Write) -> io::Result
             let frames = tree.stack(id).flat_map(|node| {
                 [Some(location(node)), (node.link == Link::Unknown).then_some(UNKNOWN_CALLER)]
             });
-            let sample =
-                |sample: &mut Message| _ = sample.packed(1, frames.flatten()).packed(2, values());
+            let sample = |sample: &mut ProtobufMessage| {
+                sample
+                    .packed(sample::LOCATION_ID, frames.flatten())
+                    .packed(sample::VALUE, values());
+            };
             profile.message.message(field::SAMPLE, sample);
         }
         if profile.message.0.len() > 64 << 10 {

@@ -1,9 +1,15 @@
-//! The little of the Protocol Buffers wire format that writing takes.
+//! Writes the few parts of the Protocol Buffers wire format that the exports need.
 
+/// The wire type of a field that holds a number.
+const VARINT: u64 = 0;
+/// The wire type of a field that holds a length and then that many bytes.
+const LENGTH_DELIMITED: u64 = 2;
+
+/// The bytes of a message that is being written.
 #[derive(Default)]
-pub(super) struct Message(pub Vec<u8>);
+pub(super) struct ProtobufMessage(pub Vec<u8>);
 
-impl Message {
+impl ProtobufMessage {
     #[inline]
     fn varint(&mut self, mut value: u64) {
         while value >= 0x80 {
@@ -15,7 +21,7 @@ impl Message {
 
     #[inline]
     pub fn number(&mut self, field: u32, value: impl Into<u64>) -> &mut Self {
-        self.varint(u64::from(field) << 3);
+        self.varint(u64::from(field) << 3 | VARINT);
         self.varint(value.into());
         self
     }
@@ -28,10 +34,11 @@ impl Message {
         self.message(field, |inner| values.into_iter().for_each(|value| inner.varint(value)))
     }
 
-    /// A field that holds whatever `fill` writes.
+    /// Appends a field that holds whatever `fill` writes.
     #[inline]
     pub fn message(&mut self, field: u32, fill: impl FnOnce(&mut Self)) -> &mut Self {
-        self.varint(u64::from(field) << 3 | 2);
+        self.varint(u64::from(field) << 3 | LENGTH_DELIMITED);
+        // Most lengths fit in one byte. For a longer one, the contents are moved afterwards.
         self.0.push(0);
         let start = self.0.len();
         fill(self);

@@ -1,16 +1,10 @@
 //! The second part of the report: a profile, grouped and ordered as the user asked.
 
-use std::{
-    cmp::Reverse,
-    io::{self, Write},
-};
+use std::io::{self, Write};
 
-use coretrail_analysis::profile::{Counts, Function, Group, Key, Profile};
-use coretrail_format::{
-    Failure,
-    text::{Count, Plain, counted},
-};
-use coretrail_input::{Input, model::Metric};
+use coretrail_analysis::profile::{Counts, Function, Group};
+use coretrail_format::text::{Count, Plain, counted};
+use coretrail_recording::{GroupedProfile, Grouping, Input, Key, LineOrder, Metric, Profile};
 use serde::Serialize;
 
 use crate::render::{Cell, Table};
@@ -38,20 +32,22 @@ impl SortKey {
     /// Reads `--by`, which takes the keys that make lines.
     pub fn parse_division(text: &str) -> Result<Self, &'static str> {
         let key = <Self as clap::ValueEnum>::from_str(text, false).ok();
-        key.filter(|key| key.grouping().is_some())
+        key.filter(|key| key.line_key().is_some())
             .ok_or("expected thread, process, comm, cpu or cluster")
     }
 
-    pub fn check(keys: &[Self]) -> Result<(), Failure> {
-        let makes_lines = keys.iter().any(|key| key.grouping().is_some());
-        if makes_lines && keys.contains(&Self::Total) && !keys.contains(&Self::Function) {
-            return Err(Failure::usage("only functions have totals", "add function to --sort"));
-        }
-        Ok(())
+    /// Converts a list of keys. If several of them give an order, the first one applies.
+    pub fn grouping(keys: &[Self]) -> Grouping {
+        let order = match keys.iter().find(|key| key.line_key().is_none()) {
+            Some(Self::Total) => LineOrder::Total,
+            Some(Self::Calls) => LineOrder::Calls,
+            _ => LineOrder::Own,
+        };
+        Grouping { keys: keys.iter().filter_map(|key| key.line_key()).collect(), order }
     }
 
-    /// `None` for a key that orders lines, and does not make them.
-    fn grouping(self) -> Option<Key> {
+    /// Returns `None` for a key that only orders the lines.
+    fn line_key(self) -> Option<Key> {
         Some(match self {
             Self::Function => Key::Function,
             Self::Image => Key::Image,
@@ -101,18 +97,9 @@ pub struct Listing<'a> {
 }
 
 impl<'a> Listing<'a> {
-    pub fn new(input: &'a Input, profile: &'a Profile, sort: &[SortKey]) -> Self {
-        let mut keys: Vec<Key> = sort.iter().filter_map(|key| key.grouping()).collect();
-        if keys.is_empty() {
-            keys.push(Key::Function);
-        }
-        let mut groups = profile.grouped(input, &keys);
-        match sort.iter().find(|key| key.grouping().is_none()) {
-            Some(SortKey::Total) => groups.sort_by_key(|(_, counts)| Reverse(counts.total)),
-            Some(SortKey::Calls) => groups.sort_by_key(|(_, counts)| Reverse(counts.calls)),
-            _ => {}
-        }
-        Self { input, has_totals: profile.has_totals && keys.contains(&Key::Function), groups }
+    pub fn new(input: &'a Input, profile: &'a Profile, grouping: &Grouping) -> Self {
+        let GroupedProfile { lines, has_totals } = grouping.apply(input, profile);
+        Self { input, has_totals, groups: lines }
     }
 
     pub fn lines(&self) -> Vec<Line<'a>> {

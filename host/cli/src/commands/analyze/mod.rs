@@ -6,19 +6,18 @@ mod stacks;
 
 use std::io::{self, IsTerminal, Write};
 
-use coretrail_analysis::{
-    profile::{Key, Profile, Row},
-    report::{self, Report, Summary},
-};
-use coretrail_format::{Finding, FindingCode, text::some_of};
-use coretrail_input::{Input, model::EventId};
 use coretrail_protocol::{Outcome, options::Format};
+use coretrail_recording::{AnalysisRequest, Finding, Grouping, Summary};
 use serde::Serialize;
 
 use listing::{Line, Listing, SortKey};
 use stacks::{Sections, StackArgs};
 
-use crate::{event::EventArg, filter::FilterArgs, input::InputArgs, progress, render};
+use crate::{
+    filter::{EventArg, FilterArgs},
+    input::InputArgs,
+    progress, render,
+};
 
 /// How many lines of a profile a terminal gets unless told otherwise.
 const SCREENFUL: usize = 25;
@@ -98,20 +97,24 @@ struct Document<'a> {
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
     args.stacks.check(args.format)?;
-    let input = args.input.open()?;
-    let (filter, jobs) = (args.filter.filter(), args.input.jobs());
-    let keys: Vec<SortKey> = args.by.map_or(args.sort.clone(), |by| vec![by, SortKey::Function]);
-    SortKey::check(&keys)?;
-    let collector = args.stacks.collector(&input, &filter, &args.event, &keys)?;
-    let (mut report, traced) =
-        progress::show(|progress| Report::with(&input, &filter, jobs, progress, collector));
-    let summary = Summary::of(&input, &report);
-    report.findings.extend(unused_division(&input, &report, &keys));
-    args.narrow(&input, &mut report);
+    let keys: Vec<SortKey> = args.by.map_or(args.sort, |by| vec![by, SortKey::Function]);
+    let request = AnalysisRequest {
+        selection: args.filter.selection(&args.event),
+        images: args.image,
+        functions: args.function,
+        grouping: SortKey::grouping(&keys),
+        totals: keys.contains(&SortKey::Total),
+        ..args.stacks.request()
+    };
+    let recording = args.input.open()?;
+    let analysis = progress::show(|progress| recording.analyze(&request, progress))?;
 
-    let stacks = args.stacks.follow(&input, &filter, &args.event, &keys, traced, &mut report)?;
-    let sections = args.stacks.sections(&input, &stacks, args.format);
-    let listings = || report.profiles().map(|profile| Listing::new(&input, profile, &keys));
+    let input = recording.input();
+    let report = &analysis.report;
+    let summary = Summary::of(input, report);
+    let sections = args.stacks.sections(input, &analysis, args.format);
+    let listings =
+        || report.profiles().map(|profile| Listing::new(input, profile, &request.grouping));
     let mut out = render::stdout();
     match args.format {
         Format::Text => {
@@ -131,7 +134,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
             Listing::write_csv(&mut out, &listings().collect::<Vec<_>>())?;
         }
         Format::Json => {
-            let functions = |profile| Listing::new(&input, profile, &[]).lines();
+            let functions = |profile| Listing::new(input, profile, &Grouping::default()).lines();
             let both = !report.traced.rows.is_empty();
             let document = Document {
                 summary: &summary,
@@ -146,77 +149,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         }
     }
     out.flush()?;
-    Ok(if stacks.unmatched || report.is_empty() { Outcome::Empty } else { Outcome::Done })
-}
-
-/// Says so if the lines were to be told apart by CPU or cluster, and the input names none.
-fn unused_division(input: &Input, report: &Report, keys: &[SortKey]) -> Option<Finding> {
-    let lacks = |key| {
-        let mut groups = report.profiles().flat_map(|profile| profile.grouped(input, &[key]));
-        !report.is_empty()
-            && groups.all(|(group, _)| group.cpu.is_none() && group.cluster.is_none())
-    };
-    let (what, fix) = if keys.contains(&SortKey::Cpu) && lacks(Key::Cpu) {
-        ("CPU", "record with coretrail, or with perf's --sample-cpu")
-    } else if keys.contains(&SortKey::Cluster) && lacks(Key::Cluster) {
-        ("cluster", "use --by cpu, or record with coretrail")
-    } else {
-        return None;
-    };
-    let message = format!("the input does not say on which {what} anything ran");
-    Some(Finding::new(FindingCode::OptionUnused, message, fix))
-}
-
-impl Args {
-    /// Applies the filters on images, functions and events.
-    fn narrow(&self, input: &Input, report: &mut Report) {
-        if report.is_empty()
-            || self.image.is_empty() && self.function.is_empty() && self.event.event.is_none()
-        {
-            return;
-        }
-        let alternatives = self.alternatives(input, report.best());
-        // By name, which several events can share.
-        let name = |event: Option<EventId>| Some(&input.samples.event(event?).name);
-        let wanted = self.event.event.as_ref().map(|text| name(input.samples.event_named(text)));
-        for Profile { functions, rows, .. } in [&mut report.traced, &mut report.sampled] {
-            rows.retain(|&Row { function, metric, .. }| {
-                let function = &functions[function];
-                (self.image.is_empty() || self.image.iter().any(|name| function.is_in(name)))
-                    && (self.function.is_empty()
-                        || self.function.iter().any(|text| function.name.contains(text)))
-                    && wanted
-                        .is_none_or(|wanted| wanted.is_some() && wanted == name(metric.event()))
-            });
-        }
-        if report.is_empty() {
-            report.findings.push(report::no_match(&alternatives));
-        }
-    }
-
-    fn alternatives(&self, input: &Input, profile: &Profile) -> Vec<String> {
-        let busiest = |key| profile.grouped(input, &[key]).into_iter().map(|(group, _)| group);
-        let mut lists = Vec::new();
-        if !self.image.is_empty() {
-            lists.push(format!(
-                "images: {}",
-                some_of(busiest(Key::Image).filter_map(|g| g.image.map(Into::into)))
-            ));
-        }
-        if !self.function.is_empty() {
-            lists.push(format!(
-                "functions: {}",
-                some_of(busiest(Key::Function).filter_map(|g| g.name.map(Into::into)))
-            ));
-        }
-        if self.event.event.is_some() && input.samples.events.is_empty() {
-            lists.push("trace alone, and no event to choose with -e".into());
-        } else if self.event.event.is_some() {
-            lists.push(format!(
-                "events: {}",
-                some_of(input.samples.events.iter().map(|event| event.name.clone()))
-            ));
-        }
-        lists
-    }
+    let lacks_focus =
+        request.focus.is_some() && analysis.tree.is_some() && analysis.focus.is_empty();
+    Ok(if lacks_focus || report.is_empty() { Outcome::Empty } else { Outcome::Done })
 }

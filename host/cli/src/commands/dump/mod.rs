@@ -4,12 +4,10 @@ mod packets;
 mod ranges;
 mod records;
 
-use std::io::{self, Write};
+use std::io::Write;
 
-use coretrail_analysis::{calls::Timeline, report};
-use coretrail_format::{Failure, Finding};
-use coretrail_input::{Input, model::Filter};
 use coretrail_protocol::Outcome;
+use coretrail_recording::{Failure, Filter, ListingEnd};
 
 use crate::{filter::FilterArgs, input::InputArgs, progress, render};
 
@@ -53,41 +51,30 @@ pub fn run(Args { layer, input: args, filter }: Args) -> anyhow::Result<Outcome>
     if !layer.calls && filter != Filter::default() {
         return Err(Failure::usage("only --calls can be filtered", "drop the filters").into());
     }
-    let input = args.open()?;
+    let recording = args.open()?;
+    let input = recording.input();
+    let complete = || ListingEnd { findings: input.findings.clone(), is_empty: false };
     let mut out = render::stdout();
-    let (findings, outcome) = if layer.records {
-        records::write(&mut out, &input)?;
-        (input.findings.clone(), Outcome::Done)
-    } else if input.trace.is_none() {
-        let finding = report::no_trace(&input, "`coretrail dump --records`");
-        ([input.findings.clone(), vec![finding]].concat(), Outcome::Empty)
+    let end = if layer.records {
+        records::write(&mut out, input)?;
+        complete()
+    } else if let Some(end) = recording.listing_without_trace() {
+        end
     } else if layer.packets {
-        packets::write(&mut out, &input)?
+        match packets::write(&mut out, input)? {
+            0 => recording.listing_without_packets(),
+            _ => complete(),
+        }
     } else if layer.calls {
-        calls(&mut out, &input, &filter)?
+        let (timeline, end) = progress::show(|progress| recording.calls(&filter, progress));
+        if !end.is_empty {
+            render::calls::log(input, &timeline, &mut out)?;
+        }
+        end
     } else {
-        ranges::write(&mut out, &input)?
+        ranges::write(&mut out, &recording)?
     };
     out.flush()?;
-    render::warn(&findings);
-    Ok(outcome)
-}
-
-fn calls(
-    out: &mut impl Write,
-    input: &Input,
-    filter: &Filter,
-) -> io::Result<(Vec<Finding>, Outcome)> {
-    let timeline = progress::show(|progress| Timeline::survey(input, filter, progress));
-    let mut findings = report::findings(input, &timeline.health);
-    findings.extend(timeline.findings.iter().cloned());
-    if timeline.instructions > 0 {
-        render::calls::log(input, &timeline, out)?;
-        return Ok((findings, Outcome::Done));
-    }
-    findings.push(match timeline.scopes.is_empty() {
-        true => timeline.health.why_empty(input),
-        false => report::no_match(&filter.alternatives(input, &timeline.scopes)),
-    });
-    Ok((findings, Outcome::Empty))
+    render::warn(&end.findings);
+    Ok(if end.is_empty { Outcome::Empty } else { Outcome::Done })
 }

@@ -5,33 +5,23 @@ use std::{
     io::{self, Write},
 };
 
-use coretrail_analysis::{
-    flow::{Piece, Splitter},
-    profile::Profile,
-};
+use coretrail_analysis::flow::{Piece, Splitter};
 use coretrail_decode::{Packet, PacketLister};
-use coretrail_format::{
-    Finding,
-    text::{Plain, Size, hex},
-};
+use coretrail_format::text::{Plain, Size, hex};
 use coretrail_input::{
     Input,
-    model::{ChunkId, Filter, Trace},
+    model::{ChunkId, Trace},
 };
-use coretrail_protocol::Outcome;
 
-pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, Outcome)> {
+/// Writes a line for each packet of the trace, and returns the number of packets.
+pub fn write(out: &mut impl Write, input: &Input) -> io::Result<u64> {
     let mut packets = 0;
     if let Some(trace) = &input.trace {
         for chunk in trace.chunks() {
             packets += write_chunk(out, trace, chunk)?;
         }
     }
-    let mut findings = input.findings.clone();
-    if packets == 0 {
-        findings.push(Profile::of_trace(input, &Filter::default(), 1, &|_| {}).1.why_empty(input));
-    }
-    Ok((findings, if packets == 0 { Outcome::Empty } else { Outcome::Done }))
+    Ok(packets)
 }
 
 /// Returns the number of packets.

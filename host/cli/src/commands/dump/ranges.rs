@@ -2,102 +2,50 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::{
-    flow::{self, Place, Visitor},
-    profile::Functions,
-    report,
-};
-use coretrail_decode::{Edge, Event, Graph};
-use coretrail_format::{
-    Finding,
-    text::{Plain, plain},
-};
-use coretrail_input::{Input, model::Trace};
-use coretrail_protocol::Outcome;
+use coretrail_analysis::profile::Functions;
+use coretrail_decode::{Block, Event};
+use coretrail_format::text::plain;
+use coretrail_recording::{ExecutedRange, FlowItem, Input, ListingEnd, Recording};
 
-pub fn write(out: &mut impl Write, input: &Input) -> io::Result<(Vec<Finding>, Outcome)> {
-    let Some(trace) = &input.trace else { return Ok((Vec::new(), Outcome::Empty)) };
-    let mut printer = Printer {
-        out,
-        input,
-        trace,
-        functions: Functions::default(),
-        labels: Vec::new(),
-        counts: vec![(0, 0); trace.sources.len()],
-        result: Ok(()),
+/// Writes a line for each executed range, and a comment line for each event.
+pub fn write(out: &mut impl Write, recording: &Recording) -> io::Result<ListingEnd> {
+    let input = recording.input();
+    let sources = input.trace.iter().flat_map(|trace| &trace.sources);
+    let names: Vec<_> = sources.map(|source| plain(&source.name)).collect();
+    let mut functions = Functions::default();
+    // The last column of a block's lines never changes, so it is made once for each block.
+    let mut labels: Vec<Option<String>> = Vec::new();
+    recording.ranges(|item| match item {
+        FlowItem::Range(ExecutedRange { source, scope, start, end, block, block_id, assumed }) => {
+            if labels.len() <= block_id.index() {
+                labels.resize(block_id.index() + 1, None);
+            }
+            let label =
+                labels[block_id.index()].get_or_insert_with(|| label(input, &mut functions, block));
+            let name = &names[source.0];
+            let count = block.instructions;
+            let mark = if assumed { " assumed" } else { "" };
+            match scope.thread.map(|id| input.tasks.thread(id).tid) {
+                Some(tid) => writeln!(out, "{name} {start:x} {end:x} {count} {tid} {label}{mark}"),
+                None => writeln!(out, "{name} {start:x} {end:x} {count} - {label}{mark}"),
+            }
+        }
+        FlowItem::Event(source, event) => {
+            note(event).map_or(Ok(()), |note| writeln!(out, "# {} {note}", names[source.0]))
+        }
+    })
+}
+
+/// Names the start of `block`. The name is one word in angle brackets, so that a script cannot
+/// confuse it with the `assumed` mark.
+fn label(input: &Input, functions: &mut Functions, block: &Block) -> String {
+    let function = functions.traced(&input.images, block.image, block.offset);
+    let function = &functions[function];
+    let label = match &function.symbol {
+        Some(symbol) => format!("<{}+{:#x}>", function.name, block.offset.0 - symbol.start.0),
+        None => format!("<{}+{}>", function.image_name(), block.offset),
     };
-    let (_, mut health) = flow::walk(input, &|_| {}, &mut printer);
-    printer.result?;
-    for (source, counts) in health.sources.iter_mut().zip(printer.counts) {
-        (source.instructions, source.assumed_instructions) = counts;
-    }
-    let mut findings = report::findings(input, &health);
-    let empty = health.total().instructions == 0;
-    findings.extend(empty.then(|| health.why_empty(input)));
-    Ok((findings, if empty { Outcome::Empty } else { Outcome::Done }))
-}
-
-struct Printer<'a, W> {
-    out: &'a mut W,
-    input: &'a Input,
-    trace: &'a Trace,
-    functions: Functions,
-    /// The last column of each block's lines.
-    labels: Vec<Option<String>>,
-    /// The instructions of each source, and how many of them were assumed.
-    counts: Vec<(u64, u64)>,
-    result: io::Result<()>,
-}
-
-impl<W: Write> Printer<'_, W> {
-    fn ranges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) -> io::Result<()> {
-        let source = plain(&self.trace.source(place.source).name);
-        let thread = place.scope.thread.map(|id| self.input.tasks.thread(id).tid);
-        let thread = thread.map_or("-".into(), |tid| tid.to_string());
-        let assumed = if place.assumed { " assumed" } else { "" };
-        self.labels.resize(graph.block_count(), None);
-        for edge in edges {
-            let block = graph.block(edge.block());
-            let label = self.labels[edge.block().index()].get_or_insert_with(|| {
-                let function = self.functions.traced(&self.input.images, block.image, block.offset);
-                let function = &self.functions[function];
-                // One word in brackets, which no script can take for the `assumed` mark.
-                let label = match &function.symbol {
-                    Some(symbol) => {
-                        format!("<{}+{:#x}>", function.name, block.offset.0 - symbol.start.0)
-                    }
-                    None => format!("<{}+{}>", function.image_name(), block.offset),
-                };
-                plain(&label).replace(char::is_whitespace, "_")
-            });
-            let (start, end) =
-                (place.region.address(block.offset), place.region.address(block.end()));
-            let count = u64::from(block.instructions);
-            writeln!(self.out, "{source} {start:x} {end:x} {count} {thread} {label}{assumed}")?;
-            let counts = &mut self.counts[place.source.0];
-            *counts = (counts.0 + count, counts.1 + count * u64::from(place.assumed));
-        }
-        Ok(())
-    }
-}
-
-impl<W: Write> Visitor for Printer<'_, W> {
-    fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
-        if self.result.is_ok() {
-            self.result = self.ranges(place, graph, edges);
-        }
-    }
-
-    fn event(&mut self, place: &Place, _: &Graph, event: Event) {
-        if let (Ok(()), Some(note)) = (&self.result, note(event)) {
-            self.result =
-                writeln!(self.out, "# {} {note}", Plain(&self.trace.source(place.source).name));
-        }
-    }
-
-    fn is_done(&self) -> bool {
-        self.result.is_err()
-    }
+    plain(&label).replace(char::is_whitespace, "_")
 }
 
 fn note(event: Event) -> Option<String> {

@@ -9,8 +9,8 @@ use std::{
 };
 
 use coretrail_device::CaptureReceiver;
-use coretrail_input::{Input, OpenOptions};
 use coretrail_protocol::{Outcome, control::CaptureSummary, options::record::RecordOptions};
+use coretrail_recording::{NO_PROGRESS, OpenOptions, Recording};
 
 use status::Status;
 
@@ -88,9 +88,10 @@ fn explain_emptiness(tally: &mut CaptureSummary, capture: &Path) {
     let options =
         OpenOptions { perf_cache: crate::environment::perf_cache_dir(), ..OpenOptions::default() };
     if capture.is_file()
-        && let Ok(mut input) = Input::open(capture, &options)
+        && let Ok(recording) = Recording::open(capture, &options, NO_PROGRESS)
     {
-        input.findings.retain(|finding| !tally.findings.contains(finding));
-        tally.findings.append(&mut input.findings);
+        let mut findings = recording.input().findings.clone();
+        findings.retain(|finding| !tally.findings.contains(finding));
+        tally.findings.append(&mut findings);
     }
 }

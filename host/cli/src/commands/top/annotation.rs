@@ -3,13 +3,9 @@
 use std::collections::HashMap;
 
 use coretrail_analysis::profile::Function;
-use coretrail_annotate::Annotator;
 use coretrail_decode::FileOffset;
 use coretrail_format::text::Plain;
-use coretrail_input::{
-    Input,
-    model::{Filter, Metric},
-};
+use coretrail_recording::{Input, Metric, live};
 
 use crate::render;
 
@@ -20,8 +16,7 @@ pub fn listing(
     metric: Metric,
     weights: Option<HashMap<FileOffset, f64>>,
 ) -> Vec<String> {
-    let mut annotation =
-        Annotator::new(input, &Filter::default(), metric, &|_| {}).annotate(function);
+    let mut annotation = live::annotate(input, function, metric);
     if let Some((weights, image)) = weights.zip(function.image.map(|id| input.images.get(id))) {
         if annotation.instructions.is_empty() {
             return vec![format!("the code of {} is not at hand", Plain(&function.image_path))];

@@ -6,13 +6,13 @@ use std::{
     time::{Duration, Instant},
 };
 
-use coretrail_analysis::profile::{Function, Functions, Profile, Resolver};
+use coretrail_analysis::profile::{Function, Functions, Resolver};
 use coretrail_code::images::Images;
 use coretrail_decode::{Address, FileOffset};
 use coretrail_format::{
     Failure, Finding,
     capture::{Frame, FrameHeader},
-    records::ImageData,
+    records::{ImageData, LossReason},
     text::Plain,
 };
 use coretrail_input::{
@@ -20,6 +20,7 @@ use coretrail_input::{
     capture::Loader,
     model::{EventId, Filter, Metric, Scope},
 };
+use coretrail_recording::live::{self, TracedInterval};
 
 use super::{
     annotation::listing,
@@ -90,7 +91,7 @@ impl Feed {
         let input = &*self.loader.refresh();
         let history = &mut self.history;
         history.describe(&input.device, &input.session.target);
-        let mut findings = input.images.findings();
+        let mut findings = Vec::from_iter(input.images.findings().into_iter().map(|it| (it, None)));
         let hits = if self.traces {
             history.events = vec![EventState { name: None, lost: 0, throttled: 0 }];
             self.traced_annotation = annotated.map(|function| {
@@ -127,7 +128,7 @@ impl Feed {
             };
             Rc::clone(named.entry(id).or_insert_with(|| Rc::new(functions[id].clone())))
         });
-        findings.into_iter().for_each(|finding| self.findings.note(finding));
+        findings.into_iter().for_each(|(finding, loss)| self.findings.note(finding, loss));
         self.forget();
         Ok(advances)
     }
@@ -153,7 +154,7 @@ impl Feed {
         let findings = std::mem::take(&mut input.findings);
         self.loader.forget(self.horizon);
         self.horizon = latest.unwrap_or(self.horizon);
-        findings.into_iter().for_each(|finding| self.findings.note(finding));
+        findings.into_iter().for_each(|finding| self.findings.note(finding, None));
     }
 
     /// The lines of a function's annotation.
@@ -208,10 +209,13 @@ fn sampled_hits(input: &Input) -> Vec<(Place, Weight)> {
     hits
 }
 
-fn traced_hits(input: &Input, findings: &mut Vec<Finding>) -> Vec<(Place, Weight)> {
+fn traced_hits(
+    input: &Input,
+    findings: &mut Vec<(Finding, Option<LossReason>)>,
+) -> Vec<(Place, Weight)> {
     let jobs = std::thread::available_parallelism().map_or(1, usize::from);
-    let (profile, health) = Profile::of_trace(input, &Filter::default(), jobs, &|_| {});
-    findings.extend(health.findings(input));
+    let TracedInterval { profile, findings: more } = live::trace_profile(input, jobs);
+    findings.extend(more);
     let mut hits = Vec::new();
     for row in profile.rows.iter().filter(|row| row.counts.own > 0) {
         let site = match &profile.functions[row.function] {

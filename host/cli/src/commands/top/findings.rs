@@ -1,6 +1,6 @@
 //! The findings of a recording that never ends.
 
-use coretrail_format::{Finding, FindingCode};
+use coretrail_format::{Finding, FindingCode, records::LossReason};
 
 /// The latest finding of each kind. One code can have several causes, which differ in their remedy.
 #[derive(Default)]
@@ -12,8 +12,9 @@ pub struct Findings {
 }
 
 impl Findings {
-    pub fn note(&mut self, mut finding: Finding) {
-        if let Some(fix) = self.live_remedy(&finding) {
+    /// Adds a finding. If it reports lost trace, `loss` is the reason for the loss.
+    pub fn note(&mut self, mut finding: Finding, loss: Option<LossReason>) {
+        if let Some(fix) = self.live_remedy(&finding.code, loss) {
             finding.fix = fix.into();
         }
         let is_alike =
@@ -24,19 +25,19 @@ impl Findings {
         }
     }
 
-    /// What takes the place of a remedy that is meant for `record`.
-    fn live_remedy(&self, Finding { code, fix, .. }: &Finding) -> Option<&'static str> {
-        match code {
-            FindingCode::TraceLost if fix.contains("--stall") && self.cpu_wide => Some(
+    /// Returns the remedy for `top`, where the usual one applies only to `record`.
+    fn live_remedy(&self, code: &FindingCode, loss: Option<LossReason>) -> Option<&'static str> {
+        match loss {
+            Some(LossReason::WRAP | LossReason::FLUSH_PAUSE) if self.cpu_wide => Some(
                 "whole CPUs cannot be held still; for exact counts, observe a command or a process with --stall",
             ),
-            FindingCode::TraceLost if fix.contains("--stall") => {
+            Some(LossReason::WRAP | LossReason::FLUSH_PAUSE) => {
                 Some("add --stall, or trace less with --filter")
             }
-            FindingCode::TraceLost if fix.contains("to a file") => {
+            Some(LossReason::SLOW_LINK) => {
                 Some("the link is too slow: add --stall, or trace less with --filter")
             }
-            FindingCode::ImageMissing => Some(
+            _ if *code == FindingCode::ImageMissing => Some(
                 "if the code was still on its way, later screens have it; otherwise pass its folder with --symfs",
             ),
             _ => None,
@@ -66,10 +67,19 @@ mod tests {
     #[test]
     fn each_cause_of_loss_is_reported_once_with_a_remedy_that_applies() {
         let mut findings = Findings { cpu_wide: true, ..Findings::default() };
-        findings.note(Finding::new(FindingCode::TraceLost, "wrapped once", "record with --stall"));
-        findings.note(Finding::new(FindingCode::TraceLost, "no sink", "add a --sink"));
+        findings.note(
+            Finding::new(FindingCode::TraceLost, "wrapped once", "record with --stall"),
+            Some(LossReason::WRAP),
+        );
+        findings.note(
+            Finding::new(FindingCode::TraceLost, "no sink", "add a --sink"),
+            Some(LossReason::NO_SINK),
+        );
         assert_eq!(findings.fresh().len(), 2);
-        findings.note(Finding::new(FindingCode::TraceLost, "wrapped twice", "record with --stall"));
+        findings.note(
+            Finding::new(FindingCode::TraceLost, "wrapped twice", "record with --stall"),
+            Some(LossReason::WRAP),
+        );
         assert_eq!(findings.fresh(), []);
         assert_eq!(findings.all()[0].message, "wrapped twice");
         assert!(findings.all()[0].fix.starts_with("whole CPUs cannot be held still"));

@@ -178,18 +178,9 @@ pub struct Relatives<'a> {
 }
 
 impl<'a> Relatives<'a> {
-    /// The functions that have this name or, if none has, whose name contains it.
-    pub fn matching(tree: &CallTree, name: &str) -> Vec<(FunctionId, Sums)> {
-        let mut functions = tree.by_function();
-        let name_of = |&(id, _): &(FunctionId, Sums)| &tree.functions[id].name;
-        let exact = functions.iter().any(|function| name_of(function) == name);
-        functions.retain(|it| if exact { name_of(it) == name } else { name_of(it).contains(name) });
-        functions
-    }
-
-    /// For each [matching](Self::matching) function.
-    pub fn of(input: &'a Input, tree: &'a CallTree, name: &str) -> Vec<Self> {
-        let relatives = |(id, sums)| {
+    /// Lists the callers and callees of each of `functions`.
+    pub fn of(input: &'a Input, tree: &'a CallTree, functions: &[(FunctionId, Sums)]) -> Vec<Self> {
+        let relatives = |&(id, sums)| {
             let (callers, callees) = (tree.callers(id).into_iter(), tree.callees(id).into_iter());
             Self {
                 units: Units::of(input, tree),
@@ -198,7 +189,7 @@ impl<'a> Relatives<'a> {
                 callees: callees.map(|(id, sums)| Line::new(tree, Some(id), sums)).collect(),
             }
         };
-        Self::matching(tree, name).into_iter().map(relatives).collect()
+        functions.iter().map(relatives).collect()
     }
 
     /// Shares are of the function's total.

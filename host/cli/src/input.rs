@@ -1,7 +1,5 @@
 //! The flags and the opening of an INPUT.
 
-mod pull;
-
 use std::{
     io::{self, IsTerminal},
     num::NonZeroUsize,
@@ -10,9 +8,13 @@ use std::{
 
 use clap::Args;
 use coretrail_format::Failure;
-use coretrail_input::{ElfFile, Input, OpenOptions, RawFraming, Register};
+use coretrail_input::{ElfFile, OpenOptions, RawFraming, Register};
+use coretrail_recording::Recording;
 
-use crate::{progress, remote::DeviceArgs};
+use crate::{
+    progress,
+    remote::{DeviceArgs, tell},
+};
 
 #[derive(Args, Clone, Debug)]
 pub struct InputArgs {
@@ -24,12 +26,8 @@ pub struct InputArgs {
 }
 
 impl InputArgs {
-    pub fn open(&self) -> anyhow::Result<Input> {
+    pub fn open(&self) -> anyhow::Result<Recording> {
         self.open.open(&self.path)
-    }
-
-    pub fn jobs(&self) -> usize {
-        self.open.jobs()
     }
 }
 
@@ -78,7 +76,7 @@ pub struct OpenArgs {
 }
 
 impl OpenArgs {
-    pub fn open(&self, path: &Path) -> anyhow::Result<Input> {
+    pub fn open(&self, path: &Path) -> anyhow::Result<Recording> {
         static HEAP: std::sync::Once = std::sync::Once::new();
         HEAP.call_once(crate::heap::prepare);
         let is_stdin = path == Path::new("-");
@@ -88,18 +86,21 @@ impl OpenArgs {
             );
         }
         let options = self.options();
-        let mut input = progress::show(|progress| match is_stdin {
-            true => Input::open_stream("standard input", io::stdin().lock(), &options, progress),
-            false => Input::open_with(path, &options, progress),
+        let mut recording = progress::show(|progress| match is_stdin {
+            true => Recording::read("standard input", io::stdin().lock(), &options, progress),
+            false => Recording::open(path, &options, progress),
         })?;
-        if self.device.is_given()? {
-            pull::missing_files(&mut input, &self.device)?;
+        if self.device.is_given()? && recording.has_missing_files() {
+            let mut remote = self.device.connect()?;
+            recording.fetch_missing_files(|path| {
+                if io::stderr().is_terminal() {
+                    tell(&format!("Pulling {path}"));
+                }
+                remote.pull(path)
+            });
         }
-        Ok(input)
-    }
-
-    pub fn jobs(&self) -> usize {
-        self.jobs.or_else(|| std::thread::available_parallelism().ok()).map_or(1, NonZeroUsize::get)
+        let jobs = self.jobs.or_else(|| std::thread::available_parallelism().ok());
+        Ok(recording.with_jobs(jobs.unwrap_or(NonZeroUsize::MIN)))
     }
 
     fn options(&self) -> OpenOptions {

@@ -1,0 +1,212 @@
+//! Makes the profile of a recording, and the other results that can share its decode.
+
+use std::collections::HashMap;
+
+use coretrail_analysis::{
+    calls::{CallTree, Ending, Sums, Timeline},
+    profile::{FlowCounts, Function, FunctionId, Profile},
+    report::{self, Report},
+};
+use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+    progress::ProgressFn,
+};
+
+use crate::{
+    decoding::{TraceResults, Wanted, decode},
+    grouping::Grouping,
+    narrowing::RowFilter,
+    recording::Recording,
+    selection::Selection,
+};
+
+/// The signals that end a program because of its own fault.
+const CRASH_SIGNALS: [&str; 7] =
+    ["SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"];
+
+/// What to ask of [`Recording::analyze`]. The default asks for the profile of everything.
+#[derive(Clone, Debug, Default)]
+pub struct AnalysisRequest {
+    /// The CPUs, threads and event that all the results are about.
+    pub selection: Selection,
+    /// If this is not empty, the profile keeps only the images with these paths or base names.
+    pub images: Vec<String>,
+    /// If this is not empty, the profile keeps only the functions whose names contain one of these.
+    pub functions: Vec<String>,
+    /// How the caller will sum the profile. It decides whether totals can be given, and the
+    /// analysis has a finding if the input lacks one of its keys.
+    pub grouping: Grouping,
+    /// Asks for the total of each traced function, which includes everything that it called.
+    /// Asking for the call tree gives the totals too, if the grouping allows them.
+    pub totals: bool,
+    /// Asks for [`Analysis::tree`].
+    pub tree: bool,
+    /// Asks for [`Analysis::tree`], and for the functions of this name in [`Analysis::focus`].
+    pub focus: Option<String>,
+    /// Asks for [`Analysis::ending`]. A recording of a crash or a trigger gives it without this.
+    pub ending: bool,
+    /// Asks for [`Analysis::blocks`].
+    pub blocks: bool,
+    /// Asks for [`Analysis::timeline`].
+    pub timeline: bool,
+}
+
+/// The answer to an [`AnalysisRequest`]. If the report is empty, it has no other result.
+pub struct Analysis<'a> {
+    /// The profiles of the trace and of the samples, and the findings about all the results.
+    pub report: Report,
+    /// The call tree of the trace, or of one sampled event.
+    pub tree: Option<CallTree>,
+    /// The functions of the tree that have the name in [`AnalysisRequest::focus`]. If no function
+    /// has exactly that name, these are the functions whose names contain it. The tree gives their
+    /// callers and callees.
+    pub focus: Vec<(FunctionId, Sums)>,
+    /// The last calls and branches of the thread that crashed, reached the trigger or ran last.
+    pub ending: Option<Ending>,
+    /// The counts of blocks and branches, from the trace or from the branch stacks of samples.
+    pub blocks: Option<FlowCounts>,
+    /// The calls of the trace, which [`Timeline::play`] delivers in order.
+    pub timeline: Option<Timeline<'a>>,
+}
+
+impl Recording {
+    /// Makes the profile, and the other results that `request` asks for.
+    ///
+    /// This fails if the request asks for totals that its grouping cannot hold.
+    pub fn analyze<'a>(
+        &'a self,
+        request: &'a AnalysisRequest,
+        progress: ProgressFn<'_>,
+    ) -> Result<Analysis<'a>, Failure> {
+        let input = &self.input;
+        let AnalysisRequest { selection, images, functions, grouping, .. } = request;
+        let filter = &selection.filter;
+        let TraceResults { mut report, blocks, tree, ending, timeline } =
+            decode(input, filter, self.jobs, progress, request.wanted(input)?);
+        report.findings.extend(grouping.unused_key(input, &report));
+        RowFilter { images, functions, event: selection.event.as_deref() }
+            .apply(input, &mut report);
+        if report.is_empty() {
+            return Ok(Analysis::of_report(report));
+        }
+
+        let metric = match request.needs_tree() {
+            true => selection.single_metric(input, &mut report, "the call tree")?,
+            false => selection.metric(input, &report)?,
+        };
+        let mut analysis = Analysis { ending, ..Analysis::of_report(report) };
+        let report = &mut analysis.report;
+        match metric {
+            Metric::Instructions => {
+                if let Some((tree, findings)) = tree {
+                    report.findings.extend(findings);
+                    if grouping.keeps_functions_whole() {
+                        add_totals(&mut report.traced, &tree);
+                    }
+                    analysis.tree = Some(tree);
+                } else if let Some(timeline) = &timeline {
+                    // A timeline has the same findings about stacks as a tree.
+                    report.findings.extend_from_slice(&timeline.findings);
+                }
+                analysis.blocks = blocks;
+                analysis.timeline = timeline;
+            }
+            Metric::Event(event) => {
+                if request.needs_tree() {
+                    analysis.tree = Some(CallTree::of_samples(input, filter, event, progress));
+                    report.findings.extend((!input.samples.has_stacks()).then(no_stacks));
+                }
+                analysis.blocks =
+                    request.blocks.then(|| FlowCounts::of_samples(input, filter, progress));
+            }
+        }
+        if let Some((tree, name)) = analysis.tree.as_ref().zip(request.focus.as_ref()) {
+            analysis.focus = functions_named(tree, name);
+            report.findings.extend(analysis.focus.is_empty().then(|| no_such_function(tree)));
+        }
+        if (request.ending || request.timeline) && input.trace.is_none() {
+            report.findings.push(report::no_trace(input, "--tree"));
+        }
+        Ok(analysis)
+    }
+}
+
+impl Analysis<'_> {
+    fn of_report(report: Report) -> Self {
+        Self { report, tree: None, focus: Vec::new(), ending: None, blocks: None, timeline: None }
+    }
+}
+
+impl AnalysisRequest {
+    fn needs_tree(&self) -> bool {
+        self.tree || self.focus.is_some()
+    }
+
+    /// Checks the request, and works out what it needs from the trace.
+    fn wanted(&self, input: &Input) -> Result<Wanted, Failure> {
+        if self.totals && !self.grouping.separates_functions() {
+            return Err(Failure::usage("only functions have totals", "add function to --sort"));
+        }
+        let uses_trace = input.trace.is_some() && self.selection.allows_trace();
+        if self.totals && uses_trace && !self.grouping.keeps_functions_whole() {
+            return Err(Failure::usage(
+                "the totals of trace are kept by function only, so they cannot be divided further",
+                "choose a thread or a CPU with a filter instead",
+            ));
+        }
+        Ok(Wanted {
+            blocks: uses_trace && self.blocks,
+            tree: uses_trace && (self.needs_tree() || self.totals),
+            ending: self.ending_threads(input),
+            timeline: uses_trace && self.timeline,
+        })
+    }
+
+    /// Returns the threads among which to look for the ending, if there is to be one.
+    fn ending_threads(&self, input: &Input) -> Option<Filter> {
+        let filter = &self.selection.filter;
+        let trigger = input.trace.as_ref().and_then(|trace| trace.trigger.as_ref());
+        let crashed = input.workload.as_ref().filter(|end| {
+            end.failed() && end.signal.as_deref().is_some_and(|name| CRASH_SIGNALS.contains(&name))
+        });
+        match (trigger, crashed) {
+            _ if self.ending && *filter != Filter::default() => Some(filter.clone()),
+            (_, Some(end)) => Some(Filter { pids: vec![end.pid], ..Filter::default() }),
+            (Some(trigger), _) => Some(Filter { tids: vec![trigger.tid], ..Filter::default() }),
+            (None, None) => self.ending.then(Filter::default),
+        }
+    }
+}
+
+/// Copies each function's total from the tree to the profile. A function can have several rows, and
+/// only one of them gets the total, so that the sum of the rows is right.
+fn add_totals(profile: &mut Profile, tree: &CallTree) {
+    let identity = |function: &Function| (function.image, function.symbol.clone());
+    let totals = tree.by_function().into_iter();
+    let mut totals: HashMap<_, _> =
+        totals.map(|(id, sums)| (identity(&tree.functions[id]), sums.total.weight)).collect();
+    for row in &mut profile.rows {
+        row.counts.total = totals.remove(&identity(&profile.functions[row.function])).unwrap_or(0);
+    }
+    profile.has_totals = true;
+}
+
+fn functions_named(tree: &CallTree, name: &str) -> Vec<(FunctionId, Sums)> {
+    let mut functions = tree.by_function();
+    let name_of = |&(id, _): &(FunctionId, Sums)| &tree.functions[id].name;
+    let exact = functions.iter().any(|function| name_of(function) == name);
+    functions.retain(|it| if exact { name_of(it) == name } else { name_of(it).contains(name) });
+    functions
+}
+
+fn no_such_function(tree: &CallTree) -> Finding {
+    let names = tree.by_function().into_iter().map(|(id, _)| tree.functions[id].name.clone());
+    report::no_match(&[format!("functions: {}", some_of(names))])
+}
+
+fn no_stacks() -> Finding {
+    let message = "the samples have no call stacks, so no function has a caller";
+    Finding::new(FindingCode::NoStacks, message, "record with -g")
+}

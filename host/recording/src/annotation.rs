@@ -1,0 +1,150 @@
+//! Annotates the function that a user names.
+
+use std::path::PathBuf;
+
+use coretrail_analysis::profile::{FlowCounts, Function};
+use coretrail_annotate::{Annotation, Annotator, InstructionCounts};
+use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+    progress::ProgressFn,
+};
+
+use crate::{
+    decoding::{TraceResults, Wanted, decode},
+    recording::Recording,
+    selection::Selection,
+};
+
+/// What to ask of [`Recording::annotate`].
+#[derive(Clone, Debug, Default)]
+pub struct AnnotationRequest {
+    /// The CPUs, threads and event to count.
+    pub selection: Selection,
+    /// The name of the function, with or without parameters. A part of the name is enough if only
+    /// one function has that part.
+    pub function: String,
+    /// The path or base name of the image that must hold the function.
+    pub image: Option<String>,
+    /// The folders in which to look for source files that are not at their recorded paths.
+    pub source_dirs: Vec<PathBuf>,
+}
+
+/// The answer to an [`AnnotationRequest`].
+#[derive(Debug)]
+pub struct Annotations {
+    /// There is one annotation for each function of that name. If there is none, a finding says why.
+    pub functions: Vec<Annotation>,
+    /// The findings about the recording, the name and the source files.
+    pub findings: Vec<Finding>,
+}
+
+impl AnnotationRequest {
+    /// Checks that the source folders exist. [`Recording::annotate`] does this too, but a caller
+    /// can find the mistake before it opens a large recording.
+    pub fn check(&self) -> Result<(), Failure> {
+        for folder in &self.source_dirs {
+            folder.metadata().map_err(|error| Failure::file("read", folder, &error))?;
+        }
+        Ok(())
+    }
+}
+
+impl Recording {
+    /// Lists the source lines and instructions of a function, with their counts.
+    pub fn annotate(
+        &self,
+        request: &AnnotationRequest,
+        progress: ProgressFn<'_>,
+    ) -> Result<Annotations, Failure> {
+        request.check()?;
+        let input = &self.input;
+        let selection = &request.selection;
+        let wanted = Wanted { blocks: selection.allows_trace(), ..Wanted::default() };
+        let TraceResults { mut report, blocks, .. } =
+            decode(input, &selection.filter, self.jobs, progress, wanted);
+        let metric = selection.single_metric(input, &mut report, "the annotation")?;
+        let profile = report.profile(metric);
+        let counted = profile.by_function(metric).into_iter().filter(|(_, counts)| counts.own > 0);
+        let counted: Vec<&Function> = counted.map(|(id, _)| &profile.functions[id]).collect();
+
+        let mut functions = Vec::new();
+        let mut findings = report.findings.clone();
+        match choose(&counted, &request.function, request.image.as_deref()) {
+            Ok(chosen) => {
+                let mut annotator = annotator(input, &selection.filter, metric, blocks, progress);
+                annotator.source_dirs.clone_from(&request.source_dirs);
+                functions.extend(chosen.iter().map(|function| annotator.annotate(function)));
+                findings.extend(functions.iter().filter_map(missing_source));
+            }
+            // An empty report already has a finding that says why nothing was counted.
+            Err(finding) => findings.extend((!report.is_empty()).then_some(finding)),
+        }
+        Ok(Annotations { functions, findings })
+    }
+}
+
+/// Makes an annotator from the `blocks` of the trace, or from a pass over the samples of an event.
+pub(crate) fn annotator<'a>(
+    input: &'a Input,
+    filter: &Filter,
+    metric: Metric,
+    blocks: Option<FlowCounts>,
+    progress: ProgressFn<'_>,
+) -> Annotator<'a> {
+    let counts = match metric {
+        Metric::Instructions => InstructionCounts::of_flow(input, blocks.unwrap_or_default()),
+        Metric::Event(event) => InstructionCounts::of_samples(input, filter, event, progress),
+    };
+    Annotator::new(input, metric, counts)
+}
+
+/// Returns the functions that `name` refers to, among those that have counts.
+fn choose<'a>(
+    counted: &[&'a Function],
+    name: &str,
+    image: Option<&str>,
+) -> Result<Vec<&'a Function>, Finding> {
+    let demangled = coretrail_code::symbols::demangle(name);
+    let find = |matches: &dyn Fn(&str) -> bool| -> Vec<&'a Function> {
+        let in_image = counted
+            .iter()
+            .copied()
+            .filter(|function| image.is_none_or(|image| function.is_in(image)));
+        in_image.filter(|function| matches(&function.name)).collect()
+    };
+    let whole = find(&|own| {
+        own == demangled || own.strip_prefix(name).is_some_and(|rest| rest.starts_with('('))
+    });
+    let partial = find(&|own| own.contains(name));
+    let names = |functions: &[&Function]| {
+        some_of(functions.iter().map(|f| format!("{} in {}", f.name, f.image_name())))
+    };
+    let message = match partial.len() {
+        _ if !whole.is_empty() => return Ok(whole),
+        1 => return Ok(partial),
+        0 => format!(
+            "nothing was counted in a function named {name}; the busiest are {}",
+            names(counted)
+        ),
+        _ => format!("several functions have {name} in their names: {}", names(&partial)),
+    };
+    let fix = "name one of those; `coretrail analyze` lists them all";
+    Err(Finding::new(FindingCode::NoMatch, message, fix))
+}
+
+fn missing_source(annotation: &Annotation) -> Option<Finding> {
+    let (message, fix) = match annotation.lines.first() {
+        None => (
+            format!("{} has no line table for {}", annotation.image, annotation.name),
+            "build it with -g, or pass the folder of its unstripped copy with --symfs",
+        ),
+        Some(_) if annotation.lines.iter().any(|line| line.text.is_some()) => return None,
+        Some(line) => (
+            format!("the source file {} was not found", line.file),
+            "pass its folder with --source-dir",
+        ),
+    };
+    Some(Finding::new(FindingCode::SourceMissing, message, fix))
+}

@@ -1,0 +1,121 @@
+//! The formats of an export, and the options that apply to each.
+
+use std::{
+    num::{NonZeroU16, NonZeroU64},
+    path::PathBuf,
+};
+
+use coretrail_export::perf_data::Sampling;
+use coretrail_format::Failure;
+
+use crate::{decoding::Wanted, selection::Selection};
+
+/// A format that a recording can be exported to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ExportFormat {
+    /// The text profile that `create_llvm_prof` and `create_gcov` read.
+    AutoFdo,
+    /// The unsymbolized profile that `llvm-profgen` reads.
+    LlvmProfgen,
+    /// The pre-aggregated profile that `perf2bolt` reads.
+    Bolt,
+    /// A perf.data file of samples. Samples that are made from trace have branch stacks.
+    PerfData,
+    /// A timeline of calls for the Perfetto UI.
+    Perfetto,
+    /// A profile for pprof.
+    Pprof,
+    /// A profile for the Firefox Profiler.
+    Firefox,
+    /// One line for each stack, for flame graph tools.
+    Folded,
+    /// Line, function and branch coverage, for `genhtml`.
+    Lcov,
+    /// A report in one HTML file that needs no network.
+    Html,
+}
+
+impl ExportFormat {
+    /// Returns whether the format is made from the blocks and branches of chosen images.
+    pub(super) fn uses_branches(self) -> bool {
+        matches!(self, Self::AutoFdo | Self::LlvmProfgen | Self::Bolt | Self::Lcov)
+    }
+}
+
+/// What to ask of [`Recording::export`](crate::Recording::export).
+#[derive(Clone, Debug)]
+pub struct ExportRequest {
+    /// The format to write.
+    pub format: ExportFormat,
+    /// The CPUs, threads and event to export.
+    pub selection: Selection,
+    /// The path, base name or build ID of the binary, for AutoFDO, llvm-profgen, BOLT and lcov.
+    pub image: Option<String>,
+    /// The number of instructions between samples, for perf.data from trace. The default is 1000.
+    pub period: Option<NonZeroU64>,
+    /// The number of branches in each stack, for perf.data from trace. The default is 64, and no
+    /// more than [`MAX_BRANCHES`](crate::MAX_BRANCHES) are written.
+    pub depth: Option<NonZeroU16>,
+    /// The folders in which an HTML report looks for source files that have moved.
+    pub source_dirs: Vec<PathBuf>,
+    /// The title of an HTML report.
+    pub title: String,
+}
+
+impl ExportRequest {
+    /// Asks for the whole recording in `format`, with the default options.
+    pub fn new(format: ExportFormat) -> Self {
+        Self {
+            format,
+            selection: Selection::default(),
+            image: None,
+            period: None,
+            depth: None,
+            source_dirs: Vec::new(),
+            title: String::new(),
+        }
+    }
+
+    /// Checks that the options apply to the format. An export does this too, but a caller can find
+    /// the mistake before it opens a large recording.
+    pub fn check(&self) -> Result<(), Failure> {
+        let names_event = self.selection.event.is_some();
+        let makes_samples = self.format == ExportFormat::PerfData && !names_event;
+        if (self.period.is_some() || self.depth.is_some()) && !makes_samples {
+            Err(Failure::usage(
+                "--period and --depth apply only to the samples that --to perf-data makes from trace",
+                "remove --period and --depth",
+            ))
+        } else if names_event && self.format.uses_branches() {
+            Err(Failure::usage(
+                "this format is made from branches, not from the samples of one event",
+                "remove --event",
+            ))
+        } else if !self.source_dirs.is_empty() && self.format != ExportFormat::Html {
+            Err(Failure::usage("only --to html holds source text", "remove --source-dir"))
+        } else {
+            Ok(())
+        }
+    }
+
+    /// Returns what the format needs from the trace.
+    pub(super) fn wanted(&self) -> Wanted {
+        use ExportFormat::{Firefox, Folded, Html, Perfetto, Pprof};
+        if !self.selection.allows_trace() {
+            return Wanted::default();
+        }
+        Wanted {
+            blocks: self.format.uses_branches() || self.format == Html,
+            tree: matches!(self.format, Pprof | Folded | Html),
+            ending: None,
+            timeline: matches!(self.format, Perfetto | Firefox),
+        }
+    }
+
+    pub(super) fn sampling(&self) -> Sampling {
+        Sampling {
+            period: self.period.map_or(1000, NonZeroU64::get),
+            depth: self.depth.map_or(64, NonZeroU16::get).into(),
+        }
+    }
+}

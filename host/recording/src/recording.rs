@@ -1,0 +1,107 @@
+//! Opens a recording, and adds the binaries that it lacks.
+
+use std::{collections::BTreeMap, io::Read, num::NonZeroUsize, path::Path};
+
+use coretrail_code::bytes::Bytes;
+use coretrail_format::{Failure, Finding, FindingCode, text::counted};
+use coretrail_input::{Input, OpenOptions, progress::ProgressFn};
+
+/// A progress callback that ignores what it is told.
+pub const NO_PROGRESS: ProgressFn<'static> = &|_| {};
+
+/// An open capture, perf.data file, snapshot or raw dump.
+///
+/// Opening does not decode the trace. Each request decodes it again, so ask for all the results
+/// that you need in one request.
+pub struct Recording {
+    pub(crate) input: Input,
+    pub(crate) jobs: usize,
+}
+
+impl From<Input> for Recording {
+    fn from(input: Input) -> Self {
+        Self { input, jobs: 1 }
+    }
+}
+
+impl Recording {
+    /// Opens the file or folder at `path`, and works out which kind of recording it is.
+    pub fn open(
+        path: &Path,
+        options: &OpenOptions,
+        progress: ProgressFn<'_>,
+    ) -> Result<Self, Failure> {
+        Input::open_with(path, options, progress).map(Self::from)
+    }
+
+    /// Reads a whole recording from `stream` into memory. Messages call the stream `name`.
+    pub fn read(
+        name: &str,
+        stream: impl Read,
+        options: &OpenOptions,
+        progress: ProgressFn<'_>,
+    ) -> Result<Self, Failure> {
+        Input::open_stream(name, stream, options, progress).map(Self::from)
+    }
+
+    /// Allows requests to use up to `jobs` threads. The default is one. The results are the same
+    /// for any number.
+    #[must_use]
+    pub fn with_jobs(self, jobs: NonZeroUsize) -> Self {
+        Self { jobs: jobs.get(), ..self }
+    }
+
+    /// Returns what was read: the device, threads, images, trace and samples.
+    pub fn input(&self) -> &Input {
+        &self.input
+    }
+
+    /// Returns whether the recording refers to binaries that were not found on this machine.
+    pub fn has_missing_files(&self) -> bool {
+        !self.input.missing_files().is_empty()
+    }
+
+    /// Calls `fetch` with the device's path of each missing binary, and uses the bytes that it
+    /// returns. Files that could not be fetched or verified become findings of later requests.
+    pub fn fetch_missing_files(&mut self, mut fetch: impl FnMut(&str) -> Result<Vec<u8>, Failure>) {
+        let input = &mut self.input;
+        let mut files: BTreeMap<String, Vec<_>> = BTreeMap::new();
+        for (image, path) in input.missing_files() {
+            files.entry(path).or_default().push(image);
+        }
+        let mut failed = Vec::new();
+        let mut unverified = Vec::new();
+        for (path, images) in files {
+            let fetched = fetch(&path).map(Bytes::from).map_err(|failure| failure.cause);
+            for image in images {
+                match fetched.clone().and_then(|file| input.images.adopt(image, file)) {
+                    Err(why) => failed.push(format!("{path} ({why})")),
+                    Ok(()) if input.images.get(image).build_id.is_empty() => {
+                        unverified.push(path.clone())
+                    }
+                    Ok(()) => {}
+                }
+            }
+        }
+        if !failed.is_empty() {
+            let message = format!("the device could not supply {}", describe_files(&failed));
+            let fix = "pass the folder of the recorded builds with --symfs; \
+                       to read the files of an app, run `adb root` first";
+            input.findings.push(Finding::new(FindingCode::PullFailed, message, fix));
+        }
+        if !unverified.is_empty() {
+            let message = format!(
+                "the input has no build ID for {}, so the copies that are now on the device were \
+                 used without a check",
+                describe_files(&unverified)
+            );
+            let fix = "if the files changed since the recording, pass the old ones with --symfs";
+            input.findings.push(Finding::new(FindingCode::ImageUnverified, message, fix));
+        }
+    }
+}
+
+fn describe_files(files: &[String]) -> String {
+    let examples = files[..files.len().min(4)].join(", ");
+    format!("{}, such as {examples}", counted(files.len() as u64, "file"))
+}
