@@ -2,15 +2,19 @@
 
 use std::{fs, io::Read, path::Path};
 
+/// The instruction set that an agent is built for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Abi {
+    /// 64-bit Arm.
     Aarch64,
+    /// 32-bit Arm.
     Armv7,
+    /// 64-bit x86.
     X86_64,
 }
 
 impl Abi {
-    /// From `uname -m`, or Android's `ro.product.cpu.abi`.
+    /// Returns the ABI for the output of `uname -m`, or for Android's `ro.product.cpu.abi`.
     pub fn of_machine(machine: &str) -> Option<Self> {
         match machine {
             "aarch64" | "arm64" | "arm64-v8a" => Some(Self::Aarch64),
@@ -20,6 +24,7 @@ impl Abi {
         }
     }
 
+    /// Returns the ABI that the ELF file at `path` is built for.
     pub(crate) fn of_file(path: &Path) -> Option<Self> {
         let mut header = [0; 20];
         path.is_file().then(|| fs::File::open(path).ok())??.read_exact(&mut header).ok()?;
@@ -32,6 +37,7 @@ impl Abi {
         }
     }
 
+    /// Returns the name that is used in file names and on the command line.
     pub fn name(self) -> &'static str {
         match self {
             Self::Aarch64 => "aarch64",
@@ -40,7 +46,7 @@ impl Abi {
         }
     }
 
-    /// The name of its agent on the host.
+    /// Returns the name of the agent's file on the host.
     pub(crate) fn file_name(self) -> String {
         format!("coretrail-agent-{}", self.name())
     }

@@ -1,23 +1,37 @@
-//! The names of devices.
+//! Parses and prints the addresses of devices.
 
 use std::{fmt, str::FromStr};
 
+/// Names a device and the way to reach it, as `--device` does.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum DeviceAddress {
-    /// `adb[:SERIAL][@HOST:PORT]`. Without a serial, adb's own choice.
-    Adb { serial: Option<String>, server: Option<AdbServer> },
-    /// `tcp:HOST:PORT`, where `coretrail-agent serve` listens.
-    Tcp { host: String, port: u16 },
-    /// `ssh:[USER@]HOST[:PORT]`, or a name from the user's ssh configuration.
+    /// `adb[:SERIAL][@HOST:PORT]` is a device that adb reaches.
+    Adb {
+        /// The device's serial. Without one, the device is chosen as adb would choose it.
+        serial: Option<String>,
+        /// The adb server that has the device, if that is not the default one.
+        server: Option<AdbServer>,
+    },
+    /// `tcp:HOST:PORT` is a device on which `coretrail-agent serve` listens.
+    Tcp {
+        /// The device's host name or IP address.
+        host: String,
+        /// The port on which the agent listens.
+        port: u16,
+    },
+    /// `ssh:[USER@]HOST[:PORT]` is a device that ssh reaches. `HOST` may be a name from the user's
+    /// ssh configuration.
     Ssh(String),
-    /// `local[:LABEL]`. A label lets a plan name this machine more than once.
+    /// `local[:LABEL]` is this machine. A label lets a plan name it more than once.
     Local(Option<String>),
 }
 
-/// An adb server other than the one that adb would choose.
+/// The network address of an adb server.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct AdbServer {
+    /// The server's host name or IP address.
     pub host: String,
+    /// The port on which it listens.
     pub port: u16,
 }
 
@@ -56,7 +70,7 @@ impl FromStr for DeviceAddress {
         let text = text.trim();
         let (scheme, rest) = text.split_at(text.find([':', '@']).unwrap_or(text.len()));
         let name = rest.strip_prefix("://").or(rest.strip_prefix(':')).unwrap_or(rest);
-        // Such a name would be an option to ssh or adb.
+        // ssh or adb would read a name that starts with `-` as an option.
         if name.starts_with('-') || name.contains(char::is_control) {
             return Err("a device's name cannot begin with '-' or hold control characters".into());
         }

@@ -15,28 +15,32 @@ use coretrail_protocol::{
 };
 use tokio::time::{Instant, timeout};
 
-use crate::{DeviceAddress, Settings, cache::ImageCache, channel::Channel, transport};
+use crate::{DeviceAddress, Settings, cache::ImageCache, channel::AgentChannel, transport};
 
-/// For the first word of an agent, which may follow a login or a prompt for root.
+/// How long to wait for an agent's first message, which may come only after a login or a prompt for
+/// root.
 const START_LIMIT: Duration = Duration::from_secs(30);
-/// For any news of a job that should end soon, from an agent that is otherwise alive.
+/// How long to wait for a message about a job that should end soon, while the agent sends only
+/// heartbeats.
 const ANSWER_LIMIT: Duration = Duration::from_secs(120);
-/// For an agent to put the device in order after the host has hung up.
+/// How long to wait for an agent to restore the device's settings after the host has closed the
+/// link.
 const CLOSE_LIMIT: Duration = Duration::from_secs(5);
 
-/// A running agent. It takes one job at a time.
+/// A connection to a running agent, which does one job at a time.
 pub struct Agent {
     address: DeviceAddress,
-    channel: Channel,
+    channel: AgentChannel,
     cache: Option<ImageCache>,
     /// perf's build-ID cache, in which the functions named by filters and triggers are looked up.
     pub(crate) perf_cache_dir: Option<PathBuf>,
-    /// Set while a job runs, and for good once the link has failed.
+    /// This is set while a job runs, and stays set once the link has failed.
     busy: bool,
 }
 
 impl Agent {
-    /// Puts the agent on the device unless it is there, and starts it. `note` gets lines of progress.
+    /// Copies the agent to the device unless it is already there, and starts it. `note` receives
+    /// lines of text about the progress.
     pub async fn connect(
         address: &DeviceAddress,
         settings: &Settings,
@@ -47,7 +51,7 @@ impl Agent {
         loop {
             let mut agent = Self {
                 address: starter.address(),
-                channel: Channel::new(starter.start().await?),
+                channel: AgentChannel::new(starter.start().await?),
                 cache: ImageCache::for_device(address, &settings.host),
                 perf_cache_dir: settings.host.perf_cache_dir.clone(),
                 busy: false,
@@ -60,7 +64,7 @@ impl Agent {
                     agent.close().await;
                     return Err(failure);
                 }
-                // The copy on the device may have been damaged, by a loss of power for one.
+                // The copy on the device may be damaged, for example by a loss of power.
                 Err(_) if starter.push_again(note).await? => {}
                 Err(why) => {
                     let cause = format!("the agent did not start on {}: {why}", agent.address);
@@ -71,7 +75,8 @@ impl Agent {
         }
     }
 
-    /// An agent that was running already cannot be made root.
+    /// Fails if root was asked for but a `tcp:` agent does not have it. That agent was already
+    /// running, so it cannot be started again as root.
     async fn vetted(mut self, settings: &Settings) -> Result<Self, Failure> {
         let is_tcp = matches!(self.address, DeviceAddress::Tcp { .. });
         if is_tcp && settings.root && !self.ask(&Observe::default(), &[]).await?.0.is_root {
@@ -110,12 +115,13 @@ impl Agent {
         Err(if said.is_empty() { why } else { said })
     }
 
-    /// The device, with the serial that adb chose.
+    /// Returns the device's address. For adb, it includes the serial that was chosen.
     pub fn address(&self) -> &DeviceAddress {
         &self.address
     }
 
-    /// Whether another job can be started: the link holds, and the last job ran to its end.
+    /// Returns whether another job can be started. That requires a working link, and that the last
+    /// job ran to its end.
     pub fn is_usable(&self) -> bool {
         !self.busy
     }
@@ -126,21 +132,23 @@ impl Agent {
         self.channel.send(frame);
     }
 
-    pub fn start<J: Job>(&mut self, job: &J) -> Running<'_, J> {
+    /// Sends `job` to the agent. The caller must then read its events until the last one.
+    pub fn start<J: Job>(&mut self, job: &J) -> RunningJob<'_, J> {
         self.start_with(job, &[])
     }
 
-    fn start_with<J: Job>(&mut self, job: &J, data: &[u8]) -> Running<'_, J> {
+    fn start_with<J: Job>(&mut self, job: &J, data: &[u8]) -> RunningJob<'_, J> {
         if let Some(cache) = self.cache.as_mut().filter(|_| J::KIND == RecordOptions::KIND) {
             let keys = cache.begin();
             self.send(&CachedImages(keys), &[]);
         }
         self.send(job, data);
         self.busy = true;
-        Running { agent: self, due: None, spliced: Vec::new(), job: PhantomData }
+        RunningJob { agent: self, due: None, spliced: Vec::new(), job: PhantomData }
     }
 
-    /// Runs a job that needs no watching, and returns its result and the data after that.
+    /// Runs a job whose events do not matter. Returns its result, and the data that came with the
+    /// result.
     pub async fn ask<J: Job>(
         &mut self,
         job: &J,
@@ -155,12 +163,12 @@ impl Agent {
         }
     }
 
-    /// Hangs up, and waits until the agent has put the device in order.
+    /// Closes the link, and waits until the agent has restored the device's settings.
     pub async fn close(mut self) {
         self.channel.close(CLOSE_LIMIT).await;
     }
 
-    /// Gives the link up.
+    /// Abandons a link that has failed, and returns the failure to report.
     async fn lose(&mut self, why: &str) -> Failure {
         let complaint = self.channel.abandon().await;
         let detail = if complaint.is_empty() { complaint } else { format!(" ({complaint})") };
@@ -184,33 +192,35 @@ fn other_protocol(address: &DeviceAddress, hello: &Hello, remedy: String) -> Fai
 
 /// What happens during a job.
 pub enum JobEvent<'a, J: Job> {
-    /// Set-up has succeeded, and a capture begins.
+    /// The set-up has succeeded, and a capture begins.
     Begin(CaptureId),
-    /// A frame of the capture, and its payload. Images from the host's cache come this way too, so
-    /// the frame's sequence number means nothing.
+    /// A frame of the capture has arrived, with its payload. Images from the host's cache are
+    /// delivered this way too, so the frame's sequence number has no meaning.
     Frame(Frame<'a>, &'a [u8]),
-    /// What the command wrote.
+    /// The measured command wrote these bytes.
     Output(Output, &'a [u8]),
+    /// The agent has a message for the user.
     Note(String),
+    /// The job reports its progress.
     Progress(J::Progress),
-    /// Nothing that concerns the caller.
+    /// Nothing happened that concerns the caller.
     Tick,
     /// The job has succeeded. This is the last event.
     Done(J::Result, &'a [u8]),
 }
 
 /// A job in progress.
-pub struct Running<'a, J> {
+pub struct RunningJob<'a, J> {
     agent: &'a mut Agent,
-    /// When to give up on an agent that sends only heartbeats.
+    /// The time at which to give up if the agent has sent nothing but heartbeats.
     due: Option<Instant>,
-    /// The frame from the cache that the last event lent out.
+    /// The frame from the cache that the last event borrows.
     spliced: Vec<u8>,
     job: PhantomData<J>,
 }
 
-impl<J: Job> Running<'_, J> {
-    /// Asks the agent to end the job in good order. Its events go on until `Done`.
+impl<J: Job> RunningJob<'_, J> {
+    /// Asks the agent to end the job cleanly. The job's events continue until `Done`.
     pub fn stop(&mut self) {
         if self.due.is_none() {
             self.agent.send(&StopJob, &[]);
@@ -218,8 +228,8 @@ impl<J: Job> Running<'_, J> {
         }
     }
 
-    /// The next event. An error ends the job, and [`Agent::is_usable`] then tells a job that failed
-    /// from a link that did. It is safe to cancel.
+    /// Waits for the next event. An error ends the job, and [`Agent::is_usable`] then says whether
+    /// only the job failed or the link did. This future is safe to cancel.
     pub async fn next(&mut self) -> Result<JobEvent<'_, J>, Failure> {
         let agent = &mut *self.agent;
         self.spliced.clear();
@@ -240,7 +250,9 @@ impl<J: Job> Running<'_, J> {
         };
         match &mut self.due {
             Some(due) if !frame.is::<Heartbeat>() => *due = Instant::now() + ANSWER_LIMIT,
-            Some(due) if *due < Instant::now() => return Err(lost(address, &"the agent hangs")),
+            Some(due) if *due < Instant::now() => {
+                return Err(lost(address, &"the agent has stopped answering"));
+            }
             _ => {}
         }
         Ok(match frame.header.kind {

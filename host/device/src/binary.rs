@@ -1,4 +1,4 @@
-//! Finds the agent that a device can run.
+//! Finds an agent that a device can run.
 
 use std::{
     fs,
@@ -12,18 +12,19 @@ use crate::{
     locations::{self, own_path, search_path},
 };
 
-/// An agent on the host.
-pub(crate) struct Binary {
+/// An agent's executable file on the host.
+pub(crate) struct AgentBinary {
     pub path: PathBuf,
     pub abi: Abi,
     pub size: u64,
     checksum: u32,
-    /// The words that make it serve a host on its standard streams.
+    /// The arguments that make it serve a host on its standard input and output.
     pub arguments: &'static str,
 }
 
-impl Binary {
-    /// The agent for `machine`. `ordinary_linux` says that the host program might run there too.
+impl AgentBinary {
+    /// Finds the agent for `machine`. `ordinary_linux` says that the device is not Android, so that
+    /// the host program itself might run there.
     pub fn find(machine: &str, settings: &Settings, ordinary_linux: bool) -> Result<Self, Failure> {
         let device = Abi::of_machine(machine).ok_or_else(|| {
             let cause = format!("the device's CPU is '{machine}', and there is no agent for that");
@@ -37,7 +38,8 @@ impl Binary {
         let names = [device.file_name(), "coretrail-agent".into()];
         let mut paths = folders.iter().flat_map(|dir| names.iter().map(|name| dir.join(name)));
         let found = paths.find(|path| Abi::of_file(path) == Some(device));
-        // A plain `coretrail-agent` beside the host is cargo's, and may be older than the host.
+        // A file named just `coretrail-agent` beside the host program was built by cargo, and may
+        // be older than the host program.
         let is_packaged = |path: &PathBuf| *path != own.with_file_name("coretrail-agent");
         let own_runs = ordinary_linux && Abi::of_file(&own) == Some(device);
         match found {
@@ -60,7 +62,9 @@ impl Binary {
                 Self::read(path, abi, "stdio")
             }
             Some(abi) => {
-                let (path, abi, device) = (path.display(), abi.name(), device.name());
+                let path = path.display();
+                let abi = abi.name();
+                let device = device.name();
                 Err(Failure::new(
                     format!("{path} is for {abi}, and the device is {device}"),
                     remedy,
@@ -76,12 +80,12 @@ impl Binary {
         Ok(Self { path: path.into(), abi, size, checksum, arguments })
     }
 
-    /// What the names of all builds for this ABI begin with, on a device.
+    /// Returns the start of the name that every build for this ABI has on a device.
     pub fn prefix(&self) -> String {
         self.abi.file_name() + "-"
     }
 
-    /// The name on a device, which tells this build from every other.
+    /// Returns the name of the file on a device, which differs for every build.
     pub fn name(&self) -> String {
         format!("{}{:08x}{:x}", self.prefix(), self.checksum, self.size)
     }

@@ -1,4 +1,4 @@
-//! Builds an agent from the sources of this program, which `cargo install` leaves behind.
+//! Builds an agent from this program's sources, which `cargo install` leaves on the machine.
 
 use std::{
     fs, io,
@@ -15,9 +15,10 @@ use crate::{
     locations::{destination, remedy, sources},
 };
 
-/// Where rustup's server is out of reach, it hangs.
+/// How long to wait for rustup, which hangs if it cannot reach its server.
 const RUSTUP_LIMIT: Duration = Duration::from_secs(60);
-/// Rust's own linker and its own copy of musl, so that no host needs a cross compiler.
+/// These flags select Rust's own linker and its own copy of musl, so that no host needs a cross
+/// compiler.
 const RUSTFLAGS: &str = "-Clinker=rust-lld -Clink-self-contained=yes -Ctarget-feature=+crt-static -Clink-arg=--build-id";
 
 /// What [`build_agent`] needs from the program that calls it.
@@ -47,7 +48,8 @@ pub async fn build_agent(abi: Abi, options: &BuildOptions<'_>) -> Result<PathBuf
     };
     let folder = to.parent().unwrap_or(&to);
     fs::create_dir_all(folder).map_err(unwritable)?;
-    // Beside the result, so that a folder which cannot be written shows before the build.
+    // The draft is created first, beside the result, so that a folder which cannot be written is
+    // noticed before the long build.
     let draft = tempfile::NamedTempFile::new_in(folder).map_err(unwritable)?.into_temp_path();
     let scratch = tempfile::tempdir();
     let scratch = scratch
@@ -78,7 +80,7 @@ pub async fn build_agent(abi: Abi, options: &BuildOptions<'_>) -> Result<PathBuf
     command.env("CARGO_TARGET_DIR", &built).stdout(tool_output()).stderr(tool_output());
     if !command.status().await.map_err(no_rust)?.success() {
         let remedy =
-            format!("mend what is reported above, or take {} from a release", abi.file_name());
+            format!("fix the errors shown above, or take {} from a release", abi.file_name());
         return Err(Failure::new("the agent did not build", remedy));
     }
     fs::copy(&result, &draft).map_err(|error| Failure::file("copy", &result, &error))?;

@@ -1,7 +1,7 @@
-//! Keeps the images that have crossed a link, so that none crosses it again.
+//! Keeps the images that were received from devices, so that no image is sent twice.
 //!
-//! An entry is the image's `ImageData` frames, in a file named by its build ID and size. The cache
-//! only saves time: whatever goes wrong with it, the recording goes on.
+//! An entry is a file that holds the image's `ImageData` frames, and is named after its build ID
+//! and size. The cache only saves time: if anything goes wrong with it, the recording continues.
 
 use std::{
     cmp::Reverse,
@@ -23,15 +23,16 @@ use tempfile::NamedTempFile;
 
 use crate::{DeviceAddress, HostSettings};
 
-/// Beyond either limit, the entries that were used longest ago go.
+/// If the cache exceeds this size or `MAX_ENTRIES`, the entries that were used longest ago are
+/// removed.
 const MAX_BYTES: u64 = 2 << 30;
 const MAX_ENTRIES: usize = 4096;
-/// Images whose data may be on its way at one time.
+/// The most images that are being written to the cache at one time.
 const MAX_OPEN: usize = 16;
 
 pub(crate) struct ImageCache {
     dir: PathBuf,
-    /// The images of this capture that could be kept, by ID.
+    /// The images of the current capture that can be cached, by their ID in the capture.
     announced: HashMap<u32, ImageKey>,
     arriving: HashMap<u32, (NamedTempFile, Framer)>,
     replaying: Option<Replay>,
@@ -45,7 +46,8 @@ struct Replay {
 }
 
 impl ImageCache {
-    /// `None` for this machine, where there is no link to spare.
+    /// Returns `None` if no cache folder is set, or if the device is this machine, where sending an
+    /// image costs little.
     pub fn for_device(address: &DeviceAddress, host: &HostSettings) -> Option<Self> {
         let dir = host
             .cache_dir
@@ -59,7 +61,7 @@ impl ImageCache {
         self.dir.join(format!("{}-{}", hex(&key.build_id), key.size))
     }
 
-    /// Prepares for a new capture, and lists the images that are at hand.
+    /// Prepares for a new capture, and lists the images that the cache has.
     pub fn begin(&mut self) -> Vec<ImageKey> {
         self.announced.clear();
         self.arriving.clear();
@@ -69,7 +71,8 @@ impl ImageCache {
             .filter(|(_, metadata)| metadata.is_file())
             .collect();
         entries.sort_by_key(|(_, metadata)| Reverse(metadata.modified().ok()));
-        let (mut keys, mut bytes) = (Vec::new(), 0);
+        let mut keys = Vec::new();
+        let mut bytes = 0;
         for (i, (path, metadata)) in entries.into_iter().enumerate() {
             bytes += metadata.len();
             if bytes > MAX_BYTES || i >= MAX_ENTRIES {
@@ -81,7 +84,7 @@ impl ImageCache {
         keys
     }
 
-    /// Keeps what `frame` holds of an image.
+    /// Saves the image data in `frame`, if it has any.
     pub fn observe(&mut self, frame: &Frame<'_>) {
         if let Ok(image) = frame.record::<Image>() {
             if let Some(key) = ImageKey::of(&image).filter(|_| self.announced.len() < 1 << 16) {
@@ -115,7 +118,7 @@ impl ImageCache {
         Some(())
     }
 
-    /// Makes [`replay`](Self::replay) give the frames of an image.
+    /// Selects the cached image whose frames [`replay`](Self::replay) returns next.
     pub fn reuse(&mut self, wanted: &ReuseImage) {
         let path = self.path(&wanted.key);
         // Windows sets a file's time only through a handle that can write.
@@ -127,7 +130,7 @@ impl ImageCache {
             Some(Replay { image: wanted.image, path, file, splitter: FrameSplitter::default() });
     }
 
-    /// Appends the next frame of the image that is being reused, if there is one.
+    /// Appends the next frame of the image that is being reused. Returns false if there is none.
     pub fn replay(&mut self, out: &mut Vec<u8>) -> bool {
         let Some(mut replay) = self.replaying.take() else { return false };
         match replay.next(out) {

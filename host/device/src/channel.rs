@@ -1,4 +1,5 @@
-//! A byte stream to an agent: encrypted where need be, kept alive, and watched for silence.
+//! The connection to an agent. It encrypts the bytes where that is needed, sends heartbeats, and
+//! notices when the agent falls silent.
 
 use std::{io, sync::Arc, time::Duration};
 
@@ -12,28 +13,30 @@ use tokio::{
     time::{Instant, timeout, timeout_at},
 };
 
-use crate::transport::{Carrier, Stream};
+use crate::transport::{AgentStream, Carrier};
 
-pub(crate) struct Channel {
+pub(crate) struct AgentChannel {
     reader: Box<dyn AsyncRead + Send + Unpin>,
-    opener: Option<Opener>,
+    decryptor: Option<Decryptor>,
     writer: Option<mpsc::UnboundedSender<Vec<u8>>>,
     carrier: Option<Carrier>,
-    /// Ends the carrier, and gives its complaints.
+    /// The task that ends the carrier and returns its error output.
     ending: Option<JoinHandle<String>>,
+    /// When bytes last arrived.
     heard: Instant,
+    /// How long the agent may be silent before the link counts as lost.
     pub patience: Duration,
     pub splitter: FrameSplitter,
 }
 
-impl Channel {
-    pub fn new(stream: Stream) -> Self {
+impl AgentChannel {
+    pub fn new(stream: AgentStream) -> Self {
         let keys = stream.keys.map(Arc::new);
         let (writer, queue) = mpsc::unbounded_channel();
         tokio::spawn(write_queued(queue, stream.writer, keys.clone()));
         Self {
             reader: stream.reader,
-            opener: keys.map(|keys| Opener { keys, nonce: 0, sealed: Vec::new() }),
+            decryptor: keys.map(|keys| Decryptor { keys, nonce: 0, sealed: Vec::new() }),
             writer: Some(writer),
             carrier: stream.carrier,
             ending: None,
@@ -43,44 +46,45 @@ impl Channel {
         }
     }
 
-    /// Queues whole frames. A failure to write shows when reading.
+    /// Queues whole frames for sending. If writing fails, the next read reports it.
     pub fn send(&self, frames: Vec<u8>) {
         if let Some(writer) = &self.writer {
             let _ = writer.send(frames);
         }
     }
 
-    /// Reads some bytes into the splitter. It is safe to cancel.
+    /// Reads some bytes into the splitter. This future is safe to cancel.
     pub async fn fill(&mut self) -> io::Result<()> {
         let read = async {
-            match &mut self.opener {
-                Some(opener) => {
-                    opener.sealed.reserve(256 << 10);
-                    self.reader.read_buf(&mut opener.sealed).await
+            match &mut self.decryptor {
+                Some(decryptor) => {
+                    decryptor.sealed.reserve(256 << 10);
+                    self.reader.read_buf(&mut decryptor.sealed).await
                 }
                 None => self.reader.read(self.splitter.space()).await,
             }
         };
         let seconds = self.patience.as_secs();
-        let silent = |_| io::Error::other(format!("no word from it for {seconds} seconds"));
+        let silent = |_| io::Error::other(format!("nothing was received for {seconds} seconds"));
         let len = timeout_at(self.heard + self.patience, read).await.map_err(silent)??;
         self.heard = Instant::now();
-        match &mut self.opener {
+        match &mut self.decryptor {
             _ if len == 0 => return Err(io::Error::other("the connection was closed")),
-            Some(opener) => opener.open(&mut self.splitter)?,
+            Some(decryptor) => decryptor.open(&mut self.splitter)?,
             None => self.splitter.filled(len),
         }
         Ok(())
     }
 
-    /// As [`close`](Self::close), for a link that has failed. No later call waits for it.
+    /// Works like [`close`](Self::close), for a link that has failed. Neither this call nor a later
+    /// one waits for the agent.
     pub async fn abandon(&mut self) -> String {
         self.reader = Box::new(tokio::io::empty());
         self.close(Duration::ZERO).await
     }
 
-    /// Hangs up, lets the agent put the device in order for up to `grace`, and returns whatever the
-    /// program that carried the stream complained of. It is safe to cancel.
+    /// Closes the link, and gives the agent up to `grace` to restore the device's settings. Returns
+    /// the error output of the program that carried the stream. This future is safe to cancel.
     pub async fn close(&mut self, grace: Duration) -> String {
         self.writer = None;
         let _ = timeout(grace, tokio::io::copy(&mut self.reader, &mut tokio::io::sink())).await;
@@ -94,20 +98,23 @@ impl Channel {
     }
 }
 
-struct Opener {
+struct Decryptor {
     keys: Arc<StatelessTransportState>,
     nonce: u64,
     sealed: Vec<u8>,
 }
 
-impl Opener {
+impl Decryptor {
     fn open(&mut self, splitter: &mut FrameSplitter) -> io::Result<()> {
         let mut rest = &self.sealed[..];
         while let Some((len, after)) = rest.split_first_chunk()
             && let Some((record, after)) = after.split_at_checked(u16::from_be_bytes(*len).into())
         {
             let opened = self.keys.read_message(self.nonce, record, splitter.space());
-            splitter.filled(opened.map_err(|_| io::Error::other("bytes were altered on the way"))?);
+            splitter.filled(
+                opened
+                    .map_err(|_| io::Error::other("the encrypted data was altered in transit"))?,
+            );
             self.nonce += 1;
             rest = after;
         }

@@ -1,5 +1,5 @@
-//! Turns the function names of `--filter` and `--trigger` into places in a file, since the agent
-//! reads no symbols.
+//! Converts the function names in `--filter` and `--trigger` to offsets in a file, because the
+//! agent does not read symbols.
 
 use std::path::PathBuf;
 
@@ -16,15 +16,15 @@ use coretrail_protocol::{
 use crate::Agent;
 
 impl Agent {
-    /// Rewrites `options` to name code by file and offset. A file is pulled from the device for its
-    /// symbols; `symfs` is searched for more of them.
+    /// Rewrites `options` so that they name code by file and offset. Each file is pulled from the
+    /// device to read its symbols, and `symfs` is searched for more symbols.
     pub async fn resolve_code(
         &mut self,
         options: &mut RecordOptions,
         symfs: &[PathBuf],
     ) -> Result<(), Failure> {
         let RecordOptions { trace, target, .. } = options;
-        let mut resolver = Resolver { agent: self, target, symfs, images: None };
+        let mut resolver = FunctionResolver { agent: self, target, symfs, images: None };
         for code in std::mem::take(&mut trace.filters) {
             trace.filters.extend(resolver.resolve(&code, false).await?);
         }
@@ -35,7 +35,7 @@ impl Agent {
     }
 }
 
-struct Resolver<'a> {
+struct FunctionResolver<'a> {
     agent: &'a mut Agent,
     target: &'a TargetOptions,
     symfs: &'a [PathBuf],
@@ -43,7 +43,7 @@ struct Resolver<'a> {
     images: Option<Images>,
 }
 
-impl Resolver<'_> {
+impl FunctionResolver<'_> {
     async fn resolve(&mut self, code: &str, is_trigger: bool) -> Result<Vec<String>, Failure> {
         if code.starts_with('/') || code.starts_with("./") || is_library(code) {
             return Ok(vec![self.locate(code).await?]);
@@ -64,7 +64,8 @@ impl Resolver<'_> {
         }
         let found = self.find(function, &image).await?;
         let range = |symbol: &Symbol| {
-            let (offset, size) = (symbol.start.0, symbol.end.0 - symbol.start.0);
+            let offset = symbol.start.0;
+            let size = symbol.end.0 - symbol.start.0;
             CodeRange { image: image.clone(), offset, size: Some(size) }.to_string()
         };
         if is_trigger && found.len() > 1 {
@@ -84,7 +85,8 @@ impl Resolver<'_> {
         Ok(self.agent.ask(&Locate { name: name.into(), pid: self.pid() }, &[]).await?.0)
     }
 
-    /// The symbols that `function` names in the device's file at `path`; at least one.
+    /// Returns the symbols that `function` names in the device's file at `path`. It fails if there
+    /// are none.
     async fn find(&mut self, function: &str, path: &str) -> Result<Vec<Symbol>, Failure> {
         let images = self.images.get_or_insert_with(|| {
             Images::new(ImageSearch::new(self.symfs.into(), self.agent.perf_cache_dir.clone()))
@@ -102,7 +104,8 @@ impl Resolver<'_> {
                 id
             }
         };
-        let (table, definitions) = (images.get(id).symbols(), images.get(id).definitions(function));
+        let table = images.get(id).symbols();
+        let definitions = images.get(id).definitions(function);
         let is_defined = |symbol: &Symbol| definitions.iter().any(|it| it.start == symbol.start);
         let symbols = || table.iter().filter(|symbol| symbol.kind == SymbolKind::Function);
         if definitions.iter().any(|definition| definition.indirect) {
@@ -136,7 +139,8 @@ fn is_library(code: &str) -> bool {
     !code.contains('@') && (code.ends_with(".so") || code.contains(".so."))
 }
 
-/// By its own name, or by the demangled one with or without its parameters.
+/// Returns whether `name` is the symbol's mangled name, or its demangled name with or without the
+/// parameters.
 fn is_named(symbol: &Symbol, name: &str) -> bool {
     let demangled = || symbol.demangled();
     symbol.name == name

@@ -1,4 +1,4 @@
-//! Moves files over the link, so that every transport can.
+//! Copies files over the control protocol, so that it works with every transport.
 
 use std::{fs::File, io::Read, path::Path};
 
@@ -8,7 +8,7 @@ use coretrail_protocol::control::{FILE_PART, ReadFile, WriteFile};
 use crate::Agent;
 
 impl Agent {
-    /// The contents of a regular file of the device.
+    /// Returns the contents of a regular file on the device.
     pub async fn pull(&mut self, from: &str) -> Result<Vec<u8>, Failure> {
         let mut bytes = Vec::new();
         loop {
@@ -21,7 +21,8 @@ impl Agent {
         }
     }
 
-    /// Copies a file to the device, and makes the folders above `to`. Returns the CRC-32 of what it sent.
+    /// Copies a file to the device, and creates the folders above `to`. Returns the CRC-32 of the
+    /// bytes that were sent.
     pub async fn push(&mut self, from: &Path, to: &str) -> Result<u32, Failure> {
         let mut hasher = crc32fast::Hasher::new();
         let failed = |error| Failure::file("read", from, &error);
@@ -30,7 +31,8 @@ impl Agent {
         while !job.last {
             let mut part = Vec::new();
             (&file).take(FILE_PART as u64).read_to_end(&mut part).map_err(failed)?;
-            // By content, since Windows and archives keep no execute bit.
+            // The content decides whether the file is executable, because Windows and archives do
+            // not keep the execute bit.
             job.executable |=
                 job.offset == 0 && (part.starts_with(b"\x7fELF") || part.starts_with(b"#!"));
             job.last = part.len() < FILE_PART;

@@ -1,8 +1,13 @@
 //! Reaches an agent on a device, and runs jobs on it.
 //!
-//! An [`DeviceAddress`] names the device. A transport puts the right agent there, starts it, and gives a
-//! two-way byte stream. [`Agent`] speaks the control protocol over that stream, the same for every
-//! transport, and a [`CaptureReceiver`] writes the frames that come back into a capture.
+//! A [`DeviceAddress`] names the device. A transport puts the right agent there, starts it, and
+//! provides a two-way byte stream. [`Agent`] speaks the control protocol over that stream, in the
+//! same way for every transport. A [`CaptureReceiver`] writes the frames that come back into a
+//! capture.
+//!
+//! This crate reads no environment variables. The calling program passes them in [`Settings`].
+
+#![warn(missing_docs)]
 
 mod abi;
 mod address;
@@ -21,7 +26,7 @@ mod transport;
 
 pub use abi::Abi;
 pub use address::{AdbServer, DeviceAddress};
-pub use agent::{Agent, JobEvent, Running};
+pub use agent::{Agent, JobEvent, RunningJob};
 pub use build::{BuildOptions, build_agent};
 pub use checksum::checksum;
 pub use receiver::CaptureReceiver;

@@ -10,6 +10,7 @@ use coretrail_protocol::control::{CaptureFile, CaptureSummary, Job};
 
 use crate::JobEvent;
 
+/// Writes the capture file from the events of a recording job.
 pub struct CaptureReceiver {
     path: PathBuf,
     open: Option<(CaptureFile, Framer)>,
@@ -18,7 +19,7 @@ pub struct CaptureReceiver {
 }
 
 impl CaptureReceiver {
-    /// Checks that `path` can be written. Nothing there changes until the capture begins.
+    /// Checks that `path` can be written. The file there is not changed until the capture begins.
     pub fn new(path: &Path) -> Result<Self, Failure> {
         CaptureFile::check(path)?;
         Ok(Self {
@@ -29,7 +30,7 @@ impl CaptureReceiver {
         })
     }
 
-    /// Writes what `event` holds of the capture, if anything.
+    /// Writes the part of the capture that `event` carries, if it carries one.
     pub fn take<J: Job>(&mut self, event: &JobEvent<'_, J>) -> Result<(), Failure> {
         self.buffer.clear();
         match (event, &mut self.open) {
@@ -49,12 +50,12 @@ impl CaptureReceiver {
         Ok(())
     }
 
-    /// What has been written so far. `None` before the capture begins.
+    /// Returns the totals of what has been written so far, or `None` before the capture begins.
     pub fn tally(&self) -> Option<&CaptureSummary> {
         self.open.is_some().then_some(&self.tally)
     }
 
-    /// Closes the capture, if it began, and says what it holds.
+    /// Closes the capture, and returns its totals. Returns `None` if it never began.
     pub fn finish(self) -> Option<CaptureSummary> {
         self.open?.0.close(&self.tally);
         Some(self.tally)

@@ -1,6 +1,9 @@
 //! Reads captures, perf.data files, snapshots and raw dumps into one model.
 //!
-//! [`Input::open`] tells the kinds of file apart. The reader of each kind fills in the [`model`].
+//! [`Input::open`] recognizes the kind of file, and the reader for that kind fills in the
+//! [`model`].
+
+#![warn(missing_docs)]
 
 pub mod capture;
 mod missing;

@@ -1,4 +1,4 @@
-//! The files that an input needs and the host lacks.
+//! Lists the files that an input needs but the host does not have.
 
 use coretrail_code::images::archive;
 use coretrail_decode::ImageId;
@@ -7,8 +7,8 @@ use rustc_hash::FxHashSet;
 use crate::{Input, model::Sample};
 
 impl Input {
-    /// The images without code that samples fall in or trace may, each with the device's file that
-    /// holds it.
+    /// Lists the images whose code was not found, although samples fall in them or trace may pass
+    /// through them. Each comes with the path of the device's file that holds it.
     pub fn missing_files(&self) -> Vec<(ImageId, String)> {
         let mut hit = FxHashSet::default();
         for batch in self.sample_batches(&|_| {}) {

@@ -1,4 +1,4 @@
-//! Tells the kinds of file apart, and calls the reader of each.
+//! Recognizes the kind of a file, and calls the reader for that kind.
 
 use std::{
     io::{self, Read},
@@ -18,7 +18,7 @@ use crate::{
     raw, snapshot,
 };
 
-/// Enough bytes to tell what kind of file they begin.
+/// This many bytes are enough to recognize the kind of a file.
 const HEAD: usize = 512;
 
 impl Input {
@@ -27,7 +27,7 @@ impl Input {
         Self::open_with(path, options, &|_| {})
     }
 
-    /// Like [`Self::open`], and reports its progress.
+    /// Works like [`Self::open`], and also reports its progress.
     pub fn open_with(
         path: &Path,
         options: &OpenOptions,
@@ -47,7 +47,7 @@ impl Input {
         input.apply(options)
     }
 
-    /// Reads a recording from a pipe into memory. `name` is for messages.
+    /// Reads a recording from a pipe into memory. Messages refer to it as `name`.
     pub fn open_stream(
         name: &str,
         stream: impl Read,
@@ -71,7 +71,7 @@ impl Input {
         Ok(self)
     }
 
-    /// Reads a file that is already in memory. `name` is for messages.
+    /// Reads a file that is already in memory. Messages refer to it as `name`.
     pub fn read(
         name: &str,
         bytes: Bytes,
@@ -116,7 +116,7 @@ impl Input {
         Ok(())
     }
 
-    /// Looks under `--symfs` for the `perf-PID.map` of each process that the input has none for.
+    /// Looks under `--symfs` for the `perf-PID.map` of each process whose map is not in the input.
     fn find_jit_maps(&mut self) {
         if self.images.search().symfs.is_empty() {
             return;
@@ -134,7 +134,7 @@ impl Input {
     }
 }
 
-/// The user chose this path, so it may be a pipe, or a device such as `/dev/tmc_etf0`.
+/// Loads the file that the user named. It may also be a pipe, or a device such as `/dev/tmc_etf0`.
 fn load(path: &Path, options: &OpenOptions) -> Result<Bytes, Failure> {
     let failed = |error: io::Error| Failure::file("read", path, &error);
     if path.metadata().map_err(failed)?.is_file() {
@@ -154,11 +154,13 @@ fn load_stream(
     let failed = |error: io::Error| Failure::file("read", name, &error);
     let mut bytes = Vec::new();
     stream.by_ref().take(HEAD as u64).read_to_end(&mut bytes).map_err(failed)?;
-    // A stream of another kind is refused by its head, and may have no end.
+    // A stream of an unknown kind may never end, so only its first bytes are read before it is
+    // refused.
     if is_capture(&bytes) || perf::is_perf_data(&bytes) || options.describes_raw_dump() {
         stream.read_to_end(&mut bytes).map_err(|error| match error.kind() {
             io::ErrorKind::OutOfMemory => {
-                let remedy = "save it as a file, which is mapped and need not fit";
+                let remedy =
+                    "save it to a file and open that; a file does not have to fit in memory";
                 Failure::new("the piped recording does not fit in memory", remedy)
             }
             _ => failed(error),
@@ -167,7 +169,8 @@ fn load_stream(
     Ok(bytes.into())
 }
 
-/// What a shell's `<(...)` gives, or a CoreSight sink. Other devices and FIFOs may never end.
+/// Returns whether `path` is a pipe from a shell's `<(...)`, or a CoreSight sink. Other devices and
+/// FIFOs are not read, because they may never end.
 fn is_pipe_or_sink(path: &Path) -> bool {
     let known = ["/dev/fd/", "/proc/self/fd/", "/dev/stdin", "/dev/tmc_", "/dev/etb"];
     path.to_str().is_some_and(|path| known.iter().any(|start| path.starts_with(start)))
@@ -199,7 +202,7 @@ fn wrong_kind(name: &str, bytes: &[u8]) -> Failure {
         _ if bytes.len() < 8 => ("is too short to be a recording", "record or copy it again"),
         _ if is_text(&bytes[..bytes.len().min(HEAD)]) => ("is text, not a recording", KINDS),
         _ => (
-            "is no capture, perf.data file or snapshot",
+            "is not a capture, a perf.data file or a snapshot",
             "for a buffer of a snapshot, name its folder; describe a raw dump with --reg and --elf",
         ),
     };

@@ -1,53 +1,58 @@
-//! How long work tells of its progress.
+//! Progress reporting for long operations.
 
 /// One pass over an input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
+    /// The file is being opened and checked.
     Reading,
+    /// The trace is being decoded.
     Trace,
+    /// The samples are being read.
     Samples,
 }
 
+/// One report of progress.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Advance {
-    /// A pass begins, over so many bytes of the file.
+    /// A pass begins, and will cover this many bytes of the file.
     Begin(Pass, u64),
-    /// So many more of them are done.
+    /// This many more bytes of the current pass are done.
     By(u64),
 }
 
+/// A callback that receives reports of progress. It may be called from several threads.
 pub type ProgressFn<'a> = &'a (dyn Fn(Advance) + Sync);
 
-/// Gathers steps that are too small to tell of one by one.
+/// Adds up steps that are too small to report one by one.
 pub(crate) struct Meter<'a> {
     progress: ProgressFn<'a>,
-    untold: u64,
+    unreported: u64,
 }
 
 impl<'a> Meter<'a> {
     const STEP: u64 = 256 << 10;
 
-    /// Begins the reading of a file.
+    /// Reports that the reading of a file of this size begins.
     pub fn reading(progress: ProgressFn<'a>, bytes: usize) -> Self {
         progress(Advance::Begin(Pass::Reading, bytes as u64));
-        Self { progress, untold: 0 }
+        Self { progress, unreported: 0 }
     }
 
     #[inline]
     pub fn add(&mut self, bytes: usize) {
-        self.untold += bytes as u64;
-        if self.untold >= Self::STEP {
-            self.tell();
+        self.unreported += bytes as u64;
+        if self.unreported >= Self::STEP {
+            self.report();
         }
     }
 
-    fn tell(&mut self) {
-        (self.progress)(Advance::By(std::mem::take(&mut self.untold)));
+    fn report(&mut self) {
+        (self.progress)(Advance::By(std::mem::take(&mut self.unreported)));
     }
 }
 
 impl Drop for Meter<'_> {
     fn drop(&mut self) {
-        self.tell();
+        self.report();
     }
 }

@@ -1,8 +1,9 @@
-//! A decoder's configuration from registers given by name, as captures, snapshots and `--reg` do.
+//! Builds a decoder's configuration from registers that are given by name, as they are in captures,
+//! in snapshots and with `--reg`.
 
 use coretrail_decode::{Config, Etm3Registers, Etm4Registers, Protocol};
 
-/// Every register that matters, trace IDs included.
+/// The names of all registers that are used, including those that hold the trace ID.
 pub(super) const NAMES: [&str; 11] = [
     "TRCCONFIGR",
     "TRCIDR0",
@@ -17,7 +18,8 @@ pub(super) const NAMES: [&str; 11] = [
     "ETMTRACEIDR",
 ];
 
-/// The error completes a sentence about the trace unit.
+/// Builds a configuration from the registers that `value` returns. The error is the end of a
+/// sentence whose subject is the trace unit.
 pub(super) fn config(
     protocol: Protocol,
     value: impl Fn(&str) -> Option<u32>,
@@ -34,7 +36,7 @@ pub(super) fn config(
         let registers = Etm4Registers {
             trcconfigr: required("TRCCONFIGR")?,
             trcidr0: required("TRCIDR0")?,
-            // ETMv4.0, unless TRCDEVARCH says more.
+            // The default is ETMv4.0. TRCDEVARCH can still give a later version.
             trcidr1: value("TRCIDR1").unwrap_or(0x4100_f400),
             trcidr2: required("TRCIDR2")?,
             trcidr8: value("TRCIDR8").unwrap_or(0),
@@ -45,7 +47,8 @@ pub(super) fn config(
     config.map_err(|error| format!("cannot be decoded: {error}"))
 }
 
-/// For the registers that the agent read. The kernel may not show them all, and the rest are 0.
+/// Builds a configuration from the registers that the agent read. The kernel may not show all of
+/// them, and the missing ones are taken to be 0.
 pub(super) fn recorded_config(value: impl Fn(&str) -> Option<u64>) -> Result<Config, String> {
     let protocol = match (value("TRCIDR0"), value("ETMIDR")) {
         (Some(_), _) => Protocol::Etm4,
@@ -59,7 +62,8 @@ pub(super) fn trace_id(value: impl Fn(&str) -> Option<u32>) -> Option<u8> {
     value("TRCTRACEIDR").or_else(|| value("ETMTRACEIDR")).map(|id| id as u8 & 0x7f)
 }
 
-/// Hexadecimal after `0x`, else decimal. `010` is refused: C reads it as 8, and people as 10 or 16.
+/// Parses a hexadecimal number that starts with `0x`, or else a decimal one. `010` is refused,
+/// because C reads it as 8, while people mean 10 or 16.
 pub(super) fn number(text: &str) -> Option<u64> {
     let digits = text.trim().replace('_', "").to_ascii_lowercase();
     match digits.strip_prefix("0x") {

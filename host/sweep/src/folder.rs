@@ -4,7 +4,6 @@
 use std::{
     collections::HashSet,
     fs::{self, File},
-    io,
     path::{Path, PathBuf},
 };
 
@@ -12,10 +11,11 @@ use coretrail_format::Failure;
 use fs4::fs_std::FileExt;
 
 use crate::{
-    Matrix, Results, RunKey, RunStatus, SweepRun,
-    manifest::{MANIFEST, Manifest, read_manifest},
+    Matrix, RunKey, RunStatus, SweepRun,
+    manifest::{MANIFEST, Manifest, read_file, read_manifest},
 };
 
+/// A sweep's folder that has been opened for reading or for writing.
 pub struct Folder {
     path: PathBuf,
     pub(crate) manifest: Manifest,
@@ -33,7 +33,7 @@ impl Folder {
         Ok(Self { path: path.into(), manifest, _lock: None })
     }
 
-    /// Opens or makes a folder to write to, which no other sweep may do meanwhile.
+    /// Opens or creates a folder for writing, and locks it against other sweeps.
     pub fn claim(path: &Path) -> Result<Self, Failure> {
         let failed = |error| Failure::file("create", path, &error);
         if !path.join(MANIFEST).exists() && path.join("results.csv").exists() {
@@ -42,7 +42,7 @@ impl Folder {
         }
         fs::create_dir_all(path.join("runs")).map_err(failed)?;
         let lock = File::create(path.join("runs/.lock")).map_err(failed)?;
-        // A file system without locks is no reason to refuse.
+        // If the file system does not support locks, the sweep runs without one.
         if let Ok(false) = FileExt::try_lock_exclusive(&lock) {
             let cause = format!("another sweep is writing to {}", path.display());
             return Err(Failure::new(cause, "wait for it, or choose another folder with -o"));
@@ -51,30 +51,33 @@ impl Folder {
         Ok(Self { path: path.into(), manifest, _lock: Some(lock) })
     }
 
+    /// Returns the path with which the folder was opened.
     pub fn path(&self) -> &Path {
         &self.path
     }
 
-    /// The runs that the folder was last meant to hold.
+    /// Returns the runs that the folder's latest plan asks for.
     pub fn planned(&self) -> &[RunKey] {
         &self.manifest.runs
     }
 
-    /// Makes `matrix` the folder's plan, unless that would mix different measurements under one name.
+    /// Makes `matrix` the folder's plan. It fails if that would mix different measurements under
+    /// one name.
     pub fn adopt(&mut self, matrix: &Matrix<'_>) -> Result<(), Failure> {
         let mut shards = self.manifest.shards.clone();
         shards.retain(|&shard| shard.of == matrix.shard.of && shard != matrix.shard);
         shards.push(matrix.shard);
         shards.sort();
         let mut manifest = matrix.manifest(shards);
-        // Earlier definitions stay, since their runs do.
+        // Earlier definitions are kept, because the files of their runs are kept too.
         let new = std::mem::replace(&mut manifest.definitions, self.manifest.definitions.clone());
         new.iter().for_each(|definition| _ = manifest.define(definition));
         // A run that failed holds no value, and is simply made again.
         let mut runs = manifest.runs.iter().chain(self.planned()).filter_map(|key| self.read(key));
         if let Some(run) = runs.find(|run| run.status == RunStatus::Ok && !manifest.is_current(run))
         {
-            let (folder, name) = (self.path.display(), &run.key.workload);
+            let folder = self.path.display();
+            let name = &run.key.workload;
             let cause = format!(
                 "{folder} holds runs of {name} with another command, events, flags, set-up or pushed file"
             );
@@ -91,12 +94,14 @@ impl Folder {
 
     /// Replaces a file in one step, so that a killed sweep leaves none half written.
     pub(crate) fn write(&self, name: &str, bytes: &[u8]) -> Result<(), Failure> {
-        let (path, draft) = (self.path.join(name), self.path.join(format!("{name}.part")));
+        let path = self.path.join(name);
+        let draft = self.path.join(format!("{name}.part"));
         let written = fs::write(&draft, bytes).and_then(|()| fs::rename(&draft, &path));
         written.map_err(|error| Failure::file("write", &path, &error))
     }
 
-    /// A path for a file that belongs to a run, with its folder made and no earlier file there.
+    /// Returns the path for a file that belongs to a run. It creates the file's folder, and removes
+    /// any earlier file of that name.
     pub(crate) fn make_room(&self, name: &str) -> Result<PathBuf, Failure> {
         let path = self.path.join(name);
         let made = fs::create_dir_all(path.parent().unwrap_or(&path));
@@ -105,7 +110,8 @@ impl Folder {
         Ok(path)
     }
 
-    /// `None` if the run has not ended, or its file is damaged or outdated, so that it is made again.
+    /// Loads the result of a run. Returns `None` if the run has not ended, or if its file is
+    /// damaged or outdated. Such a run is made again.
     pub fn load(&self, key: &RunKey) -> Option<SweepRun> {
         self.read(key).filter(|run| self.manifest.is_current(run))
     }
@@ -114,7 +120,7 @@ impl Folder {
         let bytes = read_file(&self.path.join(format!("runs/{}.json", key.id()))).ok()?;
         let mut run =
             serde_json::from_slice(&bytes).ok().filter(|run: &SweepRun| run.key == *key)?;
-        // A run without a fingerprint is taken to be of the folder's definition.
+        // A run without a fingerprint is assumed to match the folder's definition.
         if let Some(definition) =
             self.manifest.definition(key).filter(|_| run.fingerprint.is_empty())
         {
@@ -128,18 +134,20 @@ impl Folder {
         self.write(&format!("runs/{}.json", run.key.id()), text.as_bytes())
     }
 
-    /// Every planned run, exactly once.
+    /// Returns every planned run exactly once, including those that have not been made.
     pub fn runs(&self) -> Vec<SweepRun> {
         let run = |key| self.load(key).unwrap_or_else(|| self.manifest.blank(key));
         self.planned().iter().map(run).collect()
     }
 
-    /// Adds the runs of `other`, with their captures and logs. Of two results for one run the
-    /// folder keeps its own, unless only the other is finished; such clashes are counted.
+    /// Adds the runs of `other`, with their captures and logs. If both folders have a result for a
+    /// run, this folder keeps its own, unless only the other one is finished. Returns the number of
+    /// runs for which both had different finished results.
     pub fn merge(&mut self, other: &Self) -> Result<usize, Failure> {
         let mut manifest = self.manifest.clone();
         if let Some(changed) = other.manifest.definitions.iter().find(|d| !manifest.define(d)) {
-            let (folder, name) = (other.path.display(), &changed.workload);
+            let folder = other.path.display();
+            let name = &changed.workload;
             let cause = format!("{folder} measured something else under the name {name}");
             return Err(Failure::new(cause, "merge only folders of one plan and one build"));
         }
@@ -173,7 +181,8 @@ impl Folder {
                     clashes += usize::from(theirs.status.is_finished());
                 }
                 _ => {
-                    // By the run's ID, never by a path that the file gives.
+                    // The names come from the run's ID. A path in the run's file could point
+                    // anywhere, so it is never used.
                     for name in [capture_name(key), log_name(key)] {
                         self.copy_from(other, &name)?;
                     }
@@ -196,10 +205,6 @@ impl Folder {
         }
         Ok(())
     }
-
-    pub fn results(&self) -> Results {
-        Results::new(self.runs(), self.manifest.shards.clone())
-    }
 }
 
 pub(crate) fn capture_name(key: &RunKey) -> String {
@@ -208,11 +213,4 @@ pub(crate) fn capture_name(key: &RunKey) -> String {
 
 pub(crate) fn log_name(key: &RunKey) -> String {
     format!("logs/{}.log", key.id())
-}
-
-pub(crate) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
-    match fs::metadata(path)?.is_file() {
-        true => fs::read(path),
-        false => Err(io::Error::other("it is not a regular file")),
-    }
 }

@@ -1,36 +1,38 @@
-//! `sweep.json`, which says what a folder is meant to hold.
+//! Reads `sweep.json`, which says what a folder is meant to hold.
 
-use std::{io, path::Path};
+use std::{fs, io, path::Path};
 
 use coretrail_format::Failure;
 use serde::{Deserialize, Serialize};
 
-use crate::{RunKey, Shard, SweepRun, folder::read_file, plan::Mode, run::Counter};
+use crate::{RunKey, Shard, SweepRun, plan::MeasureMode, run::CounterValue};
 
 pub(crate) const MANIFEST: &str = "sweep.json";
-/// Rises only with a change that an older release would misread.
+/// The version of the folder's format. It increases only for a change that an older release would
+/// misread.
 const FORMAT: u32 = 1;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Manifest {
     format: u32,
     pub shards: Vec<Shard>,
-    /// A hash of all that decides which shard a run falls in.
+    /// A hash of everything that decides which shard a run belongs to.
     #[serde(default)]
     pub layout: String,
-    pub definitions: Vec<Definition>,
+    pub definitions: Vec<RunDefinition>,
     pub runs: Vec<RunKey>,
 }
 
 /// What the runs of one workload and event set measure.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Definition {
+pub(crate) struct RunDefinition {
     pub workload: String,
     pub event_set: String,
-    pub mode: Mode,
+    pub mode: MeasureMode,
     pub command: Vec<String>,
     pub events: Vec<String>,
-    /// Covers the flags, the set-up and the contents of pushed files too.
+    /// A hash of the fields above, and also of the flags, the set-up and the contents of pushed
+    /// files.
     pub fingerprint: String,
 }
 
@@ -39,29 +41,30 @@ impl Manifest {
         Self { format: FORMAT, shards, layout, definitions: Vec::new(), runs: Vec::new() }
     }
 
-    pub fn definition(&self, key: &RunKey) -> Option<&Definition> {
+    pub fn definition(&self, key: &RunKey) -> Option<&RunDefinition> {
         self.definitions.iter().find(|d| d.workload == key.workload && d.event_set == key.event_set)
     }
 
-    /// Whether `run` measured what its name stands for now.
+    /// Returns whether `run` was made with the current definition of its workload and event set.
     pub fn is_current(&self, run: &SweepRun) -> bool {
         self.definition(&run.key).is_none_or(|it| it.fingerprint == run.fingerprint)
     }
 
-    /// A run that has not been made.
+    /// Returns the record of a run that has not been made yet.
     pub fn blank(&self, key: &RunKey) -> SweepRun {
         let mut run = SweepRun { key: key.clone(), ..SweepRun::default() };
         if let Some(definition) = self.definition(key) {
-            (run.mode, run.fingerprint) = (definition.mode, definition.fingerprint.clone());
+            run.mode = definition.mode;
+            run.fingerprint = definition.fingerprint.clone();
             let events = definition.events.iter().flat_map(|list| split_events(list));
-            run.counters = events.map(|event| Counter { event, value: None }).collect();
+            run.counters = events.map(|event| CounterValue { event, value: None }).collect();
         }
         run
     }
 
     /// Adds `definition`, and returns false if it replaces a different one.
-    pub fn define(&mut self, definition: &Definition) -> bool {
-        let same_name = |known: &&mut Definition| {
+    pub fn define(&mut self, definition: &RunDefinition) -> bool {
+        let same_name = |known: &&mut RunDefinition| {
             known.workload == definition.workload && known.event_set == definition.event_set
         };
         match self.definitions.iter_mut().find(same_name) {
@@ -74,7 +77,7 @@ impl Manifest {
     }
 }
 
-/// The single events of a list such as `{cycles,instructions},cpu/event=1,long=1/`.
+/// Splits a list such as `{cycles,instructions},cpu/event=1,long=1/` into single events.
 fn split_events(list: &str) -> Vec<String> {
     let mut in_terms = false;
     let events = list.split(|c| {
@@ -84,7 +87,7 @@ fn split_events(list: &str) -> Vec<String> {
     events.map(|event| event.replace(['{', '}'], "").trim().into()).collect()
 }
 
-/// `None` if the folder has none.
+/// Reads the manifest of `folder`. Returns `None` if the folder has none.
 pub(crate) fn read_manifest(folder: &Path) -> Result<Option<Manifest>, Failure> {
     #[derive(Deserialize)]
     struct Version {
@@ -109,4 +112,11 @@ pub(crate) fn read_manifest(folder: &Path) -> Result<Option<Manifest>, Failure> 
         return Err(Failure::new(cause, "update coretrail"));
     }
     serde_json::from_slice(&bytes).map(Some).map_err(damaged)
+}
+
+pub(crate) fn read_file(path: &Path) -> io::Result<Vec<u8>> {
+    match fs::metadata(path)?.is_file() {
+        true => fs::read(path),
+        false => Err(io::Error::other("it is not a regular file")),
+    }
 }

@@ -1,78 +1,53 @@
 //! The runs that a plan asks for.
 
-use std::str::FromStr;
-
 use coretrail_device::{DeviceAddress, adb_devices};
 use coretrail_format::Failure;
 use coretrail_protocol::control::Frequency;
-use serde::{Deserialize, Serialize};
 
 use crate::{
-    RunKey, SweepPlan,
-    manifest::{Definition, Manifest},
-    plan::{EventSet, Mode, Stage, Workload, frequency_name},
+    RunKey, Shard, SweepPlan,
+    manifest::{Manifest, RunDefinition},
+    plan::{EventSet, MeasureMode, PlanWorkload, Stage, frequency_name},
     run::stable_hash,
 };
 
-/// The event under which a trace recording reports its exact count of instructions.
+/// The event name under which a traced run reports its exact number of instructions.
 pub(crate) const TRACED_INSTRUCTIONS: &str = "traced-instructions";
 
-/// Part `index` of `of`, counted from 1.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Shard {
-    pub index: u32,
-    pub of: u32,
-}
-
-impl Shard {
-    pub const WHOLE: Self = Self { index: 1, of: 1 };
-}
-
-impl FromStr for Shard {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let parsed = text.split_once('/').and_then(|(i, n)| i.parse().ok().zip(n.parse().ok()));
-        let sound = parsed.filter(|&(index, of)| (1..=of).contains(&index) && of <= 10_000);
-        sound
-            .map(|(index, of)| Self { index, of })
-            .ok_or("expected I/N with I from 1 to N, such as 2/4")
-    }
-}
-
+/// The runs of one shard of a plan, on the devices that were found for it.
 pub struct Matrix<'p> {
     pub(crate) plan: &'p SweepPlan,
-    pub(crate) devices: Vec<Device>,
+    pub(crate) devices: Vec<MatrixDevice>,
     pub(crate) shard: Shard,
 }
 
-pub(crate) struct Device {
+pub(crate) struct MatrixDevice {
     pub address: DeviceAddress,
-    /// Which of the plan's `devices` it comes from.
+    /// The index of the entry in the plan's `devices` that this device comes from.
     entry: usize,
-    /// Set for an `adb:*` that stands for no device.
+    /// The reason, if this is an `adb:*` that matched no device.
     pub absent: Option<Failure>,
 }
 
-pub(crate) struct Planned<'p> {
+pub(crate) struct PlannedRun<'p> {
     pub key: RunKey,
-    pub workload: &'p Workload,
+    pub workload: &'p PlanWorkload,
     pub pin: Option<&'p str>,
     pub frequency: Option<Frequency>,
     pub events: &'p EventSet,
 }
 
-impl Planned<'_> {
-    pub fn definition(&self, plan: &SweepPlan) -> Definition {
-        let Workload { name, command, mode, flags, stage, .. } = self.workload;
+impl PlannedRun<'_> {
+    pub fn definition(&self, plan: &SweepPlan) -> RunDefinition {
+        let PlanWorkload { name, command, mode, flags, stage, .. } = self.workload;
         let staged = |Stage { push, setup, .. }: &Stage| {
             let files = push.iter().map(|file| format!("{:08x} {}", file.checksum, file.to));
             files.chain(setup.iter().flatten().cloned()).collect::<Vec<_>>()
         };
         let lists = [command, flags, &self.events.events, &staged(stage), &staged(&plan.stage)];
         let hashes = lists.map(|list| stable_hash(list.iter().map(String::as_str)));
-        let traced = (*mode == Mode::Trace).then(|| TRACED_INSTRUCTIONS.into());
-        Definition {
+        let traced = (*mode == MeasureMode::Trace).then(|| TRACED_INSTRUCTIONS.into());
+        RunDefinition {
             workload: name.clone(),
             event_set: self.events.name.clone(),
             mode: *mode,
@@ -84,12 +59,14 @@ impl Planned<'_> {
 }
 
 impl<'p> Matrix<'p> {
-    /// Asks adb what each `adb:*` stands for. It keeps standing for the adb devices among `earlier`
-    /// runs, so that one which is away when a sweep resumes stays in the results.
+    /// Builds the matrix, and asks adb which devices each `adb:*` matches. It also matches the adb
+    /// devices of the `earlier` runs, so that a device which is unreachable when a sweep resumes
+    /// stays in the results.
     pub async fn new(plan: &'p SweepPlan, shard: Shard, earlier: &[RunKey]) -> Self {
-        let mut devices = Vec::<Device>::new();
+        let mut devices = Vec::<MatrixDevice>::new();
         for (entry, address) in plan.devices.iter().enumerate() {
-            let (mut found, mut absent) = (vec![address.clone()], None);
+            let mut found = vec![address.clone()];
+            let mut absent = None;
             if let DeviceAddress::Adb { serial: Some(serial), server } = address
                 && serial == "*"
             {
@@ -112,17 +89,18 @@ impl<'p> Matrix<'p> {
             }
             for address in found {
                 if devices.iter().all(|device| device.address != address) {
-                    devices.push(Device { address, entry, absent: absent.clone() });
+                    devices.push(MatrixDevice { address, entry, absent: absent.clone() });
                 }
             }
         }
         Self { plan, devices, shard }
     }
 
-    /// The runs of `device` in `shards`, in the order they are made. Repeats are the outer loop, so
-    /// that drift falls on all settings alike.
-    pub(crate) fn runs_of(&self, device: &Device, shards: &[Shard]) -> Vec<Planned<'p>> {
-        let (mut runs, name) = (Vec::new(), device.address.to_string());
+    /// Returns the runs of `device` in `shards`, in the order in which they are made. Repeats are
+    /// the outer loop, so that slow drift of the device affects all settings equally.
+    pub(crate) fn runs_of(&self, device: &MatrixDevice, shards: &[Shard]) -> Vec<PlannedRun<'p>> {
+        let mut runs = Vec::new();
+        let name = device.address.to_string();
         // A run's shard must not depend on which other devices a host happens to see.
         let mut first = device.entry;
         for workload in &self.plan.workloads {
@@ -135,7 +113,8 @@ impl<'p> Matrix<'p> {
             }
             for repeat in 0..repeats {
                 for (i, &(pin, frequency, events)) in settings.iter().enumerate() {
-                    // Counted repeat by repeat, so that every shard gets some of each setting.
+                    // The repeats of a setting are numbered consecutively, so that they are spread
+                    // over all shards.
                     let place = first + i * repeats + repeat;
                     if !shards.iter().any(|s| place % s.of as usize + 1 == s.index as usize) {
                         continue;
@@ -148,7 +127,7 @@ impl<'p> Matrix<'p> {
                         event_set: events.name.clone(),
                         repeat: repeat as u32 + 1,
                     };
-                    runs.push(Planned { key, workload, pin: pin.as_deref(), frequency, events });
+                    runs.push(PlannedRun { key, workload, pin: pin.as_deref(), frequency, events });
                 }
             }
             first += settings.len() * repeats;
@@ -156,20 +135,20 @@ impl<'p> Matrix<'p> {
         runs
     }
 
-    /// This shard's runs, with their mode and command.
+    /// Lists this shard's runs, each with its mode and its command.
     pub fn runs(&self) -> impl Iterator<Item = (RunKey, &'static str, &'p [String])> {
         let runs = self.devices.iter().flat_map(|device| self.runs_of(device, &[self.shard]));
         runs.map(|run| (run.key, run.workload.mode.name(), &run.workload.command[..]))
     }
 
-    /// Each `adb:*` that stands for no device, and why.
+    /// Lists each `adb:*` that matched no device, with the reason.
     pub fn absences(&self) -> impl Iterator<Item = (&DeviceAddress, &Failure)> {
         self.devices.iter().filter_map(|device| Some((&device.address, device.absent.as_ref()?)))
     }
 
     fn layout(&self) -> String {
         let describe =
-            |Workload { name, pins, frequencies, event_sets, repeats, .. }: &Workload| {
+            |PlanWorkload { name, pins, frequencies, event_sets, repeats, .. }: &PlanWorkload| {
                 let pins = pins.iter().map(|pin| pin.clone().unwrap_or_default());
                 let frequencies = frequencies.iter().map(|&frequency| frequency_name(frequency));
                 let sets = event_sets.iter().map(|set| set.name.clone());
@@ -180,7 +159,7 @@ impl<'p> Matrix<'p> {
         stable_hash(workloads.iter().map(String::as_str))
     }
 
-    /// Describes a folder that holds these `shards`.
+    /// Returns the manifest for a folder that holds these `shards`.
     pub(crate) fn manifest(&self, shards: Vec<Shard>) -> Manifest {
         let mut manifest = Manifest::new(shards, self.layout());
         for device in &self.devices {

@@ -1,4 +1,4 @@
-//! Takes a recording as far as its reports.
+//! Runs the analyses on a recording, up to its reports.
 
 use coretrail_analysis::{
     calls::{CallTree, Ending},
@@ -9,17 +9,21 @@ use coretrail_code::images::Images;
 use coretrail_format::Failure;
 use coretrail_input::{Input, OpenOptions, model::Filter};
 
-/// No folder of this machine is searched for code.
+/// Reads a recording from memory, without any folders to search for code.
 pub fn read(file: Vec<u8>) -> Result<Input, Failure> {
     Input::read("input", file.into(), Images::default(), &OpenOptions::default(), &|_| {})
 }
 
-/// Says whether there was a profile. Where there is none, the user must be told why.
+/// Analyzes `input`, and returns whether it gave a profile. If it gave none, the user must have
+/// been told why.
 pub fn of(input: Result<Input, Failure>) -> bool {
     let Some(input) = explained(input) else { return false };
     let all = &Filter::default();
     let report = Report::of(&input, all, 1, &|_| {});
-    assert!(!report.is_empty() || !report.findings.is_empty(), "empty, and silent");
+    assert!(
+        !report.is_empty() || !report.findings.is_empty(),
+        "the report is empty, and no finding says why"
+    );
     serde_json::to_vec(&Summary::of(&input, &report)).unwrap();
     if !report.traced.rows.is_empty() {
         CallTree::of_trace(&input, all, &|_| {});
@@ -31,7 +35,7 @@ pub fn of(input: Result<Input, Failure>) -> bool {
     !report.is_empty()
 }
 
-/// A refusal has a cause and a remedy.
+/// Checks that a failure has both a cause and a remedy.
 pub fn explained<T>(result: Result<T, Failure>) -> Option<T> {
     let check =
         |failure: &Failure| assert!(!failure.cause.is_empty() && !failure.remedy.is_empty());

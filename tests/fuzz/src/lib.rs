@@ -7,20 +7,8 @@
 mod analysis;
 pub mod parts;
 pub mod program;
+mod target;
 pub mod targets;
 
+pub use target::Target;
 pub use targets::TARGETS;
-
-pub struct Target {
-    pub name: &'static str,
-    /// Panics at a fault. Says whether the input was sound enough to give a result.
-    pub run: fn(&[u8]) -> bool,
-    /// Sound inputs to start from.
-    pub seeds: fn() -> Vec<Vec<u8>>,
-}
-
-impl Target {
-    pub fn named(name: &str) -> Option<&'static Self> {
-        TARGETS.iter().find(|target| target.name == name)
-    }
-}

@@ -1,6 +1,7 @@
-//! Inputs that are made of several parts.
+//! Splits and joins fuzz inputs that consist of several parts.
 //!
-//! A mark divides them rather than a length, so that a mutation can resize one and spare the rest.
+//! The parts are separated by a marker instead of having lengths, so that a mutation can resize one
+//! part without breaking the others.
 
 const MARK: &[u8] = b"\n~~\n";
 
@@ -14,7 +15,8 @@ pub fn split(input: &[u8]) -> impl Iterator<Item = &[u8]> {
     })
 }
 
-/// `contains` reads a word at a time, which spares the fuzzer a comparison for each byte.
+/// Finds the first marker. `contains` reads a word at a time, which saves the fuzzer from
+/// instrumenting a comparison for each byte.
 fn find_mark(bytes: &[u8]) -> Option<usize> {
     let mut blocks = (0..bytes.len()).step_by(64).map(|at| at..bytes.len().min(at + 64));
     blocks.find_map(|block| match bytes[block.clone()].contains(&MARK[1]) {
@@ -25,7 +27,7 @@ fn find_mark(bytes: &[u8]) -> Option<usize> {
     })
 }
 
-/// The first `N` parts; those that the input lacks are empty.
+/// Returns the first `N` parts. Parts that the input lacks are empty.
 pub fn first<const N: usize>(input: &[u8]) -> [&[u8]; N] {
     let mut parts = split(input);
     [(); N].map(|()| parts.next().unwrap_or_default())
@@ -36,7 +38,7 @@ pub fn join<P: AsRef<[u8]>>(parts: impl IntoIterator<Item = P>) -> Vec<u8> {
     parts.iter().map(AsRef::as_ref).collect::<Vec<_>>().join(MARK)
 }
 
-/// Takes `N` bytes off the front, with zeros for those that are not there.
+/// Removes `N` bytes from the front, and returns them. Missing bytes are returned as zeros.
 pub fn take<const N: usize>(bytes: &mut &[u8]) -> [u8; N] {
     std::array::from_fn(|_| bytes.split_off_first().copied().unwrap_or(0))
 }

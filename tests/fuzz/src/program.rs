@@ -1,4 +1,4 @@
-//! A small A64 program and its trace, for seeds.
+//! A small A64 program and its trace, from which seeds are built.
 
 use coretrail_encoder::{Config, Context, Encoder, Formatter, Location, a64, exception};
 
@@ -21,7 +21,7 @@ pub fn code() -> Vec<u8> {
     parts::words(&CODE)
 }
 
-/// Trace units with and without each option.
+/// Returns configurations of trace units, with and without each option.
 pub fn units() -> [Config; 4] {
     let timed = Config::TIMESTAMPS | Config::CONTEXT_ID;
     [(timed, 0), (Config::RETURN_STACK, 0), (timed | Config::BRANCH_BROADCAST, 0), (timed, 6)].map(

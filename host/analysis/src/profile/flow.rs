@@ -52,7 +52,7 @@ impl FlowCounts {
     /// The runs and branches in the samples' branch stacks.
     pub fn of_samples(input: &Input, filter: &Filter, progress: ProgressFn<'_>) -> Self {
         let mut counts = Self::default();
-        if input.samples.census.has_branches {
+        if input.samples.summary.has_branches {
             for batch in input.sample_batches(progress) {
                 counts.add_branch_stacks(input, filter, &batch);
             }

@@ -126,7 +126,7 @@ impl<'a> Summary<'a> {
             theirs.for_each(|(_, health)| sum.merge(health));
             sum
         };
-        let sampled_cpus = &input.samples.census.by_cpu;
+        let sampled_cpus = &input.samples.summary.by_cpu;
         let samples_on = |cpus: &[u32]| cpus.iter().filter_map(|cpu| sampled_cpus.get(cpu)).sum();
 
         let mut numbers: BTreeSet<u32> = input.device.cpus.iter().map(|cpu| cpu.cpu).collect();
@@ -205,7 +205,7 @@ fn events(samples: &Samples) -> Vec<EventSummary<'_>> {
     let events = samples.events.iter().enumerate();
     events
         .map(|(index, &SampledEvent { ref name, lost, throttled })| {
-            let EventTotal { samples, period } = samples.census.of(index);
+            let EventTotal { samples, period } = samples.summary.of(index);
             EventSummary { name, samples, period, lost, throttled }
         })
         .collect()

@@ -19,7 +19,7 @@ enum Store {
     Owned(Vec<u8>),
 }
 
-/// Cheap to clone and to slice.
+/// A view of shared, immutable bytes. Cloning or slicing it copies no data.
 #[derive(Clone)]
 pub struct Bytes {
     store: Arc<Store>,
@@ -27,8 +27,9 @@ pub struct Bytes {
 }
 
 impl Bytes {
-    /// Maps a file. Anything but a regular file is refused unopened, since paths come from inputs
-    /// and opening a device or a FIFO can block or act.
+    /// Maps a file into memory. Anything but a regular file is refused without being opened,
+    /// because paths come from inputs, and opening a device or a FIFO can block or have side
+    /// effects.
     #[allow(unsafe_code)]
     pub fn map(path: &Path) -> io::Result<Self> {
         let metadata = path.metadata()?;
@@ -44,14 +45,14 @@ impl Bytes {
         Ok(unsafe { Mmap::map(&File::open(path)?)? }.into())
     }
 
-    /// `None` if `range` reaches outside.
+    /// Returns a part of these bytes, or `None` if `range` is not within them.
     pub fn slice(&self, range: Range<usize>) -> Option<Self> {
         let len = self.get(range.clone())?.len();
         let start = self.range.start + range.start;
         Some(Self { store: self.store.clone(), range: start..start + len })
     }
 
-    /// `part` without a copy if it lies inside these bytes, and as a copy otherwise.
+    /// Returns `part` as `Bytes`. It is copied only if it does not lie within these bytes.
     pub fn share(&self, part: &[u8]) -> Self {
         let start = part.as_ptr().addr().checked_sub(self.as_ptr().addr());
         let shared = start.and_then(|start| self.slice(start..start + part.len()));

@@ -11,17 +11,23 @@ use object::{
 use super::{ElfAddress, Segment};
 use crate::bytes::{Bytes, compression::Codec};
 
+/// The architecture that code is built for, as in the `e_machine` field of an ELF header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ElfMachine {
+    /// 64-bit Arm.
     Aarch64,
+    /// 32-bit Arm, with the A32 and T32 instruction sets.
     Arm,
+    /// 64-bit x86.
     X86_64,
+    /// 32-bit x86.
     X86,
+    /// Any other architecture.
     Other,
 }
 
 impl ElfMachine {
-    /// From the name that `uname -m` gives.
+    /// Returns the architecture for a name that `uname -m` prints.
     pub fn named(name: &str) -> Option<Self> {
         match name {
             "aarch64" | "arm64" => Some(Self::Aarch64),
@@ -31,7 +37,7 @@ impl ElfMachine {
         }
     }
 
-    /// The same for the 32-bit and the 64-bit form, since one device can run both.
+    /// Returns a name that the 32-bit and 64-bit forms share, because one device can run both.
     pub fn family(self) -> &'static str {
         match self {
             Self::Aarch64 | Self::Arm => "Arm",
@@ -41,23 +47,30 @@ impl ElfMachine {
     }
 }
 
+/// An ELF file whose headers have been read.
 pub struct Binary {
+    /// The whole file.
     pub bytes: Bytes,
+    /// Where the file was found. For a file that the input holds, this is its path on the device.
     pub path: PathBuf,
+    /// The GNU build ID, which is empty if the file has none.
     pub build_id: Vec<u8>,
+    /// The architecture that the file is built for.
     pub machine: ElfMachine,
+    /// The entry point, without the Thumb bit.
     pub entry: Option<ElfAddress>,
-    /// With this file's own offsets.
+    /// The loadable segments, with the offsets that they have in this copy of the file.
     pub segments: Vec<Segment>,
-    /// False for a file of debug information alone.
+    /// Whether the file holds its instructions. A file of debug information alone does not.
     pub has_code: bool,
-    /// Not yet linked, as a kernel module is.
+    /// Whether the file has yet to be linked, as a kernel module has.
     pub relocatable: bool,
-    /// The first part that had to be left unread, and why.
+    /// The first part of the file that could not be read, with the reason.
     unread: OnceLock<String>,
 }
 
 impl Binary {
+    /// Reads the headers of an ELF file. Returns `None` if `bytes` are not one.
     pub fn parse(bytes: Bytes, path: PathBuf) -> Option<Self> {
         let file = object::File::parse(&*bytes).ok()?;
         let machine = match file.architecture() {
@@ -88,12 +101,13 @@ impl Binary {
         })
     }
 
-    pub fn elf(&self) -> Option<object::File<'_>> {
+    pub(crate) fn elf(&self) -> Option<object::File<'_>> {
         object::File::parse(&*self.bytes).ok()
     }
 
-    /// The section of that name in `file`, which is this one's [`elf`](Self::elf), and its bytes.
-    pub fn section<'d, 'f>(
+    /// Returns the section called `name`, with its unpacked bytes. `file` must be the result of
+    /// [`elf`](Self::elf) for this binary.
+    pub(crate) fn section<'d, 'f>(
         &self,
         file: &'f object::File<'d>,
         name: &str,
@@ -111,13 +125,13 @@ impl Binary {
         Some((section, bytes))
     }
 
-    pub fn unpack(&self, section: &str, codec: Codec, packed: &[u8]) -> Option<Bytes> {
+    pub(crate) fn unpack(&self, section: &str, codec: Codec, packed: &[u8]) -> Option<Bytes> {
         let unpacked = codec.unpack_image(packed);
         unpacked.inspect_err(|why| self.leave_unread(section, why)).ok().map(Bytes::from)
     }
 
-    /// Notes, for a finding, that a part of the file is of no use.
-    pub fn leave_unread(&self, part: &str, why: impl Display) {
+    /// Records that a part of the file cannot be used, so that a finding can report it.
+    pub(crate) fn leave_unread(&self, part: &str, why: impl Display) {
         self.unread.get_or_init(|| format!("{part} of {} {why}", self.path.display()));
     }
 
@@ -125,7 +139,7 @@ impl Binary {
         self.unread.get().cloned()
     }
 
-    /// The name and the checksum of the debug file.
+    /// Returns the name and the checksum of the debug file that `.gnu_debuglink` refers to.
     pub(crate) fn debug_link(&self) -> Option<(String, u32)> {
         let (name, crc) = self.elf()?.gnu_debuglink().ok()??;
         Some((String::from_utf8(name.to_vec()).ok().filter(|name| !name.is_empty())?, crc))
@@ -137,8 +151,9 @@ pub(crate) fn is_executable(section: &object::Section<'_, '_>) -> bool {
     matches!(section.flags(), SectionFlags::Elf { sh_flags } if sh_flags & wanted == wanted)
 }
 
-/// perf and simpleperf cut or pad a build ID to 20 bytes.
-pub fn same_build_id(a: &[u8], b: &[u8]) -> bool {
+/// Compares two build IDs by their first 20 bytes, because perf and simpleperf cut or pad an ID to
+/// that length. An empty ID matches nothing.
+pub(crate) fn same_build_id(a: &[u8], b: &[u8]) -> bool {
     let byte = |id: &[u8], at: usize| id.get(at).copied().unwrap_or(0);
     !a.is_empty() && !b.is_empty() && (0..20).all(|at| byte(a, at) == byte(b, at))
 }

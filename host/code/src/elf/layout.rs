@@ -1,74 +1,55 @@
-//! How the offsets of the device's file relate to link-time addresses.
+//! Relates the offsets of the device's file to link-time addresses.
 
 use coretrail_decode::FileOffset;
 use memmap2::MmapMut;
 use object::{Object, ObjectSymbol, SectionIndex};
 use rustc_hash::FxHashMap;
 
-use super::Binary;
+use super::{Binary, ElfAddress, Segment};
 use crate::{bytes::Bytes, tasks::Mapping};
 
-/// A link-time address: what symbol tables, DWARF and `objdump` use.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct ElfAddress(pub u64);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Segment {
-    pub offset: FileOffset,
-    pub address: ElfAddress,
-    /// In memory.
-    pub size: u64,
-    pub executable: bool,
-}
-
-impl Segment {
-    fn address_of(&self, offset: FileOffset) -> Option<ElfAddress> {
-        let inside = offset.0.checked_sub(self.offset.0).filter(|&inside| inside < self.size)?;
-        self.address.0.checked_add(inside).map(ElfAddress)
-    }
-
-    fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
-        let inside = address.0.checked_sub(self.address.0).filter(|&inside| inside < self.size)?;
-        self.offset.0.checked_add(inside).map(FileOffset)
-    }
-}
-
-/// One point of the device's file that the input ties to the link-time addresses.
+/// One offset in the device's file whose link-time address the input gives.
 #[derive(Clone, Debug)]
 pub enum Anchor {
+    /// The offset has this link-time address.
     Address(FileOffset, ElfAddress),
+    /// The offset is where the symbol of this name begins.
     Symbol(FileOffset, String),
-    /// Offset 0 could be anywhere in the kernel.
+    /// The input does not say which part of the kernel is at offset 0.
     Unknown,
 }
 
+/// Converts between the offsets of the device's file and link-time addresses.
 #[derive(Clone, Debug, Default)]
 pub(crate) struct ImageLayout {
-    /// The executable ones come first, since a `.bss` can seem to cover later offsets.
+    /// The executable segments come first, because a `.bss` can appear to cover later offsets.
     segments: Vec<Segment>,
-    /// Where each text section of a module lies. Its symbols count from there.
+    /// For a kernel module, the offset of each text section, by section index. The values of a
+    /// module's symbols are relative to their section.
     sections: FxHashMap<usize, u64>,
 }
 
-/// How far code may be moved up to fit the device's offsets; more is a damaged input.
+/// Code is moved up by at most this much to match the device's offsets. An input that needs more is
+/// damaged.
 const MAX_PADDING: u64 = 256 << 20;
 
 impl ImageLayout {
-    /// The file's own layout.
+    /// Returns the layout that the file's own headers describe.
     pub(crate) fn of_file(binary: &Binary) -> Self {
         let mut segments = binary.segments.clone();
         segments.sort_by_key(|segment| !segment.executable);
         Self { segments, ..Self::default() }
     }
 
-    /// The layout of the device's file, of which `binary` is an unstripped or debug copy. Stripping
-    /// and packing move segments within the file, and keep their addresses.
+    /// Returns the layout of the device's file, of which `binary` is an unstripped or debug copy.
+    /// Stripping and packing move segments within the file, but keep their addresses.
     pub(crate) fn of_copy(binary: &Binary, anchor: Option<&Anchor>, map: Option<&Mapping>) -> Self {
         let mut layout = Self::of_file(binary);
         let shift = match anchor {
             Some(&Anchor::Address(offset, address)) => {
                 let own = layout.offset(address).map(|own| offset.0.wrapping_sub(own.0));
-                // Relocation packing moves the addresses too, but keeps the first text segment first.
+                // Android's relocation packing changes the addresses too. The first text segment
+                // still comes first, so that one is matched.
                 own.or_else(|| Some(offset.0.wrapping_sub(layout.segments.first()?.offset.0)))
             }
             _ => map.and_then(|mapping| layout.shift_to_fit(mapping)),
@@ -82,7 +63,8 @@ impl ImageLayout {
         layout
     }
 
-    /// If `mapping` is the whole of the one text segment, how far that lies from this file's.
+    /// Returns how far the text segment is shifted in the device's file, compared with this one.
+    /// That is known only if there is one text segment, and `mapping` covers exactly that.
     fn shift_to_fit(&self, mapping: &Mapping) -> Option<u64> {
         let mut text = self.segments.iter().filter(|segment| segment.executable);
         let text = text.next().filter(|_| text.next().is_none())?;
@@ -96,7 +78,8 @@ impl ImageLayout {
         })
     }
 
-    /// The running kernel is one stretch of memory, which KASLR has moved as a whole.
+    /// Returns the layout of the running kernel. It is one range of memory, which KASLR has moved
+    /// as a whole.
     pub(crate) fn of_kernel<'a>(
         vmlinux: &Binary,
         anchor: Option<&Anchor>,
@@ -108,7 +91,7 @@ impl ImageLayout {
             let only = named.next().filter(|_| named.next().is_none())?;
             (only.address() & !1).checked_sub(offset.0)
         };
-        // A symbol at offset 0 may have been clipped there.
+        // A symbol at offset 0 may really begin before the mapping, so its offset proves nothing.
         let known = kallsyms.filter(|(start, _)| start.0 > 0);
         let base = match anchor {
             Some(Anchor::Symbol(offset, name)) => base(*offset, name),
@@ -121,12 +104,14 @@ impl ImageLayout {
         Some(Self::linear(FileOffset(0), ElfAddress(base), end.checked_sub(base)?))
     }
 
-    /// All that is known of an image that has no file on the host.
+    /// Returns as much of the layout as the anchor alone gives, for an image that has no file on
+    /// the host.
     pub(crate) fn from_anchor(anchor: &Anchor) -> Option<Self> {
         match *anchor {
             Anchor::Address(offset, address) => {
                 let below = offset.0.min(address.0);
-                let (offset, address) = (offset.0 - below, address.0 - below);
+                let offset = offset.0 - below;
+                let address = address.0 - below;
                 Some(Self::linear(FileOffset(offset), ElfAddress(address), 1 << 48))
             }
             Anchor::Symbol(..) | Anchor::Unknown => None,
@@ -159,12 +144,13 @@ impl ImageLayout {
         self.segments.iter().find_map(|segment| segment.offset_of(address))
     }
 
-    /// What to add to the value of a symbol in `section`; `None` if that section is not loaded.
+    /// Returns what to add to the value of a symbol in `section`, or `None` if that section is not
+    /// loaded.
     pub(crate) fn section_base(&self, section: SectionIndex) -> Option<u64> {
         if self.sections.is_empty() { Some(0) } else { self.sections.get(&section.0).copied() }
     }
 
-    /// The bytes of `binary`, moved to the offsets of this layout.
+    /// Returns the bytes of `binary`, moved to the offsets that they have in this layout.
     pub(crate) fn code_from(&self, binary: &Binary) -> Option<Bytes> {
         let own = Self::of_file(binary);
         if !binary.has_code {

@@ -1,9 +1,11 @@
-//! ELF files on the host, and how their offsets relate to link-time addresses.
+//! Reads ELF files on the host, and relates their offsets to link-time addresses.
 
 mod binary;
 mod layout;
+mod segment;
 
-pub(crate) use binary::is_executable;
-pub use binary::{Binary, ElfMachine, same_build_id};
+pub use binary::{Binary, ElfMachine};
+pub(crate) use binary::{is_executable, same_build_id};
+pub use layout::Anchor;
 pub(crate) use layout::ImageLayout;
-pub use layout::{Anchor, ElfAddress, Segment};
+pub use segment::{ElfAddress, Segment};

@@ -17,35 +17,37 @@ use crate::{
     tasks::Mapping,
 };
 
-/// Where an image was mapped, and the symbol text that covers those addresses.
+/// One mapping of an image, with the symbol text that covers its addresses.
 #[derive(Clone)]
-pub(super) struct Place {
+pub(super) struct Placement {
     pub mapping: Mapping,
     pub kernel: bool,
     pub text: Option<Arc<SymbolText>>,
 }
 
-impl PartialEq for Place {
+impl PartialEq for Placement {
     fn eq(&self, other: &Self) -> bool {
         let text = |place: &Self| place.text.as_ref().map(Arc::as_ptr);
         self.mapping == other.mapping && text(self) == text(other)
     }
 }
 
-/// Bytes that the input holds, perhaps compressed until they are first needed.
+/// The bytes that the input holds for an image. They may stay compressed until they are first
+/// needed.
 pub(super) type Content = LazyLock<Option<Bytes>, Box<dyn FnOnce() -> Option<Bytes> + Send>>;
 
 /// What the input says about an image.
 #[derive(Default)]
-pub(super) struct Given {
+pub(super) struct GivenData {
     pub content: Option<Content>,
-    /// `content` is code and nothing else.
+    /// Whether `content` is only instructions, without ELF headers.
     pub bare: bool,
     pub symbols: Vec<Symbol>,
     pub anchor: Option<Anchor>,
-    pub places: Vec<Place>,
+    pub places: Vec<Placement>,
 }
 
+/// The code of an image and its layout, taken from the best file that was found.
 #[derive(Default)]
 struct Loaded {
     code: Option<Bytes>,
@@ -55,6 +57,7 @@ struct Loaded {
     unlinked_calls: usize,
 }
 
+/// What is worked out about an image on first use. It is reset when the input says more.
 #[derive(Default)]
 struct Derived {
     embedded: OnceLock<Option<Binary>>,
@@ -65,18 +68,19 @@ struct Derived {
     lines: OnceLock<Option<Box<LineTable>>>,
 }
 
+/// A file or a range of memory that held code on the device.
 pub struct Image {
-    /// As the device's kernel names it.
+    /// The path, as the device's kernel reports it.
     pub path: String,
-    /// Empty if the input gives none.
+    /// The GNU build ID, which is empty if the input gives none.
     pub build_id: Vec<u8>,
     search: Arc<ImageSearch>,
-    given: Given,
+    given: GivenData,
     derived: Derived,
 }
 
 impl Image {
-    /// The path, with the build ID if there is one.
+    /// Returns the path, followed by the build ID if there is one.
     pub fn describe(&self) -> String {
         match self.build_id.as_slice() {
             [] => self.path.clone(),
@@ -85,22 +89,22 @@ impl Image {
     }
 
     pub(super) fn new(path: String, build_id: Vec<u8>, search: Arc<ImageSearch>) -> Self {
-        Self { path, build_id, search, given: Given::default(), derived: Derived::default() }
+        Self { path, build_id, search, given: GivenData::default(), derived: Derived::default() }
     }
 
-    pub(super) fn given_mut(&mut self) -> &mut Given {
+    pub(super) fn given_mut(&mut self) -> &mut GivenData {
         self.derived = Derived::default();
         &mut self.given
     }
 
-    pub(super) fn place(&mut self, places: Vec<Place>) {
-        let has_text = |places: &[Place]| places.iter().any(|place| place.text.is_some());
+    pub(super) fn place(&mut self, places: Vec<Placement>) {
+        let has_text = |places: &[Placement]| places.iter().any(|place| place.text.is_some());
         if self.given.places.is_empty() || has_text(&places) && places != self.given.places {
             self.given_mut().places = places;
         }
     }
 
-    /// The last part of the path.
+    /// Returns the last part of the path.
     pub fn name(&self) -> &str {
         match self.path.rsplit_once('/') {
             Some((_, name)) if !name.is_empty() && !self.is_anonymous() => name,
@@ -108,33 +112,36 @@ impl Image {
         }
     }
 
-    /// Whether this is memory that no file backs, as a JIT compiler's is.
+    /// Returns whether this is memory without a file behind it, such as a JIT compiler's.
     pub fn is_anonymous(&self) -> bool {
         is_anonymous(&self.path)
     }
 
-    /// Whether this is the page, which none can read, where the kernel steps a probed instruction.
+    /// Returns whether this is the page in which the kernel single-steps an instruction that has a
+    /// uprobe. No process can read that page.
     pub fn is_probe_page(&self) -> bool {
         self.path == "[uprobes]"
     }
 
-    /// Whether this is the kernel, one of its modules, or other code in its address space.
+    /// Returns whether this is the kernel, one of its modules, or other code in its address space.
     pub fn is_kernel(&self) -> bool {
         self.path.starts_with(KERNEL_IMAGE) || self.given.places.iter().any(|place| place.kernel)
     }
 
-    /// The image's bytes by file offset, if they were found.
+    /// Returns the image's bytes, indexed by file offset, if they were found.
     pub fn code(&self) -> Option<&[u8]> {
         self.derived.code_was_read.get_or_init(|| ());
         self.loaded().code.as_deref()
     }
 
-    /// Whether `offset` lies in an executable segment; true if the segments are unknown.
+    /// Returns whether `offset` lies in an executable segment. It is true if the segments are
+    /// unknown.
     pub fn is_code(&self, offset: FileOffset) -> bool {
         self.loaded().layout.as_ref().is_none_or(|layout| layout.is_code(offset))
     }
 
-    /// Whether an executable segment overlaps `range`; true if the segments are unknown.
+    /// Returns whether an executable segment overlaps `range`. It is true if the segments are
+    /// unknown.
     pub fn has_code(&self, range: Range<FileOffset>) -> bool {
         let overlaps = |text: &Segment| {
             text.offset < range.end && range.start.0 < text.offset.0.saturating_add(text.size)
@@ -143,39 +150,41 @@ impl Image {
         segments.is_empty() || segments.iter().filter(|text| text.executable).any(overlaps)
     }
 
-    /// Where a process that runs this image begins.
+    /// Returns the entry point, where a process that runs this image begins.
     pub fn entry(&self) -> Option<FileOffset> {
         self.loaded().entry
     }
 
+    /// Returns the architecture of the image's ELF file, if one was found.
     pub fn machine(&self) -> Option<ElfMachine> {
         self.loaded().machine
     }
 
-    /// The loadable segments, as the device's file has them; empty if unknown.
+    /// Returns the loadable segments of the device's file. The list is empty if they are unknown.
     pub fn segments(&self) -> &[Segment] {
         self.loaded().layout.as_ref().map_or(&[], ImageLayout::segments)
     }
 
-    /// The link-time address of `offset`.
+    /// Returns the link-time address of `offset`.
     pub fn elf_address(&self, offset: FileOffset) -> Option<ElfAddress> {
         self.loaded().layout.as_ref()?.address(offset)
     }
 
-    /// The address by which a user can look `offset` up: the link-time one, else the running
-    /// kernel's, else the offset itself.
+    /// Returns the address by which a user can look up `offset`. That is the link-time address if
+    /// it is known, otherwise the address in the running kernel, and otherwise the offset itself.
     pub fn shown_address(&self, offset: FileOffset) -> u64 {
         let linked = self.elf_address(offset).map(|address| address.0);
         linked.or_else(|| self.kernel_address(offset)).unwrap_or(offset.0)
     }
 
-    /// Where `offset` lay in the running kernel, if this is its image.
+    /// Returns the address that `offset` had in the running kernel, if this is the kernel's image.
     pub fn kernel_address(&self, offset: FileOffset) -> Option<u64> {
         let place = self.given.places.first().filter(|_| self.path.starts_with(KERNEL_IMAGE))?;
         Some(place.mapping.start.0.wrapping_add(offset.0.wrapping_sub(place.mapping.file_offset.0)))
     }
 
-    /// A symbol of the kernel and its run-time address, by which a reader can undo KASLR.
+    /// Returns a symbol of the kernel and its run-time address, with which another tool can undo
+    /// KASLR.
     pub fn kernel_reference(&self) -> Option<(&str, u64)> {
         match &self.given.anchor {
             None => Some(("_stext", self.kernel_address(FileOffset(0))?)),
@@ -184,11 +193,13 @@ impl Image {
         }
     }
 
+    /// Returns the offset in the device's file of a link-time address.
     pub fn file_offset(&self, address: ElfAddress) -> Option<FileOffset> {
         self.loaded().layout.as_ref()?.offset(address)
     }
 
-    /// The link-time address and the bytes of a section, from the first file that really holds it.
+    /// Returns the link-time address and the bytes of a section, from the first file in which it is
+    /// not all zeros.
     pub(crate) fn section(&self, name: &str) -> Option<(ElfAddress, Bytes)> {
         self.binaries().find_map(|binary| {
             let file = binary.elf()?;
@@ -197,6 +208,7 @@ impl Image {
         })
     }
 
+    /// Returns the symbols of the image's ELF files. Symbols from the input fill any gaps.
     pub fn symbols(&self) -> &SymbolTable {
         self.derived.symbols.get_or_init(|| {
             let layout = self.loaded().layout.as_ref();
@@ -205,13 +217,14 @@ impl Image {
         })
     }
 
-    /// Looks a name up in the ELF files themselves, since [`Self::symbols`] drops aliases.
+    /// Looks up a name in the ELF files themselves, because [`Self::symbols`] keeps only one name
+    /// for each address.
     pub fn definitions(&self, name: &str) -> Vec<Definition> {
         let layout = self.loaded().layout.as_ref();
         layout.map(|layout| definitions(self.binaries(), layout, name)).unwrap_or_default()
     }
 
-    /// The line table, if a file with debug information was found.
+    /// Returns the line table, if a file with debug information was found.
     pub fn lines(&self) -> Option<&LineTable> {
         let load = || {
             let layout = self.loaded().layout.as_ref()?;
@@ -220,13 +233,14 @@ impl Image {
         self.derived.lines.get_or_init(load).as_deref()
     }
 
-    /// The bytes of a container, such as an APK, which has no build ID to check.
+    /// Returns the bytes of a container, such as an APK, which has no build ID to check.
     pub(super) fn container(&self) -> Option<Bytes> {
         self.content().cloned().or_else(|| self.search.file(&self.path))
     }
 
-    /// The embedded file, whose unneeded parts are zero, and then those on the host, debug files
-    /// included. The host is searched only when the embedded file is not enough.
+    /// Lists the image's ELF files. First comes the one embedded in the input, in which parts that
+    /// were not needed are zeros. Then come those on the host, including debug files. The host is
+    /// searched only if the iterator is advanced that far.
     fn binaries(&self) -> impl Iterator<Item = &Binary> {
         self.embedded().into_iter().chain(std::iter::once(()).flat_map(|()| &self.found().files))
     }
@@ -252,18 +266,20 @@ impl Image {
 
     fn given_symbols(&self) -> Vec<Symbol> {
         let mut symbols = self.given.symbols.clone();
-        for Place { mapping, text, .. } in &self.given.places {
+        for Placement { mapping, text, .. } in &self.given.places {
             let Some(text) = text else { continue };
             let moved = |at: Address| Address(at.0.wrapping_add(self.slide(mapping, text)));
             let (start, end) = (moved(mapping.start), moved(mapping.end));
             let end = if end < start { Address(u64::MAX) } else { end };
-            let a_part = self.is_anonymous() || matches!(self.given.anchor, Some(Anchor::Unknown));
-            symbols.extend(text.within(&Mapping { start, end, ..*mapping }, a_part));
+            let is_partial =
+                self.is_anonymous() || matches!(self.given.anchor, Some(Anchor::Unknown));
+            symbols.extend(text.within(&Mapping { start, end, ..*mapping }, is_partial));
         }
         symbols
     }
 
-    /// How far the kernel of `kallsyms` lay from this one. KASLR moves it at each boot.
+    /// Returns how far the kernel that `kallsyms` describes is shifted from the recorded one. KASLR
+    /// moves the kernel at each boot.
     pub(super) fn slide(&self, mapping: &Mapping, kallsyms: &SymbolText) -> u64 {
         let Some(Anchor::Symbol(offset, name)) = &self.given.anchor else { return 0 };
         let recorded = mapping.start.0.wrapping_add(offset.0.wrapping_sub(mapping.file_offset.0));
@@ -273,7 +289,8 @@ impl Image {
     fn loaded(&self) -> &Loaded {
         self.derived.loaded.get_or_init(|| {
             let content = self.content().cloned();
-            // Kernel text read from memory has no headers, but can still have a vmlinux.
+            // Code without ELF headers is used as it is. Kernel text that was read from memory has
+            // no headers either, but a vmlinux may still describe it.
             if content.is_some() && self.embedded().is_none() && !self.is_kernel() {
                 return Loaded { code: content, ..Loaded::default() };
             }
@@ -325,14 +342,16 @@ impl Image {
         }
     }
 
-    /// A file that has this image's name and is of another build, unless the right one turned up too.
+    /// Describes a file that has this image's name but is from another build, unless the right file
+    /// was found too.
     pub(super) fn wrong_file(&self) -> Option<String> {
         let found = self.derived.found.get().filter(|found| found.files.is_empty())?;
         let Binary { path, build_id, machine, .. } = found.wrong.as_ref()?;
         let wanted = self.embedded().map_or(&self.build_id, |binary| &binary.build_id);
         let path = path.display();
         if let Some(own) = self.search.machine.get().filter(|_| wanted.is_empty()) {
-            let (own, other) = (own.family(), machine.family());
+            let own = own.family();
+            let other = machine.family();
             return Some(format!("{} ran on {own}, but {path} is for {other}", self.path));
         }
         let has = if build_id.is_empty() { "none".into() } else { hex(build_id) };
@@ -340,7 +359,8 @@ impl Image {
         Some(format!("{} was recorded with build ID {wanted}, but {path} has {has}", self.path))
     }
 
-    /// The parts of its files that were asked for and left unread, each with the reason.
+    /// Lists the parts of the image's files that were needed but could not be read, each with the
+    /// reason.
     pub(super) fn unread(&self) -> impl Iterator<Item = String> {
         let found = self.derived.found.get();
         let files = found.into_iter().flat_map(|found| &found.files);
@@ -348,6 +368,7 @@ impl Image {
         parts.filter_map(Binary::unread).chain(found.and_then(|found| found.unread.clone()))
     }
 
+    /// Describes the calls of a kernel module that could not be linked, if its code was used.
     pub(super) fn unlinked(&self) -> Option<String> {
         self.derived.code_was_read.get()?;
         let calls = self.derived.loaded.get()?.unlinked_calls as u64;
@@ -355,6 +376,7 @@ impl Image {
     }
 }
 
+/// Returns whether the kernel uses `path` for memory without a regular file behind it.
 pub fn is_anonymous(path: &str) -> bool {
     const PREFIXES: [&str; 9] = [
         "//anon",

@@ -1,5 +1,5 @@
-//! `jit-PID.dump`: the functions that a JIT compiler wrote, with their code. The compiler maps the
-//! file once, so that recordings name it.
+//! Reads `jit-PID.dump` files, which hold the functions that a JIT compiler wrote, with their code.
+//! The compiler maps the file once, so that its path appears in recordings.
 
 use std::collections::BTreeMap;
 
@@ -20,7 +20,7 @@ const MAGIC: u32 = 0x4a69_5444;
 const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;
 
-/// Adds a map for each function of each dump that `maps` names.
+/// Adds a mapping for each function in each jitdump file that `maps` refers to.
 pub(super) fn open_mapped(images: &mut Images, maps: &mut Vec<Map>) {
     let mut seen = FxHashSet::default();
     let is_dump = |map: &&Map| {
@@ -36,7 +36,8 @@ pub(super) fn open_mapped(images: &mut Images, maps: &mut Vec<Map>) {
         if functions.is_empty() {
             continue;
         }
-        // The compiler's later `mprotect` calls must not cover its functions again.
+        // Each later `mprotect` call of the compiler is reported as a new anonymous mapping. Those
+        // are moved back in time, so that they do not hide the functions.
         for map in maps.iter_mut().filter(|map| map.pid == marker.pid) {
             if images.list.get(map.image as usize).is_some_and(|image| image.is_anonymous()) {
                 map.time = map.time.min(marker.time);
@@ -51,24 +52,33 @@ fn functions(images: &mut Images, marker: &Map, dump: &Bytes) -> Option<Vec<Map>
     let endian =
         orders.into_iter().find(|&endian| FieldReader::new(dump, endian).u32() == Some(MAGIC))?;
     let mut header = FieldReader::new(dump.get(8..)?, endian);
-    let (header_len, _machine, _padding) = (header.u32()?, header.u32()?, header.u32()?);
-    let (_pid, created) = (header.u32()?, header.u64()?);
-    // Compilers use the monotonic clock, which the recording may not. The file was mapped as it
-    // was created, which ties the two.
+    let header_len = header.u32()?;
+    let _machine = header.u32()?;
+    let _padding = header.u32()?;
+    let _pid = header.u32()?;
+    let created = header.u64()?;
+    // Compilers use the monotonic clock, but the recording may use another. The file was mapped at
+    // the moment it was created, which gives the difference between the two clocks.
     let skew = match marker.time.abs_diff(created) {
         apart if marker.time == 0 || apart < 10_000_000 => 0,
         _ => marker.time.wrapping_sub(created),
     };
     let path = images.get(ImageId(marker.image)).path.clone();
     let mut records = FieldReader::new(dump.get(header_len as usize..)?, endian);
-    let (mut maps, mut by_index, mut used) = (Vec::new(), FxHashMap::default(), BTreeMap::new());
+    let mut maps = Vec::new();
+    let mut by_index = FxHashMap::default();
+    let mut used = BTreeMap::new();
     let mut next = || {
-        let (kind, len, time) = (records.u32()?, records.u32()?, records.u64()?);
+        let kind = records.u32()?;
+        let len = records.u32()?;
+        let time = records.u64()?;
         let mut record = records.part(u64::from(len).checked_sub(16)?)?;
         let (start, len, image) = match kind {
             CODE_LOAD => {
                 record.skip(16)?;
-                let (start, len, index) = (record.u64()?, record.u64()?, record.u64()?);
+                let start = record.u64()?;
+                let len = record.u64()?;
+                let index = record.u64()?;
                 let name = record.c_string()?;
                 let image = images.add_memory(path.clone(), dump.share(record.bytes(len)?));
                 images.add_symbols(image, [Symbol::new(FileOffset(0), FileOffset(len), name)]);
@@ -81,7 +91,7 @@ fn functions(images: &mut Images, marker: &Map, dump: &Bytes) -> Option<Vec<Map>
             }
             _ => return Some(()),
         };
-        // The time matters only where memory was used before.
+        // A function's load time matters only if an earlier function had the same addresses.
         let end = start.checked_add(len)?;
         let reused = used.range(..end).next_back().is_some_and(|(_, &until)| until > start);
         used.insert(start, end);

@@ -1,9 +1,10 @@
-//! The files and stretches of memory that held code.
+//! The files and ranges of memory that held code.
 //!
-//! An image is addressed by the offsets of the file *on the device*, whichever copy of it the
-//! host has. Nothing is searched for or parsed until it is asked for.
+//! An image is addressed by the offsets of the file *on the device*, whichever copy of that file
+//! the host has. Nothing is searched for or parsed until it is needed.
 
 pub mod archive;
+mod containers;
 mod image;
 mod jitdump;
 mod module;
@@ -14,13 +15,13 @@ use std::sync::Arc;
 use coretrail_decode::ImageId;
 use coretrail_format::{
     Finding, FindingCode,
-    records::{KERNEL_PID, Sideband},
+    records::KERNEL_PID,
     text::{Size, some_of},
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use image::{Image, is_anonymous};
-pub use search::ImageSearch;
+pub use search::{ImageSearch, KERNEL_IMAGE};
 
 use crate::{
     bytes::{Bytes, compression::Codec},
@@ -29,33 +30,36 @@ use crate::{
     tasks::{Mapping, Tasks},
 };
 
-/// What the kernel's own image is called.
-pub const KERNEL_IMAGE: &str = "[kernel.kallsyms]";
-
-/// Of kallsyms and all JIT maps together. A kernel's list takes some 20 MiB.
+/// The most bytes that are kept of kallsyms and all JIT maps together. A kernel's kallsyms takes
+/// about 20 MiB.
 const MAX_SYMBOL_TEXT: usize = 1 << 30;
 
+/// All images of one recording.
 #[derive(Default)]
 pub struct Images {
     search: Arc<ImageSearch>,
     list: Vec<Image>,
     by_identity: FxHashMap<(String, Vec<u8>), ImageId>,
     texts: FxHashMap<u32, Arc<SymbolText>>,
-    /// Bytes of symbol text that were kept, and that were not.
+    /// How many bytes of symbol text were kept.
     text_kept: usize,
+    /// How many bytes of symbol text did not fit.
     text_dropped: u64,
 }
 
 impl Images {
+    /// Creates an empty set, whose files will be looked for as `search` says.
     pub fn new(search: ImageSearch) -> Self {
         Self { search: Arc::new(search), ..Self::default() }
     }
 
+    /// Returns the places in which files are looked for.
     pub fn search(&self) -> &ImageSearch {
         &self.search
     }
 
-    /// The same path and build ID give the same image. Without a build ID, it is always a new one.
+    /// Adds an image, or returns the existing one with the same path and build ID. An image without
+    /// a build ID is always a new one.
     pub fn add(&mut self, path: String, mut build_id: Vec<u8>) -> ImageId {
         let next = ImageId(self.list.len() as u32);
         if build_id.iter().all(|&byte| byte == 0) {
@@ -70,7 +74,8 @@ impl Images {
         next
     }
 
-    /// Adds bare code: no file stands behind it, and it is never taken for an ELF.
+    /// Adds an image that is only instructions. No file is searched for, and `code` is never read
+    /// as an ELF file.
     pub fn add_memory(&mut self, path: String, code: Bytes) -> ImageId {
         let id = self.add(path, Vec::new());
         self.embed(id, code);
@@ -83,7 +88,7 @@ impl Images {
         self.embed_with(id, || Some(content));
     }
 
-    /// Like [`embed`](Self::embed), but `load` runs only if the bytes are needed.
+    /// Works like [`embed`](Self::embed), but calls `load` only if the bytes are needed.
     pub fn embed_with(
         &mut self,
         id: ImageId,
@@ -92,12 +97,14 @@ impl Images {
         self.get_mut(id).given_mut().content = Some(image::Content::new(Box::new(load)));
     }
 
-    /// Gives an image symbols that the input holds. They name what its files leave unnamed.
+    /// Gives an image symbols that the input holds. They are used for code that the image's files
+    /// have no symbol for.
     pub fn add_symbols(&mut self, id: ImageId, symbols: impl IntoIterator<Item = Symbol>) {
         self.get_mut(id).given_mut().symbols.extend(symbols);
     }
 
-    /// Says where the device's file had its code, for copies that have it elsewhere.
+    /// Records where the device's file had its code, because a copy on the host may have it at
+    /// other offsets.
     pub fn anchor(&mut self, id: ImageId, anchor: Anchor) {
         self.get_mut(id).given_mut().anchor = Some(anchor);
     }
@@ -114,29 +121,24 @@ impl Images {
         }
     }
 
+    /// Returns whether any symbol text was added for `pid`.
     pub fn has_symbol_text(&self, pid: u32) -> bool {
         self.texts.contains_key(&pid)
     }
 
+    /// Returns whether the symbol text of `pid` has at least one symbol with an address.
     pub fn has_symbols_in_text(&self, pid: u32) -> bool {
         self.texts.get(&pid).is_some_and(|text| !text.is_empty())
     }
 
-    /// Replaces the maps of containers by maps of the code in them: a library inside an APK, and
-    /// the functions of a jitdump file. Call it before the tasks are built.
-    pub fn open_containers(&mut self, sideband: &mut Sideband) {
-        archive::open_mapped(self, &mut sideband.maps);
-        jitdump::open_mapped(self, &mut sideband.maps);
-    }
-
-    /// Tells each image where it was mapped, which ties symbol text to its offsets. It may be
-    /// called again after more text or more mappings.
+    /// Tells each image where it was mapped, so that the addresses in symbol text can be converted
+    /// to its offsets. It may be called again after more text or more mappings were added.
     pub fn bind_symbol_text(&mut self, tasks: &Tasks) {
         let mut places: FxHashMap<ImageId, Vec<(u32, Mapping)>> = FxHashMap::default();
         let mut note = |pid, mapping: Mapping| {
             let Some(image) = self.list.get(mapping.image.0 as usize) else { return };
             let known = places.entry(mapping.image).or_default();
-            // One mapping tells a file's layout; text needs them all.
+            // One mapping is enough to find a file's layout, but symbol text needs all of them.
             let takes_text = pid == KERNEL_PID || image.is_anonymous();
             if known.is_empty() || takes_text && known.last() != Some(&(pid, mapping)) {
                 known.push((pid, mapping));
@@ -147,7 +149,8 @@ impl Images {
         for (_, thread) in tasks.threads().filter(|(_, thread)| seen.insert(thread.process)) {
             tasks.own_mappings(thread.process).for_each(|&(_, mapping)| note(thread.pid, mapping));
         }
-        // The kernel's symbols can be moved back from another boot; those of its modules cannot.
+        // If kallsyms is from another boot, the kernel's own symbols can be shifted to match the
+        // recording. Those of its modules cannot, because each module moves separately.
         let other_boot = self.texts.get(&KERNEL_PID).is_some_and(|text| {
             let moved = |map: &Mapping, image: &Image| image.slide(map, text) != 0;
             tasks.kernel_mappings().any(|map| {
@@ -156,9 +159,9 @@ impl Images {
         });
         for (id, places) in places {
             let image = &mut self.list[id.0 as usize];
-            let (anonymous, in_kallsyms) =
-                (image.is_anonymous(), !other_boot || image.path == KERNEL_IMAGE);
-            let places = places.into_iter().map(|(pid, mapping)| image::Place {
+            let anonymous = image.is_anonymous();
+            let in_kallsyms = !other_boot || image.path == KERNEL_IMAGE;
+            let places = places.into_iter().map(|(pid, mapping)| image::Placement {
                 mapping,
                 kernel: pid == KERNEL_PID,
                 text: self
@@ -171,6 +174,7 @@ impl Images {
         }
     }
 
+    /// Returns the image with this ID, which must come from this set.
     pub fn get(&self, id: ImageId) -> &Image {
         &self.list[id.0 as usize]
     }
@@ -179,34 +183,37 @@ impl Images {
         &mut self.list[id.0 as usize]
     }
 
+    /// Lists the images in the order in which they were added.
     pub fn iter(&self) -> impl Iterator<Item = (ImageId, &Image)> {
         (0..).map(ImageId).zip(&self.list)
     }
 
-    /// Takes a file that was fetched from the device for an image, and keeps it in the cache if a
-    /// build ID proves it. The error says why the file is of no use.
+    /// Uses a file that was pulled from the device as the content of an image. If its build ID
+    /// matches and [`ImageSearch::cache`] names a folder, a copy is written there. This is the only
+    /// place where this crate writes a file. The error says why the file cannot be used.
     pub fn adopt(&mut self, id: ImageId, file: Bytes) -> Result<(), String> {
         let image = self.get(id);
         let file = match archive::split(&image.path) {
-            Some((_, name)) => archive::member(&file, name).ok_or("the archive lacks it")?,
+            Some((_, name)) => archive::member(&file, name).ok_or("it is not in the archive")?,
             None => match Codec::of(&file) {
                 Some(codec) => codec.unpack_image(&file).map_err(|why| format!("it {why}"))?.into(),
                 None => file,
             },
         };
-        let binary = Binary::parse(file, image.path.clone().into()).ok_or("it is no ELF file")?;
+        let binary =
+            Binary::parse(file, image.path.clone().into()).ok_or("it is not an ELF file")?;
         if !image.build_id.is_empty() {
             if !same_build_id(&binary.build_id, &image.build_id) {
                 return Err("the device now has another build".into());
             }
-            // A cache that cannot be written costs only another pull.
+            // If the cache cannot be written, the file is simply pulled again next time.
             let _ = self.search.keep(&image.build_id, &binary.bytes);
         }
         self.embed(id, binary.bytes);
         Ok(())
     }
 
-    /// What is doubtful about the images that have been looked up so far.
+    /// Reports the problems with the images that have been used so far.
     pub fn findings(&self) -> Vec<Finding> {
         let wrong: Vec<String> = self.list.iter().filter_map(Image::wrong_file).collect();
         let unlinked: Vec<String> = self.list.iter().filter_map(Image::unlinked).collect();
@@ -230,18 +237,19 @@ impl Images {
             findings.push(Finding::new(
                 FindingCode::ImageUnreadable,
                 format!("code, names or lines may be missing: {}", some_of(unread)),
-                "if the file is sound, pass --symfs with a copy that is not compressed \
+                "if the file is not damaged, pass --symfs with a copy that is not compressed \
                  (xz -d, objcopy --decompress-debug-sections)",
             ));
         }
         if self.text_dropped > 0 {
-            let (kept, dropped) = (Size(self.text_kept as u64), Size(self.text_dropped));
+            let kept = Size(self.text_kept as u64);
+            let dropped = Size(self.text_dropped);
             findings.push(Finding::new(
                 FindingCode::SymbolsDropped,
                 format!(
-                    "there was room for {kept} of kallsyms and JIT maps, and not for {dropped} more"
+                    "only {kept} of kallsyms and JIT maps could be kept; the other {dropped} were dropped"
                 ),
-                "if the input is sound, record fewer processes or for less time",
+                "if the input is not damaged, record fewer processes or for less time",
             ));
         }
         findings

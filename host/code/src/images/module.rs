@@ -1,7 +1,7 @@
-//! Lays out and links a kernel module's text as the kernel's loader did.
+//! Lays out and links a kernel module's text in the same way as the kernel's loader.
 //!
-//! In the file, a branch to another section or to the kernel targets itself. Only branches are
-//! relocated, since nothing else changes where execution goes.
+//! In the file, a branch to another section or to the kernel has itself as its target. Only
+//! branches are relocated, because no other relocation changes where execution goes.
 
 use memmap2::MmapMut;
 use object::{
@@ -16,17 +16,19 @@ use crate::{
     tasks::Mapping,
 };
 
-/// A branch reaches no further, so no kernel loads more.
+/// A branch cannot reach further than this, so no kernel loads a larger module.
 const MAX_MODULE_TEXT: u64 = 256 << 20;
 
 pub(super) struct Linked {
     pub code: Bytes,
     pub layout: ImageLayout,
-    /// Branches whose target is unknown. They lead to the end of the code, where decoding stops.
+    /// How many branches have an unknown target. They are pointed at the end of the code, where
+    /// decoding stops.
     pub unlinked_calls: usize,
 }
 
-/// `known` are the module's symbols at their true offsets, and `kallsyms` names the rest.
+/// Links `module`. `known` lists the module's symbols at the offsets where they were loaded, and
+/// `kallsyms` gives the addresses of functions outside the module.
 pub(super) fn link(
     module: &Binary,
     anchor: Option<&Anchor>,
@@ -35,7 +37,7 @@ pub(super) fn link(
 ) -> Option<Linked> {
     let file = module.elf()?;
     let (bases, size) = place_sections(&file, anchor, known)?;
-    // Only the pages that are written cost memory, whatever the sections claim.
+    // Only the pages that are written use memory, whatever sizes the sections claim.
     let mut code = MmapMut::map_anon(size as usize).ok()?;
     let mut unlinked_calls = 0;
     for section in file.sections() {
@@ -48,7 +50,7 @@ pub(super) fn link(
             else {
                 continue;
             };
-            let Some(branch) = Branch::of(module.machine, r_type) else { continue };
+            let Some(branch) = BranchField::of(module.machine, r_type) else { continue };
             let symbol = file.symbol_by_index(symbol).ok()?;
             let target = match symbol.section_index() {
                 Some(section) => {
@@ -71,7 +73,8 @@ pub(super) fn link(
             let aim = |target: u64| {
                 branch.aim(word, ((target & !1).wrapping_sub(at) as i64).wrapping_add(addend))
             };
-            // A target out of reach went through a PLT entry that only the running kernel has.
+            // A call to a target that is out of range went through a PLT entry, which exists only
+            // in the running kernel.
             let linked = target.and_then(aim);
             unlinked_calls += usize::from(linked.is_none() && symbol.section_index().is_none());
             let unlinked = || aim(size.wrapping_sub(relocation.addend() as u64));
@@ -82,8 +85,10 @@ pub(super) fn link(
     Some(Linked { code, layout: ImageLayout::of_module(bases, size), unlinked_calls })
 }
 
-/// The loader packs text sections in file order, but grows `.plt` first; a known symbol is better.
-/// simpleperf's anchor is the first function.
+/// Returns the offset of each text section, and the size of them all.
+///
+/// The loader places text sections in file order, but it enlarges `.plt` first. So the position of
+/// a known symbol is used where there is one. simpleperf's anchor is the module's first function.
 fn place_sections(
     file: &object::File<'_>,
     anchor: Option<&Anchor>,
@@ -110,7 +115,9 @@ fn place_sections(
     {
         proven.entry(text.index()).or_insert(base);
     }
-    let (mut bases, mut next, mut size) = (FxHashMap::default(), 0u64, 0);
+    let mut bases = FxHashMap::default();
+    let mut next = 0u64;
+    let mut size = 0;
     for section in file.sections().filter(is_executable) {
         if section.name().is_ok_and(|name| name.starts_with(".init")) {
             continue;
@@ -124,16 +131,17 @@ fn place_sections(
     Some((bases, size))
 }
 
-/// Where an instruction keeps the distance to its target.
+/// How a branch instruction encodes the distance to its target.
 #[derive(Clone, Copy)]
-enum Branch {
-    /// A signed count of words.
+enum BranchField {
+    /// The distance is a signed number of words, in a field of `bits` bits that starts at bit
+    /// `shift`.
     Words { shift: u32, bits: u32 },
-    /// T32's `BL` and `B.W`.
+    /// The distance is spread over both halfwords, as in T32's `BL` and `B.W`.
     Thumb,
 }
 
-impl Branch {
+impl BranchField {
     fn of(machine: ElfMachine, r_type: u32) -> Option<Self> {
         let words = |shift, bits| Some(Self::Words { shift, bits });
         match (machine, r_type) {
@@ -154,14 +162,17 @@ impl Branch {
         match self {
             Self::Words { shift, bits } => signed(word >> shift, bits) * 4,
             Self::Thumb => {
-                let (sign, j1, j2) = (word >> 10 & 1, word >> 29 & 1, word >> 27 & 1);
+                let sign = word >> 10 & 1;
+                let j1 = word >> 29 & 1;
+                let j2 = word >> 27 & 1;
                 let high = sign << 2 | (j1 ^ sign ^ 1) << 1 | (j2 ^ sign ^ 1);
                 signed(high << 21 | (word & 0x3ff) << 11 | word >> 16 & 0x7ff, 24) * 2
             }
         }
     }
 
-    /// `None` if the distance is out of reach.
+    /// Returns the instruction `word` with its distance replaced, or `None` if that is out of
+    /// range.
     fn aim(self, word: u32, distance: i64) -> Option<u32> {
         let aimed = match self {
             Self::Words { shift, bits } => {
@@ -171,7 +182,8 @@ impl Branch {
             Self::Thumb => {
                 let halves = (distance >> 1) as u32;
                 let sign = halves >> 23 & 1;
-                let (j1, j2) = (halves >> 22 & 1 ^ sign ^ 1, halves >> 21 & 1 ^ sign ^ 1);
+                let j1 = halves >> 22 & 1 ^ sign ^ 1;
+                let j2 = halves >> 21 & 1 ^ sign ^ 1;
                 let first = sign << 10 | halves >> 11 & 0x3ff;
                 word & 0xd000_f800 | first | j1 << 29 | j2 << 27 | (halves & 0x7ff) << 16
             }
@@ -186,11 +198,11 @@ mod tests {
 
     #[test]
     fn branches_are_aimed_as_an_assembler_does() {
-        let call = Branch::of(ElfMachine::Aarch64, elf::R_AARCH64_CALL26).unwrap();
+        let call = BranchField::of(ElfMachine::Aarch64, elf::R_AARCH64_CALL26).unwrap();
         assert_eq!(call.aim(0x9400_0000, -8), Some(0x97ff_fffe));
         assert_eq!(call.aim(0x9400_0000, 128 << 20), None);
-        // `f7ff fffe` is how an unlinked T32 `bl` looks.
-        assert_eq!(Branch::Thumb.distance(0xfffe_f7ff), -4);
-        assert_eq!(Branch::Thumb.aim(0xfffe_f7ff, 0x100), Some(0xf880_f000));
+        // An unlinked T32 `bl` is encoded as `f7ff fffe`.
+        assert_eq!(BranchField::Thumb.distance(0xfffe_f7ff), -4);
+        assert_eq!(BranchField::Thumb.aim(0xfffe_f7ff, 0x100), Some(0xf880_f000));
     }
 }

@@ -11,7 +11,7 @@ use std::{
 use coretrail_format::text::hex;
 use rustc_hash::FxHashMap;
 
-use super::{KERNEL_IMAGE, archive};
+use super::archive;
 use crate::{
     bytes::{
         Bytes,
@@ -20,17 +20,23 @@ use crate::{
     elf::{Binary, ElfMachine, same_build_id},
 };
 
+/// The path of the kernel's own image, as perf names it.
+pub const KERNEL_IMAGE: &str = "[kernel.kallsyms]";
+
 /// Where to look for binaries that an input does not hold.
 #[derive(Clone, Debug, Default)]
 pub struct ImageSearch {
-    /// Copies of the device's tree, folders of binaries, build-ID folders, or single files.
+    /// The places that the user named: copies of the device's file tree, folders of binaries,
+    /// build-ID folders, or single files.
     pub symfs: Vec<PathBuf>,
+    /// The kernel's ELF file.
     pub vmlinux: Option<PathBuf>,
-    /// The folder that keeps files pulled from devices.
+    /// The folder in which files pulled from devices are looked for and saved. Without one, nothing
+    /// is written.
     pub cache: Option<PathBuf>,
-    /// Other tools' folders that hold a `.build-id`.
+    /// The folders of other tools that contain a `.build-id` folder.
     pub debug_folders: Vec<PathBuf>,
-    /// What the code ran on, once the input has said so.
+    /// The architecture that the code ran on. It is set once the input has been read.
     pub machine: OnceLock<ElfMachine>,
     by_name: OnceLock<FxHashMap<OsString, Vec<PathBuf>>>,
 }
@@ -38,33 +44,36 @@ pub struct ImageSearch {
 #[derive(Default)]
 pub(super) struct Found {
     pub files: Vec<Binary>,
-    /// The first file that had the right name, and another build ID or architecture.
+    /// The first file that had the right name, but another build ID or architecture.
     pub wrong: Option<Binary>,
-    /// The first file that had the right name and could not be unpacked, with the reason.
+    /// The first file that had the right name but could not be unpacked, with the reason.
     pub unread: Option<String>,
 }
 
-/// How many entries under the `symfs` folders are indexed by name, nearest first.
+/// The most entries under the `symfs` folders that are indexed by name. Entries at a smaller depth
+/// are indexed first.
 const MAX_INDEXED: usize = 50_000;
 
 impl ImageSearch {
-    /// Looks in `symfs`, then in perf's build-ID cache and the system's debug folder.
+    /// Creates a search that looks in `symfs`, then in perf's build-ID cache, and then in the
+    /// system's debug folder.
     pub fn new(symfs: Vec<PathBuf>, perf_cache: Option<PathBuf>) -> Self {
         let debug_folders = perf_cache.into_iter().chain(["/usr/lib/debug".into()]).collect();
         Self { symfs, debug_folders, ..Self::default() }
     }
 
-    /// A file that has no build ID to check, by its path or its name under the `symfs` folders.
+    /// Finds a file that has no build ID to check, by its path or its name under the `symfs`
+    /// folders.
     pub fn file(&self, path: &str) -> Option<Bytes> {
         self.by_path(path).iter().find_map(|candidate| Bytes::map(candidate).ok())
     }
 
-    /// A file that `perf record` saved under a build ID, such as `kallsyms`.
+    /// Finds a file that `perf record` saved under a build ID, such as `kallsyms`.
     pub fn saved(&self, build_id: &[u8], name: &str) -> Option<Bytes> {
         self.by_build_id(build_id).find_map(|entry| Bytes::map(&entry.join(name)).ok())
     }
 
-    /// Writes a file into the cache. Its name there comes from the build ID alone.
+    /// Writes a file into the cache, if there is one. Its name there depends only on the build ID.
     pub(super) fn keep(&self, build_id: &[u8], bytes: &[u8]) -> io::Result<()> {
         let path = self.cache.as_ref().and_then(|cache| build_id_entry(cache, build_id));
         let Some((path, folder)) = path.as_ref().and_then(|path| Some((path, path.parent()?)))
@@ -77,7 +86,7 @@ impl ImageSearch {
         written.inspect_err(|_| drop(fs::remove_file(&partial)))
     }
 
-    /// The files of the image at `path`, and their debug files.
+    /// Finds the files of the image at `path`, and their debug files.
     pub(super) fn find(&self, path: &str, build_id: &[u8], embedded: Option<&Binary>) -> Found {
         let build_id = embedded.map_or(build_id, |binary| &binary.build_id);
         let path = path.strip_suffix(" (deleted)").unwrap_or(path);
@@ -100,7 +109,7 @@ impl ImageSearch {
                 self.machine.get().is_some_and(|own| own.family() != file.machine.family())
             };
             found.wrong = found.files.extract_if(.., is_foreign).reduce(|first, _| first);
-            // Nothing proves that a second file is the same build.
+            // Without a build ID, nothing shows that a second file is from the same build.
             found.files.retain(|file| embedded.is_none_or(|own| own.segments == file.segments));
             found.files.truncate(1);
         } else {
@@ -148,7 +157,7 @@ impl ImageSearch {
         }
     }
 
-    /// The file that the `.gnu_debuglink` of `binary` names.
+    /// Finds the debug file that the `.gnu_debuglink` section of `binary` names.
     fn linked_file(&self, path: &str, binary: &Binary) -> Option<Binary> {
         let (name, crc) = binary.debug_link()?;
         let folder = path.rsplit_once('/').map_or("", |(folder, _)| folder);
@@ -231,7 +240,7 @@ impl Found {
     }
 }
 
-/// What the file of an image may be called.
+/// Lists the names that the file of an image may have on the host.
 fn file_names(path: &str) -> Vec<String> {
     let bracketed = path.strip_prefix('[').and_then(|name| name.strip_suffix(']'));
     let module = [".xz", ".zst", ".gz"].iter().find_map(|packed| path.strip_suffix(packed));
@@ -248,7 +257,7 @@ fn file_names(path: &str) -> Vec<String> {
     }
 }
 
-/// A device's `path` inside `root`; `None` if it would lead out.
+/// Joins a device's `path` to `root`. Returns `None` if the result would be outside `root`.
 fn under(root: &Path, path: &str) -> Option<PathBuf> {
     let relative = Path::new(path.trim_start_matches('/'));
     let inside = |part| matches!(part, Component::Normal(_) | Component::CurDir);
@@ -266,7 +275,7 @@ fn open(path: &Path) -> Option<Binary> {
 
 fn try_open(path: &Path) -> Result<Option<Binary>, UnpackError> {
     let Ok(bytes) = Bytes::map(path) else { return Ok(None) };
-    // Distributions ship modules compressed.
+    // Linux distributions ship kernel modules compressed.
     let is_module = path.file_stem().is_some_and(|stem| stem.as_encoded_bytes().ends_with(b".ko"));
     let bytes = match Codec::of(&bytes).filter(|_| is_module) {
         Some(codec) => codec.unpack_image(&bytes)?.into(),

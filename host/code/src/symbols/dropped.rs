@@ -1,12 +1,13 @@
-//! Removes from DWARF the code that a linker dropped.
+//! Removes from DWARF the code that the linker dropped.
 //!
-//! GNU ld and lld leave it at address 0. In a position-independent file, that is within reach of
-//! real code, whose lines and functions it would then claim.
+//! GNU ld and lld keep the debug information of such code, and give it address 0. In a
+//! position-independent file, it can then overlap real code, and would give that code the wrong
+//! lines and functions.
 
 use gimli::{AttributeValue, Dwarf, Reader, constants};
 
-/// `.debug_line`, in which each `DW_LNE_set_address` of 0 sets the address that DWARF reserves for
-/// dropped code. `None` if there is none.
+/// Returns a copy of `.debug_line` in which each `DW_LNE_set_address` of 0 instead sets the address
+/// that DWARF reserves for dropped code. Returns `None` if there is nothing to change.
 pub(super) fn mark_sequences(lines: &[u8], address_size: u8) -> Option<Vec<u8>> {
     let size = usize::from(address_size);
     let pattern = [&[0, address_size + 1, constants::DW_LNE_set_address.0][..], &[0; 8][..size]];
@@ -17,7 +18,8 @@ pub(super) fn mark_sequences(lines: &[u8], address_size: u8) -> Option<Vec<u8>> 
     copy
 }
 
-/// Gives each function at address 0 no length, in `info`, a copy of the `.debug_info` of `dwarf`.
+/// Sets the length of each function at address 0 to zero. The change is made in `info`, which is a
+/// copy of the `.debug_info` section of `dwarf`.
 pub(super) fn empty_functions<R: Reader<Offset = usize>>(
     dwarf: &Dwarf<R>,
     info: &mut [u8],

@@ -11,12 +11,14 @@ use crate::{
     elf::{Binary, ElfAddress, ElfMachine, ImageLayout, is_executable},
 };
 
-/// Names share their tails, but not so often that together they are this much longer than the file.
+/// The names of a file's symbols may together be this many times as long as the file. Names can
+/// share their endings in the string table, but real files never come near this.
 const MAX_NAMES_RATIO: usize = 16;
 
+/// An ELF symbol that may be chosen as the name of its address.
 struct Candidate<'a> {
     start: u64,
-    /// The end of its section, if it has no size.
+    /// For a symbol without a size, this is the end of its section.
     end: u64,
     name: Cow<'a, str>,
     sized: bool,
@@ -26,47 +28,49 @@ struct Candidate<'a> {
     global: bool,
 }
 
-/// Where an ELF symbol begins. Unlike a [`Symbol`], it may be one of several names for that place.
+/// The start of an ELF symbol. Unlike a [`Symbol`], it may be one of several names for that offset.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Definition {
+    /// The offset of the symbol's first instruction.
     pub start: FileOffset,
-    /// An IFUNC: the code there only chooses which function the name stands for.
+    /// Whether this is an IFUNC, whose code only chooses the function that the name stands for.
     pub indirect: bool,
 }
 
-struct Collector<'a> {
+struct SymbolCollector<'a> {
     layout: &'a ImageLayout,
     candidates: Vec<Candidate<'a>>,
     encodings: Vec<(FileOffset, CodeEncoding)>,
 }
 
 impl SymbolTable {
-    /// Reads `files`, which are one build.
+    /// Reads the symbols of `files`, which must all be from one build.
     pub(crate) fn from_elf<'a>(
         files: impl Iterator<Item = &'a Binary>,
         layout: &ImageLayout,
     ) -> Self {
         let (read, mini) = with_symbols(files);
-        let table = Collector::of(read.iter().copied().chain(&mini), layout).into_table();
+        let table = SymbolCollector::of(read.iter().copied().chain(&mini), layout).into_table();
         let stubs = read.iter().find(|binary| binary.has_code && !binary.relocatable);
         let stubs = stubs.and_then(|binary| plt::stubs(binary, layout, &table));
         table.filled_with(stubs.unwrap_or_default())
     }
 }
 
-/// The symbols of `files` that are spelled `name`, whatever their version.
+/// Finds the symbols of `files` that are called `name`, whatever their version.
 pub(crate) fn definitions<'a>(
     files: impl Iterator<Item = &'a Binary>,
     layout: &ImageLayout,
     name: &str,
 ) -> Vec<Definition> {
     let (read, mini) = with_symbols(files);
-    let all = Collector::of(read.iter().copied().chain(&mini), layout).candidates;
+    let all = SymbolCollector::of(read.iter().copied().chain(&mini), layout).candidates;
     let named = all.iter().filter(|it| it.name.split('@').next() == Some(name));
     named.map(|it| Definition { start: FileOffset(it.start), indirect: it.indirect }).collect()
 }
 
-/// `files` as far as the first that is not stripped; failing that, also their mini debug info.
+/// Returns `files` up to and including the first that is not stripped. If all are stripped, it also
+/// returns their MiniDebugInfo.
 fn with_symbols<'a>(files: impl Iterator<Item = &'a Binary>) -> (Vec<&'a Binary>, Option<Binary>) {
     let mut read = Vec::new();
     for binary in files {
@@ -79,14 +83,14 @@ fn with_symbols<'a>(files: impl Iterator<Item = &'a Binary>) -> (Vec<&'a Binary>
     (read, mini)
 }
 
-/// `.gnu_debugdata`: a compressed ELF with the symbols that `.dynsym` lacks.
+/// Reads `.gnu_debugdata`, a compressed ELF file with the symbols that `.dynsym` lacks.
 fn mini_debug_info(binary: &Binary) -> Option<Binary> {
     const SECTION: &str = ".gnu_debugdata";
     let packed = binary.elf()?.section_by_name(SECTION)?.data().ok()?;
     Binary::parse(binary.unpack(SECTION, Codec::of(packed)?, packed)?, binary.path.clone())
 }
 
-impl<'a> Collector<'a> {
+impl<'a> SymbolCollector<'a> {
     fn of(files: impl Iterator<Item = &'a Binary>, layout: &'a ImageLayout) -> Self {
         let mut all = Self { layout, candidates: Vec::new(), encodings: Vec::new() };
         files.for_each(|binary| all.add_file(binary));
@@ -99,14 +103,16 @@ impl<'a> Collector<'a> {
         for symbol in file.symbols().chain(file.dynamic_symbols()) {
             let len = self.add(&file, binary.machine, &symbol).unwrap_or(0);
             let Some(left) = room.checked_sub(len) else {
-                return binary
-                    .leave_unread("the symbol table", "has more names than the file holds");
+                return binary.leave_unread(
+                    "the symbol table",
+                    "has names that are far longer in total than the file",
+                );
             };
             room = left;
         }
     }
 
-    /// Returns the length of the name, if that was read.
+    /// Adds one symbol if it names code. Returns the length of its name, if the name was read.
     fn add(
         &mut self,
         file: &object::File<'a>,
@@ -136,7 +142,8 @@ impl<'a> Collector<'a> {
             }
             let sized = symbol.size() > 0;
             let end = start.0.saturating_add(if sized { symbol.size() } else { room });
-            let (weak, global) = (symbol.is_weak(), symbol.is_global());
+            let weak = symbol.is_weak();
+            let global = symbol.is_global();
             self.candidates.push(Candidate {
                 start: start.0,
                 end,
@@ -155,7 +162,7 @@ impl<'a> Collector<'a> {
         let rank = |c: &Candidate<'_>| (!c.sized, !c.typed, alias_rank(&c.name, c.weak, c.global));
         self.candidates.sort_by(|a, b| a.start.cmp(&b.start).then_with(|| rank(a).cmp(&rank(b))));
         self.candidates.dedup_by_key(|candidate| candidate.start);
-        // A label inside a function is no function.
+        // A label inside a function is not a function itself.
         let mut covered = 0;
         self.candidates.retain(|candidate| {
             covered = covered.max(if candidate.sized { candidate.end } else { 0 });

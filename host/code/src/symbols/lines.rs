@@ -1,4 +1,4 @@
-//! Source lines and inlined calls, from DWARF.
+//! Reads source lines and inlined calls from DWARF.
 
 use std::{
     borrow::Cow,
@@ -17,38 +17,47 @@ use crate::{
     elf::{Binary, ElfAddress, ImageLayout, is_executable},
 };
 
-/// A place in the source, within one function that may have been inlined.
+/// A position in the source code, within one function that may have been inlined.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SourceFrame {
-    /// The linkage name.
+    /// The function's linkage name, which is still mangled.
     pub function: Option<String>,
+    /// The path of the source file, as the compiler recorded it.
     pub file: Option<String>,
+    /// The line number, counted from 1.
     pub line: Option<u32>,
 }
 
 impl SourceFrame {
+    /// Returns the function's name as it is written in the source.
     pub fn demangled(&self) -> Option<Cow<'_, str>> {
         self.function.as_deref().map(demangle)
     }
 }
 
-/// Instructions that came from one line.
+/// Consecutive instructions that were compiled from one source line.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct LineRange {
+    /// The offset of the first instruction.
     pub start: FileOffset,
+    /// The offset just past the last instruction.
     pub end: FileOffset,
+    /// The path of the source file, as the compiler recorded it.
     pub file: Arc<str>,
+    /// The line number, counted from 1.
     pub line: u32,
 }
 
-/// Text that begins above this is beyond the reach of a function that was dropped to address 0.
+/// No function is assumed to be longer than this. A dropped function at address 0 therefore cannot
+/// overlap text that begins above it.
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
-type Context = addr2line::Context<EndianReader<RunTimeEndian, Section>>;
+type DwarfContext = addr2line::Context<EndianReader<RunTimeEndian, DwarfSection>>;
 
+/// The source lines and inlined calls of one image.
 pub struct LineTable {
-    /// It parses on demand, and is not `Sync`.
-    context: Mutex<Context>,
+    /// The context parses on demand and is not `Sync`, so it needs a lock.
+    context: Mutex<DwarfContext>,
     layout: ImageLayout,
 }
 
@@ -62,7 +71,7 @@ impl LineTable {
                 false => bytes,
             })
         };
-        // A capture leaves out what it does not need, which then reads as zeros.
+        // A capture leaves out the sections that it does not need, and they then read as zeros.
         let lines: Bytes = section(SectionId::DebugLine)
             .filter(|lines| lines.iter().take(8).any(|&byte| byte != 0))?;
         let text = file.sections().filter(is_executable).map(|section| section.address()).min();
@@ -79,21 +88,22 @@ impl LineTable {
                 SectionId::DebugLoc | SectionId::DebugLocLists => None,
                 _ => section(id),
             };
-            Ok::<_, ()>(EndianReader::new(Section(bytes.unwrap_or_default()), endian))
+            Ok::<_, ()>(EndianReader::new(DwarfSection(bytes.unwrap_or_default()), endian))
         };
         let mut dwarf = gimli::Dwarf::load(load).ok()?;
         if may_overlap && let Some(info) = section(SectionId::DebugInfo) {
             let mut info = info.to_vec();
-            // What cannot be read stays as it is.
+            // Entries that cannot be read are left unchanged.
             let _ = dropped::empty_functions(&dwarf, &mut info);
-            dwarf.debug_info = EndianReader::new(Section(info.into()), endian).into();
+            dwarf.debug_info = EndianReader::new(DwarfSection(info.into()), endian).into();
         }
-        let context = Context::from_dwarf(dwarf).ok()?;
+        let context = DwarfContext::from_dwarf(dwarf).ok()?;
         Some(Self { context: Mutex::new(context), layout: layout.clone() })
     }
 
-    /// The source of the instruction at `offset`, then the place of each call that was inlined to
-    /// bring it there. The last frame is in the function that holds it.
+    /// Returns the source position of the instruction at `offset`, followed by the position of each
+    /// inlined call that led to it. The last entry is in the function that contains the
+    /// instruction.
     pub fn frames(&self, offset: FileOffset) -> Vec<SourceFrame> {
         let context = self.context();
         let address = self.layout.address(offset);
@@ -108,16 +118,17 @@ impl LineTable {
         frames.collect()
     }
 
-    /// The whole line table in offset order, without the instructions that have no line.
+    /// Returns the whole line table in offset order. Instructions that have no line are left out.
     pub fn ranges(&self) -> Vec<LineRange> {
         let context = self.context();
         let mut files: FxHashSet<Arc<str>> = FxHashSet::default();
         let rows = context.find_location_range(0, u64::MAX).into_iter().flatten();
         let ranges = rows.filter_map(|(address, len, location)| {
-            // Code that the linker dropped stays in the table, at addresses that hold none.
+            // Code that the linker dropped stays in the table, at addresses where there is no code.
             let start =
                 self.layout.offset(ElfAddress(address)).filter(|&at| self.layout.is_code(at))?;
-            let (file, line) = (location.file?, location.line?);
+            let file = location.file?;
+            let line = location.line?;
             let file = files.get(file).cloned().unwrap_or_else(|| file.into());
             files.insert(file.clone());
             (len > 0).then(|| LineRange {
@@ -132,19 +143,20 @@ impl LineTable {
         ranges
     }
 
-    fn context(&self) -> MutexGuard<'_, Context> {
+    fn context(&self) -> MutexGuard<'_, DwarfContext> {
         self.context.lock().unwrap_or_else(PoisonError::into_inner)
     }
 }
 
-/// A module's debug section, with the addresses and cross-references that linking fills in.
+/// Returns a kernel module's debug section with its addresses and cross-references filled in, as
+/// linking would do.
 fn relocated(
     file: &object::File<'_>,
     section: &object::Section<'_, '_>,
     mut data: Vec<u8>,
     layout: &ImageLayout,
 ) -> Vec<u8> {
-    /// Where text that is not loaded goes, so that it covers no other.
+    /// Text that is not loaded gets this address, so that it overlaps no other text.
     const UNLOADED: u64 = 0x7000_0000;
     let mut apply = |at: u64, relocation: object::Relocation| {
         let RelocationTarget::Symbol(symbol) = relocation.target() else { return None };
@@ -174,9 +186,9 @@ fn relocated(
 
 /// Lets gimli read a mapped section in place.
 #[derive(Clone, Debug)]
-struct Section(Bytes);
+struct DwarfSection(Bytes);
 
-impl Deref for Section {
+impl Deref for DwarfSection {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -187,8 +199,8 @@ impl Deref for Section {
 #[allow(unsafe_code)]
 // SAFETY: the bytes are an immutable mapping or buffer behind an `Arc`, so moving the handle does
 // not move them.
-unsafe impl gimli::StableDeref for Section {}
+unsafe impl gimli::StableDeref for DwarfSection {}
 
 #[allow(unsafe_code)]
-// SAFETY: a clone shares that `Arc`.
-unsafe impl gimli::CloneStableDeref for Section {}
+// SAFETY: a clone shares the same `Arc`, and so points to the same bytes.
+unsafe impl gimli::CloneStableDeref for DwarfSection {}

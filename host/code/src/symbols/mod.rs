@@ -11,6 +11,6 @@ mod text;
 pub use elf::Definition;
 pub(crate) use elf::definitions;
 pub use lines::{LineRange, LineTable, SourceFrame};
-pub use name::demangle;
-pub use table::{CodeEncoding, Symbol, SymbolKind, SymbolTable};
+pub use name::{SymbolKind, demangle};
+pub use table::{CodeEncoding, Symbol, SymbolTable};
 pub(crate) use text::SymbolText;

@@ -1,13 +1,25 @@
-//! What a symbol's name says.
+//! Demangles symbol names, and recognizes special kinds of function by their names.
 
 use std::{borrow::Cow, fmt};
 
-use super::SymbolKind;
+/// The kind of code that a symbol names.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum SymbolKind {
+    /// An ordinary function.
+    Function,
+    /// A PLT stub such as `puts@plt`, or the dynamic resolver's stub, `.plt`.
+    Plt,
+    /// A stub that the linker added for a branch whose target is out of range.
+    Veneer,
+    /// A rarely run part that the compiler split from a function.
+    Cold,
+}
 
-/// A mangled name can refer to its own parts, and so double in length with every few bytes.
+/// The longest demangled name. A mangled name can refer to its own parts, so every few bytes of it
+/// can double the length of the result.
 const MAX_DEMANGLED: usize = 1 << 20;
 
-/// A C++ or Rust name as its source spells it; any other name unchanged.
+/// Returns a C++ or Rust name as it is written in the source. Any other name is returned unchanged.
 pub fn demangle(name: &str) -> Cow<'_, str> {
     if let Some(target) = name.strip_suffix("@plt") {
         return format!("{}@plt", demangle_whole(target)).into();
@@ -16,7 +28,7 @@ pub fn demangle(name: &str) -> Cow<'_, str> {
 }
 
 fn demangle_whole(name: &str) -> Cow<'_, str> {
-    // Android's linker prefixes its own symbols.
+    // Android's dynamic linker adds this prefix to its own symbols.
     if let Some(inner) = name.strip_prefix("__dl_") {
         return format!("[linker]{}", demangle_plain(inner)).into();
     }
@@ -24,7 +36,8 @@ fn demangle_whole(name: &str) -> Cow<'_, str> {
 }
 
 fn demangle_plain(name: &str) -> Cow<'_, str> {
-    // Rust's older scheme is valid C++ too, but for the hash at its end.
+    // Names in Rust's older mangling scheme are valid C++ names too. Only the hash at their end
+    // tells them apart.
     let is_rust = name.starts_with("_R") || name.starts_with("_ZN") && name.contains("17h");
     if is_rust && let Ok(rust) = rustc_demangle::try_demangle(name) {
         return format!("{rust:#}").into();
@@ -41,6 +54,7 @@ fn demangle_plain(name: &str) -> Cow<'_, str> {
     written.map_or(name.into(), |()| text.0.into())
 }
 
+/// A string that refuses to grow beyond `MAX_DEMANGLED`.
 struct Bounded(String);
 
 impl fmt::Write for Bounded {
@@ -52,7 +66,7 @@ impl fmt::Write for Bounded {
     }
 }
 
-/// The function that `name.cold` or `name.cold.1` was split from.
+/// Returns the function that `name.cold` or `name.cold.1` was split from.
 pub(super) fn hot_part(name: &str) -> Option<&str> {
     let (parent, rest) = name.rsplit_once(".cold")?;
     let numbered = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit());
@@ -91,7 +105,7 @@ mod tests {
 
     #[test]
     fn a_name_that_doubles_again_and_again_stays_mangled() {
-        // Each parameter is a template of two of the one before.
+        // Each parameter is a template whose two arguments are the previous parameter.
         let name = |doublings: u32| {
             let twice = |number| format!("S_IS{0}_S{0}_E", char::from_digit(number, 36).unwrap());
             format!("_Z1f1aIiiE{}", (0..doublings).map(twice).collect::<String>().to_uppercase())

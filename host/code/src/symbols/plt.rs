@@ -1,5 +1,5 @@
-//! Names PLT stubs, which have no symbols, by the GOT slot that each one jumps through. Linkers
-//! differ in the size and order of stubs, so the instructions are read.
+//! Names PLT stubs, which have no symbols, after the GOT slot that each one jumps through. Linkers
+//! differ in the size and order of their stubs, so the instructions are decoded to find the slots.
 
 use coretrail_decode::FileOffset;
 use object::{Object, ObjectSection, ObjectSymbol, ObjectSymbolTable, RelocationTarget, elf};
@@ -11,12 +11,12 @@ use crate::{
     elf::{Binary, ElfAddress, ElfMachine, ImageLayout},
 };
 
-/// Stands for the resolver's stub, and for stubs whose target has no name.
+/// The name of the dynamic resolver's stub, and of stubs whose target has no name.
 const UNNAMED: &str = ".plt";
-/// Any number of stubs can share a name, and each gets a copy.
+/// Longer names are ignored, because any number of stubs can share a name and each gets a copy.
 const MAX_NAME: usize = 4096;
 
-/// The address of a stub, and of its slot.
+/// The address of a stub, and the address of its GOT slot.
 type Stub = (u64, u64);
 
 pub(super) fn stubs(
@@ -29,7 +29,8 @@ pub(super) fn stubs(
     let mut symbols = Vec::new();
     for name in [".plt", ".plt.sec", ".plt.got", ".iplt"] {
         let Some(section) = file.section_by_name(name) else { continue };
-        let (code, base) = (section.data().ok()?, section.address());
+        let code = section.data().ok()?;
+        let base = section.address();
         let Some(start) = layout.offset(ElfAddress(base)) else { continue };
         let end = FileOffset(start.0.saturating_add(code.len() as u64));
         symbols.push(Symbol::new(start, end, UNNAMED));
@@ -63,7 +64,7 @@ pub(super) fn stubs(
         symbols
             .extend(layout.offset(ElfAddress(address)).map(|start| Symbol::new(start, end, name)));
     }
-    // Neighbours without a name are one function.
+    // Adjacent stubs without a name are merged into one symbol.
     symbols.sort_by_key(|symbol| symbol.start);
     symbols.dedup_by(|next, last| {
         next.name == UNNAMED && last.name == UNNAMED && next.end == last.end
@@ -71,8 +72,8 @@ pub(super) fn stubs(
     Some(symbols)
 }
 
-/// The slots that ifuncs fill, each with the address of its resolver. A static program has these
-/// relocations too, though no dynamic symbols, so `object` does not list them.
+/// Lists the GOT slots that IFUNCs fill, each with the address of its resolver. A static program
+/// has these relocations too, but `object` does not list them when there are no dynamic symbols.
 fn ifuncs(file: &object::File<'_>, machine: ElfMachine) -> Vec<(u64, u64)> {
     let content = |slot: u64| {
         let mut tables = [".got", ".got.plt"].into_iter().filter_map(|n| file.section_by_name(n));
@@ -109,13 +110,16 @@ fn words(code: &[u8]) -> Vec<u32> {
     code.as_chunks().0.iter().map(|&word| u32::from_le_bytes(word)).collect()
 }
 
-/// `[bti c]; adrp x16, page; ldr x17, [x16, #offset]`. The resolver's stub saves registers first.
+/// Finds stubs of the form `[bti c]; adrp x16, page; ldr x17, [x16, #offset]`. The dynamic
+/// resolver's stub is skipped; it differs by saving registers first.
 fn a64_stubs(code: &[u8], base: u64) -> Vec<Stub> {
     const BTI_C: u32 = 0xd503_245f;
     const SAVE: u32 = 0xa9bf_7bf0;
     let words = words(code);
     let stub = |(index, pair): (usize, &[u32])| {
-        let (adrp, ldr, before) = (pair[0], pair[1], words[..index].last().copied());
+        let adrp = pair[0];
+        let ldr = pair[1];
+        let before = words[..index].last().copied();
         if adrp & 0x9f00_001f != 0x9000_0010
             || ldr & 0xffc0_03ff != 0xf940_0211
             || before == Some(SAVE)
@@ -131,7 +135,7 @@ fn a64_stubs(code: &[u8], base: u64) -> Vec<Stub> {
     words.windows(2).enumerate().filter_map(stub).collect()
 }
 
-/// `[bx pc; nop]; add ip, pc, #a; add ip, ip, #b ...; ldr pc, [ip, #c]!`
+/// Finds stubs of the form `[bx pc; nop]; add ip, pc, #a; add ip, ip, #b ...; ldr pc, [ip, #c]!`.
 fn a32_stubs(code: &[u8], base: u64) -> Vec<Stub> {
     let words = words(code);
     let immediate = |word: &u32| (word & 0xff).rotate_right((word >> 8 & 0xf) * 2);
@@ -149,7 +153,8 @@ fn a32_stubs(code: &[u8], base: u64) -> Vec<Stub> {
     (0..words.len()).filter_map(stub).collect()
 }
 
-/// `[endbr64]; [bnd] jmp *slot(%rip)`, at a multiple of eight bytes.
+/// Finds stubs of the form `[endbr64]; [bnd] jmp *slot(%rip)` that start at a multiple of eight
+/// bytes.
 fn x86_64_stubs(code: &[u8], base: u64) -> Vec<Stub> {
     let stub = |start: usize| {
         let rest = &code[start..];

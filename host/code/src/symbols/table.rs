@@ -4,75 +4,77 @@ use std::{borrow::Cow, collections::BTreeMap};
 
 use coretrail_decode::FileOffset;
 
-use super::name;
+use super::name::{self, SymbolKind};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum SymbolKind {
-    Function,
-    /// A stub such as `puts@plt`, or the resolver's stub, `.plt`.
-    Plt,
-    /// A linker's stub for a branch that is out of reach.
-    Veneer,
-    /// A rarely run part that the compiler split from a function.
-    Cold,
-}
-
+/// A named range of an image's code.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Symbol {
+    /// The offset of its first byte.
     pub start: FileOffset,
+    /// The offset just past its last byte.
     pub end: FileOffset,
-    /// As the symbol table spells it.
+    /// The name as it is in the symbol table, which may be mangled.
     pub name: String,
+    /// The kind of code, judged from the name.
     pub kind: SymbolKind,
 }
 
 impl Symbol {
+    /// Creates a symbol, and derives its kind from its name.
     pub fn new(start: FileOffset, end: FileOffset, name: impl Into<String>) -> Self {
         let name = name.into();
         Self { start, end, kind: name::kind(&name), name }
     }
 
+    /// Returns the name as it is written in the source.
     pub fn demangled(&self) -> Cow<'_, str> {
         name::demangle(&self.name)
     }
 }
 
-/// What the bytes at an offset are, by Arm's mapping symbols.
+/// What the bytes at an offset hold, according to Arm's mapping symbols.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CodeEncoding {
+    /// A64 instructions.
     A64,
+    /// A32 instructions.
     A32,
+    /// T32 instructions.
     T32,
-    /// A literal pool or a jump table.
+    /// Data among the code, such as a literal pool or a jump table.
     Data,
 }
 
+/// The symbols of one image, with one name for each offset.
 #[derive(Debug, Default)]
 pub struct SymbolTable {
     pub(super) symbols: Vec<Symbol>,
-    /// Each holds until the next.
+    /// The offsets at which the encoding changes, in order.
     pub(super) encodings: Vec<(FileOffset, CodeEncoding)>,
 }
 
 impl SymbolTable {
+    /// Returns the symbol that contains `offset`.
     pub fn at(&self, offset: FileOffset) -> Option<&Symbol> {
         self.symbols[..self.above(offset)].last().filter(|symbol| offset.0 < symbol.end.0)
     }
 
-    /// The start of the first symbol above `offset`.
+    /// Returns the start of the first symbol that begins after `offset`.
     pub fn next_start(&self, offset: FileOffset) -> Option<FileOffset> {
         self.symbols.get(self.above(offset)).map(|symbol| symbol.start)
     }
 
+    /// Lists the symbols in offset order.
     pub fn iter(&self) -> std::slice::Iter<'_, Symbol> {
         self.symbols.iter()
     }
 
+    /// Returns whether the image has no symbols.
     pub fn is_empty(&self) -> bool {
         self.symbols.is_empty()
     }
 
-    /// By the start of each cold part: that of the function it was split from.
+    /// Maps the start of each cold part to the start of the function that it was split from.
     pub fn cold_parents(&self) -> BTreeMap<FileOffset, FileOffset> {
         let cold =
             self.iter().filter_map(|symbol| Some((name::hot_part(&symbol.name)?, symbol.start)));
@@ -86,6 +88,7 @@ impl SymbolTable {
         parents
     }
 
+    /// Returns what the bytes at `offset` hold, if the symbols say.
     pub fn encoding_at(&self, offset: FileOffset) -> Option<CodeEncoding> {
         let above = self.encodings.partition_point(|(start, _)| start.0 <= offset.0);
         self.encodings[..above].last().map(|&(_, encoding)| encoding)
@@ -95,7 +98,8 @@ impl SymbolTable {
         self.symbols.partition_point(|symbol| symbol.start.0 <= offset.0)
     }
 
-    /// Adds the symbols that start where the table has none. Of two with one start, the later wins.
+    /// Adds those of `more` that start where the table has no symbol. If two of them have the same
+    /// start, the later one is used.
     pub(crate) fn filled_with(mut self, more: Vec<Symbol>) -> Self {
         let unnamed = |symbol: &Symbol| self.at(symbol.start).is_none();
         let more = more.into_iter().filter(|symbol| symbol.start.0 < symbol.end.0).filter(unnamed);
@@ -108,6 +112,7 @@ impl SymbolTable {
         self
     }
 
+    /// Shortens each symbol that runs into the next one.
     pub(super) fn clip(&mut self) {
         let mut limit = u64::MAX;
         for symbol in self.symbols.iter_mut().rev() {
@@ -117,7 +122,7 @@ impl SymbolTable {
     }
 }
 
-/// Orders names for one address as perf does: the least of these keys is the one to show.
+/// Ranks the names of one address in the same way as perf. The name with the smallest key is shown.
 pub(super) fn alias_rank(name: &str, weak: bool, global: bool) -> impl Ord + use<> {
     let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
     let wrapper = name.starts_with("SyS") || name.starts_with("compat_SyS");

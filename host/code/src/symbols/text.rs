@@ -1,4 +1,5 @@
-//! Symbols as lines of text, at run-time addresses: `/proc/kallsyms` and `perf-PID.map`.
+//! Reads symbols that are given as lines of text with run-time addresses, as in `/proc/kallsyms`
+//! and `perf-PID.map`.
 
 use std::{collections::TryReserveError, sync::OnceLock};
 
@@ -10,10 +11,10 @@ use super::{Symbol, table::alias_rank};
 use crate::tasks::Mapping;
 
 #[derive(Clone)]
-struct Entry {
+struct TextSymbol {
     start: u64,
     end: u64,
-    /// Where the name lies in the text.
+    /// The start and the end of the name within the text.
     name: (usize, usize),
 }
 
@@ -21,7 +22,7 @@ struct Entry {
 pub(crate) struct SymbolText {
     kallsyms: bool,
     text: String,
-    entries: OnceLock<Vec<Entry>>,
+    entries: OnceLock<Vec<TextSymbol>>,
     exported: OnceLock<FxHashMap<String, u64>>,
 }
 
@@ -30,7 +31,7 @@ impl SymbolText {
         Self { kallsyms: pid == KERNEL_PID, ..Self::default() }
     }
 
-    /// Fails only if there is no memory for the lines.
+    /// Appends lines. It fails only if there is not enough memory for them.
     pub fn push(&mut self, lines: &[u8]) -> Result<(), TryReserveError> {
         let lines = String::from_utf8_lossy(lines);
         self.text.try_reserve(lines.len() + 1)?;
@@ -38,7 +39,8 @@ impl SymbolText {
         if !self.text.ends_with('\n') {
             self.text.push('\n');
         }
-        (self.entries, self.exported) = Default::default();
+        self.entries = OnceLock::new();
+        self.exported = OnceLock::new();
         Ok(())
     }
 
@@ -46,13 +48,14 @@ impl SymbolText {
         self.entries.get_or_init(|| self.parse()).is_empty()
     }
 
-    /// The symbols in `mapping`, at its image's offsets. If it is `a_part` of some larger code, that
-    /// includes the rest of a symbol that starts below it.
-    pub fn within(&self, mapping: &Mapping, a_part: bool) -> impl Iterator<Item = Symbol> {
+    /// Lists the symbols in `mapping`, converted to the offsets of its image. If `is_partial` says
+    /// that the mapping is only a part of some larger code, the list includes the rest of a symbol
+    /// that starts before the mapping.
+    pub fn within(&self, mapping: &Mapping, is_partial: bool) -> impl Iterator<Item = Symbol> {
         let entries = self.entries.get_or_init(|| self.parse());
         let first = entries.partition_point(|entry| entry.start < mapping.start.0);
         let reaches_in =
-            a_part && entries[..first].last().is_some_and(|below| below.end > mapping.start.0);
+            is_partial && entries[..first].last().is_some_and(|below| below.end > mapping.start.0);
         let inside = entries[first - usize::from(reaches_in)..]
             .iter()
             .take_while(|entry| entry.start < mapping.end.0);
@@ -63,11 +66,12 @@ impl SymbolText {
         })
     }
 
-    /// The address of a kernel function that a module can call.
+    /// Returns the address of a kernel function that a module can call.
     pub fn address_of(&self, name: &str) -> Option<u64> {
         let exported = self.exported.get_or_init(|| {
             let mut exported = FxHashMap::default();
-            // In kallsyms, a module's symbols can be in lower case although they are exported.
+            // Global symbols, whose type is in upper case, are preferred. But kallsyms can show a
+            // module's symbols in lower case even when they are exported.
             for (address, kind, name) in self.text.lines().filter_map(kallsyms_line) {
                 if kind.is_ascii_uppercase() || !exported.contains_key(name) {
                     exported.insert(name.to_owned(), address);
@@ -78,20 +82,20 @@ impl SymbolText {
         exported.get(name).copied()
     }
 
-    /// Where the kernel put a symbol, by the first line that names it.
+    /// Returns the address in the first line of kallsyms that names the symbol.
     pub fn find(&self, name: &str) -> Option<u64> {
         let mut symbols = self.text.lines().filter_map(kallsyms_line);
         symbols.find_map(|(address, _, found)| (found == name).then_some(address))
     }
 
-    fn parse(&self) -> Vec<Entry> {
+    fn parse(&self) -> Vec<TextSymbol> {
         let place = |name: &str| {
             let start = name.as_ptr().addr() - self.text.as_ptr().addr();
             (start, start + name.len())
         };
         if !self.kallsyms {
-            let entry = |(start, end, name)| Entry { start, end, name: place(name) };
-            let mut entries: Vec<Entry> =
+            let entry = |(start, end, name)| TextSymbol { start, end, name: place(name) };
+            let mut entries: Vec<TextSymbol> =
                 self.text.lines().filter_map(map_line).map(entry).collect();
             entries.sort_by_key(|entry| entry.start);
             return entries;
@@ -106,7 +110,7 @@ impl SymbolText {
         lines.dedup_by_key(|line| line.0);
         let ends = lines.iter().skip(1).map(|line| line.0).chain([u64::MAX]);
         let code = lines.iter().zip(ends).filter(|((_, kind, _), _)| is_code(*kind));
-        code.map(|(&(start, _, name), end)| Entry { start, end, name: place(name) }).collect()
+        code.map(|(&(start, _, name), end)| TextSymbol { start, end, name: place(name) }).collect()
     }
 }
 
@@ -114,14 +118,15 @@ fn hex(word: &str) -> Option<u64> {
     u64::from_str_radix(word.strip_prefix("0x").unwrap_or(word), 16).ok()
 }
 
-/// `ADDRESS TYPE NAME [MODULE]`. A reader without privilege sees every address as 0.
+/// Parses `ADDRESS TYPE NAME [MODULE]`. Lines with address 0 are refused, because that is what a
+/// reader without privilege sees for every symbol.
 fn kallsyms_line(line: &str) -> Option<(u64, u8, &str)> {
     let mut words = line.split_ascii_whitespace();
     let address = hex(words.next()?).filter(|&address| address != 0)?;
     Some((address, *words.next()?.as_bytes().first()?, words.next()?))
 }
 
-/// `START SIZE NAME`, where the name may hold spaces.
+/// Parses `START SIZE NAME`, where the name may contain spaces.
 fn map_line(line: &str) -> Option<(u64, u64, &str)> {
     let (start, rest) = line.trim().split_once(' ')?;
     let (size, name) = rest.trim_start().split_once(' ')?;

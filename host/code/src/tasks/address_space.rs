@@ -1,16 +1,19 @@
-//! The mappings of one address space, through time.
+//! The mappings of one address space, and how they changed over time.
 
 use std::collections::BTreeMap;
 
 use coretrail_decode::{Address, FileOffset, ImageId, Region};
 
-/// A stretch of an image at a run-time address.
+/// A part of an image, mapped at a range of run-time addresses.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Mapping {
+    /// The first address.
     pub start: Address,
+    /// The address just past the last one.
     pub end: Address,
+    /// The image that is mapped.
     pub image: ImageId,
-    /// Of `start`.
+    /// The offset in the image that is mapped at `start`.
     pub file_offset: FileOffset,
 }
 
@@ -21,38 +24,41 @@ impl From<Mapping> for Region {
 }
 
 impl Mapping {
+    /// Returns whether `address` is within the mapping.
     pub fn contains(&self, address: Address) -> bool {
         (self.start.0..self.end.0).contains(&address.0)
     }
 
+    /// Converts an address within the mapping to an offset in its image.
     pub fn offset_of(&self, address: Address) -> FileOffset {
         FileOffset(self.file_offset.0.wrapping_add(address.0.wrapping_sub(self.start.0)))
     }
 
-    /// The part of the mapping that lies within `start..end`.
+    /// Returns the part of the mapping that lies within `start..end`.
     pub fn clipped(&self, start: Address, end: Address) -> Self {
         let (start, end) = (Address(start.0.max(self.start.0)), Address(end.0.min(self.end.0)));
         Self { start, end, image: self.image, file_offset: self.offset_of(start) }
     }
 
-    /// Whether both put the same bytes at the addresses that they share.
+    /// Returns whether both mappings put the same bytes at the addresses that they share.
     pub fn agrees_with(&self, other: &Self) -> bool {
         self.image == other.image && self.offset_of(other.start) == other.file_offset
     }
 }
 
-/// Addresses that have had the same mappings throughout.
+/// A range of addresses that have all had the same mappings at all times.
 #[derive(Clone, Debug)]
-struct Span {
+struct AddressSpan {
     end: u64,
-    /// Each with the time it was made, oldest first; never empty.
+    /// The mappings, oldest first, each with the time it was made. The list is never empty.
     history: Vec<(u64, Mapping)>,
 }
 
-/// perf reports no unmapping, so a mapping lasts until another covers it.
+/// The history of an address space. The kernel's perf events do not report unmapping, so a mapping
+/// lasts until another one covers it.
 #[derive(Clone, Debug, Default)]
 pub(super) struct AddressSpace {
-    spans: BTreeMap<u64, Span>,
+    spans: BTreeMap<u64, AddressSpan>,
 }
 
 impl AddressSpace {
@@ -60,21 +66,26 @@ impl AddressSpace {
         self.spans.is_empty()
     }
 
-    /// Whether there is one mapping, of the same bytes as `mapping` but perhaps elsewhere.
+    /// Returns whether the only mapping so far has the same bytes as `mapping`, possibly at another
+    /// address.
     pub fn holds_only_a_copy_of(&self, mapping: &Mapping) -> bool {
         let bytes = |it: &Mapping| (it.image, it.file_offset, it.end.0 - it.start.0);
         let mut all = self.all();
-        // Aligning moves it down, whereas a file's next segment lies higher up.
+        // When `exec` aligns a mapping, it moves it to a lower address. A file's next segment would
+        // be at a higher one.
         let is_copy = |only: &Mapping| bytes(only) == bytes(mapping) && mapping.start <= only.start;
         all.next().is_some_and(|(_, only)| is_copy(only)) && all.next().is_none()
     }
 
-    /// Adds a mapping no older than the rest, and says whether it replaced a different one.
+    /// Adds a mapping, which must not be older than the others. Returns whether it replaced a
+    /// different one.
     pub fn map(&mut self, time: u64, mapping: Mapping) -> bool {
         let (start, end) = (mapping.start.0, mapping.end.0);
         self.split(start);
         self.split(end);
-        let (mut at, mut holes, mut replaced) = (start, Vec::new(), false);
+        let mut at = start;
+        let mut holes = Vec::new();
+        let mut replaced = false;
         for (&from, span) in self.spans.range_mut(start..end) {
             holes.push(at..from);
             at = span.end;
@@ -85,7 +96,8 @@ impl AddressSpace {
         }
         holes.push(at..end);
         for hole in holes.into_iter().filter(|hole| !hole.is_empty()) {
-            self.spans.insert(hole.start, Span { end: hole.end, history: vec![(time, mapping)] });
+            self.spans
+                .insert(hole.start, AddressSpan { end: hole.end, history: vec![(time, mapping)] });
         }
         replaced
     }
@@ -100,7 +112,8 @@ impl AddressSpace {
         }
     }
 
-    /// The addresses around `address` that share its history, and that history; empty for a hole.
+    /// Returns the range around `address` that has the same history, and that history. The history
+    /// is empty where nothing was ever mapped.
     pub fn history(&self, address: Address) -> (Address, Address, &[(u64, Mapping)]) {
         match self.spans.range(..=address.0).next_back() {
             Some((&start, span)) if address.0 < span.end => {
@@ -113,7 +126,7 @@ impl AddressSpace {
         }
     }
 
-    /// What is mapped at `time`, in address order.
+    /// Lists what is mapped at `time`, in address order.
     pub fn mappings(&self, time: u64) -> impl Iterator<Item = Mapping> {
         self.spans.iter().filter_map(move |(&start, span)| {
             let (_, mapping) = span.history.iter().rfind(|(since, _)| *since <= time)?;
@@ -121,7 +134,7 @@ impl AddressSpace {
         })
     }
 
-    /// Every mapping that was ever made, once for each span that it covers.
+    /// Lists every mapping that was ever made, once for each span that it covers.
     pub fn all(&self) -> impl Iterator<Item = &(u64, Mapping)> {
         self.spans.values().flat_map(|span| &span.history)
     }

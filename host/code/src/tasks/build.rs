@@ -1,11 +1,11 @@
-//! Replays side-band records into [`Tasks`].
+//! Builds [`Tasks`] by replaying side-band records in time order.
 
 use coretrail_decode::{Address, FileOffset, ImageId};
 use coretrail_format::records::{Comm, Fork, KERNEL_PID, Map, Sideband, Switch, ThreadExit};
 
-use super::{Mapping, Process, ProcessId, Switches, Tasks, Thread, ThreadId};
+use super::{Mapping, ProcessHistory, ProcessId, Switches, Tasks, Thread, ThreadId};
 
-enum Change<'a> {
+enum SidebandChange<'a> {
     Fork(&'a Fork),
     Comm(&'a Comm),
     Map(&'a Map),
@@ -14,7 +14,7 @@ enum Change<'a> {
 }
 
 impl Tasks {
-    /// Builds the tasks from records in any order, whose `image` fields are [`ImageId`]s.
+    /// Builds the tasks from records in any order. Their `image` fields must be [`ImageId`]s.
     pub fn new(sideband: &Sideband) -> Self {
         let mut tasks = Self::default();
         tasks.extend(sideband, Switches::default());
@@ -24,22 +24,23 @@ impl Tasks {
     /// Adds records that are later than those already added.
     pub fn extend(&mut self, sideband: &Sideband, mut switches: Switches) {
         switches.extend(&sideband.switches);
-        // The sort is stable, so this order settles ties.
-        let mut changes: Vec<(u64, Change<'_>)> = Vec::new();
-        changes.extend(sideband.forks.iter().map(|fork| (fork.time, Change::Fork(fork))));
-        changes.extend(sideband.comms.iter().map(|comm| (comm.time, Change::Comm(comm))));
-        changes.extend(sideband.maps.iter().map(|map| (map.time, Change::Map(map))));
-        changes
-            .extend(switches.firsts().into_iter().map(|first| (first.time, Change::Switch(first))));
-        changes.extend(sideband.exits.iter().map(|exit| (exit.time, Change::Exit(exit))));
+        // The sort is stable, so records with the same time are applied in the order listed here.
+        let mut changes: Vec<(u64, SidebandChange<'_>)> = Vec::new();
+        changes.extend(sideband.forks.iter().map(|fork| (fork.time, SidebandChange::Fork(fork))));
+        changes.extend(sideband.comms.iter().map(|comm| (comm.time, SidebandChange::Comm(comm))));
+        changes.extend(sideband.maps.iter().map(|map| (map.time, SidebandChange::Map(map))));
+        changes.extend(
+            switches.firsts().into_iter().map(|first| (first.time, SidebandChange::Switch(first))),
+        );
+        changes.extend(sideband.exits.iter().map(|exit| (exit.time, SidebandChange::Exit(exit))));
         changes.sort_by_key(|&(time, _)| time);
         for (_, change) in changes {
             match change {
-                Change::Fork(fork) => self.fork(fork),
-                Change::Comm(comm) => self.comm(comm),
-                Change::Map(map) => self.map(map),
-                Change::Switch(first) => _ = self.ensure_thread(first.pid, first.tid),
-                Change::Exit(&ThreadExit { time, pid, tid }) => {
+                SidebandChange::Fork(fork) => self.fork(fork),
+                SidebandChange::Comm(comm) => self.comm(comm),
+                SidebandChange::Map(map) => self.map(map),
+                SidebandChange::Switch(first) => _ = self.ensure_thread(first.pid, first.tid),
+                SidebandChange::Exit(&ThreadExit { time, pid, tid }) => {
                     let id = self.ensure_thread(pid, tid);
                     self.threads[id.0 as usize].exited = Some(time);
                 }
@@ -48,7 +49,8 @@ impl Tasks {
         self.schedule.extend(switches, &sideband.exits);
     }
 
-    /// The latest holder of `tid`, made up without a name if no record has announced one.
+    /// Returns the latest thread with this `tid`. If no record has announced one, it creates one
+    /// without a name.
     pub fn ensure_thread(&mut self, pid: u32, tid: u32) -> ThreadId {
         self.latest_thread(tid).unwrap_or_else(|| {
             let process = self.ensure_process(pid);
@@ -66,7 +68,7 @@ impl Tasks {
 
     fn start_process(&mut self, pid: u32, parent: Option<(ProcessId, u64)>) -> ProcessId {
         let id = ProcessId(self.processes.len() as u32);
-        self.processes.push(Process { parent, ..Process::default() });
+        self.processes.push(ProcessHistory { parent, ..ProcessHistory::default() });
         self.by_pid.insert(pid, id);
         id
     }
@@ -101,8 +103,8 @@ impl Tasks {
         let followers = old.map(std::mem::take).unwrap_or_default();
         let process = self.start_process(pid, None);
         let id = self.start_thread(pid, tid, process, time, String::new());
-        // A thread that outlived the leader is the one that called `exec`. It takes the leader's
-        // ID, but CONTEXTIDR keeps its own until the next context switch.
+        // A thread that is still alive at this point is the one that called `exec`. It takes over
+        // the leader's ID, but CONTEXTIDR keeps its old ID until the next context switch.
         for follower in followers {
             let Thread { tid: own, exited, .. } = *self.thread(follower);
             if exited.is_none() && self.latest_thread(own) == Some(follower) {
@@ -121,7 +123,7 @@ impl Tasks {
             let parent = self.ensure_process(parent_pid);
             // Skipping ancestors that mapped nothing keeps lookups short in long chains of forks.
             let inherited = match self.process(parent) {
-                Process { own, parent: grandparent, .. } if own.is_empty() => *grandparent,
+                ProcessHistory { own, parent: grandparent, .. } if own.is_empty() => *grandparent,
                 _ => Some((parent, time)),
             };
             self.start_process(pid, inherited)
@@ -146,16 +148,18 @@ impl Tasks {
         let process = if map.pid == KERNEL_PID {
             &mut self.kernel
         } else {
-            let (thread, id) = (self.ensure_thread(map.pid, map.pid), self.ensure_process(map.pid));
+            let thread = self.ensure_thread(map.pid, map.pid);
+            let id = self.ensure_process(map.pid);
             let by_exec = self.thread(thread).by_exec;
             let process = &mut self.processes[id.0 as usize];
-            // From Linux 6.10, `exec` maps a static PIE once to find room, and again to align it.
+            // Since Linux 6.10, `exec` maps a static PIE twice: once to find room, and again to
+            // align it. The first mapping is forgotten.
             if by_exec && process.own.holds_only_a_copy_of(&mapping) {
                 process.own = Default::default();
             }
             process
         };
-        // A child's mapping may cover one of its parent's.
+        // A child's mapping may cover one that it inherited from its parent.
         let replaced = process.own.map(map.time, mapping) || process.parent.is_some();
         if replaced && map.time > process.remaps.last().copied().unwrap_or(0) {
             process.remaps.push(map.time);

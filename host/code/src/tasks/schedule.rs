@@ -1,4 +1,4 @@
-//! Which thread had which CPU when, from context-switch records.
+//! Works out from context-switch records which thread ran on which CPU at what time.
 
 use std::{
     ops::{Range, RangeInclusive},
@@ -8,80 +8,85 @@ use std::{
 use coretrail_format::records::ThreadExit;
 use rustc_hash::FxHashMap;
 
-use super::switches::{Switches, Turn};
+use super::switches::{CpuSwitch, Switches};
 
-/// One stay of a thread on a CPU.
+/// A period during which one thread ran on one CPU without being switched out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeSlice {
+    /// The number of the CPU.
     pub cpu: u32,
+    /// The kernel's ID of the thread.
     pub tid: u32,
+    /// When the thread was switched in.
     pub start: u64,
-    /// `u64::MAX` if the run outlasts the recording.
+    /// When it was switched out, or `u64::MAX` if it was still running when the recording ended.
     pub end: u64,
 }
 
 #[derive(Debug, Default)]
-struct Cpu {
-    runs: Vec<TimeSlice>,
-    /// The indices of `runs`, ordered by thread.
+struct CpuSchedule {
+    slices: Vec<TimeSlice>,
+    /// The indices of `slices`, sorted by thread.
     by_thread: OnceLock<Vec<u32>>,
 }
 
-impl Cpu {
-    fn switch(&mut self, cpu: u32, Turn { time, tid, out }: Turn) {
-        let runs = &mut self.runs;
-        let open = runs.last_mut().filter(|run| run.end == u64::MAX);
-        let closed_own = open.is_some_and(|run| {
-            run.end = time.max(run.start);
-            run.tid == tid
+impl CpuSchedule {
+    fn switch(&mut self, cpu: u32, CpuSwitch { time, tid, out }: CpuSwitch) {
+        let slices = &mut self.slices;
+        let open = slices.last_mut().filter(|slice| slice.end == u64::MAX);
+        let closed_own = open.is_some_and(|slice| {
+            slice.end = time.max(slice.start);
+            slice.tid == tid
         });
-        let free_since = runs.last().map_or(0, |run| run.end);
+        let free_since = slices.last().map_or(0, |slice| slice.end);
         if !out {
-            runs.push(TimeSlice { cpu, tid, start: time.max(free_since), end: u64::MAX });
+            slices.push(TimeSlice { cpu, tid, start: time.max(free_since), end: u64::MAX });
         } else if !closed_own {
-            // It was already running when its events were enabled.
-            runs.push(TimeSlice { cpu, tid, start: free_since, end: time.max(free_since) });
+            // The thread was already running when its events were enabled.
+            slices.push(TimeSlice { cpu, tid, start: free_since, end: time.max(free_since) });
         }
     }
 
-    /// A thread that exits leaves its CPU without a switch record.
+    /// Ends the time slice of a thread that exits, for which the kernel writes no switch record.
     fn exit(&mut self, exit: &ThreadExit) {
-        if let Some(run) =
-            self.runs.last_mut().filter(|run| run.tid == exit.tid && run.end == u64::MAX)
+        if let Some(slice) =
+            self.slices.last_mut().filter(|slice| slice.tid == exit.tid && slice.end == u64::MAX)
         {
-            run.end = exit.time.max(run.start);
+            slice.end = exit.time.max(slice.start);
         }
     }
 
     fn during(&self, window: &RangeInclusive<u64>) -> Range<usize> {
-        let first = self.runs.partition_point(|run| run.end < *window.start());
-        first..first + self.runs[first..].partition_point(|run| run.start <= *window.end())
+        let first = self.slices.partition_point(|slice| slice.end < *window.start());
+        first..first + self.slices[first..].partition_point(|slice| slice.start <= *window.end())
     }
 
     fn of(&self, tid: u32, window: &RangeInclusive<u64>) -> impl Iterator<Item = TimeSlice> {
-        let key = |&index: &u32| (self.runs[index as usize].tid, index as usize);
+        let key = |&index: &u32| (self.slices[index as usize].tid, index as usize);
         let by_thread = self.by_thread.get_or_init(|| {
-            let mut indices: Vec<u32> = (0..self.runs.len() as u32).collect();
+            let mut indices: Vec<u32> = (0..self.slices.len() as u32).collect();
             indices.sort_unstable_by_key(key);
             indices
         });
         let during = self.during(window);
         let place = |bound| by_thread.partition_point(|index| key(index) < (tid, bound));
-        by_thread[place(during.start)..place(during.end)].iter().map(|&at| self.runs[at as usize])
+        by_thread[place(during.start)..place(during.end)].iter().map(|&at| self.slices[at as usize])
     }
 }
 
+/// The time slices of every CPU.
 #[derive(Debug, Default)]
 pub struct Schedule {
-    by_cpu: FxHashMap<u32, Cpu>,
+    by_cpu: FxHashMap<u32, CpuSchedule>,
 }
 
 impl Schedule {
+    /// Returns whether the recording has no context-switch records.
     pub fn is_empty(&self) -> bool {
         self.by_cpu.is_empty()
     }
 
-    /// Adds records, in any order, that are later than those already added.
+    /// Adds records that are later than those already added. They may be in any order.
     pub(super) fn extend(&mut self, mut switches: Switches, exits: &[ThreadExit]) {
         let mut exits = exits.to_vec();
         exits.sort_by_key(|exit| exit.time);
@@ -92,7 +97,7 @@ impl Schedule {
                 turns.sort_by_key(|turn| turn.time);
             }
             cpu.by_thread.take();
-            cpu.runs.reserve(turns.iter().filter(|turn| !turn.out).count() + 1);
+            cpu.slices.reserve(turns.iter().filter(|turn| !turn.out).count() + 1);
             let mut exits = exits.iter().peekable();
             for turn in turns {
                 while let Some(exit) = exits.next_if(|exit| exit.time < turn.time) {
@@ -104,16 +109,16 @@ impl Schedule {
         }
     }
 
-    /// The runs on `cpu` that overlap `window`, in order.
+    /// Returns the time slices on `cpu` that overlap `window`, in time order.
     pub fn on(&self, cpu: u32, window: &RangeInclusive<u64>) -> &[TimeSlice] {
-        self.by_cpu.get(&cpu).map_or(&[], |cpu| &cpu.runs[cpu.during(window)])
+        self.by_cpu.get(&cpu).map_or(&[], |cpu| &cpu.slices[cpu.during(window)])
     }
 
-    /// The runs of thread `tid` on any CPU that overlap `window`, in order.
+    /// Returns the time slices of thread `tid` on any CPU that overlap `window`, in time order.
     pub fn of(&self, tid: u32, window: &RangeInclusive<u64>) -> Vec<TimeSlice> {
-        let mut runs: Vec<TimeSlice> =
+        let mut slices: Vec<TimeSlice> =
             self.by_cpu.values().flat_map(|cpu| cpu.of(tid, window)).collect();
-        runs.sort_by_key(|run| (run.end, run.cpu));
-        runs
+        slices.sort_by_key(|slice| (slice.end, slice.cpu));
+        slices
     }
 }

@@ -3,24 +3,27 @@
 use coretrail_format::records::Switch;
 use rustc_hash::FxHashMap;
 
+/// A context-switch record without its CPU and process, which saves memory.
 #[derive(Clone, Copy)]
-pub(super) struct Turn {
+pub(super) struct CpuSwitch {
     pub time: u64,
     pub tid: u32,
     pub out: bool,
 }
 
+/// Context-switch records, sorted into their CPUs as they arrive.
 #[derive(Default)]
 pub struct Switches {
-    pub(super) by_cpu: FxHashMap<u32, Vec<Turn>>,
-    /// The earliest switch of each thread, which may be all that announces it.
+    pub(super) by_cpu: FxHashMap<u32, Vec<CpuSwitch>>,
+    /// The earliest switch of each thread, which may be the only record that mentions the thread.
     firsts: FxHashMap<u32, Switch>,
 }
 
 impl Switches {
+    /// Adds records, which may be in any order.
     pub fn extend(&mut self, switches: &[Switch]) {
         for &switch @ Switch { time, cpu, tid, out, .. } in switches {
-            self.by_cpu.entry(cpu).or_default().push(Turn { time, tid, out });
+            self.by_cpu.entry(cpu).or_default().push(CpuSwitch { time, tid, out });
             let first = self.firsts.entry(tid).or_insert(switch);
             if time < first.time {
                 *first = switch;

@@ -10,7 +10,7 @@ fn comm(time: u64, tid: u32, name: &str, exec: bool) -> Comm {
     Comm { time, pid: tid, tid, name: name.into(), exec }
 }
 
-/// The image and file offset of `address`.
+/// Returns the image and the file offset of `address`.
 fn lookup(tasks: &Tasks, tid: u32, time: u64, address: u64) -> Option<(u32, u64)> {
     let view = tasks.view(tasks.thread_at(tid, time), time);
     let mapping = tasks.resolve(view, Address(address))?;

@@ -1,6 +1,7 @@
 //! Unwinds copied stacks with DWARF call frame information, for AArch64 and x86-64.
 //!
-//! Each image gets one table, at its link-time addresses, which every process that maps it shares.
+//! Each image gets one unwind table, which uses link-time addresses. All processes that map the
+//! image share that table.
 
 mod signing;
 mod tables;
@@ -13,7 +14,7 @@ use coretrail_format::{
 };
 use rustc_hash::FxHashMap;
 
-use tables::{Caches, Registers, Table};
+use tables::{Caches, UnwindRegisters, UnwindTable};
 
 use crate::{
     elf::ElfMachine,
@@ -24,29 +25,32 @@ use crate::{
 /// The call stack of one sample.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SampledStack {
-    /// The sampled instruction, then return addresses, outward. There are no context markers.
+    /// The sampled instruction, followed by the return addresses from the innermost to the
+    /// outermost. perf's context markers are not included.
     pub frames: Vec<Address>,
-    /// How many of the leading frames are the kernel's. The frame after them is where user code
-    /// was interrupted, not a return address.
+    /// How many of the leading entries are in the kernel. The entry after them is the address at
+    /// which user code was interrupted, not a return address.
     pub kernel_frames: usize,
-    /// Outer frames are missing.
+    /// Whether the outermost callers are missing.
     pub cut: bool,
 }
 
-/// Ends a walk that a wrong table sends in circles.
+/// The most frames that are unwound, because a wrong table can make unwinding loop forever.
 const MAX_UNWOUND: usize = 8192;
-/// The widths of user addresses on AArch64. Pointer authentication signs the bits above.
+/// The possible widths of user addresses on AArch64. Pointer authentication puts its signature in
+/// the bits above the address.
 const ADDRESS_BITS: [u32; 4] = [64, 48, 42, 39];
 
+/// Completes the stacks of samples. It keeps the unwind table of each image that it has used.
 #[derive(Default)]
 pub struct Unwinder {
-    tables: FxHashMap<ImageId, Table>,
+    tables: FxHashMap<ImageId, UnwindTable>,
     caches: Caches,
 }
 
 impl Unwinder {
-    /// Replaces the user frames of `stack` by those in `copy`, and marks it cut unless the walk
-    /// reaches the outermost frame.
+    /// Replaces the user frames of `stack` with those found in `copy`. The stack is marked as cut
+    /// unless unwinding reaches the outermost frame.
     pub fn unwind(
         &mut self,
         images: &Images,
@@ -60,7 +64,7 @@ impl Unwinder {
         stack.frames.truncate(stack.kernel_frames);
         stack.frames.push(sampled.unwrap_or(Address(copy.pc)));
         stack.cut = true;
-        let Some(mut registers) = Registers::new(machine, copy) else { return };
+        let Some(mut registers) = UnwindRegisters::new(machine, copy) else { return };
         let mut read = |address: u64| {
             let offset = usize::try_from(address.checked_sub(copy.sp)?).ok()?;
             Some(u64::from_le_bytes(*copy.bytes.get(offset..)?.first_chunk()?))
@@ -77,7 +81,8 @@ impl Unwinder {
                     Some(caller) => address = caller.0,
                     None => return,
                 },
-                // Without a table, a frame pointer of 0 proves nothing.
+                // Without unwind rules, a frame pointer of 0 does not prove that this is the
+                // outermost frame.
                 Some(None) => return stack.cut = !table.has_rules(),
                 None => return,
             }
@@ -85,8 +90,9 @@ impl Unwinder {
         }
     }
 
-    /// On AArch64, a walk of frame pointers skips the caller of a function that has not stored a
-    /// frame record. This puts it in, if the table says that the link register still holds it.
+    /// Inserts the caller of the sampled function, if the unwind table says that the link register
+    /// still holds it. On AArch64, following frame pointers misses the caller of a function that
+    /// has not stored a frame record.
     pub fn add_leaf_caller(
         &mut self,
         images: &Images,
@@ -99,7 +105,7 @@ impl Unwinder {
             let pc = *stack.frames.get(stack.kernel_frames)?;
             let (table, linked) = table(&mut self.tables, images, tasks, view, pc)?;
             let leaf = StackCopy { pc: pc.0, lr: link, ..StackCopy::default() };
-            let mut registers = Registers::new(ElfMachine::Aarch64, &leaf)?;
+            let mut registers = UnwindRegisters::new(ElfMachine::Aarch64, &leaf)?;
             let mut on_stack = false;
             let caller = table.step(linked, false, &mut registers, &mut self.caches, &mut |_| {
                 on_stack = true;
@@ -114,27 +120,28 @@ impl Unwinder {
     }
 }
 
-/// The table of the image at `address`, and the address as that table knows it.
+/// Returns the unwind table of the image at `address`, and the link-time form of that address.
 fn table<'t>(
-    tables: &'t mut FxHashMap<ImageId, Table>,
+    tables: &'t mut FxHashMap<ImageId, UnwindTable>,
     images: &Images,
     tasks: &Tasks,
     view: MappingView,
     address: Address,
-) -> Option<(&'t Table, u64)> {
+) -> Option<(&'t UnwindTable, u64)> {
     let mapping = tasks.resolve(view, address)?;
     let image = images.get(mapping.image);
     let linked = image.elf_address(mapping.offset_of(address)).map_or(address.0, |linked| linked.0);
-    Some((tables.entry(mapping.image).or_insert_with(|| Table::of(image)), linked))
+    Some((tables.entry(mapping.image).or_insert_with(|| UnwindTable::of(image)), linked))
 }
 
-/// A return address without its signature, if it points into mapped code.
+/// Removes the signature from a return address. Returns `None` unless the result points into mapped
+/// code.
 fn code_address(tasks: &Tasks, view: MappingView, signed: u64) -> Option<Address> {
     let mut candidates = ADDRESS_BITS.iter().map(|bits| signed & u64::MAX >> (64 - bits));
     candidates.find(|&to| to > 0 && tasks.resolve(view, Address(to - 1)).is_some()).map(Address)
 }
 
-/// Says how many stacks lack their outer frames, if any do.
+/// Reports how many stacks lack their outer frames, if any do.
 pub fn cut_finding(cut: u64, all: u64) -> Option<Finding> {
     (cut > 0).then(|| {
         let all = counted(all, "stack");

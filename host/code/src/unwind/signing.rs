@@ -1,5 +1,5 @@
-//! Hides pointer authentication from `framehop`, which gives up on a function whose call frame
-//! information mentions it. The walk strips signatures by itself.
+//! Hides pointer authentication from `framehop`, which cannot unwind a function whose call frame
+//! information mentions it. The unwinder removes signatures from return addresses itself.
 
 use gimli::{
     BaseAddresses, CieOrFde, DebugFrame, EhFrame, EndianSlice, LittleEndian, Reader, UnwindSection,
@@ -10,8 +10,8 @@ use crate::bytes::Bytes;
 
 type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
-/// `.eh_frame` or `.debug_frame` of AArch64, with `DW_CFA_nop` for each instruction that says
-/// whether the return address is signed.
+/// Returns an AArch64 `.eh_frame` or `.debug_frame` section in which `DW_CFA_nop` replaces each
+/// instruction that says whether the return address is signed.
 pub(super) fn without_signing(bytes: Bytes, is_eh_frame: bool) -> Bytes {
     let places = match is_eh_frame {
         true => places(EhFrame::new(&bytes, LittleEndian), &bytes),
@@ -26,13 +26,14 @@ pub(super) fn without_signing(bytes: Bytes, is_eh_frame: bool) -> Bytes {
 }
 
 fn places<'a, S: UnwindSection<Slice<'a>>>(section: S, bytes: &'a [u8]) -> Vec<usize> {
-    let (bases, whole) =
-        (BaseAddresses::default().set_eh_frame(0), Slice::new(bytes, LittleEndian));
-    let (mut entries, mut places) = (section.entries(&bases), Vec::new());
+    let bases = BaseAddresses::default().set_eh_frame(0);
+    let whole = Slice::new(bytes, LittleEndian);
+    let mut entries = section.entries(&bases);
+    let mut places = Vec::new();
     while let Ok(Some(entry)) = entries.next() {
         let CieOrFde::Fde(partial) = entry else { continue };
         let Ok(fde) = partial.parse(S::cie_from_offset) else { continue };
-        // An entry that cannot be read stays as it is from there on.
+        // If a part of an entry cannot be read, the rest of that entry is left unchanged.
         let mut scan = || {
             let mut rest = whole;
             rest.skip(fde.offset())?;
@@ -61,11 +62,12 @@ fn skip_block(rest: &mut Slice<'_>) -> gimli::Result<()> {
     rest.skip(usize::try_from(len).unwrap_or(usize::MAX))
 }
 
-/// Reads one instruction, by the operands in section 7.24 of DWARF 5.
+/// Reads one call frame instruction, and returns whether it is about signing. The operands are
+/// those in section 7.24 of DWARF 5.
 fn next_is_signing(rest: &mut Slice<'_>) -> gimli::Result<bool> {
     let opcode = rest.read_u8()?;
     let (bytes, numbers, has_block) = match opcode {
-        // DW_CFA_AARCH64_negate_ra_state_with_pc and DW_CFA_AARCH64_negate_ra_state.
+        // These are DW_CFA_AARCH64_negate_ra_state_with_pc and DW_CFA_AARCH64_negate_ra_state.
         0x2c | 0x2d => return Ok(true),
         0x00 | 0x0a | 0x0b | 0x40..=0x7f | 0xc0..=0xff => (0, 0, false),
         0x02..=0x04 => (1 << (opcode - 2), 0, false),

@@ -1,4 +1,4 @@
-//! One step of a walk, through `framehop`.
+//! Unwinds one stack frame at a time, using `framehop`.
 
 use coretrail_format::records::StackCopy;
 use framehop::{
@@ -10,12 +10,12 @@ use framehop::{
 use super::signing::without_signing;
 use crate::{bytes::Bytes, elf::ElfMachine, images::Image};
 
-pub enum Registers {
+pub enum UnwindRegisters {
     Aarch64(UnwindRegsAarch64),
     X86_64(UnwindRegsX86_64),
 }
 
-impl Registers {
+impl UnwindRegisters {
     pub fn new(
         machine: ElfMachine,
         &StackCopy { pc, sp, fp, lr, .. }: &StackCopy<'_>,
@@ -28,22 +28,22 @@ impl Registers {
     }
 }
 
-/// Recently used rules, of all tables.
+/// The unwind rules that were used recently. All tables share these caches.
 #[derive(Default)]
 pub struct Caches {
     aarch64: CacheAarch64,
     x86_64: CacheX86_64,
 }
 
-/// An image's call frame information. Where it has none, frame pointers are followed.
+/// An image's call frame information. For code that has none, frame pointers are followed.
 #[derive(Default)]
-pub struct Table {
+pub struct UnwindTable {
     aarch64: UnwinderAarch64<Bytes>,
     x86_64: UnwinderX86_64<Bytes>,
     has_rules: bool,
 }
 
-impl Table {
+impl UnwindTable {
     pub fn of(image: &Image) -> Self {
         let mut table = Self::default();
         let find = |name| {
@@ -57,8 +57,10 @@ impl Table {
             Some((start.0..start.0.checked_add(bytes.len() as u64)?, bytes))
         };
         let mut info = ExplicitModuleSectionInfo::default();
-        let (eh_frame, debug_frame) = (find(".eh_frame"), find(".debug_frame"));
-        // Code built without unwind tables still links a few entries of `.eh_frame`.
+        let eh_frame = find(".eh_frame");
+        let debug_frame = find(".debug_frame");
+        // Code built without unwind tables still has a few entries in `.eh_frame`, so the larger of
+        // the two sections is used.
         let size = |section: &Option<(_, Bytes)>| section.as_ref().map(|(_, bytes)| bytes.len());
         if size(&debug_frame) > size(&eh_frame) {
             info.debug_frame = debug_frame.map(|(_, bytes)| bytes);
@@ -81,14 +83,16 @@ impl Table {
         self.has_rules
     }
 
-    /// Moves `registers` out of the frame that is at the link-time `address`, which for a caller
-    /// lies in its call instruction. Gives the return address, `Some(None)` for the outermost frame,
-    /// and `None` if the walk cannot go on.
+    /// Changes `registers` from those of the frame at the link-time `address` to those of its
+    /// caller. If `is_caller` is set, `address` lies within a call instruction.
+    ///
+    /// Returns the return address, `Some(None)` for the outermost frame, or `None` if unwinding
+    /// cannot continue.
     pub fn step(
         &self,
         address: u64,
         is_caller: bool,
-        registers: &mut Registers,
+        registers: &mut UnwindRegisters,
         caches: &mut Caches,
         read: &mut dyn FnMut(u64) -> Option<u64>,
     ) -> Option<Option<u64>> {
@@ -98,10 +102,10 @@ impl Table {
         };
         let read = &mut |address| read(address).ok_or(());
         match registers {
-            Registers::Aarch64(all) => {
+            UnwindRegisters::Aarch64(all) => {
                 self.aarch64.unwind_frame(frame, all, &mut caches.aarch64, read)
             }
-            Registers::X86_64(all) => {
+            UnwindRegisters::X86_64(all) => {
                 self.x86_64.unwind_frame(frame, all, &mut caches.x86_64, read)
             }
         }

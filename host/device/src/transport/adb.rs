@@ -1,11 +1,11 @@
-//! The user's own adb.
+//! Runs the user's own `adb` program.
 
 use std::{process::Stdio, time::Duration};
 
 use coretrail_format::Failure;
 use tokio::{process::Command, time::sleep};
 
-use super::process::{self, QUICK, Said};
+use super::process::{self, CommandOutput, QUICK};
 use crate::{AdbServer, DeviceAddress, address::host_and_port};
 
 /// One device of one adb server.
@@ -26,11 +26,11 @@ fn command(server: Option<&AdbServer>, arguments: &[&str]) -> Command {
     command
 }
 
-async fn run(mut command: Command) -> Result<Said, Failure> {
+async fn run(mut command: Command) -> Result<CommandOutput, Failure> {
     process::run(&mut command, Stdio::null(), QUICK).await
 }
 
-/// Serials and states.
+/// Returns the serial and the state of each device.
 async fn list(server: Option<&AdbServer>) -> Result<Vec<(String, String)>, Failure> {
     let said = run(command(server, &["devices"])).await?;
     if !said.success {
@@ -41,7 +41,7 @@ async fn list(server: Option<&AdbServer>) -> Result<Vec<(String, String)>, Failu
     Ok(rows.map(|(serial, state)| (serial.trim().into(), state.trim().into())).collect())
 }
 
-/// Every device that an adb server lists, whatever its state, in order.
+/// Returns every device that an adb server lists, whatever its state, sorted by serial.
 pub async fn adb_devices(server: Option<&AdbServer>) -> Result<Vec<DeviceAddress>, Failure> {
     let mut devices = list(server).await?;
     devices.sort();
@@ -50,7 +50,7 @@ pub async fn adb_devices(server: Option<&AdbServer>) -> Result<Vec<DeviceAddress
     Ok(devices.into_iter().map(address).collect())
 }
 
-/// The serial to use among `devices`, if that device is ready.
+/// Returns the serial to use among `devices`. It fails if that device is not ready.
 fn pick(wanted: Option<&str>, devices: &[(String, String)]) -> Result<String, Failure> {
     let serials: Vec<_> = devices.iter().map(|(serial, _)| serial.as_str()).collect();
     let attach = "plug it in with USB debugging on, or run `adb connect HOST:PORT`";
@@ -89,7 +89,8 @@ impl Adb {
         default_server: AdbServer,
     ) -> Result<Self, Failure> {
         let mut picked = pick(wanted, &list(server).await?);
-        // adb forgets a network device that has been away for a while.
+        // adb forgets a network device that has been unreachable for a while, so it is connected
+        // again.
         if let Some(endpoint) = wanted.filter(|s| picked.is_err() && host_and_port(s).is_some()) {
             run(command(server, &["connect", endpoint])).await?;
             picked = pick(wanted, &list(server).await?);
@@ -107,13 +108,14 @@ impl Adb {
         command
     }
 
-    /// Whether `adb shell` carries bytes unchanged, both ways.
+    /// Returns whether `adb shell` carries bytes unchanged in both directions.
     pub async fn has_raw_shell(&self) -> Result<bool, Failure> {
         // adb.exe leaves its own standard streams in text mode, whatever the device offers.
         Ok(!cfg!(windows) && run(self.command(&["features"])).await?.stdout.contains("shell_v2"))
     }
 
-    /// Tries `adb root`, and waits until the device is back. False if this build refuses.
+    /// Tries `adb root`, and waits until the device is back. Returns false if the device's Android
+    /// build refuses.
     pub async fn restart_as_root(&self, note: &dyn Fn(&str)) -> Result<bool, Failure> {
         if !run(self.command(&["root"])).await?.stdout.contains("restarting") {
             return Ok(false);

@@ -1,8 +1,9 @@
-//! The way to an agent where `adb shell` alters bytes: without shell v2, and on Windows.
+//! Reaches an agent where `adb shell` alters bytes, which it does on Windows and on devices without
+//! shell v2.
 //!
-//! The agent listens on an abstract socket, and the adb server forwards one connection to it. This
-//! is the request that `adb forward` makes for each connection; made directly, it opens no port,
-//! leaves no forward behind, and works with a server on another machine.
+//! The agent listens on an abstract socket, and the adb server forwards one connection to it. `adb
+//! forward` makes the same request for each connection. Making it directly opens no port, leaves no
+//! forwarding rule behind, and works with a server on another machine.
 
 use std::{io, process::Stdio, time::Duration};
 
@@ -14,13 +15,13 @@ use tokio::{
 };
 
 use super::{
-    Carrier, Stream,
+    AgentStream, Carrier,
     adb::Adb,
     process::{self, QUICK},
 };
 
-/// Runs `script`, which starts an agent on `socket`, and connects to that.
-pub async fn connect(adb: &Adb, script: &str, socket: &str) -> Result<Stream, Failure> {
+/// Runs `script`, which starts an agent that listens on `socket`, and connects to that socket.
+pub async fn connect(adb: &Adb, script: &str, socket: &str) -> Result<AgentStream, Failure> {
     let mut child = process::spawn(adb.command(&["shell", script]).stdin(Stdio::null()))?;
     // This kind of shell merges standard error into its output.
     let output = child.stdout.take();
@@ -39,8 +40,9 @@ pub async fn connect(adb: &Adb, script: &str, socket: &str) -> Result<Stream, Fa
     match attempts.await {
         Ok(Some(stream)) => {
             let (reader, writer) = stream.into_split();
-            let (reader, writer) = (Box::new(reader), Box::new(writer));
-            Ok(Stream { reader, writer, keys: None, carrier: Some(carrier) })
+            let reader = Box::new(reader);
+            let writer = Box::new(writer);
+            Ok(AgentStream { reader, writer, keys: None, carrier: Some(carrier) })
         }
         _ => {
             let said = carrier.end().await;

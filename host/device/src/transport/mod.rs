@@ -1,4 +1,4 @@
-//! The ways to an agent. Each ends in a [`Stream`].
+//! The transports by which an agent is reached. Each of them provides a [`AgentStream`].
 
 mod adb;
 mod adb_socket;
@@ -16,9 +16,9 @@ use tokio::process::Command;
 pub use adb::adb_devices;
 pub(crate) use process::{Carrier, one_line};
 use shell::{Installed, Shell};
-pub(crate) use stream::Stream;
+pub(crate) use stream::AgentStream;
 
-use crate::{DeviceAddress, HostSettings, Settings, binary::Binary, locations};
+use crate::{DeviceAddress, HostSettings, Settings, binary::AgentBinary, locations};
 
 /// An agent that is ready to be started.
 pub(crate) enum Starter {
@@ -58,11 +58,11 @@ impl Starter {
         }
     }
 
-    /// How to replace this agent by that of the host's build.
+    /// Tells the user how to replace this agent with the one that belongs to the host's build.
     pub fn update(&self, host: &HostSettings) -> String {
         match self {
             Self::Shell(installed) => {
-                let Binary { path, abi, .. } = &installed.binary;
+                let AgentBinary { path, abi, .. } = &installed.binary;
                 format!("{} is of another build: {}", path.display(), locations::remedy(*abi, host))
             }
             Self::Local { .. } => "leave --agent out".into(),
@@ -70,7 +70,7 @@ impl Starter {
         }
     }
 
-    pub async fn start(&self) -> Result<Stream, Failure> {
+    pub async fn start(&self) -> Result<AgentStream, Failure> {
         match self {
             Self::Local { agent, root, .. } => start_local(agent.clone(), *root),
             Self::Tcp { host, port, key_file } => {
@@ -80,7 +80,8 @@ impl Starter {
         }
     }
 
-    /// Replaces an agent that was found on the device, once. False if there is nothing to retry.
+    /// Pushes the agent again, if the copy that was started was already on the device. Returns
+    /// false if there is nothing to retry.
     pub async fn push_again(&mut self, note: &dyn Fn(&str)) -> Result<bool, Failure> {
         match self {
             Self::Shell(installed) if !installed.fresh => installed.push(note).await.map(|()| true),
@@ -89,7 +90,7 @@ impl Starter {
     }
 }
 
-fn start_local(agent: Option<PathBuf>, root: bool) -> Result<Stream, Failure> {
+fn start_local(agent: Option<PathBuf>, root: bool) -> Result<AgentStream, Failure> {
     if !cfg!(target_os = "linux") {
         let cause = "the local device needs Linux's perf events";
         return Err(Failure::new(
@@ -107,7 +108,7 @@ fn start_local(agent: Option<PathBuf>, root: bool) -> Result<Stream, Failure> {
         command = Command::new("sudo");
         command.arg("-n").arg(&program);
     }
-    Stream::of_command(command.args(arguments))
+    AgentStream::of_command(command.args(arguments))
 }
 
 fn is_root() -> bool {

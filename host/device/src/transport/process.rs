@@ -10,12 +10,12 @@ use tokio::{
     time::timeout,
 };
 
-/// For a command that only asks something.
+/// The time limit for a command that only asks for information.
 pub const QUICK: Duration = Duration::from_secs(30);
-/// For one that copies the agent.
+/// The time limit for a command that copies the agent.
 pub const SLOW: Duration = Duration::from_secs(300);
 
-/// What a program said, as one line of bounded length.
+/// Shortens a program's output to one line of limited length.
 pub fn one_line(text: &str) -> String {
     let lines: Vec<_> = text.lines().map(str::trim).filter(|line| !line.is_empty()).collect();
     lines[lines.len().saturating_sub(4)..].join("; ").chars().take(500).collect()
@@ -26,7 +26,8 @@ fn name(command: &Command) -> String {
 }
 
 pub fn spawn(command: &mut Command) -> Result<Child, Failure> {
-    // Ctrl-C is for the host, which then stops the job in good order.
+    // The child gets its own process group, so that Ctrl-C reaches only the host program, which
+    // then stops the job cleanly.
     #[cfg(unix)]
     command.process_group(0);
     #[cfg(windows)]
@@ -46,10 +47,11 @@ pub fn spawn(command: &mut Command) -> Result<Child, Failure> {
     })
 }
 
-/// Reads `pipe` to its end, and keeps the last of it.
+/// Reads `pipe` to its end, and returns the last part of what it read.
 async fn tail(pipe: Option<impl AsyncRead + Unpin>) -> String {
     const KEPT: usize = 256 << 10;
-    let (mut kept, Some(mut pipe)) = (Vec::new(), pipe) else { return String::new() };
+    let Some(mut pipe) = pipe else { return String::new() };
+    let mut kept = Vec::new();
     while let Ok(1..) = pipe.read_buf(&mut kept).await {
         if kept.len() > 2 * KEPT {
             kept.drain(..KEPT);
@@ -58,20 +60,25 @@ async fn tail(pipe: Option<impl AsyncRead + Unpin>) -> String {
     String::from_utf8_lossy(&kept).into_owned()
 }
 
-pub struct Said {
+/// The exit status and the output of a command that has ended.
+pub struct CommandOutput {
     pub success: bool,
     pub stdout: String,
     pub stderr: String,
 }
 
-impl Said {
+impl CommandOutput {
     pub fn complaint(&self) -> String {
         one_line(&format!("{}\n{}", self.stdout, self.stderr))
     }
 }
 
 /// Runs `command` to its end.
-pub async fn run(command: &mut Command, input: Stdio, limit: Duration) -> Result<Said, Failure> {
+pub async fn run(
+    command: &mut Command,
+    input: Stdio,
+    limit: Duration,
+) -> Result<CommandOutput, Failure> {
     let mut child = spawn(command.stdin(input).kill_on_drop(true))?;
     let stderr = tokio::spawn(tail(child.stderr.take()));
     let finished = async { (tail(child.stdout.take()).await, child.wait().await) };
@@ -80,23 +87,24 @@ pub async fn run(command: &mut Command, input: Stdio, limit: Duration) -> Result
         Failure::new(cause, "check that the device is on, and the cable or the network")
     })?;
     let success = status.is_ok_and(|status| status.success());
-    Ok(Said { success, stdout, stderr: collect(stderr, success).await })
+    Ok(CommandOutput { success, stdout, stderr: collect(stderr, success).await })
 }
 
-/// A daemon that the program started, such as ssh's master, may hold the pipe open for good.
+/// Waits a short time for a program's error output. It cannot wait for the pipe to close, because a
+/// daemon that the program started, such as ssh's master process, may keep it open forever.
 async fn collect(text: JoinHandle<String>, unimportant: bool) -> String {
     let wait = Duration::from_millis(if unimportant { 20 } else { 500 });
     timeout(wait, text).await.ok().and_then(Result::ok).unwrap_or_default()
 }
 
-/// A program that lives as long as a link does.
+/// A program that carries a link, and runs for as long as that link is open.
 pub struct Carrier {
     child: Child,
     complaints: JoinHandle<String>,
 }
 
 impl Carrier {
-    /// Watches `child`, whose complaints come on `pipe`.
+    /// Watches `child`, whose error output arrives on `pipe`.
     pub fn new(child: Child, pipe: Option<impl AsyncRead + Send + Unpin + 'static>) -> Self {
         Self { child, complaints: tokio::spawn(tail(pipe)) }
     }
@@ -105,7 +113,7 @@ impl Carrier {
         !matches!(self.child.try_wait(), Ok(None))
     }
 
-    /// Ends the program, and returns what it complained of.
+    /// Ends the program, and returns its error output.
     pub async fn end(mut self) -> String {
         let status = timeout(Duration::from_millis(300), self.child.wait()).await;
         let status = status.ok().and_then(Result::ok);
@@ -120,7 +128,7 @@ impl Carrier {
     }
 }
 
-/// `word` for a POSIX shell.
+/// Quotes `word` for a POSIX shell.
 pub fn quote(word: &str) -> String {
     format!("'{}'", word.replace('\'', r"'\''"))
 }

@@ -1,22 +1,23 @@
 //! Installs and starts the agent on a device that offers a shell.
 //!
-//! Only paths of our own making pass through that shell. The measured command never does.
+//! Only paths that this program chose pass through that shell. The measured command never does.
 
 use std::{fs::File, process::Stdio};
 
 use coretrail_format::{Failure, text::Size};
 
 use super::{
-    Stream,
+    AgentStream,
     adb::Adb,
     adb_socket,
-    process::{self, QUICK, SLOW, Said, quote},
+    process::{self, CommandOutput, QUICK, SLOW, quote},
     ssh::Ssh,
 };
-use crate::{DeviceAddress, Settings, binary::Binary};
+use crate::{DeviceAddress, Settings, binary::AgentBinary};
 
-/// Prints what the host needs to know. Old adbd has no exit status, so every answer is a marked
-/// line. A folder under /tmp must be our own, or another user could plant an agent there.
+/// A script that prints what the host needs to know about a device. Old versions of adbd return no
+/// exit status, so each answer is a line that starts with a marker. A folder under /tmp must belong
+/// to our user, or another user could put a false agent there.
 const PROBE: &str = "\
     echo \"@machine $(uname -m 2>/dev/null || getprop ro.product.cpu.abi)\"; echo \"@id $(id)\"; \
     for d in /data/local/tmp \"${HOME:-/dev/null}/.cache/coretrail\" \"/tmp/coretrail-$(id -u)\"; do \
@@ -30,7 +31,7 @@ pub(crate) enum Shell {
     Ssh(Ssh),
 }
 
-/// Differs from run to run, and from host to host.
+/// Returns a random string, which differs between runs and between hosts.
 pub fn unique() -> String {
     use std::hash::BuildHasher;
     format!("{:016x}", std::hash::RandomState::new().hash_one(std::process::id()))
@@ -44,7 +45,7 @@ impl Shell {
         }
     }
 
-    async fn run(&self, script: &str) -> Result<Said, Failure> {
+    async fn run(&self, script: &str) -> Result<CommandOutput, Failure> {
         let mut command = match self {
             Self::Adb(adb) => adb.command(&["shell", script]),
             Self::Ssh(ssh) => ssh.command(script),
@@ -66,7 +67,7 @@ impl Shell {
         Err(Failure::new(cause, remedy))
     }
 
-    /// What to put before a quoted script, so that it runs as root.
+    /// Returns the command to put before a quoted script so that the script runs as root.
     async fn way_to_root(&self) -> Result<&'static str, Failure> {
         let (ways, remedy) = match self {
             Self::Adb(_) => (
@@ -87,6 +88,7 @@ impl Shell {
     }
 }
 
+/// The output of [`PROBE`].
 struct Probe(String);
 
 impl Probe {
@@ -104,11 +106,11 @@ impl Probe {
     }
 }
 
-/// An agent that is on its device.
+/// An agent that has been installed on a device.
 pub(crate) struct Installed {
     pub shell: Shell,
-    pub binary: Binary,
-    /// Whether this run has pushed it.
+    pub binary: AgentBinary,
+    /// Whether the agent was pushed during this connection, instead of being found on the device.
     pub fresh: bool,
     folder: String,
     /// The other builds for this ABI that the device holds.
@@ -133,7 +135,7 @@ impl Installed {
         let needs_su = settings.root && !probe.is_root();
         let way_to_root = if needs_su { Some(shell.way_to_root().await?) } else { None };
         let machine = probe.first("@machine").unwrap_or_default();
-        let binary = Binary::find(machine, settings, matches!(shell, Shell::Ssh(_)))?;
+        let binary = AgentBinary::find(machine, settings, matches!(shell, Shell::Ssh(_)))?;
         let folder = probe.first("@folder").map(String::from).ok_or_else(|| {
             let cause = format!("{} has no folder that the agent can be put in", shell.address());
             Failure::new(cause, "make /data/local/tmp, the home folder or /tmp writable")
@@ -155,12 +157,15 @@ impl Installed {
         quote(&format!("{}/{name}", self.folder))
     }
 
-    /// The agent gets its name only when it is whole, so a cut link leaves none that is half there.
+    /// Copies the agent to the device. The file gets its final name only when it is complete, so a
+    /// broken link never leaves a partial agent.
     pub async fn push(&mut self, note: &dyn Fn(&str)) -> Result<(), Failure> {
-        let (Binary { path, abi, size, .. }, address) = (&self.binary, self.shell.address());
+        let AgentBinary { path, abi, size, .. } = &self.binary;
+        let address = self.shell.address();
         note(&format!("Pushing the {} agent ({}) to {address}", abi.name(), Size(*size)));
         let partial_name = format!("coretrail-push-{}", unique());
-        let (partial, whole) = (self.quoted(&partial_name), self.quoted(&self.binary.name()));
+        let partial = self.quoted(&partial_name);
+        let whole = self.quoted(&self.binary.name());
         let stale: String =
             self.stale.iter().take(8).map(|n| format!(" {}", self.quoted(n))).collect();
         let name_it = format!("chmod 755 {partial} && mv {partial} {whole} && echo @done");
@@ -190,19 +195,20 @@ impl Installed {
         Err(Failure::new(cause, format!("check that {} is writable and has room", self.folder)))
     }
 
-    pub async fn start(&self) -> Result<Stream, Failure> {
+    pub async fn start(&self) -> Result<AgentStream, Failure> {
         let script = |more: &str| {
-            let (agent, arguments) = (self.quoted(&self.binary.name()), self.binary.arguments);
-            // adb's shell starts in `/`, where nothing can be pushed or written.
+            let agent = self.quoted(&self.binary.name());
+            let arguments = self.binary.arguments;
+            // adb's shell starts in `/`, which is not writable.
             let home = matches!(self.shell, Shell::Adb(_)) && self.folder == "/data/local/tmp";
             let cd = if home { "cd /data/local/tmp; " } else { "" };
             let script = format!("{cd}exec {agent} {arguments}{more}");
             self.way_to_root.map_or(script.clone(), |way| format!("{way} {}", quote(&script)))
         };
         match &self.shell {
-            Shell::Ssh(ssh) => Stream::of_command(&mut ssh.command(&script(""))),
+            Shell::Ssh(ssh) => AgentStream::of_command(&mut ssh.command(&script(""))),
             Shell::Adb(adb) if adb.has_raw_shell().await? => {
-                Stream::of_command(&mut adb.command(&["shell", "-T", &script("")]))
+                AgentStream::of_command(&mut adb.command(&["shell", "-T", &script("")]))
             }
             Shell::Adb(adb) => {
                 let socket = format!("coretrail-{}", unique());

@@ -1,11 +1,11 @@
-//! The user's own ssh.
+//! Runs the user's own `ssh` program.
 
 use tokio::process::Command;
 
 use super::process::quote;
 use crate::address::host_and_port;
 
-/// A destination: `[USER@]HOST[:PORT]`.
+/// An ssh destination, written as `[USER@]HOST[:PORT]`.
 pub(crate) struct Ssh(pub String);
 
 impl Ssh {

@@ -1,4 +1,4 @@
-//! The two-way byte stream that every transport ends in.
+//! The two-way byte stream to an agent, which every transport provides.
 
 use std::process::Stdio;
 
@@ -11,17 +11,17 @@ use tokio::{
 
 use super::process::{Carrier, spawn};
 
-pub(crate) struct Stream {
+pub(crate) struct AgentStream {
     pub reader: Box<dyn AsyncRead + Send + Unpin>,
     pub writer: Box<dyn AsyncWrite + Send + Unpin>,
-    /// Present if the bytes are encrypted.
+    /// The session keys, if the bytes are encrypted.
     pub keys: Option<StatelessTransportState>,
-    /// The program that keeps the stream up.
+    /// The program, such as adb or ssh, that carries the stream.
     pub carrier: Option<Carrier>,
 }
 
-impl Stream {
-    /// Starts `command`, whose standard input and output lead to an agent.
+impl AgentStream {
+    /// Starts `command`, whose standard input and output are connected to an agent.
     pub fn of_command(command: &mut Command) -> Result<Self, Failure> {
         let mut child = spawn(command.stdin(Stdio::piped()))?;
         let (reader, writer) = child.stdout.take().zip(child.stdin.take()).expect("both are piped");

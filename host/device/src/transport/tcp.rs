@@ -1,4 +1,4 @@
-//! The way to `coretrail-agent serve`.
+//! Connects to `coretrail-agent serve` over TCP, and sets up the encryption.
 
 use std::{io, path::Path};
 
@@ -11,14 +11,14 @@ use tokio::{
     time::timeout,
 };
 
-use super::Stream;
+use super::AgentStream;
 use crate::DeviceAddress;
 
 pub async fn connect(
     address: &DeviceAddress,
     endpoint: (&str, u16),
     key_file: Option<&Path>,
-) -> Result<Stream, Failure> {
+) -> Result<AgentStream, Failure> {
     let key_file = key_file.ok_or_else(|| {
         Failure::new("there is no home folder to keep the key in", "name a file with --key-file")
     })?;
@@ -43,7 +43,7 @@ pub async fn connect(
         }
     };
     let (reader, writer) = stream.into_split();
-    Ok(Stream {
+    Ok(AgentStream {
         reader: Box::new(reader),
         writer: Box::new(writer),
         keys: Some(keys),

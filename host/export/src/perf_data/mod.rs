@@ -27,7 +27,7 @@ pub fn from_samples(
     let fields = SampleFields {
         time: true,
         stack: samples.has_stacks(),
-        branches: samples.census.has_branches,
+        branches: samples.summary.has_branches,
     };
     let mut announcer = Announcer::new(input, PerfDataWriter::new(out, &events, fields)?);
     let resolver = Resolver::new(input);

@@ -12,27 +12,25 @@ use coretrail_format::{
 };
 use rustc_hash::FxHashMap;
 
-use crate::{
-    Input,
-    model::{DecodedSamples, EventId, Sample},
-};
+use crate::model::{DecodedSamples, EventId, Sample, UnwindContext};
 
-/// A frame that was found sound when the capture was read.
-pub(super) struct Packed {
+/// A frame of samples that passed its checks when the capture was opened.
+pub(super) struct PackedSamples {
     pub header: FrameHeader,
     pub payload: Bytes,
 }
 
-impl Packed {
-    pub fn unpack(&self, input: &Input, unwinder: &mut Unwinder) -> DecodedSamples {
+impl PackedSamples {
+    pub fn unpack(&self, context: UnwindContext<'_>, unwinder: &mut Unwinder) -> DecodedSamples {
         let data = Frame::new(self.header, &self.payload).and_then(|frame| frame.data());
         let data = data.unwrap_or_default();
         let packed = SampleBatch::decode(&data).unwrap_or_default();
 
-        let Input { images, tasks, device, .. } = input;
+        let UnwindContext { images, tasks, device } = context;
         let machine =
             if device.machine == "x86_64" { ElfMachine::X86_64 } else { ElfMachine::Aarch64 };
-        let (mut batch, mut with_callers) = (DecodedSamples::default(), FxHashMap::default());
+        let mut batch = DecodedSamples::default();
+        let mut with_callers = FxHashMap::default();
         let mut recorded = vec![None; packed.frames.len()];
         batch.list.reserve_exact(packed.samples.len());
         for sample in &packed.samples {
@@ -40,7 +38,8 @@ impl Packed {
             let view = || tasks.view(tasks.thread_at(tid, time), time);
             let stack = match copy {
                 Some(copy) => {
-                    let (mut stack, copy) = (stack(&packed, frame), &packed.copies[copy as usize]);
+                    let mut stack = stack(&packed, frame);
+                    let copy = &packed.copies[copy as usize];
                     unwinder.unwind(images, tasks, view(), machine, copy, &mut stack);
                     batch.intern(&stack)
                 }
@@ -52,7 +51,8 @@ impl Packed {
                     batch.add(stack)
                 }),
             };
-            let (cpu, branches) = (Some(cpu), 0..0);
+            let cpu = Some(cpu);
+            let branches = 0..0;
             let event = EventId(event);
             batch.list.push(Sample { time, period, pid, tid, cpu, event, stack, branches });
         }

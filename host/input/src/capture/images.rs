@@ -1,4 +1,5 @@
-//! Gathers the images that a capture holds. They are put together only when first used.
+//! Collects the images that a capture holds. The parts of an image are joined only when it is first
+//! used.
 
 use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_decode::ImageId;
@@ -12,22 +13,22 @@ use rustc_hash::FxHashMap;
 /// Larger images are treated as missing.
 const MAX_IMAGE: u64 = 16 << 30;
 
-struct Piece {
+struct ImagePart {
     offset: u64,
     header: FrameHeader,
     payload: Bytes,
 }
 
-struct Entry {
+struct PendingImage {
     id: ImageId,
     size: u64,
-    pieces: Vec<Piece>,
+    pieces: Vec<ImagePart>,
 }
 
 #[derive(Default)]
 pub(super) struct ImageLoader {
-    entries: FxHashMap<u32, Entry>,
-    /// The first image of each build ID, which stands for the rest.
+    entries: FxHashMap<u32, PendingImage>,
+    /// The first image with each build ID. It is used in place of any later one with the same ID.
     by_build_id: FxHashMap<Vec<u8>, ImageId>,
 }
 
@@ -44,10 +45,11 @@ impl ImageLoader {
         if !build_id.is_empty() {
             self.by_build_id.insert(build_id, id);
         }
-        self.entries.insert(key, Entry { id, size, pieces: Vec::new() });
+        self.entries.insert(key, PendingImage { id, size, pieces: Vec::new() });
     }
 
-    /// The image that the capture numbers `key`; a nameless one if its record was lost.
+    /// Returns the image that has the number `key` in the capture. If its record was lost, an image
+    /// without content is created for it.
     pub fn id(&mut self, key: u32, images: &mut Images) -> ImageId {
         if !self.entries.contains_key(&key) {
             let path = format!("[lost image {key}]");
@@ -63,26 +65,29 @@ impl ImageLoader {
         images: &mut Images,
     ) -> Result<(), FormatError> {
         let ImageData { image, part, offset, last } = frame.record()?;
-        // With a piece missing, its zeros would pass for code.
+        // If a part is missing, the image is not used, because the zeros in the gap would be taken
+        // for code.
         let Some(entry) = self.entries.get_mut(&image).filter(|e| e.pieces.len() == part as usize)
         else {
             return Ok(());
         };
-        entry.pieces.push(Piece {
+        entry.pieces.push(ImagePart {
             offset,
             header: frame.header,
             payload: file.share(frame.payload()),
         });
         if last {
-            let (size, pieces) = (entry.size, std::mem::take(&mut entry.pieces));
+            let size = entry.size;
+            let pieces = std::mem::take(&mut entry.pieces);
             images.embed_with(entry.id, move || assemble(size, &pieces));
         }
         Ok(())
     }
 }
 
-/// Anonymous memory costs only the pages that are written, whatever size the capture claims.
-fn assemble(size: u64, pieces: &[Piece]) -> Option<Bytes> {
+/// Joins the parts of an image in anonymous memory. Only the pages that are written use memory,
+/// whatever size the capture claims.
+fn assemble(size: u64, pieces: &[ImagePart]) -> Option<Bytes> {
     let size = usize::try_from(size).ok().filter(|_| size <= MAX_IMAGE)?;
     let mut image = MmapMut::map_anon(size).ok()?;
     for piece in pieces {

@@ -1,4 +1,4 @@
-//! Reads coretrail's own captures, whole or as their frames arrive.
+//! Reads coretrail's own captures, either as a whole file or frame by frame as they arrive.
 
 mod batch;
 mod images;
@@ -29,10 +29,11 @@ use crate::{
 };
 
 const UPGRADE: &str = "open it with a newer coretrail";
-/// A kernel map of this length is no kernel's text, and does not begin at `_stext`.
+/// A kernel mapping this long covers all kernel addresses rather than the kernel's text, so it does
+/// not begin at `_stext`.
 const ALL_KERNEL_ADDRESSES: u64 = 1 << 30;
 
-/// Reads every sound frame of a capture, and reports the rest as findings.
+/// Reads every intact frame of a capture, and reports the other frames as findings.
 pub fn read(bytes: Bytes, images: Images) -> Result<Input, Failure> {
     read_with(bytes, images, &|_| {})
 }
@@ -50,7 +51,9 @@ pub(super) fn read_with(
     let mut loader = Loader::new(images);
     loader.file = bytes.clone();
     loader.input.capture = Some(bytes.clone());
-    let (mut damaged, mut missing, mut cut) = (Vec::new(), 0, 0);
+    let mut damaged = Vec::new();
+    let mut missing = 0;
+    let mut cut = 0;
     let mut meter = Meter::reading(progress, bytes.len());
     for item in reader {
         match item {
@@ -92,7 +95,7 @@ pub(super) fn read_with(
             if cut > 0 { ", inside a frame" } else { "" }
         );
         let fix = "the recorder was killed, lost its link, filled the disk or is still running; \
-                   what came before is sound, so record again only if you need the rest";
+                   the part that was written is intact, so record again only if you need the rest";
         loader.input.findings.push(Finding::new(FindingCode::CaptureTruncated, message, fix));
     }
     Ok(loader.finish())
@@ -101,9 +104,9 @@ pub(super) fn read_with(
 /// Builds an [`Input`] frame by frame.
 pub struct Loader {
     input: Input,
-    /// Data that lies in here is not copied.
+    /// The capture's file. Data that lies within it is shared instead of copied.
     file: Bytes,
-    /// Without its switches.
+    /// The side-band records that have not been applied yet, except for context switches.
     sideband: Sideband,
     switches: Switches,
     sideband_lost: u64,
@@ -115,6 +118,7 @@ pub struct Loader {
 }
 
 impl Loader {
+    /// Creates a loader that has seen no frames.
     pub fn new(images: Images) -> Self {
         Self {
             input: Input::new(InputKind::Capture, images),
@@ -130,12 +134,15 @@ impl Loader {
         }
     }
 
-    /// Fails only on a record that this build does not know and may not skip.
+    /// Reads one frame. It fails only if the frame is marked as required and this build does not
+    /// know its kind.
     pub fn feed(&mut self, frame: &Frame<'_>) -> Result<(), Failure> {
         match self.take(frame) {
             Ok(false) if frame.header.is_required() => {
                 let kind = frame.header.kind;
-                let cause = format!("the capture depends on records of kind {kind}, unknown here");
+                let cause = format!(
+                    "the capture needs records of kind {kind}, which this version does not know"
+                );
                 return Err(Failure::new(cause, UPGRADE));
             }
             Ok(_) => {}
@@ -147,7 +154,7 @@ impl Loader {
         Ok(())
     }
 
-    /// Says whether the frame's kind is known.
+    /// Reads one frame, and returns whether its kind is known.
     fn take(&mut self, frame: &Frame<'_>) -> Result<bool, FormatError> {
         let input = &mut self.input;
         match frame.header.kind {
@@ -192,7 +199,8 @@ impl Loader {
         self.switches.extend(&batch.switches);
     }
 
-    /// The input so far, for a live view. Its trace holds the chunks completed since the last call.
+    /// Returns the input so far, for a live view. Its trace holds only the chunks that were
+    /// completed since the last call.
     pub fn refresh(&mut self) -> &mut Input {
         self.settle(true);
         &mut self.input
@@ -206,7 +214,7 @@ impl Loader {
         self.samples.settle(&mut self.input, live);
         if self.sideband_lost > 0 {
             let message = format!(
-                "the kernel dropped {}, so some code may be missing or put down to the wrong thread",
+                "the kernel dropped {}, so some code may be missing or attributed to the wrong thread",
                 counted(self.sideband_lost, "side-band record")
             );
             let fix = "record fewer CPUs or processes, or on a quieter device";
@@ -220,6 +228,7 @@ impl Loader {
         self.input.tasks = Tasks::new(&self.input.tasks.survivors(time));
     }
 
+    /// Returns the complete input, after the last frame.
     pub fn finish(mut self) -> Input {
         self.input.findings.extend(self.trace.finish());
         self.settle(false);
@@ -233,7 +242,8 @@ impl Loader {
     }
 }
 
-/// Where the kernel takes the events off a process, it seems to exit before it has mapped anything.
+/// Reports the processes from which the kernel removed the perf events during `exec`. Such a
+/// process appears to exit before it has mapped anything.
 fn detached(tasks: &Tasks) -> Option<Finding> {
     let threads = tasks.threads().map(|(_, thread)| thread);
     let unmapped = |thread: &Thread| tasks.own_mappings(thread.process).next().is_none();

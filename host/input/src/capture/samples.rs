@@ -9,13 +9,13 @@ use coretrail_format::{
 };
 use rustc_hash::FxHashSet;
 
-use super::batch::Packed;
+use super::batch::PackedSamples;
 use crate::{
     Input,
     model::{self, EventId},
 };
 
-/// More events than this, and an event's number is damage.
+/// An event number this large can only come from damage.
 const MOST_EVENTS: u32 = 1 << 16;
 /// The shortest period, in nanoseconds, at which the kernel samples a clock.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
@@ -31,15 +31,15 @@ struct EventLog {
 #[derive(Default)]
 pub(super) struct SampleLoader {
     events: Vec<EventLog>,
-    /// The processes and threads that were sampled since the last `settle`.
+    /// The process and thread IDs that were sampled since the last call of `settle`.
     tasks: FxHashSet<(u32, u32)>,
-    batches: Vec<Packed>,
-    /// Keeps its tables from one refresh of a live view to the next.
+    batches: Vec<PackedSamples>,
+    /// The unwinder of a live view, which keeps its tables from one refresh to the next.
     unwinder: Unwinder,
 }
 
 impl SampleLoader {
-    /// Says whether the frame is one of the sample records.
+    /// Reads a frame if it is one of the records about samples, and returns whether it was.
     pub fn take(
         &mut self,
         frame: &Frame<'_>,
@@ -71,7 +71,7 @@ impl SampleLoader {
         Ok(true)
     }
 
-    /// Makes the event up if damage took its record.
+    /// Returns the event with this ID. It creates the event if its record was lost to damage.
     fn event<'a>(
         &'a mut self,
         id: u32,
@@ -100,22 +100,23 @@ impl SampleLoader {
             return Ok(());
         };
         self.event(last_event, input)?;
-        let census = &mut input.samples.census;
-        census.has_stacks |= !batch.copies.is_empty()
+        let summary = &mut input.samples.summary;
+        summary.has_stacks |= !batch.copies.is_empty()
             || batch.frames.iter().any(|frame| frame.caller.is_some())
             || batch.samples.iter().any(|sample| sample.link != 0);
         let source = |sample: &BatchSample| (sample.event, sample.cpu, sample.pid, sample.tid);
         for run in batch.samples.chunk_by(|a, b| source(a) == source(b)) {
             let (event, cpu, pid, tid) = source(&run[0]);
-            census.add(EventId(event), Some(cpu), run.iter().map(|sample| sample.period));
+            summary.add(EventId(event), Some(cpu), run.iter().map(|sample| sample.period));
             self.tasks.insert((pid, tid));
         }
-        self.batches.push(Packed { header: frame.header, payload: file.share(frame.payload()) });
+        self.batches
+            .push(PackedSamples { header: frame.header, payload: file.share(frame.payload()) });
         Ok(())
     }
 
-    /// Hands over the samples so far, now that their tasks and images are known. A `live` view
-    /// has few at a time, so they are unpacked once and held.
+    /// Adds the samples so far to `input`, now that their tasks and images are known. A `live` view
+    /// has only a few at a time, so they are unpacked once and kept in memory.
     pub fn settle(&mut self, input: &mut Input, live: bool) {
         let mut tasks: Vec<_> = self.tasks.drain().collect();
         tasks.sort_unstable();
@@ -125,12 +126,12 @@ impl SampleLoader {
         for packed in self.batches.drain(..) {
             let bytes = packed.payload.len();
             if live {
-                let batch = packed.unpack(input, &mut self.unwinder);
+                let batch = packed.unpack(input.unwind_context(), &mut self.unwinder);
                 input.samples.add_batch(bytes, move |_, _| batch.clone());
             } else {
                 input
                     .samples
-                    .add_batch(bytes, move |input, unwinder| packed.unpack(input, unwinder));
+                    .add_batch(bytes, move |context, unwinder| packed.unpack(context, unwinder));
             }
         }
     }
@@ -139,7 +140,8 @@ impl SampleLoader {
     pub fn finish(self, input: &mut Input) {
         let ended = input.tasks.threads().filter(|(_, thread)| thread.exited.is_some()).count();
         for (index, (log, event)) in self.events.iter().zip(&input.samples.events).enumerate() {
-            let (name, samples) = (&event.name, input.samples.census.of(index).samples);
+            let name = &event.name;
+            let samples = input.samples.summary.of(index).samples;
             if event.lost > 0 {
                 let message = format!(
                     "{name} lost {} and kept {}: {} to a full ring, {} to a slow link or disk",
@@ -154,8 +156,8 @@ impl SampleLoader {
             } else if samples == 0 {
                 input.findings.extend(log.total.map(|total| no_samples(&log.record, total.count)));
             } else if event.throttled == 0 {
-                let (count, tally) =
-                    (log.total.and_then(|it| it.count), input.samples.census.of(index));
+                let count = log.total.and_then(|it| it.count);
+                let tally = input.samples.summary.of(index);
                 let shortfall =
                     |count| too_short(&log.record, count, (samples, tally.period), ended);
                 input.findings.extend(count.and_then(shortfall));
@@ -170,20 +172,23 @@ impl SampleLoader {
     }
 }
 
-/// A thread that ends takes its unfinished period with it. Says so if that can be why the samples,
-/// with this sum of periods, stand for much less than the event's `count`.
+/// Reports that the samples stand for much less than the event's `count`, if short-lived threads
+/// can explain it. When a thread ends, the events that it counted since its last sample are never
+/// sampled. `periods` is the sum of the samples' periods, and `ended` is the number of threads that
+/// ended.
 fn too_short(
     event: &SampledEvent,
     count: u64,
     (samples, periods): (u64, u64),
     ended: usize,
 ) -> Option<Finding> {
-    // A clock counts at every privilege level, whichever it samples.
+    // A clock counts at every privilege level, even if it is sampled at only some of them.
     let is_comparable = event.unit != "ns" || !event.name.contains(':');
     let missing = count.saturating_sub(periods);
     let explained = (periods / samples).saturating_mul(ended as u64);
     (is_comparable && ended >= 10 && missing > count / 5 && explained >= missing / 2).then(|| {
-        let (name, share) = (&event.name, periods as f64 * 100.0 / count as f64);
+        let name = &event.name;
+        let share = periods as f64 * 100.0 / count as f64;
         let message = format!(
             "the samples stand for {share:.0}% of what {name} counted: {} ended, and those that \
              were shorter than a period have no sample",
@@ -193,13 +198,14 @@ fn too_short(
     })
 }
 
-/// Says why an event that counted to `count` took no sample, and what would have worked.
+/// Explains why an event that counted to `count` took no sample, and what would have worked.
 fn no_samples(event: &SampledEvent, count: Option<u64>) -> Finding {
     let SampledEvent { name, unit, frequency, period, .. } = event;
     let finding = |message, fix: &str| Finding::new(FindingCode::NoSamples, message, fix);
     let count = match count {
         None => {
-            let fix = "check that the target ran meanwhile, on a CPU that has this event";
+            let fix =
+                "check that the target ran during the recording, on a CPU that has this event";
             return finding(format!("{name} never ran, so it took no sample"), fix);
         }
         Some(0) => {
@@ -211,7 +217,7 @@ fn no_samples(event: &SampledEvent, count: Option<u64>) -> Finding {
     let is_clock = unit == "ns";
     // The kernel turns a clock's frequency into a fixed period.
     let fixed = 1_000_000_000u64.checked_div(*frequency).filter(|_| is_clock).unwrap_or(*period);
-    // Enough for fifty samples or more.
+    // This period would have given fifty samples or more.
     let better = 10u64.pow((count / 50).max(1).ilog10());
     let better = if is_clock { better.max(SHORTEST_CLOCK_PERIOD) } else { better };
     let amount = |value| format!("{}{}", Count(value), if is_clock { " ns" } else { "" });
@@ -221,7 +227,7 @@ fn no_samples(event: &SampledEvent, count: Option<u64>) -> Finding {
         _ if is_clock && name.contains(':') => {
             format!("with a period of {}, but no tick came at its privilege level", amount(fixed))
         }
-        _ => format!("but on no one CPU and thread reached the period of {}", amount(fixed)),
+        _ => format!("but no single CPU and thread reached the period of {}", amount(fixed)),
     };
     let message = format!("{name} counted {} {why}", amount(count));
     if better >= fixed && fixed > 0 {
@@ -249,11 +255,12 @@ mod tests {
         let says = |event, count| no_samples(event, count).message;
         let expected = "cycles:u counted 8,469 but the period is 10,000; try -c 100";
         assert_eq!(says(&cycles, Some(8469)), expected);
-        assert!(says(&cycles, Some(15_000)).contains("on no one CPU"));
+        assert!(says(&cycles, Some(15_000)).contains("no single CPU"));
         assert!(says(&cycles, Some(0)).contains("no period would"));
         assert!(says(&cycles, None).contains("never ran"));
 
-        let (name, unit) = ("cpu-clock".into(), "ns".into());
+        let name = "cpu-clock".into();
+        let unit = "ns".into();
         let clock = SampledEvent { name, unit, frequency: 10, ..Default::default() };
         let expected = "cpu-clock counted 90,000 ns but the period is 100,000,000 ns; try -c 10000";
         assert_eq!(says(&clock, Some(90_000)), expected);

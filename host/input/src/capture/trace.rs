@@ -15,21 +15,22 @@ use crate::{
     trace_unit,
 };
 
-/// What is known of a sink, beside its [`Buffer`].
+/// What the loader knows about a sink, in addition to its [`Buffer`].
 #[derive(Default)]
-struct Sink {
+struct SinkState {
     ids: Arc<[(u8, SourceId)]>,
-    /// A chunk that is not whole yet, with the offset of its next frame and its full length.
+    /// The chunk that is not complete yet, with the offset of its next frame and its full length.
     open: Option<(Chunk, u64, u64)>,
 }
 
 #[derive(Default)]
 pub(super) struct TraceLoader {
     trace: Trace,
-    sinks: Vec<Sink>,
-    /// Frames were lost before some sink was first heard of.
+    sinks: Vec<SinkState>,
+    /// Whether any frames were lost so far. A sink that is first mentioned later may have lost
+    /// trace in them.
     had_hole: bool,
-    /// Bytes that were announced and are absent, or whose trace unit is unknown.
+    /// How many bytes were announced but are absent, or come from an unknown trace unit.
     missing: u64,
 }
 
@@ -42,7 +43,7 @@ impl TraceLoader {
                 ends_in_loss: self.had_hole,
                 ..Buffer::default()
             });
-            self.sinks.push(Sink::default());
+            self.sinks.push(SinkState::default());
             buffers.len() - 1
         })
     }
@@ -52,7 +53,8 @@ impl TraceLoader {
     }
 
     pub fn unit(&mut self, unit: TraceUnit) -> Result<(), Finding> {
-        let (cpu, name) = (unit.cpu, format!("cpu{}", unit.cpu));
+        let cpu = unit.cpu;
+        let name = format!("cpu{cpu}");
         let value = |name: &str| Some(unit.registers.iter().find(|(key, _)| key == name)?.1);
         self.sink(&unit.sink);
         let config = trace_unit::recorded_config(value).map_err(|why| {
@@ -101,7 +103,8 @@ impl TraceLoader {
         self.trace.losses.push(loss);
     }
 
-    /// Notes that frames are lost here. Any sink that is between chunks may have lost a whole one.
+    /// Records that frames were lost at this point. Any sink that is between two chunks may have
+    /// lost a whole chunk.
     pub fn mark_hole(&mut self) {
         self.had_hole = true;
         for (buffer, sink) in self.trace.buffers.iter_mut().zip(&self.sinks) {
@@ -115,7 +118,8 @@ impl TraceLoader {
             *next == data.offset && chunk.time == Some(data.time)
         };
         if !self.sinks[sink].open.as_ref().is_some_and(continues) {
-            // The frames that skip ahead within one chunk are not missing.
+            // If this frame skips ahead within the open chunk, only the bytes that it skips are
+            // missing, not the whole rest of the chunk.
             if let Some((chunk, _, len)) = &mut self.sinks[sink].open
                 && chunk.time == Some(data.time)
             {
@@ -138,7 +142,7 @@ impl TraceLoader {
             let lost = std::mem::take(&mut self.trace.buffers[sink].ends_in_loss);
             let chunk = Chunk {
                 layout,
-                // Where chunks are many, each has one part.
+                // In a capture with many chunks, each has just one part, so no more is reserved.
                 parts: Vec::with_capacity(1),
                 time: Some(data.time),
                 tid: data.tid,
@@ -164,7 +168,7 @@ impl TraceLoader {
         }
     }
 
-    /// Hands over the chunks and losses so far; `None` if nothing is traced.
+    /// Takes out the chunks and losses so far. Returns `None` if the capture has no trace.
     pub fn drain(&mut self) -> Option<Trace> {
         let trace = &mut self.trace;
         let buffers = trace.buffers.iter_mut().map(|buffer| {
@@ -186,7 +190,8 @@ impl TraceLoader {
     pub fn finish(&mut self) -> Option<Finding> {
         for sink in 0..self.sinks.len() {
             self.close(sink);
-            // Gaps are reported at chunks, so a sink that lost everything gets an empty one.
+            // A gap is reported together with a chunk, so a sink that lost everything gets an empty
+            // chunk.
             let buffer = &mut self.trace.buffers[sink];
             if buffer.ends_in_loss && buffer.chunks.is_empty() {
                 let ids = self.sinks[sink].ids.clone();

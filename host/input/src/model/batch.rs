@@ -1,4 +1,4 @@
-//! Some samples, with their stacks and branches.
+//! A batch of samples, with their stacks and branches.
 
 use std::{hash::BuildHasher, ops::Range};
 
@@ -6,51 +6,66 @@ use coretrail_code::unwind::SampledStack;
 use coretrail_decode::Address;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::EventId;
+/// Identifies one of [`Samples::events`](super::Samples::events) by its position.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct EventId(pub u32);
 
-/// Names a stack of one [`DecodedSamples`].
+/// Identifies a stack within one [`DecodedSamples`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct StackId(u32);
 
 /// A taken branch of a sample's branch stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct SampledBranch {
+    /// The address of the branch instruction.
     pub from: Address,
+    /// The address of its target.
     pub to: Address,
+    /// Whether the CPU reported that it predicted the branch wrongly.
     pub mispredicted: bool,
 }
 
+/// One sample of one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sample {
-    /// On the clock of the side-band records.
+    /// When the sample was taken, on the clock of the side-band records.
     pub time: u64,
+    /// How many occurrences of the event the sample stands for.
     pub period: u64,
+    /// The kernel's ID of the process that was running.
     pub pid: u32,
+    /// The kernel's ID of the thread that was running.
     pub tid: u32,
+    /// The CPU, if the input records it.
     pub cpu: Option<u32>,
+    /// The event that was sampled.
     pub event: EventId,
+    /// The call stack, which [`DecodedSamples::stack`] returns.
     pub stack: StackId,
-    /// A part of [`DecodedSamples::branches`], newest first.
+    /// The sample's branch stack, newest first, as a range of [`DecodedSamples::branches`].
     pub branches: Range<u32>,
 }
 
+/// One batch of samples that has been read from the file, with its stacks unwound.
 #[derive(Clone, Debug, Default)]
 pub struct DecodedSamples {
-    /// Those of one CPU are in time order.
+    /// The samples. Those of one CPU are in time order.
     pub list: Vec<Sample>,
+    /// The branch stacks of all the samples, one after another.
     pub branches: Vec<SampledBranch>,
     stacks: Vec<SampledStack>,
     by_hash: FxHashMap<u64, StackId>,
 }
 
 impl DecodedSamples {
-    /// Adds a stack without looking for its like.
-    pub fn add(&mut self, stack: SampledStack) -> StackId {
+    /// Adds a stack, without checking whether an equal one is already there.
+    pub(crate) fn add(&mut self, stack: SampledStack) -> StackId {
         self.stacks.push(stack);
         StackId(self.stacks.len() as u32 - 1)
     }
 
-    pub fn intern(&mut self, stack: &SampledStack) -> StackId {
+    /// Adds a stack, unless an equal one was interned before.
+    pub(crate) fn intern(&mut self, stack: &SampledStack) -> StackId {
         let hash = FxBuildHasher.hash_one(stack);
         self.by_hash.get(&hash).copied().filter(|&id| self.stack(id) == stack).unwrap_or_else(
             || {
@@ -61,15 +76,18 @@ impl DecodedSamples {
         )
     }
 
+    /// Returns the stack with this ID, which must come from this batch.
     pub fn stack(&self, id: StackId) -> &SampledStack {
         &self.stacks[id.0 as usize]
     }
 
+    /// Returns the branch stack of one of this batch's samples, newest first.
     pub fn branches_of(&self, sample: &Sample) -> &[SampledBranch] {
         &self.branches[sample.branches.start as usize..sample.branches.end as usize]
     }
 
-    pub fn has_callers(&self) -> bool {
+    /// Returns whether any stack has more than the sampled address.
+    pub(crate) fn has_callers(&self) -> bool {
         self.stacks.iter().any(|stack| stack.frames.len() > 1)
     }
 }

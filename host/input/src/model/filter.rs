@@ -7,24 +7,32 @@ use coretrail_format::text::some_of;
 
 use super::Input;
 
-/// Where something ran, as far as the input says.
+/// The CPU and the thread on which something ran, as far as the input says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Scope {
+    /// The number of the CPU, if it is known.
     pub cpu: Option<u32>,
+    /// The thread, if it is known.
     pub thread: Option<ThreadId>,
 }
 
-/// An empty list admits everything.
+/// Selects what a report includes. Something must match every list that is not empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Filter {
+    /// The numbers of the CPUs to include.
     pub cpus: Vec<u32>,
+    /// The names of the clusters to include.
     pub clusters: Vec<String>,
+    /// The IDs of the processes to include.
     pub pids: Vec<u32>,
+    /// The IDs of the threads to include.
     pub tids: Vec<u32>,
+    /// The names of the threads to include.
     pub comms: Vec<String>,
 }
 
 impl Filter {
+    /// Returns whether a report includes what ran in `scope`.
     pub fn admits(&self, input: &Input, scope: Scope) -> bool {
         fn listed<T: PartialEq<U>, U>(list: &[T], value: impl FnOnce() -> Option<U>) -> bool {
             list.is_empty() || value().is_some_and(|value| list.iter().any(|item| *item == value))
@@ -37,7 +45,8 @@ impl Filter {
             && listed(&self.comms, || Some(thread?.name.as_str()))
     }
 
-    /// What `scopes` hold of each kind that this filter asks for, to tell a user who matched none.
+    /// Lists the values that occur in `scopes`, for each list of this filter that is not empty.
+    /// This tells a user whose filter matched nothing what would have matched.
     pub fn alternatives(&self, input: &Input, scopes: &[Scope]) -> Vec<String> {
         fn list<T: Ord + ToString>(label: &str, values: impl Iterator<Item = T>) -> String {
             let values: BTreeSet<T> = values.collect();

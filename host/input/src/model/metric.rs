@@ -1,10 +1,6 @@
 //! What a report measures.
 
-use super::Input;
-
-/// Names one of [`Samples::events`](super::Samples::events), by its position.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
-pub struct EventId(pub u32);
+use super::{EventId, Input};
 
 /// The quantity that a profile, a call tree or an annotation counts.
 ///
@@ -19,7 +15,7 @@ pub enum Metric {
 }
 
 impl Metric {
-    /// The sampled event, if that is what this measures.
+    /// Returns the sampled event, if this metric is one.
     pub fn event(self) -> Option<EventId> {
         match self {
             Self::Instructions => None,
@@ -27,12 +23,13 @@ impl Metric {
         }
     }
 
-    /// Whether the counts come from trace, so that they are exact and calls are counted too.
+    /// Returns whether the counts come from trace. If so, they are exact, and calls are counted
+    /// too.
     pub fn is_traced(self) -> bool {
         self == Self::Instructions
     }
 
-    /// `instructions`, or the name of the event in `input`.
+    /// Returns `instructions`, or the name of the event in `input`.
     pub fn name(self, input: &Input) -> &str {
         match self {
             Self::Instructions => "instructions",

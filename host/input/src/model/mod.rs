@@ -12,22 +12,30 @@ use coretrail_format::{
     records::{Cpu, Device, Session, WorkloadEnd},
 };
 
-pub use batch::{DecodedSamples, Sample, SampledBranch, StackId};
+pub use batch::{DecodedSamples, EventId, Sample, SampledBranch, StackId};
 pub use filter::{Filter, Scope};
-pub use metric::{EventId, Metric};
+pub use metric::Metric;
+pub(crate) use samples::UnwindContext;
 pub use samples::{EventTotal, SampleSummary, SampledEvent, Samples};
 pub use trace::{Buffer, Chunk, ChunkId, ChunkLayout, MemoryDump, SourceId, Trace, TraceSource};
 
+use crate::progress::ProgressFn;
+
+/// The kinds of file that can be opened.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum InputKind {
+    /// A capture that coretrail recorded.
     Capture,
+    /// A perf.data file or folder, from Linux perf or simpleperf.
     PerfData,
+    /// A folder in Arm's trace snapshot format.
     Snapshot,
+    /// Bare trace bytes, which the user describes with options.
     RawDump,
 }
 
 impl InputKind {
-    /// The stable name in reports.
+    /// Returns the name that reports use for this kind. It does not change between releases.
     pub fn name(self) -> &'static str {
         match self {
             Self::Capture => "capture",
@@ -37,7 +45,7 @@ impl InputKind {
         }
     }
 
-    /// The remedy for code that was not found.
+    /// Returns what the user should do when code was not found for this kind of input.
     pub fn remedy_for_missing_code(self) -> &'static str {
         match self {
             Self::Capture => {
@@ -54,23 +62,30 @@ impl InputKind {
 
 /// A recording, whatever tool made it.
 pub struct Input {
+    /// The kind of file that it was read from.
     pub kind: InputKind,
-    /// Fields that the input does not give are empty.
+    /// The machine that was recorded. Fields that the input does not give are empty.
     pub device: Device,
+    /// What was recorded, and when. Fields that the input does not give are empty.
     pub session: Session,
     /// How the measured command ended.
     pub workload: Option<WorkloadEnd>,
+    /// The files and ranges of memory that held code.
     pub images: Images,
+    /// The threads and processes, with their mappings.
     pub tasks: Tasks,
+    /// The undecoded instruction trace, if any was recorded.
     pub trace: Option<Trace>,
+    /// The samples, of which there may be none.
     pub samples: Samples,
-    /// What the recorder reported, and what reading the input brought up.
+    /// The problems that the recorder reported, and those found while reading the input.
     pub findings: Vec<Finding>,
     /// The file itself, if it is a capture.
     pub capture: Option<Bytes>,
 }
 
 impl Input {
+    /// Creates an input without tasks, trace or samples.
     pub fn new(kind: InputKind, images: Images) -> Self {
         Self {
             kind,
@@ -86,10 +101,24 @@ impl Input {
         }
     }
 
+    /// Reads all samples again, in the order of the file. Copied stacks are unwound on the way.
+    pub fn sample_batches<'a>(
+        &'a self,
+        progress: ProgressFn<'a>,
+    ) -> impl Iterator<Item = DecodedSamples> {
+        self.samples.read(self.unwind_context(), progress)
+    }
+
+    pub(crate) fn unwind_context(&self) -> UnwindContext<'_> {
+        UnwindContext { images: &self.images, tasks: &self.tasks, device: &self.device }
+    }
+
+    /// Returns what the input says about the CPU with this number.
     pub fn cpu(&self, cpu: u32) -> Option<&Cpu> {
         self.device.cpus.iter().find(|known| known.cpu == cpu)
     }
 
+    /// Returns the name of a CPU's cluster, if both are known.
     pub fn cluster_of(&self, cpu: Option<u32>) -> Option<&str> {
         Some(self.cpu(cpu?)?.cluster.as_str()).filter(|name| !name.is_empty())
     }

@@ -1,35 +1,42 @@
-//! An input's samples. They stay in its file, and each pass reads them again, a batch at a time.
+//! An input's samples. They stay in the file, and each pass reads them again, one batch at a time.
 
 use std::collections::BTreeMap;
 
-use coretrail_code::unwind::Unwinder;
+use coretrail_code::{images::Images, tasks::Tasks, unwind::Unwinder};
+use coretrail_format::records::Device;
 
-use super::{DecodedSamples, EventId, Input};
+use super::{DecodedSamples, EventId};
 use crate::progress::{Advance, Pass, ProgressFn};
 
+/// An event that was sampled.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SampledEvent {
+    /// The event's name, with any modifiers, such as `cycles:u`.
     pub name: String,
-    /// Samples that the kernel or the agent dropped.
+    /// How many samples the kernel or the agent dropped.
     pub lost: u64,
     /// How often the kernel throttled the event.
     pub throttled: u64,
 }
 
+/// The totals over all samples of one event.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct EventTotal {
+    /// The number of samples.
     pub samples: u64,
     /// The sum of their periods.
     pub period: u64,
 }
 
-/// What is known of the samples without a pass over them.
+/// What was learned about the samples when the input was opened, so that it needs no further pass.
 #[derive(Clone, Debug, Default)]
 pub struct SampleSummary {
     pub(crate) by_event: Vec<EventTotal>,
+    /// The number of samples on each CPU.
     pub by_cpu: BTreeMap<u32, u64>,
-    /// Whether any sample has a caller, or a copied stack in which to find one.
+    /// Whether any sample has a caller, or a copied stack in which one may be found.
     pub has_stacks: bool,
+    /// Whether any sample has a branch stack.
     pub has_branches: bool,
 }
 
@@ -43,50 +50,82 @@ impl SampleSummary {
     ) {
         let samples = periods.len() as u64;
         self.by_event.resize(self.by_event.len().max(event.0 as usize + 1), EventTotal::default());
-        let tally = &mut self.by_event[event.0 as usize];
-        tally.samples += samples;
-        tally.period = periods.fold(tally.period, u64::saturating_add);
+        let total = &mut self.by_event[event.0 as usize];
+        total.samples += samples;
+        total.period = periods.fold(total.period, u64::saturating_add);
         if let Some(cpu) = cpu {
             *self.by_cpu.entry(cpu).or_default() += samples;
         }
     }
 
+    /// Returns the totals of the event at this position in [`Samples::events`].
     pub fn of(&self, event: usize) -> EventTotal {
         self.by_event.get(event).copied().unwrap_or_default()
     }
 }
 
-type Reader = Box<dyn Fn(&Input, &mut Unwinder) -> DecodedSamples + Send + Sync>;
+/// The parts of an input that are needed to unwind the stacks of its samples.
+#[derive(Clone, Copy)]
+pub(crate) struct UnwindContext<'a> {
+    pub images: &'a Images,
+    pub tasks: &'a Tasks,
+    pub device: &'a Device,
+}
 
+/// Reads one batch from the file.
+type BatchReader = Box<dyn Fn(UnwindContext<'_>, &mut Unwinder) -> DecodedSamples + Send + Sync>;
+
+/// The sampled events of an input. [`Input::sample_batches`](super::Input::sample_batches) reads
+/// the samples themselves.
 #[derive(Default)]
 pub struct Samples {
+    /// The events, in the order of their [`EventId`]s.
     pub events: Vec<SampledEvent>,
-    pub census: SampleSummary,
-    /// Each with its size in the file.
-    batches: Vec<(u64, Reader)>,
+    /// The totals of the samples, and which kinds of data they have.
+    pub summary: SampleSummary,
+    /// The reader of each batch, with the batch's size in the file.
+    batches: Vec<(u64, BatchReader)>,
 }
 
 impl Samples {
-    /// Adds a batch that is in the census already.
+    /// Adds a batch whose samples are already counted in the summary.
     pub(crate) fn add_batch(
         &mut self,
         bytes: usize,
-        read: impl Fn(&Input, &mut Unwinder) -> DecodedSamples + Send + Sync + 'static,
+        read: impl Fn(UnwindContext<'_>, &mut Unwinder) -> DecodedSamples + Send + Sync + 'static,
     ) {
         self.batches.push((bytes as u64, Box::new(read)));
     }
 
-    /// The event that `id` names. The ID must come from this input.
+    /// Reads the batches again, in the order of the file.
+    pub(super) fn read<'a>(
+        &'a self,
+        context: UnwindContext<'a>,
+        progress: ProgressFn<'a>,
+    ) -> impl Iterator<Item = DecodedSamples> {
+        let mut unwinder = Unwinder::default();
+        if !self.batches.is_empty() {
+            let bytes = self.batches.iter().map(|(bytes, _)| bytes).sum();
+            progress(Advance::Begin(Pass::Samples, bytes));
+        }
+        self.batches.iter().map(move |(bytes, read)| {
+            progress(Advance::By(*bytes));
+            read(context, &mut unwinder)
+        })
+    }
+
+    /// Returns the event that `id` identifies. The ID must come from this input.
     pub fn event(&self, id: EventId) -> &SampledEvent {
         &self.events[id.0 as usize]
     }
 
-    /// The IDs of all events, in order.
+    /// Lists the IDs of all events, in order.
     pub fn event_ids(&self) -> impl Iterator<Item = EventId> + use<> {
         (0..self.events.len() as u32).map(EventId)
     }
 
-    /// The event of this name, or else the only one that has it before its modifiers or terms.
+    /// Finds the event with exactly this name. If there is none, it finds the only event whose name
+    /// is `name` followed by modifiers or terms, as `cycles:u` is for `cycles`.
     pub fn event_named(&self, name: &str) -> Option<EventId> {
         let names = || self.event_ids().map(|id| (id, self.event(id).name.as_str()));
         let is_decorated =
@@ -96,34 +135,18 @@ impl Samples {
         Some(names().find(|(_, own)| *own == name).or(only)?.0)
     }
 
-    /// Of all events.
+    /// Returns the number of samples of all events together.
     pub fn count(&self) -> u64 {
-        self.census.by_event.iter().map(|tally| tally.samples).sum()
+        self.summary.by_event.iter().map(|total| total.samples).sum()
     }
 
+    /// Returns whether any sample has a caller, or a copied stack in which one may be found.
     pub fn has_stacks(&self) -> bool {
-        self.census.has_stacks
+        self.summary.has_stacks
     }
 
-    /// Drops the samples, and keeps the events.
+    /// Drops the samples, but keeps the events.
     pub fn clear(&mut self) {
         *self = Self { events: std::mem::take(&mut self.events), ..Self::default() };
-    }
-}
-
-impl Input {
-    /// A pass over the samples, in the order of the file. Copied stacks are unwound on the way.
-    pub fn sample_batches<'a>(
-        &'a self,
-        progress: ProgressFn<'a>,
-    ) -> impl Iterator<Item = DecodedSamples> {
-        let (batches, mut unwinder) = (&self.samples.batches, Unwinder::default());
-        if !batches.is_empty() {
-            progress(Advance::Begin(Pass::Samples, batches.iter().map(|(bytes, _)| bytes).sum()));
-        }
-        batches.iter().map(move |(bytes, read)| {
-            progress(Advance::By(*bytes));
-            read(self, &mut unwinder)
-        })
     }
 }

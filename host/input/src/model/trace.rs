@@ -10,33 +10,41 @@ use coretrail_format::records::{TraceClock, TraceLoss, Triggered};
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct SourceId(pub usize);
 
-/// One trace unit in one buffer.
+/// A trace unit that wrote into one buffer.
 #[derive(Clone, Debug)]
 pub struct TraceSource {
-    /// One word, unique in the input.
+    /// A name without spaces that is unique in the input.
     pub name: String,
+    /// The CPU that the unit traced, if it is known.
     pub cpu: Option<u32>,
+    /// The name of the sink that received the trace, if it is known.
     pub sink: Option<String>,
+    /// The unit's configuration, which the decoder needs.
     pub config: Config,
-    /// Whether the unit was set to trace the kernel, where the input says.
+    /// Whether the unit was set to trace the kernel, if the input says.
     pub traces_kernel: Option<bool>,
-    /// The code of a target that has no processes. With `None`, code is found through the tasks.
+    /// The code of a target that has no processes. If this is `None`, code is found through the
+    /// mappings of the input's tasks.
     pub memory: Option<Arc<[MemoryDump]>>,
 }
 
-/// Code at a fixed address. Where dumps overlap, the first wins.
+/// Code at a fixed address. Where dumps overlap, the first one is used.
 #[derive(Clone, Debug)]
 pub struct MemoryDump {
+    /// The addresses of the code, and the image that holds it.
     pub mapping: Mapping,
-    /// Whether code running in this context sees the dump.
+    /// Returns whether code that runs in the given context can see this dump.
     pub visible: fn(&coretrail_decode::Context) -> bool,
 }
 
-/// How a chunk's bytes divide among sources.
+/// How a chunk's bytes are divided among trace sources.
 #[derive(Clone, Debug)]
 pub enum ChunkLayout {
+    /// All bytes come from this one source, without formatter frames.
     Raw(SourceId),
+    /// The bytes are CoreSight formatter frames, which interleave several sources.
     Framed {
+        /// How the formatter frames are stored.
         framing: Framing,
         /// The source of each trace ID.
         ids: Arc<[(u8, SourceId)]>,
@@ -44,7 +52,7 @@ pub enum ChunkLayout {
 }
 
 impl ChunkLayout {
-    /// The source whose frames carry this trace ID.
+    /// Returns the source whose bytes carry this trace ID.
     pub fn source(&self, id: u8) -> Option<SourceId> {
         match self {
             Self::Raw(source) => Some(*source),
@@ -52,6 +60,7 @@ impl ChunkLayout {
         }
     }
 
+    /// Lists the sources that the chunk can hold trace from.
     pub fn sources(&self) -> impl Iterator<Item = SourceId> {
         let (raw, ids) = match self {
             Self::Raw(source) => (Some(*source), &[][..]),
@@ -61,41 +70,47 @@ impl ChunkLayout {
     }
 }
 
-/// Trace that is decoded from a fresh state: an AUX record, or one read of a sink.
+/// A piece of trace whose decoding starts from a fresh state. It comes from one AUX record, or from
+/// one read of a sink.
 #[derive(Clone, Debug)]
 pub struct Chunk {
+    /// Which sources the bytes belong to.
     pub layout: ChunkLayout,
-    /// Consecutive bytes, split wherever the file split them.
+    /// The bytes in order. They are split wherever the file splits them.
     pub parts: Vec<Bytes>,
     /// When the sink was emptied, on the clock of the side-band records.
     pub time: Option<u64>,
-    /// The one thread that the chunk can hold, if that is known.
+    /// The only thread that the chunk can hold trace of, if that is known.
     pub tid: Option<u32>,
-    /// Trace just before this chunk was lost.
+    /// Whether trace was lost just before this chunk.
     pub follows_loss: bool,
 }
 
 impl Chunk {
+    /// Returns the size of the chunk in bytes.
     pub fn bytes(&self) -> u64 {
         self.parts.iter().map(|part| part.len() as u64).sum()
     }
 }
 
-/// The chunks of one sink (or of one per-thread or per-CPU ring), oldest first.
+/// The trace of one sink, or of one per-thread or per-CPU AUX ring.
 #[derive(Clone, Debug, Default)]
 pub struct Buffer {
+    /// The name by which reports refer to the buffer.
     pub name: String,
+    /// The chunks, oldest first.
     pub chunks: Vec<Chunk>,
-    /// Trace after the last chunk was lost.
+    /// Whether trace was lost after the last chunk.
     pub ends_in_loss: bool,
-    /// The chunks that follow a loss which may have begun while the one before was copied out.
+    /// The indices of chunks that follow a loss which may have begun early, while the previous
+    /// chunk was still being copied out of the sink.
     pub early_losses: BTreeSet<usize>,
-    /// Trace IDs of sources that are not decoded, such as an STM, with their names.
+    /// The trace IDs and names of sources that are not decoded, such as an STM.
     pub other_sources: Vec<(u8, String)>,
 }
 
 impl Buffer {
-    /// The times between which the trace of a chunk was produced.
+    /// Returns the times between which the trace of a chunk was produced.
     pub fn window(&self, chunk: usize) -> RangeInclusive<u64> {
         let end = self.chunks[chunk].time.unwrap_or(u64::MAX);
         let mut earlier = self.chunks[..chunk].iter().rev().take(4).filter_map(|chunk| chunk.time);
@@ -103,43 +118,53 @@ impl Buffer {
         earlier.find(|&time| time < end).unwrap_or(0)..=end
     }
 
-    /// The times between which trace may be missing, if there is a loss before or inside a chunk.
+    /// Returns the times between which trace may be missing, if there is a loss before or inside a
+    /// chunk.
     pub fn loss_window(&self, chunk: usize) -> RangeInclusive<u64> {
-        // One thread cannot run while it copies the sink out.
+        // When only one thread is traced, it does not run while the sink is copied out. Its losses
+        // therefore never begin early.
         let is_early = self.early_losses.contains(&chunk) && self.chunks[chunk].tid.is_none();
         let first = chunk.saturating_sub(is_early.into());
         *self.window(first).start()..=*self.window(chunk).end()
     }
 }
 
-/// Names a chunk of [`Trace::buffers`].
+/// Identifies a chunk within a [`Trace`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ChunkId {
+    /// The index into [`Trace::buffers`].
     pub buffer: usize,
+    /// The index into that buffer's [`chunks`](Buffer::chunks).
     pub index: usize,
 }
 
+/// All the undecoded trace of an input.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
+    /// The trace units, in the order of their [`SourceId`]s.
     pub sources: Vec<TraceSource>,
+    /// The buffers that the trace was collected in.
     pub buffers: Vec<Buffer>,
+    /// The losses of trace that the recorder reported.
     pub losses: Vec<TraceLoss>,
-    /// Converts timestamps to the clock of the side-band records.
+    /// Converts trace timestamps to the clock of the side-band records.
     pub clock: Option<TraceClock>,
-    /// What ended a snapshot.
+    /// The trigger that ended a recording in snapshot mode.
     pub trigger: Option<Triggered>,
 }
 
 impl Trace {
+    /// Returns the source with this ID, which must come from this trace.
     pub fn source(&self, id: SourceId) -> &TraceSource {
         &self.sources[id.0]
     }
 
+    /// Returns the chunk with this ID, which must come from this trace.
     pub fn chunk(&self, id: ChunkId) -> &Chunk {
         &self.buffers[id.buffer].chunks[id.index]
     }
 
-    /// All chunks, oldest first, so that those of one source are in order.
+    /// Lists the chunks of all buffers, oldest first. The chunks of one buffer stay in their order.
     pub fn chunks(&self) -> Vec<ChunkId> {
         let mut chunks = Vec::with_capacity(self.buffers.iter().map(|it| it.chunks.len()).sum());
         for (buffer, Buffer { chunks: list, .. }) in self.buffers.iter().enumerate() {
@@ -153,6 +178,7 @@ impl Trace {
         chunks.into_iter().map(|(_, id)| id).collect()
     }
 
+    /// Returns the size of all the trace in bytes.
     pub fn bytes(&self) -> u64 {
         self.buffers.iter().flat_map(|buffer| &buffer.chunks).map(Chunk::bytes).sum()
     }

@@ -1,4 +1,4 @@
-//! What the user says about an input, beyond its path.
+//! The options with which an input is opened.
 
 mod raw;
 
@@ -15,33 +15,38 @@ pub use raw::{ElfFile, RawFraming, Register, trace_id};
 
 use crate::model::InputKind;
 
-/// The remedy for a path that is not an input of any kind.
+/// The remedy to show when a path is not an input of any known kind.
 pub(crate) const KINDS: &str = "name a capture, a perf.data file or a snapshot folder";
 
-/// What the user adds to an input.
+/// Where to find the code of an input, and facts that the input itself lacks or has wrong.
 #[derive(Clone, Debug, Default)]
 pub struct OpenOptions {
+    /// Files and folders in which to look for the device's binaries.
     pub symfs: Vec<PathBuf>,
+    /// The kernel's ELF file.
     pub vmlinux: Option<PathBuf>,
+    /// A copy of the device's `/proc/kallsyms`.
     pub kallsyms: Option<PathBuf>,
-    /// The folder that keeps the binaries pulled from devices.
+    /// The folder in which binaries pulled from devices are looked for and saved. Without one,
+    /// nothing is written.
     pub cache: Option<PathBuf>,
     /// perf's build-ID cache, which is usually `~/.debug`.
     pub perf_cache: Option<PathBuf>,
     /// The root of this host's file system, usually `/`. If a perf.data file was recorded on the
     /// running kernel, its symbols are then read from `/proc`, and its JIT maps from `/tmp`.
     pub host_root: Option<PathBuf>,
-    /// Trace IDs, each with the CPU that wrote it, where the input has them wrong.
+    /// Pairs of a trace ID and the CPU that used it. They override what the input says.
     pub trace_ids: Vec<(u8, u32)>,
-    /// The code of a raw dump, or more code for a snapshot.
+    /// The code of a raw dump, or additional code for a snapshot.
     pub elf: Vec<ElfFile>,
-    /// With any of these, a file of no known kind is a raw dump.
+    /// The trace units' registers. If any is given, a file of no known kind is read as a raw dump.
     pub registers: Vec<Register>,
+    /// How a raw dump is framed. If this is given, a file of no known kind is read as a raw dump.
     pub framing: Option<RawFraming>,
 }
 
 impl OpenOptions {
-    /// No images yet, and the places in which to look for them.
+    /// Checks the paths, and returns an empty set of images that will search them.
     pub fn images(&self) -> Result<Images, Failure> {
         for path in self.symfs.iter().chain(&self.vmlinux) {
             path.metadata().map_err(|error| Failure::file("read", path, &error))?;
@@ -50,7 +55,7 @@ impl OpenOptions {
             let bytes = Bytes::map(path).map_err(|error| Failure::file("read", path, &error))?;
             if Binary::parse(bytes, path.clone()).is_none() {
                 let remedy = "name the vmlinux of the kernel's build; a boot image has no symbols";
-                return Err(Failure::new(format!("{} is no ELF file", path.display()), remedy));
+                return Err(Failure::new(format!("{} is not an ELF file", path.display()), remedy));
             }
         }
         let mut search = ImageSearch::new(self.symfs.clone(), self.perf_cache.clone());
@@ -63,7 +68,8 @@ impl OpenOptions {
             images.add_symbol_text(KERNEL_PID, &text);
             if !images.has_symbols_in_text(KERNEL_PID) {
                 let cause = format!("{} lists no symbol with an address", path.display());
-                let remedy = "copy the device's /proc/kallsyms as root, since others read zeros";
+                let remedy =
+                    "copy the device's /proc/kallsyms as root; other users see every address as 0";
                 return Err(Failure::new(cause, remedy));
             }
         }
@@ -74,7 +80,8 @@ impl OpenOptions {
         !self.registers.is_empty() || self.framing.is_some()
     }
 
-    /// A flag that would be ignored is a mistake.
+    /// Fails if an option has no effect on this kind of input, since the user has then made a
+    /// mistake.
     pub(crate) fn check_used(&self, kind: InputKind) -> Result<(), Failure> {
         let flag = match kind {
             InputKind::RawDump => return Ok(()),

@@ -4,7 +4,8 @@ use coretrail_code::bytes::fields::{Endian, FieldReader};
 use coretrail_format::{Failure, text::Count};
 use rustc_hash::FxHashMap;
 
-/// A kernel has a few thousand events, with all its tracepoints.
+/// The most events that a file may describe. A kernel has a few thousand, including all its
+/// tracepoints.
 const MAX_EVENTS: usize = 16_384;
 
 /// The bits of `sample_type`.
@@ -26,11 +27,12 @@ pub(super) mod field {
     pub const IDENTIFIER: u64 = 1 << 16;
 }
 
+/// The fields of a `perf_event_attr` that are needed here.
 #[derive(Clone, Debug, Default)]
-pub(super) struct Attr {
+pub(super) struct EventAttr {
     pub pmu: u32,
     pub config: u64,
-    /// The period, or the frequency.
+    /// The sampling period, or the frequency if the `freq` flag is set.
     pub rate: u64,
     pub sample_type: u64,
     pub read_format: u64,
@@ -41,13 +43,16 @@ pub(super) struct Attr {
     pub name: Option<String>,
 }
 
-impl Attr {
-    /// Fields that an older, shorter attribute lacks are zero.
+impl EventAttr {
+    /// Parses an attribute. Fields that an older, shorter attribute does not have are zero.
     fn parse(mut fields: FieldReader<'_>) -> Option<Self> {
-        let (pmu, _size, config, rate) =
-            (fields.u32()?, fields.u32()?, fields.u64()?, fields.u64()?);
-        let (sample_type, read_format, flags) =
-            (fields.u64()?, fields.u64()?, bit_fields(&mut fields)?);
+        let pmu = fields.u32()?;
+        let _size = fields.u32()?;
+        let config = fields.u64()?;
+        let rate = fields.u64()?;
+        let sample_type = fields.u64()?;
+        let read_format = fields.u64()?;
+        let flags = bit_fields(&mut fields)?;
         let at = |offset: usize| {
             FieldReader::new(fields.rest.get(offset - 48..).unwrap_or_default(), fields.endian)
         };
@@ -77,12 +82,13 @@ impl Attr {
         self.flags & 1 << 10 != 0
     }
 
-    /// The event that perf opens only for its side-band records.
+    /// Returns whether this is the event that perf opens only to receive side-band records.
     pub fn is_dummy(&self) -> bool {
         (self.pmu, self.config) == (1, 9)
     }
 
-    /// The fields that end every record but a sample.
+    /// Returns the `sample_type` bits of the `sample_id` fields, which end every record except a
+    /// sample.
     fn trailer(&self) -> u64 {
         use field::*;
         let sample_id_all = self.flags & 1 << 18 != 0;
@@ -111,15 +117,15 @@ impl Attr {
     }
 }
 
-/// A word of C bit-fields, with the first in bit 0.
+/// Reads a word of C bit-fields, so that the first field is in bit 0 for either byte order.
 pub(super) fn bit_fields(fields: &mut FieldReader<'_>) -> Option<u64> {
     let word = fields.u64()?;
     Some(if fields.endian == Endian::Big { word.reverse_bits() } else { word })
 }
 
-/// Who wrote a record, and when, as far as it says.
+/// The `sample_id` fields of a record, which say where and when it was written.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Origin {
+pub(super) struct SampleId {
     pub thread: Option<(u32, u32)>,
     pub time: Option<u64>,
     pub id: Option<u64>,
@@ -128,27 +134,28 @@ pub(super) struct Origin {
 
 #[derive(Default)]
 pub(super) struct Events {
-    pub attrs: Vec<Attr>,
+    pub attrs: Vec<EventAttr>,
     pub by_id: FxHashMap<u64, usize>,
-    /// The CPU that each ID was opened on, from perf's index.
+    /// The CPU on which each event ID was opened, from perf's ID_INDEX record.
     pub cpu_of_id: FxHashMap<u64, u32>,
     unlisted: Option<usize>,
 }
 
 impl Events {
     pub fn add(&mut self, attr: FieldReader<'_>, ids: FieldReader<'_>) -> Option<()> {
-        self.attrs.push(Attr::parse(attr).filter(|_| self.attrs.len() <= MAX_EVENTS)?);
+        self.attrs.push(EventAttr::parse(attr).filter(|_| self.attrs.len() <= MAX_EVENTS)?);
         self.add_ids(self.attrs.len() - 1, ids);
         Some(())
     }
 
-    /// [`add`](Self::add) takes one event too many, so that this can tell.
+    /// Fails if the file has too many events. [`add`](Self::add) accepts one event more than the
+    /// limit, so that this check can see it.
     pub fn check_count(&self, file: &str) -> Result<(), Failure> {
         if self.attrs.len() <= MAX_EVENTS {
             return Ok(());
         }
         let cause = format!("{file} describes more than {} events", Count(MAX_EVENTS as u64));
-        Err(Failure::new(cause, "if the file is sound, record again with fewer events"))
+        Err(Failure::new(cause, "if the file is not damaged, record again with fewer events"))
     }
 
     fn add_ids(&mut self, attr: usize, mut ids: FieldReader<'_>) {
@@ -160,19 +167,20 @@ impl Events {
     pub fn with_id(&self, id: Option<u64>) -> Option<usize> {
         match id {
             _ if self.attrs.len() == 1 => Some(0),
-            // Records that the recorder made up have no ID.
+            // Records that the recorder synthesized have no ID.
             None | Some(0) => (!self.attrs.is_empty()).then_some(0),
             Some(id) => self.by_id.get(&id).copied(),
         }
     }
 
-    /// The event of a sample. Every event of a file keeps the ID in the same place.
+    /// Returns the event of a sample. All events of a file have the ID at the same position in
+    /// their samples.
     #[inline]
     pub fn of_sample(&mut self, sample: FieldReader<'_>) -> Option<usize> {
         self.of_known_sample(sample).or_else(|| self.unlisted())
     }
 
-    /// The event of a sample that [`Self::of_sample`] has seen.
+    /// Returns the event of a sample that [`Self::of_sample`] has already seen.
     #[inline]
     pub fn of_known_sample(&self, mut sample: FieldReader<'_>) -> Option<usize> {
         use field::*;
@@ -189,21 +197,23 @@ impl Events {
         self.with_id(id).or(self.unlisted)
     }
 
-    /// Stands for the events whose IDs the file does not list, if all events have one layout.
+    /// Returns a placeholder event for IDs that the file does not list. That is possible only if
+    /// the samples of all events have the same layout.
     fn unlisted(&mut self) -> Option<usize> {
-        let layout = |attr: &Attr| (attr.sample_type, attr.read_format, attr.user_registers);
+        let layout = |attr: &EventAttr| (attr.sample_type, attr.read_format, attr.user_registers);
         let first = self.attrs.first()?;
         if self.unlisted.is_none() && self.attrs.iter().all(|attr| layout(attr) == layout(first)) {
             self.unlisted = Some(self.attrs.len());
-            self.attrs.push(Attr { name: Some("[unknown event]".into()), ..first.clone() });
+            self.attrs.push(EventAttr { name: Some("[unknown event]".into()), ..first.clone() });
         }
         self.unlisted
     }
 
-    /// Takes the trailer off a record that is no sample.
-    pub fn origin(&self, record: &mut FieldReader<'_>) -> Option<Origin> {
+    /// Removes the `sample_id` fields from the end of a record that is not a sample, and returns
+    /// them.
+    pub fn sample_id(&self, record: &mut FieldReader<'_>) -> Option<SampleId> {
         use field::*;
-        let Some(first) = self.attrs.first() else { return Some(Origin::default()) };
+        let Some(first) = self.attrs.first() else { return Some(SampleId::default()) };
         let mut present = first.trailer();
         if present & IDENTIFIER != 0 {
             let id = FieldReader::new(record.rest.last_chunk::<8>()?, record.endian).u64();
@@ -215,19 +225,22 @@ impl Events {
         let mut word = |field: u64| if present & field != 0 { trailer.part(8) } else { None };
         let thread = word(TID).and_then(|mut ids| ids.u32().zip(ids.u32()));
         let time = word(TIME).and_then(|mut time| time.u64());
-        let (id, _, cpu, identifier) = (word(ID), word(STREAM_ID), word(CPU), word(IDENTIFIER));
+        let id = word(ID);
+        let _stream_id = word(STREAM_ID);
+        let cpu = word(CPU);
+        let identifier = word(IDENTIFIER);
         let id = id.or(identifier).and_then(|mut id| id.u64());
         let cpu = cpu.and_then(|mut cpu| cpu.u32()).or_else(|| self.cpu_of_id.get(&id?).copied());
-        Some(Origin { thread, time, id, cpu: cpu.filter(|&cpu| cpu != u32::MAX) })
+        Some(SampleId { thread, time, id, cpu: cpu.filter(|&cpu| cpu != u32::MAX) })
     }
 }
 
-/// Gives a record that has no time the moment after the latest so far. In a file without times,
-/// that is the order of the records.
+/// Assigns a time to each record that has none: one unit after the latest time so far. In a file
+/// without times, this keeps the records in their order.
 #[derive(Default)]
-pub(super) struct Clock(u64);
+pub(super) struct RecordClock(u64);
 
-impl Clock {
+impl RecordClock {
     #[inline]
     pub fn given(time: Option<u64>) -> Option<u64> {
         time.filter(|&time| time != u64::MAX)

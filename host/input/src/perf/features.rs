@@ -1,4 +1,4 @@
-//! Feature sections: what the recorder noted about the machine and the run.
+//! Reads the feature sections, in which the recorder describes the machine and the recording.
 
 use coretrail_code::{bytes::fields::FieldReader, images::KERNEL_IMAGE};
 use coretrail_format::{
@@ -19,29 +19,33 @@ const EVENT_DESC: u64 = 12;
 const CLOCK_DATA: u64 = 29;
 const HYBRID_TOPOLOGY: u64 = 30;
 
-/// The most that Linux can be built for.
+/// The most CPUs that Linux can be configured for.
 pub(super) const MAX_CPUS: u32 = 8192;
-/// Of a PMU or a sink, which is a file in sysfs. Each CPU gets a copy.
+/// The longest name of a PMU or a sink, which is a file name in sysfs. It needs a limit because
+/// each CPU gets a copy.
 pub(super) const MAX_NAME: usize = 255;
 
 #[derive(Default)]
-pub(super) struct Features {
+pub(super) struct FeatureSections {
     pub device: Device,
     pub session: Session,
     pub command_line: Vec<String>,
     pub build_ids: FxHashMap<String, Vec<u8>>,
-    /// In the pipe form, the descriptions of the events can come before the events.
+    /// The name and the IDs of each event. They are kept for later, because in the pipe form they
+    /// can come before the events.
     descriptions: Vec<(String, Vec<u64>)>,
 }
 
-impl Features {
-    /// `None` if the section is malformed.
+impl FeatureSections {
+    /// Reads one section. Returns `None` if it is malformed.
     pub fn read(&mut self, feature: u64, mut section: FieldReader<'_>) -> Option<()> {
         match feature {
             _ if section.rest.is_empty() => {}
             BUILD_ID => {
                 while !section.rest.is_empty() {
-                    let (_, misc, len) = (section.u32()?, section.u16()?, section.u16()?);
+                    let _type = section.u32()?;
+                    let misc = section.u16()?;
+                    let len = section.u16()?;
                     self.build_id(misc, section.part(u64::from(len).checked_sub(8)?)?)?;
                 }
             }
@@ -57,16 +61,19 @@ impl Features {
                 self.command_line = words.collect::<Option<_>>()?;
                 let command = self.command_line.iter().skip_while(|word| *word != "--").skip(1);
                 self.session.command = command.cloned().collect();
-                // simpleperf passes flags to its copy inside an app this way.
+                // When simpleperf profiles an app, the words after `--` are flags for its copy
+                // inside the app, not a command.
                 if self.session.command.first().is_some_and(|word| word.starts_with('-')) {
                     self.session.command.clear();
                 }
             }
             EVENT_DESC => {
-                let (count, attr_len) = (section.u32()?, section.u32()?);
+                let count = section.u32()?;
+                let attr_len = section.u32()?;
                 for _ in 0..count {
                     section.skip(attr_len.into())?;
-                    let (ids, name) = (section.u32()?, string(&mut section)?);
+                    let ids = section.u32()?;
+                    let name = string(&mut section)?;
                     let ids = (0..ids).map(|_| section.u64()).collect::<Option<_>>()?;
                     self.descriptions.push((name, ids));
                 }
@@ -89,9 +96,11 @@ impl Features {
 
     pub fn build_id(&mut self, misc: u16, mut record: FieldReader<'_>) -> Option<()> {
         const HAS_SIZE: u16 = 1 << 15;
-        let (_pid, id, path) = (record.u32()?, record.bytes(24)?, record.c_string()?);
+        let _pid = record.u32()?;
+        let id = record.bytes(24)?;
+        let path = record.c_string()?;
         let id = id.get(..if misc & HAS_SIZE != 0 { usize::from(id[20]).min(20) } else { 20 })?;
-        // perf files the kernel under the path of its vmlinux, if it found one.
+        // perf lists the kernel's build ID under the path of its vmlinux, if it found one.
         let is_vmlinux = misc & 7 == 1 && path.rsplit('/').next()?.starts_with("vmlinux");
         let path =
             if is_vmlinux || path.starts_with(KERNEL_IMAGE) { KERNEL_IMAGE.into() } else { path };
@@ -99,7 +108,7 @@ impl Features {
         Some(())
     }
 
-    /// Names the events, and adds IDs that only their descriptions have.
+    /// Names the events, and adds the IDs that appear only in their descriptions.
     pub fn describe(&self, events: &mut Events) {
         let in_order = self.descriptions.len() == events.attrs.len();
         for (index, (name, ids)) in self.descriptions.iter().enumerate() {

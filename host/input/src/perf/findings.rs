@@ -1,4 +1,4 @@
-//! What makes the reading of a perf.data file incomplete.
+//! The findings that say why the results from a perf.data file are incomplete.
 
 use std::collections::BTreeMap;
 
@@ -9,18 +9,18 @@ use coretrail_format::{
 };
 
 use super::{
-    batches::Survey,
+    batches::SampleScan,
     events::{Events, field::PERIOD},
-    header::Header,
-    stream::Stop,
+    header::FileHeader,
+    stream::StreamError,
 };
 use crate::model::{Samples, Trace};
 
 pub(super) const AGAIN: &str = "copy the file again from where it was recorded, or record again";
 
 pub(super) fn of_damage(
-    header: &Header,
-    stop: Option<Stop>,
+    header: &FileHeader,
+    stop: Option<StreamError>,
     malformed: u64,
     len: usize,
 ) -> Vec<Finding> {
@@ -31,16 +31,16 @@ pub(super) fn of_damage(
             format!("the recorder did not finish the file, so its records were recovered; {lacks}");
         let fix = "pass the binaries with --symfs; stop perf with SIGINT or SIGTERM, not SIGKILL";
         findings.push(Finding::new(FindingCode::CaptureTruncated, message, fix));
-    } else if header.cut || stop == Some(Stop::Cut) {
+    } else if header.cut || stop == Some(StreamError::Cut) {
         let message = format!("the file is cut short after {} bytes; {lacks}", Count(len as u64));
         findings.push(Finding::new(FindingCode::CaptureTruncated, message, AGAIN));
     }
     let mut faults = Vec::new();
     match stop {
-        Some(Stop::Damage(at)) if at == header.records.len() => {
-            faults.push("its compressed records break off".into())
+        Some(StreamError::Damage(at)) if at == header.records.len() => {
+            faults.push("its compressed records end too early".into())
         }
-        Some(Stop::Damage(at)) if !header.unfinished => {
+        Some(StreamError::Damage(at)) if !header.unfinished => {
             faults.push(format!(
                 "there is no record at byte {}, so the rest was not read",
                 Count((header.records_at + at) as u64)
@@ -61,9 +61,9 @@ pub(super) fn of_damage(
     findings
 }
 
-/// What was missed that no sampled event accounts for.
+/// Reports lost side-band records, samples without a period, and samples in virtual machines.
 pub(super) fn of_other_records(
-    samples: &Survey,
+    samples: &SampleScan,
     events: &Events,
     trace_pmu: Option<u32>,
 ) -> Vec<Finding> {
@@ -75,7 +75,7 @@ pub(super) fn of_other_records(
     let mut findings = Vec::new();
     if lost > 0 {
         let message = format!(
-            "the kernel dropped {}, so some code may be missing or put down to the wrong thread",
+            "the kernel dropped {}, so some code may be missing or attributed to the wrong thread",
             counted(lost, "record")
         );
         findings.push(Finding::new(
@@ -87,7 +87,7 @@ pub(super) fn of_other_records(
     let unweighted = events.attrs.iter().filter(|it| it.rate_is_frequency() && !it.has(PERIOD));
     for attr in unweighted.filter(|attr| !attr.is_dummy() && Some(attr.pmu) != trace_pmu) {
         let message = format!(
-            "the samples of {} hold no period, so each weighs 1, and is no count of the event",
+            "the samples of {} have no period, so each has weight 1, and their sum is not a count of the event",
             attr.name()
         );
         findings.push(Finding::new(
@@ -106,7 +106,7 @@ pub(super) fn of_other_records(
     findings
 }
 
-/// What the recorder left untraced, which the trace itself does not show.
+/// Reports code or threads that the recorder left untraced, which the trace itself does not show.
 pub(super) fn of_selection(
     command_line: &[String],
     trace: &Trace,
@@ -115,18 +115,19 @@ pub(super) fn of_selection(
     address_filter(command_line).map(Finding::filtered).or_else(|| untraced(trace, tasks))
 }
 
-/// The value of perf's `--filter` or simpleperf's `--addr-filter`.
+/// Returns the value of perf's `--filter` or simpleperf's `--addr-filter`.
 fn address_filter(command_line: &[String]) -> Option<&str> {
     let own = command_line.split(|word| word == "--").next()?;
     let mut values = own.iter().enumerate().filter_map(|(at, word)| {
         let rest = word.strip_prefix("--filter").or(word.strip_prefix("--addr-filter"))?;
         if rest.is_empty() { Some(own.get(at + 1)?.as_str()) } else { rest.strip_prefix('=') }
     });
-    // Tracepoints take the same flag.
+    // The same flag also sets filters on tracepoints, which have a different syntax.
     values.find(|value| ["filter ", "start ", "stop "].iter().any(|verb| value.starts_with(verb)))
 }
 
-/// `--per-thread` follows no new thread, and loses one that moves to a CPU beyond its sink.
+/// Reports the threads that a `--per-thread` recording missed. That mode does not follow new
+/// threads, and it loses a thread that moves to a CPU which is not connected to its sink.
 fn untraced(trace: &Trace, tasks: &Tasks) -> Option<Finding> {
     let mut latest = BTreeMap::new();
     for chunk in trace.buffers.iter().flat_map(|buffer| &buffer.chunks) {

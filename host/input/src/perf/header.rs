@@ -16,22 +16,24 @@ pub(crate) fn is_perf_data(bytes: &[u8]) -> bool {
         .any(|magic| bytes.starts_with(*magic))
 }
 
-pub(super) struct Header {
+pub(super) struct FileHeader {
     pub endian: Endian,
     pub records: Bytes,
     pub records_at: usize,
-    /// The numbered sections that follow the records. The pipe form has them as records.
+    /// The feature sections that follow the records, each with its number. In the pipe form they
+    /// are records instead.
     pub features: Vec<(u64, Bytes)>,
-    /// The recorder never came back to write the size of the records.
+    /// Whether the recorder ended before it wrote the size of the records into the header.
     pub unfinished: bool,
-    /// The header points past the end of the file.
+    /// Whether the header points past the end of the file.
     pub cut: bool,
 }
 
-impl Header {
-    /// `None` if the file ends, or makes no sense, before its first record.
+impl FileHeader {
+    /// Reads the header. Returns `None` if the file ends or is malformed before its first record.
     pub fn read(file: &Bytes, events: &mut Events) -> Option<Self> {
-        // The first version's magic reads the same in both byte orders, but the header is short.
+        // The magic number of the first version does not show the byte order. The header's size
+        // does, because it is a small number.
         let is_short = |&endian: &Endian| {
             FieldReader::new(file.get(8..).unwrap_or_default(), endian).u64() < Some(1 << 16)
         };
@@ -54,7 +56,7 @@ impl Header {
         }
 
         let entry_len = usize::try_from(fields.u64()?).ok().filter(|&len| len >= 64 + 16)?;
-        // Lists of IDs do not overlap, so together they fit in the file.
+        // The lists of IDs do not overlap, so together they cannot be larger than the file.
         let mut room = file.len();
         for entry in part(fields.u64()?, fields.u64()?)?.chunks_exact(entry_len) {
             let (attr, ids) = entry.split_at(entry_len - 16);
@@ -67,7 +69,8 @@ impl Header {
             )?;
         }
 
-        let (start, len) = (fields.u64()?, fields.u64()?);
+        let start = fields.u64()?;
+        let len = fields.u64()?;
         header.records_at = usize::try_from(start).ok()?;
         header.unfinished = len == 0;
         let Some(records) = part(start, len).filter(|_| len > 0) else {
@@ -92,8 +95,9 @@ impl Header {
     }
 }
 
-/// The bitmap is made of the recorder's `long`s, and nothing says how wide those were. perf always
-/// sets the bit of the host name.
+/// Lists the features that are present. The bitmap is an array of the recorder's `long` type, whose
+/// width the file does not give. perf always sets the bit for the host name, which shows whether
+/// the halves of each word are swapped.
 fn feature_bits(mut fields: FieldReader<'_>) -> Option<impl Iterator<Item = u64> + use<>> {
     let mut words = [fields.u64()?, fields.u64()?, fields.u64()?, fields.u64()?];
     if fields.endian == Endian::Big && words[0] & 1 << super::features::HOSTNAME == 0 {

@@ -1,4 +1,4 @@
-//! The kernel's mapping, and where its symbols and code come from.
+//! Works out the kernel's mapping, and finds its symbols and its code.
 
 use std::path::Path;
 
@@ -10,22 +10,27 @@ use coretrail_code::{
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::records::{KERNEL_PID, Map};
 
-use super::{features::Features, host::Host, sideband::NamedMap};
+use super::{features::FeatureSections, host::Host, named_map::NamedMap};
 
 /// No kernel has this much text before `_stext`.
 const MAX_HEAD: u64 = 16 << 20;
 
-/// Recorders disagree on this mapping. perf names a symbol in the path and puts its address where
-/// the offset belongs; before 3.10 the start is wrong; without privilege, all is 0.
-/// `lowest_sampled` bounds it when nothing else does, so that it covers no user address.
+/// Returns the kernel's mapping in one form, although recorders write it in different ways. perf
+/// appends a symbol's name to the path, and puts that symbol's address in the offset field. Before
+/// Linux 3.10, the start address is wrong. Without privilege, all values are 0.
+///
+/// If nothing else gives the start, `lowest_sampled` does, so that the mapping covers no user
+/// address.
 pub(super) fn map(
     recorded: Option<NamedMap>,
     lowest_sampled: Option<u64>,
-    features: &Features,
+    features: &FeatureSections,
     images: &mut Images,
 ) -> Option<Map> {
     let NamedMap { map, path, build_id, .. } = recorded.or_else(|| {
-        let (map, path, build_id) = (Map::default(), KERNEL_IMAGE.into(), Vec::new());
+        let map = Map::default();
+        let path = KERNEL_IMAGE.into();
+        let build_id = Vec::new();
         lowest_sampled.map(|_| NamedMap { map, path, build_id, protection: 0 })
     })?;
     let symbol = path.strip_prefix(KERNEL_IMAGE).unwrap_or_default();
@@ -48,15 +53,16 @@ pub(super) fn map(
     Some(Map { time: 0, pid: KERNEL_PID, start, len: end - start, file_offset: 0, image: image.0 })
 }
 
-/// Looks for the kernel's symbols: in perf's cache, under `--symfs`, and in the running kernel if
-/// that is the one recorded.
+/// Looks for the kernel's symbols in perf's cache, then under `--symfs`, and then in the host's
+/// running kernel if that is the one that was recorded.
 pub(super) fn find_kallsyms(
     kernel: ImageId,
-    features: &Features,
+    features: &FeatureSections,
     host: Option<Host<'_>>,
     images: &mut Images,
 ) {
-    let (search, build_id) = (images.search(), &images.get(kernel).build_id);
+    let search = images.search();
+    let build_id = &images.get(kernel).build_id;
     let running = || host?.kallsyms(build_id, &features.device);
     let saved = search.saved(build_id, "kallsyms");
     let copied = || search.file("/proc/kallsyms").filter(|text| !text.is_empty());
@@ -65,7 +71,7 @@ pub(super) fn find_kallsyms(
     }
 }
 
-/// `perf record --kcore` saves the running kernel's text and symbols beside the records.
+/// Reads the kernel's text and symbols that `perf record --kcore` saved beside the records.
 pub(super) fn read_kcore(folder: &Path, maps: &[Map], images: &mut Images) {
     if let Ok(text) = Bytes::map(&folder.join("kallsyms")) {
         images.add_symbol_text(KERNEL_PID, &text);

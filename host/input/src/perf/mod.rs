@@ -1,7 +1,8 @@
-//! perf.data, as Linux perf and simpleperf write it: a file, a pipe's bytes, or a folder.
+//! Reads perf.data as Linux perf and simpleperf write it: as a file, in the pipe form, or as a
+//! folder.
 //!
-//! One pass reads the records. Maps, chunks and stacks are put together afterwards, since build
-//! IDs, trace IDs and symbols can come after the records that need them.
+//! One pass reads all records. Mappings, chunks and stacks are put together afterwards, because
+//! build IDs, trace IDs and symbols can come after the records that need them.
 
 mod batches;
 mod events;
@@ -10,6 +11,7 @@ mod findings;
 mod header;
 mod host;
 mod kernel;
+mod named_map;
 mod ring;
 mod samples;
 mod sideband;
@@ -34,16 +36,16 @@ use coretrail_code::{
 use coretrail_decode::ImageId;
 use coretrail_format::{Failure, Finding, FindingCode, records::KERNEL_PID};
 
-use batches::Survey;
-use events::{Clock, Events, Origin};
-use features::Features;
+use batches::SampleScan;
+use events::{Events, RecordClock, SampleId};
+use features::FeatureSections;
 use findings::AGAIN;
-use header::Header;
+use header::FileHeader;
 pub(super) use header::is_perf_data;
 use host::Host;
 use sideband::SidebandReader;
 use simpleperf::Simpleperf;
-use stream::{Record, Stop, kind};
+use stream::{PerfRecord, StreamError, kind};
 use trace::TraceReader;
 
 use crate::{
@@ -52,7 +54,8 @@ use crate::{
     progress::{Meter, ProgressFn},
 };
 
-/// `folder` is given if the file is the `data` of a folder, as `--threads` and `--kcore` make.
+/// Reads a recording. `folder` is given if `file` is the `data` file of a folder, which perf
+/// creates with `--threads` or `--kcore`.
 pub(super) fn read(
     name: &str,
     file: &Bytes,
@@ -61,11 +64,11 @@ pub(super) fn read(
     options: &OpenOptions,
     progress: ProgressFn<'_>,
 ) -> Result<Input, Failure> {
-    let mut reader = Reader::new(images);
+    let mut reader = PerfReader::new(images);
     let no_events = || {
         Failure::new(format!("{name} is a perf.data file whose header is cut or damaged"), AGAIN)
     };
-    let header = Header::read(file, &mut reader.events);
+    let header = FileHeader::read(file, &mut reader.events);
     reader.events.check_count(name)?;
     let header = header.ok_or_else(no_events)?;
     let endian = header.endian;
@@ -78,7 +81,7 @@ pub(super) fn read(
     let is_simpleperf = |program: &String| program.contains("simpleperf");
     reader.simpleperf.wrote_it |= reader.features.command_line.first().is_some_and(is_simpleperf);
     reader.samples.reader.callers_are_adjusted = reader.simpleperf.wrote_it;
-    reader.trace.allowance = reader.simpleperf.wrote_it.then(|| UnpackBudget::of_records(file));
+    reader.trace.budget = reader.simpleperf.wrote_it.then(|| UnpackBudget::of_records(file));
 
     let mut meter = Meter::reading(progress, header.records.len());
     let mut stop = reader.walk(&header.records, endian, &mut meter).err();
@@ -87,8 +90,9 @@ pub(super) fn read(
         meter = Meter::reading(progress, stream.len());
         stop = stop.or(reader.walk(&stream, endian, &mut meter).err());
     }
-    if let Some(Stop::Refused(why)) = reader.trace.refusal.map(Stop::Refused).or(stop) {
-        let remedy = "if the file is sound, record again without compression (-z)";
+    if let Some(StreamError::Refused(why)) = reader.trace.refusal.map(StreamError::Refused).or(stop)
+    {
+        let remedy = "if the file is not damaged, record again without compression (-z)";
         return Err(Failure::new(format!("the compressed data in {name} {why}"), remedy));
     }
     reader.events.check_count(name)?;
@@ -101,34 +105,39 @@ pub(super) fn read(
     Ok(reader.finish(folder, host, endian))
 }
 
-struct Reader {
+struct PerfReader {
     input: Input,
     events: Events,
-    features: Features,
+    features: FeatureSections,
     simpleperf: Simpleperf,
-    clock: Clock,
+    clock: RecordClock,
     sideband: SidebandReader,
-    samples: Survey,
+    samples: SampleScan,
     trace: TraceReader,
     malformed: u64,
 }
 
-impl Reader {
+impl PerfReader {
     fn new(images: Images) -> Self {
         Self {
             input: Input::new(InputKind::PerfData, images),
             events: Events::default(),
-            features: Features::default(),
+            features: FeatureSections::default(),
             simpleperf: Simpleperf::default(),
-            clock: Clock::default(),
+            clock: RecordClock::default(),
             sideband: SidebandReader::default(),
-            samples: Survey::default(),
+            samples: SampleScan::default(),
             trace: TraceReader::default(),
             malformed: 0,
         }
     }
 
-    fn walk(&mut self, stream: &Bytes, endian: Endian, meter: &mut Meter<'_>) -> Result<(), Stop> {
+    fn walk(
+        &mut self,
+        stream: &Bytes,
+        endian: Endian,
+        meter: &mut Meter<'_>,
+    ) -> Result<(), StreamError> {
         stream::walk(stream, endian, &mut |record| {
             meter.add(record.extent().len());
             let read = match record.kind {
@@ -163,19 +172,21 @@ impl Reader {
         }
     }
 
-    fn kernel_record(&mut self, mut record: Record<'_>) -> Option<()> {
+    fn kernel_record(&mut self, mut record: PerfRecord<'_>) -> Option<()> {
         let whole = record.body;
-        let origin = self.events.origin(&mut record.body).unwrap_or_default();
-        let (mut body, time) = (record.body, self.clock.at(origin.time));
+        let sample_id = self.events.sample_id(&mut record.body).unwrap_or_default();
+        let mut body = record.body;
+        let time = self.clock.at(sample_id.time);
         let missed = |id| self.events.with_id(id).unwrap_or(0);
         match record.kind {
             kind::LOST => {
                 let missed = self.samples.missed.entry(missed(body.u64())).or_default();
                 missed.records = missed.records.saturating_add(body.u64()?);
             }
-            // With the flag, a BPF filter dropped them on purpose.
+            // If this flag is set, a BPF filter dropped the samples on purpose, so they are not a
+            // loss.
             kind::LOST_SAMPLES if record.misc & 1 << 15 == 0 => {
-                let missed = self.samples.missed.entry(missed(origin.id)).or_default();
+                let missed = self.samples.missed.entry(missed(sample_id.id)).or_default();
                 missed.samples = missed.samples.saturating_add(body.u64()?);
             }
             kind::THROTTLE => {
@@ -183,15 +194,15 @@ impl Reader {
                 self.samples.missed.entry(missed(body.u64())).or_default().throttled += 1;
             }
             kind::CALLCHAIN_DEFERRED => {
-                self.samples.deferred_chain(&Record { body: whole, ..record }, body)?
+                self.samples.deferred_chain(&PerfRecord { body: whole, ..record }, body)?
             }
-            kind::AUX | kind::AUX_OUTPUT_HW_ID => self.trace.read(&record, origin, time)?,
-            _ => self.sideband.read(&record, origin, time)?,
+            kind::AUX | kind::AUX_OUTPUT_HW_ID => self.trace.read(&record, sample_id, time)?,
+            _ => self.sideband.read(&record, sample_id, time)?,
         }
         Some(())
     }
 
-    fn perf_record(&mut self, record: &Record<'_>) -> Option<()> {
+    fn perf_record(&mut self, record: &PerfRecord<'_>) -> Option<()> {
         let mut body = record.body;
         match record.kind {
             kind::HEADER_ATTR => {
@@ -219,13 +230,15 @@ impl Reader {
             }
             kind::ID_INDEX => {
                 for _ in 0..body.u64()? {
-                    let (id, _index, cpu, _tid) =
-                        (body.u64()?, body.u64()?, body.u64()?, body.u64()?);
+                    let id = body.u64()?;
+                    let _index = body.u64()?;
+                    let cpu = body.u64()?;
+                    let _tid = body.u64()?;
                     self.events.cpu_of_id.insert(id, cpu as u32);
                 }
             }
             kind::AUXTRACE_INFO | kind::AUXTRACE | kind::TIME_CONV => {
-                self.trace.read(record, Origin::default(), self.clock.at(None))?;
+                self.trace.read(record, SampleId::default(), self.clock.at(None))?;
             }
             _ => {}
         }
@@ -293,8 +306,8 @@ impl Reader {
     }
 }
 
-/// From `-e cs_etm/@tmc_etr0/`.
-fn named_sink(features: &Features) -> Option<&str> {
+/// Returns the sink that the recorder's command line names, as in `-e cs_etm/@tmc_etr0/`.
+fn named_sink(features: &FeatureSections) -> Option<&str> {
     let event = features.command_line.iter().find(|word| word.contains("cs_etm/"))?;
     event
         .split_once('@')?

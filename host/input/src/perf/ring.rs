@@ -1,5 +1,7 @@
-//! One AUX ring: the kernel's AUX records say where each burst of trace lies, and the recorder's
-//! AUXTRACE records hold stretches of the ring, cut elsewhere and padded.
+//! Reassembles the trace of one AUX ring.
+//!
+//! The kernel's AUX records say where each piece of trace lies in the ring. The recorder's AUXTRACE
+//! records hold the ring's bytes, but they are cut at other offsets and padded.
 
 use std::ops::Range;
 
@@ -11,9 +13,9 @@ const PARTIAL: u64 = 4;
 const COLLISION: u64 = 8;
 const FORMAT_RAW: u64 = 0x100;
 
-/// An AUX record.
+/// An AUX record, in which the kernel announces a piece of trace.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Burst {
+pub(super) struct AuxRecord {
     pub offset: u64,
     pub len: u64,
     pub flags: u64,
@@ -21,7 +23,7 @@ pub(super) struct Burst {
     pub cpu: Option<u32>,
 }
 
-impl Burst {
+impl AuxRecord {
     pub fn is_raw(&self) -> bool {
         self.flags & 0xff00 == FORMAT_RAW
     }
@@ -34,7 +36,8 @@ impl Burst {
         self.flags & TRUNCATED != 0
     }
 
-    /// In snapshot mode, the offset is where the data ends.
+    /// Returns the offsets of the trace in the ring. In snapshot mode, the record's offset is where
+    /// the trace ends.
     fn range(&self) -> Range<u64> {
         match self.flags & OVERWRITE {
             0 => self.offset..self.offset.saturating_add(self.len),
@@ -43,90 +46,95 @@ impl Burst {
     }
 }
 
-/// An AUXTRACE record.
-pub(super) struct Saved {
+/// An AUXTRACE record, in which the recorder saved bytes of the ring.
+pub(super) struct AuxtraceRecord {
     pub offset: u64,
     pub bytes: Bytes,
     pub time: u64,
 }
 
-impl Saved {
+impl AuxtraceRecord {
     fn end(&self) -> u64 {
         self.offset.saturating_add(self.bytes.len() as u64)
     }
 }
 
-/// Consecutive bytes of one burst; none if it was empty or is not in the file.
-pub(super) struct Stretch {
-    pub burst: Burst,
+/// Consecutive bytes of the trace that one AUX record announces. It has no bytes if that trace was
+/// empty or is not in the file.
+pub(super) struct AuxSegment {
+    pub aux: AuxRecord,
     pub parts: Vec<Bytes>,
-    /// Bytes just before these that the file should hold, and does not.
+    /// How many bytes just before these were announced but are not in the file.
     pub missing: u64,
 }
 
 #[derive(Default)]
-pub(super) struct Ring {
-    pub bursts: Vec<Burst>,
-    pub saved: Vec<Saved>,
+pub(super) struct AuxRing {
+    pub aux_records: Vec<AuxRecord>,
+    pub saved: Vec<AuxtraceRecord>,
 }
 
-impl Ring {
-    /// The ring's trace, oldest first.
-    pub fn stretches(mut self) -> Vec<Stretch> {
+impl AuxRing {
+    /// Returns the ring's trace, oldest first.
+    pub fn segments(mut self) -> Vec<AuxSegment> {
         self.saved.sort_by_key(|saved| saved.offset);
-        self.bursts.sort_by_key(|burst| (burst.range().start, burst.time));
-        let mut stretches = Vec::new();
+        self.aux_records.sort_by_key(|aux| (aux.range().start, aux.time));
+        let mut segments = Vec::new();
         let mut done = 0;
-        for &burst in &self.bursts {
-            let range = burst.range();
-            self.unannounced(done..range.start, burst, &mut stretches);
-            // A burst never repeats bytes, so the work is bounded by the size of the file.
-            self.gather(range.start.max(done).min(range.end)..range.end, burst, &mut stretches);
+        for &aux in &self.aux_records {
+            let range = aux.range();
+            self.unannounced(done..range.start, aux, &mut segments);
+            // Bytes that an earlier AUX record covered are not used again, so the work is bounded
+            // by the size of the file.
+            self.gather(range.start.max(done).min(range.end)..range.end, aux, &mut segments);
             done = done.max(range.end);
         }
         self.unannounced(
             done..u64::MAX,
-            self.bursts.last().copied().unwrap_or_default(),
-            &mut stretches,
+            self.aux_records.last().copied().unwrap_or_default(),
+            &mut segments,
         );
-        stretches
+        segments
     }
 
-    fn gather(&self, range: Range<u64>, burst: Burst, stretches: &mut Vec<Stretch>) {
-        let (mut at, mut stretch) = (range.start, Stretch { burst, parts: Vec::new(), missing: 0 });
+    fn gather(&self, range: Range<u64>, aux: AuxRecord, segments: &mut Vec<AuxSegment>) {
+        let mut at = range.start;
+        let mut segment = AuxSegment { aux, parts: Vec::new(), missing: 0 };
         for (_, start, part) in self.parts(range.clone()) {
-            if start > at && !stretch.parts.is_empty() {
-                stretches.push(std::mem::replace(
-                    &mut stretch,
-                    Stretch { burst, parts: Vec::new(), missing: 0 },
+            if start > at && !segment.parts.is_empty() {
+                segments.push(std::mem::replace(
+                    &mut segment,
+                    AuxSegment { aux, parts: Vec::new(), missing: 0 },
                 ));
             }
-            stretch.missing += start - at;
+            segment.missing += start - at;
             at = start + part.len() as u64;
-            stretch.parts.push(part);
+            segment.parts.push(part);
         }
-        stretches.push(stretch);
+        segments.push(segment);
         if at < range.end {
-            stretches.push(Stretch { burst, parts: Vec::new(), missing: range.end - at });
+            segments.push(AuxSegment { aux, parts: Vec::new(), missing: range.end - at });
         }
     }
 
-    /// Bytes whose AUX record was lost, or never written, are still trace. Padding is not.
-    fn unannounced(&self, range: Range<u64>, near: Burst, stretches: &mut Vec<Stretch>) {
-        // A snapshot holds the whole ring, whose unannounced part is stale.
+    /// Adds the bytes in `range` that no AUX record announces. They are still trace if their record
+    /// was lost or never written. Padding is left out.
+    fn unannounced(&self, range: Range<u64>, near: AuxRecord, segments: &mut Vec<AuxSegment>) {
+        // A snapshot holds the whole ring, and the part that is not announced is stale.
         if near.flags & OVERWRITE != 0 {
             return;
         }
         for (saved, _, part) in self.parts(range) {
             if part.len() >= 16 && part.iter().any(|&byte| byte != part[0] && byte != 0) {
-                let burst = Burst { flags: near.flags & FORMAT_RAW, time: saved.time, ..near };
-                stretches.push(Stretch { burst, parts: vec![part], missing: 0 });
+                let aux = AuxRecord { flags: near.flags & FORMAT_RAW, time: saved.time, ..near };
+                segments.push(AuxSegment { aux, parts: vec![part], missing: 0 });
             }
         }
     }
 
-    /// The saved bytes within `range`, each with its offset. Of two that overlap, the later wins.
-    fn parts(&self, range: Range<u64>) -> impl Iterator<Item = (&Saved, u64, Bytes)> {
+    /// Lists the saved bytes within `range`, each part with its offset. Where two records overlap,
+    /// the later one is used.
+    fn parts(&self, range: Range<u64>) -> impl Iterator<Item = (&AuxtraceRecord, u64, Bytes)> {
         let first =
             self.saved.partition_point(|saved| saved.offset <= range.start).saturating_sub(1);
         let next_starts =
@@ -147,20 +155,20 @@ impl Ring {
 mod tests {
     use super::*;
 
-    fn cut(bursts: &[(u64, u64, u64)], saved: &[Range<u8>]) -> Vec<(Vec<u8>, u64)> {
-        let burst = |&(offset, len, flags)| Burst { offset, len, flags, ..Burst::default() };
-        let save = |range: &Range<u8>| Saved {
+    fn cut(aux_records: &[(u64, u64, u64)], saved: &[Range<u8>]) -> Vec<(Vec<u8>, u64)> {
+        let aux = |&(offset, len, flags)| AuxRecord { offset, len, flags, ..AuxRecord::default() };
+        let save = |range: &Range<u8>| AuxtraceRecord {
             offset: range.start.into(),
             bytes: range.clone().collect::<Vec<_>>().into(),
             time: 0,
         };
-        let ring = Ring {
-            bursts: bursts.iter().map(burst).collect(),
+        let ring = AuxRing {
+            aux_records: aux_records.iter().map(aux).collect(),
             saved: saved.iter().map(save).collect(),
         };
         let bytes =
-            |stretch: &Stretch| stretch.parts.iter().flat_map(|part| part.to_vec()).collect();
-        ring.stretches().iter().map(|stretch| (bytes(stretch), stretch.missing)).collect()
+            |segment: &AuxSegment| segment.parts.iter().flat_map(|part| part.to_vec()).collect();
+        ring.segments().iter().map(|segment| (bytes(segment), segment.missing)).collect()
     }
 
     fn bytes(range: Range<u8>) -> Vec<u8> {
@@ -168,13 +176,13 @@ mod tests {
     }
 
     #[test]
-    fn bursts_are_cut_from_padded_and_split_payloads() {
+    fn aux_records_are_cut_from_padded_and_split_payloads() {
         let found = cut(&[(0, 10, 0), (10, 30, 0)], &[0..24, 20..48]);
         assert_eq!(found, [(bytes(0..10), 0), (bytes(10..40), 0)]);
     }
 
     #[test]
-    fn holes_split_a_burst_and_are_counted() {
+    fn holes_split_an_aux_record_and_are_counted() {
         let found = cut(&[(0, 100, 0)], &[0..16, 48..64]);
         assert_eq!(found, [(bytes(0..16), 0), (bytes(48..64), 32), (vec![], 36)]);
     }

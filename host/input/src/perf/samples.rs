@@ -10,12 +10,13 @@ use coretrail_decode::Address;
 use rustc_hash::FxHashMap;
 
 use super::{
-    events::{Attr, Events, bit_fields, field::*},
-    stream::Record,
+    events::{EventAttr, Events, bit_fields, field::*},
+    stream::PerfRecord,
 };
 use crate::model::{DecodedSamples, EventId, Sample, SampledBranch};
 
-/// Markers in a call chain, which say whose frames follow.
+/// Values from this one up are not addresses but markers in a call chain. They say whose frames
+/// follow.
 const CONTEXT_MAX: u64 = -4095_i64 as u64;
 const CONTEXT_KERNEL: u64 = -128_i64 as u64;
 const CONTEXT_USER_DEFERRED: u64 = -640_i64 as u64;
@@ -23,8 +24,8 @@ const CONTEXT_USER_DEFERRED: u64 = -640_i64 as u64;
 const MAX_STACK: usize = 127;
 
 /// A sample's user registers and the top of its user stack.
-pub(super) struct Copied {
-    /// One, or one for each event of a group.
+pub(super) struct CopiedStack {
+    /// The samples that share this copy. There is one, or one for each event of a group.
     pub samples: Range<usize>,
     pub is_64_bit: bool,
     pub register_mask: u64,
@@ -34,25 +35,27 @@ pub(super) struct Copied {
 
 #[derive(Default)]
 pub(super) struct SampleReader {
-    /// A sample's event is an index of [`Events::attrs`].
+    /// The samples so far. Their event IDs are indices into [`Events::attrs`].
     pub batch: DecodedSamples,
-    /// simpleperf moves each return address back into its call, which reports would do again.
+    /// Whether return addresses were moved back into their call instructions, as simpleperf does.
+    /// That has to be undone, because reports do it again.
     pub callers_are_adjusted: bool,
-    pub copied: Vec<Copied>,
+    pub copied: Vec<CopiedStack>,
     pub lowest_kernel_address: Option<u64>,
     pub in_guests: u64,
     stack: SampledStack,
-    /// The last count of each ID, where a group's leader samples for all.
+    /// The last count of each event ID, for groups whose leader takes the samples for all members.
     pub counts: FxHashMap<u64, u64>,
-    /// Samples whose user frames come later, by the cookie of those.
+    /// The samples whose user frames come in a later record, by the cookie of that record.
     pub deferred: FxHashMap<u64, Vec<usize>>,
 }
 
 impl SampleReader {
-    /// `clock` turns the record's time, if it has one, into the sample's.
+    /// Reads one sample record. `clock` gets the record's time, if it has one, and returns the time
+    /// for the sample.
     pub fn read(
         &mut self,
-        record: &Record<'_>,
+        record: &PerfRecord<'_>,
         event: usize,
         events: &Events,
         clock: impl FnOnce(Option<u64>) -> u64,
@@ -87,10 +90,11 @@ impl SampleReader {
         // simpleperf may have unwound the copy itself.
         let is_unwound = self.stack.frames.len() > self.stack.kernel_frames + 1;
         let wants_link = !attr.has(STACK_USER) && attr.has(CALLCHAIN) && !self.callers_are_adjusted;
-        // Without IDs, the samples belong to one unknown thread.
+        // Samples without thread IDs are all attributed to one unknown thread.
         let (pid, tid) = thread.unwrap_or((u32::MAX - 1, u32::MAX - 1));
         let stack = self.batch.intern(&self.stack);
-        let (time, branches) = (clock(time), first_branch..self.batch.branches.len() as u32);
+        let time = clock(time);
+        let branches = first_branch..self.batch.branches.len() as u32;
         let sample =
             Sample { time, period, pid, tid, cpu, event: EventId(event as u32), stack, branches };
         match members {
@@ -110,10 +114,12 @@ impl SampleReader {
         Some(())
     }
 
-    /// The events that counted since the last sample, and by how much, if the counts have IDs.
+    /// Reads the counts in a sample. If they are a group's and have IDs, it returns each event that
+    /// counted since the last sample, and by how much. The outer `None` means that the record is
+    /// malformed.
     fn group(
         &mut self,
-        attr: &Attr,
+        attr: &EventAttr,
         body: &mut FieldReader<'_>,
         events: &Events,
     ) -> Option<Option<Vec<(u32, u64)>>> {
@@ -140,7 +146,7 @@ impl SampleReader {
         Some((id == 1 && group == 1).then_some(members))
     }
 
-    fn branches(&mut self, attr: &Attr, body: &mut FieldReader<'_>) -> Option<()> {
+    fn branches(&mut self, attr: &EventAttr, body: &mut FieldReader<'_>) -> Option<()> {
         let [has_index, has_counters] = [17, 19].map(|bit| attr.branch_sample_type >> bit & 1);
         let count = body.u64()?;
         body.skip(has_index * 8)?;
@@ -159,10 +165,10 @@ impl SampleReader {
         body.skip(has_counters * count * 8)
     }
 
-    /// Fills `self.stack`, and returns the cookie of user frames that were deferred.
+    /// Fills `self.stack`. If the user frames were deferred, it returns their cookie.
     fn chain(
         &mut self,
-        attr: &Attr,
+        attr: &EventAttr,
         misc: u16,
         ip: u64,
         mut chain: FieldReader<'_>,
@@ -170,23 +176,28 @@ impl SampleReader {
         let SampledStack { frames, kernel_frames, cut } = &mut self.stack;
         let mut in_kernel = misc & 7 == 1;
         frames.clear();
-        // A guest's addresses would be named by the host's maps.
+        // A guest's addresses are dropped, because the host's mappings would give them wrong names.
         if matches!(misc & 7, 4 | 5) {
             self.in_guests += 1;
             frames.push(Address(0));
-            (*kernel_frames, *cut) = (0, false);
+            *kernel_frames = 0;
+            *cut = false;
             return None;
         }
         frames.push(Address(ip));
         *kernel_frames = usize::from(in_kernel);
-        let (mut is_caller, mut depth, mut cookie) = (false, 0, None);
+        let mut is_caller = false;
+        let mut depth = 0;
+        let mut cookie = None;
         while let Some(address) = chain.u64() {
             if address == CONTEXT_USER_DEFERRED {
                 cookie = chain.u64();
             } else if address >= CONTEXT_MAX {
-                (in_kernel, is_caller) = (address == CONTEXT_KERNEL, false);
+                in_kernel = address == CONTEXT_KERNEL;
+                is_caller = false;
             } else {
-                // The chain starts with the sampled address again, or with where the sample skidded to.
+                // The first entry of the chain repeats the sampled address, or gives the address
+                // that the sample skidded to.
                 let repeats_ip = depth == 0
                     && (address == ip
                         || !self.callers_are_adjusted && in_kernel == (*kernel_frames == 1));
@@ -196,7 +207,8 @@ impl SampleReader {
                     let is_adjusted = is_caller && self.callers_are_adjusted;
                     frames.push(Address(if is_adjusted { (address & !1) + 2 } else { address }));
                 }
-                (is_caller, depth) = (true, depth + 1);
+                is_caller = true;
+                depth = depth + 1;
             }
         }
         let limit = if attr.max_stack == 0 { MAX_STACK } else { attr.max_stack.into() };
@@ -212,7 +224,8 @@ impl SampleReader {
 
     /// Adds the user frames that the kernel collected on its way back to user code.
     pub fn deferred_chain(&mut self, mut body: FieldReader<'_>) -> Option<()> {
-        let (cookie, mut chain) = (body.u64()?, array(&mut body, 8)?);
+        let cookie = body.u64()?;
+        let mut chain = array(&mut body, 8)?;
         let user = std::iter::from_fn(|| chain.u64()).filter(|&address| address < CONTEXT_MAX);
         let user: Vec<Address> = user.map(Address).collect();
         for sample in self.deferred.remove(&cookie).unwrap_or_default() {
@@ -228,7 +241,7 @@ impl SampleReader {
     }
 }
 
-/// A count, and that many items.
+/// Reads a count, and then that many items.
 fn array<'a>(body: &mut FieldReader<'a>, item_len: u64) -> Option<FieldReader<'a>> {
     let count = body.u64()?;
     body.part(count.checked_mul(item_len)?)
@@ -236,10 +249,10 @@ fn array<'a>(body: &mut FieldReader<'a>, item_len: u64) -> Option<FieldReader<'a
 
 fn copied(
     samples: Range<usize>,
-    attr: &Attr,
+    attr: &EventAttr,
     mut body: FieldReader<'_>,
     stream: &Bytes,
-) -> Option<Copied> {
+) -> Option<CopiedStack> {
     let abi = body.u64().filter(|&abi| abi != 0)?;
     let registers = stream.share(body.bytes(u64::from(attr.user_registers.count_ones()) * 8)?);
     let mut stack = None;
@@ -247,7 +260,7 @@ fn copied(
         let mut room = array(&mut body, 1).filter(|room| !room.rest.is_empty())?;
         stack = Some(stream.share(room.bytes(body.u64()?)?));
     }
-    Some(Copied {
+    Some(CopiedStack {
         samples,
         is_64_bit: abi == 2,
         register_mask: attr.user_registers,

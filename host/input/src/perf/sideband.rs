@@ -1,4 +1,4 @@
-//! Maps, threads and context switches.
+//! Reads the records about mappings, threads and context switches.
 
 use coretrail_code::{
     bytes::fields::FieldReader,
@@ -10,25 +10,18 @@ use coretrail_format::records::{Comm, Fork, KERNEL_PID, Map, Sideband, Switch, T
 use rustc_hash::FxHashMap;
 
 use super::{
-    events::Origin,
-    features::Features,
+    events::SampleId,
+    features::FeatureSections,
+    named_map::NamedMap,
     simpleperf::Simpleperf,
-    stream::{Record, kind},
+    stream::{PerfRecord, kind},
 };
 
-/// One flag bit, whose meaning depends on the record: a data mapping, an `exec`, a fork that perf
-/// made up, or a switch away.
+/// A flag whose meaning depends on the type of record. It marks a mapping of data, an `exec`, a
+/// fork that perf synthesized, or a switch out.
 const MISC_VARIANT: u16 = 1 << 13;
 const MISC_BUILD_ID: u16 = 1 << 14;
 const PROT_EXEC: u32 = 4;
-
-/// A mapping whose image is chosen once every build ID has been read.
-pub(super) struct NamedMap {
-    pub map: Map,
-    pub path: String,
-    pub build_id: Vec<u8>,
-    pub protection: u32,
-}
 
 #[derive(Default)]
 pub(super) struct SidebandReader {
@@ -36,41 +29,51 @@ pub(super) struct SidebandReader {
     maps: Vec<NamedMap>,
     /// BPF programs and trampolines, with their names.
     kernel_code: Vec<(Map, String)>,
-    /// The kernel's own mapping, which needs mending.
+    /// The kernel's own mapping, which has to be corrected before it is used.
     pub kernel: Option<NamedMap>,
 }
 
 impl SidebandReader {
-    pub fn read(&mut self, record: &Record<'_>, origin: Origin, time: u64) -> Option<()> {
-        let (mut body, variant) = (record.body, record.misc & MISC_VARIANT != 0);
+    pub fn read(&mut self, record: &PerfRecord<'_>, sample_id: SampleId, time: u64) -> Option<()> {
+        let mut body = record.body;
+        let variant = record.misc & MISC_VARIANT != 0;
         match record.kind {
             kind::MMAP | kind::MMAP2 => self.map(record, body, time)?,
             kind::COMM => {
-                let (pid, tid, name) = (body.u32()?, body.u32()?, body.c_string()?);
+                let pid = body.u32()?;
+                let tid = body.u32()?;
+                let name = body.c_string()?;
                 self.sideband.comms.push(Comm { time, pid, tid, name, exec: variant });
             }
             kind::FORK => {
-                let (pid, parent_pid, tid, parent_tid) =
-                    (body.u32()?, body.u32()?, body.u32()?, body.u32()?);
-                // A process that was already running has long had its own mappings.
+                let pid = body.u32()?;
+                let parent_pid = body.u32()?;
+                let tid = body.u32()?;
+                let parent_tid = body.u32()?;
+                // perf synthesizes a fork for a process that was already running. Such a process
+                // has its own mappings, and must not inherit its parent's.
                 let parent_pid = if variant || time == 0 { pid } else { parent_pid };
                 self.sideband.forks.push(Fork { time, pid, tid, parent_pid, parent_tid });
             }
             kind::EXIT => {
-                let (pid, _, tid) = (body.u32()?, body.u32()?, body.u32()?);
+                let pid = body.u32()?;
+                let _parent_pid = body.u32()?;
+                let tid = body.u32()?;
                 self.sideband.exits.push(ThreadExit { time, pid, tid });
             }
             kind::SWITCH | kind::SWITCH_CPU_WIDE => {
-                // A thread that has exited has no ID left.
-                if let (Some((pid, tid)), Some(cpu)) = (origin.thread, origin.cpu)
+                // A thread that has exited no longer has an ID.
+                if let (Some((pid, tid)), Some(cpu)) = (sample_id.thread, sample_id.cpu)
                     && tid != u32::MAX
                 {
                     self.sideband.switches.push(Switch { time, cpu, pid, tid, out: variant });
                 }
             }
             kind::KSYMBOL => {
-                let (start, len, _, unregistered) =
-                    (body.u64()?, body.u32()?, body.u16()?, body.u16()? & 1);
+                let start = body.u64()?;
+                let len = body.u32()?;
+                let _symbol_type = body.u16()?;
+                let unregistered = body.u16()? & 1;
                 let map = Map { time, pid: KERNEL_PID, start, len: len.into(), ..Map::default() };
                 self.kernel_code.extend((unregistered == 0).then_some((map, body.c_string()?)));
             }
@@ -79,9 +82,12 @@ impl SidebandReader {
         Some(())
     }
 
-    fn map(&mut self, record: &Record<'_>, mut body: FieldReader<'_>, time: u64) -> Option<()> {
-        let (pid, _tid) = (body.u32()?, body.u32()?);
-        let (start, len, file_offset) = (body.u64()?, body.u64()?, body.u64()?);
+    fn map(&mut self, record: &PerfRecord<'_>, mut body: FieldReader<'_>, time: u64) -> Option<()> {
+        let pid = body.u32()?;
+        let _tid = body.u32()?;
+        let start = body.u64()?;
+        let len = body.u64()?;
+        let file_offset = body.u64()?;
         let mut protection = if record.misc & MISC_VARIANT == 0 { PROT_EXEC } else { 0 };
         let mut build_id = Vec::new();
         if record.kind == kind::MMAP2 {
@@ -89,7 +95,7 @@ impl SidebandReader {
             if record.misc & MISC_BUILD_ID != 0 {
                 build_id = file[4..].get(..file[0].into())?.to_vec();
             }
-            // Kernels before 3.16 leave it 0.
+            // Kernels before 3.16 leave this field 0.
             protection = body.u32().map(|given| if given == 0 { protection } else { given })?;
             body.skip(4)?;
         }
@@ -111,11 +117,12 @@ impl SidebandReader {
         Some(())
     }
 
-    /// Gives each map its image. `kernel` goes first, as it can span the modules.
+    /// Assigns an image to each mapping. `kernel` is added first, because its range can include the
+    /// modules.
     pub fn finish(
         self,
         kernel: Option<Map>,
-        features: &Features,
+        features: &FeatureSections,
         simpleperf: &mut Simpleperf,
         images: &mut Images,
     ) -> Sideband {

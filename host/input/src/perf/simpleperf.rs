@@ -1,4 +1,5 @@
-//! What simpleperf adds to perf's format: chiefly the symbols that its samples hit.
+//! Reads what simpleperf adds to perf's format, which is mainly the symbols that its samples fell
+//! in.
 
 use coretrail_code::{
     bytes::fields::FieldReader,
@@ -13,16 +14,17 @@ use rustc_hash::FxHashMap;
 
 use super::{
     events::Events,
-    features::Features,
-    sideband::NamedMap,
-    stream::{Record, kind},
+    features::FeatureSections,
+    named_map::NamedMap,
+    stream::{PerfRecord, kind},
 };
 
 const FILE: u64 = 128;
 const META_INFO: u64 = 129;
 const FILE2: u64 = 132;
 pub(super) const ETM_BRANCH_LIST: u64 = 133;
-/// Records of the maps that existed when a system-wide recording began.
+/// This feature section holds records of the mappings that existed when a system-wide recording
+/// began.
 pub(super) const INITIAL_MAPS: u64 = 134;
 
 /// The kinds of file, which differ in what a symbol's address means.
@@ -32,29 +34,29 @@ const ELF: u64 = 2;
 const DEX: u64 = 3;
 const SYMBOL_MAP: u64 = 4;
 
-/// Any number of events can share a name, and each gets a copy.
+/// Longer names are ignored, because any number of events can share a name and each gets a copy.
 const MAX_EVENT_NAME: usize = 4096;
 
 /// Marks a mapping of JIT code whose symbols are at run-time addresses.
 const PROT_JIT: u32 = 0x4000;
 
 #[derive(Default)]
-struct File {
+struct SymbolFile {
     kind: u64,
-    /// The link-time address of the first code.
+    /// The link-time address at which the file's code begins.
     text_address: u64,
-    /// Its offset; older versions do not give it.
+    /// The file offset at which its code begins. Older versions of simpleperf do not give it.
     text_offset: Option<u64>,
-    /// Address, length and name.
+    /// The address, the length and the name of each symbol.
     symbols: Vec<(u64, u64, String)>,
 }
 
 #[derive(Default)]
 pub(super) struct Simpleperf {
-    /// The file is simpleperf's.
+    /// Whether simpleperf wrote this recording.
     pub wrote_it: bool,
-    files: FxHashMap<String, File>,
-    /// The oldest versions number their files.
+    files: FxHashMap<String, SymbolFile>,
+    /// The path of each file by its number, which is how the oldest versions refer to files.
     numbered: FxHashMap<u64, String>,
 }
 
@@ -63,7 +65,7 @@ impl Simpleperf {
         &mut self,
         feature: u64,
         mut section: FieldReader<'_>,
-        features: &mut Features,
+        features: &mut FeatureSections,
         events: &mut Events,
     ) -> Option<()> {
         self.wrote_it = true;
@@ -87,7 +89,7 @@ impl Simpleperf {
 
     pub fn record(
         &mut self,
-        record: &Record<'_>,
+        record: &PerfRecord<'_>,
         events: &mut Events,
         images: &mut Images,
     ) -> Option<()> {
@@ -98,14 +100,21 @@ impl Simpleperf {
                 images.add_symbol_text(KERNEL_PID, body.bytes(len.into())?);
             }
             kind::DSO => {
-                let (kind, number, text_address, path) =
-                    (body.u64()?, body.u64()?, body.u64()?, body.c_string()?);
-                self.files.insert(path.clone(), File { kind, text_address, ..File::default() });
+                let kind = body.u64()?;
+                let number = body.u64()?;
+                let text_address = body.u64()?;
+                let path = body.c_string()?;
+                self.files.insert(
+                    path.clone(),
+                    SymbolFile { kind, text_address, ..SymbolFile::default() },
+                );
                 self.numbered.insert(number, path);
             }
             kind::SYMBOL => {
-                let (address, len, number, name) =
-                    (body.u64()?, body.u64()?, body.u64()?, body.c_string()?);
+                let address = body.u64()?;
+                let len = body.u64()?;
+                let number = body.u64()?;
+                let name = body.c_string()?;
                 self.files.get_mut(self.numbered.get(&number)?)?.symbols.push((address, len, name));
             }
             kind::EVENT_ID => {
@@ -121,7 +130,8 @@ impl Simpleperf {
         Some(())
     }
 
-    /// Whether frames of interpreted methods point into the file, although it is not executable.
+    /// Returns whether the frames of interpreted methods can point into this file, although it is
+    /// not mapped as executable.
     pub fn has_bytecode(&self, path: &str) -> bool {
         let by_name =
             [".apk", ".jar", ".dex", ".vdex", ".zip"].iter().any(|kind| path.ends_with(kind));
@@ -134,7 +144,7 @@ impl Simpleperf {
             || self.files.get(&named.path).is_some_and(|file| file.kind == SYMBOL_MAP)
     }
 
-    /// Hands the symbols of a file to its image, which `first` is the first to map.
+    /// Adds the symbols of a file to its image. `first` is the first mapping of that image.
     pub fn give_symbols(&mut self, first: &NamedMap, image: ImageId, images: &mut Images) {
         let by_address = self.is_named_by_address(first);
         let Some(file) = self.files.get_mut(&first.path) else { return };
@@ -152,7 +162,8 @@ impl Simpleperf {
                 );
                 (offset, file.text_address)
             }
-            // The kernel's own list gave run-time addresses, which wait for the tasks.
+            // These symbols came from kallsyms and have run-time addresses. `give_kernel_symbols`
+            // adds them once the tasks are built.
             (MODULE, _) if file.symbols.iter().any(|symbol| symbol.0 >= first.map.start) => return,
             (MODULE, offset) => (offset.unwrap_or(0), file.text_address),
             _ => (0, 0),
@@ -164,13 +175,15 @@ impl Simpleperf {
         images.add_symbols(image, symbols);
     }
 
-    /// Hands out the symbols that are at the kernel's run-time addresses, and says if there were any.
+    /// Adds the symbols that have run-time kernel addresses to their images. Returns whether there
+    /// were any.
     pub fn give_kernel_symbols(&mut self, tasks: &Tasks, images: &mut Images) -> bool {
         let view = tasks.view(None, u64::MAX);
         let files = self.files.values_mut().filter(|file| matches!(file.kind, KERNEL | MODULE));
         let mut any = false;
         for (address, len, name) in files.flat_map(|file| std::mem::take(&mut file.symbols)) {
-            // A mapping that was bounded by the samples can start inside its first symbol.
+            // If the start of the mapping was estimated from the samples, it can lie inside the
+            // first symbol.
             let end = address.saturating_add(len);
             let resolve = |address| tasks.resolve(view, Address(address));
             let Some(mapping) = resolve(address).or_else(|| resolve(end.saturating_sub(1))) else {
@@ -186,7 +199,7 @@ impl Simpleperf {
     }
 }
 
-fn meta_info(key: &str, value: &str, features: &mut Features, events: &mut Events) {
+fn meta_info(key: &str, value: &str, features: &mut FeatureSections, events: &mut Events) {
     match key {
         "product_props" => {
             features.device.model = value.split(':').take(2).collect::<Vec<_>>().join(" ")
@@ -198,7 +211,8 @@ fn meta_info(key: &str, value: &str, features: &mut Features, events: &mut Event
         "event_type_info" => {
             let entries = value.lines().rev().filter_map(|line| {
                 let mut words = line.rsplitn(3, ',');
-                let (config, pmu) = (words.next()?.parse().ok()?, words.next()?.parse().ok()?);
+                let config = words.next()?.parse().ok()?;
+                let pmu = words.next()?.parse().ok()?;
                 Some(((pmu, config), words.next().filter(|name| name.len() <= MAX_EVENT_NAME)?))
             });
             let names: FxHashMap<(u32, u64), &str> = entries.collect();
@@ -210,18 +224,21 @@ fn meta_info(key: &str, value: &str, features: &mut Features, events: &mut Event
     }
 }
 
-fn fixed_entry(mut entry: FieldReader<'_>) -> Option<(String, File)> {
-    let (path, kind, text_address) = (entry.c_string()?, entry.u32()?.into(), entry.u64()?);
+fn fixed_entry(mut entry: FieldReader<'_>) -> Option<(String, SymbolFile)> {
+    let path = entry.c_string()?;
+    let kind = entry.u32()?.into();
+    let text_address = entry.u64()?;
     let symbols =
         (0..entry.u32()?).map(|_| Some((entry.u64()?, entry.u32()?.into(), entry.c_string()?)));
     let symbols = symbols.collect::<Option<_>>()?;
     let text_offset = entry.u64().filter(|&offset| offset != u64::MAX && kind != DEX);
-    Some((path, File { kind, text_address, text_offset, symbols }))
+    Some((path, SymbolFile { kind, text_address, text_offset, symbols }))
 }
 
-/// The message `FileFeature`.
-fn protobuf_entry(entry: FieldReader<'_>) -> Option<(String, File)> {
-    let (mut path, mut file) = (String::new(), File::default());
+/// Parses simpleperf's protobuf message `FileFeature`.
+fn protobuf_entry(entry: FieldReader<'_>) -> Option<(String, SymbolFile)> {
+    let mut path = String::new();
+    let mut file = SymbolFile::default();
     each_field(entry, |number, value, mut bytes| {
         match number {
             1 => path = bytes.c_string()?,
@@ -240,7 +257,8 @@ fn protobuf_entry(entry: FieldReader<'_>) -> Option<(String, File)> {
                 })?;
                 file.symbols.push(symbol);
             }
-            // A message whose one field is left out when it is 0.
+            // These are nested messages with one field, the offset, which protobuf leaves out when
+            // it is 0.
             6 | 7 => {
                 let offset = varint(&mut bytes).map_or(Some(0), |_| varint(&mut bytes))?;
                 file.text_offset = Some(offset).filter(|&offset| offset != u64::MAX);
@@ -252,7 +270,7 @@ fn protobuf_entry(entry: FieldReader<'_>) -> Option<(String, File)> {
     Some((path, file))
 }
 
-/// Visits each field's number, with its value or its bytes.
+/// Calls `visit` with the number of each protobuf field, and with its value or its bytes.
 fn each_field<'a>(
     mut message: FieldReader<'a>,
     mut visit: impl FnMut(u64, u64, FieldReader<'a>) -> Option<()>,

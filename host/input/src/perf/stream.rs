@@ -1,4 +1,4 @@
-//! Cuts a stream of bytes into records.
+//! Splits a stream of bytes into perf records.
 
 use coretrail_code::bytes::{
     Bytes,
@@ -6,7 +6,7 @@ use coretrail_code::bytes::{
     fields::{Endian, FieldReader},
 };
 
-/// Record types: the kernel's, then perf's, then simpleperf's.
+/// The record types of the kernel, of perf and of simpleperf, in that order.
 pub(super) mod kind {
     pub const MMAP: u32 = 1;
     pub const LOST: u32 = 2;
@@ -46,18 +46,18 @@ pub(super) mod kind {
     pub const EVENT_ID: u32 = SIMPLEPERF + 6;
 }
 
-pub(super) struct Record<'a> {
+pub(super) struct PerfRecord<'a> {
     pub kind: u32,
     pub misc: u16,
     pub body: FieldReader<'a>,
     /// The trace that follows an AUXTRACE record.
     pub payload: &'a [u8],
-    /// What the record is a part of.
+    /// The stream that the record is a part of.
     pub stream: &'a Bytes,
 }
 
-impl Record<'_> {
-    /// Where the record lies in its stream, if none of its body has been read.
+impl PerfRecord<'_> {
+    /// Returns where the record lies in its stream. None of its body may have been read yet.
     pub fn extent(&self) -> std::ops::Range<usize> {
         let body = self.body.rest.as_ptr().addr() - self.stream.as_ptr().addr();
         body - 8..body + self.body.rest.len() + self.payload.len()
@@ -66,43 +66,44 @@ impl Record<'_> {
 
 /// Why a stream was not read to its end.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Stop {
-    /// It ends inside a record.
+pub(super) enum StreamError {
+    /// The stream ends inside a record.
     Cut,
-    /// What stands at this offset is no record.
+    /// The bytes at this offset are not a record.
     Damage(usize),
-    /// Its compressed records are past a limit.
+    /// The stream's compressed records exceed a limit.
     Refused(UnpackError),
 }
 
-/// Visits the records, and then those that the compressed records hold.
+/// Visits the stream's plain records, and then the records inside its compressed records.
 pub(super) fn walk(
     stream: &Bytes,
     endian: Endian,
-    visit: &mut impl FnMut(Record<'_>),
-) -> Result<(), Stop> {
+    visit: &mut impl FnMut(PerfRecord<'_>),
+) -> Result<(), StreamError> {
     let mut packed = Vec::new();
     let outer = walk_plain(stream, endian, &mut packed, visit);
     if packed.is_empty() {
         return outer;
     }
-    // A record can span compressed records, which are pieces of one zstd stream.
+    // The compressed records are pieces of one zstd stream, and a record inside can span several of
+    // them.
     let (unpacked, whole) =
         match super::zstd::unpack(&packed, &mut UnpackBudget::of_records(&packed)) {
             (unpacked, None) => (unpacked, true),
             (unpacked, Some(UnpackError::Damaged)) => (unpacked, false),
-            (_, Some(refusal)) => return Err(Stop::Refused(refusal)),
+            (_, Some(refusal)) => return Err(StreamError::Refused(refusal)),
         };
     let inner = walk_plain(&unpacked.into(), endian, &mut Vec::new(), visit);
-    outer.and(if whole && inner.is_ok() { Ok(()) } else { Err(Stop::Damage(stream.len())) })
+    outer.and(if whole && inner.is_ok() { Ok(()) } else { Err(StreamError::Damage(stream.len())) })
 }
 
 pub(super) fn walk_plain(
     stream: &Bytes,
     endian: Endian,
     packed: &mut Vec<u8>,
-    visit: &mut impl FnMut(Record<'_>),
-) -> Result<(), Stop> {
+    visit: &mut impl FnMut(PerfRecord<'_>),
+) -> Result<(), StreamError> {
     let mut fields = FieldReader::new(stream, endian);
     let mut split = Vec::new();
     while !fields.rest.is_empty() {
@@ -112,15 +113,17 @@ pub(super) fn walk_plain(
             len >= 8 && (1..256).contains(&(kind & !kind::SIMPLEPERF))
         };
         let Some((kind, misc, len)) = header.filter(sound) else {
-            // With `2>&1`, perf's closing messages follow the records.
+            // If perf was run with `2>&1`, its closing messages are mixed in with the records.
             if start.starts_with(b"[ perf record") {
                 fields.rest = start.splitn(2, |&byte| byte == b'\n').nth(1).unwrap_or_default();
                 continue;
             }
-            return Err(header.map_or(Stop::Cut, |_| Stop::Damage(stream.len() - start.len())));
+            return Err(header
+                .map_or(StreamError::Cut, |_| StreamError::Damage(stream.len() - start.len())));
         };
         let body = fields.part(len - 8);
-        let (whole, mut body) = (body.is_some(), body.unwrap_or(fields));
+        let whole = body.is_some();
+        let mut body = body.unwrap_or(fields);
         match kind {
             kind::COMPRESSED => packed.extend(body.rest),
             kind::COMPRESSED2 => {
@@ -130,34 +133,44 @@ pub(super) fn walk_plain(
             _ if !whole => {}
             kind::AUXTRACE => {
                 let payload = { body }.u64().and_then(|len| fields.bytes(len));
-                visit(Record { kind, misc, body, payload: payload.unwrap_or(fields.rest), stream });
-                payload.ok_or(Stop::Cut)?;
+                visit(PerfRecord {
+                    kind,
+                    misc,
+                    body,
+                    payload: payload.unwrap_or(fields.rest),
+                    stream,
+                });
+                payload.ok_or(StreamError::Cut)?;
             }
-            // perf leaves the data out of the record's size; old simpleperf counts it.
+            // perf does not include the data in the record's size, but old versions of simpleperf
+            // do.
             kind::HEADER_TRACING_DATA if len <= 16 => {
                 let len = u64::from(body.u32().unwrap_or(0));
-                fields.skip(len.next_multiple_of(8)).ok_or(Stop::Cut)?;
+                fields.skip(len.next_multiple_of(8)).ok_or(StreamError::Cut)?;
             }
             kind::SPLIT => split.extend(body.rest),
             kind::SPLIT_END => {
                 let stream = &Bytes::from(std::mem::take(&mut split));
                 let mut body = FieldReader::new(stream, endian);
                 if let Some((kind, misc, _)) = self::header(&mut body) {
-                    visit(Record { kind, misc, body, payload: &[], stream });
+                    visit(PerfRecord { kind, misc, body, payload: &[], stream });
                 }
             }
-            _ => visit(Record { kind, misc, body, payload: &[], stream }),
+            _ => visit(PerfRecord { kind, misc, body, payload: &[], stream }),
         }
         if !whole {
-            return Err(Stop::Cut);
+            return Err(StreamError::Cut);
         }
     }
     Ok(())
 }
 
-/// The type, the flags and the length. simpleperf's own records keep more length in the flags.
+/// Reads a record's type, flags and length. simpleperf's own records keep the upper bits of the
+/// length in the flags.
 #[inline]
 fn header(fields: &mut FieldReader<'_>) -> Option<(u32, u16, u64)> {
-    let (kind, misc, len) = (fields.u32()?, fields.u16()?, u64::from(fields.u16()?));
+    let kind = fields.u32()?;
+    let misc = fields.u16()?;
+    let len = u64::from(fields.u16()?);
     Some((kind, misc, if kind >= kind::SIMPLEPERF { u64::from(misc) << 16 | len } else { len }))
 }

@@ -15,10 +15,10 @@ use coretrail_format::{
 };
 
 use super::{
-    events::{Events, Origin},
-    ring::{Burst, Ring, Saved, Stretch},
-    stream::{Record, kind},
-    units::Units,
+    events::{Events, SampleId},
+    ring::{AuxRecord, AuxRing, AuxSegment, AuxtraceRecord},
+    stream::{PerfRecord, kind},
+    units::AuxtraceInfo,
     zstd,
 };
 use crate::model::{Buffer, Chunk, ChunkLayout, SourceId, Trace, TraceSource};
@@ -31,29 +31,31 @@ enum RingId {
     Thread(u32),
 }
 
-/// The rings that make one buffer.
+/// Identifies the rings that together make one buffer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Group {
-    /// A shared sink empties into the ring of whichever CPU stops last. Before Linux 6.12 nothing
-    /// tells sinks apart.
+enum RingGroup {
+    /// The per-CPU rings of the CPUs that share a sink. The sink is emptied into the ring of
+    /// whichever CPU stops tracing last. Before Linux 6.12, the file does not say which sink a CPU
+    /// uses.
     Sink(Option<u32>),
+    /// One ring that has its trace to itself.
     Own(RingId),
 }
 
 #[derive(Default)]
 pub(super) struct TraceReader {
-    /// Set if payloads may be compressed, as simpleperf does to each apart.
-    pub allowance: Option<UnpackBudget>,
-    /// The payloads are past a limit.
+    /// This is set if payloads may be compressed. simpleperf compresses each one separately.
+    pub budget: Option<UnpackBudget>,
+    /// This is set once the compressed payloads have exceeded a limit.
     pub refusal: Option<UnpackError>,
     kind: Option<u32>,
-    units: Option<Units>,
+    units: Option<AuxtraceInfo>,
     clock: Option<TraceClock>,
     /// Each CPU's trace ID and sink, as the kernel announced them.
     assigned: BTreeMap<u32, (u8, Option<u32>)>,
-    /// With the thread of each.
-    bursts: Vec<(Burst, Option<u32>)>,
-    rings: BTreeMap<RingId, Ring>,
+    /// The AUX records, each with its thread ID.
+    aux_records: Vec<(AuxRecord, Option<u32>)>,
+    rings: BTreeMap<RingId, AuxRing>,
 }
 
 impl TraceReader {
@@ -61,31 +63,42 @@ impl TraceReader {
         Some(self.units.as_ref()?.pmu)
     }
 
-    pub fn read(&mut self, record: &Record<'_>, origin: Origin, time: u64) -> Option<()> {
+    pub fn read(&mut self, record: &PerfRecord<'_>, sample_id: SampleId, time: u64) -> Option<()> {
         let mut body = record.body;
         match record.kind {
             kind::AUXTRACE_INFO => {
-                (self.kind, _) = (body.u32(), body.u32()?);
+                self.kind = body.u32();
+                let _reserved = body.u32()?;
                 if self.kind == Some(CORESIGHT) {
-                    self.units = Some(Units::parse(body)?);
+                    self.units = Some(AuxtraceInfo::parse(body)?);
                 }
             }
             kind::AUX => {
-                let (offset, len, flags) = (body.u64()?, body.u64()?, body.u64()?);
-                let burst = Burst { offset, len, flags, time, cpu: origin.cpu };
-                self.bursts.push((burst, origin.thread.map(|(_, tid)| tid)));
+                let offset = body.u64()?;
+                let len = body.u64()?;
+                let flags = body.u64()?;
+                let aux = AuxRecord { offset, len, flags, time, cpu: sample_id.cpu };
+                self.aux_records.push((aux, sample_id.thread.map(|(_, tid)| tid)));
             }
             kind::AUXTRACE => {
-                let (_len, offset, _reference) = (body.u64()?, body.u64()?, body.u64()?);
-                let (_index, tid, cpu) = (body.u32()?, body.u32()?, body.u32()?);
+                let _len = body.u64()?;
+                let offset = body.u64()?;
+                let _reference = body.u64()?;
+                let _index = body.u32()?;
+                let tid = body.u32()?;
+                let cpu = body.u32()?;
                 let bytes = self.payload(record)?;
                 let ring = if cpu == u32::MAX { RingId::Thread(tid) } else { RingId::Cpu(cpu) };
-                self.rings.entry(ring).or_default().saved.push(Saved { offset, bytes, time });
+                self.rings.entry(ring).or_default().saved.push(AuxtraceRecord {
+                    offset,
+                    bytes,
+                    time,
+                });
             }
             kind::AUX_OUTPUT_HW_ID => {
                 let word = body.u64()?;
                 let sink = (word >> 56 & 0xf >= 1).then_some((word >> 8) as u32);
-                if let Some(cpu) = origin.cpu.filter(|_| word >> 60 == 0) {
+                if let Some(cpu) = sample_id.cpu.filter(|_| word >> 60 == 0) {
                     self.assigned.insert(cpu, (word as u8, sink));
                 }
             }
@@ -95,19 +108,20 @@ impl TraceReader {
         Some(())
     }
 
-    /// What a damaged payload lacks is reported with the AUX records that announce it.
-    fn payload(&mut self, record: &Record<'_>) -> Option<Bytes> {
-        let allowance = self.allowance.as_mut().filter(|_| record.payload.starts_with(ZSTD_MAGIC));
-        let Some(allowance) = allowance else { return Some(record.stream.share(record.payload)) };
+    /// Returns the trace of an AUXTRACE record. If a compressed payload is damaged, the missing
+    /// bytes are reported later, from the AUX records that announce them.
+    fn payload(&mut self, record: &PerfRecord<'_>) -> Option<Bytes> {
+        let budget = self.budget.as_mut().filter(|_| record.payload.starts_with(ZSTD_MAGIC));
+        let Some(budget) = budget else { return Some(record.stream.share(record.payload)) };
         if self.refusal.is_some() {
             return None;
         }
-        let (bytes, refusal) = zstd::unpack(record.payload, allowance);
+        let (bytes, refusal) = zstd::unpack(record.payload, budget);
         self.refusal = refusal.filter(|&refusal| refusal != UnpackError::Damaged);
         Some(bytes.into())
     }
 
-    /// `named_sink` is the sink that the recorder's command line chose.
+    /// Builds the trace. `named_sink` is the sink that the recorder's command line chose.
     pub fn finish(
         mut self,
         events: &Events,
@@ -138,7 +152,8 @@ impl TraceReader {
                 ));
             };
             let Ok(config) = config.inspect_err(skipped) else { continue };
-            // Once the kernel assigns IDs, those in the header are guesses.
+            // If the kernel announces trace IDs, those in the AUXTRACE_INFO record are only perf's
+            // guesses.
             let assigned = self.assigned.get(&unit.cpu).copied();
             let id = assigned.or(self.assigned.is_empty().then(|| (unit.trace_id(), None)));
             ids.extend(id.map(|(id, sink)| (id, sink, SourceId(trace.sources.len()))));
@@ -154,12 +169,13 @@ impl TraceReader {
         trace.clock =
             self.clock.filter(|_| units.list.iter().all(|unit| unit.uses_virtual_counter()));
 
-        let (mut missing, mut ids_by_sink) = (0_u64, BTreeMap::new());
-        for (group, stretches) in self.groups() {
+        let mut missing = 0_u64;
+        let mut ids_by_sink = BTreeMap::new();
+        for (group, segments) in self.groups() {
             let (name, sink, tid) = match group {
-                Group::Sink(sink) => (sink_name(sink).unwrap_or("sink".into()), sink, None),
-                Group::Own(RingId::Cpu(cpu)) => (format!("trbe{cpu}"), None, None),
-                Group::Own(RingId::Thread(tid)) => {
+                RingGroup::Sink(sink) => (sink_name(sink).unwrap_or("sink".into()), sink, None),
+                RingGroup::Own(RingId::Cpu(cpu)) => (format!("trbe{cpu}"), None, None),
+                RingGroup::Own(RingId::Thread(tid)) => {
                     (format!("thread-{tid}"), None, Some(tid).filter(|&tid| tid != u32::MAX))
                 }
             };
@@ -168,13 +184,13 @@ impl TraceReader {
             let ids = Arc::clone(ids_by_sink.entry(sink).or_insert_with(in_sink));
             let mut builder =
                 BufferBuilder { buffer: Buffer { name, ..Buffer::default() }, ids, tid };
-            for stretch in stretches {
-                missing = missing.saturating_add(stretch.missing);
-                builder.add(stretch, &mut trace);
+            for segment in segments {
+                missing = missing.saturating_add(segment.missing);
+                builder.add(segment, &mut trace);
             }
             trace.buffers.push(builder.buffer);
         }
-        // A snapshot keeps only the end of the trace, by design.
+        // In snapshot mode only the end of the trace is kept, so missing bytes are expected.
         if missing > 0 && (!units.snapshot_mode || trace.bytes() == 0) {
             let message = format!(
                 "AUX records announce {} of trace that the file does not hold",
@@ -186,31 +202,29 @@ impl TraceReader {
         Some(trace)
     }
 
-    fn groups(&mut self) -> BTreeMap<Group, Vec<Stretch>> {
+    fn groups(&mut self) -> BTreeMap<RingGroup, Vec<AuxSegment>> {
         let threads: Vec<RingId> =
             self.rings.keys().copied().filter(|id| matches!(id, RingId::Thread(_))).collect();
-        for (burst, tid) in std::mem::take(&mut self.bursts) {
-            let ring = match (threads.as_slice(), burst.cpu) {
-                // The last burst of a thread that exits can have no thread ID.
+        for (aux, tid) in std::mem::take(&mut self.aux_records) {
+            let ring = match (threads.as_slice(), aux.cpu) {
+                // The last AUX record of a thread that exits may have no thread ID.
                 (&[only], _) => only,
                 ([], Some(cpu)) => RingId::Cpu(cpu),
                 _ => RingId::Thread(tid.unwrap_or(u32::MAX)),
             };
-            self.rings.entry(ring).or_default().bursts.push(burst);
+            self.rings.entry(ring).or_default().aux_records.push(aux);
         }
-        let mut groups: BTreeMap<Group, Vec<Stretch>> = BTreeMap::new();
+        let mut groups: BTreeMap<RingGroup, Vec<AuxSegment>> = BTreeMap::new();
         for (id, ring) in std::mem::take(&mut self.rings) {
             let group = match id {
-                RingId::Cpu(cpu) if !ring.bursts.iter().any(Burst::is_raw) => {
-                    Group::Sink(self.assigned.get(&cpu).and_then(|&(_, sink)| sink))
+                RingId::Cpu(cpu) if !ring.aux_records.iter().any(AuxRecord::is_raw) => {
+                    RingGroup::Sink(self.assigned.get(&cpu).and_then(|&(_, sink)| sink))
                 }
-                _ => Group::Own(id),
+                _ => RingGroup::Own(id),
             };
-            groups.entry(group).or_default().extend(ring.stretches());
+            groups.entry(group).or_default().extend(ring.segments());
         }
-        groups
-            .values_mut()
-            .for_each(|stretches| stretches.sort_by_key(|stretch| stretch.burst.time));
+        groups.values_mut().for_each(|segments| segments.sort_by_key(|segment| segment.aux.time));
         groups
     }
 
@@ -243,16 +257,17 @@ struct BufferBuilder {
 }
 
 impl BufferBuilder {
-    fn add(&mut self, Stretch { burst, parts, missing }: Stretch, trace: &mut Trace) {
+    fn add(&mut self, AuxSegment { aux, parts, missing }: AuxSegment, trace: &mut Trace) {
         let Self { buffer, ids, tid } = self;
-        if burst.lost_trace() && missing == 0 {
-            let reason = match (burst.is_raw(), burst.len) {
-                (true, _) if burst.is_truncated() => LossReason::FULL_RING,
+        if aux.lost_trace() && missing == 0 {
+            let reason = match (aux.is_raw(), aux.len) {
+                (true, _) if aux.is_truncated() => LossReason::FULL_RING,
                 (false, 0) => LossReason::START_FAILED,
                 _ => LossReason::WRAP,
             };
-            let cpus = burst.cpu.filter(|_| burst.is_raw() || burst.len == 0).into_iter().collect();
-            let (sink, time) = (buffer.name.clone(), burst.time);
+            let cpus = aux.cpu.filter(|_| aux.is_raw() || aux.len == 0).into_iter().collect();
+            let sink = buffer.name.clone();
+            let time = aux.time;
             trace.losses.push(TraceLoss {
                 reason,
                 sink,
@@ -262,10 +277,11 @@ impl BufferBuilder {
                 time,
             });
         }
-        // A circular sink loses its oldest bytes. A TRBE stops, and so loses what comes next.
-        buffer.ends_in_loss |= missing > 0 || burst.lost_trace() && !burst.is_raw();
-        let own = trace.sources.iter().position(|source| source.cpu == burst.cpu);
-        let layout = match burst.is_raw() {
+        // When a circular sink fills up, it loses its oldest bytes. A TRBE stops instead, so it
+        // loses the trace that comes next.
+        buffer.ends_in_loss |= missing > 0 || aux.lost_trace() && !aux.is_raw();
+        let own = trace.sources.iter().position(|source| source.cpu == aux.cpu);
+        let layout = match aux.is_raw() {
             true => own
                 .or((!trace.sources.is_empty()).then_some(0))
                 .map(|source| ChunkLayout::Raw(SourceId(source))),
@@ -276,24 +292,26 @@ impl BufferBuilder {
             buffer.chunks.push(Chunk {
                 layout,
                 parts,
-                time: Some(burst.time),
+                time: Some(aux.time),
                 tid: *tid,
                 follows_loss,
             });
         }
-        buffer.ends_in_loss |= burst.lost_trace() && burst.is_raw();
+        buffer.ends_in_loss |= aux.lost_trace() && aux.is_raw();
     }
 }
 
 fn clock(mut body: FieldReader<'_>) -> Option<TraceClock> {
-    let (shift, mult, time_zero) = (body.u64()?, body.u64()?, body.u64()?);
+    let shift = body.u64()?;
+    let mult = body.u64()?;
+    let time_zero = body.u64()?;
     let mut short = || Some((body.u64()?, body.u64()?, body.u8()?, body.u8()?));
     let (time_cycles, time_mask) = match short() {
         Some((_, _, 0, _)) => return None,
         Some((cycles, mask, _, 1)) => (cycles, mask),
         _ => (0, u64::MAX),
     };
-    let (time_mult, time_shift) =
-        (mult.try_into().ok().filter(|&mult| mult != 0)?, shift.try_into().ok()?);
+    let time_mult = mult.try_into().ok().filter(|&mult| mult != 0)?;
+    let time_shift = shift.try_into().ok()?;
     Some(TraceClock { time_zero, time_mult, time_shift, time_cycles, time_mask })
 }

@@ -1,4 +1,4 @@
-//! User registers and stacks that were copied with their samples, for the host to unwind.
+//! Unwinds the user stacks that were copied, together with registers, when samples were taken.
 
 use coretrail_code::{
     bytes::fields::{Endian, FieldReader},
@@ -7,21 +7,21 @@ use coretrail_code::{
 };
 use coretrail_format::records::StackCopy;
 
-use super::samples::{Copied, SampleReader};
-use crate::model::Input;
+use super::samples::{CopiedStack, SampleReader};
+use crate::model::UnwindContext;
 
-/// perf's numbers of the program counter, the stack pointer and the frame pointer.
+/// perf's register numbers for the program counter, the stack pointer and the frame pointer.
 const AARCH64: [u32; 3] = [32, 31, 29];
 const X86_64: [u32; 3] = [8, 7, 6];
 const LINK_REGISTER: u32 = 30;
 
 pub(super) fn copied_stacks(
     reader: &mut SampleReader,
-    input: &Input,
+    context: UnwindContext<'_>,
     unwinder: &mut Unwinder,
     endian: Endian,
 ) {
-    let Input { images, tasks, device, .. } = input;
+    let UnwindContext { images, tasks, device } = context;
     for copied in std::mem::take(&mut reader.copied) {
         let samples = &mut reader.batch;
         let Some(sample) = samples.list[copied.samples.clone()].first() else { continue };
@@ -51,8 +51,9 @@ pub(super) fn copied_stacks(
     }
 }
 
-/// `None` where there is no unwinder. A file that was cut has lost the machine's name.
-fn machine(name: &str, copied: &Copied) -> Option<ElfMachine> {
+/// Returns the architecture of a copied stack, or `None` if it cannot be unwound. A file that was
+/// cut short has lost the machine's name, so the register mask decides then.
+fn machine(name: &str, copied: &CopiedStack) -> Option<ElfMachine> {
     let machine = match name {
         "aarch64" | "arm64" | "armv8l" => ElfMachine::Aarch64,
         "x86_64" => ElfMachine::X86_64,

@@ -1,25 +1,24 @@
-//! The zstd stream of `perf record -z`. perf flushes its one frame, but never ends it.
+//! Unpacks the zstd stream of `perf record -z`. perf flushes its single zstd frame, but never ends
+//! it.
 
 use std::io::Read;
 
 use coretrail_code::bytes::compression::{UnpackBudget, UnpackError, ZSTD_MAGIC as MAGIC};
 
-/// An empty last block, and room for a checksum.
+/// The bytes that end a zstd frame: an empty last block, and room for a checksum.
 const END: [u8; 7] = [1, 0, 0, 0, 0, 0, 0];
 
-/// All that can be unpacked, and why that is not all there was.
-pub(super) fn unpack(
-    packed: &[u8],
-    allowance: &mut UnpackBudget,
-) -> (Vec<u8>, Option<UnpackError>) {
-    let (mut rest, mut unpacked) = (packed, Vec::new());
+/// Returns as much as can be unpacked, and the error if that is not everything.
+pub(super) fn unpack(packed: &[u8], budget: &mut UnpackBudget) -> (Vec<u8>, Option<UnpackError>) {
+    let mut rest = packed;
+    let mut unpacked = Vec::new();
     let mut frames = || {
         // simpleperf pads the end with zeros.
         while rest.iter().any(|&byte| byte != 0) {
             let (len, ended) = whole_blocks(rest).ok_or(UnpackError::Damaged)?;
             let frame;
             (frame, rest) = rest.split_at(len);
-            allowance.zstd_frame(frame.chain(if ended { &[][..] } else { &END }), &mut unpacked)?;
+            budget.zstd_frame(frame.chain(if ended { &[][..] } else { &END }), &mut unpacked)?;
             if !ended && !rest.is_empty() {
                 return Err(UnpackError::Damaged);
             }
@@ -30,7 +29,8 @@ pub(super) fn unpack(
     (unpacked, refusal)
 }
 
-/// The length of a frame up to its last whole block, and whether that block ends it.
+/// Returns the length of a zstd frame up to its last whole block, and whether that block ends the
+/// frame.
 fn whole_blocks(frame: &[u8]) -> Option<(usize, bool)> {
     let descriptor = *frame.strip_prefix(MAGIC)?.first()?;
     let single_segment = descriptor >> 5 & 1 == 1;
@@ -40,7 +40,8 @@ fn whole_blocks(frame: &[u8]) -> Option<(usize, bool)> {
     let mut end = MAGIC.len() + 1 + usize::from(!single_segment) + dictionary + content_size;
     while let &[low, middle, high, ..] = frame.get(end..)? {
         let header = u32::from_le_bytes([low, middle, high, 0]) as usize;
-        let (last, repeats_one_byte) = (header & 1 == 1, header >> 1 & 3 == 1);
+        let last = header & 1 == 1;
+        let repeats_one_byte = header >> 1 & 3 == 1;
         let next = end
             + 3
             + if repeats_one_byte { 1 } else { header >> 3 }

@@ -1,4 +1,5 @@
-//! Trace with no description of its own: a probe's dump, or what `/dev/tmc_*` gave.
+//! Reads trace that comes without a description, such as a probe's dump or the contents of
+//! `/dev/tmc_*`.
 
 use std::sync::Arc;
 
@@ -43,7 +44,8 @@ pub(super) fn read(
             Failure::usage(format!("the trace unit{unit} {why}"), remedy)
         })?;
         let config = config.with_code_checks(true);
-        let (sink, memory) = (Some(BUFFER.into()), Some(memory.clone()));
+        let sink = Some(BUFFER.into());
+        let memory = Some(memory.clone());
         Ok::<_, Failure>(TraceSource { name, cpu: None, sink, config, traces_kernel: None, memory })
     };
 
@@ -53,7 +55,7 @@ pub(super) fn read(
         Some(framing) => {
             let mut ids: Vec<u8> = options.registers.iter().filter_map(|given| given.id).collect();
             ids.extend(trace_unit::trace_id(|name| value(None, name)));
-            // Registers that name no ID describe every unit.
+            // Registers that are given without a trace ID apply to every unit.
             let shared = source(None);
             if ids.is_empty()
                 || shared.is_ok() && trace_unit::trace_id(|name| value(None, name)).is_none()
@@ -80,7 +82,7 @@ pub(super) fn read(
     Ok(input)
 }
 
-/// The framing, and the bytes from the first whole frame on.
+/// Returns the framing, and the bytes starting at the first whole formatter frame.
 fn framing(
     name: &str,
     bytes: Bytes,
@@ -92,7 +94,8 @@ fn framing(
         Some(RawFraming::Dstream) => return Ok((Some(Framing::Dstream), bytes)),
         Some(RawFraming::Memory) | None => {}
     }
-    // A barrier in memory is four sync words at once. Only a port sends one alone.
+    // In memory, synchronization words come only as a barrier of four. Only a trace port sends a
+    // single one.
     let head = &bytes[..bytes.len().min(1 << 16)];
     let is_sync = |word: &[u8]| word == b"\xff\xff\xff\x7f";
     let lone_sync = |w: &&[u8]| is_sync(&w[4..8]) && !is_sync(&w[..4]) && !is_sync(&w[8..]);
@@ -112,7 +115,9 @@ fn framing(
 }
 
 fn ids_in(bytes: &[u8], framing: Framing) -> Vec<u8> {
-    let (mut deframer, mut streams, mut ids) = (Deframer::new(framing), Streams::new(), Vec::new());
+    let mut deframer = Deframer::new(framing);
+    let mut streams = Streams::new();
+    let mut ids = Vec::new();
     for part in bytes.chunks(1 << 20) {
         deframer.split(part, &mut streams);
         ids.extend(streams.iter().map(|(id, _)| id));
@@ -121,7 +126,7 @@ fn ids_in(bytes: &[u8], framing: Framing) -> Vec<u8> {
     ids
 }
 
-/// The text segments of `--elf` files, at their run-time addresses.
+/// Loads the text segments of the `--elf` files at their run-time addresses.
 pub(super) fn load_elf(files: &[ElfFile], images: &mut Images) -> Result<Vec<MemoryDump>, Failure> {
     let mut dumps = Vec::new();
     for ElfFile { path, address } in files {
@@ -136,8 +141,10 @@ pub(super) fn load_elf(files: &[ElfFile], images: &mut Images) -> Result<Vec<Mem
         };
         match (Binary::parse(bytes.clone(), path.clone()), address) {
             (Some(binary), _) if binary.machine.family() != ElfMachine::Arm.family() => {
-                let cause =
-                    format!("{name} is for {}, and trace is of Arm code", binary.machine.family());
+                let cause = format!(
+                    "{name} is for {}, but only Arm code can be traced",
+                    binary.machine.family()
+                );
                 return Err(Failure::new(cause, "name the build that ran on the device"));
             }
             (Some(binary), _) if binary.has_code && !binary.relocatable => {
@@ -156,7 +163,7 @@ pub(super) fn load_elf(files: &[ElfFile], images: &mut Images) -> Result<Vec<Mem
             _ => {
                 let remedy = "name the program itself; for a bare memory image, write FILE@ADDRESS";
                 return Err(Failure::new(
-                    format!("{name} is no linked ELF file with code"),
+                    format!("{name} is not a linked ELF file with code"),
                     remedy,
                 ));
             }

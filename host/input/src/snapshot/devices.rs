@@ -9,23 +9,23 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::ini::{Ini, locate};
 use crate::trace_unit;
 
-pub(super) struct Device {
+pub(super) struct SnapshotDevice {
     pub name: String,
-    /// Such as `Cortex-A53` or `ETM4.2`.
+    /// The device's type, such as `Cortex-A53` or `ETM4.2`.
     pub kind: String,
-    /// Set for a core.
+    /// The CPU number, if the device is a core.
     pub cpu: Option<u32>,
     pub ini: Ini,
 }
 
-pub(super) struct Devices {
-    pub list: Vec<Device>,
-    /// The first device that each name can mean.
+pub(super) struct SnapshotDevices {
+    pub list: Vec<SnapshotDevice>,
+    /// The index of the first device that each name can refer to.
     by_name: FxHashMap<String, usize>,
 }
 
-impl Devices {
-    /// A device whose file is absent or empty goes into `absent`.
+impl SnapshotDevices {
+    /// Reads the device files. A file that is absent or empty is noted in `absent` and skipped.
     pub fn read(
         folder: &Path,
         snapshot: &Ini,
@@ -44,10 +44,10 @@ impl Devices {
                 |key| ini.get("device", key).map_or(String::new(), |entry| entry.value.clone());
             let name = ini.require("device", "name")?.value.clone();
             let cpu = text("class").eq_ignore_ascii_case("core").then_some(0);
-            devices.push(Device { name, kind: text("type"), cpu, ini });
+            devices.push(SnapshotDevice { name, kind: text("type"), cpu, ini });
         }
         number_cores(&mut devices);
-        // Exact names go first.
+        // An exact name takes priority over a location, or a name in another letter case.
         let exact = devices.iter().map(|device| device.name.clone()).zip(0..);
         let loose = devices.iter().zip(0..).flat_map(|(device, index)| {
             let location = device.ini.get("device", "location").map(|at| format!("@{}", at.value));
@@ -60,8 +60,8 @@ impl Devices {
         Ok(Self { list: devices, by_name })
     }
 
-    /// By name, or as `@location`.
-    pub fn get(&self, name: &str) -> Option<&Device> {
+    /// Finds a device by its name, or by its location written as `@location`.
+    pub fn get(&self, name: &str) -> Option<&SnapshotDevice> {
         let loose = || match name.strip_prefix('@') {
             Some(location) => format!("@{}", location.trim()),
             None => name.to_ascii_lowercase(),
@@ -76,7 +76,7 @@ impl Devices {
                 clusters.entry(cpu).or_insert(&cluster.key);
             }
         }
-        let cpu = |device: &Device| {
+        let cpu = |device: &SnapshotDevice| {
             let cluster = clusters.get(&device.cpu?).map_or(String::new(), |&name| name.clone());
             Some(Cpu { cpu: device.cpu?, cluster, core: device.kind.clone() })
         };
@@ -84,11 +84,13 @@ impl Devices {
     }
 }
 
-/// By the numbers that end their names if those differ, else in the order of the list.
-fn number_cores(devices: &mut [Device]) {
-    let mut cores: Vec<&mut Device> =
+/// Numbers the cores. If their names all end in different numbers, those are used. Otherwise the
+/// cores are numbered in the order of the list.
+fn number_cores(devices: &mut [SnapshotDevice]) {
+    let mut cores: Vec<&mut SnapshotDevice> =
         devices.iter_mut().filter(|device| device.cpu.is_some()).collect();
-    let number = |core: &&mut Device| core.name.rsplit(['_', ' ', '.']).next()?.parse::<u32>().ok();
+    let number =
+        |core: &&mut SnapshotDevice| core.name.rsplit(['_', ' ', '.']).next()?.parse::<u32>().ok();
     let numbers: Option<Vec<u32>> = cores.iter().map(number).collect();
     let distinct = |numbers: &Vec<u32>| FxHashSet::from_iter(numbers).len() == numbers.len();
     let numbers = numbers.filter(distinct).unwrap_or_else(|| (0..cores.len() as u32).collect());
@@ -97,8 +99,8 @@ fn number_cores(devices: &mut [Device]) {
     }
 }
 
-impl Device {
-    /// `None` for a source that does not trace instructions.
+impl SnapshotDevice {
+    /// Returns the trace protocol, or `None` for a device that does not trace instructions.
     pub fn protocol(&self) -> Option<Protocol> {
         match self.kind.to_ascii_uppercase().replace("ETMV", "ETM").split(['.', '_', ' ']).next()? {
             "ETM4" => Some(Protocol::Etm4),
@@ -109,7 +111,7 @@ impl Device {
         }
     }
 
-    /// The configuration, or why there is none, and the trace ID.
+    /// Returns the unit's configuration or the reason why it has none, together with its trace ID.
     pub fn unit(
         &self,
         protocol: Protocol,
@@ -128,7 +130,8 @@ impl Device {
         Ok((config, trace_unit::trace_id(value)))
     }
 
-    /// An STM and an ITM keep their trace ID in bits 22:16 of their control register.
+    /// Returns the trace ID of an STM or an ITM, which keep it in bits 22:16 of their control
+    /// register.
     pub fn software_trace_id(&self) -> Option<u8> {
         let control = ["STMTCSR", "ITMTCR", "ITM_TCR"]
             .into_iter()

@@ -1,4 +1,5 @@
-//! The ini files of a snapshot, as debuggers write them and editors save them.
+//! Reads the ini files of a snapshot, in the forms in which debuggers write them and editors save
+//! them.
 
 use std::{
     fmt::Display,
@@ -14,39 +15,42 @@ use coretrail_format::{
 
 use crate::trace_unit::number;
 
-/// Of all the ini files of a snapshot together. A core with every register takes some 50 KiB.
+/// The most bytes that all ini files of a snapshot may have together. The file of a core with every
+/// register takes about 50 KiB.
 const MAX_TEXT: usize = 32 << 20;
-/// Of devices, and of buffers.
+/// The most devices that a snapshot may list, and also the most buffers.
 const MAX_LISTED: usize = 4096;
 
 pub(super) struct Ini {
     pub path: PathBuf,
-    pub sections: Vec<Section>,
+    pub sections: Vec<IniSection>,
 }
 
-pub(super) struct Section {
-    /// In lower case.
+pub(super) struct IniSection {
+    /// The section's name in lower case.
     pub name: String,
     pub line: usize,
-    /// In file order; a key may repeat.
-    pub entries: Vec<Entry>,
+    /// The entries in file order. A key may occur more than once.
+    pub entries: Vec<IniEntry>,
 }
 
-pub(super) struct Entry {
+pub(super) struct IniEntry {
     pub key: String,
     pub value: String,
     pub line: usize,
 }
 
 impl Ini {
-    /// `read_so_far` counts the bytes of the snapshot's ini files.
+    /// Reads one file. `read_so_far` is the total size of the snapshot's ini files so far, and is
+    /// updated.
     pub fn read(path: &Path, read_so_far: &mut usize) -> Result<Self, Failure> {
         let bytes = Bytes::map(path).map_err(|error| Failure::file("read", path, &error))?;
         *read_so_far = read_so_far.saturating_add(bytes.len());
         if *read_so_far > MAX_TEXT {
-            let (path, limit) = (path.display(), Size(MAX_TEXT as u64));
-            let cause = format!("{path}: with this, the snapshot's ini files exceed {limit}");
-            return Err(Failure::new(cause, "check that it is an ini file, and no memory dump"));
+            let path = path.display();
+            let limit = Size(MAX_TEXT as u64);
+            let cause = format!("{path}: with this file, the snapshot's ini files exceed {limit}");
+            return Err(Failure::new(cause, "check that it is an ini file, and not a memory dump"));
         }
         let mut ini = Self { path: path.into(), sections: Vec::new() };
         let (text, ..) = encoding_rs::UTF_8.decode(&bytes);
@@ -54,7 +58,7 @@ impl Ini {
             let text =
                 without_comment(text).trim_matches(|c: char| c.is_whitespace() || c == '\x1a');
             if let Some(name) = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) {
-                ini.sections.push(Section {
+                ini.sections.push(IniSection {
                     name: name.trim().to_lowercase(),
                     line,
                     entries: Vec::new(),
@@ -63,37 +67,38 @@ impl Ini {
                 && let Some(section) = ini.sections.last_mut()
             {
                 let value = value.trim().trim_matches(['"', '\'']).into();
-                section.entries.push(Entry { key: key.trim().into(), value, line });
+                section.entries.push(IniEntry { key: key.trim().into(), value, line });
             } else if !text.is_empty() {
                 let shown: String = text.chars().take(60).collect();
                 let cause = format!("`{shown}` is neither a [section] nor a key=value under one");
-                return Err(ini.fault(line, cause, "mend the line, or start it with `;`"));
+                return Err(ini.fault(line, cause, "fix the line, or start it with `;`"));
             }
         }
         Ok(ini)
     }
 
-    /// The entries of every section of that name.
-    pub fn entries(&self, name: &str) -> impl Iterator<Item = &Entry> {
-        let named = move |section: &&Section| section.name.eq_ignore_ascii_case(name);
+    /// Lists the entries of every section with this name.
+    pub fn entries(&self, name: &str) -> impl Iterator<Item = &IniEntry> {
+        let named = move |section: &&IniSection| section.name.eq_ignore_ascii_case(name);
         self.sections.iter().filter(named).flat_map(|section| &section.entries)
     }
 
-    pub fn get(&self, section: &str, key: &str) -> Option<&Entry> {
+    pub fn get(&self, section: &str, key: &str) -> Option<&IniEntry> {
         self.entries(section).filter(|entry| entry.is(key)).last()
     }
 
-    pub fn require(&self, section: &str, key: &str) -> Result<&Entry, Failure> {
+    pub fn require(&self, section: &str, key: &str) -> Result<&IniEntry, Failure> {
         self.get(section, key).ok_or_else(|| {
             let found = self.sections.iter().find(|found| found.name.eq_ignore_ascii_case(section));
             self.lacks(found.map_or(1, |found| found.line), section, key)
         })
     }
 
-    /// The items of `entries`, which name `what`.
+    /// Returns the comma-separated items of all `entries`. `what` says what the items are, for the
+    /// message if there are too many.
     pub fn listed<'a>(
         &self,
-        entries: impl IntoIterator<Item = &'a Entry>,
+        entries: impl IntoIterator<Item = &'a IniEntry>,
         what: &str,
     ) -> Result<Vec<&'a str>, Failure> {
         let mut items = Vec::new();
@@ -115,9 +120,9 @@ impl Ini {
         )
     }
 
-    pub fn number(&self, entry: &Entry) -> Result<u64, Failure> {
+    pub fn number(&self, entry: &IniEntry) -> Result<u64, Failure> {
         number(entry.value.trim_end_matches(',')).ok_or_else(|| {
-            let cause = format!("{} is `{}`, which is no number", entry.key, entry.value);
+            let cause = format!("{} is `{}`, which is not a number", entry.key, entry.value);
             self.fault(
                 entry.line,
                 cause,
@@ -131,14 +136,14 @@ impl Ini {
     }
 }
 
-impl Section {
-    pub fn get(&self, key: &str) -> Option<&Entry> {
+impl IniSection {
+    pub fn get(&self, key: &str) -> Option<&IniEntry> {
         self.entries.iter().rfind(|entry| entry.is(key))
     }
 }
 
-impl Entry {
-    /// The key without its remark, as in `TRCIDR0(id:0x78)`.
+impl IniEntry {
+    /// Returns the key without the remark in parentheses that it has in `TRCIDR0(id:0x78)`.
     pub fn name(&self) -> &str {
         self.key.split('(').next().unwrap_or_default().trim()
     }
@@ -153,7 +158,8 @@ impl Entry {
     }
 }
 
-/// `#` is also found in names, so it starts a comment only at the start of a word.
+/// Removes a comment from the end of a line. `#` also occurs in names, so it starts a comment only
+/// at the start of a word.
 fn without_comment(line: &str) -> &str {
     let starts = |&(at, mark): &(usize, &str)| {
         mark == ";" || line[..at].chars().next_back().is_none_or(char::is_whitespace)
@@ -161,7 +167,8 @@ fn without_comment(line: &str) -> &str {
     line.match_indices([';', '#']).find(starts).map_or(line, |(at, _)| &line[..at])
 }
 
-/// The file that a snapshot in `folder` means by `name`, which may have been written on Windows.
+/// Finds the file that a snapshot in `folder` refers to as `name`. The name may have been written
+/// on Windows, with backslashes and in another letter case.
 pub(super) fn locate(folder: &Path, name: &str) -> Option<PathBuf> {
     let name = name.replace('\\', "/");
     let step = |at: PathBuf, part: &str| {
@@ -175,7 +182,8 @@ pub(super) fn locate(folder: &Path, name: &str) -> Option<PathBuf> {
     };
     let plain = folder.join(&name);
     let parts: Vec<&str> = name.split('/').filter(|part| !part.is_empty()).collect();
-    // An absolute path is from before the folder moved, so some tail of it lies in the folder.
+    // An absolute path dates from before the folder was moved, so each of its endings is tried
+    // inside the folder.
     let tails = if name.starts_with('/') || name.contains(":/") { parts.len() } else { 1 };
     let found = |skip| parts[skip..].iter().try_fold(folder.to_owned(), |at, part| step(at, part));
     if plain.exists() { Some(plain) } else { (0..tails).find_map(found) }

@@ -1,4 +1,4 @@
-//! A core's memory dumps.
+//! Reads the memory dumps of a snapshot's cores.
 
 use std::path::{Path, PathBuf};
 
@@ -7,15 +7,15 @@ use coretrail_decode::{Address, Context, FileOffset, ImageId, Security};
 use coretrail_format::Failure;
 use rustc_hash::FxHashMap;
 
-use super::ini::{Ini, Section, locate};
+use super::ini::{Ini, IniSection, locate};
 use crate::model::MemoryDump;
 
-/// Gives the cores that name the same bytes the same image.
+/// Loads memory dumps. Cores that refer to the same bytes get the same image.
 #[derive(Default)]
 pub(super) struct Dumps {
     files: FxHashMap<PathBuf, Option<Bytes>>,
     images: FxHashMap<(PathBuf, usize, usize), ImageId>,
-    /// What was named and cannot be used, each with the reason.
+    /// The dumps that are listed but cannot be used, each with the reason.
     pub absent: Vec<String>,
 }
 
@@ -36,14 +36,16 @@ impl Dumps {
         &mut self,
         folder: &Path,
         core: &Ini,
-        section: &Section,
+        section: &IniSection,
         images: &mut Images,
     ) -> Result<Option<MemoryDump>, Failure> {
         let required =
             |key| section.get(key).ok_or_else(|| core.lacks(section.line, &section.name, key));
         let optional = |key| section.get(key).map_or(Ok(0), |entry| core.number(entry));
-        let (name, address) = (&required("file")?.value, core.number(required("address")?)?);
-        let (offset, length) = (optional("offset")?, optional("length")?);
+        let name = &required("file")?.value;
+        let address = core.number(required("address")?)?;
+        let offset = optional("offset")?;
+        let length = optional("length")?;
 
         let path = locate(folder, name).unwrap_or_else(|| folder.join(name));
         let file = self.files.entry(path.clone()).or_insert_with(|| {
@@ -75,10 +77,12 @@ impl Dumps {
     }
 }
 
-/// Which code sees a dump of that memory space. An unknown name hides it from none.
+/// Returns a test for whether code in a given context can see a dump of the named memory space. A
+/// dump with an unknown space is visible to all code.
 fn space(name: &str) -> fn(&Context) -> bool {
     use Security::{NonSecure, Realm, Root, Secure};
-    /// Trace that gives no exception level can be at any.
+    /// Returns whether `context` is in this security state and at one of `levels`. If the trace
+    /// gives no exception level, any level matches.
     fn at(context: &Context, security: Security, levels: &[u8]) -> bool {
         let level = context.el.is_none_or(|level| levels.contains(&level));
         context.assumed || context.security == security && level

@@ -1,5 +1,5 @@
-//! Arm's snapshot folders: `snapshot.ini` lists the devices, and names the ini file that says
-//! which source traced which core into which buffer.
+//! Reads Arm's snapshot folders. `snapshot.ini` lists the devices. It also names another ini file,
+//! which says which source traced which core into which buffer.
 
 mod devices;
 mod ini;
@@ -12,8 +12,8 @@ use coretrail_decode::Framing;
 use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use devices::{Device, Devices};
-use ini::{Entry, Ini, locate};
+use devices::{SnapshotDevice, SnapshotDevices};
+use ini::{Ini, IniEntry, locate};
 use memory::Dumps;
 
 use crate::{
@@ -24,7 +24,7 @@ use crate::{
     raw,
 };
 
-/// `path` is the folder, or an ini file in it.
+/// Reads a snapshot. `path` is its folder, or an ini file in that folder.
 pub(super) fn read(path: &Path, images: Images, options: &OpenOptions) -> Result<Input, Failure> {
     let folder = if path.is_dir() { path } else { path.parent().unwrap_or(path) };
     let folder = if folder.as_os_str().is_empty() { Path::new(".") } else { folder };
@@ -40,9 +40,9 @@ pub(super) fn read(path: &Path, images: Images, options: &OpenOptions) -> Result
 
     let mut input = Input::new(InputKind::Snapshot, images);
     let mut skipped = Vec::new();
-    let devices = Devices::read(folder, &snapshot, read_so_far, &mut skipped)?;
+    let devices = SnapshotDevices::read(folder, &snapshot, read_so_far, &mut skipped)?;
     input.device.cpus = devices.cpus(&snapshot);
-    let mut reader = Reader {
+    let mut reader = SnapshotReader {
         folder,
         metadata: &metadata,
         devices: &devices,
@@ -59,7 +59,7 @@ pub(super) fn read(path: &Path, images: Images, options: &OpenOptions) -> Result
         reader.buffer(section, buffers.len() == 1)?;
     }
 
-    let Reader { mut input, trace, mut skipped, unusable, dumps, .. } = reader;
+    let SnapshotReader { mut input, trace, mut skipped, unusable, dumps, .. } = reader;
     if !unusable.is_empty() {
         let message = format!("trace sources were skipped: {}", some_of(unusable));
         let fix = "correct the ini files; only the instruction trace of ETMv3, PTM, ETMv4 and ETE \
@@ -89,30 +89,32 @@ fn not_a_snapshot(folder: &Path) -> Failure {
     Failure::new(format!("the folder {} has no snapshot.ini", folder.display()), remedy)
 }
 
-struct Reader<'a> {
+struct SnapshotReader<'a> {
     folder: &'a Path,
     metadata: &'a Ini,
-    devices: &'a Devices,
-    /// From `--elf`.
+    devices: &'a SnapshotDevices,
+    /// The code that was given with `--elf`.
     extra: Vec<MemoryDump>,
     input: Input,
     trace: Trace,
     dumps: Dumps,
-    /// Each core's own dumps, by its name.
+    /// Each core's own dumps, by the name of the core.
     memory: FxHashMap<&'a str, Vec<MemoryDump>>,
-    /// What is absent.
+    /// The parts of the snapshot that are listed but absent.
     skipped: Vec<String>,
-    /// Sources that are there, and cannot be decoded.
+    /// The sources that are present but cannot be decoded.
     unusable: Vec<String>,
 }
 
-impl<'a> Reader<'a> {
+impl<'a> SnapshotReader<'a> {
     fn buffer(&mut self, section: &str, is_only: bool) -> Result<(), Failure> {
         let name = &self.metadata.require(section, "name")?.value;
         let framing = self.framing(section)?;
         let mut buffer = Buffer { name: name.clone(), ..Buffer::default() };
-        let (mut ids, mut cores) = (Vec::new(), Vec::new());
-        let (first, unusable) = (self.trace.sources.len(), self.unusable.len());
+        let mut ids = Vec::new();
+        let mut cores = Vec::new();
+        let first = self.trace.sources.len();
+        let unusable = self.unusable.len();
         for device in self.sources_of(name, is_only) {
             let Some(protocol) = device.protocol() else {
                 match device.software_trace_id() {
@@ -145,11 +147,10 @@ impl<'a> Reader<'a> {
             if self.trace.sources.iter().any(|source| source.name == one_word(&word)) {
                 word = format!("{word}@{name}");
             }
-            let (name, cpu, sink) = (one_word(&word), core.cpu, Some(name.clone()));
             self.trace.sources.push(TraceSource {
-                name,
-                cpu,
-                sink,
+                name: one_word(&word),
+                cpu: core.cpu,
+                sink: Some(name.clone()),
                 config,
                 traces_kernel: None,
                 memory: None,
@@ -171,7 +172,7 @@ impl<'a> Reader<'a> {
                 tid: None,
                 follows_loss: false,
             }),
-            // Its sources have been reported.
+            // The missing data or the skipped sources have already been reported.
             None if parts.is_empty() || self.unusable.len() > unusable => {}
             None => self.skipped.push(format!("buffer {name} has no source that is decoded")),
         }
@@ -194,7 +195,7 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// A buffer may be split over several files.
+    /// Loads the bytes of a buffer, which may be split over several files.
     fn data(&mut self, section: &str) -> Result<Vec<Bytes>, Failure> {
         let entry = self.metadata.require(section, "file")?;
         let whole = locate(self.folder, &entry.value).map(|_| vec![entry.value.as_str()]);
@@ -218,12 +219,12 @@ impl<'a> Reader<'a> {
         Ok(parts)
     }
 
-    fn sources_of(&mut self, buffer: &str, is_only: bool) -> Vec<&'a Device> {
+    fn sources_of(&mut self, buffer: &str, is_only: bool) -> Vec<&'a SnapshotDevice> {
         let routes = || self.metadata.entries("source_buffers");
         if is_only && routes().next().is_none() {
             return self.devices.list.iter().filter(|device| device.protocol().is_some()).collect();
         }
-        let mut sources: Vec<&Device> = Vec::new();
+        let mut sources: Vec<&SnapshotDevice> = Vec::new();
         for route in
             routes().filter(|route| route.list().any(|name| name.eq_ignore_ascii_case(buffer)))
         {
@@ -236,7 +237,7 @@ impl<'a> Reader<'a> {
         sources
     }
 
-    fn core_of(&mut self, source: &Device) -> Option<&'a Device> {
+    fn core_of(&mut self, source: &SnapshotDevice) -> Option<&'a SnapshotDevice> {
         let is_source =
             |name| self.devices.get(name).is_some_and(|named| std::ptr::eq(named, source));
         let pair =
@@ -250,9 +251,10 @@ impl<'a> Reader<'a> {
         core
     }
 
-    /// Debuggers often save shared memory with one core only, so after its own dumps a source sees
-    /// those of the buffer's other cores.
-    fn give_memory(&mut self, first: usize, cores: &[&'a Device]) -> Result<(), Failure> {
+    /// Gives each source from index `first` on its memory dumps. Debuggers often save shared memory
+    /// with only one core, so a source sees its own core's dumps first, and then those of the
+    /// buffer's other cores.
+    fn give_memory(&mut self, first: usize, cores: &[&'a SnapshotDevice]) -> Result<(), Failure> {
         for core in cores {
             if !self.memory.contains_key(core.name.as_str()) {
                 let dumps = self.dumps.of_core(self.folder, &core.ini, &mut self.input.images)?;
@@ -282,12 +284,13 @@ impl<'a> Reader<'a> {
         Ok(())
     }
 
-    fn undefined(&self, entry: &Entry) -> String {
-        let (file, Entry { key, line, .. }) = (self.metadata.path.display(), entry);
+    fn undefined(&self, entry: &IniEntry) -> String {
+        let file = self.metadata.path.display();
+        let IniEntry { key, line, .. } = entry;
         format!("{file}:{line}: no device file has name={key}")
     }
 
-    fn skip(&mut self, source: &Device, why: &str) {
+    fn skip(&mut self, source: &SnapshotDevice, why: &str) {
         self.unusable.push(format!("{} ({}) {why}", source.name, source.ini.path.display()));
     }
 }

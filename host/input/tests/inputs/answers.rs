@@ -1,4 +1,4 @@
-//! Real recordings against what perf and simpleperf say about them.
+//! Compares what we read from real recordings with what perf and simpleperf report about them.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -12,7 +12,7 @@ use coretrail_input::Input;
 
 use crate::support::*;
 
-/// The cases that have the answer `name`, opened.
+/// Opens the cases of the corpus that have a reference answer called `name`.
 fn answered(corpus: &Path, name: &str) -> Vec<(String, Input, String)> {
     let open = |(case, details): (String, serde_json::Value)| {
         let answer = answer(corpus, &case, name)?;
@@ -58,7 +58,7 @@ fn every_sample_is_read_and_no_sound_file_is_called_damaged() {
 fn threads_times_addresses_and_images_are_perfs() {
     let Some(corpus) = corpus() else { return };
     for (case, input, script) in answered(&corpus, "perf-script.txt.zst") {
-        // COMM PID/TID TIME: ADDRESS SYMBOL (IMAGE)
+        // Each line has the form `COMM PID/TID TIME: ADDRESS SYMBOL (IMAGE)`.
         let mut theirs: BTreeMap<String, Vec<&str>> = BTreeMap::new();
         for line in script.lines() {
             let words: Vec<&str> = line.split_whitespace().collect();
@@ -85,7 +85,8 @@ fn threads_times_addresses_and_images_are_perfs() {
     }
 }
 
-/// perf renames modules and anonymous memory, and misses some of simpleperf's kernel maps.
+/// Compares the names of two images. It allows for perf renaming modules and anonymous memory, and
+/// missing some of simpleperf's kernel mappings.
 fn same_image(ours: &Function, theirs: &str) -> bool {
     let module =
         ours.image_name().strip_suffix(".ko").map(|name| format!("[{}]", name.replace('-', "_")));
@@ -112,8 +113,8 @@ fn call_chains_are_perfs() {
         }
         for ((sample, _), stack) in samples(&input).iter().zip(stacks(&input)) {
             let key = format!("{} {}", sample.tid, microseconds(sample.time));
-            // perf misses some of simpleperf's maps, stops at 127 frames, and unwinds no copied stack
-            // without its binaries.
+            // perf misses some of simpleperf's mappings, stops at 127 frames, and cannot unwind a
+            // copied stack without its binaries.
             let agrees = |images: &Vec<&str>| {
                 let same = |(ours, &theirs): (_, &&str)| {
                     same_image(ours, theirs) || theirs == "[unknown]" && case.starts_with("sp-")
@@ -150,7 +151,7 @@ fn build_ids_are_quippers() {
     }
 }
 
-/// A name without its types, which each demangler spells in its own way.
+/// Returns a name without its types, which each demangler spells in its own way.
 fn bare(name: &str) -> String {
     if name.contains(" thunk") {
         return "thunk".into();
@@ -178,8 +179,9 @@ impl Shown {
         Self(stacks.iter().flatten().filter(is_art).map(|function| bare(&function.name)).collect())
     }
 
-    /// The folded answer lacks the innermost frame that is shown, and has a method once where its
-    /// compiled code took over from the interpreter.
+    /// Reduces a stack to the form of the folded answer. That answer leaves out the innermost frame
+    /// that is shown. It also lists a method only once where its compiled code took over from the
+    /// interpreter.
     fn callers<'a>(&self, stack: &'a [Function]) -> Vec<&'a Function> {
         let is_art = |function: &&Function| self.0.contains(&bare(&function.name));
         let is_compiled = |function: &Function| function.image_path.contains("jit_app_cache");
@@ -214,7 +216,9 @@ impl Shown {
 fn symbols_and_stacks_are_simpleperfs() {
     let Some(corpus) = corpus() else { return };
     for (case, input, folded) in answered(&corpus, "upstream.folded_with_kernel") {
-        let (stacks, mut ours, mut theirs) = (stacks(&input), BTreeMap::new(), BTreeMap::new());
+        let stacks = stacks(&input);
+        let mut ours = BTreeMap::new();
+        let mut theirs = BTreeMap::new();
         let shown = Shown::of(&stacks);
         for ((sample, _), stack) in samples(&input).iter().zip(&stacks) {
             let names = shown.callers(stack).into_iter().rev().map(|function| &*function.name);
@@ -233,7 +237,7 @@ fn symbols_and_stacks_are_simpleperfs() {
         let shown = Shown::of(&stacks);
         let theirs =
             script.split("\n\n").filter(|block| !block.trim().is_empty()).map(|block| {
-                // ADDRESS SYMBOL (IMAGE)
+                // Each frame has the form `ADDRESS SYMBOL (IMAGE)`.
                 let frames = block.trim().lines().skip(1);
                 shown.line(frames.map(|line| {
                     line.trim().split_once(' ').unwrap().1.rsplit_once(" (").unwrap().0

@@ -1,4 +1,4 @@
-//! Cut and altered files give a finding or an error, and never a panic.
+//! Checks that files which are cut short or altered give a finding or an error, and never a panic.
 
 use std::fs;
 
@@ -6,7 +6,8 @@ use coretrail_input::{Input, OpenOptions};
 
 use crate::{support::*, writer::*};
 
-/// Points that fall in the headers, and all over the rest.
+/// Lists the lengths to cut a file to. Some fall in the headers, and the others are spread over the
+/// rest.
 fn cuts(len: usize) -> impl Iterator<Item = usize> {
     [0, 7, 8, 15, 17, 60, 103, 105, 250]
         .into_iter()
@@ -106,7 +107,7 @@ fn a_file_of_the_wrong_kind_is_named() {
         (b"\x1f\x8b\x08\0\0\0\0\0", "compressed"),
         (b"# perf script output\n", "is text"),
         (b"PERFILE2\x68\0\0\0\0\0\0\0\x90", "header is cut"),
-        (&[0; 64], "is no capture"),
+        (&[0; 64], "is not a capture"),
     ] {
         let failure = open_bytes(bytes, &OpenOptions::default()).err().unwrap();
         assert!(failure.cause.contains(what), "{failure}");

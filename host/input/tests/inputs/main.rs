@@ -1,4 +1,4 @@
-//! Reading other tools' files, and finding their code and symbols.
+//! Tests the reading of other tools' files, and the search for their code and symbols.
 
 mod answers;
 mod damage;

@@ -1,4 +1,4 @@
-//! Forms of perf.data that the corpus lacks.
+//! Tests the forms of perf.data that the corpus lacks.
 
 use std::fs;
 
@@ -155,8 +155,9 @@ fn the_file_of_a_killed_recorder_is_recovered() {
 #[test]
 fn lost_and_throttled_samples_are_counted_once() {
     let mut writer = Writer::new();
-    let (lost, throttle, again) =
-        (writer.words(&[1, 70]), writer.words(&[0, 1, 1]), writer.words(&[70]));
+    let lost = writer.words(&[1, 70]);
+    let throttle = writer.words(&[0, 1, 1]);
+    let again = writer.words(&[70]);
     let input = read(
         &writer.record(2, 0, &[&lost]).record(5, 0, &[&throttle]).record(13, 0, &[&again]).file(),
     );
@@ -170,7 +171,7 @@ fn lost_and_throttled_samples_are_counted_once() {
     );
 }
 
-/// The board's recording, described again as other recorders would.
+/// The board's recording is rewritten with the headers that other recorders would have written.
 #[test]
 fn every_header_version_and_both_formats_decode() {
     const ETM4: u64 = 0x4040_4040_4040_4040;
@@ -189,7 +190,8 @@ fn every_header_version_and_both_formats_decode() {
 
     let ids = [0x2800_0ea1, 0x4100_f403, 0x488, 0, 0xcc];
     for (version, unit, format) in [
-        // A request for timestamps and cycle counts stands where TRCCONFIGR belongs.
+        // Here the event's `config`, which asks for timestamps and cycle counts, is stored in place
+        // of TRCCONFIGR.
         (0, [&[ETM4, 3, 0x1000_1000, 0x16][..], &ids].concat(), 0),
         (1, [&[ETM4, 3, 10, 0, 0x8000_0016][..], &ids, &[1, 2, 3]].concat(), 0),
         (1, [&[ETE, 3, 8, 0, 0x16][..], &ids, &[0x4772_4a13]].concat(), 0),
@@ -216,7 +218,10 @@ fn every_header_version_and_both_formats_decode() {
 #[test]
 fn deferred_frames_and_the_order_of_records_reach_across_batches() {
     let mut writer = Writer { sample_type: IP_TID | CALLCHAIN, ..Writer::new() };
-    let (kernel, in_kernel, deferred, cookie) = (!0xfff, -128_i64 as u64, -640_i64 as u64, 77);
+    let kernel = !0xfff;
+    let in_kernel = -128_i64 as u64;
+    let deferred = -640_i64 as u64;
+    let cookie = 77;
     writer.sample(KERNEL, kernel, &[4, in_kernel, kernel, deferred, cookie]);
     for _ in 0..40 {
         writer.record(68, 0, &[&[0; 60_000]]);

@@ -1,4 +1,4 @@
-//! Trace that the command line describes.
+//! Tests raw dumps, which the user describes with options.
 
 use std::{fs, path::Path};
 

@@ -1,4 +1,4 @@
-//! Snapshots as people save them.
+//! Tests snapshots in the many forms in which people save them.
 
 use std::{fs, path::Path};
 
@@ -28,9 +28,10 @@ const FILES: [(&str, &str); 4] = [
     ),
 ];
 
-/// `subs x0, x0, #1; b.ne .-4`
+/// The code of a loop: `subs x0, x0, #1; b.ne .-4`.
 pub const LOOP: [u8; 8] = [0x00, 0x04, 0x00, 0xf1, 0xe1, 0xff, 0xff, 0x54];
-/// A-sync, Trace Info, address 0x1000 at non-secure EL0, and three atoms: six instructions.
+/// A trace of six instructions: A-sync, Trace Info, address 0x1000 at non-secure EL0, and three
+/// atoms.
 pub const TRACE: [u8; 21] =
     [0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0x80, 1, 0, 0x82, 0, 8, 0, 0, 0x30, 0xfb];
 
@@ -127,7 +128,7 @@ fn findings(input: &Input) -> Vec<Finding> {
     Report::of(input, &Filter::default(), 1, &|_| {}).findings
 }
 
-/// Puts the trace in frames, beside the bytes of one more source.
+/// Opens a snapshot whose trace is in formatter frames, together with the bytes of one more source.
 fn with_source(ini: &str) -> Input {
     let change = |text: &str| {
         text.replace("source_data", "coresight")

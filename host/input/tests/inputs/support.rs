@@ -32,7 +32,7 @@ pub fn shell(folder: &Path, script: &str) -> String {
     String::from_utf8(done.stdout).unwrap()
 }
 
-/// The corpus's cases of the groups that start with `group`.
+/// Lists the cases of the corpus in all groups whose names start with `group`.
 pub fn cases(corpus: &Path, group: &str) -> Vec<(String, serde_json::Value)> {
     let all: BTreeMap<String, serde_json::Value> =
         serde_json::from_slice(&fs::read(corpus.join("cases.json")).unwrap()).unwrap();
@@ -44,7 +44,7 @@ pub fn cases(corpus: &Path, group: &str) -> Vec<(String, serde_json::Value)> {
     cases
 }
 
-/// A reference answer, if the case has that one.
+/// Returns the reference answer called `name`, if the case has it.
 pub fn answer(corpus: &Path, case: &str, name: &str) -> Option<String> {
     let file = fs::File::open(corpus.join("expected").join(case).join(name)).ok()?;
     let mut reader: Box<dyn Read> = match name.ends_with(".zst") {
@@ -71,7 +71,8 @@ pub fn open_bytes(bytes: &[u8], options: &OpenOptions) -> Result<Input, Failure>
     Input::open(file.path(), options)
 }
 
-/// The findings about the input as a file; those about how it was sampled are left out.
+/// Returns the codes of the findings about the input as a file. Findings about how it was sampled
+/// are left out.
 pub fn codes(input: &Input) -> Vec<String> {
     input
         .findings
@@ -83,7 +84,7 @@ pub fn codes(input: &Input) -> Vec<String> {
         .collect()
 }
 
-/// Each sample's functions, innermost first.
+/// Returns each sample's functions, innermost first.
 pub fn stacks(input: &Input) -> Vec<Vec<Function>> {
     let mut resolver = Resolver::new(input);
     let stack = |(sample, stack): &(Sample, SampledStack)| {
@@ -102,7 +103,7 @@ pub fn samples(input: &Input) -> Vec<(Sample, SampledStack)> {
     all
 }
 
-/// Each sample's function names, innermost first, joined by `<`.
+/// Returns each sample's function names, innermost first, joined by `<`.
 pub fn named(input: &Input) -> Vec<String> {
     let names = |stack: Vec<Function>| {
         stack.into_iter().map(|function| function.name).collect::<Vec<_>>().join("<")
@@ -110,7 +111,7 @@ pub fn named(input: &Input) -> Vec<String> {
     stacks(input).into_iter().map(names).collect()
 }
 
-/// The traced instructions of each function.
+/// Returns the number of traced instructions in each function.
 pub fn instructions(input: &Input) -> BTreeMap<String, u64> {
     let (profile, _) = Profile::of_trace(input, &Filter::default(), 1, &|_| {});
     let mut counts = BTreeMap::new();

@@ -1,4 +1,5 @@
-//! Symbols and lines of files that real compilers and linkers made, against binutils.
+//! Compares our symbols and lines with those of binutils, for files that real compilers and linkers
+//! made.
 
 use std::{fs, path::Path};
 
@@ -153,7 +154,8 @@ fn lines_show_inlined_calls() {
 
 fn check_inlined_calls(folder: &TempDir) {
     let images = find(&folder.path().join("symfs"), "/lib.so", &BUILD_ID);
-    let (image, wanted) = (images.get(ImageId(0)), line_of("library.c", "inlined"));
+    let image = images.get(ImageId(0));
+    let wanted = line_of("library.c", "inlined");
     let lines = image.lines().unwrap();
     let range = lines.ranges().into_iter().rfind(|range| Some(range.line) == wanted).unwrap();
     assert!(range.file.ends_with("library.c"));
@@ -208,12 +210,13 @@ fn a_file_of_another_build_is_refused_aloud() {
 fn a_file_of_the_wrong_kind_is_refused_aloud() {
     let Some(corpus) = corpus() else { return };
     let Some(folder) = built("cp full.so symfs/work; echo '0 T hidden' >kallsyms") else { return };
-    let (work, text) = (folder.path().join("symfs/work"), folder.path().join("kallsyms"));
+    let work = folder.path().join("symfs/work");
+    let text = folder.path().join("kallsyms");
     let mut elf = fs::read(&work).unwrap();
     elf[18] = 62; // EM_X86_64
     fs::write(&work, elf).unwrap();
 
-    // It has no build ID for /bin/work.
+    // This recording has no build ID for /bin/work.
     let path = corpus.join("perfdata/board-per-thread/perf.data");
     let input = Input::open(&path, &with_symfs(work.parent().unwrap())).unwrap();
     let (_, image) = input.images.iter().find(|(_, image)| image.path == "/bin/work").unwrap();
@@ -222,7 +225,7 @@ fn a_file_of_the_wrong_kind_is_refused_aloud() {
 
     let refusal = |options| Input::open(&path, &options).err().unwrap().cause;
     let vmlinux = OpenOptions { vmlinux: Some(text.clone()), ..OpenOptions::default() };
-    assert!(refusal(vmlinux).ends_with("is no ELF file"));
+    assert!(refusal(vmlinux).ends_with("is not an ELF file"));
     let kallsyms = OpenOptions { kallsyms: Some(text), ..OpenOptions::default() };
     assert!(refusal(kallsyms).ends_with("lists no symbol with an address"));
 }
@@ -258,7 +261,7 @@ fn a_library_is_found_inside_its_apk() {
     let hidden = address_of(folder.path(), "full.so", "hidden");
     let apk = fs::read(folder.path().join("symfs/base.apk")).unwrap();
     let member = apk.windows(4).position(|magic| magic == b"\x7fELF").unwrap() as u64;
-    // As the kernel names it, and as simpleperf does.
+    // The first path is how the kernel names the mapping, and the second is how simpleperf does.
     for (path, offset) in [("/data/app/base.apk", member), ("/data/app/base.apk!/lib/game.so", 0)] {
         let input = profile(
             &folder,

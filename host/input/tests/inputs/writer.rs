@@ -11,7 +11,8 @@ pub const KERNEL: u16 = 1;
 pub const USER: u16 = 2;
 pub const PID: u32 = 42;
 
-/// One event for each ID. Only samples have a trailer, as before Linux 2.6.38.
+/// A recording has one event for each ID. Records other than samples have no `sample_id` fields, as
+/// before Linux 2.6.38.
 #[derive(Clone)]
 pub struct Writer {
     pub big_endian: bool,
@@ -77,7 +78,7 @@ impl Writer {
         self.record(67, USER, &[&[0; 4], &padded, path.as_bytes(), &[0]])
     }
 
-    /// `rest` are the fields after the thread.
+    /// Writes a sample record. `rest` holds the fields that follow the thread ID.
     pub fn sample(&mut self, mode: u16, ip: u64, rest: &[u64]) -> &mut Self {
         self.record(9, mode, &[&self.words(&[ip]), &self.thread(PID), &self.words(rest)])
     }
@@ -99,8 +100,10 @@ impl Writer {
     }
 
     pub fn file(&self) -> Vec<u8> {
-        let (count, entry) = (self.ids.len() as u64, self.attr_len as u64 + 16);
-        let (attrs, len) = (104 + count * 8, self.records.len() as u64);
+        let count = self.ids.len() as u64;
+        let entry = self.attr_len as u64 + 16;
+        let attrs = 104 + count * 8;
+        let len = self.records.len() as u64;
         let magic = u64::from_le_bytes(*b"PERFILE2");
         let mut file =
             self.words(&[magic, 104, entry, attrs, count * entry, attrs + count * entry, len]);

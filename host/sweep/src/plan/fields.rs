@@ -5,7 +5,7 @@ use std::{ops::RangeInclusive, time::Duration};
 use coretrail_protocol::options::target::parse_duration;
 use toml::{Spanned, de::DeValue};
 
-/// A mistake, at a byte offset of the plan.
+/// A mistake in the plan, with the byte offset at which it is.
 #[derive(Debug)]
 pub struct Mistake {
     pub at: usize,
@@ -15,7 +15,7 @@ pub struct Mistake {
 
 pub type Checked<T> = Result<T, Mistake>;
 
-/// A value, and the key that it stands under.
+/// A TOML value, with the key that it belongs to.
 #[derive(Clone, Copy)]
 pub struct Field<'a> {
     pub key: &'a str,
@@ -36,7 +36,7 @@ impl<'a> Field<'a> {
         self.value.get_ref().as_str()
     }
 
-    /// A string, or a number as it is written.
+    /// Reads a string, or a number in the form in which it is written.
     pub fn text(self) -> Checked<String> {
         match self.value.get_ref() {
             DeValue::String(text) => Ok(text.to_string()),
@@ -49,7 +49,7 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// Text that names something: not empty, and on one line.
+    /// Reads text that names something, which must not be empty or contain control characters.
     pub fn name(self) -> Checked<String> {
         let text = self.text()?;
         if text.trim().is_empty() {
@@ -81,7 +81,7 @@ impl<'a> Field<'a> {
             .map_err(|_| self.expected("a time above zero", &format!("{} = \"90s\"", self.key)))
     }
 
-    /// The items of a list. A single value counts as a list of one.
+    /// Returns the items of a list. A single value counts as a list of one.
     pub fn items(self) -> Vec<Field<'a>> {
         match self.value.get_ref() {
             DeValue::Array(items) => items.iter().map(|value| Field { value, ..self }).collect(),
@@ -89,9 +89,10 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// A list that is not empty, and holds nothing twice.
+    /// Reads a list that must not be empty or contain the same item twice.
     pub fn distinct<T: PartialEq>(self, read: impl Fn(Self) -> Checked<T>) -> Checked<Vec<T>> {
-        let (mut values, items) = (Vec::new(), self.items());
+        let mut values = Vec::new();
+        let items = self.items();
         if !(1..=MAX_ITEMS).contains(&items.len()) {
             let cause = format!("`{}` has {} items", self.key, items.len());
             return Err(self.mistake(cause, format!("give it from 1 to {MAX_ITEMS}")));
@@ -99,7 +100,7 @@ impl<'a> Field<'a> {
         for item in items {
             let value = read(item)?;
             if values.contains(&value) {
-                let cause = format!("`{}` holds the same thing twice", self.key);
+                let cause = format!("`{}` lists the same item twice", self.key);
                 return Err(item.mistake(cause, "remove one of the two"));
             }
             values.push(value);
@@ -107,7 +108,7 @@ impl<'a> Field<'a> {
         Ok(values)
     }
 
-    /// The entries of a table, under their keys as written.
+    /// Returns the entries of a table in file order, with their keys as they are written.
     pub fn entries(self) -> Option<Vec<Field<'a>>> {
         let table = self.value.get_ref().as_table()?;
         let mut entries: Vec<_> =
@@ -116,8 +117,8 @@ impl<'a> Field<'a> {
         Some(entries)
     }
 
-    /// A table with these `known` keys, in any letter case.
-    pub fn table(self, known: &[&'static str]) -> Checked<Table<'a>> {
+    /// Reads a table that may have only the `known` keys, in any letter case.
+    pub fn table(self, known: &[&'static str]) -> Checked<PlanTable<'a>> {
         let example = format!("[[{}]] on a line of its own, and its keys below", self.key);
         let mut fields = Vec::<Field<'_>>::new();
         for field in self.entries().ok_or_else(|| self.expected("a table", &example))? {
@@ -133,7 +134,7 @@ impl<'a> Field<'a> {
                         known.join(", ")
                     ),
                 };
-                let cause = format!("`{}` is no key of the {}", field.key, self.key);
+                let cause = format!("`{}` is not a key of the {}", field.key, self.key);
                 return Err(field.mistake(cause, remedy));
             };
             if fields.iter().any(|earlier| earlier.key == key) {
@@ -142,19 +143,19 @@ impl<'a> Field<'a> {
             }
             fields.push(Field { key, ..field });
         }
-        Ok(Table { whole: self, fields })
+        Ok(PlanTable { whole: self, fields })
     }
 }
 
 const MAX_ITEMS: usize = 10_000;
 pub const BACKSLASHES: &str = r"write a path with / or in single quotes, as in 'bin\test'";
 
-pub struct Table<'a> {
+pub struct PlanTable<'a> {
     pub whole: Field<'a>,
     fields: Vec<Field<'a>>,
 }
 
-impl<'a> Table<'a> {
+impl<'a> PlanTable<'a> {
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
         self.fields.iter().find(|field| field.key == key).copied()
     }

@@ -1,4 +1,5 @@
-//! The job behind one run. It is read from flags, so a plan can ask for whatever the commands can.
+//! Builds the agent's job for one run. The job is parsed from flags, so a plan can ask for anything
+//! that the `stat` and `record` commands can do.
 
 use std::time::Duration;
 
@@ -6,14 +7,15 @@ use clap::{Args, Command, FromArgMatches};
 use coretrail_format::Failure;
 use coretrail_protocol::options::{counting::StatOptions, record::RecordOptions};
 
-use super::{EventSet, Mode, Workload};
+use super::{EventSet, MeasureMode, PlanWorkload};
 
-pub(crate) enum Measurement {
+pub(crate) enum RunJob {
     Stat(Box<StatOptions>),
     Record(Box<RecordOptions>),
 }
 
-/// Flags that the plan has keys for, or that would make one run several.
+/// The flags that a plan may not use, each with what to use instead. The plan has its own keys for
+/// them, or they would turn one run into several.
 const TAKEN: [(&str, &str); 6] = [
     ("event", "events"),
     ("pin", "pins"),
@@ -23,14 +25,18 @@ const TAKEN: [(&str, &str); 6] = [
     ("format", "the sweep's own --format"),
 ];
 
-impl Measurement {
-    pub fn new(workload: &Workload, pin: Option<&str>, set: &EventSet) -> Result<Self, Failure> {
+impl RunJob {
+    pub fn new(
+        workload: &PlanWorkload,
+        pin: Option<&str>,
+        set: &EventSet,
+    ) -> Result<Self, Failure> {
         let mut words = Vec::from_iter(pin.map(|pin| format!("--pin={pin}")));
         words.extend(set.events.iter().map(|event| format!("--event={event}")));
-        words.extend((workload.mode == Mode::Trace).then(|| "--etm".into()));
+        words.extend((workload.mode == MeasureMode::Trace).then(|| "--etm".into()));
         words.push("--".into());
         words.extend_from_slice(&workload.command);
-        if workload.mode == Mode::Stat {
+        if workload.mode == MeasureMode::Stat {
             let options: StatOptions = parse("stat", &workload.flags, &words)?;
             options.check()?;
             return Ok(Self::Stat(options.into()));
@@ -40,8 +46,8 @@ impl Measurement {
         Ok(Self::Record(options.into()))
     }
 
-    /// The `--duration` among a workload's flags.
-    pub fn duration_of(workload: &Workload) -> Option<Duration> {
+    /// Returns the value of `--duration` in a workload's flags.
+    pub fn duration_of(workload: &PlanWorkload) -> Option<Duration> {
         match Self::new(workload, None, &EventSet::default()).ok()? {
             Self::Stat(options) => options.target.duration,
             Self::Record(options) => options.target.duration,

@@ -1,4 +1,4 @@
-//! From the text of a plan to a [`SweepPlan`].
+//! Converts the text of a plan into a [`SweepPlan`].
 
 use std::{collections::HashMap, fs, path::Path, time::Duration};
 
@@ -11,11 +11,11 @@ use toml::{
 };
 
 use super::{
-    Cooldown, EventSet, Measurement, Mode, Push, Stage, SweepPlan, Workload,
-    fields::{BACKSLASHES, Checked, Field, Mistake, Table},
+    Cooldown, EventSet, MeasureMode, PlanWorkload, Push, RunJob, Stage, SweepPlan,
+    fields::{BACKSLASHES, Checked, Field, Mistake, PlanTable},
 };
 
-/// A workload takes these from the plan, unless it has its own.
+/// A workload takes these keys from the top of the plan, unless it sets them itself.
 const INHERITED: [&str; 9] = [
     "events",
     "event_sets",
@@ -30,7 +30,7 @@ const INHERITED: [&str; 9] = [
 const STAGE: [&str; 3] = ["push", "setup", "teardown"];
 const PLAN: [&str; 6] = ["devices", "workload", "cooldown", "reconnect", "retries", "root"];
 
-/// For one device.
+/// The most runs that a plan may ask of one device.
 const MAX_RUNS: u64 = 1_000_000;
 const MAX_PUSHED_FILES: usize = 100_000;
 
@@ -53,7 +53,8 @@ pub fn plan(text: &str, folder: &Path) -> Checked<SweepPlan> {
         Field { key: "plan", value: &document }.table(&[&PLAN[..], &STAGE, &INHERITED].concat())?;
 
     let devices = top.need("devices", r#"devices = ["adb:*"]"#)?.distinct(device)?;
-    let (mut workloads, mut runs) = (Vec::<Workload>::new(), 0u64);
+    let mut workloads = Vec::<PlanWorkload>::new();
+    let mut runs = 0u64;
     let listed = top.need("workload", "[[workload]], with a name and a command below it")?;
     let stage = stage(&top, &top, folder)?;
     let common: HashMap<_, _> = stage.push.iter().map(|file| (&file.to, file.checksum)).collect();
@@ -89,17 +90,23 @@ pub fn plan(text: &str, folder: &Path) -> Checked<SweepPlan> {
 
 fn device(field: Field<'_>) -> Checked<DeviceAddress> {
     let name = field.name()?;
-    name.parse()
-        .map_err(|remedy: String| field.mistake(format!("'{name}' names no device"), remedy))
+    name.parse().map_err(|remedy: String| {
+        field.mistake(format!("'{name}' is not a device address"), remedy)
+    })
 }
 
-fn workload(field: Field<'_>, top: &Table<'_>, folder: &Path, runs: &mut u64) -> Checked<Workload> {
+fn workload(
+    field: Field<'_>,
+    top: &PlanTable<'_>,
+    folder: &Path,
+    runs: &mut u64,
+) -> Checked<PlanWorkload> {
     let own = field.table(&[&["name", "command"][..], &STAGE, &INHERITED].concat())?;
     let get = |key| own.get(key).or(top.get(key));
     let count = |key, range| get(key).map(|field| field.count(range)).transpose();
     let has_events = own.get("events").or(own.get("event_sets")).is_some();
-    let mode = get("mode").map_or(Ok(Mode::Stat), mode)?;
-    let workload = Workload {
+    let mode = get("mode").map_or(Ok(MeasureMode::Stat), mode)?;
+    let workload = PlanWorkload {
         name: own.need("name", r#"name = "uname""#)?.name()?,
         command: command(own.need("command", r#"command = ["uname", "-a"]"#)?)?,
         mode,
@@ -109,8 +116,9 @@ fn workload(field: Field<'_>, top: &Table<'_>, folder: &Path, runs: &mut u64) ->
             .map_or(Ok(vec![None]), |field| field.distinct(frequency))?,
         event_sets: match mode {
             _ if has_events => event_sets(&own)?,
-            // The plan's counters would make a traced workload take samples as well.
-            Mode::Trace => vec![EventSet::default()],
+            // A traced workload does not inherit the plan's events, because they would make it take
+            // samples as well.
+            MeasureMode::Trace => vec![EventSet::default()],
             _ => event_sets(top)?,
         },
         repeats: count("repeats", 1..=100_000)?.unwrap_or(1),
@@ -125,23 +133,23 @@ fn workload(field: Field<'_>, top: &Table<'_>, folder: &Path, runs: &mut u64) ->
         return Err(field.mistake(cause, "split the plan"));
     }
     for events in &workload.event_sets {
-        // Every pin is sound by now, so one stands for all.
+        // Every pin has been checked by now, so it is enough to build the job for one of them.
         let pin = workload.pins.iter().flatten().next();
-        Measurement::new(&workload, pin.map(String::as_str), events).map_err(|failure| {
+        RunJob::new(&workload, pin.map(String::as_str), events).map_err(|failure| {
             get("flags").unwrap_or(field).mistake(failure.cause, failure.remedy)
         })?;
     }
     Ok(workload)
 }
 
-fn mode(field: Field<'_>) -> Checked<Mode> {
+fn mode(field: Field<'_>) -> Checked<MeasureMode> {
     let name = field.name()?;
-    let modes = [Mode::Stat, Mode::Sample, Mode::Trace];
+    let modes = [MeasureMode::Stat, MeasureMode::Sample, MeasureMode::Trace];
     let mode = modes.into_iter().find(|mode| mode.name().eq_ignore_ascii_case(&name));
     mode.ok_or_else(|| field.expected("stat, sample or trace", r#"mode = "trace""#))
 }
 
-/// A list of words, which no shell sees; or one string, which is a line for `sh`.
+/// Reads a command. A list of words is run without a shell, and a single string is run by `sh`.
 fn command(field: Field<'_>) -> Checked<Vec<String>> {
     let words = match field.as_str() {
         Some(line) if !line.trim().is_empty() => {
@@ -197,7 +205,7 @@ fn frequency(field: Field<'_>) -> Checked<Option<Frequency>> {
     }
 }
 
-fn event_sets(table: &Table<'_>) -> Checked<Vec<EventSet>> {
+fn event_sets(table: &PlanTable<'_>) -> Checked<Vec<EventSet>> {
     let list = |field: Field<'_>| {
         let list = field.name()?;
         let parsed = coretrail_protocol::options::events::parse(std::slice::from_ref(&list));
@@ -238,7 +246,7 @@ fn cooldown(field: Field<'_>) -> Checked<Cooldown> {
     })
 }
 
-fn stage(own: &Table<'_>, top: &Table<'_>, folder: &Path) -> Checked<Stage> {
+fn stage(own: &PlanTable<'_>, top: &PlanTable<'_>, folder: &Path) -> Checked<Stage> {
     let mut push = Vec::new();
     for field in own.get("push").into_iter().flat_map(Field::items) {
         let table = field.table(&["from", "to"])?;

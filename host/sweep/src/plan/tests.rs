@@ -1,3 +1,5 @@
+use coretrail_protocol::control::Frequency;
+
 use super::*;
 
 const CLEAN: &str = r#"devices = ["adb:*", "tcp:pi:7411"]
@@ -72,7 +74,7 @@ fn a_mistake_names_its_line() {
         ("setup", "flags = [\"--stall\"]\nsetup", 14, "--stall"),
         ("setup", "flags = \"-r 3\"\nsetup", 14, "use repeats"),
         ("setup", "mode = \"sample\"\nflags = \"--stall\"\nsetup", 15, "without --etm"),
-        ("setup", "retries = 1\nsetup", 14, "no key of the workload"),
+        ("setup", "retries = 1\nsetup", 14, "not a key of the workload"),
     ];
     for (right, wrong, line, phrase) in cases {
         let failure =

@@ -1,4 +1,4 @@
-//! What went wrong in a sweep, in few words.
+//! Summarizes what went wrong in a sweep as findings.
 
 use std::collections::BTreeMap;
 
@@ -13,7 +13,8 @@ use crate::{RunStatus, SweepRun};
 pub(super) fn regression(series: &Series) -> Finding {
     let Series { cell, event, median, comparison, .. } = series;
     let before = comparison.as_ref().and_then(|found| found.baseline_median).unwrap_or_default();
-    let (setting, device) = (cell.setting(), &cell.device);
+    let setting = cell.setting();
+    let device = &cell.device;
     let [before, median] = [before, *median].map(|value| Count(value.round() as u64));
     let message = format!("{event} of {setting} on {device} rose from {before} to {median}");
     Finding::new(
@@ -23,12 +24,14 @@ pub(super) fn regression(series: &Series) -> Finding {
     )
 }
 
-/// One finding for each way in which runs failed on a device, and for each finding of its `ok` runs.
+/// Returns one finding for each way in which runs failed on a device, and one for each kind of
+/// finding that its `ok` runs have.
 pub(super) fn findings_of(runs: &[SweepRun]) -> Vec<Finding> {
     let mut groups = BTreeMap::<_, (u64, &str, &str)>::new();
     for run in runs {
         let mut add = |code: FindingCode, subject, message, fix| {
-            // The message of a finding holds each run's own figures.
+            // The findings of `ok` runs are grouped without their messages, which contain each
+            // run's own figures.
             let reason = if run.status == RunStatus::Ok { "" } else { message };
             groups
                 .entry((&run.key.device, code, subject, reason))

@@ -1,4 +1,4 @@
-//! The results as one page, with no script and nothing to fetch.
+//! Writes the results as one HTML page, which has no script and loads no other file.
 
 use std::{
     collections::BTreeMap,
@@ -11,7 +11,7 @@ use super::{Markup, Results, Series};
 use crate::{RunStatus, SweepRun};
 
 const PLOT_WIDTH: f64 = 360.0;
-/// The most dots of a series; a longer one shows evenly spaced quantiles.
+/// The most dots that are drawn for a series. A longer series is shown by evenly spaced quantiles.
 const MAX_DOTS: usize = 100;
 
 pub fn page(results: &Results) -> String {
@@ -87,7 +87,7 @@ fn write_devices(html: &mut String, runs: &[SweepRun]) -> fmt::Result {
     html.write_str("</table>\n")
 }
 
-/// A table of series that share one axis.
+/// Writes a table of series whose plots share one axis.
 fn write_plot(html: &mut String, all: &[&Series]) -> fmt::Result {
     fn old(series: &Series) -> &[u64] {
         series.comparison.as_ref().map_or(&[], |comparison| &comparison.baseline_values)

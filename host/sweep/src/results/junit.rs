@@ -1,4 +1,5 @@
-//! The results as JUnit XML: a suite for each device, with a case for each run and comparison.
+//! Writes the results as JUnit XML, with a suite for each device and a case for each run and each
+//! comparison.
 
 use std::fmt::Write;
 
@@ -38,7 +39,9 @@ impl Suite {
         };
         *count += 1;
         self.tests += 1;
-        let (device, name, seconds) = (Markup(device), Markup(name), nanoseconds as f64 / 1e9);
+        let device = Markup(device);
+        let name = Markup(name);
+        let seconds = nanoseconds as f64 / 1e9;
         let _ = writeln!(
             self.cases,
             r#"    <testcase classname="{device}" name="{name}" time="{seconds:.3}">{body}</testcase>"#
@@ -46,7 +49,8 @@ impl Suite {
     }
 
     fn write(self, name: &str, xml: &mut String) {
-        let (Self { cases, tests, failures, errors, skipped }, name) = (self, Markup(name));
+        let Self { cases, tests, failures, errors, skipped } = self;
+        let name = Markup(name);
         let _ = writeln!(
             xml,
             r#"  <testsuite name="{name}" tests="{tests}" failures="{failures}" errors="{errors}" skipped="{skipped}">"#
@@ -60,7 +64,8 @@ pub fn document(results: &Results) -> String {
         "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n<testsuites name=\"coretrail sweep\">\n",
     );
     for runs in results.runs.chunk_by(|a, b| a.key.device == b.key.device) {
-        let (device, mut suite) = (&runs[0].key.device, Suite::default());
+        let device = &runs[0].key.device;
+        let mut suite = Suite::default();
         for run in runs {
             let result = match run.status {
                 RunStatus::Ok => CaseResult::Passed,

@@ -1,6 +1,8 @@
-//! What the runs of a sweep add up to, and the files that say so.
+//! Computes the results of a sweep from its runs, and writes them in several formats.
 
 mod compare;
+mod comparison;
+mod files;
 mod findings;
 mod html;
 mod junit;
@@ -11,31 +13,35 @@ mod statistics;
 
 use std::collections::BTreeMap;
 
-use coretrail_format::{Failure, Finding, FindingCode, text::counted};
+use coretrail_format::{Finding, FindingCode, text::counted};
 use coretrail_protocol::Outcome;
 use serde::Serialize;
 
-pub use compare::{Comparison, Verdict};
+pub use comparison::{Comparison, ComparisonVerdict};
 use findings::{findings_of, regression};
 use markup::Markup;
 pub use series::Series;
 use series::series_of;
 
-use crate::{Folder, RunStatus, Shard, SweepRun};
+use crate::{RunStatus, Shard, SweepRun};
 
-/// It serializes as `summary.json`.
+/// The results of a sweep. Their serialized form is `summary.json`.
 #[derive(Debug, Serialize)]
 pub struct Results {
+    /// Every planned run, sorted by its key.
     #[serde(skip)]
     pub runs: Vec<SweepRun>,
+    /// The number of planned runs.
     pub planned: usize,
     /// How many runs ended in each way.
     pub statuses: BTreeMap<RunStatus, usize>,
+    /// The statistics of each event for each setting and device.
     pub series: Vec<Series>,
+    /// The problems of the runs and of the comparison with the baseline.
     pub findings: Vec<Finding>,
     #[serde(skip)]
     shards: Vec<Shard>,
-    /// What fails the sweep, other than a run's status or a regression.
+    /// The findings that make the sweep fail, other than a run's status or a regression.
     #[serde(skip)]
     failures: Vec<Finding>,
 }
@@ -48,7 +54,8 @@ impl Results {
         runs.iter().for_each(|run| *statuses.entry(run.status).or_default() += 1);
         let series =
             runs.chunk_by(|a, b| a.key.axes() == b.key.axes()).flat_map(series_of).collect();
-        let (planned, findings) = (runs.len(), findings_of(&runs));
+        let planned = runs.len();
+        let findings = findings_of(&runs);
         Self { runs, planned, statuses, series, findings, shards, failures: Vec::new() }
     }
 
@@ -80,7 +87,8 @@ impl Results {
         self.findings.push(finding);
     }
 
-    /// Compares each series with the same one of `baseline`. More is worse, for every event.
+    /// Compares each series with the same series of `baseline`. For every event, a higher value is
+    /// worse.
     pub fn compare(&mut self, baseline: &Self, threshold_percent: f64) {
         let gone = compare::compare(&mut self.series, &baseline.series, threshold_percent);
         let comparisons = self.series.iter().filter_map(|series| series.comparison.as_ref());
@@ -92,11 +100,12 @@ impl Results {
             );
             let fix = "compare sweeps of one plan on the same devices, with 5 repeats or more";
             let finding = Finding::new(FindingCode::NotCompared, message, fix);
-            // A gate that compared nothing must not pass.
+            // A comparison that could compare nothing must fail, or a CI job would pass without
+            // checking anything.
             if undecided == all { self.fail(finding) } else { self.findings.push(finding) }
         }
         self.findings.extend(self.series.iter().filter(|s| s.is_regression()).map(regression));
-        // What casts doubt on the baseline's values casts it on the comparison.
+        // A finding that makes the baseline's values doubtful makes the comparison doubtful too.
         let doubts = baseline.findings.iter().filter(|finding| !finding.code.is_run_status());
         self.findings.extend(doubts.map(|finding| Finding {
             message: format!("in the baseline, {}", finding.message),
@@ -104,7 +113,8 @@ impl Results {
         }));
     }
 
-    /// `Done` only if every planned run is `ok`, and nothing regressed.
+    /// Returns the outcome of the sweep. It is `Done` only if every planned run is `ok` and nothing
+    /// regressed.
     pub fn outcome(&self) -> Outcome {
         let troubles = self.statuses.keys().copied().filter(|&status| status != RunStatus::Ok);
         match troubles.collect::<Vec<_>>()[..] {
@@ -118,7 +128,7 @@ impl Results {
         }
     }
 
-    /// Such as `12 runs: 10 ok, 2 unreachable`.
+    /// Returns a one-line summary, such as `12 runs: 10 ok, 2 unreachable`.
     pub fn headline(&self) -> String {
         let parts: Vec<_> =
             self.statuses.iter().map(|(status, n)| format!("{n} {status}")).collect();
@@ -126,17 +136,8 @@ impl Results {
         format!("{}{colon}{}", counted(self.planned as u64, "run"), parts.join(", "))
     }
 
+    /// Returns the contents of `summary.json`.
     pub fn summary_json(&self) -> String {
         serde_json::to_string_pretty(self).expect("it is plain data") + "\n"
-    }
-
-    /// Writes the derived files of `folder`.
-    pub fn write(&self, folder: &Folder) -> Result<(), Failure> {
-        folder.write("results.csv", &self.results_csv())?;
-        folder.write("results.jsonl", &self.results_jsonl())?;
-        folder.write("summary.csv", &self.summary_csv())?;
-        folder.write("summary.json", self.summary_json().as_bytes())?;
-        folder.write("junit.xml", junit::document(self).as_bytes())?;
-        folder.write("report.html", html::page(self).as_bytes())
     }
 }

@@ -1,4 +1,5 @@
-//! The results as tidy rows: one for each run and counter. Columns may be added only at the end.
+//! Writes the results as rows, one for each run and counter. New columns may be added only at the
+//! end.
 
 use std::borrow::Cow;
 
@@ -6,10 +7,10 @@ use coretrail_format::text::inert_cell;
 use serde::Serialize;
 
 use super::Results;
-use crate::{RunStatus, SweepRun, run::Counter};
+use crate::{RunStatus, SweepRun, run::CounterValue};
 
 #[derive(Default, Serialize)]
-struct Row<'a> {
+struct ResultRow<'a> {
     device: Cow<'a, str>,
     workload: Cow<'a, str>,
     pin: Cow<'a, str>,
@@ -34,13 +35,16 @@ struct Row<'a> {
     log: Option<Cow<'a, str>>,
 }
 
-/// `text` makes foreign text safe for the format.
-fn rows<'a>(run: &'a SweepRun, text: fn(&str) -> Cow<'_, str>) -> impl Iterator<Item = Row<'a>> {
-    static NONE: [Counter; 1] = [Counter { event: String::new(), value: None }];
+/// Returns the rows of one run. `text` escapes text from devices and plans for the output format.
+fn rows<'a>(
+    run: &'a SweepRun,
+    text: fn(&str) -> Cow<'_, str>,
+) -> impl Iterator<Item = ResultRow<'a>> {
+    static NONE: [CounterValue; 1] = [CounterValue { event: String::new(), value: None }];
     let counters = if run.counters.is_empty() { &NONE[..] } else { &run.counters };
     let codes: Vec<_> = run.findings.iter().map(|finding| finding.code.as_str()).collect();
     let was_tried = !matches!(run.status, RunStatus::NotRun | RunStatus::Unreachable);
-    counters.iter().map(move |counter| Row {
+    counters.iter().map(move |counter| ResultRow {
         device: text(&run.key.device),
         workload: text(&run.key.workload),
         pin: text(&run.key.pin),
@@ -71,8 +75,9 @@ const IN_MEMORY: &str = "plain rows can be written to memory";
 impl Results {
     pub(super) fn results_csv(&self) -> Vec<u8> {
         let mut csv = csv::Writer::from_writer(Vec::new());
-        // The header comes with the first row, so a shard with no runs borrows it from a blank one.
-        let blank = self.runs.is_empty().then(Row::default);
+        // The CSV writer writes the header with the first row. A shard without runs therefore
+        // writes a blank row, which is then removed.
+        let blank = self.runs.is_empty().then(ResultRow::default);
         for row in self.runs.iter().flat_map(|run| rows(run, inert_cell)).chain(blank) {
             csv.serialize(row).expect(IN_MEMORY);
         }
@@ -92,13 +97,15 @@ impl Results {
         bytes
     }
 
+    /// Returns the contents of `summary.csv`, which has one row for each series.
     pub fn summary_csv(&self) -> Vec<u8> {
         let header = "device workload pin frequency event_set event runs missing median low high \
             confidence baseline_median change_percent p_value verdict";
         let mut csv = csv::Writer::from_writer(Vec::new());
         csv.write_record(header.split(' ')).expect(IN_MEMORY);
         for series in &self.series {
-            let (key, found) = (&series.cell, series.comparison.as_ref());
+            let key = &series.cell;
+            let found = series.comparison.as_ref();
             let row = (
                 key.axes().map(inert_cell),
                 inert_cell(&series.event),

@@ -4,26 +4,34 @@ use std::collections::HashMap;
 
 use serde::Serialize;
 
-use super::{Comparison, Verdict, statistics};
+use super::{Comparison, ComparisonVerdict, statistics};
 use crate::{RunKey, RunStatus, SweepRun};
 
 /// The name under which a `stat` run's wall time is summarized.
 const ELAPSED: &str = "elapsed_ns";
 
-/// One event over the repeats of one setting on one device. Only `ok` runs are in it.
+/// The values of one event over the repeats of one setting on one device. Only `ok` runs
+/// contribute.
 #[derive(Debug, Serialize)]
 pub struct Series {
+    /// The device and the setting. Its repeat is 0.
     #[serde(flatten, serialize_with = "without_repeat")]
     pub cell: RunKey,
+    /// The name of the event.
     pub event: String,
+    /// How many runs gave a value.
     pub runs: usize,
-    /// The planned runs that gave no value.
+    /// How many planned runs gave no value.
     pub missing: usize,
+    /// The median of the values.
     pub median: f64,
+    /// The lower end of the median's confidence interval.
     pub low: u64,
+    /// The upper end of the median's confidence interval.
     pub high: u64,
-    /// How sure it is that the true median lies from `low` to `high`.
+    /// The confidence level of the interval from `low` to `high`, between 0 and 1.
     pub confidence: f64,
+    /// The comparison with the baseline, if one was given.
     pub comparison: Option<Comparison>,
     #[serde(skip)]
     pub(super) values: Vec<u64>,
@@ -36,27 +44,29 @@ fn without_repeat<S: serde::Serializer>(key: &RunKey, serializer: S) -> Result<S
 impl Series {
     pub(super) fn new(cell: RunKey, event: String, mut values: Vec<u64>, planned: usize) -> Self {
         values.sort_unstable();
-        let (runs, median) = (values.len(), statistics::median(&values));
+        let runs = values.len();
+        let median = statistics::median(&values);
         let (low, high, confidence) = statistics::median_interval(&values);
-        // Rounded, so that the last digits of a logarithm do not reach the files.
+        // The value is rounded, so that the files do not depend on the last digits of a logarithm.
         let confidence = (confidence * 1e6).round() / 1e6;
         let missing = planned.saturating_sub(runs);
         Self { cell, event, runs, missing, median, low, high, confidence, comparison: None, values }
     }
 
     pub(super) fn is_regression(&self) -> bool {
-        self.comparison.as_ref().is_some_and(|found| found.verdict == Verdict::Regression)
+        self.comparison.as_ref().is_some_and(|found| found.verdict == ComparisonVerdict::Regression)
     }
 }
 
-/// The series of the repeats of one cell.
+/// Returns one series for each event, given the repeats of one setting on one device.
 pub(super) fn series_of(repeats: &[SweepRun]) -> Vec<Series> {
     let mut events = Vec::<(String, Vec<u64>)>::new();
     for run in repeats.iter().filter(|run| run.status == RunStatus::Ok) {
         let counters = run.counters.iter().map(|counter| (counter.event.as_str(), counter.value));
         let mut seen = HashMap::new();
         for (event, value) in counters.chain([(ELAPSED, run.elapsed_ns)]) {
-            // An event may be counted in two groups, and one run must not pass for two.
+            // An event may be counted in two groups. The second value gets its own series, so that
+            // one run is not counted as two.
             let name = match *seen.entry(event).and_modify(|times| *times += 1).or_insert(1) {
                 1 => event.into(),
                 times => format!("{event} #{times}"),

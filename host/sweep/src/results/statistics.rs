@@ -1,29 +1,32 @@
-//! Medians, their intervals, and a test of two samples. None of it assumes a distribution, since
-//! times and counts on a real device are skewed.
+//! Computes medians and their confidence intervals, and tests whether two sets of values differ.
+//! Nothing here assumes a distribution, because times and counts on a real device are skewed.
 
-/// Of values in ascending order, of which there is at least one.
+/// Returns the median. There must be at least one value, and the values must be in ascending order.
 pub fn median(sorted: &[u64]) -> f64 {
     (sorted[(sorted.len() - 1) / 2] as f64 + sorted[sorted.len() / 2] as f64) / 2.0
 }
 
-/// The narrowest pair of order statistics that holds the true median with 95% confidence, and that
-/// confidence. Under six values cannot reach it, and give their whole range with what it is worth.
+/// Returns the narrowest pair of order statistics that contains the true median with at least 95%
+/// confidence, and the actual confidence. Fewer than six values cannot reach 95%, so their whole
+/// range is returned with its lower confidence.
 pub fn median_interval(sorted: &[u64]) -> (u64, u64, f64) {
     let n = sorted.len();
-    // The binomial terms are kept as logarithms, or a long series would underflow.
+    // The binomial terms are kept as logarithms, because they would underflow for a long series.
     let mut log_term = -(n as f64) * 2f64.ln();
-    let (mut cut, mut tail) = (0, log_term.exp());
+    let mut cut = 0;
+    let mut tail = log_term.exp();
     loop {
         log_term += ((n - cut) as f64 / (cut + 1) as f64).ln();
         if tail + log_term.exp() > 0.025 {
             return (sorted[cut], sorted[n - 1 - cut], 1.0 - 2.0 * tail);
         }
-        (cut, tail) = (cut + 1, tail + log_term.exp());
+        cut = cut + 1;
+        tail = tail + log_term.exp();
     }
 }
 
-/// A one-sided Mann-Whitney test: how likely `high` would outrank `low` this often by chance.
-/// A tie counts against `high`.
+/// Runs a one-sided Mann-Whitney test. Returns the probability that values of `high` would exceed
+/// values of `low` this often by chance. A tie counts against `high`.
 pub fn rank_test(high: &[f64], low: &[f64]) -> f64 {
     let mut low = low.to_vec();
     low.sort_by(f64::total_cmp);
@@ -31,15 +34,18 @@ pub fn rank_test(high: &[f64], low: &[f64]) -> f64 {
     chance_of_at_most(high.len() * low.len() - wins, high.len(), low.len())
 }
 
-/// How likely at most `u` pairs are out of order, in a shuffle of `m` and `n` values.
+/// Returns the probability that at most `u` pairs are out of order when a group of `m` values and a
+/// group of `n` values are shuffled together.
 pub fn chance_of_at_most(u: usize, m: usize, n: usize) -> f64 {
     let (m, n) = (m.min(n), m.max(n));
     if m > 20 {
-        let (pairs, size) = ((m * n) as f64, (m + n + 1) as f64);
+        let pairs = (m * n) as f64;
+        let size = (m + n + 1) as f64;
         return normal_below((u as f64 + 0.5 - pairs / 2.0) / (pairs * size / 12.0).sqrt());
     }
-    // The counts of shuffles by `u` are the coefficients of a Gaussian binomial.
-    let (mut ways, mut shuffles) = (vec![0.0; u + 1], 1.0);
+    // The number of shuffles for each `u` is a coefficient of the Gaussian binomial.
+    let mut ways = vec![0.0; u + 1];
+    let mut shuffles = 1.0;
     ways[0] = 1.0;
     for i in 1..=m {
         (n + i..=u).rev().for_each(|k| ways[k] -= ways[k - n - i]);
@@ -49,10 +55,11 @@ pub fn chance_of_at_most(u: usize, m: usize, n: usize) -> f64 {
     (ways.iter().sum::<f64>() / shuffles).clamp(0.0, 1.0)
 }
 
-/// The standard normal distribution function, by its power series.
+/// Computes the standard normal distribution function from its power series.
 fn normal_below(z: f64) -> f64 {
     let z = z.clamp(-7.0, 7.0);
-    let (mut term, mut sum) = (z, z);
+    let mut term = z;
+    let mut sum = z;
     for k in 1..150 {
         term *= z * z / f64::from(2 * k + 1);
         sum += term;

@@ -1,83 +1,30 @@
-//! One device's share of a sweep: reaching it, losing it, and reaching it again.
+//! Works through the runs of one device, and connects again whenever the link is lost.
 
-use std::{collections::VecDeque, time::Duration};
+use std::time::Duration;
 
 use coretrail_device::Agent;
 use coretrail_format::Failure;
 use coretrail_protocol::control::Observe;
 use tokio::time::{Instant, sleep};
 
-use super::{Sweep, SweepProgress, session::Session};
+use super::{Sweep, SweepProgress, queue::RunQueue, session::DeviceSession};
 use crate::{
     RunStatus, SweepRun,
-    matrix::{Device, Planned},
+    matrix::{MatrixDevice, PlannedRun},
 };
-
-/// The runs that one device has yet to make.
-pub(super) struct Queue<'a> {
-    pub sweep: &'a Sweep<'a>,
-    pub runs: VecDeque<Planned<'a>>,
-    name: String,
-    /// How often the device was lost over the first of `runs`.
-    losses: u32,
-    /// The last run, if the device was lost during it.
-    cut_short: Option<SweepRun>,
-}
-
-impl Queue<'_> {
-    pub fn tell(&self, progress: SweepProgress<'_>) {
-        (self.sweep.options.progress)(&self.name, progress);
-    }
-
-    /// A record for the first run, which remembers how its earlier attempts ended.
-    pub fn blank(&self) -> SweepRun {
-        let (folder, key) = (self.sweep.folder, &self.runs[0].key);
-        let mut run = folder.manifest.blank(key);
-        if let Some(earlier) = folder.load(key) {
-            run.earlier_attempts = earlier.earlier_attempts;
-            run.earlier_attempts
-                .extend((earlier.status != RunStatus::Unreachable).then_some(earlier.status));
-        }
-        run
-    }
-
-    /// Keeps the result of the first run, and goes on unless that run deserves another try.
-    pub fn settle(&mut self, run: SweepRun) -> Result<(), Failure> {
-        self.sweep.folder.save(&run)?;
-        let is_lost = run.status == RunStatus::Lost;
-        let again = is_lost && self.losses < self.sweep.plan.retries;
-        self.tell(SweepProgress::Ended { run: &run, again });
-        self.cut_short = is_lost.then_some(run);
-        self.losses = if again { self.losses + 1 } else { 0 };
-        if !again {
-            self.runs.pop_front();
-        }
-        Ok(())
-    }
-
-    /// Fails the first `count` runs without making them.
-    pub fn fail(&mut self, count: usize, status: RunStatus, why: &Failure) -> Result<(), Failure> {
-        for _ in 0..count {
-            let (reason, fix) = (why.cause.clone(), why.remedy.clone());
-            self.settle(SweepRun { status, reason, fix, ..self.blank() })?;
-        }
-        Ok(())
-    }
-}
 
 pub(super) async fn work<'a>(
     sweep: &'a Sweep<'a>,
-    device: &Device,
-    runs: Vec<Planned<'a>>,
+    device: &MatrixDevice,
+    runs: Vec<PlannedRun<'a>>,
 ) -> Result<(), Failure> {
-    let name = device.address.to_string();
-    let mut queue = Queue { sweep, runs: runs.into(), name, losses: 0, cut_short: None };
+    let mut queue = RunQueue::new(sweep, device.address.to_string(), runs);
     let outcome = work_through(&mut queue, device).await;
     sweep.working.set(sweep.working.get() - 1);
     outcome
 }
 
-async fn work_through(queue: &mut Queue<'_>, device: &Device) -> Result<(), Failure> {
+async fn work_through(queue: &mut RunQueue<'_>, device: &MatrixDevice) -> Result<(), Failure> {
     let sweep = queue.sweep;
     let mut last_boot = None;
     while !queue.runs.is_empty() && !sweep.is_stopped() {
@@ -88,7 +35,7 @@ async fn work_through(queue: &mut Queue<'_>, device: &Device) -> Result<(), Fail
         let (agent, boot) = match reached {
             Ok(reached) => reached,
             Err(failure) => {
-                // A run that was cut short keeps that as its reason, and its capture.
+                // A run that was interrupted by the lost link keeps that status and its capture.
                 if std::mem::take(&mut queue.losses) > 0 {
                     queue.runs.pop_front();
                 }
@@ -102,16 +49,17 @@ async fn work_through(queue: &mut Queue<'_>, device: &Device) -> Result<(), Fail
                 sweep.folder.save(&SweepRun { status: RunStatus::Rebooted, reason, ..run })?;
             }
         }
-        Session::run(queue, agent).await?;
+        DeviceSession::run(queue, agent).await?;
     }
     Ok(())
 }
 
-/// Connects, and returns the agent and the ID of the device's boot. A device that is away is waited
-/// for as long as others work; one that was there `before` gets the plan's `reconnect` time too.
+/// Connects, and returns the agent and the device's boot ID. An unreachable device is waited for as
+/// long as other devices are working. If it was reached `before`, it is also waited for until the
+/// plan's `reconnect` time has passed.
 async fn reach(
-    queue: &Queue<'_>,
-    device: &Device,
+    queue: &RunQueue<'_>,
+    device: &MatrixDevice,
     before: bool,
 ) -> Result<(Agent, String), Failure> {
     if let Some(failure) = &device.absent {
@@ -160,7 +108,7 @@ async fn reach(
     Err(failure)
 }
 
-/// While this lives, its device does not count as working.
+/// While this guard exists, its device does not count as working.
 struct Away<'a>(&'a Sweep<'a>);
 
 impl<'a> Away<'a> {

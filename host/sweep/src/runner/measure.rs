@@ -1,4 +1,4 @@
-//! One measured run.
+//! Makes one measured run.
 
 use std::{
     fs,
@@ -22,21 +22,23 @@ use tokio::{
 
 use super::{
     SweepProgress,
-    session::{Session, Watched},
+    session::{DeviceSession, Watched},
 };
 use crate::{
     RunStatus, SweepRun,
     folder::{capture_name, log_name},
     matrix::TRACED_INSTRUCTIONS,
-    plan::{Cooldown, Measurement},
-    run::Counter,
+    plan::{Cooldown, RunJob},
+    run::CounterValue,
 };
 
-/// Captures are decoded two at a time, however many devices there are, to bound the host's memory.
+/// At most two captures are decoded at a time, however many devices there are. This limits the
+/// host's memory use.
 static DECODERS: Semaphore = Semaphore::const_new(2);
 
 /// Why a run has no result.
 enum Setback {
+    /// The run failed with this status, and the sweep continues.
     Run(RunStatus, Failure),
     /// The folder cannot be written, which ends the sweep.
     Host(Failure),
@@ -48,19 +50,20 @@ impl From<Failure> for Setback {
     }
 }
 
-impl Session<'_, '_> {
-    /// Makes the first run of the queue, and keeps its result.
+impl DeviceSession<'_, '_> {
+    /// Makes the first run of the queue, and saves its result.
     pub async fn measure(&mut self) -> Result<(), Failure> {
         let mut run = self.queue.blank();
         match self.try_measure(&mut run).await {
             Err(Setback::Host(failure)) => return Err(failure),
-            // It may have been cut short, and is left for the next time.
+            // The run may have been interrupted, so it is left to be made when the sweep resumes.
             _ if self.queue.sweep.is_stopped() => return Ok(()),
             Ok(()) => run.status = RunStatus::Ok,
             Err(Setback::Run(status, failure)) => {
                 let is_lost = !status.is_finished() && !self.agent.is_usable();
                 run.status = if is_lost { RunStatus::Lost } else { status };
-                (run.reason, run.fix) = (failure.cause, failure.remedy);
+                run.reason = failure.cause;
+                run.fix = failure.remedy;
                 run.counters.iter_mut().for_each(|counter| counter.value = None);
             }
         }
@@ -68,18 +71,22 @@ impl Session<'_, '_> {
     }
 
     async fn try_measure(&mut self, run: &mut SweepRun) -> Result<(), Setback> {
-        let (planned, cooldown) = (&self.queue.runs[0], self.queue.sweep.plan.cooldown.as_ref());
-        let (frequency, limit) = (planned.frequency, planned.workload.stage.timeout);
+        let planned = &self.queue.runs[0];
+        let cooldown = self.queue.sweep.plan.cooldown.as_ref();
+        let frequency = planned.frequency;
+        let limit = planned.workload.stage.timeout;
         let cpus = planned.pin.map(String::from);
-        let measurement = Measurement::new(planned.workload, planned.pin, planned.events)?;
+        let measurement = RunJob::new(planned.workload, planned.pin, planned.events)?;
         let observe = Observe { cpus: cpus.clone(), zone: cooldown.and_then(|c| c.zone.clone()) };
 
         let before = self.cool_down(&observe, cooldown).await?;
-        (run.model, run.kernel) = (before.model, before.kernel);
+        run.model = before.model;
+        run.kernel = before.kernel;
         run.temperature_c = before.millicelsius.map(celsius);
         match cooldown.map(|cooldown| (cooldown.millicelsius, before.millicelsius)) {
             Some((wanted, Some(found))) if found > wanted => {
-                let (found, wanted) = (celsius(found), celsius(wanted));
+                let found = celsius(found);
+                let wanted = celsius(wanted);
                 let cause = format!("the device stayed at {found} °C, above {wanted} °C");
                 let remedy = "cool it better, or raise the cool-down's `celsius` or `timeout`";
                 return Err(Setback::Run(RunStatus::TooHot, Failure::new(cause, remedy)));
@@ -99,14 +106,14 @@ impl Session<'_, '_> {
         let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
         run.started_ms = Some(since_1970.as_millis() as u64);
         let outcome = match measurement {
-            Measurement::Stat(options) => self.count(&options, limit, run).await,
-            Measurement::Record(options) => self.record(*options, limit, run).await,
+            RunJob::Stat(options) => self.count(&options, limit, run).await,
+            RunJob::Record(options) => self.record(*options, limit, run).await,
         };
         if self.agent.is_usable()
             && let Ok((after, _)) = self.agent.ask(&observe, &[]).await
         {
-            (run.frequency_khz, run.end_temperature_c) =
-                (after.khz, after.millicelsius.map(celsius));
+            run.frequency_khz = after.khz;
+            run.end_temperature_c = after.millicelsius.map(celsius);
         }
         outcome?;
         if let Some(capture) = run.capture.clone() {
@@ -133,7 +140,8 @@ impl Session<'_, '_> {
         Err(Setback::Run(RunStatus::Empty, failure))
     }
 
-    /// Waits until the device is cool enough or the time is up, and says how it is then.
+    /// Waits until the device is cool enough or the time limit is reached, and returns the device's
+    /// conditions at that point.
     async fn cool_down(
         &mut self,
         observe: &Observe,
@@ -154,7 +162,7 @@ impl Session<'_, '_> {
                 }
                 _ => return Ok(conditions),
             }
-            // A held frequency would keep it warm.
+            // Holding the CPU frequency would keep the device warm.
             if std::mem::take(&mut self.holding) {
                 self.agent.ask(&HoldFrequency::default(), &[]).await?;
             }
@@ -172,7 +180,7 @@ impl Session<'_, '_> {
         let report = self.conclude(watched, limit, run)?;
         let counters = report.counters().into_iter();
         run.counters = counters
-            .map(|row| Counter { event: event_name(row.reading), value: row.value })
+            .map(|row| CounterValue { event: event_name(row.reading), value: row.value })
             .collect();
         run.elapsed_ns = report.runs.first().map(|only| only.elapsed_ns);
         run.findings.extend_from_slice(&report.findings);
@@ -198,7 +206,7 @@ impl Session<'_, '_> {
         judge(tally.and_then(|tally| tally.workload).as_ref())
     }
 
-    /// Keeps the command's output, and gives the job's result if that came in time.
+    /// Saves the command's output, and returns the job's result unless the job timed out.
     fn conclude<T>(
         &self,
         watched: Watched<T>,
@@ -241,11 +249,12 @@ fn judge(end: Option<&WorkloadEnd>) -> Result<(), Setback> {
     Err(Setback::Run(status, Failure::new(finding.message, remedy)))
 }
 
-/// The exact instructions of a capture's trace, and the sum of the periods of each sampled event.
+/// Returns the exact number of instructions in a capture's trace, and the sum of the periods of
+/// each sampled event.
 fn count_capture(
     path: &Path,
     perf_cache: Option<PathBuf>,
-) -> Result<(Vec<Counter>, Vec<Finding>), Failure> {
+) -> Result<(Vec<CounterValue>, Vec<Finding>), Failure> {
     let options = OpenOptions { perf_cache, ..OpenOptions::default() };
     let input = Input::open(path, &options)?;
     let report = Report::of(&input, &Filter::default(), 1, &|_| {});
@@ -253,7 +262,7 @@ fn count_capture(
     let traced =
         summary.trace.iter().map(|trace| (TRACED_INSTRUCTIONS, trace.decoded.instructions));
     let sampled = summary.events.iter().map(|event| (event.name, event.period));
-    let counter = |(event, value): (&str, u64)| Counter {
+    let counter = |(event, value): (&str, u64)| CounterValue {
         event: event.into(),
         value: (value > 0).then_some(value),
     };

@@ -1,72 +1,28 @@
-//! Makes the runs of a matrix, on all its devices at once.
+//! Makes the runs of a matrix, on all its devices at the same time.
 
+mod context;
 mod device;
 mod measure;
+mod queue;
 mod session;
 #[cfg(all(test, target_os = "linux"))]
 mod tests;
 
 use std::{cell::Cell, time::Duration};
 
-use coretrail_device::Settings;
 use coretrail_format::Failure;
 use futures_util::{StreamExt, stream::FuturesUnordered};
-use tokio::sync::watch;
 
-use crate::{Folder, Matrix, RunKey, RunStatus, SweepPlan, SweepRun};
+use context::Sweep;
+pub use context::{RunnerOptions, SweepProgress};
+
+use crate::{Folder, Matrix, RunKey, RunStatus};
 
 /// How often the derived files are brought up to date while a sweep runs.
 const REPORT_INTERVAL: Duration = Duration::from_secs(30);
 
-/// What a sweep says about one device while it runs.
-pub enum SweepProgress<'a> {
-    /// It has this many runs in this sweep, and this many of them are finished already.
-    Planned {
-        runs: usize,
-        finished: usize,
-    },
-    /// What it is busy with, or waiting for.
-    Doing(&'a str),
-    /// Something that the user should know.
-    Note(&'a str),
-    Started(&'a RunKey),
-    /// `again` says that the run will be tried once more.
-    Ended {
-        run: &'a SweepRun,
-        again: bool,
-    },
-}
-
-pub struct RunnerOptions<'a> {
-    pub settings: Settings,
-    /// Also repeat the runs whose command failed, crashed, timed out or gave nothing.
-    pub retry_failed: bool,
-    /// Gets the name of a device, and its news.
-    pub progress: &'a dyn Fn(&str, SweepProgress<'_>),
-    /// Turns true to end the sweep early, in good order.
-    pub stop: watch::Sender<bool>,
-}
-
-/// What all devices share.
-struct Sweep<'a> {
-    plan: &'a SweepPlan,
-    folder: &'a Folder,
-    options: &'a RunnerOptions<'a>,
-    /// How many devices are neither done nor away.
-    working: Cell<usize>,
-}
-
-impl Sweep<'_> {
-    fn is_stopped(&self) -> bool {
-        *self.options.stop.borrow()
-    }
-
-    async fn stopped(&self) {
-        let _ = self.options.stop.subscribe().wait_for(|&stop| stop).await;
-    }
-}
-
-/// Makes every run of `matrix` that `folder` lacks. It fails only if the folder cannot be written.
+/// Makes every run of `matrix` that `folder` does not have yet. It fails only if the folder cannot
+/// be written.
 pub async fn run(
     matrix: &Matrix<'_>,
     folder: &Folder,
@@ -100,7 +56,8 @@ pub async fn run(
     let reports = async {
         loop {
             let started = std::time::Instant::now();
-            // The final writing reports any trouble.
+            // Errors are ignored here, because the caller writes the files again at the end and
+            // reports them.
             let _ = folder.results().write(folder);
             tokio::time::sleep(REPORT_INTERVAL.max(100 * started.elapsed())).await;
         }

@@ -1,4 +1,4 @@
-//! What happens over one connection: set-up, the runs of each workload, and tear-down.
+//! Does the work of one connection to a device: set-up, the runs of each workload, and tear-down.
 
 use std::time::Duration;
 
@@ -7,23 +7,24 @@ use coretrail_format::Failure;
 use coretrail_protocol::control::{Execute, HoldFrequency, Job};
 use tokio::time::sleep;
 
-use super::{SweepProgress, device::Queue};
+use super::{SweepProgress, queue::RunQueue};
 use crate::{
     RunStatus,
-    plan::{Measurement, Stage, Workload},
+    plan::{PlanWorkload, RunJob, Stage},
 };
 
-/// The most output that is kept of one command: its beginning and its end.
+/// The most output that is kept of one command. Of longer output, the beginning and the end are
+/// kept.
 const MAX_LOG: usize = 1 << 20;
 
-pub(super) struct Session<'q, 'a> {
-    pub queue: &'q mut Queue<'a>,
+pub(super) struct DeviceSession<'q, 'a> {
+    pub queue: &'q mut RunQueue<'a>,
     pub agent: Agent,
-    /// Whether a frequency is being held.
+    /// Whether the agent is holding a CPU frequency.
     pub holding: bool,
 }
 
-/// How a job went.
+/// The outcome of a job, with its output.
 pub(super) struct Watched<T> {
     pub result: Result<T, Failure>,
     pub timed_out: bool,
@@ -31,10 +32,10 @@ pub(super) struct Watched<T> {
     pub log: Vec<u8>,
 }
 
-impl Session<'_, '_> {
-    /// Makes runs until there are none, the link is lost or the sweep is stopped.
-    pub async fn run(queue: &mut Queue<'_>, agent: Agent) -> Result<(), Failure> {
-        let mut session = Session { queue, agent, holding: false };
+impl DeviceSession<'_, '_> {
+    /// Makes runs until none is left, the link is lost, or the sweep is stopped.
+    pub async fn run(queue: &mut RunQueue<'_>, agent: Agent) -> Result<(), Failure> {
+        let mut session = DeviceSession { queue, agent, holding: false };
         let outcome = session.run_workloads().await;
         session.agent.close().await;
         outcome
@@ -61,13 +62,14 @@ impl Session<'_, '_> {
         outcome
     }
 
-    async fn run_workload(&mut self, workload: &Workload) -> Result<(), Failure> {
-        let is_next = |queue: &Queue<'_>, at: usize| {
+    async fn run_workload(&mut self, workload: &PlanWorkload) -> Result<(), Failure> {
+        let is_next = |queue: &RunQueue<'_>, at: usize| {
             queue.runs.get(at).is_some_and(|run| run.workload.name == workload.name)
         };
         let count = (0..).take_while(|&at| is_next(self.queue, at)).count();
         self.set_up(&workload.stage, count).await?;
-        let (timeout, duration) = (workload.stage.timeout, Measurement::duration_of(workload));
+        let timeout = workload.stage.timeout;
+        let duration = RunJob::duration_of(workload);
         let limit = duration.map_or(timeout, |duration| duration.min(timeout));
         for _ in 0..workload.warmup {
             if !self.can_go_on() || !is_next(self.queue, 0) {
@@ -89,7 +91,8 @@ impl Session<'_, '_> {
         Ok(())
     }
 
-    /// Prepares for the first `count` runs, or else fails them.
+    /// Pushes the files and runs the set-up command of `stage`. If that fails, the first `count`
+    /// runs fail with it.
     async fn set_up(&mut self, stage: &Stage, count: usize) -> Result<(), Failure> {
         let prepared = async {
             for file in stage.push.iter().take_while(|_| !self.queue.sweep.is_stopped()) {
@@ -97,7 +100,10 @@ impl Session<'_, '_> {
                 if self.agent.push(&file.from, &file.to).await? != file.checksum {
                     let cause =
                         format!("{} has changed since the sweep began", file.from.display());
-                    return Err(Failure::new(cause, "put it back and resume, or use a new folder"));
+                    return Err(Failure::new(
+                        cause,
+                        "restore the file and resume the sweep, or use a new folder",
+                    ));
                 }
             }
             let Some(command) = stage.setup.as_ref().filter(|_| self.can_go_on()) else {
@@ -151,10 +157,11 @@ impl Session<'_, '_> {
         let log = String::from_utf8_lossy(&watched.log);
         let last = log.lines().rfind(|line| !line.trim().is_empty());
         let said = last.map_or(String::new(), |line| format!(": {line:.200}"));
-        Err(Failure::new(cause + &said, "mend the command, and run the sweep again"))
+        Err(Failure::new(cause + &said, "fix the command, and run the sweep again"))
     }
 
-    /// Runs `job` for at most `limit`. It fails only if `each` does.
+    /// Runs `job` for at most `limit`, and passes its other events to `each`. It fails only if
+    /// `each` does.
     pub async fn watch<J: Job>(
         &mut self,
         job: &J,
@@ -164,7 +171,9 @@ impl Session<'_, '_> {
     ) -> Result<Watched<J::Result>, Failure> {
         let sweep = self.queue.sweep;
         let mut running = self.agent.start(job);
-        let (mut log, mut timed_out, mut stopping) = (Vec::new(), false, false);
+        let mut log = Vec::new();
+        let mut timed_out = false;
+        let mut stopping = false;
         let mut limit = std::pin::pin!(sleep(limit));
         let result = loop {
             tokio::select! {

@@ -1,17 +1,19 @@
-//! The runner against agents whose answers are written beforehand, for what no test machine does
-//! on demand: heat up, change frequency, reboot.
+//! Tests the runner against stand-in agents whose answers are written beforehand. This covers what
+//! no test machine does on demand: heating up, changing its frequency, and rebooting.
 
 use std::{fs, process::Command};
 
+use coretrail_device::Settings;
 use coretrail_format::capture::{Record, push_control};
 use coretrail_protocol::{
     control::{Conditions, FrameSplitter, Frequency, Hello, HoldFrequency, Reply},
     reports::stat::{self, CounterReading, StatReport},
 };
 use tempfile::TempDir;
+use tokio::sync::watch;
 
 use super::*;
-use crate::Shard;
+use crate::{Shard, SweepPlan, SweepRun};
 
 fn frame(message: &impl Record) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -24,7 +26,8 @@ fn hello() -> Vec<u8> {
 }
 
 fn observed(boot: &str, celsius: i64) -> Vec<u8> {
-    let (boot_id, millicelsius) = (boot.into(), Some(celsius * 1000));
+    let boot_id = boot.into();
+    let millicelsius = Some(celsius * 1000);
     frame(&Reply(Ok(Conditions {
         boot_id,
         millicelsius,
@@ -43,7 +46,8 @@ fn counted(value: u64) -> Vec<u8> {
     frame(&Reply(Ok(StatReport { runs, ..StatReport::default() })))
 }
 
-/// Sweeps `plan` over an agent that gives the answers of one of `sessions` each time it starts.
+/// Runs `plan` on a stand-in agent. Each time that agent starts, it gives the answers of the next
+/// of `sessions`.
 async fn sweep(plan: &str, sessions: &[&[Vec<u8>]]) -> (Vec<SweepRun>, TempDir) {
     let dir = TempDir::new().unwrap();
     for (i, answers) in sessions.iter().enumerate() {
@@ -51,7 +55,8 @@ async fn sweep(plan: &str, sessions: &[&[Vec<u8>]]) -> (Vec<SweepRun>, TempDir) 
     }
     let agent = dir.path().join("agent");
     let script = "#!/bin/sh\ncd \"${0%/*}\"; set -- answers*; cat $1; rm $1; exec cat >>asked";
-    // Through a child, since another test's fork could hold a file of ours open for writing.
+    // A child process writes the script. If this process did, a fork in another test could inherit
+    // the open file, and the script could then not be executed.
     let mut write = Command::new("sh");
     write
         .args(["-c", r#"echo "$1" >"$0"; chmod +x "$0""#])
@@ -77,7 +82,8 @@ async fn sweep(plan: &str, sessions: &[&[Vec<u8>]]) -> (Vec<SweepRun>, TempDir) 
 
 #[tokio::test]
 async fn a_run_waits_for_the_cool_down_and_has_its_frequency_held() {
-    let (done, at) = (|| frame(&Reply(Ok(()))), |celsius| observed("a", celsius));
+    let done = || frame(&Reply(Ok(())));
+    let at = |celsius| observed("a", celsius);
     let answers = [
         [hello(), at(50)].concat(),
         [at(39), done(), counted(1), at(55)].concat(),
@@ -91,8 +97,8 @@ async fn a_run_waits_for_the_cool_down_and_has_its_frequency_held() {
     assert_eq!(seen(&runs[0]), (RunStatus::Ok, Some(39.0), Some(55.0), Some(900_000)));
     assert_eq!(seen(&runs[1]), (RunStatus::Ok, Some(40.0), Some(45.0), Some(900_000)));
 
-    let (asked, mut splitter) =
-        (fs::read(dir.path().join("asked")).unwrap(), FrameSplitter::default());
+    let asked = fs::read(dir.path().join("asked")).unwrap();
+    let mut splitter = FrameSplitter::default();
     splitter.space()[..asked.len()].copy_from_slice(&asked);
     splitter.filled(asked.len());
     let mut held = Vec::new();

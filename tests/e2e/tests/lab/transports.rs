@@ -77,7 +77,8 @@ fn an_image_crosses_the_link_once() {
 #[test]
 fn a_cut_or_silent_link_ends_both_sides() {
     std::thread::scope(|scope| {
-        for (silent, phrase) in [(false, "lost the link"), (true, "no word from it for 8 seconds")]
+        for (silent, phrase) in
+            [(false, "lost the link"), (true, "nothing was received for 8 seconds")]
         {
             scope.spawn(move || {
                 let lab = Lab::new();

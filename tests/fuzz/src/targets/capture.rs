@@ -1,7 +1,8 @@
-//! Captures, through to their reports.
+//! Fuzzes the reading of captures and their reports.
 //!
-//! An input that is no capture gives the frames of one, which get sound checksums. Each is two parts:
-//! the kind, the version, the flags and the record; and the data.
+//! If the input is not a capture, it describes the frames of one, and they are given correct
+//! checksums. Each frame takes two parts. The first has the kind, the version, the flags and the
+//! record, and the second has the data.
 
 use coretrail_analysis::profile::Profile;
 use coretrail_code::images::Images;
@@ -39,7 +40,7 @@ fn run(input: &[u8]) -> bool {
     analysis::of(analysis::read(capture))
 }
 
-/// As `top` does.
+/// Feeds the capture frame by frame, as `top` does.
 fn watch_live(capture: &[u8]) {
     let mut loader = Loader::new(Images::default());
     for (index, frame) in sound_frames(capture).take(64).enumerate() {
@@ -55,9 +56,11 @@ pub fn file(input: &[u8]) -> Vec<u8> {
     [&Preamble::new([0; 16]).to_bytes()[..], &frames(input)].concat()
 }
 
-/// Written from `docs/capture-format.md`, since the real writer makes only sound records.
+/// Encodes frames as `docs/capture-format.md` describes. The real writer is not used, because it
+/// writes only valid records.
 pub fn frames(input: &[u8]) -> Vec<u8> {
-    let (mut parts, mut out) = (parts::split(input), Vec::new());
+    let mut parts = parts::split(input);
+    let mut out = Vec::new();
     for sequence in 0.. {
         let Some(mut record) = parts.next() else { break };
         let kind: [u8; 4] = take(&mut record);
@@ -77,10 +80,13 @@ fn sound_frames(capture: &[u8]) -> impl Iterator<Item = Frame<'_>> {
     })
 }
 
-/// The inverse of [`frames`]. Only images stay compressed, since they are large.
+/// Converts a capture to the input that [`frames`] takes. Only images stay compressed, because they
+/// are large.
 pub fn parts_of(capture: &[u8]) -> Vec<u8> {
     parts::join(sound_frames(capture).flat_map(|frame| {
-        let (header, payload, stored) = (frame.header, frame.payload(), frame.stored_data());
+        let header = frame.header;
+        let payload = frame.payload();
+        let stored = frame.stored_data();
         let (flags, data) = match frame.is::<ImageData>() && header.is_compressed() {
             true => (LZ4, stored.into()),
             false => (0, frame.data().unwrap().into_owned()),
@@ -92,7 +98,7 @@ pub fn parts_of(capture: &[u8]) -> Vec<u8> {
 
 fn seeds() -> Vec<Vec<u8>> {
     vec![parts_of(GOLDEN[0]), parts_of(GOLDEN[1]), GOLDEN[1].into(), {
-        // The rare records, which have no profile of their own.
+        // The rare kinds of record give no profile on their own, so they are joined to samples.
         parts::join([parts_of(GOLDEN[1]), parts_of(GOLDEN[2])])
     }]
 }

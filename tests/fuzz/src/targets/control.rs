@@ -1,6 +1,7 @@
-//! The control protocol: the stream, each message, and what its receiver prints or checks.
+//! Fuzzes the control protocol: the stream, each message, and what its receiver prints or checks.
 //!
-//! The input is the size of the pieces, and then a stream, or the [parts](super::capture) of one.
+//! The first byte gives the size of the pieces in which the stream is fed. The rest is a stream, or
+//! the [parts](super::capture) that describe one.
 
 use std::{io, path::Path, time::Duration};
 
@@ -43,9 +44,10 @@ fn run(mut input: &[u8]) -> bool {
     !whole.is_empty()
 }
 
-/// The length of each frame, up to the first error.
+/// Returns the length of each frame, up to the first error.
 fn split(stream: &[u8], size: usize, mut visit: impl FnMut(&Frame<'_>)) -> Vec<usize> {
-    let (mut splitter, mut lens) = (FrameSplitter::default(), Vec::new());
+    let mut splitter = FrameSplitter::default();
+    let mut lens = Vec::new();
     for piece in stream.chunks(size) {
         splitter.space()[..piece.len()].copy_from_slice(piece);
         splitter.filled(piece.len());
@@ -62,7 +64,7 @@ fn split(stream: &[u8], size: usize, mut visit: impl FnMut(&Frame<'_>)) -> Vec<u
     lens
 }
 
-/// Jobs are parsed and checked, and never run.
+/// Parses and checks a job, but never runs it.
 fn receive_job(frame: &Frame<'_>) {
     macro_rules! parse {
         ($($message:ty),*) => { $(let _ = frame.record::<$message>();)* };
@@ -87,7 +89,8 @@ fn receive_job(frame: &Frame<'_>) {
 
 const FORMATS: [Format; 3] = [Format::Text, Format::Csv, Format::Json];
 
-/// An answer does not say which job it belongs to, so it is read as that of each.
+/// Reads an answer as the answer to every kind of job, because it does not say which job it belongs
+/// to.
 fn receive_answer(frame: &Frame<'_>, printers: &mut [StatPrinter; 3]) -> io::Result<()> {
     let out = &mut Vec::new();
     for (format, printer) in FORMATS.into_iter().zip(printers) {

@@ -1,4 +1,5 @@
-//! Formatter frames. The input is the framing, the size of the pieces, and then the frames.
+//! Fuzzes the splitting of CoreSight formatter frames. The input is the framing, the size of the
+//! pieces to feed, and then the frames.
 
 use std::collections::BTreeMap;
 
@@ -12,10 +13,12 @@ pub const TARGET: Target = Target { name: "frames", run, seeds };
 fn run(mut input: &[u8]) -> bool {
     let [framing, size] = take(&mut input).map(usize::from);
     let Some(&framing) = [Framing::Memory, Framing::Port, Framing::Dstream].get(framing) else {
-        // This takes a thousand times as long, so it gets one value of the byte.
+        // Finding the alignment takes a thousand times as long, so only one value of the first byte
+        // selects it.
         return framing == 3 && frame_alignment(input).inspect(|&at| assert!(at < 16)).is_some();
     };
-    let (mut slow, mut fast) = (Deframer::new(framing), Deframer::new(framing));
+    let mut slow = Deframer::new(framing);
+    let mut fast = Deframer::new(framing);
     let mut sources: BTreeMap<u8, Vec<u8>> = BTreeMap::new();
     slow.push(input, |found| {
         if let Deframed::Data { offset, id, bytes } = found {

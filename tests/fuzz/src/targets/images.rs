@@ -1,6 +1,8 @@
-//! Files of code: ELF on the host and in the agent, APKs, jitdump files, JIT maps and kallsyms.
+//! Fuzzes the readers of code and symbols: ELF on the host and in the agent, APKs, jitdump files,
+//! JIT maps and kallsyms.
 //!
-//! The first byte chooses among `PATHS`. The parts are the file, and text of symbols.
+//! The first byte chooses one of `PATHS`. The first part is the file, and the second is symbol
+//! text.
 
 use std::io::Cursor;
 
@@ -31,7 +33,7 @@ const PATHS: [(&str, u32); 6] = [
     ("[module]", KERNEL_PID),
 ];
 const START: u64 = 0x1_0000;
-/// Where the seed of an APK stores its library.
+/// The offset at which the APK seed stores its library.
 const MEMBER: u64 = 64;
 
 fn run(mut input: &[u8]) -> bool {
@@ -54,7 +56,8 @@ fn run(mut input: &[u8]) -> bool {
 
     let image = images.get(image);
     if let Some(machine) = image.machine() {
-        let (view, mut unwinder) = (tasks.view(tasks.thread_at(PID, 2), 2), Unwinder::default());
+        let view = tasks.view(tasks.thread_at(PID, 2), 2);
+        let mut unwinder = Unwinder::default();
         for symbol in image.symbols().iter().take(8) {
             let pc = START.wrapping_add(symbol.start.0).wrapping_add(8);
             let copy = StackCopy { pc, sp: 0x100, fp: 0x110, lr: pc, bytes: text };
@@ -80,7 +83,8 @@ fn has_symbols(image: &Image) -> bool {
 }
 
 fn read_as_agent(file: &[u8]) {
-    let (source, len) = (Cursor::new(file.to_vec()), file.len() as u64);
+    let source = Cursor::new(file.to_vec());
+    let len = file.len() as u64;
     if let Some(elf) = Elf::around(&source, len / 2).or_else(|| Elf::at(&source, 0)) {
         assert!(elf.build_id().len() <= 64);
         let bounds = elf.needed(len).into_iter().flat_map(|part| [part.start, part.end]);
@@ -89,7 +93,8 @@ fn read_as_agent(file: &[u8]) {
 }
 
 fn apk(library: &[u8]) -> Vec<u8> {
-    let (len, name) = (library.len() as u32, b"lib/libgame.so");
+    let len = library.len() as u32;
+    let name = b"lib/libgame.so";
     let name_len = name.len() as u32;
     let padding = MEMBER as u32 - 30 - name_len;
     let mut zip =

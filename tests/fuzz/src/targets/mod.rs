@@ -1,4 +1,5 @@
-//! One module to a kind of input. Each says how its input is laid out.
+//! The fuzz targets, with one module for each kind of input. Each module says how its input is laid
+//! out.
 
 pub mod capture;
 mod control;
@@ -27,3 +28,9 @@ pub static TARGETS: [Target; 12] = [
     syntax::TARGET,
     control::TARGET,
 ];
+
+impl Target {
+    pub fn named(name: &str) -> Option<&'static Self> {
+        TARGETS.iter().find(|target| target.name == name)
+    }
+}

@@ -1,4 +1,5 @@
-//! The packets of each protocol. The parts are a [trace unit](super::trace_unit) and its trace.
+//! Fuzzes the packet parser of each protocol. The parts are a [trace unit](super::trace_unit) and
+//! its trace.
 
 use coretrail_decode::{Config, Packet, PacketLister, Protocol};
 
@@ -31,7 +32,8 @@ fn run(input: &[u8], protocols: &[Protocol]) -> bool {
 }
 
 fn list(config: &Config, trace: &[u8], size: usize) -> Vec<(u64, String)> {
-    let (mut lister, mut lines) = (PacketLister::new(config), Vec::new());
+    let mut lister = PacketLister::new(config);
+    let mut lines = Vec::new();
     let mut note = |offset: u64, packet: Packet<'_>| {
         assert!(trace[offset as usize..].starts_with(packet.bytes()));
         lines.push((offset, packet.to_string()));

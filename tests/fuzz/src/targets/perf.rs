@@ -1,7 +1,8 @@
-//! perf.data, through to its reports: as a file, and as records and features that need no lengths.
+//! Fuzzes the reading of perf.data and its reports. One target takes a whole file. The other takes
+//! records and feature sections, and computes their lengths itself.
 //!
-//! Each of those is a part: its type, its flags, and its body. Type 0 is the feature that the flags
-//! number. The trace of an AUXTRACE record is the rest of its part.
+//! For the second target, each part has a type, flags and a body. Type 0 is a feature section,
+//! whose number is in the flags. The trace of an AUXTRACE record is the rest of its part.
 
 use std::collections::BTreeMap;
 
@@ -25,7 +26,8 @@ pub const AUXTRACE: u16 = 71;
 pub const COMPRESSED: u16 = 81;
 const MAGIC: u64 = u64::from_le_bytes(*b"PERFILE2");
 
-/// A perf.data file holds no code, so the first image gets some for its trace to run over.
+/// Analyzes a file. A perf.data file holds no code, so the first image is given some for the trace
+/// to be decoded against.
 fn run(file: Vec<u8>) -> bool {
     analysis::of(analysis::read(file).map(|mut input| {
         let first = input.images.iter().find(|(_, image)| !image.is_kernel()).map(|(id, _)| id);
@@ -36,9 +38,10 @@ fn run(file: Vec<u8>) -> bool {
     }))
 }
 
-/// The records, and the features.
+/// Returns the records and the feature sections that the input describes.
 fn sections(input: &[u8]) -> (Vec<u8>, BTreeMap<u8, &[u8]>) {
-    let (mut records, mut features) = (Vec::new(), BTreeMap::new());
+    let mut records = Vec::new();
+    let mut features = BTreeMap::new();
     for mut part in parts::split(input) {
         let [kind, misc] = [(); 2].map(|()| u16::from_le_bytes(take(&mut part)));
         let (body, trace) = match kind {
@@ -58,11 +61,12 @@ fn sections(input: &[u8]) -> (Vec<u8>, BTreeMap<u8, &[u8]>) {
     (records, features)
 }
 
-/// The events come as records, which a file may have too.
+/// Builds a perf.data file. Its events are given as records, which the file form allows too.
 pub fn file(input: &[u8]) -> Vec<u8> {
     let (records, features) = sections(input);
     let mut header = [MAGIC, 104, 144, 104, 0, 104, records.len() as u64, 0, 0, 0, 0, 0, 0];
-    let (mut table, mut at) = (Vec::new(), 104 + records.len() + 16 * features.len());
+    let mut table = Vec::new();
+    let mut at = 104 + records.len() + 16 * features.len();
     for (&feature, section) in &features {
         header[9 + usize::from(feature / 64)] |= 1 << (feature % 64);
         table.extend([at as u64, section.len() as u64]);
@@ -78,7 +82,7 @@ pub fn part(kind: u16, misc: u16, fields: &[&[u8]]) -> Vec<u8> {
 
 pub const THREAD: u64 = (PID as u64) << 32 | PID as u64;
 
-/// Only samples have a trailer.
+/// Builds the record of an event whose other records have no `sample_id` fields.
 pub fn attr(pmu: u64, sample_type: u64) -> Vec<u8> {
     let mut attr = longs(&[128 << 32 | pmu, 0, 1000, sample_type]);
     attr.resize(128, 0);
@@ -132,7 +136,7 @@ pub fn trace() -> Vec<u8> {
 
 fn files() -> Vec<Vec<u8>> {
     let records = sections(&samples()).0;
-    // One zstd frame that has one raw block, and no end.
+    // This is one zstd frame with one raw block and no end, like those that perf writes.
     let block = &words(&[(records.len() as u32) << 3])[..3];
     let packed = part(COMPRESSED, 0, &[b"\x28\xb5\x2f\xfd\0\x20", block, &records]);
     let pipe = |records: &[u8]| [&longs(&[MAGIC, 16]), records].concat();

@@ -1,4 +1,4 @@
-//! Snapshot folders, through to their reports. Each part is one of `FILES`.
+//! Fuzzes the reading of snapshot folders and their reports. Each part is one of `FILES`.
 
 use std::{fs, path::Path};
 

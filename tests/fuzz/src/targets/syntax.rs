@@ -1,4 +1,5 @@
-//! What users write: events, the values of flags, and sweep plans. The first byte says which.
+//! Fuzzes the parsers of what users write: events, the values of flags, and sweep plans. The first
+//! byte chooses the parser.
 
 use coretrail_agent::{counters::EventCatalog, kernel::played::PlayedKernel};
 use coretrail_format::{
@@ -51,7 +52,7 @@ fn flag(text: &str) -> bool {
     taken.contains(&true)
 }
 
-/// Two clusters, a PMU outside the cores, and a tracepoint.
+/// Returns a simulated device with two clusters, a PMU outside the cores, and a tracepoint.
 pub fn device() -> PlayedKernel {
     let device = PlayedKernel::new(4);
     let file = |pmu: &str, name: &str, text: &str| {

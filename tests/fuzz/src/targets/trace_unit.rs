@@ -1,4 +1,5 @@
-//! The first part of an input of trace: the protocol, options, the size of the pieces, registers.
+//! Reads the first part of a fuzz input that holds trace. It gives the protocol, the options, the
+//! size of the pieces to feed, and the registers.
 
 use coretrail_decode::{Config, Etm3Registers, Etm4Registers, Profile, Protocol};
 
@@ -9,7 +10,7 @@ use crate::{
 
 pub const PROTOCOLS: [Protocol; 4] = [Protocol::Etm4, Protocol::Ete, Protocol::Etm3, Protocol::Ptm];
 
-/// The configuration, which is of one of `protocols`, and the size of the pieces.
+/// Returns a configuration for one of `protocols`, and the size of the pieces to feed.
 pub fn read(mut part: &[u8], protocols: &[Protocol]) -> Option<(Config, usize)> {
     let [protocol, options, size] = take(&mut part).map(usize::from);
     let [trcconfigr, trcidr0, trcidr1, trcidr2, trcidr8, trcdevarch] =
@@ -27,10 +28,11 @@ pub fn read(mut part: &[u8], protocols: &[Protocol]) -> Option<(Config, usize)> 
     Some((config.with_profile(profile).with_code_checks(options & 1 != 0), size + 1))
 }
 
-/// Units that speak `protocol`, each with its trace and the code.
+/// Returns trace units that use `protocol`, each with its trace and its code.
 pub fn seeds(protocol: Protocol) -> Vec<[Vec<u8>; 3]> {
     const SYNC: [u8; 6] = [0, 0, 0, 0, 0, 0x80];
-    // nop; nop; bne 1014; blx 1018; b 1000; bx r0; and in T32: nop; bx lr
+    // The A32 code is `nop; nop; bne 1014; blx 1018; b 1000; bx r0`, and the T32 code is `nop; bx
+    // lr`.
     const A32: [u32; 7] =
         [0xe320_f000, 0xe320_f000, 0x1a00_0001, 0xfa00_0001, 0xeaff_fffa, 0xe12f_ff10, 0x4770_bf00];
     let number = PROTOCOLS.iter().position(|&known| known == protocol).unwrap() as u8;
@@ -39,7 +41,7 @@ pub fn seeds(protocol: Protocol) -> Vec<[Vec<u8>; 3]> {
         vec![[part(&registers), [&SYNC, packets].concat(), words(&A32)]]
     };
     match protocol {
-        // I-sync, atoms, a branch address, an exception
+        // The packets are an I-sync, atoms, a branch address and an exception.
         Protocol::Etm3 => legacy(
             [0, 0x410c_f250, 0x3440_08f2],
             b"\x08\x09\x00\x10\0\0\xc8\x8c\x8b\x90\x80\x80\x48\x1d\x84",

@@ -1,4 +1,5 @@
-//! The whole decoder. The parts are a [trace unit](super::trace_unit), its trace, and the code.
+//! Fuzzes the whole decoder. The parts are a [trace unit](super::trace_unit), its trace, and the
+//! code.
 
 use std::collections::BTreeMap;
 
@@ -9,7 +10,7 @@ use crate::{Target, parts, program::BASE};
 
 pub const TARGET: Target = Target { name: "walker", run, seeds };
 
-/// Flow in terms that do not depend on a graph.
+/// One step of the decoded flow, in a form that does not depend on the IDs of a graph.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Step {
     Block { start: Address, end: Address, taken: bool },
@@ -32,7 +33,8 @@ impl Sink for Log {
     fn edges(&mut self, graph: &Graph, edges: &[Edge]) {
         self.repeated(graph, edges, 1);
         for edge in edges.iter().filter(|_| !self.only_counts) {
-            let (block, region) = (graph.block(edge.block()), self.region);
+            let block = graph.block(edge.block());
+            let region = self.region;
             let (start, end) = (region.address(block.offset), region.address(block.end()));
             assert!(block.image == region.image && region.contains(start) && end <= region.end);
             self.steps.push(Step::Block { start, end, taken: edge.taken() });
@@ -59,7 +61,8 @@ fn run(input: &[u8]) -> bool {
     let [unit, trace, code] = parts::first(input);
     let Some((config, size)) = trace_unit::read(unit, &PROTOCOLS) else { return false };
     let mut memory = FlatMemory::new();
-    // Short addresses reach the first copy, and sums overflow in the last two.
+    // The code is mapped several times. Short addresses reach the first copy, and address
+    // arithmetic overflows in the last two.
     let len = code.len().min(BASE as usize);
     for start in [0, BASE, (1 << 32) - len as u64, (len as u64).wrapping_neg()] {
         memory.add(Address(start), &code[..len]);
@@ -76,7 +79,8 @@ fn decode<'a>(
     pieces: impl IntoIterator<Item = &'a [u8]>,
     only_counts: bool,
 ) -> Log {
-    let (mut decoder, mut graph) = (Decoder::new(config), Graph::new());
+    let mut decoder = Decoder::new(config);
+    let mut graph = Graph::new();
     let mut log = Log { only_counts, ..Log::default() };
     for piece in pieces {
         decoder.decode(piece, &mut graph, memory, &mut log);

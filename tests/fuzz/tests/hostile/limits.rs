@@ -1,4 +1,4 @@
-//! The program meets files that are past the limits of `docs/limits.md`, with little memory.
+//! Runs the program with little memory on files that exceed the limits in `docs/limits.md`.
 
 use std::{fs, path::Path, process::Command};
 
@@ -14,7 +14,8 @@ use coretrail_fuzz::{
 };
 use serde_json::Value;
 
-/// Runs `coretrail analyze ARGUMENTS` in `folder`. Reaching either cap ends it with a signal.
+/// Runs `coretrail analyze ARGUMENTS` in `folder` with resource limits. If it reaches a limit, a
+/// signal ends it.
 fn analyze_in(folder: &Path, arguments: &str) -> Run {
     let script = format!(
         "ulimit -d 262144; ulimit -t 60; exec \"$0\" analyze --jobs 1 --format json {arguments}"
@@ -34,7 +35,8 @@ fn assert_finding(report: &Value, code: &str, phrase: &str) {
     assert!(finding["message"].as_str().unwrap().contains(phrase), "{finding}");
 }
 
-/// Blocks of four bytes that each repeat a zero 128 Ki times, after the frame's `header`.
+/// Returns a zstd frame with this `header`. Each of its four-byte blocks unpacks to 128 KiB of
+/// zeros.
 fn zstd_zeros(header: &[u8], mebibytes: usize) -> Vec<u8> {
     let blocks = words(&[128 << 13 | 2]).repeat(8 * mebibytes);
     [b"\x28\xb5\x2f\xfd", header, &blocks, &[1, 0, 0]].concat()
@@ -42,7 +44,7 @@ fn zstd_zeros(header: &[u8], mebibytes: usize) -> Vec<u8> {
 
 const SMALL_WINDOW: &[u8] = &[0, 7 << 3];
 
-/// A sound recording, and more parts.
+/// Returns a valid recording with `more` parts appended.
 fn perf_data(more: impl IntoIterator<Item = Vec<u8>>) -> Vec<u8> {
     perf::file(&parts::join([perf::samples()].into_iter().chain(more)))
 }
@@ -55,16 +57,16 @@ fn compressed_records(stream: &[u8]) -> Vec<u8> {
 fn zstd_bombs_in_perf_data_are_refused() {
     let refused = |file: &[u8], why| analyze(file).exits(1).says(&[why, "without compression"]);
     refused(&compressed_records(&zstd_zeros(SMALL_WINDOW, 300)), "the limit for its size");
-    refused(&compressed_records(&zstd_zeros(SMALL_WINDOW, 16 << 10)), "than there is memory for");
+    refused(&compressed_records(&zstd_zeros(SMALL_WINDOW, 16 << 10)), "does not fit in memory");
 
-    // Each payload is within the allowance, but not all of them.
+    // Each payload is within the limit, but together they exceed it.
     let payload = perf::part(perf::AUXTRACE, 0, &[&[0; 32], &zstd_zeros(SMALL_WINDOW, 8)]);
     let by_simpleperf = perf::part(0, 129, &[]);
     let file = perf_data(vec![payload; 50].into_iter().chain([by_simpleperf]));
     refused(&file, "the limit for its size");
 }
 
-/// A decoder holds a whole window before it gives a byte.
+/// A zstd decoder allocates its whole window before it returns the first byte.
 #[test]
 fn a_zstd_window_of_a_terabyte_is_damage() {
     for header in [vec![0, 30 << 3], [&[0xe0], &longs(&[1 << 40])[..]].concat()] {
@@ -91,7 +93,8 @@ fn huge_counts_in_perf_data_cost_their_records() {
     analyze(&file).exits(1).says(&["more than 16,384 events", "fewer events"]);
 }
 
-/// A sound capture, and more frames: the kind, the flags, the record and the data of each.
+/// Returns a valid capture with more frames appended. Each is given as its kind, flags, record and
+/// data.
 fn capture_with(frames: &[(u16, u8, &[u8], &[u8])]) -> Vec<u8> {
     let more = frames.iter().flat_map(|&(kind, flags, record, data)| {
         [[&kind.to_le_bytes()[..], &[1, flags], record].concat(), data.into()]
@@ -99,7 +102,7 @@ fn capture_with(frames: &[(u16, u8, &[u8], &[u8])]) -> Vec<u8> {
     capture::file(&parts::join([capture::parts_of(capture::GOLDEN[1])].into_iter().chain(more)))
 }
 
-/// An LZ4 block of `len` times `byte`, which claims to hold `claimed` bytes.
+/// Returns an LZ4 block that repeats `byte` `len` times, and claims to hold `claimed` bytes.
 fn lz4_run(byte: u8, len: usize, claimed: u32) -> Vec<u8> {
     let more = len - 1 - 19 - 5;
     let length = [vec![255; more / 255], vec![(more % 255) as u8]].concat();
@@ -109,7 +112,8 @@ fn lz4_run(byte: u8, len: usize, claimed: u32) -> Vec<u8> {
 #[test]
 fn lz4_bombs_in_a_capture_cost_their_frames() {
     const MOST: u32 = 16 << 20;
-    let (honest, boastful) = (lz4_run(b'x', MOST as usize, MOST), lz4_run(b'x', 999, u32::MAX));
+    let honest = lz4_run(b'x', MOST as usize, MOST);
+    let boastful = lz4_run(b'x', 999, u32::MAX);
     let trace = [1, b's', 0, 0, 0, 0, 0, 0];
     let file = capture_with(&[
         (SymbolText::KIND, capture::LZ4, &[1], &boastful),
@@ -119,7 +123,7 @@ fn lz4_bombs_in_a_capture_cost_their_frames() {
     assert_finding(&analyze(&file).ok().json(), "capture-damaged", "3 malformed records");
 
     let file = capture_with(&[(SymbolText::KIND, capture::LZ4, &[1][..], &honest[..]); 20]);
-    assert_finding(&analyze(&file).ok().json(), "symbols-dropped", "there was room for");
+    assert_finding(&analyze(&file).ok().json(), "symbols-dropped", "could be kept");
 }
 
 #[test]
@@ -134,7 +138,8 @@ fn a_frame_of_four_gigabytes_is_damage() {
 fn a_sample_at_each_depth_of_a_deep_stack_is_refused() {
     const DEPTH: u32 = 40_000;
     let number = |n: u32| [n as u8 | 0x80, (n >> 7) as u8 | 0x80, (n >> 14) as u8];
-    let (new_source, user_frames) = ([1, 0, 0, 1, 1], [7, 0]);
+    let new_source = [1, 0, 0, 1, 1];
+    let user_frames = [7, 0];
     let mut batch = [&new_source[..], &user_frames, &number(DEPTH), &[8; DEPTH as usize]].concat();
     let sample = |frame: u32| [&number(2 * (frame + 2))[..], &[0]].concat();
     let deepest = [batch.clone(), sample(DEPTH - 1)].concat();
@@ -166,7 +171,7 @@ fn bombs_in_place_of_code_and_symbols_are_named() {
     }
 }
 
-/// A sound snapshot, after `change`.
+/// Analyzes a valid snapshot after `change` has altered its folder.
 fn analyze_snapshot(flags: &str, change: impl Fn(&Path)) -> Run {
     let folder = tempfile::tempdir().unwrap();
     snapshot::write(folder.path(), &(snapshot::TARGET.seeds)()[0]);
@@ -179,7 +184,7 @@ fn a_snapshot_of_endless_text_is_refused() {
     let grow = |folder: &Path| {
         fs::File::create(folder.join("cpu1.ini")).unwrap().set_len(1 << 30).unwrap();
     };
-    analyze_snapshot("", grow).exits(1).says(&["cpu1.ini", "exceed 32", "no memory dump"]);
+    analyze_snapshot("", grow).exits(1).says(&["cpu1.ini", "exceed 32", "not a memory dump"]);
 
     let repeat = |folder: &Path| {
         let text = fs::read_to_string(folder.join("snapshot.ini")).unwrap();
@@ -192,11 +197,11 @@ fn a_snapshot_of_endless_text_is_refused() {
 #[test]
 fn endless_recursion_in_trace_is_cut() {
     let recurse = |folder: &Path| {
-        // bl .+8; nop; bl .-8
+        // The code is `bl .+8; nop; bl .-8`.
         fs::write(folder.join("code.bin"), words(&[0x9400_0002, 0xd503_201f, 0x97ff_fffe]))
             .unwrap();
         let start = [&[0; 11][..], &[0x80, 1, 0, 0x82, 0, 8, 0, 0, 0x30]].concat();
-        // 24 E atoms to a byte
+        // Each byte of this trace holds 24 E atoms.
         fs::write(folder.join("trace.bin"), [start, vec![0xd4; 10_000]].concat()).unwrap();
     };
     assert_finding(
@@ -208,5 +213,5 @@ fn endless_recursion_in_trace_is_cut() {
 
 #[test]
 fn an_endless_stream_of_no_known_kind_is_refused_by_its_head() {
-    analyze_in("/".as_ref(), "- </dev/zero").exits(1).says(&["standard input is no capture"]);
+    analyze_in("/".as_ref(), "- </dev/zero").exits(1).says(&["standard input is not a capture"]);
 }

@@ -1,4 +1,4 @@
-//! Input that is made to do harm.
+//! Tests inputs that are built to crash the program or exhaust its resources.
 #![cfg(target_os = "linux")]
 
 mod limits;

@@ -4,7 +4,7 @@ use std::{fs, path::Path};
 
 use coretrail_fuzz::{TARGETS, Target};
 
-/// A seed that is refused would leave the fuzzer at the door.
+/// If a seed were refused, the fuzzer would never get past the first checks of the parser.
 #[test]
 fn every_seed_gives_a_result() {
     for target in &TARGETS {
@@ -16,7 +16,7 @@ fn every_seed_gives_a_result() {
     }
 }
 
-/// `kept/TARGET/NAME`
+/// The inputs are stored as `kept/TARGET/NAME`.
 #[test]
 fn no_kept_input_shows_its_fault_again() {
     let entries = |folder: &Path| fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path());

@@ -1,0 +1,11 @@
+//! A mapping as an MMAP or MMAP2 record gives it.
+
+use coretrail_format::records::Map;
+
+/// A mapping with its path. Its image is chosen later, once every build ID has been read.
+pub(super) struct NamedMap {
+    pub map: Map,
+    pub path: String,
+    pub build_id: Vec<u8>,
+    pub protection: u32,
+}
