@@ -64,6 +64,7 @@ fn each_cpu_is_sampled_on_its_own_pmu_and_losses_are_counted() {
         "3000 t hot",
         "3000 T alias",
         "4000 T next",
+        "4000 t next_alias",
         "5000 T far",
     ];
     kernel.file("/proc/kallsyms", symbols.map(|line| format!("ffff00000000{line}\n")).concat());
@@ -94,9 +95,8 @@ fn each_cpu_is_sampled_on_its_own_pmu_and_losses_are_counted() {
     assert_eq!(records::<SampleLoss>(&capture), [loss]);
 
     let text = String::from_utf8(frames::<SymbolText>(&capture)[0].data().unwrap().into()).unwrap();
-    let mut names: Vec<_> = text.lines().filter_map(|line| line.split(' ').nth(2)).collect();
-    names.sort_unstable();
-    assert_eq!(names, ["alias", "caller", "hot", "next"]);
+    let names: Vec<_> = text.lines().filter_map(|line| line.split(' ').nth(2)).collect();
+    assert_eq!(names, ["caller", "hot", "alias", "next", "next_alias"]);
 }
 
 #[test]

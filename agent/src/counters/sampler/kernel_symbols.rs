@@ -54,7 +54,8 @@ impl KernelSymbols {
                 _ => {}
             }
         }
-        table.symbols.sort_unstable_by_key(|symbol| symbol.start);
+        // The names of one address keep their order, because the host shows the last one.
+        table.symbols.sort_unstable_by_key(|symbol| (symbol.start, symbol.text));
         table
     }
 
@@ -69,7 +70,10 @@ impl KernelSymbols {
                 continue;
             };
             // Its aliases too, for the host to choose from, and the next symbol, which ends it.
-            for index in (0..self.symbols.len().min(after + 1)).rev() {
+            // All names of an address are sent together, so that they arrive in order.
+            let next = self.symbols.get(after).map_or(start, |symbol| symbol.start);
+            let end = self.symbols.partition_point(|symbol| symbol.start <= next);
+            for index in (0..end).rev() {
                 let symbol = &mut self.symbols[index];
                 if symbol.start < start {
                     break;

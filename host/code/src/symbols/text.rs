@@ -7,7 +7,7 @@ use coretrail_decode::{Address, FileOffset};
 use coretrail_format::records::KERNEL_PID;
 use rustc_hash::FxHashMap;
 
-use super::{Symbol, table::alias_rank};
+use super::Symbol;
 use crate::tasks::Mapping;
 
 #[derive(Clone)]
@@ -103,10 +103,10 @@ impl SymbolText {
         let is_code = |kind: u8| matches!(kind, b't' | b'T' | b'w' | b'W');
         let lines = self.text.lines().filter_map(kallsyms_line);
         let mut lines: Vec<_> = lines.filter(|(_, _, name)| !name.starts_with('$')).collect();
-        let rank = |&(_, kind, name): &(u64, u8, &str)| {
-            (!is_code(kind), alias_rank(name, matches!(kind, b'w' | b'W'), kind == b'T'))
-        };
-        lines.sort_by(|a, b| a.0.cmp(&b.0).then_with(|| rank(a).cmp(&rank(b))));
+        // Of several names for one address, perf shows the one that kallsyms lists last. It ends
+        // each symbol where the next line starts, so the earlier names are empty and are dropped.
+        lines.reverse();
+        lines.sort_by_key(|&(address, kind, _)| (address, !is_code(kind)));
         lines.dedup_by_key(|line| line.0);
         let ends = lines.iter().skip(1).map(|line| line.0).chain([u64::MAX]);
         let code = lines.iter().zip(ends).filter(|((_, kind, _), _)| is_code(*kind));

@@ -313,7 +313,7 @@ fn jit_code_is_named_by_a_map_or_a_dump() {
 #[test]
 fn the_kernel_is_named_wherever_kaslr_put_it() {
     let script = "${X}gcc -O1 -static -nostdlib -Wl,--build-id=none,-Ttext=0xffff000008080000,--defsym=_stext=0xffff000008080000,--defsym=imported=exported,-e,exported \
-        $SOURCES/library.c -o vmlinux; ${X}nm -n vmlinux | grep -v imported > kallsyms";
+        $SOURCES/library.c -o vmlinux; LC_ALL=C ${X}nm -n vmlinux | grep -v imported > kallsyms";
     let Some(folder) = built(script) else { return };
     let [stext, exported] =
         ["_stext", "exported"].map(|name| address_of(folder.path(), "vmlinux", name));
@@ -334,6 +334,19 @@ fn the_kernel_is_named_wherever_kaslr_put_it() {
         assert_eq!(symbol.start.0, exported - stext);
         assert_eq!(input.images.get(ImageId(0)).code().is_some(), options.vmlinux.is_some());
     }
+}
+
+#[test]
+fn an_address_with_several_names_in_kallsyms_gets_the_last_one() {
+    let folder = tempfile::tempdir().unwrap();
+    let names = ["T __memset", "t __pi_memset", "W memset"];
+    let kallsyms = folder.path().join("kallsyms");
+    fs::write(&kallsyms, names.map(|name| format!("{TEXT:x} {name}\n")).concat()).unwrap();
+    let mut writer = Writer::new();
+    writer.map(KERNEL, [TEXT, 0x1000, TEXT], "[kernel.kallsyms]_stext").sample(KERNEL, TEXT, &[]);
+
+    let options = OpenOptions { kallsyms: Some(kallsyms), ..OpenOptions::default() };
+    assert_eq!(named(&open_bytes(&writer.file(), &options).unwrap()), ["memset"]);
 }
 
 #[test]

@@ -1,4 +1,4 @@
-use std::{fs, path::Path, process::Command};
+use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use coretrail_e2e::*;
 
@@ -94,16 +94,39 @@ fn samples_are_exported_as_they_are() {
 fn perf_names_the_kernel_functions_of_an_export_as_we_do() {
     let Some(board) = have("perf").then(Board::shared).flatten() else { return };
     let run = |line: &str| board.coretrail().args(line.split(' ')).run().ok();
-    run("record -e cpu-clock:k -o k.trail -- dd if=/dev/urandom of=/dev/null bs=1M count=4");
+    // The kernel clears each page of the large buffer in a function that has two names.
+    let script = "dd if=/dev/urandom of=/dev/null bs=1M count=4
+        dd if=/dev/zero of=/dev/null bs=32M count=1";
+    let mut record = board.coretrail();
+    record.args(["record", "-e", "cpu-clock:k", "-o", "k.trail", "--", "sh", "-c", script]);
+    record.run().ok();
     run("export k.trail --to perf-data -o perf.data");
     board.shell("cat /proc/kallsyms >kallsyms").ok();
+    let kallsyms = board.pull("kallsyms");
     let mut perf = board.aim(Command::new("perf"));
-    perf.args(["script", "-F", "ip,sym", "--kallsyms"]).arg(board.pull("kallsyms"));
+    perf.args(["script", "-F", "ip,sym", "--kallsyms"]).arg(&kallsyms);
     let samples = perf.run().ok().stdout;
+    let mut theirs = BTreeMap::new();
+    for name in samples.lines().filter_map(|line| line.split_whitespace().nth(1)) {
+        *theirs.entry(name).or_insert(0) += 1;
+    }
 
-    let hottest = &analyze(&board.path("k.trail"))["functions"][0];
-    let names = samples.lines().filter_map(|line| line.split_whitespace().nth(1));
-    assert_eq!(hottest["samples"], names.filter(|&name| hottest["name"] == name).count());
+    // The export has no map for each module, so perf cannot name the functions in modules.
+    let kallsyms = fs::read_to_string(kallsyms).unwrap();
+    let is_in_module = |name: &str| kallsyms.contains(&format!(" {name}\t["));
+    let report = analyze(&board.path("k.trail"));
+    let mut ours = BTreeMap::new();
+    for function in report["functions"].as_array().unwrap() {
+        let name = function["name"].as_str().unwrap();
+        let name =
+            if theirs.contains_key(name) || !is_in_module(name) { name } else { "[unknown]" };
+        // Static functions in different files can have the same name.
+        *ours.entry(name).or_insert(0) += function["samples"].as_u64().unwrap();
+    }
+    assert_eq!(ours, theirs);
+    assert!(ours.contains_key("__pi_clear_page"), "{ours:?}");
+
+    let hottest = &report["functions"][0];
     let read_back = run("analyze perf.data --kallsyms kallsyms --format json").json();
     assert_eq!(read_back["functions"][0]["name"], hottest["name"]);
 }
