@@ -76,7 +76,7 @@ copy_libraries() {
     local name path
     for name in $(readelf -d "$1" | sed -n 's/.*(NEEDED).*\[\(.*\)\]/\1/p'); do
         [[ -e $3/$name ]] && continue
-        path=$(find "$2/lib" "$2/usr/lib" -name "$name" -path '*-linux-gnu/*' -print -quit)
+        path=$(find "$2" -name "$name" -path '*-linux-gnu/*' -print -quit)
         [[ -n $path ]] || die "$1 needs $name, which is not in the downloaded packages"
         cp -L "$path" "$3/$name"
         copy_libraries "$3/$name" "$2" "$3"
