@@ -1,4 +1,4 @@
-//! A test's hold on a virtual board.
+//! A test's access to a virtual board.
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -13,7 +13,7 @@ use crate::truth::Truth;
 use crate::{Run, RunExt, repository, skip};
 
 const NO_BOARD: &str =
-    "no virtual board; run this under `scripts/board run --`, or use scripts/test";
+    "there is no virtual board; run this under `scripts/board run --`, or use scripts/test";
 
 enum Hold {
     /// Tests take turns, since trace hardware serves one recording at a time.
@@ -44,16 +44,16 @@ impl Board {
             skip(NO_BOARD);
             return None;
         };
-        // Nobody should wait for the board while its holder waits for the compiler.
+        // Build the program first, so that other tests do not wait for the lock during the build.
         crate::coretrail_path();
         let hold = Hold::Shared {
-            _lock: lock_file(&folder.join("tests.lock")).expect("the board has gone"),
+            _lock: lock_file(&folder.join("tests.lock")).expect("the board is no longer running"),
         };
         let port = std::env::var("ANDROID_ADB_SERVER_PORT").unwrap().parse().unwrap();
         Some(Self::new(hold, std::env::var("ANDROID_SERIAL").unwrap(), port, folder))
     }
 
-    /// Boots a private board with its own adb server, which costs some 15 s of CPU time.
+    /// Boots a private board with its own adb server, which costs about 15 s of CPU time.
     /// Outside `scripts/board`, the test is [`skip`]ped.
     #[track_caller]
     pub fn boot(options: Options) -> Option<Self> {
@@ -86,12 +86,12 @@ impl Board {
         self.adb().args(["shell", "mkdir", "-m", "777", &self.remote("")]).run().ok();
     }
 
-    /// The name that adb knows the board by.
+    /// The board's adb serial.
     pub fn serial(&self) -> &str {
         &self.serial
     }
 
-    /// The port of the adb server that knows it.
+    /// The port of the adb server that is connected to the board.
     pub fn adb_port(&self) -> u16 {
         self.adb_port
     }
@@ -106,7 +106,7 @@ impl Board {
         format!("/data/local/tmp/{}/{name}", self.host_folder.path().file_name().unwrap().display())
     }
 
-    /// Points a host program at this board, and at this test's folder.
+    /// Sets a host program up to use this board, and to run in this test's folder.
     pub fn aim(&self, mut command: Command) -> Command {
         command
             .env("ANDROID_ADB_SERVER_PORT", self.adb_port.to_string())
@@ -155,12 +155,13 @@ impl Board {
         local
     }
 
-    /// Runs `action`, and returns also the user code that the board executed meanwhile.
+    /// Runs `action`, and also returns the user code that the board executed meanwhile.
     pub fn with_truth<T>(&self, action: impl FnOnce() -> T) -> (T, Truth) {
         self.logged(Scope::User, action)
     }
 
-    /// [`with_truth`](Self::with_truth), with kernel code too. That is some 100 MB a second.
+    /// [`with_truth`](Self::with_truth), with kernel code too. The log grows by about 100 MB per
+    /// second.
     pub fn with_kernel_truth<T>(&self, action: impl FnOnce() -> T) -> (T, Truth) {
         self.logged(Scope::All, action)
     }
@@ -179,7 +180,7 @@ impl Board {
         .into_owned()
     }
 
-    /// Makes the board known to another adb server as well.
+    /// Connects another adb server to the board as well.
     #[track_caller]
     pub fn connect(&self, adb_port: u16) {
         let adb = |arguments: &[&str]| AdbServer::client(adb_port).args(arguments).run();

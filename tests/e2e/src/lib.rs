@@ -1,5 +1,5 @@
 //! What the end-to-end tests share: the built programs, workloads, the virtual board, and its
-//! ground truth. Every function here panics on failure, with what a test's reader needs to know.
+//! ground truth. Every function here panics on failure, with a message that explains it.
 //!
 //! ```ignore
 //! let Some(board) = Board::shared() else { return };

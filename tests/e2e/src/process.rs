@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
-/// Only a hang should reach this, however busy the machine is.
+/// The time limit. It is long enough that only a hang reaches it, even on a busy machine.
 const LIMIT: Duration = Duration::from_secs(420);
 
-/// Polls until `condition` holds. `what` names it if it never does.
+/// Polls until `condition` is true. If it never is, the panic names it as `what`.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
@@ -140,7 +140,7 @@ impl Run {
         self.exits(0)
     }
 
-    /// Asserts that standard error holds each of `phrases`.
+    /// Asserts that standard error contains each of `phrases`.
     #[track_caller]
     pub fn says(self, phrases: &[&str]) -> Self {
         for phrase in phrases {
@@ -154,7 +154,7 @@ impl Run {
     pub fn json(&self) -> serde_json::Value {
         match serde_json::from_str(&self.stdout) {
             Ok(value) => value,
-            Err(error) => panic!("no JSON ({error}) from {self}"),
+            Err(error) => panic!("invalid JSON ({error}) from {self}"),
         }
     }
 }

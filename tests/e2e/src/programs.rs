@@ -24,14 +24,15 @@ fn build_folder() -> PathBuf {
     std::env::current_exe().unwrap().ancestors().nth(2).unwrap().to_owned()
 }
 
-/// `CORETRAIL_PROGRAM`, or else a `coretrail` that is brought up to date on first use.
+/// The path in `CORETRAIL_PROGRAM`, or else that of a `coretrail` that is built on first use.
 pub fn coretrail_path() -> &'static Path {
     static PATH: LazyLock<PathBuf> = LazyLock::new(|| {
         std::env::var_os("CORETRAIL_PROGRAM").map(PathBuf::from).unwrap_or_else(|| {
             let mut cargo = Command::new(env!("CARGO"));
             cargo.current_dir(repository()).args(["build", "--quiet", "-p", "coretrail"]);
             cargo.args((!cfg!(debug_assertions)).then_some("--release"));
-            // Build scripts watch these, and would run again whenever they came or went.
+            // Build scripts watch these variables, and would run again whenever they were set or
+            // unset.
             for (name, _) in std::env::vars_os() {
                 if ["CARGO_PKG_", "CARGO_MANIFEST_"]
                     .iter()
@@ -47,11 +48,11 @@ pub fn coretrail_path() -> &'static Path {
     &PATH
 }
 
-/// `coretrail`, with no default device but adb's own.
+/// A `coretrail` command that ignores the user's `CORETRAIL_DEVICE`.
 pub fn coretrail() -> Command {
     let mut command = Command::new(coretrail_path());
     command.env_remove("CORETRAIL_DEVICE").env("CORETRAIL_AGENT_DIR", agent_folder());
-    // A busy host can stall a device for longer than a real link is allowed to be silent.
+    // A busy host can stall a device for so long that coretrail would take the link for dead.
     command.env("CORETRAIL_LINK_TIMEOUT", "5m");
     command
 }

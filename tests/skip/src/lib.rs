@@ -2,13 +2,13 @@
 
 use std::{io::Write, path::PathBuf};
 
-/// Says that the running test cannot run, and why. When `CI` is set, fails it instead.
+/// Says that the running test cannot run, and why. If `CI` is set, this fails the test instead.
 #[track_caller]
 pub fn skip(reason: &str) {
     let thread = std::thread::current();
     let test = thread.name().unwrap_or("a test");
     assert!(std::env::var_os("CI").is_none(), "{test} cannot run: {reason}");
-    // Not `eprintln!`, which the test runner hides when a test passes.
+    // Write directly, because the test runner hides the output of `eprintln!` when a test passes.
     let _ = writeln!(std::io::stderr(), "SKIPPED {test}: {reason}");
 }
 
@@ -29,7 +29,7 @@ pub fn corpus() -> Option<PathBuf> {
     let folder =
         std::env::var_os("CORETRAIL_CORPUS").map(PathBuf::from).filter(|path| path.is_dir());
     if folder.is_none() {
-        skip("CORETRAIL_CORPUS names no folder");
+        skip("CORETRAIL_CORPUS is not set to the folder of real traces");
     }
     folder
 }

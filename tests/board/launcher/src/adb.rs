@@ -1,4 +1,4 @@
-//! A private adb server, so that boards disturb neither each other nor the user's devices.
+//! A private adb server, so that a board does not disturb other boards or the user's devices.
 
 use std::io;
 use std::process::Command;
@@ -14,16 +14,17 @@ pub struct AdbServer {
 }
 
 impl AdbServer {
-    /// Starts a server that knows no device.
+    /// Starts a server that has no devices yet.
     pub fn start() -> io::Result<Self> {
         let (home, port) = (Folder::new()?, free_port()?);
         let mut command = Self::client(port);
-        // Neither look for emulators on other ports nor for devices on the network.
+        // Do not look for emulators on other ports, or for devices on the network.
         command.env("ADB_LOCAL_TRANSPORT_MAX_PORT", "0").env("ADB_MDNS", "0").env("ADB_EMU", "0");
         command.env("HOME", &home.0).args(["nodaemon", "server"]);
         let log = home.0.join("adb.log");
         let mut daemon = Daemon::spawn(command, &log)?;
-        // A client that finds no server would start one that nobody ends.
+        // Wait for the server. A client that finds none would start its own, which would never be
+        // stopped.
         let listening =
             || std::net::TcpStream::connect((std::net::Ipv4Addr::LOCALHOST, port)).is_ok();
         daemon.wait_until(Duration::from_secs(120), listening).map_err(|error| {
@@ -38,7 +39,7 @@ impl AdbServer {
         self.port
     }
 
-    /// `adb`, talking to the server on `port`.
+    /// An `adb` command that uses the server on `port`.
     pub fn client(port: u16) -> Command {
         let mut command = Command::new("adb");
         command.env("ANDROID_ADB_SERVER_PORT", port.to_string());

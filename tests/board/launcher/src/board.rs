@@ -11,7 +11,7 @@ use crate::layout::{LINUX_MIB, Layout, RAM_MIB};
 use crate::system::{Daemon, Folder, free_port, memory_file, run};
 use crate::{AdbServer, Options, device_tree, truth};
 
-/// Generous: a boot takes seconds on an idle machine.
+/// This allows for a very busy machine. On an idle one, a boot takes seconds.
 const BOOT_LIMIT: Duration = Duration::from_secs(600);
 /// What the guest's `init` prints once `adbd` listens.
 const READY: &str = "board: ready";
@@ -40,12 +40,12 @@ impl Board {
         Ok(board)
     }
 
-    /// The name that adb knows the board by. It stays the same over a power cycle.
+    /// The board's adb serial. It stays the same after a power cycle.
     pub fn serial(&self) -> String {
         format!("127.0.0.1:{}", self.port)
     }
 
-    /// Holds `console.log` and the ground truth.
+    /// The folder that contains `console.log` and the ground truth.
     pub fn folder(&self) -> &Path {
         &self.folder.0
     }
@@ -55,7 +55,7 @@ impl Board {
         self.running = None;
     }
 
-    /// Boots the board afresh, and connects the adb server on `adb_port` to it.
+    /// Boots the board from the start, and connects the adb server on `adb_port` to it.
     pub fn power_on(&mut self, adb_port: u16) -> io::Result<()> {
         self.power_off();
         let _ = fs::remove_file(self.folder().join(truth::SOCKET));
@@ -70,7 +70,7 @@ impl Board {
         self.connect(adb_port)
     }
 
-    /// Makes the board known to the adb server on `adb_port`. Several servers may know it.
+    /// Connects the adb server on `adb_port` to the board. Several servers may be connected.
     pub fn connect(&mut self, adb_port: u16) -> io::Result<()> {
         let serial = self.serial();
         let adb = |arguments: &[&str]| run(AdbServer::client(adb_port).args(arguments));
@@ -86,7 +86,7 @@ impl Board {
             .map_err(|error| io::Error::other(format!("adb cannot reach the board: {error}")))
     }
 
-    /// QEMU, with what determines the machine's device tree.
+    /// A QEMU command with the options that determine the machine's device tree.
     fn qemu(&self) -> Command {
         let folder = self.parts.join("qemu");
         let (cpus, clusters) = (self.layout.cpus(), self.layout.clusters().len());
@@ -131,7 +131,8 @@ impl Board {
             "-plugin",
             &format!("{model},ram={ram},folder=.,cpus={cpus},modules-end={modules_end:x}"),
         ]);
-        // adbd is a root shell for anyone, so the guest reaches nothing, and only loopback reaches it.
+        // adbd gives anyone a root shell. So the guest gets no access to the network, and its port
+        // is open only on loopback.
         command.args([
             "-netdev",
             &format!("user,id=net,restrict=on,hostfwd=tcp:{}-:5555", self.serial()),
@@ -149,7 +150,7 @@ impl Board {
 fn kernel_arguments() -> String {
     // The model finds the drivers by their address, and keeps its registers above Linux's RAM.
     let model = format!("nokaslr mem={LINUX_MIB}M");
-    // A busy host stalls the guest for seconds.
+    // A busy host can stall the guest for seconds, which must not look like a lock-up.
     let patience = "nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
     let speed = "cryptomgr.notests init_on_alloc=0 lsm=capability audit=0";
     format!("console=ttyAMA0 quiet panic=-1 {model} {patience} {speed}")

@@ -2,7 +2,7 @@
 
 use crate::layout::{Cluster, Component, Layout};
 
-/// Source text to append to the machine's own tree, which already has the `cpu-map`.
+/// Returns the source text to append to the machine's own tree, which already has the `cpu-map`.
 pub fn additions(layout: Layout) -> String {
     let capacities = (0..layout.cpus()).map(|cpu| {
         let capacity = if layout.cluster_of(cpu) == Cluster::Little { 512 } else { 1024 };

@@ -4,7 +4,7 @@
 pub const RAM_BASE: u64 = 0x4000_0000;
 /// The RAM that Linux gets, in MiB.
 pub const LINUX_MIB: u64 = 1024;
-/// All RAM, in MiB. The CoreSight registers lie above Linux's share.
+/// All RAM, in MiB. The CoreSight registers are above the part that Linux gets.
 pub const RAM_MIB: u64 = LINUX_MIB + 16;
 /// The size of each ETF.
 pub const ETF_BYTES: usize = 64 * 1024;
@@ -19,7 +19,7 @@ const PAGE: u64 = 4096;
 pub enum Cluster {
     /// The lower half of the CPUs.
     Little,
-    /// The upper half.
+    /// The upper half of the CPUs.
     Big,
 }
 
@@ -33,13 +33,13 @@ impl Cluster {
 pub enum Component {
     /// A CPU's trace unit.
     Etm(usize),
-    /// Joins a cluster's trace units.
+    /// The funnel that joins a cluster's trace units.
     ClusterFunnel(Cluster),
-    /// Follows a cluster's funnel.
+    /// The ETF after a cluster's funnel.
     Etf(Cluster),
-    /// Joins the ETFs.
+    /// The funnel that joins the ETFs.
     MainFunnel,
-    /// Follows the main funnel.
+    /// The ETR after the main funnel.
     Etr,
 }
 
@@ -87,7 +87,7 @@ pub struct Layout {
 }
 
 impl Layout {
-    /// One little CPU, or two clusters of equal size.
+    /// Returns `None` unless `cpus` is 1, or makes two clusters of equal size.
     pub fn new(cpus: usize) -> Option<Self> {
         matches!(cpus, 1 | 2 | 4 | 6 | MAX_CPUS).then_some(Self { cpus })
     }

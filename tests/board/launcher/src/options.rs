@@ -3,12 +3,12 @@
 /// One of Debian's arm64 kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kernel {
-    /// Has all the CoreSight drivers.
+    /// This kernel has all the CoreSight drivers.
     #[default]
     V6_12,
-    /// Uses legacy trace IDs.
+    /// This kernel uses legacy trace IDs.
     V6_1,
-    /// Has no CoreSight.
+    /// This kernel has no CoreSight drivers.
     V5_10,
 }
 
@@ -43,7 +43,7 @@ impl Kernel {
 pub struct Options {
     /// The guest's kernel.
     pub kernel: Kernel,
-    /// 1, 2, 4, 6 or 8.
+    /// The number of CPUs: 1, 2, 4, 6 or 8.
     pub cpus: usize,
     /// Runs QEMU with `-icount`, without which the PMU has no `instructions` event.
     pub icount: bool,

@@ -24,7 +24,8 @@ impl Daemon {
     /// Starts `command`, with its output going to the file `log`.
     pub fn spawn(mut command: Command, log: &Path) -> io::Result<Self> {
         let log = File::create(log)?;
-        // In a group of its own, it survives the Ctrl-C that is meant for a recording.
+        // Give it its own process group, so that it survives a Ctrl-C that is meant for a
+        // recording.
         command.stdin(Stdio::null()).stdout(log.try_clone()?).stderr(log).process_group(0);
         // SAFETY: prctl is safe to call between fork and exec.
         unsafe {
@@ -33,7 +34,8 @@ impl Daemon {
                 Ok(())
             });
         }
-        // That signal comes when the spawning *thread* ends, so one is kept for the purpose.
+        // The kernel sends that signal when the spawning *thread* ends, so spawn it from a thread
+        // that lives as long as this value.
         let ((keeper, dropped), (report, spawned)) = (mpsc::channel(), mpsc::channel());
         std::thread::spawn(move || {
             let _ = report.send(command.spawn().map_err(|error| cannot_run(&command, &error)));
@@ -42,7 +44,7 @@ impl Daemon {
         Ok(Self { child: spawned.recv().map_err(io::Error::other)??, _keeper: keeper })
     }
 
-    /// Polls `ready` until it holds. Fails if the process ends or time runs out first.
+    /// Polls `ready` until it returns true. Fails if the process ends or time runs out first.
     pub fn wait_until(
         &mut self,
         limit: Duration,
@@ -118,7 +120,7 @@ impl Drop for Folder {
     }
 }
 
-/// A sparse file in memory, with no name to clean up.
+/// Creates a sparse file in memory. It has no name, so it needs no clean-up.
 pub fn memory_file(bytes: u64) -> io::Result<File> {
     // SAFETY: the name is a C string, and a new descriptor has no other owner.
     let file = unsafe {
@@ -146,7 +148,7 @@ pub fn free_port() -> io::Result<u16> {
     Ok(TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?.port())
 }
 
-/// Turns the signals that would end this process into something that it can clean up after.
+/// Catches the signals that would end this process, so that it can clean up first.
 pub struct Signals(());
 
 static RECEIVED: AtomicI32 = AtomicI32::new(0);
@@ -166,12 +168,12 @@ impl Signals {
         Self(())
     }
 
-    /// The signal that has come since the last call, if any.
+    /// The signal that has arrived since the last call, if any.
     fn take(&self) -> Option<i32> {
         Some(RECEIVED.swap(0, Ordering::Relaxed)).filter(|&signal| signal != 0)
     }
 
-    /// Passes a signal that has come on to `child`, unless the terminal has sent it there too.
+    /// Passes any caught signal on to `child`, unless the terminal has already sent it there.
     pub fn forward(&self, child: &Child) {
         let Some(signal) = self.take() else { return };
         let in_foreground = || {

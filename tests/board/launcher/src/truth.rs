@@ -44,16 +44,16 @@ impl Scope {
 /// One entry of a CPU's log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Entry {
-    /// The time, on the clock of the trace's timestamps. One follows every exception and every
-    /// change of thread, so they order a thread's runs across CPUs.
+    /// The time, on the same clock as the trace's timestamps. This entry follows every exception
+    /// and every change of thread, so it can put a thread's runs on different CPUs in order.
     Time(u64),
     /// The last run ended by calling `execve`.
     Exec,
     /// Consecutive instructions that executed.
     Run {
-        /// The address of the first.
+        /// The address of the first instruction.
         start: u64,
-        /// How many, at least 1.
+        /// The number of instructions, which is at least 1.
         instructions: u32,
         /// CONTEXTIDR_EL1, which Linux sets to the thread ID.
         context_id: u32,
@@ -88,7 +88,7 @@ pub struct Logging {
 }
 
 impl Logging {
-    /// Starts to log on the board whose folder this is.
+    /// Starts logging on the board that has this folder.
     pub fn start(folder: &Path, scope: Scope) -> io::Result<Self> {
         let mut model = UnixStream::connect(folder.join(SOCKET))?;
         writeln!(model, "{}", scope.word())?;

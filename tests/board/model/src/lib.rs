@@ -5,7 +5,7 @@
 //!
 //! - `coresight` applies the side effects of each register access that a driver makes;
 //! - `cpu` works out what each core executed, and tells its trace unit;
-//! - `truth` logs the same execution on request, for tests to hold decoded trace against.
+//! - `truth` logs the same execution on request, so that tests can compare decoded trace with it.
 
 #![cfg(target_os = "linux")]
 

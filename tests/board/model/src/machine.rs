@@ -1,4 +1,4 @@
-//! Wires each core to its trace unit and to the ground truth, and the trace units to the sinks.
+//! Connects each core to its trace unit and to the ground truth, and the trace units to the sinks.
 
 use std::sync::{Arc, LazyLock, Mutex, MutexGuard};
 use std::time::Instant;
@@ -20,11 +20,11 @@ struct Core {
 pub struct Machine {
     cores: Vec<Mutex<Core>>,
     fabric: Arc<Fabric>,
-    /// Whether anything listens to a CPU. While nothing does, it runs at full speed.
+    /// Whether a CPU is being traced or logged. If it is not, it runs at full speed.
     pub follows: PerCpu,
-    /// Whether anything listens to its kernel code.
+    /// Whether the CPU's kernel code is being traced or logged.
     pub follows_kernel: PerCpu,
-    /// Whether it got as far as the waypoint that ends its current block.
+    /// Whether the CPU got as far as the waypoint that ends its current block.
     pub reached_waypoint: PerCpu,
 }
 

@@ -11,7 +11,7 @@ use crate::machine::Machine;
 use crate::qemu::{Entered, Translation};
 use crate::ram::Ram;
 
-/// Where the kernel's half of the address space starts to hold modules.
+/// The lowest address of kernel modules.
 const MODULES_START: u64 = 0xFFFF_8000_0000_0000;
 
 struct Plugin {
@@ -49,7 +49,7 @@ pub fn translated(code: Translation) {
             .for_each(|index| code.watch_accesses(index));
     }
 
-    // QEMU does not say when it drops a single translation.
+    // The block is leaked, because QEMU does not say when it drops a single translation.
     let block: &'static Block = Box::leak(Box::new(Block::new(&code)));
     // An exception ends user code, so a vector matters even while the kernel is not followed.
     let kernel_only = block.mode == Mode::Kernel && block.vector.is_none();
@@ -71,7 +71,7 @@ pub fn accessed(physical: u64, store: bool) {
     }
 }
 
-/// Whether this is LDR, STR or their kin, of 32 bits.
+/// Whether this is a 32-bit LDR, STR or a related instruction.
 fn is_word_access(opcode: u32) -> bool {
     opcode & 0xFE00_0000 == 0xB800_0000
 }

@@ -192,7 +192,7 @@ impl Translation<'_> {
 
 impl PerCpu {
     pub fn new() -> Self {
-        // A cache line each, since the CPUs' threads write them all the time.
+        // Each value gets its own cache line, because the CPUs' threads write them all the time.
         Self { scoreboard: qemu_plugin_scoreboard_new(64), offset: 0 }
     }
 

@@ -68,7 +68,7 @@ impl Decoded {
     }
 }
 
-/// A source's name holds `cpu` and the CPU's number.
+/// A source's name contains `cpu` and the CPU's number.
 fn cpu_of(source: &str) -> usize {
     let number = source
         .split_once("cpu")

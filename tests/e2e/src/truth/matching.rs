@@ -3,15 +3,15 @@
 /// Why decoded instructions cannot be the executed ones.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Mismatch {
-    /// Stretch number `stretch` executed nowhere from `from` on. Its first `matched` instructions
-    /// did, at `at`.
+    /// Stretch number `stretch` did not execute anywhere after `from`. Its first `matched`
+    /// instructions did, at `at`.
     False { stretch: usize, from: usize, matched: usize, at: usize },
-    /// These executed instructions were not decoded, and no gap stands for them.
+    /// These executed instructions were not decoded, and no gap accounts for them.
     Missing(std::ops::Range<usize>),
 }
 
-/// Checks `stretches`, of which each two neighbours have a gap between them. The first
-/// `optional_start` executed instructions may be missing without one.
+/// Checks `stretches`, which are separated by gaps. The first
+/// `optional_start` executed instructions may be missing without a gap.
 pub(super) fn check(
     executed: &[u64],
     stretches: &[Vec<u64>],
@@ -20,7 +20,8 @@ pub(super) fn check(
     let mut from = 0;
     for (index, stretch) in stretches.iter().enumerate() {
         let (first, last) = (index == 0, index + 1 == stretches.len());
-        // The earliest place leaves the most room for the rest; the last stretch must reach the end.
+        // The earliest place leaves the most room for the rest; the last stretch must reach the
+        // end.
         let start = if last && executed[from..].ends_with(stretch) {
             executed.len() - stretch.len()
         } else {

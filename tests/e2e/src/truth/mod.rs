@@ -1,4 +1,4 @@
-//! Holds decoded trace against what the emulator really executed.
+//! Compares decoded trace with what the emulator really executed.
 //!
 //! For each thread on each CPU: no decoded instruction may be false or out of order, and every
 //! stretch that is missing must lie in a reported gap.
@@ -14,12 +14,13 @@ pub use decoded::Decoded;
 use decoded::Item;
 use matching::Mismatch;
 
-/// What a recording sets out to hold. The default is a command, from its `execve` to its exit.
+/// The part of the execution that a recording should contain. The default is a command, from its
+/// `execve` to its exit.
 #[derive(Clone, Debug, Default)]
 pub struct Extent {
-    /// It may begin while the threads are already running.
+    /// The recording may begin while the threads are already running.
     pub late_start: bool,
-    /// It may end while they are still running.
+    /// The recording may end while the threads are still running.
     pub early_end: bool,
     /// Code may be missing wherever the trace unit says that it starts again.
     pub restarts: bool,
@@ -104,7 +105,8 @@ impl Truth {
         (runs, before_exec)
     }
 
-    /// Asserts that `decoded` is true, and that its gaps account for all that it lacks.
+    /// Asserts that every decoded instruction really ran, and that the gaps account for every
+    /// missing one.
     #[track_caller]
     pub fn check(&self, decoded: &Decoded, extent: &Extent) -> Coverage {
         let all = || {

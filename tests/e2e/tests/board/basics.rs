@@ -10,7 +10,7 @@ use crate::support::*;
 #[test]
 fn both_etfs_give_exact_counts_with_no_binary_left_anywhere() {
     let Some(board) = Board::shared() else { return };
-    // A build of its own, which no other test needs.
+    // This test gets its own build, so that no other test depends on the file.
     let binary = workload("trace/calls.c", &[FREESTANDING, &["-Wl,--build-id=uuid"]].concat());
     let calls = board.push(&binary);
     std::fs::remove_file(binary).unwrap();
@@ -37,7 +37,7 @@ fn the_agent_records_by_hand() {
     let Some(board) = Board::shared() else { return };
     board.push(&program("calls"));
     board.push_as(&agent("aarch64"), "agent");
-    // With no PATH, it can lean on no program of the device.
+    // Without PATH, the agent cannot depend on any program on the device.
     board
         .shell(&format!(
             "PATH= ./agent record --etm {BOTH_ETFS} -o run.trail -- ./calls {BOTH_CLUSTERS}"
@@ -61,8 +61,8 @@ fn the_armv7_agent_records_the_same() {
 fn threads_children_and_shared_libraries_are_followed() {
     let Some(board) = Board::shared() else { return };
     let threads = board.push(&workload("trace/threads.cpp", &["-O1", "-pthread"]));
-    // On one CPU: the TMC driver can leave a shared sink stopped when one CPU starts to trace
-    // just as another stops.
+    // Use one CPU, because the TMC driver can leave a shared sink stopped when one CPU starts to
+    // trace just as another stops.
     let recording = Recording::make(&board, &format!("--pin 3 -- {threads}"));
     recording.assert_exact();
     assert_eq!(recording.decoded.threads().len(), 4);

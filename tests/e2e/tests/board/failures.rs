@@ -107,7 +107,7 @@ fn failed_recordings_keep_the_earlier_capture() {
     record(&board, &format!("-- {calls} {BOTH_CLUSTERS}")).run().ok();
     let earlier = std::fs::read(capture(&board)).unwrap();
 
-    // Twice or more, since a second failure could push it out of `.old`.
+    // Fail more than once, because a second failure could push the good capture out of `.old`.
     for arguments in
         ["--sink tmc_etf7 -- true", "-- /no/such/program", "--sink tmc_etf0 -C 3 -- true"]
     {

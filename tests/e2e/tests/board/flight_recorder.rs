@@ -95,7 +95,7 @@ fn a_crash_shows_the_calls_that_led_to_it() {
             .contains("SIGSEGV")
     );
 
-    // Filtered to one function, the profile cannot be what names the others.
+    // The profile is filtered to one function, so any other name must come from the ending.
     let text = board
         .coretrail()
         .args(["analyze", "capture.trail", "--function", "touch"])

@@ -27,7 +27,7 @@ fn the_ground_truth_is_what_qemu_user_steps_through() {
     let truth = executed(&board, "", "./walk 2 200 0");
 
     let mut stepper = Command::new("qemu-aarch64");
-    // The option's name changed in QEMU 8.1; the variables do not clash.
+    // The option's name changed in QEMU 8.1; setting both variables is harmless.
     stepper.env("QEMU_SINGLESTEP", "1").env("QEMU_ONE_INSN_PER_TB", "1");
     let log =
         stepper.args(["-d", "exec,nochain"]).arg(binary).args(["2", "200", "0"]).run().ok().stderr;

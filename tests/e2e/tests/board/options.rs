@@ -29,7 +29,8 @@ fn timestamps_and_cycle_counts() {
     let recording = walk_with(&board, "--timestamps --cycles --cycle-threshold 16");
     assert!(recording.decoded.notes("timestamp").count() > 50);
 
-    // Each instruction takes the board one cycle. A unit that stops drops its last few.
+    // Each instruction takes the board one cycle. A trace unit that stops does not report its last
+    // few cycles.
     let cycles: u64 = recording.decoded.notes("cycles").map(first_number).sum();
     let instructions = recording.report["trace"]["instructions"].as_u64().unwrap();
     assert!((instructions * 9 / 10..=instructions).contains(&cycles), "{cycles} of {instructions}");
@@ -71,7 +72,7 @@ fn a_filter_keeps_one_function_whole() {
 fn a_filter_takes_any_name_of_a_function_but_no_ifunc() {
     let Some(board) = Board::shared() else { return };
     let program = board.push(&lifecycle());
-    // `free` has several names, and reports show another than this.
+    // `free` has several names, and reports show a different one.
     record(&board, &format!("--filter __libc_free@libc.so.6 -- {program} work")).run().ok();
     let report = analyze(&capture(&board));
     assert!(matches!(function_names(&report)[..], [name] if name.ends_with("free")), "{report:#}");

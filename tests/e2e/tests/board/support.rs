@@ -18,12 +18,12 @@ pub fn program(name: &str) -> PathBuf {
     workload(&format!("trace/{name}.c"), FREESTANDING)
 }
 
-/// Its calls into libraries are bound lazily.
+/// Builds `lifecycle.c`, whose calls into libraries are bound lazily.
 pub fn lifecycle() -> PathBuf {
     workload("trace/lifecycle.c", &["-O1", "-g", "-pthread", "-Wl,-z,lazy"])
 }
 
-/// `coretrail record --etm`, with arguments that hold no spaces themselves.
+/// `coretrail record --etm`, with the arguments split at spaces.
 pub fn record(board: &Board, arguments: &str) -> Command {
     let mut command = board.coretrail();
     command.args(["record", "--etm"]).args(arguments.split_whitespace());
@@ -31,7 +31,7 @@ pub fn record(board: &Board, arguments: &str) -> Command {
 }
 
 /// Starts a recording, and returns once its command has printed `done`. The ground truth can end
-/// there, before the agent swells it by compressing megabytes of code.
+/// there. Otherwise it would also log the agent compressing megabytes of code.
 pub fn start_until_done(command: &mut Command) -> Running {
     let mut recorder = command.start();
     wait_until("the command", || recorder.stdout().contains("done") || recorder.has_ended());
@@ -61,13 +61,13 @@ impl Recording {
         Self { truth, decoded: Decoded::of(capture), report: analyze(capture) }
     }
 
-    /// Nothing is false, and all that is missing lies in a gap.
+    /// Asserts that every decoded instruction ran, and that every missing one is in a gap.
     #[track_caller]
     pub fn assert_true(&self, extent: &Extent) -> Coverage {
         self.truth.check(&self.decoded, extent)
     }
 
-    /// The whole command was decoded, and the report has no doubts about that.
+    /// Asserts that the whole command was decoded, and that no finding says otherwise.
     #[track_caller]
     pub fn assert_exact(&self) {
         let coverage = self.assert_true(&Extent::default());
@@ -82,7 +82,7 @@ impl Recording {
         );
     }
 
-    /// As [`assert_true`](Self::assert_true), and any loss has its finding.
+    /// Like [`assert_true`](Self::assert_true), but also asserts that any loss has a finding.
     #[track_caller]
     pub fn assert_accounted_for(&self) -> Coverage {
         let coverage = self.assert_true(&Extent::default());
@@ -119,7 +119,7 @@ pub fn function_names(report: &Value) -> Vec<&str> {
         .collect()
 }
 
-/// The report on some CPUs or threads alone.
+/// The report on only some CPUs or threads.
 #[track_caller]
 pub fn analyze_only(capture: &Path, flag: &str, value: &str) -> Value {
     coretrail_e2e::coretrail()
@@ -171,7 +171,7 @@ pub fn wait_for_process(board: &Board, name: &str) -> u32 {
     pid.unwrap()
 }
 
-/// As [`wait_for_process`], and until its main thread has exited.
+/// Like [`wait_for_process`], but also waits until its main thread has exited.
 pub fn wait_for_leaderless(board: &Board, name: &str) -> u32 {
     let pid = wait_for_process(board, name);
     let is_zombie = format!("grep -q '^State:.Z' /proc/{pid}/status");

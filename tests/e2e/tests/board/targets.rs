@@ -1,4 +1,4 @@
-//! Recordings that real devices make hard, each held against what really executed.
+//! Recordings that are difficult on real devices. Each is compared with what really executed.
 
 use coretrail_e2e::truth::Extent;
 use coretrail_e2e::{
@@ -19,7 +19,7 @@ fn a_thread_that_bounces_between_clusters_is_merged_in_order() {
     let steps: Vec<_> =
         (0..8).map(|step| address_of(&binary, &format!("step{step}")).start).collect();
 
-    // Each move empties a sink, so the agent need not.
+    // Each move to another CPU empties a sink, so the agent does not have to flush.
     for sinks in [BOTH_ETFS, ""] {
         let recording = Recording::make(
             &board,
@@ -97,7 +97,7 @@ fn a_process_is_traced_after_its_main_thread_and_its_file_are_gone() {
     let _end = Undo(&board, format!("kill {pid}"));
     board.shell(&format!("rm {program}")).ok();
 
-    // The command only sets the time: until the process has slept three more times.
+    // The command only decides how long to record: until the process has slept three more times.
     let sleeps = format!(
         "cat /proc/{pid}/task/*/status | awk '/^voluntary/ {{ n += $2 }} END {{ print n }}'"
     );
@@ -139,8 +139,8 @@ fn a_run_of_100_etfs_accounts_for_all_that_it_loses() {
 fn stalling_loses_nothing_of_a_run_that_outgrows_its_etfs() {
     let Some(board) = Board::shared() else { return };
     let walk = board.push(&program("walk"));
-    // A leg fits in the sink, and the sleep after it empties the sink: so not even a starved
-    // agent lets it wrap, and any loss would come from the flushes.
+    // Each leg of the walk fits in the sink, and the sleep after it empties the sink. So even a
+    // starved agent cannot let it wrap, and any loss would come from the flushes.
     let recording = Recording::make(
         &board,
         &format!("{BOTH_ETFS} --stall --flush-interval 5ms -- {walk} 24 4000 1 0 3"),
@@ -193,7 +193,7 @@ fn a_cpu_that_is_offline_from_the_start_is_left_out() {
     assert_known_counts(&capture(&board), ["tmc_etf0", "tmc_etf1"]);
 }
 
-/// All that sysfs mode changes.
+/// All the settings that sysfs mode changes.
 fn coresight_settings(board: &Board) -> String {
     let files = "*/enable_sink */enable_source */buffer_size etm*/mode etm*/ns_exlevel_vinst";
     board.shell(&format!("cd /sys/bus/coresight/devices; grep . {files}")).ok().stdout

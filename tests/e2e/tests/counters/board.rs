@@ -31,7 +31,7 @@ fn the_pmu_has_only_so_many_counters() {
         run(&board, &format!("stat -e task-clock,{{{many},cpu_cycles}} -- true")).exits(1);
     refused.says(&["can never fit the PMU", "no counter left for cycles"]);
 
-    // Apart, they take turns, and each is scaled up to about the same whole.
+    // Outside a group, the events take turns, and each is scaled up to about the same total.
     let report =
         run(&board, &format!("stat --format json -e {many} -- {busy} spin 600")).ok().json();
     assert!(finding_codes(&report).contains(&"counters-multiplexed"), "{report}");
@@ -90,7 +90,7 @@ fn aarch64_stacks_hold_the_callers_of_leaves() {
     let Some(board) = Board::shared() else { return };
     let framed = ["-O1", "-g", "-fno-omit-frame-pointer", "-momit-leaf-frame-pointer", "-pthread"];
     for (flags, method) in [(&framed[..], "fp"), (NO_FRAME_POINTERS, "dwarf")] {
-        // As distributions build: functions that make calls sign their return address.
+        // Build as distributions do, so that functions that make calls sign their return address.
         let flags = [flags, &["-mbranch-protection=standard"]].concat();
         let busy = board.push(&workload("sampling/busy.c", &flags));
         run(

@@ -39,12 +39,12 @@ fn paranoid() -> i32 {
 }
 
 impl User {
-    /// Whoever runs the tests.
+    /// The user who runs the tests.
     fn own() -> Option<Self> {
         Self::new(false)
     }
 
-    /// Whoever runs the tests and, if that is root, `nobody` too.
+    /// The user who runs the tests and, if that is root, `nobody` too.
     fn each() -> Vec<Self> {
         let own = Self::own();
         let other = own.as_ref().filter(|own| own.is_root).and_then(|_| Self::new(true));
@@ -68,7 +68,8 @@ impl User {
         Some(user)
     }
 
-    /// Through `cp`, as a file that this process wrote could still be open in another test's child.
+    /// Copies with `cp`, because a file that this process wrote could still be open in another
+    /// test's child.
     fn install(&self, file: &Path, name: &str) -> PathBuf {
         let path = self.folder.path().join(name);
         if name != "coretrail" || fs::hard_link(file, &path).is_err() {

@@ -167,6 +167,6 @@ fn a_sample_with_its_stack_takes_under_five_bytes() {
     let report = user.profile("--no-embed -g -e cpu-clock:u -F 10000 -- ./busy spin 1000");
     let bytes = user.folder.path().join("capture.trail").metadata().unwrap().len();
     let samples = number(&report["samples"]);
-    // A kilobyte describes the device and the maps.
+    // The description of the device and the maps takes about a kilobyte.
     assert!(bytes < 1500 + samples * 46 / 10, "{bytes} bytes for {samples} samples");
 }

@@ -1,6 +1,6 @@
 use super::*;
 
-/// Sampled by a clock, a screen cannot hold more than its interval allows.
+/// These flags sample by a clock, so the interval limits how many samples a screen can have.
 const FLAGS: &str = "-e cpu-clock -F 500 -d 0.5";
 
 /// The total in a screen's title.
@@ -41,7 +41,8 @@ fn zeroing_shows_each_sample_once_and_drops_a_process_that_exited() {
         let mut top = user.coretrail(&format!("top --stdio -z {FLAGS} {target}")).start();
         wait_until("both", || screens(&top).iter().filter(|s| has_row(s, "leaver")).count() > 1);
         drop(leaver);
-        // No screen can be named, since the news of the exit may be late. `history` tests that it goes at once.
+        // The record of the exit may arrive late, so we cannot say on which screen the process
+        // disappears. The tests of `history` check that it is removed at once.
         let next = screens(&top).len();
         wait_until("a screen with only the other", || {
             screens(&top)[next..].iter().any(|s| has_row(s, "heavy") && !has_row(s, "leaver"))

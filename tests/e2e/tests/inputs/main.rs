@@ -55,7 +55,7 @@ fn perf_and_coretrail_record_the_same_counts() {
     assert_eq!(counts(&report(&[]).ok().json()), ours);
 }
 
-/// Samples a program with this machine's perf. `None` if it may not.
+/// Samples a program with this machine's perf. Returns `None` if perf is not permitted.
 fn record_here(folder: &Path, flags: &str) -> Option<()> {
     let program = compile(
         "gcc",

@@ -1,4 +1,5 @@
-//! adb: its device states through a stand-in, and all else through the real one and the board.
+//! Tests of adb devices. A script stands in for adb's device states; everything else uses the real
+//! adb and the board.
 
 use coretrail_e2e::{
     AdbServer, Board, FREESTANDING, RunExt, agent, analyze, coretrail_path, finding_codes,
@@ -98,7 +99,7 @@ fn the_agent_is_chosen_by_abi_and_pushed_once() {
             .exits(1)
             .says(&["is for x86_64, and the device is aarch64"]);
     }
-    // Outside the checkout, with no agent near.
+    // Run a copy outside the checkout, where it finds no agent.
     let (mut copy, mut alone) =
         (std::process::Command::new("cp"), std::process::Command::new(board.path("coretrail")));
     copy.arg(coretrail_path()).arg(board.path("coretrail")).run().ok();
@@ -119,7 +120,7 @@ fn the_agent_is_chosen_by_abi_and_pushed_once() {
 fn without_shell_v2_trace_comes_through_a_socket() {
     let Some(board) = Board::shared() else { return };
     let lab = Lab::new();
-    // The real adb, which hides the feature and speaks the old shell protocol.
+    // This wraps the real adb. It hides the shell v2 feature and uses the old shell protocol.
     let old = r#"PATH=${PATH#*:}
         case $3 in features) echo cmd ;; shell) exec adb "$1" "$2" shell -x "$4" ;; *) exec adb "$@" ;; esac"#;
     lab.stand_in("adb", old);

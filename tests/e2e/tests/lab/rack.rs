@@ -15,7 +15,7 @@ fn every_planned_run_is_in_the_results_once_after_a_board_and_the_sweep_were_kil
     let Some(steady) = Board::shared() else { return };
     victim.connect(steady.adb_port());
 
-    // On the victim alone, the second run hangs; a reboot wipes that mark.
+    // This file makes the second run hang, on this board only. A reboot removes the file.
     victim.shell("touch /victim").ok();
     let script = "if [ -e /victim ]; then [ -e /ran ] && touch /hangs && sleep 1000; touch /ran; fi; sleep 0.1";
     let devices = ["adb:*".into(), tcp(port), "ssh:lab".into()];

@@ -62,7 +62,7 @@ fn failure_is_data() {
         assert_eq!(run.stdout.trim(), "24 6 16");
     }
 
-    // Resuming gives a second chance only to the runs whose command never had its first.
+    // Resuming repeats only the runs whose command was never started.
     lab.write("disk", "");
     lab.coretrail("sweep plan.toml -o out --device local").run().exits(1);
     let resumed = lab.rows("out");
@@ -127,7 +127,7 @@ fn the_matrix_is_pushed_set_up_warmed_measured_and_torn_down() {
 #[test]
 fn a_killed_or_interrupted_sweep_resumes_and_a_lost_run_is_retried() {
     let lab = Lab::new();
-    // Every second start hangs, so that the test can strike in the middle of a run.
+    // Every second start hangs, so that the test can kill the sweep in the middle of a run.
     let script = "echo $$ >>starts; [ $(($(wc -l <starts) % 2)) = 1 ] || exec sleep 1000";
     plan(&lab, &["local"], &format!("repeats = 4\n[[workload]]\nname = 'w'\ncommand = '{script}'"));
     let hanging = |starts| {
@@ -195,7 +195,7 @@ fn runs_of_different_builds_never_share_a_name() {
     };
     sweep("local:1", "exit 1").exits(4);
     sweep("local:1", "echo old").ok();
-    // The old run is still there once the folder's plan has forgotten it.
+    // The old run is still there after the folder's plan no longer lists it.
     lab.write("other.toml", "devices = 'local:2'\n[[workload]]\nname = 'other'\ncommand = 'true'");
     lab.coretrail("sweep other.toml -o out").run().ok();
     sweep("local:2", "echo new").ok();

@@ -89,7 +89,7 @@ fn a_cut_or_silent_link_ends_both_sides() {
                     lab.await_samples(record.env_remove("CORETRAIL_LINK_TIMEOUT").start())
                 };
                 let agent = agent_of(command);
-                // It need not burn a CPU while the two sides wait.
+                // Stop the command, so that it does not use a CPU while the two sides wait.
                 kill(command, "STOP");
                 if silent {
                     relay.state().silent = true

@@ -74,7 +74,8 @@ fn a_trigger_shows_the_ending_of_its_thread() {
 
 /// The exit code when nobody reads either stream, as after `2>&1 | head`.
 fn into_closed_pipe(command: &mut Command) -> Option<i32> {
-    // Another test's child could hold a pipe open between its fork and its exec, but not this.
+    // Use a socket, because another test's child could keep a pipe open between its fork and its
+    // exec.
     let (socket, _peer) = std::os::unix::net::UnixStream::pair().unwrap();
     socket.shutdown(std::net::Shutdown::Write).unwrap();
     let stream = || std::os::fd::OwnedFd::from(socket.try_clone().unwrap());
@@ -85,7 +86,7 @@ fn into_closed_pipe(command: &mut Command) -> Option<i32> {
 fn a_closed_pipe_ends_quietly_and_a_full_disk_does_not() {
     let (capture, _) =
         capture(Recipe { trace: 64 * KIB, samples: 4 * KIB, by_cluster: true, ..SMALL });
-    // So that there is something for standard error.
+    // This finding makes sure that there is something to write to standard error.
     finding(&report(&capture, &[]), "trace-lost");
     let path = capture.path().to_str().unwrap();
     let mut lines = Vec::new();

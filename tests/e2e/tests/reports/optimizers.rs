@@ -59,7 +59,7 @@ fn llvm_profgen_reads_its_format() {
         let folder = tempfile::tempdir().unwrap();
         let Some(profile) = profgen(tally, folder.path()) else { return };
         check_entries(&profile);
-        // It is called from the C library.
+        // `main` is called from the C library.
         let text = fs::read_to_string(profile).unwrap();
         assert!(text.lines().any(|it| it.starts_with("main:") && it.ends_with(":1")), "{text}");
     }
@@ -89,7 +89,7 @@ fn perf2bolt_reads_bolt() {
     }
 }
 
-/// The walk-through of `docs/exports.md`.
+/// This follows the steps of `docs/guides/other-tools.md`.
 #[test]
 fn a_rebuild_with_the_profile_runs_fewer_instructions() {
     let (folder, Some(_)) = (tempfile::tempdir().unwrap(), llvm("clang")) else { return };

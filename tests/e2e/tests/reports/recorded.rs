@@ -9,7 +9,7 @@ use std::{
 
 use coretrail_e2e::*;
 
-/// The flags under which `tally.c` keeps its calls and branches. AutoFDO 0.19 reads no DWARF 5.
+/// The flags under which `tally.c` keeps its calls and branches. AutoFDO 0.19 cannot read DWARF 5.
 pub const TALLY: &[&str] = &["-O1", "-gdwarf-4", "-Wl,--emit-relocs"];
 
 /// How often `tally.c` calls each of its two busy functions.
@@ -19,7 +19,7 @@ pub const RARE_CALLS: u64 = 100 + 250;
 pub struct Recorded {
     pub program: PathBuf,
     pub capture: PathBuf,
-    /// Where the program lay on the board.
+    /// The program's path on the board.
     pub remote: String,
 }
 
@@ -88,7 +88,8 @@ pub fn line_of(text: &str) -> u64 {
     source.lines().position(|line| line.contains(text)).unwrap() as u64 + 1
 }
 
-/// A program of LLVM 19, under the unsuffixed name by which some of them know their job.
+/// A program of LLVM 19. It is run without the suffix `-19`, because some of them choose what to do
+/// by their name.
 pub fn llvm(program: &str) -> Option<Command> {
     let path = Path::new("/usr/lib/llvm-19/bin").join(program);
     if !path.exists() {

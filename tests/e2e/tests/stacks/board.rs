@@ -1,5 +1,5 @@
-//! Optimized, dynamically linked programs on the board. Counts and order are held against what the
-//! emulator executed, and stacks against what the guest's own unwinder saw at each `probe`.
+//! Optimized, dynamically linked programs on the board. Counts and order are compared with what the
+//! emulator executed, and stacks with what the guest's own unwinder saw at each `probe`.
 
 use std::{
     collections::{BTreeMap, BTreeSet},
@@ -44,8 +44,8 @@ impl Symbols {
     }
 }
 
-/// Demanglers differ in their details, so a name is compared by the identifier that ends it, or that
-/// comes before a parameter list.
+/// Demanglers differ in their details, so a name is compared by the identifier that ends it, or
+/// that comes before a parameter list.
 fn is_same(shown: &str, mangled: &str) -> bool {
     let ends = shown.match_indices('(').map(|(at, _)| at);
     let mut ends = ends.chain((!shown.contains('(')).then_some(shown.len()));
@@ -64,12 +64,12 @@ struct Recording {
     notes: Vec<String>,
 }
 
-/// Records a program without loss, and checks all that can be checked of any.
+/// Records a program without loss, and makes the checks that apply to every program.
 fn record(board: &Board, program: &Path, flags: &[&str], mode: &str) -> Recording {
     let (remote, capture) = (board.push(program), board.path("capture.trail"));
     let mut command = board.coretrail();
     command.args(["record", "--etm", "--stall"]).args(flags).args(["--", &remote, mode]);
-    // On a busy machine a sink can lose trace, which is no fault of the stacks.
+    // On a busy machine a sink can lose trace, which is not a fault in the stacks.
     let attempt = |_| {
         let (run, truth) = board.with_truth(|| command.run().ok());
         let mut analyze = coretrail();
@@ -240,7 +240,7 @@ fn rust_with_trait_objects_closures_and_drops() {
 #[test]
 fn a_crash_is_shown_with_its_stack_and_its_last_calls_and_branches() {
     let Some(board) = Board::shared() else { return };
-    // Static, since tracing the kernel through a dynamic link is slow on the board.
+    // Link statically, because tracing the kernel through a dynamic link is slow on the board.
     let program = board.push(&workload("stacks/flow.c", &["-O2", "-g", "-static"]));
     for flags in [&["--snapshot"][..], &["--kernel", "--sink", "tmc_etr0", "--buffer-size", "32M"]]
     {
@@ -267,7 +267,7 @@ fn a_crash_is_shown_with_its_stack_and_its_last_calls_and_branches() {
         assert!(text.contains("ends: data fault") && text.contains("Last branches"), "{text}");
     }
 
-    // The kernel's frames lie on the function that faulted.
+    // The kernel's frames are on top of the function that faulted.
     let mut export = board.coretrail();
     let folded = export.args(["export", "capture.trail", "--to", "folded", "-o", "-"]).run().ok();
     let of_fault = |line: &str| {

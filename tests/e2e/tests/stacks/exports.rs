@@ -1,4 +1,4 @@
-//! Each export is read back, and must hold the stacks and the weights that `analyze` reports.
+//! Each export is read back, and must contain the stacks and the weights that `analyze` reports.
 
 use std::{
     collections::{BTreeMap, HashMap},
@@ -90,7 +90,7 @@ fn interned<'a>(trace: &'a Field, table: &'a str) -> HashMap<u64, &'a Field> {
     entries.map(|entry| (entry.number("iid"), entry)).collect()
 }
 
-/// The time that each stack of slices was innermost, and the instants.
+/// Returns how long each stack of slices was the innermost one, and the instant events.
 fn slices(trace: &Field) -> (Stacks, Vec<&str>) {
     let names = interned(trace, "event_names");
     let (mut stacks, mut instants, mut tracks) = (Stacks::new(), Vec::new(), HashMap::new());

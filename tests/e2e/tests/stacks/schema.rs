@@ -25,7 +25,7 @@ impl Field {
         self.all(name).next()
     }
 
-    /// 0 if it is absent.
+    /// The value of a numeric field, or 0 if it is absent.
     pub fn number(&self, name: &str) -> u64 {
         self.get(name).map_or(0, |field| field.value.parse().unwrap())
     }

@@ -1,4 +1,4 @@
-//! A core's trace unit: its registers, and when it tells the encoder what.
+//! A core's trace unit: its registers, and the logic that passes execution to the encoder.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -121,26 +121,27 @@ impl Etm {
     }
 }
 
-/// Where the trace stands, from its reader's side.
+/// The state of the trace, as a decoder would see it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Position {
     Off,
     AfterWaypoint,
-    /// Trace cannot stop here: the reader learns of these instructions from the next element.
+    /// Trace cannot stop here, because a decoder learns of these instructions only from the next
+    /// element.
     BetweenWaypoints,
     AfterException,
 }
 
-/// The unit, from when it is enabled until it is disabled.
+/// The state of the unit from when it is enabled until it is disabled.
 struct Session {
     encoder: Encoder,
     view: ViewInst,
     trace_id: u8,
     position: Position,
     context: Context,
-    /// Every instruction takes one cycle.
+    /// The current cycle. Every instruction takes one cycle.
     cycle: u64,
-    /// Cycles of traced code that the encoder has not been told of.
+    /// Cycles of traced code that have not been passed to the encoder yet.
     untold_cycles: u32,
     timestamps: bool,
     /// The cycle at which the next periodic timestamp is due.

@@ -26,7 +26,7 @@ const CIDR0: usize = 0xFF0;
 const CLAIM_TAGS: u32 = 0xF;
 const CORESIGHT_CLASS: u32 = 0xB105_900D;
 
-/// All that the trace units share.
+/// The components that the trace units share.
 pub struct Fabric {
     ram: Ram,
     claims: [AtomicU32; Component::SLOTS],

@@ -35,7 +35,7 @@ const DEVID_64_BIT_MEMORY: u32 = 3 << 8;
 enum State {
     Disabled,
     Running,
-    /// Enabled still, but stopped by a flush.
+    /// Still enabled, but stopped by a flush.
     Stopped,
 }
 
@@ -152,7 +152,8 @@ impl Tmc {
         frames.clear();
     }
 
-    /// The model hears of a load only afterwards, so each register must hold its value beforehand.
+    /// Writes the registers' values to RAM. The model learns of a load only after it happened, so
+    /// each value must be there already.
     fn publish(&self) {
         let flag = |set: bool, bit: u32| if set { bit } else { 0 };
         let ready = flag(self.state != State::Running, STS_READY);

@@ -98,7 +98,7 @@ impl ViewInst {
                 .is_none_or(|strobe| (cycle / strobe.window).is_multiple_of(strobe.period))
     }
 
-    /// Moves the start/stop logic on, past code that has executed.
+    /// Updates the start/stop logic with code that has executed.
     pub fn executed(&mut self, code: &Range<u64>, level: u8) {
         let touched = |set: &[Comparator]| set.iter().any(|each| each.touches(code, level));
         self.started = (self.started || touched(&self.start)) && !touched(&self.stop);

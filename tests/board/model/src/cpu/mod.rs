@@ -1,7 +1,7 @@
 //! Works out what a core executed from the blocks that it enters.
 //!
 //! A block may be left at any instruction: by a fault, or because QEMU wants to run an atomic or
-//! an I/O instruction on its own. So a block is accounted for only once the next one is entered.
+//! an I/O instruction on its own. So a block is counted only when the next one is entered.
 
 mod block;
 
@@ -29,7 +29,7 @@ pub struct Exception {
     pub context: Context,
 }
 
-/// All that happened between two block entries, in the order of the fields.
+/// Everything that happened between two block entries, in the order of the fields.
 pub struct Step {
     /// `None` if the core comes from code that was not followed.
     pub run: Option<Run>,
@@ -81,7 +81,7 @@ impl Follower {
         self.current.as_ref().is_some_and(|current| current.block.mode == Mode::Kernel)
     }
 
-    /// The blocks that come next will not be announced.
+    /// Forgets the current block, because the next blocks will not be reported to the model.
     pub fn lose_track(&mut self) {
         self.current = None;
     }

@@ -47,7 +47,8 @@ impl Lab {
 
     /// Puts a shell script of this name first in `PATH`.
     pub fn stand_in(&self, program: &str, script: &str) {
-        // Through a child, since another test's fork could hold a file of ours open for writing.
+        // Write it from a child process, because another test's fork could keep a file of ours open
+        // for writing.
         let write = r#"printf '#!/bin/sh\n%s\n' "$1" >"$0" && chmod 755 "$0""#;
         Command::new("sh")
             .args(["-c", write])
@@ -66,7 +67,7 @@ impl Lab {
         command
     }
 
-    /// `coretrail` with these words, which hold no spaces.
+    /// A `coretrail` command, with the arguments split at spaces.
     pub fn coretrail(&self, words: &str) -> Command {
         let mut command = self.aim(coretrail());
         command.args(words.split_whitespace());
@@ -81,7 +82,8 @@ impl Lab {
         command
     }
 
-    /// Starts an endless recording, and waits for samples to reach the file. Returns the command's ID too.
+    /// Starts an endless recording, and waits for samples to reach the file. Returns the command's
+    /// ID too.
     pub fn start_recording(&self, device: &str) -> (Running, u32) {
         self.await_samples(self.record(device, ENDLESS).start())
     }
@@ -97,7 +99,7 @@ impl Lab {
 
     /// Starts `serve` on a free port of loopback.
     pub fn serve(&self) -> (Running, u16) {
-        // As a lab starts it.
+        // Start it with nohup, as a lab would.
         let mut nohup = self.aim(Command::new("nohup"));
         let mut server =
             nohup.arg(coretrail_path()).args(["agent", "serve", "--listen", "0"]).start();

@@ -10,9 +10,9 @@ use std::{
 
 #[derive(Default)]
 pub struct State {
-    /// Bytes a second, towards the host.
+    /// The bytes per second that pass towards the host.
     pub rate: Option<usize>,
-    /// Nothing passes, and no one is told, as with a pulled cable.
+    /// Nothing passes, and neither side is told, as when a cable is pulled.
     pub silent: bool,
     pub from_host: Vec<u8>,
     pub to_host: Vec<u8>,
