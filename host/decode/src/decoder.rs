@@ -2,8 +2,9 @@
 
 use std::ops::AddAssign;
 
-use crate::packet::{Item, Parser, Splitter, Visitor};
-use crate::walk::{Batch, Walk, Walker};
+use crate::interpret::Interpret;
+use crate::packet::{Item, Parser, Scanned, Splitter, Visitor};
+use crate::walk::{Walk, Walker};
 use crate::{Config, GapReason, Graph, Memory, Protocol, Sink, Stream, etm4, legacy};
 
 /// What a [`Decoder`] has read.
@@ -45,7 +46,6 @@ impl AddAssign for Statistics {
 pub struct Decoder {
     front: Front,
     walker: Walker,
-    batch: Batch,
     statistics: Statistics,
 }
 
@@ -76,7 +76,7 @@ impl Decoder {
             ),
         };
         let statistics = Statistics::default();
-        Self { front, walker: Walker::new(config), batch: Batch::new(), statistics }
+        Self { front, walker: Walker::new(config), statistics }
     }
 
     /// Makes a new decoder count offsets from `offset` rather than from 0.
@@ -97,9 +97,8 @@ impl Decoder {
         memory: &mut impl Memory,
         sink: &mut impl Sink,
     ) {
-        // Hits in the graph's memo are counted in 32 bits, and delivered after each piece.
-        for piece in bytes.chunks(1 << 30) {
-            self.process(Input::Bytes(piece), graph, memory, sink);
+        if !bytes.is_empty() {
+            self.process(Input::Bytes(bytes), graph, memory, sink);
         }
     }
 
@@ -162,7 +161,7 @@ impl Decoder {
         memory: &mut impl Memory,
         sink: &mut impl Sink,
     ) {
-        let walk = Walk::new(&mut self.walker, &mut self.batch, graph, memory, sink);
+        let walk = Walk::new(&mut self.walker, graph, memory, sink);
         match &mut self.front {
             Front::Etm4(splitter, interpreter) => {
                 Pipeline { interpreter, walk }.process(input, splitter, &mut self.statistics);
@@ -172,34 +171,6 @@ impl Decoder {
             }
         }
     }
-}
-
-/// Gives one protocol's packets their meaning.
-pub(crate) trait Interpret {
-    type Parser: Parser;
-
-    /// An A-sync came.
-    fn sync(&mut self);
-
-    fn packet(
-        &mut self,
-        packet: <Self::Parser as Parser>::Packet,
-        walk: &mut Walk<'_, impl Memory, impl Sink>,
-    );
-
-    /// See [`Visitor::burst`].
-    #[inline]
-    fn burst(
-        &mut self,
-        _parser: &mut Self::Parser,
-        _bytes: &[u8],
-        _walk: &mut Walk<'_, impl Memory, impl Sink>,
-    ) -> (usize, u64) {
-        (0, 0)
-    }
-
-    /// The trace breaks off: delivers what is certain, and forgets the rest.
-    fn stop(&mut self, walk: &mut Walk<'_, impl Memory, impl Sink>);
 }
 
 struct Pipeline<'a, I, M, S> {
@@ -246,7 +217,7 @@ impl<I: Interpret, M: Memory, S: Sink> Visitor<I::Parser> for Pipeline<'_, I, M,
     }
 
     #[inline]
-    fn burst(&mut self, parser: &mut I::Parser, bytes: &[u8]) -> (usize, u64) {
-        self.interpreter.burst(parser, bytes, &mut self.walk)
+    fn scan(&mut self, parser: &mut I::Parser, offset: u64, bytes: &[u8]) -> Scanned {
+        self.interpreter.scan(parser, offset, bytes, &mut self.walk)
     }
 }

@@ -53,21 +53,26 @@ mod config;
 mod context;
 mod decoder;
 mod etm4;
-mod flow;
+mod event;
 mod frame;
 mod graph;
+mod interpret;
 mod isa;
 mod legacy;
 mod listing;
 mod memory;
 mod packet;
+mod sink;
 mod walk;
 
 pub use config::{Config, ConfigError, Etm3Registers, Etm4Registers, Profile, Protocol};
 pub use context::{Context, Isa, Security};
 pub use decoder::{Decoder, Statistics};
-pub use flow::{Edge, Event, Gap, GapReason, Sink, Transaction};
+pub use event::{Event, Gap, GapReason, Transaction};
 pub use frame::{Deframed, Deframer, FrameStatistics, Framing, Stream, Streams, frame_alignment};
-pub use graph::{Block, BlockId, Branch, BranchKind, Graph, Target};
+pub use graph::{
+    Block, BlockId, Branch, BranchKind, Edge, Graph, PathCounts, PathId, Target, Traversal,
+};
 pub use listing::{Packet, PacketLister};
 pub use memory::{Address, FileOffset, FlatMemory, ImageId, Memory, Region, Resume, SpaceId};
+pub use sink::Sink;

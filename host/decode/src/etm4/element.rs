@@ -1,17 +1,17 @@
 //! Trace elements: what packets mean, before and after speculation is resolved.
 
 use super::packet::ContextUpdate;
-use crate::packet::{Atoms, Place};
+use crate::packet::{Atoms, CodeAddress};
 use crate::walk::Walk;
 use crate::{Event, Memory, Sink, Transaction};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Element {
     Atoms(Atoms),
-    SourceAddress(Place),
+    SourceAddress(CodeAddress),
     Q {
         instructions: Option<u32>,
-        next: Option<Place>,
+        next: Option<CodeAddress>,
     },
     Exception {
         number: u16,
@@ -28,7 +28,7 @@ pub(super) enum Element {
         step: Transaction,
         p0: bool,
     },
-    Address(Place),
+    Address(CodeAddress),
     Context(ContextUpdate),
     TraceOn,
     TraceInfo,

@@ -1,10 +1,10 @@
 //! ETMv4 and ETE: packets become elements, and committed elements drive the walker.
 
-mod burst;
 mod element;
 mod features;
 mod packet;
 mod parse;
+mod scan;
 mod speculation;
 
 use element::Element;
@@ -13,8 +13,8 @@ pub(crate) use packet::Packet;
 pub(crate) use parse::Parser;
 use speculation::{Inconsistent, Speculation};
 
-use crate::decoder::Interpret;
-use crate::packet::Place;
+use crate::interpret::Interpret;
+use crate::packet::{CodeAddress, Scanned};
 use crate::walk::Walk;
 use crate::{Config, Event, GapReason, Memory, Sink, Transaction};
 
@@ -64,18 +64,23 @@ impl Interpret for Interpreter {
     }
 
     #[inline]
-    fn burst(
+    fn scan(
         &mut self,
         parser: &mut Parser,
+        offset: u64,
         bytes: &[u8],
         walk: &mut Walk<'_, impl Memory, impl Sink>,
-    ) -> (usize, u64) {
-        let applies = self.features.speculation_depth == 0
-            && bytes.first().is_some_and(|&header| header >= parse::FIRST_ATOM_HEADER)
+    ) -> Scanned {
+        let applies = scan::can_start(bytes)
             && self.phase == Phase::Running
             && self.unfinished.is_none()
-            && self.speculation.depth() == 0;
-        if applies { burst::burst(parser, bytes, walk) } else { (0, 0) }
+            && walk.context().is_some_and(|context| !context.assumed);
+        if !applies {
+            return Scanned::default();
+        }
+        let max_depth = self.features.speculation_depth;
+        let unit = scan::Unit { max_depth, awaits_marker: self.awaits_marker };
+        scan::scan(parser, &mut self.speculation, unit, offset, bytes, walk)
     }
 
     fn stop(&mut self, walk: &mut Walk<'_, impl Memory, impl Sink>) {
@@ -263,7 +268,7 @@ impl Interpreter {
         Ok(true)
     }
 
-    fn return_address(&self, place: Place) -> Option<u64> {
+    fn return_address(&self, place: CodeAddress) -> Option<u64> {
         /// An M-profile core gives this when one handler follows another without a return.
         const TAIL_CHAIN: u64 = 0xffff_fffe;
         (!self.features.m_profile || place.address != TAIL_CHAIN).then_some(place.address)

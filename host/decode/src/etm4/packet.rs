@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::packet::{Atoms, Place, show};
+use crate::packet::{Atoms, CodeAddress, show};
 use crate::{Context, Security};
 
 /// The payload of a Context packet. The IDs are there only when they changed.
@@ -32,13 +32,13 @@ impl ContextUpdate {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Packet {
     Atoms(Atoms),
-    Address(Place, Option<ContextUpdate>),
+    Address(CodeAddress, Option<ContextUpdate>),
     /// Without a payload, the context is unchanged.
     Context(Option<ContextUpdate>),
-    SourceAddress(Place),
+    SourceAddress(CodeAddress),
     Q {
         instructions: Option<u32>,
-        next: Option<Place>,
+        next: Option<CodeAddress>,
     },
     /// An Address packet follows, with the preferred return address.
     Exception {

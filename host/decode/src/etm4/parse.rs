@@ -2,7 +2,7 @@
 
 use super::features::Features;
 use super::packet::{ContextUpdate, Packet};
-use crate::packet::{self, Atoms, Item, Place, Reader, Stop, replace_low_bits};
+use crate::packet::{self, Atoms, CodeAddress, Item, Reader, Stop, replace_low_bits};
 use crate::{Config, Security};
 
 /// Headers from here up are atom packets.
@@ -12,12 +12,13 @@ pub(super) const FIRST_ATOM_HEADER: u8 = 0xc0;
 const PE_RESET: u16 = 0;
 pub(super) const TRANSACTION_FAILURE: u16 = 0x18;
 
+pub(super) const COMMIT: u8 = 0x2d;
 const IGNORE: u8 = 0x70;
 
 /// The atoms of an atom packet.
 #[inline]
-pub(super) fn atoms(header: u8) -> Atoms {
-    static TABLE: [Atoms; 64] = {
+pub(super) const fn atoms(header: u8) -> Atoms {
+    const TABLE: [Atoms; 64] = {
         let mut table = [Atoms::NONE; 64];
         let mut index = 0;
         while index < table.len() {
@@ -35,7 +36,7 @@ pub(super) fn atoms(header: u8) -> Atoms {
         }
         table
     };
-    TABLE[usize::from(header & 0x3f)]
+    TABLE[(header & 0x3f) as usize]
 }
 
 /// How a packet gives an address. The flag is set for T32's halfword alignment.
@@ -51,7 +52,7 @@ enum Form {
 pub(crate) struct Parser {
     features: Features,
     /// The last three addresses, from the newest.
-    pub(super) history: [Place; 3],
+    pub(super) history: [CodeAddress; 3],
     /// Only once a context has said so is the upper half of an address dropped.
     pub(super) aarch32: bool,
     timestamp: u64,
@@ -109,13 +110,6 @@ impl Parser {
         let odd = header & 1 != 0;
         Ok(match header {
             0x01 => self.trace_info(reader)?,
-            0x02..=0x03 => {
-                let value = reader.timestamp(self.timestamp, 64)?;
-                let mask = (1 << features.cycle_count_bits) - 1;
-                let cycles = if odd { Some(reader.continued()? & mask) } else { None };
-                self.timestamp = value;
-                Packet::Timestamp { value, cycles }
-            }
             0x04 => Packet::TraceOn,
             0x05 if features.function_return => Packet::FunctionReturn,
             0x06 => self.exception(reader)?,
@@ -125,23 +119,6 @@ impl Parser {
             }
             0x0a if features.ete => Packet::TransactionStart,
             0x0b if features.ete => Packet::TransactionCommit,
-            0x0c..=0x1f => self.cycle_count(header, reader)?,
-            0x2d => Packet::Commit(reader.continued()?),
-            0x2e..=0x2f => {
-                let cancel = reader.continued()?;
-                Packet::Correction { atoms: Atoms::NONE, cancel, mispredict: odd }
-            }
-            0x30..=0x37 => Packet::Correction {
-                atoms: [Atoms::NONE, Atoms::E, Atoms::executed(2), Atoms::N]
-                    [usize::from(header & 3)],
-                cancel: u32::from(header >> 2 & 1),
-                mispredict: true,
-            },
-            0x38..=0x3f => Packet::Correction {
-                atoms: Atoms::executed(odd.into()),
-                cancel: u32::from(header >> 1 & 3) + 2,
-                mispredict: true,
-            },
             0x40..=0x6f if features.conditional => Self::conditional(header, reader)?,
             IGNORE if features.ignore => Packet::Ignore,
             0x71..=0x7f => Packet::Event(header & 0xf),
@@ -165,6 +142,44 @@ impl Parser {
                 };
                 Packet::SourceAddress(self.address(form, reader)?)
             }
+            _ => self.resolution_or_time(header, reader)?,
+        })
+    }
+
+    /// Reads the rest of a packet that resolves speculation or tells time. Any other header counts
+    /// as malformed. These packets neither use nor change the address history.
+    #[inline(always)]
+    pub(super) fn resolution_or_time(
+        &mut self,
+        header: u8,
+        reader: &mut Reader<'_>,
+    ) -> Result<Packet, Stop> {
+        let odd = header & 1 != 0;
+        Ok(match header {
+            0x02..=0x03 => {
+                let value = reader.timestamp(self.timestamp, 64)?;
+                let mask = (1 << self.features.cycle_count_bits) - 1;
+                let cycles = if odd { Some(reader.continued()? & mask) } else { None };
+                self.timestamp = value;
+                Packet::Timestamp { value, cycles }
+            }
+            0x0c..=0x1f => self.cycle_count(header, reader)?,
+            COMMIT => Packet::Commit(reader.continued()?),
+            0x2e..=0x2f => {
+                let cancel = reader.continued()?;
+                Packet::Correction { atoms: Atoms::NONE, cancel, mispredict: odd }
+            }
+            0x30..=0x37 => Packet::Correction {
+                atoms: [Atoms::NONE, Atoms::E, Atoms::executed(2), Atoms::N]
+                    [usize::from(header & 3)],
+                cancel: u32::from(header >> 2 & 1),
+                mispredict: true,
+            },
+            0x38..=0x3f => Packet::Correction {
+                atoms: Atoms::executed(odd.into()),
+                cancel: u32::from(header >> 1 & 3) + 2,
+                mispredict: true,
+            },
             _ => return Err(Stop::Malformed),
         })
     }
@@ -193,7 +208,7 @@ impl Parser {
         } else if self.features.ete && matches!(number, PE_RESET | TRANSACTION_FAILURE) {
             // One byte stands in for the address, which enters the history as zero.
             reader.byte()?;
-            self.remember(Place::default());
+            self.remember(CodeAddress::default());
             return Ok(Packet::ExceptionWithoutAddress(number));
         }
         Ok(Packet::Exception { number, at_target: first & 0x41 == 0x40 })
@@ -283,14 +298,14 @@ impl Parser {
 
     /// Reads an address, which must end the packet.
     #[inline(always)]
-    fn address(&mut self, form: Form, reader: &mut Reader<'_>) -> Result<Place, Stop> {
+    fn address(&mut self, form: Form, reader: &mut Reader<'_>) -> Result<CodeAddress, Stop> {
         let place = self.expand(form, reader)?;
         self.remember(place);
         Ok(place)
     }
 
     #[inline(always)]
-    fn expand(&self, form: Form, reader: &mut Reader<'_>) -> Result<Place, Stop> {
+    fn expand(&self, form: Form, reader: &mut Reader<'_>) -> Result<CodeAddress, Stop> {
         let (thumb, bytes) = match form {
             Form::Match(index) => return Ok(self.history[usize::from(index)]),
             Form::Short(thumb) => (thumb, 0),
@@ -309,11 +324,11 @@ impl Parser {
             bits = 8 * bytes;
         }
         let base = if bytes > 0 && self.aarch32 { 0 } else { self.history[0].address };
-        Ok(Place { address: replace_low_bits(base, low, bits), thumb })
+        Ok(CodeAddress { address: replace_low_bits(base, low, bits), thumb })
     }
 
     #[inline]
-    fn remember(&mut self, place: Place) {
+    fn remember(&mut self, place: CodeAddress) {
         self.history = [place, self.history[0], self.history[1]];
     }
 }

@@ -26,11 +26,28 @@ impl Speculation {
         self.depth
     }
 
+    /// The elements that are held, from the oldest.
+    pub fn elements(&self) -> impl ExactSizeIterator<Item = &Element> {
+        self.queue.iter()
+    }
+
+    pub fn clear(&mut self) {
+        self.queue.clear();
+        self.depth = 0;
+    }
+
     #[inline]
     pub fn push(&mut self, element: Element) -> Result<(), Inconsistent> {
         if self.queue.len() >= MAX_ELEMENTS {
             return Err(Inconsistent);
         }
+        self.hold(element);
+        Ok(())
+    }
+
+    /// Like [`Self::push`], for a caller that bounds the number of elements itself.
+    #[inline]
+    pub fn hold(&mut self, element: Element) {
         self.depth += u64::from(element.p0_count());
         match (self.queue.back_mut(), element) {
             (Some(Element::Atoms(older)), Element::Atoms(newer))
@@ -40,7 +57,6 @@ impl Speculation {
             }
             _ => self.queue.push_back(element),
         }
-        Ok(())
     }
 
     /// Takes out the next element that a commit of `count` releases, and lowers `count` by it.

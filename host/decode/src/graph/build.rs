@@ -22,7 +22,7 @@ impl Graph {
         memory: &mut impl Memory,
     ) -> Option<BlockId> {
         let offset = address.wrapping_sub(window.region.bias());
-        match self.starts.get(&(window.key(isa), offset)) {
+        match self.starts.get(&window.block_key(offset, isa)) {
             Some(&id) => Some(id),
             None => self.build(window, offset, isa, memory.code(window.region.image)),
         }
@@ -34,15 +34,15 @@ impl Graph {
         let end = ((offset / CUT_EVERY + 2) * CUT_EVERY).min(region.file_offset.0 + window.len);
         let code = code.get(offset as usize..end as usize)?;
         let offset = FileOffset(offset);
-        let isa::Run { len, instructions, last_size, branch } =
+        let isa::Straight { len, instructions, last_size, branch } =
             isa::scan(code, region.address(offset).0, isa, window.rules.waypoints);
         if instructions == 0 {
             return None;
         }
         let block =
             Block { image: region.image, offset, len, instructions, isa, last_size, branch };
-        let id = self.add(block)?;
-        self.starts.insert((window.key(isa), offset.0), id);
+        let id = self.add_block(block)?;
+        self.starts.insert(window.block_key(offset.0, isa), id);
         Some(id)
     }
 
@@ -62,12 +62,16 @@ impl Graph {
         let last = offsets.nth(instructions.checked_sub(1)? as usize)?.0;
         let end = offsets.next()?.0;
         let (len, last_size) = ((end - block.offset.0) as u32, (end - last) as u8);
-        let id = self.add(Block { len, instructions, last_size, branch: None, ..block })?;
+        let id = self.add_block(Block { len, instructions, last_size, branch: None, ..block })?;
         self.prefixes.insert((whole, instructions), id);
         Some(id)
     }
 
-    fn add(&mut self, block: Block) -> Option<BlockId> {
+    /// Adds a copy of a block of another graph. With [`Self::add_path`], this gathers the flow that
+    /// several threads have decoded under one set of IDs. No decoder will find the copy.
+    ///
+    /// Returns `None` if the graph already has 2^30 blocks.
+    pub fn add_block(&mut self, block: Block) -> Option<BlockId> {
         let id = self.blocks.len();
         (id < MAX_BLOCKS).then(|| {
             self.blocks.push(block);

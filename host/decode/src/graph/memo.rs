@@ -1,139 +1,323 @@
-//! Remembers where short runs of atom packets lead, to save following them link by link.
+//! Remembers where some atoms lead from an instruction, to save following them link by link.
 //!
-//! A run is up to eight atom packets from one place. Programs take the same few again and again.
+//! The memo maps a [`Key`], which is an instruction and the next few atoms, to a [`Step`], which is
+//! the path that those atoms take and where it ends. Programs take the same paths again and again,
+//! so most atoms cost a small share of one look-up.
+//!
+//! For example, take this loop, and the atoms E E N E:
+//!
+//! ```text
+//! 0x1000  subs x0, x0, #1
+//! 0x1004  b.ne 0x1000
+//! 0x1008  ret
+//! ```
+//!
+//! The key holds the place of 0x1000 in the code space, and `0b1_1011`. The step holds a path of
+//! four edges, and says that it ends in an indirect branch. With only E E N, the step would say that
+//! execution goes on 8 bytes further.
+//!
+//! Each graph has its own memo, and only one thread uses a graph, so nothing here is shared.
 
-use crate::Edge;
+use super::{PathId, Window};
+use crate::packet::Atoms;
 
-const FIRST_SLOTS: usize = 1 << 12;
-/// The memo starts afresh when half of these are used, or it holds [`MAX_EDGES`].
-const MAX_SLOTS: usize = 1 << 16;
-const MAX_EDGES: usize = 1 << 20;
+/// An instruction, and the atoms that follow it.
+///
+/// ```text
+///  63        62 .. 25                    24 .. 0
+/// +---------+---------------------------+-------------------------------+
+/// | AArch64 | the instruction's place   | 0 .. 0 1 atoms, oldest lowest |
+/// |         | in the code space, plus   |                               |
+/// |         | 1 if it is T32            |                               |
+/// +---------+---------------------------+-------------------------------+
+/// ```
+///
+/// The 1 above the atoms gives their number. It also keeps every key apart from [`Key::EMPTY`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Key(u64);
 
-/// Edges are copied in groups of this many, so that most runs need no loop.
-pub(crate) const GROUP: usize = 16;
+impl Key {
+    /// The most atoms in a key.
+    pub const MAX_ATOMS: u32 = 24;
 
+    /// A key that no table holds, since it lacks the 1 above its atoms.
+    pub const UNUSABLE: Self = Self(1 << Self::PLACE_SHIFT);
+
+    const EMPTY: Self = Self(0);
+    const PLACE_SHIFT: u32 = Self::MAX_ATOMS + 1;
+    /// How much of the code space keys can reach: 256 GiB. Code beyond goes without the memo.
+    const PLACES: u64 = 1 << (u64::BITS - 1 - Self::PLACE_SHIFT);
+
+    /// The key for a place, and at most [`Self::MAX_ATOMS`] atoms.
+    #[inline]
+    pub fn new(place: u64, atoms: Atoms) -> Self {
+        Self(place << Self::PLACE_SHIFT | u64::from(atoms.bits | 1 << atoms.len))
+    }
+
+    /// Bits 63 to 25 of the keys for a window's first byte. Those of each further byte are one
+    /// higher. `None` if keys cannot reach all of the window.
+    pub fn place(window: &Window, aarch64: bool) -> Option<u64> {
+        let state = if aarch64 { Self::PLACES } else { 0 };
+        (window.base + window.len <= Self::PLACES).then_some(state + window.base)
+    }
+}
+
+const _: () = assert!(Key::MAX_ATOMS <= Atoms::MAX);
+const _: () = assert!(Key::MAX_ATOMS <= Step::ATOMS_MASK);
+const _: () = assert!(Step::PATH_SHIFT + PathId::BITS <= u32::BITS);
+
+/// The path that a key's atoms take.
+///
+/// ```text
+///           31 .. 8   7 .. 6    5           4 .. 0
+///          +--------+---------+-----------+-------+
+/// packed   | PathId | Arrival | cut short | atoms |
+///          +--------+---------+-----------+-------+
+/// ```
+///
+/// A path can use fewer atoms than its key has. It is *cut short* after a taken indirect branch,
+/// after a branch that leaves the window, and wherever the general walker must take over.
 #[derive(Clone, Copy, Debug, Default)]
-#[repr(align(32))]
-pub(crate) struct Run {
-    /// Where it starts and ends, in the walker's terms.
-    pub start: u64,
-    pub end: u64,
-    /// The packets. Zero in an empty slot.
-    pub packets: u64,
-    /// The index of its first edge, above eight bits that hold their number.
-    edges: u32,
-    /// How often it ran without the sink being told.
-    hits: u32,
+pub(crate) struct Step {
+    packed: u32,
+    /// From the packed address of the key to that of the next instruction, in bytes. It is 0 after
+    /// an indirect branch. A path whose distance does not fit is not remembered.
+    pub distance: i32,
 }
 
-impl Run {
+/// How execution comes to the next instruction.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Arrival(u32);
+
+impl Arrival {
+    /// The code led there.
+    pub const DIRECT: Self = Self(0);
+    /// By an indirect branch, whose target the trace or the return stack has yet to give.
+    pub const INDIRECT: Self = Self(1 << 6);
+    /// The trace gave its address. No step has this.
+    pub const GIVEN: Self = Self(2 << 6);
+    /// Like [`Self::INDIRECT`], by a call that pushed onto the return stack.
+    pub const INDIRECT_PUSHED: Self = Self(3 << 6);
+
     #[inline]
-    pub fn len(&self) -> usize {
-        self.edges as usize & 0xff
+    pub fn is_indirect(self) -> bool {
+        self.0 & Self::INDIRECT.0 != 0
+    }
+
+    /// Turns [`Self::INDIRECT`] into [`Self::DIRECT`], once the return stack has given the target.
+    #[inline]
+    pub fn after_pop(self) -> Self {
+        Self(self.0 & !Self::INDIRECT.0)
+    }
+}
+
+impl Step {
+    const ATOMS_MASK: u32 = 0x1f;
+    const CUT_SHORT: u32 = 1 << 5;
+    const ARRIVAL_MASK: u32 = 3 << 6;
+    const PATH_SHIFT: u32 = 8;
+
+    pub fn new(path: PathId, atoms: u32, arrival: Arrival, distance: i32) -> Self {
+        Self { packed: path.0 << Self::PATH_SHIFT | arrival.0 | atoms, distance }
+    }
+
+    /// The same step, for a key that has further atoms.
+    pub fn cut_short(self) -> Self {
+        Self { packed: self.packed | Self::CUT_SHORT, ..self }
     }
 
     #[inline]
-    fn first_edge(&self) -> usize {
-        self.edges as usize >> 8
+    pub fn path(self) -> PathId {
+        PathId(self.packed >> Self::PATH_SHIFT)
+    }
+
+    /// How many atoms the path uses, which is also the number of its edges.
+    #[inline]
+    pub fn atoms(self) -> u32 {
+        self.packed & Self::ATOMS_MASK
+    }
+
+    #[inline]
+    pub fn is_cut_short(self) -> bool {
+        self.packed & Self::CUT_SHORT != 0
+    }
+
+    /// Whether the path takes all atoms of its key, and then an address is due.
+    #[inline]
+    pub fn is_whole_and_indirect(self) -> bool {
+        self.packed & (Self::ARRIVAL_MASK | Self::CUT_SHORT) == Arrival::INDIRECT.0
+    }
+
+    #[inline]
+    pub fn arrival(self) -> Arrival {
+        Arrival(self.packed & Self::ARRIVAL_MASK)
     }
 }
+
+/// What the calls on a path push onto the return stack.
+#[derive(Clone, Copy, Debug, Default)]
+pub(crate) struct Pushes {
+    /// From the start of the path to each return address, as in [`Step::distance`].
+    pub distances: [i32; Self::MAX],
+    pub len: u32,
+}
+
+impl Pushes {
+    /// A path is cut short before a further call. With this many, a slot is 32 bytes.
+    pub const MAX: usize = 3;
+}
+
+/// The value for a key, in a table for trace with or without the return stack. Keeping the two
+/// apart halves the size of the table that most trace uses.
+pub(crate) trait Entry: Copy + Default {
+    const RETURN_STACK: bool;
+    /// How many atoms go into a key. More save look-ups, but make more distinct keys.
+    const KEY_ATOMS: u32;
+
+    fn new(step: Step, pushes: Pushes) -> Self;
+    fn step(&self) -> Step;
+    fn pushes(&self) -> Pushes;
+    fn table(memo: &Memo) -> &Table<Self>;
+    fn table_mut(memo: &mut Memo) -> &mut Table<Self>;
+}
+
+impl Entry for Step {
+    const RETURN_STACK: bool = false;
+    const KEY_ATOMS: u32 = Key::MAX_ATOMS;
+
+    fn new(step: Step, _: Pushes) -> Self {
+        step
+    }
+
+    #[inline]
+    fn step(&self) -> Step {
+        *self
+    }
+
+    #[inline]
+    fn pushes(&self) -> Pushes {
+        Pushes::default()
+    }
+
+    #[inline]
+    fn table(memo: &Memo) -> &Table<Self> {
+        &memo.plain
+    }
+
+    fn table_mut(memo: &mut Memo) -> &mut Table<Self> {
+        &mut memo.plain
+    }
+}
+
+impl Entry for (Step, Pushes) {
+    const RETURN_STACK: bool = true;
+    // No address marks a return, so a key holds atoms from beyond the end of its path, and one path
+    // has a key for each way in which the program goes on.
+    const KEY_ATOMS: u32 = 12;
+
+    fn new(step: Step, pushes: Pushes) -> Self {
+        (step, pushes)
+    }
+
+    #[inline]
+    fn step(&self) -> Step {
+        self.0
+    }
+
+    #[inline]
+    fn pushes(&self) -> Pushes {
+        self.1
+    }
+
+    #[inline]
+    fn table(memo: &Memo) -> &Table<Self> {
+        &memo.with_return_stack
+    }
+
+    fn table_mut(memo: &mut Memo) -> &mut Table<Self> {
+        &mut memo.with_return_stack
+    }
+}
+
+const _: () = assert!(size_of::<Slot<Step>>() == 16 && size_of::<Slot<(Step, Pushes)>>() == 32);
 
 #[derive(Debug, Default)]
 pub(crate) struct Memo {
-    /// An open-addressed table, whose length is a power of two.
-    slots: Vec<Run>,
-    used: usize,
-    /// The edges of all runs, then [`GROUP`] of padding.
-    edges: Vec<Edge>,
-    /// The first `hit_count` of these are the slots that have hits.
-    hit_slots: Vec<u32>,
-    hit_count: usize,
+    plain: Table<Step>,
+    with_return_stack: Table<(Step, Pushes)>,
 }
 
 impl Memo {
-    /// The slot that holds a run, or else the empty one in which it belongs.
+    /// The number of keys.
+    pub fn len(&self) -> usize {
+        self.plain.len + self.with_return_stack.len
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+#[repr(align(16))]
+struct Slot<E> {
+    key: Key,
+    entry: E,
+}
+
+/// A hash table with linear probing. A look-up nearly always reads one cache line, where a general
+/// hash map reads two.
+#[derive(Debug, Default)]
+pub(crate) struct Table<E> {
+    /// Empty, or a power of two of which at most half is in use.
+    slots: Vec<Slot<E>>,
+    len: usize,
+}
+
+impl<E: Entry> Table<E> {
+    const FIRST_SLOTS: usize = 1 << 9;
+
+    /// The slot at which the search for a key begins: the top bits of a multiplicative hash.
     #[inline]
-    pub fn find(&self, start: u64, packets: u64) -> Result<(usize, Run), usize> {
-        let hash = (start.rotate_left(29) ^ packets).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut slot = (hash >> 47 ^ hash >> 31) as usize;
+    fn home(&self, key: Key) -> usize {
+        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
+        let hash = key.0.wrapping_mul(GOLDEN_RATIO);
+        ((u128::from(hash) * self.slots.len() as u128) >> u64::BITS) as usize
+    }
+
+    #[inline]
+    pub fn get(&self, key: Key) -> Option<&E> {
+        let mut index = self.home(key);
         loop {
-            slot &= self.slots.len().wrapping_sub(1);
-            let Some(run) = self.slots.get(slot) else { return Err(0) };
-            if (run.start ^ start) | (run.packets ^ packets) == 0 {
-                return Ok((slot, *run));
-            } else if run.packets == 0 {
-                return Err(slot);
+            let slot = self.slots.get(index)?;
+            if slot.key == key {
+                return Some(&slot.entry);
+            } else if slot.key == Key::EMPTY {
+                return None;
             }
-            slot += 1;
+            index = (index + 1) & (self.slots.len() - 1);
         }
     }
 
-    pub fn is_full(&self) -> bool {
-        2 * self.used >= self.slots.len() || self.edges.len() >= MAX_EDGES
-    }
-
-    /// Grows the table, or at its limits forgets all runs. There must be no hits.
-    pub fn make_room(&mut self) {
-        if self.slots.is_empty() || self.slots.len() == MAX_SLOTS || self.edges.len() >= MAX_EDGES {
-            self.slots.fill(Run::default());
-            self.edges.clear();
-            self.edges.resize(GROUP, Edge(0));
-            self.used = 0;
+    /// Adds a key that the table does not have.
+    pub fn insert(&mut self, key: Key, entry: E) {
+        if 2 * self.len >= self.slots.len() {
+            self.grow();
         }
-        let slots = (4 * self.slots.len()).clamp(FIRST_SLOTS, MAX_SLOTS);
-        if slots > self.slots.len() {
-            self.hit_slots = vec![0; slots / 2 + 1];
-            let old = std::mem::replace(&mut self.slots, vec![Run::default(); slots]);
-            for run in old.into_iter().filter(|run| run.packets != 0) {
-                if let Err(slot) = self.find(run.start, run.packets) {
-                    self.slots[slot] = run;
-                }
-            }
+        self.place(Slot { key, entry });
+        self.len += 1;
+    }
+
+    fn place(&mut self, slot: Slot<E>) {
+        let mask = self.slots.len() - 1;
+        let mut index = self.home(slot.key);
+        while self.slots[index].key != Key::EMPTY {
+            index = (index + 1) & mask;
         }
+        self.slots[index] = slot;
     }
 
-    /// Stores a run of at most 255 edges in the empty `slot`.
-    pub fn insert(&mut self, slot: usize, start: u64, packets: u64, edges: &[Edge], end: u64) {
-        let first = self.edges.len() - GROUP;
-        self.edges.truncate(first);
-        self.edges.extend_from_slice(edges);
-        self.edges.extend_from_slice(&[Edge(0); GROUP]);
-        let edges = (first << 8 | edges.len()) as u32;
-        self.slots[slot] = Run { start, end, packets, edges, hits: 0 };
-        self.used += 1;
-    }
-
-    /// Writes a run's edges, and up to [`GROUP`] more that mean nothing.
-    #[inline]
-    pub fn copy_edges(&self, run: &Run, to: &mut [Edge]) {
-        let from = &self.edges[run.first_edge()..];
-        let mut done = 0;
-        while done < run.len() {
-            to[done..][..GROUP].copy_from_slice(&from[done..][..GROUP]);
-            done += GROUP;
-        }
-    }
-
-    #[inline]
-    pub fn hit(&mut self, slot: usize) {
-        let hits = &mut self.slots[slot].hits;
-        // Without a branch, as first hits come at random.
-        self.hit_slots[self.hit_count] = slot as u32;
-        self.hit_count += usize::from(*hits == 0);
-        *hits += 1;
-    }
-
-    /// The edges of each run that has hits, and how many.
-    pub fn hits(&self) -> impl Iterator<Item = (&[Edge], u64)> {
-        self.hit_slots[..self.hit_count].iter().map(|&slot| {
-            let run = &self.slots[slot as usize];
-            (&self.edges[run.first_edge()..][..run.len()], run.hits.into())
-        })
-    }
-
-    pub fn clear_hits(&mut self) {
-        for &slot in &self.hit_slots[..std::mem::take(&mut self.hit_count)] {
-            self.slots[slot as usize].hits = 0;
-        }
+    #[cold]
+    fn grow(&mut self) {
+        let size = (4 * self.slots.len()).max(Self::FIRST_SLOTS);
+        let empty = Slot { key: Key::EMPTY, entry: E::default() };
+        let old = std::mem::replace(&mut self.slots, vec![empty; size]);
+        old.into_iter().filter(|slot| slot.key != Key::EMPTY).for_each(|slot| self.place(slot));
     }
 }

@@ -1,13 +1,20 @@
 //! The blocks of the traced code, built as the trace reaches them.
 
 mod block;
+mod buffers;
 mod build;
-mod memo;
+mod edge;
+pub(crate) mod keys;
+pub(crate) mod memo;
+mod paths;
 mod window;
 
 use rustc_hash::FxHashMap;
 
 pub use block::{Block, BlockId, Branch, BranchKind, Target};
+pub(crate) use buffers::{FastBuffers, FirstKeys, Traversals};
+pub use edge::Edge;
+pub use paths::{PathCounts, PathId, Traversal};
 pub(crate) use window::{Rules, Window};
 
 /// In place of a link: the walker must look at the block to see where the edge leads.
@@ -18,19 +25,22 @@ pub(crate) const INDIRECT: u32 = u32::MAX - 1;
 /// The blocks that have run, and the links between them.
 ///
 /// Blocks belong to images and not to addresses, so one graph serves all the decoders of a thread,
-/// whatever their configurations and address spaces. It only grows: IDs stay valid.
+/// whatever their configurations and address spaces. Its blocks only grow in number, so a
+/// [`BlockId`] stays valid.
 #[derive(Debug, Default)]
 pub struct Graph {
     blocks: Vec<Block>,
     /// For each edge, the index of the not-taken edge of the block that it leads to. Following
     /// atoms reads nothing else.
     pub(crate) links: Vec<u32>,
-    /// Whole blocks, by [`Window::key`] and offset.
-    starts: FxHashMap<(u32, u64), BlockId>,
+    /// Whole blocks, by their [`Window::block_key`].
+    starts: FxHashMap<u64, BlockId>,
     /// The first so many instructions of other blocks.
     prefixes: FxHashMap<(BlockId, u32), BlockId>,
     windows: window::Windows,
+    pub(crate) paths: paths::Paths,
     pub(crate) memo: memo::Memo,
+    pub(crate) buffers: buffers::Buffers,
 }
 
 impl Graph {

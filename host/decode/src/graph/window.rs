@@ -10,6 +10,9 @@ use crate::{Address, ImageId, Isa, Memory, Region, SpaceId};
 
 const CACHED_REGIONS: usize = 512;
 
+/// The size of the code space, which leaves two bits of a word for [`Window::block_key`].
+const CODE_SPACE: u64 = 1 << 62;
+
 /// What in a configuration changes the shape of blocks or their links.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Rules {
@@ -27,7 +30,9 @@ pub(crate) struct Window {
     pub region: Region,
     pub len: u64,
     pub rules: Rules,
-    id: u32,
+    /// Where its first byte lies in the graph's *code space*, in which all distinct windows lie end
+    /// to end. One number thus names an instruction of any image, wherever that is mapped.
+    pub base: u64,
 }
 
 impl Window {
@@ -36,17 +41,20 @@ impl Window {
         address.wrapping_sub(self.region.start.0) < self.len
     }
 
-    /// Names the blocks of one instruction set in this window.
+    /// Names the block that starts at a file offset of this window.
     #[inline]
-    pub fn key(&self, isa: Isa) -> u32 {
-        self.id << 2 | isa as u32
+    pub fn block_key(&self, offset: u64, isa: Isa) -> u64 {
+        (self.base + (offset - self.region.file_offset.0)) << 2 | isa as u64
     }
 }
 
 #[derive(Debug, Default)]
 pub(super) struct Windows {
-    /// By image, offsets, the low bits of the bias (which `BLX` depends on), and rules.
-    ids: FxHashMap<(ImageId, Range<u64>, u64, Rules), u32>,
+    /// The base of each distinct window. Windows differ by image, by offsets, by the low bits of the
+    /// bias (on which the target of a `BLX` depends), and by rules.
+    bases: FxHashMap<(ImageId, Range<u64>, u64, Rules), u64>,
+    /// How much of the code space is in use.
+    used: u64,
     cache: Vec<(SpaceId, Window)>,
 }
 
@@ -59,7 +67,7 @@ impl Graph {
         rules: Rules,
         memory: &mut impl Memory,
     ) -> Option<Window> {
-        let Windows { ids, cache } = &mut self.windows;
+        let Windows { bases, used, cache } = &mut self.windows;
         cache.resize(CACHED_REGIONS, Default::default());
         let hash = (address >> 14 ^ u64::from(space.0) << 40).wrapping_mul(0x9e37_79b9_7f4a_7c15);
         let slot = &mut cache[(hash >> (64 - CACHED_REGIONS.ilog2())) as usize];
@@ -71,13 +79,13 @@ impl Graph {
         let start = region.file_offset.0;
         let in_image = (memory.code(region.image).len() as u64).saturating_sub(start);
         let len = in_image.min(region.end.0.saturating_sub(region.start.0));
-        let mut window = Window { region, len, rules, id: 0 };
+        let mut window = Window { region, len, rules, base: *used };
         if !window.contains(address) {
             return None;
         }
-        let fresh = ids.len() as u32;
+        let used_with_it = used.checked_add(len).filter(|&total| total <= CODE_SPACE)?;
         let key = (region.image, start..start + len, region.bias() & 3, rules);
-        window.id = *ids.entry(key).or_insert(fresh);
+        window.base = *bases.entry(key).or_insert_with(|| std::mem::replace(used, used_with_it));
         *slot = (space, window);
         Some(window)
     }

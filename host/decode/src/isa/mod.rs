@@ -17,7 +17,7 @@ pub(crate) struct Waypoints {
 
 /// A straight run of instructions.
 #[derive(Clone, Copy, Debug, Default)]
-pub(crate) struct Run {
+pub(crate) struct Straight {
     pub len: u32,
     pub instructions: u32,
     pub last_size: u8,
@@ -26,7 +26,7 @@ pub(crate) struct Run {
 
 /// Reads `code` up to and including the first waypoint, or as far as it has whole instructions.
 /// Only the low two bits of `address` matter.
-pub(crate) fn scan(code: &[u8], address: u64, isa: Isa, waypoints: Waypoints) -> Run {
+pub(crate) fn scan(code: &[u8], address: u64, isa: Isa, waypoints: Waypoints) -> Straight {
     match isa {
         Isa::A64 => scan_words(code, |word| a64::classify(word, waypoints)),
         Isa::A32 => scan_words(code, |word| a32::classify(word, waypoints)),
@@ -34,8 +34,8 @@ pub(crate) fn scan(code: &[u8], address: u64, isa: Isa, waypoints: Waypoints) ->
     }
 }
 
-fn scan_words(code: &[u8], classify: impl Fn(u32) -> Option<Branch>) -> Run {
-    let mut run = Run { last_size: 4, ..Run::default() };
+fn scan_words(code: &[u8], classify: impl Fn(u32) -> Option<Branch>) -> Straight {
+    let mut run = Straight { last_size: 4, ..Straight::default() };
     for &word in code.as_chunks().0 {
         run.len += 4;
         run.instructions += 1;

@@ -1,7 +1,8 @@
 //! T32 waypoints.
 
 use super::{
-    NOT_A_BRANCH, Run, Waypoints, barrier, conditional_jump, cp15_barrier, direct, indirect, signed,
+    NOT_A_BRANCH, Straight, Waypoints, barrier, conditional_jump, cp15_barrier, direct, indirect,
+    signed,
 };
 use crate::Branch;
 use crate::BranchKind::{Call, ExceptionReturn, Jump, Return};
@@ -10,9 +11,9 @@ use crate::config::{bit, field};
 /// An instruction reads the PC as its own address plus this.
 const PC_AHEAD: i32 = 4;
 
-pub(super) fn scan(code: &[u8], address: u64, waypoints: Waypoints) -> Run {
+pub(super) fn scan(code: &[u8], address: u64, waypoints: Waypoints) -> Straight {
     let mut halves = code.as_chunks().0.iter().map(|&half| u32::from(u16::from_le_bytes(half)));
-    let mut run = Run::default();
+    let mut run = Straight::default();
     let mut left_in_it_block = 0_u32;
     while let Some(first) = halves.next() {
         let (size, branch) = if first < 0xe800 {

@@ -7,7 +7,7 @@ pub(crate) use packet::Packet;
 use packet::{Destination, InstructionSet, Mode, Reason};
 pub(crate) use parse::Parser;
 
-use crate::decoder::Interpret;
+use crate::interpret::Interpret;
 use crate::packet::Atoms;
 use crate::walk::Walk;
 use crate::{Config, Context, Event, GapReason, Memory, Protocol, Security, Sink};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use crate::packet::{Atoms, Place, show};
+use crate::packet::{Atoms, CodeAddress, show};
 
 /// An address, with the instruction set there.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,8 +21,8 @@ pub(crate) enum InstructionSet {
 }
 
 impl Destination {
-    pub fn place(self) -> Place {
-        Place { address: self.address.into(), thumb: self.isa == InstructionSet::T32 }
+    pub fn place(self) -> CodeAddress {
+        CodeAddress { address: self.address.into(), thumb: self.isa == InstructionSet::T32 }
     }
 }
 

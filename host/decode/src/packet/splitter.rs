@@ -35,12 +35,19 @@ pub(crate) enum Item<P> {
 pub(crate) trait Visitor<P: Parser> {
     fn visit(&mut self, offset: u64, bytes: &[u8], item: Item<P::Packet>);
 
-    /// Takes whole packets from the front of `bytes` by some faster means, if it has one. Returns
-    /// how many bytes, and how many packets.
+    /// Takes many whole packets at once from the front of `bytes`, which begin at `offset`, if the
+    /// visitor has a fast path for them. The next packet goes to [`Self::visit`].
     #[inline]
-    fn burst(&mut self, _parser: &mut P, _bytes: &[u8]) -> (usize, u64) {
-        (0, 0)
+    fn scan(&mut self, _parser: &mut P, _offset: u64, _bytes: &[u8]) -> Scanned {
+        Scanned::default()
     }
+}
+
+/// How much [`Visitor::scan`] took.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Scanned {
+    pub bytes: usize,
+    pub packets: u64,
 }
 
 /// A search for the next A-sync.
@@ -123,9 +130,10 @@ impl<P: Parser> Splitter<P> {
     ) -> usize {
         let mut at = 0;
         loop {
-            let (used, packets) = to.burst(&mut self.parser, &bytes[at..]);
-            at += used;
-            totals.packets += packets;
+            let scanned =
+                to.scan(&mut self.parser, self.offset.wrapping_add(at as u64), &bytes[at..]);
+            at += scanned.bytes;
+            totals.packets += scanned.packets;
 
             let offset = self.offset.wrapping_add(at as u64);
             let mut reader = Reader::new(&bytes[at..]);

@@ -1,13 +1,13 @@
 //! What trace says between instructions: addresses, contexts, exceptions and breaks.
 
 use super::{Position, Walk, Walker};
-use crate::packet::Place;
+use crate::packet::CodeAddress;
 use crate::{Address, Context, Event, GapReason, Memory, Sink, Transaction};
 
 impl<M: Memory, S: Sink> Walk<'_, M, S> {
     /// The next instruction is at `place`.
     #[inline]
-    pub fn address(&mut self, place: Place) {
+    pub fn address(&mut self, place: CodeAddress) {
         let expected = match self.state.position {
             Position::Block(_) | Position::At(_) => self.place(),
             Position::Disputed { expected, .. } => Some(expected),
@@ -22,7 +22,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     }
 
     #[inline]
-    pub(super) fn go_to(&mut self, place: Place) {
+    pub(super) fn go_to(&mut self, place: CodeAddress) {
         let first_since_sync = std::mem::take(&mut self.state.after_sync);
         if self.state.context.is_none_or(|context| context.assumed) {
             // Units that exclude the kernel still leak one of its addresses after a sync point.
@@ -36,7 +36,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
     /// The trace says `to` where the code led to `from`.
     #[cold]
-    pub(super) fn diverge(&mut self, from: Place, to: u64) {
+    pub(super) fn diverge(&mut self, from: CodeAddress, to: u64) {
         if self.state.options.code_checks {
             return self.mismatch();
         }
@@ -46,7 +46,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     }
 
     #[cold]
-    fn assume_context(&mut self, place: Place) {
+    fn assume_context(&mut self, place: CodeAddress) {
         let was_aarch64 = self.state.context.map(|context| context.aarch64);
         let aarch64 = place.address >> 32 != 0
             || !place.thumb && was_aarch64.unwrap_or(self.state.options.wide_addresses);
@@ -71,8 +71,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
     /// An exception was taken, after the instructions before its preferred return address.
     pub fn exception(&mut self, number: u16, return_address: Option<u64>) {
-        let return_address =
-            return_address.map(|address| self.narrow(Place { address, thumb: false }).address);
+        let return_address = return_address
+            .map(|address| self.narrow(CodeAddress { address, thumb: false }).address);
         match (return_address, self.state.position) {
             // One exception straight after another, with no instruction between.
             (Some(_), Position::Broken(_)) | (None, _) => {}
@@ -146,7 +146,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     }
 
     /// The core went on in an instruction set that the walker cannot read.
-    pub fn unsupported_isa(&mut self, place: Place) {
+    pub fn unsupported_isa(&mut self, place: CodeAddress) {
         self.gap(GapReason::UnsupportedIsa, Some(Address(place.address)));
     }
 
@@ -173,6 +173,6 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     }
 }
 
-fn is_kernel(place: Place) -> bool {
+fn is_kernel(place: CodeAddress) -> bool {
     place.address >> 63 != 0
 }

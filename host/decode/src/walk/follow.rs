@@ -1,53 +1,39 @@
 //! Atoms: whole blocks, one after another.
 
 use super::{Position, Walk};
-use crate::graph::INDIRECT;
-use crate::packet::{Atoms, Place};
+use crate::graph::{INDIRECT, UNLINKED};
+use crate::packet::{Atoms, CodeAddress};
 use crate::{Address, Block, BlockId, Branch, BranchKind, Edge, Event, Isa, Memory, Sink, Target};
 
 impl<M: Memory, S: Sink> Walk<'_, M, S> {
     /// Runs one block, up to a waypoint, for each atom.
     #[inline]
     pub fn atoms(&mut self, atoms: Atoms) {
-        let Atoms { mut bits, len } = atoms;
-        let mut left = len as usize;
-        while left > 0 {
-            let Some(block) = self.enter() else { return };
-            if self.batch.is_full() {
-                self.flush();
-            }
-            let links = &self.graph.links[..];
-            let mut edge = Edge::new(block, false);
-            let mut link = edge.0;
-            let mut linked = 0;
-            for slot in &mut self.batch.room()[..left] {
-                edge = Edge(link | bits & 1);
-                link = links[edge.index()];
-                *slot = edge;
-                if link >= INDIRECT {
-                    break;
-                }
-                bits >>= 1;
-                linked += 1;
-            }
-            let used_another = if link < INDIRECT {
-                self.batch.advance(linked);
-                self.state.position = Position::Block(Edge(link).block());
+        for taken in atoms.iter() {
+            if !self.atom(taken) {
                 return;
-            } else if link == INDIRECT {
-                self.batch.advance(linked + 1);
-                self.state.position = Position::Target { pushed: false };
-                true
-            } else {
-                self.batch.advance(linked);
-                let at_waypoint = self.leave(edge.block(), edge.taken());
-                if !at_waypoint {
+            }
+        }
+    }
+
+    /// Runs up to the next waypoint. Returns false if it is not known where execution stands.
+    #[inline]
+    pub(super) fn atom(&mut self, taken: bool) -> bool {
+        loop {
+            let Some(block) = self.enter() else { return false };
+            let edge = Edge::new(block, taken);
+            let link = self.graph.links[edge.index()];
+            self.state.position = match link {
+                UNLINKED if self.leave(block, taken) => return true,
+                UNLINKED => {
                     self.run_to_waypoint();
+                    continue;
                 }
-                at_waypoint
+                INDIRECT => Position::Target { pushed: false },
+                _ => Position::Block(Edge(link).block()),
             };
-            bits >>= u32::from(used_another);
-            left -= linked + usize::from(used_another);
+            self.push(edge);
+            return true;
         }
     }
 
@@ -56,7 +42,6 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     #[inline(never)]
     pub(super) fn leave(&mut self, id: BlockId, taken: bool) -> bool {
         let block = *self.graph.block(id);
-        let region = self.window.region;
         let next = self.place_after(id);
         let Some(branch) = block.branch else {
             self.push(Edge::new(id, false));
@@ -80,35 +65,50 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         }
         let plain = !(impossible || calls && options.rules.return_stack);
 
-        let target = match branch.target {
-            Target::Indirect if taken => {
-                self.state.position = Position::Target { pushed };
-                if branch.kind != BranchKind::ExceptionReturn {
-                    if plain {
-                        self.graph.links[edge.index()] = INDIRECT;
-                    }
-                } else if options.reports_exception_returns {
-                    self.event(Event::ExceptionReturn);
+        let Some(target) = self.successor(edge) else {
+            self.state.position = Position::Target { pushed };
+            if branch.kind != BranchKind::ExceptionReturn {
+                if plain {
+                    self.graph.links[edge.index()] = INDIRECT;
                 }
-                return true;
+            } else if options.reports_exception_returns {
+                self.event(Event::ExceptionReturn);
             }
-            Target::Direct(displacement) if taken => {
-                let Address(source) = region.address(block.last());
-                let address = source.wrapping_add_signed(displacement.into());
-                self.narrow(Place { address, thumb: next.thumb != branch.exchanges })
-            }
-            _ => next,
+            return true;
         };
+        let target = self.narrow(target);
         self.state.position = Position::At(target);
-        if plain
-            && self.window.contains(target.address)
-            && let Some(successor) =
-                self.graph.block_at(&self.window, target.address, self.isa(target), self.memory)
-        {
+        if plain && let Some(successor) = self.block_in_window(target) {
             self.graph.links[edge.index()] = Edge::new(successor, false).0;
             self.state.position = Position::Block(successor);
         }
         true
+    }
+
+    /// Where an edge of the current window leads, or `None` if only the trace can say. The address
+    /// has not been [narrowed](Self::narrow).
+    #[inline]
+    pub(super) fn successor(&self, edge: Edge) -> Option<CodeAddress> {
+        let block = self.graph.block(edge.block());
+        let next = self.place_after(edge.block());
+        match block.branch.filter(|_| edge.taken()) {
+            Some(Branch { target: Target::Indirect, .. }) => None,
+            Some(Branch { target: Target::Direct(displacement), exchanges, .. }) => {
+                let Address(source) = self.window.region.address(block.last());
+                let address = source.wrapping_add_signed(displacement.into());
+                Some(CodeAddress { address, thumb: next.thumb != exchanges })
+            }
+            _ => Some(next),
+        }
+    }
+
+    /// The block at an address, if the current window has one there.
+    #[inline]
+    pub(super) fn block_in_window(&mut self, place: CodeAddress) -> Option<BlockId> {
+        if !self.window.contains(place.address) {
+            return None;
+        }
+        self.graph.block_at(&self.window, place.address, self.isa(place), self.memory)
     }
 }
 

@@ -1,26 +1,31 @@
 //! Follows the program through the block graph, as the committed trace of any protocol directs.
 //!
-//! This file keeps track of where execution stands. [`follow`] moves it along the graph's links,
-//! [`runs`] does so many links at a time, [`partial`] moves it to places inside blocks, and
+//! This file keeps track of where execution stands. The general walker handles any element:
+//! [`follow`] moves along the graph's links, [`partial`] moves to places inside blocks, and
 //! [`elements`] handles everything else that trace says.
+//!
+//! The fast path handles only atoms, addresses and time, which are nearly all of a trace: [`paths`]
+//! takes many atoms at once from the graph's memo, and [`record`] fills the memo. Whatever the fast
+//! path cannot do, it leaves to the general walker. [`deliver`] passes the results to the sink.
 
-mod batch;
+mod deliver;
 mod elements;
 mod follow;
 mod partial;
+mod paths;
+mod record;
 mod returns;
-mod runs;
+mod whole;
 
-pub(crate) use batch::Batch;
 use returns::ReturnStack;
 
 use crate::config::{bit, field};
 use crate::graph::{Rules, Window};
 use crate::isa::Waypoints;
-use crate::packet::Place;
+use crate::packet::CodeAddress;
 use crate::{
-    Address, BlockId, Config, Context, Edge, Event, Gap, GapReason, Graph, Isa, Memory, Protocol,
-    Region, Resume, Sink, SpaceId,
+    Address, BlockId, Config, Context, Event, Gap, GapReason, Graph, Isa, Memory, Protocol, Region,
+    Resume, Sink, SpaceId,
 };
 
 /// Where the next instruction is.
@@ -29,12 +34,12 @@ enum Position {
     /// At the start of a block of the current window. Never kept from one [`Walk`] to the next.
     Block(BlockId),
     /// Where the code led.
-    At(Place),
+    At(CodeAddress),
     /// Where the trace said. The next address may correct it, as it can be from a wrong path.
-    Given(Place),
+    Given(CodeAddress),
     /// The trace and the code differ. That matters only if an instruction follows: a unit that has
     /// stopped tracing can still send an address at a sync point.
-    Disputed { expected: Place, given: Place },
+    Disputed { expected: CodeAddress, given: CodeAddress },
     /// At the target of an indirect branch, which an address or else the return stack gives.
     Target {
         /// The branch pushed onto the return stack.
@@ -42,7 +47,7 @@ enum Position {
     },
     /// The flow broke here and an address is due. Without code checks, trace that omits it goes on
     /// from this place.
-    Broken(Place),
+    Broken(CodeAddress),
     Unknown {
         /// The sink knows that flow is missing.
         reported: bool,
@@ -115,7 +120,6 @@ impl Walker {
 /// A walker at work, for the length of one call to the decoder.
 pub(crate) struct Walk<'a, M, S> {
     state: &'a mut Walker,
-    batch: &'a mut Batch,
     graph: &'a mut Graph,
     memory: &'a mut M,
     sink: &'a mut S,
@@ -128,44 +132,23 @@ pub(crate) struct Walk<'a, M, S> {
 impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
     pub fn new(
         state: &'a mut Walker,
-        batch: &'a mut Batch,
         graph: &'a mut Graph,
         memory: &'a mut M,
         sink: &'a mut S,
     ) -> Self {
-        Self { state, batch, graph, memory, sink, window: Window::default(), offset: 0 }
+        Self { state, graph, memory, sink, window: Window::default(), offset: 0 }
     }
 
     /// Delivers the last edges, and leaves a state that holds in any graph.
     pub fn pause(mut self) {
         self.leave_window();
         self.flush();
-        self.deliver_hits();
-    }
-
-    pub fn event(&mut self, event: Event) {
-        self.flush();
-        self.sink.event(self.graph, event);
-    }
-
-    fn flush(&mut self) {
-        let edges = self.batch.take();
-        if !edges.is_empty() {
-            self.sink.edges(self.graph, edges);
-        }
-    }
-
-    fn push(&mut self, edge: Edge) {
-        if self.batch.is_full() {
-            self.flush();
-        }
-        self.batch.room()[0] = edge;
-        self.batch.advance(1);
+        self.deliver_counts();
     }
 
     /// Where execution stands, if that is certain.
     #[inline]
-    fn place(&self) -> Option<Place> {
+    fn place(&self) -> Option<CodeAddress> {
         match self.state.position {
             Position::At(place) | Position::Given(place) => Some(self.narrow(place)),
             Position::Block(id) => Some(self.place_of(id)),
@@ -175,16 +158,22 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
 
     /// The start of a block of the current window.
     #[inline]
-    fn place_of(&self, id: BlockId) -> Place {
+    fn place_of(&self, id: BlockId) -> CodeAddress {
         let block = self.graph.block(id);
-        Place { address: self.window.region.address(block.offset).0, thumb: block.isa == Isa::T32 }
+        CodeAddress {
+            address: self.window.region.address(block.offset).0,
+            thumb: block.isa == Isa::T32,
+        }
     }
 
     /// The instruction after a block of the current window.
     #[inline]
-    fn place_after(&self, id: BlockId) -> Place {
+    fn place_after(&self, id: BlockId) -> CodeAddress {
         let block = self.graph.block(id);
-        Place { address: self.window.region.address(block.end()).0, thumb: block.isa == Isa::T32 }
+        CodeAddress {
+            address: self.window.region.address(block.end()).0,
+            thumb: block.isa == Isa::T32,
+        }
     }
 
     fn stands_at(&self) -> Option<Address> {
@@ -197,16 +186,16 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
 
     /// Drops what the execution state does not have: T32, or the upper half of addresses.
     #[inline]
-    fn narrow(&self, place: Place) -> Place {
+    fn narrow(&self, place: CodeAddress) -> CodeAddress {
         match self.state.context {
-            Some(Context { aarch64: true, .. }) => Place { thumb: false, ..place },
-            Some(_) => Place { address: place.address & 0xffff_ffff, ..place },
+            Some(Context { aarch64: true, .. }) => CodeAddress { thumb: false, ..place },
+            Some(_) => CodeAddress { address: place.address & 0xffff_ffff, ..place },
             None => place,
         }
     }
 
     #[inline]
-    fn isa(&self, place: Place) -> Isa {
+    fn isa(&self, place: CodeAddress) -> Isa {
         match self.state.context {
             Some(Context { aarch64: true, .. }) => Isa::A64,
             _ if place.thumb => Isa::T32,
@@ -257,7 +246,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
     }
 
     /// Settles where the next P0 element starts from, now that no address has come before it.
-    fn origin(&mut self) -> Option<Place> {
+    fn origin(&mut self) -> Option<CodeAddress> {
         match self.state.position {
             Position::Target { pushed } if self.state.options.rules.return_stack => {
                 match self.state.returns.pop(pushed) {
@@ -279,7 +268,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
     }
 
     /// Like [`Self::origin`], for an element that a branch's target need not come before.
-    fn origin_if_known(&mut self) -> Option<Place> {
+    fn origin_if_known(&mut self) -> Option<CodeAddress> {
         match self.state.position {
             Position::Target { .. } if !self.state.options.rules.return_stack => None,
             Position::Broken(_) => None,
@@ -312,7 +301,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
     }
 
     #[inline(never)]
-    fn find_window(&mut self, place: Place) -> bool {
+    fn find_window(&mut self, place: CodeAddress) -> bool {
         let space = match self.state.space {
             Some(space) => space,
             None => self.select(place),
@@ -329,7 +318,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
         }
     }
 
-    fn select(&mut self, place: Place) -> SpaceId {
+    fn select(&mut self, place: CodeAddress) -> SpaceId {
         if let Some(event) = self.state.owed.take() {
             self.event(event);
         }
@@ -345,7 +334,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
             offset: self.offset,
         });
         if !self.sink.counts_on() {
-            self.deliver_hits();
+            self.deliver_counts();
         }
         self.state.space = Some(space);
         self.event(Event::Resume { space, address });

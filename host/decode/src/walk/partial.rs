@@ -2,7 +2,7 @@
 
 use super::follow::can_fall_through;
 use super::{Position, Walk};
-use crate::packet::Place;
+use crate::packet::CodeAddress;
 use crate::{Address, Block, BlockId, Edge, Event, Isa, Memory, Sink, Target};
 
 /// A straight run passes no more blocks than this. It bounds the work that one packet can cause.
@@ -30,7 +30,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     }
 
     /// ETE's Source Address: the waypoint at `source` was the next to be taken.
-    pub fn source_address(&mut self, source: Place) {
+    pub fn source_address(&mut self, source: CodeAddress) {
         let source = self.narrow(source);
         match self.origin() {
             Some(from) if from.address <= source.address => {}
@@ -46,7 +46,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     }
 
     /// PTM's Waypoint Update: execution has reached and run the instruction at `last`.
-    pub fn waypoint_update(&mut self, last: Place) {
+    pub fn waypoint_update(&mut self, last: CodeAddress) {
         match self.origin() {
             Some(from) if from.address <= last.address => {
                 self.run(Until::Instruction(last.address))
@@ -117,7 +117,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     }
 
     /// A Q element: so many instructions ran, and then execution stood at `next`.
-    pub fn q(&mut self, instructions: Option<u32>, next: Option<Place>) {
+    pub fn q(&mut self, instructions: Option<u32>, next: Option<CodeAddress>) {
         let from = self.origin_if_known();
         let next = next.map(|next| self.narrow(next));
         let known = match (from, instructions, next) {
@@ -137,7 +137,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
     /// Runs `count` instructions if only one path of that length can lead to `next`: no branch
     /// comes before the last of them.
-    fn run_if_straight(&mut self, mut count: u32, next: Place) -> bool {
+    fn run_if_straight(&mut self, mut count: u32, next: CodeAddress) -> bool {
         let Some(from) = self.place() else { return false };
         if !self.window.contains(from.address) && !self.find_window(from) {
             return false;

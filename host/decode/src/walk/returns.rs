@@ -1,30 +1,76 @@
 //! The decoder's copy of the trace unit's return stack.
 
-use std::collections::VecDeque;
-
-use crate::packet::Place;
+use crate::graph::memo::Pushes;
+use crate::packet::CodeAddress;
 
 /// A unit has at most 15 entries. Keeping more is harmless, as it never pops those that it dropped.
 const DEPTH: usize = 16;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(super) struct ReturnStack(VecDeque<Place>);
+/// [`ReturnStack::push_all`] writes past the top, which must not reach the oldest entry.
+const SLOTS: usize = (DEPTH + Pushes::MAX).next_power_of_two();
+
+/// A ring of [packed](CodeAddress::pack) addresses.
+#[derive(Clone, Debug, Default)]
+pub(super) struct ReturnStack {
+    slots: [u64; SLOTS],
+    /// The slot for the next push, before it is cut to the ring's size.
+    top: usize,
+    len: usize,
+}
 
 impl ReturnStack {
-    pub fn push(&mut self, place: Place) {
-        if self.0.len() == DEPTH {
-            self.0.pop_front();
+    pub fn push(&mut self, place: CodeAddress) {
+        self.push_all(place.pack(), &Pushes { len: 1, ..Pushes::default() });
+    }
+
+    /// Pushes the return addresses of a path that began at `start`, without a branch.
+    #[inline]
+    pub fn push_all(&mut self, start: u64, pushes: &Pushes) {
+        for (index, &distance) in pushes.distances.iter().enumerate() {
+            self.slots[self.top.wrapping_add(index) % SLOTS] =
+                start.wrapping_add_signed(distance.into());
         }
-        self.0.push_back(place);
+        self.top = self.top.wrapping_add(pushes.len as usize);
+        self.len = DEPTH.min(self.len + pushes.len as usize);
     }
 
     /// Pops the target of an indirect branch. A branch that also links pops before it pushes, so
     /// if it has `pushed`, its target is the entry below the top.
-    pub fn pop(&mut self, pushed: bool) -> Option<Place> {
-        self.0.remove(self.0.len().checked_sub(1 + usize::from(pushed))?)
+    pub fn pop(&mut self, pushed: bool) -> Option<CodeAddress> {
+        let (newest, target) = (self.entry(0), self.entry(pushed.into()));
+        self.len = self.len.checked_sub(1).filter(|&len| len >= pushed.into())?;
+        self.top = self.top.wrapping_sub(1);
+        if pushed {
+            self.slots[self.top.wrapping_sub(1) % SLOTS] = newest;
+        }
+        Some(CodeAddress::unpack(target))
+    }
+
+    /// Returns the newest entry, and pops it if `pop` is set, without a branch on that. The result
+    /// is `None` only if there is nothing to pop.
+    #[inline]
+    pub fn pop_if(&mut self, pop: bool) -> Option<u64> {
+        let newest = self.entry(0);
+        self.len = self.len.checked_sub(pop.into())?;
+        self.top = self.top.wrapping_sub(pop.into());
+        Some(newest)
     }
 
     pub fn clear(&mut self) {
-        self.0.clear();
+        self.len = 0;
+    }
+
+    /// The entry at this depth below the newest. It means nothing unless there are that many.
+    #[inline]
+    fn entry(&self, depth: usize) -> u64 {
+        self.slots[self.top.wrapping_sub(1 + depth) % SLOTS]
     }
 }
+
+impl PartialEq for ReturnStack {
+    fn eq(&self, other: &Self) -> bool {
+        self.len == other.len && (0..self.len).all(|depth| self.entry(depth) == other.entry(depth))
+    }
+}
+
+impl Eq for ReturnStack {}

@@ -1,0 +1,112 @@
+//! The common elements of a few kilobytes of trace, in the form that the walker follows fastest.
+//!
+//! All atoms lie in one string of bits. The other elements say where in that string they belong:
+//! an element at position `n` comes after `n` atoms.
+//!
+//! ```text
+//! trace       E N E  0x1040  N N  timestamp  E  0x2200  E
+//! atoms       1 0 1 0 0 1 1
+//! addresses   0x1040 at 3, 0x2200 at 6
+//! times       timestamp at 5
+//! ```
+
+use std::{fmt, ops::Range};
+
+use super::Atoms;
+
+/// One more than the most addresses that fit. A power of two, so that a mask bounds an index.
+pub(crate) const ADDRESS_SLOTS: usize = 1 << 13;
+/// With these, any byte can be added to a masked index without a check of the bounds.
+const SPARE_SLOTS: usize = 1 << u8::BITS;
+/// How many atoms fit. Also a power of two.
+pub(crate) const MAX_ATOMS: u32 = 1 << 18;
+
+/// Atoms are read and written as whole words, which reach this far past the last byte in use.
+const WORD: usize = size_of::<u64>();
+const ATOM_BYTES: usize = MAX_ATOMS as usize / 8;
+
+/// An element that tells time, and does not affect where execution goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Time {
+    Timestamp { value: u64, cycles: Option<u32> },
+    Cycles(Option<u32>),
+}
+
+pub(crate) struct Elements {
+    /// The oldest atom is bit 0 of byte 0, and a set bit is an E.
+    atoms: [u8; ATOM_BYTES + WORD],
+    /// Each is [packed](super::CodeAddress::pack).
+    pub addresses: [u64; ADDRESS_SLOTS + SPARE_SLOTS],
+    /// The position of each address. The entry after the last address is the number of atoms, so
+    /// the atoms that follow address `i` always end at `positions[i + 1]`.
+    pub positions: [u32; ADDRESS_SLOTS + SPARE_SLOTS],
+    /// The part of those two that is in use.
+    pub address_range: Range<usize>,
+    /// With their positions.
+    pub times: Vec<(u32, Time)>,
+    pub times_delivered: usize,
+}
+
+impl Elements {
+    /// The most atoms that one call of [`Self::write_atoms`] takes.
+    pub const MAX_WRITE: u32 = u64::BITS - 8;
+
+    pub fn new() -> Self {
+        Self {
+            atoms: [0; ATOM_BYTES + WORD],
+            addresses: [0; ADDRESS_SLOTS + SPARE_SLOTS],
+            positions: [0; ADDRESS_SLOTS + SPARE_SLOTS],
+            address_range: 0..0,
+            times: Vec::new(),
+            times_delivered: 0,
+        }
+    }
+
+    /// The `len` atoms from `position` on. There can be at most [`Atoms::MAX`].
+    #[inline]
+    pub fn atoms(&self, position: u32, len: u32) -> Atoms {
+        let word = self.atoms[Self::byte_of(position)..].first_chunk().copied();
+        Atoms::new((u64::from_le_bytes(word.unwrap_or_default()) >> (position % 8)) as u32, len)
+    }
+
+    /// The first time element that has not been delivered, with its position.
+    #[inline]
+    pub fn next_time(&self) -> Option<(u32, Time)> {
+        self.times.get(self.times_delivered).copied()
+    }
+
+    /// Writes atoms at `position`, and clears those behind them.
+    ///
+    /// The byte that holds `position` may begin with earlier atoms. The caller passes them as
+    /// `leading`, and gets those for the next call, because reading them back from memory would
+    /// make each write wait for the one before.
+    #[inline]
+    pub fn write_atoms(&mut self, position: u32, leading: u64, bits: u64, len: u32) -> u64 {
+        let word = leading | bits << (position % 8);
+        self.atoms[Self::byte_of(position)..][..WORD].copy_from_slice(&word.to_le_bytes());
+        word.wrapping_shr((position % 8 + len) & !7)
+    }
+
+    /// What [`Self::write_atoms`] needs as `leading`, to write at an earlier position again.
+    #[inline]
+    pub fn leading_atoms(&self, position: u32) -> u64 {
+        u64::from(self.atoms[Self::byte_of(position)]) & ((1 << (position % 8)) - 1)
+    }
+
+    /// Turns the atom at `position` from E to N, or from N to E, if `flip` is set.
+    #[inline]
+    pub fn flip_atom_if(&mut self, flip: bool, position: u32) {
+        self.atoms[Self::byte_of(position)] ^= u8::from(flip) << (position % 8);
+    }
+
+    #[inline]
+    fn byte_of(position: u32) -> usize {
+        (position % MAX_ATOMS / 8) as usize
+    }
+}
+
+impl fmt::Debug for Elements {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Elements").finish_non_exhaustive()
+    }
+}
