@@ -31,7 +31,7 @@ use crate::{
 #[derive(Parser)]
 #[command(name = "coretrail-agent", version, after_help = EXAMPLES)]
 enum AgentCommand {
-    /// Show what this device can do, what stands in the way, and how to mend it
+    /// Show what this device can do, what stands in the way, and how to fix it
     #[command(after_help = DOCTOR)]
     Doctor(DoctorOptions),
     /// List this device's events, by PMU
@@ -124,7 +124,7 @@ pub fn main(arguments: Vec<OsString>) -> u8 {
 
 fn run(command: AgentCommand, kernel: &dyn Kernel) -> Result<Outcome, Failure> {
     let mut link = Link::to_terminal()?;
-    // A host is told of it with its first job.
+    // If a host started the agent, recovery waits for the first job, so that the host hears of it.
     if !matches!(command, AgentCommand::Stdio { .. }) {
         server::recover(kernel, &link);
     }
@@ -168,7 +168,7 @@ fn record(kernel: &dyn Kernel, options: &RecordOptions, output: &Path) -> Result
     recorded.map(|()| tally.outcome())
 }
 
-/// `outcome`, unless printing failed. A pipe that its reader has closed is no failure.
+/// Returns `outcome`, unless printing failed. A pipe that its reader has closed is not a failure.
 fn printed(written: io::Result<()>, outcome: Outcome) -> Result<Outcome, Failure> {
     match written {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => {

@@ -1,4 +1,4 @@
-//! The on-device half of coretrail: a synchronous poll loop over perf events.
+//! The on-device half of coretrail, which is a synchronous poll loop over perf events.
 //!
 //! It never decodes, unwinds or symbolizes. [`kernel`] is its only way to sysfs and to the perf
 //! system calls, so that tests can play kernels that cannot be booted.

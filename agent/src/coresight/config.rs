@@ -1,5 +1,5 @@
 //! Turns the trace flags into each unit's configuration. The driver checks options only when an
-//! event is scheduled in, and drops some in silence, so they are checked here first.
+//! event is scheduled in, and silently drops some of them, so they are checked here first.
 
 use coretrail_format::{Failure, Finding, FindingCode, cpus::named_cpus, records::TraceUnit};
 use coretrail_protocol::options::record::TraceOptions;
@@ -14,7 +14,7 @@ pub(super) struct UnitConfig {
     pub unit: CpuTraceUnit,
     pub sink: TraceSink,
     pub features: Vec<TraceFeature>,
-    /// TRCCONFIGR or ETMCR, as it will be in force.
+    /// The value that TRCCONFIGR or ETMCR will have while the unit traces.
     pub register: u64,
     pub trace_id: u8,
 }
@@ -22,7 +22,7 @@ pub(super) struct UnitConfig {
 pub(super) struct TraceSetup {
     pub units: Vec<UnitConfig>,
     pub findings: Vec<Finding>,
-    /// What every CPU's event shares.
+    /// The attributes that the events of all CPUs have in common.
     attr: Attr,
 }
 
@@ -31,11 +31,12 @@ fn field(kernel: &dyn Kernel, name: &str) -> Option<(String, u32, u32)> {
     let text = kernel.text(&format!("{PMU}/format/{name}"))?;
     let (word, bits) = text.split_once(':')?;
     let (low, high) = bits.split_once('-').unwrap_or((bits, bits));
-    let (low, high) = (low.parse::<u32>().ok()?, high.parse::<u32>().ok()?);
+    let low = low.parse::<u32>().ok()?;
+    let high = high.parse::<u32>().ok()?;
     (low <= high && high < 64).then(|| (word.into(), low, high - low + 1))
 }
 
-/// False if the kernel has no such field.
+/// Stores `value` in the field `name` of `attr`. Returns false if the kernel has no such field.
 pub(super) fn set_field(kernel: &dyn Kernel, attr: &mut Attr, name: &str, value: u64) -> bool {
     let set = |(word, low, width): (String, u32, u32)| {
         *attr.config_word(&word)? |= (value & u64::MAX >> (64 - width)) << low;
@@ -73,7 +74,8 @@ impl TraceSetup {
         attr.set(flag::EXCLUDE_USER, options.all_kernel);
         let units = plan.cpus().filter_map(|(cpu, assignment)| {
             let unit = topology.unit(cpu)?.clone();
-            // The rule of drivers that announce no ID. It runs out at CPU 48.
+            // Drivers that do not announce trace IDs use this formula. It gives no valid ID from
+            // CPU 48 on.
             let trace_id = Some(0x10 + 2 * cpu).filter(|&id| id < 0x70).unwrap_or(0) as u8;
             Some(UnitConfig {
                 unit,
@@ -87,7 +89,8 @@ impl TraceSetup {
 
         let context = field(kernel, "contextid");
         let at_el2 = context.is_some() && context == field(kernel, "contextid2");
-        // Nothing else orders a thread's trace across sinks. Strobing takes the counter they need.
+        // Only timestamps can order a thread's trace across sinks. Strobing needs the same counter
+        // as they do.
         let ordering =
             plan.assignments.len() > 1 && !options.no_timestamps && options.strobe.is_none();
         for (feature, asked, useful) in [
@@ -96,7 +99,7 @@ impl TraceSetup {
             (TraceFeature::ReturnStack, options.return_stack, false),
             (TraceFeature::BranchBroadcast, options.branch_broadcast, false),
             (TraceFeature::ContextId, false, !at_el2),
-            // sysfs has no way to select the register that holds it.
+            // sysfs has no way to select the register that holds this ID.
             (TraceFeature::VirtualContextId, false, at_el2 && !in_sysfs),
         ] {
             let offered = in_sysfs || field(kernel, format_name(feature)).is_some();
@@ -126,7 +129,8 @@ impl TraceSetup {
         Ok(config)
     }
 
-    /// Turns `feature` on where it exists. If it was `asked` for, the other cores are named.
+    /// Turns `feature` on in the units that have it. If the user `asked` for it, a finding names
+    /// the CPUs that lack it.
     fn enable(
         &mut self,
         feature: TraceFeature,
@@ -146,13 +150,14 @@ impl TraceSetup {
         if !asked || lacking.is_empty() {
             return Ok(());
         }
-        let (flag, cpus) = (feature.name(), named_cpus(&lacking));
+        let flag = feature.name();
+        let cpus = named_cpus(&lacking);
         let cause = format!("--{flag} is not supported by the trace unit of {cpus}");
         if lacking.len() == self.units.len() {
             return Err(Failure::new(cause, format!("leave out --{flag}")));
         }
         let message = format!("{cause}; it is used on the other CPUs");
-        let fix = "none if the work keeps to the cores that have it, as with --pin";
+        let fix = "keep the work on the cores that support it, with --pin";
         self.findings.push(Finding::new(FindingCode::OptionUnsupported, message, fix));
         Ok(())
     }
@@ -187,7 +192,7 @@ impl TraceSetup {
             .is_some_and(|at| set_field(kernel, &mut self.attr, "preset", at as u64 + 1))
         {
             return Err(Failure::new(
-                format!("--strobe {window}:{period} is no preset, and configfs is not mounted"),
+                format!("--strobe {window}:{period} is not a preset, and configfs is not mounted"),
                 "mount -t configfs none /sys/kernel/config, or use a preset such as 5000:128",
             ));
         }

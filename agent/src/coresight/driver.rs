@@ -6,7 +6,7 @@ use coretrail_format::records::{TraceClock, TraceId};
 
 use super::SinkAssignment;
 
-/// What a sink gave up when it was emptied.
+/// The trace that came out of a sink when it was emptied.
 pub struct SinkChunk {
     /// The CPU whose event stopped last. A shared sink holds other CPUs' trace too.
     pub cpu: u32,
@@ -14,7 +14,7 @@ pub struct SinkChunk {
     pub len: u64,
     /// `PERF_AUX_FLAG_*`.
     pub flags: u64,
-    /// Bytes before it that no record accounted for.
+    /// The number of bytes before this chunk that no record announced.
     pub skipped: u64,
     /// The ring had no room left when this arrived.
     pub ring_was_full: bool,
@@ -29,7 +29,7 @@ pub(super) enum ChunkStorage {
 /// What has come from the driver since it was last asked.
 #[derive(Default)]
 pub struct DriverOutput {
-    /// In order of time.
+    /// The chunks, oldest first.
     pub chunks: Vec<SinkChunk>,
     pub ids: Vec<TraceId>,
     /// Each CPU whose event was about to start, with the time.
@@ -38,10 +38,10 @@ pub struct DriverOutput {
 
 /// A way to run the trace units: through the `cs_etm` PMU, or through sysfs.
 pub trait TraceDriver {
-    /// Readable when chunks are waiting.
+    /// Returns descriptors that become readable when chunks are waiting.
     fn fds(&self) -> Vec<RawFd>;
     fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()>;
-    /// Called once every CPU of `lane` is switched off.
+    /// Moves the sink's content into a chunk. All CPUs of `assignment` must be switched off.
     fn empty(&mut self, assignment: &SinkAssignment) -> io::Result<()>;
     fn collect(&mut self) -> DriverOutput;
     /// Appends `len` bytes of `chunk`, from `offset`.

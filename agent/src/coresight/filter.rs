@@ -31,14 +31,15 @@ pub fn locate(kernel: &dyn Kernel, flag: &str, text: &str) -> Result<CodeRange, 
     let stat = kernel.open(&range.image).and_then(|file| file.stat());
     let size = stat.map_err(|error| Failure::file("read", range.image.as_ref(), &error))?.size;
     if range.offset >= size || range.size == Some(0) {
-        let cause = format!("{flag} {text} names no byte of a file of {size:#x} bytes");
+        let cause =
+            format!("{flag} {text} is empty or lies outside the file, which has {size:#x} bytes");
         return Err(Failure::usage(cause, "give an offset in the file, not an address"));
     }
     range.size = range.size.or(Some(size - range.offset));
     Ok(range)
 }
 
-/// The argument of `PERF_EVENT_IOC_SET_FILTER`; empty if there is no filter.
+/// Returns the argument of `PERF_EVENT_IOC_SET_FILTER`, which is empty if there is no filter.
 pub(super) fn expression(
     kernel: &dyn Kernel,
     config: &TraceSetup,
@@ -55,10 +56,13 @@ pub(super) fn expression(
         } else if !in_kernel && options.all_kernel {
             return refuse("user code is not traced", "use --kernel instead of --all-kernel");
         } else if !in_kernel && target.scope == TargetScope::Cpus {
-            return refuse("a file has no one address on a whole CPU", "name a command or use -p");
+            return refuse(
+                "a file has a different address in each process, so whole CPUs cannot be filtered by it",
+                "name a command or use -p",
+            );
         } else if range.image.contains([' ', ',', '\n']) {
             return refuse(
-                "the kernel takes no space or comma in a path",
+                "the kernel does not accept a space or a comma in the path",
                 "name a link to the file",
             );
         }
@@ -74,7 +78,8 @@ pub(super) fn expression(
     for config in &config.units {
         let most = config.unit.address_ranges().map_or(most, |ranges| ranges.min(most));
         if terms.len() as u64 > most {
-            let (cpu, given) = (config.unit.cpu, terms.len());
+            let cpu = config.unit.cpu;
+            let given = terms.len();
             return Err(Failure::new(
                 format!("CPU {cpu} can filter {most} address ranges, and {given} are given"),
                 "give fewer --filter flags; a whole image takes one range",

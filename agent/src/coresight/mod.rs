@@ -1,6 +1,6 @@
 //! CoreSight: what the device has, where each CPU's trace should go, and two ways to capture it.
 //!
-//! Files are probed, never kernel versions, since vendors backport freely.
+//! The agent probes files and never tests the kernel's version, because vendors backport drivers.
 
 mod config;
 mod driver;
@@ -30,7 +30,7 @@ pub(crate) use unit::{CpuTraceUnit, TraceFeature};
 
 use crate::{device::Device, kernel::Kernel, workload::ObservedTarget};
 
-/// Trace hardware that is set up, and not yet running. Dropping it puts the device back.
+/// Trace hardware that is set up but not yet running. Dropping it restores the device's settings.
 pub(crate) struct TraceHardware<'k> {
     pub driver: Box<dyn TraceDriver + 'k>,
     pub plan: SinkPlan,
@@ -80,7 +80,8 @@ impl<'k> TraceHardware<'k> {
                 TraceSetup::new(kernel, &topology, &plan, options, sysfs_because.is_some())?;
             let mut settings = crate::kernel::Journal::new(kernel);
             plan.route_to_memory(kernel, &mut settings)?;
-            let (mut plan, mut findings) = (plan, std::mem::take(&mut config.findings));
+            let mut plan = plan;
+            let mut findings = std::mem::take(&mut config.findings);
             let driver: Box<dyn TraceDriver + 'k> = match &sysfs_because {
                 Some(why) => {
                     let driver = sysfs::Sysfs::open(kernel, &mut plan, &mut config, options, why)?;

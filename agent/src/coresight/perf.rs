@@ -1,4 +1,5 @@
-//! Capture through the `cs_etm` PMU: for each CPU one pair of rings, and an event for each task.
+//! Captures trace through the `cs_etm` PMU. Each CPU has one pair of rings, and one event for each
+//! task.
 
 use std::{io, os::fd::RawFd};
 
@@ -26,7 +27,7 @@ use crate::{
 
 const DEFAULT_RING: u64 = 4 << 20;
 const SMALLEST_RING: u64 = 64 << 10;
-/// What the default rings of all CPUs may take together.
+/// The most memory that the default rings of all CPUs may use together.
 const DEFAULT_TOTAL: u64 = 128 << 20;
 
 pub(super) enum PerfRefusal {
@@ -39,24 +40,26 @@ struct CpuRings {
     cpu: u32,
     aux: AuxRing,
     ring: RecordRing,
-    /// The first one owns the rings.
+    /// The CPU's events. The first one owns the rings.
     events: Vec<Box<dyn PerfEvent>>,
-    /// Where the last announced chunk ends, and how far the ring is released.
+    /// The position in the AUX ring at which the last announced chunk ends.
     announced: u64,
+    /// The position up to which the kernel may reuse the AUX ring.
     released: u64,
-    /// How far it was released when the last chunks were collected.
+    /// The value of `released` when chunks were last collected.
     released_before: u64,
 }
 
 pub(super) struct Perf {
     cpus: Vec<CpuRings>,
-    /// Chunks too new to be sure that no other ring holds an earlier one.
+    /// Chunks that are held back, because another ring may still deliver an older one.
     held: Vec<SinkChunk>,
-    /// The size that was wanted for each ring, if less had to do.
+    /// The size that was wanted for each ring, if only a smaller one could be mapped.
     shrunk_from: Option<u64>,
 }
 
-/// Drivers without context IDs predate shared sinks, which CPU-wide events need all the time.
+/// Whether several CPUs would write to one sink at once, on a driver that cannot do that. Drivers
+/// gained shared sinks together with context IDs.
 pub(super) fn has_one_writer_too_many(
     kernel: &dyn Kernel,
     plan: &SinkPlan,
@@ -106,7 +109,8 @@ fn open_failure(kernel: &dyn Kernel, attr: &Attr, pid: i32, error: &io::Error) -
 }
 
 impl Perf {
-    /// Also sets the size that each lane's sink will have.
+    /// Opens the events and maps the rings. It also stores in `plan` the size that each sink will
+    /// have.
     pub fn open(
         kernel: &dyn Kernel,
         plan: &mut SinkPlan,
@@ -119,7 +123,8 @@ impl Perf {
         let wanted = options.buffer_size.unwrap_or(share.clamp(SMALLEST_RING, DEFAULT_RING));
         let smallest = SMALLEST_RING.max(2 * kernel.system().page_size as u64);
         let mut size = wanted.max(smallest);
-        // ENOMEM stands for every failure of the AUX mapping. Only a lack of memory yields to size.
+        // The kernel reports every failure of the AUX mapping as ENOMEM. If a smaller ring works,
+        // the cause really was a lack of memory.
         let cpus = loop {
             let request = RingRequest { kernel, plan, config, target, options, filter, size };
             match request.open().map_err(PerfRefusal::Other)? {
@@ -152,7 +157,8 @@ impl Perf {
     }
 
     pub fn finding(&self) -> Option<Finding> {
-        let (wanted, size) = (Size(self.shrunk_from?), Size(self.cpus.first()?.aux.size()));
+        let wanted = Size(self.shrunk_from?);
+        let size = Size(self.cpus.first()?.aux.size());
         let message = format!(
             "each CPU's trace ring is {size}, not {wanted}: no more memory could be locked"
         );
@@ -217,7 +223,8 @@ impl RingRequest<'_> {
             attr.sample_type = sample::TIME;
             attr.aux_watermark = (size / 4) as u32;
             attr.set(flag::SAMPLE_ID_ALL, true);
-            // A thread that --stall's timer has stopped waits for the agent to hear of its chunk.
+            // A thread that the timer of `--stall` has stopped waits for the agent, so each record
+            // must wake the agent.
             attr.set(flag::WATERMARK, self.options.stall);
             attr.wakeup_events = self.options.stall.into();
             self.target.configure(&mut attr);
@@ -270,7 +277,7 @@ impl TraceDriver for Perf {
         results.into_iter().collect()
     }
 
-    /// The driver has done so, when the last event stopped.
+    /// The driver has already emptied the sink, when the last event stopped.
     fn empty(&mut self, _: &SinkAssignment) -> io::Result<()> {
         Ok(())
     }
@@ -279,7 +286,8 @@ impl TraceDriver for Perf {
         let mut arrivals = DriverOutput::default();
         self.read_rings(&mut arrivals);
         let Some(newest) = self.held.last().map(|chunk| chunk.time) else { return arrivals };
-        // A ring that was read early may since have got a chunk older than a later ring's.
+        // A ring that was read first may meanwhile have received a chunk that is older than one
+        // from a ring that was read later.
         self.read_rings(&mut arrivals);
         let count = self.held.partition_point(|chunk| chunk.time <= newest);
         arrivals.chunks.extend(self.held.drain(..count));
@@ -312,7 +320,7 @@ impl TraceDriver for Perf {
         if let (Some(cpu), ChunkStorage::Ring(start)) = (self.cpu(chunk.cpu), &mut chunk.storage) {
             let unannounced = (cpu.aux.head().wrapping_sub(cpu.announced) as i32).max(0) as u64;
             let oldest = (cpu.announced + unannounced).saturating_sub(cpu.aux.size());
-            // Whole formatter frames go, so that the rest stays aligned.
+            // Only whole formatter frames are cut off, so that the rest stays aligned.
             let cut = oldest.saturating_sub(*start).next_multiple_of(16).min(chunk.len);
             *start += cut;
             chunk.len -= cut;

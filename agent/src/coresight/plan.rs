@@ -1,8 +1,8 @@
 //! Gives each traced CPU a sink.
 //!
-//! An ETF that serves one CPU as a sink and another as a link gives no data, and stays wedged.
-//! That cannot be planned here: a CPU whose route passes an ETF reaches it too, and takes the
-//! nearest of the sinks that are named, or of the best kind that it reaches.
+//! An ETF that serves one CPU as a sink and another as a link gives no data, and stays stuck. No
+//! plan does that: a CPU whose route passes through an ETF also reaches it, and each CPU takes the
+//! nearest of the named sinks, or the nearest of the best kind.
 
 use std::any::Any;
 
@@ -31,7 +31,8 @@ pub struct SinkPlan {
     pub assignments: Vec<SinkAssignment>,
     /// Observed CPUs that get no sink.
     pub untraced: Vec<u32>,
-    /// All of the device's, since an old driver takes whichever is enabled.
+    /// All of the device's sinks. An old driver uses whichever is enabled, so the others must be
+    /// disabled.
     pub(super) all_sinks: Vec<TraceSink>,
 }
 
@@ -137,7 +138,7 @@ impl SinkPlan {
         };
         let mut names: Vec<_> =
             topology.sinks.iter().map(|s| s.name.as_str()).filter(in_use).collect();
-        // Name a sink that is taken before a link that is.
+        // Claim a sink first, so that a conflict is reported for a sink rather than for a link.
         let is_link =
             |name: &&str| self.assignments.iter().all(|assignment| assignment.sink.name != *name);
         let first_sink = names.iter().position(|name| !is_link(name)).unwrap_or(0);
@@ -145,7 +146,7 @@ impl SinkPlan {
         claim(kernel, topology, &names)
     }
 
-    /// Qualcomm's ETR can be left pointing at USB.
+    /// Makes each ETR write to memory. Qualcomm's ETR may have been left writing to USB.
     pub(super) fn route_to_memory(
         &self,
         kernel: &dyn Kernel,

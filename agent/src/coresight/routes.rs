@@ -1,9 +1,10 @@
-//! Which sinks each trace unit can reach: from `connections/`, else the device tree, else by trial.
+//! Finds the sinks that each trace unit can reach, from `connections/` or else from the device
+//! tree.
 
 use super::{CpuTraceUnit, DEVICES, SinkKind, TraceSink, unit::Route};
 use crate::{device::tree, kernel::Kernel};
 
-/// From one device to another, by name.
+/// The names of two devices, where trace flows from the first to the second.
 type Connection = (String, String);
 
 /// Adds its routes to each unit. Returns where they came from, or `None` if nothing describes them.
@@ -13,9 +14,11 @@ pub(super) fn describe(
     units: &mut [CpuTraceUnit],
     sinks: &[TraceSink],
 ) -> Option<&'static str> {
-    let (mut edges, mut from) = (connections(kernel, names), "sysfs");
+    let mut edges = connections(kernel, names);
+    let mut from = "sysfs";
     if edges.is_empty() {
-        (edges, from) = (device_tree(kernel, names), "the device tree");
+        edges = device_tree(kernel, names);
+        from = "the device tree";
     }
     let has_shared_sink = sinks.iter().any(|sink| sink.kind != SinkKind::Trbe);
     // A kernel with TRBE has `connections/`, so no edge means no link.
@@ -75,7 +78,8 @@ fn device_tree(kernel: &dyn Kernel, names: &[String]) -> Vec<Connection> {
                         device: name.clone(),
                         handle: tree::phandle(kernel, &path),
                         remote: tree::cell(kernel, &format!("{path}/remote-endpoint")),
-                        // The new binding's way to say so, and the old one's.
+                        // The new device tree binding marks an input with `in-ports`, and the old
+                        // one with `slave-mode`.
                         is_input: path.contains("/in-ports/")
                             || kernel.exists(&format!("{path}/slave-mode")),
                     });

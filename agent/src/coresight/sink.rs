@@ -2,10 +2,12 @@
 
 use crate::kernel::Kernel;
 
+/// The folder in sysfs that lists the CoreSight devices.
 pub const DEVICES: &str = "/sys/bus/coresight/devices";
+/// The folder in sysfs that describes the `cs_etm` PMU.
 pub const PMU: &str = "/sys/bus/event_source/devices/cs_etm";
 
-/// In order of preference.
+/// The kinds of sink, with the best one first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum SinkKind {
     /// One CPU's buffer in memory. It alone has an interrupt, and no formatter.
@@ -20,9 +22,9 @@ pub enum SinkKind {
 pub struct TraceSink {
     pub name: String,
     pub kind: SinkKind,
-    /// In bytes. An ETR's may grow to that of the AUX ring.
+    /// The size in bytes. An ETR's buffer may grow to the size of the AUX ring.
     pub size: Option<u64>,
-    /// What selects it in `perf_event_attr`, on kernels that have `sinks/`.
+    /// The value that selects this sink in `perf_event_attr`, on kernels that have `sinks/`.
     pub hash: Option<u64>,
 }
 
@@ -31,7 +33,7 @@ impl TraceSink {
         format!("{DEVICES}/{}/{name}", self.name)
     }
 
-    /// `None` for what is no sink, or only a port off the chip.
+    /// Returns `None` if the device is not a sink, or only sends trace off the chip.
     pub(super) fn read(kernel: &dyn Kernel, name: &str) -> Option<Self> {
         let mut sink = Self { name: name.into(), kind: SinkKind::Trbe, size: None, hash: None };
         if name.starts_with("trbe") {
@@ -41,7 +43,8 @@ impl TraceSink {
             return None;
         }
         let number = |file| kernel.number(&format!("{DEVICES}/{name}/{file}"));
-        // A TMC says what it was built as; the name depends on the vendor's device tree.
+        // A register tells how a TMC was configured. Its name is less reliable, since the vendor's
+        // device tree chooses it.
         let is_tmc = kernel.exists(&sink.file("mgmt/rsz"));
         let built_as = number("mgmt/devid").filter(|_| is_tmc).map(|id| id >> 6 & 3);
         if built_as == Some(1) || name.contains("etr") {

@@ -56,7 +56,8 @@ pub(super) fn select<'k>(
     for other in all.iter().filter(|other| other.kind != SinkKind::Trbe) {
         let path = other.file("enable_sink");
         let old = kernel.text(&path).unwrap_or_else(|| "0".into());
-        // Some drivers clear the flag as they take it, so even one that is set already is restored.
+        // Some drivers clear the flag when they use it, so it is restored even if it was already
+        // set.
         if other.name == sink.name || old != "0" {
             let value = if other.name == sink.name { "1" } else { "0" };
             let result = settings.set_with_undo(&path, value, &old);
@@ -78,7 +79,8 @@ pub(super) fn reaches(
 }
 
 impl<'k> Sysfs<'k> {
-    /// Also reads back each unit's configuration and ID. `why` says why the PMU is not used.
+    /// Configures the units, and reads back their configurations and trace IDs. `why` says why the
+    /// PMU is not used.
     pub fn open(
         kernel: &'k dyn Kernel,
         plan: &mut SinkPlan,
@@ -121,9 +123,10 @@ impl<'k> Sysfs<'k> {
             switches.push((config.unit.cpu, path, config.sink.file("enable_sink")));
         }
         let mut driver = Self { kernel, switches, read: Vec::new(), _settings: settings };
-        // A trial run, so that what can fail does so before the capture is begun.
+        // This trial run makes any failure happen before the capture is begun.
         for config in &mut config.units {
-            let (cpu, dir) = (config.unit.cpu, &config.unit.dir);
+            let cpu = config.unit.cpu;
+            let dir = &config.unit.dir;
             let failed = |error| cannot_set(kernel, &format!("{dir}/enable_source"), &error);
             driver.switch(cpu, true).map_err(failed)?;
             let number = |file| kernel.number(&format!("{dir}/mgmt/{file}"));
@@ -142,7 +145,8 @@ impl<'k> Sysfs<'k> {
     }
 }
 
-/// The unit's `reset` file is left alone: older drivers also change the trace ID for good.
+/// Configures one unit. This does not use its `reset` file, because on older drivers that changes
+/// the trace ID permanently.
 fn configure(
     kernel: &dyn Kernel,
     settings: &mut Journal<'_>,
@@ -163,7 +167,7 @@ fn configure(
     let old = kernel.text(&file("mode")).unwrap_or_default();
     let written = settings.set_with_undo(&file("mode"), &format!("{mode:#x}"), &old);
     written.map_err(|error| cannot_set(kernel, &file("mode"), &error))?;
-    // A bit for each of EL0, EL1 and EL2 that is left out.
+    // The value has one bit for each of EL0, EL1 and EL2, which is set if that level is not traced.
     let excluded = if options.all_kernel {
         "0x1"
     } else if options.kernel {
@@ -194,7 +198,8 @@ impl TraceDriver for Sysfs<'_> {
         Vec::new()
     }
 
-    /// The sink is enabled only for the moment: an old driver sends a unit to the first it finds.
+    /// The sink is enabled only during this call, because an old driver connects a unit to the
+    /// first enabled sink that it finds.
     fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()> {
         let Some((_, source, sink)) = self.switches.iter().find(|own| own.0 == cpu) else {
             return Ok(());

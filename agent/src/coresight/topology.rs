@@ -12,15 +12,16 @@ use crate::{
 pub struct Topology {
     /// The `cs_etm` PMU's type.
     pub pmu: Option<u32>,
-    /// In order of CPU.
+    /// The trace units, sorted by CPU.
     pub units: Vec<CpuTraceUnit>,
     pub sinks: Vec<TraceSink>,
-    /// Where the routes came from, for people; `None` while they are unknown.
+    /// Where the routes came from, for display. It is `None` while they are unknown.
     pub routes_from: Option<&'static str>,
 }
 
 impl Topology {
-    /// Only reads. If the routes are still unknown, see [`complete_by_trial`](Self::complete_by_trial).
+    /// Reads the topology without changing anything. If the routes are still unknown afterwards,
+    /// call [`complete_by_trial`](Self::complete_by_trial).
     pub fn discover(kernel: &dyn Kernel, device: &Device) -> Self {
         let names = kernel.list(DEVICES);
         let is_source = |name: &&String| kernel.exists(&format!("{DEVICES}/{name}/enable_source"));

@@ -28,7 +28,7 @@ impl Topology {
             for unit in self.units.iter().filter(|unit| unit.is_readable()) {
                 cpus.extend(reaches(unit, sink)?.then_some(unit.cpu));
             }
-            // Trace converges: a buffer that fewer CPUs reach lies nearer to them.
+            // Paths merge on their way, so a sink that fewer CPUs reach is nearer to those CPUs.
             let distance = (sink.kind == SinkKind::Etr, cpus.len());
             let at = reach.partition_point(|(other, ..)| *other <= distance);
             reach.insert(at, (distance, sink.name.clone(), cpus));

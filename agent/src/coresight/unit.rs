@@ -25,7 +25,7 @@ impl TraceFeature {
         Self::VirtualContextId,
     ];
 
-    /// As in the flag that asks for it.
+    /// Returns the name that the feature has in its flag.
     pub fn name(self) -> &'static str {
         match self {
             Self::Timestamps => "timestamps",
@@ -52,11 +52,12 @@ pub struct CpuTraceUnit {
     pub name: String,
     /// Its folder in sysfs.
     pub dir: String,
-    /// By Arm's names. Empty if they cannot be read, as for an offline CPU.
+    /// The ID registers, under Arm's names. The list is empty if they cannot be read, as for an
+    /// offline CPU.
     pub registers: Vec<(String, u64)>,
     /// TRFCR.TS; 1 means the virtual counter.
     pub timestamp_source: Option<i64>,
-    /// Nearest first.
+    /// The sinks that the unit can reach, nearest first.
     pub routes: Vec<Route>,
 }
 
@@ -93,12 +94,12 @@ impl CpuTraceUnit {
         self.register("TRCIDR1").is_some() || self.is_etm3()
     }
 
-    /// ETMv3 or PTM, which share a driver.
+    /// Whether this is an ETMv3 or a PTM. Both have the same driver.
     pub fn is_etm3(&self) -> bool {
         self.register("ETMIDR").is_some()
     }
 
-    /// Such as `ETMv4.2`, `ETE 1.1` or `PTM 1.1`.
+    /// Returns the architecture's name, such as `ETMv4.2`, `ETE 1.1` or `PTM 1.1`.
     pub fn architecture(&self) -> String {
         let version = |name| self.field(name, 8, 4).zip(self.field(name, 4, 4));
         match (version("ETMIDR"), version("TRCIDR1"), self.field("TRCDEVARCH", 0, 16)) {
@@ -132,7 +133,7 @@ impl CpuTraceUnit {
             (TraceFeature::Timestamps, true) => field("ETMCCER", 22, 1) != 0,
             (TraceFeature::ReturnStack, true) => field("ETMCCER", 23, 1) != 0,
             (TraceFeature::Cycles, true) => true,
-            // The driver offers no more for these units.
+            // The driver offers no other features for these units.
             (_, true) => false,
         }
     }

@@ -10,14 +10,14 @@ use crate::kernel::{
 };
 
 struct AttrFeature {
-    /// What it is, the kernel that brought it, and what its absence costs.
+    /// Names the feature and the kernel that introduced it, and says what is lost without it.
     loss: &'static str,
     remove: fn(&mut Attr),
     /// Whether its absence alone casts doubt on a result.
     matters: bool,
 }
 
-/// Newest first. What is left without them all works on 2.6.32.
+/// The features, newest first. An event without any of them works on Linux 2.6.32.
 const FEATURES: [AttrFeature; 6] = [
     AttrFeature {
         matters: false,
@@ -95,13 +95,15 @@ impl Compat {
             }
         }
         let mut event = outcome?;
-        // The last one may have been the only obstacle, so take the others back where possible.
+        // The feature that was removed last may have been the only obstacle, so try to restore the
+        // others.
         for index in (0..dropped.iter().rposition(|&gone| gone).unwrap_or(0)).rev() {
             let mut fewer = dropped;
             if std::mem::take(&mut fewer[index])
                 && let Ok(better) = open(&fewer)
             {
-                (event, dropped) = (better, fewer);
+                event = better;
+                dropped = fewer;
             }
         }
         *attr = without(&dropped);
@@ -109,7 +111,7 @@ impl Compat {
         Ok(event)
     }
 
-    /// What was given up, for `-v`.
+    /// Describes the features that were given up, for `-v`.
     pub fn losses(&self) -> Vec<&'static str> {
         FEATURES.iter().zip(self.dropped).filter(|f| f.1).map(|f| f.0.loss).collect()
     }

@@ -1,4 +1,4 @@
-//! Why the kernel refuses an event or a ring, and what lifts the refusal.
+//! Explains why the kernel refuses an event or a ring, and what the user can do about it.
 
 use std::{io, time::Duration};
 
@@ -15,7 +15,7 @@ pub fn paranoid(kernel: &dyn Kernel) -> i64 {
     kernel.signed(PARANOID).unwrap_or(2)
 }
 
-/// `None` where there is no SELinux.
+/// Whether SELinux is enforcing, or `None` if the device has no SELinux.
 pub fn selinux_enforcing(kernel: &dyn Kernel) -> Option<bool> {
     // Policy may hide the file, which only an enforcing policy can do.
     let enforce = kernel.number("/sys/fs/selinux/enforce").map(|value| value != 0);
@@ -76,7 +76,8 @@ pub fn open_failure(
 }
 
 fn denial(kernel: &dyn Kernel, attr: &Attr, pid: i32) -> (String, String) {
-    let (level, root) = (paranoid(kernel), kernel.system().uid == 0);
+    let level = paranoid(kernel);
+    let root = kernel.system().uid == 0;
     let (needed, purpose) = match pid {
         -1 => (0, "observing whole CPUs"),
         _ if !attr.has(flag::EXCLUDE_KERNEL) => (1, "observing the kernel"),
@@ -103,7 +104,7 @@ fn denial(kernel: &dyn Kernel, attr: &Attr, pid: i32) -> (String, String) {
             remedy.into(),
         )
     } else {
-        let why = "permission denied, by a seccomp filter or for want of a capability";
+        let why = "permission denied, by a seccomp filter or because a capability is missing";
         (why.into(), "run outside the container, or grant it CAP_PERFMON".into())
     }
 }
@@ -118,7 +119,7 @@ pub fn map_failure(kernel: &dyn Kernel, bytes: usize, error: &io::Error) -> Fail
     let budget =
         lock_budget(kernel).map(|bytes| format!(" of {}", Size(bytes))).unwrap_or_default();
     Failure::new(
-        format!("cannot map a ring of {size}: this user's locked-memory budget{budget} is spent"),
+        format!("cannot map a ring of {size}: this user's locked-memory budget{budget} is used up"),
         format!("raise ulimit -l or {MLOCK_KB}, or {AS_ROOT}"),
     )
 }

@@ -1,4 +1,4 @@
-//! `/proc/kallsyms`, which is too large to hold in memory.
+//! Reads `/proc/kallsyms` line by line, because it is too large to hold in memory.
 
 use crate::kernel::{Kernel, LineReader};
 
@@ -14,7 +14,8 @@ pub fn code_symbol(line: &str) -> Option<(u64, &str)> {
 
 /// A function's address and size.
 pub fn find(kernel: &dyn Kernel, function: &str) -> Option<(u64, u64)> {
-    let (mut lines, mut start) = (LineReader::new(kernel.open(PATH).ok()?), None);
+    let mut lines = LineReader::new(kernel.open(PATH).ok()?);
+    let mut start = None;
     while let Some(line) = lines.next_line() {
         match (code_symbol(line), start) {
             (Some((address, name)), None) if name == function => start = Some(address),

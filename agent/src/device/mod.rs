@@ -141,8 +141,9 @@ fn cpuinfo_field<'a>(cpuinfo: &'a str, cpu: u32, name: &str) -> Option<&'a str> 
     })
 }
 
-/// Groups CPUs that perform alike. DynamIQ puts unlike cores in one hardware cluster, and servers
-/// put like cores in many, so the `cpu-map` only places offline CPUs, which hide their identity.
+/// Groups the CPUs that perform alike. Hardware clusters do not show that: DynamIQ puts different
+/// cores in one cluster, and servers put identical cores in many. So the `cpu-map` is used only for
+/// offline CPUs, whose identity cannot be read.
 fn name_clusters(kernel: &dyn Kernel, cpus: &mut [Cpu]) -> Vec<(String, Vec<u32>)> {
     let hardware_cluster = |cpu: &Cpu| {
         let id = |file| kernel.number(&format!("{CPU_DIR}/cpu{}/topology/{file}", cpu.cpu));
@@ -153,7 +154,8 @@ fn name_clusters(kernel: &dyn Kernel, cpus: &mut [Cpu]) -> Vec<(String, Vec<u32>
         if cpus[i].online {
             continue;
         }
-        let (own, home) = (cpus[i].clone(), hardware_cluster(&cpus[i]));
+        let own = cpus[i].clone();
+        let home = hardware_cluster(&cpus[i]);
         let alike = |other: &&Cpu| match own.capacity {
             Some(_) => other.online && other.capacity == own.capacity,
             None => other.online && home.is_some() && hardware_cluster(other) == home,
@@ -162,7 +164,8 @@ fn name_clusters(kernel: &dyn Kernel, cpus: &mut [Cpu]) -> Vec<(String, Vec<u32>
             cpus[i] = Cpu { cpu: own.cpu, online: false, ..peer };
         }
     }
-    // Like x86 cores differ in their highest frequency, so it counts only on Arm.
+    // Identical x86 cores differ in their highest frequency, so the frequency is compared only on
+    // Arm.
     let is_arm = kernel.system().machine.starts_with('a');
     let strength = |cpu: &Cpu| {
         let khz = cpu.max_khz.filter(|_| is_arm);

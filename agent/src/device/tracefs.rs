@@ -2,7 +2,7 @@
 
 use crate::kernel::Kernel;
 
-/// tracefs, and its older place inside debugfs.
+/// The folder of events in tracefs, and its older location inside debugfs.
 pub const EVENTS: [&str; 2] = ["/sys/kernel/tracing/events", "/sys/kernel/debug/tracing/events"];
 
 /// The `config` of a tracepoint event.

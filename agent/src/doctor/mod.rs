@@ -1,4 +1,4 @@
-//! `doctor`: what the device can do, what stands in the way, and the command that mends it.
+//! `doctor`: what the device can do, what stands in the way, and the command that fixes it.
 
 mod trial;
 
@@ -45,11 +45,13 @@ impl Checks {
     }
 }
 
+/// Examines the device, and makes short trial recordings.
 pub fn run(kernel: &dyn Kernel) -> DoctorReport {
     let device = Device::discover(kernel);
     let mut checks = Checks::default();
-    // The trials run as a recording would.
-    let (mut settings, hardened) = (Journal::new(kernel), kernel.property(access::PERF_HARDEN));
+    // The trials run with the same settings as a recording would.
+    let mut settings = Journal::new(kernel);
+    let hardened = kernel.property(access::PERF_HARDEN);
     access::lift_perf_harden(kernel, &mut settings);
     check_access(kernel, hardened, &mut checks);
     let can_sample = checks.outcome("sampling", CheckStatus::Failed, trial::sample(kernel, -1));
@@ -119,7 +121,8 @@ fn describe(unit: &CpuTraceUnit) -> doctor::UnitReport {
 }
 
 fn check_access(kernel: &dyn Kernel, hardened: Option<String>, checks: &mut Checks) {
-    let (uid, level) = (kernel.system().uid, access::paranoid(kernel));
+    let uid = kernel.system().uid;
+    let level = access::paranoid(kernel);
     let user = if uid == 0 { "root".into() } else { format!("user {uid}, not root") };
     checks.warn_if("user", user, None);
 
@@ -176,7 +179,8 @@ fn check_trace(
     let found = topology.check(kernel).and_then(|()| topology.complete_by_trial(kernel, in_sysfs));
     let found = found.map(|()| {
         let driver = if in_sysfs { "no cs_etm PMU, so sysfs mode" } else { "the cs_etm PMU" };
-        let (units, sinks) = (topology.units.len(), topology.sinks.len());
+        let units = topology.units.len();
+        let sinks = topology.sinks.len();
         let routes = topology.routes_from.unwrap_or_default();
         format!("{driver}; trace units: {units}; sinks: {sinks}; routes from {routes}")
     });

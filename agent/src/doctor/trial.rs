@@ -18,7 +18,7 @@ use crate::{
 
 const USER_ONLY: u64 = flag::EXCLUDE_KERNEL | flag::EXCLUDE_HV;
 
-/// Opens and maps a sampling event: on a whole CPU, or with -1 on this thread.
+/// Opens and maps a sampling event on the whole of `cpu`, or on this thread if `cpu` is -1.
 pub fn sample(kernel: &dyn Kernel, cpu: i32) -> Result<String, Failure> {
     let attr = Attr {
         kind: kind::SOFTWARE,
@@ -47,7 +47,7 @@ pub fn count_cycles(kernel: &dyn Kernel) -> Result<String, Failure> {
     })
 }
 
-/// Traces a loop on `cpu`. Returns what came of it, and the sink's name.
+/// Traces a loop on `cpu`. Returns a description of the result, and the sink's name.
 pub fn trace(
     kernel: &dyn Kernel,
     device: &Device,
@@ -58,7 +58,8 @@ pub fn trace(
     let sinks = sink.iter().map(|&sink| sink.into()).collect();
     let options = TraceOptions { etm: true, sinks, ..TraceOptions::default() };
     let mut capture = TraceHardware::open(kernel, device, &target, &options)?;
-    let (assignment, driver) = (&capture.plan.assignments[0], &mut capture.driver);
+    let assignment = &capture.plan.assignments[0];
+    let driver = &mut capture.driver;
     let pinned = Pinned::to(&[cpu]);
     let started = driver.switch(cpu, true);
     for round in 0..2000 {
@@ -67,7 +68,8 @@ pub fn trace(
     let stopped = driver.switch(cpu, false).and_then(|()| driver.empty(assignment));
     let chunks = driver.collect().chunks;
 
-    let (sink, bytes) = (assignment.sink.name.clone(), chunks.iter().map(|chunk| chunk.len).sum());
+    let sink = assignment.sink.name.clone();
+    let bytes = chunks.iter().map(|chunk| chunk.len).sum();
     let mode = if capture.through_sysfs { ", in sysfs mode" } else { "" };
     let (why, remedy) = match (started.and(stopped), pinned) {
         (Ok(()), _) if bytes > 0 => {

@@ -6,16 +6,16 @@
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Attr {
     pub kind: u32,
-    /// Filled in when the event is opened.
+    /// The size of this struct, which is filled in when the event is opened.
     pub size: u32,
     pub config: u64,
-    /// A frequency if [`flag::FREQ`] is set.
+    /// The sampling period, or a frequency if [`flag::FREQ`] is set.
     pub sample_period: u64,
     pub sample_type: u64,
     pub read_format: u64,
     /// Bits from [`flag`].
     pub flags: u64,
-    /// Bytes if [`flag::WATERMARK`] is set.
+    /// The number of samples that wakes the reader, or of bytes if [`flag::WATERMARK`] is set.
     pub wakeup_events: u32,
     pub bp_type: u32,
     pub config1: u64,

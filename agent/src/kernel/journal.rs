@@ -57,7 +57,7 @@ impl<'k> Journal<'k> {
         restored
     }
 
-    /// Sets a sysfs or sysctl file, or an Android property if `setting` is no absolute path.
+    /// Sets a sysfs or sysctl file, or an Android property if `setting` is not an absolute path.
     pub fn set(&mut self, setting: &str, value: &str) -> io::Result<()> {
         let old = match setting.starts_with('/') {
             true => String::from_utf8_lossy(&self.kernel.read(setting)?).trim().into(),
@@ -66,13 +66,13 @@ impl<'k> Journal<'k> {
         if old == value { Ok(()) } else { self.set_with_undo(setting, value, &old) }
     }
 
-    /// For a file that does not read back as it is written: `undo` is written to restore it.
+    /// Sets a file that does not read back as it was written. Writing `undo` restores it.
     pub fn set_with_undo(&mut self, setting: &str, value: &str, undo: &str) -> io::Result<()> {
         self.remember(setting, undo)?;
         apply(self.kernel, setting, value)
     }
 
-    /// Has `undo` written to `setting` at the end, without changing it now.
+    /// Arranges for `undo` to be written to `setting` at the end, without changing it now.
     pub fn remember(&mut self, setting: &str, undo: &str) -> io::Result<()> {
         let file = match &mut self.file {
             Some((_, file)) => file,
@@ -90,7 +90,7 @@ impl<'k> Journal<'k> {
         Ok(())
     }
 
-    /// Puts everything back now, and returns the settings that refused.
+    /// Restores all settings now, and returns those that could not be restored.
     pub fn restore(&mut self) -> Vec<String> {
         let mut refused = Vec::new();
         while let Some((setting, value)) = self.undo.pop() {
@@ -114,7 +114,8 @@ impl Drop for Journal<'_> {
 
 fn create(kernel: &dyn Kernel) -> io::Result<(String, File)> {
     static COUNT: AtomicU32 = AtomicU32::new(0);
-    let (dir, count) = (kernel.state_dir()?, COUNT.fetch_add(1, Ordering::Relaxed));
+    let dir = kernel.state_dir()?;
+    let count = COUNT.fetch_add(1, Ordering::Relaxed);
     // Names sort by age, so that several journals are undone in the right order.
     let path = format!("{dir}/journal-{:020}-{}-{count}", kernel.now(), std::process::id());
     let mut file = OpenOptions::new().write(true).create_new(true).open(&path)?;
@@ -136,7 +137,7 @@ fn apply(kernel: &dyn Kernel, setting: &str, value: &str) -> io::Result<()> {
     if !setting.starts_with('/') {
         return kernel.run(&["/system/bin/setprop", setting, value]).map(drop);
     }
-    // Drivers let go of a closed event's settings a moment later.
+    // For a moment after an event is closed, its driver still reports the settings as busy.
     for _ in 0..50 {
         match kernel.write(setting, value) {
             Err(error) if error.raw_os_error() == Some(libc::EBUSY) => {

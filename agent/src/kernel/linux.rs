@@ -29,13 +29,14 @@ use super::{
 
 pub struct Linux {
     system: System,
-    /// The perf clock less `CLOCK_MONOTONIC_RAW`.
+    /// The perf clock minus `CLOCK_MONOTONIC_RAW`.
     clock_offset: OnceCell<u64>,
 }
 
 impl Linux {
-    /// Also raises the soft limits on open files and locked memory, which rings and per-thread
-    /// events soon reach. The measured command gets the old ones back.
+    /// Connects to the running kernel, and raises the soft limits on open files and locked memory,
+    /// because rings and per-thread events soon reach them. The measured command gets the old
+    /// limits.
     pub fn new() -> Self {
         let name = rustix::system::uname();
         let text = |field: &CStr| field.to_string_lossy().into_owned();
@@ -50,8 +51,9 @@ impl Linux {
         Self { system, clock_offset: OnceCell::new() }
     }
 
-    /// No system call reads the perf clock, so make the kernel stamp a record: a thread that sets
-    /// its name causes one. The offset errs late, by the time of one call.
+    /// No system call reads the perf clock. So this makes the kernel write a record with a
+    /// timestamp, by setting the thread's name. The result is too large by at most the duration of
+    /// one call.
     fn measure_clock_offset(&self) -> Option<u64> {
         let attr = Attr {
             kind: kind::SOFTWARE,
@@ -88,7 +90,8 @@ fn raw_clock() -> u64 {
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 
-/// Takes an exclusive lock without waiting. It ends with the process, however that ends.
+/// Takes an exclusive lock without waiting. The kernel releases it when the process ends, even if
+/// it is killed.
 pub(super) fn try_lock(file: &File) -> io::Result<()> {
     Ok(flock(file, FlockOperation::NonBlockingLockExclusive)?)
 }
@@ -234,7 +237,7 @@ impl LinuxEvent {
     /// # Safety
     /// `argument` must be what `request` expects.
     unsafe fn ioctl(&self, request: u32, argument: usize) -> io::Result<()> {
-        // SAFETY: the caller's promise.
+        // SAFETY: the caller promises that `argument` fits `request`.
         checked(unsafe { libc::ioctl(self.fd(), request as _, argument) }).map(drop)
     }
 }

@@ -1,8 +1,8 @@
-//! The seam between the agent and the kernel.
+//! The interface between the agent and the kernel.
 //!
-//! Everything that the agent learns from sysfs and procfs, and every perf system call, goes
-//! through [`Kernel`]. [`Linux`] is the running kernel; [`played::Played`] is a scripted one, for
-//! devices that tests cannot boot.
+//! Everything that the agent learns from sysfs and procfs, and every perf system call, goes through
+//! [`Kernel`]. [`Linux`] is the running kernel. For devices that tests cannot boot, the feature
+//! `played-kernel` adds a scripted one, which no program contains.
 
 pub mod abi;
 mod journal;
@@ -26,6 +26,7 @@ pub use linux::Linux;
 pub use ring::{AuxRing, FieldReader, RawRecord, RecordRing};
 pub(crate) use wait::wait;
 
+/// The files and system calls through which the agent observes a device.
 pub trait Kernel {
     fn system(&self) -> &System;
     /// Nanoseconds on the clock that stamps perf records.
@@ -159,8 +160,9 @@ impl dyn ReadableFile {
 pub struct FileStatus {
     pub inode: u64,
     pub size: u64,
-    /// The last change of the content, and of anything at all, in nanoseconds since 1970.
+    /// When the content last changed, in nanoseconds since 1970.
     pub modified: u64,
+    /// When the content or the metadata last changed, in nanoseconds since 1970.
     pub changed: u64,
     pub is_file: bool,
 }
@@ -175,12 +177,12 @@ pub enum EventControl {
 
 /// An open perf event. Dropping it closes it.
 pub trait PerfEvent {
-    /// For [`wait`]. Negative for a played event, which `poll` ignores.
+    /// Returns the descriptor to poll. It is negative for a played event, so `poll` ignores it.
     fn fd(&self) -> RawFd;
-    /// Acts on the event, or with `group` on all of its group; on inherited copies too.
+    /// Acts on the event and its inherited copies. With `group`, it acts on the whole group.
     fn control(&self, control: EventControl, group: bool) -> io::Result<()>;
     fn id(&self) -> io::Result<u64>;
-    /// `read(2)`; returns the number of words.
+    /// Reads the event's counts, and returns the number of words.
     fn read(&self, words: &mut [u64]) -> io::Result<usize>;
     fn set_filter(&self, filter: &str) -> io::Result<()>;
     /// Sends this event's records to the ring of `owner`.

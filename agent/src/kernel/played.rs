@@ -171,7 +171,8 @@ impl PlayedKernel {
 
     fn children(&self, resolved: &str) -> Vec<String> {
         let prefix = format!("{resolved}/");
-        let (files, links) = (self.state.files.borrow(), self.state.links.borrow());
+        let files = self.state.files.borrow();
+        let links = self.state.links.borrow();
         let child = |path: &String| Some(path.strip_prefix(&prefix)?.split('/').next()?.to_owned());
         let mut names: Vec<_> =
             files.range(prefix.clone()..).map_while(|(path, _)| child(path)).collect();

@@ -27,7 +27,8 @@ impl SharedMemory {
     /// Appends `len` bytes from `position` in the ring that fills the mapping from `base` on.
     fn copy(&self, base: usize, position: u64, len: usize, out: &mut Vec<u8>) {
         let size = self.0.len() - base;
-        let (start, len) = (position as usize & (size - 1), len.min(size));
+        let start = position as usize & (size - 1);
+        let len = len.min(size);
         let first = len.min(size - start);
         for (at, len) in [(start, first), (0, len - first)] {
             // SAFETY: the range is inside the mapping. The kernel leaves it alone until the tail
@@ -58,7 +59,7 @@ pub struct RawRecord<'a> {
     pub body: &'a [u8],
 }
 
-/// Reads a record's fields in order. Past the end it gives zeros.
+/// Reads a record's fields in order. Past the end of the record, it returns zeros.
 #[derive(Clone, Copy, Debug)]
 pub struct FieldReader<'a>(pub &'a [u8]);
 
@@ -125,7 +126,8 @@ impl RecordRing {
         let word = |offset| self.memory.word(offset).load(Ordering::Acquire);
         (0..100).find_map(|_| {
             let lock = word(page::LOCK) as u32;
-            let (capabilities, scale) = (word(page::CAPABILITIES), word(page::TIME_SCALE));
+            let capabilities = word(page::CAPABILITIES);
+            let scale = word(page::TIME_SCALE);
             let short = capabilities & page::CAP_USER_TIME_SHORT != 0;
             let clock = TraceClock {
                 time_zero: word(page::TIME_ZERO),

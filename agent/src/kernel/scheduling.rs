@@ -1,4 +1,4 @@
-//! Where and how soon threads run.
+//! Sets the CPU affinity and the priority of threads.
 #![allow(unsafe_code)]
 
 use std::io;

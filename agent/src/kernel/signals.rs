@@ -1,4 +1,4 @@
-//! Signals become a flag and a wake-up, so that the agent always leaves by its own clean-up.
+//! Turns signals into a flag and a wake-up, so that the agent always cleans up before it exits.
 #![allow(unsafe_code)]
 
 use std::{
@@ -54,7 +54,8 @@ pub fn stop_requested() -> bool {
     STOP.load(Relaxed) != 0
 }
 
-/// Readable after a signal, until [`acknowledge`]. Negative before [`install`].
+/// Returns a descriptor that is readable from a signal until [`acknowledge`] is called. It is
+/// negative before [`install`].
 pub fn fd() -> RawFd {
     WAKE.load(Relaxed)
 }
@@ -73,7 +74,7 @@ pub fn send_signal(to: i32, signal: Signal) {
     let _ = if to < 0 { kill_process_group(id, signal) } else { kill_process(id, signal) };
 }
 
-/// Such as `SIGSEGV`. Arm and x86 number their signals alike.
+/// Returns a signal's name, such as `SIGSEGV`. Arm and x86 use the same numbers.
 pub fn name(signal: c_int) -> String {
     const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \
         STKFLT CHLD CONT STOP TSTP TTIN TTOU URG XCPU XFSZ VTALRM PROF WINCH IO PWR SYS";

@@ -33,7 +33,7 @@ pub(crate) use sys::{exhausted, random, spawn, tell};
 
 use crate::kernel::process::OutputStream;
 
-/// What a job writes to, and hears from.
+/// The channel to which a job sends its output, and from which it learns that it should stop.
 pub struct Link {
     outbox: Arc<Outbox>,
     destination: LinkDestination,
@@ -51,12 +51,13 @@ impl Link {
         Ok(Self { outbox: Outbox::new()?, destination, stdout_is_reserved: false })
     }
 
-    /// For a job that is run by hand and writes no capture.
+    /// Creates a link for a job that runs without a host and writes no capture.
     pub fn to_terminal() -> Result<Self, Failure> {
         Self::new(LinkDestination::Terminal)
     }
 
-    /// For a recording that is run by hand. Nothing at `path` changes before [`begin`](Self::begin).
+    /// Creates a link for a recording without a host. Nothing at `path` changes before
+    /// [`begin`](Self::begin).
     pub fn to_file(path: &Path) -> Result<Self, Failure> {
         CaptureFile::check(path)?;
         Self::new(LinkDestination::File { path: path.into(), writer: None.into() })
@@ -108,8 +109,8 @@ impl Link {
         Ok(())
     }
 
-    /// Queues a record that must not be dropped, with at most `MAX_DATA` bytes of `data`. It leaves
-    /// within 200 ms. This waits only once a reserve beyond [`has_room`](Self::has_room) is full too.
+    /// Queues a record that must not be dropped, with at most `MAX_DATA` bytes of `data`. It is
+    /// written within 200 ms. The call waits only if the queue and its reserve are both full.
     pub fn send<R: Record>(&self, record: &R, data: &[u8]) {
         self.outbox.frame(R::KIND, &mut |framer, out| framer.push(record, data, out));
     }
@@ -144,7 +145,7 @@ impl Link {
         }
     }
 
-    /// Sends the host a part of the result. By hand, the caller prints it instead.
+    /// Sends a part of the result to the host. Without a host, the caller prints it instead.
     pub fn progress<T: Serialize + DeserializeOwned>(&self, progress: T) {
         if let LinkDestination::Host = self.destination {
             let mut frame = Vec::new();
@@ -153,7 +154,8 @@ impl Link {
         }
     }
 
-    /// To be polled for reading. When it wakes, call [`should_stop`](Self::should_stop).
+    /// Returns a descriptor to poll for reading. When it is readable, call
+    /// [`should_stop`](Self::should_stop).
     pub fn fd(&self) -> BorrowedFd<'_> {
         self.outbox.wakeup.as_fd()
     }

@@ -24,7 +24,7 @@ const BLOCK: usize = 64 << 10;
 const SPARE_BLOCKS: usize = 4;
 /// The longest that a frame waits for others.
 const LINGER: Duration = Duration::from_millis(200);
-/// A reader that takes nothing for this long is given up.
+/// The link counts as lost if its reader takes nothing for this long.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
 
 pub(super) struct Outbox {
@@ -63,7 +63,7 @@ impl OutboxState {
         fill(self, &mut block);
         self.queued += block.len() - before;
         if block.len() >= BLOCK && block.capacity() > block.len() * 3 / 2 {
-            // Much spare capacity would escape the limit.
+            // Unused capacity is not counted against the limit, so there must not be much of it.
             block.shrink_to_fit();
         }
         self.blocks.push_back(block);
@@ -181,7 +181,7 @@ impl Outbox {
             state.urgent &= !state.blocks.is_empty();
             drop(state);
             let Some(mut block) = block else { continue };
-            // In pieces, so that progress on a very slow link is seen.
+            // The block is written in pieces, so that progress is visible even on a very slow link.
             for piece in block.chunks(2 * BLOCK) {
                 if let Err(failure) = write(piece) {
                     return self.lose(failure);

@@ -18,7 +18,8 @@ use coretrail_protocol::control::{
 use super::{Link, LinkDestination, outbox::Outbox, sys};
 use crate::kernel::{self, signals};
 
-/// Reads into at least 64 KiB. It fails at the end of the stream, and after this much silence.
+/// Reads from the host into a buffer of at least 64 KiB. It fails at the end of the stream, or if
+/// nothing arrives within the given time.
 pub type Receiver = Box<dyn FnMut(&mut [u8], Duration) -> io::Result<usize> + Send>;
 /// Writes all that it is given.
 pub type Sender = Box<dyn FnMut(&[u8]) -> io::Result<()> + Send>;
@@ -56,7 +57,8 @@ impl HostSession {
         sys::spawn(move || {
             outbox.drain(true, &mut |bytes| to_host(bytes).map_err(|e| lost(&e)));
         })?;
-        let (outbox, inbox) = (session.link.outbox.clone(), session.inbox.clone());
+        let outbox = session.link.outbox.clone();
+        let inbox = session.inbox.clone();
         sys::spawn(move || outbox.lose(listen(from_host, &outbox, &inbox)))?;
         Ok(session)
     }
@@ -74,7 +76,7 @@ impl HostSession {
             }
             let request = self.inbox.lock().unwrap_or_else(PoisonError::into_inner).take();
             if request.is_some() {
-                // A stop may have come on the heels of the job.
+                // A request to stop may have arrived right after the job.
                 if self.link.should_stop() {
                     self.link.outbox.wakeup.raise();
                 }
@@ -111,8 +113,9 @@ fn lost(why: &dyn std::fmt::Display) -> Failure {
 
 /// The body of the reading thread. It returns why the link ended.
 fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<JobRequest>>) -> Failure {
-    let (mut splitter, mut greeted) = (FrameSplitter::default(), false);
-    // The host's first words may be held up by a login.
+    let mut splitter = FrameSplitter::default();
+    let mut greeted = false;
+    // A login may delay the host's first message.
     let mut patience = 4 * SILENCE_LIMIT;
     loop {
         match from_host(splitter.space(), patience) {

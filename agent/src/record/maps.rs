@@ -9,12 +9,13 @@ pub struct ExecMapping {
     pub start: u64,
     pub len: u64,
     pub file_offset: u64,
-    /// 0 if unknown.
+    /// The file's inode, or 0 if it is unknown.
     pub inode: u64,
     pub path: String,
 }
 
-/// Hands each executable mapping of `pid` to `each`. False if they cannot be read.
+/// Calls `each` with every executable mapping of `pid`. Returns false if the mappings cannot be
+/// read.
 pub fn mappings(kernel: &dyn Kernel, pid: u32, each: &mut dyn FnMut(ExecMapping)) -> bool {
     let Ok(file) = kernel.open(&format!("{}/maps", process_folder(kernel, pid))) else {
         return false;
@@ -31,7 +32,9 @@ fn parse(pid: u32, line: &str) -> Option<ExecMapping> {
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
     fields.next().filter(|permissions| permissions.contains('x'))?;
-    let (start, end, file_offset) = (hex(start)?, hex(end)?, hex(fields.next()?)?);
+    let start = hex(start)?;
+    let end = hex(end)?;
+    let file_offset = hex(fields.next()?)?;
     let inode = fields.nth(1)?.parse().ok()?;
     let path = Some(fields.next().unwrap_or("").trim_start()).filter(|path| !path.is_empty());
     let path = path.unwrap_or("//anon").into();

@@ -52,7 +52,8 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
         || Recording::open(kernel, &device, options, link, &mut settings),
         |recording| &recording.target,
     )?;
-    // Where it can, the agent keeps out of what it observes.
+    // If some CPUs are not observed, the agent runs on those, so that it does not disturb the
+    // others.
     let mut elsewhere = device.online();
     elsewhere.retain(|cpu| !recording.target.cpus.contains(cpu));
     let _aside = (!elsewhere.is_empty()).then(|| Pinned::to(&elsewhere));
@@ -100,8 +101,8 @@ impl<'a> Recording<'a> {
         if trace.traces_kernel() {
             access::show_kernel_addresses(kernel, settings);
         }
-        // First, as trace rings take what locked memory is left. But if both fail, the reason why
-        // there is no trace says more.
+        // The side-band is opened first, because the trace rings take all locked memory that is
+        // left. If both fail, the error about trace is more useful, so that one is returned.
         let sideband = SidebandRecorder::open(kernel, link, &target, options);
         let hardware =
             trace.etm.then(|| TraceHardware::open(kernel, device, &target, trace)).transpose()?;
@@ -160,8 +161,10 @@ impl<'a> Recording<'a> {
     }
 
     fn watch(&mut self) {
-        let (kernel, link) = (self.kernel, self.link);
-        let (mut next_tick, mut next_task_check) = (kernel.now() + self.tick, 0);
+        let kernel = self.kernel;
+        let link = self.link;
+        let mut next_tick = kernel.now() + self.tick;
+        let mut next_task_check = 0;
         let mut event_fds: Vec<RawFd> = self.tracer.iter().flat_map(Tracer::fds).collect();
         event_fds.extend(self.sampler.iter().flat_map(EventSampler::fds));
         event_fds.extend(self.trigger.iter().flat_map(TriggerProbe::fds));
@@ -206,7 +209,8 @@ impl<'a> Recording<'a> {
             now = kernel.now();
             let mut fds = event_fds.clone();
             next = next.min(self.sideband.add_fds(now, &mut fds));
-            // A ring whose first task has gone wakes no one, though others may still write to it.
+            // A ring whose first task has exited no longer wakes `poll`, although other tasks may
+            // still write to it.
             fds.retain(|fd| !hung_up.contains(fd));
             let event_count = fds.len();
             fds.push(link.fd().as_raw_fd());

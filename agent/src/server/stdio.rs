@@ -32,7 +32,8 @@ pub fn stdio(kernel: &dyn Kernel, socket: Option<&str>) -> Result<(), Failure> {
     }
     .map_err(link::exhausted)?;
     sys::widen_pipe(to_host.as_fd());
-    let (mut from_host, mut to_host) = (File::from(from_host), File::from(to_host));
+    let mut from_host = File::from(from_host);
+    let mut to_host = File::from(to_host);
     let receive = move |space: &mut [u8], patience| {
         if !sys::readable(from_host.as_fd(), patience) {
             return Err(io::ErrorKind::TimedOut.into());
@@ -48,7 +49,8 @@ pub fn stdio(kernel: &dyn Kernel, socket: Option<&str>) -> Result<(), Failure> {
     Ok(())
 }
 
-/// Any app can reach an abstract socket, so only those who have a shell anyway are let in.
+/// Accepts one connection from adbd. Any app can reach an abstract socket, so only users who
+/// already have a shell are accepted.
 fn accept_adbd(name: &str) -> io::Result<OwnedFd> {
     let listener = UnixListener::bind_addr(&SocketAddr::from_abstract_name(name)?)?;
     let is_android = std::path::Path::new("/system/bin/sh").exists();

@@ -41,7 +41,8 @@ pub fn reap() {
 pub fn peer_uid(socket: BorrowedFd<'_>) -> Option<u32> {
     // rustix cannot represent process ID 0, which the kernel reports for a peer in another PID namespace.
     let mut peer = libc::ucred { pid: 0, uid: 0, gid: 0 };
-    let (fd, mut len) = (socket.as_raw_fd(), size_of_val(&peer) as libc::socklen_t);
+    let fd = socket.as_raw_fd();
+    let mut len = size_of_val(&peer) as libc::socklen_t;
     // SAFETY: the pointer and the length describe `peer`.
     let result = unsafe {
         libc::getsockopt(fd, libc::SOL_SOCKET, libc::SO_PEERCRED, (&raw mut peer).cast(), &mut len)

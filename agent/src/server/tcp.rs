@@ -28,7 +28,7 @@ use crate::{
 };
 
 const HANDSHAKE_LIMIT: Duration = Duration::from_secs(5);
-/// With more strangers than this, the one that has waited longest is dropped.
+/// If more connections than this wait for their handshake, the oldest is dropped.
 const MAX_UNPROVEN: usize = 128;
 
 pub fn serve(
@@ -94,7 +94,8 @@ fn admit(
         {
             Ok(stream) => unproven.push_back(UnprovenConnection::new(stream)),
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-            // Out of descriptors, most likely: the listener stays readable.
+            // The agent has probably run out of descriptors. The listener stays readable, so free
+            // one.
             Err(_) if unproven.pop_front().is_some() => {}
             Err(_) => std::thread::sleep(Duration::from_millis(100)),
         }
@@ -153,7 +154,8 @@ impl UnprovenConnection {
         noise.read_message(&self.message, &mut []).ok()?;
         noise.write_message(&[], &mut self.message).ok()?;
         self.stream.write_all(&self.message).ok()?;
-        (self.keys, self.filled) = (Some(noise.into_stateless_transport_mode().ok()?), 0);
+        self.keys = Some(noise.into_stateless_transport_mode().ok()?);
+        self.filled = 0;
         Some(false)
     }
 }
@@ -163,7 +165,9 @@ fn start_session(stream: TcpStream, keys: StatelessTransportState) -> Result<Hos
     let _ = stream.set_nodelay(true);
     let shared = Arc::new((stream, keys));
 
-    let (link, mut nonce, mut sealed) = (shared.clone(), secure::FIRST_HOST_NONCE, Vec::new());
+    let link = shared.clone();
+    let mut nonce = secure::FIRST_HOST_NONCE;
+    let mut sealed = Vec::new();
     let receive = move |space: &mut [u8], patience| {
         link.0.set_read_timeout(Some(patience))?;
         let mut len = [0; 2];
@@ -173,7 +177,9 @@ fn start_session(stream: TcpStream, keys: StatelessTransportState) -> Result<Hos
         nonce += 1;
         link.1.read_message(nonce - 1, &sealed, space).or(Err(io::ErrorKind::InvalidData.into()))
     };
-    let (link, mut nonce, mut sealed) = (shared, 0, Vec::new());
+    let link = shared;
+    let mut nonce = 0;
+    let mut sealed = Vec::new();
     let send = move |bytes: &[u8]| {
         sealed.clear();
         for piece in bytes.chunks(secure::MAX_PLAIN) {

@@ -18,7 +18,7 @@ use crate::{
 pub struct Hotplug {
     /// CPUs that should be covered, and that have no working event.
     unwatched: Vec<u32>,
-    /// Those of them that were online meanwhile.
+    /// The unwatched CPUs that were online during the recording.
     missed: Vec<u32>,
     /// CPUs whose CPU-wide events still work.
     watched: Vec<u32>,
@@ -31,7 +31,7 @@ fn add(cpus: &mut Vec<u32>, cpu: u32) {
     }
 }
 
-/// Whether a CPU-wide event still counts time, which it stops for good when its CPU goes offline.
+/// Whether a CPU-wide event still counts time. It stops permanently when its CPU goes offline.
 fn is_attached(event: &dyn PerfEvent) -> bool {
     let enabled = || {
         let mut words = [0; 3];

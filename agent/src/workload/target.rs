@@ -21,6 +21,7 @@ use crate::{
     },
 };
 
+/// The kind of thing that is observed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TargetScope {
     Command,
@@ -30,12 +31,14 @@ pub enum TargetScope {
     Cpus,
 }
 
+/// A thread, and the process that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Task {
     pub pid: u32,
     pub tid: u32,
 }
 
+/// The tasks and CPUs on which events are opened.
 pub struct ObservedTarget {
     pub scope: TargetScope,
     /// The online CPUs to observe. For tasks that is all of them, as a task can move itself.
@@ -44,15 +47,16 @@ pub struct ObservedTarget {
     pub tasks: Vec<Task>,
     /// Where `--pin` put the command.
     pub pinned: Option<Vec<u32>>,
-    /// For people: `the command`, `process 42`, `CPUs 0-3`.
+    /// A description for display, such as `the command`, `process 42` or `CPUs 0-3`.
     pub description: String,
-    /// Held until [`start`](Self::start).
+    /// The command, which waits before `exec` until [`start`](Self::start) is called.
     pub workload: Option<ChildProcess>,
     duration: Option<Duration>,
     started: Option<Instant>,
 }
 
 impl ObservedTarget {
+    /// Finds the tasks and CPUs that `options` name, and forks the command if there is one.
     pub fn resolve(
         kernel: &dyn Kernel,
         device: &Device,
@@ -121,7 +125,8 @@ impl ObservedTarget {
         attr: &Attr,
         cpu: u32,
     ) -> Result<Vec<Box<dyn PerfEvent>>, (i32, io::Error)> {
-        let (mut events, pids) = (Vec::new(), self.event_pids());
+        let mut events = Vec::new();
+        let pids = self.event_pids();
         for &pid in &pids {
             match kernel.open_event(attr, pid, cpu as i32, None) {
                 Ok(event) => events.push(event),
@@ -237,7 +242,8 @@ impl ObservedTarget {
             }
     }
 
-    /// After [`finish`](Self::finish): whether the measured command left work unfinished.
+    /// Returns a finding if a child of the command was still running at its end. Call it after
+    /// [`finish`](Self::finish).
     pub fn outlived(&self) -> Option<Finding> {
         self.workload
             .as_ref()

@@ -6,7 +6,8 @@ pub fn parse_cpu_list(text: &str) -> Option<Vec<u32>> {
     let mut listed = [false; MOST_CPUS as usize];
     for part in text.trim().split(',') {
         let (first, last) = part.split_once('-').unwrap_or((part, part));
-        let (first, last) = (first.parse::<u32>().ok()?, last.parse::<u32>().ok()?);
+        let first = first.parse::<u32>().ok()?;
+        let last = last.parse::<u32>().ok()?;
         if first > last || last >= MOST_CPUS {
             return None;
         }
@@ -24,7 +25,7 @@ pub fn cpu_list(cpus: &[u32]) -> String {
     runs.collect::<Vec<_>>().join(",")
 }
 
-/// `CPU 3`, or `CPUs 0-3`.
+/// Formats sorted CPU numbers as `CPU 3` or `CPUs 0-3`.
 pub fn named_cpus(cpus: &[u32]) -> String {
     format!("CPU{} {}", if cpus.len() == 1 { "" } else { "s" }, cpu_list(cpus))
 }

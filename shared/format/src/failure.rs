@@ -22,12 +22,15 @@ pub enum FailureKind {
 /// An error for a person: its cause, and its remedy.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Failure {
+    /// What went wrong.
     pub cause: String,
+    /// What the user can do about it.
     pub remedy: String,
     pub kind: FailureKind,
 }
 
 impl Failure {
+    /// Creates the failure of a valid request.
     pub fn new(cause: impl Into<String>, remedy: impl Into<String>) -> Self {
         Self { cause: cause.into(), remedy: remedy.into(), kind: FailureKind::Failed }
     }
@@ -60,7 +63,7 @@ impl Failure {
     }
 }
 
-/// Two lines, safe to print on a terminal.
+/// Prints two lines that are safe for a terminal.
 impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}\n  fix: {}", Plain(&self.cause), Plain(&self.remedy))

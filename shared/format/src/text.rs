@@ -1,4 +1,4 @@
-//! Numbers for people, and foreign text that must stay text.
+//! Formats numbers for display, and makes text from a device or a file safe to show.
 
 use std::{
     borrow::Cow,
@@ -10,7 +10,7 @@ fn is_active(c: char) -> bool {
     c.is_control() || matches!(c, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
 }
 
-/// `text` with control characters spelled out, so that it is one inert line.
+/// Returns `text` with its control characters escaped, so that it is one harmless line.
 pub fn plain(text: &str) -> Cow<'_, str> {
     if !text.contains(is_active) {
         return text.into();
@@ -31,7 +31,8 @@ impl fmt::Display for Plain<'_> {
     }
 }
 
-/// `text` as a CSV cell that no spreadsheet takes for a formula. Quoting is left to the writer.
+/// Returns `text` as a CSV cell that no spreadsheet treats as a formula. The caller adds the
+/// quotes.
 pub fn inert_cell(text: &str) -> Cow<'_, str> {
     let text = plain(text);
     if text.trim_start().starts_with(['=', '+', '-', '@']) {
@@ -74,7 +75,7 @@ impl fmt::Display for Size {
     }
 }
 
-/// `1 gap`, `2 gaps`.
+/// Formats a count with its noun, as in `1 gap` or `2 gaps`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", Count(count), if count == 1 { "" } else { "s" })
 }

@@ -35,7 +35,8 @@ impl<'k> EventCatalog<'k> {
     /// Resolves the values of every `-e`.
     pub fn resolve(&self, lists: &[String]) -> Result<Vec<SelectedEvent>, Failure> {
         let all = syntax::parse(lists)?;
-        let (mut events, mut extra_groups) = (Vec::new(), 0);
+        let mut events = Vec::new();
+        let mut extra_groups = 0;
         for written in &all {
             let alone = all.iter().filter(|other| other.group == written.group).count() == 1;
             let mut bodies = vec![written.body.to_owned()];
@@ -44,7 +45,8 @@ impl<'k> EventCatalog<'k> {
             }
             for (nth, body) in bodies.into_iter().enumerate() {
                 extra_groups += u32::from(alone && nth > 0);
-                let (group, modifiers) = (written.group + extra_groups, written.modifiers.clone());
+                let group = written.group + extra_groups;
+                let modifiers = written.modifiers.clone();
                 let mut event =
                     SelectedEvent { body, modifiers, group, ..SelectedEvent::default() };
                 self.encode(written, &mut event)?;
@@ -77,7 +79,8 @@ impl<'k> EventCatalog<'k> {
         Ok(())
     }
 
-    /// False if nothing has this name. A known event that the device lacks gets no encoding.
+    /// Encodes the event `name`, and returns false if the name is unknown. A known event that the
+    /// device lacks gets no encoding.
     fn by_name(&self, name: &str, event: &mut SelectedEvent) -> Result<bool, Failure> {
         let cores = || self.pmus.iter().filter(|pmu| pmu.core);
         if let Some(generic) = self.generic.iter().find(|generic| generic.answers_to(name)) {
@@ -112,7 +115,8 @@ impl<'k> EventCatalog<'k> {
             }
             [] => vec![anywhere("cpu", generic.kind, generic.config)],
             [pmu] => vec![on(pmu, generic.kind, generic.config)],
-            // A generic event binds to the first PMU alone, so name each.
+            // The kernel would bind a generic event to the first PMU only, so each PMU gets its own
+            // encoding.
             _ => cores.iter().filter_map(|pmu| self.generic_on(pmu, generic)).collect(),
         }
     }
@@ -128,7 +132,8 @@ impl<'k> EventCatalog<'k> {
         Some(EventEncoding { unannounced: pmu.events.is_empty(), ..on(pmu, pmu.kind, code) })
     }
 
-    /// Encodes the PMU's own event `name`, or else Arm's. False if it is neither.
+    /// Encodes the PMU's own event `name`, or else Arm's event of that name. Returns false if there
+    /// is neither.
     fn apply_name(
         &self,
         pmu: &Pmu,
@@ -139,12 +144,13 @@ impl<'k> EventCatalog<'k> {
         let Some(name) = pmu.event(name) else {
             let architectural = self.arm.iter().find(|arm| pmu.arm && arm.answers_to(name));
             let Some(architectural) = architectural else { return Ok(false) };
-            (encoding.attr.config, encoding.unannounced) = (architectural.config, true);
+            encoding.attr.config = architectural.config;
+            encoding.unannounced = true;
             return Ok(true);
         };
         let file = |suffix| pmu.event_file(self.kernel, &format!("{name}{suffix}"));
         for (term, value) in file("").unwrap_or_default().split(',').map(split_term) {
-            // `term=?` is for the user to give.
+            // A term that is listed as `term=?` is one that the user must give.
             pmu.set_term(self.kernel, &mut encoding.attr, term, value.unwrap_or(0))?;
         }
         event.unit = file(".unit").unwrap_or_default();
@@ -163,7 +169,7 @@ impl<'k> EventCatalog<'k> {
             return Ok(());
         }
         let (term, Some(value)) = split_term(text) else {
-            let cause = format!("the value in `{text}` of `{}` is no number", event.body);
+            let cause = format!("the value in `{text}` of `{}` is not a number", event.body);
             return Err(Failure::usage(cause, "write it in decimal, or in hexadecimal after 0x"));
         };
         if matches!(term, "period" | "freq") {
@@ -182,11 +188,14 @@ impl<'k> EventCatalog<'k> {
             let mut taken = pmu.set_term(self.kernel, &mut encoding.attr, term, value)?
                 || self.apply_name(pmu, text, &mut encoding, event)?;
             if let (false, Some(code)) = (taken, syntax::raw_code(text)) {
-                (encoding.attr.config, taken) = (code, true);
+                encoding.attr.config = code;
+                taken = true;
             }
             if let Some(own) = generic.filter(|_| !taken).and_then(|g| self.generic_on(pmu, g)) {
-                (encoding.attr.kind, encoding.attr.config) = (own.attr.kind, own.attr.config);
-                (encoding.unannounced, taken) = (own.unannounced, true);
+                encoding.attr.kind = own.attr.kind;
+                encoding.attr.config = own.attr.config;
+                encoding.unannounced = own.unannounced;
+                taken = true;
             }
             event.encodings.push(encoding);
             if taken {
@@ -260,7 +269,8 @@ impl<'k> EventCatalog<'k> {
     }
 }
 
-/// Also the answer to libpfm's `EVENT:UMASK`, which looks like a tracepoint.
+/// The failure for a tracepoint without tracefs. It also covers libpfm's `EVENT:UMASK`, which looks
+/// like a tracepoint.
 fn no_tracefs(name: &str) -> Failure {
     Failure::new(
         format!("cannot look up the tracepoint `{name}`: tracefs is not mounted, or not readable"),

@@ -1,4 +1,4 @@
-//! From what the user wrote to what the kernel takes.
+//! Turns the event names that the user wrote into attributes for the kernel.
 
 mod catalog;
 pub mod names;
@@ -18,15 +18,15 @@ use crate::kernel::{
 /// One event of the command line.
 #[derive(Clone, Debug, Default)]
 pub struct SelectedEvent {
-    /// As it was written, without modifiers.
+    /// The event as the user wrote it, without modifiers.
     body: String,
     modifiers: String,
-    /// Given by `name=`.
+    /// The name that the term `name=` gave it.
     label: Option<String>,
     pub group: u32,
     pub unit: String,
     pub scale: Option<f64>,
-    /// One for each PMU that has the event; none if the device lacks it.
+    /// There is one encoding for each PMU that has the event, and none if the device lacks it.
     pub encodings: Vec<EventEncoding>,
     /// The error with which the kernel turned an encoding down.
     pub refusal: Option<i32>,
@@ -45,7 +45,8 @@ pub struct EventEncoding {
     pub cpus: Option<Vec<u32>>,
     /// The PMU lies outside the cores, and knows nothing of tasks.
     pub uncore: bool,
-    /// One of Arm's codes that the core does not announce. If it lacks the event, it counts 0.
+    /// This is one of Arm's codes, and the core does not announce it. A core that lacks the event
+    /// counts 0.
     pub unannounced: bool,
 }
 
@@ -93,7 +94,8 @@ impl SelectedEvent {
         name.eq_ignore_ascii_case("cycles") || name.eq_ignore_ascii_case("cpu-cycles")
     }
 
-    /// `cpu-clock`, in this event's place and at its privilege levels.
+    /// Returns `cpu-clock` as a replacement for this event, with the same group and privilege
+    /// levels.
     pub fn as_clock(&self) -> Self {
         let mut clock = Self {
             body: "cpu-clock".into(),
@@ -107,7 +109,7 @@ impl SelectedEvent {
         clock
     }
 
-    /// Why the event has no encoding left.
+    /// Returns the event's name, and the kernel's error if that explains why it has no encoding.
     pub fn absence(&self) -> String {
         match self.refusal {
             None | Some(libc::ENOENT) => self.name(),
@@ -125,7 +127,7 @@ impl EventEncoding {
         self.attr.kind == kind::SOFTWARE && self.attr.config <= software::TASK_CLOCK
     }
 
-    /// Whether it takes a counter, of which there are few.
+    /// Whether the event needs one of the few hardware counters.
     pub fn is_hardware(&self) -> bool {
         !matches!(self.attr.kind, kind::SOFTWARE | kind::TRACEPOINT)
     }

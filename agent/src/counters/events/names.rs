@@ -4,7 +4,8 @@
 
 use crate::kernel::abi::kind::{HARDWARE, HW_CACHE, RAW, SOFTWARE};
 
-// A word is a name and its aliases, with the code after that of the word before. `@` sets the code.
+// Each word is a name with its alias. Its code is one more than that of the word before it, unless
+// a word `@HEX` sets the code.
 const HARDWARE_EVENTS: &str = "cycles|cpu-cycles instructions cache-references cache-misses \
     branches|branch-instructions branch-misses bus-cycles \
     stalled-cycles-frontend|idle-cycles-frontend stalled-cycles-backend|idle-cycles-backend \
@@ -42,7 +43,8 @@ const ARM_EVENTS: &str = "sw_incr l1i_cache_refill l1i_tlb_refill l1d_cache_refi
     @4000 sample_pop sample_feed sample_filtrate sample_collision cnt_cycles stall_backend_mem \
     l1i_cache_lmiss @4009 l2d_cache_lmiss_rd l2i_cache_lmiss l3d_cache_lmiss_rd";
 
-/// What Arm's PMU driver counts for each generic event. Of two, the first that the core has.
+/// What Arm's PMU driver counts for each generic event. If two events are listed, it uses the first
+/// that the core has.
 const ARM_EQUIVALENTS: &str = "cycles=cpu_cycles instructions=inst_retired \
     cache-references=l1d_cache cache-misses=l1d_cache_refill branches=br_retired|pc_write_retired \
     branch-misses=br_mis_pred bus-cycles=bus_cycles stalled-cycles-frontend=stall_frontend \
@@ -56,7 +58,7 @@ const ARM_EQUIVALENTS: &str = "cycles=cpu_cycles instructions=inst_retired \
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NamedEvent {
     pub name: String,
-    /// Another name, or nothing.
+    /// A second name for the event. It is empty if there is none.
     pub alias: &'static str,
     pub kind: u32,
     pub config: u64,
@@ -88,7 +90,8 @@ pub fn generic() -> Vec<NamedEvent> {
     for (cache, id) in "L1-dcache L1-icache LLC dTLB iTLB branch node".split(' ').zip(0..) {
         let accesses = "loads stores prefetches load-misses store-misses prefetch-misses";
         for (access, n) in accesses.split(' ').zip(0..) {
-            let (name, config) = (format!("{cache}-{access}"), id | (n % 3) << 8 | (n / 3) << 16);
+            let name = format!("{cache}-{access}");
+            let config = id | (n % 3) << 8 | (n / 3) << 16;
             events.push(NamedEvent { name, alias: "", kind: HW_CACHE, config });
         }
     }
@@ -121,11 +124,13 @@ pub fn closest<'a>(typo: &str, candidates: &'a [String]) -> Option<&'a str> {
     best.1
 }
 
-/// Insertions, deletions, changes and swaps that turn `a` into `b`, whatever the case and dashes.
+/// Counts the insertions, deletions, changes and swaps that turn `a` into `b`. It ignores case, and
+/// treats `_` as `-`.
 fn edits(a: &[u8], b: &[u8]) -> usize {
     let fold = |byte: u8| if byte == b'_' { b'-' } else { byte.to_ascii_lowercase() };
     let same = |i: usize, j: usize| fold(a[i - 1]) == fold(b[j - 1]);
-    let (mut before, mut above) = (Vec::new(), (0..=b.len()).collect::<Vec<_>>());
+    let mut before = Vec::new();
+    let mut above = (0..=b.len()).collect::<Vec<_>>();
     for i in 1..=a.len() {
         let mut row = vec![i];
         for j in 1..=b.len() {
@@ -155,7 +160,8 @@ mod tests {
         assert_eq!(code(&generic(), "cs"), (SOFTWARE, 3));
         assert_eq!(code(&generic(), "dummy"), (SOFTWARE, 9));
         assert_eq!(code(&generic(), "dtlb-store-misses"), (HW_CACHE, 0x10103));
-        // The last of each run, which any slip before it would move.
+        // These are the last events of each run of codes, so any mistake before them would change
+        // their code.
         for (name, expected) in [
             ("unaligned_ldst_retired", 0x0f),
             ("BUS_CYCLES", 0x1d),

@@ -1,4 +1,5 @@
-//! Opens events on a target: first each alone, so that an error names the right one, then in groups.
+//! Opens events on a target. Each event is first opened alone, so that an error names the right
+//! one, and then in its group.
 
 use std::io;
 
@@ -43,7 +44,8 @@ pub struct EventOpener<'a> {
 impl EventOpener<'_> {
     /// Tries each encoding of `event`, adapts it to the kernel and drops it if nothing helps.
     pub fn probe(&self, event: &mut SelectedEvent, compat: &mut Compat) -> Result<(), Failure> {
-        let (mut at, mut denial) = (0, None);
+        let mut at = 0;
+        let mut denial = None;
         while let Some(encoding) = event.encodings.get_mut(at) {
             if encoding.uncore && self.target.scope != TargetScope::Cpus {
                 let cause = format!("{} counts for whole CPUs, not for a task", event.name());
@@ -53,13 +55,15 @@ impl EventOpener<'_> {
                 at += 1;
                 continue;
             };
-            let (attr, code) = (encoding.attr, error.raw_os_error().unwrap_or(0));
+            let attr = encoding.attr;
+            let code = error.raw_os_error().unwrap_or(0);
             let failure = access::open_failure(self.kernel, &event.name(), &attr, pid, &error);
             match code {
                 libc::EACCES | libc::EPERM if event.at_any_level() => {
                     event.modifiers.push('u');
                     event.apply_modifiers();
-                    (event.demoted, denial) = (true, Some(failure));
+                    event.demoted = true;
+                    denial = Some(failure);
                 }
                 libc::EACCES | libc::EPERM if pid == -1 => return Err(denial.unwrap_or(failure)),
                 libc::ENOENT | libc::ENODEV | libc::ENXIO | libc::EINVAL | libc::EOPNOTSUPP => {
@@ -85,7 +89,7 @@ impl EventOpener<'_> {
             return Ok(());
         };
         let cpu = if self.per_cpu { cpu as i32 } else { -1 };
-        // Recent kernels take a call chain without this flag for a look at the kernel.
+        // Without this flag, recent kernels treat a call chain as a request to observe the kernel.
         let attr = &mut encoding.attr;
         let walks = attr.sample_type & sample::CALLCHAIN != 0;
         attr.set(flag::EXCLUDE_CALLCHAIN_KERNEL, walks && attr.has(flag::EXCLUDE_KERNEL));
@@ -101,7 +105,7 @@ impl EventOpener<'_> {
         outcome
     }
 
-    /// Opens `members` as one group, leader first. Empty if the thread has exited.
+    /// Opens `members` as one group, leader first. The result is empty if the thread has exited.
     pub fn group(
         &self,
         members: &[Member<'_>],
@@ -134,7 +138,7 @@ impl EventOpener<'_> {
         Ok(opened)
     }
 
-    /// For `-v`: a line for each encoding.
+    /// Adds a line for each encoding, for `-v`.
     pub fn describe(&self, event: &SelectedEvent, lines: &mut Vec<String>) {
         if event.encodings.is_empty() {
             lines.push(format!("{}: not supported", event.absence()));
@@ -165,7 +169,8 @@ impl EventOpener<'_> {
 /// Explains why `members[nth]`, which opened alone, cannot join those before it.
 fn misfit(members: &[Member<'_>], nth: usize) -> Failure {
     let names: Vec<_> = members.iter().map(|member| member.event.name()).collect();
-    let (name, pmu) = (&names[nth], &members[nth].encoding.pmu);
+    let name = &names[nth];
+    let pmu = &members[nth].encoding.pmu;
     let group = format!("the group {{{}}}", names.join(","));
     let hardware = || members[..nth].iter().map(|m| m.encoding).filter(|e| e.is_hardware());
     let cause = match hardware().find(|other| other.pmu != *pmu) {

@@ -77,7 +77,7 @@ impl Pmu {
         kernel.list(&format!("{ROOT}/{}/format", self.name))
     }
 
-    /// Spreads `value` over the bits of `term`. False if the PMU has no such term.
+    /// Stores `value` in the bits of `term`. Returns false if the PMU has no such term.
     pub fn set_term(
         &self,
         kernel: &dyn Kernel,
@@ -89,7 +89,7 @@ impl Pmu {
             *word = value;
             return Ok(true);
         }
-        // Such as `config:0-7,32-35`.
+        // The file holds a text such as `config:0-7,32-35`.
         let format =
             kernel.text(&format!("{ROOT}/{}/format/{term}", self.name)).unwrap_or_default();
         let field = format.split_once(':').and_then(|(word, bits)| {
@@ -111,7 +111,7 @@ impl Pmu {
     }
 }
 
-/// Splits `term=value`. A bare term means 1; a value that is no number gives `None`.
+/// Splits `term=value`. A bare term means 1, and a value that is not a number gives `None`.
 pub fn split_term(text: &str) -> (&str, Option<u64>) {
     match text.trim().split_once('=') {
         Some((term, value)) => (term, parse_number(value)),

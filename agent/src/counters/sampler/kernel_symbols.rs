@@ -1,5 +1,5 @@
-//! Sends the lines of `/proc/kallsyms` that samples fall in, and no others: all of them would
-//! outweigh a million samples.
+//! Sends only those lines of `/proc/kallsyms` that samples fall in. The whole file would be larger
+//! than a million samples.
 
 use std::fmt::Write;
 
@@ -24,7 +24,7 @@ struct KernelSymbol {
 
 #[derive(Default)]
 pub struct KernelSymbols {
-    /// By address.
+    /// The symbols, sorted by address.
     symbols: Vec<KernelSymbol>,
     text: String,
     /// Indices of the symbols that are wanted, and not yet sent.
@@ -38,10 +38,11 @@ impl KernelSymbols {
         access::show_kernel_addresses(kernel, &mut journal);
         let mut table = Self::default();
         let Ok(source) = kernel.open(kallsyms::PATH) else { return table };
-        let (mut lines, mut hidden) = (LineReader::new(source), 0);
+        let mut lines = LineReader::new(source);
+        let mut hidden = 0;
         while let Some(line) = lines.next_line() {
             let Some((address, rest)) = line.split_once(' ') else { continue };
-            // Padding before each function, on x86-64.
+            // On x86-64, a `__pfx_` symbol marks the padding before each function.
             let is_code = rest.starts_with(['t', 'T', 'w', 'W']) && !rest.contains(" __pfx_");
             match u64::from_str_radix(address, 16) {
                 Ok(0) if is_code && hidden > 100 => break,
@@ -69,8 +70,9 @@ impl KernelSymbols {
             let Some(start) = self.symbols[..after].last().map(|symbol| symbol.start) else {
                 continue;
             };
-            // Its aliases too, for the host to choose from, and the next symbol, which ends it.
-            // All names of an address are sent together, so that they arrive in order.
+            // The host also needs the symbol's aliases, to choose from, and the next symbol, to
+            // know where this one ends. All names of an address are sent together, so that they
+            // arrive in order.
             let next = self.symbols.get(after).map_or(start, |symbol| symbol.start);
             let end = self.symbols.partition_point(|symbol| symbol.start <= next);
             for index in (0..end).rev() {

@@ -1,4 +1,5 @@
-//! Sampling: a ring for each event and CPU, drained into compact batches.
+//! Samples events. Each event has a ring on each CPU, and the rings are drained into compact
+//! batches.
 
 mod kernel_symbols;
 mod plan;
@@ -47,7 +48,7 @@ pub struct EventSampler<'k> {
     kernel: &'k dyn Kernel,
     feeds: Vec<SampleRing>,
     events: Vec<SampledEvent>,
-    /// By event: the losses that records have announced so far.
+    /// For each event, the number of lost samples that records have announced so far.
     announced: Vec<u64>,
     batch: PendingSamples,
     parser: SampleParser,
@@ -81,7 +82,7 @@ impl<'k> EventSampler<'k> {
                 losses: (0..count as u32).map(loss).collect(),
             },
             parser: SampleParser::new(kernel),
-            // Reading them takes a while, which must not fall into the recording.
+            // Reading the symbols takes a while, so it is done before the recording starts.
             symbols: samples_kernel.then(|| KernelSymbols::load(kernel)),
             enables_on_exec: target.enables_on_exec(),
             description: plan.description,
@@ -123,7 +124,8 @@ impl<'k> EventSampler<'k> {
             ring.drain(&mut |raw| match raw.kind {
                 kind::SAMPLE => {
                     let mut sample = parser.sample(attr, raw);
-                    (sample.event, sample.cpu) = (event as u32, *cpu);
+                    sample.event = event as u32;
+                    sample.cpu = *cpu;
                     symbols.iter_mut().for_each(|symbols| symbols.note(sample.kernel));
                     batch.encoder.push(&sample);
                     batch.held[event] += 1;
@@ -186,9 +188,11 @@ impl<'k> EventSampler<'k> {
 }
 
 impl PendingSamples {
-    /// Unless this is the `last`, a slow link costs the batch and never holds up the rings.
+    /// Sends the batch. If the link is behind, the batch is dropped so that the rings do not wait,
+    /// unless it is the `last` one.
     fn send(&mut self, link: &Link, last: bool) {
-        let (count, data) = (self.encoder.count(), self.encoder.data());
+        let count = self.encoder.count();
+        let data = self.encoder.data();
         let fits = last || link.has_room(data.len());
         if fits && count > 0 {
             link.send(&Samples { count }, data);
@@ -207,7 +211,8 @@ impl PendingSamples {
 }
 
 fn open_feeds(opener: &EventOpener<'_>, plan: &SamplingPlan) -> Result<Vec<SampleRing>, Failure> {
-    let (kernel, mut feeds) = (opener.kernel, Vec::<SampleRing>::new());
+    let kernel = opener.kernel;
+    let mut feeds = Vec::<SampleRing>::new();
     for &cpu in &opener.target.cpus {
         let first = feeds.len();
         for pid in opener.target.event_pids() {
@@ -215,7 +220,8 @@ fn open_feeds(opener: &EventOpener<'_>, plan: &SamplingPlan) -> Result<Vec<Sampl
                 let members = members(&plan.events, group, cpu);
                 for (member, opened) in members.iter().zip(opener.group(&members, pid, cpu as i32)?)
                 {
-                    let (event, attr) = (member.position, member.encoding.attr);
+                    let event = member.position;
+                    let attr = member.encoding.attr;
                     let Some(feed) = feeds[first..].iter_mut().find(|feed| feed.event == event)
                     else {
                         let ring = map(kernel, &*opened, plan.ring_size)?;

@@ -50,7 +50,8 @@ impl SamplingPlan {
                     "this device cannot sample {}, so cpu-clock was sampled: periods are nanoseconds",
                     event.absence()
                 );
-                let fix = "none is needed to see where time goes; say -e cpu-clock to choose it";
+                let fix =
+                    "cpu-clock shows where time goes just as well; give -e cpu-clock to choose it";
                 plan.findings.push(Finding::new(FindingCode::EventFallback, message, fix));
                 event = event.as_clock();
                 plan.prepare(opener, options, &mut event)?;
@@ -88,7 +89,8 @@ impl SamplingPlan {
             match (method, UserRegisters::of(opener.kernel)) {
                 (CallGraph::Dwarf(bytes), Some(registers)) => {
                     attr.sample_type |= sample::REGS_USER | sample::STACK_USER;
-                    (attr.sample_regs_user, attr.sample_stack_user) = (registers.mask(), bytes);
+                    attr.sample_regs_user = registers.mask();
+                    attr.sample_stack_user = bytes;
                     attr.set(flag::EXCLUDE_CALLCHAIN_USER, true);
                 }
                 // A leaf that has no frame record keeps its caller in the link register.
@@ -108,7 +110,8 @@ impl SamplingPlan {
         options: &SamplingOptions,
         encoding: &mut EventEncoding,
     ) {
-        let (is_clock, attr) = (encoding.is_clock(), &mut encoding.attr);
+        let is_clock = encoding.is_clock();
+        let attr = &mut encoding.attr;
         let mut chosen = true;
         if attr.sample_period == 0 {
             let every = (attr.kind == kind::TRACEPOINT && options.frequency.is_none()).then_some(1);
@@ -127,8 +130,9 @@ impl SamplingPlan {
             attr.sample_period = asked.max(if is_clock { SHORTEST_CLOCK_PERIOD } else { 1 });
             ("period", "a clock's period is in nanoseconds; ask for 10000 or more")
         };
-        let (asked, used) = (Count(asked), Count(attr.sample_period));
-        let message = format!("the kernel allows no {what} of {asked}, so {used} was used");
+        let asked = Count(asked);
+        let used = Count(attr.sample_period);
+        let message = format!("the kernel does not allow a {what} of {asked}, so {used} was used");
         let finding = Finding::new(FindingCode::RateLimited, message, fix);
         if chosen && asked.0 != used.0 && !self.findings.contains(&finding) {
             self.findings.push(finding);
@@ -176,7 +180,8 @@ impl SamplingPlan {
     pub fn records(&self) -> Vec<SampledEvent> {
         let record = |(event, id): (&SelectedEvent, u32)| {
             let attr = &event.encodings[0].attr;
-            let (rate, by_frequency) = (attr.sample_period, attr.has(flag::FREQ));
+            let rate = attr.sample_period;
+            let by_frequency = attr.has(flag::FREQ);
             SampledEvent {
                 id,
                 name: event.name(),

@@ -7,7 +7,7 @@ use crate::kernel::{
     abi::{flag, misc, sample},
 };
 
-/// Words from here up say whose frames follow.
+/// In a call chain, a word of this value or more is a marker that says whose frames follow.
 const FIRST_CONTEXT: u64 = -4095i64 as u64;
 const CONTEXT_USER: u64 = -512i64 as u64;
 const ABI_64: u64 = 2;
@@ -50,7 +50,7 @@ impl SampleParser {
         Self { kernel: Vec::new(), user: Vec::new(), deepest: deepest as usize }
     }
 
-    /// All but the event and the CPU, which the ring tells.
+    /// Parses a sample. The caller fills in the event and the CPU, which it knows from the ring.
     pub fn sample<'a>(&'a mut self, attr: &Attr, raw: RawRecord<'a>) -> NewSample<'a> {
         let has = |field| attr.sample_type & field != 0;
         let mut fields = FieldReader(raw.body);
@@ -62,7 +62,8 @@ impl SampleParser {
         self.kernel.clear();
         self.user.clear();
         if has(sample::CALLCHAIN) {
-            let (words, mut of_user) = (fields.u64().min(fields.0.len() as u64 / 8), in_user);
+            let words = fields.u64().min(fields.0.len() as u64 / 8);
+            let mut of_user = in_user;
             for _ in 0..words {
                 match fields.u64() {
                     context @ FIRST_CONTEXT.. => of_user = context == CONTEXT_USER,
@@ -106,7 +107,8 @@ impl SampleParser {
                 sample.link = lr;
             }
         }
-        // An interrupt that skids into the kernel was still earned by the user code that entered it.
+        // If the interrupt skidded into the kernel, the sample still belongs to the user code that
+        // entered it.
         if attr.has(flag::EXCLUDE_KERNEL) && !self.user.is_empty() {
             self.kernel.clear();
         }

@@ -32,7 +32,8 @@ impl OpenCounter {
         Self { event, now: [0; 3], before: [0; 3] }
     }
 
-    /// A pinned event that lost its counter reads nothing, and keeps its last words.
+    /// Reads the counter. A pinned event that has lost its counter returns nothing, and keeps its
+    /// last values.
     fn read(&mut self) {
         self.before = self.now;
         let _ = self.event.read(&mut self.now);
@@ -58,7 +59,7 @@ struct EventGroup<'a> {
 #[derive(Default)]
 struct ThreadCounters<'a> {
     groups: Vec<EventGroup<'a>>,
-    /// By CPU: clocks that run while the thread is there.
+    /// For each CPU, a clock that runs while the thread is on that CPU.
     residency: Vec<(u32, OpenCounter)>,
 }
 
@@ -74,9 +75,9 @@ struct ReadingSum {
     value: u64,
     raw: u64,
     running: u64,
-    /// For how long it should have run.
+    /// The time for which the event should have had a counter.
     due: u64,
-    /// A part never got a counter, so nothing stands for its time.
+    /// One part never got a counter, so its count cannot be estimated.
     starved: bool,
     /// A part stayed at 0 on a core that does not announce the event.
     silent: bool,
@@ -179,8 +180,8 @@ impl<'a> OpenCounters<'a> {
             for group in groups {
                 let (running, due) = group.times(residency, whole_run);
                 for (member, counter) in group.members.iter().zip(&group.counters) {
-                    let (sum, raw) =
-                        (group.scope * width + member.position, counter.words(whole_run)[0]);
+                    let sum = group.scope * width + member.position;
+                    let raw = counter.words(whole_run)[0];
                     let sum = &mut sums[sum];
                     let scaled = (u128::from(raw) * u128::from(due)).checked_div(running.into());
                     sum.value = sum.value.saturating_add(scaled.unwrap_or(0) as u64);
@@ -194,7 +195,8 @@ impl<'a> OpenCounters<'a> {
         }
         let mut readings = Vec::new();
         for (index, sum) in sums.iter().enumerate() {
-            let (position, event) = (index % width, &self.events[index % width]);
+            let position = index % width;
+            let event = &self.events[index % width];
             let unknown = sum.running == 0 || sum.silent && sum.raw == 0 || event.is_blinded();
             caveats.note(position, sum.starved, sum.silent);
             readings.push(CounterReading {
@@ -253,8 +255,8 @@ impl ThreadCounters<'_> {
 }
 
 impl EventGroup<'_> {
-    /// For how long the group ran, and for how long it should have. Only the leader's times are
-    /// sound on old kernels.
+    /// Returns how long the group ran, and how long it should have run. On old kernels, only the
+    /// leader's times are correct.
     fn times(&self, residency: &[(u32, OpenCounter)], whole_run: bool) -> (u64, u64) {
         let [_, enabled, running] = self.counters[0].words(whole_run);
         let Some(cpus) = &self.confined_to else {
@@ -265,7 +267,8 @@ impl EventGroup<'_> {
         };
         let there = residency.iter().filter(|(cpu, _)| cpus.contains(cpu));
         let resident: u64 = there.map(|(_, clock)| clock.words(whole_run)[2]).sum();
-        // The clocks are not switched or read at the same instant. A turn lasts a whole tick.
+        // The clocks are not switched or read at the same instant, so small differences are
+        // ignored. Multiplexing would take away a whole tick.
         let slack = resident / 50 + 100_000;
         (running, if resident > running + slack { resident } else { running })
     }

@@ -24,7 +24,8 @@ pub struct DetachDetector {
 }
 
 impl DetachDetector {
-    /// Only for a program that gives cause, since one more event slows every page fault.
+    /// Returns `None` unless the program's permissions suggest a problem, because one more event
+    /// slows every page fault.
     pub fn open(kernel: &dyn Kernel, target: &ObservedTarget) -> Option<Self> {
         let command = target.workload.as_ref().filter(|_| target.scope == TargetScope::Command)?;
         let mode =
@@ -32,7 +33,8 @@ impl DetachDetector {
         if mode.is_ok_and(|mode| mode & SET_USER_OR_GROUP_ID == 0) {
             return None;
         }
-        let (kind, config) = (kind::SOFTWARE, software::PAGE_FAULTS);
+        let kind = kind::SOFTWARE;
+        let config = software::PAGE_FAULTS;
         let mut attr = Attr { kind, config, flags: flag::EXCLUDE_KERNEL, ..Attr::default() };
         target.configure(&mut attr);
         let faults = kernel.open_event(&attr, command.pid() as i32, -1, None).ok()?;

@@ -1,4 +1,4 @@
-//! Whatever casts doubt on the counts.
+//! The findings that cast doubt on the counts.
 
 use coretrail_format::{Finding, FindingCode};
 use coretrail_protocol::reports::stat::{CountStatus, StatRun};
@@ -9,7 +9,8 @@ use crate::{
     kernel::Kernel,
 };
 
-/// What the readings alone do not show. Events go by their place on the command line.
+/// Doubts that the readings alone do not show. Events are identified by their position on the
+/// command line.
 #[derive(Default)]
 pub struct CountCaveats {
     starved: Vec<usize>,
@@ -49,8 +50,10 @@ pub fn of(
             continue;
         };
         if runs.len() > 1 {
-            let (number, all) = (index + 1, runs.len());
-            finding.message += &format!(" in run {number} of {all}, which is in no statistic");
+            let number = index + 1;
+            let all = runs.len();
+            finding.message +=
+                &format!(" in run {number} of {all}, which is left out of the statistics");
         }
         findings.push(finding);
     }

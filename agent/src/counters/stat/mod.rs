@@ -35,7 +35,7 @@ use crate::{
 
 const DEFAULT_EVENTS: &str =
     "context-switches,cpu-migrations,page-faults,cycles,instructions,branches,branch-misses";
-/// How soon the end of a process that is not our child is noticed.
+/// How often the agent checks whether a process that is not its child has ended.
 const WATCH: Duration = Duration::from_millis(50);
 
 /// Counts, and hands each interval and each line of `-v` to `progress`.
@@ -55,7 +55,8 @@ pub fn stat(
     let mut events = EventCatalog::new(kernel).resolve(lists)?;
 
     let mut report = StatReport::default();
-    let (mut compat, mut caveats) = (Compat::default(), findings::CountCaveats::default());
+    let mut compat = Compat::default();
+    let mut caveats = findings::CountCaveats::default();
     let repeats = options.repeat.unwrap_or(1);
     for number in 0..repeats {
         let resolve = || ObservedTarget::resolve(kernel, &device, &options.target);
@@ -149,7 +150,7 @@ struct CountingRun<'a> {
 }
 
 impl CountingRun<'_> {
-    /// One run, still without its readings, and whether the user cut it short.
+    /// Measures one run. Returns it without its readings, and whether the user cut it short.
     fn run(
         &self,
         target: &mut ObservedTarget,
@@ -163,12 +164,14 @@ impl CountingRun<'_> {
         }
         target.start()?;
         let interval = self.options.interval;
-        let (mut reported, mut due) = (Duration::ZERO, interval);
+        let mut reported = Duration::ZERO;
+        let mut due = interval;
         let (elapsed, interrupted) = loop {
             let ended = target.is_over(self.kernel);
             let over = ended || self.link.should_stop() || signals::stop_requested();
             if let Some(hotplug) = hotplug {
-                // Reading disturbs a CPU, and a counter that has stopped stays so.
+                // Reading a counter disturbs its CPU. A counter that has stopped stays stopped, so
+                // one check at the end is enough.
                 hotplug.check(self.kernel, &|cpu| counters.event_on(cpu).filter(|_| over));
             }
             if over {
@@ -180,7 +183,7 @@ impl CountingRun<'_> {
                 let run = StatRun { elapsed_ns, workload: None, readings: counters.interval() };
                 progress(StatProgress::Interval(now.as_nanos() as u64, run));
                 reported = now;
-                // Keep to the beat, unless a whole interval was missed.
+                // Stay on the original schedule, unless a whole interval was missed.
                 due = due.map(|due| if due + interval > now { due } else { now } + interval);
             }
             if over {

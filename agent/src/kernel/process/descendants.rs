@@ -26,7 +26,8 @@ pub(super) fn groups_below(root: pid_t) -> Vec<pid_t> {
     let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
     let all: Vec<_> =
         entries.filter_map(|entry| read(entry.file_name().to_str()?.parse().ok()?)).collect();
-    let (mut waiting, mut groups) = (vec![root], Vec::new());
+    let mut waiting = vec![root];
+    let mut groups = Vec::new();
     while let Some(parent) = waiting.pop() {
         for child in all.iter().filter(|it| it.parent == parent && it.pid != root) {
             waiting.push(child.pid);

@@ -30,7 +30,7 @@ use crate::kernel::{
 
 /// How long a command has between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_millis(500);
-/// How long a child that is on its way out may take to follow the command.
+/// How long the agent waits for the command's children to exit after the command has.
 const STRAGGLE: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -137,8 +137,8 @@ impl ChildProcess {
         }
     }
 
-    /// How the command ended, if it has. It stays a zombie until the drop, so that its process
-    /// group's number cannot pass to another.
+    /// Returns how the command ended, if it has. It stays a zombie until this is dropped, so that
+    /// the ID of its process group cannot be reused.
     pub fn poll(&mut self) -> Option<&WorkloadEnd> {
         if self.end.is_none() {
             self.observe(WaitIdOptions::NOHANG);
@@ -174,14 +174,14 @@ impl ChildProcess {
     pub fn finish(&mut self) -> WorkloadEnd {
         if self.poll().is_none() {
             self.stopping = true;
-            // Found first, since an orphan is no longer anyone's descendant.
+            // Find the descendants first, because they get a new parent when the command dies.
             let mut others = descendants::groups_below(self.pid);
             for signal in [Signal::TERM, Signal::CONT] {
                 self.signal(signal);
                 others.iter().for_each(|group| send_signal(-group, signal));
             }
             await_within(GRACE, || {
-                // The number of a group that has gone may pass to another.
+                // The ID of a group that has ended may be reused.
                 others.retain(|&group| {
                     Pid::from_raw(group).is_some_and(|group| test_kill_process_group(group).is_ok())
                 });
@@ -262,7 +262,7 @@ fn absent(name: &str) -> String {
     if name.as_bytes().get(1) == Some(&b':') {
         "give its path on the device; if Git Bash has rewritten that, set MSYS_NO_PATHCONV=1".into()
     } else if name.contains(' ') {
-        "give each argument apart, without quotes around them all, or run sh -c '...'".into()
+        "give each argument separately, without quotes around them all, or run sh -c '...'".into()
     } else {
         let here = std::env::current_dir().unwrap_or_default();
         let here = here.display();
@@ -276,7 +276,8 @@ pub fn output_of(command: &[&str]) -> io::Result<String> {
     let failed = |failure: Failure| io::Error::other(failure.cause);
     let mut tool = ChildProcess::prepare(&command, None).map_err(failed)?;
     tool.release().map_err(failed)?;
-    let (mut output, started) = ([Vec::new(), Vec::new()], Instant::now());
+    let mut output = [Vec::new(), Vec::new()];
+    let started = Instant::now();
     loop {
         let over = tool.poll().is_some() || started.elapsed() > Duration::from_secs(30);
         tool.read_output(&mut |stream, bytes| output[stream as usize].extend_from_slice(bytes));

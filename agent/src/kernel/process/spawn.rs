@@ -1,4 +1,4 @@
-//! Forking. Between `fork` and `exec` only async-signal-safe calls are made.
+//! Forks child processes. Between `fork` and `exec`, only async-signal-safe calls are made.
 #![allow(unsafe_code)]
 
 use std::{
@@ -25,14 +25,14 @@ fn set_limits([files, memory]: &[Rlimit; 2]) {
     let _ = setrlimit(Resource::Memlock, *memory);
 }
 
-/// Raises both soft limits to the hard ones, and returns that on locked memory.
+/// Raises both soft limits to the hard limits, and returns the limit on locked memory.
 pub fn raise_limits() -> Option<u64> {
     let old = OLD_LIMITS.get_or_init(|| [Resource::Nofile, Resource::Memlock].map(getrlimit));
     set_limits(&old.map(|old| Rlimit { current: old.maximum, ..old }));
     old[1].maximum
 }
 
-/// The ends for reading and for writing.
+/// Returns the two ends of a new pipe, for reading and for writing.
 fn pipe() -> io::Result<(File, File)> {
     let (reader, writer) = pipe_with(PipeFlags::CLOEXEC)?;
     Ok((reader.into(), writer.into()))
@@ -41,7 +41,7 @@ fn pipe() -> io::Result<(File, File)> {
 /// A process that waits just before `exec`.
 pub struct Held {
     pub pid: pid_t,
-    /// A byte lets it go on. Closing makes it exit.
+    /// Writing a byte lets the process continue. Closing the pipe makes it exit.
     pub gate: File,
     /// Gives an errno if `exec` fails, and closes if it succeeds.
     pub verdict: File,
@@ -83,7 +83,7 @@ pub fn fork_held(program: &CString, arguments: &[CString], stdin: &File) -> io::
     let _ = setpgid(Pid::from_raw(pid), Pid::from_raw(pid));
     for output in [&out.0, &err.0] {
         let _ = fcntl_setfl(output, OFlags::NONBLOCK);
-        // A wide pipe saves task switches. If it is refused, the usual one serves.
+        // A larger pipe saves task switches. If the kernel refuses it, the default size works too.
         let _ = fcntl_setpipe_size(output, 256 << 10);
     }
     Ok(Held { pid, gate: gate.1, verdict: verdict.0, output: [out.0, err.0] })
@@ -128,7 +128,7 @@ fn await_byte(fd: RawFd) -> bool {
 /// Only for a forked child that never returns to code that owns a descriptor.
 unsafe fn keep_only(fds: &[RawFd]) {
     let (count, mut moved) = (fds.len() as c_int, [0; 5]);
-    // SAFETY: the caller's promise.
+    // SAFETY: the caller promises that nothing will use the closed descriptors.
     unsafe {
         for (moved, &fd) in moved.iter_mut().zip(fds) {
             *moved = libc::fcntl(fd, libc::F_DUPFD, count);
@@ -136,7 +136,7 @@ unsafe fn keep_only(fds: &[RawFd]) {
         for (number, fd) in (0..count).zip(moved) {
             libc::dup2(fd, number);
         }
-        // One by one, as close_range needs Linux 5.9.
+        // They are closed one by one, because `close_range` needs Linux 5.9.
         let highest = fds.iter().chain(&moved).copied().max().unwrap_or(0);
         for fd in count..highest.max(255) + 1 {
             libc::close(fd);

@@ -18,7 +18,7 @@ impl ImageAnnouncer<'_> {
         image
     }
 
-    /// An image that is small enough for one frame.
+    /// Announces and sends an image that is small enough for one frame.
     pub fn send_whole(
         &mut self,
         path: &str,

@@ -52,7 +52,8 @@ impl<'a> Elf<'a> {
         if header.len() < 64 || !header.starts_with(MAGIC) || header[5] != 1 {
             return None;
         }
-        let (wide, mut fields) = (header[4] == 2, FieldReader(&header[24..]));
+        let wide = header[4] == 2;
+        let mut fields = FieldReader(&header[24..]);
         let [_entry, programs, sections] = [(); 3].map(|()| word(&mut fields, wide));
         fields.bytes(6);
         let [program_size, program_count, section_size, section_count, names_index] =
@@ -79,7 +80,7 @@ impl<'a> Elf<'a> {
         self.base
     }
 
-    /// As far as its tables and segments reach.
+    /// Returns the size of the ELF file, which is how far its tables and segments reach.
     pub fn size(&self) -> u64 {
         self.segments()
             .iter()
@@ -123,7 +124,8 @@ impl<'a> Elf<'a> {
         let table = self.read(&self.section_table.0);
         let section = |entry| {
             let mut fields = FieldReader(entry);
-            let (name, kind) = (fields.u32() as usize, fields.u32());
+            let name = fields.u32() as usize;
+            let kind = fields.u32();
             let [flags, _, offset, len] = [(); 4].map(|()| word(&mut fields, self.wide));
             (name, kind, flags, span(offset, len))
         };
@@ -168,8 +170,9 @@ pub fn add_range(ranges: &mut Vec<Range<u64>>, mut new: Range<u64>) {
 pub fn build_id(notes: &[u8]) -> Vec<u8> {
     let mut fields = FieldReader(notes);
     while !fields.0.is_empty() {
-        let (name_len, len, kind) =
-            (fields.u32().min(1 << 20) as usize, fields.u32().min(1 << 20) as usize, fields.u32());
+        let name_len = fields.u32().min(1 << 20) as usize;
+        let len = fields.u32().min(1 << 20) as usize;
+        let kind = fields.u32();
         let name = fields.bytes(name_len.next_multiple_of(4));
         let value = fields.bytes(len.next_multiple_of(4));
         if kind == 3 && name == b"GNU\0" && len <= 64 {

@@ -1,7 +1,7 @@
 //! Code that a process generates, and the `perf-PID.map` file that names it.
 //!
-//! Nothing tells when such memory is written. It is read again and again, and each block that has
-//! changed becomes a new image, mapped from the time of the look before.
+//! The kernel does not report writes to such memory. So the agent reads it repeatedly, and each
+//! block that has changed becomes a new image, which is mapped from the time of the previous read.
 
 use std::rc::Rc;
 
@@ -144,7 +144,8 @@ impl GeneratedCode {
         announcer: &mut ImageAnnouncer<'_>,
         maps: &mut Vec<Map>,
     ) {
-        let (region, began) = (&mut self.regions[index], kernel.now());
+        let region = &mut self.regions[index];
+        let began = kernel.now();
         if region.cursor.0 == 0 {
             region.cursor.1 = began;
         }
@@ -157,10 +158,13 @@ impl GeneratedCode {
                 self.regions.remove(index);
                 return;
             }
-            let (sum, len) = (checksum(&data), data.len() as u64);
+            let sum = checksum(&data);
+            let len = data.len() as u64;
             if len > 0 && sum != std::mem::replace(&mut region.sums[block], sum) {
                 let image = announcer.send_whole(&region.path, Vec::new(), Some(&data), len);
-                let (time, pid, start) = (region.since, region.pid, region.start + offset);
+                let time = region.since;
+                let pid = region.pid;
+                let start = region.start + offset;
                 maps.push(Map { time, pid, start, len, file_offset: 0, image });
                 region.pause = MILLISECOND.max(region.pause / 4);
                 self.blocks_sent += 1;
@@ -171,7 +175,8 @@ impl GeneratedCode {
         let now = kernel.now();
         region.next_look = now + 10 * (now - began);
         if region.cursor.0 >= region.sums.len() {
-            (region.since, region.cursor.0) = (region.cursor.1, 0);
+            region.since = region.cursor.1;
+            region.cursor.0 = 0;
             region.pause = (2 * region.pause).min(LONGEST_PAUSE);
             region.next_look += region.pause;
         }
@@ -198,7 +203,8 @@ impl GeneratedCode {
                 if text.len() + line.len() >= MAX_DATA {
                     announcer.link.send(&SymbolText { pid: *pid }, &std::mem::take(&mut text));
                 }
-                // Anyone can put a link to any file under that name, so only symbol lines are taken.
+                // Any user can make that name a link to any file, so only lines that look like
+                // symbols are sent.
                 let is_hex =
                     |word: &&str| u64::from_str_radix(word.trim_start_matches("0x"), 16).is_ok();
                 if line.split(' ').take(2).filter(is_hex).count() == 2 {

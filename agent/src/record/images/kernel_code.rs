@@ -1,4 +1,5 @@
-//! The running kernel's symbols and text. Its file would not do: the kernel patches itself.
+//! Sends the running kernel's symbols and text. The kernel's file cannot be used, because the
+//! kernel patches its own text.
 
 use std::rc::Rc;
 
@@ -39,7 +40,8 @@ impl ImageEmbedder<'_> {
 
     /// Sends the kernel's symbols, and queues its text and its modules'.
     pub(super) fn add_kernel_code(&mut self, maps: &mut Vec<Map>) {
-        let (kernel, link) = (self.kernel, self.announcer.link);
+        let kernel = self.kernel;
+        let link = self.announcer.link;
         let missing = |what: &str, fix: &str| {
             let message = format!("kernel trace cannot be decoded: {what}");
             link.send(&Finding::new(FindingCode::KernelCodeUnreadable, message, fix), &[]);
@@ -67,7 +69,8 @@ impl ImageEmbedder<'_> {
                 },
             );
             if let Some(base) = base {
-                let (source, parts) = (core.clone(), Vec::from_iter(Some(0..len)));
+                let source = core.clone();
+                let parts = Vec::from_iter(Some(0..len));
                 self.pending.push_back(PendingImage {
                     image,
                     path,
@@ -84,7 +87,9 @@ impl ImageEmbedder<'_> {
     /// Returns the bounds of the kernel's text.
     fn send_symbols(&self) -> Option<KernelRegion> {
         let mut lines = LineReader::new(self.kernel.open(kallsyms::PATH).ok()?);
-        let (mut start, mut end, mut text) = (None, None, Vec::new());
+        let mut start = None;
+        let mut end = None;
+        let mut text = Vec::new();
         let send = |text: &[u8]| self.announcer.link.send(&SymbolText { pid: KERNEL_PID }, text);
         while let Some(line) = lines.next_line() {
             match kallsyms::code_symbol(line) {

@@ -51,7 +51,7 @@ struct PendingImage {
     stat: Option<FileStatus>,
     /// Where the image begins in the source.
     base: u64,
-    /// Last first.
+    /// The ranges that are still to be sent, in reverse order.
     parts: Vec<Range<u64>>,
     sent: u32,
 }
@@ -62,7 +62,8 @@ pub struct ImageEmbedder<'a> {
     embeds: bool,
     /// Send no data before the recording is over.
     pub at_the_end: bool,
-    /// A live view can do nothing with trace until it has the code, so that does not wait.
+    /// Send code without waiting for spare time, because a live view cannot decode trace without
+    /// it.
     urgent: bool,
     /// Each image's ID and its offset in the file, by a text that identifies it.
     known: BTreeMap<String, (u32, u64)>,
@@ -125,14 +126,15 @@ impl<'a> ImageEmbedder<'a> {
         self.known.entry(format!("bare {path}")).or_insert_with(announce).0
     }
 
-    /// Code that the kernel maps alike into every process of one word size.
+    /// Sends code such as the vDSO, which is the same in every process of one word size.
     fn special(&mut self, mapping: &ExecMapping) -> u32 {
         let is_wide = |mapping: &ExecMapping| mapping.start >> 32 != 0;
         let key = format!("{} {} {}", mapping.path, mapping.len, is_wide(mapping));
         if let Some(&(image, _)) = self.known.get(&key) {
             return image;
         }
-        let (kernel, len) = (self.kernel, mapping.len.min(MAX_DATA as u64) as usize);
+        let kernel = self.kernel;
+        let len = mapping.len.min(MAX_DATA as u64) as usize;
         // The process may be gone already, or have run another program.
         let data = [std::process::id(), mapping.pid, 1].into_iter().find_map(|pid| {
             let mut start = None;
@@ -187,7 +189,8 @@ impl<'a> ImageEmbedder<'a> {
             if stat.is_file && stat.inode == inode && !rewritten {
                 return Some((source, stat));
             }
-            // Overlay file systems report other inodes. A name is as good if nothing has touched it.
+            // Overlay file systems report a different inode. There, the name identifies the file if
+            // the file has not changed since it was mapped.
             let by_name =
                 index == 0 || index == 1 && !self.kernel.exists(&format!("{folder}/root"));
             if stat.is_file && by_name && is_named && stat.changed <= mapped_at {
@@ -233,7 +236,8 @@ impl<'a> ImageEmbedder<'a> {
                     parts.reverse();
                     let source = (self.pending.len() < MOST_OPEN || mapping.path != path)
                         .then(|| source.clone());
-                    let (path, stat) = (path.into(), Some(stat));
+                    let path = path.into();
+                    let stat = Some(stat);
                     self.pending.push_back(PendingImage {
                         image: image.id,
                         path,
@@ -276,7 +280,8 @@ impl<'a> ImageEmbedder<'a> {
             pending.parts.push(part.start + most..part.end);
             part.end = part.start + most;
         }
-        let (len, last) = ((part.end - part.start) as usize, pending.parts.is_empty());
+        let len = (part.end - part.start) as usize;
+        let last = pending.parts.is_empty();
         let content = |stat: FileStatus| (stat.inode, stat.size, stat.modified);
         let data = pending.source.as_ref().and_then(|source| {
             let data = source.bytes(pending.base + part.start, len);
@@ -299,9 +304,11 @@ impl<'a> ImageEmbedder<'a> {
         }
     }
 
-    /// Does a little, if `spare` nanoseconds allow it; returns when there is more to do.
+    /// Does one small piece of work, if it fits in `spare` nanoseconds. Returns the time at which
+    /// there is more to do.
     pub fn work(&mut self, spare: u64, maps: &mut Vec<Map>) -> u64 {
-        let (kernel, link) = (self.kernel, self.announcer.link);
+        let kernel = self.kernel;
+        let link = self.announcer.link;
         let start = kernel.now();
         let has_pending = !self.at_the_end && !self.pending.is_empty();
         if !has_pending && start < self.generated.next_look() {
@@ -310,14 +317,14 @@ impl<'a> ImageEmbedder<'a> {
         if !link.has_room(HEADROOM) {
             return start + 20 * MILLISECOND;
         }
-        // Generated code cannot wait: it goes with its process.
+        // Generated code cannot wait, because it disappears with its process.
         if start >= self.generated.next_look() {
             self.generated.look(kernel, &mut self.announcer, maps);
         } else if self.piece_time <= spare || self.urgent {
             self.send_piece(if spare == u64::MAX { 8 * SMALL_PIECE } else { SMALL_PIECE });
             self.piece_time = kernel.now() - start;
         } else {
-            // One slow piece must not put the rest off for good.
+            // Lower the estimate, so that one slow piece does not delay the rest for ever.
             self.piece_time -= self.piece_time / 64;
             return self.generated.next_look().min(start + 20 * MILLISECOND);
         }
@@ -343,7 +350,7 @@ impl<'a> ImageEmbedder<'a> {
         self.generated.finding().iter().for_each(|finding| link.send(finding, &[]));
         if !self.unread.is_empty() {
             let message = format!(
-                "not embedded, being unreadable, deleted or rewritten: {}",
+                "these files are not embedded, because they were unreadable, deleted or rewritten: {}",
                 self.unread.join(", ")
             );
             let fix = format!("give the files to analyze with --symfs, or {}", access::AS_ROOT);

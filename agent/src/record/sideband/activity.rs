@@ -6,26 +6,28 @@ use std::collections::VecDeque;
 
 use crate::workload::{ObservedTarget, TargetScope, Task};
 
-/// How many moves of each CPU can wait for its sink's next chunk.
+/// The most transitions of one CPU that are kept until its sink's next chunk.
 const MAX_TRANSITIONS: usize = 4096;
 
 #[derive(Clone, Default)]
 struct CpuState {
     /// The time of the last switch or exit.
     changed: u64,
-    /// The last switch alone: an exit is recorded after the thread's events have stopped.
+    /// The time of the last switch. Exits are left out, because they are recorded after the
+    /// thread's events have stopped.
     switched: u64,
     running: bool,
     entered: Option<u64>,
     transitions: VecDeque<(u64, Transition)>,
-    /// The time of the last move that was dropped, here or by the kernel.
+    /// The time of the last transition that was dropped, here or by the kernel.
     dropped: Option<u64>,
 }
 
 impl CpuState {
     fn change(&mut self, time: u64, running: bool) {
         if self.changed <= time {
-            (self.changed, self.running) = (time, running);
+            self.changed = time;
+            self.running = running;
         }
     }
 }
@@ -49,11 +51,11 @@ pub enum Transition {
     Off,
 }
 
-/// The moves on some CPUs, oldest first, each with its time and its CPU.
+/// The transitions of some CPUs, oldest first, each with its time and its CPU.
 #[derive(Default)]
 pub struct Transitions {
     pub list: Vec<(u64, u32, Transition)>,
-    /// Some are missing.
+    /// Some transitions were dropped.
     pub overflowed: bool,
 }
 
@@ -61,11 +63,12 @@ pub struct Activity {
     cpus: Vec<CpuState>,
     /// The target's own switches are recorded.
     has_switches: bool,
-    /// And none was lost.
+    /// The target's switches are recorded, and none of them was lost.
     exact: bool,
     /// The live threads of the command or of the named processes.
     threads: Vec<Task>,
-    /// Kept until every ring is read, as the birth may be in a later one.
+    /// Threads that have exited. They are kept until every ring is read, because a later ring may
+    /// hold their birth.
     exits: Vec<u32>,
     any_thread_counts: bool,
     follows_children: bool,
@@ -134,7 +137,7 @@ impl Activity {
         self.cpus.get(cpu as usize)?.entered
     }
 
-    /// Takes out the moves on `cpus` up to `time`.
+    /// Removes and returns the transitions of `cpus` up to `time`.
     pub fn take_transitions(&mut self, cpus: &[u32], time: u64) -> Transitions {
         let mut transitions = Transitions::default();
         for &cpu in cpus {
@@ -171,7 +174,7 @@ impl Activity {
     }
 
     pub fn observes(&self, task: Task) -> bool {
-        // By process where that will do, since `exec` gives a thread its leader's ID.
+        // Compare process IDs where possible, because `exec` gives a thread its leader's ID.
         let matches = |own: &Task| *own == task || self.follows_children && own.pid == task.pid;
         self.any_thread_counts || self.threads.iter().any(matches)
     }
@@ -204,7 +207,7 @@ impl Activity {
         }
     }
 
-    /// Takes in a thread that was born before records were.
+    /// Adds a thread that was born before the recording of births began.
     pub(super) fn found(&mut self, task: Task) {
         if !self.threads.contains(&task) {
             self.birth(task, task.pid);

@@ -33,7 +33,8 @@ use crate::{
 const BATCH: usize = 4096;
 /// A snapshot keeps between this many switches and twice as many.
 const SNAPSHOT_SWITCHES: usize = 32 << 10;
-/// A map wakes the agent, so that the file is opened before it can vanish; but not more often.
+/// A new mapping wakes the agent, so that it opens the file before the file can be deleted. This is
+/// the shortest time between two such wake-ups.
 const QUIET: u64 = 5 * MILLISECOND;
 
 /// One CPU's ring, and the events that write to it.
@@ -62,7 +63,7 @@ pub struct SidebandRecorder<'a> {
     quiet_until: u64,
 }
 
-/// What kernels of each age lack, newest first.
+/// The flags to give up for older kernels, newest first. The 0 stands for the dummy event.
 const FALLBACKS: [u64; 3] = [flag::MMAP2 | flag::COMM_EXEC, 0, flag::SAMPLE_ID_ALL];
 
 impl<'a> SidebandRecorder<'a> {
@@ -88,7 +89,7 @@ impl<'a> SidebandRecorder<'a> {
         let mut feeds = loop {
             match (open_feeds(kernel, target, &attr), fallbacks.next()) {
                 (Ok(feeds), _) => break feeds,
-                // Before the dummy event, a clock that never samples did its job.
+                // On kernels without the dummy event, a clock that never samples does the same job.
                 (Err((true, _)), Some(0)) => attr.config = software::CPU_CLOCK,
                 (Err((true, _)), Some(&newer)) => attr.set(newer, false),
                 (Err((_, failure)), _) => return Err(failure),
@@ -143,7 +144,7 @@ impl<'a> SidebandRecorder<'a> {
             }
             events.iter().all(|event| event.set_output(&*feed.events[0]).is_ok()).then_some(events)
         };
-        // All or none, so that a lack of descriptors leaves enough for the images.
+        // Open either all of them or none, so that enough descriptors are left for the images.
         let opened: Option<Vec<_>> =
             self.feeds.iter().filter(|feed| feed.carries_switches).map(open).collect();
         let feeds = self.feeds.iter_mut().filter(|feed| feed.carries_switches);
@@ -217,7 +218,7 @@ impl<'a> SidebandRecorder<'a> {
         }
     }
 
-    /// Tells kernel addresses from others, for samples.
+    /// Adds a map that lets the host tell the kernel addresses in samples from user addresses.
     pub fn add_kernel_map(&mut self) {
         self.batch.maps.push(self.images.kernel_map());
     }
@@ -281,8 +282,9 @@ impl<'a> SidebandRecorder<'a> {
                 self.quiet_until = time + QUIET;
             }
             record::COMM => {
-                let (pid, tid, exec) =
-                    (fields.u32(), fields.u32(), raw.misc & misc::COMM_EXEC != 0);
+                let pid = fields.u32();
+                let tid = fields.u32();
+                let exec = raw.misc & misc::COMM_EXEC != 0;
                 self.batch.comms.push(Comm { time, pid, tid, name: fields.text(), exec });
                 // Events that start at `exec` have seen no switch to the thread.
                 if exec && !self.activity.ran(cpu, 0) {
@@ -365,7 +367,8 @@ impl<'a> SidebandRecorder<'a> {
     }
 }
 
-/// The error says whether an older kind of event might do.
+/// Opens `attr` on each CPU, with a ring. The flag in the error says whether an older kind of event
+/// might work.
 fn open_feeds(
     kernel: &dyn Kernel,
     target: &ObservedTarget,

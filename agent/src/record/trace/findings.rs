@@ -1,4 +1,4 @@
-//! What the agent has to say of a trace as a whole.
+//! The findings about a trace as a whole.
 
 use coretrail_format::{Finding, FindingCode, cpus::named_cpus, text::counted};
 
@@ -34,7 +34,8 @@ impl Tracer<'_> {
         }
         let queues = || self.sink_states.iter().map(|sink_state| &sink_state.queue);
         for queue in queues().filter(|queue| queue.start_failures > 0) {
-            let (sink, cpus) = (&queue.assignment.sink.name, named_cpus(&queue.assignment.cpus));
+            let sink = &queue.assignment.sink.name;
+            let cpus = named_cpus(&queue.assignment.cpus);
             let times = counted(queue.start_failures, "time");
             self.report(
                 FindingCode::TraceStartFailed,

@@ -32,7 +32,7 @@ use crate::{
     workload::{ObservedTarget, TargetScope},
 };
 
-/// How long after a nudge its chunk is looked for.
+/// How long the agent waits for the chunk after it has preempted a thread.
 const PREEMPTION_WAIT: u64 = 20 * MILLISECOND;
 /// The agent's reading of the perf clock is an estimate.
 const CLOCK_SLACK: u64 = MILLISECOND / 20;
@@ -46,7 +46,7 @@ pub struct Tracer<'a> {
     stall: Option<Stall<'a>>,
     preempter: Preempter,
     clock_is_due: bool,
-    /// Why a sink could not be read, the first time.
+    /// The first error that occurred when a sink was read.
     error: Option<String>,
 }
 
@@ -119,7 +119,8 @@ impl<'a> Tracer<'a> {
                     .iter()
                     .for_each(|&cpu| self.switch_on(index, cpu, activity));
             }
-            let (now, capacity) = (self.kernel.now(), self.capacity(index));
+            let now = self.kernel.now();
+            let capacity = self.capacity(index);
             self.sink_states[index].pacer = FlushPacer::new(capacity, self.options.stall, now);
             self.sink_states[index].last_flush = now;
         }
@@ -225,7 +226,8 @@ impl<'a> Tracer<'a> {
             return false;
         }
         let always_on = self.traces_whole_cpus(target);
-        let (now, sink_state) = (self.kernel.now(), &mut self.sink_states[index]);
+        let now = self.kernel.now();
+        let sink_state = &mut self.sink_states[index];
         let busy = always_on
             || sink_state.queue.assignment.cpus.iter().any(|&cpu| sideband.activity.ran(cpu, now));
         match self.options.flush_interval {
@@ -252,8 +254,8 @@ impl<'a> Tracer<'a> {
         is_paced && self.sink_states[index].pacer.has_aged(self.kernel.now())
     }
 
-    /// Trace that waits in a sink is lost if the recorder is killed, so it is fetched after a
-    /// while; but not with a pause that would spoil a trace that fits.
+    /// Fetches trace that has waited in a sink for a while, because it would be lost if the
+    /// recorder were killed. It does not pause a trace that may still fit in the sink.
     fn fetch_old_trace(
         &mut self,
         index: usize,
@@ -272,7 +274,8 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    /// Queues what has arrived. `flushed` is the channel that the agent has just switched off.
+    /// Queues the chunks that have arrived. `flushed` is the sink that the agent has just switched
+    /// off. Returns whether that sink gave any trace.
     fn collect(&mut self, sideband: &mut SidebandRecorder<'_>, flushed: Option<usize>) -> bool {
         let DriverOutput { chunks, ids, starts } = self.hardware.driver.collect();
         starts
@@ -286,7 +289,7 @@ impl<'a> Tracer<'a> {
             self.link.send(&clock, &[]);
             self.clock_is_due = false;
         }
-        // Whatever is said of these chunks' threads must rest on side-band as new as they are.
+        // The side-band must be as recent as these chunks before their threads are examined.
         if flushed.is_none() || sideband.activity.may_overlap() {
             sideband.drain();
         }
@@ -298,8 +301,11 @@ impl<'a> Tracer<'a> {
             else {
                 continue;
             };
-            let (sink_state, is_flushed) = (&mut self.sink_states[index], flushed == Some(index));
-            let (time, len, driver) = (chunk.time, chunk.len, &mut *self.hardware.driver);
+            let sink_state = &mut self.sink_states[index];
+            let is_flushed = flushed == Some(index);
+            let time = chunk.time;
+            let len = chunk.len;
+            let driver = &mut *self.hardware.driver;
             let taken =
                 sink_state.take(chunk, driver, &mut sideband.activity, self.options.snapshot);
             let Some(wrapped) = taken else { continue };
@@ -315,7 +321,8 @@ impl<'a> Tracer<'a> {
     }
 
     fn deliver(&mut self, index: usize, sideband: &mut SidebandRecorder<'_>) {
-        let (driver, queue) = (&mut *self.hardware.driver, &mut self.sink_states[index].queue);
+        let driver = &mut *self.hardware.driver;
+        let queue = &mut self.sink_states[index].queue;
         if self.options.snapshot {
             return queue.forget_overwritten(driver, false);
         }
@@ -323,13 +330,15 @@ impl<'a> Tracer<'a> {
         // Maps go first, so that a capture that is cut short can still be decoded.
         sideband.flush();
         let held = !self.link.has_room(len as usize) && self.hold(sideband);
-        let (driver, queue) = (&mut *self.hardware.driver, &mut self.sink_states[index].queue);
+        let driver = &mut *self.hardware.driver;
+        let queue = &mut self.sink_states[index].queue;
         queue.deliver(driver, self.link, sideband.activity.only_thread(), held);
     }
 
     /// Enables the events that the kernel disabled after a loss.
     fn restart(&mut self, index: usize, sideband: &mut SidebandRecorder<'_>) {
-        let (now, sink_state) = (self.kernel.now(), &mut self.sink_states[index]);
+        let now = self.kernel.now();
+        let sink_state = &mut self.sink_states[index];
         let mut cpus: Vec<_> =
             sink_state.stopped.iter().filter(|s| s.retry <= now).map(|s| s.cpu).collect();
         // A thread that is born during a flush can miss the enabling, and inherit the disabling.
@@ -380,7 +389,8 @@ impl<'a> Tracer<'a> {
         sideband.drain();
 
         let whole_cpus = self.traces_whole_cpus(target);
-        let (activity, sink_state) = (&sideband.activity, &mut self.sink_states[index]);
+        let activity = &sideband.activity;
+        let sink_state = &mut self.sink_states[index];
         let mut missed = assignment.cpus;
         if held && target.scope != TargetScope::Cpus {
             // With a stop pending, a thread that wakes can run only in the kernel.
@@ -433,7 +443,8 @@ impl<'a> Tracer<'a> {
 
     /// Sends what is left, however slow the link is, and gives the hardware back.
     pub fn finish(mut self, target: &ObservedTarget, sideband: &mut SidebandRecorder<'_>) {
-        let (link, now) = (self.link, self.kernel.now());
+        let link = self.link;
+        let now = self.kernel.now();
         self.collect(sideband, None);
         self.collect(sideband, None);
         sideband.flush();
@@ -454,7 +465,8 @@ impl<'a> Tracer<'a> {
         let mut cpus = self.hardware.plan.untraced.clone();
         cpus.retain(|&cpu| target.scope == TargetScope::Cpus || activity.ran(cpu, 0));
         if !cpus.is_empty() {
-            let (reason, sink) = (LossReason::NO_SINK, String::new());
+            let reason = LossReason::NO_SINK;
+            let sink = String::new();
             link.send(
                 &TraceLoss { reason, sink, cpus, bytes: None, nanoseconds: None, time: now },
                 &[],

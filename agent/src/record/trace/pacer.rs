@@ -1,7 +1,8 @@
 //! When to empty a sink that has no interrupt.
 //!
-//! Emptying pauses the trace, so it is put off until the sink is about to wrap. A TMC's pointers
-//! show how full it is. Where they do not move while it captures, the last chunks' rate has to do.
+//! Emptying a sink pauses the trace, so it is delayed until the sink is about to wrap. A TMC's
+//! pointers show how full it is. If they do not move during capture, the fill level is estimated
+//! from the rate of the last chunks.
 
 use crate::{
     coresight::TraceSink,
@@ -12,9 +13,10 @@ use crate::{
 /// The wait for the first flush while nothing is known of the rate.
 const FIRST_FLUSH: u64 = 50 * MILLISECOND;
 const LONGEST_GUESS: u64 = 1000 * MILLISECOND;
-/// The same, for a gauge that has shown nothing. Even with still pointers, it shows a wrap.
+/// The wait for the first flush while the gauge has shown nothing. It can be long, because the
+/// gauge shows a wrap even if its pointers do not move.
 const GAUGE_TRIAL: u64 = 10_000 * MILLISECOND;
-/// A look is never sooner than this, and may come this much late.
+/// The shortest time between two looks at the gauge. A look may also be this much late.
 const SHORTEST_STEP: u64 = MILLISECOND;
 /// With the link's own delay, this keeps what a killed recorder loses under a second.
 const OLD_AGE: u64 = 400 * MILLISECOND;
@@ -40,13 +42,14 @@ impl FillGauge {
         parse_number(str::from_utf8(&text[..len]).ok()?.trim())
     }
 
-    /// TMCReady: it is not capturing.
+    /// Whether TMCReady is set, which means that the sink is not capturing.
     pub fn is_stopped(&self) -> bool {
         self.register(0).is_some_and(|status| status & 4 != 0)
     }
 
-    /// The bytes in the sink. Scattered pages make an ETR's pointers meaningless.
-    /// While the driver empties it, they move backwards, and the `last` reading stands.
+    /// Returns the number of bytes in the sink, or `None` if the pointers are meaningless, as they
+    /// are for an ETR with scattered pages. While the driver empties the sink, the pointers move
+    /// backwards, and the `last` reading is returned.
     pub fn read(&self, last: u64) -> Option<u64> {
         let register = |index| self.register(index);
         if register(0)? & 1 != 0 {
@@ -63,7 +66,7 @@ impl FillGauge {
 
 #[derive(Debug, Default)]
 pub struct FlushPacer {
-    /// How much the next chunk can be without loss.
+    /// The size that the next chunk can reach without a loss.
     capacity: u64,
     /// Whether a flush loses nothing, so that it can come early.
     lossless: bool,
@@ -101,14 +104,15 @@ impl FlushPacer {
         bytes / bytes_per_millisecond * MILLISECOND
     }
 
-    /// Bounds the harm of a burst.
+    /// The longest time between two looks. It limits how much a sudden burst can overwrite.
     fn longest_step(&self) -> u64 {
         self.burst_time(self.capacity).clamp(MILLISECOND, 16 * MILLISECOND)
     }
 
     /// Nothing that is traced is running, so the driver has emptied the sink.
     pub fn idle(&mut self, now: u64) {
-        (self.emptied, self.seen) = (now, (now, 0));
+        self.emptied = now;
+        self.seen = (now, 0);
         self.next_look = now + self.longest_step();
     }
 
@@ -141,7 +145,7 @@ impl FlushPacer {
         self.step = (2 * self.step).clamp(SHORTEST_STEP, self.longest_step());
         let until_full = (left * MILLISECOND).checked_div(self.rate).unwrap_or(u64::MAX);
         self.next_look = now + (until_full / 2).clamp(SHORTEST_STEP, self.step);
-        // One burst says too little to pause a trace that may yet fit.
+        // One burst is not enough reason to pause a trace that may still fit.
         let is_imminent =
             until_full < SHORTEST_STEP && (self.long_run || fill >= self.capacity / 2);
         overdue || is_imminent || left == 0
@@ -179,14 +183,17 @@ impl FlushPacer {
         }
         self.rate = self.rate.max(rate);
         self.long_run |= flushed || wrapped;
-        (self.emptied, self.seen) = (time, (time, 0));
+        self.emptied = time;
+        self.seen = (time, 0);
         self.next_look = self.next_look.min(time + SHORTEST_STEP);
     }
 
     /// Tracing goes on after a flush, with room for `capacity` bytes.
     pub fn resume(&mut self, now: u64, capacity: u64) {
         self.capacity = capacity;
-        (self.emptied, self.seen, self.long_run) = (now, (now, 0), true);
+        self.emptied = now;
+        self.seen = (now, 0);
+        self.long_run = true;
         self.next_look = now + SHORTEST_STEP;
     }
 
@@ -205,7 +212,9 @@ mod tests {
     /// Runs a source of `rate` bytes per millisecond into a 64 KiB sink; returns flushes and wraps.
     fn run(rate: u64, total: u64, gauge: fn(u64) -> Option<u64>) -> (u64, u64) {
         const SIZE: u64 = 64 << 10;
-        let (mut pacer, mut emptied, mut counts) = (FlushPacer::new(SIZE, false, 0), 0, (0, 0));
+        let mut pacer = FlushPacer::new(SIZE, false, 0);
+        let mut emptied = 0;
+        let mut counts = (0, 0);
         loop {
             let now = pacer.next_look;
             if now / 1000 * rate / 1000 >= total {

@@ -51,13 +51,15 @@ fn merge(losses: &mut Vec<TraceLoss>, loss: TraceLoss) {
 
 impl ChunkQueue {
     pub fn new(assignment: SinkAssignment, queues: usize) -> Self {
-        let (waiting, most) = (VecDeque::new(), MOST_CHUNKS / queues);
+        let waiting = VecDeque::new();
+        let most = MOST_CHUNKS / queues;
         Self { assignment, waiting, most, losses: Vec::new(), sent: 0, start_failures: 0 }
     }
 
     /// A loss on all of the sink's CPUs, of unknown extent.
     pub fn loss(&self, reason: LossReason, time: u64) -> TraceLoss {
-        let (sink, cpus) = (self.assignment.sink.name.clone(), self.assignment.cpus.clone());
+        let sink = self.assignment.sink.name.clone();
+        let cpus = self.assignment.cpus.clone();
         TraceLoss { reason, sink, cpus, bytes: None, nanoseconds: None, time }
     }
 
@@ -66,7 +68,7 @@ impl ChunkQueue {
         merge(&mut self.losses, loss);
     }
 
-    /// Takes a chunk, and the losses that its flags tell of. True if the sink overflowed.
+    /// Queues a chunk, and the losses that its flags report. Returns true if the sink overflowed.
     pub fn push(&mut self, chunk: SinkChunk, snapshot: bool) -> bool {
         let SinkChunk { time, len, flags, .. } = chunk;
         let is_trbe = self.assignment.sink.kind == SinkKind::Trbe;
@@ -79,7 +81,7 @@ impl ChunkQueue {
         }
         let reason = match len {
             0 if truncated && (snapshot || !chunk.ring_was_full) => Some(LossReason::START_FAILED),
-            // The drivers do not flag a wrap in a snapshot, where it is the point.
+            // The drivers do not flag a wrap in a snapshot, because a snapshot is meant to wrap.
             _ if snapshot && (fills_sink && !is_trbe || flags & aux::COLLISION != 0) => {
                 Some(LossReason::SNAPSHOT)
             }
@@ -134,7 +136,8 @@ impl ChunkQueue {
         let mut stale = self.waiting.len().saturating_sub(self.most);
         for index in 0..self.waiting.len() {
             let WaitingChunk { chunk, .. } = &mut self.waiting[index];
-            let (len, time) = (chunk.len, chunk.time);
+            let len = chunk.len;
+            let time = chunk.time;
             driver.trim(chunk);
             let left = chunk.len;
             if left < len {
@@ -149,8 +152,8 @@ impl ChunkQueue {
         (0..stale).for_each(|_| self.drop_oldest(driver, LossReason::SNAPSHOT));
     }
 
-    /// Sends what the link has room for; with `patient`, everything. Rather than let a ring fill,
-    /// which would stop the trace for an unknown time, it drops the oldest chunks.
+    /// Sends as much as the link has room for, or everything if `patient` is set. It drops the
+    /// oldest chunks rather than let a ring fill, which would stop the trace for an unknown time.
     pub fn deliver(
         &mut self,
         driver: &mut dyn TraceDriver,

@@ -41,7 +41,7 @@ pub struct SinkState {
 }
 
 impl SinkState {
-    /// For one of `lanes` sinks.
+    /// Creates the state of one sink. `assignments` is the number of sinks in use.
     pub fn new(kernel: &dyn Kernel, assignment: &SinkAssignment, assignments: usize) -> Self {
         Self {
             queue: ChunkQueue::new(assignment.clone(), assignments),
@@ -104,7 +104,8 @@ impl SinkState {
     /// Notices a sink that is stopped while a thread runs on one of its CPUs; see [`RaceDetector`]. The flush
     /// that restarts it gives no new chunk, which shows the loss.
     pub fn check_capturing(&mut self, now: u64, sideband: &mut SidebandRecorder<'_>) {
-        let (cpus, activity) = (&self.queue.assignment.cpus, &sideband.activity);
+        let cpus = &self.queue.assignment.cpus;
+        let activity = &sideband.activity;
         let users = cpus.iter().filter(|&&cpu| activity.ran(cpu, 0)).count();
         let may_race =
             users > 1 && activity.may_overlap() && activity.is_exact() && self.stopped.is_empty();

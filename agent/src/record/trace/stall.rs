@@ -30,7 +30,8 @@ const RECHECK: u64 = 50 * MILLISECOND;
 
 pub struct Stall<'k> {
     kernel: &'k dyn Kernel,
-    /// Processes that are not ours to kill must not stay stopped if the agent is killed.
+    /// Records the processes to resume if the agent is killed. The agent did not start them, so it
+    /// must not kill them.
     journal: Journal<'k>,
     journalled: Vec<u32>,
     /// Processes that someone else had stopped, and that stay so.
@@ -70,7 +71,7 @@ impl<'k> Stall<'k> {
             checked: (0, 0),
             _urgency: RaisedPriority::raise(),
         };
-        // Each thread, and whom its timer stops.
+        // Each entry is a thread, and the process or group that its timer stops.
         let mut threads: Vec<_> =
             target.tasks.iter().map(|task| (task.tid, task.pid as i32)).collect();
         match group {
@@ -123,7 +124,8 @@ impl<'k> Stall<'k> {
 
     /// Whether a timer has stopped a process.
     pub fn quantum_has_ended(&mut self, sideband: &SidebandRecorder<'_>) -> bool {
-        let (now, switches) = (self.kernel.now(), sideband.activity.switches);
+        let now = self.kernel.now();
+        let switches = sideband.activity.switches;
         if self.timers.is_empty() || switches == self.checked.1 && now < self.checked.0 + RECHECK {
             return false;
         }
@@ -160,7 +162,7 @@ impl<'k> Stall<'k> {
         }
     }
 
-    /// True once no thread of the target can run.
+    /// Stops the target. Returns true once none of its threads can run.
     pub fn hold(&mut self, sideband: &mut SidebandRecorder<'_>) -> bool {
         let kernel = self.kernel;
         let deadline = kernel.now() + PATIENCE;

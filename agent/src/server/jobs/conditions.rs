@@ -58,7 +58,8 @@ fn temperature(kernel: &dyn Kernel, wanted: Option<&str>) -> Option<i64> {
     }
 }
 
-/// Undoes the last such job, then does this one, wholly or not at all.
+/// Undoes the previous job of this kind, and then applies this one. If that fails, nothing stays
+/// changed.
 pub fn hold_frequency(
     kernel: &dyn Kernel,
     journal: &mut Journal<'_>,
@@ -120,7 +121,8 @@ fn hold(
     // In this order, and in reverse, the minimum never exceeds the maximum.
     let (min, max) = ("scaling_min_freq", "scaling_max_freq");
     for (file, new, old) in [(min, lowest, old_min), (max, khz, old_max), (min, khz, lowest)] {
-        let (new, old) = (new.to_string(), old.to_string());
+        let new = new.to_string();
+        let old = old.to_string();
         journal.set_with_undo(&cpufreq(cpu, file), &new, &old).map_err(denied)?;
     }
     // The limits take effect a little later, and other parts of the kernel have a say.

@@ -1,4 +1,4 @@
-//! Files that the host fetches and brings.
+//! The jobs with which the host finds, reads and writes files on the device.
 
 use std::{
     fs::{self, File, OpenOptions, Permissions},
@@ -32,7 +32,7 @@ pub fn locate(kernel: &dyn Kernel, Locate { name, pid }: &Locate) -> Result<Stri
             .or_else(|| folders.find_map(|folder| resolved(&format!("{folder}/{name}"))))
     };
     let found = match pid.zip(folder.as_ref()) {
-        // The link still leads to a program that was deleted or replaced, as its name does not.
+        // Unlike its name, the link still leads to a program that was deleted or replaced.
         Some((pid, folder)) if *name == format!("/proc/{pid}/exe") => {
             let link = format!("{folder}/exe");
             resolved(&link).or_else(|| Path::new(&link).is_file().then_some(link))

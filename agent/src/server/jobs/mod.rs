@@ -27,7 +27,8 @@ use crate::{
 pub fn recover(kernel: &dyn Kernel, link: &Link) {
     let restored = Journal::recover(kernel);
     if !restored.is_empty() {
-        let (count, names) = (counted(restored.len() as u64, "setting"), restored.join(", "));
+        let count = counted(restored.len() as u64, "setting");
+        let names = restored.join(", ");
         link.note(&format!("Restored {count} that a killed agent had left changed: {names}"));
     }
 }

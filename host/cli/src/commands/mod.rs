@@ -19,7 +19,7 @@ use coretrail_protocol::Outcome;
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// Show what a device can do, what stands in the way, and how to mend it
+    /// Show what a device can do, what stands in the way, and how to fix it
     Doctor(Box<doctor::Args>),
     /// List a device's events, by PMU
     List(Box<list::Args>),

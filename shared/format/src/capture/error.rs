@@ -2,14 +2,18 @@
 
 use std::fmt;
 
+/// A fault in the bytes of a capture.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FormatError {
+    /// The bytes do not start like a capture.
     NotACapture,
-    /// Written under a major version that this build does not know.
+    /// The capture has this major version, which this build does not know.
     NewerFormat(u16),
+    /// A frame header has a wrong sync word, checksum or length.
     BadHeader,
+    /// The preamble or a frame's payload has a wrong checksum.
     BadChecksum,
-    /// The checksum holds, but the frame of this kind does not parse.
+    /// The checksum is right, but the record of this kind cannot be parsed.
     BadRecord(u16),
 }
 

@@ -8,7 +8,8 @@ use super::FormatError;
 
 /// The longest payload that a reader accepts.
 pub const MAX_PAYLOAD: usize = 16 << 20;
-/// The most raw data that a writer puts in a frame; it bounds what one damaged byte costs.
+/// The most raw data that a writer puts in a frame. It limits how much one damaged byte can
+/// destroy.
 pub const MAX_DATA: usize = 256 << 10;
 
 pub(super) const SYNC: [u8; 4] = *b"\xc7FRM";
@@ -22,12 +23,15 @@ const LZ4_MAX_RATIO: usize = 255;
 /// A released record may only gain fields at its end, with a new `VERSION` and a `parse` that
 /// still reads the old ones. Nested types are frozen.
 pub trait Record: Serialize + DeserializeOwned {
-    /// Never reused. From 0x8000 up, kinds are control messages, which stay out of captures.
+    /// The number that identifies the record, which is never reused. Kinds from 0x8000 up are
+    /// control messages, which are not written to captures.
     const KIND: u16;
+    /// The version of the record's layout that this build writes.
     const VERSION: u8 = 1;
     /// Whether a reader that does not know the kind would give a wrong result by skipping it.
     const REQUIRED: bool = false;
-    /// Whether the data after the record is worth compressing. No other may be compressed.
+    /// Whether the data after the record is worth compressing. Readers refuse compressed data for
+    /// any other record.
     const COMPRESS: bool = false;
 
     /// Reads the record as written at `version`, ignoring fields that later versions appended.
@@ -36,11 +40,15 @@ pub trait Record: Serialize + DeserializeOwned {
     }
 }
 
+/// The fixed part at the start of each frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FrameHeader {
+    /// The [`Record::KIND`] of the record in the frame.
     pub kind: u16,
+    /// The [`Record::VERSION`] with which the record was written.
     pub version: u8,
     pub(super) flags: u8,
+    /// The position of the frame in its capture, from 0.
     pub sequence: u32,
     pub(super) payload_len: u32,
     pub(super) record_len: u32,
@@ -48,9 +56,11 @@ pub struct FrameHeader {
 }
 
 impl FrameHeader {
+    /// The length of a header in bytes.
     pub const LEN: usize = 28;
 
-    /// Checks the header, and caps its lengths before anyone allocates by them.
+    /// Parses and checks a header. It refuses lengths beyond the limit, so they are safe to
+    /// allocate.
     pub fn parse(bytes: &[u8; Self::LEN]) -> Result<Self, FormatError> {
         let word = |at: usize| u32::from_le_bytes(std::array::from_fn(|i| bytes[at + i]));
         let header = Self {
@@ -88,21 +98,23 @@ impl FrameHeader {
         self.payload_len as usize
     }
 
+    /// Whether a reader must refuse the capture if it does not know this kind of record.
     pub fn is_required(&self) -> bool {
         self.flags & REQUIRED != 0
     }
 
+    /// Whether the data after the record is an LZ4 block.
     pub fn is_compressed(&self) -> bool {
         self.flags & LZ4 != 0
     }
 
-    /// Whether the frame is a message between host and agent, and no part of a capture.
+    /// Whether the frame is a message between host and agent, rather than a part of a capture.
     pub fn is_control(&self) -> bool {
         self.kind >= 0x8000
     }
 }
 
-/// A frame whose checksums hold.
+/// A frame whose checksums are right.
 #[derive(Clone, Copy, Debug)]
 pub struct Frame<'a> {
     pub header: FrameHeader,
@@ -110,6 +122,7 @@ pub struct Frame<'a> {
 }
 
 impl<'a> Frame<'a> {
+    /// Checks `payload` against the length and the checksum in `header`.
     pub fn new(header: FrameHeader, payload: &'a [u8]) -> Result<Self, FormatError> {
         if payload.len() == header.payload_len() && crc32fast::hash(payload) == header.payload_crc {
             Ok(Self { header, payload })
@@ -118,10 +131,12 @@ impl<'a> Frame<'a> {
         }
     }
 
+    /// Whether the frame holds a record of type `R`.
     pub fn is<R: Record>(&self) -> bool {
         self.header.kind == R::KIND
     }
 
+    /// Parses the record, which must be of type `R`.
     pub fn record<R: Record>(&self) -> Result<R, FormatError> {
         let bytes = &self.payload[..self.header.record_len as usize];
         let fits = self.is::<R>() && (R::COMPRESS || !self.header.is_compressed());
@@ -139,7 +154,7 @@ impl<'a> Frame<'a> {
         &self.payload[self.header.record_len as usize..]
     }
 
-    /// The bytes after the record; borrowed unless they were compressed.
+    /// Returns the bytes after the record, which are borrowed unless they had to be decompressed.
     pub fn data(&self) -> Result<Cow<'a, [u8]>, FormatError> {
         if !self.header.is_compressed() {
             return Ok(self.stored_data().into());

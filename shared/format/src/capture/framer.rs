@@ -48,7 +48,7 @@ fn push<R: Record>(sequence: u32, record: &R, data: &[u8], out: &mut Vec<u8>) {
     assemble((R::KIND, R::VERSION, flags), sequence, &record, data, out);
 }
 
-/// Not generic, so that the agent holds one copy.
+/// Appends one frame. It is not generic, so that the agent contains only one copy of it.
 fn assemble(
     (kind, version, mut flags): (u16, u8, u8),
     sequence: u32,

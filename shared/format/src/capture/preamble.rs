@@ -2,7 +2,7 @@
 
 use super::FormatError;
 
-/// Tells one recording from another.
+/// A random number that identifies one recording.
 pub type CaptureId = [u8; 16];
 
 /// The high bit and the line ending expose a transfer that altered bytes.
@@ -10,6 +10,7 @@ pub(super) const MAGIC: [u8; 8] = *b"\x89TRAIL\r\n";
 const MAJOR: u16 = 1;
 const MINOR: u16 = 0;
 
+/// The start of a capture, which gives its format version and its ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Preamble {
     pub major: u16,
@@ -18,6 +19,7 @@ pub struct Preamble {
 }
 
 impl Preamble {
+    /// The length of the preamble in bytes.
     pub const LEN: usize = 32;
 
     /// The preamble of the format version that this build writes.
@@ -25,6 +27,7 @@ impl Preamble {
         Self { major: MAJOR, minor: MINOR, id }
     }
 
+    /// Returns the preamble as it is stored, with its checksum.
     pub fn to_bytes(self) -> [u8; Self::LEN] {
         let mut bytes = [0; Self::LEN];
         bytes[..8].copy_from_slice(&MAGIC);
@@ -36,6 +39,7 @@ impl Preamble {
         bytes
     }
 
+    /// Parses and checks a preamble. It fails for a newer major version.
     pub fn parse(bytes: &[u8; Self::LEN]) -> Result<Self, FormatError> {
         if bytes[..8] != MAGIC {
             return Err(FormatError::NotACapture);

@@ -1,4 +1,4 @@
-//! Reads every sound frame of a capture, wherever it was cut or damaged.
+//! Reads every intact frame of a capture, wherever the capture was cut or damaged.
 
 use std::ops::Range;
 
@@ -13,10 +13,12 @@ fn header_at(bytes: &[u8], at: usize) -> Option<FrameHeader> {
     FrameHeader::parse(bytes.get(at..)?.first_chunk()?).ok()
 }
 
+/// What a [`CaptureReader`] finds next.
 #[derive(Clone, Debug)]
 pub enum CaptureItem<'a> {
+    /// An intact frame.
     Frame(Frame<'a>),
-    /// These bytes hold no sound frame.
+    /// These bytes do not hold an intact frame.
     Damage(Range<usize>),
     /// The sequence numbers skip this many frames, though no bytes are damaged.
     Missing(u32),
@@ -35,6 +37,7 @@ pub struct CaptureReader<'a> {
 }
 
 impl<'a> CaptureReader<'a> {
+    /// Starts to read `bytes`. It fails if they are not a capture, or one of a newer major version.
     pub fn new(bytes: &'a [u8]) -> Result<Self, FormatError> {
         if !is_capture(bytes) {
             return Err(FormatError::NotACapture);
@@ -47,7 +50,7 @@ impl<'a> CaptureReader<'a> {
         Ok(Self { bytes, at, preamble, expected: Some(0) })
     }
 
-    /// `None` if the preamble is damaged, which the first item then reports.
+    /// Returns the preamble, or `None` if it is damaged. The first item then reports the damage.
     pub fn preamble(&self) -> Option<Preamble> {
         self.preamble
     }

@@ -22,13 +22,13 @@ pub struct Finding {
 }
 
 impl Finding {
-    /// Of trace that was limited to this `code`.
+    /// The finding for trace that a filter limited to `code`.
     pub fn filtered(code: &str) -> Self {
         let fix = "other code may have run too; leave out --filter to see it";
         Finding::new(FindingCode::TraceFiltered, format!("only this code was traced: {code}"), fix)
     }
 
-    /// Of programs whose `exec` cost them their perf events.
+    /// The finding for `programs` that lost their perf events at `exec`.
     pub fn detached(programs: &str) -> Self {
         let message = format!(
             "what {programs} did is missing: the kernel stops observing a program that gains \
@@ -41,12 +41,13 @@ impl Finding {
         )
     }
 
+    /// Creates a finding from its three parts.
     pub fn new(code: FindingCode, message: impl Into<String>, fix: impl Into<String>) -> Self {
         Self { code, message: message.into(), fix: fix.into() }
     }
 }
 
-/// Two lines, safe to print on a terminal.
+/// Prints two lines that are safe for a terminal.
 impl fmt::Display for Finding {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "[{}] {}\n  fix: {}", self.code, Plain(&self.message), Plain(&self.fix))

@@ -6,16 +6,18 @@
 pub struct CodeRange {
     /// An absolute path on the device, or [`CodeRange::KERNEL`].
     pub image: String,
-    /// In the file; for the kernel, an address.
+    /// The offset in the file. For the kernel, it is an address.
     pub offset: u64,
-    /// `None` reaches to the end of the image.
+    /// The length in bytes. `None` means up to the end of the image.
     pub size: Option<u64>,
 }
 
 impl CodeRange {
+    /// The image name that stands for the kernel.
     pub const KERNEL: &str = "kernel";
 
-    /// `None` for anything else, which is then `FUNCTION` or `FUNCTION@IMAGE`.
+    /// Parses one of the three forms. Returns `None` for any other text, which is then `FUNCTION`
+    /// or `FUNCTION@IMAGE`.
     pub fn parse(text: &str) -> Option<Self> {
         if text.starts_with('/') {
             return Some(Self { image: text.into(), offset: 0, size: None });

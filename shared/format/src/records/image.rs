@@ -7,9 +7,10 @@ use crate::capture::Record;
 /// A file, or a stretch of memory, that holds code. It precedes its data and the maps that name it.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Image {
-    /// Unique in the capture.
+    /// A number that is unique in the capture.
     pub id: u32,
-    /// As the kernel names it: a path, `[vdso]`, `[kernel.kallsyms]`, `[module]` or `//anon`.
+    /// The name that the kernel uses: a path, `[vdso]`, `[kernel.kallsyms]`, `[module]` or
+    /// `//anon`.
     pub path: String,
     /// Empty if there is none. Images with one build ID share the data of the first.
     pub build_id: Vec<u8>,
@@ -25,10 +26,11 @@ impl Record for Image {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ImageData {
     pub image: u32,
-    /// Counts this image's records from 0, which tells a part that was lost from one left out.
+    /// The number of this part, from 0. It lets a reader tell a part that was lost from one that
+    /// was left out.
     pub part: u32,
     pub offset: u64,
-    /// No more follows. An image that never gets this far is not used.
+    /// This is the last part. An image whose last part is missing is not used.
     pub last: bool,
 }
 

@@ -1,6 +1,7 @@
 //! The records of a capture. Times are nanoseconds on the device's perf clock.
 //!
-//! Kinds go by file: 1-15 the session, 16-31 trace, 32-47 side-band, 48-63 images, 64-79 samples.
+//! Each file has its own range of kinds: 1-15 for the session, 16-31 for trace, 32-47 for
+//! side-band, 48-63 for images and 64-79 for samples.
 
 mod code_range;
 mod image;

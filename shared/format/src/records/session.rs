@@ -4,13 +4,14 @@ use serde::{Deserialize, Serialize};
 
 use crate::{Finding, FindingCode, capture::Record};
 
+/// The device on which the capture was recorded.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Device {
     /// The board's or phone's name, else its host name.
     pub model: String,
-    /// As `uname -r`.
+    /// The kernel's release, as `uname -r` prints it.
     pub kernel: String,
-    /// As `uname -m`.
+    /// The architecture, as `uname -m` prints it.
     pub machine: String,
     pub agent_version: String,
     pub cpus: Vec<Cpu>,
@@ -20,15 +21,17 @@ impl Record for Device {
     const KIND: u16 = 1;
 }
 
+/// One CPU of a [`Device`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Cpu {
     pub cpu: u32,
     /// `little`, `mid`, `big` and so on.
     pub cluster: String,
-    /// Such as `Cortex-A55`; empty if unknown.
+    /// The core's name, such as `Cortex-A55`. It is empty if the core is unknown.
     pub core: String,
 }
 
+/// What was recorded, and when.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Session {
     /// The measured command; empty if there is none.
@@ -55,10 +58,10 @@ impl Record for Finding {
 pub struct WorkloadEnd {
     pub pid: u32,
     pub exit_code: Option<i32>,
-    /// Such as `SIGSEGV`.
+    /// The name of the signal that ended it, such as `SIGSEGV`.
     pub signal: Option<String>,
     pub core_dumped: bool,
-    /// The agent ended it, because the recording was over. That is no failure.
+    /// The agent ended the command because the recording was over, which is not a failure.
     pub stopped_by_agent: bool,
 }
 
@@ -67,13 +70,14 @@ impl Record for WorkloadEnd {
 }
 
 impl WorkloadEnd {
+    /// Whether the command exited with an error, or was killed by someone other than the agent.
     pub fn failed(&self) -> bool {
         !self.stopped_by_agent && self.exit_code != Some(0)
     }
 
     /// The finding that marks the result of a command that failed.
     pub fn finding(&self) -> Option<Finding> {
-        let fix = "the result covers the run up to that point; mend the command and measure again";
+        let fix = "the result covers the run up to that point; fix the command and measure again";
         self.failed().then(|| match (&self.signal, self.exit_code) {
             (None, Some(code)) => Finding::new(
                 FindingCode::WorkloadFailed,

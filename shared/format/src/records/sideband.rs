@@ -1,5 +1,5 @@
-//! Maps, threads and context switches. They come in batches, in no promised order; what existed
-//! before recording began has time 0.
+//! Maps, threads and context switches. They come in batches, in any order. Whatever existed before
+//! the recording began has time 0.
 
 use serde::{Deserialize, Serialize};
 
@@ -41,6 +41,7 @@ pub struct Comm {
     pub exec: bool,
 }
 
+/// The end of a thread.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ThreadExit {
     pub time: u64,
@@ -58,6 +59,7 @@ pub struct Switch {
     pub out: bool,
 }
 
+/// A batch of changes to the maps and threads of the observed processes.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Sideband {
     pub maps: Vec<Map>,

@@ -9,7 +9,7 @@ use crate::capture::Record;
 pub struct TraceUnit {
     pub cpu: u32,
     pub sink: String,
-    /// Unique within the sink. A [`TraceId`] record overrides it.
+    /// The trace ID, which is unique within the sink. A [`TraceId`] record overrides it.
     pub trace_id: u8,
     /// By Arm's upper-case names: TRCCONFIGR, TRCIDR0, TRCIDR1, TRCIDR2, TRCIDR8 and TRCDEVARCH,
     /// or ETMCR, ETMIDR and ETMCCER. The configuration is the one in force, not the one requested.
@@ -57,22 +57,28 @@ impl Record for TraceData {
     const KIND: u16 = 18;
 }
 
-/// Why trace was lost. A number, so that a later agent can add reasons.
+/// Why trace was lost. It is a number rather than an enum, so that a later agent can add reasons.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct LossReason(pub u16);
 
 impl LossReason {
+    /// The sink filled up, and overwrote its oldest trace.
     pub const WRAP: Self = Self(1);
-    /// Seen only in the trace itself.
+    /// The trace unit's FIFO overflowed. Only the trace itself shows this.
     pub const OVERFLOW: Self = Self(2);
+    /// The AUX ring had no room for the trace.
     pub const FULL_RING: Self = Self(3);
+    /// The agent dropped trace because the link or the disk was too slow.
     pub const SLOW_LINK: Self = Self(4);
+    /// The target ran on while tracing was paused to empty a sink.
     pub const FLUSH_PAUSE: Self = Self(5);
+    /// The target ran on a CPU that has no sink.
     pub const NO_SINK: Self = Self(6);
+    /// The driver refused to start tracing.
     pub const START_FAILED: Self = Self(7);
     /// A CPU came online, and had no event.
     pub const CPU_HOTPLUG: Self = Self(8);
-    /// Overwritten on purpose, by the later trace of a snapshot.
+    /// Later trace overwrote it, as is intended in a snapshot.
     pub const SNAPSHOT: Self = Self(9);
     /// The driver left a shared sink stopped, as one CPU started while another emptied it.
     pub const SINK_STOPPED: Self = Self(10);
@@ -99,7 +105,7 @@ impl LossReason {
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct TraceLoss {
     pub reason: LossReason,
-    /// Empty for CPUs that have none.
+    /// The sink's name. It is empty for CPUs that have no sink.
     pub sink: String,
     /// The CPUs whose trace may be missing.
     pub cpus: Vec<u32>,
@@ -129,6 +135,7 @@ impl Record for TraceClock {
 }
 
 impl TraceClock {
+    /// Converts a trace timestamp to nanoseconds on the perf clock.
     pub fn nanoseconds(&self, timestamp: u64) -> u64 {
         let since = timestamp.wrapping_sub(self.time_cycles) & self.time_mask;
         let scaled = u128::from(self.time_cycles.wrapping_add(since)) * u128::from(self.time_mult);

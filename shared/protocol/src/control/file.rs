@@ -28,9 +28,10 @@ pub struct CaptureFile {
 
 #[derive(Debug)]
 enum Spare {
-    /// What was `NAME.old`.
+    /// The file that was `NAME.old`.
     Oldest(PathBuf),
-    /// What was `NAME`: a failed recording, which must not push a good one out of `NAME.old`.
+    /// The file that was `NAME`. It is a failed recording, which must not replace a good one in
+    /// `NAME.old`.
     Failed(PathBuf),
 }
 
@@ -52,6 +53,7 @@ impl CaptureFile {
         outcome.map_err(|error| Failure::file("create", path, &error))
     }
 
+    /// Sets an earlier file at `path` aside, and creates the new one.
     pub fn create(path: &Path) -> Result<Self, Failure> {
         let spare = set_aside(path).map_err(|e| Failure::file("keep the earlier", path, &e))?;
         let file = File::create(path).map_err(|error| Failure::file("create", path, &error))?;
@@ -69,7 +71,7 @@ impl CaptureFile {
 
     /// Ends the file, whose contents `tally` has counted.
     pub fn close(self, tally: &CaptureSummary) {
-        // Should either of these fail, a spare file stays behind, and nothing is lost.
+        // If either of these fails, a spare file stays behind, and nothing is lost.
         let _ = match self.spare {
             Some(Spare::Oldest(spare)) if tally.complete && !tally.is_empty() => {
                 fs::remove_file(spare)

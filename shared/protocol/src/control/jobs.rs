@@ -87,34 +87,36 @@ pub struct Execute {
 /// Asks what the device is, and how fast and how warm it is now.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Observe {
-    /// As for `--pin`; all CPUs if absent.
+    /// The CPUs, written as for `--pin`. `None` means all CPUs.
     pub cpus: Option<String>,
-    /// The type of one thermal zone; if absent, the CPUs' zones, or else all.
+    /// The type of one thermal zone. `None` means the CPUs' zones, or all zones if there are none.
     pub zone: Option<String>,
 }
 
+/// The answer to [`Observe`].
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Conditions {
     pub model: String,
     pub kernel: String,
-    /// Changes with each boot.
+    /// An ID that changes with each boot.
     pub boot_id: String,
     pub is_root: bool,
-    /// Of the fastest of the CPUs.
+    /// The current frequency of the fastest of the CPUs.
     pub khz: Option<u64>,
-    /// Of the warmest of the zones.
+    /// The temperature of the warmest of the zones.
     pub millicelsius: Option<i64>,
 }
 
 /// Holds CPUs at one frequency, until the next such job or the end of the session.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct HoldFrequency {
-    /// As for `--pin`; all CPUs if absent.
+    /// The CPUs, written as for `--pin`. `None` means all CPUs.
     pub cpus: Option<String>,
     /// `None` gives the CPUs back to their governors.
     pub frequency: Option<Frequency>,
 }
 
+/// A CPU frequency to hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Frequency {
     Lowest,

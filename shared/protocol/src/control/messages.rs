@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize, de::DeserializeOwned};
 /// The first message of the agent, which the host answers with its own. Its layout never changes.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Hello {
-    /// Rises when the meaning of a message changes.
+    /// A number that is raised when the meaning of a message changes.
     pub protocol: u32,
     /// A fingerprint of the definitions of all messages, options and reports.
     pub layout: u64,
-    /// The release, for people.
+    /// The release's version, for messages.
     pub version: String,
 }
 
@@ -22,6 +22,7 @@ impl Record for Hello {
 }
 
 impl Hello {
+    /// Returns the greeting that this build sends.
     pub fn of_this_build() -> Self {
         Self {
             protocol: 1,
@@ -37,6 +38,7 @@ impl Hello {
     }
 }
 
+/// From either side: the sender is alive, and has nothing else to send.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Heartbeat;
 

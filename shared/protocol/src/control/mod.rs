@@ -22,5 +22,5 @@ pub use summary::CaptureSummary;
 
 /// The longest that either side stays silent.
 pub const HEARTBEAT: Duration = Duration::from_secs(1);
-/// After this much silence the link counts as dead, unless the user has more [`SilenceLimit`].
+/// After this much silence the link counts as dead, unless the host sends another [`SilenceLimit`].
 pub const SILENCE_LIMIT: Duration = Duration::from_secs(8);

@@ -12,19 +12,25 @@ use std::{
 
 use coretrail_format::Failure;
 
+/// The name of the Noise protocol.
 pub const PATTERN: &str = "Noise_NNpsk0_25519_ChaChaPoly_BLAKE2s";
+/// The bytes that both sides mix into the handshake.
 pub const PROLOGUE: &[u8] = b"coretrail 1";
+/// The length of the authentication tag at the end of each message.
 pub const TAG_LEN: usize = 16;
-/// An ephemeral public key, and a tag.
+/// The length of a handshake message, which holds an ephemeral public key and a tag.
 pub const HANDSHAKE_LEN: usize = 32 + TAG_LEN;
-/// The most that a transport message is given to carry. A link of 2 KB/s still shows signs of life.
+/// The most bytes that one transport message carries. It is small enough for a link of 2 KB/s to
+/// deliver one before the silence limit.
 pub const MAX_PLAIN: usize = 16_000;
-/// The host has spent nonce 0 on the empty message.
+/// The nonce of the host's first message in the session. The empty message has used nonce 0.
 pub const FIRST_HOST_NONCE: u64 = 1;
 
+/// The secret that both sides read from their key file.
 pub type PresharedKey = [u8; 32];
 
-/// `chosen`, else `CORETRAIL_KEY_FILE`, else `coretrail/key` in the user's configuration folder.
+/// Returns the path of the key file: `chosen`, or else `CORETRAIL_KEY_FILE`, or else
+/// `coretrail/key` in the user's configuration folder.
 ///
 /// The caller supplies `path_in_env`, which returns the path in an environment variable.
 pub fn key_path(
@@ -50,7 +56,8 @@ pub fn read_key(path: &Path) -> Result<PresharedKey, Failure> {
         io::ErrorKind::NotFound => Failure::new(format!("there is no key at {name}"), copy),
         _ => Failure::file("read the key", path, &error),
     };
-    let (file, mut text) = (File::open(path).map_err(failed)?, Vec::new());
+    let file = File::open(path).map_err(failed)?;
+    let mut text = Vec::new();
     (&file).take(256).read_to_end(&mut text).map_err(failed)?;
     #[cfg(unix)]
     if std::os::unix::fs::MetadataExt::mode(&file.metadata().map_err(failed)?) & 0o077 != 0 {

@@ -14,7 +14,7 @@ pub struct FrameSplitter {
 }
 
 impl FrameSplitter {
-    /// Where to read to; [`filled`](Self::filled) then says how much came.
+    /// Returns the buffer to read into. Call [`filled`](Self::filled) afterwards.
     pub fn space(&mut self) -> &mut [u8] {
         if self.buffer.len() - self.end < READ_SIZE / 4 || self.start == self.end {
             self.buffer.copy_within(self.start..self.end, 0);
@@ -26,6 +26,7 @@ impl FrameSplitter {
         &mut self.buffer[self.end..]
     }
 
+    /// Notes that `len` bytes were read into [`space`](Self::space).
     pub fn filled(&mut self, len: usize) {
         self.end += len;
     }
@@ -85,7 +86,8 @@ mod tests {
             push_control(&Note(len.to_string()), &vec![7; len], &mut stream);
         }
         for step in [1, 27, 4096, 60_000] {
-            let (mut splitter, mut seen) = (FrameSplitter::default(), Vec::new());
+            let mut splitter = FrameSplitter::default();
+            let mut seen = Vec::new();
             for piece in stream.chunks(step) {
                 splitter.space()[..piece.len()].copy_from_slice(piece);
                 splitter.filled(piece.len());

@@ -11,10 +11,12 @@ use coretrail_format::{
 
 use crate::Outcome;
 
-/// No sound agent comes near these; they bound what a faulty one costs the host.
+/// A working agent stays far below these limits. They bound the memory that a faulty one makes the
+/// host use.
 const MAX_SINKS: usize = 4096;
 const MAX_FINDINGS: usize = 256;
 
+/// The totals of a capture, for the closing lines of `record`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct CaptureSummary {
     /// The length of the capture.
@@ -77,10 +79,12 @@ impl CaptureSummary {
         Ok(())
     }
 
+    /// Returns the bytes of trace from all sinks.
     pub fn trace_bytes(&self) -> u64 {
         self.trace.iter().map(|(_, bytes)| bytes).sum()
     }
 
+    /// Whether the capture holds neither trace nor samples.
     pub fn is_empty(&self) -> bool {
         self.trace_bytes() == 0 && self.samples == 0
     }
@@ -133,7 +137,8 @@ impl CaptureSummary {
         derived
     }
 
-    /// Such as `1.5 MiB of trace (tmc_etf0 1.0 MiB, tmc_etf1 512.0 KiB) and 20 samples`.
+    /// Describes the contents, as in `1.5 MiB of trace (tmc_etf0 1.0 MiB, tmc_etf1 512.0 KiB) and
+    /// 20 samples`.
     pub fn contents(&self) -> String {
         let mut text = String::new();
         if self.trace_bytes() > 0 {
@@ -159,7 +164,8 @@ impl CaptureSummary {
     /// The closing lines of `record`, for a capture at `path`.
     pub fn summary(&self, path: &std::path::Path) -> String {
         let path = path.to_string_lossy();
-        let (contents, size) = (self.contents(), Size(self.bytes));
+        let contents = self.contents();
+        let size = Size(self.bytes);
         let mut text = format!("Recorded {contents} in {} ({size})\n", Plain(&path));
         for finding in self.all_findings() {
             let _ = writeln!(text, "{finding}");

@@ -10,6 +10,7 @@ use super::{
     target::{TargetOptions, parse_duration, parse_size},
 };
 
+/// The flags of `list`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub struct ListOptions {
     /// Show only the events whose name or PMU holds this text; * matches anything
@@ -19,18 +20,19 @@ pub struct ListOptions {
     pub format: Format,
 }
 
+/// The flags of `stat`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub struct StatOptions {
     /// Events to count, such as cycles:u,page-faults or {cycles,instructions}; repeatable
     #[arg(short = 'e', long = "event", value_name = "EVENTS")]
     pub events: Vec<String>,
-    /// Count each CPU apart
+    /// Count each CPU separately
     #[arg(short = 'A', long, visible_alias = "no-aggr", group = "split")]
     pub per_cpu: bool,
-    /// Count each cluster apart
+    /// Count each cluster separately
     #[arg(long, group = "split")]
     pub per_cluster: bool,
-    /// Count each thread of -p, -t or --app apart
+    /// Count each thread of -p, -t or --app separately
     #[arg(long, group = "split")]
     pub per_thread: bool,
     /// Also print the counts of each interval: milliseconds, or a time such as 2s
@@ -75,6 +77,7 @@ impl StatOptions {
     }
 }
 
+/// The flags of `record` that choose what is sampled.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "Sampling")]
 pub struct SamplingOptions {
@@ -96,6 +99,7 @@ pub struct SamplingOptions {
     pub call_graph: Option<CallGraph>,
 }
 
+/// How call stacks are recorded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CallGraph {
     FramePointer,
@@ -109,6 +113,7 @@ impl SamplingOptions {
         *self != Self::default()
     }
 
+    /// Returns the method that `-g` or `--call-graph` chose.
     pub fn stack_method(&self) -> Option<CallGraph> {
         self.call_graph.or(self.stacks.then_some(CallGraph::FramePointer))
     }

@@ -4,6 +4,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Format;
 
+/// The flags of `doctor`.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
 pub struct DoctorOptions {
     /// Fail unless instruction trace works too

@@ -13,7 +13,7 @@ pub struct EventSpec<'a> {
     pub head: &'a str,
     /// What stands between the slashes.
     pub terms: Option<&'a str>,
-    /// Its own, then its group's.
+    /// The event's own modifiers, followed by those of its group.
     pub modifiers: String,
 }
 
@@ -55,7 +55,10 @@ fn malformed(text: &str, fault: &str) -> Failure {
 
 /// Cuts at the commas that lie outside braces and slashes.
 fn split(list: &str) -> Result<Vec<&str>, Failure> {
-    let (mut items, mut start, mut braces, mut slashes) = (Vec::new(), 0, false, false);
+    let mut items = Vec::new();
+    let mut start = 0;
+    let mut braces = false;
+    let mut slashes = false;
     for (at, byte) in list.bytes().enumerate() {
         match byte {
             b'/' => slashes = !slashes,
@@ -91,9 +94,10 @@ fn are_modifiers(letters: &str) -> bool {
     letters.chars().all(|letter| MODIFIERS.contains(letter))
 }
 
+/// The failure for the event `text`, whose `letters` are not all modifiers.
 pub fn bad_modifiers(text: &str, letters: &str) -> Failure {
     Failure::usage(
-        format!("`{letters}` in the event `{text}` is no modifier"),
+        format!("`{letters}` in the event `{text}` is not a modifier"),
         "use u (user), k (kernel), h (hypervisor), p (precise), D (pinned), G (guest), H (host) or \
          I (not idle)",
     )
@@ -166,13 +170,13 @@ mod tests {
             ("{a,b", "has no `}`"),
             ("a}", "has no `{`"),
             ("{a,{b}}", "do not nest"),
-            ("{a}{b}", "is no modifier"),
+            ("{a}{b}", "is not a modifier"),
             ("a{b}", "around whole events"),
             ("a,,b", "missing"),
             ("{}", "missing"),
             (":u", "missing"),
             ("pmu/a=1", "closing `/`"),
-            ("pmu/a=1/z", "is no modifier"),
+            ("pmu/a=1/z", "is not a modifier"),
         ] {
             assert!(parsed(list).unwrap_err().contains(fault), "{list}: {:?}", parsed(list));
         }

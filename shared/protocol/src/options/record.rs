@@ -10,7 +10,7 @@ use super::{
     target::{TargetOptions, parse_duration, parse_size},
 };
 
-/// Everything but `-o`, which each program adds for its own file system.
+/// The flags of `record`, except for `-o`, which each program adds for its own file system.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
 pub struct RecordOptions {
     /// Leave the mapped code out of the capture
@@ -30,6 +30,7 @@ pub struct RecordOptions {
     pub live: bool,
 }
 
+/// The flags of `record` that control instruction trace.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "Instruction trace")]
 pub struct TraceOptions {
@@ -98,6 +99,7 @@ fn parse_strobe(text: &str) -> Result<(u32, u32), &'static str> {
 }
 
 impl TraceOptions {
+    /// Whether kernel code is traced.
     pub fn traces_kernel(&self) -> bool {
         self.kernel || self.all_kernel
     }
@@ -107,7 +109,8 @@ impl RecordOptions {
     /// Refuses flags that contradict each other. It needs no device.
     pub fn check(&self) -> Result<(), Failure> {
         self.target.check()?;
-        let (trace, target) = (&self.trace, &self.target);
+        let trace = &self.trace;
+        let target = &self.target;
         let refusals = [
             (
                 !trace.etm && *trace != TraceOptions::default(),

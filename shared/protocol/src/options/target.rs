@@ -5,6 +5,7 @@ use std::time::Duration;
 use coretrail_format::Failure;
 use serde::{Deserialize, Serialize};
 
+/// The flags that say what to observe.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 #[command(next_help_heading = "What to observe")]
 pub struct TargetOptions {
@@ -35,6 +36,7 @@ pub struct TargetOptions {
 }
 
 impl TargetOptions {
+    /// Whether whole CPUs are observed, rather than tasks.
     pub fn is_cpu_wide(&self) -> bool {
         self.all_cpus || self.cpus.is_some()
     }

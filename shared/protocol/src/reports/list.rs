@@ -8,12 +8,14 @@ use serde::{Deserialize, Serialize};
 use super::csv_row;
 use crate::options::Format;
 
+/// The events of a device.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListReport {
     pub pmus: Vec<ListedPmu>,
     pub findings: Vec<Finding>,
 }
 
+/// A PMU and its events.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListedPmu {
     /// As in sysfs, or `hardware` and `cache` for the kernel's generic events.
@@ -25,6 +27,7 @@ pub struct ListedPmu {
     pub events: Vec<ListedEvent>,
 }
 
+/// An event that the device has.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ListedEvent {
     /// What `-e` takes.
@@ -34,6 +37,7 @@ pub struct ListedEvent {
 }
 
 impl ListReport {
+    /// Writes the report to `out`. CSV has no place for findings, so there they go to `notes`.
     pub fn print(
         &self,
         format: Format,

@@ -11,7 +11,8 @@ use coretrail_format::text::inert_cell;
 /// Writes one CSV row. Cells stay text in a spreadsheet.
 fn csv_row(out: &mut dyn Write, cells: &[&str]) -> io::Result<()> {
     for (i, cell) in cells.iter().enumerate() {
-        let (cell, comma) = (inert_cell(cell), if i > 0 { "," } else { "" });
+        let cell = inert_cell(cell);
+        let comma = if i > 0 { "," } else { "" };
         if cell.contains([',', '"']) {
             write!(out, "{comma}\"{}\"", cell.replace('"', "\"\""))?;
         } else {

@@ -8,7 +8,7 @@ use crate::capture::{FormatError, Record};
 /// A node of a batch's tree of stacks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StackFrame {
-    /// An earlier index in [`SampleBatch::frames`].
+    /// The calling frame, as an earlier index in [`SampleBatch::frames`].
     pub caller: Option<u32>,
     /// Where execution was, for the innermost kernel and user frames; otherwise a return address.
     pub address: u64,
@@ -17,6 +17,7 @@ pub struct StackFrame {
     pub cut: bool,
 }
 
+/// One sample of a [`SampleBatch`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchSample {
     /// The [`SampledEvent`](super::SampledEvent) with this `id`.
@@ -58,8 +59,11 @@ impl<'a> SampleBatch<'a> {
     fn parse(mut input: Operands<'a>) -> Option<Self> {
         let mut batch = Self::default();
         let mut sources: Vec<SampleSource> = Vec::new();
-        let (mut current, mut address, mut copy) = (0, 0, None);
-        let (mut depths, mut room) = (Vec::<u32>::new(), MAX_BATCH_FRAMES);
+        let mut current = 0;
+        let mut address = 0;
+        let mut copy = None;
+        let mut depths = Vec::<u32>::new();
+        let mut room = MAX_BATCH_FRAMES;
         while !input.0.is_empty() {
             let head = input.number()?;
             if head & 1 == 0 {
@@ -86,7 +90,8 @@ impl<'a> SampleBatch<'a> {
                     *field = input.step(*field)?;
                 }
                 op @ (op::USER_FRAMES | op::KERNEL_FRAMES) => {
-                    let (under, kernel) = (input.word()?, op == op::KERNEL_FRAMES);
+                    let under = input.word()?;
+                    let kernel = op == op::KERNEL_FRAMES;
                     let mut caller = under.checked_sub(FIRST_FRAME);
                     let cut = match caller {
                         Some(index) => batch.frames.get(index as usize)?.cut,
@@ -101,7 +106,9 @@ impl<'a> SampleBatch<'a> {
                 }
                 op::COPY => {
                     let (pc, sp) = (input.number()?, input.number()?);
-                    let (fp, lr, len) = (input.number()?, input.number()?, input.word()?);
+                    let fp = input.number()?;
+                    let lr = input.number()?;
+                    let len = input.word()?;
                     let bytes = input.0.split_off(..len as usize)?;
                     copy = Some(batch.copies.len() as u32);
                     batch.copies.push(StackCopy { pc, sp, fp, lr, bytes });
@@ -132,7 +139,7 @@ impl Operands<'_> {
         self.number()?.try_into().ok()
     }
 
-    /// `from`, moved by a zigzagged difference.
+    /// Reads a zigzag-encoded difference, and adds it to `from`.
     fn step(&mut self, from: u64) -> Option<u64> {
         self.number().map(|zigzag| from.wrapping_add(zigzag >> 1 ^ (zigzag & 1).wrapping_neg()))
     }

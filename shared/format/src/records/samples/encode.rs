@@ -26,7 +26,7 @@ pub struct NewSample<'a> {
 pub struct SampleEncoder {
     data: Vec<u8>,
     count: u32,
-    /// Of all the samples' stacks together.
+    /// The number of frames in the stacks of all samples together.
     depth: usize,
     sources: Vec<SampleSource>,
     source_numbers: Numbering,
@@ -41,6 +41,7 @@ impl SampleEncoder {
         self.count
     }
 
+    /// Returns the encoded bytes of the open batch.
     pub fn data(&self) -> &[u8] {
         &self.data
     }
@@ -57,7 +58,10 @@ impl SampleEncoder {
         self.sources.clear();
         self.source_numbers.clear();
         self.frames.clear();
-        (self.count, self.depth, self.current, self.last_address) = (0, 0, 0, 0);
+        self.count = 0;
+        self.depth = 0;
+        self.current = 0;
+        self.last_address = 0;
     }
 
     /// Adds a sample. One without any frame is put at address 0, so that it still counts.
@@ -142,8 +146,8 @@ fn difference(new: u64, old: u64) -> u64 {
     (step << 1 ^ step >> 63) as u64
 }
 
-/// Numbers pairs of words in order of appearance. It is the recorder's hot path, and a `HashMap`
-/// would cost the agent both time and size.
+/// Gives each pair of words a number, in order of appearance. This is the recorder's hot path, and
+/// a `HashMap` would make the agent slower and larger.
 #[derive(Debug, Default)]
 struct Numbering {
     keys: Vec<(u64, u64)>,

@@ -25,7 +25,7 @@ pub const MAX_BATCH_FRAMES: usize = 8 << 20;
 pub struct SampledEvent {
     /// Events are numbered from 0, in the order of the command line.
     pub id: u32,
-    /// With the modifiers in force, such as `cycles:u`.
+    /// The event's name, with the modifiers that were in force, such as `cycles:u`.
     pub name: String,
     /// What periods count: `ns` for the clocks, otherwise empty.
     pub unit: String,
@@ -94,9 +94,10 @@ pub struct StackCopy<'a> {
 
 /// The operations other than a sample. Their head is `2 * op + 1`; a sample's is `2 * frame`.
 mod op {
-    /// Event, CPU, process, thread: starts a new source and makes it the current one.
+    /// Starts a new source, and makes it the current one. The operands are its event, CPU, process
+    /// and thread.
     pub const NEW_SOURCE: u64 = 0;
-    /// Index: returns to an earlier source.
+    /// Returns to an earlier source. The operand is its index.
     pub const SOURCE: u64 = 1;
     /// Signed change to the source's period.
     pub const PERIOD: u64 = 2;

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Outcome;
 
+/// What a device has, and what it can record.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct DoctorReport {
     pub model: String,
@@ -21,6 +22,7 @@ pub struct DoctorReport {
     pub checks: Vec<Check>,
 }
 
+/// A group of CPUs that perform alike.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Cluster {
     pub name: String,
@@ -30,13 +32,15 @@ pub struct Cluster {
     pub max_khz: Option<u64>,
 }
 
+/// A PMU that the kernel lists in sysfs.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Pmu {
     pub name: String,
-    /// Empty if it serves all.
+    /// The CPUs that it serves. The list is empty if it serves all of them.
     pub cpus: Vec<u32>,
 }
 
+/// A CPU's trace unit.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct UnitReport {
     pub cpu: u32,
@@ -50,6 +54,7 @@ pub struct UnitReport {
     pub paths: Vec<Vec<String>>,
 }
 
+/// A trace sink.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct SinkReport {
     pub name: String,
@@ -58,6 +63,7 @@ pub struct SinkReport {
     pub bytes: Option<u64>,
 }
 
+/// The result of one [`Check`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum CheckStatus {
@@ -67,17 +73,19 @@ pub enum CheckStatus {
     Failed,
 }
 
+/// One thing that `doctor` has examined.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Check {
     pub name: String,
     pub status: CheckStatus,
     pub message: String,
-    /// Given unless the status is `ok`.
+    /// What the user can do. It is present unless the status is `ok`.
     pub fix: Option<String>,
 }
 
 impl DoctorReport {
-    /// `needs_trace` is `--etm`.
+    /// Says whether the device can record. With `needs_trace`, which is `--etm`, it must be able to
+    /// trace.
     pub fn outcome(&self, needs_trace: bool) -> Outcome {
         let can_record = self.can_trace || self.can_sample && !needs_trace;
         if can_record { Outcome::Done } else { Outcome::Failed }

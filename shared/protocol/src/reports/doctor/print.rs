@@ -21,6 +21,7 @@ impl CheckStatus {
 }
 
 impl DoctorReport {
+    /// Writes the report to `out`.
     pub fn print(&self, format: Format, out: &mut dyn io::Write) -> io::Result<()> {
         match format {
             Format::Text => out.write_all(self.text().as_bytes()),

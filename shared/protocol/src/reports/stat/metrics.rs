@@ -52,7 +52,8 @@ fn metric(
             .then(|| DerivedMetric { value: value / elapsed_ns as f64, unit: "CPUs" });
     }
     let &(_, divisors, unit) = RATIOS.iter().find(|(names, ..)| is_one_of(names, event))?;
-    // The clocks ignore `:u` and `:k`, so part of the cycles over all of the time is no frequency.
+    // The clocks ignore `:u` and `:k`, and a part of the cycles divided by all of the time is not a
+    // frequency.
     if unit == "GHz" && modifiers.contains(['u', 'k']) {
         return None;
     }

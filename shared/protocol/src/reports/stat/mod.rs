@@ -11,6 +11,7 @@ pub use print::StatPrinter;
 
 use crate::Outcome;
 
+/// The readings of all runs of `stat`.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct StatReport {
     /// What was observed, for people.
@@ -41,7 +42,7 @@ pub struct CounterReading {
     /// What one count is worth in `unit`, if the PMU says so.
     pub scale: Option<f64>,
     pub status: CountStatus,
-    /// The target was never in this scope, so beside runs that counted there it is a true 0.
+    /// The target was never in this scope. If other runs have counts there, this run counts as 0.
     pub absent: bool,
     /// The count, scaled up for the time that the event waited for a counter.
     pub value: u64,
@@ -51,16 +52,18 @@ pub struct CounterReading {
     pub running_fraction: f64,
 }
 
+/// The part of the target that a reading covers.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CountScope {
     #[default]
     All,
     Cpu(u32),
     Cluster(String),
-    /// Its ID and name.
+    /// One thread, with its ID and its name.
     Thread(u32, String),
 }
 
+/// Whether a reading has a value.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CountStatus {
     Counted,
@@ -95,12 +98,14 @@ pub struct CounterRow<'a> {
 }
 
 impl StatRun {
+    /// Whether the command failed in this run.
     pub fn failed(&self) -> bool {
         self.workload.as_ref().is_some_and(WorkloadEnd::failed)
     }
 }
 
 impl StatReport {
+    /// Returns the verdict, which is a failure if the command failed in any run.
     pub fn outcome(&self) -> Outcome {
         if self.runs.iter().any(StatRun::failed) { Outcome::WorkloadFailed } else { Outcome::Done }
     }
@@ -116,6 +121,7 @@ impl StatReport {
     }
 }
 
+/// A ratio of two counts, such as instructions per cycle.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
 pub struct DerivedMetric {
     pub value: f64,

@@ -24,11 +24,12 @@ pub struct StatPrinter {
 }
 
 impl StatPrinter {
+    /// Creates a printer for `format`.
     pub fn new(format: Format) -> Self {
         Self { format, began: false, intervals: Vec::new() }
     }
 
-    /// Intervals go to `out`; notes go to standard error.
+    /// Prints an interval to `out`, or a note to `notes`.
     pub fn progress(
         &mut self,
         progress: &StatProgress,
@@ -51,7 +52,7 @@ impl StatPrinter {
         out.flush()
     }
 
-    /// Prints the totals, and returns the exit code that they call for.
+    /// Prints the totals, and returns the report's outcome.
     pub fn finish(
         &mut self,
         report: &StatReport,
@@ -108,7 +109,8 @@ impl StatPrinter {
     }
 
     fn json(&self, report: &StatReport, out: &mut dyn Write) -> io::Result<()> {
-        let (shown, partial) = (report.shown_runs(), report.partial());
+        let shown = report.shown_runs();
+        let partial = report.partial();
         let rows = |runs: &[&StatRun], partial| -> Vec<_> {
             counters(runs).into_iter().map(|row| JsonCounter::new(row, partial)).collect()
         };
@@ -233,7 +235,8 @@ fn label(scope: &CountScope) -> String {
 }
 
 fn text(report: &StatReport, out: &mut dyn Write) -> io::Result<()> {
-    let (shown, all) = (report.shown_runs(), report.runs.len());
+    let shown = report.shown_runs();
+    let all = report.runs.len();
     write!(out, "Counts for {}", Plain(&report.target))?;
     if report.partial() {
         write!(out, " (partial: the command did not succeed)")?;

@@ -8,7 +8,8 @@ impl StatReport {
         counters(&self.shown_runs())
     }
 
-    /// The runs that succeeded. If none did, the first stands alone: failures make no statistic.
+    /// Returns the runs that succeeded. If none did, it returns only the first run, because failed
+    /// runs are not averaged.
     pub(super) fn shown_runs(&self) -> Vec<&StatRun> {
         if self.partial() {
             return vec![&self.runs[0]];
@@ -32,7 +33,8 @@ pub(super) fn counters<'a>(runs: &[&'a StatRun]) -> Vec<CounterRow<'a>> {
         let (values, raws): (Vec<_>, Vec<_>) = known().map(|it| (it.value, it.raw)).unzip();
         let running = counted().fold(0.0, |sum, reading| sum + reading.running_fraction);
         let running_fraction = running / times.max(1) as f64;
-        let (value, raw) = (mean(&values), mean(&raws));
+        let value = mean(&values);
+        let raw = mean(&raws);
         rows.push(CounterRow { reading, value, raw, running_fraction, values, metric: None });
     }
     metrics::derive(&mut rows, mean(&elapsed(runs)).unwrap_or(0));
@@ -43,9 +45,10 @@ pub(super) fn elapsed(runs: &[&StatRun]) -> Vec<u64> {
     runs.iter().map(|run| run.elapsed_ns).collect()
 }
 
-/// Rounded to the nearest, and exact for a single value.
+/// Returns the mean, rounded to the nearest integer.
 pub(super) fn mean(values: &[u64]) -> Option<u64> {
-    let (sum, n) = (values.iter().map(|&v| u128::from(v)).sum::<u128>(), values.len() as u128);
+    let sum = values.iter().map(|&v| u128::from(v)).sum::<u128>();
+    let n = values.len() as u128;
     (sum + n / 2).checked_div(n).map(|mean| mean as u64)
 }
 
