@@ -13,7 +13,7 @@ use coretrail_input::{
     model::{InputKind, Trace},
 };
 
-use super::{Health, SourceHealth, spaces::NoCode};
+use super::{Health, SourceHealth, attribute::NoCode};
 
 impl Health {
     /// Returns a finding for everything that makes the decoded flow incomplete or doubtful.

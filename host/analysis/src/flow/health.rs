@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use coretrail_decode::{Address, FrameStatistics, Gap, GapReason, ImageId, Statistics};
 use coretrail_input::model::{ChunkId, Trace};
 
-use super::spaces::NoCode;
+use super::attribute::NoCode;
 
 /// How often something happened, and the least of the places where it did. The least, and not the
 /// first, so that the order of decoding does not show.

@@ -11,8 +11,7 @@ use coretrail_input::model::{ChunkId, Scope};
 
 use super::{
     Health, Place, Visitor,
-    owners::{Extent, Owners},
-    spaces::{NoCode, Spaces},
+    attribute::{Extent, NoCode, Owners, Spaces},
 };
 
 /// What all the lanes of one thread share.

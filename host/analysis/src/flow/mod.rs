@@ -3,16 +3,14 @@
 //! A [`Walker`] drives the decoder over chunks and hands the flow to a [`Visitor`]. On the way it
 //! works out the thread and the address space of each stretch, and keeps the [`Health`].
 
+mod attribute;
 mod collect;
-mod exec;
 mod findings;
 mod health;
 mod lane;
 pub mod ordered;
-mod owners;
 mod parallel;
 mod parts;
-mod spaces;
 mod split;
 mod walker;
 

@@ -18,8 +18,8 @@ use coretrail_input::{
 
 use super::{
     Health, Visitor, Walker,
+    attribute::SpaceIds,
     parts::{Cutter, Part, PartDecoder, Sizes},
-    spaces::SpaceIds,
 };
 
 /// A thread hands in its counts after this many bytes, so that threads do not each hold them all.

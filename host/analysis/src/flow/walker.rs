@@ -11,9 +11,8 @@ use coretrail_input::{
 
 use super::{
     Health, Piece, Splitter, Visitor,
+    attribute::{Extent, SpaceIds, Spaces},
     lane::{Checkpoint, Lane, Shared, Step},
-    owners::Extent,
-    spaces::{SpaceIds, Spaces},
 };
 
 /// Decodes all of an input's trace on this thread, chunk by chunk, oldest first.

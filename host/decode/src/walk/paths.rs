@@ -111,7 +111,10 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
             let mut window = || self.graph.window(space, address, rules, self.memory);
             let fixed = match stop {
                 Stop::Done => None,
-                Stop::BatchFull => Some(self.deliver_paths(traversals, elements, at.atom)),
+                Stop::BatchFull => {
+                    self.deliver_paths(traversals, elements, at.atom);
+                    Some(())
+                }
                 Stop::UnknownWindow => window().and_then(|window| keys.add(next.address, &window)),
                 Stop::UnknownPath(atoms) => {
                     window().and_then(|window| self.record::<E>(window, keys, next.address, atoms))

@@ -208,7 +208,7 @@ impl SampleReader {
                     frames.push(Address(if is_adjusted { (address & !1) + 2 } else { address }));
                 }
                 is_caller = true;
-                depth = depth + 1;
+                depth += 1;
             }
         }
         let limit = if attr.max_stack == 0 { MAX_STACK } else { attr.max_stack.into() };

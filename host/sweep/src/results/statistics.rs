@@ -20,8 +20,8 @@ pub fn median_interval(sorted: &[u64]) -> (u64, u64, f64) {
         if tail + log_term.exp() > 0.025 {
             return (sorted[cut], sorted[n - 1 - cut], 1.0 - 2.0 * tail);
         }
-        cut = cut + 1;
-        tail = tail + log_term.exp();
+        cut += 1;
+        tail += log_term.exp();
     }
 }
 

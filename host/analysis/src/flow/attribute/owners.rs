@@ -1,70 +1,24 @@
-//! Which thread a stretch of one source's trace belongs to.
+//! Finds the thread that a stretch of one source's trace belongs to.
 
-use std::{cell::OnceCell, ops::RangeInclusive};
+use std::sync::OnceLock;
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Config, Context, Resume};
-use coretrail_input::{
-    Input,
-    model::{Chunk, ChunkId, SourceId, Trace, TraceSource},
-};
+use coretrail_decode::Resume;
+use coretrail_input::Input;
 
-use super::{exec::Handovers, spaces::Space};
-
-/// One source's part of one chunk.
-#[derive(Clone)]
-pub(super) struct Extent<'a> {
-    pub input: &'a Input,
-    pub trace: &'a Trace,
-    pub chunk: &'a Chunk,
-    pub id: SourceId,
-    pub source: &'a TraceSource,
-    pub window: RangeInclusive<u64>,
-    chunk_id: ChunkId,
-}
-
-impl<'a> Extent<'a> {
-    pub fn new(input: &'a Input, trace: &'a Trace, chunk: ChunkId, id: SourceId) -> Self {
-        let window = trace.buffers[chunk.buffer].window(chunk.index);
-        let source = trace.source(id);
-        Self { input, trace, chunk: trace.chunk(chunk), id, source, window, chunk_id: chunk }
-    }
-
-    /// The thread ID that the trace or its chunk gives.
-    pub fn tid(&self, context: &Context) -> Option<u32> {
-        // Without CONFIG_PID_IN_CONTEXTIDR the register stays 0.
-        traced_tid(&self.source.config, context).filter(|&tid| tid != 0).or(self.chunk.tid)
-    }
-
-    /// Whether anything that was recorded may have run on the source's CPU while trace was lost.
-    pub fn was_busy(&self) -> bool {
-        let schedule = &self.input.tasks.schedule;
-        let cpu = self.source.cpu.filter(|_| !schedule.is_empty());
-        let (buffer, index) = (&self.trace.buffers[self.chunk_id.buffer], self.chunk_id.index);
-        let (start, end) = buffer.loss_window(index).into_inner();
-        // No later chunk reports a loss after the last.
-        let end =
-            if buffer.ends_in_loss && index + 1 == buffer.chunks.len() { u64::MAX } else { end };
-        cpu.is_none_or(|cpu| !schedule.on(cpu, &(start..=end)).is_empty())
-    }
-}
-
-/// A kernel at EL2 puts the thread ID in the VMID, and traces the VMID for no other reason.
-fn traced_tid(config: &Config, context: &Context) -> Option<u32> {
-    context.vmid.filter(|&vmid| config.vmids() && vmid != 0).or(context.context_id)
-}
+use super::{exec::Handovers, extent::Extent, spaces::Space};
 
 /// Answers by the position in the stream alone, so that any part of it can be decoded first.
-pub(super) struct Owners<'a> {
+pub(crate) struct Owners<'a> {
     pub extent: Extent<'a>,
-    handovers: OnceCell<Handovers>,
+    handovers: OnceLock<Handovers>,
     /// The threads that may have run, for trace without thread IDs.
-    candidates: OnceCell<Vec<u32>>,
+    candidates: OnceLock<Vec<u32>>,
 }
 
 impl<'a> Owners<'a> {
     pub fn new(extent: Extent<'a>) -> Self {
-        Self { extent, handovers: OnceCell::new(), candidates: OnceCell::new() }
+        Self { extent, handovers: OnceLock::new(), candidates: OnceLock::new() }
     }
 
     pub fn at(&self, resume: &Resume) -> (Option<ThreadId>, Space) {

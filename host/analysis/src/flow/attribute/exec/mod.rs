@@ -18,7 +18,8 @@ use rustc_hash::FxHashMap;
 use scan::Landing;
 use trial::Trials;
 
-use super::{Piece, Splitter, owners::Extent};
+use super::extent::Extent;
+use crate::flow::split::{Piece, Splitter};
 
 /// How many programs are considered for one landing.
 const MOST_TRIED: usize = 8;

@@ -14,7 +14,7 @@ use rustc_hash::FxHashMap;
 const KERNEL_HALF: u64 = 1 << 63;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub(super) enum Space {
+pub(crate) enum Space {
     /// A process at some unknown moment from one view to a later one.
     Process { from: MappingView, to: MappingView, kernel_traced: bool, ownerless: bool },
     /// The dumps of a source that this context sees.
@@ -31,7 +31,7 @@ impl Space {
 
 /// Why an address has no code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum NoCode {
+pub(crate) enum NoCode {
     /// The image was not found, or is too short.
     Image(ImageId),
     Unmapped,
@@ -51,9 +51,9 @@ struct Table {
 
 /// Numbers spaces alike for all threads, so that one can take over a decoder from another.
 #[derive(Clone, Default)]
-pub(super) struct SpaceIds(Arc<Mutex<Table>>);
+pub(crate) struct SpaceIds(Arc<Mutex<Table>>);
 
-pub(super) struct Spaces<'a> {
+pub(crate) struct Spaces<'a> {
     input: &'a Input,
     shared: SpaceIds,
     /// What this thread has needed of the shared table.
