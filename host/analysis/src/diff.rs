@@ -68,7 +68,8 @@ impl Side<'_> {
 impl Diff {
     /// Compares the sides by `event`, or else by the first measure that both have.
     pub fn of(before: Side<'_>, after: Side<'_>, event: Option<&str>) -> Result<Self, Failure> {
-        let (old, new) = (before.measures(), after.measures());
+        let old = before.measures();
+        let new = after.measures();
         let named =
             event.and_then(|name| before.input.samples.event_named(name)).map(Metric::Event);
         let wanted = old.iter().filter(|&&(name, _, metric)| {

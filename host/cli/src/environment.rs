@@ -24,8 +24,8 @@ pub fn perf_cache_dir() -> Option<PathBuf> {
     path_in_env("PERF_BUILDID_DIR").or_else(|| Some(path_in_env("HOME")?.join(".debug")))
 }
 
-/// Returns the host's folders and defaults. The link timeout is left to [`link_timeout`], since it
-/// can be wrong, and matters only to commands that reach a device.
+/// Returns the host's folders and defaults. The link timeout is read by [`link_timeout`] instead,
+/// because an invalid value should fail only the commands that use a device.
 pub fn host_settings() -> HostSettings {
     HostSettings {
         agent_dir: path_in_env("CORETRAIL_AGENT_DIR"),

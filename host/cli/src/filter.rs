@@ -23,7 +23,7 @@ pub struct FilterArgs {
     comm: Vec<String>,
 }
 
-/// An alias, so that clap takes the list as one value.
+/// This alias makes clap parse the whole list as one value.
 type Cpus = Vec<u32>;
 
 fn cpus(text: &str) -> Result<Cpus, &'static str> {

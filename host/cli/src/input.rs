@@ -1,4 +1,4 @@
-//! The flags and the opening of an INPUT.
+//! Opens an INPUT, with the flags that say how to read it.
 
 use std::{
     io::{self, IsTerminal},
@@ -32,7 +32,7 @@ impl InputArgs {
 }
 
 fn parse_jobs(text: &str) -> Result<NonZeroUsize, &'static str> {
-    text.parse().map_err(|_| "expected a number of threads, from 1")
+    text.parse().map_err(|_| "expected a number of threads that is at least 1")
 }
 
 const CODE: &str = "Finding code and symbols";
@@ -44,10 +44,10 @@ const RAW: &str = "Raw dumps";
 #[command(about = None, long_about = None)]
 #[command(mut_arg("device", |arg| arg.help(PULL)))]
 pub struct OpenArgs {
-    /// Host threads [default: one for each core]
+    /// The number of threads to use on the host [default: one for each core]
     #[arg(long, short = 'j', value_name = "N", value_parser = parse_jobs)]
     jobs: Option<NonZeroUsize>,
-    /// Decode the trace with this ID as that CPU's. Repeatable
+    /// Treat the trace that has this ID as the trace of this CPU. Repeatable
     #[arg(long = "trace-id", value_name = "ID=CPU", value_delimiter = ',', value_parser = trace_id_of_cpu)]
     trace_ids: Vec<(u8, u32)>,
 
@@ -64,7 +64,7 @@ pub struct OpenArgs {
     /// A register of the trace units, or of the one with trace ID `ID`. Repeatable
     #[arg(long = "reg", value_name = "[ID:]NAME=VALUE", value_delimiter = ',', help_heading = RAW)]
     registers: Vec<Register>,
-    /// The traced code, and where it was loaded if it was moved. Repeatable; also for snapshots
+    /// The traced program, and its load address if it was moved. Repeatable. Snapshots take it too
     #[arg(long, value_name = "FILE[@ADDRESS]", help_heading = RAW)]
     elf: Vec<ElfFile>,
     /// How the dump is framed: memory (the default), port, dstream or none
@@ -81,9 +81,11 @@ impl OpenArgs {
         HEAP.call_once(crate::heap::prepare);
         let is_stdin = path == Path::new("-");
         if is_stdin && io::stdin().is_terminal() {
-            return Err(
-                Failure::usage("standard input is a terminal", "pipe a recording in").into()
-            );
+            return Err(Failure::usage(
+                "standard input is a terminal",
+                "pipe a recording in, or name a file",
+            )
+            .into());
         }
         let options = self.options();
         let mut recording = progress::show(|progress| match is_stdin {
@@ -124,9 +126,9 @@ impl OpenArgs {
 }
 
 fn trace_id_of_cpu(text: &str) -> Result<(u8, u32), String> {
-    let (id, cpu) = text.split_once('=').ok_or("write it as 0x12=1")?;
+    let (id, cpu) = text.split_once('=').ok_or("expected a trace ID and a CPU, such as 0x12=1")?;
     Ok((
         coretrail_input::trace_id(id)?,
-        cpu.parse().map_err(|_| format!("`{cpu}` is no CPU number"))?,
+        cpu.parse().map_err(|_| format!("`{cpu}` is not a CPU number"))?,
     ))
 }

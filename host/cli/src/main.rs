@@ -1,4 +1,4 @@
-//! The host program.
+//! The `coretrail` program. It parses the command line, calls a library, and prints the result.
 
 mod commands;
 mod environment;
@@ -32,9 +32,9 @@ struct Cli {
 
 const EXAMPLES: &str = "\
 Examples:
-  coretrail doctor                      What can this device do?
+  coretrail doctor                      Show what the device can record
   coretrail record --etm -- uname -a    Trace a command into capture.trail
-  coretrail analyze capture.trail       Its health, then its profile";
+  coretrail analyze capture.trail       Show its health and its profile";
 
 fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| usage::with_tip(error).exit());
@@ -50,7 +50,7 @@ fn main() -> ExitCode {
 
 /// Prints `error`, unless it only means that the reader of standard output has gone.
 fn explain(error: &anyhow::Error) -> Result<Outcome, FailureKind> {
-    // Files report through `Failure`, so a bare I/O error comes from standard output.
+    // Errors of files are reported as a `Failure`, so a bare I/O error comes from standard output.
     let (text, kind) = match (error.downcast_ref::<Failure>(), error.downcast_ref::<io::Error>()) {
         (Some(failure), _) => (failure.to_string(), failure.kind),
         (_, Some(error)) if error.kind() == io::ErrorKind::BrokenPipe => return Ok(Outcome::Done),
@@ -59,7 +59,7 @@ fn explain(error: &anyhow::Error) -> Result<Outcome, FailureKind> {
         }
         _ => (Plain(&format!("{error:#}")).to_string(), FailureKind::Failed),
     };
-    // Not `eprintln!`, which panics if standard error is a closed pipe.
+    // `eprintln!` would panic if standard error is a closed pipe.
     let _ = writeln!(io::stderr(), "coretrail: {text}");
     Err(kind)
 }

@@ -1,4 +1,4 @@
-//! Holds `--help`, the README and `docs/` against the code.
+//! Tests that `--help`, the README and `docs/` agree with the code.
 
 use std::{
     collections::BTreeSet,
@@ -11,7 +11,7 @@ use coretrail_format::FindingCode;
 
 use crate::Cli;
 
-/// The texts of the files with this extension at or below `path`, in the checkout.
+/// Returns the texts of the files with this extension at or below `path`, in the checkout.
 fn texts(path: impl AsRef<Path>, extension: &str) -> Vec<(PathBuf, String)> {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path);
     if path.is_dir() {
@@ -25,7 +25,8 @@ fn texts(path: impl AsRef<Path>, extension: &str) -> Vec<(PathBuf, String)> {
     }
 }
 
-/// Checks that the program takes a command line, up to the first sign of the shell or a remark.
+/// Checks that the program accepts a command line. The line ends at the first shell operator or
+/// comment.
 fn assert_accepted(line: &str, place: &str) {
     let end = ["  ", " #", " |", " >", " <", " &&", ")"].map(|sign| line.find(sign));
     let line = &line[..end.into_iter().flatten().min().unwrap_or(line.len())];
@@ -62,7 +63,7 @@ fn the_commands_in_the_manual_are_accepted() {
         for line in text.replace(" \\\n", " ").lines() {
             fenced ^= line.starts_with("```");
             let command = line.trim_start().trim_start_matches("host").trim_start_matches("$ ");
-            // Neither a screen of `top`, nor a synopsis.
+            // A screen of `top` and a synopsis also begin with the program's name.
             let is_command = command.starts_with("coretrail ")
                 && ![" top:", " INPUT"].iter().any(|sign| command.contains(sign));
             if is_command && (fenced || line.starts_with("    ")) {

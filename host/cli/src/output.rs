@@ -1,4 +1,4 @@
-//! An output file that appears whole or not at all.
+//! Writes an output file so that it appears either complete or not at all.
 
 use std::{
     fs::{self, File},
@@ -40,7 +40,8 @@ pub fn write<T>(
     attempt().map_err(|error: io::Error| match error.downcast::<Failure>() {
         Ok(failure) => failure.into(),
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => error.into(),
-        // The error of a temporary file names that file, and that of its folder says as much.
+        // The error would name the temporary file, which means nothing to the user. If the folder
+        // is at fault, its own error gives the cause.
         Err(error) => {
             let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty());
             let cause = folder.and_then(|folder| folder.metadata().err());

@@ -5,7 +5,7 @@ use std::sync::{PoisonError, RwLock};
 use coretrail_input::progress::{Advance, Pass, ProgressFn};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
-/// A pass over fewer bytes than this is over before a bar could be read.
+/// Returns the size from which a pass lasts long enough for a bar to be read.
 fn worth_a_bar(phase: Pass) -> u64 {
     match phase {
         Pass::Reading => 16 << 20,
@@ -33,7 +33,7 @@ pub fn show<T>(work: impl FnOnce(ProgressFn<'_>) -> T) -> T {
     work(&|advance| match advance {
         Advance::Begin(phase, bytes) => {
             let mut shown = shown.write().unwrap_or_else(PoisonError::into_inner);
-            // The last bar must clear its line before the next one draws.
+            // The previous bar must clear its line before the next one draws.
             *shown = None;
             *shown = (bytes >= worth_a_bar(phase)).then(|| bar(phase, bytes));
         }

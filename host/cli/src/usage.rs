@@ -1,10 +1,10 @@
-//! Tips for those who type what perf or adb would take.
+//! Gives tips to users who type the commands or flags of perf or adb.
 
 use std::io::{self, Write};
 
 use clap::error::{ContextKind, ContextValue, Error};
 
-/// Words of other tools, and what takes their place here.
+/// Each entry has words that other tools take, and a tip that names our equivalent.
 const TIPS: [(&[&str], &str); 9] = [
     (&["report"], "`coretrail analyze INPUT` prints the profile"),
     (&["script"], "`coretrail dump INPUT --ranges` or `--calls` prints what ran"),
@@ -41,7 +41,8 @@ pub fn with_tip(mut error: Error) -> Error {
     error
 }
 
-/// Warns of a flag that looks like ours and went to the command, if no `--` said where that begins.
+/// Warns if one of our flags was passed to the measured command. A user who wrote `--` has said
+/// where that command begins, and gets no warning.
 pub fn warn_of_late_flag(command: &[String]) {
     if let Some(flag) = late_flag(command).filter(|_| std::env::args_os().all(|word| word != "--"))
     {

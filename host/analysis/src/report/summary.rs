@@ -13,17 +13,19 @@ use serde::Serialize;
 use super::Report;
 use crate::flow::SourceHealth;
 
+/// What an input holds, as the first part of a report shows it.
 #[derive(Debug, Serialize)]
 pub struct Summary<'a> {
     pub input: Origin<'a>,
     pub trace: Option<TraceSummary<'a>>,
-    /// Of all events.
+    /// The number of samples of all events.
     pub samples: u64,
     pub events: Vec<EventSummary<'a>>,
     pub cpus: Vec<CpuSummary<'a>>,
     pub clusters: Vec<Cluster<'a>>,
 }
 
+/// Where an input came from.
 #[derive(Debug, Serialize)]
 pub struct Origin<'a> {
     pub kind: &'static str,
@@ -32,6 +34,7 @@ pub struct Origin<'a> {
     pub command: &'a [String],
 }
 
+/// How much trace was decoded.
 #[derive(Debug, Serialize)]
 pub struct Decoded {
     pub bytes: u64,
@@ -48,6 +51,7 @@ impl From<&SourceHealth> for Decoded {
     }
 }
 
+/// The whole trace of an input.
 #[derive(Debug, Serialize)]
 pub struct TraceSummary<'a> {
     /// Here `bytes` includes the formatter's framing.
@@ -58,6 +62,7 @@ pub struct TraceSummary<'a> {
     pub sources: Vec<SourceSummary<'a>>,
 }
 
+/// The trace of one trace unit.
 #[derive(Debug, Serialize)]
 pub struct SourceSummary<'a> {
     pub name: &'a str,
@@ -68,6 +73,7 @@ pub struct SourceSummary<'a> {
     pub decoded: Decoded,
 }
 
+/// The samples of one event.
 #[derive(Debug, Serialize)]
 pub struct EventSummary<'a> {
     pub name: &'a str,
@@ -78,6 +84,7 @@ pub struct EventSummary<'a> {
     pub throttled: u64,
 }
 
+/// The trace and the samples of one CPU.
 #[derive(Debug, Serialize)]
 pub struct CpuSummary<'a> {
     pub cpu: u32,
@@ -90,7 +97,8 @@ pub struct CpuSummary<'a> {
     pub losses: Vec<Loss>,
 }
 
-/// A shared sink's loss is listed under each CPU that it may have hit.
+/// The losses of trace that had one reason. A loss in a shared sink is listed under each CPU that
+/// it may have affected.
 #[derive(Debug, Serialize)]
 pub struct Loss {
     pub reason: &'static str,
@@ -99,6 +107,7 @@ pub struct Loss {
     pub nanoseconds: Option<u64>,
 }
 
+/// The sums over the CPUs of one cluster.
 #[derive(Debug, Serialize)]
 pub struct Cluster<'a> {
     pub name: &'a str,
@@ -113,7 +122,7 @@ fn known(text: &str) -> Option<&str> {
 }
 
 impl<'a> Summary<'a> {
-    /// Covers the whole input, whatever the report's filter left out.
+    /// Summarizes the whole input, including what the report's filter left out.
     pub fn of(input: &'a Input, report: &Report) -> Self {
         let sources = input.trace.iter().flat_map(|trace| &trace.sources);
         let sources: Vec<(&TraceSource, &SourceHealth)> =
@@ -135,7 +144,8 @@ impl<'a> Summary<'a> {
         let mut members: Vec<(&str, Vec<u32>)> = Vec::new();
         let mut cpus = Vec::new();
         for cpu in numbers {
-            let (cluster, health) = (input.cluster_of(Some(cpu)), health_of(&[cpu]));
+            let cluster = input.cluster_of(Some(cpu));
+            let health = health_of(&[cpu]);
             match members.iter_mut().find(|(name, _)| Some(*name) == cluster) {
                 Some((_, cpus)) => cpus.push(cpu),
                 None => members.extend(cluster.map(|name| (name, vec![cpu]))),

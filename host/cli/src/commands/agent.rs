@@ -7,7 +7,7 @@ use coretrail_protocol::Outcome;
 #[derive(clap::Args)]
 #[command(disable_help_flag = true)]
 pub struct Args {
-    /// As for coretrail-agent
+    /// The arguments that coretrail-agent takes
     #[arg(trailing_var_arg = true, allow_hyphen_values = true)]
     arguments: Vec<OsString>,
 }

@@ -24,7 +24,7 @@ pub struct Args {
     /// The form of the report
     #[arg(long, value_enum, default_value_t, help_heading = "Report")]
     format: Format,
-    /// Where source files lie that are not at their recorded paths. Repeatable
+    /// Where to look for source files that are not at their recorded paths. Repeatable
     #[arg(long, value_name = "DIR", help_heading = "Report")]
     source_dir: Vec<PathBuf>,
     #[command(flatten)]
@@ -94,8 +94,8 @@ fn table(annotations: &[Annotation]) -> Table {
     ]);
     for annotation in annotations {
         for instruction in &annotation.instructions {
-            let (count, origin) =
-                (|count: Option<u64>| count.map(Cell::Count).into(), instruction.source.first());
+            let count = |count: Option<u64>| count.map(Cell::Count).into();
+            let origin = instruction.source.first();
             table.push([
                 annotation.name.as_str().into(),
                 Cell::Text(format!("{:#x}", instruction.address)),

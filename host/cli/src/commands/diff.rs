@@ -133,7 +133,8 @@ fn write_text(out: &mut impl Write, diff: &Diff, labels: [&str; 2]) -> io::Resul
     if diff.functions.is_empty() {
         return writeln!(out, "Nothing to compare");
     }
-    let (unit, delta) = (Plain(&diff.unit), i128::from(diff.after) - i128::from(diff.before));
+    let unit = Plain(&diff.unit);
+    let delta = i128::from(diff.after) - i128::from(diff.before);
     writeln!(out, "Before  {} {unit} in {}", Count(diff.before), Plain(labels[0]))?;
     write!(out, "After   {} {unit} in {}", Count(diff.after), Plain(labels[1]))?;
     writeln!(out, " ({:+.2}%)\n", delta as f64 * 100.0 / diff.before.max(1) as f64)?;

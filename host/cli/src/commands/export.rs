@@ -26,7 +26,7 @@ enum ExportFormatArg {
     LlvmProfgen,
     /// For perf2bolt --pa
     Bolt,
-    /// Samples with branch stacks, for perf and all that reads its files
+    /// Samples with branch stacks, for perf and the tools that read its files
     PerfData,
     /// A call timeline for the Perfetto UI
     Perfetto,
@@ -34,7 +34,7 @@ enum ExportFormatArg {
     Pprof,
     /// For the Firefox Profiler
     Firefox,
-    /// One stack to a line, for flame graph tools
+    /// One line for each stack, for flame graph tools
     Folded,
     /// Line, function and branch coverage, for genhtml
     Lcov,
@@ -77,7 +77,7 @@ pub struct Args {
     /// Branches in each stack, for perf-data from trace [default: 64]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=MAX_BRANCHES as i64))]
     depth: Option<u16>,
-    /// Where source files lie that are not at their recorded paths, for html. Repeatable
+    /// Where to look for source files that are not at their recorded paths, for html. Repeatable
     #[arg(long, value_name = "DIR")]
     source_dir: Vec<PathBuf>,
     #[command(flatten)]

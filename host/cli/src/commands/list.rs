@@ -21,7 +21,7 @@ pub struct Args {
 const EXAMPLES: &str = "\
 Examples:
   coretrail list
-  coretrail list cache                  Only the events with that in their name
+  coretrail list cache                  Only the events whose names contain `cache`
   coretrail list 'sched:*' --root       Tracepoints need root";
 
 pub fn run(Args { options, device }: Args) -> anyhow::Result<Outcome> {

@@ -21,7 +21,7 @@ Examples:
   coretrail completions fish > ~/.config/fish/completions/coretrail.fish";
 
 pub fn completions(Completions { shell }: Completions) -> anyhow::Result<Outcome> {
-    // The generator panics if a write fails.
+    // The generator panics if a write fails, so it writes to memory.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut Cli::command(), "coretrail", &mut script);
     std::io::stdout().write_all(&script)?;

@@ -1,4 +1,4 @@
-//! The flags that choose a device, and jobs on that device for commands that are not async.
+//! The flags that choose a device, and a blocking interface that runs jobs on it.
 
 pub mod runtime;
 
@@ -41,7 +41,7 @@ const DEVICE_HELP: &str =
 /// The flags that apply to any number of devices.
 #[derive(Clone, Debug, Default, clap::Args)]
 pub struct AccessArgs {
-    /// The agent to run there [default: the one for the device's CPU]
+    /// The agent to run on the device [default: the one for the device's CPU]
     #[arg(long, value_name = "PATH")]
     agent: Option<PathBuf>,
     /// Run the agent as root, through `adb root`, su or sudo
@@ -81,26 +81,27 @@ impl DeviceArgs {
         let named = env::var("CORETRAIL_DEVICE").ok().filter(|name| !name.is_empty());
         let name = named.as_deref().unwrap_or("adb");
         self.device.clone().map_or_else(|| name.parse(), Ok).map_err(|expected| {
-            Failure::usage(format!("CORETRAIL_DEVICE names no device: '{name}'"), expected)
+            Failure::usage(format!("CORETRAIL_DEVICE is not a device address: '{name}'"), expected)
         })
     }
 
     pub fn connect(&self) -> Result<Remote, Failure> {
-        let (address, settings) = (self.address()?, self.access.settings()?);
+        let address = self.address()?;
+        let settings = self.access.settings()?;
         let is_tcp = matches!(address, DeviceAddress::Tcp { .. });
         if is_tcp && settings.agent.is_some() {
-            let cause = "--agent has no effect on a tcp: device, whose agent runs already";
-            return Err(Failure::usage(cause, "leave it out"));
+            let cause = "--agent has no effect on a tcp: device, whose agent is already running";
+            return Err(Failure::usage(cause, "remove --agent"));
         }
         if !is_tcp && self.access.key_file.is_some() {
-            return Err(Failure::usage("--key-file is for tcp: devices only", "leave it out"));
+            return Err(Failure::usage("--key-file is for tcp: devices only", "remove --key-file"));
         }
         let agent = runtime::block_on(Agent::connect(&address, &settings, &tell))?;
         Ok(Remote(Some(agent)))
     }
 }
 
-/// Writes one line to standard error, which may be gone.
+/// Writes one line to standard error, and ignores a failure to write.
 pub fn tell(line: &str) {
     let _ = writeln!(io::stderr(), "{}", Plain(line));
 }
@@ -108,16 +109,16 @@ pub fn tell(line: &str) {
 /// Who may write to standard output.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stdout {
-    /// The measured command too.
+    /// The measured command may write there too.
     Shared,
-    /// Only a document; all that the command writes goes to standard error.
+    /// It holds only our own document. Everything that the command writes goes to standard error.
     Reserved,
 }
 
 impl Stdout {
     /// Prints `event` if it is a note, or output of the command.
     pub fn relay<J: Job>(self, event: &JobEvent<'_, J>) {
-        // A reader that has gone must not cost the measurement.
+        // A closed pipe must not end the measurement.
         match event {
             JobEvent::Note(text) => tell(text),
             JobEvent::Output(Output::Stdout, bytes) if self == Self::Shared => {
@@ -129,7 +130,7 @@ impl Stdout {
     }
 }
 
-/// An agent that is hung up on, in good order, when this is dropped.
+/// A connection to an agent. Dropping it closes the connection cleanly.
 pub struct Remote(Option<Agent>);
 
 impl Remote {
@@ -137,7 +138,7 @@ impl Remote {
         self.0.as_mut().expect("only the drop takes the agent")
     }
 
-    /// The device, as `--device` would name it.
+    /// Returns the name of the device, in the form that `--device` takes.
     pub fn name(&self) -> String {
         self.0.as_ref().map(|agent| agent.address().to_string()).unwrap_or_default()
     }
@@ -158,8 +159,8 @@ impl Remote {
         })
     }
 
-    /// Runs `job`, and shows `watch` every event but the last. Ctrl-C or a `Break` asks the job to
-    /// end in good order; a second Ctrl-C, or an error of `watch`, abandons it.
+    /// Runs `job`, and passes every event except the last to `watch`. Ctrl-C or a `Break` asks the
+    /// job to finish cleanly. A second Ctrl-C, or an error from `watch`, abandons it.
     pub fn stream<J: Job>(
         &mut self,
         job: &J,
@@ -203,7 +204,7 @@ impl Remote {
         runtime::block_on(self.agent().resolve_code(options, symfs))
     }
 
-    /// The contents of a regular file of the device.
+    /// Returns the contents of a regular file on the device.
     pub fn pull(&mut self, from: &str) -> Result<Vec<u8>, Failure> {
         runtime::block_on(self.agent().pull(from))
     }

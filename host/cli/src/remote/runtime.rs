@@ -1,4 +1,4 @@
-//! The tokio runtime, and Ctrl-C.
+//! Runs the tokio runtime, and handles Ctrl-C.
 
 use std::{
     future::pending,
@@ -10,7 +10,7 @@ use std::{
 
 use tokio::{runtime::Handle, sync::watch};
 
-/// It has a thread of its own, so that heartbeats go on while a command computes or prints.
+/// The runtime has its own thread, so that heartbeats continue while a command computes or prints.
 static RUNTIME: LazyLock<Handle> = LazyLock::new(|| {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let runtime = runtime.expect("a fresh process has the descriptors for a runtime");
@@ -26,11 +26,11 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 static CAUGHT: AtomicBool = AtomicBool::new(false);
 static COUNT: LazyLock<watch::Sender<u32>> = LazyLock::new(|| watch::Sender::new(0));
 
-/// While this lives, Ctrl-C and SIGTERM are events. At other times they end the program.
+/// While this value exists, Ctrl-C and SIGTERM are events. At other times they end the program.
 pub struct Interrupts(watch::Receiver<u32>);
 
 impl Interrupts {
-    /// Call it inside [`block_on`].
+    /// Starts to catch the signals. It must be called inside [`block_on`].
     pub fn catch() -> Self {
         static LISTEN: Once = Once::new();
         COUNT.send_replace(0);
@@ -40,7 +40,7 @@ impl Interrupts {
         interrupts
     }
 
-    /// Waits for one, and says how many have come.
+    /// Waits for the next interrupt, and returns how many there have been.
     pub async fn next(&mut self) -> u32 {
         let _ = self.0.changed().await;
         *self.0.borrow_and_update()
@@ -65,12 +65,13 @@ fn listen() {
         let Ok(mut signal) = signal else { continue };
         tokio::spawn(async move {
             while signal.recv().await.is_some() {
-                // tokio never gives a signal back to the system.
+                // tokio cannot restore a signal's default action, so this imitates it.
                 if !CAUGHT.load(Ordering::SeqCst) {
                     std::process::exit(status);
                 }
                 COUNT.send_modify(|count| *count += 1);
-                // `timeout` signals both its child and its group, which is not two presses.
+                // `timeout` signals both its child and the process group. Signals that arrive so
+                // close together count as one.
                 let pause = tokio::time::sleep(std::time::Duration::from_millis(200));
                 tokio::select! {
                     () = pause => {}

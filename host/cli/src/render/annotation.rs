@@ -7,7 +7,7 @@ use coretrail_format::text::{Count, Plain, some_of};
 
 use super::{Cell, Table};
 
-/// The source lines, then the instructions under the lines that they came from.
+/// Writes the source lines, and then the instructions under the lines that they came from.
 pub fn write(out: &mut impl Write, annotation: &Annotation, exactness: &str) -> io::Result<()> {
     let Annotation { name, image, event, own, .. } = annotation;
     write!(out, "{} in {}: {} ", Plain(name), Plain(image), Count(*own))?;
@@ -58,7 +58,7 @@ fn place(file: &str, line: u32) -> String {
     format!("{}:{line}", file.rsplit('/').next().unwrap_or(file))
 }
 
-/// `a.h:3 in clamp, inlined at a.c:10`.
+/// Describes a chain of inlined calls, such as `a.h:3 in clamp, inlined at a.c:10`.
 fn inlining(origins: &[SourcePosition]) -> String {
     let describe = |(depth, origin): (usize, &SourcePosition)| match &origin.function {
         Some(function) if depth + 1 < origins.len() => {

@@ -8,9 +8,9 @@ use std::io::{self, BufWriter, Write};
 
 use coretrail_format::{Finding, FindingCode};
 
-pub use table::{Cell, Table};
+pub use table::{Cell, Table, padding};
 
-/// Buffered standard output. Flush it, so that a failed write is not lost.
+/// Returns buffered standard output. The caller must flush it, so that a failed write is not lost.
 pub fn stdout() -> impl Write {
     BufWriter::with_capacity(64 << 10, io::stdout().lock())
 }
@@ -20,7 +20,7 @@ pub fn json(out: &mut impl Write, value: &impl serde::Serialize) -> io::Result<(
     writeln!(out)
 }
 
-/// The findings as a section of a text report; nothing if there are none.
+/// Writes the findings as a section of a text report, if there are any.
 pub fn findings(out: &mut impl Write, findings: &[Finding]) -> io::Result<()> {
     if !findings.is_empty() {
         writeln!(out, "\nFindings")?;
@@ -31,9 +31,9 @@ pub fn findings(out: &mut impl Write, findings: &[Finding]) -> io::Result<()> {
     Ok(())
 }
 
-/// The findings on standard error, for output that has no place for them.
+/// Writes the findings to standard error, for output that has no place for them.
 pub fn warn(findings: &[Finding]) {
-    // Not `eprintln!`, which panics if standard error is a closed pipe.
+    // `eprintln!` would panic if standard error is a closed pipe.
     let _ = findings.iter().try_for_each(|finding| writeln!(io::stderr(), "coretrail: {finding}"));
 }
 

@@ -1,15 +1,16 @@
-//! Aligned text tables, and their CSV twins.
+//! Writes tables as aligned text or as CSV.
 
 use std::io::{self, Write};
 
 use coretrail_format::text::{Count, inert_cell, plain};
+use unicode_width::UnicodeWidthStr;
 
-/// Longer cells push their own row aside, and no other.
+/// A cell that is wider than this shifts the rest of its own row, and does not widen the column.
 const MAX_WIDTH: usize = 60;
 
 #[derive(Clone, Debug)]
 pub enum Cell {
-    /// May come from a device or a file.
+    /// Text that may come from a device or a file, and is escaped when it is written.
     Text(String),
     /// A CPU, thread or process number.
     Id(u32),
@@ -17,7 +18,7 @@ pub enum Cell {
     /// A part of a whole.
     Share(u64, u64),
     Delta(i128),
-    /// A difference, and what it is a difference from.
+    /// A difference and its baseline, which are shown as a percentage.
     Growth(i128, u64),
     Empty,
 }
@@ -32,6 +33,12 @@ impl<T: Into<Cell>> From<Option<T>> for Cell {
     fn from(value: Option<T>) -> Self {
         value.map_or(Self::Empty, T::into)
     }
+}
+
+/// Returns the spaces that make `text` fill `width` terminal columns. `format!` cannot do this,
+/// because it counts characters, and some characters take two columns or none.
+pub fn padding(text: &str, width: usize) -> String {
+    " ".repeat(width.saturating_sub(text.width()))
 }
 
 fn percent(part: impl Into<i128>, whole: u64) -> f64 {
@@ -84,7 +91,8 @@ impl Table {
         self.rows.push(row.into_iter().collect());
     }
 
-    /// Indented, with numbers to the right. Columns that are empty throughout are left out.
+    /// Writes the table indented, with numbers aligned to the right. Columns that are wholly empty
+    /// are left out.
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         let mut lines = vec![String::new(); self.rows.len() + 1];
         for (column, heading) in self.headings.iter().enumerate() {
@@ -95,11 +103,10 @@ impl Table {
             let left = cells().any(|cell| matches!(cell, Cell::Text(_)));
             let texts: Vec<_> =
                 [heading.to_string()].into_iter().chain(cells().map(Cell::text)).collect();
-            let width =
-                texts.iter().map(|text| text.chars().count()).max().unwrap_or(0).min(MAX_WIDTH);
+            let width = texts.iter().map(|text| text.width()).max().unwrap_or(0).min(MAX_WIDTH);
             for (line, text) in lines.iter_mut().zip(texts) {
-                *line +=
-                    &if left { format!("  {text:<width$}") } else { format!("  {text:>width$}") };
+                let pad = padding(&text, width);
+                *line += &if left { format!("  {text}{pad}") } else { format!("  {pad}{text}") };
             }
         }
         lines.iter().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
@@ -132,6 +139,17 @@ mod tests {
         let mut out = Vec::new();
         table().write_text(&mut out).unwrap();
         let expected = "       self  function\n  1,234,567  =cmd(a,b)\n          1  \\u{1b}[2J\n";
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
+    }
+
+    #[test]
+    fn wide_characters_keep_the_columns_aligned() {
+        let mut table = Table::new(["comm", "self"]);
+        table.push(["描画線".into(), Cell::Count(1)]);
+        table.push(["e\u{301}".into(), Cell::Count(2)]);
+        let mut out = Vec::new();
+        table.write_text(&mut out).unwrap();
+        let expected = "  comm    self\n  描画線     1\n  e\u{301}          2\n";
         assert_eq!(String::from_utf8(out).unwrap(), expected);
     }
 

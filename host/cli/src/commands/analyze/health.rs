@@ -48,7 +48,8 @@ pub fn write(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
     Ok(())
 }
 
-/// A line for each CPU, and one for the sum of each cluster that has several.
+/// Makes a table with a line for each CPU, and one for the sum of each cluster that has several
+/// CPUs.
 fn by_cpu(summary: &Summary<'_>) -> Table {
     let mut table = Table::new([
         "cluster",

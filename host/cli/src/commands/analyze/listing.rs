@@ -29,7 +29,7 @@ pub enum SortKey {
 }
 
 impl SortKey {
-    /// Reads `--by`, which takes the keys that make lines.
+    /// Parses `--by`, which takes only the keys that divide a profile into lines.
     pub fn parse_division(text: &str) -> Result<Self, &'static str> {
         let key = <Self as clap::ValueEnum>::from_str(text, false).ok();
         key.filter(|key| key.line_key().is_some())
@@ -72,7 +72,7 @@ pub struct Line<'a> {
     own: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     total: Option<u64>,
-    /// Null for samples, which cannot count calls.
+    /// This is null for samples, which cannot count calls.
     calls: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     event: Option<&'a str>,
@@ -124,7 +124,7 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// A table for the trace, or one for each event.
+    /// Writes one table for the trace, or one table for each sampled event.
     pub fn write_text(
         &self,
         out: &mut impl Write,
@@ -152,7 +152,8 @@ impl<'a> Listing<'a> {
             }
             let (shown, rest) = lines.split_at(limit.unwrap_or(usize::MAX).min(lines.len()));
             let mut table = Table::new(["self%", "total%"].into_iter().chain(COLUMNS));
-            // A filter can leave out callees, and totals are then no share of what is listed.
+            // A filter can leave out callees. A total can then exceed the sum of the lines, so it
+            // is shown as a count and not as a share.
             let are_shares = lines.iter().all(|line| line.total <= Some(whole));
             for line in shown {
                 let shares = [Some(line.own), line.total.filter(|_| are_shares)]
@@ -165,14 +166,15 @@ impl<'a> Listing<'a> {
             }
             table.write_text(out)?;
             if !rest.is_empty() {
-                let (lines, own) = (counted(rest.len() as u64, "more line"), Count(sum(rest)));
+                let lines = counted(rest.len() as u64, "more line");
+                let own = Count(sum(rest));
                 writeln!(out, "  ... and {lines} with {own} in all; --limit 0 shows them")?;
             }
         }
         Ok(())
     }
 
-    /// One table, whose columns do not depend on the input.
+    /// Writes one table, whose columns do not depend on the input.
     pub fn write_csv(out: &mut impl Write, listings: &[Self]) -> io::Result<()> {
         let mut table = Table::new(["event"].into_iter().chain(COLUMNS));
         for line in listings.iter().flat_map(Self::lines) {

@@ -19,7 +19,7 @@ use crate::{
     progress, render,
 };
 
-/// How many lines of a profile a terminal gets unless told otherwise.
+/// The default number of profile lines on a terminal.
 const SCREENFUL: usize = 25;
 
 #[derive(clap::Args)]
@@ -35,7 +35,8 @@ pub struct Args {
         help = "The form of the report"
     )]
     format: Format,
-    /// What makes a line, and what the lines are ordered by [default: function,self]
+    /// The keys that divide the profile into lines, and the count that orders the lines [default:
+    /// function,self]
     #[arg(
         short,
         long,

@@ -34,7 +34,7 @@ struct Layer {
     /// The executed ranges: SOURCE START END COUNT THREAD FUNCTION
     #[arg(long)]
     ranges: bool,
-    /// The calls of each thread, indented by depth. The filters are for this alone
+    /// The calls of each thread, indented by depth. Only this layer can be filtered
     #[arg(long)]
     calls: bool,
 }
@@ -49,7 +49,7 @@ Examples:
 pub fn run(Args { layer, input: args, filter }: Args) -> anyhow::Result<Outcome> {
     let filter = filter.filter();
     if !layer.calls && filter != Filter::default() {
-        return Err(Failure::usage("only --calls can be filtered", "drop the filters").into());
+        return Err(Failure::usage("only --calls can be filtered", "remove the filters").into());
     }
     let recording = args.open()?;
     let input = recording.input();

@@ -26,13 +26,16 @@ pub fn write(out: &mut impl Write, input: &Input) -> io::Result<u64> {
 
 /// Returns the number of packets.
 fn write_chunk(out: &mut impl Write, trace: &Trace, id: ChunkId) -> io::Result<u64> {
-    let (chunk, buffer) = (trace.chunk(id), Plain(&trace.buffers[id.buffer].name));
+    let chunk = trace.chunk(id);
+    let buffer = Plain(&trace.buffers[id.buffer].name);
     let loss = if chunk.follows_loss { ", after a loss" } else { "" };
     writeln!(out, "# {buffer} chunk {}: {}{loss}", id.index, Size(chunk.bytes()))?;
 
-    let (mut listers, mut splitter) = (BTreeMap::new(), Splitter::new(chunk));
-    // Lines gather here, since the callbacks cannot fail and writing to memory does not.
-    let (mut text, mut packets) = (Vec::new(), 0);
+    let mut listers = BTreeMap::new();
+    let mut splitter = Splitter::new(chunk);
+    // The callbacks cannot return an error, so they write their lines to memory.
+    let mut text = Vec::new();
+    let mut packets = 0;
     let mut line = |text: &mut Vec<u8>, source, offset: u64, packet: Packet<'_>| {
         packets += u64::from(!packet.bytes().is_empty());
         let name = Plain(&trace.source(source).name);

@@ -57,7 +57,7 @@ fn frames(out: &mut impl Write, mut reader: CaptureReader<'_>) -> io::Result<()>
     Ok(())
 }
 
-/// The record's name, then its fields as JSON.
+/// Returns the record's name, followed by its fields as JSON.
 fn describe(frame: &Frame<'_>) -> String {
     fn fields<R: Record>(frame: &Frame<'_>) -> Option<String> {
         serde_json::to_string(&frame.record::<R>().ok()?).ok()
@@ -102,14 +102,16 @@ fn model(out: &mut impl Write, input: &Input) -> io::Result<()> {
     writeln!(out, "# {}", input.kind.name())?;
     if let Some(trace) = &input.trace {
         for source in &trace.sources {
-            let (name, cpu) = (Plain(&source.name), or_dash(source.cpu.map(Into::into)));
+            let name = Plain(&source.name);
+            let cpu = or_dash(source.cpu.map(Into::into));
             writeln!(out, "source {name} cpu={cpu} {}", source.config)?;
             for dump in source.memory.iter().flat_map(|dumps| dumps.iter()) {
                 writeln!(out, "memory {name} {}", mapping(&dump.mapping))?;
             }
         }
         for id in trace.chunks() {
-            let (chunk, buffer) = (trace.chunk(id), Plain(&trace.buffers[id.buffer].name));
+            let chunk = trace.chunk(id);
+            let buffer = Plain(&trace.buffers[id.buffer].name);
             let name = |source| Plain(&trace.source(source).name);
             let layout = match &chunk.layout {
                 ChunkLayout::Raw(source) => format!("raw={}", name(*source)),
@@ -118,7 +120,8 @@ fn model(out: &mut impl Write, input: &Input) -> io::Result<()> {
                     format!("ids={}", ids.collect::<Vec<_>>().join(","))
                 }
             };
-            let (time, tid) = (or_dash(chunk.time), or_dash(chunk.tid.map(Into::into)));
+            let time = or_dash(chunk.time);
+            let tid = or_dash(chunk.tid.map(Into::into));
             let loss = if chunk.follows_loss { " after-loss" } else { "" };
             writeln!(
                 out,
@@ -158,9 +161,13 @@ fn samples(
     for sample in &batch.list {
         let event = Plain(&input.samples.event(sample.event).name);
         let cpu = sample.cpu.map_or("-".into(), |cpu| cpu.to_string());
-        let (pid, tid, time, period) = (sample.pid, sample.tid, sample.time, sample.period);
+        let pid = sample.pid;
+        let tid = sample.tid;
+        let time = sample.time;
+        let period = sample.period;
         writeln!(out, "sample {event} {pid}/{tid} cpu={cpu} time={time} period={period}")?;
-        let (stack, (_, view)) = (batch.stack(sample.stack), resolver.place(sample));
+        let stack = batch.stack(sample.stack);
+        let (_, view) = resolver.place(sample);
         let frames = resolver.frames(view, stack).to_vec();
         for (address, frame) in stack.frames.iter().zip(frames) {
             let function = &resolver.functions[frame.function];

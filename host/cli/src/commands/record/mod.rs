@@ -19,7 +19,7 @@ use crate::remote::{DeviceArgs, JobEvent, Stdout, tell};
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The capture. An earlier file of this name is kept as FILE.old
+    /// The capture to write. An earlier file of this name is kept as FILE.old
     #[arg(short, long, value_name = "FILE", default_value = "capture.trail")]
     output: PathBuf,
     /// Where to find symbols for --filter and --trigger, if the device's copy is stripped
@@ -46,7 +46,8 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut remote = device.connect()?;
     remote.resolve_code(&mut options, &symfs)?;
 
-    let (name, mut status) = (remote.name(), Status::new());
+    let name = remote.name();
+    let mut status = Status::new();
     let outcome = remote.stream(&options, |event| {
         recorder.take(&event)?;
         match &event {
@@ -82,7 +83,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     Ok(tally.unwrap_or_default().outcome())
 }
 
-/// Adds what reading the capture finds, such as how far an event counted without a sample.
+/// Reads an empty capture back, and adds the findings that explain why it is empty.
 fn explain_emptiness(tally: &mut CaptureSummary, capture: &Path) {
     // A pipe cannot be read back.
     let options =

@@ -11,7 +11,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 
 use crate::remote::tell;
 
-/// How often a log, which cannot be overwritten, gets a line.
+/// The time between status lines when standard error is a log, where a line cannot be overwritten.
 const LOG_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Status {
@@ -19,13 +19,14 @@ pub struct Status {
     line: Option<ProgressBar>,
     began: Instant,
     logged: Instant,
-    /// The command has begun a line, which ours would overwrite.
+    /// Whether the command has printed part of a line, which the status line would overwrite.
     mid_line: bool,
 }
 
 impl Status {
     pub fn new() -> Self {
-        let (on_terminal, now) = (io::stderr().is_terminal(), Instant::now());
+        let on_terminal = io::stderr().is_terminal();
+        let now = Instant::now();
         Self { on_terminal, line: None, began: now, logged: now, mid_line: false }
     }
 
@@ -37,14 +38,15 @@ impl Status {
         if self.mid_line || (!self.on_terminal && self.logged.elapsed() < LOG_INTERVAL) {
             return;
         }
-        let (seconds, size) = (self.began.elapsed().as_secs_f64(), Size(tally.bytes));
+        let seconds = self.began.elapsed().as_secs_f64();
+        let size = Size(tally.bytes);
         let mut text = format!("{seconds:5.1} s  {size} written: {}", tally.contents());
         if tally.losses > 0 {
             text += &format!(", lost {}", counted(tally.losses, "time"));
         }
         if self.on_terminal {
             let style =
-                || ProgressStyle::with_template("{wide_msg}").expect("the template is sound");
+                || ProgressStyle::with_template("{wide_msg}").expect("the template is valid");
             let new = || ProgressBar::new_spinner().with_style(style());
             self.line.get_or_insert_with(new).set_message(text);
         } else {
@@ -53,7 +55,7 @@ impl Status {
         }
     }
 
-    /// Clears the line, before `bytes` are printed.
+    /// Clears the status line before `bytes` are printed.
     pub fn make_way(&mut self, bytes: &[u8]) {
         if let Some(line) = self.line.take() {
             line.finish_and_clear();

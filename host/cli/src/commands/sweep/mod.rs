@@ -20,10 +20,10 @@ use crate::remote::{
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// The plan
+    /// The file that describes the devices and the workloads
     #[arg(value_name = "PLAN.toml", required_unless_present = "merge")]
     plan: Option<PathBuf>,
-    /// The folder for the results. A sweep that is there already is resumed
+    /// The folder for the results. If it already holds a sweep, that sweep is resumed
     #[arg(short, long, value_name = "DIR", required_unless_present_any = ["merge", "dry_run"])]
     output: Option<PathBuf>,
     /// Check the plan and print its runs, without making any
@@ -35,14 +35,14 @@ pub struct Args {
     /// Also repeat the runs whose command failed, crashed, timed out or gave nothing
     #[arg(long)]
     retry_failed: bool,
-    /// Run nothing, and join the results of these sweeps; one alone is reported as it is
+    /// Join the results of these sweeps instead of running one. A single folder is only reported
     #[arg(long, value_name = "DIR", num_args = 1..)]
     #[arg(conflicts_with_all = ["plan", "dry_run", "shard", "retry_failed", "devices", "AccessArgs"])]
     merge: Vec<PathBuf>,
     /// Compare with this earlier sweep, and fail on a significant regression
     #[arg(long, value_name = "DIR")]
     baseline: Option<PathBuf>,
-    /// The smallest rise that is a regression [default: 5]
+    /// The smallest increase that counts as a regression [default: 5]
     #[arg(long, value_name = "PERCENT", requires = "baseline", value_parser = parse_percent)]
     threshold: Option<f64>,
     /// The form of the summary
@@ -71,7 +71,8 @@ fn parse_percent(text: &str) -> Result<f64, &'static str> {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    // Read first, so that a wrong path does not wait for the morning.
+    // The baseline is read first, so that a wrong path is reported before a long sweep and not
+    // after it.
     let baseline = args.baseline.as_deref().map(Folder::open).transpose()?.map(|it| it.results());
     let real = |path: &Option<PathBuf>| path.as_ref()?.canonicalize().ok();
     if baseline.is_some() && real(&args.baseline) == real(&args.output) {
@@ -114,7 +115,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         results.write(&folder)?;
         tell(&format!("Results are in {}: see report.html and results.csv", output.display()));
     }
-    // A reader that has gone must not turn a failed sweep into a good one.
+    // A closed pipe must not change the exit code of a failed sweep to 0.
     match report::summary(&results, args.format) {
         Err(error) if error.kind() != std::io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(results.outcome()),
@@ -159,7 +160,8 @@ fn merge(parts: &[PathBuf], output: &Path) -> Result<Folder, Failure> {
     let mut whole = Folder::claim(output)?;
     for part in &parts {
         if let clashes @ 1.. = whole.merge(part)? {
-            let (runs, part) = (counted(clashes as u64, "run"), part.path().display());
+            let runs = counted(clashes as u64, "run");
+            let part = part.path().display();
             tell(&format!("Left out {runs} of {part} that an earlier folder has too"));
         }
     }

@@ -1,4 +1,5 @@
-//! A bar for each device on a terminal, and a line for each run in a log.
+//! Shows the progress of a sweep: a bar for each device on a terminal, or a line for each run in a
+//! log.
 
 use std::{cell::RefCell, collections::HashMap};
 
@@ -27,7 +28,7 @@ impl Display {
     pub fn show(&self, device: &str, progress: SweepProgress<'_>) {
         let mut bars = self.bars.borrow_mut();
         let bar = bars.entry(device.into()).or_insert_with(|| {
-            let style = ProgressStyle::with_template(TEMPLATE).expect("the template is sound");
+            let style = ProgressStyle::with_template(TEMPLATE).expect("the template is valid");
             self.all
                 .add(ProgressBar::new(0).with_style(style).with_prefix(plain(device).into_owned()))
         });
@@ -47,13 +48,15 @@ impl Display {
             SweepProgress::Ended { run, again } => {
                 bar.inc(u64::from(!again));
                 bar.set_message("");
-                let (done, all) = (bar.position(), bar.length().unwrap_or(0));
+                let done = bar.position();
+                let all = bar.length().unwrap_or(0);
                 let name =
                     format!("{device}: [{done}/{all}] {} #{}", run.key.setting(), run.key.repeat);
                 match run.status {
                     RunStatus::Ok if self.all.is_hidden() => self.say(&format!("{name}: ok")),
                     RunStatus::Ok => {}
-                    // All the runs that are left fail at once, and for one reason.
+                    // All remaining runs fail for the same reason, so only the last one is
+                    // reported.
                     RunStatus::Unreachable if done < all => {}
                     RunStatus::Unreachable => {
                         self.say(&format!("{device}: unreachable: {}", run.reason))

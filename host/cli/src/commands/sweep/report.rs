@@ -12,7 +12,7 @@ fn axes(key: &RunKey) -> impl Iterator<Item = Cell> {
     key.axes().into_iter().map(|axis| Some(axis).filter(|axis| !axis.is_empty()).into())
 }
 
-/// The runs that `--dry-run` would make.
+/// Prints the planned runs, for `--dry-run`.
 pub fn matrix(matrix: &Matrix<'_>, format: Format) -> io::Result<()> {
     #[derive(serde::Serialize)]
     struct Planned<'a> {
@@ -59,8 +59,9 @@ pub fn summary(results: &Results, format: Format) -> io::Result<()> {
             let headings = ["event", "runs", "median", "interval", "against the baseline"];
             let mut table = Table::new(RunKey::AXES.into_iter().chain(headings));
             for series in &results.series {
-                let (low, high, sure) =
-                    (Count(series.low), Count(series.high), series.confidence * 100.0);
+                let low = Count(series.low);
+                let high = Count(series.high);
+                let sure = series.confidence * 100.0;
                 let interval = (series.runs > 1).then(|| format!("{low} to {high} ({sure:.0}%)"));
                 table.push(axes(&series.cell).chain([
                     series.event.as_str().into(),

@@ -9,7 +9,8 @@ use coretrail_recording::{Input, Metric, live};
 
 use crate::render;
 
-/// With `weights`, the counts are those of the history, and not of what `input` still holds.
+/// Annotates `function`. If `weights` are given, they replace the counts of `input`, which holds
+/// only the latest interval.
 pub fn listing(
     input: &Input,
     function: &Function,
@@ -19,7 +20,7 @@ pub fn listing(
     let mut annotation = live::annotate(input, function, metric);
     if let Some((weights, image)) = weights.zip(function.image.map(|id| input.images.get(id))) {
         if annotation.instructions.is_empty() {
-            return vec![format!("the code of {} is not at hand", Plain(&function.image_path))];
+            return vec![format!("the code of {} was not found", Plain(&function.image_path))];
         }
         let counts: HashMap<_, _> =
             weights.iter().map(|(&at, &w)| (image.shown_address(at), w as u64)).collect();

@@ -1,4 +1,4 @@
-//! From the frames of a running recording to the history, keeping nothing else.
+//! Adds the frames of a running recording to the history, and then drops them.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -28,8 +28,9 @@ use super::{
     history::{EventState, History, Place, Site, Weight},
 };
 
-/// How long a refresh waits for code, and the bytes that may pile up meanwhile.
+/// The longest time for which a refresh waits for the rest of an image.
 const LONGEST_WAIT: Duration = Duration::from_secs(10);
+/// A refresh stops waiting when this many bytes of frames are queued.
 const MOST_WAITING: usize = 64 << 20;
 
 pub struct Feed {
@@ -38,14 +39,14 @@ pub struct Feed {
     loader: Loader,
     /// The frames since the last refresh.
     waiting: Vec<(FrameHeader, Vec<u8>)>,
-    /// Whether the last piece of code was not the end of its image.
+    /// Whether only a part of an image has arrived.
     mid_image: bool,
-    /// When a refresh first found it so.
+    /// When a refresh was first delayed to wait for the rest of that image.
     put_off: Option<Instant>,
     traces: bool,
-    /// Trace is gone after its interval, so its annotation is made then.
+    /// Trace is dropped at the end of each interval, so its annotation is made during the refresh.
     traced_annotation: Option<(Function, Vec<String>)>,
-    /// The latest exit that the last refresh knew of.
+    /// The time of the latest thread exit that the previous refresh had seen.
     horizon: u64,
 }
 
@@ -71,7 +72,8 @@ impl Feed {
         self.waiting.push((frame.header, frame.payload().to_vec()));
     }
 
-    /// Whether to put a refresh off. Trace is decoded once, so it should not overtake its code.
+    /// Returns whether to delay the refresh. Trace is decoded only once, so its code should arrive
+    /// first.
     pub fn awaits_code(&mut self) -> bool {
         let waiting = || self.waiting.iter().map(|(_, payload)| payload.len()).sum::<usize>();
         self.put_off =
@@ -79,8 +81,8 @@ impl Feed {
         self.put_off.is_some_and(|since| since.elapsed() < LONGEST_WAIT && waiting() < MOST_WAITING)
     }
 
-    /// Moves the interval that has just ended into the history. If it is the `last` and is empty,
-    /// the history stays as it is, and the result is false.
+    /// Moves the interval that has just ended into the history. If it is the `last` one and is
+    /// empty, this leaves the history unchanged and returns false.
     pub fn refresh(
         &mut self,
         zero: bool,
@@ -109,7 +111,8 @@ impl Feed {
             sampled_hits(input)
         };
         let threads = || input.tasks.threads().map(|(_, thread)| thread);
-        // `exec` leaves the thread before it without an exit, so only the last holder counts.
+        // The thread that calls `exec` never gets an exit record, so only the latest thread with
+        // each ID is checked.
         let latest = |tid| Some(input.tasks.thread(input.tasks.thread_at(tid, u64::MAX)?));
         let living = threads().filter_map(|thread| latest(thread.tid));
         let living: HashSet<u32> = living.filter(|t| t.exited.is_none()).map(|t| t.pid).collect();
@@ -118,8 +121,9 @@ impl Feed {
             history.advance(hits, &living, zero);
         }
 
-        // Names are looked up afresh, since an image may arrive after its first samples.
-        let (mut functions, mut named) = (Functions::default(), HashMap::new());
+        // Names are looked up again each time, because an image may arrive after its first samples.
+        let mut functions = Functions::default();
+        let mut named = HashMap::new();
         history.name(|site| {
             let id = match site {
                 Site::Code(image, offset) => functions.sampled(&input.images, image, offset),
@@ -133,7 +137,7 @@ impl Feed {
         Ok(advances)
     }
 
-    /// Drops the interval that has just ended, but keeps up with processes and images.
+    /// Drops the interval that has just ended, but still records its new processes and images.
     pub fn skip(&mut self) -> Result<(), Failure> {
         self.load().map(|()| self.forget())
     }
@@ -147,7 +151,8 @@ impl Feed {
         Ok(())
     }
 
-    /// A thread is kept for one refresh after its exit, as its last samples can come later.
+    /// Drops the samples and the exited threads. A thread is kept for one refresh after its exit,
+    /// because its last samples can arrive later.
     fn forget(&mut self) {
         let input = self.loader.refresh();
         let latest = input.tasks.threads().filter_map(|(_, thread)| thread.exited).max();
@@ -157,7 +162,7 @@ impl Feed {
         findings.into_iter().for_each(|finding| self.findings.note(finding, None));
     }
 
-    /// The lines of a function's annotation.
+    /// Returns the lines of a function's annotation.
     pub fn annotate(&mut self, function: &Function, event: usize) -> Vec<String> {
         let name = Plain(&function.name);
         if function.symbol.is_none() {
@@ -186,7 +191,8 @@ fn place(input: &Input, scope: Scope, event: u32, site: Site) -> Place {
         Some(thread) if !thread.name.is_empty() => &thread.name,
         _ => "[unknown]",
     };
-    let (pid, site) = (thread.map(|thread| thread.pid), Some(site));
+    let pid = thread.map(|thread| thread.pid);
+    let site = Some(site);
     Place { event: event as usize, cpu: scope.cpu, pid, comm: comm.into(), site }
 }
 

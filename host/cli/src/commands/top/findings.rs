@@ -1,4 +1,4 @@
-//! The findings of a recording that never ends.
+//! Collects the findings of a live recording without repeating them.
 
 use coretrail_format::{Finding, FindingCode, records::LossReason};
 
@@ -7,7 +7,7 @@ use coretrail_format::{Finding, FindingCode, records::LossReason};
 pub struct Findings {
     all: Vec<Finding>,
     reported: usize,
-    /// Whether whole CPUs are traced, which nothing can hold still.
+    /// Whether whole CPUs are traced. `--stall` cannot pause those.
     pub cpu_wide: bool,
 }
 
@@ -48,7 +48,7 @@ impl Findings {
         &self.all
     }
 
-    /// Those of a kind that came up since the last call.
+    /// Returns the findings whose kind first appeared since the last call.
     pub fn fresh(&mut self) -> &[Finding] {
         &self.all[std::mem::replace(&mut self.reported, self.all.len())..]
     }

@@ -1,4 +1,5 @@
-//! What `top` remembers. Both views are drawn from it.
+//! The counts that `top` keeps between refreshes. The interactive view and `--stdio` both show
+//! them.
 
 use std::{
     collections::{HashMap, HashSet},
@@ -10,9 +11,9 @@ use coretrail_analysis::profile::Function;
 use coretrail_decode::{Address, FileOffset, ImageId};
 use coretrail_format::records::Device;
 
-/// What is left of the history after a refresh.
+/// Each refresh multiplies the earlier counts by this factor.
 const DECAY: f64 = 0.75;
-/// An entry falls out after this many refreshes without a hit; sooner if its process has exited.
+/// An entry is removed after this many refreshes without a hit.
 const IDLE_LIMIT: u32 = 12;
 const EXITED_LIMIT: u32 = 3;
 pub const EXITED: &str = "[exited]";
@@ -32,15 +33,15 @@ pub struct Place {
     pub cpu: Option<u32>,
     pub pid: Option<u32>,
     pub comm: Rc<str>,
-    /// `None` for the last hits of processes that have left the screen.
+    /// This is `None` for the last hits of processes that have left the screen.
     pub site: Option<Site>,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Weight {
-    /// The sum of periods, or instructions.
+    /// The sum of the samples' periods, or the number of traced instructions.
     pub period: f64,
-    /// Samples, or instructions.
+    /// The number of samples, or of traced instructions.
     pub count: f64,
 }
 
@@ -60,18 +61,18 @@ pub struct Entry {
 
 #[derive(Clone, Debug)]
 pub struct EventState {
-    /// `None` for trace.
+    /// The name of the event. It is `None` for trace.
     pub name: Option<String>,
-    /// Since the start.
+    /// The number of samples that were lost since the recording began.
     pub lost: u64,
     pub throttled: u64,
 }
 
 #[derive(Debug, Default)]
 pub struct History {
-    /// What is observed, and where.
+    /// Describes the target and its device.
     pub subject: String,
-    /// Names and CPUs.
+    /// The name and the CPUs of each cluster.
     pub clusters: Vec<(String, Vec<u32>)>,
     pub events: Vec<EventState>,
     pub entries: HashMap<Place, Entry>,
@@ -95,11 +96,12 @@ impl History {
         self.clusters.iter().position(|(_, cpus)| cpu.is_some_and(|cpu| cpus.contains(&cpu)))
     }
 
-    /// Ages or zeroes what is there, and adds an interval's hits.
+    /// Reduces or zeroes the earlier counts, and adds an interval's hits.
     pub fn advance(&mut self, hits: Vec<(Place, Weight)>, living: &HashSet<u32>, zero: bool) {
         let has_exited = |pid: &u32| !living.contains(pid);
-        // A process that was on the screen leaves it at once. One that lived for less than an
-        // interval is shown once, or a machine full of them would look idle.
+        // An exited process that was already shown is removed at once. One that lived for less than
+        // an interval is shown once; otherwise a machine that runs only such processes would look
+        // idle.
         let mut departed = HashSet::new();
         if zero {
             departed.extend(self.entries.keys().filter_map(|place| place.pid).filter(has_exited));
@@ -128,7 +130,7 @@ impl History {
         }
     }
 
-    /// The weight of each sampled instruction of `function`.
+    /// Returns the weight of each sampled instruction of `function`.
     pub fn within(&self, function: &Function, event: usize) -> HashMap<FileOffset, f64> {
         let mut weights = HashMap::new();
         for (place, entry) in self.entries.iter().filter(|(place, _)| place.event == event) {
@@ -146,10 +148,11 @@ impl History {
 mod tests {
     use super::*;
 
-    /// Advances by 100 samples in each of `running`, and gives the total and the commands.
+    /// Adds 100 samples for each process in `running`, and returns the total and the commands.
     fn step(history: &mut History, running: &[u32], living: &[u32], zero: bool) -> (f64, String) {
         let hit = |&pid: &u32| {
-            let (comm, site) = (pid.to_string().into(), Some(Site::Unmapped(Address(1), false)));
+            let comm = pid.to_string().into();
+            let site = Some(Site::Unmapped(Address(1), false));
             let place = Place { event: 0, cpu: Some(0), pid: Some(pid), comm, site };
             (place, Weight { period: 1e6, count: 100.0 })
         };

@@ -1,7 +1,7 @@
 //! `coretrail top`: a recording that is never stored.
 //!
-//! `feed` turns the frames of each interval into hits, `history` keeps them, `screen` lays them
-//! out, and `terminal` or plain printing shows that.
+//! `feed` turns the frames of each interval into hits, and `history` keeps them. `screen` formats
+//! them as lines, which `terminal` shows or `--stdio` prints.
 
 mod annotation;
 mod feed;
@@ -40,7 +40,7 @@ use crate::{
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
 pub struct Args {
-    /// Print each screen as text [default: when the output is no terminal]
+    /// Print each screen as text [default: when the output is not a terminal]
     #[arg(long)]
     stdio: bool,
     /// Forget the history at each refresh, instead of letting it decay
@@ -55,21 +55,21 @@ pub struct Args {
     /// Show at most this many rows [default: 25 for --stdio]
     #[arg(short = 'E', long, value_name = "N")]
     entries: Option<usize>,
-    /// What sets rows apart
+    /// The keys that divide the profile into rows
     #[arg(short, long, value_name = "KEYS", value_delimiter = ',')]
     #[arg(default_value = "comm,image,function")]
     sort: Vec<Key>,
     /// Show each row's share of each cluster
     #[arg(long)]
     per_cluster: bool,
-    /// Show only the rows that hold this text
+    /// Show only the rows that contain this text
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
 
     /// Events to sample; repeatable [default: cycles, or cpu-clock without a PMU]
     #[arg(short, long = "event", value_name = "EVENTS")]
     events: Vec<String>,
-    /// Samples a second on each CPU [default: 4000]
+    /// Samples per second on each CPU [default: 4000]
     #[arg(short = 'F', long = "freq", value_name = "HZ", value_parser = parse_frequency)]
     frequency: Option<u64>,
     /// Take a sample every PERIOD events
@@ -82,16 +82,17 @@ pub struct Args {
     /// Trace into this sink; repeatable [default: one that each CPU can reach]
     #[arg(long = "sink", value_name = "NAME", requires = "etm")]
     sinks: Vec<String>,
-    /// Hold the target still while a sink is emptied: exact counts, distorted timing
+    /// Pause the target while a sink is emptied. This loses no trace, but changes the timing
     #[arg(long, requires = "etm")]
     stall: bool,
     /// Trace only this code, as for `record`; repeatable
     #[arg(long = "filter", value_name = "CODE", requires = "etm")]
     filters: Vec<String>,
-    /// Each CPU's trace ring, and an ETR's buffer; a power of two [default: 4M]
+    /// The size of each CPU's trace ring and of an ETR's buffer. It must be a power of two
+    /// [default: 4M]
     #[arg(long, value_name = "SIZE", value_parser = parse_size, requires = "etm")]
     buffer_size: Option<u64>,
-    /// Fetch no code from the device
+    /// Do not fetch code from the device
     #[arg(long)]
     no_embed: bool,
     /// Where to look for binaries and debug files; repeatable
@@ -120,11 +121,12 @@ Examples:
   coretrail top -z --etm --stall -- ./bench      Each interval's exact counts, from trace";
 
 const STDIO_ENTRIES: usize = 25;
-/// Left to itself, the agent empties a large sink only as it fills, which can take many screens.
-/// Under `--stall` it must choose the pace, or the sink would wrap.
+/// By default the agent empties a large sink only when it fills, which can take many refreshes.
+/// This interval is not used with `--stall`, where the agent must choose it so that the sink does
+/// not wrap.
 const FLUSH_INTERVAL: Duration = Duration::from_millis(250);
 
-/// Leaves the recording at once: it has no end worth waiting for.
+/// This error abandons the recording. Nothing is stored, so there is no need to wait for its end.
 #[derive(Debug)]
 struct Quit;
 
@@ -138,7 +140,9 @@ impl Args {
     fn recording(&self) -> Result<RecordOptions, Failure> {
         let mut target = self.target.clone();
         target.all_cpus |= target.is_empty();
-        let (events, frequency, period) = (self.events.clone(), self.frequency, self.period);
+        let events = self.events.clone();
+        let frequency = self.frequency;
+        let period = self.period;
         let options = RecordOptions {
             no_embed: self.no_embed,
             live: true,
@@ -210,7 +214,8 @@ struct Top<'a> {
     feed: Feed,
     view: View,
     interactive: bool,
-    /// Taken over only once the recording has begun, so that a refusal is plain to read.
+    /// The terminal is taken over only after the recording has begun, so that an error at the start
+    /// stays readable.
     terminal: Option<Terminal>,
     due: Option<Instant>,
     refreshes: u64,
@@ -288,7 +293,8 @@ impl Top<'_> {
 
     /// Prints a screen for each event, and any new findings.
     fn print(&mut self) -> io::Result<()> {
-        let (history, mut out) = (&self.feed.history, render::stdout());
+        let history = &self.feed.history;
+        let mut out = render::stdout();
         for event in 0..history.events.len().max(1) {
             let view = View { event, ..self.view.clone() };
             Screen::of(history, &view, self.args.entries.unwrap_or(STDIO_ENTRIES))

@@ -1,4 +1,4 @@
-//! Lays the history out as lines of text.
+//! Formats the history as lines of text.
 
 use std::{
     collections::HashMap,
@@ -10,8 +10,10 @@ use coretrail_analysis::profile::Function;
 use coretrail_format::text::{Count, counted, plain};
 
 use super::history::{EXITED, Entry, History, Place, Weight};
+use crate::render::padding;
+use unicode_width::UnicodeWidthStr;
 
-/// Wider cells push the rest of their row aside.
+/// A cell that is wider than this shifts the rest of its own row, and does not widen the column.
 const WIDEST_COLUMN: usize = 28;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -34,7 +36,7 @@ pub struct View {
     pub per_cluster: bool,
     pub search: String,
     pub zero: bool,
-    /// Taken modulo the number of events.
+    /// The index of the event to show, modulo the number of events.
     pub event: usize,
 }
 
@@ -43,18 +45,18 @@ pub struct Screen {
     pub title: String,
     pub heading: String,
     pub rows: Vec<Row>,
-    /// What stands below the rows, or in their place.
+    /// A line below the rows. If there are no rows, it says why.
     pub remark: Option<String>,
 }
 
 #[derive(Debug)]
 pub struct Row {
     pub text: String,
-    /// Of the total, in percent.
+    /// The row's percentage of the total.
     pub share: f64,
-    /// Tells the row from others as they change places.
+    /// The values of the keys. They identify the row when the order changes.
     pub cells: Vec<String>,
-    /// If rows go by function.
+    /// The row's function, if the function is one of the keys.
     pub function: Option<Rc<Function>>,
 }
 
@@ -127,7 +129,8 @@ impl Screen {
             title += &format!(", throttled {}", counted(state.throttled, "time"));
         }
 
-        let (all, wanted) = (sums.len(), view.search.to_lowercase());
+        let all = sums.len();
+        let wanted = view.search.to_lowercase();
         sums.retain(|(cells, _)| cells.iter().any(|cell| cell.to_lowercase().contains(&wanted)));
         let rest = sums.split_off(sums.len().min(most_rows));
         let share = |part: f64, whole: f64| if whole > 0.0 { part * 100.0 / whole } else { 0.0 };
@@ -150,13 +153,18 @@ impl Screen {
         let headings: Vec<String> = view.keys.iter().map(|key| key.heading().into()).collect();
         let width = |column: usize| {
             let cells = sums.iter().map(|(cells, _)| cells).chain([&headings]);
-            cells.map(|cells| cells[column].chars().count()).max().unwrap_or(0).min(WIDEST_COLUMN)
+            cells.map(|cells| cells[column].width()).max().unwrap_or(0).min(WIDEST_COLUMN)
         };
         let widths: Vec<usize> = (0..headings.len()).map(width).collect();
         let line = |share: &str, count: &str, clusters: Vec<String>, cells: &[String]| {
             let mut line = format!("{share:>7}  {count:>13}");
             line.extend(clusters.iter().map(|cell| format!("  {cell:>7}")));
-            line.extend(cells.iter().zip(&widths).map(|(cell, width)| format!("  {cell:width$}")));
+            line.extend(
+                cells
+                    .iter()
+                    .zip(&widths)
+                    .map(|(cell, width)| format!("  {cell}{}", padding(cell, *width))),
+            );
             line.trim_end().to_owned()
         };
         let clusters = if view.per_cluster { &history.clusters[..] } else { &[] };
@@ -186,14 +194,15 @@ impl Screen {
     }
 }
 
-/// The total, and the cells and the sum of each row, heaviest first.
+/// Returns the total, and the cells and the sum of each row. The heaviest row comes first.
 fn sum_up(history: &History, view: &View, event: usize) -> (Sum, Vec<(Vec<String>, Sum)>) {
-    let (mut total, mut sums) = (Sum::default(), HashMap::<_, Sum>::new());
+    let mut total = Sum::default();
+    let mut sums = HashMap::<_, Sum>::new();
     for (place, entry) in history.entries.iter().filter(|(place, _)| place.event == event) {
         let cell = |key: &Key| plain(&key.cell(history, place, entry)).into_owned();
         let cells: Vec<String> = view.keys.iter().map(cell).collect();
         let function = entry.function.clone().filter(|_| view.keys.contains(&Key::Function));
-        // Two functions of one name stay apart.
+        // Two functions that have the same name get separate rows.
         let identity = function.as_ref().map(|function| (function.image, function.symbol.clone()));
         let sum = sums.entry((cells, identity)).or_default();
         sum.function = function;
@@ -233,7 +242,8 @@ mod tests {
         let hits =
             vec![hit(0, "a", 10.0), hit(1, "a", 45.0), hit(0, "\x1b[2J", 30.0), hit(1, "c", 15.0)];
         history.advance(hits, &[1].into(), true);
-        let (keys, search) = (vec![Key::Comm], String::new());
+        let keys = vec![Key::Comm];
+        let search = String::new();
         let view = View { keys, per_cluster: true, search, zero: true, event: 0 };
         let mut text = Vec::new();
         Screen::of(&history, &view, 2).print(&mut text).unwrap();

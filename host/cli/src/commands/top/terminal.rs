@@ -15,7 +15,7 @@ use ratatui::{
 
 use super::screen::{Key, Screen, View};
 
-/// What `s` steps through.
+/// The sets of keys that the `s` key steps through.
 const SORTS: [&[Key]; 6] = [
     &[Key::Comm, Key::Image, Key::Function],
     &[Key::Image, Key::Function],
@@ -27,11 +27,11 @@ const SORTS: [&[Key]; 6] = [
 const HELP: &str = "q quit  Enter annotate  / search  s sort  c clusters  e event  z zero  p pause";
 const PAGE: isize = 20;
 
-/// What a key calls for.
+/// What the caller must do after a key press.
 pub enum Action {
     Quit,
     Redraw,
-    /// Lay the history out again.
+    /// Format the history again, because the view has changed.
     Rebuild,
 }
 
@@ -44,7 +44,7 @@ enum Mode {
     Findings,
 }
 
-/// Owns the terminal, and gives it back when dropped, whatever ended the recording.
+/// Owns the terminal, and restores it when dropped, however the recording ended.
 pub struct Terminal {
     terminal: DefaultTerminal,
     mode: Mode,
@@ -93,7 +93,8 @@ impl Terminal {
     }
 
     pub fn set(&mut self, screen: Screen, annotation: Option<Vec<String>>, findings: &[Finding]) {
-        // Once it has left the top, the cursor follows its row.
+        // A cursor on the first row stays there. Any other cursor follows its row when the order
+        // changes.
         let at = self.rows.selected().unwrap_or(0);
         let chosen = self.screen.rows.get(at).filter(|_| at > 0);
         let moved =
@@ -166,7 +167,7 @@ impl Terminal {
                     Some(Some(function)) => {
                         (self.mode, self.scroll) = (Mode::Annotation(function.clone()), 0)
                     }
-                    // From a process or an image, go down to functions.
+                    // If the rows are processes or images, this switches to their functions.
                     Some(None) if !view.keys.contains(&Key::Function) => {
                         view.keys.push(Key::Function)
                     }
@@ -249,7 +250,7 @@ fn heat(share: f64) -> Style {
     }
 }
 
-/// Colours a line of an annotation by the share that starts it.
+/// Colours a line of an annotation according to the percentage at its start.
 fn heated(line: &str) -> Line<'_> {
     let share = line.split_once('%').and_then(|(share, _)| share.trim().parse().ok());
     Line::styled(line, heat(share.unwrap_or(0.0)))

@@ -14,16 +14,17 @@ use serde::Serialize;
 use super::{Indent, marks, owner};
 use crate::render::{Cell, Table};
 
-/// The text shows no more of a stack.
+/// The text report shows at most this many frames of a stack.
 const FRAMES_SHOWN: usize = 40;
 
 #[derive(Serialize)]
 struct Location<'a> {
     name: &'a str,
     image: &'a str,
-    /// From the start of the function, or of the image where there is no symbol.
+    /// The offset from the start of the function, or from the start of the image if there is no
+    /// symbol.
     offset: Option<u64>,
-    /// `FILE:LINE`.
+    /// The source position, as `FILE:LINE`.
     source: Option<String>,
     #[serde(skip)]
     text: String,
@@ -80,9 +81,9 @@ struct Branch<'a> {
 
 #[derive(Serialize)]
 struct Trigger<'a> {
-    /// As the agent was given it.
+    /// The trigger's code, in the form that the agent was given.
     code: &'a str,
-    /// Whether the ending is the moment at which it was reached.
+    /// Whether the ending shows the moment at which the trigger was reached.
     shown: bool,
 }
 
@@ -90,13 +91,13 @@ struct Trigger<'a> {
 pub struct Crash<'a> {
     tid: Option<u32>,
     cpu: Option<u32>,
-    /// What ended the thread's flow; `None` if the trace stops short of that.
+    /// The exception that ended the thread. It is `None` if the trace stops before any exception.
     exception: Option<&'static str>,
     address: Option<String>,
     trigger: Option<Trigger<'a>>,
-    /// Innermost first.
+    /// The stack, with the innermost frame first.
     stack: Vec<Frame<'a>>,
-    /// Oldest first, like the branches.
+    /// The last calls. Like the branches, they are listed oldest first.
     calls: Vec<Call<'a>>,
     branches: Vec<Branch<'a>>,
     #[serde(skip)]
@@ -197,8 +198,8 @@ impl<'a> Crash<'a> {
         writeln!(out, "\nLast branches, oldest first")?;
         let mut table = Table::new(["from", "branch", "to", "source"]);
         for Branch { kind, taken, from, to, .. } in &self.branches {
-            let (kind, to) =
-                (if *taken { kind } else { "not taken" }, to.as_ref().map(|to| &*to.text));
+            let kind = if *taken { kind } else { "not taken" };
+            let to = to.as_ref().map(|to| &*to.text);
             table.push([
                 from.text.as_str().into(),
                 kind.into(),

@@ -15,7 +15,7 @@ struct Log<'a, W> {
     timeline: &'a Timeline<'a>,
     names: Vec<String>,
     out: &'a mut W,
-    /// Whose lines are being written.
+    /// Identifies the thread whose lines are being written.
     heading: Option<(TrackId, Option<u32>)>,
 }
 
@@ -56,7 +56,7 @@ impl<W: Write> CallSink for Log<'_, W> {
             }
             CallEvent::Inferred => (depth, "landing frame inferred".into()),
             CallEvent::Gap(why) => (depth, format!("gap: {}", why.name())),
-            // Interrupts and page faults are none of the program's doing.
+            // Interrupts and page faults are left out, because the program did not ask for them.
             CallEvent::Pause(Some(number @ 2)) => (depth, exception_name(number).into()),
             _ => return Ok(()),
         };

@@ -13,7 +13,7 @@ pub use crash::Crash;
 pub use log::log;
 pub use tree::{Relatives, Tree};
 
-/// `thread 42 (name)`, or the CPU where the thread is unknown.
+/// Names a thread as `thread 42 (name)`. If the thread is unknown, this names the CPU.
 fn owner(input: &Input, scope: Scope) -> String {
     match (scope.thread.map(|id| input.tasks.thread(id)), scope.cpu) {
         (Some(thread), _) if thread.name.is_empty() => format!("thread {}", thread.tid),
@@ -23,7 +23,7 @@ fn owner(input: &Input, scope: Scope) -> String {
     }
 }
 
-/// The indentation of a frame. Deeper ones give their depth instead.
+/// The indentation of a frame. Very deep frames show their depth as a number instead.
 struct Indent(usize);
 
 impl fmt::Display for Indent {
@@ -38,7 +38,7 @@ impl fmt::Display for Indent {
     }
 }
 
-/// What is unusual about a frame, to follow its name.
+/// Returns the text that follows the name of a frame whose call was not seen in full.
 fn marks(link: Link, inferred: bool) -> &'static str {
     match (link, inferred) {
         (Link::Unknown, true) => " [inferred, caller unknown]",

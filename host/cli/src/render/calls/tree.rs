@@ -13,10 +13,10 @@ use serde::Serialize;
 use super::{Indent, marks};
 use crate::render::{Cell, Table};
 
-/// What the numbers are.
+/// The units of the numbers in a tree.
 #[derive(Serialize)]
 struct Units<'a> {
-    /// `instructions`, or the sampled event.
+    /// This is `instructions`, or the name of the sampled event.
     weight: &'a str,
     time: Option<&'static str>,
     /// The measures that are spread over the instructions between two readings.
@@ -48,7 +48,7 @@ impl<'a> Units<'a> {
     }
 }
 
-/// A function's counts in some context.
+/// The counts of a function in one stack, or under one caller.
 #[derive(Serialize)]
 struct Line<'a> {
     name: &'a str,
@@ -104,7 +104,7 @@ impl<'a> Line<'a> {
 
 #[derive(Serialize)]
 struct Node<'a> {
-    /// An index into the nodes.
+    /// The index of the parent in the list of nodes.
     parent: Option<usize>,
     depth: usize,
     #[serde(flatten)]
@@ -118,12 +118,13 @@ fn link_name<S: serde::Serializer>(link: &Link, serializer: S) -> Result<S::Ok, 
     serializer.serialize_str(link.name())
 }
 
-/// A call tree as a flat list, depth first and heaviest first, since parsers limit nesting.
+/// A call tree, depth first and heaviest first. It is a flat list because JSON parsers limit
+/// nesting.
 #[derive(Serialize)]
 pub struct Tree<'a> {
     units: Units<'a>,
     total: u64,
-    /// The nodes that were too small to list.
+    /// The number of nodes that were too small to list.
     omitted: usize,
     nodes: Vec<Node<'a>>,
     #[serde(skip)]
@@ -181,7 +182,8 @@ impl<'a> Relatives<'a> {
     /// Lists the callers and callees of each of `functions`.
     pub fn of(input: &'a Input, tree: &'a CallTree, functions: &[(FunctionId, Sums)]) -> Vec<Self> {
         let relatives = |&(id, sums)| {
-            let (callers, callees) = (tree.callers(id).into_iter(), tree.callees(id).into_iter());
+            let callers = tree.callers(id).into_iter();
+            let callees = tree.callees(id).into_iter();
             Self {
                 units: Units::of(input, tree),
                 function: Line::new(tree, Some(id), sums),
@@ -192,7 +194,7 @@ impl<'a> Relatives<'a> {
         functions.iter().map(relatives).collect()
     }
 
-    /// Shares are of the function's total.
+    /// Writes the table. Its percentages are relative to the function's total.
     pub fn write_text(&self, out: &mut impl Write) -> io::Result<()> {
         let Line { label, image, total, .. } = &self.function;
         let title = format!("Callers and callees of {label} ({})", image.unwrap_or_default());
