@@ -2,7 +2,10 @@
 
 use std::path::PathBuf;
 
-use coretrail_analysis::profile::{FlowCounts, Function};
+use coretrail_analysis::{
+    profile::{FlowCounts, Function},
+    report::Exactness,
+};
 use coretrail_annotate::{Annotation, Annotator, InstructionCounts};
 use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
 use coretrail_input::{
@@ -34,8 +37,11 @@ pub struct AnnotationRequest {
 /// The answer to an [`AnnotationRequest`].
 #[derive(Debug)]
 pub struct Annotations {
-    /// There is one annotation for each function of that name. If there is none, a finding says why.
+    /// There is one annotation for each function of that name. If there is none, a finding says
+    /// why.
     pub functions: Vec<Annotation>,
+    /// How complete the trace is, if the counts come from trace.
+    pub exactness: Exactness,
     /// The findings about the recording, the name and the source files.
     pub findings: Vec<Finding>,
 }
@@ -81,7 +87,7 @@ impl Recording {
             // An empty report already has a finding that says why nothing was counted.
             Err(finding) => findings.extend((!report.is_empty()).then_some(finding)),
         }
-        Ok(Annotations { functions, findings })
+        Ok(Annotations { functions, exactness: report.exactness(input), findings })
     }
 }
 

@@ -62,7 +62,7 @@ pub use coretrail_analysis::{
     calls::{CallTree, Ending, Timeline},
     diff::Diff,
     profile::{FlowCounts, Key, Profile},
-    report::{Report, Summary},
+    report::{Completeness, Exactness, Report, Summary},
 };
 pub use coretrail_annotate::Annotation;
 pub use coretrail_export::perf_data::MAX_BRANCHES;

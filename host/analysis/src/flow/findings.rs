@@ -131,8 +131,7 @@ impl Report<'_> {
             cpus: BTreeSet<u32>,
         }
         let mut sums: BTreeMap<(LossReason, &str), Sum> = BTreeMap::new();
-        // In snapshot mode the sink is meant to overwrite older trace, so that is not a loss.
-        for loss in self.trace.losses.iter().filter(|loss| loss.reason != LossReason::SNAPSHOT) {
+        for loss in &self.trace.losses {
             let sum = sums.entry((loss.reason, &loss.sink)).or_default();
             sum.times += 1;
             sum.bytes = sum.bytes.saturating_add(loss.bytes.unwrap_or(0));
@@ -151,7 +150,11 @@ impl Report<'_> {
                 (!sum.cpus.is_empty())
                     .then(|| format!("CPUs {}", some_of(sum.cpus.iter().map(u32::to_string)))),
             );
-            Finding::new(FindingCode::TraceLost, format!("{what} ({})", facts.join("; ")), fix)
+            let code = match reason {
+                LossReason::SNAPSHOT => FindingCode::SnapshotWrapped,
+                _ => FindingCode::TraceLost,
+            };
+            Finding::new(code, format!("{what} ({})", facts.join("; ")), fix)
         };
         let mut findings: Vec<Finding> = sums.into_iter().map(describe).collect();
         let explained = |finding: &Finding| {
@@ -217,7 +220,7 @@ impl Report<'_> {
                 "the trace cannot have come from this code, so its counts may be wrong: {}",
                 some_of(places)
             );
-            let fix = "supply exactly the binary that ran; the decoder cannot follow code that was patched or rewritten while it ran";
+            let fix = "supply the same binary that ran; the decoder cannot follow code that was patched or rewritten while it ran";
             findings.push(Finding::new(FindingCode::CodeMismatch, message, fix));
         }
         findings
@@ -373,6 +376,10 @@ fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
         LossReason::WRAP => (
             format!("{sink} wrapped before it was emptied"),
             "record into a larger sink, or with --stall, or trace less with --filter",
+        ),
+        LossReason::SNAPSHOT => (
+            format!("the snapshot in {sink} wrapped, so it holds only the end of the run"),
+            "to count the whole run, record without --snapshot",
         ),
         LossReason::FULL_RING => (
             format!("the AUX ring of {sink} was full"),

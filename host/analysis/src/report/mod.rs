@@ -1,5 +1,7 @@
 //! The profiles of an input together with everything that casts doubt on them.
 
+mod completeness;
+mod kept;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -15,6 +17,7 @@ use coretrail_input::{
     progress::ProgressFn,
 };
 
+pub use completeness::{Completeness, Exactness};
 pub use summary::{
     Cluster, CpuSummary, Decoded, EventSummary, Loss, Origin, SourceSummary, Summary, TraceSummary,
 };

@@ -10,7 +10,7 @@ use coretrail_input::{
 };
 use serde::Serialize;
 
-use super::Report;
+use super::{Exactness, Report};
 use crate::flow::SourceHealth;
 
 /// What an input holds, as the first part of a report shows it.
@@ -57,6 +57,8 @@ pub struct TraceSummary<'a> {
     /// Here `bytes` includes the formatter's framing.
     #[serde(flatten)]
     pub decoded: Decoded,
+    #[serde(flatten)]
+    pub exactness: Exactness,
     pub unknown_path_instructions: u64,
     pub gaps_by_reason: BTreeMap<&'static str, u64>,
     pub sources: Vec<SourceSummary<'a>>,
@@ -177,10 +179,14 @@ impl<'a> Summary<'a> {
                 kernel: known(&input.device.kernel),
                 command: &input.session.command,
             },
-            trace: input
-                .trace
-                .as_ref()
-                .map(|trace| TraceSummary::new(trace.bytes(), &report.health.total(), &sources)),
+            trace: input.trace.as_ref().map(|trace| {
+                TraceSummary::new(
+                    trace.bytes(),
+                    &report.health.total(),
+                    report.exactness(input),
+                    &sources,
+                )
+            }),
             samples: input.samples.count(),
             events: events(&input.samples),
             cpus,
@@ -190,7 +196,12 @@ impl<'a> Summary<'a> {
 }
 
 impl<'a> TraceSummary<'a> {
-    fn new(bytes: u64, total: &SourceHealth, sources: &[(&'a TraceSource, &SourceHealth)]) -> Self {
+    fn new(
+        bytes: u64,
+        total: &SourceHealth,
+        exactness: Exactness,
+        sources: &[(&'a TraceSource, &SourceHealth)],
+    ) -> Self {
         let source = |&(source, health): &(&'a TraceSource, &SourceHealth)| SourceSummary {
             name: &source.name,
             cpu: source.cpu,
@@ -200,6 +211,7 @@ impl<'a> TraceSummary<'a> {
         };
         Self {
             decoded: Decoded { bytes, ..total.into() },
+            exactness,
             unknown_path_instructions: total.unknown_path_instructions,
             gaps_by_reason: total
                 .gaps

@@ -56,7 +56,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     };
     request.check()?;
     let recording = args.input.open()?;
-    let Annotations { functions: annotations, findings } =
+    let Annotations { functions: annotations, exactness, findings } =
         progress::show(|progress| recording.annotate(&request, progress))?;
 
     let mut out = render::stdout();
@@ -64,7 +64,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         Format::Text => {
             for (index, annotation) in annotations.iter().enumerate() {
                 out.write_all(if index > 0 { b"\n" } else { b"" })?;
-                render::annotation::write(&mut out, annotation, render::exactness(&findings))?;
+                render::annotation::write(&mut out, annotation, &exactness.to_string())?;
             }
             render::findings(&mut out, &findings)?;
         }

@@ -6,7 +6,7 @@ mod table;
 
 use std::io::{self, BufWriter, Write};
 
-use coretrail_format::{Finding, FindingCode};
+use coretrail_format::Finding;
 
 pub use table::{Cell, Table, padding};
 
@@ -35,12 +35,4 @@ pub fn findings(out: &mut impl Write, findings: &[Finding]) -> io::Result<()> {
 pub fn warn(findings: &[Finding]) {
     // `eprintln!` would panic if standard error is a closed pipe.
     let _ = findings.iter().try_for_each(|finding| writeln!(io::stderr(), "coretrail: {finding}"));
-}
-
-/// What a heading says of counts that come from trace.
-pub fn exactness(findings: &[Finding]) -> &'static str {
-    match findings.iter().any(|finding| finding.code == FindingCode::CodeMismatch) {
-        true => "in doubt: see code-mismatch",
-        false => "exact",
-    }
 }

@@ -31,7 +31,10 @@ struct PageData<'a> {
     title: &'a str,
     /// The unit of the counts: instructions, or the name of the sampled event.
     unit: &'a str,
-    exact: bool,
+    /// Whether the counts come from trace, which also counts calls.
+    traced: bool,
+    /// Says in words how far the counts can be trusted.
+    exactness: String,
     #[serde(flatten)]
     summary: Summary<'a>,
     findings: &'a [Finding],
@@ -72,7 +75,11 @@ pub fn write(
     let page = PageData {
         title,
         unit: tree.metric.name(input),
-        exact: tree.metric.is_traced(),
+        traced: tree.metric.is_traced(),
+        exactness: match tree.metric.is_traced() {
+            true => report.exactness(input).to_string(),
+            false => "sampled".into(),
+        },
         summary: Summary::of(input, report),
         findings: &report.findings,
         functions: functions(profile, tree),

@@ -95,7 +95,7 @@ function showFlame() {
   byId("reset").disabled = zoomed === frames[0];
   byId("matched").textContent = byId("search").value
     ? `${percent(matched)} matched`
-    : `Width is ${data.unit}, ${data.exact ? "exact" : "sampled"}. Click a frame to zoom.`;
+    : `Width is ${data.unit} (${data.exactness}). Click a frame to zoom.`;
 }
 
 function zoom(frame) {
@@ -129,13 +129,13 @@ function showFunctions() {
   const order = (a, b) => (typeof a[key] === "string" ? a[key].localeCompare(b[key]) : a[key] - b[key]);
   const rows = data.functions.filter((row) => !byId("search").value || matches(row.name));
   rows.sort((a, b) => (descending ? order(b, a) : order(a, b)));
-  const numbers = [["self", "self %"], ["self", "self"], ["total", "total %"], ["total", "total"], ...(data.exact ? [["calls", "calls"]] : [])];
+  const numbers = [["self", "self %"], ["self", "self"], ["total", "total %"], ["total", "total"], ...(data.traced ? [["calls", "calls"]] : [])];
   const table = byId("functions");
   table.replaceChildren(make("tr", "", ...numbers.map(([name, label]) => sortHeading(name, label, true)),
     sortHeading("image", "image", false), sortHeading("name", "function", false)));
   for (const row of rows.slice(0, limit)) {
     table.append(make("tr", "", shareCell(row.self), numberCell(row.self), shareCell(row.total), numberCell(row.total),
-      ...(data.exact ? [numberCell(row.calls)] : []), make("td", "dim", row.image), functionCell(row)));
+      ...(data.traced ? [numberCell(row.calls)] : []), make("td", "dim", row.image), functionCell(row)));
   }
   byId("more").hidden = rows.length <= limit;
   byId("more").textContent = `Show all ${count(rows.length)}`;

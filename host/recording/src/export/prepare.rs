@@ -5,11 +5,11 @@ use std::fmt;
 use coretrail_analysis::{
     calls::CallTree,
     profile::FlowCounts,
-    report::{self, Report},
+    report::{self, Exactness},
 };
 use coretrail_annotate::InstructionCounts;
 use coretrail_export::{compiler::Optimizer, images_named, lcov, timeline::CallSource};
-use coretrail_format::{Failure, Finding, FindingCode, text::counted};
+use coretrail_format::{Failure, Finding, FindingCode};
 use coretrail_input::{Input, model::Metric, progress::ProgressFn};
 
 use super::{
@@ -169,22 +169,21 @@ impl<'a> Preparation<'a, '_> {
         let counts = InstructionCounts::of_flow(input, self.blocks());
         let images = images_named(input, &counts.flow, self.request.image.as_deref())?;
         let report = &mut self.results.report;
-        report.findings.extend(partial_coverage(report));
+        report.findings.extend(partial_coverage(&report.exactness(input)));
         let text = lcov::tracefile(input, &counts, &report.traced, &images)?;
         Ok(ExportContent::Text { text, image: None })
     }
 }
 
 /// Returns a finding if some of the execution may be missing from the trace.
-fn partial_coverage(report: &Report) -> Option<Finding> {
-    let omission = report.findings.iter().find(|finding| finding.code.omits_execution());
-    let defect = match (omission, report.health.total().gap_count()) {
-        (Some(finding), _) => format!("does not cover everything that ran ({})", finding.code),
-        (None, 0) => return None,
-        (None, gaps) => format!("has {}", counted(gaps, "gap")),
-    };
-    let message =
-        format!("the trace {defect}, so a count of 0 means only that the line was not seen to run");
+fn partial_coverage(exactness: &Exactness) -> Option<Finding> {
+    if exactness.is_complete() {
+        return None;
+    }
+    let message = format!(
+        "the trace is not complete ({exactness}), so a count of 0 means only that the line was \
+         not seen to run"
+    );
     let fix = "fix the causes of the other findings, and record again";
     Some(Finding::new(FindingCode::CoveragePartial, message, fix))
 }

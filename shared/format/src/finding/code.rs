@@ -46,6 +46,7 @@ finding_codes! {
     // Decoding trace
     NoInstructions = "no-instructions",
     TraceLost = "trace-lost",
+    SnapshotWrapped = "snapshot-wrapped",
     TraceDataMissing = "trace-data-missing",
     TraceDamaged = "trace-damaged",
     TraceCut = "trace-cut",
@@ -173,6 +174,44 @@ impl FindingCode {
                 | Self::CaptureTruncated
                 | Self::ChildrenOutlived
                 | Self::ExecPrivileged
+        )
+    }
+
+    /// Whether some trace is known to be lost, or could not be decoded.
+    pub fn loses_trace(&self) -> bool {
+        matches!(
+            self,
+            Self::TraceLost
+                | Self::SnapshotWrapped
+                | Self::TraceDataMissing
+                | Self::TraceDamaged
+                | Self::TraceCut
+                | Self::TraceUnsynced
+                | Self::TraceStartFailed
+                | Self::SinkUnreadable
+                | Self::ImageMissing
+                | Self::MappingAmbiguous
+                | Self::PathUnknown
+                | Self::ReturnStackEmpty
+                | Self::IsaUnsupported
+        )
+    }
+
+    /// Whether instructions may be missing or wrongly decoded, although that is not certain.
+    pub fn doubts_trace(&self) -> bool {
+        matches!(
+            self,
+            Self::CaptureDamaged
+                | Self::SidebandLost
+                | Self::ContextAssumed
+                | Self::CodeMismatch
+                | Self::TraceIdUnknown
+                | Self::TraceUnitUnsupported
+                | Self::ThreadsMissed
+                | Self::GeneratedCode
+                | Self::ImageUnverified
+                | Self::ModuleUnlinked
+                | Self::Unknown(_)
         )
     }
 

@@ -65,7 +65,7 @@ fn a_filter_keeps_one_function_whole() {
     assert_eq!(recording.calls("fib"), 354);
     finding(&recording.report, "trace-filtered");
     let lcov = ["export", "capture.trail", "--to", "lcov", "-o", "calls.info"];
-    board.coretrail().args(lcov).run().ok().says(&["coverage-partial", "(trace-filtered)"]);
+    board.coretrail().args(lcov).run().ok().says(&["coverage-partial", "see trace-filtered"]);
 }
 
 #[test]

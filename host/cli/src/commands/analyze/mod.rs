@@ -125,7 +125,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
             let default = if io::stdout().is_terminal() { SCREENFUL } else { 0 };
             let limit = Some(args.limit.unwrap_or(default)).filter(|&limit| limit > 0);
             if !args.stacks.wants_tree() || !keys.is_empty() {
-                let exactness = render::exactness(&report.findings);
+                let exactness = &report.exactness(input).to_string();
                 listings()
                     .try_for_each(|listing| listing.write_text(&mut out, limit, exactness))?;
             }

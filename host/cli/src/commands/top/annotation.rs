@@ -37,7 +37,7 @@ pub fn listing(
         annotation.own = counts.values().sum();
     }
     let mut text = Vec::new();
-    render::annotation::write(&mut text, &annotation, "exact")
+    render::annotation::write(&mut text, &annotation, "in the latest interval")
         .expect("writing to memory cannot fail");
     String::from_utf8_lossy(&text).lines().map(Into::into).collect()
 }
