@@ -206,7 +206,7 @@ fn no_such_function(tree: &CallTree) -> Finding {
     report::no_match(&[format!("functions: {}", some_of(names))])
 }
 
-fn no_stacks() -> Finding {
+pub(crate) fn no_stacks() -> Finding {
     let message = "the samples have no call stacks, so no function has a caller";
     Finding::new(FindingCode::NoStacks, message, "record with -g")
 }

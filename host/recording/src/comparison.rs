@@ -1,11 +1,20 @@
 //! Compares the profiles of two recordings, or of two parts of one recording.
 
-use coretrail_analysis::diff::{Diff, Side};
-use coretrail_format::{Failure, Finding};
-use coretrail_input::{model::Filter, progress::ProgressFn};
+use coretrail_analysis::{
+    calls::CallTree,
+    diff::{Diff, Gate, Side, common_metric},
+    report::Report,
+};
+use coretrail_format::{Failure, Finding, FindingCode};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+    progress::ProgressFn,
+};
 
 use crate::{
-    decoding::{Wanted, decode},
+    analysis::no_stacks,
+    decoding::{TraceResults, Wanted, decode},
     recording::Recording,
 };
 
@@ -19,18 +28,46 @@ pub struct ComparisonSide<'a> {
     pub filter: &'a Filter,
 }
 
-/// What to ask of [`compare`].
-pub struct ComparisonRequest<'a> {
-    /// The baseline.
-    pub before: ComparisonSide<'a>,
-    /// The side that is compared with the baseline.
-    pub after: ComparisonSide<'a>,
+/// How to compare two sides. The default compares everything, and judges nothing.
+#[derive(Clone, Debug, Default)]
+pub struct ComparisonRequest {
     /// The sampled event to compare. The default is the trace if both sides have it, and otherwise
     /// the first event that both have.
-    pub event: Option<&'a str>,
-    /// The comparison is a regression if the total, or any function, grew by more than this
-    /// percentage of the baseline's total.
-    pub threshold: Option<f64>,
+    pub event: Option<String>,
+    /// Counts only the calls of the function with this name, and what ran inside them.
+    pub below: Option<String>,
+    /// The rules that decide what is a regression.
+    pub gate: Gate,
+    /// Applies the rules even if a run failed or is incomplete.
+    pub allow_incomplete: bool,
+}
+
+/// The result of a comparison in one word.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Verdict {
+    /// The sides were compared, and there is no rule to judge them by.
+    NotJudged,
+    /// No rule is broken.
+    Passed,
+    /// A rule is broken.
+    Regression,
+    /// The rules cannot be applied, for example because a run failed or is incomplete.
+    NotComparable,
+    /// One of the sides has no counts.
+    Empty,
+}
+
+impl Verdict {
+    /// Returns the name that reports use. It does not change between releases.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::NotJudged => "not-judged",
+            Self::Passed => "passed",
+            Self::Regression => "regression",
+            Self::NotComparable => "not-comparable",
+            Self::Empty => "empty",
+        }
+    }
 }
 
 /// The answer to a [`ComparisonRequest`].
@@ -40,36 +77,141 @@ pub struct Comparison {
     pub diff: Diff,
     /// The findings about each side, and then those about the comparison.
     pub findings: Vec<Finding>,
-    /// Whether one of the sides has no counts, so that nothing was compared.
-    pub is_empty: bool,
-    /// Whether the growth is above the threshold.
-    pub is_regression: bool,
+    /// What the rules say about the change.
+    pub verdict: Verdict,
 }
 
-/// Compares two profiles function by function. This fails if they have no metric in common.
+/// Compares the baseline, which is the first of `sides`, with the second. This fails if they have
+/// no metric in common.
 pub fn compare(
-    request: &ComparisonRequest<'_>,
+    sides: [ComparisonSide<'_>; 2],
+    request: &ComparisonRequest,
     progress: ProgressFn<'_>,
 ) -> Result<Comparison, Failure> {
+    let [mut old, mut new] = sides.map(|side| DecodedSide::new(side, request, progress));
     let mut findings = Vec::new();
-    let [old, new] = [&request.before, &request.after].map(|side| {
-        let Recording { input, jobs } = side.recording;
-        let report = decode(input, side.filter, *jobs, progress, Wanted::default()).report;
-        findings.extend(report.findings.iter().map(|finding| Finding {
-            message: format!("{}: {}", side.label, finding.message),
-            ..finding.clone()
-        }));
-        report
-    });
-    let before = Side { input: request.before.recording.input(), report: &old };
-    let after = Side { input: request.after.recording.input(), report: &new };
-    let is_empty = old.is_empty() || new.is_empty();
-    let diff = if is_empty { Diff::default() } else { Diff::of(before, after, request.event)? };
-    if let Some(event) = diff.metric.event().filter(|_| request.event.is_none()) {
-        findings.extend(old.events_omitted(before.input, "the comparison", event));
+    let mut diff = Diff::default();
+    let mut metrics = None;
+    let needs_stacks = request.below.is_some();
+    if !old.report.is_empty() && !new.report.is_empty() {
+        let reports = [&old, &new].map(|side| (side.input(), &side.report));
+        let [before, after] = common_metric(reports, request.event.as_deref())?;
+        if let Some(event) = before.event().filter(|_| request.event.is_none()) {
+            findings.extend(old.report.events_omitted(old.input(), "the comparison", event));
+        }
+        let unit = before.name(old.input());
+        let sides =
+            [old.side(before, needs_stacks, progress), new.side(after, needs_stacks, progress)];
+        diff = Diff::of(unit, sides, request.below.as_deref());
+        metrics = Some([before, after]);
     }
-    let regression = request.threshold.and_then(|percent| diff.regression(percent));
-    let is_regression = regression.is_some();
-    findings.extend(regression);
-    Ok(Comparison { diff, findings, is_empty, is_regression })
+
+    let mut refusals = Vec::new();
+    for (index, (side, total)) in [(&old, diff.before), (&new, diff.after)].into_iter().enumerate()
+    {
+        let metric = metrics.map(|metrics| metrics[index]);
+        if let Some(name) = request.below.as_ref().filter(|_| metric.is_some() && total == 0) {
+            let code = match request.gate.has_rules() {
+                true => FindingCode::NotComparable,
+                false => FindingCode::NoMatch,
+            };
+            let message = format!("{}: nothing ran in a function named {name}", side.given.label);
+            let fix = "check the name with `coretrail analyze --tree`, and that the function is \
+                       not inlined";
+            refusals.push(Finding::new(code, message, fix));
+        } else if request.gate.has_rules() && !request.allow_incomplete {
+            refusals.extend(side.refusal(metric, needs_stacks));
+        }
+    }
+    let is_empty = diff.before == 0 || diff.after == 0;
+    let judgement = match refusals.is_empty() && !is_empty {
+        true => request.gate.judge(&diff),
+        false => refusals,
+    };
+    let has = |code| judgement.iter().any(|finding| finding.code == code);
+    let verdict = match () {
+        () if has(FindingCode::NotComparable) => Verdict::NotComparable,
+        () if is_empty => Verdict::Empty,
+        () if has(FindingCode::Regression) => Verdict::Regression,
+        () if request.gate.has_rules() => Verdict::Passed,
+        () => Verdict::NotJudged,
+    };
+    let findings = [old.labelled_findings(), new.labelled_findings(), findings, judgement].concat();
+    Ok(Comparison { diff, findings, verdict })
+}
+
+struct DecodedSide<'a> {
+    given: ComparisonSide<'a>,
+    report: Report,
+    tree: CallTree,
+}
+
+impl<'a> DecodedSide<'a> {
+    fn new(
+        given: ComparisonSide<'a>,
+        request: &ComparisonRequest,
+        progress: ProgressFn<'_>,
+    ) -> Self {
+        let Recording { input, jobs } = given.recording;
+        let wanted = Wanted { tree: true, ..Wanted::default() };
+        let TraceResults { mut report, tree, .. } =
+            decode(input, given.filter, *jobs, progress, wanted);
+        let (tree, about_stacks) = tree.unwrap_or_default();
+        if request.below.is_some() {
+            report.findings.extend(about_stacks);
+        }
+        Self { given, report, tree }
+    }
+
+    fn input(&self) -> &'a Input {
+        self.given.recording.input()
+    }
+
+    fn side(&mut self, metric: Metric, needs_stacks: bool, progress: ProgressFn<'_>) -> Side<'_> {
+        if let Metric::Event(event) = metric {
+            self.tree = CallTree::of_samples(self.input(), self.given.filter, event, progress);
+            if needs_stacks && !self.input().samples.has_stacks() {
+                self.report.findings.push(no_stacks());
+            }
+        }
+        Side { metric, profile: self.report.profile(metric), tree: &self.tree }
+    }
+
+    fn labelled_findings(&self) -> Vec<Finding> {
+        let label = |finding: &Finding| Finding {
+            message: format!("{}: {}", self.given.label, finding.message),
+            ..finding.clone()
+        };
+        self.report.findings.iter().map(label).collect()
+    }
+
+    /// Returns a finding if this side's counts are not those of a whole, successful run. There is
+    /// no `metric` if either side is empty.
+    fn refusal(&self, metric: Option<Metric>, needs_stacks: bool) -> Option<Finding> {
+        let input = self.input();
+        let find = |test: &dyn Fn(&FindingCode) -> bool| {
+            self.report.findings.iter().map(|finding| &finding.code).find(|code| test(code))
+        };
+        let exactness = self.report.exactness(input);
+        let lacks_stacks = |code: &FindingCode| {
+            use FindingCode::{NoStacks, StacksCut, StacksTooDeep, StacksUnordered};
+            needs_stacks && matches!(code, NoStacks | StacksCut | StacksTooDeep | StacksUnordered)
+        };
+        let why = if let Some(code) = find(&FindingCode::is_failed_run) {
+            format!("its command failed ({code})")
+        } else if input.workload.as_ref().is_some_and(|end| end.stopped_by_agent) {
+            "its command was stopped before it had finished".into()
+        } else if metric?.is_traced() && !exactness.is_complete() {
+            format!("its trace is not complete ({exactness})")
+        } else if let Some(code) =
+            find(&FindingCode::omits_samples).filter(|_| metric != Some(Metric::Instructions))
+        {
+            format!("some of its samples are missing ({code})")
+        } else {
+            format!("some of its call stacks are not complete ({})", find(&lacks_stacks)?)
+        };
+        let message = format!("{} cannot be judged, because {why}", self.given.label);
+        let fix = "record a complete, successful run, or pass --allow-incomplete to judge this one";
+        Some(Finding::new(FindingCode::NotComparable, message, fix))
+    }
 }

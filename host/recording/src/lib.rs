@@ -57,10 +57,10 @@ mod selection;
 
 pub use analysis::{Analysis, AnalysisRequest};
 pub use annotation::{AnnotationRequest, Annotations};
-pub use comparison::{Comparison, ComparisonRequest, ComparisonSide, compare};
+pub use comparison::{Comparison, ComparisonRequest, ComparisonSide, Verdict, compare};
 pub use coretrail_analysis::{
     calls::{CallTree, Ending, Timeline},
-    diff::Diff,
+    diff::{Change, Diff, Gate, Limit},
     profile::{FlowCounts, Key, Profile},
     report::{Completeness, Exactness, Report, Summary},
 };

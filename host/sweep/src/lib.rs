@@ -18,6 +18,7 @@ mod shard;
 pub use folder::Folder;
 pub use matrix::Matrix;
 pub use plan::SweepPlan;
+pub use results::BaselineRules;
 pub use results::Results;
 pub use run::{RunKey, RunStatus, SweepRun};
 pub use shard::Shard;

@@ -31,9 +31,36 @@ pub(crate) struct RunDefinition {
     pub mode: MeasureMode,
     pub command: Vec<String>,
     pub events: Vec<String>,
+    /// The flags of `stat` or `record`. Folders of early releases do not list them.
+    #[serde(default)]
+    pub flags: Option<Vec<String>>,
     /// A hash of the fields above, and also of the flags, the set-up and the contents of pushed
     /// files.
     pub fingerprint: String,
+}
+
+impl RunDefinition {
+    /// Returns whether this is the definition of the run with this key.
+    pub fn defines(&self, key: &RunKey) -> bool {
+        self.workload == key.workload && self.event_set == key.event_set
+    }
+
+    /// Says how this workload differs from an `earlier` one, if their values cannot be compared.
+    /// Pushed files may differ, because a new build is what a comparison is for.
+    pub fn change_from(&self, earlier: &Self) -> Option<String> {
+        let lists = [
+            ("command", Some(&earlier.command), Some(&self.command)),
+            ("flags", earlier.flags.as_ref(), self.flags.as_ref()),
+        ];
+        let changed = lists.into_iter().find_map(|(what, old, new)| {
+            let (old, new) = old.zip(new).filter(|(old, new)| old != new)?;
+            Some(format!("its {what} changed from {old:?} to {new:?}"))
+        });
+        changed.or_else(|| {
+            let [old, new] = [earlier.mode, self.mode].map(MeasureMode::name);
+            (old != new).then(|| format!("its mode changed from {old} to {new}"))
+        })
+    }
 }
 
 impl Manifest {
@@ -42,7 +69,7 @@ impl Manifest {
     }
 
     pub fn definition(&self, key: &RunKey) -> Option<&RunDefinition> {
-        self.definitions.iter().find(|d| d.workload == key.workload && d.event_set == key.event_set)
+        self.definitions.iter().find(|definition| definition.defines(key))
     }
 
     /// Returns whether `run` was made with the current definition of its workload and event set.
@@ -68,7 +95,9 @@ impl Manifest {
             known.workload == definition.workload && known.event_set == definition.event_set
         };
         match self.definitions.iter_mut().find(same_name) {
-            Some(known) => std::mem::replace(known, definition.clone()) == *definition,
+            Some(known) => {
+                std::mem::replace(known, definition.clone()).fingerprint == definition.fingerprint
+            }
             None => {
                 self.definitions.push(definition.clone());
                 true

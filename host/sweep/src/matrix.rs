@@ -52,6 +52,7 @@ impl PlannedRun<'_> {
             event_set: self.events.name.clone(),
             mode: *mode,
             command: command.clone(),
+            flags: Some(flags.clone()),
             events: traced.into_iter().chain(self.events.events.iter().cloned()).collect(),
             fingerprint: stable_hash(hashes.iter().map(String::as_str).chain([mode.name()])),
         }

@@ -4,6 +4,7 @@
 use std::fmt;
 
 use coretrail_format::{Finding, FindingCode};
+use coretrail_recording::Completeness;
 use serde::{Deserialize, Serialize};
 
 use crate::plan::MeasureMode;
@@ -188,6 +189,16 @@ pub struct SweepRun {
     pub capture: Option<String>,
     /// The path of the command's output, relative to the folder.
     pub log: Option<String>,
+}
+
+impl SweepRun {
+    /// Returns the code of a finding that says that the run's values may cover only a part of it.
+    pub(crate) fn incompleteness(&self) -> Option<&FindingCode> {
+        self.findings.iter().map(|finding| &finding.code).find(|code| match self.mode {
+            MeasureMode::Trace => Completeness::after(code) != Completeness::Complete,
+            MeasureMode::Stat | MeasureMode::Sample => code.omits_samples(),
+        })
+    }
 }
 
 /// The value of one event in one run.

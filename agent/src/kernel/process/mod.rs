@@ -195,7 +195,8 @@ impl ChildProcess {
         }
         self.signal(Signal::KILL);
         if self.end.is_none() {
-            // The child may have left its group. It has not been reaped, so the ID is still its own.
+            // The child may have left its group. It has not been reaped, so the ID is still its
+            // own.
             send_signal(self.pid, Signal::KILL);
             self.observe(WaitIdOptions::empty());
         }

@@ -1,11 +1,12 @@
 //! What counts as an instruction of a function, and as a call.
 
 use coretrail_analysis::{
-    diff::{Diff, Side},
+    calls::CallTree,
+    diff::{Diff, Gate, Side},
     profile::FlowCounts,
 };
 use coretrail_encoder::Config;
-use coretrail_input::model::Filter;
+use coretrail_input::model::{Filter, Metric};
 
 use crate::recording::*;
 
@@ -76,19 +77,24 @@ fn trace_of_another_build_is_reported() {
 
 #[test]
 fn a_diff_puts_the_biggest_change_first_and_measures_it_against_the_total() {
+    let tree = &CallTree::default();
     let mut longer = loops();
     longer.run(0, 1, &LOOPS, &[4, 1, 2, 1, 2, 3], 7);
     let [before, after] = [loops(), longer].map(|recording| Analysis::of(recording.finish()));
-    let [before, after] =
-        [&before, &after].map(|side| Side { input: &side.input, report: &side.report });
-    let diff = Diff::of(before, after, None).unwrap();
+    let [before, after] = [&before, &after].map(|side| Side {
+        metric: Metric::Instructions,
+        profile: &side.report.traced,
+        tree,
+    });
+    let diff = Diff::of("instructions", [before, after], None);
+    let gate = |percent| Gate { threshold: Some(percent), ..Gate::default() };
     let changes = diff.functions.iter().map(|change| (change.name.as_str(), change.delta));
     assert_eq!(
         changes.collect::<Vec<_>>(),
         [("spin", 5), ("tail", 1), ("prelude", 0), ("start", 0)]
     );
-    assert!(diff.regression(40.0).is_none());
-    let message = diff.regression(30.0).unwrap().message;
+    assert!(gate(40.0).judge(&diff).is_empty());
+    let message = gate(30.0).judge(&diff).remove(0).message;
     assert!(message.ends_with("in the total (+40.00%), spin (+33.33%)"), "{message}");
-    assert!(Diff::of(after, before, None).unwrap().regression(0.0).is_none());
+    assert!(gate(0.0).judge(&Diff::of("instructions", [after, before], None)).is_empty());
 }

@@ -8,7 +8,7 @@ use std::io::{self, BufWriter, Write};
 
 use coretrail_format::Finding;
 
-pub use table::{Cell, Table, padding};
+pub use table::{Cell, Table, markdown_code, padding};
 
 /// Returns buffered standard output. The caller must flush it, so that a failed write is not lost.
 pub fn stdout() -> impl Write {

@@ -1,4 +1,4 @@
-//! Writes tables as aligned text or as CSV.
+//! Writes tables as aligned text, as Markdown or as CSV.
 
 use std::io::{self, Write};
 
@@ -39,6 +39,14 @@ impl<T: Into<Cell>> From<Option<T>> for Cell {
 /// because it counts characters, and some characters take two columns or none.
 pub fn padding(text: &str, width: usize) -> String {
     " ".repeat(width.saturating_sub(text.width()))
+}
+
+/// Returns `text` as a Markdown code span, in which no link, mention or markup has any effect.
+pub fn markdown_code(text: &str) -> String {
+    let longest_run = text.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest_run + 1);
+    let space = if longest_run > 0 { " " } else { "" };
+    format!("{fence}{space}{}{space}{fence}", plain(text))
 }
 
 fn percent(part: impl Into<i128>, whole: u64) -> f64 {
@@ -112,6 +120,27 @@ impl Table {
         lines.iter().try_for_each(|line| writeln!(out, "{}", line.trim_end()))
     }
 
+    /// Writes the table in GitHub's Markdown. Columns that are wholly empty are left out.
+    pub fn write_markdown(&self, out: &mut impl Write) -> io::Result<()> {
+        let mut lines = vec![String::from("|"); self.rows.len() + 2];
+        for (column, heading) in self.headings.iter().enumerate() {
+            let cells = || self.rows.iter().map(|row| &row[column]);
+            if cells().all(|cell| matches!(cell, Cell::Empty)) {
+                continue;
+            }
+            let rule =
+                if cells().any(|cell| matches!(cell, Cell::Text(_))) { "---" } else { "--:" };
+            let texts = cells().map(|cell| match cell {
+                // A bar ends a cell even inside a code span.
+                Cell::Text(text) => markdown_code(text).replace('|', "\\|"),
+                number => number.text(),
+            });
+            let texts = [heading.to_string(), rule.into()].into_iter().chain(texts);
+            lines.iter_mut().zip(texts).for_each(|(line, text)| *line += &format!(" {text} |"));
+        }
+        lines.iter().try_for_each(|line| writeln!(out, "{line}"))
+    }
+
     pub fn write_csv(&self, out: &mut impl Write) -> io::Result<()> {
         let mut csv = csv::Writer::from_writer(Vec::new());
         csv.write_record(&self.headings)?;
@@ -150,6 +179,17 @@ mod tests {
         let mut out = Vec::new();
         table.write_text(&mut out).unwrap();
         let expected = "  comm    self\n  描画線     1\n  e\u{301}          2\n";
+        assert_eq!(String::from_utf8(out).unwrap(), expected);
+    }
+
+    #[test]
+    fn markdown_keeps_names_as_text() {
+        let mut table = Table::new(["self", "function"]);
+        table.push([Cell::Count(1000), "operator|(`<b>@all)".into()]);
+        let mut out = Vec::new();
+        table.write_markdown(&mut out).unwrap();
+        let expected =
+            "| self | function |\n| --: | --- |\n| 1,000 | `` operator\\|(`<b>@all) `` |\n";
         assert_eq!(String::from_utf8(out).unwrap(), expected);
     }
 

@@ -3,10 +3,10 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    Comparison, ComparisonVerdict, Series,
+    BaselineRules, Comparison, ComparisonVerdict, Series,
     statistics::{chance_of_at_most, rank_test},
 };
-use crate::RunKey;
+use crate::{RunKey, matrix::TRACED_INSTRUCTIONS};
 
 /// The largest p-value at which a change is reported.
 ///
@@ -19,7 +19,7 @@ const WEAKEST: f64 = 0.05;
 const ROUNDING: f64 = 1e-9;
 
 /// Sets the comparison of each series in `new`. Returns the number of series that only `old` has.
-pub(super) fn compare(new: &mut [Series], old: &[Series], threshold_percent: f64) -> usize {
+pub(super) fn compare(new: &mut [Series], old: &[Series], rules: BaselineRules) -> usize {
     let has_one_device =
         |all: &[Series]| all.iter().map(|s| &s.cell.device).collect::<HashSet<_>>().len() == 1;
     // If each side has one device, the two are compared even if their addresses differ.
@@ -31,7 +31,12 @@ pub(super) fn compare(new: &mut [Series], old: &[Series], threshold_percent: f64
     let mut old: HashMap<_, _> = old.iter().map(|series| (identity(series), series)).collect();
     for series in new {
         let earlier = old.remove(&identity(series));
-        series.comparison = Some(judge(series, earlier, 1.0 + threshold_percent / 100.0));
+        let mut comparison = judge(series, earlier, 1.0 + rules.threshold / 100.0);
+        let is_incomplete = earlier.is_some_and(|old| old.is_incomplete || series.is_incomplete);
+        if is_incomplete && !rules.allow_incomplete {
+            comparison.refuse();
+        }
+        series.comparison = Some(comparison);
     }
     old.len()
 }
@@ -45,10 +50,22 @@ fn judge(new: &Series, old: Option<&Series>, margin: f64) -> Comparison {
             .filter(|&old| old > 0.0)
             .map(|old| 100.0 * (new.median / old - 1.0)),
         p_value: None,
+        functions: Vec::new(),
+        baseline_capture: old.and_then(|old| old.median_capture.clone()),
         baseline_values: old.map(|old| old.values.clone()).unwrap_or_default(),
     };
     let Some(old) = old else { return comparison };
     let least = chance_of_at_most(0, new.values.len(), old.values.len());
+    // A count from trace has no sampling error, so it needs no repeats. If there are enough, the
+    // test below also allows for a program that does not do the same work each time.
+    if new.event == TRACED_INSTRUCTIONS && least > WEAKEST + ROUNDING {
+        comparison.verdict = match () {
+            () if new.median > old.median * margin => ComparisonVerdict::Regression,
+            () if old.median > new.median * margin => ComparisonVerdict::Improvement,
+            () => ComparisonVerdict::NoChange,
+        };
+        return comparison;
+    }
     let scaled = |series: &Series, by| Vec::from_iter(series.values.iter().map(|&v| v as f64 * by));
     let beyond = |high, low| rank_test(&scaled(high, 1.0), &scaled(low, margin));
     let level = SIGNIFICANCE.max(least) + ROUNDING;

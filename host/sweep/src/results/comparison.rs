@@ -1,5 +1,6 @@
 //! The outcome of comparing one series with its baseline.
 
+use coretrail_recording::Change;
 use serde::Serialize;
 
 /// How a series has changed since the baseline.
@@ -16,6 +17,8 @@ pub enum ComparisonVerdict {
     TooFewRuns,
     /// The baseline does not have this series.
     NoBaseline,
+    /// A run is incomplete, or the workload is not the same as in the baseline.
+    NotComparable,
 }
 
 impl ComparisonVerdict {
@@ -27,6 +30,7 @@ impl ComparisonVerdict {
             Self::NoChange => "not significant",
             Self::TooFewRuns => "too few runs",
             Self::NoBaseline => "no baseline",
+            Self::NotComparable => "not comparable",
         }
     }
 }
@@ -42,13 +46,26 @@ pub struct Comparison {
     pub change_percent: Option<f64>,
     /// The p-value of the test for a rise beyond the threshold.
     pub p_value: Option<f64>,
+    /// For a regression of a series that has captures, the functions that grew most.
+    pub functions: Vec<Change>,
+    /// The capture of the baseline's median run, relative to the baseline's folder.
+    #[serde(skip)]
+    pub(super) baseline_capture: Option<String>,
     #[serde(skip)]
     pub(super) baseline_values: Vec<u64>,
 }
 
 impl Comparison {
     pub(super) fn is_decided(&self) -> bool {
-        !matches!(self.verdict, ComparisonVerdict::TooFewRuns | ComparisonVerdict::NoBaseline)
+        use ComparisonVerdict::{Improvement, NoChange, Regression};
+        matches!(self.verdict, Regression | Improvement | NoChange)
+    }
+
+    /// Withdraws the verdict and the change, which would mislead.
+    pub(super) fn refuse(&mut self) {
+        self.verdict = ComparisonVerdict::NotComparable;
+        self.change_percent = None;
+        self.p_value = None;
     }
 
     /// Returns the change and the verdict as text, such as `+12.5% regression`.

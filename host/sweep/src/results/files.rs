@@ -8,7 +8,7 @@ use crate::Folder;
 impl Folder {
     /// Computes the results from the runs that the folder holds now.
     pub fn results(&self) -> Results {
-        Results::new(self.runs(), self.manifest.shards.clone())
+        Results::new(self)
     }
 }
 

@@ -17,10 +17,17 @@ pub(super) fn regression(series: &Series) -> Finding {
     let device = &cell.device;
     let [before, median] = [before, *median].map(|value| Count(value.round() as u64));
     let message = format!("{event} of {setting} on {device} rose from {before} to {median}");
+    let functions = comparison.iter().flat_map(|found| &found.functions);
+    let functions: Vec<_> =
+        functions.map(|it| format!("{} (+{})", it.name, Count(it.delta as u64))).collect();
+    if functions.is_empty() {
+        let fix = "record both builds, and compare them with `coretrail diff`";
+        return Finding::new(FindingCode::Regression, message, fix);
+    }
     Finding::new(
         FindingCode::Regression,
-        message,
-        "record both builds, and compare them with `coretrail diff`",
+        format!("{message}, most of all in {}", functions.join(", ")),
+        "compare the captures that results.csv names with `coretrail diff`",
     )
 }
 

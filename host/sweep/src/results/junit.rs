@@ -5,7 +5,7 @@ use std::fmt::Write;
 
 use coretrail_format::Finding;
 
-use super::{Markup, Results, regression};
+use super::{Markup, Results, findings::regression};
 use crate::RunStatus;
 
 #[derive(Default)]

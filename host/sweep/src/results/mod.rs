@@ -1,7 +1,9 @@
 //! Computes the results of a sweep from its runs, and writes them in several formats.
 
+mod baseline;
 mod compare;
 mod comparison;
+mod culprits;
 mod files;
 mod findings;
 mod html;
@@ -11,19 +13,20 @@ mod rows;
 mod series;
 mod statistics;
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, path::PathBuf};
 
 use coretrail_format::{Finding, FindingCode, text::counted};
 use coretrail_protocol::Outcome;
 use serde::Serialize;
 
+pub use baseline::BaselineRules;
 pub use comparison::{Comparison, ComparisonVerdict};
-use findings::{findings_of, regression};
+use findings::findings_of;
 use markup::Markup;
 pub use series::Series;
 use series::series_of;
 
-use crate::{RunStatus, Shard, SweepRun};
+use crate::{Folder, RunStatus, Shard, SweepRun, manifest::RunDefinition};
 
 /// The results of a sweep. Their serialized form is `summary.json`.
 #[derive(Debug, Serialize)]
@@ -41,13 +44,19 @@ pub struct Results {
     pub findings: Vec<Finding>,
     #[serde(skip)]
     shards: Vec<Shard>,
+    #[serde(skip)]
+    definitions: Vec<RunDefinition>,
+    #[serde(skip)]
+    folder: PathBuf,
     /// The findings that make the sweep fail, other than a run's status or a regression.
     #[serde(skip)]
     failures: Vec<Finding>,
 }
 
 impl Results {
-    pub(crate) fn new(mut runs: Vec<SweepRun>, shards: Vec<Shard>) -> Self {
+    fn new(folder: &Folder) -> Self {
+        let mut runs = folder.runs();
+
         // The order is the same however the runs were sharded and merged.
         runs.sort_by(|a, b| (a.key.axes(), a.key.repeat).cmp(&(b.key.axes(), b.key.repeat)));
         let mut statuses = BTreeMap::new();
@@ -56,7 +65,17 @@ impl Results {
             runs.chunk_by(|a, b| a.key.axes() == b.key.axes()).flat_map(series_of).collect();
         let planned = runs.len();
         let findings = findings_of(&runs);
-        Self { runs, planned, statuses, series, findings, shards, failures: Vec::new() }
+        Self {
+            runs,
+            planned,
+            statuses,
+            series,
+            findings,
+            shards: folder.manifest.shards.clone(),
+            definitions: folder.manifest.definitions.clone(),
+            folder: folder.path().into(),
+            failures: Vec::new(),
+        }
     }
 
     /// Fails the sweep unless it holds every shard.
@@ -85,32 +104,6 @@ impl Results {
     fn fail(&mut self, finding: Finding) {
         self.failures.push(finding.clone());
         self.findings.push(finding);
-    }
-
-    /// Compares each series with the same series of `baseline`. For every event, a higher value is
-    /// worse.
-    pub fn compare(&mut self, baseline: &Self, threshold_percent: f64) {
-        let gone = compare::compare(&mut self.series, &baseline.series, threshold_percent);
-        let comparisons = self.series.iter().filter_map(|series| series.comparison.as_ref());
-        let undecided = comparisons.filter(|comparison| !comparison.is_decided()).count();
-        if undecided + gone > 0 || self.series.is_empty() {
-            let all = self.series.len();
-            let message = format!(
-                "{undecided} of {all} series have no baseline or too few runs, and {gone} are only in the baseline"
-            );
-            let fix = "compare sweeps of one plan on the same devices, with 5 repeats or more";
-            let finding = Finding::new(FindingCode::NotCompared, message, fix);
-            // A comparison that could compare nothing must fail, or a CI job would pass without
-            // checking anything.
-            if undecided == all { self.fail(finding) } else { self.findings.push(finding) }
-        }
-        self.findings.extend(self.series.iter().filter(|s| s.is_regression()).map(regression));
-        // A finding that makes the baseline's values doubtful makes the comparison doubtful too.
-        let doubts = baseline.findings.iter().filter(|finding| !finding.code.is_run_status());
-        self.findings.extend(doubts.map(|finding| Finding {
-            message: format!("in the baseline, {}", finding.message),
-            ..finding.clone()
-        }));
     }
 
     /// Returns the outcome of the sweep. It is `Done` only if every planned run is `ok` and nothing

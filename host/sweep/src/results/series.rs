@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Serialize;
 
 use super::{Comparison, ComparisonVerdict, statistics};
-use crate::{RunKey, RunStatus, SweepRun};
+use crate::{RunKey, RunStatus, SweepRun, folder::capture_name};
 
 /// The name under which a `stat` run's wall time is summarized.
 const ELAPSED: &str = "elapsed_ns";
@@ -35,6 +35,12 @@ pub struct Series {
     pub comparison: Option<Comparison>,
     #[serde(skip)]
     pub(super) values: Vec<u64>,
+    /// Whether any of the values covers only a part of its run.
+    #[serde(skip)]
+    pub(super) is_incomplete: bool,
+    /// The capture of the run whose value is nearest to the median, relative to the folder.
+    #[serde(skip)]
+    pub(super) median_capture: Option<String>,
 }
 
 fn without_repeat<S: serde::Serializer>(key: &RunKey, serializer: S) -> Result<S::Ok, S::Error> {
@@ -50,7 +56,20 @@ impl Series {
         // The value is rounded, so that the files do not depend on the last digits of a logarithm.
         let confidence = (confidence * 1e6).round() / 1e6;
         let missing = planned.saturating_sub(runs);
-        Self { cell, event, runs, missing, median, low, high, confidence, comparison: None, values }
+        Self {
+            cell,
+            event,
+            runs,
+            missing,
+            median,
+            low,
+            high,
+            confidence,
+            comparison: None,
+            values,
+            is_incomplete: false,
+            median_capture: None,
+        }
     }
 
     pub(super) fn is_regression(&self) -> bool {
@@ -78,6 +97,20 @@ pub(super) fn series_of(repeats: &[SweepRun]) -> Vec<Series> {
             }
         }
     }
-    let series = |(event, values)| Series::new(repeats[0].key.cell(), event, values, repeats.len());
+    let series = |(event, values)| {
+        let series = Series::new(repeats[0].key.cell(), event, values, repeats.len());
+        let measured = || repeats.iter().filter(|run| run.status == RunStatus::Ok);
+        let distance = |run: &SweepRun| {
+            let counter = run.counters.iter().find(|counter| counter.event == series.event)?;
+            Some(counter.value?.abs_diff(series.median as u64))
+        };
+        let captured = measured().filter(|run| run.capture.is_some());
+        let nearest = captured.min_by_key(|run| distance(run).unwrap_or(u64::MAX));
+        Series {
+            is_incomplete: measured().any(|run| run.incompleteness().is_some()),
+            median_capture: nearest.map(|run| capture_name(&run.key)),
+            ..series
+        }
+    };
     events.into_iter().map(series).collect()
 }

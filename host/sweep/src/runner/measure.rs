@@ -6,15 +6,14 @@ use std::{
     time::{Duration, SystemTime},
 };
 
-use coretrail_analysis::report::{Report, Summary};
 use coretrail_device::{CaptureReceiver, JobEvent};
 use coretrail_format::{Failure, Finding, FindingCode, records::WorkloadEnd};
-use coretrail_input::{Input, OpenOptions, model::Filter};
 use coretrail_protocol::{
     control::{Conditions, HoldFrequency, Observe},
     options::{counting::StatOptions, record::RecordOptions},
     reports::stat::{CountScope, CounterReading},
 };
+use coretrail_recording::{AnalysisRequest, NO_PROGRESS, OpenOptions, Recording, Summary};
 use tokio::{
     sync::Semaphore,
     time::{Instant, sleep},
@@ -256,9 +255,9 @@ fn count_capture(
     perf_cache: Option<PathBuf>,
 ) -> Result<(Vec<CounterValue>, Vec<Finding>), Failure> {
     let options = OpenOptions { perf_cache, ..OpenOptions::default() };
-    let input = Input::open(path, &options)?;
-    let report = Report::of(&input, &Filter::default(), 1, &|_| {});
-    let summary = Summary::of(&input, &report);
+    let recording = Recording::open(path, &options, NO_PROGRESS)?;
+    let report = recording.analyze(&AnalysisRequest::default(), NO_PROGRESS)?.report;
+    let summary = Summary::of(recording.input(), &report);
     let traced =
         summary.trace.iter().map(|trace| (TRACED_INSTRUCTIONS, trace.decoded.instructions));
     let sampled = summary.events.iter().map(|event| (event.name, event.period));

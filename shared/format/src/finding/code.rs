@@ -136,6 +136,7 @@ finding_codes! {
     ShardMissing = "shard-missing",
     Regression = "regression",
     NotCompared = "not-compared",
+    NotComparable = "not-comparable",
 
     // Runs of a sweep that ended with a status other than `ok`
     RunFailed = "run-failed",
@@ -213,6 +214,26 @@ impl FindingCode {
                 | Self::ModuleUnlinked
                 | Self::Unknown(_)
         )
+    }
+
+    /// Whether the sum of an event's samples or counts is known to be too low.
+    pub fn omits_samples(&self) -> bool {
+        matches!(
+            self,
+            Self::SamplesLost
+                | Self::SamplesThrottled
+                | Self::ThreadsTooShort
+                | Self::ThreadsMissed
+                | Self::CaptureTruncated
+                | Self::CaptureDamaged
+                | Self::ChildrenOutlived
+                | Self::ExecPrivileged
+        )
+    }
+
+    /// Whether the measured command exited with an error or was killed.
+    pub fn is_failed_run(&self) -> bool {
+        matches!(self, Self::WorkloadFailed | Self::WorkloadKilled)
     }
 
     /// Whether this reports the status of a sweep's runs, rather than a doubt about their values.

@@ -30,7 +30,8 @@ pub struct TargetOptions {
     /// Where COMMAND runs: a list of CPUs, or little, mid, big
     #[arg(long, value_name = "CPUS")]
     pub pin: Option<String>,
-    /// The command to run on the device, after `--`. With another target, it only sets how long to observe
+    /// The command to run on the device, after `--`. With another target, it only sets how long to
+    /// observe
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<String>,
 }

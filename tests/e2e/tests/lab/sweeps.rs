@@ -232,11 +232,12 @@ fn only_a_significant_regression_fails() {
     let lab = Lab::new();
     // Page faults follow the memory that is touched, however busy the machine is.
     let sweep = |folder: &str, megabytes: u32, flags: &str| {
-        let command = format!(
-            "['dd', 'if=/dev/zero', 'of=/dev/null', 'count=1', 'bs={megabytes}M', 'conv=swab', 'status=none']"
-        );
+        // The script stands for the build, which may differ from the baseline's.
+        let dd = format!("dd if=/dev/zero of=/dev/null count=1 bs={megabytes}M conv=swab");
+        lab.write("build.sh", &format!("exec {dd} status=none"));
         let plan = format!(
-            "devices = 'local'\nrepeats = 5\nevents = 'page-faults'\n[[workload]]\nname = 'dd'\ncommand = {command}"
+            "devices = 'local'\nrepeats = 5\nevents = 'page-faults'\n[[workload]]\nname = 'dd'\ncommand = ['sh', {:?}]",
+            lab.path("build.sh")
         );
         lab.write("plan.toml", &plan);
         lab.coretrail(&format!("sweep plan.toml -o {folder} --format json {flags}")).run()
@@ -255,6 +256,34 @@ fn only_a_significant_regression_fails() {
         verdict(lab.coretrail("sweep --merge small --baseline large --format json").run()),
         "improvement"
     );
+}
+
+#[test]
+fn a_baseline_with_another_command_or_a_failed_run_is_refused() {
+    let lab = Lab::new();
+    let sweep = |folder: &str, command: &str, flags: &str| {
+        let plan = format!(
+            "devices = 'local'\nrepeats = 3\nevents = 'page-faults'\n\
+             [[workload]]\nname = 'same'\ncommand = ['true']\n\
+             [[workload]]\nname = 'other'\ncommand = {command}"
+        );
+        lab.write("plan.toml", &plan);
+        lab.coretrail(&format!("sweep plan.toml -o {folder} --format json {flags}")).run()
+    };
+    let refusal = |run: coretrail_e2e::Run| {
+        coretrail_e2e::finding(&run.exits(1).json(), "not-comparable")["message"].to_string()
+    };
+    sweep("long", "['sleep', '0.02']", "").ok();
+    let short = sweep("short", "['sleep', '0.01']", "--baseline long");
+    assert_eq!(short.json()["series"][0]["comparison"]["verdict"], "not-comparable");
+    assert!(refusal(short).contains("its command changed"));
+
+    let check = format!("['test', '-e', {:?}]", lab.path("present"));
+    sweep("failed", &check, "").exits(4);
+    lab.write("present", "");
+    let baseline = "--baseline failed --threshold 100000";
+    assert!(refusal(sweep("fixed", &check, baseline)).contains("the baseline cannot be judged"));
+    sweep("fixed", &check, &format!("{baseline} --allow-incomplete")).ok();
 }
 
 #[test]

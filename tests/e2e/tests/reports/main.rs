@@ -4,6 +4,7 @@
 mod analyze;
 mod annotate;
 mod coverage;
+mod gate;
 mod generated;
 mod html;
 mod optimizers;

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use coretrail_device::DeviceAddress;
 use coretrail_format::{Failure, text::counted};
 use coretrail_protocol::{Outcome, options::Format};
-use coretrail_sweep::{Folder, Matrix, Results, Shard, SweepPlan, runner};
+use coretrail_sweep::{BaselineRules, Folder, Matrix, Results, Shard, SweepPlan, runner};
 use tokio::sync::watch;
 
 use crate::remote::{
@@ -45,6 +45,9 @@ pub struct Args {
     /// The smallest increase that counts as a regression [default: 5]
     #[arg(long, value_name = "PERCENT", requires = "baseline", value_parser = parse_percent)]
     threshold: Option<f64>,
+    /// Judge the sweep even if runs of it, or of the baseline, failed or are incomplete
+    #[arg(long, requires = "baseline")]
+    allow_incomplete: bool,
     /// The form of the summary
     #[arg(long, value_enum, default_value_t)]
     format: Format,
@@ -109,7 +112,11 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         results.expect_all_shards();
     }
     if let Some(baseline) = &baseline {
-        results.compare(baseline, args.threshold.unwrap_or(5.0));
+        let threshold = args.threshold.unwrap_or(5.0);
+        results.compare(
+            baseline,
+            BaselineRules { threshold, allow_incomplete: args.allow_incomplete },
+        );
     }
     if let Some(output) = &args.output {
         results.write(&folder)?;

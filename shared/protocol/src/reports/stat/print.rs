@@ -323,7 +323,8 @@ fn seconds(nanoseconds: u64) -> String {
     fixed(nanoseconds as f64 / 1e9, 6)
 }
 
-/// `value`, which is not negative, to so many `places`. This keeps float formatting out of the agent.
+/// `value`, which is not negative, to so many `places`. This keeps float formatting out of the
+/// agent.
 fn fixed(value: f64, places: usize) -> String {
     let one = 10u64.pow(places as u32);
     let fraction = ((value - (value as u64) as f64) * one as f64 + 0.5) as u64;

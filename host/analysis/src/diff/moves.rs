@@ -1,0 +1,103 @@
+//! Finds cost that only moved from one function to another, by inlining or by a rename.
+
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
+
+use serde::Serialize;
+
+use super::{
+    Change,
+    paths::{AFTER, BEFORE, Path, Paths},
+};
+
+/// How cost came to be counted under another name.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MoveKind {
+    /// A function is gone, and a new one has the same callers and the same number of calls.
+    Renamed,
+    /// A function no longer makes some calls, and it grew.
+    Inlined,
+    /// A function makes new calls, and it shrank.
+    Outlined,
+}
+
+/// Cost that one function lost and another gained. It is inferred from the counts, not from the
+/// code.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Move {
+    /// The likely cause.
+    pub kind: MoveKind,
+    /// The function that had the cost before.
+    pub from: String,
+    /// The function that has it now.
+    pub to: String,
+    /// The part of the growth of `to` that `from` lost.
+    pub cost: u64,
+}
+
+/// Lists the moves, largest first. No function gives more than it lost or takes more than it
+/// gained.
+pub(super) fn find(paths: &Paths, changes: &[Change]) -> Vec<Move> {
+    let renames = renames(paths, changes);
+    let is_renamed = |name| renames.iter().any(|&(from, to)| name == from || name == to);
+    let mut candidates = BTreeMap::<_, u64>::new();
+    candidates.extend(renames.iter().map(|&(from, to)| ((MoveKind::Renamed, from, to), u64::MAX)));
+    for path in paths.list.iter().filter(|path| path.ran[BEFORE] != path.ran[AFTER]) {
+        // A path below a renamed function changes with that name, although its cost stays in place.
+        let survivor = |caller: &&Path| caller.ran == [true; 2] || is_renamed(paths.name(caller));
+        let Some(host) = paths.callers(path).find(survivor).filter(|it| it.ran == [true; 2]) else {
+            continue;
+        };
+        let key = match path.ran[BEFORE] {
+            true => (MoveKind::Inlined, paths.name(path), paths.name(host)),
+            false => (MoveKind::Outlined, paths.name(host), paths.name(path)),
+        };
+        let cost = candidates.entry(key).or_default();
+        *cost = cost.saturating_add(path.own[BEFORE].max(path.own[AFTER]));
+    }
+
+    let mut unexplained: BTreeMap<&str, i128> =
+        changes.iter().map(|change| (change.name.as_str(), change.delta)).collect();
+    let mut moves = Vec::new();
+    for ((kind, from, to), most) in candidates {
+        let delta = |name| unexplained.get(name).copied().unwrap_or(0);
+        let cost = i128::from(most).min(-delta(from)).min(delta(to));
+        if cost > 0 {
+            *unexplained.entry(from).or_default() += cost;
+            *unexplained.entry(to).or_default() -= cost;
+            moves.push(Move { kind, from: from.into(), to: to.into(), cost: cost as u64 });
+        }
+    }
+    moves.sort_by_key(|moved| Reverse(moved.cost));
+    moves
+}
+
+/// Pairs the functions that are gone with new ones that are called in the same way.
+fn renames<'a>(paths: &'a Paths, changes: &'a [Change]) -> Vec<(&'a str, &'a str)> {
+    let on_both_sides: BTreeSet<&str> =
+        changes.iter().filter(|it| it.before > 0 && it.after > 0).map(|it| &*it.name).collect();
+    let mut callers = BTreeMap::<&str, BTreeSet<&str>>::new();
+    for path in &paths.list {
+        // The direct caller may have been renamed too.
+        let mut names = paths.callers(path).map(|caller| paths.name(caller));
+        let known = names.find(|name| on_both_sides.contains(name));
+        callers.entry(paths.name(path)).or_default().extend(known);
+    }
+    let mut alike = BTreeMap::<_, [Vec<&Change>; 2]>::new();
+    for change in changes.iter().filter(|change| !on_both_sides.contains(&*change.name)) {
+        let (side, calls) = match change.before {
+            0 => (AFTER, change.calls_after),
+            _ => (BEFORE, change.calls_before),
+        };
+        let callers = callers.get(&*change.name).filter(|callers| !callers.is_empty());
+        if calls.is_some() || callers.is_some() {
+            alike.entry((calls, callers)).or_default()[side].push(change);
+        }
+    }
+    // The changes are sorted by size, so the largest function is paired with the largest.
+    let pairs = alike.into_values().flat_map(|[gone, new]| gone.into_iter().zip(new));
+    pairs.map(|(gone, new)| (gone.name.as_str(), new.name.as_str())).collect()
+}

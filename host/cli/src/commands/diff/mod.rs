@@ -1,0 +1,149 @@
+//! `coretrail diff`.
+
+mod markdown;
+mod text;
+
+use std::{
+    io::{self, Write},
+    path::PathBuf,
+};
+
+use coretrail_format::{Failure, Finding};
+use coretrail_protocol::Outcome;
+use coretrail_recording::{
+    Comparison, ComparisonRequest, ComparisonSide, Diff, Filter, Gate, Limit, Verdict, compare,
+};
+use serde::Serialize;
+
+use crate::{filter::FilterArgs, input::OpenArgs, progress, render};
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+enum DiffFormat {
+    #[default]
+    Text,
+    Json,
+    Csv,
+    #[value(alias = "md")]
+    Markdown,
+}
+
+const GATE: &str = "The gate";
+
+#[derive(clap::Args)]
+#[command(after_help = EXAMPLES, group = clap::ArgGroup::new("rules").multiple(true))]
+pub struct Args {
+    /// The baseline
+    #[arg(value_name = "A")]
+    before: PathBuf,
+    /// What to compare with it
+    #[arg(value_name = "B", required_unless_present = "clusters")]
+    after: Option<PathBuf>,
+    /// Compare two clusters of one input
+    #[arg(long, value_name = "A,B", value_delimiter = ',', conflicts_with_all = ["after", "cluster"])]
+    clusters: Vec<String>,
+    /// Count only this function and what runs below it, which leaves out the program's start-up
+    #[arg(long, value_name = "FUNCTION")]
+    below: Option<String>,
+    /// The sampled event to compare [default: trace, else the first event of both]
+    #[arg(short, long, value_name = "NAME")]
+    event: Option<String>,
+    /// The form of the report
+    #[arg(long, value_enum, default_value_t)]
+    format: DiffFormat,
+    /// Exit 1 if the total, or any function, grows by more than this share of A's total
+    #[arg(long, value_name = "PERCENT", value_parser = percentage, group = "rules", help_heading = GATE)]
+    threshold: Option<f64>,
+    /// Apply --threshold to the total alone, and not to each function
+    #[arg(long, requires = "threshold", help_heading = GATE)]
+    total_only: bool,
+    /// Exit 1 if the total, or FUNCTION with its callees, grows by more than N% or exceeds the
+    /// count N. Repeatable
+    #[arg(long = "limit", value_name = "[FUNCTION=]N[%]", group = "rules", help_heading = GATE)]
+    limits: Vec<Limit>,
+    /// Judge a run even if it failed or is incomplete
+    #[arg(long, requires = "rules", help_heading = GATE)]
+    allow_incomplete: bool,
+    #[command(flatten)]
+    open: OpenArgs,
+    #[command(flatten)]
+    filter: FilterArgs,
+}
+
+const EXAMPLES: &str = "\
+Examples:
+  coretrail diff before.trail after.trail
+  coretrail diff before.trail after.trail --threshold 2     Fail a CI job
+  coretrail diff before.trail after.trail --below main --limit parse=5% --format markdown
+  coretrail diff capture.trail --clusters little,big";
+
+fn percentage(text: &str) -> Result<f64, &'static str> {
+    let percent = text.trim_end_matches('%').parse().ok();
+    percent
+        .filter(|percent| (0.0..f64::INFINITY).contains(percent))
+        .ok_or("expected a percentage, such as 2.5")
+}
+
+#[derive(Serialize)]
+struct Document<'a> {
+    verdict: &'static str,
+    #[serde(flatten)]
+    diff: &'a Diff,
+    findings: &'a [Finding],
+}
+
+pub fn run(args: Args) -> anyhow::Result<Outcome> {
+    let filter = args.filter.filter();
+    let only = |cluster: &String| Filter { clusters: vec![cluster.clone()], ..filter.clone() };
+    let sides = match (&args.after, &args.clusters[..]) {
+        (Some(after), _) => {
+            [&args.before, after].map(|path| (path.display().to_string(), filter.clone()))
+        }
+        (None, [a, b]) => [a, b].map(|cluster| (cluster.clone(), only(cluster))),
+        _ => {
+            let remedy = "write --clusters little,big";
+            return Err(Failure::usage("--clusters takes two names", remedy).into());
+        }
+    };
+    let first = args.open.open(&args.before)?;
+    let second = args.after.as_deref().map(|path| args.open.open(path)).transpose()?;
+    let [(before_label, before_filter), (after_label, after_filter)] = &sides;
+    let before = ComparisonSide { label: before_label, recording: &first, filter: before_filter };
+    let after = ComparisonSide {
+        label: after_label,
+        recording: second.as_ref().unwrap_or(&first),
+        filter: after_filter,
+    };
+    let request = ComparisonRequest {
+        event: args.event,
+        below: args.below,
+        gate: Gate { threshold: args.threshold, total_only: args.total_only, limits: args.limits },
+        allow_incomplete: args.allow_incomplete,
+    };
+    let comparison = progress::show(|progress| compare([before, after], &request, progress))?;
+    match print(&comparison, [before_label, after_label], args.format) {
+        // A job that shows only the first lines must still fail on a regression.
+        Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(match comparison.verdict {
+            Verdict::NotJudged | Verdict::Passed => Outcome::Done,
+            Verdict::Regression | Verdict::NotComparable => Outcome::Failed,
+            Verdict::Empty => Outcome::Empty,
+        }),
+    }
+}
+
+fn print(comparison: &Comparison, labels: [&str; 2], format: DiffFormat) -> io::Result<()> {
+    let Comparison { diff, findings, verdict } = comparison;
+    let mut out = render::stdout();
+    match format {
+        DiffFormat::Text => text::write(&mut out, comparison, labels)?,
+        DiffFormat::Markdown => markdown::write(&mut out, comparison, labels)?,
+        DiffFormat::Json => {
+            render::json(&mut out, &Document { verdict: verdict.name(), diff, findings })?
+        }
+        DiffFormat::Csv => {
+            render::warn(findings);
+            text::functions(&diff.functions).write_csv(&mut out)?;
+        }
+    }
+    out.flush()
+}

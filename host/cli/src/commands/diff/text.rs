@@ -1,0 +1,121 @@
+//! Writes a comparison as text. The Markdown report has the same tables.
+
+use std::io::{self, Write};
+
+use coretrail_analysis::diff::{Change, Diff, GrownPath, Move, MoveKind};
+use coretrail_format::text::{Count, Plain, counted};
+use coretrail_recording::{Comparison, Verdict};
+
+use crate::render::{self, Cell, Table};
+
+/// The text shows this many moves and this many call paths. JSON has more.
+const ROWS_SHOWN: usize = 5;
+/// A call path shows at most this many of its innermost functions.
+const FRAMES_SHOWN: usize = 6;
+
+pub fn write(out: &mut impl Write, comparison: &Comparison, labels: [&str; 2]) -> io::Result<()> {
+    let Comparison { diff, findings, verdict } = comparison;
+    if diff.functions.is_empty() {
+        writeln!(out, "Nothing to compare")?;
+        return render::findings(out, findings);
+    }
+    let unit = unit(diff);
+    writeln!(out, "Before  {} {} in {}", Count(diff.before), Plain(&unit), Plain(labels[0]))?;
+    write!(out, "After   {} {} in {}", Count(diff.after), Plain(&unit), Plain(labels[1]))?;
+    writeln!(out, " ({:+.2}%)", diff.percent(diff.delta()))?;
+    if let Some(verdict) = verdict_in_words(*verdict) {
+        writeln!(out, "Gate    {verdict}")?;
+    }
+    writeln!(out)?;
+    let changed = changed(diff);
+    if !changed.is_empty() {
+        functions(changed).write_text(out)?;
+    }
+    if let same @ 1.. = diff.functions.len() - changed.len() {
+        writeln!(out, "  {} did not change", counted(same as u64, "function"))?;
+    }
+    for (title, table) in explanations(diff) {
+        writeln!(out, "\n{title}")?;
+        table.write_text(out)?;
+    }
+    render::findings(out, findings)
+}
+
+/// Returns what the totals count, such as `instructions below main`.
+pub fn unit(diff: &Diff) -> String {
+    diff.below.as_ref().map_or(diff.unit.clone(), |name| format!("{} below {name}", diff.unit))
+}
+
+pub fn verdict_in_words(verdict: Verdict) -> Option<&'static str> {
+    match verdict {
+        Verdict::Passed => Some("passed"),
+        Verdict::Regression => Some("failed: a regression"),
+        Verdict::NotComparable => Some("failed: the inputs are not comparable"),
+        Verdict::NotJudged | Verdict::Empty => None,
+    }
+}
+
+pub fn changed(diff: &Diff) -> &[Change] {
+    &diff.functions[..diff.functions.partition_point(|change| change.delta != 0)]
+}
+
+pub fn functions(changes: &[Change]) -> Table {
+    let mut table = Table::new([
+        "delta",
+        "change%",
+        "before",
+        "after",
+        "calls_before",
+        "calls_after",
+        "function",
+    ]);
+    for change in changes {
+        table.push([
+            Cell::Delta(change.delta),
+            (change.before > 0).then_some(Cell::Growth(change.delta, change.before)).into(),
+            Cell::Count(change.before),
+            Cell::Count(change.after),
+            change.calls_before.map(Cell::Count).into(),
+            change.calls_after.map(Cell::Count).into(),
+            change.name.as_str().into(),
+        ]);
+    }
+    table
+}
+
+/// Returns the tables that follow the functions, with their titles. Empty tables are left out.
+pub fn explanations(diff: &Diff) -> Vec<(&'static str, Table)> {
+    let mut tables = Vec::new();
+    if !diff.moves.is_empty() {
+        let mut table = Table::new(["moved", "likely cause", "from", "to"]);
+        for Move { kind, from, to, cost } in diff.moves.iter().take(ROWS_SHOWN) {
+            let cause = match kind {
+                MoveKind::Renamed => "renamed",
+                MoveKind::Inlined => "inlined",
+                MoveKind::Outlined => "no longer inlined",
+            };
+            table.push([
+                Cell::Count(*cost),
+                cause.into(),
+                from.as_str().into(),
+                to.as_str().into(),
+            ]);
+        }
+        tables.push(("Cost that only moved between functions", table));
+    }
+    if diff.paths.iter().any(|grown| grown.path.len() > 1) {
+        let mut table = Table::new(["delta", "before", "after", "path"]);
+        for GrownPath { path, before, after, delta } in diff.paths.iter().take(ROWS_SHOWN) {
+            let hidden = path.len().saturating_sub(FRAMES_SHOWN);
+            let start = if hidden > 0 { "... > " } else { "" };
+            table.push([
+                Cell::Delta((*delta).into()),
+                Cell::Count(*before),
+                Cell::Count(*after),
+                Cell::Text(format!("{start}{}", path[hidden..].join(" > "))),
+            ]);
+        }
+        tables.push(("Call paths that grew most", table));
+    }
+    tables
+}
