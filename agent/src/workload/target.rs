@@ -99,7 +99,7 @@ impl ObservedTarget {
             }
         }
         let workload = (!options.command.is_empty())
-            .then(|| ChildProcess::prepare(&options.command, pinned.as_deref()))
+            .then(|| ChildProcess::prepare(&options.command, &options.launch, pinned.as_deref()))
             .transpose()?;
         if let (TargetScope::Command, Some(workload)) = (scope, &workload) {
             tasks.push(Task { pid: workload.pid(), tid: workload.pid() });

@@ -76,8 +76,12 @@ fn the_commands_end_is_told_apart_from_the_agents_doing() {
 #[test]
 fn children_that_ignore_sigterm_end_with_the_command() {
     let script = "trap '' TERM; sleep 1000 & echo $! \"$0\"; wait";
-    let mut workload =
-        ChildProcess::prepare(&["sh", "-c", script, "$(a b)"].map(String::from), None).unwrap();
+    let mut workload = ChildProcess::prepare(
+        &["sh", "-c", script, "$(a b)"].map(String::from),
+        &Default::default(),
+        None,
+    )
+    .unwrap();
     workload.release().unwrap();
     let (mut output, deadline) = (Vec::new(), Instant::now() + Duration::from_secs(60));
     let wait = || {

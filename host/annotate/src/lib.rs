@@ -9,7 +9,10 @@ mod counts;
 mod disassembler;
 mod source;
 
-use std::{collections::BTreeMap, path::PathBuf};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    path::PathBuf,
+};
 
 use coretrail_analysis::profile::{Function, Location};
 use coretrail_code::{images::Image, symbols::SourceFrame};
@@ -22,6 +25,9 @@ pub use disassembler::{Disassembled, Disassembler};
 
 /// If a symbol is longer than this, only its instructions that have a count are listed.
 const MAX_LISTED_BYTES: u64 = 1 << 20;
+
+/// This many instructions are kept on each side of a hot one.
+const HOT_CONTEXT: usize = 2;
 
 /// The counts of one function, for each instruction and for each source line.
 #[derive(Debug, Serialize)]
@@ -37,6 +43,8 @@ pub struct Annotation {
     pub own: u64,
     /// The instructions, in the order of their addresses.
     pub instructions: Vec<AnnotatedInstruction>,
+    /// The number of instructions that were left out because they are not hot.
+    pub omitted: usize,
     /// The source lines, ordered by file and line number.
     pub lines: Vec<AnnotatedLine>,
 }
@@ -63,6 +71,9 @@ pub struct AnnotatedInstruction {
     /// The instruction's own source line comes first. The rest are the call sites at which that
     /// code was inlined, from the innermost outwards.
     pub source: Vec<SourcePosition>,
+    /// Whether the instruction before this one was left out because it is not hot.
+    #[serde(skip)]
+    pub follows_omission: bool,
 }
 
 /// One place that an indirect branch went to.
@@ -107,6 +118,31 @@ fn in_hex<S: serde::Serializer>(address: &u64, serializer: S) -> Result<S::Ok, S
 }
 
 impl Annotation {
+    /// Keeps the instructions that have at least `percent` of the function's count, or that ran for
+    /// a source line which has that share. It also keeps their neighbours, and the lines of all
+    /// those.
+    pub fn keep_hot_parts(&mut self, percent: f64) {
+        let is_hot = |count: u64| count as f64 * 100.0 >= percent * self.own as f64;
+        let hot = self.instructions.iter().map(|instruction| {
+            let line = instruction.source.first().and_then(|origin| self.line(origin));
+            is_hot(instruction.count)
+                || instruction.count > 0 && line.is_some_and(|it| is_hot(it.own))
+        });
+        let hot: Vec<bool> = hot.collect();
+        let is_kept = |at: usize| {
+            hot[at.saturating_sub(HOT_CONTEXT)..hot.len().min(at + HOT_CONTEXT + 1)].contains(&true)
+        };
+        let all = std::mem::take(&mut self.instructions).into_iter().enumerate();
+        for (at, mut instruction) in all.filter(|&(at, _)| is_kept(at)) {
+            instruction.follows_omission = at > 0 && !is_kept(at - 1);
+            self.instructions.push(instruction);
+        }
+        self.omitted += hot.len() - self.instructions.len();
+        let origins = self.instructions.iter().filter_map(|it| it.source.first());
+        let shown: BTreeSet<_> = origins.map(|origin| (&origin.file, origin.line)).collect();
+        self.lines.retain(|line| shown.contains(&(&line.file, line.line)));
+    }
+
     /// Returns the counts of the source line at `origin`.
     pub fn line(&self, origin: &SourcePosition) -> Option<&AnnotatedLine> {
         let found = self
@@ -144,6 +180,7 @@ impl<'a> Annotator<'a> {
                 .iter()
                 .fold(0, |sum, instruction| sum.saturating_add(instruction.count)),
             lines: self.lines(&instructions),
+            omitted: 0,
             instructions,
         }
     }
@@ -212,6 +249,7 @@ impl<'a> Annotator<'a> {
             targets,
             cycles: (count.cycles > 0).then_some(count.cycles),
             source: frames.into_iter().filter_map(origin).collect(),
+            follows_omission: false,
         }
     }
 

@@ -53,7 +53,12 @@ impl FunctionResolver<'_> {
             (Some(CodeRange::KERNEL), ..) => return Ok(vec![code.into()]),
             (Some(image), ..) => self.locate(image).await?,
             (None, Some(pid), _) => self.locate(&format!("/proc/{pid}/exe")).await?,
-            (None, None, Some(program)) => self.locate(program).await?,
+            (None, None, Some(program)) => match &self.target.launch.cwd {
+                Some(cwd) if program.contains('/') && !program.starts_with('/') => {
+                    self.locate(&format!("{cwd}/{program}")).await?
+                }
+                _ => self.locate(program).await?,
+            },
             (None, None, None) => {
                 let cause = format!("there is no command to look for {function} in");
                 return Err(Failure::usage(cause, format!("name its file: {function}@PATH")));

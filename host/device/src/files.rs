@@ -21,6 +21,12 @@ impl Agent {
         }
     }
 
+    /// Creates a folder on the device, and the folders above it.
+    pub async fn make_folder(&mut self, path: &str) -> Result<(), Failure> {
+        let job = WriteFile { path: format!("{path}/"), offset: 0, last: true, executable: false };
+        self.ask(&job, &[]).await.map(drop)
+    }
+
     /// Copies a file to the device, and creates the folders above `to`. Returns the CRC-32 of the
     /// bytes that were sent.
     pub async fn push(&mut self, from: &Path, to: &str) -> Result<u32, Failure> {

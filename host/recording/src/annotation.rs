@@ -32,6 +32,8 @@ pub struct AnnotationRequest {
     pub image: Option<String>,
     /// The folders in which to look for source files that are not at their recorded paths.
     pub source_dirs: Vec<PathBuf>,
+    /// Keeps only the parts of the function that have at least this percentage of its count.
+    pub percent_limit: Option<f64>,
 }
 
 /// The answer to an [`AnnotationRequest`].
@@ -83,6 +85,9 @@ impl Recording {
                 annotator.source_dirs.clone_from(&request.source_dirs);
                 functions.extend(chosen.iter().map(|function| annotator.annotate(function)));
                 findings.extend(functions.iter().filter_map(missing_source));
+                if let Some(percent) = request.percent_limit {
+                    functions.iter_mut().for_each(|function| function.keep_hot_parts(percent));
+                }
             }
             // An empty report already has a finding that says why nothing was counted.
             Err(finding) => findings.extend((!report.is_empty()).then_some(finding)),

@@ -180,7 +180,8 @@ impl CountingRun<'_> {
             let now = start.elapsed();
             if let Some(interval) = interval.filter(|_| over || Some(now) >= due) {
                 let elapsed_ns = (now - reported).as_nanos() as u64;
-                let run = StatRun { elapsed_ns, workload: None, readings: counters.interval() };
+                let run =
+                    StatRun { elapsed_ns, readings: counters.interval(), ..StatRun::default() };
                 progress(StatProgress::Interval(now.as_nanos() as u64, run));
                 reported = now;
                 // Stay on the original schedule, unless a whole interval was missed.
@@ -198,8 +199,15 @@ impl CountingRun<'_> {
         };
         let workload = target.finish();
         self.pass_output(target);
+        let command = target.workload.as_ref().filter(|_| target.scope == TargetScope::Command);
+        let cpu_time = command.and_then(|command| command.cpu_time());
         Ok((
-            StatRun { elapsed_ns: elapsed.as_nanos() as u64, workload, readings: Vec::new() },
+            StatRun {
+                elapsed_ns: elapsed.as_nanos() as u64,
+                cpu_time,
+                workload,
+                readings: Vec::new(),
+            },
             interrupted,
         ))
     }

@@ -1,21 +1,18 @@
 //! The measured command, from fork to exit status.
 
 mod descendants;
+mod launch;
 mod spawn;
 
 use std::{
-    ffi::CString,
-    fs::{self, File},
+    fs::File,
     io::{self, Read, Write},
-    os::{
-        fd::{AsRawFd, RawFd},
-        unix::fs::MetadataExt,
-    },
-    path::Path,
+    os::fd::{AsRawFd, RawFd},
     time::{Duration, Instant},
 };
 
 use coretrail_format::{Failure, cpus::named_cpus, records::WorkloadEnd};
+use coretrail_protocol::{options::target::LaunchOptions, reports::stat::CpuTime};
 use libc::pid_t;
 use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, test_kill_process_group, waitid, waitpid,
@@ -53,25 +50,22 @@ pub struct ChildProcess {
 
 impl ChildProcess {
     /// Forks, and holds the child before `exec` so that events can be opened on it. No shell sees
-    /// `command`. Its standard input is empty.
-    pub fn prepare(command: &[String], pin: Option<&[u32]>) -> Result<Self, Failure> {
+    /// `command`.
+    pub fn prepare(
+        command: &[String],
+        options: &LaunchOptions,
+        pin: Option<&[u32]>,
+    ) -> Result<Self, Failure> {
         let name = command.first().map_or("", String::as_str);
-        let program = find_program(name)?;
-        let c_string = |text: &String| {
-            CString::new(text.as_str())
-                .map_err(|_| Failure::usage("the command holds a NUL byte", "remove it"))
-        };
-        let arguments = command.iter().map(c_string).collect::<Result<Vec<_>, _>>()?;
+        let launch = launch::Launch::new(command, options)?;
         let cannot_fork = |error: io::Error| {
             let remedy = "free some memory, or raise the limits on processes and open files";
             Failure::new(format!("cannot start {name}: {error}"), remedy)
         };
-        let stdin = File::open("/dev/null").map_err(cannot_fork)?;
-        let held =
-            spawn::fork_held(&c_string(&program)?, &arguments, &stdin).map_err(cannot_fork)?;
+        let held = spawn::fork_held(&launch).map_err(cannot_fork)?;
         let mut workload = Self {
             pid: held.pid,
-            program,
+            program: launch.program.to_string_lossy().into(),
             gate: Some((held.gate, held.verdict)),
             output: held.output.map(Some),
             guard: None,
@@ -159,6 +153,12 @@ impl ChildProcess {
         });
     }
 
+    /// Returns the CPU time of the command and of the children that it waited for, once it has
+    /// ended.
+    pub fn cpu_time(&self) -> Option<CpuTime> {
+        self.end.as_ref().and_then(|_| spawn::cpu_time(self.pid))
+    }
+
     /// Signals the command's whole process group.
     fn signal(&self, signal: Signal) {
         send_signal(-self.pid, signal);
@@ -226,56 +226,12 @@ fn await_within(limit: Duration, mut is_done: impl FnMut() -> bool) -> bool {
     true
 }
 
-fn find_program(name: &str) -> Result<String, Failure> {
-    let runnable = |meta: &fs::Metadata| meta.is_file() && meta.mode() & 0o111 != 0;
-    if name.contains('/') {
-        return match fs::metadata(name) {
-            Ok(meta) if runnable(&meta) => Ok(name.into()),
-            Ok(meta) if meta.is_dir() => {
-                Err(Failure::new(format!("cannot run {name}: it is a folder"), "name a program"))
-            }
-            Ok(_) => {
-                let cause = format!("cannot run {name}: it is not executable");
-                Err(Failure::new(cause, format!("chmod +x {name}")))
-            }
-            Err(error) => {
-                let mut failure = Failure::file("run", Path::new(name), &error);
-                failure.remedy += " on the device";
-                Err(match error.kind() {
-                    io::ErrorKind::NotFound => Failure { remedy: absent(name), ..failure },
-                    _ => failure,
-                })
-            }
-        };
-    }
-    let path = std::env::var("PATH").unwrap_or_else(|_| "/usr/bin:/bin:/system/bin".into());
-    path.split(':')
-        .map(|dir| format!("{}/{name}", if dir.is_empty() { "." } else { dir }))
-        .find(|path| fs::metadata(path).is_ok_and(|meta| runnable(&meta)))
-        .ok_or_else(|| {
-            let cause = format!("there is no command '{name}' in the device's PATH");
-            Failure::new(cause, absent(name))
-        })
-}
-
-/// The remedy for a program that is not there.
-fn absent(name: &str) -> String {
-    if name.as_bytes().get(1) == Some(&b':') {
-        "give its path on the device; if Git Bash has rewritten that, set MSYS_NO_PATHCONV=1".into()
-    } else if name.contains(' ') {
-        "give each argument separately, without quotes around them all, or run sh -c '...'".into()
-    } else {
-        let here = std::env::current_dir().unwrap_or_default();
-        let here = here.display();
-        format!("commands run on the device, in {here}: copy the program there, and give its path")
-    }
-}
-
 /// Runs a short command, and returns its standard output if it succeeds.
 pub fn output_of(command: &[&str]) -> io::Result<String> {
     let command: Vec<String> = command.iter().map(|&word| word.into()).collect();
     let failed = |failure: Failure| io::Error::other(failure.cause);
-    let mut tool = ChildProcess::prepare(&command, None).map_err(failed)?;
+    let mut tool =
+        ChildProcess::prepare(&command, &LaunchOptions::default(), None).map_err(failed)?;
     tool.release().map_err(failed)?;
     let mut output = [Vec::new(), Vec::new()];
     let started = Instant::now();

@@ -10,12 +10,15 @@ use std::{
     sync::OnceLock,
 };
 
-use libc::{c_int, pid_t};
+use coretrail_protocol::reports::stat::CpuTime;
+use libc::{c_int, c_long, pid_t};
 use rustix::{
     fs::{OFlags, fcntl_setfl},
     pipe::{PipeFlags, fcntl_setpipe_size, pipe_with},
     process::{Pid, Resource, Rlimit, getrlimit, setpgid, setrlimit},
 };
+
+use super::launch::Launch;
 
 /// The limits on open files and on locked memory that the agent started with.
 static OLD_LIMITS: OnceLock<[Rlimit; 2]> = OnceLock::new();
@@ -49,8 +52,13 @@ pub struct Held {
     pub output: [File; 2],
 }
 
-pub fn fork_held(program: &CString, arguments: &[CString], stdin: &File) -> io::Result<Held> {
-    let argv: Vec<_> = arguments.iter().map(|a| a.as_ptr()).chain([ptr::null()]).collect();
+pub fn fork_held(launch: &Launch) -> io::Result<Held> {
+    let Launch { program, arguments, environment, folder, stdin } = launch;
+    let pointers = |list: &[CString]| -> Vec<_> {
+        list.iter().map(|text| text.as_ptr()).chain([ptr::null()]).collect()
+    };
+    let argv = pointers(arguments);
+    let envp = pointers(environment);
     let (gate, verdict, out, err) = (pipe()?, pipe()?, pipe()?, pipe()?);
     let fds = [stdin, &out.1, &err.1, &gate.0, &verdict.1].map(File::as_raw_fd);
     // SAFETY: the child makes only async-signal-safe calls, on memory prepared above.
@@ -69,7 +77,9 @@ pub fn fork_held(program: &CString, arguments: &[CString], stdin: &File) -> io::
             libc::fcntl(3, libc::F_SETFD, libc::FD_CLOEXEC);
             libc::fcntl(4, libc::F_SETFD, libc::FD_CLOEXEC);
             if await_byte(3) {
-                libc::execv(program.as_ptr(), argv.as_ptr());
+                if folder.as_ref().is_none_or(|folder| libc::chdir(folder.as_ptr()) == 0) {
+                    libc::execve(program.as_ptr(), argv.as_ptr(), envp.as_ptr());
+                }
                 libc::write(4, libc::__errno_location().cast(), size_of::<c_int>());
             }
             libc::_exit(127);
@@ -108,6 +118,21 @@ pub fn fork_guard(group: pid_t) -> io::Result<(pid_t, File)> {
             pid => Ok((pid, leash)),
         }
     }
+}
+
+/// Returns the CPU time of a child that has ended, without reaping it. Only the system call itself
+/// gives that; its wrappers leave out the last argument.
+pub fn cpu_time(pid: pid_t) -> Option<CpuTime> {
+    // The kernel's `struct rusage` is 18 longs on every ABI, and begins with two `timeval`s.
+    let mut usage: [c_long; 18] = [0; 18];
+    let flags = libc::WEXITED | libc::WNOWAIT | libc::WNOHANG;
+    // SAFETY: `usage` has the kernel's layout, and the pointer for the status may be null.
+    let result = unsafe {
+        let no_status = ptr::null_mut::<libc::siginfo_t>();
+        libc::syscall(libc::SYS_waitid, libc::P_PID, pid, no_status, flags, usage.as_mut_ptr())
+    };
+    let nanoseconds = |at: usize| usage[at] as u64 * 1_000_000_000 + usage[at + 1] as u64 * 1000;
+    (result == 0).then(|| CpuTime { user_ns: nanoseconds(0), system_ns: nanoseconds(2) })
 }
 
 fn await_byte(fd: RawFd) -> bool {

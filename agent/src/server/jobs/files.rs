@@ -65,6 +65,9 @@ pub fn write(job: &WriteFile, part: &[u8]) -> Result<(), Failure> {
     // Renaming also replaces a program that is running.
     let draft = format!("{}.{}.part", job.path, std::process::id());
     let write = || {
+        if job.path.ends_with('/') {
+            return fs::create_dir_all(path);
+        }
         fs::create_dir_all(path.parent().unwrap_or(path))?;
         let file = OpenOptions::new().write(true).create_new(job.offset == 0).open(&draft)?;
         file.write_all_at(part, job.offset)?;

@@ -53,7 +53,7 @@ pub(super) fn serve_host(kernel: &dyn Kernel, session: HostSession) {
             DoctorOptions::KIND => {
                 answer(job, |_: DoctorOptions, _| Ok(crate::doctor::run(kernel)))
             }
-            Execute::KIND => answer(job, |job: Execute, _| execute(&job.command, link)),
+            Execute::KIND => answer(job, |job: Execute, _| execute(&job, link)),
             Observe::KIND => answer(job, |job: Observe, _| conditions::observe(kernel, &job)),
             HoldFrequency::KIND => answer(job, |job: HoldFrequency, _| {
                 conditions::hold_frequency(kernel, &mut frequencies, &job)
@@ -86,8 +86,8 @@ fn answer<J: Job>(
     session.reply::<J>(result, &[]);
 }
 
-fn execute(command: &[String], link: &Link) -> Result<WorkloadEnd, Failure> {
-    let mut workload = ChildProcess::prepare(command, None)?;
+fn execute(job: &Execute, link: &Link) -> Result<WorkloadEnd, Failure> {
+    let mut workload = ChildProcess::prepare(&job.command, &job.launch, None)?;
     workload.release()?;
     loop {
         let over = workload.poll().is_some() || link.should_stop() || signals::stop_requested();

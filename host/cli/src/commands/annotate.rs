@@ -24,6 +24,10 @@ pub struct Args {
     /// The form of the report
     #[arg(long, value_enum, default_value_t, help_heading = "Report")]
     format: Format,
+    /// Show only the parts around lines and instructions that have at least this share of the
+    /// function
+    #[arg(long, value_name = "PERCENT", value_parser = super::percent_limit, help_heading = "Report")]
+    percent_limit: Option<f64>,
     /// Where to look for source files that are not at their recorded paths. Repeatable
     #[arg(long, value_name = "DIR", help_heading = "Report")]
     source_dir: Vec<PathBuf>,
@@ -39,6 +43,7 @@ pub struct Args {
 const EXAMPLES: &str = "\
 Examples:
   coretrail annotate capture.trail parse_line
+  coretrail annotate capture.trail interpret --percent-limit 1
   coretrail annotate capture.trail 'Parser::next' --source-dir ~/src/app --cluster big";
 
 #[derive(Serialize)]
@@ -53,6 +58,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         function: args.function,
         image: args.image,
         source_dirs: args.source_dir,
+        percent_limit: args.percent_limit,
     };
     request.check()?;
     let recording = args.input.open()?;

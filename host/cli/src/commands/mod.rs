@@ -53,6 +53,12 @@ pub enum Command {
     Agent(Box<agent::Args>),
 }
 
+/// Parses the value of `--percent-limit`.
+fn percent_limit(text: &str) -> Result<f64, &'static str> {
+    let number = text.trim_end_matches('%').parse().ok();
+    number.filter(|number| (0.0..=100.0).contains(number)).ok_or("expected a number from 0 to 100")
+}
+
 impl Command {
     pub fn run(self) -> anyhow::Result<Outcome> {
         match self {

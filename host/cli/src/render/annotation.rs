@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 
 use coretrail_annotate::{AnnotatedInstruction, Annotation, SourcePosition};
-use coretrail_format::text::{Count, Plain, some_of};
+use coretrail_format::text::{Count, Plain, counted, some_of};
 
 use super::{Cell, Table};
 
@@ -35,6 +35,10 @@ pub fn write(out: &mut impl Write, annotation: &Annotation, exactness: &str) -> 
     writeln!(out, "    self%  {:>width$}  instruction", "count")?;
     let mut shown: &[SourcePosition] = &[];
     for instruction in &annotation.instructions {
+        if instruction.follows_omission {
+            writeln!(out, "{:indent$}...", "", indent = width + 13)?;
+            shown = &[];
+        }
         if let Some(origin) = instruction.source.first().filter(|_| instruction.source != shown) {
             let text = annotation.line(origin).and_then(|line| line.text.as_deref()).unwrap_or("");
             let heading = format!("{}  {}", inlining(&instruction.source), text.trim());
@@ -50,6 +54,10 @@ pub fn write(out: &mut impl Write, annotation: &Annotation, exactness: &str) -> 
         let text =
             format!("{:x}:  {:<36} {}", instruction.address, instruction.text, notes(instruction));
         writeln!(out, "{share:>9}  {count:>width$}  {}", Plain(text.trim_end()))?;
+    }
+    if annotation.omitted > 0 {
+        let count = counted(annotation.omitted as u64, "colder instruction");
+        writeln!(out, "\n  --percent-limit left out {count}")?;
     }
     Ok(())
 }

@@ -1,11 +1,11 @@
 //! Builds the agent's job for one run. The job is parsed from flags, so a plan can ask for anything
 //! that the `stat` and `record` commands can do.
 
-use std::time::Duration;
-
 use clap::{Args, Command, FromArgMatches};
 use coretrail_format::Failure;
-use coretrail_protocol::options::{counting::StatOptions, record::RecordOptions};
+use coretrail_protocol::options::{
+    counting::StatOptions, record::RecordOptions, target::TargetOptions,
+};
 
 use super::{EventSet, MeasureMode, PlanWorkload};
 
@@ -46,12 +46,12 @@ impl RunJob {
         Ok(Self::Record(options.into()))
     }
 
-    /// Returns the value of `--duration` in a workload's flags.
-    pub fn duration_of(workload: &PlanWorkload) -> Option<Duration> {
-        match Self::new(workload, None, &EventSet::default()).ok()? {
-            Self::Stat(options) => options.target.duration,
-            Self::Record(options) => options.target.duration,
-        }
+    /// Returns the target that a workload's command and flags describe.
+    pub fn target_of(workload: &PlanWorkload) -> Option<TargetOptions> {
+        Some(match Self::new(workload, None, &EventSet::default()).ok()? {
+            Self::Stat(options) => options.target,
+            Self::Record(options) => options.target,
+        })
     }
 }
 

@@ -27,6 +27,8 @@ pub struct SweepPlan {
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Stage {
     pub push: Vec<Push>,
+    /// The device's paths of the pushed folders that hold no file.
+    pub empty_folders: Vec<String>,
     pub setup: Option<Vec<String>>,
     pub teardown: Option<Vec<String>>,
     /// The time limit of each command, whether it is measured or not.
@@ -52,7 +54,8 @@ pub(crate) struct PlanWorkload {
     pub name: String,
     pub command: Vec<String>,
     pub mode: MeasureMode,
-    /// Additional flags for `stat` or `record`.
+    /// Additional flags for `stat` or `record`, including those that `env`, `cwd` and `stdin` stand
+    /// for.
     pub flags: Vec<String>,
     pub pins: Vec<Option<String>>,
     pub frequencies: Vec<Option<Frequency>>,

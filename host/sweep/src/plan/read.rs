@@ -1,6 +1,11 @@
 //! Converts the text of a plan into a [`SweepPlan`].
 
-use std::{collections::HashMap, fs, path::Path, time::Duration};
+use std::{
+    collections::{BTreeMap, HashMap},
+    fs,
+    path::Path,
+    time::Duration,
+};
 
 use coretrail_device::DeviceAddress;
 use coretrail_format::{Failure, cpus::parse_cpu_list};
@@ -16,7 +21,9 @@ use super::{
 };
 
 /// A workload takes these keys from the top of the plan, unless it sets them itself.
-const INHERITED: [&str; 9] = [
+const INHERITED: [&str; 12] = [
+    "cwd",
+    "env",
     "events",
     "event_sets",
     "flags",
@@ -24,6 +31,7 @@ const INHERITED: [&str; 9] = [
     "mode",
     "pins",
     "repeats",
+    "stdin",
     "timeout",
     "warmup",
 ];
@@ -110,7 +118,7 @@ fn workload(
         name: own.need("name", r#"name = "uname""#)?.name()?,
         command: command(own.need("command", r#"command = ["uname", "-a"]"#)?)?,
         mode,
-        flags: get("flags").map_or(Ok(Vec::new()), flags)?,
+        flags: [get("flags").map_or(Ok(Vec::new()), flags)?, launch_flags(top, &own)?].concat(),
         pins: get("pins").map_or(Ok(vec![None]), |field| field.distinct(pin))?,
         frequencies: get("frequencies")
             .map_or(Ok(vec![None]), |field| field.distinct(frequency))?,
@@ -172,6 +180,29 @@ fn flags(field: Field<'_>) -> Checked<Vec<String>> {
         Some(line) => Ok(line.split_whitespace().map(String::from).collect()),
         None => field.items().into_iter().map(Field::text).collect(),
     }
+}
+
+/// Returns the flags that `env`, `cwd` and `stdin` stand for. A workload's variables are added to
+/// those of the plan.
+fn launch_flags(top: &PlanTable<'_>, own: &PlanTable<'_>) -> Checked<Vec<String>> {
+    let mut variables = BTreeMap::new();
+    for env in [top, own].into_iter().filter_map(|table| table.get("env")) {
+        let expected = || env.expected("a table of variables", r#"env = { LANG = "C" }"#);
+        for variable in env.entries().ok_or_else(expected)? {
+            if variable.key.is_empty() || variable.key.contains('=') {
+                return Err(expected());
+            }
+            variables.insert(variable.key, variable.text()?);
+        }
+    }
+    let mut flags: Vec<_> =
+        variables.iter().map(|(name, value)| format!("--env={name}={value}")).collect();
+    for key in ["cwd", "stdin"] {
+        if let Some(path) = own.get(key).or(top.get(key)) {
+            flags.push(format!("--{key}={}", path.name()?));
+        }
+    }
+    Ok(flags)
 }
 
 fn pin(field: Field<'_>) -> Checked<Option<String>> {
@@ -248,6 +279,7 @@ fn cooldown(field: Field<'_>) -> Checked<Cooldown> {
 
 fn stage(own: &PlanTable<'_>, top: &PlanTable<'_>, folder: &Path) -> Checked<Stage> {
     let mut push = Vec::new();
+    let mut empty_folders = Vec::new();
     for field in own.get("push").into_iter().flat_map(Field::items) {
         let table = field.table(&["from", "to"])?;
         let from = table.need("from", r#"from = "build/bench""#)?;
@@ -260,27 +292,40 @@ fn stage(own: &PlanTable<'_>, top: &PlanTable<'_>, folder: &Path) -> Checked<Sta
         if target.ends_with('/') {
             target += &source.file_name().unwrap_or_default().to_string_lossy();
         }
-        gather(&source, target, &mut push).map_err(|f| from.mistake(f.cause, f.remedy))?;
+        gather(&source, target, &mut push, &mut empty_folders)
+            .map_err(|f| from.mistake(f.cause, f.remedy))?;
     }
     let timeout = own.get("timeout").or(top.get("timeout"));
     Ok(Stage {
         push,
+        empty_folders,
         setup: own.read("setup", command)?,
         teardown: own.read("teardown", command)?,
         timeout: timeout.map_or(Ok(Duration::from_secs(3600)), Field::duration)?,
     })
 }
 
-/// Lists the file `from`, or all the files under that folder.
-fn gather(from: &Path, to: String, files: &mut Vec<Push>) -> Result<(), Failure> {
+/// Lists the file `from`, or all the files and empty folders under that folder.
+fn gather(
+    from: &Path,
+    to: String,
+    files: &mut Vec<Push>,
+    empty_folders: &mut Vec<String>,
+) -> Result<(), Failure> {
     let failed = |error| Failure::file("read", from, &error);
     let metadata = fs::metadata(from).map_err(failed)?;
     if metadata.is_dir() {
         let names = fs::read_dir(from).map_err(failed)?.map(|entry| Ok(entry?.file_name()));
         let mut names = names.collect::<Result<Vec<_>, _>>().map_err(failed)?;
         names.sort();
+        empty_folders.extend(names.is_empty().then(|| to.clone()));
         return names.iter().try_for_each(|name| {
-            gather(&from.join(name), format!("{to}/{}", name.to_string_lossy()), files)
+            gather(
+                &from.join(name),
+                format!("{to}/{}", name.to_string_lossy()),
+                files,
+                empty_folders,
+            )
         });
     }
     if !metadata.is_file() {

@@ -4,7 +4,10 @@ use std::time::Duration;
 
 use coretrail_device::{Agent, JobEvent};
 use coretrail_format::Failure;
-use coretrail_protocol::control::{Execute, HoldFrequency, Job};
+use coretrail_protocol::{
+    control::{Execute, HoldFrequency, Job},
+    options::target::LaunchOptions,
+};
 use tokio::time::sleep;
 
 use super::{SweepProgress, queue::RunQueue};
@@ -69,14 +72,14 @@ impl DeviceSession<'_, '_> {
         let count = (0..).take_while(|&at| is_next(self.queue, at)).count();
         self.set_up(&workload.stage, count).await?;
         let timeout = workload.stage.timeout;
-        let duration = RunJob::duration_of(workload);
-        let limit = duration.map_or(timeout, |duration| duration.min(timeout));
+        let target = RunJob::target_of(workload).unwrap_or_default();
+        let limit = target.duration.map_or(timeout, |duration| duration.min(timeout));
         for _ in 0..workload.warmup {
             if !self.can_go_on() || !is_next(self.queue, 0) {
                 break;
             }
             self.queue.tell(SweepProgress::Doing(&format!("warming up {}", workload.name)));
-            match self.execute(&workload.command, limit, true).await {
+            match self.execute(&workload.command, &target.launch, limit, true).await {
                 Err(failure) if !self.agent.is_usable() => {
                     self.queue.fail(1, RunStatus::Lost, &failure)?
                 }
@@ -106,11 +109,14 @@ impl DeviceSession<'_, '_> {
                     ));
                 }
             }
+            for folder in &stage.empty_folders {
+                self.agent.make_folder(folder).await?;
+            }
             let Some(command) = stage.setup.as_ref().filter(|_| self.can_go_on()) else {
                 return Ok(());
             };
             self.queue.tell(SweepProgress::Doing("setting up"));
-            self.execute(command, stage.timeout, true).await
+            self.execute(command, &LaunchOptions::default(), stage.timeout, true).await
         };
         match prepared.await {
             Ok(()) => Ok(()),
@@ -136,7 +142,9 @@ impl DeviceSession<'_, '_> {
             return;
         };
         self.queue.tell(SweepProgress::Doing("tearing down"));
-        if let Err(failure) = self.execute(command, stage.timeout, false).await {
+        if let Err(failure) =
+            self.execute(command, &LaunchOptions::default(), stage.timeout, false).await
+        {
             self.queue.tell(SweepProgress::Note(&format!("tear-down failed: {}", failure.cause)));
         }
     }
@@ -144,10 +152,11 @@ impl DeviceSession<'_, '_> {
     async fn execute(
         &mut self,
         command: &[String],
+        launch: &LaunchOptions,
         limit: Duration,
         stoppable: bool,
     ) -> Result<(), Failure> {
-        let job = Execute { command: command.into() };
+        let job = Execute { command: command.into(), launch: launch.clone() };
         let watched = self.watch(&job, limit, stoppable, |_| Ok(())).await?;
         let cause = match watched.result?.finding() {
             _ if watched.timed_out => format!("the command was still running after {limit:?}"),

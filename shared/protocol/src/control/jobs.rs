@@ -60,7 +60,8 @@ pub struct ReadFile {
     pub offset: u64,
 }
 
-/// Part of a file, which follows the record. The file takes its name with the last part.
+/// Part of a file, which follows the record. The file takes its name with the last part. A path
+/// that ends in `/` makes an empty folder instead.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct WriteFile {
     pub path: String,
@@ -81,6 +82,7 @@ pub struct Locate {
 /// Runs a command without measuring it.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Execute {
+    pub launch: crate::options::target::LaunchOptions,
     pub command: Vec<String>,
 }
 

@@ -30,10 +30,32 @@ pub struct TargetOptions {
     /// Where COMMAND runs: a list of CPUs, or little, mid, big
     #[arg(long, value_name = "CPUS")]
     pub pin: Option<String>,
+    #[command(flatten)]
+    pub launch: LaunchOptions,
     /// The command to run on the device, after `--`. With another target, it only sets how long to
     /// observe
     #[arg(trailing_var_arg = true, value_name = "COMMAND")]
     pub command: Vec<String>,
+}
+
+/// The surroundings in which a command starts.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[command(about = None, long_about = None)]
+pub struct LaunchOptions {
+    /// Set an environment variable for COMMAND. Repeatable
+    #[arg(long, value_name = "NAME=VALUE", value_parser = parse_variable)]
+    pub env: Vec<String>,
+    /// Start COMMAND in this folder of the device
+    #[arg(long, value_name = "DIR")]
+    pub cwd: Option<String>,
+    /// Give COMMAND this file of the device as its standard input [default: no input]
+    #[arg(long, value_name = "FILE")]
+    pub stdin: Option<String>,
+}
+
+fn parse_variable(text: &str) -> Result<String, &'static str> {
+    let has_name = text.find('=').is_some_and(|at| at > 0);
+    has_name.then(|| text.into()).ok_or("expected a name and a value, such as LANG=C")
 }
 
 impl TargetOptions {
@@ -70,6 +92,10 @@ impl TargetOptions {
         if self.pin.is_some() && self.command.is_empty() {
             let remedy = "give a command after --, or use -C to observe certain CPUs";
             return Err(Failure::usage("--pin places a command, and there is none", remedy));
+        }
+        if self.launch != LaunchOptions::default() && self.command.is_empty() {
+            let cause = "--env, --cwd and --stdin apply to a command, but none is given";
+            return Err(Failure::usage(cause, "give a command after --"));
         }
         Ok(())
     }

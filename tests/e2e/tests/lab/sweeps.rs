@@ -287,6 +287,40 @@ fn a_baseline_with_another_command_or_a_failed_run_is_refused() {
 }
 
 #[test]
+fn a_command_gets_its_variables_folder_and_input_also_when_it_warms_up() {
+    let lab = Lab::new();
+    fs::create_dir_all(lab.path("kit/out")).unwrap();
+    lab.write("kit/input", "text");
+    lab.write("kit/run", "#!/bin/sh\necho \"$A $B $(cat)\" >> out/log");
+    let there = lab.path("there");
+    let plan = format!(
+        "devices = 'local'\nevents = 'page-faults'\nwarmup = 1\nenv = {{ A = 'a b', B = 1 }}\n\
+         cwd = {there:?}\npush = {{ from = 'kit', to = {there:?} }}\n\
+         [[workload]]\nname = 'run'\ncommand = ['./run']\nenv = {{ B = 2 }}\nstdin = 'input'"
+    );
+    lab.write("plan.toml", &plan);
+    lab.coretrail("sweep plan.toml -o out").run().ok();
+    assert_eq!(lab.read("there/out/log"), "a b 2 text\na b 2 text\n");
+
+    let stat = |flags: &str| lab.coretrail(&format!("stat --device local {flags}")).run();
+    stat("--cwd there --env A=x=y --env B= --stdin input -- ./run").ok();
+    assert!(lab.read("there/out/log").ends_with("\nx=y  text\n"));
+    stat("--cwd absent -- true").exits(1).says(&["absent"]);
+    stat("--stdin there -- true").exits(1).says(&["there", "folder"]);
+    stat("--env A -- true").exits(2);
+    stat("--env A=1 -a").exits(2).says(&["apply to a command"]);
+}
+
+#[test]
+fn stat_divides_the_time_of_a_command_into_user_and_system() {
+    let mut stat = Lab::new().coretrail("stat --device local --format json -e task-clock --");
+    let report = stat.current_dir("/").args(["sh", "-c", BUSY]).run().ok().json();
+    let [user, system] = ["user_ns", "system_ns"].map(|key| report[key].as_u64().unwrap());
+    let clock = report["counters"][0]["value"].as_u64().unwrap();
+    assert!(user > 0 && (clock / 2..clock * 2).contains(&(user + system)), "{report}");
+}
+
+#[test]
 fn a_folder_of_the_first_format_still_reads_and_resumes() {
     let (lab, golden) = (Lab::new(), repository().join("tests/e2e/tests/lab/golden"));
     lab.coretrail("sweep -o out --merge").arg(golden.join("format-1")).run().exits(4);

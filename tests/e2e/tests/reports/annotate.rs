@@ -98,3 +98,20 @@ fn every_sample_of_a_function_is_on_one_of_its_instructions() {
     ]);
     assert_eq!(annotated.run().ok().json()["functions"][0]["self"], named["self"]);
 }
+
+#[test]
+fn a_percent_limit_keeps_the_hot_parts_with_their_counts() {
+    let Some(tally) = tally() else { return };
+    let annotate = |options: &[&str]| {
+        let mut annotate = tally.command("annotate");
+        annotate.args(["tally", "--format", "json"]).args(options).run().ok().json()["functions"][0]
+            .take()
+    };
+    let whole = annotate(&[]);
+    let hot = annotate(&["--percent-limit", "5"]);
+    let [all, kept] = [&whole, &hot].map(|it| it["instructions"].as_array().unwrap());
+    assert!(kept.len() < all.len() && hot["omitted"] == all.len() - kept.len(), "{hot:#}");
+    assert_eq!(hot["self"], whole["self"]);
+    let least = whole["self"].as_u64().unwrap().div_ceil(20);
+    assert!(all.iter().all(|it| kept.contains(it) || it["count"].as_u64().unwrap() < least));
+}

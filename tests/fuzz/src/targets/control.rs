@@ -126,7 +126,7 @@ fn seeds() -> Vec<Vec<u8>> {
         running_fraction: 0.5,
         ..CounterReading::default()
     });
-    let run = StatRun { elapsed_ns: 1000, workload: None, readings: readings.into() };
+    let run = StatRun { elapsed_ns: 1000, readings: readings.into(), ..StatRun::default() };
     push_control(&JobProgress(StatProgress::Interval(1000, run.clone())), &[], &mut job);
     let report = StatReport { runs: vec![run; 2], ..StatReport::default() };
     push_control(&Reply(Ok(report)), &[], &mut job);

@@ -15,7 +15,7 @@ pub struct StackArgs {
     #[arg(long)]
     tree: bool,
     /// Leave out the stacks below this share of the total [default: 0.5 in text, 0 in JSON]
-    #[arg(long, value_name = "PERCENT", requires = "tree", value_parser = percent)]
+    #[arg(long, value_name = "PERCENT", requires = "tree", value_parser = crate::commands::percent_limit)]
     percent_limit: Option<f64>,
     /// Show who called this function, and what it called
     #[arg(long, visible_alias = "callees", value_name = "FUNCTION")]
@@ -23,11 +23,6 @@ pub struct StackArgs {
     /// Show the stack, calls and branches at the end of the trace, as after a crash or a trigger
     #[arg(long)]
     ending: bool,
-}
-
-fn percent(text: &str) -> Result<f64, &'static str> {
-    let number = text.parse().ok().filter(|number| (0.0..=100.0).contains(number));
-    number.ok_or("expected a number from 0 to 100")
 }
 
 #[derive(Serialize)]

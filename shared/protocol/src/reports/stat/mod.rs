@@ -26,6 +26,17 @@ pub struct StatRun {
     pub elapsed_ns: u64,
     pub workload: Option<WorkloadEnd>,
     pub readings: Vec<CounterReading>,
+    /// This is known only if the command itself was observed.
+    pub cpu_time: Option<CpuTime>,
+}
+
+/// The time for which a command, and the children that it waited for, ran on a CPU.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CpuTime {
+    /// The time in user mode.
+    pub user_ns: u64,
+    /// The time in the kernel.
+    pub system_ns: u64,
 }
 
 /// The count of one event in one scope.

@@ -120,6 +120,7 @@ impl StatPrinter {
             counters: rows(&[run], false),
         };
         let end = report.workload();
+        let [user, system] = cpu_times(&shown);
         let document = JsonReport {
             target: &report.target,
             workload: JsonWorkload {
@@ -131,6 +132,8 @@ impl StatPrinter {
             runs: report.runs.len() as u64,
             failed_runs: report.runs.iter().filter(|run| run.failed()).count() as u64,
             elapsed_ns: mean(&elapsed(&shown)).unwrap_or(0),
+            user_ns: mean(&user),
+            system_ns: mean(&system),
             counters: rows(&shown, partial),
             intervals: self.intervals.iter().map(interval).collect(),
             findings: &report.findings,
@@ -148,6 +151,8 @@ struct JsonReport<'a> {
     runs: u64,
     failed_runs: u64,
     elapsed_ns: u64,
+    user_ns: Option<u64>,
+    system_ns: Option<u64>,
     counters: Vec<JsonCounter>,
     intervals: Vec<JsonInterval>,
     findings: &'a Vec<Finding>,
@@ -247,11 +252,20 @@ fn text(report: &StatReport, out: &mut dyn Write) -> io::Result<()> {
     }
     writeln!(out, "\n")?;
     table("", &counters(&shown), report.partial(), out)?;
-    let times = elapsed(&shown);
-    let line =
-        format!("{:>20} s   elapsed  {}", seconds(mean(&times).unwrap_or(0)), spread(&times));
-    writeln!(out, "\n{}", line.trim_end())?;
+    writeln!(out)?;
+    let [user, system] = cpu_times(&shown);
+    for (name, times) in [("elapsed", elapsed(&shown)), ("user", user), ("system", system)] {
+        let Some(time) = mean(&times) else { continue };
+        let line = format!("{:>20} s   {name:7}  {}", seconds(time), spread(&times));
+        writeln!(out, "{}", line.trim_end())?;
+    }
     report.findings.iter().try_for_each(|finding| writeln!(out, "\n{finding}"))
+}
+
+/// Returns the user times and the system times of those runs that have them.
+fn cpu_times(runs: &[&StatRun]) -> [Vec<u64>; 2] {
+    let times = || runs.iter().filter_map(|run| run.cpu_time);
+    [times().map(|time| time.user_ns).collect(), times().map(|time| time.system_ns).collect()]
 }
 
 fn table(

@@ -22,7 +22,7 @@ fn run(events: &[(&str, u32, Option<u64>)], signal: Option<&str>) -> StatRun {
         ..WorkloadEnd::default()
     };
     let readings = events.iter().zip(0..).map(reading).collect();
-    StatRun { elapsed_ns: 1_999_999_900, workload: Some(workload), readings }
+    StatRun { elapsed_ns: 1_999_999_900, workload: Some(workload), readings, cpu_time: None }
 }
 
 fn print(runs: Vec<StatRun>, format: Format) -> (String, Outcome) {
