@@ -18,7 +18,12 @@ struct AttrFeature {
 }
 
 /// The features, newest first. An event without any of them works on Linux 2.6.32.
-const FEATURES: [AttrFeature; 6] = [
+const FEATURES: [AttrFeature; 7] = [
+    AttrFeature {
+        matters: false,
+        loss: "the register VG (6.1): a frame that holds SVE vectors may end its stack",
+        remove: |attr| attr.sample_regs_user &= !sample::VECTOR_LENGTH_REGISTER,
+    },
     AttrFeature {
         matters: false,
         loss: "PERF_FORMAT_LOST (6.0): samples lost at the very end go uncounted",

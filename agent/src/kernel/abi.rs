@@ -117,6 +117,9 @@ pub mod sample {
     pub const CPU: u64 = 1 << 7;
     pub const PERIOD: u64 = 1 << 8;
     pub const REGS_USER: u64 = 1 << 12;
+    /// The bit of AArch64's VG in `sample_regs_user`. The size of a frame with SVE vectors depends on
+    /// that register.
+    pub const VECTOR_LENGTH_REGISTER: u64 = 1 << 46;
     pub const STACK_USER: u64 = 1 << 13;
     pub const IDENTIFIER: u64 = 1 << 16;
 }

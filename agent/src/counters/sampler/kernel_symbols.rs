@@ -65,7 +65,9 @@ impl KernelSymbols {
         for (depth, &address) in frames.iter().enumerate() {
             self.was_sampled = true;
             // The host looks a caller up just before its return address.
-            let address = if depth > 0 { (address & !1).saturating_sub(1) } else { address };
+            // Only a 32-bit address can have a Thumb bit.
+            let thumb = u64::from(address >> 32 == 0);
+            let address = if depth > 0 { (address & !thumb).saturating_sub(1) } else { address };
             let after = self.symbols.partition_point(|symbol| symbol.start <= address);
             let Some(start) = self.symbols[..after].last().map(|symbol| symbol.start) else {
                 continue;

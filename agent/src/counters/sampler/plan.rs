@@ -89,14 +89,14 @@ impl SamplingPlan {
             match (method, UserRegisters::of(opener.kernel)) {
                 (CallGraph::Dwarf(bytes), Some(registers)) => {
                     attr.sample_type |= sample::REGS_USER | sample::STACK_USER;
-                    attr.sample_regs_user = registers.mask();
+                    attr.sample_regs_user = registers.mask(opener.kernel);
                     attr.sample_stack_user = bytes;
                     attr.set(flag::EXCLUDE_CALLCHAIN_USER, true);
                 }
                 // A leaf that has no frame record keeps its caller in the link register.
-                (_, Some(registers @ UserRegisters::AArch64)) => {
+                (_, Some(UserRegisters::AArch64)) => {
                     attr.sample_type |= sample::REGS_USER;
-                    attr.sample_regs_user = registers.mask();
+                    attr.sample_regs_user = UserRegisters::LINK;
                 }
                 _ => {}
             }

@@ -1,6 +1,6 @@
 //! Reads `PERF_RECORD_SAMPLE`.
 
-use coretrail_format::records::{NewSample, StackCopy};
+use coretrail_format::records::{CopiedRegisters, NewSample, StackCopy};
 
 use crate::kernel::{
     Attr, FieldReader, Kernel, RawRecord,
@@ -16,25 +16,49 @@ const ABI_64: u64 = 2;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum UserRegisters {
     AArch64,
+    Arm,
     X86_64,
 }
 
 impl UserRegisters {
+    /// AArch64's link register, which is all that a stack of frame pointers needs.
+    pub const LINK: u64 = 1 << 30;
+
+    /// The kernel decides how registers are numbered, whatever the width of the sampled program.
     pub fn of(kernel: &dyn Kernel) -> Option<Self> {
         match &*kernel.system().machine {
-            "aarch64" => Some(Self::AArch64),
+            // A 64-bit kernel gives the second name to a 32-bit user space.
+            "aarch64" | "armv8l" => Some(Self::AArch64),
             "x86_64" => Some(Self::X86_64),
-            _ => None,
+            machine => machine.starts_with("arm").then_some(Self::Arm),
         }
     }
 
-    /// FP, LR if there is one, SP and PC, which lie in that order in perf's numbering.
-    pub fn mask(self) -> u64 {
+    /// Returns the mask of all registers that an unwind table can refer to.
+    pub fn mask(self, kernel: &dyn Kernel) -> u64 {
+        let has_sve = || kernel.exists("/proc/sys/abi/sve_default_vector_length");
         match self {
-            Self::AArch64 => 0b1111 << 29,
-            Self::X86_64 => 0b111 << 6,
+            Self::AArch64 if has_sve() => ((1 << 33) - 1) | sample::VECTOR_LENGTH_REGISTER,
+            Self::AArch64 => (1 << 33) - 1,
+            Self::Arm => (1 << 16) - 1,
+            Self::X86_64 => 0xff_01ff,
         }
     }
+
+    /// Returns the mask of the program counter.
+    fn pc(self) -> u64 {
+        match self {
+            Self::AArch64 => 1 << 32,
+            Self::Arm => 1 << 15,
+            Self::X86_64 => 1 << 8,
+        }
+    }
+}
+
+/// Returns the register whose bit is `wanted`, from the `values` of all those in `mask`.
+fn register(mask: u64, values: &[u8], wanted: u64) -> u64 {
+    let below = (mask & (wanted - 1)).count_ones() as usize;
+    FieldReader(values.get(below * 8..).unwrap_or_default()).u64()
 }
 
 pub struct SampleParser {
@@ -42,12 +66,18 @@ pub struct SampleParser {
     user: Vec<u64>,
     /// A call chain of this many frames may have had more.
     deepest: usize,
+    registers: Option<UserRegisters>,
 }
 
 impl SampleParser {
     pub fn new(kernel: &dyn Kernel) -> Self {
         let deepest = kernel.number("/proc/sys/kernel/perf_event_max_stack").unwrap_or(127);
-        Self { kernel: Vec::new(), user: Vec::new(), deepest: deepest as usize }
+        Self {
+            kernel: Vec::new(),
+            user: Vec::new(),
+            deepest: deepest as usize,
+            registers: UserRegisters::of(kernel),
+        }
     }
 
     /// Parses a sample. The caller fills in the event and the CPU, which it knows from the ring.
@@ -87,24 +117,21 @@ impl SampleParser {
 
         let abi = if has(sample::REGS_USER) { fields.u64() } else { 0 };
         if abi != 0 {
-            let fp = fields.u64();
-            let lr = if attr.sample_regs_user == UserRegisters::AArch64.mask() {
-                fields.u64()
-            } else {
-                0
-            };
-            let (sp, pc) = (fields.u64(), fields.u64());
+            let mask = attr.sample_regs_user;
+            let values = fields.bytes(mask.count_ones() as usize * 8);
+            let is_64_bit = abi == ABI_64;
             if has(sample::STACK_USER) {
                 let reserved = fields.u64() as usize;
                 let bytes = fields.bytes(reserved);
                 let bytes = &bytes[..bytes.len().min(fields.u64() as usize)];
+                let registers = CopiedRegisters::All { is_64_bit, mask, values };
+                let is_whole = values.len() == mask.count_ones() as usize * 8;
+                sample.copy = is_whole.then_some(StackCopy { registers, bytes });
                 if self.user.is_empty() {
-                    self.user.push(pc);
+                    self.user.extend(self.registers.map(|it| register(mask, values, it.pc())));
                 }
-                sample.copy = (abi == ABI_64).then_some(StackCopy { pc, sp, fp, lr, bytes });
-                sample.cut |= abi != ABI_64;
-            } else if abi == ABI_64 {
-                sample.link = lr;
+            } else if is_64_bit && self.registers == Some(UserRegisters::AArch64) {
+                sample.link = register(mask, values, UserRegisters::LINK);
             }
         }
         // If the interrupt skidded into the kernel, the sample still belongs to the user code that

@@ -22,7 +22,7 @@ impl CallTree {
             if row.metric != Metric::Event(event) {
                 return;
             }
-            let mut link = if stack.cut { Link::Unknown } else { Link::Call };
+            let mut link = if stack.cut.is_some() { Link::Unknown } else { Link::Call };
             let mut slot = Draft::BASE;
             for frame in frames.iter().rev() {
                 slot = draft.child(slot, frame.function, std::mem::replace(&mut link, Link::Call));

@@ -54,8 +54,8 @@ pub struct Profile {
     pub rows: Vec<Row>,
     /// Whether [`Counts::total`] is known.
     pub has_totals: bool,
-    /// The samples whose stacks lack their outer frames.
-    pub cut_stacks: u64,
+    /// The samples whose stacks are incomplete or doubtful.
+    pub stack_faults: coretrail_code::unwind::StackFaults,
 }
 
 impl Profile {

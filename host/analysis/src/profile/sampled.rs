@@ -3,8 +3,9 @@
 use std::hash::BuildHasher;
 
 use coretrail_code::{
+    elf::ElfMachine,
     tasks::{Mapping, MappingView},
-    unwind::SampledStack,
+    unwind::{SampledStack, StackFaults},
 };
 use coretrail_decode::Address;
 use coretrail_input::{
@@ -62,9 +63,11 @@ impl<'a> Resolver<'a> {
         self.frames.clear();
         for (depth, &address) in stack.frames.iter().enumerate() {
             // A return address can lie past the end of its function, and can carry the Thumb bit.
-            let is_return = depth != 0 && depth != stack.kernel_frames;
-            let address =
-                if is_return { Address((address.0 & !1).saturating_sub(1)) } else { address };
+            let address = match stack.is_return(depth) {
+                true if self.is_thumb(view, address) => Address(address.0.saturating_sub(2)),
+                true => Address(address.0.saturating_sub(1)),
+                false => address,
+            };
             let frame = self.frame(view, address, depth < stack.kernel_frames);
             self.frames.push(frame);
         }
@@ -73,6 +76,18 @@ impl<'a> Resolver<'a> {
             self.frames.push(frame);
         }
         &self.frames
+    }
+
+    /// An odd return address means Thumb on Arm, but it is an ordinary address on x86.
+    fn is_thumb(&self, view: MappingView, address: Address) -> bool {
+        let Input { device, tasks, images, .. } = self.input;
+        let by_image = || images.get(tasks.resolve(view, address)?.image).machine();
+        address.0 & 1 == 1
+            && address.0 >> 32 == 0
+            && matches!(
+                ElfMachine::named(&device.machine).or_else(by_image),
+                None | Some(ElfMachine::Arm | ElfMachine::Aarch64)
+            )
     }
 
     fn frame(&mut self, view: MappingView, address: Address, kernel: bool) -> Frame {
@@ -134,10 +149,11 @@ impl Profile {
         let (mut resolver, mut rows) = (Resolver::new(input), Vec::<Row>::new());
         let mut places: FxHashMap<_, FxHashMap<FunctionId, u32>> = FxHashMap::default();
         // The number of the last stack that added to each row's total, so that recursion adds once.
-        let (mut lasts, mut number, mut cut_stacks) = (Vec::new(), 0_u64, 0);
+        let (mut lasts, mut number) = (Vec::new(), 0_u64);
+        let mut stack_faults = StackFaults::default();
         resolver.for_each_stack(filter, progress, |row, stack, frames| {
             number += 1;
-            cut_stacks += if stack.cut { row.counts.samples } else { 0 };
+            stack_faults.add(stack, row.counts.samples);
             let places = places.entry((row.scope, row.metric)).or_default();
             for (depth, &Frame { function, .. }) in frames.iter().enumerate() {
                 let at = *places.entry(function).or_insert_with(|| {
@@ -154,6 +170,6 @@ impl Profile {
             }
         });
         let has_totals = input.samples.has_stacks();
-        Self { functions: resolver.functions, rows, has_totals, cut_stacks }
+        Self { functions: resolver.functions, rows, has_totals, stack_faults }
     }
 }

@@ -6,7 +6,7 @@ mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use coretrail_code::{images::Image, unwind};
+use coretrail_code::images::Image;
 use coretrail_format::{
     Finding, FindingCode,
     text::{counted, some_of},
@@ -65,7 +65,7 @@ impl Report {
     ) -> Self {
         let sampled = Profile::of_samples(input, &Filter::default(), progress);
         let mut findings = findings(input, &health);
-        findings.extend(unwind::cut_finding(sampled.cut_stacks, input.samples.count()));
+        findings.extend(sampled.stack_faults.findings(&input.images, input.samples.count()));
         findings.extend(samples_without_code(input, &sampled));
         if input.trace.is_some() && traced.rows.is_empty() {
             findings.push(health.why_empty(input));

@@ -25,7 +25,7 @@ impl Segment {
         self.address.0.checked_add(inside).map(ElfAddress)
     }
 
-    pub(super) fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
+    pub(crate) fn offset_of(&self, address: ElfAddress) -> Option<FileOffset> {
         let inside = address.0.checked_sub(self.address.0).filter(|&inside| inside < self.size)?;
         self.offset.0.checked_add(inside).map(FileOffset)
     }

@@ -7,7 +7,6 @@ use std::{
 
 use coretrail_decode::{Address, FileOffset};
 use coretrail_format::text::{counted, hex};
-use object::ObjectSection;
 
 use super::{ImageSearch, KERNEL_IMAGE, module, search::Found};
 use crate::{
@@ -198,16 +197,6 @@ impl Image {
         self.loaded().layout.as_ref()?.offset(address)
     }
 
-    /// Returns the link-time address and the bytes of a section, from the first file in which it is
-    /// not all zeros.
-    pub(crate) fn section(&self, name: &str) -> Option<(ElfAddress, Bytes)> {
-        self.binaries().find_map(|binary| {
-            let file = binary.elf()?;
-            let (section, bytes) = binary.section(&file, name)?;
-            bytes.iter().any(|&byte| byte != 0).then(|| (ElfAddress(section.address()), bytes))
-        })
-    }
-
     /// Returns the symbols of the image's ELF files. Symbols from the input fill any gaps.
     pub fn symbols(&self) -> &SymbolTable {
         self.derived.symbols.get_or_init(|| {
@@ -241,7 +230,7 @@ impl Image {
     /// Lists the image's ELF files. First comes the one embedded in the input, in which parts that
     /// were not needed are zeros. Then come those on the host, including debug files. The host is
     /// searched only if the iterator is advanced that far.
-    fn binaries(&self) -> impl Iterator<Item = &Binary> {
+    pub(crate) fn binaries(&self) -> impl Iterator<Item = &Binary> {
         self.embedded().into_iter().chain(std::iter::once(()).flat_map(|()| &self.found().files))
     }
 

@@ -84,7 +84,7 @@ fn with_symbols<'a>(files: impl Iterator<Item = &'a Binary>) -> (Vec<&'a Binary>
 }
 
 /// Reads `.gnu_debugdata`, a compressed ELF file with the symbols that `.dynsym` lacks.
-fn mini_debug_info(binary: &Binary) -> Option<Binary> {
+pub(crate) fn mini_debug_info(binary: &Binary) -> Option<Binary> {
     const SECTION: &str = ".gnu_debugdata";
     let packed = binary.elf()?.section_by_name(SECTION)?.data().ok()?;
     Binary::parse(binary.unpack(SECTION, Codec::of(packed)?, packed)?, binary.path.clone())

@@ -9,7 +9,7 @@ mod table;
 mod text;
 
 pub use elf::Definition;
-pub(crate) use elf::definitions;
+pub(crate) use elf::{definitions, mini_debug_info};
 pub use lines::{LineRange, LineTable, SourceFrame};
 pub use name::{SymbolKind, demangle};
 pub use table::{CodeEncoding, Symbol, SymbolTable};

@@ -1,114 +1,131 @@
-//! Unwinds one stack frame at a time, using `framehop`.
+//! Collects the unwind tables of one image.
 
-use coretrail_format::records::StackCopy;
-use framehop::{
-    ExplicitModuleSectionInfo, FrameAddress, Module, Unwinder,
-    aarch64::{CacheAarch64, UnwindRegsAarch64, UnwinderAarch64},
-    x86_64::{CacheX86_64, UnwindRegsX86_64, UnwinderX86_64},
+use std::{ops::Range, sync::OnceLock};
+
+use gimli::{BaseAddresses, EhFrameHdr, LittleEndian};
+use object::{
+    Endianness, Object, ObjectSection, elf,
+    read::elf::{ElfFile, FileHeader, ProgramHeader},
 };
 
-use super::signing::without_signing;
-use crate::{bytes::Bytes, elf::ElfMachine, images::Image};
+use super::{
+    arm::{ExceptionIndex, IndexEntry},
+    dwarf::{FrameSection, Rules, SectionKind},
+    registers::Roles,
+};
+use crate::{
+    bytes::Bytes,
+    elf::{Binary, ElfAddress, ElfMachine},
+    images::Image,
+    symbols::mini_debug_info,
+};
 
-pub enum UnwindRegisters {
-    Aarch64(UnwindRegsAarch64),
-    X86_64(UnwindRegsX86_64),
+/// The tables of an image and of its debug files. They use link-time addresses, so all processes
+/// that map the image share them. Any table may cover only a part of the code.
+pub(super) struct UnwindTables {
+    /// Whether any ELF file of the image was found.
+    pub has_file: bool,
+    sections: Vec<FrameSection>,
+    /// The sections inside `.gnu_debugdata`, which is unpacked only if the others lack an address.
+    packed: OnceLock<Vec<FrameSection>>,
+    index: Option<ExceptionIndex>,
+    /// The addresses of the procedure linkage tables, for which most linkers write no unwind table.
+    pub stubs: Vec<Range<u64>>,
 }
 
-impl UnwindRegisters {
-    pub fn new(
-        machine: ElfMachine,
-        &StackCopy { pc, sp, fp, lr, .. }: &StackCopy<'_>,
-    ) -> Option<Self> {
-        match machine {
-            ElfMachine::Aarch64 => Some(Self::Aarch64(UnwindRegsAarch64::new(lr, sp, fp))),
-            ElfMachine::X86_64 => Some(Self::X86_64(UnwindRegsX86_64::new(pc, sp, fp))),
-            _ => None,
-        }
-    }
-}
-
-/// The unwind rules that were used recently. All tables share these caches.
-#[derive(Default)]
-pub struct Caches {
-    aarch64: CacheAarch64,
-    x86_64: CacheX86_64,
-}
-
-/// An image's call frame information. For code that has none, frame pointers are followed.
-#[derive(Default)]
-pub struct UnwindTable {
-    aarch64: UnwinderAarch64<Bytes>,
-    x86_64: UnwinderX86_64<Bytes>,
-    has_rules: bool,
-}
-
-impl UnwindTable {
+impl UnwindTables {
     pub fn of(image: &Image) -> Self {
-        let mut table = Self::default();
-        let find = |name| {
-            let (start, bytes) = image.section(name)?;
-            let is_aarch64 = image.machine() == Some(ElfMachine::Aarch64);
-            let bytes = if is_aarch64 && name != ".eh_frame_hdr" {
-                without_signing(bytes, name == ".eh_frame")
-            } else {
-                bytes
-            };
-            Some((start.0..start.0.checked_add(bytes.len() as u64)?, bytes))
-        };
-        let mut info = ExplicitModuleSectionInfo::default();
-        let eh_frame = find(".eh_frame");
-        let debug_frame = find(".debug_frame");
-        // Code built without unwind tables still has a few entries in `.eh_frame`, so the larger of
-        // the two sections is used.
-        let size = |section: &Option<(_, Bytes)>| section.as_ref().map(|(_, bytes)| bytes.len());
-        if size(&debug_frame) > size(&eh_frame) {
-            info.debug_frame = debug_frame.map(|(_, bytes)| bytes);
-        } else if eh_frame.is_some() {
-            (info.eh_frame_svma, info.eh_frame) = eh_frame.unzip();
-            (info.eh_frame_hdr_svma, info.eh_frame_hdr) = find(".eh_frame_hdr").unzip();
-        } else {
-            return table;
+        Self {
+            has_file: image.binaries().next().is_some(),
+            sections: image.binaries().flat_map(frame_sections).collect(),
+            packed: OnceLock::new(),
+            index: image.binaries().find_map(exception_index),
+            stubs: image.binaries().next().and_then(stubs).unwrap_or_default(),
         }
-        let module = Module::new(image.path.clone(), 0..u64::from(u32::MAX), 0, info);
-        match image.machine() {
-            Some(ElfMachine::Aarch64) => table.aarch64.add_module(module),
-            Some(ElfMachine::X86_64) => table.x86_64.add_module(module),
-            _ => return table,
-        }
-        Self { has_rules: true, ..table }
     }
 
-    pub fn has_rules(&self) -> bool {
-        self.has_rules
+    /// Lists the rules that each DWARF table has for `address`. `image` must be the tables' own.
+    pub fn rules_at(&self, image: &Image, address: u64) -> impl Iterator<Item = Rules> {
+        let unpack = || {
+            let files = image.binaries().filter_map(mini_debug_info);
+            files.flat_map(|file| frame_sections(&file)).collect()
+        };
+        let packed = std::iter::once(()).flat_map(move |()| self.packed.get_or_init(unpack));
+        self.sections.iter().chain(packed).filter_map(move |section| section.rules_at(address))
     }
 
-    /// Changes `registers` from those of the frame at the link-time `address` to those of its
-    /// caller. If `is_caller` is set, `address` lies within a call instruction.
-    ///
-    /// Returns the return address, `Some(None)` for the outermost frame, or `None` if unwinding
-    /// cannot continue.
-    pub fn step(
-        &self,
-        address: u64,
-        is_caller: bool,
-        registers: &mut UnwindRegisters,
-        caches: &mut Caches,
-        read: &mut dyn FnMut(u64) -> Option<u64>,
-    ) -> Option<Option<u64>> {
-        let frame = match is_caller {
-            true => FrameAddress::from_return_address(address.wrapping_add(1))?,
-            false => FrameAddress::from_instruction_pointer(address),
-        };
-        let read = &mut |address| read(address).ok_or(());
-        match registers {
-            UnwindRegisters::Aarch64(all) => {
-                self.aarch64.unwind_frame(frame, all, &mut caches.aarch64, read)
-            }
-            UnwindRegisters::X86_64(all) => {
-                self.x86_64.unwind_frame(frame, all, &mut caches.x86_64, read)
-            }
-        }
-        .ok()
+    /// Returns what `.ARM.exidx` says about `address`.
+    pub fn index_entry_at(&self, address: u64) -> Option<IndexEntry> {
+        self.index.as_ref()?.entry_at(address)
     }
+
+    /// Returns whether a function with DWARF rules begins after `start` and no later than `end`.
+    pub fn has_entry_between(&self, start: u64, end: u64) -> bool {
+        self.sections.iter().any(|section| section.has_entry_between(start, end))
+    }
+}
+
+fn frame_sections(binary: &Binary) -> Vec<FrameSection> {
+    let debug = section(binary, ".debug_frame").map(|(_, bytes)| (bytes, SectionKind::Debug));
+    let exceptions = section(binary, ".eh_frame").or_else(|| eh_frame_by_segment(binary));
+    let exceptions = exceptions.map(|(address, bytes)| (bytes, SectionKind::Exceptions(address)));
+    let found = debug.into_iter().chain(exceptions);
+    found.map(|(bytes, kind)| FrameSection::new(bytes, kind, binary.machine)).collect()
+}
+
+fn exception_index(binary: &Binary) -> Option<ExceptionIndex> {
+    if binary.machine != ElfMachine::Arm || !binary.has_code {
+        return None;
+    }
+    let (address, index) =
+        section(binary, ".ARM.exidx").or_else(|| segment(binary, elf::PT_ARM_EXIDX))?;
+    let file = binary.bytes.clone();
+    Some(ExceptionIndex { index, address, file, segments: binary.segments.clone() })
+}
+
+fn stubs(binary: &Binary) -> Option<Vec<Range<u64>>> {
+    let file = binary.elf()?;
+    let names = [".plt", ".iplt", ".plt.sec", ".plt.got"];
+    let sections = names.iter().filter_map(|name| file.section_by_name(name));
+    Some(sections.map(|it| it.address()..it.address().saturating_add(it.size())).collect())
+}
+
+/// Returns the address and the bytes of a section. A capture has zeros in place of a section that
+/// it left out.
+fn section(binary: &Binary, name: &str) -> Option<(u64, Bytes)> {
+    let file = binary.elf()?;
+    let (section, bytes) = binary.section(&file, name)?;
+    bytes.iter().any(|&byte| byte != 0).then(|| (section.address(), bytes))
+}
+
+/// Finds `.eh_frame` as the program itself does, for a file whose section headers were removed.
+fn eh_frame_by_segment(binary: &Binary) -> Option<(u64, Bytes)> {
+    let (address, header) = segment(binary, elf::PT_GNU_EH_FRAME)?;
+    let bases = BaseAddresses::default().set_eh_frame_hdr(address);
+    let word = Roles::of(binary.machine).word;
+    let start = EhFrameHdr::new(&header, LittleEndian).parse(&bases, word).ok()?.eh_frame_ptr();
+    let start = ElfAddress(start.direct().ok()?);
+    let (offset, holder) =
+        binary.segments.iter().find_map(|it| Some((it.offset_of(start)?, it)))?;
+    let end = holder.offset.0.saturating_add(holder.size).min(binary.bytes.len() as u64);
+    let bytes = binary.bytes.slice(usize::try_from(offset.0).ok()?..end as usize)?;
+    Some((start.0, bytes)).filter(|_| binary.has_code)
+}
+
+/// Returns the address and the bytes of the first segment of this type.
+fn segment(binary: &Binary, kind: u32) -> Option<(u64, Bytes)> {
+    fn find<'a, Header: FileHeader<Endian = Endianness>>(
+        file: &ElfFile<'a, Header>,
+        kind: u32,
+    ) -> Option<(u64, &'a [u8])> {
+        let endian = file.endian();
+        let header = file.elf_program_headers().iter().find(|it| it.p_type(endian) == kind)?;
+        Some((header.p_vaddr(endian).into(), header.data(endian, file.data()).ok()?))
+    }
+    let (address, bytes) = match binary.elf()? {
+        object::File::Elf32(file) => find(&file, kind),
+        object::File::Elf64(file) => find(&file, kind),
+        _ => None,
+    }?;
+    Some((address, binary.bytes.share(bytes)))
 }

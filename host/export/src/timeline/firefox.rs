@@ -282,7 +282,7 @@ fn samples<'a>(
             let thread = *threads.entry(owner).or_insert_with(|| document.thread(scope, time));
             let stack = *stacks.entry((thread, view, sample.stack)).or_insert_with(|| {
                 let stack = batch.stack(sample.stack);
-                let cut = stack.cut.then_some(None);
+                let cut = stack.cut.map(|_| None);
                 let inward = resolver.frames(view, stack).iter().rev();
                 let frames: Vec<_> =
                     cut.into_iter().chain(inward.map(|f| Some(f.function))).collect();

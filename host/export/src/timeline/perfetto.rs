@@ -278,7 +278,7 @@ fn samples(
             let callstack = *stacks.entry((view, sample.stack)).or_insert_with(|| {
                 let inward = resolver.frames(view, stack).iter().rev();
                 let inward = inward.map(|frame| u64::from(frame.function.0) + 2);
-                let ids: Vec<u64> = stack.cut.then_some(1).into_iter().chain(inward).collect();
+                let ids: Vec<u64> = stack.cut.map(|_| 1).into_iter().chain(inward).collect();
                 for (_, function) in resolver.functions.iter().skip(frames.count as usize - 1) {
                     frames.add(&mut packets, &label(function), &function.image_path);
                 }

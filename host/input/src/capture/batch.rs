@@ -3,7 +3,7 @@
 use coretrail_code::{
     bytes::Bytes,
     elf::ElfMachine,
-    unwind::{SampledStack, Unwinder},
+    unwind::{Cut, Registers, SampledStack, Unwinder},
 };
 use coretrail_decode::Address;
 use coretrail_format::{
@@ -26,28 +26,31 @@ impl PackedSamples {
         let data = data.unwrap_or_default();
         let packed = SampleBatch::decode(&data).unwrap_or_default();
 
-        let UnwindContext { images, tasks, device } = context;
-        let machine =
-            if device.machine == "x86_64" { ElfMachine::X86_64 } else { ElfMachine::Aarch64 };
+        let machine = ElfMachine::named(&context.device.machine).unwrap_or(ElfMachine::Aarch64);
         let mut batch = DecodedSamples::default();
         let mut with_callers = FxHashMap::default();
         let mut recorded = vec![None; packed.frames.len()];
         batch.list.reserve_exact(packed.samples.len());
         for sample in &packed.samples {
             let &BatchSample { event, cpu, pid, tid, time, period, frame, link, copy } = sample;
-            let view = || tasks.view(tasks.thread_at(tid, time), time);
+            let space = || context.space(pid, tid, time);
             let stack = match copy {
                 Some(copy) => {
                     let mut stack = stack(&packed, frame);
                     let copy = &packed.copies[copy as usize];
-                    unwinder.unwind(images, tasks, view(), machine, copy, &mut stack);
+                    match Registers::new(machine, &copy.registers) {
+                        Some(registers) => {
+                            unwinder.unwind(space(), &registers, copy.bytes, &mut stack)
+                        }
+                        None => stack.cut = Some(Cut::Unsupported),
+                    }
                     batch.intern(&stack)
                 }
                 None if link == 0 => *recorded[frame as usize]
                     .get_or_insert_with(|| batch.add(stack(&packed, frame))),
-                None => *with_callers.entry((view(), frame, link)).or_insert_with(|| {
+                None => *with_callers.entry((space().view, frame, link)).or_insert_with(|| {
                     let mut stack = stack(&packed, frame);
-                    unwinder.add_leaf_caller(images, tasks, view(), link, &mut stack);
+                    unwinder.add_leaf_caller(space(), link, &mut stack);
                     batch.add(stack)
                 }),
             };
@@ -65,5 +68,6 @@ fn stack(packed: &SampleBatch<'_>, innermost: u32) -> SampledStack {
     let mut frames = Vec::with_capacity(outward().count());
     frames.extend(outward().map(|frame| Address(frame.address)));
     let kernel_frames = outward().take_while(|frame| frame.kernel).count();
-    SampledStack { frames, kernel_frames, cut: packed.frames[innermost as usize].cut }
+    let cut = packed.frames[innermost as usize].cut.then_some(Cut::KernelLimit);
+    SampledStack { frames, kernel_frames, marks: Vec::new(), cut }
 }

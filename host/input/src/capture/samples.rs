@@ -123,6 +123,7 @@ impl SampleLoader {
         for (pid, tid) in tasks {
             input.tasks.ensure_thread(pid, tid);
         }
+        self.unwinder.refresh();
         for packed in self.batches.drain(..) {
             let bytes = packed.payload.len();
             if live {

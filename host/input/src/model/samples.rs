@@ -2,7 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use coretrail_code::{images::Images, tasks::Tasks, unwind::Unwinder};
+use coretrail_code::{
+    images::Images,
+    tasks::Tasks,
+    unwind::{AddressSpaceView, Unwinder},
+};
 use coretrail_format::records::Device;
 
 use super::{DecodedSamples, EventId};
@@ -70,6 +74,15 @@ pub(crate) struct UnwindContext<'a> {
     pub images: &'a Images,
     pub tasks: &'a Tasks,
     pub device: &'a Device,
+}
+
+impl<'a> UnwindContext<'a> {
+    /// Returns the code that a thread could run at this time.
+    pub fn space(&self, pid: u32, tid: u32, time: u64) -> AddressSpaceView<'a> {
+        let Self { images, tasks, .. } = *self;
+        let thread = tasks.thread_at(tid, time).or_else(|| tasks.thread_at(pid, time));
+        AddressSpaceView { images, tasks, view: tasks.view(thread, time) }
+    }
 }
 
 /// Reads one batch from the file.

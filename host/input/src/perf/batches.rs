@@ -14,7 +14,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     events::{Events, RecordClock},
-    samples::SampleReader,
+    samples::{ChainDialect, SampleReader},
     stream::{self, PerfRecord, kind},
     unwind,
 };
@@ -149,8 +149,8 @@ impl SampleScan {
             }
         }
         samples.summary = SampleSummary { by_event: totals, ..self.summary };
-        let callers_are_adjusted = self.reader.callers_are_adjusted;
-        let file = Arc::new(RereadContext { events, numbers, endian, callers_are_adjusted });
+        let dialect = self.reader.dialect;
+        let file = Arc::new(RereadContext { events, numbers, endian, dialect });
         for part in self.parts {
             let file = file.clone();
             samples.add_batch(part.range.len(), move |context, unwinder| {
@@ -167,7 +167,7 @@ struct RereadContext {
     /// The index of each attribute's event in [`Samples::events`].
     numbers: Vec<Option<u32>>,
     endian: Endian,
-    callers_are_adjusted: bool,
+    dialect: ChainDialect,
 }
 
 impl RereadContext {
@@ -181,7 +181,7 @@ impl RereadContext {
     ) -> DecodedSamples {
         let Self { events, endian, .. } = self;
         let mut reader = SampleReader::default();
-        reader.callers_are_adjusted = self.callers_are_adjusted;
+        reader.dialect = self.dialect;
         reader.counts.clone_from(&part.counts);
         let mut times = part.times.iter().cloned().flatten();
         let Some(records) = part.stream.slice(part.range.clone()) else {

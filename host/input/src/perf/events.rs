@@ -82,6 +82,12 @@ impl EventAttr {
         self.flags & 1 << 10 != 0
     }
 
+    /// Returns whether the branch stack holds the calls that have not returned, as with
+    /// `--call-graph lbr`, and not the latest branches.
+    pub fn has_calls_as_branches(&self) -> bool {
+        self.has(field::BRANCH_STACK) && self.branch_sample_type & 1 << 11 != 0
+    }
+
     /// Returns whether this is the event that perf opens only to receive side-band records.
     pub fn is_dummy(&self) -> bool {
         (self.pmu, self.config) == (1, 9)

@@ -80,7 +80,8 @@ pub(super) fn read(
     reader.features.describe(&mut reader.events);
     let is_simpleperf = |program: &String| program.contains("simpleperf");
     reader.simpleperf.wrote_it |= reader.features.command_line.first().is_some_and(is_simpleperf);
-    reader.samples.reader.callers_are_adjusted = reader.simpleperf.wrote_it;
+    reader.samples.reader.dialect.callers_are_adjusted = reader.simpleperf.wrote_it;
+    reader.samples.reader.dialect.is_x86 = reader.features.device.machine.contains("86");
     reader.trace.budget = reader.simpleperf.wrote_it.then(|| UnpackBudget::of_records(file));
 
     let mut meter = Meter::reading(progress, header.records.len());

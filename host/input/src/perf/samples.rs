@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use coretrail_code::{
     bytes::{Bytes, fields::FieldReader},
-    unwind::SampledStack,
+    unwind::{Cut, FrameMark, SampledStack},
 };
 use coretrail_decode::Address;
 use rustc_hash::FxHashMap;
@@ -22,6 +22,8 @@ const CONTEXT_KERNEL: u64 = -128_i64 as u64;
 const CONTEXT_USER_DEFERRED: u64 = -640_i64 as u64;
 /// The default of `kernel.perf_event_max_stack`.
 const MAX_STACK: usize = 127;
+/// The sizes that the branch stacks of CPUs have.
+const BRANCH_STACK_SIZES: [usize; 4] = [8, 16, 32, 64];
 
 /// A sample's user registers and the top of its user stack.
 pub(super) struct CopiedStack {
@@ -33,13 +35,22 @@ pub(super) struct CopiedStack {
     pub stack: Option<Bytes>,
 }
 
+/// What has to be known about the whole file in order to read the call stack of one sample.
+#[derive(Clone, Copy, Default)]
+pub(super) struct ChainDialect {
+    /// Whether return addresses were moved back into their call instructions, as simpleperf does.
+    /// That has to be undone, because reports do it again.
+    pub callers_are_adjusted: bool,
+    pub is_x86: bool,
+    /// The most calls that any sample's branch stack holds.
+    pub most_branch_calls: usize,
+}
+
 #[derive(Default)]
 pub(super) struct SampleReader {
     /// The samples so far. Their event IDs are indices into [`Events::attrs`].
     pub batch: DecodedSamples,
-    /// Whether return addresses were moved back into their call instructions, as simpleperf does.
-    /// That has to be undone, because reports do it again.
-    pub callers_are_adjusted: bool,
+    pub dialect: ChainDialect,
     pub copied: Vec<CopiedStack>,
     pub lowest_kernel_address: Option<u64>,
     pub in_guests: u64,
@@ -86,10 +97,16 @@ impl SampleReader {
         }
 
         let cookie = self.chain(attr, record.misc, ip, chain);
+        if attr.has_calls_as_branches() {
+            self.calls_from_branches(first_branch as usize);
+        }
         let first = self.batch.list.len();
         // simpleperf may have unwound the copy itself.
         let is_unwound = self.stack.frames.len() > self.stack.kernel_frames + 1;
-        let wants_link = !attr.has(STACK_USER) && attr.has(CALLCHAIN) && !self.callers_are_adjusted;
+        let wants_link = !attr.has(STACK_USER)
+            && attr.has(CALLCHAIN)
+            && !attr.has_calls_as_branches()
+            && !self.dialect.callers_are_adjusted;
         // Samples without thread IDs are all attributed to one unknown thread.
         let (pid, tid) = thread.unwrap_or((u32::MAX - 1, u32::MAX - 1));
         let stack = self.batch.intern(&self.stack);
@@ -165,6 +182,21 @@ impl SampleReader {
         body.skip(has_counters * count * 8)
     }
 
+    /// Moves the branches from `first` onwards, which are calls, to the user frames of `self.stack`.
+    fn calls_from_branches(&mut self, first: usize) {
+        let calls = self.batch.branches.drain(first..);
+        let stack = &mut self.stack;
+        let Some(innermost) = calls.as_slice().first() else { return };
+        // For a sample in the kernel, the chain may lack the user's address. The target of the last
+        // call is then at least in the right function.
+        stack.frames.resize(stack.kernel_frames + 1, innermost.to);
+        let most = &mut self.dialect.most_branch_calls;
+        *most = calls.len().max(*most);
+        let is_full = calls.len() == *most && BRANCH_STACK_SIZES.contains(most);
+        stack.cut = is_full.then_some(Cut::BranchStackFull);
+        calls.for_each(|call| stack.push(call.from, Some(FrameMark::Exact)));
+    }
+
     /// Fills `self.stack`. If the user frames were deferred, it returns their cookie.
     fn chain(
         &mut self,
@@ -173,15 +205,17 @@ impl SampleReader {
         ip: u64,
         mut chain: FieldReader<'_>,
     ) -> Option<u64> {
-        let SampledStack { frames, kernel_frames, cut } = &mut self.stack;
+        let SampledStack { frames, kernel_frames, marks, cut } = &mut self.stack;
+        let ChainDialect { callers_are_adjusted, is_x86, .. } = self.dialect;
         let mut in_kernel = misc & 7 == 1;
         frames.clear();
+        marks.clear();
         // A guest's addresses are dropped, because the host's mappings would give them wrong names.
         if matches!(misc & 7, 4 | 5) {
             self.in_guests += 1;
             frames.push(Address(0));
             *kernel_frames = 0;
-            *cut = false;
+            *cut = None;
             return None;
         }
         frames.push(Address(ip));
@@ -200,19 +234,22 @@ impl SampleReader {
                 // that the sample skidded to.
                 let repeats_ip = depth == 0
                     && (address == ip
-                        || !self.callers_are_adjusted && in_kernel == (*kernel_frames == 1));
+                        || !callers_are_adjusted && in_kernel == (*kernel_frames == 1));
                 if !repeats_ip && address != 0 {
                     *kernel_frames += usize::from(in_kernel && *kernel_frames == frames.len());
                     let is_caller = is_caller || depth == 0 && in_kernel == (misc & 7 == 1);
-                    let is_adjusted = is_caller && self.callers_are_adjusted;
-                    frames.push(Address(if is_adjusted { (address & !1) + 2 } else { address }));
+                    frames.push(Address(match is_caller && callers_are_adjusted {
+                        true if is_x86 => address + 1,
+                        true => (address & !1) + 2,
+                        false => address,
+                    }));
                 }
                 is_caller = true;
                 depth += 1;
             }
         }
         let limit = if attr.max_stack == 0 { MAX_STACK } else { attr.max_stack.into() };
-        *cut = depth == limit || cookie.is_some();
+        *cut = (depth == limit || cookie.is_some()).then_some(Cut::KernelLimit);
         let lowest = frames[..*kernel_frames]
             .iter()
             .map(|frame| frame.0)
@@ -233,7 +270,7 @@ impl SampleReader {
             if !user.is_empty() {
                 stack.frames.truncate(stack.kernel_frames);
                 stack.frames.extend(&user);
-                stack.cut = user.len() == MAX_STACK;
+                stack.cut = (user.len() == MAX_STACK).then_some(Cut::KernelLimit);
             }
             self.batch.list[sample].stack = self.batch.intern(&stack);
         }

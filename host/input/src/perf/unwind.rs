@@ -1,19 +1,14 @@
 //! Unwinds the user stacks that were copied, together with registers, when samples were taken.
 
 use coretrail_code::{
-    bytes::fields::{Endian, FieldReader},
+    bytes::fields::Endian,
     elf::ElfMachine,
-    unwind::Unwinder,
+    unwind::{Cut, Registers, SampledStack, Unwinder},
 };
-use coretrail_format::records::StackCopy;
+use coretrail_format::records::CopiedRegisters;
 
-use super::samples::{CopiedStack, SampleReader};
+use super::samples::SampleReader;
 use crate::model::UnwindContext;
-
-/// perf's register numbers for the program counter, the stack pointer and the frame pointer.
-const AARCH64: [u32; 3] = [32, 31, 29];
-const X86_64: [u32; 3] = [8, 7, 6];
-const LINK_REGISTER: u32 = 30;
 
 pub(super) fn copied_stacks(
     reader: &mut SampleReader,
@@ -21,45 +16,45 @@ pub(super) fn copied_stacks(
     unwinder: &mut Unwinder,
     endian: Endian,
 ) {
-    let UnwindContext { images, tasks, device } = context;
+    let mut stack = SampledStack::default();
     for copied in std::mem::take(&mut reader.copied) {
         let samples = &mut reader.batch;
         let Some(sample) = samples.list[copied.samples.clone()].first() else { continue };
-        let view = tasks.view(tasks.thread_at(sample.tid, sample.time), sample.time);
-        let mut stack = samples.stack(sample.stack).clone();
-        let register = |number: u32| {
-            let index = (copied.register_mask & ((1 << number) - 1)).count_ones() as usize;
-            let present = copied.register_mask >> number & 1 == 1;
-            FieldReader::new(copied.registers.get(index * 8..).filter(|_| present)?, endian).u64()
+        let space = context.space(sample.pid, sample.tid, sample.time);
+        stack.clone_from(samples.stack(sample.stack));
+        let mask = copied.register_mask;
+        let all =
+            CopiedRegisters::All { is_64_bit: copied.is_64_bit, mask, values: &copied.registers };
+        let by_image = || {
+            let mapping =
+                space.tasks.resolve(space.view, *stack.frames.get(stack.kernel_frames)?)?;
+            space.images.get(mapping.image).machine()
         };
-        let machine = machine(&device.machine, &copied).filter(|_| endian == Endian::Little);
-        let link = register(LINK_REGISTER).filter(|_| machine == Some(ElfMachine::Aarch64));
-        let numbers = if machine == Some(ElfMachine::Aarch64) { AARCH64 } else { X86_64 };
-        match (&copied.stack, machine, numbers.map(register), link) {
-            (Some(bytes), Some(machine), [Some(pc), Some(sp), Some(fp)], link) => {
-                let copy = StackCopy { pc, sp, fp, lr: link.unwrap_or(0), bytes };
-                unwinder.unwind(images, tasks, view, machine, &copy, &mut stack);
+        let machine = match context.device.machine.as_str() {
+            "" => by_mask(mask).or_else(by_image),
+            name => ElfMachine::named(name),
+        };
+        let registers = machine.and_then(|machine| Registers::new(machine, &all));
+        match (&copied.stack, registers.filter(|_| endian == Endian::Little)) {
+            (Some(bytes), Some(registers)) => unwinder.unwind(space, &registers, bytes, &mut stack),
+            (Some(_), None) => stack.cut = Some(Cut::Unsupported),
+            (None, registers) => {
+                let Some(link) = registers.and_then(|it| it.link()) else { continue };
+                unwinder.add_leaf_caller(space, link, &mut stack);
             }
-            (Some(_), ..) => stack.cut = true,
-            (None, _, _, Some(link)) => {
-                unwinder.add_leaf_caller(images, tasks, view, link, &mut stack)
-            }
-            (None, ..) => continue,
         }
         let stack = samples.intern(&stack);
         samples.list[copied.samples].iter_mut().for_each(|sample| sample.stack = stack);
     }
 }
 
-/// Returns the architecture of a copied stack, or `None` if it cannot be unwound. A file that was
-/// cut short has lost the machine's name, so the register mask decides then.
-fn machine(name: &str, copied: &CopiedStack) -> Option<ElfMachine> {
-    let machine = match name {
-        "aarch64" | "arm64" | "armv8l" => ElfMachine::Aarch64,
-        "x86_64" => ElfMachine::X86_64,
-        "" if copied.register_mask == (1 << 33) - 1 => ElfMachine::Aarch64,
-        "" if copied.register_mask == 0xff_0fff => ElfMachine::X86_64,
-        _ => return None,
-    };
-    copied.is_64_bit.then_some(machine)
+/// A file that was cut short has lost the machine's name. The recorders ask for all registers, so
+/// their mask tells the architecture.
+fn by_mask(mask: u64) -> Option<ElfMachine> {
+    match mask {
+        0x1_ffff_ffff | 0x4001_ffff_ffff => Some(ElfMachine::Aarch64),
+        0xffff => Some(ElfMachine::Arm),
+        0xff_0fff => Some(ElfMachine::X86_64),
+        _ => None,
+    }
 }

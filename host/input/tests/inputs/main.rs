@@ -7,4 +7,5 @@ mod raw_dumps;
 mod snapshots;
 mod support;
 mod symbols;
+mod unwinding;
 mod writer;

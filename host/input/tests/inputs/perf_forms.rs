@@ -232,5 +232,5 @@ fn deferred_frames_and_the_order_of_records_reach_across_batches() {
     assert_eq!(input.sample_batches(&|_| {}).count(), 2);
     let [(first, stack), (second, _)] = &samples(&input)[..] else { panic!() };
     assert_eq!(Vec::from_iter(stack.frames.iter().map(|frame| frame.0)), [kernel, 0x10, 0x20]);
-    assert_eq!((stack.cut, first.time, second.time), (false, 1, 2));
+    assert_eq!((stack.cut, first.time, second.time), (None, 1, 2));
 }

@@ -6,6 +6,8 @@ pub const READ: u64 = 1 << 4;
 pub const CALLCHAIN: u64 = 1 << 5;
 pub const ID: u64 = 1 << 6;
 pub const BRANCH_STACK: u64 = 1 << 11;
+pub const REGS_USER: u64 = 1 << 12;
+pub const STACK_USER: u64 = 1 << 13;
 
 pub const KERNEL: u16 = 1;
 pub const USER: u16 = 2;
@@ -19,6 +21,8 @@ pub struct Writer {
     pub attr_len: usize,
     pub sample_type: u64,
     pub read_format: u64,
+    pub branch_sample_type: u64,
+    pub user_registers: u64,
     pub ids: Vec<u64>,
     pub records: Vec<u8>,
 }
@@ -30,6 +34,8 @@ impl Writer {
             attr_len: 128,
             sample_type: IP_TID,
             read_format: 0,
+            branch_sample_type: 0,
+            user_registers: 0,
             ids: vec![1],
             records: Vec::new(),
         }
@@ -86,6 +92,8 @@ impl Writer {
     fn attr(&self, index: usize) -> Vec<u8> {
         let fields = self.words(&[index as u64, 1000, self.sample_type, self.read_format]);
         let mut attr = [self.number(0, 4), self.number(self.attr_len as u64, 4), fields].concat();
+        attr.resize(72, 0);
+        attr.extend(self.words(&[self.branch_sample_type, self.user_registers]));
         attr.resize(self.attr_len, 0);
         attr
     }

@@ -87,6 +87,7 @@ finding_codes! {
     SamplesThrottled = "samples-throttled",
     ThreadsTooShort = "threads-too-short",
     StacksCut = "stacks-cut",
+    StacksGuessed = "stacks-guessed",
     EventFallback = "event-fallback",
     RateLimited = "rate-limited",
     FeatureDropped = "feature-dropped",

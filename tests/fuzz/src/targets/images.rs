@@ -10,9 +10,8 @@ use coretrail_agent::record::Elf;
 use coretrail_code::{
     images::{Image, Images, KERNEL_IMAGE},
     tasks::Tasks,
-    unwind::{SampledStack, Unwinder},
 };
-use coretrail_format::records::{KERNEL_PID, Map, Sideband, StackCopy};
+use coretrail_format::records::{KERNEL_PID, Map, Sideband};
 use coretrail_input::capture;
 
 use super::capture::GOLDEN;
@@ -54,16 +53,6 @@ fn run(mut input: &[u8]) -> bool {
     tasks.ensure_thread(PID, PID);
     images.bind_symbol_text(&tasks);
 
-    let image = images.get(image);
-    if let Some(machine) = image.machine() {
-        let view = tasks.view(tasks.thread_at(PID, 2), 2);
-        let mut unwinder = Unwinder::default();
-        for symbol in image.symbols().iter().take(8) {
-            let pc = START.wrapping_add(symbol.start.0).wrapping_add(8);
-            let copy = StackCopy { pc, sp: 0x100, fp: 0x110, lr: pc, bytes: text };
-            unwinder.unwind(&images, &tasks, view, machine, &copy, &mut SampledStack::default());
-        }
-    }
     let named = images.iter().filter(|(_, image)| has_symbols(image)).count();
     images.findings();
     named > 0

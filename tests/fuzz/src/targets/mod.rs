@@ -10,11 +10,12 @@ pub mod perf;
 pub mod snapshot;
 mod syntax;
 mod trace_unit;
+mod unwind;
 mod walker;
 
 use crate::Target;
 
-pub static TARGETS: [Target; 12] = [
+pub static TARGETS: [Target; 13] = [
     frames::TARGET,
     packets::ETM4,
     packets::ETM3,
@@ -25,6 +26,7 @@ pub static TARGETS: [Target; 12] = [
     perf::RECORDS,
     snapshot::TARGET,
     images::TARGET,
+    unwind::TARGET,
     syntax::TARGET,
     control::TARGET,
 ];

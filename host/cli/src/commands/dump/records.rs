@@ -3,6 +3,7 @@
 use std::io::{self, Write};
 
 use coretrail_analysis::profile::Resolver;
+use coretrail_code::unwind::FrameMark;
 use coretrail_format::{
     Finding,
     capture::{CaptureItem, CaptureReader, Frame, Record},
@@ -169,7 +170,10 @@ fn samples(
         let stack = batch.stack(sample.stack);
         let (_, view) = resolver.place(sample);
         let frames = resolver.frames(view, stack).to_vec();
-        for (address, frame) in stack.frames.iter().zip(frames) {
+        for (index, (address, frame)) in stack.frames.iter().zip(frames).enumerate() {
+            if let Some(FrameMark::Guessed(_)) = stack.mark(index) {
+                writeln!(out, "  # the next frame was found without an unwind table")?;
+            }
             let function = &resolver.functions[frame.function];
             writeln!(
                 out,
@@ -178,7 +182,7 @@ fn samples(
                 Plain(&function.image_path)
             )?;
         }
-        if stack.cut {
+        if stack.cut.is_some() {
             writeln!(out, "  # the stack is cut here")?;
         }
         for branch in batch.branches_of(sample) {

@@ -1,7 +1,8 @@
 //! Unpacks a batch of samples.
 
 use super::{
-    CUT, FIRST_FRAME, MAX_BATCH_BYTES, MAX_BATCH_FRAMES, SampleSource, Samples, StackCopy, op,
+    CUT, CopiedRegisters, FIRST_FRAME, MAX_BATCH_BYTES, MAX_BATCH_FRAMES, SampleSource, Samples,
+    StackCopy, op,
 };
 use crate::capture::{FormatError, Record};
 
@@ -111,7 +112,18 @@ impl<'a> SampleBatch<'a> {
                     let len = input.word()?;
                     let bytes = input.0.split_off(..len as usize)?;
                     copy = Some(batch.copies.len() as u32);
-                    batch.copies.push(StackCopy { pc, sp, fp, lr, bytes });
+                    let registers = CopiedRegisters::Frame { pc, sp, fp, lr };
+                    batch.copies.push(StackCopy { registers, bytes });
+                }
+                op::FULL_COPY => {
+                    let is_64_bit = input.number()? != 0;
+                    let mask = input.number()?;
+                    let len = input.word()?;
+                    let values = input.0.split_off(..mask.count_ones() as usize * 8)?;
+                    let bytes = input.0.split_off(..len as usize)?;
+                    copy = Some(batch.copies.len() as u32);
+                    let registers = CopiedRegisters::All { is_64_bit, mask, values };
+                    batch.copies.push(StackCopy { registers, bytes });
                 }
                 _ => return None,
             }

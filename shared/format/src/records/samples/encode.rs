@@ -1,6 +1,8 @@
 //! Packs samples into a batch.
 
-use super::{CUT, FIRST_FRAME, MAX_BATCH_FRAMES, ROOT, SampleSource, StackCopy, op};
+use super::{
+    CUT, CopiedRegisters, FIRST_FRAME, MAX_BATCH_FRAMES, ROOT, SampleSource, StackCopy, op,
+};
 use crate::capture::MAX_DATA;
 
 /// A sample as the kernel gives it. Stacks run from the innermost frame outwards.
@@ -80,8 +82,17 @@ impl SampleEncoder {
         let user = if empty { &[0] } else { sample.user };
         let frame = self.stack(op::USER_FRAMES, if sample.cut { CUT } else { ROOT }, user);
         let frame = self.stack(op::KERNEL_FRAMES, frame, sample.kernel);
-        if let Some(StackCopy { pc, sp, fp, lr, bytes }) = sample.copy {
-            self.operation(op::COPY, &[pc, sp, fp, lr, bytes.len() as u64]);
+        if let Some(StackCopy { registers, bytes }) = sample.copy {
+            let len = bytes.len() as u64;
+            match registers {
+                CopiedRegisters::Frame { pc, sp, fp, lr } => {
+                    self.operation(op::COPY, &[pc, sp, fp, lr, len]);
+                }
+                CopiedRegisters::All { is_64_bit, mask, values } => {
+                    self.operation(op::FULL_COPY, &[is_64_bit.into(), mask, len]);
+                    self.data.extend_from_slice(values);
+                }
+            }
             self.data.extend_from_slice(bytes);
         }
         self.number(u64::from(frame) * 2);

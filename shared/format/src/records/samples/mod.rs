@@ -81,15 +81,21 @@ impl Record for SampledTotal {
 }
 
 /// The user registers and stack of a sample, for the host to unwind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StackCopy<'a> {
-    pub pc: u64,
-    pub sp: u64,
-    pub fp: u64,
-    /// 0 on x86-64.
-    pub lr: u64,
-    /// The memory from `sp` upwards.
+    pub registers: CopiedRegisters<'a>,
+    /// The memory from the stack pointer upwards.
     pub bytes: &'a [u8],
+}
+
+/// The user registers of a sample.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CopiedRegisters<'a> {
+    /// Only the four registers that version 1.0 recorded, for 64-bit programs. `lr` is 0 on x86-64.
+    Frame { pc: u64, sp: u64, fp: u64, lr: u64 },
+    /// The registers as perf gives them. `mask` has a bit for each one in perf's numbering for the
+    /// device, and `values` has eight little-endian bytes for each bit.
+    All { is_64_bit: bool, mask: u64, values: &'a [u8] },
 }
 
 /// The operations other than a sample. Their head is `2 * op + 1`; a sample's is `2 * frame`.
@@ -108,6 +114,9 @@ mod op {
     pub const LINK: u64 = 5;
     /// PC, SP, FP, LR, length and bytes, for the next sample only.
     pub const COPY: u64 = 6;
+    /// Whether the program is 64-bit, the mask of its registers, the length of the copy, and then
+    /// the registers and the copy as plain bytes. It is for the next sample only.
+    pub const FULL_COPY: u64 = 7;
 }
 
 /// The caller of an outermost frame.

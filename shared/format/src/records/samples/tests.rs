@@ -2,7 +2,8 @@ use super::*;
 
 fn assorted() -> Vec<NewSample<'static>> {
     let first = NewSample { pid: 7, tid: 8, time: 1000, period: 250, ..Default::default() };
-    let copy = StackCopy { pc: 0x410, sp: 0x7000, fp: 0x7010, lr: 0x500, bytes: b"stack" };
+    let registers = CopiedRegisters::Frame { pc: 0x410, sp: 0x7000, fp: 0x7010, lr: 0x500 };
+    let copy = StackCopy { registers, bytes: b"stack" };
     vec![
         NewSample { user: &[0x410, 0x500], ..first },
         NewSample { user: &[0x414, 0x500], time: 1250, link: 0x480, ..first },
@@ -45,6 +46,19 @@ fn released_bytes_still_read() {
     let data = encode(&assorted());
     assert_eq!(crate::text::hex(&data), GOLDEN);
     assert_holds(&data, &assorted());
+}
+
+#[test]
+fn released_bytes_with_all_registers_still_read() {
+    const GOLDEN: &str =
+        "01000000000700010a0f0081400573702d76616c756570632d76616c7565737461636b0400";
+    let registers =
+        CopiedRegisters::All { is_64_bit: false, mask: 0x2001, values: b"sp-valuepc-value" };
+    let copy = Some(StackCopy { registers, bytes: b"stack" });
+    let samples = [NewSample { user: &[5], copy, ..Default::default() }];
+    let data = encode(&samples);
+    assert_eq!(crate::text::hex(&data), GOLDEN);
+    assert_holds(&data, &samples);
 }
 
 #[test]
