@@ -2,6 +2,7 @@
 
 use std::{env, path::PathBuf, time::Duration};
 
+use coretrail_code::images::Debuginfod;
 use coretrail_device::{AdbServer, HostSettings};
 use coretrail_format::Failure;
 use coretrail_protocol::options::target::parse_duration;
@@ -22,6 +23,17 @@ pub fn cache_dir() -> Option<PathBuf> {
 /// Returns perf's build-ID cache: `PERF_BUILDID_DIR`, or else `.debug` in the user's home folder.
 pub fn perf_cache_dir() -> Option<PathBuf> {
     path_in_env("PERF_BUILDID_DIR").or_else(|| Some(path_in_env("HOME")?.join(".debug")))
+}
+
+/// Returns the servers in `DEBUGINFOD_URLS`. As in elfutils, `DEBUGINFOD_TIMEOUT` is in seconds.
+pub fn debuginfod() -> Option<Debuginfod> {
+    let seconds = text_in_env("DEBUGINFOD_TIMEOUT").and_then(|text| text.trim().parse().ok());
+    let timeout =
+        seconds.filter(|&seconds: &u32| seconds > 0).map(|it| Duration::from_secs(it.into()));
+    Debuginfod::new(
+        &text_in_env("DEBUGINFOD_URLS")?,
+        timeout.unwrap_or(Debuginfod::DEFAULT_TIMEOUT),
+    )
 }
 
 /// Returns the host's folders and defaults. The link timeout is read by [`link_timeout`] instead,

@@ -116,6 +116,7 @@ impl OpenArgs {
             kallsyms,
             cache,
             perf_cache,
+            debuginfod: crate::environment::debuginfod(),
             host_root: Some("/".into()),
             trace_ids,
             elf,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use coretrail_code::{
     images::{ImageSearch, Images},
-    symbols::{Symbol, SymbolKind},
+    symbols::{Symbol, SymbolKind, is_form_of},
 };
 use coretrail_format::{Failure, records::CodeRange};
 use coretrail_protocol::{
@@ -112,7 +112,8 @@ impl FunctionResolver<'_> {
         let table = images.get(id).symbols();
         let definitions = images.get(id).definitions(function);
         let is_defined = |symbol: &Symbol| definitions.iter().any(|it| it.start == symbol.start);
-        let symbols = || table.iter().filter(|symbol| symbol.kind == SymbolKind::Function);
+        let is_function = |it: &&Symbol| it.kind == SymbolKind::Function || !it.kind.is_named();
+        let symbols = || table.iter().filter(is_function);
         if definitions.iter().any(|definition| definition.indirect) {
             let cause =
                 format!("{function} in {path} is an IFUNC: that code only chooses a variant");
@@ -128,8 +129,10 @@ impl FunctionResolver<'_> {
             return Ok(found);
         }
         let wanted = function.to_lowercase();
-        let near =
-            symbols().map(Symbol::demangled).filter(|name| name.to_lowercase().contains(&wanted));
+        let near = symbols()
+            .filter(|it| it.kind.is_named())
+            .map(Symbol::demangled)
+            .filter(|name| name.to_lowercase().contains(&wanted));
         let remedy = match near.take(5).collect::<Vec<_>>().join(", ") {
             near if near.is_empty() => format!(
                 "for a library's function write {function}@LIBRARY; for a stripped file, give --symfs"
@@ -144,12 +147,7 @@ fn is_library(code: &str) -> bool {
     !code.contains('@') && (code.ends_with(".so") || code.contains(".so."))
 }
 
-/// Returns whether `name` is the symbol's mangled name, or its demangled name with or without the
-/// parameters.
+/// Returns whether `name` is the symbol's mangled name, or its demangled name in any of its forms.
 fn is_named(symbol: &Symbol, name: &str) -> bool {
-    let demangled = || symbol.demangled();
-    symbol.name == name
-        || demangled()
-            .strip_prefix(name)
-            .is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+    symbol.name == name || is_form_of(name, &symbol.demangled())
 }

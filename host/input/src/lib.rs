@@ -6,10 +6,12 @@
 #![warn(missing_docs)]
 
 pub mod capture;
+mod host;
 mod missing;
 pub mod model;
 mod open;
 mod options;
+mod own_files;
 mod perf;
 pub mod progress;
 mod raw;

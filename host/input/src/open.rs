@@ -4,6 +4,7 @@ use std::{
     io::{self, Read},
     path::Path,
     sync::Arc,
+    time::SystemTime,
 };
 
 use coretrail_code::{bytes::Bytes, elf::ElfMachine, images::Images};
@@ -11,6 +12,7 @@ use coretrail_format::{Failure, capture::is_capture};
 
 use crate::{
     capture,
+    host::Host,
     model::{ChunkLayout, Input, SourceId},
     options::{KINDS, OpenOptions},
     perf,
@@ -44,7 +46,9 @@ impl Input {
             let name = path.display().to_string();
             Self::read(&name, load(path, options)?, images, options, progress)?
         };
-        input.apply(options)
+        let file = if path.is_dir() { path.join("data") } else { path.into() };
+        let file = file.metadata().ok().filter(|file| file.is_file());
+        input.apply(options, file.and_then(|file| file.modified().ok()))
     }
 
     /// Reads a recording from a pipe into memory. Messages refer to it as `name`.
@@ -56,17 +60,25 @@ impl Input {
     ) -> Result<Self, Failure> {
         let images = options.images()?;
         let bytes = load_stream(Path::new(name), stream, options)?;
-        Self::read(name, bytes, images, options, progress)?.apply(options)
+        Self::read(name, bytes, images, options, progress)?.apply(options, None)
     }
 
-    /// Applies the options that are the same for every reader.
-    fn apply(mut self, options: &OpenOptions) -> Result<Self, Failure> {
+    /// Applies the options that are the same for every reader. `written` is when the input's file was
+    /// last written.
+    fn apply(
+        mut self,
+        options: &OpenOptions,
+        written: Option<SystemTime>,
+    ) -> Result<Self, Failure> {
         options.check_used(self.kind)?;
         let traced = self.trace.as_ref().map(|_| ElfMachine::Arm);
         if let Some(machine) = traced.or(ElfMachine::named(&self.device.machine)) {
             self.images.search().machine.get_or_init(|| machine);
         }
         self.remap_trace_ids(&options.trace_ids)?;
+        if let Some(root) = &options.host_root {
+            self.offer_own_files(Host { root }, written);
+        }
         self.find_jit_maps();
         Ok(self)
     }

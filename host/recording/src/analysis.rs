@@ -17,6 +17,7 @@ use coretrail_input::{
 use crate::{
     decoding::{TraceResults, Wanted, decode},
     grouping::Grouping,
+    naming::FunctionName,
     narrowing::RowFilter,
     recording::Recording,
     selection::Selection,
@@ -33,7 +34,8 @@ pub struct AnalysisRequest {
     pub selection: Selection,
     /// If this is not empty, the profile keeps only the images with these paths or base names.
     pub images: Vec<String>,
-    /// If this is not empty, the profile keeps only the functions whose names contain one of these.
+    /// If this is not empty, the profile keeps only the functions that have one of these names, in
+    /// any form, or whose names contain one.
     pub functions: Vec<String>,
     /// How the caller will sum the profile. It decides whether totals can be given, and the
     /// analysis has a finding if the input lacks one of its keys.
@@ -123,7 +125,8 @@ impl Recording {
             }
         }
         if let Some((tree, name)) = analysis.tree.as_ref().zip(request.focus.as_ref()) {
-            analysis.focus = functions_named(tree, name);
+            let name = FunctionName::new(input, name);
+            analysis.focus = name.select(&tree.by_function(), |(id, _)| &tree.functions[id]);
             report.findings.extend(analysis.focus.is_empty().then(|| no_such_function(tree)));
         }
         if (request.ending || request.timeline) && input.trace.is_none() {
@@ -191,14 +194,6 @@ fn add_totals(profile: &mut Profile, tree: &CallTree) {
         row.counts.total = totals.remove(&identity(&profile.functions[row.function])).unwrap_or(0);
     }
     profile.has_totals = true;
-}
-
-fn functions_named(tree: &CallTree, name: &str) -> Vec<(FunctionId, Sums)> {
-    let mut functions = tree.by_function();
-    let name_of = |&(id, _): &(FunctionId, Sums)| &tree.functions[id].name;
-    let exact = functions.iter().any(|function| name_of(function) == name);
-    functions.retain(|it| if exact { name_of(it) == name } else { name_of(it).contains(name) });
-    functions
 }
 
 fn no_such_function(tree: &CallTree) -> Finding {

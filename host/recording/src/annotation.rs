@@ -16,7 +16,8 @@ use coretrail_input::{
 
 use crate::{
     decoding::{TraceResults, Wanted, decode},
-    recording::Recording,
+    naming::FunctionName,
+    recording::{Recording, add_findings_of_images},
     selection::Selection,
 };
 
@@ -25,8 +26,8 @@ use crate::{
 pub struct AnnotationRequest {
     /// The CPUs, threads and event to count.
     pub selection: Selection,
-    /// The name of the function, with or without parameters. A part of the name is enough if only
-    /// one function has that part.
+    /// The name of the function, in any form that a report prints, or an alias. A part of the name
+    /// is enough if only one function has that part.
     pub function: String,
     /// The path or base name of the image that must hold the function.
     pub image: Option<String>,
@@ -74,17 +75,18 @@ impl Recording {
             decode(input, &selection.filter, self.jobs, progress, wanted);
         let metric = selection.single_metric(input, &mut report, "the annotation")?;
         let profile = report.profile(metric);
-        let counted = profile.by_function(metric).into_iter().filter(|(_, counts)| counts.own > 0);
+        let counted = profile.by_function(metric).into_iter();
         let counted: Vec<&Function> = counted.map(|(id, _)| &profile.functions[id]).collect();
 
         let mut functions = Vec::new();
         let mut findings = report.findings.clone();
-        match choose(&counted, &request.function, request.image.as_deref()) {
+        match choose(input, &counted, &request.function, request.image.as_deref()) {
             Ok(chosen) => {
                 let mut annotator = annotator(input, &selection.filter, metric, blocks, progress);
                 annotator.source_dirs.clone_from(&request.source_dirs);
                 functions.extend(chosen.iter().map(|function| annotator.annotate(function)));
                 findings.extend(functions.iter().filter_map(missing_source));
+                add_findings_of_images(input, &mut findings);
                 if let Some(percent) = request.percent_limit {
                     functions.iter_mut().for_each(|function| function.keep_hot_parts(percent));
                 }
@@ -113,33 +115,26 @@ pub(crate) fn annotator<'a>(
 
 /// Returns the functions that `name` refers to, among those that have counts.
 fn choose<'a>(
+    input: &Input,
     counted: &[&'a Function],
     name: &str,
     image: Option<&str>,
 ) -> Result<Vec<&'a Function>, Finding> {
-    let demangled = coretrail_code::symbols::demangle(name);
-    let find = |matches: &dyn Fn(&str) -> bool| -> Vec<&'a Function> {
-        let in_image = counted
-            .iter()
-            .copied()
-            .filter(|function| image.is_none_or(|image| function.is_in(image)));
-        in_image.filter(|function| matches(&function.name)).collect()
-    };
-    let whole = find(&|own| {
-        own == demangled || own.strip_prefix(name).is_some_and(|rest| rest.starts_with('('))
-    });
-    let partial = find(&|own| own.contains(name));
+    let mut in_image = counted.to_vec();
+    in_image.retain(|function| image.is_none_or(|image| function.is_in(image)));
+    let wanted = FunctionName::new(input, name);
+    let chosen = wanted.select(&in_image, |function| function);
     let names = |functions: &[&Function]| {
         some_of(functions.iter().map(|f| format!("{} in {}", f.name, f.image_name())))
     };
-    let message = match partial.len() {
-        _ if !whole.is_empty() => return Ok(whole),
-        1 => return Ok(partial),
-        0 => format!(
+    let message = match chosen[..] {
+        [_] => return Ok(chosen),
+        [first, ..] if wanted.names(first) => return Ok(chosen),
+        [] => format!(
             "nothing was counted in a function named {name}; the busiest are {}",
             names(counted)
         ),
-        _ => format!("several functions have {name} in their names: {}", names(&partial)),
+        _ => format!("several functions have {name} in their names: {}", names(&chosen)),
     };
     let fix = "name one of those; `coretrail analyze` lists them all";
     Err(Finding::new(FindingCode::NoMatch, message, fix))

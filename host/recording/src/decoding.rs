@@ -9,7 +9,7 @@ use coretrail_format::Finding;
 use coretrail_input::{Input, model::Filter, progress::ProgressFn};
 
 /// The results that a decode must give in addition to the report.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Wanted {
     pub blocks: bool,
     pub tree: bool,
@@ -31,6 +31,21 @@ pub(crate) struct TraceResults<'a> {
 
 /// Makes the report of the input's trace and samples, and the `wanted` results of its trace.
 pub(crate) fn decode<'a>(
+    input: &'a Input,
+    filter: &'a Filter,
+    jobs: usize,
+    progress: ProgressFn<'_>,
+    wanted: Wanted,
+) -> TraceResults<'a> {
+    let results = decode_once(input, filter, jobs, progress, wanted.clone());
+    if !crate::bounds::learn_from_calls(input, &results.report.traced, progress) {
+        return results;
+    }
+    drop(results);
+    decode_once(input, filter, jobs, progress, wanted)
+}
+
+fn decode_once<'a>(
     input: &'a Input,
     filter: &'a Filter,
     jobs: usize,

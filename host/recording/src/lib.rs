@@ -45,12 +45,14 @@
 
 mod analysis;
 mod annotation;
+mod bounds;
 mod comparison;
 mod decoding;
 mod export;
 mod grouping;
 mod listing;
 pub mod live;
+mod naming;
 mod narrowing;
 mod recording;
 mod selection;

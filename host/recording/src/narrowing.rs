@@ -7,6 +7,8 @@ use coretrail_analysis::{
 use coretrail_format::text::some_of;
 use coretrail_input::{Input, model::EventId};
 
+use crate::naming::FunctionName;
+
 /// The filters that apply to the rows of a finished report. An empty filter keeps every row.
 pub(crate) struct RowFilter<'a> {
     pub images: &'a [String],
@@ -27,9 +29,12 @@ impl RowFilter<'_> {
         let wanted = self.event.map(|text| name(input.samples.event_named(text)));
         let admits_event =
             |event| wanted.is_none_or(|wanted| wanted.is_some() && wanted == name(event));
+        let names: Vec<_> = self.functions.iter().map(|it| FunctionName::new(input, it)).collect();
         for Profile { functions, rows, .. } in [&mut report.traced, &mut report.sampled] {
+            let admitted: Vec<bool> =
+                functions.iter().map(|(_, it)| self.admits(it, &names)).collect();
             rows.retain(|row| {
-                self.admits(&functions[row.function]) && admits_event(row.metric.event())
+                admitted[row.function.0 as usize] && admits_event(row.metric.event())
             });
         }
         if report.is_empty() {
@@ -37,10 +42,10 @@ impl RowFilter<'_> {
         }
     }
 
-    fn admits(&self, function: &Function) -> bool {
-        let Self { images, functions, .. } = self;
-        (images.is_empty() || images.iter().any(|name| function.is_in(name)))
-            && (functions.is_empty() || functions.iter().any(|text| function.name.contains(text)))
+    fn admits(&self, function: &Function, names: &[FunctionName<'_>]) -> bool {
+        let is_meant = |name: &FunctionName<'_>| name.is_part_of(function) || name.names(function);
+        (self.images.is_empty() || self.images.iter().any(|name| function.is_in(name)))
+            && (names.is_empty() || names.iter().any(is_meant))
     }
 
     /// Lists, for each filter in use, the values that the user could choose.

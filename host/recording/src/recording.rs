@@ -101,6 +101,17 @@ impl Recording {
     }
 }
 
+/// Adds the findings about files that were first needed after the report was made, as the files of
+/// source lines are. A finding replaces an earlier one with the same remedy.
+pub(crate) fn add_findings_of_images(input: &Input, findings: &mut Vec<Finding>) {
+    for new in input.images.findings() {
+        match findings.iter_mut().find(|old| old.code == new.code && old.fix == new.fix) {
+            Some(old) => *old = new,
+            None => findings.push(new),
+        }
+    }
+}
+
 fn describe_files(files: &[String]) -> String {
     let examples = files[..files.len().min(4)].join(", ");
     format!("{}, such as {examples}", counted(files.len() as u64, "file"))

@@ -48,10 +48,11 @@ pub fn coretrail_path() -> &'static Path {
     &PATH
 }
 
-/// A `coretrail` command that ignores the user's `CORETRAIL_DEVICE`.
+/// A `coretrail` command that ignores the user's `CORETRAIL_DEVICE` and `DEBUGINFOD_URLS`.
 pub fn coretrail() -> Command {
     let mut command = Command::new(coretrail_path());
     command.env_remove("CORETRAIL_DEVICE").env("CORETRAIL_AGENT_DIR", agent_folder());
+    command.env_remove("DEBUGINFOD_URLS");
     // A busy host can stall a device for so long that coretrail would take the link for dead.
     command.env("CORETRAIL_LINK_TIMEOUT", "5m");
     command

@@ -138,12 +138,15 @@ impl<'a> Elf<'a> {
                 add(segment.bytes);
             }
         }
+        // A position-independent Go program keeps its function table among its relocated data.
+        let is_go = names.split(|&byte| byte == 0).any(|name| name == b".go.buildinfo");
         for (name, kind, flags, bytes) in sections {
             let name = FieldReader(names.get(name..).unwrap_or_default()).text();
+            let is_go_table = is_go && (name.starts_with(".data.rel.ro") || name == ".go.module");
             let is_needed = NEEDED.split(' ').any(|start| name.starts_with(start))
                 && !UNNEEDED.split(' ').any(|part| name.contains(part));
             if kind != SHT_NOBITS
-                && (kind != SHT_PROGBITS || flags & SHF_EXECINSTR != 0 || is_needed)
+                && (kind != SHT_PROGBITS || flags & SHF_EXECINSTR != 0 || is_needed || is_go_table)
             {
                 add(bytes);
             }

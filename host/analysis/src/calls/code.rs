@@ -42,7 +42,7 @@ impl Role {
     }
 
     fn of(symbol: Option<&Symbol>) -> Self {
-        let Some(symbol) = symbol else { return Self::Unnamed };
+        let Some(symbol) = symbol.filter(|it| it.kind.is_named()) else { return Self::Unnamed };
         if matches!(symbol.kind, SymbolKind::Plt | SymbolKind::Veneer) {
             return if symbol.name == ".plt" { Self::BinderStub } else { Self::Stub };
         }

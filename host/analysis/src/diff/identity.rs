@@ -30,10 +30,10 @@ pub(super) struct StableName {
 
 impl StableName {
     pub fn of(function: &Function) -> Self {
-        match function.symbol {
-            Some(_) => Self::parse(&function.name),
+        match function.is_named() {
+            true => Self::parse(&function.name),
             // Offsets move from build to build, so code without symbols is matched by its image.
-            None => {
+            false => {
                 Self { name: format!("[unknown] in {}", function.image_name()), is_part: false }
             }
         }

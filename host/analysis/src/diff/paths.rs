@@ -105,5 +105,5 @@ impl Paths {
 
 /// Returns whether a user's `wanted` name, with or without parameters, means the function `name`.
 pub(super) fn is_named(name: &str, wanted: &str) -> bool {
-    name.strip_prefix(wanted).is_some_and(|rest| rest.is_empty() || rest.starts_with('('))
+    coretrail_code::symbols::is_form_of(wanted, name)
 }

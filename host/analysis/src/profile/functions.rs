@@ -2,7 +2,7 @@
 
 use std::ops::{Index, Range};
 
-use coretrail_code::images::Images;
+use coretrail_code::{images::Images, symbols::SymbolKind};
 use coretrail_decode::{Address, FileOffset, ImageId};
 use rustc_hash::FxHashMap;
 
@@ -16,11 +16,18 @@ pub struct Function {
     pub image: Option<ImageId>,
     /// The path of the image, or `[kernel]` or `[unknown]`.
     pub image_path: String,
-    /// The extent of its symbol, if it has one.
+    /// Its bounds, if a symbol, an unwind table or the targets of calls give them.
     pub symbol: Option<Range<FileOffset>>,
+    /// The kind of code within those bounds.
+    pub kind: Option<SymbolKind>,
 }
 
 impl Function {
+    /// Returns whether the function has a real name, and not one that was made from its place.
+    pub fn is_named(&self) -> bool {
+        self.kind.is_some_and(SymbolKind::is_named)
+    }
+
     /// Whether `name` is the path or the base name of the function's image.
     pub fn is_in(&self, name: &str) -> bool {
         self.image_path == name || self.image_name() == name
@@ -78,6 +85,7 @@ impl Functions {
             image: None,
             image_path: if kernel { "[kernel]" } else { "[unknown]" }.into(),
             symbol: None,
+            kind: None,
         })
     }
 
@@ -94,6 +102,7 @@ impl Functions {
         let symbol = images.get(image).symbols().at(offset)?;
         Some(self.intern(Identity::Symbol(image, symbol.start), || Function {
             symbol: Some(symbol.start..symbol.end),
+            kind: Some(symbol.kind),
             ..in_image(images, image, symbol.demangled().into_owned())
         }))
     }
@@ -107,7 +116,8 @@ impl Functions {
 }
 
 fn in_image(images: &Images, image: ImageId, name: String) -> Function {
-    Function { name, image: Some(image), image_path: images.get(image).path.clone(), symbol: None }
+    let image_path = images.get(image).path.clone();
+    Function { name, image: Some(image), image_path, symbol: None, kind: None }
 }
 
 impl Index<FunctionId> for Functions {

@@ -2,6 +2,7 @@
 
 mod completeness;
 mod kept;
+mod names;
 mod summary;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -67,6 +68,7 @@ impl Report {
         let mut findings = findings(input, &health);
         findings.extend(sampled.stack_faults.findings(&input.images, input.samples.count()));
         findings.extend(samples_without_code(input, &sampled));
+        findings.extend(names::symbols_missing(input, [&traced, &sampled]));
         if input.trace.is_some() && traced.rows.is_empty() {
             findings.push(health.why_empty(input));
         }

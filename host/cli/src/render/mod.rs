@@ -2,12 +2,14 @@
 
 pub mod annotation;
 pub mod calls;
+mod names;
 mod table;
 
 use std::io::{self, BufWriter, Write};
 
 use coretrail_format::Finding;
 
+pub use names::NameStyle;
 pub use table::{Cell, Table, markdown_code, padding};
 
 /// Returns buffered standard output. The caller must flush it, so that a failed write is not lost.

@@ -6,10 +6,15 @@ use coretrail_decode::FileOffset;
 use object::{
     Architecture, CompressionFormat, Object, ObjectKind, ObjectSection, ObjectSegment,
     SectionFlags, SegmentFlags, elf,
+    read::elf::{ElfFile, FileHeader, ProgramHeader},
 };
 
 use super::{ElfAddress, Segment};
-use crate::bytes::{Bytes, compression::Codec};
+use crate::bytes::{
+    Bytes,
+    compression::Codec,
+    fields::{Endian, FieldReader},
+};
 
 /// The architecture that code is built for, as in the `e_machine` field of an ELF header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -144,6 +149,64 @@ impl Binary {
         let (name, crc) = self.elf()?.gnu_debuglink().ok()??;
         Some((String::from_utf8(name.to_vec()).ok().filter(|name| !name.is_empty())?, crc))
     }
+
+    /// Returns the path and the ID of the supplementary file, to which `dwz` moves the DWARF that
+    /// several files share.
+    pub(crate) fn supplementary_link(&self) -> Option<(String, Vec<u8>)> {
+        match self.elf()?.gnu_debugaltlink().ok()? {
+            Some((path, id)) => Some((String::from_utf8_lossy(path).into(), id.into())),
+            None => self.debug_sup(false),
+        }
+    }
+
+    /// Returns whether this is the supplementary file with this ID.
+    pub(crate) fn is_supplementary(&self, id: &[u8]) -> bool {
+        same_build_id(&self.build_id, id) || self.debug_sup(true).is_some_and(|own| own.1 == id)
+    }
+
+    /// Reads the path and the ID in `.debug_sup`, if the file has the given side of that link.
+    fn debug_sup(&self, is_supplementary: bool) -> Option<(String, Vec<u8>)> {
+        let (_, bytes) = self.section(&self.elf()?, ".debug_sup")?;
+        let mut fields = FieldReader::new(bytes.get(2..)?, Endian::Little);
+        fields.u8().filter(|&flag| (flag != 0) == is_supplementary)?;
+        let path = fields.c_string()?;
+        let len = fields.u8()?;
+        Some((path, fields.bytes(len.into())?.into()))
+    }
+
+    /// Returns whether the file has source lines. A capture leaves out the sections that it does
+    /// not need, and they then read as zeros.
+    pub(crate) fn has_lines(&self) -> bool {
+        let Some(file) = self.elf() else { return false };
+        let sections = [".debug_line", ".zdebug_line"].map(|name| file.section_by_name(name));
+        let mut contents = sections.iter().flatten().filter_map(|section| section.data().ok());
+        contents.any(|bytes| bytes.iter().take(8).any(|&byte| byte != 0))
+    }
+
+    /// Returns the address and the bytes of the first program header of a type, such as
+    /// `PT_ARM_EXIDX`.
+    pub(crate) fn segment_of_type(&self, kind: u32) -> Option<(ElfAddress, &[u8])> {
+        match self.elf()? {
+            object::File::Elf32(file) => segment_of_type(&file, kind),
+            object::File::Elf64(file) => segment_of_type(&file, kind),
+            _ => None,
+        }
+    }
+
+    /// Returns the bytes from a link-time address to the end of the file.
+    pub(crate) fn bytes_from(&self, address: ElfAddress) -> Option<&[u8]> {
+        let offset = self.segments.iter().find_map(|segment| segment.offset_of(address))?;
+        self.bytes.get(usize::try_from(offset.0).ok()?..)
+    }
+}
+
+fn segment_of_type<'a, H: FileHeader>(
+    file: &ElfFile<'a, H>,
+    kind: u32,
+) -> Option<(ElfAddress, &'a [u8])> {
+    let endian = file.endian();
+    let header = file.elf_program_headers().iter().find(|header| header.p_type(endian) == kind)?;
+    Some((ElfAddress(header.p_vaddr(endian).into()), header.data(endian, file.data()).ok()?))
 }
 
 pub(crate) fn is_executable(section: &object::Section<'_, '_>) -> bool {

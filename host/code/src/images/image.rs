@@ -8,11 +8,17 @@ use std::{
 use coretrail_decode::{Address, FileOffset};
 use coretrail_format::text::{counted, hex};
 
-use super::{ImageSearch, KERNEL_IMAGE, module, search::Found};
+use super::{
+    ImageSearch, KERNEL_IMAGE, module,
+    search::{CompanionSearch, Found},
+};
 use crate::{
     bytes::Bytes,
     elf::{Anchor, Binary, ElfAddress, ElfMachine, ImageLayout, Segment},
-    symbols::{Definition, LineTable, Symbol, SymbolTable, SymbolText, definitions},
+    symbols::{
+        Definition, LineTable, Symbol, SymbolFiles, SymbolKind, SymbolTable, SymbolText,
+        UnnamedCode,
+    },
     tasks::Mapping,
 };
 
@@ -44,6 +50,19 @@ pub(super) struct GivenData {
     pub symbols: Vec<Symbol>,
     pub anchor: Option<Anchor>,
     pub places: Vec<Placement>,
+    /// How the host's own file at the image's path relates to the recorded one.
+    pub own_file: Option<OwnFile>,
+}
+
+/// What is known about a file at an image's path, on the machine that made the recording.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum OwnFile {
+    /// It has not changed since the recording.
+    Unchanged,
+    /// It is the same file, but it may have been written since the recording.
+    Doubtful,
+    /// It was written or replaced since the recording.
+    Changed,
 }
 
 /// The code of an image and its layout, taken from the best file that was found.
@@ -61,9 +80,14 @@ struct Loaded {
 struct Derived {
     embedded: OnceLock<Option<Binary>>,
     found: OnceLock<Found>,
+    renamed: OnceLock<Vec<Binary>>,
+    downloaded_code: OnceLock<Option<Binary>>,
+    downloaded_debug_file: OnceLock<Option<Binary>>,
     loaded: OnceLock<Loaded>,
     code_was_read: OnceLock<()>,
     symbols: OnceLock<SymbolTable>,
+    /// The symbols once trace has shown where more functions begin.
+    divided_symbols: OnceLock<SymbolTable>,
     lines: OnceLock<Option<Box<LineTable>>>,
 }
 
@@ -81,7 +105,7 @@ pub struct Image {
 impl Image {
     /// Returns the path, followed by the build ID if there is one.
     pub fn describe(&self) -> String {
-        match self.build_id.as_slice() {
+        match self.known_build_id() {
             [] => self.path.clone(),
             id => format!("{} with build ID {}", self.path, hex(id)),
         }
@@ -125,6 +149,11 @@ impl Image {
     /// Returns whether this is the kernel, one of its modules, or other code in its address space.
     pub fn is_kernel(&self) -> bool {
         self.path.starts_with(KERNEL_IMAGE) || self.given.places.iter().any(|place| place.kernel)
+    }
+
+    /// Returns whether the input holds the image's bytes.
+    pub fn has_content(&self) -> bool {
+        self.given.content.is_some()
     }
 
     /// Returns the image's bytes, indexed by file offset, if they were found.
@@ -197,29 +226,80 @@ impl Image {
         self.loaded().layout.as_ref()?.offset(address)
     }
 
-    /// Returns the symbols of the image's ELF files. Symbols from the input fill any gaps.
+    /// Returns the symbols of the image's ELF files. Symbols from the input fill any gaps. Code that
+    /// is still without a name is divided into functions, which are named after their offsets.
     pub fn symbols(&self) -> &SymbolTable {
-        self.derived.symbols.get_or_init(|| {
-            let layout = self.loaded().layout.as_ref();
-            let table = layout.map(|layout| SymbolTable::from_elf(self.binaries(), layout));
-            table.unwrap_or_default().filled_with(self.given_symbols())
-        })
+        let read = || self.derived.symbols.get_or_init(|| self.read_symbols());
+        self.derived.divided_symbols.get().unwrap_or_else(read)
     }
 
-    /// Looks up a name in the ELF files themselves, because [`Self::symbols`] keeps only one name
-    /// for each address.
+    /// Divides the functions whose bounds are estimates, at offsets that trace shows to be targets
+    /// of calls. Only the first call that changes something has an effect. Returns whether this one
+    /// did, in which case all earlier counts by function are out of date.
+    pub fn learn_call_targets(&self, mut targets: Vec<FileOffset>) -> bool {
+        let symbols = self.symbols();
+        targets.retain(|&target| {
+            symbols
+                .at(target)
+                .is_some_and(|it| it.kind == SymbolKind::Estimated && it.start < target)
+        });
+        targets.sort_unstable();
+        targets.dedup();
+        let divided = || symbols.clone().divided(self.name(), &targets);
+        !targets.is_empty() && self.derived.divided_symbols.set(divided()).is_ok()
+    }
+
+    /// Looks up a name in the ELF files and in kallsyms, because [`Self::symbols`] keeps only one
+    /// name for each address.
     pub fn definitions(&self, name: &str) -> Vec<Definition> {
         let layout = self.loaded().layout.as_ref();
-        layout.map(|layout| definitions(self.binaries(), layout, name)).unwrap_or_default()
+        let in_files = layout.map(|it| SymbolFiles::among(self.binaries()).definitions(it, name));
+        let in_kallsyms =
+            self.given.places.iter().filter_map(|Placement { mapping, text, .. }| {
+                let text = text.as_ref().filter(|_| self.is_kernel())?;
+                let address = Address(text.find(name)?.wrapping_sub(self.slide(mapping, text)));
+                let start = mapping.contains(address).then(|| mapping.offset_of(address))?;
+                Some(Definition { start, indirect: false })
+            });
+        in_files.into_iter().flatten().chain(in_kallsyms).collect()
     }
 
     /// Returns the line table, if a file with debug information was found.
     pub fn lines(&self) -> Option<&LineTable> {
         let load = || {
             let layout = self.loaded().layout.as_ref()?;
-            self.binaries().find_map(|binary| LineTable::load(binary, layout)).map(Box::new)
+            let table = self.binaries().find_map(|binary| {
+                let files = [binary].into_iter().chain(self.opened_binaries());
+                let companions = CompanionSearch {
+                    search: self.search.clone(),
+                    image: self.path.clone(),
+                    files: files.map(|file| file.path.clone()).collect(),
+                };
+                LineTable::load(binary, layout, Box::new(companions))
+            });
+            table.map(Box::new)
         };
         self.derived.lines.get_or_init(load).as_deref()
+    }
+
+    /// Returns the build ID that the input gives, or else that of the image's file.
+    pub fn known_build_id(&self) -> &[u8] {
+        let files = self.embedded().into_iter().chain(lazily(|| &self.found().files));
+        let mut ids = std::iter::once(&self.build_id).chain(files.map(|file| &file.build_id));
+        ids.find(|id| !id.is_empty()).map_or(&[], Vec::as_slice)
+    }
+
+    fn read_symbols(&self) -> SymbolTable {
+        let Loaded { layout: Some(layout), code, .. } = self.loaded() else {
+            return SymbolTable::default().filled_with(self.given_symbols());
+        };
+        let files = SymbolFiles::among(self.binaries());
+        let table = files.table(layout).filled_with(self.given_symbols());
+        match code.as_deref().filter(|_| !self.is_kernel()) {
+            Some(code) => UnnamedCode { image_name: self.name(), files: &files.read, layout, code }
+                .complete(table),
+            None => table,
+        }
     }
 
     /// Returns the bytes of a container, such as an APK, which has no build ID to check.
@@ -228,10 +308,49 @@ impl Image {
     }
 
     /// Lists the image's ELF files. First comes the one embedded in the input, in which parts that
-    /// were not needed are zeros. Then come those on the host, including debug files. The host is
-    /// searched only if the iterator is advanced that far.
+    /// were not needed are zeros. Then come those on the host, including debug files, and last those
+    /// of debuginfod servers. Each search is made only if the iterator is advanced that far.
     pub(crate) fn binaries(&self) -> impl Iterator<Item = &Binary> {
-        self.embedded().into_iter().chain(std::iter::once(()).flat_map(|()| &self.found().files))
+        let Derived { downloaded_code, downloaded_debug_file, .. } = &self.derived;
+        let download = |has: fn(&Binary) -> bool,
+                        get: fn(&ImageSearch, &[u8]) -> Option<Binary>| {
+            // A kernel's debug file is huge, and is not worth the wait if kallsyms names the code.
+            let is_named = || self.is_kernel() && !self.given_symbols().is_empty();
+            let is_needed = self.search.debuginfod.is_some()
+                && !self.known_build_id().is_empty()
+                && !self.opened_binaries().any(has)
+                && !is_named();
+            is_needed.then(|| get(&self.search, self.known_build_id()))?
+        };
+        let code = move || download(|file| file.has_code, ImageSearch::download_code);
+        let debug_file = move || download(Binary::has_lines, ImageSearch::download_debug_file);
+        (self.embedded().into_iter())
+            .chain(lazily(|| &self.found().files))
+            .chain(lazily(|| self.renamed()))
+            .chain(lazily(move || downloaded_code.get_or_init(code)))
+            .chain(lazily(move || downloaded_debug_file.get_or_init(debug_file)))
+    }
+
+    /// Lists those of [`Self::binaries`] that have been found so far.
+    fn opened_binaries(&self) -> impl Iterator<Item = &Binary> {
+        let Derived { embedded, found, renamed, downloaded_code, downloaded_debug_file, .. } =
+            &self.derived;
+        (embedded.get().into_iter().flatten())
+            .chain(found.get().into_iter().flat_map(|found| &found.files))
+            .chain(renamed.get().into_iter().flatten())
+            .chain(downloaded_code.get().into_iter().flatten())
+            .chain(downloaded_debug_file.get().into_iter().flatten())
+    }
+
+    fn renamed(&self) -> &[Binary] {
+        self.derived.renamed.get_or_init(|| {
+            let known = || self.embedded().into_iter().chain(&self.found().files);
+            let is_complete = known().any(|file| file.has_code) && known().any(Binary::has_lines);
+            if is_complete || self.known_build_id().is_empty() {
+                return Vec::new();
+            }
+            self.search.find_renamed(self.known_build_id())
+        })
     }
 
     fn content(&self) -> Option<&Bytes> {
@@ -334,7 +453,12 @@ impl Image {
     /// Describes a file that has this image's name but is from another build, unless the right file
     /// was found too.
     pub(super) fn wrong_file(&self) -> Option<String> {
-        let found = self.derived.found.get().filter(|found| found.files.is_empty())?;
+        let has_own = self.derived.embedded.get().is_some_and(Option::is_some);
+        let is_alone = self.opened_binaries().count() == usize::from(has_own);
+        let found = self.derived.found.get().filter(|_| is_alone)?;
+        if self.given.own_file == Some(OwnFile::Changed) && !has_own {
+            return Some(format!("{} has changed since it was recorded", self.path));
+        }
         let Binary { path, build_id, machine, .. } = found.wrong.as_ref()?;
         let wanted = self.embedded().map_or(&self.build_id, |binary| &binary.build_id);
         let path = path.display();
@@ -352,9 +476,19 @@ impl Image {
     /// reason.
     pub(super) fn unread(&self) -> impl Iterator<Item = String> {
         let found = self.derived.found.get();
-        let files = found.into_iter().flat_map(|found| &found.files);
-        let parts = self.derived.embedded.get().into_iter().flatten().chain(files);
-        parts.filter_map(Binary::unread).chain(found.and_then(|found| found.unread.clone()))
+        let parts = self.opened_binaries().filter_map(Binary::unread);
+        parts.chain(found.and_then(|found| found.unread.clone()))
+    }
+
+    /// Returns the path, if the host's own file was used although it may have changed.
+    pub(super) fn unverified(&self) -> Option<String> {
+        self.derived.loaded.get()?;
+        (self.given.own_file == Some(OwnFile::Doubtful)).then(|| self.path.clone())
+    }
+
+    /// Lists the files that the image's DWARF refers to, and that were needed but not found.
+    pub(super) fn missing_dwarf(&self) -> Vec<String> {
+        self.derived.lines.get().and_then(Option::as_deref).map_or(Vec::new(), LineTable::missing)
     }
 
     /// Describes the calls of a kernel module that could not be linked, if its code was used.
@@ -363,6 +497,11 @@ impl Image {
         let calls = self.derived.loaded.get()?.unlinked_calls as u64;
         (calls > 0).then(|| format!("{} has {}", self.path, counted(calls, "unresolved call")))
     }
+}
+
+/// Calls `make` only when its first item is asked for.
+fn lazily<I: IntoIterator>(make: impl FnOnce() -> I) -> impl Iterator<Item = I::Item> {
+    std::iter::once_with(make).flatten()
 }
 
 /// Returns whether the kernel uses `path` for memory without a regular file behind it.

@@ -5,23 +5,20 @@
 
 pub mod archive;
 mod containers;
+mod findings;
 mod image;
 mod jitdump;
 mod module;
 mod search;
 
-use std::sync::Arc;
+use std::{path::PathBuf, sync::Arc};
 
 use coretrail_decode::ImageId;
-use coretrail_format::{
-    Finding, FindingCode,
-    records::KERNEL_PID,
-    text::{Size, some_of},
-};
+use coretrail_format::records::KERNEL_PID;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use image::{Image, is_anonymous};
-pub use search::{ImageSearch, KERNEL_IMAGE};
+pub use image::{Image, OwnFile, is_anonymous};
+pub use search::{Debuginfod, ImageSearch, KERNEL_IMAGE};
 
 use crate::{
     bytes::{Bytes, compression::Codec},
@@ -95,6 +92,18 @@ impl Images {
         load: impl FnOnce() -> Option<Bytes> + Send + 'static,
     ) {
         self.get_mut(id).given_mut().content = Some(image::Content::new(Box::new(load)));
+    }
+
+    /// Tells an image about the file at its path, on the machine that made the recording. Unless
+    /// that file has changed, it is used as if the input held it.
+    pub fn offer_own_file(&mut self, id: ImageId, path: PathBuf, state: OwnFile) {
+        if self.get(id).has_content() {
+            return;
+        }
+        self.get_mut(id).given_mut().own_file = Some(state);
+        if state != OwnFile::Changed {
+            self.embed_with(id, move || Bytes::map(&path).ok());
+        }
     }
 
     /// Gives an image symbols that the input holds. They are used for code that the image's files
@@ -189,8 +198,8 @@ impl Images {
     }
 
     /// Uses a file that was pulled from the device as the content of an image. If its build ID
-    /// matches and [`ImageSearch::cache`] names a folder, a copy is written there. This is the only
-    /// place where this crate writes a file. The error says why the file cannot be used.
+    /// matches and [`ImageSearch::cache`] names a folder, a copy is written there. The error
+    /// says why the file cannot be used.
     pub fn adopt(&mut self, id: ImageId, file: Bytes) -> Result<(), String> {
         let image = self.get(id);
         let file = match archive::split(&image.path) {
@@ -211,47 +220,5 @@ impl Images {
         }
         self.embed(id, binary.bytes);
         Ok(())
-    }
-
-    /// Reports the problems with the images that have been used so far.
-    pub fn findings(&self) -> Vec<Finding> {
-        let wrong: Vec<String> = self.list.iter().filter_map(Image::wrong_file).collect();
-        let unlinked: Vec<String> = self.list.iter().filter_map(Image::unlinked).collect();
-        let unread: Vec<String> = self.list.iter().flat_map(Image::unread).collect();
-        let mut findings = Vec::new();
-        if !wrong.is_empty() {
-            findings.push(Finding::new(
-                FindingCode::BuildIdMismatch,
-                format!("files of another build were not used: {}", some_of(wrong)),
-                "pass --symfs with the folder that holds the build that was recorded",
-            ));
-        }
-        if !unlinked.is_empty() {
-            findings.push(Finding::new(
-                FindingCode::ModuleUnlinked,
-                format!("trace is lost at calls that leave a module: {}", some_of(unlinked)),
-                "pass --kallsyms with the device's /proc/kallsyms from the same boot",
-            ));
-        }
-        if !unread.is_empty() {
-            findings.push(Finding::new(
-                FindingCode::ImageUnreadable,
-                format!("code, names or lines may be missing: {}", some_of(unread)),
-                "if the file is not damaged, pass --symfs with a copy that is not compressed \
-                 (xz -d, objcopy --decompress-debug-sections)",
-            ));
-        }
-        if self.text_dropped > 0 {
-            let kept = Size(self.text_kept as u64);
-            let dropped = Size(self.text_dropped);
-            findings.push(Finding::new(
-                FindingCode::SymbolsDropped,
-                format!(
-                    "only {kept} of kallsyms and JIT maps could be kept; the other {dropped} were dropped"
-                ),
-                "if the input is not damaged, record fewer processes or for less time",
-            ));
-        }
-        findings
     }
 }

@@ -1,11 +1,11 @@
 //! Reads the symbol tables of ELF files.
 
-use std::borrow::Cow;
+use std::{borrow::Cow, cmp::Reverse};
 
 use coretrail_decode::FileOffset;
 use object::{Object, ObjectSection, ObjectSymbol, SymbolFlags, elf};
 
-use super::{CodeEncoding, Symbol, SymbolTable, plt, table::alias_rank};
+use super::{CodeEncoding, Symbol, SymbolTable, go, plt};
 use crate::{
     bytes::compression::Codec,
     elf::{Binary, ElfAddress, ElfMachine, ImageLayout, is_executable},
@@ -26,6 +26,21 @@ struct Candidate<'a> {
     indirect: bool,
     weak: bool,
     global: bool,
+    /// Whether the name is kept only for programs that were linked against an older version.
+    obsolete: bool,
+}
+
+impl Candidate<'_> {
+    /// Ranks the names of one address. The name with the smallest key is shown, and that should be
+    /// the one that programmers call: `free` and not `cfree`, `write` and not `__write`, `mmap` and
+    /// not `mmap64`. Where that does not decide, the choice is the same as perf's.
+    fn rank(&self) -> impl Ord + use<> {
+        let name = self.name.split('@').next().unwrap_or_default();
+        let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
+        let wrapper = name.starts_with("SyS") || name.starts_with("compat_SyS");
+        let kind = (!self.sized, !self.typed, !self.global, self.obsolete);
+        (kind, underscores, name.ends_with("64"), self.weak, Reverse(name.len()), wrapper)
+    }
 }
 
 /// The start of an ELF symbol. Unlike a [`Symbol`], it may be one of several names for that offset.
@@ -43,44 +58,55 @@ struct SymbolCollector<'a> {
     encodings: Vec<(FileOffset, CodeEncoding)>,
 }
 
-impl SymbolTable {
-    /// Reads the symbols of `files`, which must all be from one build.
-    pub(crate) fn from_elf<'a>(
-        files: impl Iterator<Item = &'a Binary>,
-        layout: &ImageLayout,
-    ) -> Self {
-        let (read, mini) = with_symbols(files);
-        let table = SymbolCollector::of(read.iter().copied().chain(&mini), layout).into_table();
-        let stubs = read.iter().find(|binary| binary.has_code && !binary.relocatable);
-        let stubs = stubs.and_then(|binary| plt::stubs(binary, layout, &table));
+/// The files of one build from which its symbols are read.
+pub(crate) struct SymbolFiles<'a> {
+    /// The files up to and including the first that is not stripped.
+    pub read: Vec<&'a Binary>,
+    /// Whether all of them are stripped.
+    stripped: bool,
+    /// The MiniDebugInfo of stripped files.
+    mini: Option<Binary>,
+}
+
+impl<'a> SymbolFiles<'a> {
+    /// Takes as many of `files` as are needed.
+    pub fn among(files: impl Iterator<Item = &'a Binary>) -> Self {
+        let mut read = Vec::new();
+        for binary in files {
+            read.push(binary);
+            if binary.elf().is_some_and(|file| file.symbols().any(|s| s.size() > 0)) {
+                return Self { read, stripped: false, mini: None };
+            }
+        }
+        let mini = read.iter().find_map(|binary| mini_debug_info(binary));
+        Self { read, stripped: true, mini }
+    }
+
+    pub fn table(&self, layout: &ImageLayout) -> SymbolTable {
+        let mut table = self.collect(layout).into_table(self.stripped && self.mini.is_none());
+        let Some(binary) = self.read.iter().find(|binary| binary.has_code && !binary.relocatable)
+        else {
+            return table;
+        };
+        if self.stripped {
+            table = table.filled_with(go::functions(binary, layout));
+        }
+        let stubs = plt::stubs(binary, layout, &table);
         table.filled_with(stubs.unwrap_or_default())
     }
-}
 
-/// Finds the symbols of `files` that are called `name`, whatever their version.
-pub(crate) fn definitions<'a>(
-    files: impl Iterator<Item = &'a Binary>,
-    layout: &ImageLayout,
-    name: &str,
-) -> Vec<Definition> {
-    let (read, mini) = with_symbols(files);
-    let all = SymbolCollector::of(read.iter().copied().chain(&mini), layout).candidates;
-    let named = all.iter().filter(|it| it.name.split('@').next() == Some(name));
-    named.map(|it| Definition { start: FileOffset(it.start), indirect: it.indirect }).collect()
-}
-
-/// Returns `files` up to and including the first that is not stripped. If all are stripped, it also
-/// returns their MiniDebugInfo.
-fn with_symbols<'a>(files: impl Iterator<Item = &'a Binary>) -> (Vec<&'a Binary>, Option<Binary>) {
-    let mut read = Vec::new();
-    for binary in files {
-        read.push(binary);
-        if binary.elf().is_some_and(|file| file.symbols().any(|s| s.size() > 0)) {
-            return (read, None);
-        }
+    /// Finds the symbols that are called `name`, whatever their version.
+    pub fn definitions(&self, layout: &ImageLayout, name: &str) -> Vec<Definition> {
+        let all = self.collect(layout).candidates;
+        let named = all.iter().filter(|it| it.name.split('@').next() == Some(name));
+        named.map(|it| Definition { start: FileOffset(it.start), indirect: it.indirect }).collect()
     }
-    let mini = read.iter().find_map(|binary| mini_debug_info(binary));
-    (read, mini)
+
+    fn collect<'b>(&'b self, layout: &'b ImageLayout) -> SymbolCollector<'b> {
+        let mut all = SymbolCollector { layout, candidates: Vec::new(), encodings: Vec::new() };
+        self.read.iter().copied().chain(&self.mini).for_each(|binary| all.add_file(binary));
+        all
+    }
 }
 
 /// Reads `.gnu_debugdata`, a compressed ELF file with the symbols that `.dynsym` lacks.
@@ -91,17 +117,18 @@ pub(crate) fn mini_debug_info(binary: &Binary) -> Option<Binary> {
 }
 
 impl<'a> SymbolCollector<'a> {
-    fn of(files: impl Iterator<Item = &'a Binary>, layout: &'a ImageLayout) -> Self {
-        let mut all = Self { layout, candidates: Vec::new(), encodings: Vec::new() };
-        files.for_each(|binary| all.add_file(binary));
-        all
-    }
-
     fn add_file(&mut self, binary: &'a Binary) {
         let Some(file) = binary.elf() else { return };
         let mut room = binary.bytes.len().saturating_mul(MAX_NAMES_RATIO);
-        for symbol in file.symbols().chain(file.dynamic_symbols()) {
-            let len = self.add(&file, binary.machine, &symbol).unwrap_or(0);
+        // Each dynamic symbol has a 16-bit version, whose top bit says that it is not the default.
+        let versions = file.section_by_name(".gnu.version").and_then(|it| it.data().ok());
+        let top_byte = usize::from(file.is_little_endian());
+        let is_obsolete = |symbol: &object::Symbol<'_, '_>| {
+            versions.and_then(|all| all.get(symbol.index().0 * 2 + top_byte)) >= Some(&0x80)
+        };
+        let dynamic = file.dynamic_symbols().map(|symbol| (is_obsolete(&symbol), symbol));
+        for (obsolete, symbol) in file.symbols().map(|symbol| (false, symbol)).chain(dynamic) {
+            let len = self.add(&file, binary.machine, &symbol, obsolete).unwrap_or(0);
             let Some(left) = room.checked_sub(len) else {
                 return binary.leave_unread(
                     "the symbol table",
@@ -118,6 +145,7 @@ impl<'a> SymbolCollector<'a> {
         file: &object::File<'a>,
         machine: ElfMachine,
         symbol: &object::Symbol<'a, '_>,
+        obsolete: bool,
     ) -> Option<usize> {
         let SymbolFlags::Elf { st_info, .. } = symbol.flags() else { return None };
         let typed = match st_info & 0xf {
@@ -131,8 +159,13 @@ impl<'a> SymbolCollector<'a> {
         let room = section.size().checked_sub(value.checked_sub(section.address())?)?;
         let address = self.layout.section_base(section.index())?.checked_add(value)?;
         let start = self.layout.offset(ElfAddress(address))?;
-        let name = String::from_utf8_lossy(symbol.name_bytes().ok()?);
+        let name = symbol.name_bytes().ok()?;
         let len = name.len();
+        // In `.symtab`, `@@` comes before the default version and `@` before an older one.
+        let version = memchr::memchr(b'@', name);
+        let default_version = version.filter(|&at| name.get(at + 1) == Some(&b'@'));
+        let obsolete = obsolete || version != default_version;
+        let name = String::from_utf8_lossy(&name[..default_version.unwrap_or(len)]);
         if !typed && let Some(encoding) = mapping_symbol(&name) {
             self.encodings.push((start, encoding));
         } else if room > 0 && !name.is_empty() && !name.starts_with(".L") {
@@ -153,14 +186,15 @@ impl<'a> SymbolCollector<'a> {
                 indirect: st_info & 0xf == elf::STT_GNU_IFUNC,
                 weak,
                 global,
+                obsolete,
             });
         }
         Some(len)
     }
 
-    fn into_table(mut self) -> SymbolTable {
-        let rank = |c: &Candidate<'_>| (!c.sized, !c.typed, alias_rank(&c.name, c.weak, c.global));
-        self.candidates.sort_by(|a, b| a.start.cmp(&b.start).then_with(|| rank(a).cmp(&rank(b))));
+    /// `is_partial` says that most functions have no symbol.
+    fn into_table(mut self, is_partial: bool) -> SymbolTable {
+        self.candidates.sort_by(|a, b| a.start.cmp(&b.start).then_with(|| a.rank().cmp(&b.rank())));
         self.candidates.dedup_by_key(|candidate| candidate.start);
         // A label inside a function is not a function itself.
         let mut covered = 0;
@@ -171,8 +205,10 @@ impl<'a> SymbolCollector<'a> {
         self.encodings.sort_by_key(|(start, _)| start.0);
         self.encodings.dedup_by_key(|&mut (_, encoding)| encoding);
         let symbol = |c: Candidate<'_>| Symbol::new(FileOffset(c.start), FileOffset(c.end), c.name);
+        let open_ended = self.candidates.iter().filter(|c| is_partial && !c.sized);
+        let open_ended = open_ended.map(|candidate| FileOffset(candidate.start)).collect();
         let symbols = self.candidates.into_iter().map(symbol).collect();
-        let mut table = SymbolTable { symbols, encodings: self.encodings };
+        let mut table = SymbolTable { symbols, encodings: self.encodings, open_ended };
         table.clip();
         table
     }

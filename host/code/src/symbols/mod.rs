@@ -1,16 +1,19 @@
 //! Names and source lines for the offsets of an image.
 
-mod dropped;
 mod elf;
+mod go;
 mod lines;
 mod name;
 mod plt;
 mod table;
 mod text;
+mod unnamed;
 
 pub use elf::Definition;
-pub(crate) use elf::{definitions, mini_debug_info};
+pub(crate) use elf::{SymbolFiles, mini_debug_info};
+pub(crate) use lines::DwarfFiles;
 pub use lines::{LineRange, LineTable, SourceFrame};
-pub use name::{SymbolKind, demangle};
+pub use name::{SymbolKind, demangle, is_form_of, shortened};
 pub use table::{CodeEncoding, Symbol, SymbolTable};
 pub(crate) use text::SymbolText;
+pub(crate) use unnamed::UnnamedCode;

@@ -13,7 +13,8 @@ pub struct Symbol {
     pub start: FileOffset,
     /// The offset just past its last byte.
     pub end: FileOffset,
-    /// The name as it is in the symbol table, which may be mangled.
+    /// The name as it is in the symbol table, which may be mangled. A function that has none is
+    /// called `IMAGE+0xOFFSET`.
     pub name: String,
     /// The kind of code, judged from the name.
     pub kind: SymbolKind,
@@ -28,7 +29,7 @@ impl Symbol {
 
     /// Returns the name as it is written in the source.
     pub fn demangled(&self) -> Cow<'_, str> {
-        name::demangle(&self.name)
+        if self.kind.is_named() { name::demangle(&self.name) } else { self.name.as_str().into() }
     }
 }
 
@@ -46,11 +47,13 @@ pub enum CodeEncoding {
 }
 
 /// The symbols of one image, with one name for each offset.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct SymbolTable {
     pub(super) symbols: Vec<Symbol>,
     /// The offsets at which the encoding changes, in order.
     pub(super) encodings: Vec<(FileOffset, CodeEncoding)>,
+    /// The starts of the symbols that have no size, and that may run over functions without one.
+    pub(super) open_ended: Vec<FileOffset>,
 }
 
 impl SymbolTable {
@@ -100,16 +103,35 @@ impl SymbolTable {
 
     /// Adds those of `more` that start where the table has no symbol. If two of them have the same
     /// start, the later one is used.
-    pub(crate) fn filled_with(mut self, more: Vec<Symbol>) -> Self {
-        let unnamed = |symbol: &Symbol| self.at(symbol.start).is_none();
-        let more = more.into_iter().filter(|symbol| symbol.start.0 < symbol.end.0).filter(unnamed);
-        let more: BTreeMap<u64, Symbol> = more.map(|symbol| (symbol.start.0, symbol)).collect();
+    pub(crate) fn filled_with(self, mut more: Vec<Symbol>) -> Self {
+        more.retain(|symbol| symbol.start < symbol.end && self.at(symbol.start).is_none());
+        more.reverse();
+        more.sort_by_key(|symbol| symbol.start);
+        more.dedup_by_key(|symbol| symbol.start);
+        self.merged_with(more)
+    }
+
+    /// Adds symbols whose starts differ from each other and from those in the table.
+    pub(super) fn merged_with(mut self, more: Vec<Symbol>) -> Self {
         if !more.is_empty() {
-            self.symbols.extend(more.into_values());
-            self.symbols.sort_by_key(|symbol| symbol.start.0);
+            self.symbols.extend(more);
+            self.symbols.sort_by_key(|symbol| symbol.start);
             self.clip();
         }
         self
+    }
+
+    /// Ends each symbol that has no size where `next_function` says that the next function begins.
+    pub(super) fn end_open_symbols(
+        &mut self,
+        next_function: impl Fn(FileOffset) -> Option<FileOffset>,
+    ) {
+        for &start in &self.open_ended {
+            let found = self.symbols.binary_search_by_key(&start, |symbol| symbol.start);
+            if let (Ok(at), Some(next)) = (found, next_function(start)) {
+                self.symbols[at].end = self.symbols[at].end.min(next);
+            }
+        }
     }
 
     /// Shortens each symbol that runs into the next one.
@@ -120,11 +142,4 @@ impl SymbolTable {
             limit = symbol.start.0;
         }
     }
-}
-
-/// Ranks the names of one address in the same way as perf. The name with the smallest key is shown.
-pub(super) fn alias_rank(name: &str, weak: bool, global: bool) -> impl Ord + use<> {
-    let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
-    let wrapper = name.starts_with("SyS") || name.starts_with("compat_SyS");
-    (weak, !global, underscores, std::cmp::Reverse(name.len()), wrapper)
 }

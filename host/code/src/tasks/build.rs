@@ -82,6 +82,8 @@ impl Tasks {
         name: String,
     ) -> ThreadId {
         let id = ThreadId(self.threads.len() as u32);
+        // The kernel's idle threads have ID 0, and no record ever names them.
+        let name = if pid == 0 && tid == 0 && name.is_empty() { "swapper".into() } else { name };
         self.threads.push(Thread { pid, tid, name, process, since, exited: None, by_exec: false });
         if tid != pid {
             self.processes[process.0 as usize].followers.push(id);

@@ -10,6 +10,8 @@ use coretrail_format::{
 use memmap2::MmapMut;
 use rustc_hash::FxHashMap;
 
+use crate::model::FileIdentity;
+
 /// Larger images are treated as missing.
 const MAX_IMAGE: u64 = 16 << 30;
 
@@ -33,19 +35,30 @@ pub(super) struct ImageLoader {
 }
 
 impl ImageLoader {
+    /// Adds an image. If it has no build ID, this returns what else can identify its file.
     pub fn announce(
         &mut self,
         Image { id: key, path, build_id, size }: Image,
         images: &mut Images,
-    ) {
+    ) -> Option<FileIdentity> {
         let id = match self.by_build_id.get(&build_id) {
             Some(&first) => first,
             None => images.add(path, build_id.clone()),
         };
+        self.entries.insert(key, PendingImage { id, size, pieces: Vec::new() });
         if !build_id.is_empty() {
             self.by_build_id.insert(build_id, id);
+            return None;
         }
-        self.entries.insert(key, PendingImage { id, size, pieces: Vec::new() });
+        let is_file = !images.get(id).is_anonymous();
+        let size = Some(size);
+        is_file.then_some(FileIdentity {
+            image: id,
+            inode: None,
+            generation: None,
+            size,
+            mapped: None,
+        })
     }
 
     /// Returns the image that has the number `key` in the capture. If its record was lost, an image

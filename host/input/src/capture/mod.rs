@@ -173,7 +173,9 @@ impl Loader {
             TraceClock::KIND => self.trace.clock(frame.record()?),
             Triggered::KIND => self.trace.trigger(frame.record()?),
             Sideband::KIND => self.add_sideband(frame.record()?),
-            Image::KIND => self.images.announce(frame.record()?, &mut input.images),
+            Image::KIND => {
+                input.mapped_files.extend(self.images.announce(frame.record()?, &mut input.images));
+            }
             ImageData::KIND => self.images.data(frame, &self.file, &mut input.images)?,
             SymbolText::KIND => {
                 input.images.add_symbol_text(frame.record::<SymbolText>()?.pid, &frame.data()?);

@@ -52,7 +52,7 @@ impl InputKind {
                 "pass a folder that holds the binaries with --symfs, or record without --no-embed; for the kernel, pass --kallsyms"
             }
             Self::PerfData => {
-                "pass a folder that holds the binaries with --symfs (/ to trust this host's files without build IDs), or pull them with --device; for the kernel, pass --vmlinux or --kallsyms"
+                "pass a folder that holds the binaries with --symfs, or pull them with --device; for the kernel, pass --vmlinux or --kallsyms"
             }
             Self::Snapshot => "add dumps of that memory to the snapshot's core files",
             Self::RawDump => "pass the program that ran with --elf",
@@ -82,6 +82,20 @@ pub struct Input {
     pub findings: Vec<Finding>,
     /// The file itself, if it is a capture.
     pub capture: Option<Bytes>,
+    /// The images that have no build ID, until this machine's files have been offered to them.
+    pub(crate) mapped_files: Vec<FileIdentity>,
+}
+
+/// What a recording says about a mapped file that has no build ID.
+#[derive(Clone, Copy)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+pub(crate) struct FileIdentity {
+    pub image: coretrail_decode::ImageId,
+    pub inode: Option<u64>,
+    pub generation: Option<u32>,
+    pub size: Option<u64>,
+    /// When it was first mapped, in nanoseconds since the boot.
+    pub mapped: Option<u64>,
 }
 
 impl Input {
@@ -98,6 +112,7 @@ impl Input {
             samples: Samples::default(),
             findings: Vec::new(),
             capture: None,
+            mapped_files: Vec::new(),
         }
     }
 

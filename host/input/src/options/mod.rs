@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use coretrail_code::{
     bytes::Bytes,
     elf::Binary,
-    images::{ImageSearch, Images},
+    images::{Debuginfod, ImageSearch, Images},
 };
 use coretrail_format::{Failure, records::KERNEL_PID};
 
@@ -32,8 +32,10 @@ pub struct OpenOptions {
     pub cache: Option<PathBuf>,
     /// perf's build-ID cache, which is usually `~/.debug`.
     pub perf_cache: Option<PathBuf>,
-    /// The root of this host's file system, usually `/`. If a perf.data file was recorded on the
-    /// running kernel, its symbols are then read from `/proc`, and its JIT maps from `/tmp`.
+    /// The servers to ask for binaries and debug files that are not found on this machine.
+    pub debuginfod: Option<Debuginfod>,
+    /// The root of this host's file system, usually `/`. If the recording was made on this machine,
+    /// its unchanged files are then used, with the kernel's symbols and the JIT maps in `/tmp`.
     pub host_root: Option<PathBuf>,
     /// Pairs of a trace ID and the CPU that used it. They override what the input says.
     pub trace_ids: Vec<(u8, u32)>,
@@ -61,6 +63,7 @@ impl OpenOptions {
         let mut search = ImageSearch::new(self.symfs.clone(), self.perf_cache.clone());
         search.vmlinux.clone_from(&self.vmlinux);
         search.cache.clone_from(&self.cache);
+        search.debuginfod.clone_from(&self.debuginfod);
         let mut images = Images::new(search);
         if let Some(path) = &self.kallsyms {
             // `/proc/kallsyms` has no length, so it cannot be mapped.

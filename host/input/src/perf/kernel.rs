@@ -10,7 +10,8 @@ use coretrail_code::{
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::records::{KERNEL_PID, Map};
 
-use super::{features::FeatureSections, host::Host, named_map::NamedMap};
+use super::{features::FeatureSections, named_map::NamedMap};
+use crate::host::Host;
 
 /// No kernel has this much text before `_stext`.
 const MAX_HEAD: u64 = 16 << 20;
@@ -28,10 +29,7 @@ pub(super) fn map(
     images: &mut Images,
 ) -> Option<Map> {
     let NamedMap { map, path, build_id, .. } = recorded.or_else(|| {
-        let map = Map::default();
-        let path = KERNEL_IMAGE.into();
-        let build_id = Vec::new();
-        lowest_sampled.map(|_| NamedMap { map, path, build_id, protection: 0 })
+        lowest_sampled.map(|_| NamedMap { path: KERNEL_IMAGE.into(), ..NamedMap::default() })
     })?;
     let symbol = path.strip_prefix(KERNEL_IMAGE).unwrap_or_default();
     let reference = if map.file_offset >= map.start { map.file_offset } else { map.start };

@@ -9,7 +9,6 @@ mod events;
 mod features;
 mod findings;
 mod header;
-mod host;
 mod kernel;
 mod named_map;
 mod ring;
@@ -42,13 +41,13 @@ use features::FeatureSections;
 use findings::AGAIN;
 use header::FileHeader;
 pub(super) use header::is_perf_data;
-use host::Host;
 use sideband::SidebandReader;
 use simpleperf::Simpleperf;
 use stream::{PerfRecord, StreamError, kind};
 use trace::TraceReader;
 
 use crate::{
+    host::Host,
     model::{Input, InputKind},
     options::OpenOptions,
     progress::{Meter, ProgressFn},
@@ -267,7 +266,9 @@ impl PerfReader {
             images,
         );
         let kernel_image = kernel.as_ref().map(|map| ImageId(map.image));
-        let mut sideband = sideband.finish(kernel, &features, &mut simpleperf, images);
+        let mut sideband =
+            sideband.finish(kernel, &features, &mut simpleperf, images, &mut input.mapped_files);
+        simpleperf.give_symbol_maps(&mut sideband, images);
         if let Some(folder) = folder {
             kernel::read_kcore(&folder.join("kcore_dir"), &sideband.maps, images);
         }

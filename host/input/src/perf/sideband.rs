@@ -16,6 +16,7 @@ use super::{
     simpleperf::Simpleperf,
     stream::{PerfRecord, kind},
 };
+use crate::model::FileIdentity;
 
 /// A flag whose meaning depends on the type of record. It marks a mapping of data, an `exec`, a
 /// fork that perf synthesized, or a switch out.
@@ -89,11 +90,15 @@ impl SidebandReader {
         let len = body.u64()?;
         let file_offset = body.u64()?;
         let mut protection = if record.misc & MISC_VARIANT == 0 { PROT_EXEC } else { 0 };
-        let mut build_id = Vec::new();
+        let mut named = NamedMap::default();
         if record.kind == kind::MMAP2 {
-            let file = body.bytes(24)?;
+            let mut file = body.part(24)?;
             if record.misc & MISC_BUILD_ID != 0 {
-                build_id = file[4..].get(..file[0].into())?.to_vec();
+                named.build_id = file.rest[4..].get(..file.rest[0].into())?.to_vec();
+            } else {
+                let _device = file.u64()?;
+                named.inode = file.u64()?;
+                named.generation = file.u64()? as u32;
             }
             // Kernels before 3.16 leave this field 0.
             protection = body.u32().map(|given| if given == 0 { protection } else { given })?;
@@ -108,7 +113,7 @@ impl SidebandReader {
         let map = Map { time, pid, start, len, file_offset, image: 0 };
         let is_kernel =
             pid == KERNEL_PID && (path.starts_with(KERNEL_IMAGE) || path.contains("vmlinux"));
-        let named = NamedMap { map, path, build_id, protection };
+        let named = NamedMap { map, path, protection, ..named };
         if is_kernel {
             self.kernel = Some(named)
         } else {
@@ -118,13 +123,14 @@ impl SidebandReader {
     }
 
     /// Assigns an image to each mapping. `kernel` is added first, because its range can include the
-    /// modules.
+    /// modules. The files without a build ID are listed in `unproven`.
     pub fn finish(
         self,
         kernel: Option<Map>,
         features: &FeatureSections,
         simpleperf: &mut Simpleperf,
         images: &mut Images,
+        unproven: &mut Vec<FileIdentity>,
     ) -> Sideband {
         let Self { mut sideband, maps, kernel_code, .. } = self;
         sideband.maps.extend(kernel);
@@ -144,11 +150,27 @@ impl SidebandReader {
             if named.build_id.is_empty() {
                 named.build_id = features.build_ids.get(&named.path).cloned().unwrap_or_default();
             }
-            let key =
-                (anonymous.then_some(named.map.pid), named.path.clone(), named.build_id.clone());
+            // A 32-bit process has another vDSO than a 64-bit one, under the same name.
+            let is_vdso = named.path == "[vdso]";
+            let is_native = !is_vdso || (named.map.start >> 32 != 0) == (usize::BITS == 64);
+            let is_unproven = named.build_id.iter().all(|&byte| byte == 0)
+                && !anonymous
+                && !by_address
+                && named.map.pid != KERNEL_PID;
+            // One path can stand for several files, such as those of different containers.
+            let file = (is_unproven && !simpleperf.wrote_it).then_some((named.inode, is_native));
+            let owner = anonymous.then_some(named.map.pid);
+            let key = (owner, named.path.clone(), named.build_id.clone(), file);
             let image = *known.entry(key).or_insert_with(|| {
                 let image = images.add(named.path.clone(), named.build_id.clone());
                 simpleperf.give_symbols(&named, image, images);
+                unproven.extend((is_unproven && is_native).then_some(FileIdentity {
+                    image,
+                    inode: Some(named.inode).filter(|&inode| inode != 0),
+                    generation: Some(named.generation).filter(|&generation| generation != 0),
+                    size: is_vdso.then_some(named.map.len),
+                    mapped: Some(named.map.time),
+                }));
                 image
             });
             sideband.maps.push(Map { image: image.0, ..named.map });

@@ -9,7 +9,7 @@ use coretrail_code::{
     tasks::Tasks,
 };
 use coretrail_decode::{Address, FileOffset, ImageId};
-use coretrail_format::records::KERNEL_PID;
+use coretrail_format::records::{KERNEL_PID, Map, Sideband};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -173,6 +173,38 @@ impl Simpleperf {
             Symbol::new(FileOffset(start), FileOffset(start.saturating_add(len)), name)
         });
         images.add_symbols(image, symbols);
+    }
+
+    /// Adds the symbols that simpleperf copied from each process's `perf-PID.map`. No record maps
+    /// such a file, because the name alone says which process it describes.
+    pub fn give_symbol_maps(&mut self, sideband: &mut Sideband, images: &mut Images) {
+        let pid_of = |path: &str| path.strip_prefix("perf-")?.strip_suffix(".map")?.parse().ok();
+        let maps = self.files.iter_mut().filter(|(_, file)| file.kind == SYMBOL_MAP);
+        let mut maps: Vec<(u32, _)> =
+            maps.filter_map(|(path, file)| Some((pid_of(path)?, file))).collect();
+        maps.sort_by_key(|&(pid, _)| pid);
+        let execs = sideband.comms.iter().filter(|comm| comm.exec).map(|it| (it.pid, it.time));
+        let forks = sideband.forks.iter().filter(|it| it.pid == it.tid).map(|it| (it.pid, it.time));
+        let mut starts: FxHashMap<u32, u64> = FxHashMap::default();
+        for (pid, time) in execs.chain(forks) {
+            let start = starts.entry(pid).or_default();
+            *start = time.max(*start);
+        }
+        let mut added = Vec::new();
+        for (pid, file) in maps.into_iter().filter(|(_, file)| !file.symbols.is_empty()) {
+            let image = images.add(format!("perf-{pid}.map"), Vec::new());
+            let time = starts.get(&pid).copied().unwrap_or(0);
+            let mut text = String::new();
+            for (start, len, name) in std::mem::take(&mut file.symbols) {
+                text += &format!("{start:x} {len:x} {}\n", name.replace('\n', " "));
+                added.push(Map { time, pid, start, len, file_offset: start, image: image.0 });
+                let end = FileOffset(start.saturating_add(len));
+                images.add_symbols(image, [Symbol::new(FileOffset(start), end, name)]);
+            }
+            // Where the recording does have an anonymous mapping, that hides the ones made here.
+            images.add_symbol_text(pid, text.as_bytes());
+        }
+        sideband.maps.splice(0..0, added);
     }
 
     /// Adds the symbols that have run-time kernel addresses to their images. Returns whether there

@@ -2,9 +2,12 @@
 
 mod answers;
 mod damage;
+mod debug_files;
+mod names;
 mod perf_forms;
 mod raw_dumps;
 mod snapshots;
+mod stripped;
 mod support;
 mod symbols;
 mod unwinding;

@@ -124,8 +124,11 @@ fn a_buffer_that_ends_inside_a_packet_is_reported() {
     }
 }
 
+/// Returns the findings, other than the one which says that a dump of memory has no names.
 fn findings(input: &Input) -> Vec<Finding> {
-    Report::of(input, &Filter::default(), 1, &|_| {}).findings
+    let mut findings = Report::of(input, &Filter::default(), 1, &|_| {}).findings;
+    findings.retain(|finding| finding.code.as_str() != "symbols-missing");
+    findings
 }
 
 /// Opens a snapshot whose trace is in formatter frames, together with the bytes of one more source.

@@ -7,6 +7,7 @@ use std::{
 };
 
 use coretrail_analysis::profile::{Function, Profile, Resolver};
+use coretrail_code::images::{ImageSearch, Images};
 use coretrail_code::unwind::SampledStack;
 use coretrail_format::Failure;
 use coretrail_input::{
@@ -54,6 +55,13 @@ pub fn answer(corpus: &Path, case: &str, name: &str) -> Option<String> {
     let mut text = String::new();
     reader.read_to_string(&mut text).unwrap();
     Some(text)
+}
+
+/// Returns a set with one image, whose files are looked for in `symfs`.
+pub fn images_in(symfs: &Path, path: &str, build_id: &[u8]) -> Images {
+    let mut images = Images::new(ImageSearch::new(vec![symfs.into()], None));
+    images.add(path.into(), build_id.into());
+    images
 }
 
 pub fn with_symfs(folder: &Path) -> OpenOptions {

@@ -5,7 +5,7 @@ use std::{fs, path::Path};
 
 use coretrail_code::{
     elf::ElfAddress,
-    images::{Image, ImageSearch, Images},
+    images::Image,
     symbols::{CodeEncoding, SymbolKind},
 };
 use coretrail_decode::{FileOffset, ImageId};
@@ -46,12 +46,6 @@ fn line_of(source: &str, mark: &str) -> Option<u32> {
         .ok()
 }
 
-fn find(symfs: &Path, path: &str, build_id: &[u8]) -> Images {
-    let mut images = Images::new(ImageSearch::new(vec![symfs.into()], None));
-    images.add(path.into(), build_id.into());
-    images
-}
-
 fn start(image: &Image, name: &str) -> Option<FileOffset> {
     image.symbols().iter().find(|symbol| symbol.name == name).map(|symbol| symbol.start)
 }
@@ -84,7 +78,7 @@ fn functions_labels_and_plt_stubs_are_where_objdump_has_them() {
             folder.path(),
             &format!("{prefix}gcc {flags} {LIBRARY} -o lib.so; {prefix}objdump -d lib.so"),
         );
-        let images = find(folder.path(), "/system/lib.so", &BUILD_ID);
+        let images = images_in(folder.path(), "/system/lib.so", &BUILD_ID);
         let image = images.get(ImageId(0));
         // Of the three names of one function, this is the one that perf shows.
         assert!(start(image, "exported").is_some());
@@ -127,10 +121,10 @@ fn the_stubs_of_a_static_program_are_named_by_their_ifuncs() {
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("main.c"), SOURCE).unwrap();
         let script =
-            format!("{prefix}gcc -static -nostdlib main.c -o full; {prefix}strip full -o bare");
+            format!("{prefix}gcc -static -nostdlib -Wl,--build-id=none main.c -o full; {prefix}strip full -o bare");
         shell(folder.path(), &script);
         let stubs = |name| {
-            let images = find(folder.path(), name, &[]);
+            let images = images_in(folder.path(), name, &[]);
             let symbols = images.get(ImageId(0)).symbols().iter();
             let stubs = symbols.filter(|symbol| symbol.kind == SymbolKind::Plt);
             let mut names: Vec<String> = stubs.map(|symbol| symbol.name.clone()).collect();
@@ -153,7 +147,7 @@ fn lines_show_inlined_calls() {
 }
 
 fn check_inlined_calls(folder: &TempDir) {
-    let images = find(&folder.path().join("symfs"), "/lib.so", &BUILD_ID);
+    let images = images_in(&folder.path().join("symfs"), "/lib.so", &BUILD_ID);
     let image = images.get(ImageId(0));
     let wanted = line_of("library.c", "inlined");
     let lines = image.lines().unwrap();
@@ -185,7 +179,7 @@ fn a_stripped_file_gets_its_symbols_from_wherever_they_went() {
     ] {
         let Some(folder) = built(&format!("{split}{script}")) else { return };
         let padded = [&BUILD_ID[..], &[0; 12]].concat();
-        let images = find(&folder.path().join("symfs"), "/system/lib.so", &padded);
+        let images = images_in(&folder.path().join("symfs"), "/system/lib.so", &padded);
         let image = images.get(ImageId(0));
         assert!(image.code().is_some() && start(image, "exported").is_some());
         assert_eq!(start(image, "hidden").is_some(), found, "{script}");
@@ -195,14 +189,15 @@ fn a_stripped_file_gets_its_symbols_from_wherever_they_went() {
 #[test]
 fn a_file_of_another_build_is_refused_aloud() {
     let Some(folder) = built("cp full.so symfs/lib.so") else { return };
-    let images = find(&folder.path().join("symfs"), "/lib.so", &[9; 20]);
+    let images = images_in(&folder.path().join("symfs"), "/lib.so", &[9; 20]);
     assert!(images.get(ImageId(0)).code().is_none() && images.get(ImageId(0)).symbols().is_empty());
     assert!(images.findings()[0].message.ends_with("symfs/lib.so has ab01020304050607"));
 
     // Without a build ID, nothing shows that the host's file is the device's.
     let path = folder.path().join("full.so");
-    let on_host =
-        |id| find("/nowhere".as_ref(), path.to_str().unwrap(), id).get(ImageId(0)).code().is_some();
+    let on_host = |id| {
+        images_in("/nowhere".as_ref(), path.to_str().unwrap(), id).get(ImageId(0)).code().is_some()
+    };
     assert_eq!((on_host(&BUILD_ID), on_host(&[])), (true, false));
 }
 

@@ -1,5 +1,9 @@
 //! Recordings that real perf makes, on the board and on this machine, through the program.
 
+mod debuginfod;
+mod names;
+mod own_files;
+
 use std::{collections::BTreeMap, fs, path::Path, process::Command};
 
 use coretrail_e2e::*;

@@ -10,3 +10,4 @@ mod html;
 mod optimizers;
 mod perf_data;
 mod recorded;
+mod stripped;

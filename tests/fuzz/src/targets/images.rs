@@ -106,6 +106,42 @@ fn jitdump() -> Vec<u8> {
     [header, record(0, load), record(1, longs(&[0, 0, 0x1000, 0x2000, 24, 7]))].concat()
 }
 
+/// Returns a stripped ELF file with a few instructions, and with one more section.
+fn stripped(machine: u32, name: &str, content: &[u8]) -> Vec<u8> {
+    const BODY: u64 = 64 + 56;
+    let names = format!("\0.text\0{name}\0");
+    let parts = [&program::code()[..], content, names.as_bytes()];
+    let len = BODY + parts.concat().len() as u64;
+    let header = [
+        b"\x7fELF\x02\x01\x01\0".to_vec(),
+        words(&[0, 0, machine << 16 | 3, 1]),
+        longs(&[BODY, 64, len]),
+        words(&[0, 56 << 16 | 64, 64 << 16 | 1, 3 << 16 | 4]),
+        words(&[1, 5]),
+        longs(&[0, 0, 0, len, len, 4]),
+    ];
+    let mut file = [header.concat(), parts.concat(), vec![0; 64]].concat();
+    let mut at = BODY;
+    for (part, (name, kind, flags)) in parts.iter().zip([(1, 1, 6), (7, 1, 2), (0, 3, 0)]) {
+        file.extend(
+            [words(&[name, kind]), longs(&[flags, at, at, part.len() as u64, 0, 1, 0])].concat(),
+        );
+        at += part.len() as u64;
+    }
+    file
+}
+
+/// Returns a function table of Go 1.20 with one function, at the start of the code.
+fn go_table() -> Vec<u8> {
+    let header = [words(&[0xffff_fff1, 0x0804_0000]), longs(&[1, 0, 120, 72, 0, 0, 0, 80])];
+    [header.concat(), b"main.f\0\0".into(), words(&[0, 12, 8, 0, 0])].concat()
+}
+
+/// Returns a `.debug_frame` with one function, at the start of the code.
+fn frame_table() -> Vec<u8> {
+    [words(&[12, u32::MAX, 0x7804_0001, 30, 20, 0]), longs(&[120, 8])].concat()
+}
+
 fn seeds() -> Vec<Vec<u8>> {
     let golden = capture::read(GOLDEN[0].to_vec().into(), Images::default()).unwrap();
     let images = golden.images.iter().filter(|(_, image)| !image.symbols().is_empty());
@@ -116,6 +152,10 @@ fn seeds() -> Vec<Vec<u8>> {
     };
     vec![
         seed(0, &elf, ""),
+        seed(0, &stripped(183, ".gopclntab", &go_table()), ""),
+        seed(0, &stripped(183, ".debug_frame", &frame_table()), ""),
+        seed(0, &stripped(40, ".debug_sup", b"\x05\0\0common\0\x02ID"), ""),
+        seed(0, &stripped(62, ".gnu_debugaltlink", b"common\0ID"), ""),
         seed(1, &apk(&elf), ""),
         seed(2, &jitdump(), ""),
         seed(3, &[], "10000 40 LazyCompile:*f a.js\n0x10020 8 _ZN3art6Thread3RunEv\n"),

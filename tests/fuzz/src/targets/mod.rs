@@ -5,6 +5,7 @@ pub mod capture;
 mod control;
 mod frames;
 mod images;
+mod names;
 mod packets;
 pub mod perf;
 pub mod snapshot;
@@ -15,7 +16,7 @@ mod walker;
 
 use crate::Target;
 
-pub static TARGETS: [Target; 13] = [
+pub static TARGETS: [Target; 14] = [
     frames::TARGET,
     packets::ETM4,
     packets::ETM3,
@@ -26,6 +27,7 @@ pub static TARGETS: [Target; 13] = [
     perf::RECORDS,
     snapshot::TARGET,
     images::TARGET,
+    names::TARGET,
     unwind::TARGET,
     syntax::TARGET,
     control::TARGET,

@@ -7,7 +7,7 @@ use coretrail_format::text::{Count, Plain, counted};
 use coretrail_recording::{GroupedProfile, Grouping, Input, Key, LineOrder, Metric, Profile};
 use serde::Serialize;
 
-use crate::render::{Cell, Table};
+use crate::render::{Cell, NameStyle, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum SortKey {
@@ -130,6 +130,7 @@ impl<'a> Listing<'a> {
         out: &mut impl Write,
         limit: Option<usize>,
         exactness: &str,
+        names: NameStyle,
     ) -> io::Result<()> {
         let events = self.input.samples.event_ids().map(Metric::Event);
         for metric in events.chain([Metric::Instructions]) {
@@ -162,7 +163,9 @@ impl<'a> Listing<'a> {
                     .image
                     .map(|path| if line.name.is_some() { Function::base_name(path) } else { path });
                 let total = line.total.filter(|_| !are_shares);
-                table.push(shares.into_iter().chain(Line { image, total, ..*line }.cells()));
+                let name = line.name.map(|name| names.show(name));
+                let line = Line { name: name.as_deref(), image, total, ..*line };
+                table.push(shares.into_iter().chain(line.cells()));
             }
             table.write_text(out)?;
             if !rest.is_empty() {

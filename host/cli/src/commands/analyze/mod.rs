@@ -59,6 +59,8 @@ pub struct Args {
     #[arg(short = 'n', long, value_name = "LINES", help_heading = "Report")]
     limit: Option<usize>,
     #[command(flatten)]
+    names: render::NameStyle,
+    #[command(flatten)]
     filter: FilterArgs,
     /// Only functions of these images, by path or base name
     #[arg(long, alias = "dsos", value_name = "NAME", value_delimiter = ',')]
@@ -113,7 +115,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let input = recording.input();
     let report = &analysis.report;
     let summary = Summary::of(input, report);
-    let sections = args.stacks.sections(input, &analysis, args.format);
+    let sections = args.stacks.sections(input, &analysis, args.format, args.names);
     let listings =
         || report.profiles().map(|profile| Listing::new(input, profile, &request.grouping));
     let mut out = render::stdout();
@@ -126,8 +128,9 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
             let limit = Some(args.limit.unwrap_or(default)).filter(|&limit| limit > 0);
             if !args.stacks.wants_tree() || !keys.is_empty() {
                 let exactness = &report.exactness(input).to_string();
-                listings()
-                    .try_for_each(|listing| listing.write_text(&mut out, limit, exactness))?;
+                listings().try_for_each(|listing| {
+                    listing.write_text(&mut out, limit, exactness, args.names)
+                })?;
             }
         }
         Format::Csv => {

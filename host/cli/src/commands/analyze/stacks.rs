@@ -6,7 +6,10 @@ use coretrail_protocol::options::Format;
 use coretrail_recording::{Analysis, AnalysisRequest, Failure, Input};
 use serde::Serialize;
 
-use crate::render::calls::{Crash, Relatives, Tree};
+use crate::render::{
+    NameStyle,
+    calls::{Crash, Relatives, Tree},
+};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Call stacks")]
@@ -64,15 +67,16 @@ impl StackArgs {
         input: &'a Input,
         analysis: &'a Analysis<'_>,
         format: Format,
+        names: NameStyle,
     ) -> Sections<'a> {
         let limit = self.percent_limit.unwrap_or(if format == Format::Text { 0.5 } else { 0.0 });
         let tree = analysis.tree.as_ref();
         Sections {
-            call_tree: tree.filter(|_| self.tree).map(|tree| Tree::new(input, tree, limit)),
+            call_tree: tree.filter(|_| self.tree).map(|tree| Tree::new(input, tree, limit, names)),
             call_graph: tree
                 .filter(|_| self.callers.is_some())
-                .map(|tree| Relatives::of(input, tree, &analysis.focus)),
-            ending: analysis.ending.as_ref().map(|ending| Crash::new(input, ending)),
+                .map(|tree| Relatives::of(input, tree, &analysis.focus, names)),
+            ending: analysis.ending.as_ref().map(|ending| Crash::new(input, ending, names)),
         }
     }
 }

@@ -14,7 +14,12 @@ use crate::render::markdown_code as code;
 /// A comment lists this many functions, because review sites limit its length.
 const FUNCTIONS_SHOWN: usize = 20;
 
-pub fn write(out: &mut impl Write, comparison: &Comparison, labels: [&str; 2]) -> io::Result<()> {
+pub fn write(
+    out: &mut impl Write,
+    comparison: &Comparison,
+    labels: [&str; 2],
+    names: crate::render::NameStyle,
+) -> io::Result<()> {
     let Comparison { diff, findings, verdict } = comparison;
     let gate = text::verdict_in_words(*verdict).map(|words| format!(" (the gate {words})"));
     let gate = gate.unwrap_or_default();
@@ -31,12 +36,12 @@ pub fn write(out: &mut impl Write, comparison: &Comparison, labels: [&str; 2]) -
     let (shown, rest) = changed.split_at(changed.len().min(FUNCTIONS_SHOWN));
     if !shown.is_empty() {
         writeln!(out)?;
-        text::functions(shown).write_markdown(out)?;
+        text::functions(shown, names).write_markdown(out)?;
     }
     if !rest.is_empty() {
         writeln!(out, "\n{} changed by less.", counted(rest.len() as u64, "more function"))?;
     }
-    for (title, table) in text::explanations(diff) {
+    for (title, table) in text::explanations(diff, names) {
         writeln!(out, "\n#### {title}\n")?;
         table.write_markdown(out)?;
     }

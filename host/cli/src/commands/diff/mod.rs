@@ -50,6 +50,8 @@ pub struct Args {
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: DiffFormat,
+    #[command(flatten)]
+    names: render::NameStyle,
     /// Exit 1 if the total, or any function, grows by more than this share of A's total
     #[arg(long, value_name = "PERCENT", value_parser = percentage, group = "rules", help_heading = GATE)]
     threshold: Option<f64>,
@@ -120,7 +122,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         allow_incomplete: args.allow_incomplete,
     };
     let comparison = progress::show(|progress| compare([before, after], &request, progress))?;
-    match print(&comparison, [before_label, after_label], args.format) {
+    match print(&comparison, [before_label, after_label], args.format, args.names) {
         // A job that shows only the first lines must still fail on a regression.
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(match comparison.verdict {
@@ -131,18 +133,23 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     }
 }
 
-fn print(comparison: &Comparison, labels: [&str; 2], format: DiffFormat) -> io::Result<()> {
+fn print(
+    comparison: &Comparison,
+    labels: [&str; 2],
+    format: DiffFormat,
+    names: render::NameStyle,
+) -> io::Result<()> {
     let Comparison { diff, findings, verdict } = comparison;
     let mut out = render::stdout();
     match format {
-        DiffFormat::Text => text::write(&mut out, comparison, labels)?,
-        DiffFormat::Markdown => markdown::write(&mut out, comparison, labels)?,
+        DiffFormat::Text => text::write(&mut out, comparison, labels, names)?,
+        DiffFormat::Markdown => markdown::write(&mut out, comparison, labels, names)?,
         DiffFormat::Json => {
             render::json(&mut out, &Document { verdict: verdict.name(), diff, findings })?
         }
         DiffFormat::Csv => {
             render::warn(findings);
-            text::functions(&diff.functions).write_csv(&mut out)?;
+            text::functions(&diff.functions, render::NameStyle::FULL).write_csv(&mut out)?;
         }
     }
     out.flush()

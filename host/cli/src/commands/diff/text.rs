@@ -6,14 +6,19 @@ use coretrail_analysis::diff::{Change, Diff, GrownPath, Move, MoveKind};
 use coretrail_format::text::{Count, Plain, counted};
 use coretrail_recording::{Comparison, Verdict};
 
-use crate::render::{self, Cell, Table};
+use crate::render::{self, Cell, NameStyle, Table};
 
 /// The text shows this many moves and this many call paths. JSON has more.
 const ROWS_SHOWN: usize = 5;
 /// A call path shows at most this many of its innermost functions.
 const FRAMES_SHOWN: usize = 6;
 
-pub fn write(out: &mut impl Write, comparison: &Comparison, labels: [&str; 2]) -> io::Result<()> {
+pub fn write(
+    out: &mut impl Write,
+    comparison: &Comparison,
+    labels: [&str; 2],
+    names: NameStyle,
+) -> io::Result<()> {
     let Comparison { diff, findings, verdict } = comparison;
     if diff.functions.is_empty() {
         writeln!(out, "Nothing to compare")?;
@@ -29,12 +34,12 @@ pub fn write(out: &mut impl Write, comparison: &Comparison, labels: [&str; 2]) -
     writeln!(out)?;
     let changed = changed(diff);
     if !changed.is_empty() {
-        functions(changed).write_text(out)?;
+        functions(changed, names).write_text(out)?;
     }
     if let same @ 1.. = diff.functions.len() - changed.len() {
         writeln!(out, "  {} did not change", counted(same as u64, "function"))?;
     }
-    for (title, table) in explanations(diff) {
+    for (title, table) in explanations(diff, names) {
         writeln!(out, "\n{title}")?;
         table.write_text(out)?;
     }
@@ -59,7 +64,7 @@ pub fn changed(diff: &Diff) -> &[Change] {
     &diff.functions[..diff.functions.partition_point(|change| change.delta != 0)]
 }
 
-pub fn functions(changes: &[Change]) -> Table {
+pub fn functions(changes: &[Change], names: NameStyle) -> Table {
     let mut table = Table::new([
         "delta",
         "change%",
@@ -77,14 +82,14 @@ pub fn functions(changes: &[Change]) -> Table {
             Cell::Count(change.after),
             change.calls_before.map(Cell::Count).into(),
             change.calls_after.map(Cell::Count).into(),
-            change.name.as_str().into(),
+            names.cell(&change.name),
         ]);
     }
     table
 }
 
 /// Returns the tables that follow the functions, with their titles. Empty tables are left out.
-pub fn explanations(diff: &Diff) -> Vec<(&'static str, Table)> {
+pub fn explanations(diff: &Diff, names: NameStyle) -> Vec<(&'static str, Table)> {
     let mut tables = Vec::new();
     if !diff.moves.is_empty() {
         let mut table = Table::new(["moved", "likely cause", "from", "to"]);
@@ -94,12 +99,7 @@ pub fn explanations(diff: &Diff) -> Vec<(&'static str, Table)> {
                 MoveKind::Inlined => "inlined",
                 MoveKind::Outlined => "no longer inlined",
             };
-            table.push([
-                Cell::Count(*cost),
-                cause.into(),
-                from.as_str().into(),
-                to.as_str().into(),
-            ]);
+            table.push([Cell::Count(*cost), cause.into(), names.cell(from), names.cell(to)]);
         }
         tables.push(("Cost that only moved between functions", table));
     }
@@ -107,12 +107,13 @@ pub fn explanations(diff: &Diff) -> Vec<(&'static str, Table)> {
         let mut table = Table::new(["delta", "before", "after", "path"]);
         for GrownPath { path, before, after, delta } in diff.paths.iter().take(ROWS_SHOWN) {
             let hidden = path.len().saturating_sub(FRAMES_SHOWN);
+            let shown: Vec<_> = path[hidden..].iter().map(|name| names.show(name)).collect();
             let start = if hidden > 0 { "... > " } else { "" };
             table.push([
                 Cell::Delta((*delta).into()),
                 Cell::Count(*before),
                 Cell::Count(*after),
-                Cell::Text(format!("{start}{}", path[hidden..].join(" > "))),
+                Cell::Text(format!("{start}{}", shown.join(" > "))),
             ]);
         }
         tables.push(("Call paths that grew most", table));

@@ -41,7 +41,7 @@ pub fn write(out: &mut impl Write, recording: &Recording) -> io::Result<ListingE
 fn label(input: &Input, functions: &mut Functions, block: &Block) -> String {
     let function = functions.traced(&input.images, block.image, block.offset);
     let function = &functions[function];
-    let label = match &function.symbol {
+    let label = match function.symbol.as_ref().filter(|_| function.is_named()) {
         Some(symbol) => format!("<{}+{:#x}>", function.name, block.offset.0 - symbol.start.0),
         None => format!("<{}+{}>", function.image_name(), block.offset),
     };

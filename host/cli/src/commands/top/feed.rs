@@ -187,7 +187,6 @@ impl Feed {
 fn place(input: &Input, scope: Scope, event: u32, site: Site) -> Place {
     let thread = scope.thread.map(|id| input.tasks.thread(id));
     let comm = match thread {
-        Some(thread) if thread.pid == 0 => "[idle]",
         Some(thread) if !thread.name.is_empty() => &thread.name,
         _ => "[unknown]",
     };

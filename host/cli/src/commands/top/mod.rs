@@ -65,6 +65,8 @@ pub struct Args {
     /// Show only the rows that contain this text
     #[arg(long, value_name = "TEXT")]
     search: Option<String>,
+    #[command(flatten)]
+    names: crate::render::NameStyle,
 
     /// Events to sample; repeatable [default: cycles, or cpu-clock without a PMU]
     #[arg(short, long = "event", value_name = "EVENTS")]
@@ -176,6 +178,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         feed: Feed::new(images, args.etm),
         view: View {
             keys: args.sort.clone(),
+            names: args.names,
             per_cluster: args.per_cluster,
             search: args.search.clone().unwrap_or_default(),
             zero: args.zero,

@@ -10,6 +10,7 @@ use coretrail_analysis::profile::Function;
 use coretrail_format::text::{Count, counted, plain};
 
 use super::history::{EXITED, Entry, History, Place, Weight};
+use crate::render::NameStyle;
 use crate::render::padding;
 use unicode_width::UnicodeWidthStr;
 
@@ -38,6 +39,7 @@ pub struct View {
     pub zero: bool,
     /// The index of the event to show, modulo the number of events.
     pub event: usize,
+    pub names: NameStyle,
 }
 
 #[derive(Debug, Default)]
@@ -79,11 +81,11 @@ impl Key {
         }
     }
 
-    fn cell(self, history: &History, place: &Place, entry: &Entry) -> String {
+    fn cell(self, history: &History, place: &Place, entry: &Entry, names: NameStyle) -> String {
         let function = entry.function.as_deref();
         let number = |number: Option<u32>| number.map_or("-".into(), |number| number.to_string());
         match self {
-            Self::Function => function.map_or(EXITED, |function| &function.name).into(),
+            Self::Function => names.show(function.map_or(EXITED, |it| &it.name)).into(),
             Self::Image => function.map_or(EXITED, Function::image_name).into(),
             Self::Comm => place.comm.to_string(),
             Self::Pid => number(place.pid),
@@ -199,7 +201,7 @@ fn sum_up(history: &History, view: &View, event: usize) -> (Sum, Vec<(Vec<String
     let mut total = Sum::default();
     let mut sums = HashMap::<_, Sum>::new();
     for (place, entry) in history.entries.iter().filter(|(place, _)| place.event == event) {
-        let cell = |key: &Key| plain(&key.cell(history, place, entry)).into_owned();
+        let cell = |key: &Key| plain(&key.cell(history, place, entry, view.names)).into_owned();
         let cells: Vec<String> = view.keys.iter().map(cell).collect();
         let function = entry.function.clone().filter(|_| view.keys.contains(&Key::Function));
         // Two functions that have the same name get separate rows.
@@ -244,7 +246,8 @@ mod tests {
         history.advance(hits, &[1].into(), true);
         let keys = vec![Key::Comm];
         let search = String::new();
-        let view = View { keys, per_cluster: true, search, zero: true, event: 0 };
+        let view =
+            View { keys, per_cluster: true, search, zero: true, event: 0, names: NameStyle::FULL };
         let mut text = Vec::new();
         Screen::of(&history, &view, 2).print(&mut text).unwrap();
         let expected = r"coretrail top: 100 samples of cycles in CPUs 0-1 of phone, this interval only, 7 lost

@@ -12,7 +12,7 @@ use coretrail_input::Input;
 use serde::Serialize;
 
 use super::{Indent, marks, owner};
-use crate::render::{Cell, Table};
+use crate::render::{Cell, NameStyle, Table};
 
 /// The text report shows at most this many frames of a stack.
 const FRAMES_SHOWN: usize = 40;
@@ -31,7 +31,13 @@ struct Location<'a> {
 }
 
 impl<'a> Location<'a> {
-    fn new(input: &Input, ending: &'a Ending, function: FunctionId, spot: Option<Spot>) -> Self {
+    fn new(
+        input: &Input,
+        ending: &'a Ending,
+        function: FunctionId,
+        spot: Option<Spot>,
+        names: NameStyle,
+    ) -> Self {
         let spot = spot.filter(|spot| spot.function == function);
         let function = &ending.functions[function];
         let start = function.symbol.as_ref().map_or(0, |symbol| symbol.start.0);
@@ -42,6 +48,7 @@ impl<'a> Location<'a> {
             Some(format!("{}:{}", frame.file?, frame.line?))
         });
         let label = calls::label(function);
+        let label = names.show(&label);
         let text = offset.map_or(label.to_string(), |offset| format!("{label}+{offset:#x}"));
         Self { name: &function.name, image: &function.image_path, offset, source, text }
     }
@@ -105,15 +112,15 @@ pub struct Crash<'a> {
 }
 
 impl<'a> Crash<'a> {
-    pub fn new(input: &'a Input, ending: &'a Ending) -> Self {
+    pub fn new(input: &'a Input, ending: &'a Ending, names: NameStyle) -> Self {
         let trigger = input.trace.as_ref().and_then(|trace| trace.trigger.as_ref());
         let frame = |call: calls::Call, spot| Frame {
-            location: Location::new(input, ending, call.function, spot),
+            location: Location::new(input, ending, call.function, spot, names),
             link: call.link.name(),
             inferred: call.inferred,
             marks: marks(call.link, call.inferred),
         };
-        let at = |spot: Spot| Location::new(input, ending, spot.function, Some(spot));
+        let at = |spot: Spot| Location::new(input, ending, spot.function, Some(spot), names);
         let stack = ending.stack.iter().map(|&LastFrame { call, site }| frame(call, site));
         let calls = ending.calls.iter().map(|last| match *last {
             LastCall::Call { call, depth } => Call::Call { depth, frame: frame(call, None) },

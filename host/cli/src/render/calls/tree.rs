@@ -11,7 +11,7 @@ use coretrail_input::Input;
 use serde::Serialize;
 
 use super::{Indent, marks};
-use crate::render::{Cell, Table};
+use crate::render::{Cell, NameStyle, Table};
 
 /// The units of the numbers in a tree.
 #[derive(Serialize)]
@@ -70,8 +70,9 @@ struct Line<'a> {
 }
 
 impl<'a> Line<'a> {
-    fn new(tree: &'a CallTree, function: Option<FunctionId>, sums: Sums) -> Self {
+    fn new(tree: &'a CallTree, function: Option<FunctionId>, sums: Sums, names: NameStyle) -> Self {
         let function = function.map(|id| &tree.functions[id]);
+        let label = function.map_or(CallTree::UNKNOWN_CALLER.into(), calls::label);
         let cycles = |cost: Cost| tree.has_cycles.then_some(cost.cycles);
         let time = |cost: Cost| tree.time_unit.map(|_| cost.time);
         Self {
@@ -84,7 +85,7 @@ impl<'a> Line<'a> {
             total_cycles: cycles(sums.total),
             self_time: time(sums.own),
             total_time: time(sums.total),
-            label: function.map_or(CallTree::UNKNOWN_CALLER.into(), calls::label).into(),
+            label: names.show(&label).into(),
         }
     }
 
@@ -133,7 +134,7 @@ pub struct Tree<'a> {
 
 impl<'a> Tree<'a> {
     /// Lists the nodes that have at least `min_percent` of the total.
-    pub fn new(input: &'a Input, tree: &'a CallTree, min_percent: f64) -> Self {
+    pub fn new(input: &'a Input, tree: &'a CallTree, min_percent: f64, names: NameStyle) -> Self {
         let total = tree.total().weight;
         let least = (total as f64 * min_percent / 100.0).ceil() as u64;
         let mut nodes = Vec::new();
@@ -144,7 +145,7 @@ impl<'a> Tree<'a> {
             if total.weight >= least {
                 let children = tree[id].children.iter().rev();
                 ahead.extend(children.map(|&child| (child, Some(nodes.len()), depth + 1)));
-                let line = Line::new(tree, Some(function), Sums { own, total, calls });
+                let line = Line::new(tree, Some(function), Sums { own, total, calls }, names);
                 nodes.push(Node { parent, depth, line, link, inferred });
             }
         }
@@ -180,15 +181,21 @@ pub struct Relatives<'a> {
 
 impl<'a> Relatives<'a> {
     /// Lists the callers and callees of each of `functions`.
-    pub fn of(input: &'a Input, tree: &'a CallTree, functions: &[(FunctionId, Sums)]) -> Vec<Self> {
+    pub fn of(
+        input: &'a Input,
+        tree: &'a CallTree,
+        functions: &[(FunctionId, Sums)],
+        names: NameStyle,
+    ) -> Vec<Self> {
+        let line = |function, sums| Line::new(tree, function, sums, names);
         let relatives = |&(id, sums)| {
             let callers = tree.callers(id).into_iter();
             let callees = tree.callees(id).into_iter();
             Self {
                 units: Units::of(input, tree),
-                function: Line::new(tree, Some(id), sums),
-                callers: callers.map(|(caller, sums)| Line::new(tree, caller, sums)).collect(),
-                callees: callees.map(|(id, sums)| Line::new(tree, Some(id), sums)).collect(),
+                function: line(Some(id), sums),
+                callers: callers.map(|(caller, sums)| line(caller, sums)).collect(),
+                callees: callees.map(|(id, sums)| line(Some(id), sums)).collect(),
             }
         };
         functions.iter().map(relatives).collect()

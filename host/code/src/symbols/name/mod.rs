@@ -1,6 +1,11 @@
 //! Demangles symbol names, and recognizes special kinds of function by their names.
 
+mod outline;
+mod short;
+
 use std::{borrow::Cow, fmt};
+
+pub use short::{is_form_of, shortened};
 
 /// The kind of code that a symbol names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -13,6 +18,18 @@ pub enum SymbolKind {
     Veneer,
     /// A rarely run part that the compiler split from a function.
     Cold,
+    /// A function without a symbol, whose bounds come from an unwind table.
+    Unnamed,
+    /// A function without a symbol or exact bounds. It lasts until the next known start of a
+    /// function, so it can include others that nothing is known to call.
+    Estimated,
+}
+
+impl SymbolKind {
+    /// Returns whether the code has a real name, and not one that was made from its offset.
+    pub fn is_named(self) -> bool {
+        !matches!(self, Self::Unnamed | Self::Estimated)
+    }
 }
 
 /// The longest demangled name. A mangled name can refer to its own parts, so every few bytes of it
@@ -21,10 +38,11 @@ const MAX_DEMANGLED: usize = 1 << 20;
 
 /// Returns a C++ or Rust name as it is written in the source. Any other name is returned unchanged.
 pub fn demangle(name: &str) -> Cow<'_, str> {
-    if let Some(target) = name.strip_suffix("@plt") {
-        return format!("{}@plt", demangle_whole(target)).into();
+    // What follows `@` is `plt` or a version.
+    match name.split_once('@').filter(|_| name.starts_with('_')) {
+        Some((symbol, suffix)) => format!("{}@{suffix}", demangle_whole(symbol)).into(),
+        None => demangle_whole(name),
     }
-    demangle_whole(name)
 }
 
 fn demangle_whole(name: &str) -> Cow<'_, str> {
@@ -47,11 +65,30 @@ fn demangle_plain(name: &str) -> Cow<'_, str> {
         |text: &str| text.len() == 32 && text.bytes().all(|byte| byte.is_ascii_hexdigit());
     let name =
         name.rsplit_once('$').filter(|(_, hash)| is_hash(hash)).map_or(name, |(name, _)| name);
+    if !name.starts_with("_Z") && !name.starts_with("___Z") {
+        return name.into();
+    }
+    demangle_cpp(name).or_else(|| qualified_name(name)).map_or(name.into(), Cow::from)
+}
+
+fn demangle_cpp(name: &str) -> Option<String> {
     let options = cpp_demangle::DemangleOptions::new().no_return_type();
-    let parsed = name.starts_with("_Z").then(|| cpp_demangle::Symbol::new(name).ok()).flatten();
     let mut text = Bounded(String::new());
-    let written = parsed.and_then(|symbol| symbol.structured_demangle(&mut text, &options).ok());
-    written.map_or(name.into(), |()| text.0.into())
+    cpp_demangle::Symbol::new(name).ok()?.structured_demangle(&mut text, &options).ok()?;
+    Some(text.0)
+}
+
+/// Returns the name of a C++ function whose symbol cannot be demangled as a whole. It has `...`
+/// for its parameters, and also for its template arguments unless those can be demangled.
+fn qualified_name(symbol: &str) -> Option<String> {
+    let (symbol, clone) = symbol.split_at(symbol.find('.').unwrap_or(symbol.len()));
+    let name = outline::simpler_symbols(symbol).iter().find_map(|simple| {
+        // The demangler knows a constructor only as a function, so each gets an empty list.
+        let function = demangle_cpp(&format!("{simple}v"));
+        let parts = function.as_deref().and_then(|function| function.rsplit_once("()"));
+        parts.map(|(name, rest)| format!("{name}(...){rest}")).or_else(|| demangle_cpp(simple))
+    })?;
+    Some(if clone.is_empty() { name } else { format!("{name} [clone {clone}]") })
 }
 
 /// A string that refuses to grow beyond `MAX_DEMANGLED`.
@@ -104,14 +141,23 @@ mod tests {
     }
 
     #[test]
-    fn a_name_that_doubles_again_and_again_stays_mangled() {
+    fn a_name_that_doubles_again_and_again_loses_its_parameters() {
         // Each parameter is a template whose two arguments are the previous parameter.
         let name = |doublings: u32| {
             let twice = |number| format!("S_IS{0}_S{0}_E", char::from_digit(number, 36).unwrap());
             format!("_Z1f1aIiiE{}", (0..doublings).map(twice).collect::<String>().to_uppercase())
         };
         assert_eq!(demangle(&name(1)), "f(a<int, int>, a<a<int, int>, a<int, int> >)");
-        assert_eq!(demangle(&name(30)), name(30));
+        assert_eq!(demangle(&name(30)), "f(...)");
+    }
+
+    #[test]
+    fn a_name_that_the_demangler_cannot_read_is_reduced() {
+        let destructor = "_ZN5UnionIJiEED2EvQoontu7trivialT_Entu7trivialNS_IJDpT0_EEEE";
+        assert_eq!(demangle(destructor), "Union<int>::~Union(...)");
+        assert_eq!(demangle("_ZN1a1fIiEEv?.cold"), "a::f<int>(...) [clone .cold]");
+        assert_eq!(demangle("_Z1fv@GLIBCXX_3.4"), "f()@GLIBCXX_3.4");
+        assert_eq!(demangle("_Z9short"), "_Z9short");
     }
 
     #[test]

@@ -1,15 +1,21 @@
 //! Finds the host's copies of the device's files.
 
+mod companions;
+mod debuginfod;
+mod index;
+
 use std::{
-    collections::VecDeque,
-    ffi::OsString,
     fs, io,
     path::{Component, Path, PathBuf},
     sync::OnceLock,
 };
 
 use coretrail_format::text::hex;
-use rustc_hash::FxHashMap;
+
+pub(super) use companions::CompanionSearch;
+use debuginfod::Artifact;
+pub use debuginfod::Debuginfod;
+use index::FolderIndex;
 
 use super::archive;
 use crate::{
@@ -38,7 +44,9 @@ pub struct ImageSearch {
     pub debug_folders: Vec<PathBuf>,
     /// The architecture that the code ran on. It is set once the input has been read.
     pub machine: OnceLock<ElfMachine>,
-    by_name: OnceLock<FxHashMap<OsString, Vec<PathBuf>>>,
+    /// The servers to ask for what the host does not have.
+    pub debuginfod: Option<Debuginfod>,
+    index: OnceLock<FolderIndex>,
 }
 
 #[derive(Default)]
@@ -49,10 +57,6 @@ pub(super) struct Found {
     /// The first file that had the right name but could not be unpacked, with the reason.
     pub unread: Option<String>,
 }
-
-/// The most entries under the `symfs` folders that are indexed by name. Entries at a smaller depth
-/// are indexed first.
-const MAX_INDEXED: usize = 50_000;
 
 impl ImageSearch {
     /// Creates a search that looks in `symfs`, then in perf's build-ID cache, and then in the
@@ -75,7 +79,12 @@ impl ImageSearch {
 
     /// Writes a file into the cache, if there is one. Its name there depends only on the build ID.
     pub(super) fn keep(&self, build_id: &[u8], bytes: &[u8]) -> io::Result<()> {
+        self.keep_as(build_id, "", bytes)
+    }
+
+    fn keep_as(&self, build_id: &[u8], extension: &str, bytes: &[u8]) -> io::Result<()> {
         let path = self.cache.as_ref().and_then(|cache| build_id_entry(cache, build_id));
+        let path = path.map(|path| path.with_extension(extension));
         let Some((path, folder)) = path.as_ref().and_then(|path| Some((path, path.parent()?)))
         else {
             return Ok(());
@@ -112,6 +121,10 @@ impl ImageSearch {
             // Without a build ID, nothing shows that a second file is from the same build.
             found.files.retain(|file| embedded.is_none_or(|own| own.segments == file.segments));
             found.files.truncate(1);
+            // The file that was found may have a build ID itself, which leads to its debug files.
+            if let Some(id) = found.files.first().map(|file| file.build_id.clone()) {
+                found.files.extend(self.build_id_files(&id).filter_map(|it| open_build(&it, &id)));
+            }
         } else {
             self.find_proven(path, &names, build_id, embedded.is_none(), &mut found);
         }
@@ -132,16 +145,7 @@ impl ImageSearch {
         needed: bool,
         found: &mut Found,
     ) {
-        let offer = |found: &mut Found, file: &Path| {
-            let right = open(file).filter(|file| same_build_id(&file.build_id, id));
-            found.files.extend(right);
-        };
-        self.symfs.iter().for_each(|file| offer(found, file));
-        for entry in self.by_build_id(id) {
-            let inside = ["elf", "debug", "vdso"].map(|name| entry.join(name));
-            let beside = [entry.with_extension("debug"), entry];
-            beside.iter().chain(&inside).for_each(|file| offer(found, file));
-        }
+        found.files.extend(self.build_id_files(id).filter_map(|file| open_build(&file, id)));
         if cfg!(unix)
             && path.starts_with('/')
             && let Some(file) = open(path.as_ref())
@@ -151,10 +155,38 @@ impl ImageSearch {
         }
         if found.files.is_empty() {
             for name in names.iter().filter_map(|name| Path::new(name).file_name()) {
-                let files = self.by_name().get(name).into_iter().flatten();
-                files.for_each(|file| found.offer_file(file, id));
+                self.index().named(name).for_each(|file| found.offer_file(file, id));
             }
         }
+    }
+
+    /// Finds the files under the `symfs` folders that have a build ID, whatever their names.
+    pub(super) fn find_renamed(&self, build_id: &[u8]) -> Vec<Binary> {
+        self.index().with_build_id(build_id).filter_map(open).collect()
+    }
+
+    /// Asks the debuginfod servers for the file that holds the code of a build.
+    pub(super) fn download_code(&self, build_id: &[u8]) -> Option<Binary> {
+        self.download(build_id, Artifact::Executable)
+    }
+
+    /// Asks the debuginfod servers for the symbols and the DWARF of a build.
+    pub(super) fn download_debug_file(&self, build_id: &[u8]) -> Option<Binary> {
+        self.download(build_id, Artifact::DebugInfo)
+    }
+
+    /// Describes each debuginfod server that failed.
+    pub(super) fn failed_servers(&self) -> Vec<String> {
+        self.debuginfod.iter().flat_map(Debuginfod::failures).collect()
+    }
+
+    fn download(&self, build_id: &[u8], artifact: Artifact) -> Option<Binary> {
+        let id = unpadded(build_id).next()?;
+        let file = self.debuginfod.as_ref()?.download(id, artifact)?;
+        // If the cache cannot be written, the file is simply downloaded again next time.
+        let extension = if artifact == Artifact::DebugInfo { "debug" } else { "" };
+        let _ = self.keep_as(id, extension, &file.bytes);
+        Some(file)
     }
 
     /// Finds the debug file that the `.gnu_debuglink` section of `binary` names.
@@ -194,32 +226,23 @@ impl ImageSearch {
     fn by_build_id(&self, build_id: &[u8]) -> impl Iterator<Item = PathBuf> {
         let symfs = self.symfs.iter().flat_map(|root| [root.clone(), root.join("usr/lib/debug")]);
         let roots = symfs.chain(self.cache.clone()).chain(self.debug_folders.iter().cloned());
-        // A recorder may have padded a shorter ID.
-        let unpadded = [8, 16].into_iter().filter_map(|len| {
-            let (id, padding) = build_id.split_at_checked(len)?;
-            (!padding.is_empty() && padding.iter().all(|&byte| byte == 0)).then_some(id)
-        });
-        let ids = unpadded.chain([build_id]);
-        roots.flat_map(move |root| ids.clone().filter_map(move |id| build_id_entry(&root, id)))
+        let entries =
+            move |root: PathBuf| unpadded(build_id).filter_map(move |id| build_id_entry(&root, id));
+        roots.flat_map(entries)
     }
 
-    fn by_name(&self) -> &FxHashMap<OsString, Vec<PathBuf>> {
-        self.by_name.get_or_init(|| {
-            let mut index: FxHashMap<_, Vec<_>> = FxHashMap::default();
-            let mut folders: VecDeque<PathBuf> = self.symfs.iter().cloned().collect();
-            let mut room = MAX_INDEXED;
-            while let Some(folder) = folders.pop_front().filter(|_| room > 0) {
-                for entry in fs::read_dir(folder).into_iter().flatten().flatten().take(room) {
-                    room -= 1;
-                    if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
-                        folders.push_back(entry.path());
-                    } else {
-                        index.entry(entry.file_name()).or_default().push(entry.path());
-                    }
-                }
-            }
-            index
-        })
+    /// Lists the places where a file is kept under its build ID, after the files that the user
+    /// named one by one.
+    fn build_id_files(&self, build_id: &[u8]) -> impl Iterator<Item = PathBuf> {
+        let files = self.by_build_id(build_id).flat_map(|entry| {
+            let inside = ["elf", "debug", "vdso"].map(|name| entry.join(name));
+            [entry.with_extension("debug"), entry].into_iter().chain(inside)
+        });
+        self.symfs.iter().cloned().chain(files)
+    }
+
+    fn index(&self) -> &FolderIndex {
+        self.index.get_or_init(|| FolderIndex::of(&self.symfs))
     }
 }
 
@@ -267,6 +290,19 @@ fn under(root: &Path, path: &str) -> Option<PathBuf> {
 fn build_id_entry(root: &Path, build_id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = build_id.split_at_checked(1).filter(|(_, rest)| !rest.is_empty())?;
     Some(root.join(".build-id").join(hex(first)).join(hex(rest)))
+}
+
+/// Lists the IDs that `build_id` may stand for, shortest first. A recorder may have padded it.
+fn unpadded(build_id: &[u8]) -> impl Iterator<Item = &[u8]> {
+    let shorter = [8, 16].into_iter().filter_map(|len| {
+        let (id, padding) = build_id.split_at_checked(len)?;
+        (!padding.is_empty() && padding.iter().all(|&byte| byte == 0)).then_some(id)
+    });
+    shorter.chain([build_id])
+}
+
+fn open_build(path: &Path, build_id: &[u8]) -> Option<Binary> {
+    open(path).filter(|file| same_build_id(&file.build_id, build_id))
 }
 
 fn open(path: &Path) -> Option<Binary> {

@@ -1,14 +1,21 @@
 //! Reads what a recording left behind on the machine that it was made on.
 
-use std::{collections::BTreeSet, fs, path::Path};
+use std::{
+    collections::BTreeSet,
+    fs,
+    io::{Read, Seek, SeekFrom},
+    path::Path,
+};
 
 use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_decode::ImageId;
 use coretrail_format::records::{Device, Sideband};
 
+use crate::model::FileIdentity;
+
 /// The file system of the machine that is reading the recording.
 #[derive(Clone, Copy)]
-pub(super) struct Host<'a> {
+pub(crate) struct Host<'a> {
     pub root: &'a Path,
 }
 
@@ -37,13 +44,35 @@ impl Host<'_> {
         }
     }
 
-    /// Returns whether this machine has the host name and the kernel release of `device`.
-    fn is(self, device: &Device) -> bool {
-        let has = |name: &str, value: &str| {
-            fs::read_to_string(self.root.join("proc/sys/kernel").join(name))
-                .is_ok_and(|own| own.trim() == value)
+    /// Gives an image the running kernel's vDSO, if its mapping could have been of that one.
+    pub fn offer_vdso(self, mapped: &FileIdentity, images: &mut Images) {
+        let read = || {
+            let maps = fs::read_to_string(self.root.join("proc/self/maps")).ok()?;
+            let line = maps.lines().find(|line| line.ends_with("[vdso]"))?;
+            let (start, end) = line.split(' ').next()?.split_once('-')?;
+            let start = u64::from_str_radix(start, 16).ok()?;
+            let len = u64::from_str_radix(end, 16).ok()?.checked_sub(start)?;
+            let mut code = vec![0; mapped.size.filter(|&size| size == len)? as usize];
+            let mut memory = fs::File::open(self.root.join("proc/self/mem")).ok()?;
+            memory.seek(SeekFrom::Start(start)).ok()?;
+            memory.read_exact(&mut code).ok()?;
+            Some(code)
         };
-        has("hostname", &device.model) && has("osrelease", &device.kernel)
+        if let Some(code) = read().filter(|_| !images.get(mapped.image).has_content()) {
+            images.embed(mapped.image, code.into());
+        }
+    }
+
+    /// Returns whether this machine has the name and the kernel release of `device`. The name is the
+    /// host name, but a capture prefers the model in the device tree.
+    pub fn is(self, device: &Device) -> bool {
+        let has = |name: &str, value: &str| {
+            fs::read_to_string(self.root.join("proc").join(name))
+                .is_ok_and(|own| own.trim_end_matches(['\n', '\0']) == value)
+        };
+        has("sys/kernel/osrelease", &device.kernel)
+            && (has("sys/kernel/hostname", &device.model)
+                || has("device-tree/model", &device.model))
     }
 }
 

@@ -1,17 +1,25 @@
 //! Reads source lines and inlined calls from DWARF.
 
+mod dropped;
+mod section;
+mod split;
+
 use std::{
     borrow::Cow,
-    ops::Deref,
     sync::{Arc, Mutex, MutexGuard, PoisonError},
 };
 
+use addr2line::{LookupContinuation, LookupResult};
 use coretrail_decode::FileOffset;
-use gimli::{EndianReader, RunTimeEndian, SectionId};
+use gimli::SectionId;
 use object::{Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget};
 use rustc_hash::FxHashSet;
 
-use super::{demangle, dropped};
+use section::{DwarfReader, reader};
+pub(crate) use split::DwarfFiles;
+use split::OutsideDwarf;
+
+use super::demangle;
 use crate::{
     bytes::Bytes,
     elf::{Binary, ElfAddress, ImageLayout, is_executable},
@@ -52,18 +60,23 @@ pub struct LineRange {
 /// overlap text that begins above it.
 const LONGEST_FUNCTION: u64 = 1 << 20;
 
-type DwarfContext = addr2line::Context<EndianReader<RunTimeEndian, DwarfSection>>;
+type DwarfContext = addr2line::Context<DwarfReader>;
 
 /// The source lines and inlined calls of one image.
 pub struct LineTable {
     /// The context parses on demand and is not `Sync`, so it needs a lock.
     context: Mutex<DwarfContext>,
+    outside: Mutex<OutsideDwarf>,
     layout: ImageLayout,
 }
 
 impl LineTable {
-    pub(crate) fn load(binary: &Binary, layout: &ImageLayout) -> Option<Self> {
-        let file = binary.elf()?;
+    pub(crate) fn load(
+        binary: &Binary,
+        layout: &ImageLayout,
+        files: Box<dyn DwarfFiles>,
+    ) -> Option<Self> {
+        let file = binary.elf().filter(|_| binary.has_lines())?;
         let section = |id: SectionId| {
             let (section, bytes) = binary.section(&file, id.name())?;
             Some(match binary.relocatable {
@@ -71,45 +84,55 @@ impl LineTable {
                 false => bytes,
             })
         };
-        // A capture leaves out the sections that it does not need, and they then read as zeros.
-        let lines: Bytes = section(SectionId::DebugLine)
-            .filter(|lines| lines.iter().take(8).any(|&byte| byte != 0))?;
+        let lines: Bytes = section(SectionId::DebugLine)?;
         let text = file.sections().filter(is_executable).map(|section| section.address()).min();
         let text = text.filter(|&address| address > 0 && !binary.relocatable);
         let marked =
             text.and_then(|_| dropped::mark_sequences(&lines, if file.is_64() { 8 } else { 4 }));
         let may_overlap = marked.is_some() && text < Some(LONGEST_FUNCTION);
         let lines = marked.map_or(lines, Bytes::from);
-        let endian =
-            if file.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
         let load = |id| {
             let bytes = match id {
                 SectionId::DebugLine => Some(lines.clone()),
                 SectionId::DebugLoc | SectionId::DebugLocLists => None,
                 _ => section(id),
             };
-            Ok::<_, ()>(EndianReader::new(DwarfSection(bytes.unwrap_or_default()), endian))
+            Ok::<_, ()>(reader(&file, bytes.unwrap_or_default()))
         };
         let mut dwarf = gimli::Dwarf::load(load).ok()?;
         if may_overlap && let Some(info) = section(SectionId::DebugInfo) {
             let mut info = info.to_vec();
             // Entries that cannot be read are left unchanged.
             let _ = dropped::empty_functions(&dwarf, &mut info);
-            dwarf.debug_info = EndianReader::new(DwarfSection(info.into()), endian).into();
+            dwarf.debug_info = reader(&file, info.into()).into();
         }
+        let mut outside = OutsideDwarf::new(files);
+        dwarf.sup = outside.supplementary(binary).map(Arc::new);
         let context = DwarfContext::from_dwarf(dwarf).ok()?;
-        Some(Self { context: Mutex::new(context), layout: layout.clone() })
+        Some(Self { context: context.into(), outside: outside.into(), layout: layout.clone() })
+    }
+
+    /// Lists the files that the DWARF refers to, and that were needed but not found.
+    pub(crate) fn missing(&self) -> Vec<String> {
+        lock(&self.outside).missing.iter().cloned().collect()
     }
 
     /// Returns the source position of the instruction at `offset`, followed by the position of each
     /// inlined call that led to it. The last entry is in the function that contains the
     /// instruction.
     pub fn frames(&self, offset: FileOffset) -> Vec<SourceFrame> {
-        let context = self.context();
-        let address = self.layout.address(offset);
-        let found =
-            address.and_then(|address| context.find_frames(address.0).skip_all_loads().ok());
-        let Some(mut found) = found else { return Vec::new() };
+        let Some(address) = self.layout.address(offset) else { return Vec::new() };
+        let context = lock(&self.context);
+        let mut lookup = context.find_frames(address.0);
+        let found = loop {
+            match lookup {
+                LookupResult::Output(found) => break found,
+                LookupResult::Load { load, continuation } => {
+                    lookup = continuation.resume(lock(&self.outside).unit(&load));
+                }
+            }
+        };
+        let Ok(mut found) = found else { return Vec::new() };
         let frames = std::iter::from_fn(|| found.next().ok().flatten()).map(|frame| SourceFrame {
             function: frame.function.and_then(|name| name.raw_name().ok().map(Cow::into_owned)),
             file: frame.location.as_ref().and_then(|location| location.file).map(String::from),
@@ -120,7 +143,7 @@ impl LineTable {
 
     /// Returns the whole line table in offset order. Instructions that have no line are left out.
     pub fn ranges(&self) -> Vec<LineRange> {
-        let context = self.context();
+        let context = lock(&self.context);
         let mut files: FxHashSet<Arc<str>> = FxHashSet::default();
         let rows = context.find_location_range(0, u64::MAX).into_iter().flatten();
         let ranges = rows.filter_map(|(address, len, location)| {
@@ -142,10 +165,10 @@ impl LineTable {
         ranges.sort_by_key(|range| range.start.0);
         ranges
     }
+}
 
-    fn context(&self) -> MutexGuard<'_, DwarfContext> {
-        self.context.lock().unwrap_or_else(PoisonError::into_inner)
-    }
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Returns a kernel module's debug section with its addresses and cross-references filled in, as
@@ -183,24 +206,3 @@ fn relocated(
     }
     data
 }
-
-/// Lets gimli read a mapped section in place.
-#[derive(Clone, Debug)]
-struct DwarfSection(Bytes);
-
-impl Deref for DwarfSection {
-    type Target = [u8];
-
-    fn deref(&self) -> &[u8] {
-        &self.0
-    }
-}
-
-#[allow(unsafe_code)]
-// SAFETY: the bytes are an immutable mapping or buffer behind an `Arc`, so moving the handle does
-// not move them.
-unsafe impl gimli::StableDeref for DwarfSection {}
-
-#[allow(unsafe_code)]
-// SAFETY: a clone shares the same `Arc`, and so points to the same bytes.
-unsafe impl gimli::CloneStableDeref for DwarfSection {}

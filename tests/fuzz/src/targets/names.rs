@@ -1,0 +1,26 @@
+//! Fuzzes the demangling, the shortening and the matching of names. The input is one symbol.
+
+use coretrail_code::symbols::{demangle, is_form_of, shortened};
+
+use crate::Target;
+
+pub const TARGET: Target = Target { name: "names", run, seeds };
+
+fn run(input: &[u8]) -> bool {
+    let symbol = String::from_utf8_lossy(input);
+    let name = demangle(&symbol);
+    let short = shortened(&name);
+    assert!(is_form_of(&short, &name), "{short} is not accepted for {name}");
+    name != symbol
+}
+
+fn seeds() -> Vec<Vec<u8>> {
+    let symbols = [
+        "_ZN5UnionIJiEED2EvQoontu7trivialT_Entu7trivialNS_IJDpT0_EEEE",
+        "_ZZ1fITkSt8integraliEDaT_ENKUlTyS1_E_clIiEEDaS1_.cold",
+        "_Z1fIiQrQT__XplfL0p_Li1ERSt7same_asIS0_EEEDTcl1gfp_EES0_",
+        "_ZNSt3mapISsSsSt4lessISsESaISt4pairIKSsSsEEEixERS3_@plt",
+        "_ZN4core3ptr42drop_in_place$LT$alloc..string..String$GT$17h0123456789abcdefE",
+    ];
+    symbols.map(Vec::from).into()
+}
