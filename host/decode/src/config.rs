@@ -41,7 +41,7 @@ pub struct Etm4Registers {
     pub trcidr2: u32,
     /// The speculation depth.
     pub trcidr8: u32,
-    /// The architecture version, where `trcidr1` defers to it.
+    /// The architecture version, for a unit whose `trcidr1` does not give it.
     pub trcdevarch: u32,
 }
 
@@ -96,7 +96,7 @@ pub(crate) fn bit(register: u32, position: u32) -> bool {
 }
 
 impl Config {
-    /// An ETMv4 unit, or an ETE unit if TRCDEVARCH says so.
+    /// Makes the configuration of an ETMv4 unit, or of an ETE unit if TRCDEVARCH says so.
     pub fn etm4(registers: Etm4Registers) -> Result<Self, ConfigError> {
         if field(registers.trcdevarch, 0, 16) == 0x5a13 {
             return Self::ete(registers);
@@ -112,13 +112,13 @@ impl Config {
         Ok(Self { etm4: registers, ..Self::blank(Protocol::Etm4, 4, minor) })
     }
 
-    /// An ETE unit, whatever TRCDEVARCH says.
+    /// Makes the configuration of an ETE unit, whatever TRCDEVARCH says.
     pub fn ete(registers: Etm4Registers) -> Result<Self, ConfigError> {
         let minor = field(registers.trcdevarch, 16, 4);
         Ok(Self { etm4: registers, ..Self::blank(Protocol::Ete, 1, minor) })
     }
 
-    /// An ETMv3 unit, or a PTM if ETMIDR says so.
+    /// Makes the configuration of an ETMv3 unit, or of a PTM if ETMIDR says so.
     pub fn etm3(registers: Etm3Registers) -> Result<Self, ConfigError> {
         if field(registers.etmidr, 8, 4) == 3 {
             return Self::ptm(registers);
@@ -130,7 +130,7 @@ impl Config {
         Ok(Self { etm3: registers, ..Self::blank(Protocol::Etm3, 3, minor) })
     }
 
-    /// A PTM, whatever ETMIDR says.
+    /// Makes the configuration of a PTM, whatever ETMIDR says.
     pub fn ptm(registers: Etm3Registers) -> Result<Self, ConfigError> {
         let minor = field(registers.etmidr, 4, 4);
         Ok(Self { etm3: registers, ..Self::blank(Protocol::Ptm, 1, minor) })
@@ -147,16 +147,16 @@ impl Config {
         }
     }
 
-    /// Sets the core's profile, which is [`Profile::A`] at first.
+    /// Sets the core's profile. The default is [`Profile::A`].
     #[must_use]
     pub fn with_profile(self, profile: Profile) -> Self {
         Self { profile, ..self }
     }
 
-    /// Whether trace that cannot have come from the code is a
-    /// [`CodeMismatch`](crate::GapReason::CodeMismatch) gap. Off at first: the decoder then follows
-    /// the trace regardless, as other decoders do, and sends a [`Redirect`](crate::Event::Redirect)
-    /// or a [`Disagreement`](crate::Event::Disagreement).
+    /// Sets whether trace that cannot have come from the code is a
+    /// [`CodeMismatch`](crate::GapReason::CodeMismatch) gap. This is off by default. The decoder
+    /// then follows the trace anyway, as other decoders do, and sends a
+    /// [`Redirect`](crate::Event::Redirect) or a [`Disagreement`](crate::Event::Disagreement).
     #[must_use]
     pub fn with_code_checks(self, code_checks: bool) -> Self {
         Self { code_checks, ..self }
@@ -172,12 +172,12 @@ impl Config {
         self.version
     }
 
-    /// The registers of an ETMv4 or ETE unit; zeros for another.
+    /// The registers of an ETMv4 or ETE unit. They are all zero for any other kind of unit.
     pub fn etm4_registers(&self) -> Etm4Registers {
         self.etm4
     }
 
-    /// The registers of an ETMv3 unit or a PTM; zeros for another.
+    /// The registers of an ETMv3 unit or a PTM. They are all zero for any other kind of unit.
     pub fn etm3_registers(&self) -> Etm3Registers {
         self.etm3
     }
@@ -192,7 +192,7 @@ impl Config {
         self.code_checks
     }
 
-    /// How many P0 elements can await their commit; 0 if the unit does not speculate.
+    /// How many P0 elements can be uncommitted at once. It is 0 if the unit does not speculate.
     pub fn speculation_depth(&self) -> u32 {
         self.etm4.trcidr8
     }

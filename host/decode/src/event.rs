@@ -127,7 +127,7 @@ pub enum Transaction {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub struct Gap {
-    /// Why.
+    /// The cause.
     pub reason: GapReason,
     /// The position in the source's bytes at which it was noticed.
     pub offset: u64,

@@ -13,7 +13,8 @@ pub struct Packet<'a> {
 }
 
 impl<'a> Packet<'a> {
-    /// The packet's bytes. Empty for a stretch that was skipped while waiting for a sync point.
+    /// The packet's bytes. They are empty for an entry that stands for bytes which were skipped
+    /// while waiting for a sync point.
     pub fn bytes(&self) -> &'a [u8] {
         self.bytes
     }
@@ -68,7 +69,8 @@ impl PacketLister {
 
     /// Calls `visit` with the offset of each packet that these bytes complete, and the packet.
     pub fn list(&mut self, bytes: &[u8], visit: impl FnMut(u64, Packet<'_>)) {
-        let (totals, to) = (&mut Statistics::default(), &mut Listing(visit));
+        let totals = &mut Statistics::default();
+        let to = &mut Listing(visit);
         match &mut self.0 {
             Source::Etm4(splitter) => splitter.feed(bytes, totals, to),
             Source::Legacy(splitter) => splitter.feed(bytes, totals, to),
@@ -77,7 +79,8 @@ impl PacketLister {
 
     /// Ends a chunk, or notes a loss: lists what is left over, and waits for a sync point.
     pub fn finish(&mut self, visit: impl FnMut(u64, Packet<'_>)) {
-        let (totals, to) = (&mut Statistics::default(), &mut Listing(visit));
+        let totals = &mut Statistics::default();
+        let to = &mut Listing(visit);
         match &mut self.0 {
             Source::Etm4(splitter) => splitter.finish(totals, to),
             Source::Legacy(splitter) => splitter.finish(totals, to),

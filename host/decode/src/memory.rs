@@ -12,11 +12,12 @@ pub struct Address(pub u64);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct FileOffset(pub u64);
 
-/// Names bytes of code that never change: a file, the vDSO, one version of JIT code.
+/// Identifies bytes of code that never change, such as a file, the vDSO or one version of JIT code.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct ImageId(pub u32);
 
-/// Names a map from addresses to images that never changes. A changed map needs a new ID.
+/// Identifies a map from addresses to images. The map must never change, so a changed map needs a
+/// new ID.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct SpaceId(pub u32);
 
@@ -51,7 +52,7 @@ pub struct Region {
 }
 
 impl Region {
-    /// What to add to a file offset, wrapping, to get its address.
+    /// The number to add to a file offset to get its address. The addition may wrap around.
     pub fn bias(&self) -> u64 {
         self.start.0.wrapping_sub(self.file_offset.0)
     }
@@ -100,7 +101,8 @@ pub trait Memory {
     /// The region of `space` that holds `address`.
     fn locate(&mut self, space: SpaceId, address: Address) -> Option<Region>;
 
-    /// The bytes of an image, indexed by [`FileOffset`]. Empty if they are not at hand.
+    /// Returns the bytes of an image, indexed by [`FileOffset`]. Return an empty slice if they are
+    /// not available.
     fn code(&mut self, image: ImageId) -> &[u8];
 }
 

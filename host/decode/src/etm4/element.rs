@@ -59,7 +59,7 @@ impl Element {
         }
     }
 
-    /// Whether it holds even if the instructions around it never ran.
+    /// Whether the element stays valid when the instructions around it are cancelled.
     pub fn survives_cancel(&self) -> bool {
         matches!(
             self,

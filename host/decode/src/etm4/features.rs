@@ -15,9 +15,10 @@ pub(super) struct Features {
     pub cycle_counts_commit: bool,
     /// TRCIDR0.COMMTRANS is 0.
     pub transaction_start_is_p0: bool,
-    /// A timestamp means nothing without the marker before it.
+    /// Whether a timestamp is valid only if a Timestamp Marker came before it.
     pub timestamps_are_marked: bool,
-    // Whether these packets exist, or their headers are reserved.
+    // The following fields say whether the unit has these packets. If it does not, their headers
+    // are reserved.
     pub q: bool,
     pub conditional: bool,
     pub ignore: bool,

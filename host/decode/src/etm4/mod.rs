@@ -152,7 +152,7 @@ impl Interpreter {
             Packet::Commit(count) => return self.commit(count.into(), walk),
             Packet::CycleCount { cycles, commit } => {
                 self.add(Element::Cycles(cycles), walk)?;
-                // Without speculation, each element was committed as it came.
+                // Without speculation, each element was already committed when it arrived.
                 let speculates = self.features.speculation_depth > 0;
                 return if speculates { self.commit(commit.into(), walk) } else { Ok(()) };
             }
@@ -216,7 +216,8 @@ impl Interpreter {
         self.add_rare(element, walk)
     }
 
-    /// Offers a packet to the element that waits for its address. Returns whether that used it up.
+    /// Offers a packet to the element that is waiting for its address. Returns whether the element
+    /// took the packet.
     #[cold]
     fn complete(
         &mut self,
@@ -286,14 +287,16 @@ impl Interpreter {
             return Ok(());
         }
         self.speculation.push(element)?;
-        // What exceeds the unit's depth is committed without a packet to say so.
+        // If more elements are uncommitted than the unit's depth allows, the oldest are committed,
+        // although no packet says so.
         match self.speculation.depth().saturating_sub(limit) {
             0 => Ok(()),
             excess => self.commit(excess, walk),
         }
     }
 
-    /// One copy of [`Self::add`] for all elements that are not worth their own.
+    /// Calls [`Self::add`] without inlining it, so that all the rare elements share one copy of its
+    /// code.
     #[inline(never)]
     fn add_rare(
         &mut self,

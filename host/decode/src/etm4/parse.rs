@@ -53,7 +53,8 @@ pub(crate) struct Parser {
     features: Features,
     /// The last three addresses, from the newest.
     pub(super) history: [CodeAddress; 3],
-    /// Only once a context has said so is the upper half of an address dropped.
+    /// The upper half of an address is dropped only after a context has said that the core is in
+    /// AArch32.
     pub(super) aarch32: bool,
     timestamp: u64,
     cycle_threshold: u32,
@@ -186,7 +187,8 @@ impl Parser {
 
     fn trace_info(&mut self, reader: &mut Reader<'_>) -> Result<Packet, Stop> {
         let present = reader.continued()?;
-        // INFO, KEY, SPEC, CYCT and ETE's commit window. One that is absent is zero.
+        // The sections are INFO, KEY, SPEC, CYCT and ETE's commit window. A section that is absent
+        // counts as zero.
         let mut sections = [0; 5];
         for (index, section) in sections.iter_mut().enumerate() {
             if present >> index & 1 != 0 {
@@ -206,7 +208,7 @@ impl Parser {
         if first >= 0x80 {
             number |= u16::from(reader.byte()? & 0x1f) << 5;
         } else if self.features.ete && matches!(number, PE_RESET | TRANSACTION_FAILURE) {
-            // One byte stands in for the address, which enters the history as zero.
+            // The packet has one byte in place of the address, and the address history gets a zero.
             reader.byte()?;
             self.remember(CodeAddress::default());
             return Ok(Packet::ExceptionWithoutAddress(number));
@@ -314,7 +316,8 @@ impl Parser {
         };
         let alignment = if thumb { 1 } else { 2 };
         let first = reader.byte()?;
-        let (mut low, mut bits) = (u64::from(first & 0x7f) << alignment, 7 + alignment);
+        let mut low = u64::from(first & 0x7f) << alignment;
+        let mut bits = 7 + alignment;
         if bytes > 0 || first >= 0x80 {
             low |= u64::from(reader.byte()?) << bits;
             bits += 8;

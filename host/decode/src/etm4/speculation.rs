@@ -5,14 +5,14 @@ use std::collections::VecDeque;
 use super::element::Element;
 use crate::packet::Atoms;
 
-/// Far more than any core keeps in flight. It bounds the memory that bad trace can take.
+/// This is far more than any core keeps in flight. It bounds the memory that bad trace can take.
 const MAX_ELEMENTS: usize = 4096;
 
 /// The trace resolved elements that it never sent, or never resolved those that it did.
 pub(super) struct Inconsistent;
 
-/// Uncommitted elements, from the oldest. That one is always a P0 element, as nothing can cancel
-/// what comes before it.
+/// The uncommitted elements, oldest first. The oldest is always a P0 element, because nothing can
+/// cancel what comes before the first of those.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Speculation {
     queue: VecDeque<Element>,
@@ -117,7 +117,7 @@ impl Speculation {
         Err(Inconsistent)
     }
 
-    /// Cancels everything, and returns the elements that hold nevertheless.
+    /// Cancels everything, and returns the elements that stay valid anyway.
     pub fn discard(&mut self) -> impl Iterator<Item = Element> {
         self.depth = 0;
         self.queue.drain(..).filter(Element::survives_cancel)

@@ -2,13 +2,15 @@
 
 use super::{BARRIER, Deframer, FRAME, Framing, Streams};
 
-/// Enough to tell the offsets apart, and quick to try at each.
+/// This many bytes are enough to tell the offsets apart, and few enough to try every offset
+/// quickly.
 const SAMPLE: usize = 64 << 10;
 
 /// The offset, below 16, of the first whole frame in a dump of memory frames that may start anywhere.
 /// `None` if the bytes look like frames at no offset.
 ///
-/// Frames carry no mark, so this is a judgement, which needs some hundreds of bytes of trace.
+/// Frames carry no marker, so the result is a statistical estimate. It needs several hundred bytes
+/// of trace.
 pub fn frame_alignment(bytes: &[u8]) -> Option<usize> {
     // The part of a buffer that was never written says nothing.
     let unwritten = bytes.iter().take_while(|&&byte| byte == 0).count() / FRAME * FRAME;
@@ -28,8 +30,8 @@ fn regularity(frames: &[u8]) -> Option<f64> {
     let mut streams = Streams::new();
     Deframer::new(Framing::Memory).split(frames, &mut streams);
 
-    // Formatters name their sources rarely. An odd offset, or raw trace, seems to do so in every
-    // other halfword, and to name many.
+    // Real frames hold few trace IDs. At an odd offset, or in raw trace, every second halfword
+    // looks like an ID, and there are many different ones.
     let bytes: usize = streams.iter().map(|(_, stream)| stream.bytes().len()).sum();
     let is_id = |byte: &&u8| **byte & 1 == 1 && **byte > 1;
     let ids = frames.iter().step_by(2).filter(is_id).count();

@@ -14,7 +14,7 @@ const BARRIER: [u8; FRAME] = 0x7fff_ffff_7fff_ffff_7fff_ffff_7fff_ffff_u128.to_l
 const NULL_ID: u8 = 0;
 /// IDs from here up are reserved.
 const FIRST_RESERVED_ID: u8 = 0x70;
-/// Stands for the ID until a frame has given one.
+/// This is used as the ID until a frame has given one.
 const UNKNOWN_ID: u8 = 0x7f;
 
 /// A DSTREAM block, and the part of it that holds trace.
@@ -90,7 +90,7 @@ pub struct Deframer {
     recent: [u8; 4],
     /// The offset at which this buffer began.
     start: u64,
-    /// A bit for each trace ID whose stream has yet to hear of a loss.
+    /// A bit for each trace ID whose stream must get a loss before its next byte.
     losses: u128,
     statistics: FrameStatistics,
 }
@@ -120,17 +120,29 @@ impl Deframer {
         }
     }
 
+    /// Like [`Self::push`], but faster: joins the bytes of consecutive frames for as long as the
+    /// source stays the same. Their offset is that of the first of those frames.
+    pub fn push_joined(&mut self, mut bytes: &[u8], mut visit: impl FnMut(Deframed<'_>)) {
+        let mut joined = Joined { offset: 0, id: NULL_ID, bytes: Vec::with_capacity(bytes.len()) };
+        while !bytes.is_empty() {
+            let plain = self.framing == Framing::Memory && self.filled == 0;
+            if plain && self.id == joined.id && !joined.bytes.is_empty() {
+                bytes = self.take_plain_frames(bytes, &mut joined.bytes);
+            }
+            let next;
+            (next, bytes) = bytes.split_at(bytes.len().min(FRAME - self.filled));
+            self.push(next, |found| joined.add(found, &mut visit));
+        }
+        joined.flush(&mut visit);
+    }
+
     /// Like [`Self::push`], but faster: appends each source's bytes to its stream. A barrier or
     /// damage becomes a loss before the next byte of each source.
     pub fn split(&mut self, mut bytes: &[u8], streams: &mut Streams) {
         while !bytes.is_empty() {
             let plain = self.framing == Framing::Memory && self.filled == 0;
             if plain && is_source(self.id) && self.losses >> self.id & 1 == 0 {
-                let stream = &mut streams.0[usize::from(self.id)];
-                let frames = append_plain_frames(bytes, self.id, &mut stream.bytes);
-                self.statistics.frames += frames as u64;
-                self.statistics.bytes += (frames * FRAME) as u64;
-                bytes = &bytes[frames * FRAME..];
+                bytes = self.take_plain_frames(bytes, &mut streams.0[usize::from(self.id)].bytes);
             }
             let next;
             (next, bytes) = bytes.split_at(bytes.len().min(FRAME - self.filled));
@@ -163,6 +175,16 @@ impl Deframer {
         self.statistics
     }
 
+    /// Appends the data of the leading frames that stay with the current source, and returns the
+    /// bytes after them.
+    #[inline]
+    fn take_plain_frames<'a>(&mut self, bytes: &'a [u8], data: &mut Vec<u8>) -> &'a [u8] {
+        let frames = append_plain_frames(bytes, self.id, data);
+        self.statistics.frames += frames as u64;
+        self.statistics.bytes += (frames * FRAME) as u64;
+        &bytes[frames * FRAME..]
+    }
+
     fn push_memory(&mut self, mut bytes: &[u8], visit: &mut impl FnMut(Deframed<'_>)) {
         while !bytes.is_empty() {
             let len = bytes.len().min(FRAME - self.filled);
@@ -193,7 +215,8 @@ impl Deframer {
                 self.id = UNKNOWN_ID;
                 visit(Deframed::Damage { offset: offset.saturating_sub(self.filled as u64) });
             }
-            (self.aligned, self.filled) = (true, 0);
+            self.aligned = true;
+            self.filled = 0;
         } else if !self.aligned {
             self.statistics.unaligned_bytes += 1;
         } else if self.filled % 2 == 1 && self.recent[2..] == SYNC_WORD[2..] {
@@ -209,7 +232,8 @@ impl Deframer {
 
     /// Reports the frame that has just been filled.
     fn unpack(&mut self, visit: &mut impl FnMut(Deframed<'_>)) {
-        let (frame, offset) = (self.partial, self.statistics.bytes - FRAME as u64);
+        let frame = self.partial;
+        let offset = self.statistics.bytes - FRAME as u64;
         self.filled = 0;
         if frame == BARRIER {
             self.statistics.barriers += 1;
@@ -241,6 +265,35 @@ impl Deframer {
     }
 }
 
+/// Consecutive bytes of one source that [`Deframer::push_joined`] has not reported yet.
+struct Joined {
+    offset: u64,
+    id: u8,
+    bytes: Vec<u8>,
+}
+
+impl Joined {
+    fn add(&mut self, found: Deframed<'_>, visit: &mut impl FnMut(Deframed<'_>)) {
+        let Deframed::Data { offset, id, bytes } = found else {
+            self.flush(visit);
+            return visit(found);
+        };
+        if id != self.id || self.bytes.is_empty() {
+            self.flush(visit);
+            self.offset = offset;
+            self.id = id;
+        }
+        self.bytes.extend_from_slice(bytes);
+    }
+
+    fn flush(&mut self, visit: &mut impl FnMut(Deframed<'_>)) {
+        if !self.bytes.is_empty() {
+            visit(Deframed::Data { offset: self.offset, id: self.id, bytes: &self.bytes });
+            self.bytes.clear();
+        }
+    }
+}
+
 fn is_source(id: u8) -> bool {
     id != NULL_ID && id < FIRST_RESERVED_ID
 }
@@ -266,7 +319,8 @@ fn append_plain_frames(bytes: &[u8], id: u8, to: &mut Vec<u8>) -> usize {
             to.extend_from_slice(&data);
             to.truncate(to.len() - 1);
         } else if ids.is_power_of_two() && frame[ids.trailing_zeros() as usize / 8] >> 1 == id {
-            let (data, before_id) = (u128::from_le_bytes(data), ids - 1);
+            let data = u128::from_le_bytes(data);
+            let before_id = ids - 1;
             to.extend_from_slice(&(data & before_id | data >> 8 & !before_id).to_le_bytes());
             to.truncate(to.len() - 2);
         } else {

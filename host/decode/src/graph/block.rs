@@ -61,9 +61,10 @@ pub enum BranchKind {
     Call,
     /// `RET`, or one of AArch32's idioms such as `BX LR` and `POP {PC}`.
     Return,
-    /// `ERET` and its kin.
+    /// `ERET` and its variants.
     ExceptionReturn,
-    /// Traced like a branch, though it is none: `ISB`, `WFI`, `TSTART`.
+    /// An instruction that is traced like a branch although it is not one, such as `ISB`, `WFI` or
+    /// `TSTART`.
     Other,
 }
 
@@ -102,7 +103,8 @@ impl Block {
         &self,
         code: &'a [u8],
     ) -> impl Iterator<Item = FileOffset> + use<'a> {
-        let (isa, mut next) = (self.isa, self.offset.0);
+        let isa = self.isa;
+        let mut next = self.offset.0;
         (0..self.instructions).map(move |_| {
             let offset = next;
             let high_byte = usize::try_from(offset).ok().and_then(|at| code.get(at..)?.get(1));

@@ -61,17 +61,15 @@ impl Graph {
         let mut offsets = block.instruction_offsets(memory.code(block.image));
         let last = offsets.nth(instructions.checked_sub(1)? as usize)?.0;
         let end = offsets.next()?.0;
-        let (len, last_size) = ((end - block.offset.0) as u32, (end - last) as u8);
+        let len = (end - block.offset.0) as u32;
+        let last_size = (end - last) as u8;
         let id = self.add_block(Block { len, instructions, last_size, branch: None, ..block })?;
         self.prefixes.insert((whole, instructions), id);
         Some(id)
     }
 
-    /// Adds a copy of a block of another graph. With [`Self::add_path`], this gathers the flow that
-    /// several threads have decoded under one set of IDs. No decoder will find the copy.
-    ///
-    /// Returns `None` if the graph already has 2^30 blocks.
-    pub fn add_block(&mut self, block: Block) -> Option<BlockId> {
+    /// Returns `None` if the graph is full.
+    fn add_block(&mut self, block: Block) -> Option<BlockId> {
         let id = self.blocks.len();
         (id < MAX_BLOCKS).then(|| {
             self.blocks.push(block);

@@ -35,7 +35,8 @@ pub struct Graph {
     pub(crate) links: Vec<u32>,
     /// Whole blocks, by their [`Window::block_key`].
     starts: FxHashMap<u64, BlockId>,
-    /// The first so many instructions of other blocks.
+    /// The blocks that are only the first instructions of another block, by that block and their
+    /// number of instructions.
     prefixes: FxHashMap<(BlockId, u32), BlockId>,
     windows: window::Windows,
     pub(crate) paths: paths::Paths,

@@ -119,12 +119,9 @@ impl Graph {
         self.paths.len()
     }
 
-    /// Adds a path, as a copy of one of another graph: see [`Self::add_block`]. No decoder will
-    /// find the copy.
-    ///
-    /// Returns `None` if the graph already has 2^24 paths, or they have 2^32 edges.
+    /// Adds a path. Returns `None` if the graph already has 2^24 paths, or they have 2^32 edges.
     #[inline]
-    pub fn add_path(&mut self, edges: &[Edge]) -> Option<PathId> {
+    pub(crate) fn add_path(&mut self, edges: &[Edge]) -> Option<PathId> {
         let paths = &mut self.paths;
         let id = paths.len();
         let end = u32::try_from(paths.edges.len() + edges.len()).ok()?;

@@ -17,7 +17,7 @@ const CODE_SPACE: u64 = 1 << 62;
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Rules {
     pub waypoints: Waypoints,
-    /// Calls are left unlinked, so that the walker sees them.
+    /// With the return stack, calls are left unlinked, so that the walker sees each of them.
     pub return_stack: bool,
 }
 

@@ -62,7 +62,8 @@ fn wide(word: u32, word_aligned: bool, waypoints: Waypoints) -> Option<Branch> {
     if word & 0xf800_8000 == 0xf000_8000 {
         return branch_or_control(word, word_aligned, waypoints);
     }
-    let (first, base) = (word >> 16, field(word, 16, 4));
+    let first = word >> 16;
+    let base = field(word, 16, 4);
     let kind = match first & 0xfff0 {
         // RFE
         0xe810 | 0xe830 | 0xe990 | 0xe9b0 => ExceptionReturn,

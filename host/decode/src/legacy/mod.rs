@@ -19,7 +19,7 @@ pub(crate) struct Interpreter {
     running: bool,
     /// ETMv3's last atom, which an exception in the next packet can cancel.
     held_atom: Option<bool>,
-    /// An exception return, which shares the fate of that atom.
+    /// An exception return, which is cancelled if that atom is.
     held_return: bool,
     /// Cycles of instructions that are not yet part of an edge.
     cycles: u32,
@@ -33,7 +33,8 @@ impl Interpret for Interpreter {
     fn packet(&mut self, packet: Packet, walk: &mut Walk<'_, impl Memory, impl Sink>) {
         match packet {
             Packet::Branch { cancels: true, .. } => {
-                (self.held_atom, self.held_return) = (None, false);
+                self.held_atom = None;
+                self.held_return = false;
             }
             Packet::ExceptionReturn if !self.held_return => {}
             _ => self.release(walk),
@@ -117,7 +118,7 @@ impl Interpreter {
         Self { ptm: config.protocol() == Protocol::Ptm, ..Self::default() }
     }
 
-    /// Acts on what was held, as it can no longer be cancelled.
+    /// Acts on the held atom and exception return, because they can no longer be cancelled.
     fn release(&mut self, walk: &mut Walk<'_, impl Memory, impl Sink>) {
         if let Some(passed) = self.held_atom.take() {
             walk.instruction(passed);

@@ -11,7 +11,8 @@ struct Features {
     m_profile: bool,
     cycle_accurate: bool,
     context_id_bytes: u32,
-    /// The last byte of a compressed address gives up a bit to announce exception bytes.
+    /// Whether the last byte of a compressed address uses one of its bits to announce exception
+    /// bytes.
     alternative_branches: bool,
     /// I-sync has a bit for ThumbEE.
     alternative_isa: bool,
@@ -20,7 +21,7 @@ struct Features {
     gray_timestamps: bool,
 }
 
-/// What packets are compressed against.
+/// The previous values, relative to which packets are compressed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct History {
     destination: Destination,
@@ -141,7 +142,7 @@ impl Parser {
             let atom = if header & 2 == 0 { Atoms::E } else { Atoms::N };
             return Ok(Packet::Atoms(atom, Some(ptm_cycle_count(header, reader)?)));
         }
-        // Below a marker bit come the atoms, the newest in bit 1. A clear bit is an E.
+        // The atoms lie below a marker bit, with the newest in bit 1. A clear bit is an E.
         let payload = u32::from(header >> 1 & 0x3f);
         let len = (payload | 2).ilog2();
         Ok(Packet::Atoms(Atoms::new(!payload.reverse_bits() >> (32 - len), len), None))
@@ -149,7 +150,8 @@ impl Parser {
 
     fn p_header(&self, header: u8) -> Result<Packet, Stop> {
         let header = u32::from(header);
-        let (count, flag) = (field(header, 2, 4), field(header, 6, 1));
+        let count = field(header, 2, 4);
+        let flag = field(header, 6, 1);
         let atom = |position| Atoms::new(!header >> position, 1);
         let run = Atoms::executed(count).then(Atoms::new(0, flag));
         let pair = atom(3).then(atom(2));
@@ -161,7 +163,7 @@ impl Parser {
             0x02 if bit(header, 4) => (atom(2), 0),
             0x02 => (pair, 1),
             0x20 => (Atoms::executed(flag), (count & 7) + 1),
-            // A cycle without an instruction, in the form of ETMv3.0.
+            // This is how ETMv3.0 reports a cycle without an instruction.
             0x00 => (Atoms::NONE, 1),
             _ => return Err(Stop::Malformed),
         };
@@ -176,9 +178,12 @@ impl Parser {
     ) -> Result<Packet, Stop> {
         let Expanded { mut to, exception_follows, old_exception } =
             self.expand(header, history.destination, reader)?;
-        let (mut number, mut cancels, mut mode) = (0, false, None);
+        let mut number = 0;
+        let mut cancels = false;
+        let mut mode = None;
         if let Some(byte) = old_exception {
-            // In today's numbers. The first stands for all that only their vector tells apart.
+            // These are the exception numbers of later versions. The first entry stands for all the
+            // exceptions that only their vector address tells apart.
             number = [13, 14, 6, 7, 5, 15, 4, 1][usize::from(byte >> 3 & 7)];
             cancels = byte & 0x40 != 0;
         } else if exception_follows {
@@ -202,7 +207,7 @@ impl Parser {
             mode = Some(Mode { non_secure: first & 1 != 0, hyp: history.hyp });
         }
         history.destination = to;
-        // With number 0, the bytes only tell of a new state.
+        // If the number is 0, there was no exception, and the bytes only give a new state.
         let exception = (number != 0).then_some(number);
         Ok(Packet::Branch { to, exception, cancels, mode, cycles: self.ptm_cycles(reader)? })
     }
@@ -213,8 +218,11 @@ impl Parser {
         base: Destination,
         reader: &mut Reader<'_>,
     ) -> Result<Expanded, Stop> {
-        let (mut low, mut bits) = (u64::from(first >> 1 & 0x3f), 6);
-        let (mut isa, mut exception_follows, mut old_exception) = (base.isa, false, None);
+        let mut low = u64::from(first >> 1 & 0x3f);
+        let mut bits = 6;
+        let mut isa = base.isa;
+        let mut exception_follows = false;
+        let mut old_exception = None;
         let mut byte = first;
         while byte >= 0x80 && bits < 27 {
             byte = reader.byte()?;
@@ -277,7 +285,8 @@ impl Parser {
             Destination { address: address & !1, isa }
         };
         if !ptm && bit(info, 7) {
-            // That was a load or store still in progress. The current instruction follows.
+            // That address was of a load or store that is still in progress. The address of the
+            // current instruction follows.
             at = self.expand(reader.byte()?, at, reader)?.to;
         }
         history.destination = at;
@@ -302,7 +311,8 @@ impl Parser {
 }
 
 fn ptm_cycle_count(first: u8, reader: &mut Reader<'_>) -> Result<u32, Stop> {
-    let (mut count, mut more) = (u32::from(first >> 2 & 0xf), first & 0x40 != 0);
+    let mut count = u32::from(first >> 2 & 0xf);
+    let mut more = first & 0x40 != 0;
     for shift in [4, 11, 18, 25] {
         if more {
             let byte = reader.byte()?;

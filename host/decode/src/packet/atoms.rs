@@ -24,7 +24,7 @@ impl Atoms {
         Self::new(u32::MAX, len)
     }
 
-    /// These atoms followed by `newer`. The two must fit.
+    /// Returns these atoms followed by `newer`. Together they must not exceed [`Self::MAX`].
     pub const fn then(self, newer: Self) -> Self {
         Self { bits: self.bits | newer.bits << self.len, len: self.len + newer.len }
     }

@@ -1,6 +1,6 @@
 //! Reads the fields of one packet.
 
-/// Why no packet came out.
+/// The reason why no packet could be read.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Stop {
     /// The bytes end inside the packet.
@@ -39,7 +39,7 @@ impl<'a> Reader<'a> {
         (0..len).try_fold(0, |value, index| Ok(value | u64::from(self.byte()?) << (8 * index)))
     }
 
-    /// A value of seven bits to a byte, in which bit 7 announces another byte.
+    /// Reads a value that has seven bits in each byte. Bit 7 says that another byte follows.
     #[inline]
     pub fn continued(&mut self) -> Result<u32, Stop> {
         let mut value = 0;
@@ -53,9 +53,11 @@ impl<'a> Reader<'a> {
         Err(Stop::Malformed)
     }
 
-    /// A timestamp of `width` bits, of which the packet gives those that differ from `previous`.
+    /// Reads a timestamp of `width` bits. The packet gives only the low bits, and the others come
+    /// from `previous`.
     pub fn timestamp(&mut self, previous: u64, width: u32) -> Result<u64, Stop> {
-        let (mut value, mut bits) = (0, 0);
+        let mut value = 0;
+        let mut bits = 0;
         while width - bits > 8 {
             let byte = self.byte()?;
             value |= u64::from(byte & 0x7f) << bits;
@@ -68,7 +70,8 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// `base` with its low `bits`, 1 to 64, taken from `low`.
+/// Returns `base` with its lowest `bits` bits replaced by those of `low`. `bits` must be from 1 to
+/// 64.
 #[inline]
 pub(crate) fn replace_low_bits(base: u64, low: u64, bits: u32) -> u64 {
     let mask = u64::MAX >> (64 - bits);

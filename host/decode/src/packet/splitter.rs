@@ -92,7 +92,8 @@ impl<P: Parser> Splitter<P> {
             } else if self.partial.is_empty() {
                 self.packets(bytes, totals, to)
             } else {
-                // Going byte by byte, the packet cannot end before the last of them.
+                // The bytes are added one at a time, so the packet cannot end before the latest of
+                // them.
                 let mut joined = std::mem::take(&mut self.partial);
                 self.offset = self.offset.wrapping_sub(joined.len() as u64);
                 joined.push(bytes[0]);

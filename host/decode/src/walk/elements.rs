@@ -34,7 +34,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         self.state.position = Position::Given(place);
     }
 
-    /// The trace says `to` where the code led to `from`.
+    /// Handles trace that goes on at `to`, although the code led to `from`.
     #[cold]
     pub(super) fn diverge(&mut self, from: CodeAddress, to: u64) {
         if self.state.options.code_checks {
@@ -74,7 +74,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         let return_address = return_address
             .map(|address| self.narrow(CodeAddress { address, thumb: false }).address);
         match (return_address, self.state.position) {
-            // One exception straight after another, with no instruction between.
+            // This exception came straight after another one, with no instruction between them.
             (Some(_), Position::Broken(_)) | (None, _) => {}
             (Some(address), _) => self.run_before(address),
         }
@@ -165,7 +165,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         *self.state = Walker { timestamp: None, exception: None, ..self.fresh_state() };
     }
 
-    /// A state that knows only what helps to select the next address space.
+    /// Returns a fresh state, which keeps only what helps to select the next address space.
     fn fresh_state(&mut self) -> Walker {
         self.leave_space();
         let Walker { options, timestamp, exception, .. } = *self.state;

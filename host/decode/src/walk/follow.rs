@@ -1,4 +1,4 @@
-//! Atoms: whole blocks, one after another.
+//! Follows atoms, each of which runs whole blocks up to the next waypoint.
 
 use super::{Position, Walk};
 use crate::graph::{INDIRECT, UNLINKED};
@@ -37,8 +37,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         }
     }
 
-    /// Runs a whole block, finds where it leads, and links it there if nothing else needs doing
-    /// the next time. Returns whether it ended in a waypoint.
+    /// Runs a whole block, and finds where it leads. It links the edge to that place, unless the
+    /// edge needs more work each time that it runs. Returns whether the block ended in a waypoint.
     #[inline(never)]
     pub(super) fn leave(&mut self, id: BlockId, taken: bool) -> bool {
         let block = *self.graph.block(id);

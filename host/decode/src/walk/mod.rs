@@ -73,7 +73,7 @@ pub(crate) struct Walker {
     context: Option<Context>,
     /// `None` when the memory must select a space before the next instruction.
     space: Option<SpaceId>,
-    /// The region that the sink last heard of.
+    /// The region that was last announced to the sink.
     region: Option<Region>,
     returns: ReturnStack,
     /// No address has come since the last sync point.
@@ -117,7 +117,7 @@ impl Walker {
     }
 }
 
-/// A walker at work, for the length of one call to the decoder.
+/// A walker together with everything that it needs during one call to the decoder.
 pub(crate) struct Walk<'a, M, S> {
     state: &'a mut Walker,
     graph: &'a mut Graph,
@@ -125,7 +125,7 @@ pub(crate) struct Walk<'a, M, S> {
     sink: &'a mut S,
     /// The window of `state.region`, or an empty one.
     window: Window,
-    /// The offset of the packet at hand.
+    /// The offset of the current packet.
     pub offset: u64,
 }
 
@@ -233,7 +233,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
         self.gap(GapReason::CodeMismatch, self.stands_at());
     }
 
-    /// The trace disagrees with a block. Returns whether to run the block regardless.
+    /// Reports that the trace disagrees with a block. Returns whether to run the block anyway.
     #[cold]
     fn tolerate(&mut self, id: BlockId) -> bool {
         let address = Address(self.place_of(id).address);
@@ -267,7 +267,8 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
         self.place()
     }
 
-    /// Like [`Self::origin`], for an element that a branch's target need not come before.
+    /// Does the same as [`Self::origin`], for an element that may come before the target of a
+    /// branch.
     fn origin_if_known(&mut self) -> Option<CodeAddress> {
         match self.state.position {
             Position::Target { .. } if !self.state.options.rules.return_stack => None,
@@ -276,7 +277,7 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
         }
     }
 
-    /// The block at the position. Without one, a gap has been reported.
+    /// Returns the block at the position. If there is none, it reports a gap.
     #[inline]
     fn enter(&mut self) -> Option<BlockId> {
         let place = match self.state.position {

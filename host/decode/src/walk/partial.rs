@@ -11,11 +11,12 @@ const MAX_RUN_BLOCKS: usize = 4096;
 /// Where a straight run ends.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Until {
-    /// Before this address. No waypoint lies on the way, as it would have had an atom.
+    /// It ends before this address. No waypoint can lie on the way, because that would have had an
+    /// atom.
     Before(u64),
-    /// With the taken waypoint at this address. Those on the way were not taken.
+    /// It ends with the taken waypoint at this address. The waypoints on the way were not taken.
     Waypoint(u64),
-    /// With the instruction at this address.
+    /// It ends with the instruction at this address.
     Instruction(u64),
 }
 
@@ -29,7 +30,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         }
     }
 
-    /// ETE's Source Address: the waypoint at `source` was the next to be taken.
+    /// Follows ETE's Source Address element, which says that the waypoint at `source` was the next
+    /// to be taken.
     pub fn source_address(&mut self, source: CodeAddress) {
         let source = self.narrow(source);
         match self.origin() {
@@ -45,7 +47,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         self.run(Until::Waypoint(source.address));
     }
 
-    /// PTM's Waypoint Update: execution has reached and run the instruction at `last`.
+    /// Follows PTM's Waypoint Update, which says that execution has reached and run the instruction
+    /// at `last`.
     pub fn waypoint_update(&mut self, last: CodeAddress) {
         match self.origin() {
             Some(from) if from.address <= last.address => {
@@ -104,7 +107,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         offsets.position(|offset| offset.0 - block.offset.0 == distance).map(|index| index as u32)
     }
 
-    /// Runs the first `count` instructions of the current block. `taken` matters if that is all.
+    /// Runs the first `count` instructions of the current block. `taken` matters only if those are
+    /// all of its instructions.
     fn run_part(&mut self, id: BlockId, count: u32, taken: bool) {
         if count == self.graph.block(id).instructions {
             self.leave(id, taken);
@@ -116,7 +120,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         }
     }
 
-    /// A Q element: so many instructions ran, and then execution stood at `next`.
+    /// Follows a Q element, which says how many instructions ran, and that execution then stood at
+    /// `next`.
     pub fn q(&mut self, instructions: Option<u32>, next: Option<CodeAddress>) {
         let from = self.origin_if_known();
         let next = next.map(|next| self.narrow(next));
@@ -143,7 +148,9 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
             return false;
         }
         let Some(space) = self.state.space else { return false };
-        let (isa, rules, mut address) = (self.isa(from), self.window.rules, from.address);
+        let isa = self.isa(from);
+        let rules = self.window.rules;
+        let mut address = from.address;
         let mut path = Vec::new();
         while path.len() < MAX_RUN_BLOCKS {
             let Some(window) = self.graph.window(space, address, rules, self.memory) else { break };
@@ -179,7 +186,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         false
     }
 
-    /// ETMv3's atom: one instruction ran, and passed or failed its condition.
+    /// Follows an ETMv3 atom, which says that one instruction ran, and whether it passed its
+    /// condition.
     pub fn instruction(&mut self, passed: bool) {
         let Some(id) = self.enter() else { return };
         self.state.progress += 1;

@@ -98,7 +98,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         keys.enter(KeyContext { space, rules, aarch64 });
         first_keys.end = 0;
         loop {
-            let (table, returns) = (E::table(&self.graph.memo), &mut self.state.returns);
+            let table = E::table(&self.graph.memo);
+            let returns = &mut self.state.returns;
             let stop = look_up_paths(
                 Inputs { table, keys, elements },
                 first_keys,
@@ -166,7 +167,9 @@ fn look_up_paths<E: Entry>(
     position: &mut Next,
     traversals: &mut Traversals,
 ) -> Stop {
-    let (mut at, mut next, mut len) = (*cursor, *position, traversals.len);
+    let mut at = *cursor;
+    let mut next = *position;
+    let mut len = traversals.len;
     let stop = 'addresses: loop {
         let end = elements.positions[at.address % ADDRESS_SLOTS];
         while at.atom < end {

@@ -76,7 +76,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         Some(())
     }
 
-    /// Follows atoms for as long as a path can hold them. The result says nothing.
+    /// Follows atoms for as long as a path can hold them. It returns an `Option` only so that it
+    /// can use `?`.
     #[inline]
     fn find_path<E: Entry>(&mut self, start: u64, atoms: Atoms, found: &mut Found) -> Option<()> {
         let mut block = self.block_in_window(self.narrow(CodeAddress::unpack(start)))?;

@@ -3,7 +3,8 @@
 use crate::graph::memo::Pushes;
 use crate::packet::CodeAddress;
 
-/// A unit has at most 15 entries. Keeping more is harmless, as it never pops those that it dropped.
+/// A trace unit has at most 15 entries. Keeping more is harmless, because the unit never relies on
+/// an entry that it has dropped.
 const DEPTH: usize = 16;
 
 /// [`ReturnStack::push_all`] writes past the top, which must not reach the oldest entry.
@@ -37,7 +38,8 @@ impl ReturnStack {
     /// Pops the target of an indirect branch. A branch that also links pops before it pushes, so
     /// if it has `pushed`, its target is the entry below the top.
     pub fn pop(&mut self, pushed: bool) -> Option<CodeAddress> {
-        let (newest, target) = (self.entry(0), self.entry(pushed.into()));
+        let newest = self.entry(0);
+        let target = self.entry(pushed.into());
         self.len = self.len.checked_sub(1).filter(|&len| len >= pushed.into())?;
         self.top = self.top.wrapping_sub(1);
         if pushed {

@@ -81,6 +81,24 @@ fn a_dump_that_starts_anywhere_finds_its_frames() {
     assert_eq!(frame_alignment(&[]), None);
 }
 
+/// Each byte with its trace ID, and `None` for each loss.
+fn in_order(
+    framing: Framing,
+    bytes: &[u8],
+    joined: bool,
+) -> (Vec<Option<(u8, u8)>>, FrameStatistics) {
+    let mut deframer = Deframer::new(framing);
+    let mut all = Vec::new();
+    let mut add = |found: Deframed<'_>| match found {
+        Deframed::Data { id, bytes, .. } => all.extend(bytes.iter().map(|&byte| Some((id, byte)))),
+        _ => all.push(None),
+    };
+    for piece in bytes.chunks(333) {
+        if joined { deframer.push_joined(piece, &mut add) } else { deframer.push(piece, &mut add) }
+    }
+    (all, deframer.statistics())
+}
+
 #[test]
 fn damaged_frames_give_the_same_bytes_by_every_route() {
     for seed in 0..60 {
@@ -98,6 +116,7 @@ fn damaged_frames_give_the_same_bytes_by_every_route() {
                     pushed[usize::from(id)].extend_from_slice(bytes);
                 }
             });
+            assert_eq!(in_order(framing, &bytes, false), in_order(framing, &bytes, true));
             for (id, bytes, _) in whole.0 {
                 assert_eq!(bytes, pushed[usize::from(id)]);
             }

@@ -4,6 +4,7 @@ mod etm4;
 mod frames;
 mod instructions;
 mod legacy;
+mod memo;
 mod properties;
 mod support;
 mod workload;

@@ -1,114 +1,13 @@
 //! What must hold for any trace, whole or damaged.
 
-use std::collections::BTreeMap;
-
 use coretrail_decode::{
-    Address, Config, Decoder, Edge, Etm4Registers, Event, FlatMemory, Graph, Profile, Protocol,
-    Sink,
+    Address, Config, Decoder, Etm4Registers, Event, FlatMemory, Graph, Profile, Protocol,
 };
 use coretrail_encoder::Random;
 
 use crate::legacy::{etm3, ptm};
-use crate::support::{Log, Step, decode, etm4, hex, listing, memory, registers, words};
-use crate::workload::{Workload, mutate, noise};
-
-fn instructions(steps: &[Step]) -> u64 {
-    let count = |step: &Step| match step {
-        Step::Block { start, end, .. } => (end - start) / 4,
-        Step::Event(_) => 0,
-    };
-    steps.iter().map(count).sum()
-}
-
-/// Even seeds stay whole.
-fn workload(seed: u64) -> Workload {
-    let mut workload = Workload::new(seed / 2, 6000);
-    if seed % 2 == 1 {
-        mutate(&mut Random::new(seed), &mut workload.trace);
-    }
-    workload
-}
-
-/// Single bytes never take the memo's path.
-#[test]
-fn the_memo_changes_nothing() {
-    for seed in 0..200 {
-        let Workload { config, mut memory, trace, instructions: ran } = workload(seed);
-        let steps = decode(&config, &mut memory, [&trace[..]]);
-        assert!(steps == decode(&config, &mut memory, trace.chunks(1)), "seed {seed}");
-        assert!(seed % 2 == 1 || instructions(&steps) == ran, "seed {seed}");
-    }
-}
-
-/// The counts of each stretch from one `Resume` to the next.
-#[derive(Default)]
-struct Counter {
-    only_counts: bool,
-    stretches: Vec<BTreeMap<(u32, u64, u32, bool), u64>>,
-    repeats: u64,
-}
-
-impl Sink for Counter {
-    fn only_counts(&self) -> bool {
-        self.only_counts
-    }
-
-    fn edges(&mut self, graph: &Graph, edges: &[Edge]) {
-        for edge in edges {
-            let block = graph.block(edge.block());
-            let key = (block.image.0, block.offset.0, block.len, edge.taken());
-            *self.stretches.last_mut().unwrap().entry(key).or_default() += 1;
-        }
-    }
-
-    fn repeated(&mut self, graph: &Graph, edges: &[Edge], times: u64) {
-        self.repeats += times;
-        (0..times).for_each(|_| self.edges(graph, edges));
-    }
-
-    fn event(&mut self, _: &Graph, event: Event) {
-        if let Event::Resume { .. } = event {
-            self.stretches.push(BTreeMap::new());
-        }
-    }
-}
-
-fn count(workload: &mut Workload, only_counts: bool) -> Counter {
-    let Workload { config, memory, trace, .. } = workload;
-    let mut counter = Counter { only_counts, ..Counter::default() };
-    Decoder::new(config).decode(trace, &mut Graph::new(), memory, &mut counter);
-    counter
-}
-
-#[test]
-fn a_sink_that_only_counts_gets_the_same_counts() {
-    let mut repeats = 0;
-    for seed in 0..100 {
-        let workload = &mut workload(seed);
-        let (ordered, counted) = (count(workload, false), count(workload, true));
-        assert!(ordered.stretches == counted.stretches, "seed {seed}");
-        assert_eq!(ordered.repeats, 0);
-        repeats += counted.repeats;
-    }
-    assert!(repeats > 1000, "the memo was hardly used");
-}
-
-#[test]
-fn the_memo_can_fill_up() {
-    // Three branches back to the start. Each packet has three atoms, and ends in an E.
-    let back = |index: u32| 0x5400_0001 | (index.wrapping_neg() & 0x7_ffff) << 5;
-    let code = words(&[0, 1, 2].map(back));
-    let mut random = Random::new(1);
-    let mut trace = hex("0000000000000000000000 80 0100 82 00080000 30");
-    let packets = 800_000;
-    trace.extend((0..packets).map(|_| 0xfc | random.below(4) as u8));
-    let config = etm4(registers());
-    let mut workload = Workload { config, memory: memory(&code), trace, instructions: 3 * packets };
-    for only_counts in [false, true] {
-        let counter = count(&mut workload, only_counts);
-        assert_eq!(counter.stretches[0].values().sum::<u64>(), workload.instructions);
-    }
-}
+use crate::support::{Log, Step, decode, etm4, hex, instructions, listing, memory, registers};
+use crate::workload::{Workload, noise, workload};
 
 #[test]
 fn parts_that_are_decoded_apart_join_to_the_serial_flow() {

@@ -134,3 +134,11 @@ pub fn listing<'a>(config: &Config, pieces: impl IntoIterator<Item = &'a [u8]>) 
     lister.finish(|offset, packet| lines.push(format!("{offset} {packet}")));
     lines
 }
+
+pub fn instructions(steps: &[Step]) -> u64 {
+    let count = |step: &Step| match step {
+        Step::Block { start, end, .. } => (end - start) / 4,
+        Step::Event(_) => 0,
+    };
+    steps.iter().map(count).sum()
+}

@@ -40,6 +40,7 @@ impl Workload {
         let options = [
             encoder::Config::BRANCH_BROADCAST,
             encoder::Config::CONTEXT_ID,
+            encoder::Config::CYCLE_COUNTS,
             encoder::Config::TIMESTAMPS,
             encoder::Config::RETURN_STACK,
         ];
@@ -47,6 +48,7 @@ impl Workload {
             trcconfigr: options.into_iter().filter(|_| random.below(3) == 0).sum(),
             trcidr8: [0, 0, 6, 32][random.below(4) as usize],
             sync_period: 200,
+            trcccctlr: 40,
             seed,
             ..Default::default()
         };
@@ -62,6 +64,7 @@ impl Workload {
                 encoder.timestamp(step.into());
             }
             instructions += 1;
+            encoder.cycles(1);
             let word = code[(pc - BASE) as usize / 4];
             let Some(branch) = a64::classify(word, pc) else {
                 pc += 4;
@@ -113,4 +116,13 @@ pub fn mutate(random: &mut Random, bytes: &mut Vec<u8>) {
             _ => drop(bytes.splice(at..at, noise(random, 4))),
         }
     }
+}
+
+/// The trace of an odd seed is damaged.
+pub fn workload(seed: u64) -> Workload {
+    let mut workload = Workload::new(seed / 2, 6000);
+    if seed % 2 == 1 {
+        mutate(&mut Random::new(seed), &mut workload.trace);
+    }
+    workload
 }

@@ -25,7 +25,8 @@ impl Depth {
         self.max_depth > 0
     }
 
-    /// What exceeds the unit's depth is committed without a packet to say so.
+    /// If more elements are uncommitted than the unit's depth allows, the oldest are committed,
+    /// although no packet says so.
     #[inline]
     pub fn committed(&self) -> u32 {
         self.committed.max(self.atoms.saturating_sub(self.max_depth))
@@ -37,7 +38,7 @@ impl Depth {
     pub fn after(mut self, packet: &Packet) -> Option<Self> {
         match *packet {
             Packet::Atoms(atoms) => self.atoms += atoms.len,
-            // Without speculation, each element was committed as it came.
+            // Without speculation, each element was already committed when it arrived.
             Packet::CycleCount { .. } if self.max_depth == 0 => {}
             Packet::Commit(commit) | Packet::CycleCount { commit, .. } => {
                 self.committed = self.committed().checked_add(commit)?;

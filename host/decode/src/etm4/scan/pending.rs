@@ -213,7 +213,8 @@ fn move_uncommitted(elements: &mut Elements, committed: u32, all: u32, to: &mut 
     let times = &elements.times;
     let first_time = times.len() - times.iter().rev().take_while(|(at, _)| *at > committed).count();
 
-    let (mut address, mut time) = (first_address, first_time);
+    let mut address = first_address;
+    let mut time = first_time;
     for atom in committed..all {
         to.hold(Element::Atoms(elements.atoms(atom, 1)));
         while positions.get(address) == Some(&(atom + 1)) {

@@ -190,7 +190,8 @@ impl Tables {
     #[inline]
     pub fn atoms(&self, word: u32, count: usize) -> (u64, Tally) {
         let headers = word & self.masks[count % 8];
-        let (mut bits, mut tally) = (0_u64, 0);
+        let mut bits = 0_u64;
+        let mut tally = 0;
         for shift in [24, 16, 8, 0] {
             let header = usize::from((headers >> shift) as u8);
             bits = bits.wrapping_shl(self.atom_tallies[header] as u32) | self.atom_bits[header];
