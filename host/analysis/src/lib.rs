@@ -8,8 +8,11 @@
 //! - [`report`]: a profile with its health and findings.
 //! - [`diff`]: compares two reports.
 
+#[warn(missing_docs)]
 pub mod calls;
 pub mod diff;
+#[warn(missing_docs)]
 pub mod flow;
+#[warn(missing_docs)]
 pub mod profile;
 pub mod report;

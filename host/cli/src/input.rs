@@ -77,8 +77,6 @@ pub struct OpenArgs {
 
 impl OpenArgs {
     pub fn open(&self, path: &Path) -> anyhow::Result<Recording> {
-        static HEAP: std::sync::Once = std::sync::Once::new();
-        HEAP.call_once(crate::heap::prepare);
         let is_stdin = path == Path::new("-");
         if is_stdin && io::stdin().is_terminal() {
             return Err(Failure::usage(

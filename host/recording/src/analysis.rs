@@ -161,6 +161,7 @@ impl AnalysisRequest {
         }
         Ok(Wanted {
             blocks: uses_trace && self.blocks,
+            block_cycles: true,
             tree: uses_trace && (self.needs_tree() || self.totals),
             ending: self.ending_threads(input),
             timeline: uses_trace && self.timeline,

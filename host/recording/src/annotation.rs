@@ -70,7 +70,8 @@ impl Recording {
         request.check()?;
         let input = &self.input;
         let selection = &request.selection;
-        let wanted = Wanted { blocks: selection.allows_trace(), ..Wanted::default() };
+        let wanted =
+            Wanted { blocks: selection.allows_trace(), block_cycles: true, ..Wanted::default() };
         let TraceResults { mut report, blocks, .. } =
             decode(input, &selection.filter, self.jobs, progress, wanted);
         let metric = selection.single_metric(input, &mut report, "the annotation")?;

@@ -1,9 +1,9 @@
 //! Decodes the trace for a request. No other module of this crate knows how results share a decode.
 
 use coretrail_analysis::{
-    calls::{CallTree, Ending, Timeline},
+    calls::{CallTree, Ending, StackRequest, Stacks, Timeline},
     profile::FlowCounts,
-    report::Report,
+    report::{self, Extras, Report},
 };
 use coretrail_format::Finding;
 use coretrail_input::{Input, model::Filter, progress::ProgressFn};
@@ -12,6 +12,8 @@ use coretrail_input::{Input, model::Filter, progress::ProgressFn};
 #[derive(Clone, Default)]
 pub(crate) struct Wanted {
     pub blocks: bool,
+    /// Whether the counts of blocks must include their cycles, which takes longer.
+    pub block_cycles: bool,
     pub tree: bool,
     /// If an ending is wanted, this selects the threads among which to look for it.
     pub ending: Option<Filter>,
@@ -52,29 +54,21 @@ fn decode_once<'a>(
     progress: ProgressFn<'_>,
     wanted: Wanted,
 ) -> TraceResults<'a> {
-    if !wanted.tree && !wanted.timeline && wanted.ending.is_none() {
-        let blocks = wanted.blocks.then(|| FlowCounts::collector(input, filter));
-        let (report, blocks) = Report::with(input, filter, jobs, progress, blocks);
-        return TraceResults { report, blocks, tree: None, ending: None, timeline: None };
-    }
-    let tree = wanted.tree.then(|| CallTree::collector(input, filter));
-    let ending = wanted.ending.map(|threads| Ending::collector(input, threads));
-    let timeline = wanted.timeline.then(|| Timeline::collector(input, filter));
-    let (report, stacks) =
-        Report::with(input, filter, jobs, progress, Some((tree, (ending, timeline))));
-    let (tree, (ending, timeline)) = stacks.unwrap_or_default();
-    // Block counts need the trace in the order of each source, and stacks need it in the order of
-    // each thread. They therefore cannot share a decode.
-    let blocks = (wanted.blocks && input.trace.is_some())
-        .then(|| FlowCounts::of_trace(input, filter, progress));
-    TraceResults { report, blocks, tree, ending: ending.flatten(), timeline }
+    let Wanted { blocks, block_cycles, tree, ending, timeline } = wanted;
+    let wanted =
+        report::Wanted { blocks, block_cycles, stacks: StackRequest { tree, ending, timeline } };
+    let (report, Extras { blocks, stacks }) = Report::with(input, filter, jobs, progress, wanted);
+    let Stacks { tree, ending, timeline } = stacks;
+    TraceResults { report, blocks, tree, ending, timeline }
 }
 
 /// Makes a timeline without a report.
 pub(crate) fn timeline_alone<'a>(
     input: &'a Input,
     filter: &'a Filter,
+    jobs: usize,
     progress: ProgressFn<'_>,
 ) -> Timeline<'a> {
-    Timeline::survey(input, filter, progress)
+    let request = StackRequest { timeline: true, ..StackRequest::default() };
+    Stacks::of(input, filter, request, jobs, progress).timeline.expect("it was asked for")
 }

@@ -4,7 +4,7 @@ use std::io;
 
 use coretrail_analysis::{
     calls::Timeline,
-    flow::{self, Place, Visitor},
+    flow::{self, Attribution, Visitor},
     report,
 };
 use coretrail_decode::{Address, Block, BlockId, Edge, Event, Graph};
@@ -67,7 +67,7 @@ impl Recording {
         progress: ProgressFn<'_>,
     ) -> (Timeline<'a>, ListingEnd) {
         let input = &self.input;
-        let timeline = timeline_alone(input, filter, progress);
+        let timeline = timeline_alone(input, filter, self.jobs, progress);
         let mut findings = report::findings(input, &timeline.health);
         findings.extend_from_slice(&timeline.findings);
         let is_empty = timeline.instructions == 0;
@@ -90,7 +90,7 @@ impl Recording {
         let sources = input.trace.as_ref().map_or(0, |trace| trace.sources.len());
         let counts = vec![ListedInstructions::default(); sources];
         let mut lister = RangeLister { receive, counts, result: Ok(()) };
-        let (_, mut health) = flow::walk(input, NO_PROGRESS, &mut lister);
+        let mut health = flow::walk(input, NO_PROGRESS, &mut lister);
         lister.result?;
         for (source, listed) in health.sources.iter_mut().zip(lister.counts) {
             source.instructions = listed.all;
@@ -136,30 +136,30 @@ struct RangeLister<F> {
 }
 
 impl<F: FnMut(FlowItem<'_>) -> io::Result<()>> Visitor for RangeLister<F> {
-    fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
+    fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
         for edge in edges {
             if self.result.is_err() {
                 return;
             }
             let block = graph.block(edge.block());
-            let counts = &mut self.counts[place.source.0];
+            let counts = &mut self.counts[by.source.0];
             counts.all += u64::from(block.instructions);
-            counts.assumed += u64::from(block.instructions) * u64::from(place.assumed);
+            counts.assumed += u64::from(block.instructions) * u64::from(by.assumed);
             self.result = (self.receive)(FlowItem::Range(ExecutedRange {
-                source: place.source,
-                scope: place.scope,
-                start: place.region.address(block.offset),
-                end: place.region.address(block.end()),
+                source: by.source,
+                scope: by.scope,
+                start: by.region.address(block.offset),
+                end: by.region.address(block.end()),
                 block,
                 block_id: edge.block(),
-                assumed: place.assumed,
+                assumed: by.assumed,
             }));
         }
     }
 
-    fn event(&mut self, place: &Place, _: &Graph, event: Event) {
+    fn event(&mut self, by: &Attribution, _: &Graph, event: Event) {
         if self.result.is_ok() {
-            self.result = (self.receive)(FlowItem::Event(place.source, event));
+            self.result = (self.receive)(FlowItem::Event(by.source, event));
         }
     }
 

@@ -49,7 +49,14 @@ pub fn trace_profile(input: &Input, jobs: usize) -> TracedInterval {
 pub fn annotate(input: &Input, function: &Function, metric: Metric) -> Annotation {
     let all = Filter::default();
     let blocks = metric.is_traced().then(|| {
-        decode(input, &all, 1, NO_PROGRESS, Wanted { blocks: true, ..Wanted::default() }).blocks
+        decode(
+            input,
+            &all,
+            1,
+            NO_PROGRESS,
+            Wanted { blocks: true, block_cycles: true, ..Wanted::default() },
+        )
+        .blocks
     });
     annotator(input, &all, metric, blocks.flatten(), NO_PROGRESS).annotate(function)
 }

@@ -40,6 +40,9 @@ struct Options {
     /// Runs of each decoder for each row
     #[arg(long, value_name = "N", default_value_t = 3, value_parser = clap::value_parser!(u32).range(1..))]
     runs: u32,
+    /// Also time the other reports of a capture, beside its flat profile with the most jobs
+    #[arg(long, requires = "capture")]
+    reports: bool,
 }
 
 fn main() -> Result<()> {
@@ -52,6 +55,9 @@ fn main() -> Result<()> {
     let chunks = snapshot::trace(&input).buffers.iter().flat_map(|buffer| &buffer.chunks);
     let chunks: Vec<_> = chunks.map(|chunk| (chunk, snapshot::bytes(chunk))).collect();
 
+    if options.reports {
+        compare_reports(&options, &original)?;
+    }
     println!("OpenCSD {}; best of {} runs", opencsd::version(), options.runs);
     println!("     MB  jobs  instructions  coretrail MB/s  OpenCSD MB/s   ratio");
     if options.capture.is_some() {
@@ -95,6 +101,44 @@ fn compare(
         let [ours, theirs] = [ours, theirs].map(|time| megabytes / time.as_secs_f64());
         let ratio = ours / theirs;
         println!("{megabytes:7.1} {jobs:5} {expected:13} {ours:15.1} {theirs:13.1} {ratio:6.1}x");
+    }
+    Ok(())
+}
+
+/// Times each report beside the flat profile.
+fn compare_reports(options: &Options, capture: &Path) -> Result<()> {
+    let jobs = options.jobs.iter().max().context("--jobs is empty")?.to_string();
+    let scratch = tempfile::tempdir()?;
+    let output = scratch.path().join("export");
+    let command = |report: &str| {
+        let mut command = Command::new(&options.coretrail);
+        match report {
+            "flat" => command.arg("analyze").arg(capture),
+            "tree" => command.arg("analyze").arg(capture).arg("--tree"),
+            _ => command.arg("export").arg(capture).args(["--to", report, "-o"]).arg(&output),
+        };
+        command.args(["--jobs", &jobs]);
+        command
+    };
+    let reports = ["flat", "tree", "bolt", "autofdo", "llvm-profgen", "lcov", "html"];
+    // A report that refuses the capture has no time. Three of them need a line table.
+    let mut best = reports.map(|_| Some(Duration::MAX));
+    for _ in 0..options.runs {
+        for (report, best) in reports.iter().zip(&mut best) {
+            let start = Instant::now();
+            let succeeded = command(report).output()?.status.success();
+            *best = best.filter(|_| succeeded).map(|best| best.min(start.elapsed()));
+        }
+    }
+    let flat = best[0].context("coretrail analyze failed")?.as_secs_f64();
+    println!("Reports with {jobs} jobs; best of {} runs", options.runs);
+    for (report, time) in reports.iter().zip(best) {
+        match time.map(|time| time.as_secs_f64()) {
+            Some(time) => {
+                println!("{report:>14} {time:7.3} s {:6.2} of the flat profile", time / flat)
+            }
+            None => println!("{report:>14} refuses this capture"),
+        }
     }
     Ok(())
 }

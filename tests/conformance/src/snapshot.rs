@@ -1,6 +1,6 @@
 //! Hands an opened snapshot to either decoder.
 
-use coretrail_analysis::flow::{Place, Visitor, walk};
+use coretrail_analysis::flow::{Attribution, Visitor, walk};
 use coretrail_decode::{Edge, Event, Framing, Graph, Sink};
 use coretrail_input::{
     Input,
@@ -14,12 +14,12 @@ pub fn our_flows(input: &Input) -> Vec<Flow> {
     struct Recorders(Vec<Recorder>);
 
     impl Visitor for Recorders {
-        fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
-            self.0[place.source.0].edges(graph, edges);
+        fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
+            self.0[by.source.0].edges(graph, edges);
         }
 
-        fn event(&mut self, place: &Place, graph: &Graph, event: Event) {
-            self.0[place.source.0].event(graph, event);
+        fn event(&mut self, by: &Attribution, graph: &Graph, event: Event) {
+            self.0[by.source.0].event(graph, event);
         }
     }
 

@@ -1,9 +1,8 @@
 //! Runs the analyses on a recording, up to its reports.
 
 use coretrail_analysis::{
-    calls::{CallTree, Ending},
-    flow::collect,
-    report::{Report, Summary},
+    calls::{CallTree, StackRequest},
+    report::{Report, Summary, Wanted},
 };
 use coretrail_code::images::Images;
 use coretrail_format::Failure;
@@ -26,8 +25,17 @@ pub fn of(input: Result<Input, Failure>) -> bool {
     );
     serde_json::to_vec(&Summary::of(&input, &report)).unwrap();
     if !report.traced.rows.is_empty() {
-        CallTree::of_trace(&input, all, &|_| {});
-        collect(&input, &|_| {}, Ending::collector(&input, all.clone()));
+        // The ending needs every edge, so the tree is made both with and without it.
+        for ending in [None, Some(all.clone())] {
+            let stacks = StackRequest { tree: true, ending, timeline: true };
+            Report::with(
+                &input,
+                all,
+                1,
+                &|_| {},
+                Wanted { blocks: true, block_cycles: true, stacks },
+            );
+        }
     }
     if let Some(event) = report.sampled.rows.first().and_then(|row| row.metric.event()) {
         CallTree::of_samples(&input, all, event, &|_| {});

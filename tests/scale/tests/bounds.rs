@@ -4,8 +4,8 @@ use std::{io::Cursor, sync::Mutex};
 
 use allocation_counter::{AllocationInfo, measure};
 use coretrail_analysis::{
-    calls::{CallTree, Timeline},
-    report::Report,
+    calls::{StackRequest, Stacks},
+    report::{Report, Wanted},
 };
 use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_export::{
@@ -56,12 +56,15 @@ fn allocations(recipe: Recipe, work: impl Fn(&Input, Truth)) -> AllocationInfo {
     measure(|| work(&read(bytes.clone()), truth))
 }
 
+fn tree() -> Wanted {
+    Wanted { stacks: StackRequest { tree: true, ..StackRequest::default() }, ..Wanted::default() }
+}
+
 fn with_tree(input: &Input, truth: Truth) {
     let filter = &Filter::default();
-    let (report, tree) =
-        Report::with(input, filter, 1, &|_| {}, Some(CallTree::collector(input, filter)));
+    let (report, extras) = Report::with(input, filter, 1, &|_| {}, tree());
     assert_eq!(counted(&report), truth, "{:#?}", report.findings);
-    assert_eq!(tree.map_or(0, |(tree, _)| tree.total().weight), truth.instructions);
+    assert_eq!(extras.stacks.tree.map_or(0, |(tree, _)| tree.total().weight), truth.instructions);
 }
 
 /// The heap may grow by a quarter of what the file does, as 300 MiB is to 1 GiB.
@@ -88,7 +91,8 @@ fn a_timeline_is_streamed() {
         |trace| Recipe { trace, ..SMALL },
         |input, truth| {
             let filter = Filter::default();
-            let survey = Timeline::survey(input, &filter, &|_| {});
+            let request = StackRequest { timeline: true, ..StackRequest::default() };
+            let survey = Stacks::of(input, &filter, request, 1, &|_| {}).timeline.unwrap();
             assert_eq!(survey.instructions, truth.instructions);
             timeline::perfetto(
                 input,
@@ -123,8 +127,7 @@ fn a_shared_decode_gives_the_report_of_a_parallel_one() {
     let (bytes, truth) = make(Recipe { trace: 200 * KIB, by_cluster: true, threads: 12, ..SMALL });
     let (input, filter) = (&read(bytes), &Filter::default());
     let alone = Report::of(input, filter, 3, &|_| {});
-    let (shared, _) =
-        Report::with(input, filter, 3, &|_| {}, Some(CallTree::collector(input, filter)));
+    let (shared, _) = Report::with(input, filter, 3, &|_| {}, tree());
     assert_eq!(counted(&alone), truth);
     assert!(alone.health.total().gap_count() > 0);
     assert_eq!(shared.health, alone.health);
@@ -142,8 +145,7 @@ fn passes(file: &[u8]) -> (Input, Report, Vec<(Pass, u64, u64)>) {
     };
     let input = Input::open_with(named.path(), &OpenOptions::default(), progress).unwrap();
     let filter = &Filter::default();
-    let (report, _) =
-        Report::with(&input, filter, 1, progress, Some(CallTree::collector(&input, filter)));
+    let (report, _) = Report::with(&input, filter, 1, progress, tree());
     (input, report, passes.into_inner().unwrap())
 }
 

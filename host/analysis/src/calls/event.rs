@@ -1,22 +1,24 @@
 //! What happens to a thread's stack.
 
-use coretrail_decode::{BlockId, GapReason};
+use coretrail_decode::{FileOffset, GapReason};
 use coretrail_input::model::Scope;
 
-use super::Link;
+use super::tree::Link;
 use crate::profile::FunctionId;
 
-/// Names one stack: a thread's, or a trace unit's where the thread is unknown. Dense, from 0.
+/// Identifies one stack. That is a thread's stack, or a trace unit's where the thread is unknown.
+/// The IDs are dense and start at 0.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct TrackId(pub u32);
 
 impl TrackId {
+    /// Returns the ID as an index.
     #[inline]
     pub fn index(self) -> usize {
         self.0 as usize
     }
 
-    /// The entry of this track in `table`, which grows to hold it.
+    /// Returns the entry of this track in `table`, which grows to hold it.
     #[inline]
     pub fn slot<T: Default>(self, table: &mut Vec<T>) -> &mut T {
         if table.len() <= self.index() {
@@ -26,40 +28,46 @@ impl TrackId {
     }
 }
 
-/// Where and when an event happened. No count of a track ever falls.
+/// Where and when an event happened. Within one track, no count ever goes down.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Moment {
+    /// The stack that the event belongs to.
     pub track: TrackId,
+    /// The CPU and the thread, where they are known.
     pub scope: Scope,
     /// The track's instructions so far.
     pub instructions: u64,
     /// The track's cycles so far, interpolated.
     pub cycles: u64,
-    /// Interpolated: nanoseconds, or [parts](Self::PARTS_OF_A_TICK) of a tick of the trace clock.
+    /// The interpolated time, in nanoseconds or in [parts](Self::PARTS_OF_A_TICK) of a tick of the
+    /// trace clock.
     pub time: u64,
 }
 
 impl Moment {
-    /// Many calls can fit in one tick.
+    /// Time in ticks is kept in thousandths, because many calls can fit in one tick.
     pub const PARTS_OF_A_TICK: u64 = 1000;
 }
 
 /// One frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Call {
+    /// The function that runs in the frame.
     pub function: FunctionId,
+    /// How the frame came to lie above the one below it.
     pub link: Link,
     /// The function was seen to start at its first instruction, which counts as a call.
     pub entered: bool,
     /// The frame was deduced from a later return into it.
     pub inferred: bool,
-    /// A PLT stub or a veneer. Its target takes its place.
+    /// Whether the function is a PLT stub or a veneer. The stub's target will replace its frame.
     pub stub: bool,
 }
 
 /// How a frame ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
+    /// The function returned, or another function took its place.
     Return,
     /// A `longjmp` or a throw went past it.
     Unwound,
@@ -72,6 +80,7 @@ pub enum Exit {
 /// Why a stack cannot be followed any further.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Break {
+    /// The trace has a gap.
     Trace(GapReason),
     /// The thread ran on without trace.
     NotTraced,
@@ -81,11 +90,12 @@ pub enum Break {
     Unordered,
     /// Control passed to a frame that is not on the known stack.
     OtherStack,
+    /// The stack grew deeper than the limit.
     TooDeep,
 }
 
 impl Break {
-    /// The stable name in reports.
+    /// Returns the stable name that reports use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Trace(reason) => reason.name(),
@@ -98,22 +108,24 @@ impl Break {
     }
 }
 
-/// A track's frames nest, and each that is entered is left.
+/// A change to a stack. The frames of a track nest, and every frame that is entered is also left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum CallEvent {
+    /// A frame begins.
     Enter(Call),
+    /// The top frame ends.
     Leave(Call, Exit),
     /// Unwinding could have landed in several frames of one function. The nearest was chosen.
     Inferred,
     /// The thread's trace stops, with the number of the exception if there was one.
     Pause(Option<u16>),
-    /// It goes on, perhaps on another CPU.
+    /// The thread's trace goes on, perhaps on another CPU.
     Resume,
-    /// Follows the frames that it cut.
+    /// Some flow is missing. This comes after the frames that the gap cut have been left.
     Gap(Break),
 }
 
-/// What an ETMv4 or ETE exception number of the A profile stands for.
+/// Returns what an ETMv4 or ETE exception number of the A profile stands for.
 pub fn exception_name(number: u16) -> &'static str {
     match number {
         2 => "system call",
@@ -129,12 +141,12 @@ pub fn exception_name(number: u16) -> &'static str {
     }
 }
 
-/// What the stack machine says, before the callers of unknown roots are put in their place.
+/// The output of the stack machine. The callers of unknown roots are not yet in their places.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Step {
     Event(CallEvent),
-    /// Just before the entry to a frame: the block that ended in the call.
-    Site(BlockId),
+    /// Comes just before a frame is entered, with the offset of the call in the caller's image.
+    Site(FileOffset),
     /// The next frame is a root whose callers are unknown.
     Open,
     /// That root has returned into this frame, which is the new root.
@@ -146,14 +158,10 @@ pub(super) enum Step {
     End,
 }
 
-/// A stage behind the stack machine.
+/// A stage that receives the output of the stack machine.
 pub(super) trait Steps {
     /// Whether [`Step::Site`] is wanted.
     const SITES: bool = false;
 
     fn step(&mut self, at: &Moment, step: Step);
-
-    fn is_done(&self) -> bool {
-        false
-    }
 }

@@ -1,30 +1,86 @@
 //! Runs ordered flow through a [`Stack`] for each thread.
 
+use std::ops::Range;
+
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Address, Context, Edge, Event, GapReason, Graph};
+use coretrail_decode::{Address, Context, Event, FileOffset, GapReason};
 use coretrail_format::{Finding, FindingCode, text::counted};
 use coretrail_input::{Input, model::SourceId};
 use rustc_hash::FxHashMap;
 
 use super::{
-    Break, Exit, Moment, TrackId,
-    code::{Code, Departure, Inner},
-    event::{Step, Steps},
+    event::{Break, Exit, Moment, Step, Steps, TrackId},
+    legs::{Departure, Destination, Leg, Legs},
     stack::{Handler, Landing, MAX_FRAMES, Pending, Stack, Stop},
 };
-use crate::{
-    flow::{
-        Place, Visitor,
-        ordered::{Doubt, OrderedVisitor},
-    },
-    profile::Functions,
+use crate::flow::{
+    Attribution,
+    ordered::{Doubt, Reader},
 };
 
+/// Selects the tracks whose stacks a machine follows.
+///
+/// Every machine reads all the events, since they say which track a source is on. It skips the legs
+/// of the other tracks, which are nearly all of the work.
+#[derive(Clone, Copy)]
+pub(super) struct Shard {
+    pub index: u32,
+    pub count: u32,
+}
+
+impl Shard {
+    pub const ALL: Self = Self { index: 0, count: 1 };
+
+    pub fn only(track: TrackId) -> Self {
+        Self { index: track.0, count: u32::MAX }
+    }
+
+    fn has(self, track: TrackId) -> bool {
+        track.0 % self.count == self.index
+    }
+}
+
+/// Counts the cuts of stacks that a user can do something about.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Cuts {
+    unordered: u64,
+    too_deep: u64,
+}
+
+impl Cuts {
+    pub fn add(&mut self, other: Self) {
+        self.unordered += other.unordered;
+        self.too_deep += other.too_deep;
+    }
+
+    pub fn findings(self) -> Vec<Finding> {
+        let Self { unordered, too_deep } = self;
+        let mut findings = Vec::new();
+        if unordered > 0 {
+            let message = format!(
+                "threads moved between sinks in an order that the trace does not give, so their \
+                 stacks were cut {}; the counts of each function are not affected",
+                counted(unordered, "time")
+            );
+            let fix = "record with timestamps, into one sink, or pinned to one cluster";
+            findings.push(Finding::new(FindingCode::StacksUnordered, message, fix));
+        }
+        if too_deep > 0 {
+            let message =
+                format!("stacks were cut {} at {MAX_FRAMES} frames", counted(too_deep, "time"));
+            let fix = "look for runaway recursion; the counts of each function are not affected";
+            findings.push(Finding::new(FindingCode::StacksTooDeep, message, fix));
+        }
+        findings
+    }
+}
+
+#[derive(Clone)]
 struct Track {
     stack: Stack,
-    /// Where it last resumed.
+    /// The source on which it last resumed.
     source: SourceId,
-    /// Tells apart the unknown threads of one source.
+    /// The context ID and the VMID, which tell apart the unknown threads of one source.
     context: (Option<u32>, Option<u32>),
     /// A timestamp from just before its next instruction.
     timestamp: Option<u64>,
@@ -43,91 +99,93 @@ struct Unit {
     in_exception: bool,
 }
 
-pub(super) struct Machine<'a, S> {
-    code: Code<'a>,
+pub(super) struct Machine<S> {
+    shard: Shard,
     tracks: Vec<Track>,
-    threads: FxHashMap<ThreadId, TrackId>,
+    pub threads: FxHashMap<ThreadId, TrackId>,
     units: Vec<Unit>,
-    out: S,
+    pub out: S,
 }
 
-impl<'a, S: Steps> Machine<'a, S> {
-    pub fn new(input: &'a Input, functions: Functions, out: S) -> Self {
+impl<S> Machine<S> {
+    pub fn new(input: &Input, shard: Shard, out: S) -> Self {
         let sources = input.trace.as_ref().map_or(0, |trace| trace.sources.len());
-        Self {
-            code: Code::new(input, functions),
-            tracks: Vec::new(),
-            threads: FxHashMap::default(),
-            units: vec![Unit::default(); sources],
+        let units = vec![Unit::default(); sources];
+        Self { shard, tracks: Vec::new(), threads: FxHashMap::default(), units, out }
+    }
+
+    /// Returns a machine that goes on from the same state, for some of this one's tracks.
+    pub fn fork<T>(&self, shard: Shard, out: T) -> Machine<T> {
+        Machine {
+            shard,
+            tracks: self.tracks.clone(),
+            threads: self.threads.clone(),
+            units: self.units.clone(),
             out,
         }
     }
 
-    /// The track that a source is tracing, or last traced.
+    /// Estimates the bytes of memory that a fork takes, without its output.
+    pub fn memory(&self) -> usize {
+        let stacks: usize = self.tracks.iter().map(|track| track.stack.memory()).sum();
+        stacks + size_of_val(&self.tracks[..]) + size_of_val(&self.units[..])
+    }
+
+    /// Returns the track that a source is tracing, or last traced.
     pub fn track_of(&self, source: SourceId) -> Option<TrackId> {
         self.units[source.0].track
     }
 
+    /// Returns how many instructions a track has run, or `None` if it has not begun.
+    pub fn instructions(&self, track: TrackId) -> Option<u64> {
+        Some(self.tracks.get(track.index())?.stack.at.instructions)
+    }
+}
+
+impl<S: Steps> Machine<S> {
     /// Closes the frames that are still open.
-    pub fn finish(mut self) -> (S, Functions, Vec<Finding>) {
-        let (mut unordered, mut too_deep) = (0, 0);
+    pub fn finish(mut self) -> (S, Cuts) {
+        let mut cuts = Cuts::default();
         for Track { stack, .. } in &mut self.tracks {
             stack.clear(Exit::End, &mut self.out);
             self.out.step(&stack.at, Step::End);
-            unordered += stack.unordered;
-            too_deep += stack.too_deep;
+            cuts.add(Cuts { unordered: stack.unordered, too_deep: stack.too_deep });
         }
-        let mut findings = Vec::new();
-        if unordered > 0 {
-            let message = format!(
-                "threads moved between sinks in an order that the trace does not give, so their \
-                 stacks were cut {}; the counts of each function are not affected",
-                counted(unordered, "time")
-            );
-            let fix = "record with timestamps, into one sink, or pinned to one cluster";
-            findings.push(Finding::new(FindingCode::StacksUnordered, message, fix));
-        }
-        if too_deep > 0 {
-            let message =
-                format!("stacks were cut {} at {MAX_FRAMES} frames", counted(too_deep, "time"));
-            let fix = "look for runaway recursion; the counts of each function are not affected";
-            findings.push(Finding::new(FindingCode::StacksTooDeep, message, fix));
-        }
-        (self.out, self.code.functions, findings)
+        (self.out, cuts)
     }
 
-    /// The stack of a source's thread, unless that has moved on.
+    /// Returns the stack of a source's thread, unless the thread has moved to another source.
     fn stack_of(tracks: &mut [Track], id: Option<TrackId>, source: SourceId) -> Option<&mut Stack> {
         let track = &mut tracks[id?.index()];
         (track.source == source).then_some(&mut track.stack)
     }
 
-    fn resume(&mut self, place: &Place, address: Address) {
-        let unit = &mut self.units[place.source.0];
+    fn resume(&mut self, by: &Attribution, address: Address) {
+        let unit = &mut self.units[by.source.0];
         let context = (unit.context.context_id, unit.context.vmid);
         let fresh = TrackId(self.tracks.len() as u32);
-        let id = match place.scope.thread {
+        let id = match by.scope.thread {
             Some(thread) => *self.threads.entry(thread).or_insert(fresh),
             None => *unit.own_track.get_or_insert(fresh),
         };
         if id == fresh {
-            let stack = Stack::new(Moment { track: id, scope: place.scope, ..Moment::default() });
-            self.tracks.push(Track { stack, source: place.source, context, timestamp: None });
+            let stack = Stack::new(Moment { track: id, scope: by.scope, ..Moment::default() });
+            self.tracks.push(Track { stack, source: by.source, context, timestamp: None });
         }
         let last = unit.track.replace(id).filter(|&last| last != id);
-        if let Some(stack) = Self::stack_of(&mut self.tracks, last, place.source) {
+        if let Some(stack) = Self::stack_of(&mut self.tracks, last, by.source) {
             stop_tracing(stack, Stop::Switch(address.0));
         }
         let track = &mut self.tracks[id.index()];
-        if std::mem::replace(&mut track.source, place.source) != place.source {
+        if std::mem::replace(&mut track.source, by.source) != by.source {
             stop_tracing(&mut track.stack, Stop::Break(Break::NotTraced));
         }
-        if std::mem::replace(&mut track.context, context) != context && place.scope.thread.is_none()
-        {
+        if std::mem::replace(&mut track.context, context) != context && by.scope.thread.is_none() {
             break_off(&mut track.stack, Break::OtherStack);
         }
         track.timestamp = unit.timestamp.take();
-        (unit.off, unit.in_exception) = (false, false);
+        unit.off = false;
+        unit.in_exception = false;
     }
 }
 
@@ -140,7 +198,7 @@ fn stop_tracing(stack: &mut Stack, stop: Stop) {
     }
 }
 
-/// Notes a break, which outranks every stop that a stack can survive.
+/// Notes a break. It replaces any earlier stop that the stack could have survived.
 fn break_off(stack: &mut Stack, why: Break) {
     let mild =
         [Break::NotTraced, Break::Trace(GapReason::NoImage), Break::Trace(GapReason::CodeMismatch)];
@@ -152,74 +210,83 @@ fn break_off(stack: &mut Stack, why: Break) {
     }
 }
 
-impl<S: Steps> Visitor for Machine<'_, S> {
-    fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
-        let Self { code, tracks, units, out, .. } = self;
-        let unit = &units[place.source.0];
-        let Some(id) = unit.track else { return };
-        let Track { stack, source, timestamp, .. } = &mut tracks[id.index()];
-        if std::mem::replace(source, place.source) != place.source {
-            // Its later flow has overtaken this.
-            break_off(stack, Break::Unordered);
-        }
-        code.grow(graph);
-        let (bias, privileged) = (place.region.bias(), unit.context.el.is_some_and(|el| el > 0));
-        let mut edges = edges.iter();
-        loop {
-            // Most edges stay inside one function, and only add to a count.
-            let function = stack.settled_in().map_or(Inner::OTHER - 1, |function| function.0);
-            let (mut instructions, inner) = (0, code.inner.as_slice());
-            let other = edges.find(|edge| {
-                let inner = inner[edge.index()];
-                let stays = inner.function == function;
-                instructions += if stays { u64::from(inner.instructions) } else { 0 };
-                !stays
-            });
-            stack.at.instructions += instructions;
-            let Some(&edge) = other else { return };
+impl Track {
+    /// Applies what stopped the flow before a landing, and returns the corrected destination.
+    #[cold]
+    fn restart(&mut self, stop: Stop, mut landing: Landing, out: &mut impl Steps) -> Destination {
+        self.stack.stop = None;
+        self.stack.resume(stop, &mut landing, out);
+        self.date(out);
+        landing.to
+    }
 
-            let (shape, parts) = code.shape(graph, edge.block());
-            let (address, mut part) = (shape.offset.wrapping_add(bias), shape.first);
-            let kernel = shape.kernel || privileged;
-            if let Some(stop) = stack.stop {
-                let (starts_program, scope) = (shape.starts_program, place.scope);
-                let mut landing = Landing { address, part, kernel, starts_program, scope };
-                stack.stop = None;
-                stack.resume(stop, &mut landing, out);
-                part = landing.part;
-                if let Some(time) = timestamp.take() {
-                    out.step(&stack.at, Step::Timestamp(time));
-                }
+    fn date(&mut self, out: &mut impl Steps) {
+        if let Some(time) = self.timestamp.take() {
+            out.step(&self.stack.at, Step::Timestamp(time));
+        }
+    }
+
+    fn run<S: Steps>(&mut self, by: &Attribution, privileged: bool, legs: &[Leg], out: &mut S) {
+        for leg in legs {
+            let kernel = leg.is_kernel() || privileged;
+            let mut to = leg.destination();
+            if let Some(stop) = self.stack.stop {
+                let starts_program = leg.starts_program();
+                let Leg { address, .. } = *leg;
+                let landing = Landing { address, to, kernel, starts_program, scope: by.scope };
+                to = self.restart(stop, landing, out);
             }
+            let stack = &mut self.stack;
             stack.in_kernel = kernel;
-            let mut rest = shape.rest.clone();
-            loop {
-                stack.land(address, part, out);
-                stack.at.instructions += u64::from(part.instructions);
-                let Some(next) = rest.next() else { break };
-                part = parts[next as usize];
-            }
-            if edge.taken() {
-                match shape.departure {
-                    Departure::Direct => {}
-                    Departure::Loop => stack.pending = Pending::Loop(part.function),
-                    Departure::Indirect => stack.pending = Pending::Indirect,
-                    Departure::Call => {
-                        let returns_to = address.wrapping_add(shape.len.into());
-                        stack.pending = Pending::Call { returns_to, block: edge.block() };
-                    }
-                    Departure::Return => stack.pending = Pending::Return,
-                    Departure::ExceptionReturn => stack.return_from_exception(out),
+            stack.land(leg.address, to, out);
+            stack.at.instructions += u64::from(leg.instructions);
+            match leg.departure() {
+                Departure::Direct => {}
+                Departure::Loop => stack.pending = Pending::Loop(leg.function),
+                Departure::Indirect => stack.pending = Pending::Indirect,
+                Departure::Call => {
+                    let site = if S::SITES { leg.last().wrapping_sub(by.region.bias()) } else { 0 };
+                    stack.pending = Pending::Call { returns_to: leg.end(), site: FileOffset(site) };
                 }
+                Departure::Return => stack.pending = Pending::Return,
+                Departure::ExceptionReturn => stack.return_from_exception(out),
             }
         }
     }
 
-    fn event(&mut self, place: &Place, _: &Graph, event: Event) {
-        let unit = &mut self.units[place.source.0];
-        let stack = Self::stack_of(&mut self.tracks, unit.track, place.source);
+    /// Passes over the legs of another shard's track. Only whether its flow has stopped must stay
+    /// right, because that decides which track gets the source's next timestamp.
+    fn skip(&mut self, legs: &[Leg], out: &mut impl Steps) {
+        let stops = |leg: &Leg| leg.departure() == Departure::ExceptionReturn;
+        let restarts = || self.stack.stop.is_some() || legs.iter().rev().skip(1).any(stops);
+        if self.timestamp.is_some() && restarts() {
+            self.date(out);
+        }
+        self.stack.stop = legs.last().is_some_and(stops).then_some(Stop::Fresh);
+    }
+}
+
+impl<S: Steps> Reader<Legs> for Machine<S> {
+    fn flow(&mut self, by: &Attribution, legs: &Legs, entries: Range<usize>) {
+        let unit = &self.units[by.source.0];
+        let Some(id) = unit.track else { return };
+        let track = &mut self.tracks[id.index()];
+        if std::mem::replace(&mut track.source, by.source) != by.source {
+            // The thread's later flow, on another source, was delivered before this.
+            break_off(&mut track.stack, Break::Unordered);
+        }
+        let privileged = unit.context.el.is_some_and(|el| el > 0);
+        match self.shard.has(id) {
+            true => track.run(by, privileged, &legs.list[entries], &mut self.out),
+            false => track.skip(&legs.list[entries], &mut self.out),
+        }
+    }
+
+    fn event(&mut self, by: &Attribution, event: Event) {
+        let unit = &mut self.units[by.source.0];
+        let stack = Self::stack_of(&mut self.tracks, unit.track, by.source);
         match (event, stack) {
-            (Event::Resume { address, .. }, _) => self.resume(place, address),
+            (Event::Resume { address, .. }, _) => self.resume(by, address),
             (Event::Context(context), _) => unit.context = context,
             (Event::Timestamp { value, .. }, Some(stack)) if !unit.off => {
                 if stack.stop.is_none() || std::mem::take(&mut unit.in_exception) {
@@ -234,7 +301,8 @@ impl<S: Steps> Visitor for Machine<'_, S> {
                 self.out.step(&stack.at, Step::Cycles(cycles.unwrap_or(0)));
             }
             (Event::Exception { number, return_address, .. }, Some(stack)) => {
-                (unit.in_exception, unit.timestamp) = (stack.stop.is_none(), None);
+                unit.in_exception = stack.stop.is_none();
+                unit.timestamp = None;
                 stack.exception(number, return_address.map(|at| at.0), &mut self.out);
             }
             // On the M profile an ordinary return can end a handler.
@@ -262,7 +330,8 @@ impl<S: Steps> Visitor for Machine<'_, S> {
                     {
                         *handler = Handler::Untraced;
                     }
-                    // The thread had left; the walk knows whether it may have come back.
+                    // The thread had left this source. If it may have come back during the loss,
+                    // the walk will send a doubt.
                     Some(_) if is_loss && unit.off && stack.at.scope.thread.is_some() => {}
                     _ => break_off(stack, Break::Trace(gap.reason)),
                 }
@@ -274,12 +343,6 @@ impl<S: Steps> Visitor for Machine<'_, S> {
         }
     }
 
-    fn is_done(&self) -> bool {
-        self.out.is_done()
-    }
-}
-
-impl<S: Steps> OrderedVisitor for Machine<'_, S> {
     fn doubt(&mut self, thread: ThreadId, doubt: Doubt) {
         if let Some(id) = self.threads.get(&thread) {
             let why = match doubt {

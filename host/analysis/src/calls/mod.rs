@@ -1,15 +1,18 @@
 //! Call stacks, from trace and from samples.
 //!
 //! ```text
-//! ordered flow -> machine (a stack for each thread) -> timing -> CallTree | Timeline
+//! workers:     flow -> legs
+//! one thread:  legs in order -> machine (a stack for each thread) -> timing -> results
 //! ```
 //!
 //! A [`CallTree`] sums the stacks, a [`Timeline`] streams them as [`CallEvent`]s, and an [`Ending`]
 //! keeps the last of them.
 
-mod code;
+mod draft;
 mod ending;
 mod event;
+mod follow;
+mod legs;
 mod machine;
 mod sampled;
 mod stack;
@@ -22,12 +25,14 @@ use std::borrow::Cow;
 
 pub use ending::{Ending, LastBranch, LastCall, LastFrame, Spot};
 pub use event::{Break, Call, CallEvent, Exit, Moment, TrackId, exception_name};
-pub use timeline::{CallSink, Timeline};
+pub use follow::{StackRequest, Stacks};
+pub use timeline::{Axis, CallSink, Timeline, Window};
 pub use tree::{CallTree, Cost, Link, Node, NodeId, Sums, TimeUnit, Visit};
 
 use crate::profile::Function;
 
-/// A function's name for where its image is not shown. Code without symbols takes the image's.
+/// Returns a function's name for a view that does not show images. Code without a symbol gets the
+/// name of its image.
 pub fn label(function: &Function) -> Cow<'_, str> {
     match function.image {
         Some(_) if function.symbol.is_none() && function.name == "[unknown]" => {

@@ -6,18 +6,22 @@ use coretrail_input::{
     progress::ProgressFn,
 };
 
-use super::{CallTree, Cost, Link, tree::Draft};
+use super::{
+    draft::Draft,
+    tree::{CallTree, Cost, Link},
+};
 use crate::profile::Resolver;
 
 impl CallTree {
-    /// The samples of one event, weighted by period.
+    /// Makes the tree of one event's samples, in which each sample weighs as much as its period.
     pub fn of_samples(
         input: &Input,
         filter: &Filter,
         event: EventId,
         progress: ProgressFn<'_>,
     ) -> Self {
-        let (mut resolver, mut draft) = (Resolver::new(input), Draft::default());
+        let mut resolver = Resolver::new(input);
+        let mut draft = Draft::default();
         resolver.for_each_stack(filter, progress, |row, stack, frames| {
             if row.metric != Metric::Event(event) {
                 return;

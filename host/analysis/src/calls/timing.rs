@@ -9,8 +9,8 @@ use coretrail_format::records::TraceClock;
 use coretrail_input::Input;
 
 use super::{
-    CallEvent, Moment, TimeUnit, TrackId,
-    event::{Step, Steps},
+    event::{CallEvent, Moment, Step, Steps, TrackId},
+    tree::TimeUnit,
 };
 
 /// A track holds back no more steps than this.
@@ -25,7 +25,7 @@ struct Reading {
     settled: usize,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Track {
     held: VecDeque<(Moment, Step)>,
     time: Reading,
@@ -36,7 +36,7 @@ struct Track {
 }
 
 impl Track {
-    /// How long this many instructions take at the pace seen so far.
+    /// Returns how long this many instructions take at the pace seen so far.
     fn usual_time(&self, instructions: u64) -> u64 {
         (instructions as f64 * self.running.0 as f64 / self.running.1.max(1) as f64) as u64
     }
@@ -48,11 +48,14 @@ impl Track {
             self.running.0 = self.running.0.saturating_add(time.saturating_sub(self.time.value));
             self.running.1 += instructions - self.time.instructions;
         }
-        let (last, pauses) = (self.time, self.pauses());
-        let (span, ran) = (time.saturating_sub(last.value), instructions - last.instructions);
+        let last = self.time;
+        let pauses = self.pauses();
+        let span = time.saturating_sub(last.value);
+        let ran = instructions - last.instructions;
         // Whatever the instructions cannot have taken was spent in the pauses.
         let busy = if pauses == 0 { span } else { self.usual_time(ran).min(span) };
-        let (pace, mut paused) = (busy as f64 / ran.max(1) as f64, 0);
+        let pace = busy as f64 / ran.max(1) as f64;
+        let mut paused = 0;
         for (at, step) in self.held.range_mut(last.settled..) {
             if matches!(step, Step::Event(CallEvent::Resume)) {
                 paused += (span - busy) / pauses;
@@ -78,7 +81,7 @@ impl Track {
     }
 }
 
-/// The part of `whole` that had passed by `at`, between `last` and a reading after `end` instructions.
+/// Returns the part of `whole` that had passed by `at`, between `last` and a reading after `end` instructions.
 #[inline]
 fn share(at: &Moment, last: Reading, end: u64, pace: f64, whole: u64) -> u64 {
     if at.instructions == end {
@@ -100,7 +103,7 @@ pub(super) struct Timing<S> {
     timestamps: bool,
     cycle_counts: bool,
     clock: Option<TraceClock>,
-    /// Taken off ticks, to leave room for their parts.
+    /// This is subtracted from times in ticks, so that their thousandths fit in 64 bits.
     origin: Option<u64>,
     latest: u64,
     /// The track of the last step.
@@ -108,7 +111,7 @@ pub(super) struct Timing<S> {
     tracks: Vec<Track>,
 }
 
-impl<S: Steps> Timing<S> {
+impl<S> Timing<S> {
     pub fn new(input: &Input, out: S) -> Self {
         let configs = || input.trace.iter().flat_map(|trace| &trace.sources).map(|s| &s.config);
         Self {
@@ -124,6 +127,26 @@ impl<S: Steps> Timing<S> {
         }
     }
 
+    /// Returns a stage that goes on from the same state, with another output.
+    pub fn fork<T>(&self, out: T) -> Timing<T> {
+        let Self { seen, timestamps, cycle_counts, clock, origin, latest, current, .. } = *self;
+        let tracks = self.tracks.clone();
+        Timing { out, seen, timestamps, cycle_counts, clock, origin, latest, current, tracks }
+    }
+
+    /// Estimates the bytes of memory that a fork takes, without its output.
+    pub fn memory(&self) -> usize {
+        let held: usize = self.tracks.iter().map(|track| track.held.len()).sum();
+        held * size_of::<(Moment, Step)>() + size_of_val(&self.tracks[..])
+    }
+
+    /// Returns a time that no step of the track has passed so far.
+    pub fn time_reached(&self, track: TrackId) -> u64 {
+        self.tracks.get(track.index()).map_or(0, |track| track.time.value)
+    }
+}
+
+impl<S: Steps> Timing<S> {
     fn convert(&mut self, timestamp: u64) -> u64 {
         let (unit, time) = match self.clock {
             Some(clock) => (TimeUnit::Nanoseconds, clock.nanoseconds(timestamp)),
@@ -134,7 +157,7 @@ impl<S: Steps> Timing<S> {
             }
         };
         self.seen.time_unit = Some(unit);
-        // Viewers take times to be signed, and only damage gives one so large.
+        // Viewers read times as signed numbers. Only damaged trace gives a time that is too large.
         self.latest = time.min(u64::MAX >> 2);
         self.latest
     }
@@ -144,7 +167,7 @@ impl<S: Steps> Timing<S> {
         let time =
             if let Step::Timestamp(value) = step { self.convert(value) } else { self.latest };
         if self.current != at.track {
-            // Thousands of threads cannot each keep the room that they once needed.
+            // With thousands of threads, each cannot keep the most memory that it ever needed.
             let held =
                 &mut std::mem::replace(&mut self.current, at.track).slot(&mut self.tracks).held;
             if held.capacity() > 4 * held.len().max(64) {
@@ -159,9 +182,10 @@ impl<S: Steps> Timing<S> {
                 track.settle_cycles(at.instructions, cycles.into());
             }
             _ => {
-                // A step waits for no reading that the unit's registers do not announce.
-                let (time_so_far, cycles) = (track.time.value, track.cycles.value);
-                track.held.push_back((Moment { time: time_so_far, cycles, ..*at }, step));
+                // A step does not wait for a kind of reading that is turned off, so it starts with
+                // the values so far.
+                let so_far = Moment { time: track.time.value, cycles: track.cycles.value, ..*at };
+                track.held.push_back((so_far, step));
                 if track.held.len() < MAX_HELD && !matches!(step, Step::End) {
                     return;
                 }
@@ -191,9 +215,5 @@ impl<S: Steps> Steps for Timing<S> {
         } else {
             self.out.step(at, step);
         }
-    }
-
-    fn is_done(&self) -> bool {
-        self.out.is_done()
     }
 }

@@ -1,27 +1,23 @@
-//! The call tree of trace.
+//! Builds the call tree of trace.
 
-use coretrail_decode::Graph;
 use coretrail_format::Finding;
-use coretrail_input::{Input, model::Filter, progress::ProgressFn};
+use coretrail_input::{Input, model::Filter};
 
 use super::{
-    CallEvent, CallTree, Cost, Link, Moment,
-    event::{Step, Steps},
-    machine::Machine,
-    timing::Timing,
-    tree::Draft,
+    draft::{Draft, Slot},
+    event::{CallEvent, Moment, Step, Steps},
+    machine::{Cuts, Machine, Shard},
+    timing::{Measures, Timing},
+    tree::{CallTree, Cost, Link},
 };
-use crate::{
-    flow::{Collector, Health, collect},
-    profile::Functions,
-};
+use crate::profile::Functions;
 
 /// What has run since a stack began. It stays apart from the tree for as long as returns may reveal
 /// callers below it.
 #[derive(Default)]
 struct Growth {
     draft: Draft,
-    /// The slot below the roots, which each revealed caller moves into.
+    /// The slot below the roots. A revealed caller takes this slot, and a new one is put below it.
     base: u32,
     /// The slot of each open frame.
     path: Vec<u32>,
@@ -35,54 +31,31 @@ impl Growth {
 
     /// Adds everything to `tree`, with the roots above `parent` and linked to it by `link`.
     fn graft(self, tree: &mut Draft, parent: u32, link: Option<Link>) {
-        let slots = &self.draft.slots;
-        let mut places = vec![None; slots.len()];
-        places[self.base as usize] = Some(parent);
-        let mut unplaced = Vec::new();
-        for mut at in 0..slots.len() {
-            // A revealed caller comes after its callees.
-            let mut below = loop {
-                match places[at] {
-                    Some(place) => break place,
-                    None => unplaced.push(at),
-                }
-                at = slots[at].parent as usize;
-            };
-            while let Some(at) = unplaced.pop() {
-                let slot = &slots[at];
-                let link = link.filter(|_| slot.parent == self.base).unwrap_or(slot.link);
-                below = tree.child(below, slot.function, link);
-                places[at] = Some(below);
-                let place = &mut tree.slots[below as usize];
-                place.own += slot.own;
-                place.calls += slot.calls;
-                place.inferred |= slot.inferred;
-            }
-        }
+        tree.graft(self.draft, self.base, parent, link);
     }
 }
 
 #[derive(Default)]
 struct Track {
     growth: Growth,
-    /// The growths that lie below it.
+    /// The growths that lie below `growth`.
     below: Vec<Growth>,
     last: Moment,
     admitted: bool,
     paused: bool,
 }
 
-struct Builder<'a> {
+pub(super) struct Builder<'a> {
     input: &'a Input,
     filter: &'a Filter,
-    /// Of [`Moment::time`] to one of [`Cost::time`].
-    parts: u64,
+    /// The number of [`Moment::time`] units in one [`Cost::time`] unit.
+    time_scale: u64,
     tree: Draft,
     tracks: Vec<Track>,
 }
 
 impl Steps for Builder<'_> {
-    // Most callers pass one kind of step, which then needs no `match`.
+    // Most callers pass a step of a known kind, so inlining removes the `match`.
     #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
         let Track { growth, last, admitted, paused, .. } = at.track.slot(&mut self.tracks);
@@ -92,13 +65,15 @@ impl Steps for Builder<'_> {
             own.weight += at.instructions - last.instructions;
             own.cycles += at.cycles - last.cycles;
             if at.time > last.time && !*paused {
-                own.time += at.time / self.parts - last.time / self.parts;
+                own.time += at.time / self.time_scale - last.time / self.time_scale;
             }
         }
-        (last.instructions, last.cycles, last.time) = (at.instructions, at.cycles, at.time);
+        last.instructions = at.instructions;
+        last.cycles = at.cycles;
+        last.time = at.time;
         match step {
             Step::Event(CallEvent::Enter(call)) => {
-                // Whether a root's caller stays unknown is settled by the graft.
+                // The graft decides whether the caller of a root stays unknown.
                 let link = if call.link == Link::Unknown { Link::Call } else { call.link };
                 let slot = growth.draft.child(top, call.function, link);
                 growth.draft.slots[slot as usize].calls += u64::from(call.entered && *admitted);
@@ -122,16 +97,20 @@ impl Builder<'_> {
             }
             Step::Event(CallEvent::Pause(_)) => track.paused = true,
             Step::Event(CallEvent::Resume) => {
-                (track.paused, track.admitted) = (false, self.filter.admits(self.input, at.scope));
+                track.paused = false;
+                track.admitted = self.filter.admits(self.input, at.scope);
             }
             Step::Open => track.below.push(std::mem::take(growth)),
             Step::Reveal(call) => {
-                let (slots, base) = (&mut growth.draft.slots, growth.base);
+                let slots = &mut growth.draft.slots;
+                let base = growth.base;
                 let below = slots[base as usize];
                 growth.base = slots.len() as u32;
-                slots.push(super::tree::Slot { own: Cost::default(), ..below });
+                slots.push(Slot { own: Cost::default(), ..below });
                 let slot = &mut slots[base as usize];
-                (slot.function, slot.parent, slot.inferred) = (call.function, growth.base, true);
+                slot.function = call.function;
+                slot.parent = growth.base;
+                slot.inferred = true;
                 slot.calls += u64::from(call.entered && track.admitted);
                 growth.path.push(base);
             }
@@ -148,37 +127,46 @@ impl Builder<'_> {
     }
 }
 
-impl CallTree {
-    /// Decodes the trace, on one thread. The findings are only those about stacks.
-    pub fn of_trace(
-        input: &Input,
-        filter: &Filter,
-        progress: ProgressFn<'_>,
-    ) -> (Self, Vec<Finding>) {
-        collect(input, progress, Self::collector(input, filter))
-    }
+/// The stages that build the tree of one shard.
+pub(super) type TreeMachine<'a> = Machine<Timing<Builder<'a>>>;
 
-    /// Gives what [`Self::of_trace`] does.
-    pub fn collector<'a>(
-        input: &'a Input,
-        filter: &'a Filter,
-    ) -> impl Collector<Output = (Self, Vec<Finding>)> {
-        let in_ticks = input.trace.as_ref().is_some_and(|trace| trace.clock.is_none());
-        let parts = if in_ticks { Moment::PARTS_OF_A_TICK } else { 1 };
-        let builder = Builder { input, filter, parts, tree: Draft::default(), tracks: Vec::new() };
-        Machine::new(input, Functions::default(), Timing::new(input, builder))
-    }
+pub(super) fn machine<'a>(input: &'a Input, filter: &'a Filter, shard: Shard) -> TreeMachine<'a> {
+    let in_ticks = input.trace.as_ref().is_some_and(|trace| trace.clock.is_none());
+    let time_scale = if in_ticks { Moment::PARTS_OF_A_TICK } else { 1 };
+    let builder = Builder { input, filter, time_scale, tree: Draft::default(), tracks: Vec::new() };
+    Machine::new(input, shard, Timing::new(input, builder))
 }
 
-impl Collector for Machine<'_, Timing<Builder<'_>>> {
-    type Output = (CallTree, Vec<Finding>);
+/// The tree of some of the tracks.
+pub(super) struct ShardTree {
+    draft: Draft,
+    cuts: Cuts,
+    measures: Measures,
+}
 
-    const FOLLOWS_THREADS: bool = true;
+impl ShardTree {
+    pub fn of(machine: TreeMachine<'_>) -> Self {
+        let (timing, cuts) = machine.finish();
+        Self { draft: timing.out.tree, cuts, measures: timing.seen }
+    }
 
-    fn conclude(self, _: &Graph, _: &Health) -> Self::Output {
-        let (timing, functions, findings) = self.finish();
-        let mut tree = timing.out.tree.finish(functions);
-        (tree.time_unit, tree.has_cycles) = (timing.seen.time_unit, timing.seen.has_cycles);
-        (tree, findings)
+    /// Adds the tree of another shard. All shards see the same timestamps and cycle counts.
+    pub fn join(mut self, other: Self) -> Self {
+        self.draft.graft(other.draft, Draft::BASE, Draft::BASE, None);
+        self.cuts.add(other.cuts);
+        self
+    }
+
+    /// Returns the tree, and the findings about its stacks.
+    pub fn finish(mut self, mut functions: Functions) -> (CallTree, Vec<Finding>) {
+        // Workers number the functions in the order in which they happen to meet them.
+        let new_ids = functions.sort();
+        for slot in &mut self.draft.slots[1..] {
+            slot.function = new_ids[slot.function.0 as usize];
+        }
+        let mut tree = self.draft.finish(functions);
+        tree.time_unit = self.measures.time_unit;
+        tree.has_cycles = self.measures.has_cycles;
+        (tree, self.cuts.findings())
     }
 }

@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::profile::{FunctionId, Functions};
 
-/// An index into a [`CallTree`]. A parent's is lower than its children's.
+/// An index into a [`CallTree`]. A parent has a lower index than its children.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct NodeId(pub u32);
 
@@ -21,6 +21,7 @@ pub enum Link {
     Call,
     /// By a tail call, or by a jump to a part that was split off, such as `f.cold`.
     Jump,
+    /// As the handler of a signal.
     Signal,
     /// As the vector of a system call, fault or interrupt.
     Exception,
@@ -29,7 +30,7 @@ pub enum Link {
 }
 
 impl Link {
-    /// The stable name in reports.
+    /// Returns the stable name that reports use.
     pub fn name(self) -> &'static str {
         match self {
             Self::Call => "call",
@@ -41,22 +42,25 @@ impl Link {
     }
 }
 
-/// What time is counted in.
+/// The unit in which time is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum TimeUnit {
+    /// Nanoseconds.
     Nanoseconds,
     /// Ticks of a trace clock whose rate the input does not give.
     Ticks,
 }
 
+/// What some code cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cost {
-    /// Instructions for trace; the sum of periods for samples.
+    /// The instructions for trace, or the sum of the periods for samples.
     pub weight: u64,
+    /// The number of samples.
     pub samples: u64,
-    /// Interpolated between the trace's cycle counts.
+    /// The cycles, interpolated between the trace's cycle counts.
     pub cycles: u64,
-    /// Interpolated between the trace's timestamps. It leaves out the time that was not traced.
+    /// The time, interpolated between the trace's timestamps. Time that was not traced is left out.
     pub time: u64,
 }
 
@@ -73,41 +77,51 @@ impl AddAssign for Cost {
 /// One function, reached by one chain of callers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
+    /// The function, in [`CallTree::functions`].
     pub function: FunctionId,
+    /// The node of the caller, or `None` for a root.
     pub parent: Option<NodeId>,
-    /// Heaviest first.
+    /// The nodes of the callees, heaviest first.
     pub children: Vec<NodeId>,
+    /// How control came here from the parent.
     pub link: Link,
     /// The frame was deduced from a return into it, or was one of several that a `longjmp` or a
     /// throw may have landed in.
     pub inferred: bool,
+    /// The cost of the function itself, with these callers.
     pub own: Cost,
-    /// `own` with that of all descendants.
+    /// `own`, and the cost of all descendants.
     pub total: Cost,
     /// How often trace entered the function here.
     pub calls: u64,
 }
 
-/// The sums of some nodes, in which recursion adds to `total` once.
+/// The sums of some nodes.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Sums {
+    /// The cost of the nodes themselves.
     pub own: Cost,
+    /// Their cost with that of their descendants. Recursion adds to it only once.
     pub total: Cost,
+    /// How often trace entered the nodes.
     pub calls: u64,
 }
 
 /// A step of [`CallTree::walk`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Visit {
+    /// The walk comes to a node, before its children.
     Enter(NodeId),
+    /// The walk has been through all of the node's children.
     Leave(NodeId),
 }
 
 /// The stacks of all admitted threads, merged.
 #[derive(Debug, Default)]
 pub struct CallTree {
+    /// The functions that the nodes refer to.
     pub functions: Functions,
-    /// Heaviest first.
+    /// The outermost frames, heaviest first.
     pub roots: Vec<NodeId>,
     /// What [`Cost::weight`] measures.
     pub metric: Metric,
@@ -115,7 +129,7 @@ pub struct CallTree {
     pub has_cycles: bool,
     /// The unit of [`Cost::time`], if that is known. Time is always interpolated.
     pub time_unit: Option<TimeUnit>,
-    nodes: Vec<Node>,
+    pub(super) nodes: Vec<Node>,
 }
 
 impl Index<NodeId> for CallTree {
@@ -134,19 +148,19 @@ impl CallTree {
     /// What to show below a node whose link is [`Link::Unknown`].
     pub const UNKNOWN_CALLER: &'static str = "[unknown caller]";
 
-    /// All nodes, each after its parent.
+    /// Lists all nodes, each after its parent.
     pub fn nodes(&self) -> impl ExactSizeIterator<Item = (NodeId, &Node)> {
         self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index as u32), node))
     }
 
-    /// Everything that was counted.
+    /// Returns everything that was counted.
     pub fn total(&self) -> Cost {
         let mut total = Cost::default();
         self.roots.iter().for_each(|&root| total += self[root].total);
         total
     }
 
-    /// A node, then its ancestors outward.
+    /// Lists a node, and then its ancestors from the innermost to the outermost.
     pub fn stack(&self, id: NodeId) -> impl Iterator<Item = &Node> {
         std::iter::successors(Some(&self[id]), |node| Some(&self[node.parent?]))
     }
@@ -164,18 +178,19 @@ impl CallTree {
         })
     }
 
-    /// The sums of each function, largest total first.
+    /// Returns the sums of each function, with the largest total first.
     pub fn by_function(&self) -> Vec<(FunctionId, Sums)> {
         self.sum_by(|node| Some(node.function))
     }
 
-    /// The sums of `function` by the function that called it; `None` where there is no caller or it
-    /// is unknown. Largest total first.
+    /// Returns the sums of `function` for each of its callers, with the largest total first. The
+    /// caller is `None` where there is none, or where it is unknown.
     pub fn callers(&self, function: FunctionId) -> Vec<(Option<FunctionId>, Sums)> {
         self.sum_by(|node| (node.function == function).then(|| self.caller(node)))
     }
 
-    /// The sums of the functions that `function` called, for those calls. Largest total first.
+    /// Returns the sums of the calls that `function` made, for each callee, with the largest total
+    /// first.
     pub fn callees(&self, function: FunctionId) -> Vec<(FunctionId, Sums)> {
         self.sum_by(|node| (self.caller(node) == Some(function)).then_some(node.function))
     }
@@ -188,7 +203,7 @@ impl CallTree {
         &self,
         key: impl Fn(&Node) -> Option<K>,
     ) -> Vec<(K, Sums)> {
-        // Beside each sum, how many of its nodes the walk is inside.
+        // Each sum comes with the number of its nodes that the walk is inside.
         let mut sums: FxHashMap<K, (Sums, u32)> = FxHashMap::default();
         for visit in self.walk() {
             let (Visit::Enter(id) | Visit::Leave(id)) = visit;
@@ -209,93 +224,5 @@ impl CallTree {
         let mut sums: Vec<_> = sums.into_iter().map(|(key, (sum, _))| (key, sum)).collect();
         sums.sort_unstable_by_key(|&(key, sum)| (Reverse(sum.total.weight), key));
         sums
-    }
-}
-
-/// A tree that is still growing. Slot [`Draft::BASE`] stands below its roots.
-pub(super) struct Draft {
-    pub slots: Vec<Slot>,
-    ids: FxHashMap<(u32, FunctionId, bool), u32>,
-}
-
-#[derive(Clone, Copy)]
-pub(super) struct Slot {
-    pub function: FunctionId,
-    pub parent: u32,
-    pub depth: u32,
-    pub link: Link,
-    pub inferred: bool,
-    pub own: Cost,
-    pub calls: u64,
-}
-
-impl Slot {
-    const EMPTY: Self = Self {
-        function: FunctionId(0),
-        parent: Draft::BASE,
-        depth: 0,
-        link: Link::Call,
-        inferred: false,
-        own: Cost { weight: 0, samples: 0, cycles: 0, time: 0 },
-        calls: 0,
-    };
-}
-
-impl Default for Draft {
-    fn default() -> Self {
-        Self { slots: vec![Slot::EMPTY], ids: FxHashMap::default() }
-    }
-}
-
-impl Draft {
-    pub const BASE: u32 = 0;
-
-    /// The slot for `function` above `parent`.
-    #[inline]
-    pub fn child(&mut self, mut parent: u32, function: FunctionId, mut link: Link) -> u32 {
-        let below = &self.slots[parent as usize];
-        let depth = (below.depth + 1).min(CallTree::MAX_DEPTH);
-        if below.depth == CallTree::MAX_DEPTH {
-            (parent, link) = (below.parent, Link::Unknown);
-        }
-        let id = *self.ids.entry((parent, function, link == Link::Unknown)).or_insert_with(|| {
-            self.slots.push(Slot { function, parent, depth, link, ..Slot::EMPTY });
-            self.slots.len() as u32 - 1
-        });
-        let slot = &mut self.slots[id as usize];
-        if slot.link != link {
-            slot.link = Link::Call;
-        }
-        id
-    }
-
-    /// Drops the slots in and above which nothing was counted.
-    pub fn finish(self, functions: Functions) -> CallTree {
-        let mut totals: Vec<Cost> = self.slots.iter().map(|slot| slot.own).collect();
-        for (index, slot) in self.slots.iter().enumerate().skip(1).rev() {
-            let total = totals[index];
-            totals[slot.parent as usize] += total;
-        }
-        let (mut nodes, mut roots) = (Vec::<Node>::new(), Vec::new());
-        let mut ids = vec![None; self.slots.len()];
-        for (index, (slot, total)) in self.slots.into_iter().zip(totals).enumerate().skip(1) {
-            if total == Cost::default() {
-                continue;
-            }
-            let (id, parent) = (NodeId(nodes.len() as u32), ids[slot.parent as usize]);
-            ids[index] = Some(id);
-            match parent {
-                Some(NodeId(parent)) => nodes[parent as usize].children.push(id),
-                None => roots.push(id),
-            }
-            let Slot { function, link, inferred, own, calls, .. } = slot;
-            let children = Vec::new();
-            nodes.push(Node { function, parent, children, link, inferred, own, total, calls });
-        }
-        let weights: Vec<u64> = nodes.iter().map(|node| node.total.weight).collect();
-        for list in nodes.iter_mut().map(|node| &mut node.children).chain([&mut roots]) {
-            list.sort_by_key(|id| Reverse(weights[id.0 as usize]));
-        }
-        CallTree { functions, roots, nodes, ..CallTree::default() }
     }
 }

@@ -175,7 +175,9 @@ impl Report<'_> {
     }
 
     fn without_code(&self) -> Vec<Finding> {
-        let (mut missing, mut ambiguous, mut findings) = (Vec::new(), Vec::new(), Vec::new());
+        let mut missing = Vec::new();
+        let mut ambiguous = Vec::new();
+        let mut findings = Vec::new();
         let mut tallies: Vec<_> = self.health.no_code.iter().collect();
         tallies.sort_by_key(|(_, tally)| std::cmp::Reverse(tally.count));
         for (&why, tally) in tallies {
@@ -276,7 +278,8 @@ impl Report<'_> {
     }
 
     fn strays(&self) -> Vec<Finding> {
-        let (mut named, mut unknown) = (Vec::new(), Vec::new());
+        let mut named = Vec::new();
+        let mut unknown = Vec::new();
         for (&(buffer, id), &bytes) in &self.health.stray {
             let buffer = &self.trace.buffers[buffer];
             match buffer.other_sources.iter().find(|(known, _)| *known == id) {

@@ -7,11 +7,12 @@ use coretrail_input::model::{ChunkId, Trace};
 
 use super::attribute::NoCode;
 
-/// How often something happened, and the least of the places where it did. The least, and not the
-/// first, so that the order of decoding does not show.
+/// Says how often something happened, and gives one place where it did.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Tally<T> {
+    /// The number of times.
     pub count: u64,
+    /// The least of the places. The first would depend on the order of decoding.
     pub least: T,
 }
 
@@ -20,33 +21,45 @@ fn add<K: Ord, T: Ord + Copy>(tallies: &mut BTreeMap<K, Tally<T>>, key: K, more:
     *tally = Tally { count: tally.count + more.count, least: tally.least.min(more.least) };
 }
 
+/// Says what became of one source's trace.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct SourceHealth {
-    /// The source's own bytes, without framing.
+    /// The number of the source's own bytes, without formatter frames.
     pub bytes: u64,
+    /// The number of whole packets.
     pub packets: u64,
+    /// The number of sync points.
     pub syncs: u64,
-    /// Bytes passed over while waiting for a sync point.
+    /// The number of bytes that were passed over while waiting for a sync point.
     pub skipped_bytes: u64,
+    /// The number of packets that a loss or the end of a chunk cut short.
     pub truncated_packets: u64,
     /// How often the trace gave an address to start from.
     pub resumes: u64,
-    /// The three counts of instructions are filled in by whoever counts the edges.
+    /// The number of decoded instructions. The code that counts the edges fills in this field and
+    /// the next two.
     pub instructions: u64,
+    /// How many of those ran under an inferred context.
     pub assumed_instructions: u64,
+    /// How many of those have no known thread.
     pub threadless_instructions: u64,
+    /// The number of Q elements whose path is unknown.
     pub unknown_paths: u64,
+    /// The number of instructions in those, where the trace gives it.
     pub unknown_path_instructions: u64,
+    /// Whether the execution state ever had to be inferred.
     pub context_assumed: bool,
-    /// With the chunk and the offset of the first.
+    /// The gaps of each kind, with the chunk and the offset of the first.
     pub gaps: BTreeMap<GapReason, Tally<(ChunkId, u64)>>,
 }
 
 impl SourceHealth {
+    /// Returns the number of gaps of all kinds.
     pub fn gap_count(&self) -> u64 {
         self.gaps.values().map(|tally| tally.count).sum()
     }
 
+    /// Adds the health of more trace.
     pub fn merge(&mut self, other: &Self) {
         self.bytes += other.bytes;
         self.packets += other.packets;
@@ -76,11 +89,12 @@ impl SourceHealth {
     }
 }
 
+/// Says what became of all the trace of an input.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Health {
-    /// Indexed by [`SourceId`](coretrail_input::model::SourceId).
+    /// The health of each source, indexed by [`SourceId`](coretrail_input::model::SourceId).
     pub sources: Vec<SourceHealth>,
-    /// Bytes under trace IDs that no source has, by buffer and ID.
+    /// The number of bytes under trace IDs that no source has, by buffer and trace ID.
     pub(super) stray: BTreeMap<(usize, u8), u64>,
     pub(super) frames: u64,
     pub(super) damaged_frames: u64,
@@ -89,11 +103,12 @@ pub struct Health {
 }
 
 impl Health {
+    /// Returns the health of a trace before any of it is decoded.
     pub fn new(trace: &Trace) -> Self {
         Self { sources: vec![SourceHealth::default(); trace.sources.len()], ..Self::default() }
     }
 
-    /// The sum over all sources.
+    /// Returns the sum over all sources.
     pub fn total(&self) -> SourceHealth {
         let mut total = SourceHealth::default();
         self.sources.iter().for_each(|source| total.merge(source));

@@ -1,15 +1,14 @@
-//! Decodes on several threads, for visitors that only count.
+//! Decodes for visitors that need no order between chunks.
 //!
-//! A short chunk is one job. A long one is cut into [parts](super::parts), which threads decode side
-//! by side.
+//! A worker takes a whole chunk if there is one left, because it then never has to guess. After
+//! that, it helps with the chunk that has the most bytes to go.
 
 use std::{
-    slice,
-    sync::{Mutex, PoisonError},
-    thread,
+    panic::resume_unwind,
+    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    thread, vec,
 };
 
-use coretrail_decode::Graph;
 use coretrail_input::{
     Input,
     model::{ChunkId, Trace},
@@ -17,115 +16,114 @@ use coretrail_input::{
 };
 
 use super::{
-    Health, Visitor, Walker,
     attribute::SpaceIds,
-    parts::{Cutter, Part, PartDecoder, Sizes},
+    health::Health,
+    parts::{Cutter, Sizes, Worker},
+    visitor::{Visitor, Visitors},
 };
 
-/// A thread hands in its counts after this many bytes, so that threads do not each hold them all.
-const KEEP_EVERY: usize = 4 << 20;
+/// Decodes all of an input's trace on this thread, oldest chunk first, until the visitor is done.
+pub fn walk(input: &Input, progress: ProgressFn<'_>, visitor: &mut dyn Visitor) -> Health {
+    let Some(trace) = &input.trace else { return Health::default() };
+    Work::begin(input, trace, Sizes::FOR_COUNTS, progress).run(visitor)
+}
 
-/// Decodes all trace on up to `jobs` threads. Each has its own visitor, from `start`, and its own
-/// graph; `finish` turns the two into the thread's result. The sum of the results does not depend
-/// on `jobs`.
-pub fn walk_in_parallel<V: Visitor, T: Send>(
+/// Decodes all of an input's trace on up to `jobs` threads. Each thread gets its own visitors from
+/// `visitors`. They hand in their results when they are told to [finish](Visitor::finish).
+pub fn walk_in_parallel<'v>(
     input: &Input,
     jobs: usize,
     progress: ProgressFn<'_>,
-    start: impl Fn() -> V + Sync,
-    finish: impl Fn(V, &Graph) -> T + Sync,
-) -> (Vec<T>, Health) {
-    walk_in_parts(input, jobs, Sizes::DEFAULT, progress, start, finish)
+    visitors: &(dyn Fn() -> Visitors<'v> + Sync),
+) -> Health {
+    walk_in_parts(input, jobs, Sizes::FOR_COUNTS, progress, visitors)
 }
 
-fn walk_in_parts<V: Visitor, T: Send>(
+pub(super) fn walk_in_parts<'v>(
     input: &Input,
     jobs: usize,
     sizes: Sizes,
     progress: ProgressFn<'_>,
-    start: impl Fn() -> V + Sync,
-    finish: impl Fn(V, &Graph) -> T + Sync,
-) -> (Vec<T>, Health) {
-    let Some(trace) = &input.trace else { return Default::default() };
-    progress(Advance::Begin(Pass::Trace, trace.bytes()));
-    let chunks = trace.chunks();
-    let sizes = (jobs > 1 && V::ONLY_COUNTS).then_some(sizes);
-    let parts = |&id| sizes.map_or(1, |sizes| sizes.parts(trace.chunk(id)));
-    let threads = jobs.min(chunks.iter().map(parts).sum());
+    visitors: &(dyn Fn() -> Visitors<'v> + Sync),
+) -> Health {
+    let Some(trace) = &input.trace else { return Health::default() };
+    let work = Work::begin(input, trace, sizes, progress);
+    let run = || work.run(&mut visitors());
+    let (mut health, others) = on_threads(useful_jobs(trace, jobs, sizes), run, run);
+    others.into_iter().for_each(|other| health.merge(other));
+    health
+}
 
-    let queue = Mutex::new(Queue { trace, chunks: chunks.iter(), sizes, cutter: None });
-    let ids = SpaceIds::default();
-    let work = || {
-        let (mut walker, mut visitor) = (Walker::with_ids(input, trace, ids.clone()), start());
-        let (mut parts, mut unkept) = (PartDecoder::default(), 0);
-        loop {
-            let job = queue.lock().unwrap_or_else(PoisonError::into_inner).next(&mut parts);
-            match job {
-                Some(Job::Whole(chunk)) => {
-                    let mut cursor = walker.open(chunk, &mut visitor);
-                    while let size @ 1.. = walker.advance(&mut cursor, &mut visitor) {
-                        progress(Advance::By(size as u64));
-                        unkept += size;
-                    }
-                    if threads > 1 && unkept >= KEEP_EVERY {
-                        visitor.keep(walker.graph());
-                        unkept = 0;
-                    }
-                }
-                Some(Job::Part(part)) => {
-                    progress(Advance::By(parts.decode(part, &mut walker, &mut visitor)))
-                }
-                None => break,
-            }
-        }
-        let (graph, health) = walker.finish();
-        (finish(visitor, &graph), health)
-    };
+/// Returns how many of `jobs` threads would have a part to decode.
+pub(super) fn useful_jobs(trace: &Trace, jobs: usize, sizes: Sizes) -> usize {
+    let chunks = trace.buffers.iter().flat_map(|buffer| &buffer.chunks);
+    let parts: u64 = chunks.map(|chunk| chunk.bytes().div_ceil(sizes.part as u64)).sum();
+    parts.clamp(1, jobs.max(1) as u64) as usize
+}
+
+/// Runs `main` on this thread, and `helper` on each of `threads - 1` other threads.
+pub(super) fn on_threads<M, H: Send>(
+    threads: usize,
+    main: impl FnOnce() -> M,
+    helper: impl Fn() -> H + Sync,
+) -> (M, Vec<H>) {
     thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(work)).collect();
-        let (first, mut health) = work();
-        let mut results = vec![first];
-        for helper in helpers {
-            let (result, more) =
-                helper.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
-            results.push(result);
-            health.merge(more);
-        }
-        (results, health)
+        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(&helper)).collect();
+        let result = main();
+        let joined = helpers.into_iter().map(|helper| helper.join());
+        (result, joined.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic))).collect())
     })
 }
 
-enum Job {
-    Whole(ChunkId),
-    Part(Part),
+/// Locks a mutex even if a thread panicked with it. That panic is passed on when threads are joined.
+pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// What the workers of one walk share.
+struct Work<'a, 'p> {
+    input: &'a Input,
+    trace: &'a Trace,
+    sizes: Sizes,
+    progress: ProgressFn<'p>,
+    ids: SpaceIds,
+    queue: Mutex<Queue<'a>>,
 }
 
 struct Queue<'a> {
-    trace: &'a Trace,
-    chunks: slice::Iter<'a, ChunkId>,
-    /// `None` if chunks are not to be cut.
-    sizes: Option<Sizes>,
-    cutter: Option<Cutter<'a>>,
+    waiting: vec::IntoIter<ChunkId>,
+    begun: Vec<Arc<Mutex<Cutter<'a>>>>,
 }
 
-impl Queue<'_> {
-    fn next(&mut self, decoder: &mut PartDecoder<'_>) -> Option<Job> {
-        let mut cutter = match self.cutter.take() {
-            Some(cutter) => cutter,
-            None => {
-                let &id = self.chunks.next()?;
-                let chunk = self.trace.chunk(id);
-                match self.sizes {
-                    Some(sizes) if sizes.parts(chunk) > 1 => Cutter::new(id, chunk, sizes),
-                    _ => return Some(Job::Whole(id)),
+impl<'a, 'p> Work<'a, 'p> {
+    fn begin(input: &'a Input, trace: &'a Trace, sizes: Sizes, progress: ProgressFn<'p>) -> Self {
+        progress(Advance::Begin(Pass::Trace, trace.bytes()));
+        let queue = Mutex::new(Queue { waiting: trace.chunks().into_iter(), begun: Vec::new() });
+        Self { input, trace, sizes, progress, ids: SpaceIds::default(), queue }
+    }
+
+    fn run(&self, visitor: &mut dyn Visitor) -> Health {
+        let mut worker = Worker::new(self.input, self.trace, self.ids.clone(), self.sizes);
+        'chunks: while let Some(cutter) = self.next_chunk() {
+            let next_part = || lock(&cutter).next_part();
+            while let Some(part) = next_part() {
+                let size = part.size;
+                if worker.decode(part, visitor).is_none() || visitor.is_done() {
+                    break 'chunks;
                 }
+                (self.progress)(Advance::By(size));
             }
+            lock(&self.queue).begun.retain(|other| !Arc::ptr_eq(other, &cutter));
+        }
+        worker.finish(visitor)
+    }
+
+    fn next_chunk(&self) -> Option<Arc<Mutex<Cutter<'a>>>> {
+        let Queue { waiting, begun } = &mut *lock(&self.queue);
+        let Some(chunk) = waiting.next() else {
+            return begun.iter().max_by_key(|cutter| lock(cutter).remaining()).cloned();
         };
-        let part = cutter.next_part(decoder);
-        self.cutter = (!part.is_last()).then_some(cutter);
-        Some(Job::Part(part))
+        begun.push(Arc::new(Mutex::new(Cutter::new(self.input, self.trace, chunk, self.sizes))));
+        begun.last().cloned()
     }
 }
-
-#[cfg(test)]
-mod tests;

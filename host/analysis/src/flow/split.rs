@@ -3,12 +3,13 @@
 use coretrail_decode::{Deframed, Deframer, FrameStatistics, Streams};
 use coretrail_input::model::{Chunk, ChunkLayout, SourceId};
 
-/// How much is split at a time. The decoder hands over its memo's counts after each piece, which
-/// costs more on smaller slabs than their staying in cache saves.
-const SLAB: usize = 2 << 20;
+/// How many bytes [`Splitter::next_slab`] splits at a time. They stay in the cache for the decoder.
+const SLAB: usize = 256 << 10;
 
+/// Something that a chunk holds.
 #[derive(Clone, Copy, Debug)]
 pub enum Piece<'a> {
+    /// The next bytes of a source.
     Data(SourceId, &'a [u8]),
     /// The source lost bytes here.
     Loss(SourceId),
@@ -17,15 +18,19 @@ pub enum Piece<'a> {
 }
 
 /// Reads through one chunk.
+#[derive(Clone)]
 pub struct Splitter<'a> {
     layout: &'a ChunkLayout,
     parts: std::slice::Iter<'a, coretrail_code::bytes::Bytes>,
     rest: &'a [u8],
+    remaining: u64,
     deframer: Option<Deframer>,
+    /// This is only room to work in. It carries nothing from one slab to the next.
     streams: Option<Streams>,
 }
 
 impl<'a> Splitter<'a> {
+    /// Starts at the first byte of a chunk.
     pub fn new(chunk: &'a Chunk) -> Self {
         let deframer = match chunk.layout {
             ChunkLayout::Raw(_) => None,
@@ -35,9 +40,20 @@ impl<'a> Splitter<'a> {
             layout: &chunk.layout,
             parts: chunk.parts.iter(),
             rest: &[],
+            remaining: chunk.bytes(),
             deframer,
             streams: None,
         }
+    }
+
+    /// Returns the number of bytes that have not been split yet.
+    pub(super) fn remaining(&self) -> u64 {
+        self.remaining
+    }
+
+    /// Returns a small copy that goes on from the same position.
+    pub(super) fn bookmark(&self) -> Self {
+        Self { parts: self.parts.clone(), deframer: self.deframer.clone(), streams: None, ..*self }
     }
 
     fn take(&mut self, most: usize) -> &'a [u8] {
@@ -48,6 +64,7 @@ impl<'a> Splitter<'a> {
         }
         let (taken, rest) = self.rest.split_at(most.min(self.rest.len()));
         self.rest = rest;
+        self.remaining -= taken.len() as u64;
         taken
     }
 
@@ -56,12 +73,12 @@ impl<'a> Splitter<'a> {
         self.next_slab_of(SLAB, each)
     }
 
-    /// Like [`Self::next_slab`], for at most `most` bytes.
+    /// Does the same as [`Self::next_slab`], for at most `most` bytes.
     pub(super) fn next_slab_of(&mut self, most: usize, mut each: impl FnMut(Piece<'_>)) -> usize {
         if self.deframer.is_none() {
-            return self.next_in_order(most.min(SLAB), each);
+            return self.next_in_order(most, each);
         }
-        let bytes = self.take(most.min(SLAB));
+        let bytes = self.take(most);
         let streams = self.streams.get_or_insert_default();
         streams.clear();
         self.deframer.iter_mut().for_each(|deframer| deframer.split(bytes, streams));
@@ -81,42 +98,26 @@ impl<'a> Splitter<'a> {
         bytes.len()
     }
 
-    /// Splits at most `most` bytes in the order in which the sink took them, which is slower.
+    /// Splits at most `most` bytes in the order in which the sink took them, and returns how many
+    /// it split.
     pub fn next_in_order(&mut self, most: usize, mut each: impl FnMut(Piece<'_>)) -> usize {
-        let (bytes, layout) = (self.take(most), self.layout);
+        let bytes = self.take(most);
+        let layout = self.layout;
         match &mut self.deframer {
             None if bytes.is_empty() => {}
             None => layout.sources().for_each(|source| each(Piece::Data(source, bytes))),
-            Some(deframer) => {
-                // Frames give a few bytes at a time, and the decoder is fastest on long runs.
-                let (mut of, mut run) = (0, Vec::with_capacity(bytes.len()));
-                let mut flush = |of: u8, run: &mut Vec<u8>, loss: bool| {
-                    if !run.is_empty() {
-                        let stray = Piece::Stray(of, run.len());
-                        each(layout.source(of).map_or(stray, |source| Piece::Data(source, run)));
-                        run.clear();
-                    }
-                    layout
-                        .sources()
-                        .take_while(|_| loss)
-                        .for_each(|source| each(Piece::Loss(source)));
-                };
-                deframer.push(bytes, |found| match found {
-                    Deframed::Data { id, bytes, .. } => {
-                        if id != of {
-                            flush(std::mem::replace(&mut of, id), &mut run, false);
-                        }
-                        run.extend_from_slice(bytes);
-                    }
-                    _ => flush(of, &mut run, true),
-                });
-                flush(of, &mut run, false);
-            }
+            Some(deframer) => deframer.push_joined(bytes, |found| match found {
+                Deframed::Data { id, bytes, .. } => each(match layout.source(id) {
+                    Some(source) => Piece::Data(source, bytes),
+                    None => Piece::Stray(id, bytes.len()),
+                }),
+                _ => layout.sources().for_each(|source| each(Piece::Loss(source))),
+            }),
         }
         bytes.len()
     }
 
-    /// What the deframer saw, if the chunk has frames.
+    /// Ends the chunk, and returns what the deframer saw if the chunk has frames.
     pub fn finish(&mut self) -> Option<FrameStatistics> {
         let mut deframer = self.deframer.take()?;
         deframer.finish();

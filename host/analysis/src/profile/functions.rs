@@ -6,13 +6,16 @@ use coretrail_code::{images::Images, symbols::SymbolKind};
 use coretrail_decode::{Address, FileOffset, ImageId};
 use rustc_hash::FxHashMap;
 
+/// An index into [`Functions`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(pub u32);
 
+/// A function, or some code that stands for one because it has no symbol.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Function {
     /// Demangled. Without a symbol it is `[unknown]`, `IMAGE+0xOFFSET` or an address.
     pub name: String,
+    /// The image that holds the code, if an image was mapped there.
     pub image: Option<ImageId>,
     /// The path of the image, or `[kernel]` or `[unknown]`.
     pub image_path: String,
@@ -33,6 +36,7 @@ impl Function {
         self.image_path == name || self.image_name() == name
     }
 
+    /// Returns the base name of the function's image.
     pub fn image_name(&self) -> &str {
         Self::base_name(&self.image_path)
     }
@@ -51,6 +55,7 @@ enum Identity {
     Unmapped { address: Address, kernel: bool },
 }
 
+/// The functions that have been seen.
 #[derive(Clone, Debug, Default)]
 pub struct Functions {
     list: Vec<Function>,
@@ -58,7 +63,8 @@ pub struct Functions {
 }
 
 impl Functions {
-    /// The function of a traced instruction. All of an image's code without symbols is one.
+    /// Returns the function of a traced instruction. All the code of an image that has no symbol
+    /// counts as one function.
     pub fn traced(&mut self, images: &Images, image: ImageId, offset: FileOffset) -> FunctionId {
         self.symbol(images, image, offset).unwrap_or_else(|| {
             self.intern(Identity::RestOfImage(image), || {
@@ -89,6 +95,21 @@ impl Functions {
         })
     }
 
+    /// Renumbers the functions of trace by their positions, so that their IDs do not depend on the
+    /// order in which they were found. Returns the new ID for each old one.
+    pub(crate) fn sort(&mut self) -> Vec<FunctionId> {
+        let mut list: Vec<_> = std::mem::take(&mut self.list).into_iter().enumerate().collect();
+        list.sort_by_key(|(_, it)| (it.image, it.symbol.as_ref().map(|symbol| symbol.start)));
+        let mut new_ids = vec![FunctionId(0); list.len()];
+        for (id, (old, function)) in (0..).map(FunctionId).zip(list) {
+            new_ids[old] = id;
+            self.list.push(function);
+        }
+        self.ids.values_mut().for_each(|id| *id = new_ids[id.0 as usize]);
+        new_ids
+    }
+
+    /// Lists the functions in the order of their IDs.
     pub fn iter(&self) -> impl Iterator<Item = (FunctionId, &Function)> {
         (0..).map(FunctionId).zip(&self.list)
     }

@@ -7,35 +7,52 @@ use rustc_hash::FxHashMap;
 
 use super::{Counts, FunctionId, Profile, Row};
 
+/// Something by which a report can divide its counts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Key {
+    /// The function.
     Function,
+    /// The binary or library.
     Image,
+    /// The thread.
     Thread,
+    /// The process.
     Process,
+    /// The name of the thread.
     Comm,
+    /// The CPU.
     Cpu,
+    /// The kind of CPU, such as `big`.
     Cluster,
 }
 
-/// A line of a report. Fields that its keys do not ask for, or that are unknown, are `None`.
+/// Identifies a line of a report. A field is `None` if it is unknown, or if no key asks for it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Group<'a> {
+    /// What the line measures.
     pub metric: Metric,
+    /// The name of the function.
     pub name: Option<&'a str>,
+    /// The path of the image.
     pub image: Option<&'a str>,
-    /// Tells apart local functions of one name.
+    /// The start of the function, which tells apart local functions with the same name.
     pub start: Option<u64>,
+    /// The name of the cluster.
     pub cluster: Option<&'a str>,
+    /// The number of the CPU.
     pub cpu: Option<u32>,
+    /// The ID of the process.
     pub pid: Option<u32>,
+    /// The ID of the thread.
     pub tid: Option<u32>,
+    /// The name of the thread.
     pub comm: Option<&'a str>,
 }
 
 impl Profile {
-    /// The sums for each distinct value of `keys` and each metric, largest `own` first.
-    /// Totals add up only within one function, so they are 0 unless `keys` has [`Key::Function`].
+    /// Returns the sums for each distinct value of `keys` and each metric, with the largest `own`
+    /// first. Totals can be added only within one function, so they are 0 unless `keys` has
+    /// [`Key::Function`].
     pub fn grouped<'a>(&'a self, input: &'a Input, keys: &[Key]) -> Vec<(Group<'a>, Counts)> {
         let mut sums: FxHashMap<Group<'a>, Counts> = FxHashMap::default();
         for row in &self.rows {
@@ -50,7 +67,8 @@ impl Profile {
         groups
     }
 
-    /// The counts of each function for `metric`, over all scopes, largest `own` first.
+    /// Returns the counts of each function for `metric` over all scopes, with the largest `own`
+    /// first.
     pub fn by_function(&self, metric: Metric) -> Vec<(FunctionId, Counts)> {
         let mut sums: FxHashMap<FunctionId, Counts> = FxHashMap::default();
         for row in self.rows.iter().filter(|row| row.metric == metric) {
@@ -78,7 +96,9 @@ impl Profile {
                 }
                 Key::Image => group.image = Some(&function.image_path),
                 Key::Thread => {
-                    (group.pid, group.tid, group.comm) = (pid, thread.map(|t| t.tid), comm)
+                    group.pid = pid;
+                    group.tid = thread.map(|thread| thread.tid);
+                    group.comm = comm;
                 }
                 Key::Process => group.pid = pid,
                 Key::Comm => group.comm = comm,

@@ -1,6 +1,6 @@
-//! Counts by function: one type for trace and for samples.
+//! Counts by function. Trace and samples give the same type of profile.
 
-mod blocks;
+mod edges;
 mod flow;
 mod functions;
 mod grouping;
@@ -12,19 +12,23 @@ use std::ops::AddAssign;
 
 use coretrail_input::model::{Metric, Scope};
 
+pub(crate) use flow::FlowSums;
 pub use flow::{BlockCount, FlowCounts, Location};
 pub use functions::{Function, FunctionId, Functions};
 pub use grouping::{Group, Key};
 pub use sampled::{Frame, Resolver};
+pub(crate) use traced::FunctionSums;
 
+/// What was counted for a function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
-    /// Instructions for trace; the sum of periods for samples.
+    /// The instructions for trace, or the sum of the periods for samples.
     pub own: u64,
-    /// `own` with that of everything called, where stacks say.
+    /// `own`, and that of everything that the function called. It needs call stacks.
     pub total: u64,
     /// How often trace entered the function.
     pub calls: u64,
+    /// The number of samples.
     pub samples: u64,
 }
 
@@ -38,19 +42,25 @@ impl AddAssign for Counts {
     }
 }
 
-/// One function in one scope.
+/// The counts of one function in one scope.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Row {
+    /// The function, in [`Profile::functions`].
     pub function: FunctionId,
+    /// The CPU and the thread.
     pub scope: Scope,
+    /// What the counts measure.
     pub metric: Metric,
+    /// The counts.
     pub counts: Counts,
 }
 
+/// The counts of every function.
 #[derive(Debug, Default)]
 pub struct Profile {
+    /// The functions that the rows refer to.
     pub functions: Functions,
-    /// In no particular order.
+    /// The rows, in no particular order.
     pub rows: Vec<Row>,
     /// Whether [`Counts::total`] is known.
     pub has_totals: bool,
@@ -59,7 +69,7 @@ pub struct Profile {
 }
 
 impl Profile {
-    /// Everything that was counted for `metric`.
+    /// Returns the sum of everything that was counted for `metric`.
     pub fn sum(&self, metric: Metric) -> Counts {
         let mut sum = Counts::default();
         self.rows.iter().filter(|row| row.metric == metric).for_each(|row| sum += row.counts);

@@ -23,6 +23,7 @@ const MAPPING_BITS: u32 = 12;
 /// One frame of a sample's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Frame {
+    /// The function, in [`Resolver::functions`].
     pub function: FunctionId,
     /// The sampled instruction, or a byte of the call instruction.
     pub location: Option<Location>,
@@ -31,14 +32,16 @@ pub struct Frame {
 /// Turns the addresses of samples into functions, looking each up once.
 pub struct Resolver<'a> {
     input: &'a Input,
+    /// The functions that have been found so far.
     pub functions: Functions,
     mappings: Vec<Option<(MappingView, Mapping)>>,
-    /// By image, so that processes share them.
+    /// These are keyed by image, so that processes share them.
     locations: FxHashMap<Location, FunctionId>,
     frames: Vec<Frame>,
 }
 
 impl<'a> Resolver<'a> {
+    /// Makes a resolver that has found nothing yet.
     pub fn new(input: &'a Input) -> Self {
         Self {
             input,
@@ -49,7 +52,8 @@ impl<'a> Resolver<'a> {
         }
     }
 
-    /// Where a sample was taken, and the mappings then in force.
+    /// Returns the CPU and the thread of a sample, and the mappings that the thread had at that
+    /// time.
     pub fn place(&self, sample: &Sample) -> (Scope, MappingView) {
         let tasks = &self.input.tasks;
         let thread = tasks.thread_at(sample.tid, sample.time);
@@ -57,7 +61,7 @@ impl<'a> Resolver<'a> {
         (Scope { cpu: sample.cpu, thread }, tasks.view(owner, sample.time))
     }
 
-    /// The frames of a stack, innermost first; never empty.
+    /// Returns the frames of a stack, innermost first. There is always at least one.
     pub fn frames(&mut self, view: MappingView, stack: &SampledStack) -> &[Frame] {
         self.mappings.resize(1 << MAPPING_BITS, None);
         self.frames.clear();
@@ -115,7 +119,8 @@ impl<'a> Resolver<'a> {
         progress: ProgressFn<'_>,
         mut each: impl FnMut(Row, &SampledStack, &[Frame]),
     ) {
-        let (mut index, mut distinct) = (FxHashMap::default(), Vec::<(_, Counts)>::new());
+        let mut index = FxHashMap::default();
+        let mut distinct = Vec::<(_, Counts)>::new();
         for batch in self.input.sample_batches(progress) {
             index.clear();
             for sample in &batch.list {
@@ -146,10 +151,12 @@ impl<'a> Resolver<'a> {
 impl Profile {
     /// The samples of all events, weighted by period.
     pub fn of_samples(input: &Input, filter: &Filter, progress: ProgressFn<'_>) -> Self {
-        let (mut resolver, mut rows) = (Resolver::new(input), Vec::<Row>::new());
+        let mut resolver = Resolver::new(input);
+        let mut rows = Vec::<Row>::new();
         let mut places: FxHashMap<_, FxHashMap<FunctionId, u32>> = FxHashMap::default();
         // The number of the last stack that added to each row's total, so that recursion adds once.
-        let (mut lasts, mut number) = (Vec::new(), 0_u64);
+        let mut lasts = Vec::new();
+        let mut number = 0_u64;
         let mut stack_faults = StackFaults::default();
         resolver.for_each_stack(filter, progress, |row, stack, frames| {
             number += 1;
@@ -161,7 +168,8 @@ impl Profile {
                     lasts.push(0);
                     rows.len() as u32 - 1
                 }) as usize;
-                let (sum, last) = (&mut rows[at].counts, std::mem::replace(&mut lasts[at], number));
+                let sum = &mut rows[at].counts;
+                let last = std::mem::replace(&mut lasts[at], number);
                 if depth == 0 {
                     *sum += row.counts;
                 } else if last != number {

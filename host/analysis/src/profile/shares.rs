@@ -11,9 +11,9 @@ pub(crate) const NO_SYMBOL: FileOffset = FileOffset(u64::MAX);
 pub(crate) struct Share {
     pub function: FileOffset,
     pub instructions: u32,
-    /// It begins with the function's first instruction.
+    /// Whether the share begins with the function's first instruction.
     pub enters: bool,
-    /// It ends in a jump back to that instruction, which is a loop and no entry.
+    /// Whether it ends in a jump back to that instruction. Such a jump is a loop, and not a call.
     pub loops: bool,
 }
 

@@ -1,33 +1,28 @@
-//! Exact instruction and call counts from trace.
+//! Makes exact counts of instructions and calls from trace.
 //!
-//! Edges are counted first; each distinct block is then divided among its functions once.
+//! Paths and edges are counted first. Each distinct block is then divided among its functions once.
 
-use std::{
-    collections::BTreeMap,
-    mem,
-    ops::Range,
-    sync::{Arc, Mutex, PoisonError},
-};
+use std::{collections::BTreeMap, mem, ops::Range, sync::Mutex};
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Edge, FileOffset, Graph, ImageId};
+use coretrail_decode::{Edge, FileOffset, Graph, ImageId, Traversal};
 use coretrail_input::{
     Input,
-    model::{Filter, Metric, Scope, SourceId},
-    progress::ProgressFn,
+    model::{Metric, Scope, SourceId},
 };
 use rustc_hash::FxHashMap;
 
-use super::{Counts, Profile, Row, blocks::EdgeCounts};
-use crate::{
-    flow::{Collector, Health, Place, Visitor, ordered::OrderedVisitor, walk_in_parallel},
-    profile::shares::{Share, divide},
+use super::{
+    Counts, Profile, Row,
+    edges::EdgeCounts,
+    shares::{Share, divide},
 };
+use crate::flow::{Attribution, Detail, Health, Visitor, lock};
 
-/// A function, before it has a name: its image, and the start of its symbol.
+/// Identifies a function before it has a name, by its image and the start of its symbol.
 type Site = (ImageId, FileOffset);
 
-/// A [`Place`] without its region.
+/// An [`Attribution`] without its region.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 struct Owner {
     thread: Option<ThreadId>,
@@ -53,86 +48,114 @@ impl Sum {
     }
 }
 
+/// Gathers the counts of each function from the workers of one walk.
+pub(crate) struct FunctionSums<'a> {
+    input: &'a Input,
+    sums: Mutex<Sums>,
+}
+
+impl<'a> FunctionSums<'a> {
+    pub fn new(input: &'a Input) -> Self {
+        Self { input, sums: Mutex::default() }
+    }
+
+    /// Makes the visitor for one worker.
+    pub fn counter(&self) -> Box<dyn Visitor + '_> {
+        Box::new(Counter {
+            input: self.input,
+            owner: None,
+            counts: EdgeCounts::default(),
+            divided: Vec::new(),
+            shares: Vec::new(),
+            site_of: Vec::new(),
+            numbers: FxHashMap::default(),
+            sites: Vec::new(),
+            touched: Vec::new(),
+            sums: &self.sums,
+        })
+    }
+
+    /// Names the functions once the walk has ended, and adds their instructions to its `health`.
+    pub fn finish(&self, health: &mut Health) -> Profile {
+        let sums = mem::take(&mut *lock(&self.sums));
+        let mut profile = Profile::default();
+        profile.rows.reserve_exact(sums.values().map(FxHashMap::len).sum());
+        let mut owners = sums.into_iter().peekable();
+        let mut of_thread = Vec::new();
+        while let Some((Owner { thread, cpu, source, assumed }, sums)) = owners.next() {
+            let instructions: u64 = sums.values().map(|sum| sum.instructions).sum();
+            let health = &mut health.sources[source.0];
+            health.instructions += instructions;
+            health.assumed_instructions += instructions * u64::from(assumed);
+            health.threadless_instructions += instructions * u64::from(thread.is_none());
+            of_thread
+                .extend(sums.into_iter().map(|(site, sum)| (site, Scope { cpu, thread }, sum)));
+            if owners.peek().is_none_or(|(next, _)| next.thread != thread) {
+                add_rows(self.input, mem::take(&mut of_thread), &mut profile);
+            }
+        }
+        profile
+    }
+}
+
 struct Counter<'a> {
     input: &'a Input,
+    /// The owner of everything in `counts`.
     owner: Option<Owner>,
     counts: EdgeCounts,
-    /// For each block, its part of `shares`; empty until it is needed.
+    /// For each block, its range in `shares`. The range is empty until the block has run.
     divided: Vec<Range<u32>>,
     shares: Vec<Share>,
     /// For each share, its index in `sites`.
     site_of: Vec<u32>,
     numbers: FxHashMap<Site, u32>,
-    /// Sums a flush by function first, as a function has many edges and `sums` is slow to reach.
+    /// A flush sums by function here first, because a function has many edges and `sums` is slow
+    /// to reach.
     sites: Vec<(Site, Sum)>,
     touched: Vec<u32>,
-    sums: Sums,
-    /// The sums that are final, of all the threads that decode.
-    kept: Arc<Mutex<Sums>>,
+    sums: &'a Mutex<Sums>,
 }
 
 impl Visitor for Counter<'_> {
-    const ONLY_COUNTS: bool = true;
-
-    #[inline]
-    fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
-        self.repeated(place, graph, edges, 1);
+    fn detail(&self) -> Detail {
+        Detail::Paths
     }
 
+    fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
+        self.count_for(by, graph);
+        self.counts.add_edges(graph, edges);
+    }
+
+    fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
+        self.count_for(by, graph);
+        self.counts.add_paths(graph, traversals);
+    }
+
+    fn forget_paths(&mut self, graph: &Graph) {
+        self.flush(graph);
+    }
+
+    fn finish(&mut self, graph: &Graph) {
+        self.flush(graph);
+    }
+}
+
+impl Counter<'_> {
     #[inline]
-    fn repeated(&mut self, place: &Place, graph: &Graph, edges: &[Edge], times: u64) {
-        let &Place { source, scope: Scope { cpu, thread }, assumed, .. } = place;
+    fn count_for(&mut self, by: &Attribution, graph: &Graph) {
+        let &Attribution { source, scope: Scope { cpu, thread }, assumed, .. } = by;
         let owner = Some(Owner { thread, cpu, source, assumed });
         if self.owner != owner {
             self.flush(graph);
             self.owner = owner;
         }
-        self.counts.add(graph, edges, times);
     }
 
-    fn keep(&mut self, graph: &Graph) {
-        self.flush(graph);
-        let mut kept = self.kept.lock().unwrap_or_else(PoisonError::into_inner);
-        for (owner, sums) in mem::take(&mut self.sums) {
-            match kept.entry(owner).or_default() {
-                kept if kept.is_empty() => *kept = sums,
-                kept => {
-                    sums.into_iter().for_each(|(site, sum)| kept.entry(site).or_default().add(sum))
-                }
-            }
-        }
-    }
-
-    fn forget(&mut self) {
-        self.counts.drain().for_each(drop);
-        self.sums.clear();
-    }
-}
-
-impl OrderedVisitor for Counter<'_> {}
-
-impl Collector for Counter<'_> {
-    type Output = (Profile, Health);
-
-    const FOLLOWS_THREADS: bool = false;
-
-    fn conclude(mut self, graph: &Graph, health: &Health) -> Self::Output {
-        self.keep(graph);
-        profile(self.input, &Filter::default(), &self.kept, health.clone())
-    }
-}
-
-impl<'a> Counter<'a> {
-    fn new(input: &'a Input, kept: Arc<Mutex<Sums>>) -> Self {
-        let (owner, counts, divided, shares, sums) = Default::default();
-        let (site_of, numbers, sites, touched) = Default::default();
-        Self { input, owner, counts, divided, shares, site_of, numbers, sites, touched, sums, kept }
-    }
-
+    /// Moves the counts of edges to the sums of their functions.
     fn flush(&mut self, graph: &Graph) {
         let Some(owner) = self.owner else { return };
         self.divided.resize(graph.block_count(), 0..0);
-        for (edge, count) in self.counts.drain() {
+        for (edge, count) in self.counts.drain(graph) {
             let range = &mut self.divided[edge.block().index()];
             if range.start == range.end {
                 let block = graph.block(edge.block());
@@ -148,7 +171,8 @@ impl<'a> Counter<'a> {
                 }
             }
             for at in range.start as usize..range.end as usize {
-                let (share, site) = (&self.shares[at], self.site_of[at]);
+                let share = &self.shares[at];
+                let site = self.site_of[at];
                 let (_, sum) = &mut self.sites[site as usize];
                 if sum.instructions == 0 {
                     self.touched.push(site);
@@ -158,7 +182,8 @@ impl<'a> Counter<'a> {
                 sum.loops += count * u64::from(share.loops && edge.taken());
             }
         }
-        let sums = self.sums.entry(owner).or_default();
+        let mut sums = lock(self.sums);
+        let sums = sums.entry(owner).or_default();
         for site in self.touched.drain(..) {
             let (site, sum) = &mut self.sites[site as usize];
             sums.entry(*site).or_default().add(mem::take(sum));
@@ -166,59 +191,8 @@ impl<'a> Counter<'a> {
     }
 }
 
-impl Profile {
-    /// Decodes the trace. The health covers all of it, whatever `filter` leaves out.
-    pub fn of_trace(
-        input: &Input,
-        filter: &Filter,
-        jobs: usize,
-        progress: ProgressFn<'_>,
-    ) -> (Self, Health) {
-        let kept = Arc::default();
-        let start = || Counter::new(input, Arc::clone(&kept));
-        let finish = |mut counter: Counter<'_>, graph: &Graph| counter.keep(graph);
-        let (_, health) = walk_in_parallel(input, jobs, progress, start, finish);
-        profile(input, filter, &kept, health)
-    }
-
-    /// Makes the profile of all the trace in a decode that other results share.
-    pub fn collector(input: &Input) -> impl Collector<Output = (Self, Health)> {
-        Counter::new(input, Arc::default())
-    }
-}
-
-/// Names the sums, and adds their instructions to the health.
-fn profile(
-    input: &Input,
-    filter: &Filter,
-    sums: &Mutex<Sums>,
-    mut health: Health,
-) -> (Profile, Health) {
-    let sums = mem::take(&mut *sums.lock().unwrap_or_else(PoisonError::into_inner));
-    let mut profile = Profile::default();
-    profile.rows.reserve_exact(sums.values().map(FxHashMap::len).sum());
-    let (mut owners, mut of_thread) = (sums.into_iter().peekable(), Vec::new());
-    while let Some((Owner { thread, cpu, source, assumed }, sums)) = owners.next() {
-        let instructions: u64 = sums.values().map(|sum| sum.instructions).sum();
-        let health = &mut health.sources[source.0];
-        health.instructions += instructions;
-        health.assumed_instructions += instructions * u64::from(assumed);
-        health.threadless_instructions += instructions * u64::from(thread.is_none());
-        of_thread.extend(sums.into_iter().map(|(site, sum)| (site, Scope { cpu, thread }, sum)));
-        if owners.peek().is_none_or(|(next, _)| next.thread != thread) {
-            add_rows(input, filter, mem::take(&mut of_thread), &mut profile);
-        }
-    }
-    (profile, health)
-}
-
-/// Adds the sums of one thread.
-fn add_rows(
-    input: &Input,
-    filter: &Filter,
-    mut sums: Vec<(Site, Scope, Sum)>,
-    profile: &mut Profile,
-) {
+/// Adds the rows for the sums of one thread.
+fn add_rows(input: &Input, mut sums: Vec<(Site, Scope, Sum)>, profile: &mut Profile) {
     sums.sort_unstable_by_key(|&(site, scope, _)| (site, scope));
     sums.dedup_by(|(site, scope, more), (kept_site, kept_scope, sum)| {
         let same = (site, scope) == (kept_site, kept_scope);
@@ -228,18 +202,17 @@ fn add_rows(
         same
     });
     for of_site in sums.chunk_by(|a, b| a.0 == b.0) {
-        // A thread can take the jump on one CPU and arrive on another.
+        // A jump back to a function's first instruction is not a call. A thread can take that jump
+        // on one CPU and arrive on another, so one scope can owe the correction to another.
         let mut owed: u64 =
             of_site.iter().map(|(.., sum)| sum.loops.saturating_sub(sum.entries)).sum();
         for &((image, start), scope, sum) in of_site {
             let entries = sum.entries.saturating_sub(sum.loops);
             let calls = entries.saturating_sub(owed);
             owed -= entries - calls;
-            if filter.admits(input, scope) {
-                let function = profile.functions.traced(&input.images, image, start);
-                let counts = Counts { own: sum.instructions, calls, ..Counts::default() };
-                profile.rows.push(Row { function, scope, metric: Metric::Instructions, counts });
-            }
+            let function = profile.functions.traced(&input.images, image, start);
+            let counts = Counts { own: sum.instructions, calls, ..Counts::default() };
+            profile.rows.push(Row { function, scope, metric: Metric::Instructions, counts });
         }
     }
 }

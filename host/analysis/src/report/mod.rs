@@ -24,38 +24,71 @@ pub use summary::{
 };
 
 use crate::{
-    flow::{Collector, Health, collect},
-    profile::Profile,
+    calls::{StackRequest, Stacks},
+    flow::{Health, walk_in_parallel},
+    profile::{FlowCounts, FlowSums, FunctionSums, Profile},
 };
 
+/// The profiles of an input, and the findings about them.
 pub struct Report {
-    /// Empty if the input holds no trace.
+    /// The profile of the trace. It is empty if the input holds no trace.
     pub traced: Profile,
+    /// What became of all the trace, whatever the filter leaves out.
     pub health: Health,
+    /// The profile of the samples.
     pub sampled: Profile,
+    /// Everything that makes the profiles incomplete or doubtful.
     pub findings: Vec<Finding>,
 }
 
+/// Says which results a decode must give in addition to the [`Report`].
+#[derive(Clone, Debug, Default)]
+pub struct Wanted {
+    /// Asks for the counts of blocks and branches.
+    pub blocks: bool,
+    /// Asks that those include [each block's cycles](crate::profile::BlockCount::cycles), which
+    /// takes longer.
+    pub block_cycles: bool,
+    /// Asks for the results that need call stacks.
+    pub stacks: StackRequest,
+}
+
+/// The results that were [`Wanted`]. An input without trace gives none.
+#[derive(Default)]
+pub struct Extras<'a> {
+    /// The counts of blocks and branches.
+    pub blocks: Option<FlowCounts>,
+    /// The results that need call stacks.
+    pub stacks: Stacks<'a>,
+}
+
 impl Report {
+    /// Makes the profiles of the threads that pass `filter`, on up to `jobs` threads.
     pub fn of(input: &Input, filter: &Filter, jobs: usize, progress: ProgressFn<'_>) -> Self {
-        let traced = Profile::of_trace(input, &Filter::default(), jobs, progress);
-        Self::complete(input, filter, traced, progress)
+        Self::with(input, filter, jobs, progress, Wanted::default()).0
     }
 
-    /// Like [`Self::of`], with the result of `collector` from the same decode, which is then on
-    /// one thread. There is no result for an input without trace.
-    pub fn with<C: Collector>(
-        input: &Input,
-        filter: &Filter,
+    /// Does the same as [`Self::of`], and makes the `wanted` results in the same decode.
+    pub fn with<'a>(
+        input: &'a Input,
+        filter: &'a Filter,
         jobs: usize,
         progress: ProgressFn<'_>,
-        collector: Option<C>,
-    ) -> (Self, Option<C::Output>) {
-        let Some(collector) = collector.filter(|_| input.trace.is_some()) else {
-            return (Self::of(input, filter, jobs, progress), None);
+        wanted: Wanted,
+    ) -> (Self, Extras<'a>) {
+        let Wanted { blocks, block_cycles, stacks } =
+            if input.trace.is_some() { wanted } else { Wanted::default() };
+        let functions = FunctionSums::new(input);
+        let blocks = blocks.then(|| FlowSums::new(input, filter, block_cycles));
+        let counters =
+            &|| blocks.iter().map(FlowSums::counter).chain([functions.counter()]).collect();
+        let (stacks, mut health) = match stacks.is_empty() {
+            true => (Stacks::default(), walk_in_parallel(input, jobs, progress, counters)),
+            false => Stacks::beside(input, filter, stacks, jobs, progress, counters),
         };
-        let (traced, result) = collect(input, progress, (Profile::collector(input), collector));
-        (Self::complete(input, filter, traced, progress), Some(result))
+        let traced = functions.finish(&mut health);
+        let extras = Extras { blocks: blocks.as_ref().map(FlowSums::finish), stacks };
+        (Self::complete(input, filter, (traced, health), progress), extras)
     }
 
     fn complete(
@@ -92,16 +125,17 @@ impl Report {
         report
     }
 
+    /// Returns the profile of the trace and that of the samples.
     pub fn profiles(&self) -> impl Iterator<Item = &Profile> {
         [&self.traced, &self.sampled].into_iter()
     }
 
-    /// The exact profile if there is one, and otherwise that of the samples.
+    /// Returns the profile of the trace if it has counts, and otherwise that of the samples.
     pub fn best(&self) -> &Profile {
         if self.traced.rows.is_empty() { &self.sampled } else { &self.traced }
     }
 
-    /// The profile that has the rows of `metric`.
+    /// Returns the profile that has the rows of `metric`.
     pub fn profile(&self, metric: Metric) -> &Profile {
         match metric {
             Metric::Instructions => &self.traced,
@@ -109,11 +143,12 @@ impl Report {
         }
     }
 
+    /// Returns whether nothing was counted.
     pub fn is_empty(&self) -> bool {
         self.best().rows.is_empty()
     }
 
-    /// For a result that is of the `shown` event alone, though the user chose none.
+    /// Returns a finding if `result` shows only one of several events, although the user chose none.
     pub fn events_omitted(&self, input: &Input, result: &str, shown: EventId) -> Option<Finding> {
         let sampled: BTreeSet<EventId> =
             self.sampled.rows.iter().filter_map(|row| row.metric.event()).collect();
@@ -129,12 +164,12 @@ impl Report {
     }
 }
 
-/// The findings of the recorder, of reading, of decoding and of looking for images.
+/// Returns the findings of the recorder, of reading, of decoding and of the search for images.
 pub fn findings(input: &Input, health: &Health) -> Vec<Finding> {
     [input.findings.clone(), health.findings(input), input.images.findings()].concat()
 }
 
-/// Says what there is to choose from, to a user whose filters left nothing.
+/// Returns the finding for filters that left nothing. It says what there is to choose from.
 pub fn no_match(alternatives: &[String]) -> Finding {
     let message = format!("nothing passes the filters; the input has {}", alternatives.join("; "));
     Finding::new(FindingCode::NoMatch, message, "choose one of those, or remove a filter")
@@ -178,7 +213,8 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
     })
 }
 
-/// For a command that needs trace, given an input without any. `instead` is what does work on it.
+/// Returns the finding for a command that needs trace, when the input has none. `instead` names
+/// what does work on such an input.
 pub fn no_trace(input: &Input, instead: &str) -> Finding {
     let samples = counted(input.samples.count(), "sample");
     let message =

@@ -1,6 +1,5 @@
 //! Threads that move between CPUs and sinks.
 
-use coretrail_analysis::calls::CallTree;
 use coretrail_encoder::Config;
 use coretrail_input::{Input, model::Filter};
 
@@ -32,7 +31,7 @@ fn bounce(setup: Setup, after_sleep: fn(&mut Rig) -> &mut Rig) -> Input {
 }
 
 fn codes(input: &Input) -> Vec<String> {
-    let (_, findings) = CallTree::of_trace(input, &Filter::default(), &|_| {});
+    let (_, findings) = tree_and_findings(input);
     findings.into_iter().map(|finding| finding.code.to_string()).collect()
 }
 

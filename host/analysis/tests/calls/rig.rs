@@ -6,8 +6,8 @@
 use std::{collections::BTreeMap, fmt::Write, io};
 
 use coretrail_analysis::{
-    calls::{Call, CallEvent, CallSink, CallTree, Link, Moment, Timeline},
-    profile::Profile,
+    calls::{Call, CallEvent, CallSink, CallTree, Link, Moment, StackRequest, Stacks, Timeline},
+    report::Report,
 };
 use coretrail_code::{
     images::{ImageSearch, Images},
@@ -15,7 +15,10 @@ use coretrail_code::{
 };
 use coretrail_decode::{Etm4Registers, Framing};
 use coretrail_encoder::{Config, Context, Encoder, Formatter, Location, a64, exception};
-use coretrail_format::records::{Comm, KERNEL_PID, Map, Sideband, Switch};
+use coretrail_format::{
+    Finding,
+    records::{Comm, KERNEL_PID, Map, Sideband, Switch},
+};
 use coretrail_input::{
     Input,
     model::{Buffer, Chunk, ChunkLayout, Filter, InputKind, Metric, SourceId, Trace, TraceSource},
@@ -340,7 +343,12 @@ impl Rig {
 }
 
 pub fn tree(input: &Input) -> CallTree {
-    CallTree::of_trace(input, &Filter::default(), &|_| {}).0
+    tree_and_findings(input).0
+}
+
+pub fn tree_and_findings(input: &Input) -> (CallTree, Vec<Finding>) {
+    let request = StackRequest { tree: true, ..StackRequest::default() };
+    Stacks::of(input, &Filter::default(), request, 1, &|_| {}).tree.unwrap()
 }
 
 /// Sums the instructions of each stack that a timeline shows.
@@ -375,7 +383,7 @@ fn path<'a>(frames: impl Iterator<Item = (&'a str, Link)>) -> String {
 
 /// Holds a tree's counts against the profile's.
 pub fn assert_counts_equal_the_profile(input: &Input, filter: &Filter, tree: &CallTree) {
-    let (profile, _) = Profile::of_trace(input, filter, 1, &|_| {});
+    let profile = Report::of(input, filter, 1, &|_| {}).traced;
     let flat = profile.by_function(Metric::Instructions).into_iter();
     let flat: BTreeMap<_, _> =
         flat.map(|(id, sum)| (&profile.functions[id].name, (sum.own, sum.calls))).collect();
@@ -388,7 +396,10 @@ pub fn assert_counts_equal_the_profile(input: &Input, filter: &Filter, tree: &Ca
 /// Each stack with its own steps of three instructions, sorted; `?` marks an unknown caller. The
 /// tree, the timeline and the profile must all agree.
 pub fn stacks(input: &Input, filter: &Filter) -> Vec<String> {
-    let (tree, _) = CallTree::of_trace(input, filter, &|_| {});
+    // Four jobs divide the threads between two shards.
+    let request = StackRequest { tree: true, timeline: true, ending: None };
+    let Stacks { tree, timeline, .. } = Stacks::of(input, filter, request, 4, &|_| {});
+    let (tree, _) = tree.unwrap();
     assert_counts_equal_the_profile(input, filter, &tree);
     let mut sums = BTreeMap::new();
     for (id, node) in tree.nodes().filter(|(_, node)| node.own.weight > 0) {
@@ -396,7 +407,7 @@ pub fn stacks(input: &Input, filter: &Filter) -> Vec<String> {
             tree.stack(id).map(|n| (&*tree.functions[n.function].name, n.link)).collect();
         assert_eq!(sums.insert(path(frames.into_iter().rev()), node.own.weight), None);
     }
-    let timeline = Timeline::survey(input, filter, &|_| {});
+    let timeline = timeline.unwrap();
     let mut folder = Folder { timeline: &timeline, last: Vec::new(), sums: BTreeMap::new() };
     timeline.play(&|_| {}, &mut folder).unwrap();
     assert_eq!(folder.sums, sums);

@@ -1,9 +1,6 @@
 //! How each kind of control flow changes a stack.
 
-use coretrail_analysis::{
-    calls::{CallTree, Ending, LastCall, Link},
-    flow::collect,
-};
+use coretrail_analysis::calls::{CallTree, LastCall, Link, StackRequest, Stacks};
 use coretrail_encoder::{Config, Random, exception};
 use coretrail_input::model::Filter;
 
@@ -150,7 +147,7 @@ fn the_depth_limits_keep_every_count() {
         rig.back_to("a");
     }
     let input = rig.back_to("main").work().record();
-    let (tree, findings) = CallTree::of_trace(&input, &Filter::default(), &|_| {});
+    let (tree, findings) = tree_and_findings(&input);
     assert_counts_equal_the_profile(&input, &Filter::default(), &tree);
     let deepest = tree.nodes().map(|(id, _)| tree.stack(id).count()).max();
     assert_eq!(deepest, Some(CallTree::MAX_DEPTH as usize));
@@ -162,7 +159,8 @@ fn the_ending_is_that_of_the_thread_that_faulted() {
     let mut rig = Rig::in_main();
     rig.call("a").call("b").back_to("a").call("c").work().exception(exception::DATA_FAULT);
     let input = rig.run(11, 0, Some(entry("d"))).work().record();
-    let ending = collect(&input, &|_| {}, Ending::collector(&input, Filter::default())).unwrap();
+    let request = StackRequest { ending: Some(Filter::default()), ..StackRequest::default() };
+    let ending = Stacks::of(&input, &Filter::default(), request, 1, &|_| {}).ending.unwrap();
     let name = |id| ending.functions[id].name.as_str();
     assert_eq!(
         ending.exception.map(|(number, at)| (number, at.unwrap().0)),

@@ -3,7 +3,7 @@
 use coretrail_analysis::{
     calls::CallTree,
     diff::{Diff, Gate, Side},
-    profile::FlowCounts,
+    report::{Report, Wanted},
 };
 use coretrail_encoder::Config;
 use coretrail_input::model::{Filter, Metric};
@@ -45,8 +45,9 @@ fn falling_in_and_tail_calls_are_entries_but_loops_and_interrupts_are_not() {
 
 #[test]
 fn interrupts_neither_cut_a_run_nor_lose_a_branch() {
-    let flow =
-        FlowCounts::of_trace(&Analysis::of(loops().finish()).input, &Filter::default(), &|_| {});
+    let input = &Analysis::of(loops().finish()).input;
+    let wanted = Wanted { blocks: true, ..Wanted::default() };
+    let flow = Report::with(input, &Filter::default(), 1, &|_| {}, wanted).1.blocks.unwrap();
     let index = |offset: u64| (BASE + offset - at(0)) / 4;
     let ranges =
         flow.ranges.iter().map(|(&((_, first), last), &n)| (index(first.0), index(last.0), n));

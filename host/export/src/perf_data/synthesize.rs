@@ -3,11 +3,12 @@
 use std::{
     collections::VecDeque,
     io::{self, Seek, Write},
+    ops::Range,
 };
 
 use coretrail_analysis::flow::{
-    Place, Visitor,
-    ordered::{Doubt, OrderedVisitor, walk_in_order},
+    Attribution, Detail, Visitors,
+    ordered::{Doubt, OrderedWalk, Reader, Transcriber},
 };
 use coretrail_code::tasks::{Mapping, ThreadId};
 use coretrail_decode::{Address, Block, Edge, Event, Graph, Region, Target};
@@ -36,11 +37,13 @@ pub struct Sampling {
     pub depth: usize,
 }
 
-/// Writes samples of the threads that pass `filter`, and returns how many it wrote.
+/// Writes samples of the threads that pass `filter`, and returns how many it wrote. It decodes on
+/// up to `jobs` threads.
 pub fn from_trace(
     input: &Input,
     filter: &Filter,
     sampling: Sampling,
+    jobs: usize,
     progress: ProgressFn<'_>,
     out: impl Write + Seek,
 ) -> io::Result<u64> {
@@ -55,8 +58,66 @@ pub fn from_trace(
         threads: FxHashMap::default(),
         written: Ok(0),
     };
-    walk_in_order(input, progress, &mut sampler);
+    let worker = &|| (RunWriter::default(), Visitors::new());
+    OrderedWalk { input, jobs, progress, worker, from: None }.run(|merge| {
+        while sampler.written.is_ok()
+            && let Some(stretch) = merge.next()
+        {
+            stretch.play(&mut sampler);
+        }
+    });
     sampler.announcer.finish().and(sampler.written)
+}
+
+/// Instructions that ran without a taken branch between them.
+struct Run {
+    /// The blocks of the run, joined into one.
+    code: Block,
+    /// Whether the last instruction is a taken branch.
+    jumps: bool,
+}
+
+/// Joins blocks into runs, on a worker.
+#[derive(Default)]
+struct RunWriter(Vec<Run>);
+
+impl Transcriber for RunWriter {
+    type Transcript = Vec<Run>;
+
+    fn detail(&self) -> Detail {
+        Detail::Edges
+    }
+
+    fn edges(&mut self, _: &Attribution, graph: &Graph, edges: &[Edge]) {
+        let batch = self.0.len();
+        for edge in edges {
+            let block = graph.block(edge.block());
+            let jumps =
+                edge.taken() && block.branch.is_some_and(|branch| branch.target != Target::Next);
+            match self.0[batch..].last_mut() {
+                Some(run)
+                    if !run.jumps
+                        && run.code.end() == block.offset
+                        && run.code.isa == block.isa =>
+                {
+                    run.code.len += block.len;
+                    run.code.instructions += block.instructions;
+                    run.code.last_size = block.last_size;
+                    run.jumps = jumps;
+                }
+                _ => self.0.push(Run { code: *block, jumps }),
+            }
+        }
+    }
+
+    fn entries(&self) -> usize {
+        self.0.len()
+    }
+
+    fn take(&mut self) -> Vec<Run> {
+        let next = Vec::with_capacity(self.0.len());
+        std::mem::replace(&mut self.0, next)
+    }
 }
 
 /// The recent branches of one thread.
@@ -99,26 +160,25 @@ struct BranchSampler<'a, W> {
 }
 
 impl<W: Write + Seek> BranchSampler<'_, W> {
-    fn ids(&self, place: &Place) -> (u32, u32) {
-        let made_up = FIRST_MADE_UP_TID + place.source.0 as u32;
-        let thread = place.scope.thread.map(|id| self.input.tasks.thread(id));
+    fn ids(&self, by: &Attribution) -> (u32, u32) {
+        let made_up = FIRST_MADE_UP_TID + by.source.0 as u32;
+        let thread = by.scope.thread.map(|id| self.input.tasks.thread(id));
         thread.map_or((made_up, made_up), |thread| (thread.pid, thread.tid))
     }
 
-    fn sample(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) -> io::Result<u64> {
-        let (pid, tid) = self.ids(place);
+    fn sample(&mut self, by: &Attribution, runs: &[Run]) -> io::Result<u64> {
+        let (pid, tid) = self.ids(by);
         let Sampling { period, depth } = self.sampling;
-        let source = self.input.trace.as_ref().map_or("", |trace| &trace.source(place.source).name);
-        self.announcer.thread((pid, tid), place.scope.thread, source)?;
-        let Region { start, end, image, file_offset } = place.region;
+        let source = self.input.trace.as_ref().map_or("", |trace| &trace.source(by.source).name);
+        self.announcer.thread((pid, tid), by.scope.thread, source)?;
+        let Region { start, end, image, file_offset } = by.region;
         self.announcer.mapping(pid, Mapping { start, end, image, file_offset })?;
 
         let image = self.input.images.get(image);
-        let history = self.threads.entry((place.scope.thread, tid)).or_default();
+        let history = self.threads.entry((by.scope.thread, tid)).or_default();
         let mut written = 0;
-        for edge in edges {
-            let block: &Block = graph.block(edge.block());
-            history.arrive(Some(place.region.address(block.offset)), depth);
+        for Run { code: block, jumps } in runs {
+            history.arrive(Some(by.region.address(block.offset)), depth);
             if history.branches.is_empty()
                 || history.unsampled + u64::from(block.instructions) < period
             {
@@ -129,11 +189,11 @@ impl<W: Write + Seek> BranchSampler<'_, W> {
                 for offset in block.instruction_offsets(image.code().unwrap_or_default()) {
                     history.unsampled += 1;
                     if history.unsampled >= period {
-                        let ip = &[place.region.address(offset)][..];
+                        let ip = &[by.region.address(offset)][..];
                         self.announcer.writer.sample(&SampleRecord {
                             pid,
                             tid,
-                            cpu: place.scope.cpu,
+                            cpu: by.scope.cpu,
                             period: std::mem::take(&mut history.unsampled),
                             frames: if image.is_kernel() { (ip, &[]) } else { (&[], ip) },
                             branches: history.branches.make_contiguous(),
@@ -143,32 +203,28 @@ impl<W: Write + Seek> BranchSampler<'_, W> {
                     }
                 }
             }
-            let jumps =
-                edge.taken() && block.branch.is_some_and(|branch| branch.target != Target::Next);
-            history.jumping = jumps.then(|| place.region.address(block.last()));
-            history.next = Some(place.region.address(block.end()));
+            history.jumping = jumps.then(|| by.region.address(block.last()));
+            history.next = Some(by.region.address(block.end()));
         }
         Ok(written)
     }
 }
 
-impl<W: Write + Seek> OrderedVisitor for BranchSampler<'_, W> {
+impl<W: Write + Seek> Reader<Vec<Run>> for BranchSampler<'_, W> {
     fn doubt(&mut self, thread: ThreadId, _: Doubt) {
         let key = (Some(thread), self.input.tasks.thread(thread).tid);
         self.threads.entry(key).or_default().arrive(None, self.sampling.depth);
     }
-}
 
-impl<W: Write + Seek> Visitor for BranchSampler<'_, W> {
-    fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
-        if let (Ok(so_far), true) = (&self.written, self.filter.admits(self.input, place.scope)) {
+    fn flow(&mut self, by: &Attribution, runs: &Vec<Run>, entries: Range<usize>) {
+        if let (Ok(so_far), true) = (&self.written, self.filter.admits(self.input, by.scope)) {
             let so_far = *so_far;
-            self.written = self.sample(place, graph, edges).map(|more| so_far + more);
+            self.written = self.sample(by, &runs[entries]).map(|more| so_far + more);
         }
     }
 
-    fn event(&mut self, place: &Place, _: &Graph, event: Event) {
-        let key = (place.scope.thread, self.ids(place).1);
+    fn event(&mut self, by: &Attribution, event: Event) {
+        let key = (by.scope.thread, self.ids(by).1);
         let Some(history) = self.threads.get_mut(&key).filter(|_| event.breaks_flow()) else {
             return;
         };
@@ -177,9 +233,5 @@ impl<W: Write + Seek> Visitor for BranchSampler<'_, W> {
         } else if history.jumping.is_some() {
             history.arrive(event.stopped_at(), self.sampling.depth);
         }
-    }
-
-    fn is_done(&self) -> bool {
-        self.written.is_err()
     }
 }

@@ -6,7 +6,7 @@ use std::{
     process::Command,
 };
 
-use coretrail_analysis::profile::{Function, Profile, Resolver};
+use coretrail_analysis::profile::{Function, Resolver};
 use coretrail_code::images::{ImageSearch, Images};
 use coretrail_code::unwind::SampledStack;
 use coretrail_format::Failure;
@@ -121,7 +121,8 @@ pub fn named(input: &Input) -> Vec<String> {
 
 /// Returns the number of traced instructions in each function.
 pub fn instructions(input: &Input) -> BTreeMap<String, u64> {
-    let (profile, _) = Profile::of_trace(input, &Filter::default(), 1, &|_| {});
+    let profile =
+        coretrail_analysis::report::Report::of(input, &Filter::default(), 1, &|_| {}).traced;
     let mut counts = BTreeMap::new();
     for row in &profile.rows {
         *counts.entry(profile.functions[row.function].name.clone()).or_default() += row.counts.own;

@@ -64,7 +64,7 @@ impl Recording {
         let content = preparation.content();
         let report = preparation.results.report;
         match content {
-            Ok(content) => Ok(Export { input, request, metric, report, content }),
+            Ok(content) => Ok(Export { input, request, jobs: self.jobs, metric, report, content }),
             Err(failure) => Err(ExportFailure { failure, findings: report.findings }),
         }
     }

@@ -106,6 +106,7 @@ impl ExportRequest {
         }
         Wanted {
             blocks: self.format.uses_branches() || self.format == Html,
+            block_cycles: self.format == Html,
             tree: matches!(self.format, Pprof | Folded | Html),
             ending: None,
             timeline: matches!(self.format, Perfetto | Firefox),

@@ -34,6 +34,7 @@ pub(super) enum ExportContent<'a> {
 pub struct Export<'a> {
     pub(super) input: &'a Input,
     pub(super) request: &'a ExportRequest,
+    pub(super) jobs: usize,
     pub(super) metric: Metric,
     pub(super) report: Report,
     pub(super) content: ExportContent<'a>,
@@ -93,7 +94,7 @@ impl<'a> Export<'a> {
         let sampling = self.request.sampling();
         let samples = match self.metric {
             Metric::Instructions => {
-                perf_data::from_trace(self.input, filter, sampling, progress, out)?
+                perf_data::from_trace(self.input, filter, sampling, self.jobs, progress, out)?
             }
             Metric::Event(_) => perf_data::from_samples(self.input, filter, progress, out)?,
         };

@@ -39,8 +39,9 @@ struct Options {
     keep: bool,
 }
 
-/// "About ten": larger tables fit the caches less well.
-const MOST_RATIO: f64 = 15.0;
+/// Ten times the input may cost a little more than ten times the time, because larger tables fit
+/// the caches less well.
+const MOST_RATIO: f64 = 12.0;
 
 const FLAT: &[&str] = &[];
 const BY_THREAD: &[&str] = &["--by", "thread"];

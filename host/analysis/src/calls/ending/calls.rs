@@ -2,21 +2,27 @@
 
 use std::collections::VecDeque;
 
-use coretrail_decode::BlockId;
+use coretrail_decode::FileOffset;
 
-use super::{LastCall, keep};
-use crate::calls::{
-    Call, CallEvent, Exit, Link, Moment,
-    event::{Step, Steps},
+use super::model::{LastCall, keep};
+use crate::{
+    calls::{
+        event::{Call, CallEvent, Exit, Moment, Step, Steps},
+        tree::Link,
+    },
+    profile::FunctionId,
 };
+
+/// A call instruction, by its function and its offset in that function's image.
+pub(super) type CallSite = (FunctionId, FileOffset);
 
 #[derive(Default)]
 pub(super) struct Calls {
-    /// Each with the block that called it.
-    pub stack: Vec<(Call, Option<BlockId>)>,
-    site: Option<BlockId>,
+    /// The open frames, each with the instruction that called it.
+    pub stack: Vec<(Call, Option<CallSite>)>,
+    site: Option<CallSite>,
     pub recent: VecDeque<LastCall>,
-    /// The depth from which the frames are the kernel's.
+    /// If the thread is in an exception handler, the frames from this depth on are the kernel's.
     handler: Option<usize>,
 }
 
@@ -30,7 +36,9 @@ impl Steps for Recorder {
         let calls = at.track.slot(&mut self.0);
         let depth = calls.stack.len();
         match step {
-            Step::Site(block) => calls.site = Some(block),
+            Step::Site(offset) => {
+                calls.site = calls.stack.last().map(|(top, _)| (top.function, offset))
+            }
             Step::Reveal(call) => calls.stack.push((call, None)),
             Step::Event(CallEvent::Enter(call)) => {
                 if call.link == Link::Exception && at.scope.thread.is_some() {
@@ -44,7 +52,7 @@ impl Steps for Recorder {
             Step::Event(CallEvent::Leave(_, exit)) if exit != Exit::End => {
                 // The target of a stub or of the lazy binder takes over its place, and its site.
                 calls.site = calls.stack.pop().and_then(|(_, site)| site);
-                // A cut in the kernel is followed by more of the kernel.
+                // After a cut in the kernel, the next frames are still the kernel's.
                 let stays = |handler| handler + usize::from(exit != Exit::Cut) < depth;
                 calls.handler = calls.handler.filter(|&handler| stays(handler));
             }

@@ -1,11 +1,9 @@
 //! Keeps the tail of each track's flow, and makes an [`Ending`] of one.
 
-use std::collections::VecDeque;
+use std::{collections::VecDeque, ops::Range};
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{
-    Address, BlockId, BranchKind, Edge, Event, FileOffset, Graph, ImageId, Region,
-};
+use coretrail_decode::{Address, Block, BranchKind, Event, FileOffset, ImageId, Region};
 use coretrail_format::records::CodeRange;
 use coretrail_input::{
     Input,
@@ -13,15 +11,19 @@ use coretrail_input::{
 };
 
 use super::{
-    Ending, KEPT, LastBranch, LastCall, LastFrame, Spot,
-    calls::{Calls, Recorder},
-    keep,
+    calls::{CallSite, Calls, Recorder},
+    model::{Ending, KEPT, LastBranch, LastCall, LastFrame, Spot, keep},
 };
 use crate::{
-    calls::{Call, Link, machine::Machine},
+    calls::{
+        event::Call,
+        legs::{LastEdge, Legs},
+        machine::{Machine, Shard},
+        tree::Link,
+    },
     flow::{
-        Collector, Health, Place, Visitor,
-        ordered::{Doubt, OrderedVisitor},
+        Attribution,
+        ordered::{Doubt, Reader},
     },
     profile::Functions,
 };
@@ -30,22 +32,22 @@ use crate::{
 #[derive(Default)]
 struct Tail {
     scope: Scope,
-    /// `None` where the flow broke.
-    edges: VecDeque<Option<(Edge, Region)>>,
+    /// The last edges. An entry is `None` where the flow broke.
+    edges: VecDeque<Option<(LastEdge, Region)>>,
     exception: Option<(u16, Option<Address>)>,
     /// Something unseen may have run between the last edge and the exception.
     parted: bool,
     at_trigger: bool,
-    /// Its place among the tails of all tracks.
+    /// Grows with each batch of flow, so that the tail which ran last has the highest value.
     order: u64,
 }
 
 impl Tail {
-    fn last_edge(&self) -> Option<(Edge, Region)> {
+    fn last_edge(&self) -> Option<(LastEdge, Region)> {
         self.edges.iter().flatten().next_back().copied()
     }
 
-    /// The first instruction that did not run.
+    /// Returns the first instruction that did not run.
     fn stop(&self, input: &Input) -> Option<(ImageId, FileOffset)> {
         let address = self.exception?.1?;
         let near = self.last_edge().map(|(_, region)| region).filter(|it| it.contains(address));
@@ -54,7 +56,8 @@ impl Tail {
         Some((region.image, FileOffset(address.0.wrapping_sub(region.bias()))))
     }
 
-    /// Whether the exception is that of the trigger's probe: BRK on A64, else an undefined instruction.
+    /// Returns whether the trigger's probe caused the exception. The probe is a BRK in A64 code, and
+    /// an undefined instruction otherwise.
     fn hit_the_probe(&self, input: &Input) -> Option<bool> {
         let trigger = input.trace.as_ref()?.trigger.as_ref()?;
         let (3 | 6, Some(address)) = self.exception? else { return None };
@@ -71,11 +74,12 @@ impl Tail {
     }
 }
 
-pub(super) struct Watcher<'a> {
+pub(crate) struct Watcher<'a> {
     input: &'a Input,
     filter: Filter,
-    machine: Machine<'a, Recorder>,
-    /// By track: user code, the kernel, and which of them ran last.
+    machine: Machine<Recorder>,
+    /// For each track: the tails of its user code and of the kernel, and the index of the one that
+    /// ran last.
     tails: Vec<([Tail; 2], usize)>,
     batches: u64,
     /// An admitted thread has reached the trigger, so whatever follows is left out.
@@ -83,39 +87,46 @@ pub(super) struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
+    /// How many edges the legs must keep from the end of each batch. The last branches need one
+    /// more than their number, for the target of the last.
+    pub const EDGES: usize = KEPT + 1;
+
     pub fn new(input: &'a Input, filter: Filter) -> Self {
-        let machine = Machine::new(input, Functions::default(), Recorder::default());
+        let machine = Machine::new(input, Shard::ALL, Recorder::default());
         Self { input, filter, machine, tails: Vec::new(), batches: 0, triggered: false }
     }
 }
 
-impl Visitor for Watcher<'_> {
-    fn edges(&mut self, place: &Place, graph: &Graph, edges: &[Edge]) {
+impl Reader<Legs> for Watcher<'_> {
+    fn flow(&mut self, by: &Attribution, legs: &Legs, entries: Range<usize>) {
         if self.triggered {
             return;
         }
-        self.machine.edges(place, graph, edges);
-        let Some(id) = self.machine.track_of(place.source) else { return };
+        self.machine.flow(by, legs, entries.clone());
+        let Some(id) = self.machine.track_of(by.source) else { return };
         let (tails, last) = id.slot(&mut self.tails);
-        *last = self.input.images.get(place.region.image).is_kernel().into();
+        *last = self.input.images.get(by.region.image).is_kernel().into();
         self.batches += 1;
         let tail = &mut tails[*last];
-        (tail.scope, tail.order) = (place.scope, self.batches);
-        (tail.exception, tail.parted) = (None, false);
-        for &edge in &edges[edges.len().saturating_sub(KEPT + 1)..] {
-            keep(&mut tail.edges, Some((edge, place.region)));
+        tail.scope = by.scope;
+        tail.order = self.batches;
+        tail.exception = None;
+        tail.parted = false;
+        let edges = legs.last_edges(entries);
+        for &edge in &edges[edges.len().saturating_sub(Self::EDGES)..] {
+            keep(&mut tail.edges, Some((edge, by.region)));
         }
     }
 
-    fn event(&mut self, place: &Place, graph: &Graph, event: Event) {
+    fn event(&mut self, by: &Attribution, event: Event) {
         if self.triggered {
             return;
         }
-        self.machine.event(place, graph, event);
-        let Some(id) = self.machine.track_of(place.source) else { return };
+        self.machine.event(by, event);
+        let Some(id) = self.machine.track_of(by.source) else { return };
         let (tails, last) = id.slot(&mut self.tails);
         let tail = &mut tails[*last];
-        if tail.scope.cpu != place.scope.cpu || !event.breaks_flow() {
+        if tail.scope.cpu != by.scope.cpu || !event.breaks_flow() {
             return;
         }
         match event {
@@ -134,9 +145,7 @@ impl Visitor for Watcher<'_> {
             keep(&mut tail.edges, None);
         }
     }
-}
 
-impl OrderedVisitor for Watcher<'_> {
     fn doubt(&mut self, thread: ThreadId, doubt: Doubt) {
         if !self.triggered {
             self.machine.doubt(thread, doubt);
@@ -144,14 +153,13 @@ impl OrderedVisitor for Watcher<'_> {
     }
 }
 
-impl Collector for Watcher<'_> {
-    type Output = Option<Ending>;
-
-    const FOLLOWS_THREADS: bool = true;
-
-    fn conclude(self, graph: &Graph, _: &Health) -> Option<Ending> {
+impl Watcher<'_> {
+    /// Returns the ending of the admitted thread that most likely crashed. That is one that ended
+    /// in a fault, or else one that was raising a signal, or else the last to run. If a thread
+    /// reached the trigger, its trace counts only up to there.
+    pub fn finish(self, functions: Functions) -> Option<Ending> {
         let Self { input, filter, machine, tails, .. } = self;
-        let (Recorder(calls), functions, _) = machine.finish();
+        let (Recorder(calls), _) = machine.finish();
 
         let threads = tails.into_iter().zip(calls).filter_map(|((tails, _), calls)| {
             let ran = tails.into_iter().enumerate().filter(|(_, tail)| tail.order > 0);
@@ -173,14 +181,13 @@ impl Collector for Watcher<'_> {
         };
         calls.stack.retain(|(call, _)| is_shown(call));
         calls.recent.retain(|last| !matches!(last, LastCall::Call { call, .. } if !is_shown(call)));
-        Some(Spots { input, graph, functions }.ending(&tail, calls))
+        Some(Spots { input, functions }.ending(&tail, calls))
     }
 }
 
 /// Names the instructions of an ending.
 struct Spots<'a> {
     input: &'a Input,
-    graph: &'a Graph,
     functions: Functions,
 }
 
@@ -189,22 +196,25 @@ impl Spots<'_> {
         Spot { function: self.functions.traced(&self.input.images, image, offset), image, offset }
     }
 
-    fn end_of(&mut self, block: BlockId) -> Spot {
-        let block = self.graph.block(block);
+    fn end_of(&mut self, block: &Block) -> Spot {
         self.at(block.image, block.last())
     }
 
+    fn call_at(&mut self, (function, offset): CallSite) -> Option<Spot> {
+        Some(self.at(self.functions[function].image?, offset))
+    }
+
     fn branches(&mut self, tail: &Tail) -> Vec<LastBranch> {
-        let (graph, mut branches) = (self.graph, Vec::new());
+        let mut branches = Vec::new();
         for (at, entry) in tail.edges.iter().enumerate() {
             let Some((edge, region)) = entry else { continue };
-            let block = graph.block(edge.block());
+            let block = &edge.block;
             let next = tail.edges.get(at + 1).copied().flatten();
-            let next = next.map(|(edge, _)| graph.block(edge.block()));
+            let next = next.map(|(edge, _)| edge.block);
             branches.extend(block.branch.map(|branch| LastBranch {
                 branch,
-                taken: edge.taken(),
-                from: self.end_of(edge.block()),
+                taken: edge.taken,
+                from: self.end_of(block),
                 address: region.address(block.last()),
                 to: next.map(|next| self.at(next.image, next.offset)),
             }));
@@ -215,40 +225,42 @@ impl Spots<'_> {
     fn ending(mut self, tail: &Tail, mut calls: Calls) -> Ending {
         let mut site = tail.stop(self.input).map(|(image, offset)| self.at(image, offset));
         let mut branches = self.branches(tail);
-        // A stack changes only once a branch's target runs, which this one's did not.
+        // A stack changes only when a branch's target runs, and the last branch's target did not.
         let pending = tail.last_edge().filter(|_| tail.exception.is_some() && !tail.parted);
         let pending = pending.and_then(|(edge, _)| {
-            let branch = self.graph.block(edge.block()).branch.filter(|_| edge.taken())?;
-            Some((edge.block(), branch.kind))
+            let branch = edge.block.branch.filter(|_| edge.taken)?;
+            Some((edge.block, branch.kind))
         });
         if let Some((block, kind)) = pending {
             branches.last_mut().into_iter().for_each(|last| last.to = site);
             let top = calls.stack.last().map(|(call, _)| call.function);
-            let starts = |spot: &Spot| {
+            let entered = site.is_some_and(|spot| {
                 let symbol = self.functions[spot.function].symbol.as_ref();
                 symbol.is_some_and(|symbol| symbol.start == spot.offset)
-            };
+            });
             match site {
                 Some(spot) if kind != BranchKind::Call && Some(spot.function) == top => {}
-                Some(spot) if kind == BranchKind::Call || starts(&spot) => {
+                Some(spot) if kind == BranchKind::Call || entered => {
                     let own = match kind {
-                        BranchKind::Call => (Link::Call, Some(block)),
+                        BranchKind::Call => {
+                            (Link::Call, Some((self.end_of(&block).function, block.last())))
+                        }
                         _ => (Link::Jump, None),
                     };
                     let stub = calls.stack.pop_if(|(call, _)| call.stub);
                     let (link, from) = stub.map_or(own, |(stub, from)| (stub.link, from));
-                    let (function, entered) = (spot.function, starts(&spot));
+                    let function = spot.function;
                     let call = Call { function, link, entered, inferred: false, stub: false };
                     keep(&mut calls.recent, LastCall::Call { call, depth: calls.stack.len() });
                     calls.stack.push((call, from));
                 }
-                _ => site = Some(self.end_of(block)),
+                _ => site = Some(self.end_of(&block)),
             }
         }
         let mut stack = Vec::new();
         for &(call, called_from) in calls.stack.iter().rev() {
             stack.push(LastFrame { call, site });
-            site = called_from.map(|block| self.end_of(block));
+            site = called_from.and_then(|call| self.call_at(call));
         }
         Ending {
             functions: self.functions,

@@ -1,19 +1,19 @@
-//! One thread's stack, and the rules by which branches change it. [`stops`] has those for
-//! exceptions and gaps.
+//! One thread's stack, and the rules by which branches change it. The rules for exceptions and gaps
+//! are in [`stops`].
 //!
 //! A branch or a stop only leaves a note. The stack changes when the next block runs, since only
 //! that block says where control went.
 
 mod stops;
 
-use coretrail_decode::BlockId;
+use coretrail_decode::FileOffset;
 use stops::Barrier;
 pub(super) use stops::{Handler, Landing, Stop};
 
 use super::{
     Break, Call, CallEvent, Exit, Link, Moment,
-    code::{Part, Role},
     event::{Step, Steps},
+    legs::{Destination, Role},
 };
 use crate::profile::FunctionId;
 
@@ -26,7 +26,8 @@ const NO_RETURN: u64 = u64::MAX;
 #[derive(Clone, Copy)]
 struct Frame {
     call: Call,
-    /// A frame that was entered by a jump shares that of the frame below. Together they are a *chain*.
+    /// A frame that was entered by a jump has the same return address as the frame below it. Such
+    /// frames together are a *chain*.
     returns_to: u64,
     role: Role,
     called_setjmp: bool,
@@ -41,13 +42,15 @@ pub(super) enum Pending {
     Indirect,
     Call {
         returns_to: u64,
-        block: BlockId,
+        /// The offset of the call, if the steps are to include it.
+        site: FileOffset,
     },
     Return,
     /// The next block is the first of a stack or of a handler.
     Start(Link),
 }
 
+#[derive(Clone)]
 pub(super) struct Stack {
     pub at: Moment,
     pub pending: Pending,
@@ -75,67 +78,66 @@ impl Stack {
         }
     }
 
-    /// The function in which flow can go on without any change to the stack.
-    #[inline]
-    pub fn settled_in(&self) -> Option<FunctionId> {
-        let settled = matches!(self.pending, Pending::Flow) && self.stop.is_none();
-        Some(self.frames.last().filter(|_| settled)?.call.function)
+    /// Estimates the bytes of memory that a clone takes.
+    pub fn memory(&self) -> usize {
+        size_of::<Self>() + size_of_val(&self.frames[..]) + size_of_val(&self.barriers[..])
     }
 
     /// Brings the stack to the function that now runs.
     #[inline]
-    pub fn land(&mut self, address: u64, mut part: Part, out: &mut impl Steps) {
+    pub fn land(&mut self, address: u64, mut to: Destination, out: &mut impl Steps) {
         match std::mem::replace(&mut self.pending, Pending::Flow) {
-            Pending::Flow | Pending::Indirect if !part.enters && self.is_in(part.function) => {}
-            Pending::Flow => self.jump(part, false, out),
-            Pending::Indirect => self.jump(part, true, out),
+            Pending::Flow | Pending::Indirect if !to.enters && self.is_in(to.function) => {}
+            Pending::Flow => self.jump(to, false, out),
+            Pending::Indirect => self.jump(to, true, out),
             Pending::Loop(function) => {
-                part.enters &= function != part.function;
-                if !self.is_in(part.function) {
-                    self.jump(part, false, out);
+                to.enters &= function != to.function;
+                if !self.is_in(to.function) {
+                    self.jump(to, false, out);
                 }
             }
-            Pending::Call { returns_to, block } => self.call(part, returns_to, block, out),
-            Pending::Return => self.come_back(address, part, out),
-            Pending::Start(link) => self.start(part, link, out),
+            Pending::Call { returns_to, site } => self.call(to, returns_to, site, out),
+            Pending::Return => self.come_back(address, to, out),
+            Pending::Start(link) => self.start(to, link, out),
         }
     }
 
-    fn start(&mut self, part: Part, link: Link, out: &mut impl Steps) {
+    fn start(&mut self, to: Destination, link: Link, out: &mut impl Steps) {
         if link == Link::Unknown {
             out.step(&self.at, Step::Open);
         }
-        self.push(part, link, NO_RETURN, out);
+        self.push(to, link, NO_RETURN, out);
     }
 
     #[inline]
-    fn call<S: Steps>(&mut self, part: Part, returns_to: u64, block: BlockId, out: &mut S) {
+    fn call<S: Steps>(&mut self, to: Destination, returns_to: u64, site: FileOffset, out: &mut S) {
         if S::SITES {
-            out.step(&self.at, Step::Site(block));
+            out.step(&self.at, Step::Site(site));
         }
-        self.push(part, Link::Call, returns_to, out);
+        self.push(to, Link::Call, returns_to, out);
     }
 
     #[inline]
-    fn come_back(&mut self, address: u64, part: Part, out: &mut impl Steps) {
+    fn come_back(&mut self, address: u64, to: Destination, out: &mut impl Steps) {
         match self.frames.last() {
             Some(top) if top.role == Role::Switcher => {
-                return self.restart(Break::OtherStack, part, out);
+                return self.restart(Break::OtherStack, to, out);
             }
             Some(top) if top.returns_to == address && top.role != Role::Resumer => {
                 self.pop_to(self.chain(), Exit::Return, out)
             }
-            _ => return self.come_back_elsewhere(address, part, out),
+            _ => return self.come_back_elsewhere(address, to, out),
         }
         // A call can be the last instruction of its function.
-        if part.enters || !self.is_in(part.function) {
-            self.jump(part, false, out);
+        if to.enters || !self.is_in(to.function) {
+            self.jump(to, false, out);
         }
     }
 
     #[cold]
-    fn come_back_elsewhere(&mut self, address: u64, part: Part, out: &mut impl Steps) {
-        let (chain, floor) = (self.chain(), self.barriers.last().map_or(0, |b| b.depth));
+    fn come_back_elsewhere(&mut self, address: u64, to: Destination, out: &mut impl Steps) {
+        let chain = self.chain();
+        let floor = self.barriers.last().map_or(0, |barrier| barrier.depth);
         let unwinder = self
             .frames
             .last()
@@ -143,16 +145,16 @@ impl Stack {
         match self.frames.get(chain).map(|base| base.call.link) {
             Some(Link::Unknown) if !unwinder => {
                 self.replace_chain(chain, out);
-                let call = Call { inferred: true, ..call_of(part, Link::Unknown) };
-                let role = part.role;
+                let call = Call { inferred: true, ..call_of(to, Link::Unknown) };
+                let role = to.role;
                 self.frames.push(Frame { call, returns_to: NO_RETURN, role, called_setjmp: false });
                 return out.step(&self.at, Step::Reveal(call));
             }
             Some(Link::Signal) => {
-                // The trampoline leaves by a system call, for the interrupted frames.
+                // The trampoline will go back to the interrupted frames through a system call.
                 self.replace_chain(chain, out);
                 return self.push(
-                    Part { role: Role::Trampoline, ..part },
+                    Destination { role: Role::Trampoline, ..to },
                     Link::Signal,
                     NO_RETURN,
                     out,
@@ -163,68 +165,74 @@ impl Stack {
         let skipped = (floor..chain).rfind(|&at| self.frames[at].returns_to == address);
         if let Some(at) = skipped.filter(|_| !unwinder) {
             self.pop_to(self.chain_at(at), Exit::Unwound, out);
-        } else if part.enters && part.home == part.function
-            || !(self.unwind_to(part, chain, false, out) || self.is_in(part.function))
+        } else if to.enters && to.home == to.function
+            || !(self.unwind_to(to, chain, false, out) || self.is_in(to.function))
         {
-            return self.restart(Break::OtherStack, part, out);
+            return self.restart(Break::OtherStack, to, out);
         }
-        if part.enters || !self.is_in(part.function) {
-            self.jump(part, false, out);
+        if to.enters || !self.is_in(to.function) {
+            self.jump(to, false, out);
         }
     }
 
-    /// Control has come to `part` by something other than a call or a return.
-    fn jump(&mut self, mut part: Part, indirect: bool, out: &mut impl Steps) {
-        let Some(&top) = self.frames.last() else { return self.start(part, Link::Unknown, out) };
+    /// Handles control that has come to `to` by something other than a call or a return.
+    fn jump(&mut self, mut to: Destination, indirect: bool, out: &mut impl Steps) {
+        let Some(&top) = self.frames.last() else { return self.start(to, Link::Unknown, out) };
         if top.role == Role::Switcher && indirect {
-            return self.restart(Break::OtherStack, part, out);
+            return self.restart(Break::OtherStack, to, out);
         }
-        // A stripped loader has no symbol to know its binder by.
-        if top.role == Role::BinderStub && part.role == Role::Unnamed {
-            part.role = Role::Binder;
+        // In a stripped loader, no symbol identifies the lazy binder.
+        if top.role == Role::BinderStub && to.role == Role::Unnamed {
+            to.role = Role::Binder;
         }
         let passes_on = top.role.is_stub() || (top.role == Role::Binder && indirect);
         let chain = self.chain();
         if passes_on {
             self.replace_chain(self.frames.len() - 1, out);
             if top.call.link != Link::Jump {
-                return self.push(part, top.call.link, top.returns_to, out);
+                return self.push(to, top.call.link, top.returns_to, out);
             }
         }
         let in_chain =
-            (chain..self.frames.len()).rfind(|&at| self.frames[at].call.function == part.function);
+            (chain..self.frames.len()).rfind(|&at| self.frames[at].call.function == to.function);
         match in_chain {
             // Tail calls that go round in a circle would make the stack grow without end.
-            Some(at) if part.enters => {
+            Some(at) if to.enters => {
                 let Frame { call, returns_to, .. } = self.frames[at];
                 self.replace_chain(at, out);
-                self.push(part, call.link, returns_to, out);
+                self.push(to, call.link, returns_to, out);
             }
             Some(at) => self.pop_to(at + 1, Exit::Return, out),
-            None if indirect && !passes_on && !part.enters && self.leaves_chain(part, chain) => {
-                if !self.unwind_to(part, chain, true, out) {
-                    self.restart(Break::OtherStack, part, out);
-                } else if !self.is_in(part.function) {
-                    self.jump(part, false, out);
+            None if indirect && !passes_on && !to.enters && self.leaves_chain(to, chain) => {
+                if !self.unwind_to(to, chain, true, out) {
+                    self.restart(Break::OtherStack, to, out);
+                } else if !self.is_in(to.function) {
+                    self.jump(to, false, out);
                 }
             }
-            None => self.push(part, Link::Jump, top.returns_to, out),
+            None => self.push(to, Link::Jump, top.returns_to, out),
         }
     }
 
-    /// Whether an indirect jump into the middle of `part` gives up the frames from `chain` on.
-    fn leaves_chain(&self, part: Part, chain: usize) -> bool {
-        match part.role {
+    /// Returns whether an indirect jump into the middle of `to` gives up the frames from `chain` on.
+    fn leaves_chain(&self, to: Destination, chain: usize) -> bool {
+        match to.role {
             // Code without symbols has no known entries, so only the jump's origin can tell.
             Role::Unnamed => self.frames.iter().rev().take(3).any(|it| it.role == Role::LongJump),
-            _ => self.frames[chain..].iter().all(|frame| frame.call.function != part.home),
+            _ => self.frames[chain..].iter().all(|frame| frame.call.function != to.home),
         }
     }
 
-    /// Unwinds to the frame in which `part` runs.
-    fn unwind_to(&mut self, part: Part, below: usize, by_jump: bool, out: &mut impl Steps) -> bool {
-        self.unwind(part.function, below, by_jump, out)
-            || part.home != part.function && self.unwind(part.home, below, by_jump, out)
+    /// Unwinds to the frame in which `to` runs.
+    fn unwind_to(
+        &mut self,
+        to: Destination,
+        below: usize,
+        by_jump: bool,
+        out: &mut impl Steps,
+    ) -> bool {
+        self.unwind(to.function, below, by_jump, out)
+            || to.home != to.function && self.unwind(to.home, below, by_jump, out)
     }
 
     /// Unwinds to a frame of `function` among the lowest `below`, if there is one.
@@ -255,13 +263,13 @@ impl Stack {
     }
 
     #[inline]
-    fn push(&mut self, part: Part, link: Link, returns_to: u64, out: &mut impl Steps) {
+    fn push(&mut self, to: Destination, link: Link, returns_to: u64, out: &mut impl Steps) {
         if self.frames.len() >= MAX_FRAMES {
-            return self.restart(Break::TooDeep, part, out);
+            return self.restart(Break::TooDeep, to, out);
         }
-        let call = call_of(part, link);
-        self.frames.push(Frame { call, returns_to, role: part.role, called_setjmp: false });
-        if part.role == Role::SetJump
+        let call = call_of(to, link);
+        self.frames.push(Frame { call, returns_to, role: to.role, called_setjmp: false });
+        if to.role == Role::SetJump
             && let Some(caller) = self.chain().checked_sub(1)
         {
             self.frames[caller].called_setjmp = true;
@@ -281,14 +289,14 @@ impl Stack {
         }
     }
 
-    /// Pops frames whose place another takes at once, so that an unknown root stays open.
+    /// Pops frames that another frame replaces at once. An unknown root therefore stays open.
     fn replace_chain(&mut self, depth: usize, out: &mut impl Steps) {
         for frame in self.frames.drain(depth..).rev() {
             out.step(&self.at, Step::Event(CallEvent::Leave(frame.call, Exit::Return)));
         }
     }
 
-    /// The lowest frame of the top chain.
+    /// Returns the index of the lowest frame of the top chain.
     #[inline]
     fn chain(&self) -> usize {
         self.frames.iter().rposition(|frame| frame.call.link != Link::Jump).unwrap_or(0)
@@ -310,7 +318,7 @@ impl Stack {
 }
 
 #[inline]
-fn call_of(part: Part, link: Link) -> Call {
-    let stub = part.role.is_stub();
-    Call { function: part.function, link, entered: part.enters, inferred: false, stub }
+fn call_of(to: Destination, link: Link) -> Call {
+    let stub = to.role.is_stub();
+    Call { function: to.function, link, entered: to.enters, inferred: false, stub }
 }

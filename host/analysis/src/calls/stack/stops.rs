@@ -6,8 +6,8 @@ use coretrail_input::model::Scope;
 use super::{Pending, Stack};
 use crate::calls::{
     Break, CallEvent, Exit, Link,
-    code::{Part, Role},
     event::Steps,
+    legs::{Destination, Role},
 };
 
 /// Why the flow has stopped.
@@ -34,12 +34,12 @@ pub(in crate::calls) enum Handler {
     Returned,
 }
 
-/// Lies between interrupted frames and their handler. No ordinary return crosses it.
+/// Separates interrupted frames from their handler. An ordinary return never crosses it.
 #[derive(Clone, Copy)]
 pub(super) struct Barrier {
     /// The number of frames below it.
     pub depth: usize,
-    /// [`Link::Signal`] or [`Link::Exception`].
+    /// This is [`Link::Signal`] or [`Link::Exception`].
     pub link: Link,
     number: u16,
     at: Option<u64>,
@@ -50,13 +50,13 @@ pub(super) struct Barrier {
 /// The block that runs next.
 pub(in crate::calls) struct Landing {
     pub address: u64,
-    pub part: Part,
+    pub to: Destination,
     pub kernel: bool,
     pub starts_program: bool,
     pub scope: Scope,
 }
 
-/// Whether code that stopped at `at` carries on at `address`. The kernel steps back to restart a
+/// Returns whether code that stopped at `at` carries on at `address`. The kernel steps back to restart a
 /// system call, and on past an instruction that it emulated.
 fn carries_on(at: Option<u64>, address: u64) -> bool {
     at.is_some_and(|at| at.abs_diff(address) <= 4)
@@ -65,44 +65,47 @@ fn carries_on(at: Option<u64>, address: u64) -> bool {
 impl Stack {
     /// Decides what a stop has done to the stack. [`Self::land`] follows.
     #[cold]
-    pub fn resume(&mut self, stop: Stop, to: &mut Landing, out: &mut impl Steps) {
+    pub fn resume(&mut self, stop: Stop, landing: &mut Landing, out: &mut impl Steps) {
         let pending = self.pending;
         match stop {
             Stop::Fresh => {
-                self.at.scope = to.scope;
-                let link = if to.starts_program { Link::Call } else { Link::Unknown };
+                self.at.scope = landing.scope;
+                let link = if landing.starts_program { Link::Call } else { Link::Unknown };
                 self.pending = Pending::Start(link);
                 self.emit(CallEvent::Resume, out);
             }
             Stop::Exception { number, at, handler: Handler::Awaited }
-                if (to.kernel || to.scope.thread.is_none()) && at != Some(to.address) =>
+                if (landing.kernel || landing.scope.thread.is_none())
+                    && at != Some(landing.address) =>
             {
                 self.interrupt(Link::Exception, number, at);
             }
             Stop::Exception { number, at, handler: Handler::Returned }
-                if to.scope == self.at.scope =>
+                if landing.scope == self.at.scope =>
             {
-                self.after_exception(number, at, to, out);
+                self.after_exception(number, at, landing, out);
             }
             _ => {
                 let number =
                     if let Stop::Exception { number, .. } = stop { Some(number) } else { None };
                 self.emit(CallEvent::Pause(number), out);
                 match stop {
-                    Stop::Exception { number, at, .. } => self.after_exception(number, at, to, out),
-                    Stop::Switch(at) if at == to.address => {}
-                    Stop::Break(why) => self.after_break(why, to, out),
-                    _ => self.after_break(Break::NotTraced, to, out),
+                    Stop::Exception { number, at, .. } => {
+                        self.after_exception(number, at, landing, out)
+                    }
+                    Stop::Switch(at) if at == landing.address => {}
+                    Stop::Break(why) => self.after_break(why, landing, out),
+                    _ => self.after_break(Break::NotTraced, landing, out),
                 }
-                self.at.scope = to.scope;
+                self.at.scope = landing.scope;
                 self.emit(CallEvent::Resume, out);
             }
         }
-        // Whatever became of the stack, the top of a loop is no entry.
-        to.part.enters &= pending != Pending::Loop(to.part.function);
+        // Whatever happened to the stack, a jump to the top of a loop is not a call.
+        landing.to.enters &= pending != Pending::Loop(landing.to.function);
     }
 
-    /// Takes an exception, unless the flow had already stopped for a graver reason.
+    /// Takes an exception, unless the flow has already stopped for a more serious reason.
     pub fn exception(&mut self, number: u16, at: Option<u64>, out: &mut impl Steps) {
         match &mut self.stop {
             // Nothing ran since the last one, so its address still holds.
@@ -142,14 +145,14 @@ impl Stack {
         &mut self,
         number: u16,
         at: Option<u64>,
-        to: &Landing,
+        landing: &Landing,
         out: &mut impl Steps,
     ) {
         let handled = self.finished_handler();
-        if let Some(barrier) = handled.filter(|barrier| carries_on(barrier.at, to.address)) {
+        if let Some(barrier) = handled.filter(|barrier| carries_on(barrier.at, landing.address)) {
             self.lift(barrier, Exit::Return, out);
-        } else if carries_on(at, to.address) {
-        } else if to.part.enters && !to.kernel && to.scope.thread.is_some() {
+        } else if carries_on(at, landing.address) {
+        } else if landing.to.enters && !landing.kernel && landing.scope.thread.is_some() {
             match handled {
                 // The next signal came before the interrupted code could go on.
                 Some(barrier) => {
@@ -159,46 +162,47 @@ impl Stack {
                 None => self.interrupt(Link::Signal, number, at),
             }
         } else {
-            self.cut(Break::NotTraced, to.kernel, out);
+            self.cut(Break::NotTraced, landing.kernel, out);
         }
     }
 
-    /// The barrier of a signal whose handler has returned into the trampoline.
+    /// Returns the barrier of a signal whose handler has returned into the trampoline.
     fn finished_handler(&self) -> Option<Barrier> {
         let barrier = *self.barriers.last().filter(|barrier| barrier.link == Link::Signal)?;
         let base = self.frames.get(barrier.depth).filter(|_| self.chain() == barrier.depth)?;
         (base.role == Role::Trampoline).then_some(barrier)
     }
 
-    fn after_break(&mut self, why: Break, to: &Landing, out: &mut impl Steps) {
+    fn after_break(&mut self, why: Break, landing: &Landing, out: &mut impl Steps) {
         let no_code = why == Break::Trace(GapReason::NoImage);
-        // After these, trace takes up the very next instruction that it can.
+        // After these two breaks, trace resumes at the first instruction that it can show. So a
+        // call into untraced code can be matched with its return.
         if no_code || why == Break::NotTraced {
             let top = self.frames.last().filter(|top| no_code || top.role.is_stub());
             let signal = self.barriers.last().copied().filter(|barrier| {
-                no_code && barrier.link == Link::Signal && carries_on(barrier.at, to.address)
+                no_code && barrier.link == Link::Signal && carries_on(barrier.at, landing.address)
             });
-            if matches!(self.pending, Pending::Call { returns_to, .. } if returns_to == to.address)
+            if matches!(self.pending, Pending::Call { returns_to, .. } if returns_to == landing.address)
             {
                 self.pending = Pending::Flow;
                 return self.emit(CallEvent::Gap(why), out);
-            } else if top.is_some_and(|top| top.returns_to == to.address) {
+            } else if top.is_some_and(|top| top.returns_to == landing.address) {
                 self.pending = Pending::Return;
                 return self.emit(CallEvent::Gap(why), out);
             } else if let Some(barrier) = signal.filter(|_| self.pending == Pending::Return) {
                 return self.lift(barrier, Exit::Return, out);
             }
         }
-        // No user code can have run in these without showing in the trace.
+        // During these breaks, user code cannot have run without showing in the trace.
         let stayed_in_kernel = self.in_kernel
             && (no_code || matches!(why, Break::NotTraced | Break::Trace(GapReason::CodeMismatch)));
-        let entry = self.kernel_entry().filter(|_| stayed_in_kernel && !to.kernel);
-        match entry.filter(|entry| carries_on(entry.at, to.address)) {
+        let entry = self.kernel_entry().filter(|_| stayed_in_kernel && !landing.kernel);
+        match entry.filter(|entry| carries_on(entry.at, landing.address)) {
             Some(entry) => {
                 self.lift(entry, Exit::Cut, out);
                 self.emit(CallEvent::Gap(why), out);
             }
-            None => self.cut(why, stayed_in_kernel && to.kernel, out),
+            None => self.cut(why, stayed_in_kernel && landing.kernel, out),
         }
     }
 
@@ -223,10 +227,10 @@ impl Stack {
     }
 
     #[cold]
-    pub(super) fn restart(&mut self, why: Break, part: Part, out: &mut impl Steps) {
+    pub(super) fn restart(&mut self, why: Break, to: Destination, out: &mut impl Steps) {
         self.cut(why, self.in_kernel && why != Break::TooDeep, out);
         self.pending = Pending::Flow;
-        self.start(part, Link::Unknown, out);
+        self.start(to, Link::Unknown, out);
     }
 
     fn interrupt(&mut self, link: Link, number: u16, at: Option<u64>) {

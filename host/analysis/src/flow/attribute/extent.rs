@@ -17,7 +17,7 @@ pub(crate) struct Extent<'a> {
     pub id: SourceId,
     pub source: &'a TraceSource,
     pub window: RangeInclusive<u64>,
-    chunk_id: ChunkId,
+    pub chunk_id: ChunkId,
 }
 
 impl<'a> Extent<'a> {
@@ -37,7 +37,8 @@ impl<'a> Extent<'a> {
     pub fn was_busy(&self) -> bool {
         let schedule = &self.input.tasks.schedule;
         let cpu = self.source.cpu.filter(|_| !schedule.is_empty());
-        let (buffer, index) = (&self.trace.buffers[self.chunk_id.buffer], self.chunk_id.index);
+        let buffer = &self.trace.buffers[self.chunk_id.buffer];
+        let index = self.chunk_id.index;
         let (start, end) = buffer.loss_window(index).into_inner();
         // No later chunk reports a loss after the last.
         let end =

@@ -8,7 +8,8 @@ use coretrail_input::Input;
 
 use super::{exec::Handovers, extent::Extent, spaces::Space};
 
-/// Answers by the position in the stream alone, so that any part of it can be decoded first.
+/// Finds the thread from the position in the stream alone, so that the parts of a chunk can be
+/// decoded in any order.
 pub(crate) struct Owners<'a> {
     pub extent: Extent<'a>,
     handovers: OnceLock<Handovers>,
@@ -33,7 +34,8 @@ impl<'a> Owners<'a> {
             None => self.by_elimination(resume, time),
         };
         let view = |time| input.tasks.view(thread.or(lender), time);
-        let (from, to) = (time.unwrap_or(*window.start()), time.unwrap_or(*window.end()));
+        let from = time.unwrap_or(*window.start());
+        let to = time.unwrap_or(*window.end());
         let kernel_traced = source.traces_kernel != Some(false);
         let ownerless = thread.or(lender).is_none();
         (thread, Space::Process { from: view(from), to: view(to), kernel_traced, ownerless })
@@ -50,8 +52,9 @@ impl<'a> Owners<'a> {
         }
     }
 
-    /// The one thread that can have run the address. Failing that, a thread whose mappings serve
-    /// because all that can have run it agree on the code.
+    /// Returns the only thread that can have run the address, if there is just one. Otherwise, if
+    /// all the candidates have the same code there, the second value is one of them, whose mappings
+    /// can be used.
     fn by_elimination(
         &self,
         resume: &Resume,

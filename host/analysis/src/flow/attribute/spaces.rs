@@ -15,7 +15,7 @@ const KERNEL_HALF: u64 = 1 << 63;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Space {
-    /// A process at some unknown moment from one view to a later one.
+    /// A process at an unknown moment between two views of its mappings.
     Process { from: MappingView, to: MappingView, kernel_traced: bool, ownerless: bool },
     /// The dumps of a source that this context sees.
     Dumps(SourceId, Context),
@@ -24,7 +24,8 @@ pub(crate) enum Space {
 impl Space {
     pub fn dumps(source: SourceId, el: Option<u8>, security: Security) -> Self {
         let mut context = Context::default();
-        (context.el, context.security) = (el, security);
+        context.el = el;
+        context.security = security;
         Self::Dumps(source, context)
     }
 }
@@ -37,7 +38,8 @@ pub(crate) enum NoCode {
     Unmapped,
     /// A user address, and nothing says which process ran it.
     Ownerless,
-    /// The second image replaced the first during the chunk, and nothing says which of them ran.
+    /// The second image replaced the first during the chunk, and nothing says which of them ran
+    /// here.
     Ambiguous(ImageId, ImageId),
     /// A stray kernel address in user-only trace.
     Untraced,
@@ -49,14 +51,15 @@ struct Table {
     ids: FxHashMap<Space, SpaceId>,
 }
 
-/// Numbers spaces alike for all threads, so that one can take over a decoder from another.
+/// Gives each space the same ID for all workers, so that one worker can take over a decoder from
+/// another.
 #[derive(Clone, Default)]
 pub(crate) struct SpaceIds(Arc<Mutex<Table>>);
 
 pub(crate) struct Spaces<'a> {
     input: &'a Input,
     shared: SpaceIds,
-    /// What this thread has needed of the shared table.
+    /// A copy of the entries of the shared table that this worker has needed.
     known: Table,
 }
 
@@ -77,7 +80,8 @@ impl<'a> Spaces<'a> {
     }
 
     fn get(&mut self, id: SpaceId) -> Option<Space> {
-        let (list, index) = (&mut self.known.list, id.0 as usize);
+        let list = &mut self.known.list;
+        let index = id.0 as usize;
         if index >= list.len() {
             let shared = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
             list.extend_from_slice(&shared.list[list.len()..]);
@@ -121,7 +125,8 @@ impl<'a> Spaces<'a> {
         let mut mappings = self.input.tasks.resolve_during(from, to, address);
         let latest = mappings.pop().ok_or(NoCode::Unmapped)?;
         let image = |mapping: &Mapping| self.input.images.get(mapping.image);
-        // Loaders map a whole file's span and then fill its holes, which is no conflict.
+        // A loader maps the whole span of a file, and then maps other things into its holes. That
+        // is not a conflict.
         let conflicts = |old: &Mapping| {
             !old.agrees_with(&latest)
                 && image(old).has_code(old.file_offset..old.offset_of(old.end))
@@ -135,7 +140,8 @@ impl<'a> Spaces<'a> {
 }
 
 fn in_dumps(dumps: &[MemoryDump], context: &Context, address: Address) -> Option<Mapping> {
-    let (mut low, mut high) = (Address(0), Address(u64::MAX));
+    let mut low = Address(0);
+    let mut high = Address(u64::MAX);
     for MemoryDump { mapping, .. } in dumps.iter().filter(|dump| (dump.visible)(context)) {
         if mapping.contains(address) {
             return Some(mapping.clipped(low, high));

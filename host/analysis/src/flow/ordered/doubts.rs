@@ -1,4 +1,4 @@
-//! What the side-band says about a thread's whereabouts between two stretches of its flow.
+//! Uses the side-band records to tell whether a thread may have run between two of its arrivals.
 
 use std::ops::RangeInclusive;
 
@@ -10,17 +10,18 @@ use coretrail_input::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::Doubt;
-use crate::flow::Place;
+use super::tape::Doubt;
+use crate::flow::visitor::Attribution;
 
-/// A thread's runs during one chunk's window.
+/// Describes where a thread ran during one chunk's window.
 #[derive(Clone, Default)]
 struct Stay {
     /// When it first ran on a CPU of the chunk.
     since: u64,
-    /// The order of chunks says all that is needed.
+    /// Whether the order of the chunks is enough to order the thread's flow.
     in_sequence: bool,
-    /// It left the chunk's CPUs and came back, having run on another sink's or on untraced ones.
+    /// Set if it left the chunk's CPUs and came back. In between it ran on CPUs of another sink,
+    /// or on CPUs that were not traced.
     excursion: Option<Doubt>,
     cpus: Vec<u32>,
 }
@@ -31,25 +32,27 @@ struct Seen {
     chunk: ChunkId,
     since: u64,
     /// Flow that began before this time may have been delivered out of order.
-    muddled_until: Option<u64>,
-    /// The value of [`Doubts::losses`].
+    unordered_until: Option<u64>,
+    /// The value that [`Doubts::losses`] had then.
     losses: Losses,
 }
 
 #[derive(Clone, Copy, Default)]
 struct Losses {
     all: u64,
-    /// Those that may have struck any thread.
+    /// The number of losses that may have hit any thread.
     anonymous: u64,
 }
 
 /// A CPU whose trace is missing from some point until its buffer's next arrival.
+#[derive(Clone)]
 struct Blind {
     buffer: usize,
     cpu: Option<u32>,
     window: RangeInclusive<u64>,
 }
 
+#[derive(Clone)]
 pub(super) struct Doubts<'a> {
     input: &'a Input,
     trace: &'a Trace,
@@ -75,18 +78,25 @@ impl<'a> Doubts<'a> {
         }
     }
 
-    /// A time by which to order an arrival, for trace without timestamps.
-    pub fn estimate(&mut self, chunk: ChunkId, place: &Place) -> u64 {
-        match place.scope.thread {
-            Some(thread) => self.stay(chunk, place, thread).since,
+    /// Estimates the bytes of memory that a clone takes.
+    pub fn memory(&self) -> usize {
+        let stays: usize = self.stays.iter().map(|(_, stays)| 1 + stays.capacity()).sum();
+        stays * size_of::<Stay>() + self.seen.capacity() * size_of::<Seen>()
+    }
+
+    /// Returns a time by which to order an arrival, for trace without timestamps.
+    pub fn estimate(&mut self, chunk: ChunkId, by: &Attribution) -> u64 {
+        match by.scope.thread {
+            Some(thread) => self.stay(chunk, by, thread).since,
             None => *self.window(chunk).start(),
         }
     }
 
-    pub fn gap(&mut self, chunk: ChunkId, place: &Place, reason: GapReason) {
+    pub fn gap(&mut self, chunk: ChunkId, by: &Attribution, reason: GapReason) {
         // The other gaps are too short to hide a whole visit of another thread.
         if matches!(reason, GapReason::Lost | GapReason::Unsynced | GapReason::BadPacket) {
-            let (buffer, cpu) = (chunk.buffer, place.scope.cpu);
+            let buffer = chunk.buffer;
+            let cpu = by.scope.cpu;
             let window = self.trace.buffers[buffer].loss_window(chunk.index);
             let mut blind = Blind { buffer, cpu, window };
             self.suspect(&blind);
@@ -97,26 +107,27 @@ impl<'a> Doubts<'a> {
         }
     }
 
-    /// Takes an arrival that is being delivered. `dated` says that a timestamp placed it.
+    /// Notes an arrival that is being delivered, and returns any doubt about it. `dated` says that
+    /// a timestamp decided its place in the order.
     pub fn arrive(
         &mut self,
         chunk: ChunkId,
-        place: &Place,
+        by: &Attribution,
         dated: bool,
     ) -> Option<(ThreadId, Doubt)> {
         while let Some(at) = self.blind.iter().position(|blind| blind.buffer == chunk.buffer) {
             let blind = self.blind.swap_remove(at);
             self.suspect(&blind);
         }
-        let thread = place.scope.thread?;
+        let thread = by.scope.thread?;
         let window = self.window(chunk);
-        let &Stay { since, in_sequence, excursion, .. } = self.stay(chunk, place, thread);
+        let &Stay { since, in_sequence, excursion, .. } = self.stay(chunk, by, thread);
         let excursion = excursion.filter(|&doubt| doubt == Doubt::Lost || !dated);
 
         let before = self.seen.get(&thread).copied();
-        let muddled = (excursion == Some(Doubt::Unordered)).then_some(*window.end());
-        let muddled_until = before.and_then(|seen| seen.muddled_until).max(muddled);
-        self.seen.insert(thread, Seen { chunk, since, muddled_until, losses: self.losses });
+        let unordered = (excursion == Some(Doubt::Unordered)).then_some(*window.end());
+        let unordered_until = before.and_then(|seen| seen.unordered_until).max(unordered);
+        self.seen.insert(thread, Seen { chunk, since, unordered_until, losses: self.losses });
         let suspected = self.suspects.remove(&self.input.tasks.thread(thread).tid);
         let before = before?;
 
@@ -133,7 +144,7 @@ impl<'a> Doubts<'a> {
         {
             Some(Doubt::Lost)
         } else if (moved && !dated && !in_sequence)
-            || (before.chunk != chunk && before.muddled_until >= Some(before.since))
+            || (before.chunk != chunk && before.unordered_until >= Some(before.since))
         {
             Some(Doubt::Unordered)
         } else {
@@ -146,7 +157,7 @@ impl<'a> Doubts<'a> {
         self.trace.buffers[chunk.buffer].window(chunk.index)
     }
 
-    /// The CPU, if it is known who ran there.
+    /// Returns the CPU, if switch records say which threads ran there.
     fn scheduled(&self, blind: &Blind) -> Option<u32> {
         blind.cpu.filter(|_| !self.input.tasks.schedule.is_empty())
     }
@@ -162,15 +173,17 @@ impl<'a> Doubts<'a> {
         self.losses.all += 1;
     }
 
-    fn stay(&mut self, id: ChunkId, place: &Place, thread: ThreadId) -> &Stay {
-        let (window, Self { input, trace, .. }) = (self.window(id), &*self);
-        let (tasks, trace) = (&input.tasks, *trace);
+    fn stay(&mut self, id: ChunkId, by: &Attribution, thread: ThreadId) -> &Stay {
+        let window = self.window(id);
+        let tasks = &self.input.tasks;
+        let trace = self.trace;
         let (index, stays) = &mut self.stays[id.buffer];
         if std::mem::replace(index, id.index) != id.index {
             stays.clear();
         }
         stays.entry(thread).or_insert_with(|| {
-            let (chunk, sink) = (trace.chunk(id), &trace.source(place.source).sink);
+            let chunk = trace.chunk(id);
+            let sink = &trace.source(by.source).sink;
             let sources = chunk.layout.sources().map(|source| trace.source(source));
             let here: Vec<_> = sources.filter(|s| s.sink == *sink).map(|s| s.cpu).collect();
             let one_sink = trace.sources.iter().all(|source| here.contains(&source.cpu));

@@ -1,211 +1,111 @@
-//! One buffer's flow, decoded ahead of its delivery.
+//! How far the flow of one buffer has been read, and when its next arrival happened.
 
-use std::collections::VecDeque;
+use std::collections::BTreeMap;
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Edge, Event, GapReason, Graph};
-use coretrail_input::{
-    model::{ChunkId, SourceId, Trace},
-    progress::{Advance, ProgressFn},
+use coretrail_decode::{Event, GapReason};
+use coretrail_input::model::SourceId;
+
+use super::{
+    scribe::PROMPT,
+    tape::{Item, Segment, Tape},
 };
 
-use super::{OrderedVisitor, doubts::Doubts};
-use crate::flow::{Cursor, Place, Visitor, Walker};
+/// How many segments are searched for the timestamp that dates an arrival.
+const SEGMENTS_AHEAD: usize = 256;
 
-/// Small enough that the flow is still in cache when it is delivered.
-const SLAB: usize = 8 << 10;
-
-/// How many slabs to decode in search of the timestamp that dates an arrival.
-const SLABS_AHEAD: usize = 8;
-
-/// A timestamp that follows an arrival within this many blocks gives its time closely.
-const PROMPT: usize = 64;
-
-#[derive(Clone, Copy)]
-enum Item {
-    /// This many of the queue's edges.
-    Edges(usize),
-    Event(Event),
-    /// A resumption of a thread that may have run elsewhere, and the timestamp just before it.
-    Arrival(Event, Option<u64>),
-}
-
+/// What a trace unit is doing.
 #[derive(Clone, Copy, Default)]
 struct Unit {
-    /// The thread that it is tracing; `None` while it is off.
+    /// The thread that it is tracing. This is `None` while it is off.
     on: Option<Option<ThreadId>>,
-    /// A timestamp since it last stopped.
+    /// The latest timestamp since it stopped.
     fresh: Option<u64>,
 }
 
-#[derive(Default)]
-struct Queue {
-    items: VecDeque<(Place, Item)>,
-    edges: Vec<Edge>,
-    delivered: usize,
-    units: Vec<Unit>,
-}
-
-impl Visitor for Queue {
-    #[inline]
-    fn edges(&mut self, place: &Place, _: &Graph, edges: &[Edge]) {
-        self.edges.extend_from_slice(edges);
-        match self.items.back_mut() {
-            Some((last, Item::Edges(count))) if last == place => *count += edges.len(),
-            _ => self.items.push_back((*place, Item::Edges(edges.len()))),
-        }
-    }
-
-    #[inline]
-    fn event(&mut self, place: &Place, _: &Graph, event: Event) {
-        let unit = &mut self.units[place.source.0];
-        let mut item = Item::Event(event);
-        match event {
-            // The place of each batch already says this.
-            Event::Region(_) => return,
-            Event::Resume { .. } if unit.on != Some(place.scope.thread) => {
-                unit.on = Some(place.scope.thread);
-                item = Item::Arrival(event, unit.fresh.take());
-            }
-            Event::Timestamp { value, .. } if unit.on.is_none() => unit.fresh = Some(value),
-            Event::Gap(gap)
-                if matches!(gap.reason, GapReason::NoImage | GapReason::CodeMismatch) => {}
-            Event::TraceOn { .. } => unit.on = None,
-            Event::Gap(_) | Event::End { .. } => *unit = Unit::default(),
-            _ => {}
-        }
-        self.items.push_back((*place, item));
-    }
-}
-
-pub(super) struct Stream<'a> {
-    trace: &'a Trace,
-    progress: ProgressFn<'a>,
-    /// The chunk that the queue is from.
-    chunk: ChunkId,
-    opened: usize,
-    cursor: Option<Cursor<'a>>,
-    queue: Queue,
-    /// Whether timestamps order the buffers.
-    stamped: bool,
+#[derive(Clone, Default)]
+pub(super) struct Stream {
+    /// The index of the next segment on the buffer's current tape.
+    pub next: usize,
     /// The latest timestamp that was delivered.
-    time: u64,
+    pub time: u64,
     /// Whether a timestamp dates the arrival that is waiting.
-    dated: bool,
+    pub dated: bool,
+    units: BTreeMap<SourceId, Unit>,
 }
 
-impl<'a> Stream<'a> {
-    pub fn new(trace: &'a Trace, buffer: usize, progress: ProgressFn<'a>) -> Self {
-        Self {
-            trace,
-            progress,
-            chunk: ChunkId { buffer, index: 0 },
-            opened: 0,
-            cursor: None,
-            queue: Queue { units: vec![Unit::default(); trace.sources.len()], ..Queue::default() },
-            stamped: trace.sources.iter().all(|source| source.config.timestamps()),
-            time: 0,
-            dated: false,
-        }
+impl Stream {
+    /// Returns whether a segment resumes a thread that may have run elsewhere.
+    pub fn is_arrival<T>(&self, tape: &Tape<'_, T>, segment: &Segment) -> bool {
+        let tracing = self.units.get(&segment.by.source).and_then(|unit| unit.on);
+        matches!(tape.first_event(segment), Some(Event::Resume { .. }))
+            && tracing != Some(segment.by.scope.thread)
     }
 
-    /// Delivers flow up to the next arrival and returns its time, or `None` at the end. With
-    /// `its_turn`, the arrival that was waiting goes first.
-    pub fn run(
-        &mut self,
-        mut its_turn: bool,
-        walker: &mut Walker<'a>,
-        doubts: &mut Doubts<'_>,
-        visitor: &mut impl OrderedVisitor,
-    ) -> Option<u64> {
-        loop {
-            while self.queue.items.is_empty() {
-                if visitor.is_done() || !(self.decode(walker) || self.open(walker)) {
-                    self.queue = Queue::default();
-                    return None;
-                }
-            }
-            let (place, item) = self.queue.items[0];
-            match item {
-                Item::Edges(count) => {
-                    let edges = &self.queue.edges[self.queue.delivered..][..count];
-                    visitor.edges(&place, walker.graph(), edges);
-                    self.queue.delivered += count;
-                }
-                Item::Event(event) => {
-                    match event {
-                        Event::Timestamp { value, .. } => self.time = value,
-                        Event::Gap(gap) => doubts.gap(self.chunk, &place, gap.reason),
-                        _ => {}
-                    }
-                    visitor.event(&place, walker.graph(), event);
-                }
-                Item::Arrival(_, fresh) if !its_turn && self.trace.buffers.len() > 1 => {
-                    if !self.stamped {
-                        return Some(doubts.estimate(self.chunk, &place));
-                    }
-                    let time = fresh.or_else(|| self.timestamp_ahead(place.source, walker));
-                    self.dated = time.is_some();
-                    return Some(time.unwrap_or(self.time));
-                }
-                Item::Arrival(event, _) => {
-                    its_turn = false;
-                    if let Some((thread, doubt)) = doubts.arrive(self.chunk, &place, self.dated) {
-                        visitor.doubt(thread, doubt);
-                    }
-                    visitor.event(&place, walker.graph(), event);
-                }
-            }
-            self.queue.items.pop_front();
-        }
+    /// Returns a timestamp from just before the next arrival on a source.
+    pub fn fresh_timestamp(&self, source: SourceId) -> Option<u64> {
+        self.units.get(&source)?.fresh
     }
 
-    /// The time of the arrival at the head of the queue, from what follows it.
-    fn timestamp_ahead(&mut self, source: SourceId, walker: &mut Walker<'a>) -> Option<u64> {
-        // Where the source's own timestamp is long in coming, a neighbour's is the closer bound.
-        let (mut blocks, mut neighbour, mut slabs) = (0, None, 0);
-        for at in 1.. {
-            while at == self.queue.items.len() {
-                slabs += 1;
-                if slabs > SLABS_AHEAD || !self.decode(walker) {
-                    return neighbour;
+    /// Moves past the next segment.
+    pub fn advance<T>(&mut self, tape: &Tape<'_, T>) {
+        let segment = &tape.segments[self.next];
+        self.next += 1;
+        let unit = self.units.entry(segment.by.source).or_default();
+        for item in &tape.items[segment.items.clone()] {
+            match *item {
+                Item::Event(Event::Resume { .. }) => {
+                    *unit = Unit { on: Some(segment.by.scope.thread), fresh: None };
                 }
-            }
-            let (place, item) = &self.queue.items[at];
-            match (*item, place.source == source) {
-                (Item::Event(Event::Timestamp { value, .. }), true) => return Some(value),
-                (Item::Event(Event::Timestamp { value, .. }), false) => {
-                    neighbour = neighbour.or(Some(value));
+                Item::Event(Event::Timestamp { value, .. }) => {
+                    self.time = value;
+                    unit.fresh = unit.on.is_none().then_some(value);
                 }
-                (Item::Edges(count), true) => blocks += count,
-                (Item::Arrival(..) | Item::Event(Event::TraceOn { .. }), true) => break,
+                Item::Event(Event::Gap(gap))
+                    if matches!(gap.reason, GapReason::NoImage | GapReason::CodeMismatch) => {}
+                Item::Event(Event::TraceOn { .. }) => unit.on = None,
+                Item::Event(Event::Gap(_) | Event::End { .. }) => *unit = Unit::default(),
                 _ => {}
             }
-            if blocks > PROMPT && neighbour.is_some() {
-                break;
+        }
+    }
+}
+
+/// The result of a search for the timestamp of an arrival.
+pub(super) struct Search {
+    pub time: Option<u64>,
+    /// Whether the search ran out of segments, so that more of them could change the result.
+    pub wants_more: bool,
+}
+
+/// Finds the time of an arrival from the timestamps after it. `segments` begins with the arrival.
+pub(super) fn timestamp_ahead<'s>(
+    arrival: &Segment,
+    segments: impl Iterator<Item = &'s Segment>,
+) -> Search {
+    let found = |time| Search { time, wants_more: false };
+    let mut blocks = 0;
+    let mut own = None;
+    let mut neighbour = None;
+    for (index, segment) in segments.enumerate() {
+        if segment.by.source != arrival.by.source {
+            neighbour = neighbour.or(segment.timestamp);
+        } else if own.is_none() {
+            if segment.by.scope != arrival.by.scope {
+                return found(neighbour);
+            }
+            blocks += segment.undated_blocks;
+            own = segment.timestamp;
+            if own.is_some() && blocks <= PROMPT {
+                return found(own);
+            } else if own.is_none() && segment.stops {
+                return found(neighbour);
             }
         }
-        neighbour
-    }
-
-    /// Adds the next slab of the open chunk to the queue; false if no chunk is open.
-    fn decode(&mut self, walker: &mut Walker<'a>) -> bool {
-        let Some(cursor) = &mut self.cursor else { return false };
-        self.queue.edges.drain(..std::mem::take(&mut self.queue.delivered));
-        match walker.advance_in_order(cursor, SLAB, &mut self.queue) {
-            0 => self.cursor = None,
-            size => (self.progress)(Advance::By(size as u64)),
+        // If the source's own timestamp is late, that of a neighbour can be the closer bound.
+        if (blocks > PROMPT && neighbour.is_some()) || index == SEGMENTS_AHEAD {
+            return found(own.into_iter().chain(neighbour).min());
         }
-        true
     }
-
-    fn open(&mut self, walker: &mut Walker<'a>) -> bool {
-        let more = self.opened < self.trace.buffers[self.chunk.buffer].chunks.len();
-        if more {
-            self.chunk.index = self.opened;
-            self.opened += 1;
-            self.cursor = Some(walker.open(self.chunk, &mut self.queue));
-        }
-        more
-    }
+    Search { time: own.or(neighbour), wants_more: own.is_none() }
 }

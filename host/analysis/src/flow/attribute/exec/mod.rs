@@ -21,18 +21,20 @@ use trial::Trials;
 use super::extent::Extent;
 use crate::flow::split::{Piece, Splitter};
 
-/// How many programs are considered for one landing.
+/// The largest number of programs that are tried for one landing.
 const MOST_TRIED: usize = 8;
 
-/// For each thread ID, the stream offsets from which each of its holders has it.
+/// For each thread ID, the stream offsets at which it passes to each of its holders. A *holder* is
+/// one program that ran under the ID.
 #[derive(Default)]
 pub(super) struct Handovers(FxHashMap<u32, Vec<(u64, ThreadId)>>);
 
 impl Handovers {
     pub fn find(extent: &Extent<'_>) -> Self {
-        let (landings, trials) = (scan::landings(extent), &Trials::new(extent));
+        let landings = scan::landings(extent);
+        let trials = &Trials::new(extent);
         let mut handovers = Self::default();
-        // Trace that names no thread could be that of any which ran.
+        // Trace that names no thread could belong to any thread that ran.
         let unnamed = landings.get(&None).into_iter().flat_map(|landings| {
             let threads = extent.input.tasks.threads();
             threads.map(move |(_, thread)| (thread.tid, landings))
@@ -75,12 +77,14 @@ impl Succession<'_> {
             let choose = |holders: Vec<usize>| self.choose(holders, landing.address, &stretch);
             let next = self.entered(later, landing.address).or_else(|| {
                 if landing.after_loss {
-                    // What survives a loss is the newest trace, up to the next `exec` in sight.
+                    // The trace that survives a loss is the newest. So the latest holder is the
+                    // most likely one, up to the next `exec` in the trace.
                     let mut execs = landings[i + 1..].iter().take(64);
                     let exec = execs.find_map(|l| self.entered(current + 1..last + 1, l.address));
                     return choose((current..exec.unwrap_or(last + 1)).rev().collect());
                 }
-                // Only a hint: a visit may run no user code, and a signal looks like a visit.
+                // The visit is only a hint, because a visit may run no user code, and a signal
+                // looks like a visit.
                 let visit = landing.moved.then(|| visits.next()).flatten().unwrap_or(0);
                 let hint = visit.clamp(current, last);
                 choose((hint..=last).chain(current..hint).collect())
@@ -93,8 +97,8 @@ impl Succession<'_> {
         plan
     }
 
-    /// The first of `holders` that has code at `address`. Where their code differs, the first
-    /// whose code can have given this `stretch` of the trace.
+    /// Returns the first of `holders` that has code at `address`. If their code differs, it returns
+    /// the first whose code can have given this `stretch` of the trace.
     fn choose(&self, holders: Vec<usize>, address: Address, stretch: &Range<u64>) -> Option<usize> {
         let mapped = |holder| Some((holder, self.mappings(holder, address).pop()?));
         let candidates: Vec<_> = holders.into_iter().filter_map(mapped).take(MOST_TRIED).collect();
@@ -106,13 +110,16 @@ impl Succession<'_> {
         holders.find(|&holder| self.trials.fits(self.tid, holder, stretch)).or(Some(first))
     }
 
-    /// The holder at each arrival on the source's CPU from another, and the last to run there.
+    /// Returns the holder at each move from another CPU to the source's CPU, and the last holder
+    /// that ran there.
     fn visits(&self) -> (Vec<usize>, usize) {
         let Extent { input, source, window, .. } = self.extent;
         let holder_at = |time| {
             self.holders.partition_point(|&id| input.tasks.thread(id).since <= time).max(1) - 1
         };
-        let (mut visits, mut last, mut previous) = (Vec::new(), None, None);
+        let mut visits = Vec::new();
+        let mut last = None;
+        let mut previous = None;
         for run in input.tasks.schedule.of(self.tid, window) {
             if Some(run.cpu) == source.cpu {
                 visits.extend((previous != source.cpu).then(|| holder_at(run.start)));
@@ -141,10 +148,12 @@ impl Succession<'_> {
     }
 }
 
-/// Decodes the whole of `extent`, apart from any walk.
+/// Decodes all of `extent` with a decoder and a graph of its own.
 fn decode(extent: &Extent<'_>, listener: impl Memory + Sink + Copy) {
-    let (mut memory, mut sink) = (listener, listener);
-    let (mut decoder, mut graph) = (Decoder::new(&extent.source.config), Graph::new());
+    let mut memory = listener;
+    let mut sink = listener;
+    let mut decoder = Decoder::new(&extent.source.config);
+    let mut graph = Graph::new();
     let mut splitter = Splitter::new(extent.chunk);
     let mut each = |piece: Piece<'_>| match piece {
         Piece::Data(id, bytes) if id == extent.id => {

@@ -1,4 +1,5 @@
-//! Decodes a chunk with one program's code in place of another's, to see where that cannot be.
+//! Decodes a chunk with the code of one candidate program, to find where the trace rules that
+//! program out.
 
 use std::{
     cell::{Cell, OnceCell, RefCell},
@@ -13,7 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Extent, decode, is_user};
 
-/// Each trial decodes the chunk once more, so later holders of a thread ID get none.
+/// Each trial decodes the chunk once more, so only this many holders of a thread ID get one.
 const MOST_TRIALS: usize = 8;
 const NO_CODE: SpaceId = SpaceId(u32::MAX);
 
@@ -31,11 +32,12 @@ impl<'a> Trials<'a> {
         Self { extent, results: Default::default() }
     }
 
-    /// Whether nothing speaks against this `holder` of `tid` having run this `stretch` of the stream.
+    /// Returns whether this `holder` of `tid` can have run this `stretch` of the stream.
     pub fn fits(&self, tid: u32, holder: usize, stretch: &Range<u64>) -> bool {
         let Some(result) = self.results.get(holder) else { return true };
         let mismatches = result.get_or_init(|| {
-            let (owner, mismatches) = (Cell::new((0, NO_CODE)), RefCell::default());
+            let owner = Cell::new((0, NO_CODE));
+            let mismatches = RefCell::default();
             let trial =
                 Trial { extent: self.extent, holder, owner: &owner, mismatches: &mismatches };
             decode(self.extent, trial);
@@ -86,7 +88,8 @@ impl Sink for Trial<'_> {
         let (Event::Gap(gap), (tid, space)) = (event, self.owner.get()) else { return };
         let disagrees = match (gap.reason, gap.address) {
             (GapReason::CodeMismatch, _) => true,
-            // The wrong code leads out of its image. An image that is not at hand proves nothing.
+            // The wrong code often leads to an unmapped address. If an image is mapped there but is
+            // not available, that proves nothing.
             (GapReason::NoImage, Some(address)) if space != NO_CODE => {
                 self.locate(space, address).is_none_or(|found| !self.code(found.image).is_empty())
             }

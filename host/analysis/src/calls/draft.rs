@@ -1,0 +1,147 @@
+//! A call tree that is still growing.
+
+use std::cmp::Reverse;
+
+use rustc_hash::FxHashMap;
+
+use super::tree::{CallTree, Cost, Link, Node, NodeId};
+use crate::profile::{FunctionId, Functions};
+
+/// Each distinct stack has a slot. The slot [`Draft::BASE`] stands below the roots.
+pub(super) struct Draft {
+    pub slots: Vec<Slot>,
+    ids: FxHashMap<(u32, FunctionId, bool), u32>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Slot {
+    pub function: FunctionId,
+    pub parent: u32,
+    pub depth: u32,
+    pub link: Link,
+    pub inferred: bool,
+    pub own: Cost,
+    pub calls: u64,
+}
+
+impl Slot {
+    const EMPTY: Self = Self {
+        function: FunctionId(0),
+        parent: Draft::BASE,
+        depth: 0,
+        link: Link::Call,
+        inferred: false,
+        own: Cost { weight: 0, samples: 0, cycles: 0, time: 0 },
+        calls: 0,
+    };
+}
+
+impl Default for Draft {
+    fn default() -> Self {
+        Self { slots: vec![Slot::EMPTY], ids: FxHashMap::default() }
+    }
+}
+
+impl Draft {
+    pub const BASE: u32 = 0;
+
+    /// Returns the slot for `function` above `parent`.
+    #[inline]
+    pub fn child(&mut self, mut parent: u32, function: FunctionId, mut link: Link) -> u32 {
+        let below = &self.slots[parent as usize];
+        let depth = (below.depth + 1).min(CallTree::MAX_DEPTH);
+        if below.depth == CallTree::MAX_DEPTH {
+            parent = below.parent;
+            link = Link::Unknown;
+        }
+        let id = *self.ids.entry((parent, function, link == Link::Unknown)).or_insert_with(|| {
+            self.slots.push(Slot { function, parent, depth, link, ..Slot::EMPTY });
+            self.slots.len() as u32 - 1
+        });
+        let slot = &mut self.slots[id as usize];
+        if slot.link != link {
+            slot.link = Link::Call;
+        }
+        id
+    }
+
+    /// Adds the slots that lie above `base` in `other` to this draft, above `parent`. If `link` is
+    /// given, it replaces the link of those that lie directly on `base`.
+    pub fn graft(&mut self, other: Self, base: u32, parent: u32, link: Option<Link>) {
+        if self.slots.len() == 1 && base == Self::BASE && link.is_none() {
+            *self = other;
+            return;
+        }
+        let slots = &other.slots;
+        let mut places = vec![None; slots.len()];
+        places[base as usize] = Some(parent);
+        let mut unplaced = Vec::new();
+        for mut at in 0..slots.len() {
+            // A revealed caller comes after its callees.
+            let mut below = loop {
+                match places[at] {
+                    Some(place) => break place,
+                    None => unplaced.push(at),
+                }
+                at = slots[at].parent as usize;
+            };
+            while let Some(at) = unplaced.pop() {
+                let slot = &slots[at];
+                let link = link.filter(|_| slot.parent == base).unwrap_or(slot.link);
+                below = self.child(below, slot.function, link);
+                places[at] = Some(below);
+                let place = &mut self.slots[below as usize];
+                place.own += slot.own;
+                place.calls += slot.calls;
+                place.inferred |= slot.inferred;
+            }
+        }
+    }
+
+    /// Makes the tree, without the slots in and above which nothing was counted. The order of its
+    /// nodes does not depend on the order in which the slots were made.
+    pub fn finish(self, functions: Functions) -> CallTree {
+        let Self { slots, ids } = self;
+        drop(ids);
+        let mut totals: Vec<Cost> = slots.iter().map(|slot| slot.own).collect();
+        // The children of slot `i` will be `children[bounds[i]..bounds[i + 1]]`.
+        let mut bounds = vec![0; slots.len() + 1];
+        let mut counted = Vec::with_capacity(slots.len());
+        for (index, slot) in slots.iter().enumerate().skip(1).rev() {
+            let total = totals[index];
+            if total != Cost::default() {
+                totals[slot.parent as usize] += total;
+                bounds[slot.parent as usize] += 1;
+                counted.push((index as u32, slot.parent));
+            }
+        }
+        (1..bounds.len()).for_each(|index| bounds[index] += bounds[index - 1]);
+        let mut children = vec![0; counted.len()];
+        for (index, parent) in counted {
+            bounds[parent as usize] -= 1;
+            children[bounds[parent as usize]] = index;
+        }
+
+        let mut roots = Vec::new();
+        let mut nodes: Vec<Node> = Vec::with_capacity(children.len());
+        let mut ahead = vec![(Self::BASE as usize, None)];
+        while let Some((index, parent)) = ahead.pop() {
+            let children = &mut children[bounds[index]..bounds[index + 1]];
+            children.sort_unstable_by_key(|&child| {
+                let Slot { function, link, .. } = slots[child as usize];
+                (Reverse(totals[child as usize].weight), function, link == Link::Unknown)
+            });
+            let id = (index != Self::BASE as usize).then(|| {
+                let id = NodeId(nodes.len() as u32);
+                parent.map_or(&mut roots, |NodeId(at)| &mut nodes[at as usize].children).push(id);
+                let Slot { function, link, inferred, own, calls, .. } = slots[index];
+                let children = Vec::with_capacity(children.len());
+                let total = totals[index];
+                nodes.push(Node { function, parent, children, link, inferred, own, total, calls });
+                id
+            });
+            ahead.extend(children.iter().rev().map(|&child| (child as usize, id)));
+        }
+        CallTree { functions, roots, nodes, ..CallTree::default() }
+    }
+}

@@ -1,0 +1,142 @@
+//! A piece of flow inside one function.
+
+use super::role::Role;
+use crate::profile::FunctionId;
+
+/// Says how control leaves a leg.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Departure {
+    /// By a direct jump, or without a taken branch.
+    Direct,
+    /// By a jump back to the function's first instruction.
+    Loop,
+    Indirect,
+    Call,
+    Return,
+    ExceptionReturn,
+}
+
+/// The code to which control has come.
+#[derive(Clone, Copy)]
+pub(crate) struct Destination {
+    pub function: FunctionId,
+    /// The function in whose frame the code runs. For a cold part such as `f.cold`, this is the
+    /// function that it was split from.
+    pub home: FunctionId,
+    /// Whether control has come to the function's first instruction.
+    pub enters: bool,
+    pub role: Role,
+}
+
+/// Instructions that ran one after the other in one function, without a call or a return between
+/// them. Tapes hold millions of legs, so the fields are small.
+#[derive(Clone, Copy)]
+pub(crate) struct Leg {
+    /// The address of the first block.
+    pub address: u64,
+    /// The distance in bytes from `address` to the end of the last block.
+    pub(super) extent: i32,
+    pub function: FunctionId,
+    pub(super) home: FunctionId,
+    pub instructions: u16,
+    pub(super) role: Role,
+    /// The [`Departure`] in bits 2 to 0, and the flags below.
+    pub(super) flags: u8,
+}
+
+const _: () = assert!(size_of::<Leg>() == 24);
+
+impl Leg {
+    const DEPARTURE: u8 = 0b111;
+    /// The leg begins with its function's first instruction.
+    pub(super) const ENTERS: u8 = 1 << 3;
+    /// The leg is in the kernel's image.
+    pub(super) const KERNEL: u8 = 1 << 4;
+    /// The leg begins at its image's entry point.
+    pub(super) const STARTS_PROGRAM: u8 = 1 << 5;
+    /// The last instruction is two bytes long, and not four.
+    pub(super) const ENDS_NARROW: u8 = 1 << 6;
+
+    /// Fills unused places in tables.
+    pub(super) const NONE: Self = Self {
+        address: 0,
+        extent: 0,
+        function: FunctionId(0),
+        home: FunctionId(0),
+        instructions: 0,
+        role: Role::Plain,
+        flags: 0,
+    };
+
+    #[inline]
+    pub fn destination(&self) -> Destination {
+        let Self { function, home, role, .. } = *self;
+        Destination { function, home, enters: self.has(Self::ENTERS), role }
+    }
+
+    #[inline]
+    pub fn departure(&self) -> Departure {
+        match self.flags & Self::DEPARTURE {
+            0 => Departure::Direct,
+            1 => Departure::Loop,
+            2 => Departure::Indirect,
+            3 => Departure::Call,
+            4 => Departure::Return,
+            _ => Departure::ExceptionReturn,
+        }
+    }
+
+    /// Returns the address after the last instruction.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.address.wrapping_add_signed(self.extent.into())
+    }
+
+    /// Returns the address of the last instruction.
+    pub fn last(&self) -> u64 {
+        self.end().wrapping_sub(if self.has(Self::ENDS_NARROW) { 2 } else { 4 })
+    }
+
+    #[inline]
+    pub fn is_kernel(&self) -> bool {
+        self.has(Self::KERNEL)
+    }
+
+    pub fn starts_program(&self) -> bool {
+        self.has(Self::STARTS_PROGRAM)
+    }
+
+    pub(super) fn set_departure(&mut self, departure: Departure) {
+        self.flags = self.flags & !Self::DEPARTURE | departure as u8;
+    }
+
+    /// Returns this leg with `next` as a part of it, if the step between them changes no stack.
+    #[inline]
+    pub(super) fn joined(&self, next: &Self) -> Option<Self> {
+        let stays = match self.departure() {
+            Departure::Direct | Departure::Indirect => !next.has(Self::ENTERS),
+            departure => departure == Departure::Loop,
+        };
+        if !stays || self.function != next.function {
+            return None;
+        }
+        let ending = Self::DEPARTURE | Self::ENDS_NARROW;
+        Some(Self {
+            extent: i32::try_from(next.end().wrapping_sub(self.address) as i64).ok()?,
+            instructions: self.instructions.checked_add(next.instructions)?,
+            flags: self.flags & !ending | next.flags & ending,
+            ..*self
+        })
+    }
+
+    /// Returns the leg with `distance` added to its address.
+    #[inline]
+    pub(super) fn moved(self, distance: u64) -> Self {
+        Self { address: self.address.wrapping_add(distance), ..self }
+    }
+
+    #[inline]
+    fn has(&self, flag: u8) -> bool {
+        self.flags & flag != 0
+    }
+}

@@ -1,0 +1,12 @@
+//! Reduces flow to what a stack needs to know. This runs on the workers.
+//!
+//! A [`Leg`] is a piece of flow inside one function. Only its start and its end can change the
+//! stack, so the stack machine never looks at single blocks.
+
+mod leg;
+mod role;
+mod writer;
+
+pub(super) use leg::{Departure, Destination, Leg};
+pub(super) use role::Role;
+pub(super) use writer::{LastEdge, LegWriter, Legs};

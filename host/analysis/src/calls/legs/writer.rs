@@ -1,0 +1,250 @@
+//! Turns edges and paths into legs. Each block and each path is worked out when it first runs.
+
+use std::{collections::BTreeMap, mem, ops::Range, sync::Mutex};
+
+use coretrail_code::symbols::SymbolKind;
+use coretrail_decode::{
+    Block, BlockId, BranchKind, Edge, FileOffset, Graph, ImageId, PathId, Target, Traversal,
+};
+use coretrail_input::Input;
+use rustc_hash::FxHashMap;
+
+use super::{
+    leg::{Departure, Leg},
+    role::Role,
+};
+use crate::{
+    flow::{Attribution, Detail, lock, ordered::Transcriber},
+    profile::{
+        Functions,
+        shares::{Share, divide},
+    },
+};
+
+/// The legs of one part.
+pub(crate) struct Legs {
+    pub list: Vec<Leg>,
+    /// The last edges of each batch, if the writer was asked to keep them.
+    last_edges: Vec<LastEdge>,
+}
+
+/// An edge near the end of a batch.
+#[derive(Clone, Copy)]
+pub(crate) struct LastEdge {
+    pub block: Block,
+    pub taken: bool,
+    /// The index of the first leg of its batch.
+    batch: usize,
+}
+
+impl Legs {
+    /// Returns the edges that were kept for a range of whole batches.
+    pub fn last_edges(&self, legs: Range<usize>) -> &[LastEdge] {
+        let position = |leg| self.last_edges.partition_point(|edge| edge.batch < leg);
+        &self.last_edges[position(legs.start)..position(legs.end)]
+    }
+}
+
+/// The legs of a path, with addresses that count from its start. It fills one cache line.
+#[derive(Clone, Copy)]
+#[repr(align(64))]
+struct Template {
+    first: [Leg; 2],
+    /// The number of legs. It is 0 until the path has run.
+    len: u32,
+    /// The index in [`LegWriter::further`] of the legs after the first two.
+    rest: u32,
+}
+
+pub(crate) struct LegWriter<'a> {
+    blocks: BlockLegs<'a>,
+    /// How many edges to keep from the end of each batch.
+    kept_edges: usize,
+    /// This is indexed by path.
+    templates: Vec<Template>,
+    further: Vec<Leg>,
+    legs: Legs,
+}
+
+impl<'a> LegWriter<'a> {
+    /// All the writers of one walk share `functions`, so that their IDs agree.
+    pub fn new(input: &'a Input, functions: &'a Mutex<Functions>, kept_edges: usize) -> Self {
+        let blocks = BlockLegs {
+            input,
+            functions,
+            ranges: Vec::new(),
+            legs: Vec::new(),
+            known: FxHashMap::default(),
+            shares: Vec::new(),
+            cold_parents: BTreeMap::new(),
+        };
+        let legs = Legs { list: Vec::new(), last_edges: Vec::new() };
+        Self { blocks, kept_edges, templates: Vec::new(), further: Vec::new(), legs }
+    }
+
+    #[cold]
+    fn learn(&mut self, graph: &Graph, path: PathId) {
+        let edges = graph.path(path);
+        let start = edges.first().map_or(0, |edge| graph.block(edge.block()).offset.0);
+        let rest = self.further.len();
+        self.blocks.append(graph, edges, start.wrapping_neg(), &mut self.further);
+        let len = self.further.len() - rest;
+        let mut first = [Leg::NONE; 2];
+        let moved = self.further.drain(rest..rest + len.min(2));
+        first.iter_mut().zip(moved).for_each(|(place, leg)| *place = leg);
+        self.templates[path.index()] = Template { first, len: len as u32, rest: rest as u32 };
+    }
+}
+
+impl Transcriber for LegWriter<'_> {
+    type Transcript = Legs;
+
+    fn detail(&self) -> Detail {
+        if self.kept_edges > 0 { Detail::Edges } else { Detail::PathsAndTime }
+    }
+
+    fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
+        let batch = self.legs.list.len();
+        self.blocks.append(graph, edges, by.region.bias(), &mut self.legs.list);
+        let kept = edges[edges.len().saturating_sub(self.kept_edges)..].iter();
+        self.legs.last_edges.extend(kept.map(|edge| LastEdge {
+            block: *graph.block(edge.block()),
+            taken: edge.taken(),
+            batch,
+        }));
+    }
+
+    fn paths(&mut self, _: &Attribution, graph: &Graph, traversals: &[Traversal]) {
+        self.templates
+            .resize(graph.path_count(), Template { first: [Leg::NONE; 2], len: 0, rest: 0 });
+        // This first loop is short, so the processor overlaps its cache misses.
+        for traversal in traversals {
+            if self.templates[traversal.path().index()].len == 0 {
+                self.learn(graph, traversal.path());
+            }
+        }
+        let list = &mut self.legs.list;
+        for traversal in traversals {
+            let Template { first, len, rest } = &self.templates[traversal.path().index()];
+            let address = traversal.address().0;
+            let end = list.len() + *len as usize;
+            // Writing two legs and dropping one is faster than a branch that is hard to predict.
+            list.extend(first.map(|leg| leg.moved(address)));
+            list.truncate(end);
+            if *len > 2 {
+                let rest = &self.further[*rest as usize..][..*len as usize - 2];
+                list.extend(rest.iter().map(|leg| leg.moved(address)));
+            }
+        }
+    }
+
+    fn forget_paths(&mut self) {
+        self.templates.clear();
+        self.further.clear();
+    }
+
+    fn entries(&self) -> usize {
+        self.legs.list.len()
+    }
+
+    fn take(&mut self) -> Legs {
+        let list = Vec::with_capacity(self.legs.list.len() + self.legs.list.len() / 4);
+        mem::replace(&mut self.legs, Legs { list, last_edges: Vec::new() })
+    }
+}
+
+/// The legs of each block, with file offsets for addresses, as if its branch were taken.
+struct BlockLegs<'a> {
+    input: &'a Input,
+    functions: &'a Mutex<Functions>,
+    /// For each block, its range in `legs`. The range is empty until the block has run.
+    ranges: Vec<Range<u32>>,
+    legs: Vec<Leg>,
+    /// For each function, a leg with the fields that depend only on the function.
+    known: FxHashMap<(ImageId, FileOffset), Leg>,
+    shares: Vec<Share>,
+    cold_parents: BTreeMap<ImageId, BTreeMap<FileOffset, FileOffset>>,
+}
+
+impl BlockLegs<'_> {
+    /// Appends the legs of some edges to `out`, with `bias` added to their file offsets.
+    fn append(&mut self, graph: &Graph, edges: &[Edge], bias: u64, out: &mut Vec<Leg>) {
+        self.ranges.resize(graph.block_count(), 0..0);
+        let mut open: Option<Leg> = None;
+        for edge in edges {
+            if self.ranges[edge.block().index()].is_empty() {
+                self.learn(graph, edge.block());
+            }
+            let Range { start, end } = self.ranges[edge.block().index()];
+            for leg in &self.legs[start as usize..end as usize] {
+                let mut leg = leg.moved(bias);
+                if !edge.taken() {
+                    leg.set_departure(Departure::Direct);
+                }
+                match open.and_then(|open| open.joined(&leg)) {
+                    Some(joined) => open = Some(joined),
+                    None => out.extend(open.replace(leg)),
+                }
+            }
+        }
+        out.extend(open);
+    }
+
+    #[cold]
+    fn learn(&mut self, graph: &Graph, id: BlockId) {
+        let block = graph.block(id);
+        let mut shares = mem::take(&mut self.shares);
+        shares.clear();
+        divide(self.input, block, &mut shares);
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
+        let starts_program = self.input.images.get(block.image).entry() == Some(block.offset);
+        let flags = flag(starts_program, Leg::STARTS_PROGRAM)
+            | flag(block.last_size == 2, Leg::ENDS_NARROW);
+
+        let start = self.legs.len() as u32;
+        for share in &shares {
+            let leg = self.leg_in(block.image, share.function);
+            self.legs.push(Leg {
+                address: block.offset.0,
+                extent: block.len as i32,
+                // The decoder ends every block within 8 KiB.
+                instructions: share.instructions as u16,
+                flags: leg.flags | flags | flag(share.enters, Leg::ENTERS),
+                ..leg
+            });
+        }
+        let departure = match block.branch.map(|branch| (branch.kind, branch.target)) {
+            Some((BranchKind::Call, _)) => Departure::Call,
+            Some((BranchKind::Return, _)) => Departure::Return,
+            Some((BranchKind::ExceptionReturn, _)) => Departure::ExceptionReturn,
+            Some((_, Target::Indirect)) => Departure::Indirect,
+            _ if shares.last().is_some_and(|share| share.loops) => Departure::Loop,
+            _ => Departure::Direct,
+        };
+        self.legs.last_mut().expect("a block has an instruction").set_departure(departure);
+        self.ranges[id.index()] = start..self.legs.len() as u32;
+        self.shares = shares;
+    }
+
+    /// Returns an empty leg in the function that starts at `start`.
+    fn leg_in(&mut self, id: ImageId, start: FileOffset) -> Leg {
+        *self.known.entry((id, start)).or_insert_with(|| {
+            let images = &self.input.images;
+            let image = images.get(id);
+            let symbol = image.symbols().at(start);
+            let parent = symbol.filter(|symbol| symbol.kind == SymbolKind::Cold).and_then(|cold| {
+                let parents = self.cold_parents.entry(id);
+                parents.or_insert_with(|| image.symbols().cold_parents()).get(&cold.start).copied()
+            });
+            let function_at = |offset| lock(self.functions).traced(images, id, offset);
+            let function = function_at(start);
+            Leg {
+                function,
+                home: parent.map_or(function, function_at),
+                role: Role::of(symbol),
+                flags: if image.is_kernel() { Leg::KERNEL } else { 0 },
+                ..Leg::NONE
+            }
+        })
+    }
+}

@@ -1,0 +1,164 @@
+//! Decodes parts to tapes.
+
+use std::{collections::BTreeMap, mem};
+
+use coretrail_decode::{Edge, Event, Graph, Traversal};
+use coretrail_input::model::SourceId;
+
+use super::tape::{Item, Segment, Tape, Transcriber};
+use crate::flow::{
+    health::Health,
+    parts::{Part, Worker},
+    visitor::{Attribution, Detail, PartId, Visitor, Visitors},
+};
+
+/// A timestamp that follows an arrival within this many blocks gives its time closely.
+pub(super) const PROMPT: usize = 64;
+
+/// A worker that writes a tape for each part.
+pub(super) struct Scribe<'a, 'w, T> {
+    worker: Worker<'a>,
+    writer: TapeWriter<'w, T>,
+}
+
+impl<'a, 'w, T: Transcriber> Scribe<'a, 'w, T> {
+    pub fn new(worker: Worker<'a>, transcriber: T, others: Visitors<'w>) -> Self {
+        let writer = TapeWriter {
+            detail: transcriber.detail().max(others.detail()),
+            transcriber,
+            others,
+            items: Vec::new(),
+            segments: Vec::new(),
+            next_turn: None,
+            turns: BTreeMap::new(),
+        };
+        Self { worker, writer }
+    }
+
+    /// Returns `None` if the worker with the previous part has given up.
+    pub fn write(&mut self, part: Part<'a>) -> Option<Tape<'a, T::Transcript>> {
+        let size = part.size;
+        let start = self.worker.decode(part, &mut self.writer)?;
+        let TapeWriter { transcriber, items, segments, .. } = &mut self.writer;
+        // The sort is stable, so the segments of one source keep their order.
+        segments.sort_by_key(|segment| (segment.turn, segment.by.source));
+        let items = mem::replace(items, Vec::with_capacity(items.len()));
+        Some(Tape {
+            start,
+            size,
+            transcript: transcriber.take(),
+            items,
+            segments: mem::take(segments),
+        })
+    }
+
+    pub fn finish(mut self) -> Health {
+        self.worker.finish(&mut self.writer)
+    }
+}
+
+struct TapeWriter<'w, T> {
+    detail: Detail,
+    transcriber: T,
+    /// The visitors that share the decode.
+    others: Visitors<'w>,
+    items: Vec<Item>,
+    segments: Vec<Segment>,
+    /// If this is set, the next item starts a segment in this turn.
+    next_turn: Option<u32>,
+    /// The turn of each source's latest segment.
+    turns: BTreeMap<SourceId, u32>,
+}
+
+impl<T: Transcriber> TapeWriter<'_, T> {
+    /// Appends an item, and returns the segment that it belongs to.
+    fn push(&mut self, by: &Attribution, item: Item) -> &mut Segment {
+        let goes_on = self.segments.last().is_some_and(|last| last.by.source == by.source);
+        if !goes_on || self.next_turn.is_some() {
+            let turn = self.turns.entry(by.source).or_default();
+            *turn = self.next_turn.take().unwrap_or(0).max(*turn);
+            self.segments.push(Segment {
+                by: *by,
+                turn: *turn,
+                items: self.items.len()..self.items.len(),
+                timestamp: None,
+                undated_blocks: 0,
+                stops: false,
+            });
+        }
+        let segment = self.segments.last_mut().expect("a segment is open");
+        match (self.items[segment.items.start..].last_mut(), item) {
+            (Some(Item::Flow(earlier)), Item::Flow(entries)) => earlier.end = entries.end,
+            (_, item) => self.items.push(item),
+        }
+        segment.items.end = self.items.len();
+        segment
+    }
+
+    /// Appends the entries from `first` on. `blocks` counts the blocks that they stand for.
+    fn push_flow(&mut self, by: &Attribution, first: usize, blocks: impl FnOnce() -> usize) {
+        let segment = self.push(by, Item::Flow(first..self.transcriber.entries()));
+        if segment.timestamp.is_none() && segment.undated_blocks <= PROMPT {
+            segment.undated_blocks += blocks();
+        }
+    }
+}
+
+impl<T: Transcriber> Visitor for TapeWriter<'_, T> {
+    fn detail(&self) -> Detail {
+        self.detail
+    }
+
+    fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
+        self.others.edges(by, graph, edges);
+        let first = self.transcriber.entries();
+        self.transcriber.edges(by, graph, edges);
+        self.push_flow(by, first, || edges.len());
+    }
+
+    fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
+        self.others.paths(by, graph, traversals);
+        let first = self.transcriber.entries();
+        self.transcriber.paths(by, graph, traversals);
+        let enough = traversals.iter().take(PROMPT + 1);
+        self.push_flow(by, first, || enough.map(|it| graph.path(it.path()).len()).sum());
+    }
+
+    fn event(&mut self, by: &Attribution, graph: &Graph, event: Event) {
+        self.others.event(by, graph, event);
+        // Between paths, it depends on the worker's memo whether a region is announced.
+        if matches!(event, Event::Region(_)) && self.detail != Detail::Edges {
+            return;
+        }
+        let segment = self.push(by, Item::Event(event));
+        match event {
+            Event::Timestamp { value, .. } if !segment.stops => {
+                segment.timestamp.get_or_insert(value);
+            }
+            Event::TraceOn { .. } | Event::End { .. } => segment.stops = true,
+            _ => {}
+        }
+    }
+
+    fn turn(&mut self, turn: u32) {
+        self.next_turn = Some(turn);
+    }
+
+    fn begin_part(&mut self, part: PartId) {
+        self.others.begin_part(part);
+        self.turns.clear();
+    }
+
+    fn end_part(&mut self, graph: &Graph) {
+        self.others.end_part(graph);
+    }
+
+    fn forget_paths(&mut self, graph: &Graph) {
+        self.others.forget_paths(graph);
+        self.transcriber.forget_paths();
+    }
+
+    fn finish(&mut self, graph: &Graph) {
+        self.others.finish(graph);
+    }
+}

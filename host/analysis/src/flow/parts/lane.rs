@@ -1,0 +1,244 @@
+//! Decodes the bytes of one source, and attributes their flow.
+
+use std::{
+    cell::{Cell, RefCell},
+    collections::BTreeMap,
+    sync::Arc,
+};
+
+use coretrail_code::tasks::ThreadId;
+use coretrail_decode::{
+    Address, Decoder, Edge, Event, Gap, GapReason, Graph, ImageId, Memory, Region, Resume, Sink,
+    SpaceId, Traversal,
+};
+use coretrail_input::model::{ChunkId, Scope, SourceId};
+
+use crate::flow::{
+    attribute::{NoCode, Owners, Spaces},
+    health::Health,
+    visitor::{Attribution, Detail, Visitor},
+};
+
+/// What all the lanes of one worker share.
+pub(super) struct Workspace<'a> {
+    pub graph: Graph,
+    pub spaces: Spaces<'a>,
+    pub health: Health,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum Step<'a> {
+    Decode(&'a [u8]),
+    Lose,
+    Finish,
+}
+
+/// The lane of each source that has had any trace in a chunk.
+pub(super) type Lanes<'a> = BTreeMap<SourceId, Lane<'a>>;
+
+/// How far one source's trace in one chunk has been decoded. Any worker can go on from there.
+#[derive(Clone)]
+pub(super) struct Lane<'a> {
+    pub owners: Arc<Owners<'a>>,
+    decoder: Decoder,
+    state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+struct State {
+    by: Attribution,
+    space: SpaceId,
+    /// A loss was reported, and nothing has been decoded since.
+    in_loss: bool,
+}
+
+impl<'a> Lane<'a> {
+    /// Makes a lane that starts at `offset` in the source's stream, and knows nothing of the bytes
+    /// before that.
+    pub fn new(owners: Arc<Owners<'a>>, offset: u64) -> Self {
+        let extent = &owners.extent;
+        let by = Attribution {
+            source: extent.id,
+            scope: Scope { cpu: extent.source.cpu, thread: None },
+            assumed: false,
+            region: Region::default(),
+        };
+        let decoder = Decoder::new(&extent.source.config).with_offset(offset);
+        Self { owners, decoder, state: State { by, space: SpaceId(0), in_loss: false } }
+    }
+
+    /// Returns the offset of the next byte in the source's stream.
+    pub fn offset(&self) -> u64 {
+        self.decoder.offset()
+    }
+
+    /// Returns whether any further trace would give the same flow in both lanes.
+    pub fn agrees_with(&self, other: &Self) -> bool {
+        self.state == other.state && self.decoder.agrees_with(&other.decoder)
+    }
+
+    /// Takes one step. `turn_at` gives the [turn](Visitor::turn) of an offset in the stream.
+    pub fn step(
+        &mut self,
+        step: Step<'_>,
+        turn_at: &dyn Fn(u64) -> u32,
+        workspace: &mut Workspace<'a>,
+        visitor: &mut dyn Visitor,
+    ) {
+        let Self { owners, decoder, state } = self;
+        let Workspace { graph, spaces, health } = workspace;
+        let spaces = &RefCell::new(spaces);
+        let selection = &Cell::new(Selection::default());
+        let memory = &mut Lookup { spaces, owners, selection };
+        let mut relay = Relay {
+            chunk: owners.extent.chunk_id,
+            detail: visitor.detail(),
+            spaces,
+            state,
+            selection,
+            turn_at,
+            health,
+            visitor,
+        };
+        match step {
+            Step::Decode(bytes) => decoder.decode(bytes, graph, memory, &mut relay),
+            Step::Lose if decoder.offset() == 0 && !owners.extent.was_busy() => {}
+            Step::Lose => decoder.lose(graph, memory, &mut relay),
+            Step::Finish => decoder.finish(graph, memory, &mut relay),
+        }
+        health.sources[state.by.source.0].add_statistics(decoder.take_statistics());
+    }
+}
+
+/// What the last call of [`Memory::select`] found. It applies from the next [`Event::Resume`] on.
+#[derive(Clone, Copy, Default)]
+struct Selection {
+    thread: Option<ThreadId>,
+    assumed: bool,
+    offset: u64,
+}
+
+/// Finds the code for the decoder.
+struct Lookup<'a, 'b> {
+    spaces: &'b RefCell<&'b mut Spaces<'a>>,
+    owners: &'b Owners<'a>,
+    selection: &'b Cell<Selection>,
+}
+
+impl Memory for Lookup<'_, '_> {
+    fn select(&mut self, resume: &Resume) -> SpaceId {
+        let (thread, space) = self.owners.at(resume);
+        let assumed = resume.context.assumed;
+        self.selection.set(Selection { thread, assumed, offset: resume.offset });
+        self.spaces.borrow_mut().id(space)
+    }
+
+    fn locate(&mut self, space: SpaceId, address: Address) -> Option<Region> {
+        self.spaces.borrow_mut().locate(space, address).ok()
+    }
+
+    fn code(&mut self, image: ImageId) -> &[u8] {
+        self.spaces.borrow().code(image)
+    }
+}
+
+/// Keeps the attribution and the health up to date, and passes the flow on.
+struct Relay<'a, 'b> {
+    chunk: ChunkId,
+    detail: Detail,
+    spaces: &'b RefCell<&'b mut Spaces<'a>>,
+    state: &'b mut State,
+    selection: &'b Cell<Selection>,
+    turn_at: &'b dyn Fn(u64) -> u32,
+    health: &'b mut Health,
+    visitor: &'b mut dyn Visitor,
+}
+
+impl Relay<'_, '_> {
+    /// Notes in the health which code a gap lacks, or disagrees with.
+    fn explain(&mut self, gap: Gap) {
+        let State { by, space, .. } = *self.state;
+        let locate = |address| self.spaces.borrow_mut().locate(space, address);
+        match (gap.reason, gap.address) {
+            (GapReason::NoImage, Some(address)) => {
+                let why =
+                    locate(address).map_or_else(|why| why, |found| NoCode::Image(found.image));
+                self.health.no_code(why, address);
+            }
+            (GapReason::CodeMismatch, Some(address)) => {
+                let image = locate(address).ok().map(|region| region.image);
+                self.health.mismatch(image, address);
+            }
+            // The last edge ended in an indirect branch, for which no target came.
+            (GapReason::CodeMismatch, None) => {
+                self.health.mismatch(Some(by.region.image), by.region.start);
+            }
+            _ => {}
+        }
+    }
+}
+
+impl Sink for Relay<'_, '_> {
+    #[inline]
+    fn takes_paths(&self) -> bool {
+        self.detail != Detail::Edges
+    }
+
+    #[inline]
+    fn needs_time_in_place(&self) -> bool {
+        self.detail != Detail::Paths
+    }
+
+    #[inline]
+    fn paths(&mut self, graph: &Graph, traversals: &[Traversal]) {
+        self.visitor.paths(&self.state.by, graph, traversals);
+    }
+
+    #[inline]
+    fn edges(&mut self, graph: &Graph, edges: &[Edge]) {
+        self.visitor.edges(&self.state.by, graph, edges);
+    }
+
+    #[inline]
+    fn event(&mut self, graph: &Graph, event: Event) {
+        let State { by, space, in_loss } = &mut *self.state;
+        let health = &mut self.health.sources[by.source.0];
+        match event {
+            Event::Region(region) => by.region = region,
+            // Such a visitor has no use for a time that is out of place.
+            Event::Timestamp { .. } | Event::Cycles(_) if self.detail == Detail::Paths => return,
+            Event::Resume { space: chosen, .. } => {
+                let Selection { thread, assumed, offset } = self.selection.get();
+                by.scope.thread = thread;
+                by.assumed = assumed;
+                *space = chosen;
+                *in_loss = false;
+                health.resumes += 1;
+                self.visitor.turn((self.turn_at)(offset));
+            }
+            Event::End { .. } => self.visitor.turn(u32::MAX),
+            Event::Context(context) => health.context_assumed |= context.assumed,
+            Event::UnknownPath { instructions, .. } => {
+                health.unknown_paths += 1;
+                health.unknown_path_instructions += u64::from(instructions.unwrap_or(0));
+            }
+            Event::Disagreement(address) | Event::Redirect { from: address, .. } => {
+                let region = self.spaces.borrow_mut().locate(*space, address);
+                self.health.mismatch(region.ok().map(|region| region.image), address);
+            }
+            Event::Gap(gap) => {
+                // One loss can show as a record, as a barrier and as bytes before a sync point.
+                // It is reported only once.
+                let is_loss = matches!(gap.reason, GapReason::Lost | GapReason::Unsynced);
+                if is_loss && std::mem::replace(in_loss, true) {
+                    return;
+                }
+                health.add_gap(self.chunk, &gap);
+                self.explain(gap);
+                self.visitor.turn((self.turn_at)(gap.offset));
+            }
+            _ => {}
+        }
+        self.visitor.event(&self.state.by, graph, event);
+    }
+}

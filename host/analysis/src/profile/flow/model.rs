@@ -1,0 +1,43 @@
+//! The counts below the level of functions.
+
+use std::collections::BTreeMap;
+
+use coretrail_decode::{Block, FileOffset, ImageId};
+
+/// The position of an instruction in its image.
+pub type Location = (ImageId, FileOffset);
+
+/// How often one block ran.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BlockCount {
+    /// The block, with its position in its image.
+    pub block: Block,
+    /// How often the branch at its end was taken.
+    pub taken: u64,
+    /// How often that branch was not taken. If the block ends in no branch, this is how often it ran.
+    pub not_taken: u64,
+    /// Its share of the trace's cycle counts, to the nearest cycle. Each count is shared equally
+    /// among the instructions that it covers.
+    pub cycles: u64,
+}
+
+/// The counts of blocks, straight runs and taken branches.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct FlowCounts {
+    /// Every block that ran, sorted by image and offset. Blocks may overlap. Only trace gives them.
+    pub blocks: Vec<BlockCount>,
+    /// The runs of instructions without a taken branch. The key is the location of the first
+    /// instruction and the offset of the last.
+    pub ranges: BTreeMap<(Location, FileOffset), u64>,
+    /// The taken branches, by origin and target. The value is their count, and how many of them are
+    /// known to have been mispredicted.
+    pub branches: BTreeMap<(Location, Location), (u64, u64)>,
+}
+
+impl FlowCounts {
+    /// Returns the blocks of one image.
+    pub fn blocks_in(&self, image: ImageId) -> &[BlockCount] {
+        let blocks = &self.blocks[self.blocks.partition_point(|count| count.block.image < image)..];
+        &blocks[..blocks.partition_point(|count| count.block.image == image)]
+    }
+}
