@@ -5,7 +5,10 @@
 
 use std::collections::{BTreeMap, HashSet};
 
-use coretrail_analysis::profile::{FlowCounts, Profile};
+use coretrail_analysis::{
+    profile::Profile,
+    report::{Report, Wanted},
+};
 use coretrail_code::symbols::SymbolKind;
 use coretrail_decode::{BranchKind, FileOffset, ImageId};
 use coretrail_input::{Input, model::Filter, progress::ProgressFn};
@@ -16,7 +19,12 @@ const RAREST: u64 = 1000;
 
 /// Divides functions at the targets of the traced calls, if that matters to `traced`. Returns
 /// whether any function was divided, in which case the trace has to be counted again.
-pub(crate) fn learn_from_calls(input: &Input, traced: &Profile, progress: ProgressFn<'_>) -> bool {
+pub(crate) fn learn_from_calls(
+    input: &Input,
+    traced: &Profile,
+    jobs: usize,
+    progress: ProgressFn<'_>,
+) -> bool {
     let mut all = 0;
     let mut estimated = 0;
     for row in &traced.rows {
@@ -28,7 +36,11 @@ pub(crate) fn learn_from_calls(input: &Input, traced: &Profile, progress: Progre
     if estimated == 0 || estimated < all / RAREST {
         return false;
     }
-    let flow = FlowCounts::of_trace(input, &Filter::default(), progress);
+    let wanted = Wanted { blocks: true, ..Wanted::default() };
+    let flow = Report::with(input, &Filter::default(), jobs, progress, wanted)
+        .1
+        .blocks
+        .unwrap_or_default();
     let blocks = flow.blocks.iter().map(|count| &count.block);
     let calls = blocks.filter(|block| block.branch.is_some_and(|it| it.kind == BranchKind::Call));
     let calls: HashSet<_> = calls.map(|block| (block.image, block.last())).collect();

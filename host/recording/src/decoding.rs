@@ -40,7 +40,7 @@ pub(crate) fn decode<'a>(
     wanted: Wanted,
 ) -> TraceResults<'a> {
     let results = decode_once(input, filter, jobs, progress, wanted.clone());
-    if !crate::bounds::learn_from_calls(input, &results.report.traced, progress) {
+    if !crate::bounds::learn_from_calls(input, &results.report.traced, jobs, progress) {
         return results;
     }
     drop(results);

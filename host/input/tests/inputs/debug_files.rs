@@ -67,7 +67,11 @@ fn split_dwarf_is_found_in_dwo_and_dwp_files() {
         return;
     }
     // llvm-dwp 19 never ends on what gcc writes for DWARF 5.
-    for (compiler, packer) in [("gcc -gdwarf-4", Some("dwp")), ("gcc -gdwarf-5", None), ("clang-19 -gdwarf-5", Some("llvm-dwp-19"))] {
+    for (compiler, packer) in [
+        ("gcc -gdwarf-4", Some("dwp")),
+        ("gcc -gdwarf-5", None),
+        ("clang-19 -gdwarf-5", Some("llvm-dwp-19")),
+    ] {
         let compile = format!("{compiler} -O2 -gsplit-dwarf -c a.c");
         let build = format!("{compile}; {compiler} {PROGRAM} a.o -o symfs/app");
         // A file that was compiled again from other source must not be used.

@@ -120,8 +120,9 @@ fn the_stubs_of_a_static_program_are_named_by_their_ifuncs() {
         }
         let folder = tempfile::tempdir().unwrap();
         fs::write(folder.path().join("main.c"), SOURCE).unwrap();
-        let script =
-            format!("{prefix}gcc -static -nostdlib -Wl,--build-id=none main.c -o full; {prefix}strip full -o bare");
+        let script = format!(
+            "{prefix}gcc -static -nostdlib -Wl,--build-id=none main.c -o full; {prefix}strip full -o bare"
+        );
         shell(folder.path(), &script);
         let stubs = |name| {
             let images = images_in(folder.path(), name, &[]);
