@@ -23,7 +23,7 @@ fn input(trace: u64) -> Input {
         images: 2,
         chunk: 24 * KIB,
         visit: 6 * KIB,
-        unique: 64 * KIB,
+        unique: trace,
         ..Recipe::BASE
     };
     let mut bytes = Vec::new();
@@ -94,7 +94,8 @@ fn a_window_has_the_events_and_stacks_of_the_whole_and_decodes_little() {
             let position = |at: &Moment| if axis == Axis::Time { at.time } else { at.instructions };
             let own = || all.iter().filter(|(other, ..)| other.track == at.track);
             let end = own().map(|(at, ..)| position(at)).filter(|&it| it > position(&at)).nth(300);
-            let window = Window { track: at.track, axis, range: position(&at)..end.unwrap() };
+            let window =
+                Window { track: at.track, axis, range: position(&at)..end.unwrap_or(u64::MAX) };
 
             let decoded = AtomicU64::new(0);
             let progress = &|advance| {
