@@ -79,8 +79,20 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
             let block = *self.graph.block(id);
             let distance = goal.wrapping_sub(self.window.region.address(block.offset).0);
             if distance < block.len.into() {
-                let Some(index) = self.index_in(&block, distance) else { break };
-                let count = index + u32::from(inclusive);
+                let count = match self.index_in(&block, distance) {
+                    Some(index) => index + u32::from(inclusive),
+                    None if block.isa != Isa::T32 || until == Until::Waypoint(goal) => break,
+                    // An exception can interrupt a 32-bit instruction, such as an LDM, and give the
+                    // address of its second halfword. That instruction has begun, so it counts,
+                    // unless it is a waypoint, which would have had an atom.
+                    None => {
+                        let Some(index) = self.index_in(&block, distance.wrapping_sub(2)) else {
+                            break;
+                        };
+                        let is_waypoint = index + 1 == block.instructions && block.branch.is_some();
+                        index + u32::from(inclusive || !is_waypoint)
+                    }
+                };
                 let at_waypoint = count == block.instructions && block.branch.is_some();
                 if until == Until::Waypoint(goal) && !at_waypoint && !self.tolerate(id) {
                     return;

@@ -2,7 +2,7 @@
 
 use coretrail_decode::{Config, ConfigError, Etm4Registers, Protocol};
 
-use crate::support::{etm4, flow, hex, listing, registers, words};
+use crate::support::{etm4, flow, halves, hex, listing, registers, words};
 
 const NOP: u32 = 0xd503_201f;
 
@@ -52,6 +52,19 @@ fn atoms_follow_direct_branches_and_addresses_indirect_ones() {
                    9504  # 0x1010
                    f7    # E";
     assert_eq!(run(&plain(), packets), "1000-100c N, 100c-1010 E, 101c-1024 E, 1010-1014 E");
+}
+
+#[test]
+fn an_exception_may_lie_inside_a_32_bit_thumb_instruction() {
+    // These are NOP, LDM.W, NOP, and a POP.W that loads the PC.
+    let code = halves(&[0xbf00, 0xe890, 0x001e, 0xbf00, 0xe8bd, 0x8010]);
+    for config in [plain(), checked()] {
+        for (halfwords, ran) in [(2, "1000-1006"), (5, "1000-1008")] {
+            let trace = format!("{SYNC} 0100 83 00100000 20 061d 9b {halfwords:02x} 100000");
+            let expected = format!("{ran}, exception 14 at {:x}", 0x1000 + 2 * halfwords);
+            assert_eq!(flow(&config, &code, &trace), expected);
+        }
+    }
 }
 
 #[test]

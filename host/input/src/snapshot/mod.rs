@@ -8,7 +8,7 @@ mod memory;
 use std::{path::Path, sync::Arc};
 
 use coretrail_code::{bytes::Bytes, images::Images};
-use coretrail_decode::Framing;
+use coretrail_decode::{Framing, frame_alignment};
 use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
 use rustc_hash::{FxHashMap, FxHashSet};
 
@@ -159,7 +159,10 @@ impl<'a> SnapshotReader<'a> {
         }
         self.give_memory(first, &cores)?;
 
-        let parts = self.data(section)?;
+        let mut parts = self.data(section)?;
+        if framing == Some(Framing::Memory) {
+            start_at_a_frame(&mut parts);
+        }
         let layout = match framing {
             Some(framing) => Some(ChunkLayout::Framed { framing, ids: ids.into() }),
             None => (!cores.is_empty()).then_some(ChunkLayout::Raw(SourceId(first))),
@@ -293,6 +296,25 @@ impl<'a> SnapshotReader<'a> {
     fn skip(&mut self, source: &SnapshotDevice, why: &str) {
         self.unusable.push(format!("{} ({}) {why}", source.name, source.ini.path.display()));
     }
+}
+
+/// Drops the end of a frame from the start of a buffer. A debugger leaves one there when it reads a
+/// circular buffer from its write pointer.
+fn start_at_a_frame(parts: &mut Vec<Bytes>) {
+    // The frames of a buffer this small cannot be found for sure, so its length is trusted.
+    const FEW_FRAMES: usize = 256;
+    const HEAD: usize = 1 << 20;
+    let head: Vec<u8> = parts.iter().flat_map(|part| part.iter().copied()).take(HEAD).collect();
+    if head.len() <= FEW_FRAMES && head.len().is_multiple_of(16) {
+        return;
+    }
+    let mut surplus = frame_alignment(&head).unwrap_or(0);
+    for part in parts.iter_mut() {
+        let dropped = surplus.min(part.len());
+        *part = part.slice(dropped..part.len()).unwrap_or_default();
+        surplus -= dropped;
+    }
+    parts.retain(|part| !part.is_empty());
 }
 
 fn one_word(name: &str) -> String {

@@ -152,6 +152,33 @@ fn with_source(ini: &str) -> Input {
 }
 
 #[test]
+fn a_buffer_may_start_and_end_anywhere_in_a_frame() {
+    let mut formatter = Formatter::new();
+    for _ in 0..40 {
+        // Another source takes turns with ours, so that the frames say whose bytes they hold.
+        formatter.push(0x10, &TRACE);
+        formatter.push(0x20, b"a");
+    }
+    formatter.flush();
+    let frames = formatter.output();
+    let instructions = |buffer: &[u8]| {
+        let change = |text: &str| {
+            text.replace("source_data", "coresight")
+                .replace("[regs]", "[regs]\nTRCTRACEIDR=0x10")
+                .into()
+        };
+        let write = |folder: &Path| fs::write(folder.join("trace.bin"), buffer).unwrap();
+        total(&saved_with(change, write).unwrap())
+    };
+    let whole = instructions(&frames[16..]);
+    assert_eq!(whole, 39 * 6);
+    for start in 1..16 {
+        assert_eq!(instructions(&frames[start..]), whole, "{start}");
+        assert_eq!(instructions(&[&frames[start..], &frames[..start]].concat()), whole, "{start}");
+    }
+}
+
+#[test]
 fn the_bytes_of_an_stm_or_an_itm_are_named() {
     for (kind, register) in [("STM", "STMTCSR"), ("ITM", "ITMTCR"), ("ITM", "ITM_TCR(id:0x3a0)")] {
         let input = with_source(&format!("type={kind}\n[regs]\n{register}=0x00a00005"));
