@@ -213,6 +213,10 @@ impl ReadableFile for File {
         FileExt::read_at(self, buffer, offset)
     }
 
+    fn lasting_path(&self) -> Option<String> {
+        Some(format!("/proc/self/fd/{}", self.as_raw_fd()))
+    }
+
     fn stat(&self) -> io::Result<FileStatus> {
         let meta = self.metadata()?;
         let time = |seconds: i64, nanos: i64| {

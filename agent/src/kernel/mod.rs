@@ -125,6 +125,10 @@ pub trait ReadableFile {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize>;
     fn read_at(&self, buffer: &mut [u8], offset: u64) -> io::Result<usize>;
     fn stat(&self) -> io::Result<FileStatus>;
+    /// Returns a path that leads to this file or folder for as long as it is open.
+    fn lasting_path(&self) -> Option<String> {
+        None
+    }
 }
 
 impl ReadableFile for io::Cursor<Vec<u8>> {

@@ -1,8 +1,11 @@
 //! The threads and maps that exist before recording begins, from `/proc`.
 
+use coretrail_format::records::Map;
+
 use crate::kernel::{Kernel, LineReader, tasks::process_folder};
 
 /// An executable mapping, as the kernel describes it.
+#[derive(Clone)]
 pub struct ExecMapping {
     pub time: u64,
     pub pid: u32,
@@ -14,24 +17,48 @@ pub struct ExecMapping {
     pub path: String,
 }
 
+impl ExecMapping {
+    /// Returns the record that maps `image` here, from `file_offset`.
+    pub fn record(&self, image: u32, file_offset: u64) -> Map {
+        let Self { time, pid, start, len, .. } = *self;
+        Map { time, pid, start, len, file_offset, image }
+    }
+}
+
 /// Calls `each` with every executable mapping of `pid`. Returns false if the mappings cannot be
 /// read.
 pub fn mappings(kernel: &dyn Kernel, pid: u32, each: &mut dyn FnMut(ExecMapping)) -> bool {
+    read(kernel, pid, 'x', each)
+}
+
+/// Lists the readable mappings of files in `pid`, executable or not, in address order.
+pub fn file_mappings(kernel: &dyn Kernel, pid: u32) -> Vec<ExecMapping> {
+    let mut files = Vec::new();
+    read(kernel, pid, 'r', &mut |mapping| files.extend((mapping.inode != 0).then_some(mapping)));
+    files
+}
+
+fn read(
+    kernel: &dyn Kernel,
+    pid: u32,
+    permission: char,
+    each: &mut dyn FnMut(ExecMapping),
+) -> bool {
     let Ok(file) = kernel.open(&format!("{}/maps", process_folder(kernel, pid))) else {
         return false;
     };
     let mut lines = LineReader::new(file);
     while let Some(line) = lines.next_line() {
-        parse(pid, line).into_iter().for_each(&mut *each);
+        parse(pid, permission, line).into_iter().for_each(&mut *each);
     }
     true
 }
 
-fn parse(pid: u32, line: &str) -> Option<ExecMapping> {
+fn parse(pid: u32, permission: char, line: &str) -> Option<ExecMapping> {
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
-    fields.next().filter(|permissions| permissions.contains('x'))?;
+    fields.next().filter(|permissions| permissions.contains(permission))?;
     let start = hex(start)?;
     let end = hex(end)?;
     let file_offset = hex(fields.next()?)?;
@@ -56,10 +83,10 @@ mod tests {
     #[test]
     fn only_executable_mappings_are_read() {
         let line = "7f10-7f30 r-xp 00002000 fe:01 77      /data/my app/lib.so (deleted)";
-        let map = parse(1, line).unwrap();
+        let map = parse(1, 'x', line).unwrap();
         assert_eq!((map.start, map.len, map.file_offset, map.inode), (0x7f10, 0x20, 0x2000, 77));
         assert_eq!(map.path, "/data/my app/lib.so (deleted)");
-        assert_eq!(parse(1, "1000-2000 rwxp 00000000 00:00 0").unwrap().path, "//anon");
-        assert!(parse(1, "1000-2000 rw-p 00000000 00:00 0 [heap]").is_none());
+        assert_eq!(parse(1, 'x', "1000-2000 rwxp 00000000 00:00 0").unwrap().path, "//anon");
+        assert!(parse(1, 'x', "1000-2000 rw-p 00000000 00:00 0 [heap]").is_none());
     }
 }

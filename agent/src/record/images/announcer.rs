@@ -11,9 +11,13 @@ pub struct ImageAnnouncer<'a> {
 }
 
 impl ImageAnnouncer<'_> {
-    pub fn announce(&mut self, path: &str, build_id: Vec<u8>, size: u64) -> Image {
-        let image = Image { id: self.count, path: path.into(), build_id, size };
+    pub fn next_id(&mut self) -> u32 {
         self.count += 1;
+        self.count - 1
+    }
+
+    pub fn announce(&mut self, path: &str, build_id: Vec<u8>, size: u64) -> Image {
+        let image = Image { id: self.next_id(), path: path.into(), build_id, size };
         self.link.send(&image, &[]);
         image
     }

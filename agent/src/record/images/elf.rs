@@ -19,10 +19,13 @@ const NEEDED: &str = ".eh_frame .gnu_debug .ARM. .got .debug_ .zdebug_ .sframe .
 /// Debug sections that describe only variables, macros and types.
 const UNNEEDED: &str = "debug_loc debug_mac debug_pub debug_gnu_pub debug_types debug_names";
 
+/// The offset of a section's name, its type, its flags, and its place in the file.
+type SectionHeader = (usize, u32, u64, Range<u64>);
+
 pub struct Segment {
     pub is_load: bool,
     kind: u32,
-    is_code: bool,
+    pub is_code: bool,
     pub address: u64,
     pub bytes: Range<u64>,
 }
@@ -114,13 +117,8 @@ impl<'a> Elf<'a> {
             .unwrap_or_default()
     }
 
-    /// What decoding, symbols, line tables and unwinding need of the first `size` bytes, in order.
-    pub fn needed(&self, size: u64) -> Vec<Range<u64>> {
-        let mut parts = Vec::new();
-        let mut add = |range: Range<u64>| add_range(&mut parts, range.start..range.end.min(size));
-        [0..64, self.program_table.0.clone(), self.section_table.0.clone()]
-            .into_iter()
-            .for_each(&mut add);
+    /// Returns the section headers, and the table of their names.
+    fn sections(&self) -> (Vec<SectionHeader>, Vec<u8>) {
         let table = self.read(&self.section_table.0);
         let section = |entry| {
             let mut fields = FieldReader(entry);
@@ -132,6 +130,26 @@ impl<'a> Elf<'a> {
         let sections: Vec<_> = table.chunks_exact(self.section_table.1).map(section).collect();
         let names =
             sections.get(self.names_index).map(|names| self.read(&names.3)).unwrap_or_default();
+        (sections, names)
+    }
+
+    /// Returns the bytes of a small section, which are empty if there is no such section.
+    pub fn section(&self, wanted: &str) -> Vec<u8> {
+        let (sections, names) = self.sections();
+        let is_wanted =
+            |name: usize| FieldReader(names.get(name..).unwrap_or_default()).text() == wanted;
+        let found = sections.iter().find(|(name, ..)| is_wanted(*name));
+        found.map(|(.., bytes)| self.read(bytes)).unwrap_or_default()
+    }
+
+    /// What decoding, symbols, line tables and unwinding need of the first `size` bytes, in order.
+    pub fn needed(&self, size: u64) -> Vec<Range<u64>> {
+        let mut parts = Vec::new();
+        let mut add = |range: Range<u64>| add_range(&mut parts, range.start..range.end.min(size));
+        [0..64, self.program_table.0.clone(), self.section_table.0.clone()]
+            .into_iter()
+            .for_each(&mut add);
+        let (sections, names) = self.sections();
         for segment in self.segments() {
             // Without sections, symbols and unwind tables may be in any segment.
             if segment.is_code || matches!(segment.kind, PT_NOTE | PT_DYNAMIC) || names.is_empty() {

@@ -1,20 +1,15 @@
-//! Code that a process generates, and the `perf-PID.map` file that names it.
+//! Reads the code that a process generates.
 //!
 //! The kernel does not report writes to such memory. So the agent reads it repeatedly, and each
 //! block that has changed becomes a new image, which is mapped from the time of the previous read.
 
-use std::rc::Rc;
+use std::{ops::Range, rc::Rc};
 
-use coretrail_format::{
-    Finding, FindingCode,
-    capture::MAX_DATA,
-    records::{Map, SymbolText},
-    text::counted,
-};
+use coretrail_format::{Finding, FindingCode, records::Map, text::counted};
 
 use super::announcer::ImageAnnouncer;
 use crate::{
-    kernel::{Kernel, LineReader, ReadableFile, tasks::process_folder},
+    kernel::{Kernel, ReadableFile, tasks::process_folder},
     record::{maps::ExecMapping, time::MILLISECOND},
 };
 
@@ -25,7 +20,6 @@ const LONGEST_PAUSE: u64 = 500 * MILLISECOND;
 /// Limits on what is watched. JIT compilers reserve far more than they fill.
 const MOST_BYTES: u64 = 256 << 20;
 const MOST_REGIONS: usize = 4096;
-const MOST_PROCESSES: usize = 256;
 
 struct GeneratedRegion {
     pid: u32,
@@ -46,9 +40,6 @@ struct GeneratedRegion {
 pub struct GeneratedCode {
     reads_code: bool,
     regions: Vec<GeneratedRegion>,
-    /// Processes that generate code, and their symbol file once it exists.
-    processes: Vec<(u32, Option<LineReader>)>,
-    next_symbols: u64,
     blocks_sent: u64,
     overlooked: bool,
 }
@@ -62,22 +53,22 @@ fn checksum(bytes: &[u8]) -> u64 {
 
 impl GeneratedCode {
     pub fn new(reads_code: bool) -> Self {
-        let (regions, processes) = (Vec::new(), Vec::new());
-        Self { reads_code, regions, processes, next_symbols: 0, blocks_sent: 0, overlooked: false }
+        Self { reads_code, regions: Vec::new(), blocks_sent: 0, overlooked: false }
+    }
+
+    /// Stops reading the regions of a process that lie within `range`.
+    pub fn forget(&mut self, pid: u32, range: Range<u64>) {
+        self.regions.retain(|old| {
+            old.pid != pid || old.start < range.start || old.start + old.len > range.end
+        });
     }
 
     pub fn watch(&mut self, kernel: &dyn Kernel, mapping: &ExecMapping) {
         let ExecMapping { time, pid, start, len, .. } = *mapping;
-        if self.processes.len() < MOST_PROCESSES
-            && self.processes.iter().all(|known| known.0 != pid)
-        {
-            self.processes.push((pid, None));
-        }
         if !self.reads_code {
             return;
         }
-        let end = start.saturating_add(len);
-        self.regions.retain(|old| old.pid != pid || old.start < start || old.start + old.len > end);
+        self.forget(pid, start..start.saturating_add(len));
         // An open `mem` stays with the address space, so that after an exec it reads nothing.
         let shared = self
             .regions
@@ -105,8 +96,7 @@ impl GeneratedCode {
     }
 
     pub fn next_look(&self) -> u64 {
-        let symbols = if self.processes.is_empty() { u64::MAX } else { self.next_symbols };
-        self.regions.iter().map(|region| region.next_look).fold(symbols, u64::min)
+        self.regions.iter().map(|region| region.next_look).fold(u64::MAX, u64::min)
     }
 
     /// Does the small piece of work that has waited longest.
@@ -117,9 +107,8 @@ impl GeneratedCode {
         maps: &mut Vec<Map>,
     ) {
         let due = self.next_look();
-        match self.regions.iter().position(|region| region.next_look == due) {
-            Some(index) => self.read_region(index, BLOCKS_AT_ONCE, kernel, announcer, maps),
-            None => self.read_symbols(kernel, announcer),
+        if let Some(index) = self.regions.iter().position(|region| region.next_look == due) {
+            self.read_region(index, BLOCKS_AT_ONCE, kernel, announcer, maps);
         }
     }
 
@@ -133,7 +122,6 @@ impl GeneratedCode {
             self.regions[index].cursor.0 = 0;
             self.read_region(index, usize::MAX, kernel, announcer, maps);
         }
-        self.read_symbols(kernel, announcer);
     }
 
     fn read_region(
@@ -180,42 +168,6 @@ impl GeneratedCode {
             region.pause = (2 * region.pause).min(LONGEST_PAUSE);
             region.next_look += region.pause;
         }
-    }
-
-    fn read_symbols(&mut self, kernel: &dyn Kernel, announcer: &ImageAnnouncer<'_>) {
-        self.next_symbols = kernel.now() + LONGEST_PAUSE;
-        self.processes.retain_mut(|(pid, file)| {
-            let lives = kernel.exists(&format!("/proc/{pid}"));
-            if file.is_none() {
-                let dirs = [
-                    &format!("{}/root/tmp", process_folder(kernel, *pid)),
-                    "/tmp",
-                    "/data/local/tmp",
-                ];
-                let source =
-                    dirs.iter().find_map(|dir| kernel.open(&format!("{dir}/perf-{pid}.map")).ok());
-                *file = source
-                    .filter(|source| source.stat().is_ok_and(|stat| stat.is_file))
-                    .map(LineReader::new);
-            }
-            let mut text = Vec::new();
-            while let Some(line) = file.as_mut().and_then(LineReader::next_line) {
-                if text.len() + line.len() >= MAX_DATA {
-                    announcer.link.send(&SymbolText { pid: *pid }, &std::mem::take(&mut text));
-                }
-                // Any user can make that name a link to any file, so only lines that look like
-                // symbols are sent.
-                let is_hex =
-                    |word: &&str| u64::from_str_radix(word.trim_start_matches("0x"), 16).is_ok();
-                if line.split(' ').take(2).filter(is_hex).count() == 2 {
-                    text.extend(line.as_bytes().iter().chain(b"\n"));
-                }
-            }
-            if !text.is_empty() {
-                announcer.link.send(&SymbolText { pid: *pid }, &text);
-            }
-            lives
-        });
     }
 
     pub fn finding(&self) -> Option<Finding> {

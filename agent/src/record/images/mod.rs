@@ -4,8 +4,11 @@
 //! link have time to spare.
 
 mod announcer;
+mod container;
 pub mod elf;
 mod generated;
+mod in_memory;
+mod jit_names;
 mod kernel_code;
 
 use std::{
@@ -24,6 +27,8 @@ use coretrail_protocol::options::record::RecordOptions;
 use announcer::ImageAnnouncer;
 use elf::Elf;
 use generated::GeneratedCode;
+use in_memory::TextOrigins;
+use jit_names::JitNames;
 
 use super::{
     maps::{ExecMapping, mappings},
@@ -71,6 +76,8 @@ pub struct ImageEmbedder<'a> {
     /// The command's own file, which it may delete before its map is seen.
     program: Option<Rc<dyn ReadableFile>>,
     generated: GeneratedCode,
+    jit_names: JitNames,
+    origins: TextOrigins,
     traces_kernel: bool,
     /// The paths of files that could not be read, or only some of them.
     unread: Vec<String>,
@@ -90,6 +97,8 @@ impl<'a> ImageEmbedder<'a> {
             pending: VecDeque::new(),
             program: None,
             generated: GeneratedCode::new(options.trace.etm && !options.no_embed),
+            jit_names: JitNames::default(),
+            origins: TextOrigins::default(),
             traces_kernel: options.trace.traces_kernel(),
             unread: Vec::new(),
             piece_time: MILLISECOND,
@@ -102,22 +111,39 @@ impl<'a> ImageEmbedder<'a> {
 
     /// Announces the mapping's image if it is new, and returns the record of the map.
     pub fn map(&mut self, mapping: &ExecMapping) -> Map {
-        let ExecMapping { time, pid, start, len, file_offset, .. } = *mapping;
         let path = mapping.path.as_str();
+        if matches!(path, "[vdso]" | "[sigpage]" | "[vectors]") {
+            return mapping.record(self.special(mapping), 0);
+        }
         let in_memory =
             ["//anon", "/memfd:", "/dev/ashmem", "/dev/zero", "/SYSV", "/anon_hugepage"];
-        let (image, file_offset) = if matches!(path, "[vdso]" | "[sigpage]" | "[vectors]") {
-            (self.special(mapping), 0)
-        } else if path.starts_with('/') && !in_memory.iter().any(|start| path.starts_with(start)) {
-            let (image, base) = self.file(mapping);
-            (image, file_offset - base)
-        } else {
-            if !matches!(path, "[vsyscall]" | "[uprobes]" | "[stack]") {
-                self.generated.watch(self.kernel, mapping);
+        let is_file =
+            path.starts_with('/') && !in_memory.iter().any(|start| path.starts_with(start));
+        // A file on hugetlbfs that receives a program's text is deleted before it is mapped.
+        let name = path.strip_suffix(" (deleted)").unwrap_or(path);
+        if (!is_file || name != path)
+            && let Some(map) = self.memfd_file(mapping).or_else(|| self.moved_text(mapping))
+        {
+            return map;
+        }
+        if is_file && jit_names::is_dump(name) && self.embeds {
+            let file = self.open(mapping, name);
+            if !file.is_some_and(|(file, _)| self.jit_names.watch_dump(mapping, name, file)) {
+                self.note_unread(name);
             }
-            (self.bare(path, 0), 0)
-        };
-        Map { time, pid, start, len, file_offset, image }
+            // The file's records arrive with maps of their own, so this one only fills its place.
+            return mapping.record(self.bare("//anon", 0), 0);
+        }
+        if is_file {
+            self.origins.remember(mapping);
+            let (image, base) = self.file(mapping);
+            return mapping.record(image, mapping.file_offset - base);
+        }
+        if !matches!(path, "[vsyscall]" | "[uprobes]" | "[stack]") {
+            self.jit_names.watch_process(self.kernel, mapping.pid);
+            self.generated.watch(self.kernel, mapping);
+        }
+        mapping.record(self.bare(path, 0), 0)
     }
 
     /// An image that has only a name.
@@ -167,15 +193,26 @@ impl<'a> ImageEmbedder<'a> {
         let ExecMapping { pid, start, len, inode, time, .. } = *mapping;
         let is_named = path.len() == mapping.path.len();
         let age = self.kernel.now().saturating_sub(time);
-        let mapped_at =
-            if time == 0 { u64::MAX } else { wall_time().saturating_sub(age) + MILLISECOND };
+        // A jitdump is meant to be written after it was mapped.
+        let mapped_at = if time == 0 || jit_names::is_dump(path) {
+            u64::MAX
+        } else {
+            wall_time().saturating_sub(age) + MILLISECOND
+        };
         let folder = process_folder(self.kernel, pid);
-        let names = [
+        let mut names = vec![
             format!("{folder}/root{path}"),
             path.into(),
             format!("{folder}/map_files/{start:x}-{:x}", start.wrapping_add(len)),
             format!("{folder}/exe"),
         ];
+        if path.starts_with("memfd:") {
+            let descriptors = self.kernel.list(&format!("{folder}/fd")).into_iter();
+            let is_it = |name: &String| {
+                self.kernel.read_link(name).is_some_and(|link| link.ends_with(&mapping.path))
+            };
+            names.extend(descriptors.map(|fd| format!("{folder}/fd/{fd}")).filter(is_it));
+        }
         let opened = names.iter().map(|name| self.kernel.open(name).ok().map(Rc::from));
         let mut unchanged = None;
         for (index, source) in opened.chain([self.program.clone()]).enumerate() {
@@ -226,6 +263,9 @@ impl<'a> ImageEmbedder<'a> {
                 let name = if base > 0 { format!("{path}!{base:#x}") } else { path.into() };
                 let build_id = elf.as_ref().map(Elf::build_id).unwrap_or_default();
                 let image = self.announcer.announce(&name, build_id, size);
+                if let Some(elf) = &elf {
+                    self.add_debug_file(mapping.pid, path, image.id, elf);
+                }
                 if self.embeds
                     && self.is_first_of_its_build(&image)
                     && !self.announcer.link.reuse_image(&image)
@@ -311,8 +351,8 @@ impl<'a> ImageEmbedder<'a> {
         let link = self.announcer.link;
         let start = kernel.now();
         let has_pending = !self.at_the_end && !self.pending.is_empty();
-        if !has_pending && start < self.generated.next_look() {
-            return self.generated.next_look();
+        if !has_pending && start < self.next_look() {
+            return self.next_look();
         }
         if !link.has_room(HEADROOM) {
             return start + 20 * MILLISECOND;
@@ -320,23 +360,35 @@ impl<'a> ImageEmbedder<'a> {
         // Generated code cannot wait, because it disappears with its process.
         if start >= self.generated.next_look() {
             self.generated.look(kernel, &mut self.announcer, maps);
+        } else if start >= self.jit_names.next_look() {
+            self.jit_names.look(kernel, &mut self.announcer, maps);
         } else if self.piece_time <= spare || self.urgent {
             self.send_piece(if spare == u64::MAX { 8 * SMALL_PIECE } else { SMALL_PIECE });
             self.piece_time = kernel.now() - start;
         } else {
             // Lower the estimate, so that one slow piece does not delay the rest for ever.
             self.piece_time -= self.piece_time / 64;
-            return self.generated.next_look().min(start + 20 * MILLISECOND);
+            return self.next_look().min(start + 20 * MILLISECOND);
         }
         0
     }
 
     pub fn is_due(&self, now: u64) -> bool {
-        now >= self.generated.next_look()
+        now >= self.next_look()
+    }
+
+    fn next_look(&self) -> u64 {
+        self.generated.next_look().min(self.jit_names.next_look())
     }
 
     pub fn last_look(&mut self, maps: &mut Vec<Map>) {
         self.generated.look_at_all(self.kernel, &mut self.announcer, maps);
+        // A compiler that is still running could otherwise keep the recording from ending.
+        for _ in 0..1024 {
+            if !self.jit_names.look(self.kernel, &mut self.announcer, maps) {
+                break;
+            }
+        }
     }
 
     pub fn finish(&mut self, maps: &mut Vec<Map>) {

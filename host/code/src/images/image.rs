@@ -45,6 +45,7 @@ pub(super) type Content = LazyLock<Option<Bytes>, Box<dyn FnOnce() -> Option<Byt
 #[derive(Default)]
 pub(super) struct GivenData {
     pub content: Option<Content>,
+    pub debug_file: Option<Content>,
     /// Whether `content` is only instructions, without ELF headers.
     pub bare: bool,
     pub symbols: Vec<Symbol>,
@@ -137,7 +138,8 @@ impl Image {
 
     /// Returns whether this is memory without a file behind it, such as a JIT compiler's.
     pub fn is_anonymous(&self) -> bool {
-        is_anonymous(&self.path)
+        // Memory with a build ID is an ELF file in a memfd.
+        is_anonymous(&self.path) && self.build_id.is_empty()
     }
 
     /// Returns whether this is the page in which the kernel single-steps an instruction that has a
@@ -368,7 +370,10 @@ impl Image {
             if self.given.bare || self.is_anonymous() {
                 return Found::default();
             }
-            self.search.find(&self.path, &self.build_id, self.embedded())
+            let mut found = self.search.find(&self.path, &self.build_id, self.embedded());
+            let given = self.given.debug_file.as_ref().and_then(|it| LazyLock::force(it).clone());
+            found.files.extend(given.and_then(|it| Binary::parse(it, self.path.clone().into())));
+            found
         })
     }
 

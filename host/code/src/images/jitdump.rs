@@ -20,6 +20,17 @@ const MAGIC: u32 = 0x4a69_5444;
 const CODE_LOAD: u32 = 0;
 const CODE_MOVE: u32 = 1;
 
+/// What the earlier parts of one jitdump have said. A capture holds the file in stretches of whole
+/// records, each mapped at the offset at which it was in the file.
+pub(super) struct DumpReader {
+    endian: Endian,
+    /// What to add to the compiler's times to get those of the recording.
+    skew: u64,
+    by_index: FxHashMap<u64, ImageId>,
+    /// The end of each range of addresses that a function has had, by its start.
+    used: BTreeMap<u64, u64>,
+}
+
 /// Adds a mapping for each function in each jitdump file that `maps` refers to.
 pub(super) fn open_mapped(images: &mut Images, maps: &mut Vec<Map>) {
     let mut seen = FxHashSet::default();
@@ -28,47 +39,82 @@ pub(super) fn open_mapped(images: &mut Images, maps: &mut Vec<Map>) {
         name.starts_with("jit-") && name.ends_with(".dump") && seen.insert((map.pid, map.image))
     };
     let markers: Vec<Map> = maps.iter().filter(is_dump).cloned().collect();
+    let mut functions = Vec::new();
+    let mut since = FxHashMap::default();
     for marker in markers {
-        let image = images.get(ImageId(marker.image));
-        let on_host = || Bytes::map(image.path.as_ref()).ok().filter(|_| cfg!(unix));
-        let Some(dump) = image.container().or_else(on_host) else { continue };
-        let functions = functions(images, &marker, &dump).unwrap_or_default();
-        if functions.is_empty() {
-            continue;
+        let before = functions.len();
+        read(images, &marker, &mut functions);
+        if functions.len() > before {
+            since.entry(marker.pid).or_insert(marker.time);
         }
-        // Each later `mprotect` call of the compiler is reported as a new anonymous mapping. Those
-        // are moved back in time, so that they do not hide the functions.
-        for map in maps.iter_mut().filter(|map| map.pid == marker.pid) {
-            if images.list.get(map.image as usize).is_some_and(|image| image.is_anonymous()) {
-                map.time = map.time.min(marker.time);
-            }
-        }
-        maps.extend(functions);
     }
+    // Each later `mprotect` call of the compiler is reported as a new anonymous mapping. Those are
+    // moved back in time, so that they do not hide the functions.
+    for map in maps.iter_mut() {
+        if let Some(&time) = since.get(&map.pid)
+            && images.list.get(map.image as usize).is_some_and(|image| image.is_anonymous())
+        {
+            map.time = map.time.min(time);
+        }
+    }
+    maps.extend(functions);
 }
 
-fn functions(images: &mut Images, marker: &Map, dump: &Bytes) -> Option<Vec<Map>> {
-    let orders = [Endian::Little, Endian::Big];
-    let endian =
-        orders.into_iter().find(|&endian| FieldReader::new(dump, endian).u32() == Some(MAGIC))?;
-    let mut header = FieldReader::new(dump.get(8..)?, endian);
-    let header_len = header.u32()?;
-    let _machine = header.u32()?;
-    let _padding = header.u32()?;
-    let _pid = header.u32()?;
-    let created = header.u64()?;
-    // Compilers use the monotonic clock, but the recording may use another. The file was mapped at
-    // the moment it was created, which gives the difference between the two clocks.
-    let skew = match marker.time.abs_diff(created) {
-        apart if marker.time == 0 || apart < 10_000_000 => 0,
-        _ => marker.time.wrapping_sub(created),
+/// Reads the file, or the stretch of it, that `marker` maps.
+fn read(images: &mut Images, marker: &Map, maps: &mut Vec<Map>) -> Option<()> {
+    let image = images.get(ImageId(marker.image));
+    let on_host = || Bytes::map(image.path.as_ref()).ok().filter(|_| cfg!(unix));
+    let dump = image.container().or_else(on_host)?;
+    let key = (marker.pid, image.path.clone());
+    let (mut reader, start) = match DumpReader::from_header(&dump, marker) {
+        Some(first) => first,
+        None => (images.jitdumps.remove(&key)?, 0),
     };
-    let path = images.get(ImageId(marker.image)).path.clone();
-    let mut records = FieldReader::new(dump.get(header_len as usize..)?, endian);
-    let mut maps = Vec::new();
-    let mut by_index = FxHashMap::default();
-    let mut used = BTreeMap::new();
-    let mut next = || {
+    let mut records = FieldReader::new(dump.get(start..)?, reader.endian);
+    let mut add = |name: String, code: &[u8]| {
+        let image = images.add_memory(key.1.clone(), dump.share(code));
+        let end = FileOffset(code.len() as u64);
+        images.add_symbols(image, [Symbol::new(FileOffset(0), end, name)]);
+        image
+    };
+    while let Some(map) = reader.record(&mut records, marker, &mut add) {
+        maps.extend(map);
+    }
+    images.jitdumps.insert(key, reader);
+    Some(())
+}
+
+impl DumpReader {
+    /// Reads the header of a file, and also returns the header's length.
+    fn from_header(dump: &[u8], marker: &Map) -> Option<(Self, usize)> {
+        let orders = [Endian::Little, Endian::Big];
+        let endian = orders
+            .into_iter()
+            .find(|&endian| FieldReader::new(dump, endian).u32() == Some(MAGIC))?;
+        let mut header = FieldReader::new(dump.get(8..)?, endian);
+        let header_len = header.u32()?;
+        let _machine = header.u32()?;
+        let _padding = header.u32()?;
+        let _pid = header.u32()?;
+        let created = header.u64()?;
+        // Compilers use the monotonic clock, but the recording may use another. The file was mapped
+        // at the moment it was created, which gives the difference between the two clocks.
+        let skew = match marker.time.abs_diff(created) {
+            apart if marker.time == 0 || apart < 10_000_000 => 0,
+            _ => marker.time.wrapping_sub(created),
+        };
+        let reader = Self { endian, skew, by_index: FxHashMap::default(), used: BTreeMap::new() };
+        Some((reader, header_len as usize))
+    }
+
+    /// Reads one record, and returns the mapping that it makes, if any. `add` makes an image of a
+    /// function's name and code. The outer `None` means that no whole record is left.
+    fn record(
+        &mut self,
+        records: &mut FieldReader<'_>,
+        marker: &Map,
+        add: &mut impl FnMut(String, &[u8]) -> ImageId,
+    ) -> Option<Option<Map>> {
         let kind = records.u32()?;
         let len = records.u32()?;
         let time = records.u64()?;
@@ -79,26 +125,24 @@ fn functions(images: &mut Images, marker: &Map, dump: &Bytes) -> Option<Vec<Map>
                 let start = record.u64()?;
                 let len = record.u64()?;
                 let index = record.u64()?;
-                let name = record.c_string()?;
-                let image = images.add_memory(path.clone(), dump.share(record.bytes(len)?));
-                images.add_symbols(image, [Symbol::new(FileOffset(0), FileOffset(len), name)]);
-                by_index.insert(index, image);
+                let image = add(record.c_string()?, record.bytes(len)?);
+                self.by_index.insert(index, image);
                 (start, len, image)
             }
             CODE_MOVE => {
                 record.skip(24)?;
-                (record.u64()?, record.u64()?, *by_index.get(&record.u64()?)?)
+                let start = record.u64()?;
+                let len = record.u64()?;
+                let Some(&image) = self.by_index.get(&record.u64()?) else { return Some(None) };
+                (start, len, image)
             }
-            _ => return Some(()),
+            _ => return Some(None),
         };
         // A function's load time matters only if an earlier function had the same addresses.
         let end = start.checked_add(len)?;
-        let reused = used.range(..end).next_back().is_some_and(|(_, &until)| until > start);
-        used.insert(start, end);
-        let time = if reused { time.wrapping_add(skew).max(marker.time) } else { marker.time };
-        maps.push(Map { time, pid: marker.pid, start, len, file_offset: 0, image: image.0 });
-        Some(())
-    };
-    while next().is_some() {}
-    Some(maps)
+        let reused = self.used.range(..end).next_back().is_some_and(|(_, &until)| until > start);
+        self.used.insert(start, end);
+        let time = if reused { time.wrapping_add(self.skew).max(marker.time) } else { marker.time };
+        Some(Some(Map { time, pid: marker.pid, start, len, file_offset: 0, image: image.0 }))
+    }
 }

@@ -38,6 +38,8 @@ pub struct Images {
     list: Vec<Image>,
     by_identity: FxHashMap<(String, Vec<u8>), ImageId>,
     texts: FxHashMap<u32, Arc<SymbolText>>,
+    /// How far each jitdump has been read, by process and path.
+    jitdumps: FxHashMap<(u32, String), jitdump::DumpReader>,
     /// How many bytes of symbol text were kept.
     text_kept: usize,
     /// How many bytes of symbol text did not fit.
@@ -104,6 +106,16 @@ impl Images {
         if state != OwnFile::Changed {
             self.embed_with(id, move || Bytes::map(&path).ok());
         }
+    }
+
+    /// Gives an image the separate debug file that the input holds for it. `load` is called only if
+    /// the bytes are needed.
+    pub fn embed_debug_file_with(
+        &mut self,
+        id: ImageId,
+        load: impl FnOnce() -> Option<Bytes> + Send + 'static,
+    ) {
+        self.get_mut(id).given_mut().debug_file = Some(image::Content::new(Box::new(load)));
     }
 
     /// Gives an image symbols that the input holds. They are used for code that the image's files

@@ -5,7 +5,7 @@ use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_decode::ImageId;
 use coretrail_format::{
     capture::{FormatError, Frame, FrameHeader},
-    records::{Image, ImageData},
+    records::{DebugFile, Image, ImageData},
 };
 use memmap2::MmapMut;
 use rustc_hash::FxHashMap;
@@ -23,6 +23,8 @@ struct ImagePart {
 
 struct PendingImage {
     id: ImageId,
+    /// Whether the pieces are those of the image's debug file.
+    is_debug_file: bool,
     size: u64,
     pieces: Vec<ImagePart>,
 }
@@ -45,7 +47,8 @@ impl ImageLoader {
             Some(&first) => first,
             None => images.add(path, build_id.clone()),
         };
-        self.entries.insert(key, PendingImage { id, size, pieces: Vec::new() });
+        self.entries
+            .insert(key, PendingImage { id, is_debug_file: false, size, pieces: Vec::new() });
         if !build_id.is_empty() {
             self.by_build_id.insert(build_id, id);
             return None;
@@ -59,6 +62,12 @@ impl ImageLoader {
             size,
             mapped: None,
         })
+    }
+
+    pub fn announce_debug_file(&mut self, file: DebugFile, images: &mut Images) {
+        let id = self.id(file.image, images);
+        let pending = PendingImage { id, is_debug_file: true, size: file.size, pieces: Vec::new() };
+        self.entries.insert(file.id, pending);
     }
 
     /// Returns the image that has the number `key` in the capture. If its record was lost, an image
@@ -92,7 +101,11 @@ impl ImageLoader {
         if last {
             let size = entry.size;
             let pieces = std::mem::take(&mut entry.pieces);
-            images.embed_with(entry.id, move || assemble(size, &pieces));
+            let load = move || assemble(size, &pieces);
+            match entry.is_debug_file {
+                true => images.embed_debug_file_with(entry.id, load),
+                false => images.embed_with(entry.id, load),
+            }
         }
         Ok(())
     }

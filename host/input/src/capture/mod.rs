@@ -17,8 +17,8 @@ use coretrail_format::{
     Failure, Finding, FindingCode,
     capture::{CaptureItem, CaptureReader, FormatError, Frame, FrameHeader, Record},
     records::{
-        Device, End, Image, ImageData, KERNEL_PID, Session, Sideband, SymbolText, TraceClock,
-        TraceData, TraceId, TraceLoss, TraceUnit, Triggered, WorkloadEnd,
+        DebugFile, Device, End, Image, ImageData, KERNEL_PID, Session, Sideband, SymbolText,
+        TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, Triggered, WorkloadEnd,
     },
     text::{Count, Size, counted, some_of},
 };
@@ -176,6 +176,7 @@ impl Loader {
             Image::KIND => {
                 input.mapped_files.extend(self.images.announce(frame.record()?, &mut input.images));
             }
+            DebugFile::KIND => self.images.announce_debug_file(frame.record()?, &mut input.images),
             ImageData::KIND => self.images.data(frame, &self.file, &mut input.images)?,
             SymbolText::KIND => {
                 input.images.add_symbol_text(frame.record::<SymbolText>()?.pid, &frame.data()?);

@@ -39,6 +39,20 @@ impl Record for ImageData {
     const COMPRESS: bool = true;
 }
 
+/// The separate debug file of an [`Image`]. Its bytes follow in [`ImageData`] records.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DebugFile {
+    /// The number under which its data comes. No image has the same one.
+    pub id: u32,
+    /// The image that it describes.
+    pub image: u32,
+    pub size: u64,
+}
+
+impl Record for DebugFile {
+    const KIND: u16 = 51;
+}
+
 /// Symbols that are in no file: whole lines of text, which follow the record.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SymbolText {

@@ -3,6 +3,7 @@
 #![cfg(target_os = "linux")]
 
 mod board;
+mod naming;
 mod sampling;
 mod stat;
 mod top;

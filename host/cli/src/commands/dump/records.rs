@@ -82,6 +82,7 @@ fn describe(frame: &Frame<'_>) -> String {
         Sideband,
         Image,
         ImageData,
+        DebugFile,
         SymbolText,
         Triggered,
         SampledEvent,
