@@ -1,6 +1,6 @@
 //! Counts the stacks that are incomplete or doubtful, and says what would make them whole.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use coretrail_decode::ImageId;
 use coretrail_format::{
@@ -74,6 +74,9 @@ impl StackFaults {
             group.images.sort_by(|a, b| b.cmp(a));
             if !group.images.is_empty() {
                 let names = group.images.iter().map(|&(_, image)| images.get(image).describe());
+                // Each function of a jitdump is an image with the path of that file.
+                let mut seen = BTreeSet::new();
+                let names = names.filter(|name| seen.insert(name.clone()));
                 message = format!("{message} {}", some_of(names));
             }
             Finding::new(code, message, fix)

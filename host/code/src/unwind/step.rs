@@ -11,7 +11,7 @@ use super::{
     signal,
     tables::UnwindTables,
 };
-use crate::{elf::ElfMachine, images::Image, symbols::CodeEncoding};
+use crate::{elf::ElfMachine, images::Image, symbols::CodeEncoding, tasks::Mapping};
 
 /// The code at a program's entry point makes its last call within this many bytes.
 const ENTRY_CODE: u64 = 128;
@@ -46,6 +46,7 @@ pub(super) struct Site<'a> {
     pub image: &'a Image,
     pub tables: &'a UnwindTables,
     pub machine: ElfMachine,
+    pub mapping: Mapping,
     /// The file offset of the frame's address. A return address still has its Thumb bit.
     pub offset: u64,
     pub is_return: bool,
@@ -65,6 +66,10 @@ impl Site<'_> {
             return Step::Rules(rules);
         }
         if let Some(linked) = self.linked(self.within()) {
+            // Some tables mark `_start` as the outermost frame only after its first instruction.
+            if self.image.entry() == Some(FileOffset(self.offset)) && self.is_start() {
+                return Step::Outermost;
+            }
             let mut all = self.tables.rules_at(self.image, linked);
             if let Some(rules) = all.find(|rules| self.leads_to_caller(rules)) {
                 return self.arm_step_by_rules(code, &rules).unwrap_or(Step::Rules(rules));
@@ -89,8 +94,18 @@ impl Site<'_> {
 
     /// A file of another architecture can be found by its name, but says nothing about this code.
     fn linked(&self, offset: u64) -> Option<u64> {
-        let address = self.image.elf_address(FileOffset(offset))?;
-        (self.image.machine() == Some(self.machine)).then_some(address.0)
+        if self.image.machine() != Some(self.machine) {
+            return None;
+        }
+        // The ELF files that describe JIT code use run-time addresses, and hold no code whose file
+        // offsets could be used.
+        let Mapping { start, file_offset, .. } = self.mapping;
+        let segments = self.image.segments();
+        if segments.is_empty() || segments.iter().any(|it| it.executable && it.address.0 == start.0)
+        {
+            return Some(start.0.wrapping_add(offset.wrapping_sub(file_offset.0)));
+        }
+        Some(self.image.elf_address(FileOffset(offset))?.0)
     }
 
     /// A function that has made a call cannot have left its own return address in the link
@@ -100,6 +115,11 @@ impl Site<'_> {
         let is_overwritten =
             rules.return_column == pc || self.is_return && Some(rules.return_column) == lr;
         !is_overwritten || rules.of(rules.return_column).or(rules.of(pc)).is_some()
+    }
+
+    fn is_start(&self) -> bool {
+        let symbol = self.image.symbols().at(FileOffset(self.within()));
+        symbol.is_some_and(|symbol| symbol.name == "_start")
     }
 
     /// Nothing calls the code at the entry point. It often has no table that could say so: in the

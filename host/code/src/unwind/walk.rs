@@ -95,7 +95,14 @@ impl Unwinder {
         stack.frames.push(sampled.unwrap_or(Address(pc)));
         let memory = StackMemory { start: sp, bytes: copy };
         let mut walk = Walk { space, mappings: &mut self.mappings, memory, registers: *registers };
-        stack.cut = walk.run(&mut self.steps, pc, stack).err();
+        stack.cut = match walk.run(&mut self.steps, pc, stack) {
+            // During `exec`, the registers are still those of a program that is gone.
+            Err(Cut::Unmapped) if copy.is_empty() && stack.kernel_frames > 0 => {
+                stack.frames.truncate(stack.kernel_frames);
+                None
+            }
+            result => result.err(),
+        };
     }
 
     /// Inserts the caller of the sampled function, if the unwind table says that the link register
@@ -146,7 +153,7 @@ impl StepCache {
             let image = images.get(mapping.image);
             let tables =
                 self.tables.entry(mapping.image).or_insert_with(|| UnwindTables::of(image));
-            Site { image, tables, machine, offset, is_return }.step()
+            Site { image, tables, machine, mapping, offset, is_return }.step()
         })
     }
 }
@@ -318,7 +325,10 @@ impl Walk<'_> {
     fn is_return_address(&mut self, frame: Frame) -> bool {
         let machine = self.registers.machine;
         let offset = frame.mapping.offset_of(Address(within(machine, frame.address, false))).0;
-        self.space.images.get(frame.mapping.image).code().is_none_or(|code| {
+        let image = self.space.images.get(frame.mapping.image);
+        // An ELF file without segments only describes its code.
+        let is_description = image.machine().is_some() && image.segments().is_empty();
+        image.code().filter(|_| !is_description).is_none_or(|code| {
             self.after_call(frame.address).is_some()
                 || signal::by_code(machine, code, offset as usize, true).is_some()
         })

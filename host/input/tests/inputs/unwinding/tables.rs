@@ -126,6 +126,36 @@ fn no_caller_is_invented() {
 }
 
 #[test]
+fn a_sample_during_exec_has_no_user_frames_to_lose() {
+    let Some(program) = Program::build() else { return };
+    let mut recording = Recording::of(&program.folder.path().join("program"), AARCH64);
+    let kernel = 0xffff_8000_0000_1000;
+    recording.0.sample(KERNEL, kernel, &[&[2], &[SP; 33][..], &[8, 0, 0]].concat());
+    let (_, stack) = samples(&recording.open(program.folder.path())).remove(0);
+    assert_eq!((stack.frames.len(), stack.cut), (1, None));
+}
+
+/// Android's runtime describes each compiled method with an ELF file that has no segments.
+#[test]
+fn tables_of_generated_code_use_run_time_addresses() {
+    let Some(program) = Program::build() else { return };
+    let path = program.folder.path().join("program");
+    let mut file = fs::read(&path).unwrap();
+    let mut recording = Recording::of(&path, AARCH64);
+    recording.0.records.clear();
+    recording.0.map(USER, [program.at("_start"), 0x100, 0], "/program");
+    // This is `e_phnum`.
+    file[56] = 0;
+    fs::write(path, file).unwrap();
+    let mut registers = [SP; 33];
+    registers[32] = program.at("to_outer");
+    let stack = recording.0.words(&[0, program.at("to_start")]);
+    recording.sample(2, registers[32], &registers, &stack);
+    let (_, stack) = samples(&recording.open(program.folder.path())).remove(0);
+    assert_eq!((stack.frames.len(), stack.cut, stack.marks.len()), (2, None, 0));
+}
+
+#[test]
 fn calls_in_a_branch_stack_are_a_call_stack() {
     let Some(program) = Program::build() else { return };
     let mut recording = Recording::of(&program.folder.path().join("program"), 0);
