@@ -109,7 +109,8 @@ impl<'a, S: CallSink> Player<'a, S> {
         let Self { script, sink, tracks, .. } = self;
         let track = at.track.slot(tracks);
         let mut enter = |track: &mut Played, call: Call| {
-            track.stack.push(script.renamed(call));
+            let call = script.renamed(call);
+            track.stack.push(call);
             if track.admitted {
                 sink.event(at, &track.stack, CallEvent::Enter(call))
             } else {
