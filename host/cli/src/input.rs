@@ -60,6 +60,12 @@ pub struct OpenArgs {
     /// A copy of the device's /proc/kallsyms, from the boot that was recorded
     #[arg(long, value_name = "FILE", help_heading = CODE)]
     kallsyms: Option<PathBuf>,
+    /// Give inlined functions their own frames and counts
+    #[arg(long, overrides_with = "no_inline", help_heading = CODE)]
+    inline: bool,
+    /// Count inlined code towards the function that contains it [default]
+    #[arg(long, hide_short_help = true, help_heading = CODE)]
+    no_inline: bool,
 
     /// A register of the trace units, or of the one with trace ID `ID`. Repeatable
     #[arg(long = "reg", value_name = "[ID:]NAME=VALUE", value_delimiter = ',', help_heading = RAW)]
@@ -100,6 +106,7 @@ impl OpenArgs {
             });
         }
         let jobs = self.jobs.or_else(|| std::thread::available_parallelism().ok());
+        let recording = recording.with_inlined_functions(self.inline);
         Ok(recording.with_jobs(jobs.unwrap_or(NonZeroUsize::MIN)))
     }
 

@@ -187,7 +187,10 @@ impl AnalysisRequest {
 /// Copies each function's total from the tree to the profile. A function can have several rows, and
 /// only one of them gets the total, so that the sum of the rows is right.
 fn add_totals(profile: &mut Profile, tree: &CallTree) {
-    let identity = |function: &Function| (function.image, function.symbol.clone());
+    let identity = |function: &Function| {
+        let inlined = function.is_inlined().then(|| function.name.clone());
+        (function.image, function.symbol.clone(), inlined)
+    };
     let totals = tree.by_function().into_iter();
     let mut totals: HashMap<_, _> =
         totals.map(|(id, sums)| (identity(&tree.functions[id]), sums.total.weight)).collect();

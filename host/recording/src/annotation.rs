@@ -1,9 +1,9 @@
 //! Annotates the function that a user names.
 
-use std::path::PathBuf;
+use std::{collections::HashMap, path::PathBuf};
 
 use coretrail_analysis::{
-    profile::{FlowCounts, Function},
+    profile::{FlowCounts, Function, Profile},
     report::Exactness,
 };
 use coretrail_annotate::{Annotation, Annotator, InstructionCounts};
@@ -81,7 +81,7 @@ impl Recording {
 
         let mut functions = Vec::new();
         let mut findings = report.findings.clone();
-        match choose(input, &counted, &request.function, request.image.as_deref()) {
+        match choose(input, profile, &counted, &request.function, request.image.as_deref()) {
             Ok(chosen) => {
                 let mut annotator = annotator(input, &selection.filter, metric, blocks, progress);
                 annotator.source_dirs.clone_from(&request.source_dirs);
@@ -117,20 +117,33 @@ pub(crate) fn annotator<'a>(
 /// Returns the functions that `name` refers to, among those that have counts.
 fn choose<'a>(
     input: &Input,
+    profile: &'a Profile,
     counted: &[&'a Function],
     name: &str,
     image: Option<&str>,
 ) -> Result<Vec<&'a Function>, Finding> {
-    let mut in_image = counted.to_vec();
-    in_image.retain(|function| image.is_none_or(|image| function.is_in(image)));
+    let is_in_image = |function: &&Function| image.is_none_or(|image| function.is_in(image));
+    let in_image: Vec<&Function> = counted.iter().copied().filter(is_in_image).collect();
     let wanted = FunctionName::new(input, name);
-    let chosen = wanted.select(&in_image, |function| function);
+    let mut chosen = wanted.select(&in_image, |function| function);
+    let is_whole = chosen.first().is_some_and(|first| wanted.names(first));
+    // An inlined function is shown within the functions that have a copy of it.
+    if chosen.is_empty() || is_whole && chosen.iter().any(|function| function.is_inlined()) {
+        let all = profile.functions.iter().map(|(_, function)| function).filter(is_in_image);
+        chosen.retain(|function| !function.is_inlined());
+        let others: Vec<&Function> = all.filter(|function| !chosen.contains(function)).collect();
+        chosen.extend(with_inlined_copy(input, others, &wanted));
+        if !chosen.is_empty() {
+            return Ok(chosen);
+        }
+    }
     let names = |functions: &[&Function]| {
         some_of(functions.iter().map(|f| format!("{} in {}", f.name, f.image_name())))
     };
     let message = match chosen[..] {
+        [only] if only.is_inlined() => return choose(input, profile, counted, &only.name, image),
         [_] => return Ok(chosen),
-        [first, ..] if wanted.names(first) => return Ok(chosen),
+        [_, ..] if is_whole => return Ok(chosen),
         [] => format!(
             "nothing was counted in a function named {name}; the busiest are {}",
             names(counted)
@@ -139,6 +152,28 @@ fn choose<'a>(
     };
     let fix = "name one of those; `coretrail analyze` lists them all";
     Err(Finding::new(FindingCode::NoMatch, message, fix))
+}
+
+/// Returns those of `functions` into which the function called `name` was inlined.
+fn with_inlined_copy<'a>(
+    input: &Input,
+    mut functions: Vec<&'a Function>,
+    name: &FunctionName<'_>,
+) -> Vec<&'a Function> {
+    let mut rows = HashMap::new();
+    let mut is_meant = HashMap::new();
+    functions.retain(|function| {
+        let (Some(image), Some(extent)) = (function.image, &function.symbol) else { return false };
+        let Some(lines) = input.images.get(image).lines() else { return false };
+        let rows: &Vec<_> = rows.entry(image).or_insert_with(|| lines.ranges());
+        let first = rows.partition_point(|row| row.start < extent.start);
+        let inside = rows[first..].iter().take_while(|row| row.start < extent.end);
+        inside.filter_map(|row| lines.inline_chain(row.start)).any(|chain| {
+            let has_name = || chain.iter().any(|symbol| name.names_inlined(symbol));
+            *is_meant.entry(chain.clone()).or_insert_with(has_name)
+        })
+    });
+    functions
 }
 
 fn missing_source(annotation: &Annotation) -> Option<Finding> {

@@ -19,6 +19,7 @@ pub(crate) struct FunctionName<'a> {
 
 impl<'a> FunctionName<'a> {
     pub fn new(input: &'a Input, text: &'a str) -> Self {
+        let text = text.strip_suffix(" (inlined)").unwrap_or(text);
         Self { input, text, demangled: demangle(text), definitions: RefCell::default() }
     }
 
@@ -45,6 +46,11 @@ impl<'a> FunctionName<'a> {
                 Some(extent) => is_spelling(base) && offset.0 < extent.end.0 - extent.start.0,
                 None => is_spelling(base),
             })
+    }
+
+    /// Returns whether this is the whole name of the function that DWARF calls `symbol`.
+    pub fn names_inlined(&self, symbol: &str) -> bool {
+        symbol == self.text || is_form_of(self.text, &demangle(symbol))
     }
 
     /// Returns whether the name of `function` contains this one.

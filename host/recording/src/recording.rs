@@ -51,6 +51,14 @@ impl Recording {
         Self { jobs: jobs.get(), ..self }
     }
 
+    /// Chooses whether results give inlined functions their own frames and counts. By default,
+    /// inlined code counts towards the function that contains it.
+    #[must_use]
+    pub fn with_inlined_functions(mut self, shown: bool) -> Self {
+        self.input.shows_inlined = shown;
+        self
+    }
+
     /// Returns what was read: the device, threads, images, trace and samples.
     pub fn input(&self) -> &Input {
         &self.input

@@ -64,6 +64,14 @@ pub struct Call {
     pub stub: bool,
 }
 
+impl Call {
+    /// Returns the frame of an inlined function. No instruction marks its start as a call does, so
+    /// it never counts as entered.
+    pub(super) fn inlined(function: FunctionId) -> Self {
+        Self { function, link: Link::Inlined, entered: false, inferred: false, stub: false }
+    }
+}
+
 /// How a frame ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {

@@ -101,6 +101,7 @@ struct Unit {
 
 pub(super) struct Machine<S> {
     shard: Shard,
+    shows_inlined: bool,
     tracks: Vec<Track>,
     pub threads: FxHashMap<ThreadId, TrackId>,
     units: Vec<Unit>,
@@ -111,13 +112,21 @@ impl<S> Machine<S> {
     pub fn new(input: &Input, shard: Shard, out: S) -> Self {
         let sources = input.trace.as_ref().map_or(0, |trace| trace.sources.len());
         let units = vec![Unit::default(); sources];
-        Self { shard, tracks: Vec::new(), threads: FxHashMap::default(), units, out }
+        Self {
+            shard,
+            shows_inlined: input.shows_inlined,
+            tracks: Vec::new(),
+            threads: FxHashMap::default(),
+            units,
+            out,
+        }
     }
 
     /// Returns a machine that goes on from the same state, for some of this one's tracks.
     pub fn fork<T>(&self, shard: Shard, out: T) -> Machine<T> {
         Machine {
             shard,
+            shows_inlined: self.shows_inlined,
             tracks: self.tracks.clone(),
             threads: self.threads.clone(),
             units: self.units.clone(),
@@ -226,8 +235,18 @@ impl Track {
         }
     }
 
-    fn run<S: Steps>(&mut self, by: &Attribution, privileged: bool, legs: &[Leg], out: &mut S) {
-        for leg in legs {
+    fn run<S: Steps, const INLINED: bool>(
+        &mut self,
+        by: &Attribution,
+        privileged: bool,
+        legs: &[Leg],
+        out: &mut S,
+    ) {
+        let mut chain_start = 0;
+        for (index, leg) in legs.iter().enumerate() {
+            if INLINED && leg.names_inlined() {
+                continue;
+            }
             let kernel = leg.is_kernel() || privileged;
             let mut to = leg.destination();
             if let Some(stop) = self.stack.stop {
@@ -239,6 +258,10 @@ impl Track {
             let stack = &mut self.stack;
             stack.in_kernel = kernel;
             stack.land(leg.address, to, out);
+            if INLINED {
+                stack.run_inlined(&legs[chain_start..index], out);
+                chain_start = index + 1;
+            }
             stack.at.instructions += u64::from(leg.instructions);
             match leg.departure() {
                 Departure::Direct => {}
@@ -277,7 +300,10 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
         }
         let privileged = unit.context.el.is_some_and(|el| el > 0);
         match self.shard.has(id) {
-            true => track.run(by, privileged, &legs.list[entries], &mut self.out),
+            true if self.shows_inlined => {
+                track.run::<S, true>(by, privileged, &legs.list[entries], &mut self.out)
+            }
+            true => track.run::<S, false>(by, privileged, &legs.list[entries], &mut self.out),
             false => track.skip(&legs.list[entries], &mut self.out),
         }
     }

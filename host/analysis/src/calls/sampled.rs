@@ -34,6 +34,11 @@ impl CallTree {
             draft.slots[slot as usize].own +=
                 Cost { weight: row.counts.own, samples: row.counts.samples, ..Cost::default() };
         });
+        for slot in &mut draft.slots[1..] {
+            if resolver.functions[slot.function].is_inlined() && slot.link == Link::Call {
+                slot.link = Link::Inlined;
+            }
+        }
         let mut tree = draft.finish(resolver.functions);
         tree.metric = Metric::Event(event);
         tree

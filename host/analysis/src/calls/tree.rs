@@ -21,6 +21,8 @@ pub enum Link {
     Call,
     /// By a tail call, or by a jump to a part that was split off, such as `f.cold`.
     Jump,
+    /// As a function that the compiler inlined into the frame below.
+    Inlined,
     /// As the handler of a signal.
     Signal,
     /// As the vector of a system call, fault or interrupt.
@@ -35,6 +37,7 @@ impl Link {
         match self {
             Self::Call => "call",
             Self::Jump => "jump",
+            Self::Inlined => "inlined",
             Self::Signal => "signal",
             Self::Exception => "exception",
             Self::Unknown => "unknown",

@@ -1,8 +1,14 @@
 //! Gives each function that was seen a small ID, and demangles it once.
 
-use std::ops::{Index, Range};
+use std::{
+    hash::{BuildHasher, BuildHasherDefault, DefaultHasher},
+    ops::{Index, Range},
+};
 
-use coretrail_code::{images::Images, symbols::SymbolKind};
+use coretrail_code::{
+    images::Images,
+    symbols::{SymbolKind, demangle},
+};
 use coretrail_decode::{Address, FileOffset, ImageId};
 use rustc_hash::FxHashMap;
 
@@ -26,6 +32,11 @@ pub struct Function {
 }
 
 impl Function {
+    /// Returns whether this stands for the copies of a function that lie inside other functions.
+    pub fn is_inlined(&self) -> bool {
+        self.kind == Some(SymbolKind::Inlined)
+    }
+
     /// Returns whether the function has a real name, and not one that was made from its place.
     pub fn is_named(&self) -> bool {
         self.kind.is_some_and(SymbolKind::is_named)
@@ -51,8 +62,13 @@ impl Function {
 enum Identity {
     Symbol(ImageId, FileOffset),
     RestOfImage(ImageId),
+    /// The number is a hash of the name.
+    Inlined(ImageId, u64),
     Offset(ImageId, FileOffset),
-    Unmapped { address: Address, kernel: bool },
+    Unmapped {
+        address: Address,
+        kernel: bool,
+    },
 }
 
 /// The functions that have been seen.
@@ -99,7 +115,8 @@ impl Functions {
     /// order in which they were found. Returns the new ID for each old one.
     pub(crate) fn sort(&mut self) -> Vec<FunctionId> {
         let mut list: Vec<_> = std::mem::take(&mut self.list).into_iter().enumerate().collect();
-        list.sort_by_key(|(_, it)| (it.image, it.symbol.as_ref().map(|symbol| symbol.start)));
+        let place = |it: &Function| (it.image, it.symbol.as_ref().map(|symbol| symbol.start));
+        list.sort_by(|(_, a), (_, b)| (place(a), &a.name).cmp(&(place(b), &b.name)));
         let mut new_ids = vec![FunctionId(0); list.len()];
         for (id, (old, function)) in (0..).map(FunctionId).zip(list) {
             new_ids[old] = id;
@@ -112,6 +129,16 @@ impl Functions {
     /// Lists the functions in the order of their IDs.
     pub fn iter(&self) -> impl Iterator<Item = (FunctionId, &Function)> {
         (0..).map(FunctionId).zip(&self.list)
+    }
+
+    /// Returns the one function that stands for all inlined copies of `name` in an image.
+    pub fn inlined(&mut self, images: &Images, image: ImageId, name: &str) -> FunctionId {
+        let name = demangle(name);
+        let hash = BuildHasherDefault::<DefaultHasher>::default().hash_one(&name);
+        self.intern(Identity::Inlined(image, hash), || Function {
+            kind: Some(SymbolKind::Inlined),
+            ..in_image(images, image, name.into_owned())
+        })
     }
 
     fn symbol(

@@ -37,6 +37,8 @@ pub struct Group<'a> {
     pub image: Option<&'a str>,
     /// The start of the function, which tells apart local functions with the same name.
     pub start: Option<u64>,
+    /// Whether the line is for the inlined copies of a function.
+    pub inlined: bool,
     /// The name of the cluster.
     pub cluster: Option<&'a str>,
     /// The number of the CPU.
@@ -92,6 +94,7 @@ impl Profile {
                 Key::Function => {
                     group.name = Some(&function.name);
                     group.image = Some(&function.image_path);
+                    group.inlined = function.is_inlined();
                     group.start = function.symbol.as_ref().map(|symbol| symbol.start.0);
                 }
                 Key::Image => group.image = Some(&function.image_path),

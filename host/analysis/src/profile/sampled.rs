@@ -37,6 +37,8 @@ pub struct Resolver<'a> {
     mappings: Vec<Option<(MappingView, Mapping)>>,
     /// These are keyed by image, so that processes share them.
     locations: FxHashMap<Location, FunctionId>,
+    /// The inlined functions at each location, innermost first.
+    inlined: FxHashMap<Location, Vec<FunctionId>>,
     frames: Vec<Frame>,
 }
 
@@ -48,6 +50,7 @@ impl<'a> Resolver<'a> {
             functions: Functions::default(),
             mappings: Vec::new(),
             locations: FxHashMap::default(),
+            inlined: FxHashMap::default(),
             frames: Vec::new(),
         }
     }
@@ -73,6 +76,9 @@ impl<'a> Resolver<'a> {
                 false => address,
             };
             let frame = self.frame(view, address, depth < stack.kernel_frames);
+            if self.input.shows_inlined {
+                self.push_inlined(frame);
+            }
             self.frames.push(frame);
         }
         if self.frames.is_empty() {
@@ -80,6 +86,17 @@ impl<'a> Resolver<'a> {
             self.frames.push(frame);
         }
         &self.frames
+    }
+
+    /// Adds a frame for each inlined function that the instruction of `frame` is in.
+    fn push_inlined(&mut self, frame: Frame) {
+        let Self { input, functions, inlined, frames, .. } = self;
+        let Some((image, offset)) = frame.location else { return };
+        let chain = inlined.entry((image, offset)).or_insert_with(|| {
+            let chain = input.inline_chain(image, offset).unwrap_or_default();
+            chain.iter().rev().map(|name| functions.inlined(&input.images, image, name)).collect()
+        });
+        frames.extend(chain.iter().map(|&function| Frame { function, ..frame }));
     }
 
     /// An odd return address means Thumb on Arm, but it is an ordinary address on x86.

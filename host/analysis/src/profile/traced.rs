@@ -19,8 +19,9 @@ use super::{
 };
 use crate::flow::{Attribution, Detail, Health, Visitor, lock};
 
-/// Identifies a function before it has a name, by its image and the start of its symbol.
-type Site = (ImageId, FileOffset);
+/// Identifies a function before it has a name, by its image and the start of its symbol. For
+/// inlined code, the third part is the [`Share::inlined`] offset.
+type Site = (ImageId, FileOffset, Option<FileOffset>);
 
 /// An [`Attribution`] without its region.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -163,7 +164,7 @@ impl Counter<'_> {
                 divide(self.input, block, &mut self.shares);
                 range.end = self.shares.len() as u32;
                 for share in &self.shares[range.start as usize..] {
-                    let site = (block.image, share.function);
+                    let site = (block.image, share.function, share.inlined);
                     self.site_of.push(*self.numbers.entry(site).or_insert_with(|| {
                         self.sites.push((site, Sum::default()));
                         self.sites.len() as u32 - 1
@@ -206,11 +207,15 @@ fn add_rows(input: &Input, mut sums: Vec<(Site, Scope, Sum)>, profile: &mut Prof
         // on one CPU and arrive on another, so one scope can owe the correction to another.
         let mut owed: u64 =
             of_site.iter().map(|(.., sum)| sum.loops.saturating_sub(sum.entries)).sum();
-        for &((image, start), scope, sum) in of_site {
+        for &((image, start, inlined), scope, sum) in of_site {
             let entries = sum.entries.saturating_sub(sum.loops);
             let calls = entries.saturating_sub(owed);
             owed -= entries - calls;
-            let function = profile.functions.traced(&input.images, image, start);
+            let mut function = profile.functions.traced(&input.images, image, start);
+            let chain = inlined.and_then(|offset| input.inline_chain(image, offset));
+            if let Some(innermost) = chain.as_ref().and_then(|chain| chain.last()) {
+                function = profile.functions.inlined(&input.images, image, innermost);
+            }
             let counts = Counts { own: sum.instructions, calls, ..Counts::default() };
             profile.rows.push(Row { function, scope, metric: Metric::Instructions, counts });
         }

@@ -102,6 +102,7 @@ impl Report {
         findings.extend(sampled.stack_faults.findings(&input.images, input.samples.count()));
         findings.extend(samples_without_code(input, &sampled));
         findings.extend(names::symbols_missing(input, [&traced, &sampled]));
+        findings.extend(names::inlining_unknown(input, [&traced, &sampled]));
         if input.trace.is_some() && traced.rows.is_empty() {
             findings.push(health.why_empty(input));
         }
@@ -197,7 +198,7 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
     for row in sampled.rows.iter().filter(|row| row.counts.samples > 0) {
         let function = &sampled.functions[row.function];
         let image = function.image.map(|id| input.images.get(id));
-        if function.symbol.is_none() && image.is_none_or(|image| image.code().is_none()) {
+        if function.kind.is_none() && image.is_none_or(|image| image.code().is_none()) {
             let name =
                 image.map_or_else(|| format!("{} addresses", function.image_path), Image::describe);
             *missing.entry(name).or_insert(0) += row.counts.samples;

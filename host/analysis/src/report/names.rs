@@ -1,6 +1,9 @@
 //! Reports the parts of a profile that have no names.
 
-use std::{cmp::Reverse, collections::BTreeMap};
+use std::{
+    cmp::Reverse,
+    collections::{BTreeMap, BTreeSet},
+};
 
 use coretrail_code::images::Image;
 use coretrail_decode::ImageId;
@@ -54,6 +57,33 @@ pub(super) fn symbols_missing(input: &Input, profiles: [&Profile; 2]) -> Option<
             some_of(worst.iter().map(describe))
         );
         Finding::new(FindingCode::SymbolsMissing, message, remedies.join("; "))
+    })
+}
+
+/// If inlined functions were asked for, this names the busy images that do not describe theirs.
+pub(super) fn inlining_unknown(input: &Input, profiles: [&Profile; 2]) -> Option<Finding> {
+    let mut images = BTreeSet::new();
+    for profile in profiles.into_iter().filter(|_| input.shows_inlined) {
+        let mut sums: BTreeMap<Metric, f64> = BTreeMap::new();
+        let mut parts: BTreeMap<(Metric, Option<ImageId>), f64> = BTreeMap::new();
+        for row in &profile.rows {
+            let image = profile.functions[row.function].image;
+            *sums.entry(row.metric).or_default() += row.counts.own as f64;
+            *parts.entry((row.metric, image)).or_default() += row.counts.own as f64;
+        }
+        parts.retain(|(metric, _), part| *part > sums[metric] * NOTICEABLE);
+        images.extend(parts.into_keys().filter_map(|(_, image)| image));
+    }
+    let images = images.into_iter().map(|id| input.images.get(id));
+    let bare = images.filter(|image| !image.is_anonymous() && image.lines().is_none());
+    let bare: Vec<String> = bare.map(Image::describe).collect();
+    (!bare.is_empty()).then(|| {
+        let message = format!(
+            "inlined functions are not shown for code without debug information: {}",
+            some_of(bare)
+        );
+        let fix = "build with -g, pass the debug files with --symfs, or set DEBUGINFOD_URLS";
+        Finding::new(FindingCode::DwarfMissing, message, fix)
     })
 }
 

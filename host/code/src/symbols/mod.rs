@@ -12,7 +12,7 @@ mod unnamed;
 pub use elf::Definition;
 pub(crate) use elf::{SymbolFiles, mini_debug_info};
 pub(crate) use lines::DwarfFiles;
-pub use lines::{LineRange, LineTable, SourceFrame};
+pub use lines::{InlineChain, LineRange, LineTable, SourceFrame};
 pub use name::{SymbolKind, demangle, is_form_of, shortened};
 pub use table::{CodeEncoding, Symbol, SymbolTable};
 pub(crate) use text::SymbolText;

@@ -6,7 +6,9 @@ mod metric;
 mod samples;
 mod trace;
 
+use coretrail_code::symbols::InlineChain;
 use coretrail_code::{bytes::Bytes, images::Images, tasks::Tasks};
+use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::{
     Finding,
     records::{Cpu, Device, Session, WorkloadEnd},
@@ -82,6 +84,8 @@ pub struct Input {
     pub findings: Vec<Finding>,
     /// The file itself, if it is a capture.
     pub capture: Option<Bytes>,
+    /// Whether results give inlined functions their own frames and counts.
+    pub shows_inlined: bool,
     /// The images that have no build ID, until this machine's files have been offered to them.
     pub(crate) mapped_files: Vec<FileIdentity>,
 }
@@ -90,7 +94,7 @@ pub struct Input {
 #[derive(Clone, Copy)]
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 pub(crate) struct FileIdentity {
-    pub image: coretrail_decode::ImageId,
+    pub image: ImageId,
     pub inode: Option<u64>,
     pub generation: Option<u32>,
     pub size: Option<u64>,
@@ -112,6 +116,7 @@ impl Input {
             samples: Samples::default(),
             findings: Vec::new(),
             capture: None,
+            shows_inlined: false,
             mapped_files: Vec::new(),
         }
     }
@@ -126,6 +131,11 @@ impl Input {
 
     pub(crate) fn unwind_context(&self) -> UnwindContext<'_> {
         UnwindContext { images: &self.images, tasks: &self.tasks, device: &self.device }
+    }
+
+    /// Returns the inlined functions that an instruction is in, if results are to show them.
+    pub fn inline_chain(&self, image: ImageId, offset: FileOffset) -> Option<InlineChain> {
+        self.shows_inlined.then(|| self.images.get(image).lines()?.inline_chain(offset))?
     }
 
     /// Returns what the input says about the CPU with this number.

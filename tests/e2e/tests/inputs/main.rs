@@ -1,6 +1,7 @@
 //! Recordings that real perf makes, on the board and on this machine, through the program.
 
 mod debuginfod;
+mod inlined;
 mod names;
 mod own_files;
 

@@ -7,6 +7,7 @@ mod coverage;
 mod gate;
 mod generated;
 mod html;
+mod inlined;
 mod optimizers;
 mod perf_data;
 mod recorded;

@@ -36,6 +36,9 @@ impl Steps for Recorder {
         let calls = at.track.slot(&mut self.0);
         let depth = calls.stack.len();
         match step {
+            // An ending finds its inlined frames from the sites, which also give their lines.
+            Step::Event(CallEvent::Enter(call) | CallEvent::Leave(call, _))
+                if call.link == Link::Inlined => {}
             Step::Site(offset) => {
                 calls.site = calls.stack.last().map(|(top, _)| (top.function, offset))
             }

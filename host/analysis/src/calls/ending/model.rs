@@ -31,6 +31,8 @@ pub struct LastFrame {
     pub call: Call,
     /// Where the frame stands: at its call, or at the instruction that did not run.
     pub site: Option<Spot>,
+    /// How many of the frames above this one are functions that were inlined at the same site.
+    pub inlined_above: usize,
 }
 
 /// An entry in the list of the last calls.

@@ -204,6 +204,17 @@ impl Spots<'_> {
         Some(self.at(self.functions[function].image?, offset))
     }
 
+    /// Returns the frames of the inlined functions at `spot`, innermost first.
+    fn inlined_frames(&mut self, spot: Spot) -> Vec<LastFrame> {
+        let chain = self.input.inline_chain(spot.image, spot.offset).unwrap_or_default();
+        let frame = |(inlined_above, name): (usize, &String)| {
+            let function = self.functions.inlined(&self.input.images, spot.image, name);
+            let call = Call::inlined(function);
+            LastFrame { call, site: Some(Spot { function, ..spot }), inlined_above }
+        };
+        chain.iter().rev().enumerate().map(frame).collect()
+    }
+
     fn branches(&mut self, tail: &Tail) -> Vec<LastBranch> {
         let mut branches = Vec::new();
         for (at, entry) in tail.edges.iter().enumerate() {
@@ -259,7 +270,11 @@ impl Spots<'_> {
         }
         let mut stack = Vec::new();
         for &(call, called_from) in calls.stack.iter().rev() {
-            stack.push(LastFrame { call, site });
+            let inlined = site.filter(|spot| spot.function == call.function);
+            let inlined = inlined.map(|spot| self.inlined_frames(spot)).unwrap_or_default();
+            let inlined_above = inlined.len();
+            stack.extend(inlined);
+            stack.push(LastFrame { call, site, inlined_above });
             site = called_from.and_then(|call| self.call_at(call));
         }
         Ending {

@@ -57,6 +57,10 @@ impl Leg {
     /// The last instruction is two bytes long, and not four.
     pub(super) const ENDS_NARROW: u8 = 1 << 6;
 
+    /// The leg is inlined code, or has the role [`Role::Inlined`]. A leg of inlined code follows one
+    /// leg with that role for each function that it is in, outermost first.
+    pub(super) const INLINED: u8 = 1 << 7;
+
     /// Fills unused places in tables.
     pub(super) const NONE: Self = Self {
         address: 0,
@@ -102,6 +106,12 @@ impl Leg {
         self.has(Self::KERNEL)
     }
 
+    /// Returns whether the leg only names an inlined function of the leg that follows.
+    #[inline]
+    pub fn names_inlined(&self) -> bool {
+        self.role == Role::Inlined
+    }
+
     pub fn starts_program(&self) -> bool {
         self.has(Self::STARTS_PROGRAM)
     }
@@ -117,7 +127,10 @@ impl Leg {
             Departure::Direct | Departure::Indirect => !next.has(Self::ENTERS),
             departure => departure == Departure::Loop,
         };
-        if !stays || self.function != next.function {
+        if !stays
+            || self.function != next.function
+            || (self.flags | next.flags) & Self::INLINED != 0
+        {
             return None;
         }
         let ending = Self::DEPARTURE | Self::ENDS_NARROW;

@@ -6,6 +6,8 @@ use coretrail_code::symbols::{Symbol, SymbolKind};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Role {
     Plain,
+    /// The leg has no instructions. It only says that the next real leg is in an inlined function.
+    Inlined,
     /// All the code of an image that has no symbol. Any jump into it may be an entry.
     Unnamed,
     /// A PLT stub or a veneer.

@@ -203,7 +203,18 @@ impl BlockLegs<'_> {
 
         let start = self.legs.len() as u32;
         for share in &shares {
-            let leg = self.leg_in(block.image, share.function);
+            let mut leg = self.leg_in(block.image, share.function);
+            let chain = share.inlined.and_then(|at| self.input.inline_chain(block.image, at));
+            for name in chain.iter().flat_map(|chain| chain.iter()) {
+                let function = lock(self.functions).inlined(&self.input.images, block.image, name);
+                self.legs.push(Leg {
+                    function,
+                    role: Role::Inlined,
+                    flags: Leg::INLINED,
+                    ..Leg::NONE
+                });
+                leg.flags |= Leg::INLINED;
+            }
             self.legs.push(Leg {
                 address: block.offset.0,
                 extent: block.len as i32,

@@ -4,6 +4,7 @@
 //! A branch or a stop only leaves a note. The stack changes when the next block runs, since only
 //! that block says where control went.
 
+mod inlined;
 mod stops;
 
 use coretrail_decode::FileOffset;
@@ -61,6 +62,9 @@ pub(super) struct Stack {
     pub unordered: u64,
     pub too_deep: u64,
     frames: Vec<Frame>,
+    /// The open inlined functions, each with the number of frames below it. They are kept apart from
+    /// `frames`, because no rule about calls and returns applies to them.
+    inlined: Vec<(usize, FunctionId)>,
     barriers: Vec<Barrier>,
 }
 
@@ -74,6 +78,7 @@ impl Stack {
             unordered: 0,
             too_deep: 0,
             frames: Vec::new(),
+            inlined: Vec::new(),
             barriers: Vec::new(),
         }
     }
@@ -282,6 +287,7 @@ impl Stack {
         while self.frames.len() > depth
             && let Some(Frame { call, .. }) = self.frames.pop()
         {
+            self.leave_inlined(self.frames.len(), exit, out);
             self.emit(CallEvent::Leave(call, exit), out);
             if call.link == Link::Unknown {
                 out.step(&self.at, Step::Close);
@@ -291,8 +297,11 @@ impl Stack {
 
     /// Pops frames that another frame replaces at once. An unknown root therefore stays open.
     fn replace_chain(&mut self, depth: usize, out: &mut impl Steps) {
-        for frame in self.frames.drain(depth..).rev() {
-            out.step(&self.at, Step::Event(CallEvent::Leave(frame.call, Exit::Return)));
+        while self.frames.len() > depth
+            && let Some(Frame { call, .. }) = self.frames.pop()
+        {
+            self.leave_inlined(self.frames.len(), Exit::Return, out);
+            self.emit(CallEvent::Leave(call, Exit::Return), out);
         }
     }
 

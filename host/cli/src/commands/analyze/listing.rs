@@ -68,6 +68,8 @@ pub struct Line<'a> {
     name: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
     image: Option<&'a str>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    inlined: bool,
     #[serde(rename = "self")]
     own: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -107,13 +109,14 @@ impl<'a> Listing<'a> {
     }
 
     fn line(&self, &(group, counts): &(Group<'a>, Counts)) -> Line<'a> {
-        let Group { name, image, cluster, cpu, pid, tid, comm, metric, .. } = group;
+        let Group { name, image, inlined, cluster, cpu, pid, tid, comm, metric, .. } = group;
         Line {
             name,
             image,
+            inlined,
             own: counts.own,
             total: self.has_totals.then_some(counts.total),
-            calls: metric.is_traced().then_some(counts.calls),
+            calls: (metric.is_traced() && !inlined).then_some(counts.calls),
             event: metric.event().map(|event| self.input.samples.event(event).name.as_str()),
             samples: metric.event().map(|_| counts.samples),
             cluster,
@@ -195,6 +198,7 @@ const COLUMNS: [&str; 11] = [
 impl Line<'_> {
     fn cells(&self) -> [Cell; 11] {
         let count = |count: Option<u64>| count.map(Cell::Count).into();
+        let mark = if self.inlined { crate::render::calls::INLINED } else { "" };
         let id = |id: Option<u32>| id.map(Cell::Id).into();
         [
             Cell::Count(self.own),
@@ -207,7 +211,7 @@ impl Line<'_> {
             id(self.tid),
             self.comm.into(),
             self.image.into(),
-            self.name.into(),
+            self.name.map(|name| Cell::Text(format!("{name}{mark}"))).into(),
         ]
     }
 }

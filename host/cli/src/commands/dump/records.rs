@@ -171,17 +171,16 @@ fn samples(
         let stack = batch.stack(sample.stack);
         let (_, view) = resolver.place(sample);
         let frames = resolver.frames(view, stack).to_vec();
-        for (index, (address, frame)) in stack.frames.iter().zip(frames).enumerate() {
+        // The inlined functions at an address come just before the function that contains them.
+        let frames = frames.split_inclusive(|it| !resolver.functions[it.function].is_inlined());
+        for (index, (address, frames)) in stack.frames.iter().zip(frames).enumerate() {
             if let Some(FrameMark::Guessed(_)) = stack.mark(index) {
                 writeln!(out, "  # the next frame was found without an unwind table")?;
             }
-            let function = &resolver.functions[frame.function];
-            writeln!(
-                out,
-                "  {address:16x} {} ({})",
-                Plain(&function.name),
-                Plain(&function.image_path)
-            )?;
+            for function in frames.iter().map(|frame| &resolver.functions[frame.function]) {
+                let place = if function.is_inlined() { "inlined" } else { &function.image_path };
+                writeln!(out, "  {address:16x} {} ({})", Plain(&function.name), Plain(place))?;
+            }
         }
         if stack.cut.is_some() {
             writeln!(out, "  # the stack is cut here")?;

@@ -22,7 +22,7 @@ struct Location<'a> {
     name: &'a str,
     image: &'a str,
     /// The offset from the start of the function, or from the start of the image if there is no
-    /// symbol.
+    /// symbol. An inlined function has no start.
     offset: Option<u64>,
     /// The source position, as `FILE:LINE`.
     source: Option<String>,
@@ -36,15 +36,21 @@ impl<'a> Location<'a> {
         ending: &'a Ending,
         function: FunctionId,
         spot: Option<Spot>,
+        inlined_above: usize,
         names: NameStyle,
     ) -> Self {
         let spot = spot.filter(|spot| spot.function == function);
         let function = &ending.functions[function];
         let start = function.symbol.as_ref().map_or(0, |symbol| symbol.start.0);
-        let offset = spot.map(|spot| spot.offset.0 - start);
+        let offset = spot.filter(|_| !function.is_inlined()).map(|spot| spot.offset.0 - start);
         let source = spot.and_then(|spot| {
-            let frame =
-                input.images.get(spot.image).lines()?.frames(spot.offset).into_iter().next()?;
+            let frame = input
+                .images
+                .get(spot.image)
+                .lines()?
+                .frames(spot.offset)
+                .into_iter()
+                .nth(inlined_above)?;
             Some(format!("{}:{}", frame.file?, frame.line?))
         });
         let label = calls::label(function);
@@ -114,16 +120,19 @@ pub struct Crash<'a> {
 impl<'a> Crash<'a> {
     pub fn new(input: &'a Input, ending: &'a Ending, names: NameStyle) -> Self {
         let trigger = input.trace.as_ref().and_then(|trace| trace.trigger.as_ref());
-        let frame = |call: calls::Call, spot| Frame {
-            location: Location::new(input, ending, call.function, spot, names),
+        let frame = |call: calls::Call, spot, inlined_above| Frame {
+            location: Location::new(input, ending, call.function, spot, inlined_above, names),
             link: call.link.name(),
             inferred: call.inferred,
             marks: marks(call.link, call.inferred),
         };
-        let at = |spot: Spot| Location::new(input, ending, spot.function, Some(spot), names);
-        let stack = ending.stack.iter().map(|&LastFrame { call, site }| frame(call, site));
+        let at = |spot: Spot| Location::new(input, ending, spot.function, Some(spot), 0, names);
+        let stack = ending
+            .stack
+            .iter()
+            .map(|&LastFrame { call, site, inlined_above }| frame(call, site, inlined_above));
         let calls = ending.calls.iter().map(|last| match *last {
-            LastCall::Call { call, depth } => Call::Call { depth, frame: frame(call, None) },
+            LastCall::Call { call, depth } => Call::Call { depth, frame: frame(call, None, 0) },
             LastCall::Gap(why) => Call::Gap { gap: why.name() },
         });
         let branches =

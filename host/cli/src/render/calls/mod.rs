@@ -13,6 +13,9 @@ pub use crash::Crash;
 pub use log::log;
 pub use tree::{Relatives, Tree};
 
+/// Follows the name of an inlined function in text, as it does in perf.
+pub const INLINED: &str = " (inlined)";
+
 /// Names a thread as `thread 42 (name)`. If the thread is unknown, this names the CPU.
 fn owner(input: &Input, scope: Scope) -> String {
     match (scope.thread.map(|id| input.tasks.thread(id)), scope.cpu) {
@@ -45,6 +48,7 @@ fn marks(link: Link, inferred: bool) -> &'static str {
         (Link::Unknown, false) => " [caller unknown]",
         (_, true) => " [inferred]",
         (Link::Jump, _) => " [jump]",
+        (Link::Inlined, _) => INLINED,
         (Link::Signal, _) => " [signal]",
         (Link::Exception, _) => " [exception]",
         (Link::Call, _) => "",

@@ -57,6 +57,8 @@ struct Line<'a> {
     own: u64,
     total: u64,
     calls: Option<u64>,
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    inlined: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     self_cycles: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -73,6 +75,7 @@ impl<'a> Line<'a> {
     fn new(tree: &'a CallTree, function: Option<FunctionId>, sums: Sums, names: NameStyle) -> Self {
         let function = function.map(|id| &tree.functions[id]);
         let label = function.map_or(CallTree::UNKNOWN_CALLER.into(), calls::label);
+        let inlined = function.is_some_and(|function| function.is_inlined());
         let cycles = |cost: Cost| tree.has_cycles.then_some(cost.cycles);
         let time = |cost: Cost| tree.time_unit.map(|_| cost.time);
         Self {
@@ -80,7 +83,8 @@ impl<'a> Line<'a> {
             image: function.map(|function| function.image_path.as_str()),
             own: sums.own.weight,
             total: sums.total.weight,
-            calls: tree.metric.is_traced().then_some(sums.calls),
+            calls: (tree.metric.is_traced() && !inlined).then_some(sums.calls),
+            inlined,
             self_cycles: cycles(sums.own),
             total_cycles: cycles(sums.total),
             self_time: time(sums.own),
@@ -191,10 +195,16 @@ impl<'a> Relatives<'a> {
         let relatives = |&(id, sums)| {
             let callers = tree.callers(id).into_iter();
             let callees = tree.callees(id).into_iter();
+            let function = line(Some(id), sums);
+            // The line of a caller has the function's own counts, and so its lack of calls too.
+            let from = |(caller, sums): (_, Sums)| Line {
+                calls: function.calls.and(Some(sums.calls)),
+                ..line(caller, sums)
+            };
             Self {
                 units: Units::of(input, tree),
-                function: line(Some(id), sums),
-                callers: callers.map(|(caller, sums)| line(caller, sums)).collect(),
+                callers: callers.map(from).collect(),
+                function,
                 callees: callees.map(|(id, sums)| line(Some(id), sums)).collect(),
             }
         };
@@ -210,7 +220,8 @@ impl<'a> Relatives<'a> {
         let own = std::slice::from_ref(&self.function);
         for (lines, prefix) in [(&*self.callers, "  from "), (own, ""), (&*self.callees, "  to ")] {
             for line in lines {
-                table.push(line.cells(*total, format!("{prefix}{}", line.label)));
+                let mark = if line.inlined { super::INLINED } else { "" };
+                table.push(line.cells(*total, format!("{prefix}{}{mark}", line.label)));
             }
         }
         table.write_text(out)

@@ -13,7 +13,7 @@ use addr2line::{LookupContinuation, LookupResult};
 use coretrail_decode::FileOffset;
 use gimli::SectionId;
 use object::{Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use section::{DwarfReader, reader};
 pub(crate) use split::DwarfFiles;
@@ -67,7 +67,18 @@ pub struct LineTable {
     /// The context parses on demand and is not `Sync`, so it needs a lock.
     context: Mutex<DwarfContext>,
     outside: Mutex<OutsideDwarf>,
+    inlined: Mutex<InlinedCalls>,
     layout: ImageLayout,
+}
+
+/// The names of the inlined functions that an instruction is in, outermost first and still mangled.
+pub type InlineChain = Arc<[String]>;
+
+/// The chains that have been looked up. Many instructions share one.
+#[derive(Default)]
+struct InlinedCalls {
+    by_offset: FxHashMap<FileOffset, InlineChain>,
+    distinct: FxHashSet<InlineChain>,
 }
 
 impl LineTable {
@@ -109,7 +120,12 @@ impl LineTable {
         let mut outside = OutsideDwarf::new(files);
         dwarf.sup = outside.supplementary(binary).map(Arc::new);
         let context = DwarfContext::from_dwarf(dwarf).ok()?;
-        Some(Self { context: context.into(), outside: outside.into(), layout: layout.clone() })
+        Some(Self {
+            context: context.into(),
+            outside: outside.into(),
+            inlined: Mutex::default(),
+            layout: layout.clone(),
+        })
     }
 
     /// Lists the files that the DWARF refers to, and that were needed but not found.
@@ -139,6 +155,19 @@ impl LineTable {
             line: frame.location.and_then(|location| location.line),
         });
         frames.collect()
+    }
+
+    /// Returns the inlined functions that the instruction at `offset` is in, if there are any.
+    pub fn inline_chain(&self, offset: FileOffset) -> Option<InlineChain> {
+        let InlinedCalls { by_offset, distinct } = &mut *lock(&self.inlined);
+        let chain = by_offset.entry(offset).or_insert_with(|| {
+            let inlined = self.frames(offset).into_iter().rev().skip(1);
+            let names: Vec<String> = inlined.filter_map(|frame| frame.function).collect();
+            let chain = distinct.get(&names[..]).cloned().unwrap_or_else(|| names.into());
+            distinct.insert(chain.clone());
+            chain
+        });
+        (!chain.is_empty()).then(|| chain.clone())
     }
 
     /// Returns the whole line table in offset order. Instructions that have no line are left out.

@@ -23,6 +23,9 @@ pub enum SymbolKind {
     /// A function without a symbol or exact bounds. It lasts until the next known start of a
     /// function, so it can include others that nothing is known to call.
     Estimated,
+    /// The copies of a function that the compiler placed inside other functions. DWARF describes
+    /// them, and no symbol has this kind.
+    Inlined,
 }
 
 impl SymbolKind {

@@ -73,7 +73,8 @@ fn x86_filler(code: &[u8]) -> Option<usize> {
 }
 
 fn is_start(machine: ElfMachine, code: &[u8], at: usize) -> bool {
-    let (before, after) = code.split_at(at);
+    // An entry of a damaged table can reach past the end of the code.
+    let Some((before, after)) = code.split_at_checked(at) else { return false };
     match machine {
         ElfMachine::Aarch64 => true,
         // The function saves registers at once, or follows a return and perhaps a `nop`.
