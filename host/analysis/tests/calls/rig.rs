@@ -360,6 +360,9 @@ struct Folder<'a> {
 
 impl CallSink for Folder<'_> {
     fn event(&mut self, at: &Moment, stack: &[Call], event: CallEvent) -> io::Result<()> {
+        if let CallEvent::Enter(call) | CallEvent::Leave(call, _) = event {
+            assert_eq!(stack.last().map(|top| top.function), Some(call.function));
+        }
         let stack = &stack[..stack.len() - usize::from(matches!(event, CallEvent::Leave(..)))];
         let path = path(
             stack.iter().map(|call| (&*self.timeline.functions[call.function].name, call.link)),
