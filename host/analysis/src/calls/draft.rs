@@ -2,22 +2,25 @@
 
 use std::cmp::Reverse;
 
-use rustc_hash::FxHashMap;
-
-use super::tree::{CallTree, Cost, Link, Node, NodeId};
+use super::{
+    children::{Children, Position},
+    tree::{CallTree, Cost, Link, Node, NodeId},
+};
 use crate::profile::{FunctionId, Functions};
 
 /// Each distinct stack has a slot. The slot [`Draft::BASE`] stands below the roots.
 pub(super) struct Draft {
     pub slots: Vec<Slot>,
-    ids: FxHashMap<(u32, FunctionId, bool), u32>,
+    children: Children,
 }
 
 #[derive(Clone, Copy)]
 pub(super) struct Slot {
     pub function: FunctionId,
     pub parent: u32,
-    pub depth: u32,
+    depth: u32,
+    /// See [`Position::hash`].
+    hash: u32,
     pub link: Link,
     pub inferred: bool,
     pub own: Cost,
@@ -29,6 +32,7 @@ impl Slot {
         function: FunctionId(0),
         parent: Draft::BASE,
         depth: 0,
+        hash: 0,
         link: Link::Call,
         inferred: false,
         own: Cost { weight: 0, samples: 0, cycles: 0, time: 0 },
@@ -38,7 +42,7 @@ impl Slot {
 
 impl Default for Draft {
     fn default() -> Self {
-        Self { slots: vec![Slot::EMPTY], ids: FxHashMap::default() }
+        Self { slots: vec![Slot::EMPTY], children: Children::default() }
     }
 }
 
@@ -46,23 +50,54 @@ impl Draft {
     pub const BASE: u32 = 0;
 
     /// Returns the slot for `function` above `parent`.
-    #[inline]
-    pub fn child(&mut self, mut parent: u32, function: FunctionId, mut link: Link) -> u32 {
-        let below = &self.slots[parent as usize];
-        let depth = (below.depth + 1).min(CallTree::MAX_DEPTH);
-        if below.depth == CallTree::MAX_DEPTH {
-            parent = below.parent;
+    pub fn child(&mut self, parent: u32, function: FunctionId, link: Link) -> u32 {
+        self.enter(self.position(parent), function, link).slot
+    }
+
+    pub fn position(&self, slot: u32) -> Position {
+        let Slot { hash, depth, .. } = self.slots[slot as usize];
+        Position { slot, hash, depth }
+    }
+
+    /// Does the same as [`Self::child`], without having to wait for either slot to be read.
+    #[inline(always)]
+    pub fn enter(
+        &mut self,
+        mut parent: Position,
+        function: FunctionId,
+        mut link: Link,
+    ) -> Position {
+        if parent.depth == CallTree::MAX_DEPTH {
+            parent = self.position(self.slots[parent.slot as usize].parent);
             link = Link::Unknown;
         }
-        let id = *self.ids.entry((parent, function, link == Link::Unknown)).or_insert_with(|| {
-            self.slots.push(Slot { function, parent, depth, link, ..Slot::EMPTY });
-            self.slots.len() as u32 - 1
-        });
-        let slot = &mut self.slots[id as usize];
-        if slot.link != link {
-            slot.link = Link::Call;
+        let fresh = self.slots.len() as u32;
+        let child = self.children.find_or_add(parent, function, link == Link::Unknown, fresh);
+        if child.slot == fresh {
+            let Position { hash, depth, .. } = child;
+            self.slots.push(Slot {
+                function,
+                parent: parent.slot,
+                depth,
+                hash,
+                link,
+                ..Slot::EMPTY
+            });
         }
-        id
+        let known = &mut self.slots[child.slot as usize].link;
+        *known = std::hint::select_unpredictable(*known == link, link, Link::Call);
+        child
+    }
+
+    /// Gives the slot `base` to a caller that a return has revealed. Returns the new base below it.
+    pub fn reveal(&mut self, base: u32, function: FunctionId) -> u32 {
+        let below = self.slots.len() as u32;
+        self.slots.push(Slot { hash: below, ..Slot::EMPTY });
+        let slot = &mut self.slots[base as usize];
+        slot.function = function;
+        slot.parent = below;
+        slot.inferred = true;
+        below
     }
 
     /// Adds the slots that lie above `base` in `other` to this draft, above `parent`. If `link` is
@@ -101,8 +136,8 @@ impl Draft {
     /// Makes the tree, without the slots in and above which nothing was counted. The order of its
     /// nodes does not depend on the order in which the slots were made.
     pub fn finish(self, functions: Functions) -> CallTree {
-        let Self { slots, ids } = self;
-        drop(ids);
+        let Self { slots, children } = self;
+        drop(children);
         let mut totals: Vec<Cost> = slots.iter().map(|slot| slot.own).collect();
         // The children of slot `i` will be `children[bounds[i]..bounds[i + 1]]`.
         let mut bounds = vec![0; slots.len() + 1];

@@ -220,11 +220,25 @@ fn break_off(stack: &mut Stack, why: Break) {
 }
 
 impl Track {
-    /// Applies what stopped the flow before a landing, and returns the corrected destination.
+    /// Applies what stopped the flow before `leg`, and returns the leg's corrected destination.
     #[cold]
-    fn restart(&mut self, stop: Stop, mut landing: Landing, out: &mut impl Steps) -> Destination {
-        self.stack.stop = None;
-        self.stack.resume(stop, &mut landing, out);
+    fn restart(
+        &mut self,
+        by: &Attribution,
+        leg: &Leg,
+        kernel: bool,
+        out: &mut impl Steps,
+    ) -> Destination {
+        let mut landing = Landing {
+            address: leg.address,
+            to: leg.destination(),
+            kernel,
+            starts_program: leg.starts_program(),
+            scope: by.scope,
+        };
+        if let Some(stop) = self.stack.stop.take() {
+            self.stack.resume(stop, &mut landing, out);
+        }
         self.date(out);
         landing.to
     }
@@ -243,38 +257,43 @@ impl Track {
         out: &mut S,
     ) {
         let mut chain_start = 0;
+        let take_pending = |stack: &mut Stack| std::mem::replace(&mut stack.pending, Pending::Flow);
+        let mut pending = take_pending(&mut self.stack);
         for (index, leg) in legs.iter().enumerate() {
             if INLINED && leg.names_inlined() {
                 continue;
             }
             let kernel = leg.is_kernel() || privileged;
             let mut to = leg.destination();
-            if let Some(stop) = self.stack.stop {
-                let starts_program = leg.starts_program();
-                let Leg { address, .. } = *leg;
-                let landing = Landing { address, to, kernel, starts_program, scope: by.scope };
-                to = self.restart(stop, landing, out);
+            if self.stack.stop.is_some() {
+                self.stack.pending = pending;
+                to = self.restart(by, leg, kernel, out);
+                pending = take_pending(&mut self.stack);
             }
             let stack = &mut self.stack;
             stack.in_kernel = kernel;
-            stack.land(leg.address, to, out);
+            stack.land(pending, leg.address, to, out);
             if INLINED {
                 stack.run_inlined(&legs[chain_start..index], out);
                 chain_start = index + 1;
             }
             stack.at.instructions += u64::from(leg.instructions);
-            match leg.departure() {
-                Departure::Direct => {}
-                Departure::Loop => stack.pending = Pending::Loop(leg.function),
-                Departure::Indirect => stack.pending = Pending::Indirect,
+            pending = match leg.departure() {
+                Departure::Direct => Pending::Flow,
+                Departure::Loop => Pending::Loop(leg.function),
+                Departure::Indirect => Pending::Indirect,
                 Departure::Call => {
                     let site = if S::SITES { leg.last().wrapping_sub(by.region.bias()) } else { 0 };
-                    stack.pending = Pending::Call { returns_to: leg.end(), site: FileOffset(site) };
+                    Pending::Call { returns_to: leg.end(), site: FileOffset(site) }
                 }
-                Departure::Return => stack.pending = Pending::Return,
-                Departure::ExceptionReturn => stack.return_from_exception(out),
-            }
+                Departure::Return => Pending::Return,
+                Departure::ExceptionReturn => {
+                    stack.return_from_exception(out);
+                    take_pending(stack)
+                }
+            };
         }
+        self.stack.pending = pending;
     }
 
     /// Passes over the legs of another shard's track. Only whether its flow has stopped must stay

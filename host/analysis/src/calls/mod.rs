@@ -8,6 +8,7 @@
 //! A [`CallTree`] sums the stacks, a [`Timeline`] streams them as [`CallEvent`]s, and an [`Ending`]
 //! keeps the last of them.
 
+mod children;
 mod draft;
 mod ending;
 mod event;

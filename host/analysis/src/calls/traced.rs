@@ -4,11 +4,12 @@ use coretrail_format::Finding;
 use coretrail_input::{Input, model::Filter};
 
 use super::{
-    draft::{Draft, Slot},
+    children::Position,
+    draft::Draft,
     event::{CallEvent, Moment, Step, Steps},
     machine::{Cuts, Machine, Shard},
     timing::{Measures, Timing},
-    tree::{CallTree, Cost, Link},
+    tree::{CallTree, Link},
 };
 use crate::profile::Functions;
 
@@ -18,20 +19,20 @@ use crate::profile::Functions;
 struct Growth {
     draft: Draft,
     /// The slot below the roots. A revealed caller takes this slot, and a new one is put below it.
-    base: u32,
+    base: Position,
     /// The slot of each open frame.
-    path: Vec<u32>,
+    path: Vec<Position>,
 }
 
 impl Growth {
     #[inline]
-    fn top(&self) -> u32 {
+    fn top(&self) -> Position {
         self.path.last().copied().unwrap_or(self.base)
     }
 
     /// Adds everything to `tree`, with the roots above `parent` and linked to it by `link`.
     fn graft(self, tree: &mut Draft, parent: u32, link: Option<Link>) {
-        tree.graft(self.draft, self.base, parent, link);
+        tree.graft(self.draft, self.base.slot, parent, link);
     }
 }
 
@@ -48,7 +49,7 @@ struct Track {
 pub(super) struct Builder<'a> {
     input: &'a Input,
     filter: &'a Filter,
-    /// The number of [`Moment::time`] units in one [`Cost::time`] unit.
+    /// The number of [`Moment::time`] units in one [`Cost::time`](super::Cost::time) unit.
     time_scale: u64,
     tree: Draft,
     tracks: Vec<Track>,
@@ -61,7 +62,7 @@ impl Steps for Builder<'_> {
         let Track { growth, last, admitted, paused, .. } = at.track.slot(&mut self.tracks);
         let top = growth.top();
         if *admitted {
-            let own = &mut growth.draft.slots[top as usize].own;
+            let own = &mut growth.draft.slots[top.slot as usize].own;
             own.weight += at.instructions - last.instructions;
             own.cycles += at.cycles - last.cycles;
             if at.time > last.time && !*paused {
@@ -75,9 +76,10 @@ impl Steps for Builder<'_> {
             Step::Event(CallEvent::Enter(call)) => {
                 // The graft decides whether the caller of a root stays unknown.
                 let link = if call.link == Link::Unknown { Link::Call } else { call.link };
-                let slot = growth.draft.child(top, call.function, link);
-                growth.draft.slots[slot as usize].calls += u64::from(call.entered && *admitted);
-                growth.path.push(slot);
+                let child = growth.draft.enter(top, call.function, link);
+                growth.draft.slots[child.slot as usize].calls +=
+                    u64::from(call.entered && *admitted);
+                growth.path.push(child);
             }
             Step::Event(CallEvent::Leave(..)) => _ = growth.path.pop(),
             _ => self.rare_step(at, step),
@@ -93,7 +95,7 @@ impl Builder<'_> {
         match step {
             Step::Event(CallEvent::Inferred) => {
                 let top = growth.top();
-                growth.draft.slots[top as usize].inferred = true;
+                growth.draft.slots[top.slot as usize].inferred = true;
             }
             Step::Event(CallEvent::Pause(_)) => track.paused = true,
             Step::Event(CallEvent::Resume) => {
@@ -102,22 +104,17 @@ impl Builder<'_> {
             }
             Step::Open => track.below.push(std::mem::take(growth)),
             Step::Reveal(call) => {
-                let slots = &mut growth.draft.slots;
                 let base = growth.base;
-                let below = slots[base as usize];
-                growth.base = slots.len() as u32;
-                slots.push(Slot { own: Cost::default(), ..below });
-                let slot = &mut slots[base as usize];
-                slot.function = call.function;
-                slot.parent = growth.base;
-                slot.inferred = true;
-                slot.calls += u64::from(call.entered && track.admitted);
+                let below = growth.draft.reveal(base.slot, call.function);
+                growth.base = growth.draft.position(below);
+                growth.draft.slots[base.slot as usize].calls +=
+                    u64::from(call.entered && track.admitted);
                 growth.path.push(base);
             }
             Step::Close => {
                 let closed = std::mem::replace(growth, track.below.pop().unwrap_or_default());
                 match growth.path.last() {
-                    Some(&top) => closed.graft(&mut growth.draft, top, Some(Link::Unknown)),
+                    Some(&top) => closed.graft(&mut growth.draft, top.slot, Some(Link::Unknown)),
                     None => closed.graft(&mut self.tree, Draft::BASE, Some(Link::Unknown)),
                 }
             }

@@ -1,6 +1,8 @@
 //! Divides a block among the functions that it runs through.
 
-use coretrail_decode::{Block, BranchKind, FileOffset, Target};
+use std::ops::Range;
+
+use coretrail_decode::{Block, BranchKind, FileOffset, ImageId, Target};
 use coretrail_input::Input;
 
 /// The [`Share::function`] of code without a symbol.
@@ -20,46 +22,69 @@ pub(crate) struct Share {
     pub inlined: Option<FileOffset>,
 }
 
-/// Appends a [`Share`] for each function that `block` runs through.
-pub(crate) fn divide(input: &Input, block: &Block, shares: &mut Vec<Share>) {
-    let image = input.images.get(block.image);
-    let symbols = image.symbols();
-    let first = shares.len();
-    let mut limit = FileOffset(0);
-    for offset in block.instruction_offsets(image.code().unwrap_or_default()) {
-        match shares.last_mut() {
-            Some(share) if offset < limit => share.instructions += 1,
-            _ => {
-                let symbol = symbols.at(offset);
-                let function = symbol.map_or(NO_SYMBOL, |symbol| symbol.start);
-                limit = symbol
-                    .map(|symbol| symbol.end)
-                    .or_else(|| symbols.next_start(offset))
-                    .unwrap_or(NO_SYMBOL);
-                // Nearly every block lies in one function.
-                let whole = offset == block.offset && block.last() < limit;
-                let instructions = if whole { block.instructions } else { 1 };
-                shares.push(Share {
-                    function,
-                    instructions,
-                    enters: function == offset,
-                    loops: false,
-                    inlined: None,
-                });
-                if whole {
-                    break;
+/// Divides blocks. It remembers the last function, since the next block is usually in it too.
+pub(crate) struct Divider<'a> {
+    input: &'a Input,
+    image: ImageId,
+    /// The offsets that belong to `function`.
+    bounds: Range<FileOffset>,
+    function: FileOffset,
+}
+
+impl<'a> Divider<'a> {
+    pub fn new(input: &'a Input) -> Self {
+        Self { input, image: ImageId(0), bounds: NO_SYMBOL..NO_SYMBOL, function: NO_SYMBOL }
+    }
+
+    /// Appends a [`Share`] for each function that `block` runs through.
+    pub fn divide(&mut self, block: &Block, shares: &mut Vec<Share>) {
+        let first = shares.len();
+        if self.image != block.image || !self.bounds.contains(&block.offset) {
+            self.find(block.image, block.offset);
+        }
+        if block.last() < self.bounds.end {
+            shares.push(self.share(block.offset, block.instructions));
+        } else {
+            shares.push(self.share(block.offset, 0));
+            let code = self.input.images.get(block.image).code().unwrap_or_default();
+            for offset in block.instruction_offsets(code) {
+                if offset >= self.bounds.end {
+                    self.find(block.image, offset);
+                    shares.push(self.share(offset, 0));
                 }
+                shares.last_mut().into_iter().for_each(|share| share.instructions += 1);
             }
         }
+        if let (Some(share), Some(branch)) = (shares.last_mut(), block.branch)
+            && let (BranchKind::Jump, Target::Direct(distance)) = (branch.kind, branch.target)
+        {
+            share.loops = block.last().0.wrapping_add_signed(distance.into()) == share.function.0;
+        }
+        if self.input.shows_inlined {
+            let whole = shares.split_off(first);
+            divide_by_inlining(self.input, block, &whole, shares);
+        }
     }
-    if let (Some(share), Some(branch)) = (shares.last_mut(), block.branch)
-        && let (BranchKind::Jump, Target::Direct(distance)) = (branch.kind, branch.target)
-    {
-        share.loops = block.last().0.wrapping_add_signed(distance.into()) == share.function.0;
+
+    fn find(&mut self, image: ImageId, offset: FileOffset) {
+        let symbols = self.input.images.get(image).symbols();
+        let symbol = symbols.at(offset);
+        self.image = image;
+        self.function = symbol.map_or(NO_SYMBOL, |symbol| symbol.start);
+        self.bounds = match symbol {
+            Some(symbol) => symbol.start..symbol.end,
+            None => offset..symbols.next_start(offset).unwrap_or(NO_SYMBOL),
+        };
     }
-    if input.shows_inlined {
-        let whole = shares.split_off(first);
-        divide_by_inlining(input, block, &whole, shares);
+
+    fn share(&self, offset: FileOffset, instructions: u32) -> Share {
+        Share {
+            function: self.function,
+            instructions,
+            enters: self.function == offset,
+            loops: false,
+            inlined: None,
+        }
     }
 }
 

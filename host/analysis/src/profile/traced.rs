@@ -15,7 +15,7 @@ use rustc_hash::FxHashMap;
 use super::{
     Counts, Profile, Row,
     edges::EdgeCounts,
-    shares::{Share, divide},
+    shares::{Divider, Share},
 };
 use crate::flow::{Attribution, Detail, Health, Visitor, lock};
 
@@ -63,7 +63,7 @@ impl<'a> FunctionSums<'a> {
     /// Makes the visitor for one worker.
     pub fn counter(&self) -> Box<dyn Visitor + '_> {
         Box::new(Counter {
-            input: self.input,
+            divider: Divider::new(self.input),
             owner: None,
             counts: EdgeCounts::default(),
             divided: Vec::new(),
@@ -100,7 +100,7 @@ impl<'a> FunctionSums<'a> {
 }
 
 struct Counter<'a> {
-    input: &'a Input,
+    divider: Divider<'a>,
     /// The owner of everything in `counts`.
     owner: Option<Owner>,
     counts: EdgeCounts,
@@ -161,7 +161,7 @@ impl Counter<'_> {
             if range.start == range.end {
                 let block = graph.block(edge.block());
                 range.start = self.shares.len() as u32;
-                divide(self.input, block, &mut self.shares);
+                self.divider.divide(block, &mut self.shares);
                 range.end = self.shares.len() as u32;
                 for share in &self.shares[range.start as usize..] {
                     let site = (block.image, share.function, share.inlined);

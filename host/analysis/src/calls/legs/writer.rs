@@ -17,7 +17,7 @@ use crate::{
     flow::{Attribution, Detail, lock, ordered::Transcriber},
     profile::{
         Functions,
-        shares::{Share, divide},
+        shares::{Divider, Share},
     },
 };
 
@@ -72,6 +72,7 @@ impl<'a> LegWriter<'a> {
         let blocks = BlockLegs {
             input,
             functions,
+            divider: Divider::new(input),
             ranges: Vec::new(),
             legs: Vec::new(),
             known: FxHashMap::default(),
@@ -157,6 +158,7 @@ impl Transcriber for LegWriter<'_> {
 struct BlockLegs<'a> {
     input: &'a Input,
     functions: &'a Mutex<Functions>,
+    divider: Divider<'a>,
     /// For each block, its range in `legs`. The range is empty until the block has run.
     ranges: Vec<Range<u32>>,
     legs: Vec<Leg>,
@@ -195,7 +197,7 @@ impl BlockLegs<'_> {
         let block = graph.block(id);
         let mut shares = mem::take(&mut self.shares);
         shares.clear();
-        divide(self.input, block, &mut shares);
+        self.divider.divide(block, &mut shares);
         let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         let starts_program = self.input.images.get(block.image).entry() == Some(block.offset);
         let flags = flag(starts_program, Leg::STARTS_PROGRAM)

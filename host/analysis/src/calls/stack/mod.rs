@@ -88,10 +88,17 @@ impl Stack {
         size_of::<Self>() + size_of_val(&self.frames[..]) + size_of_val(&self.barriers[..])
     }
 
-    /// Brings the stack to the function that now runs.
-    #[inline]
-    pub fn land(&mut self, address: u64, mut to: Destination, out: &mut impl Steps) {
-        match std::mem::replace(&mut self.pending, Pending::Flow) {
+    /// Brings the stack to the function that now runs. The caller has taken `pending` out of the
+    /// stack, so that it can stay in registers from one leg to the next.
+    #[inline(always)]
+    pub fn land(
+        &mut self,
+        pending: Pending,
+        address: u64,
+        mut to: Destination,
+        out: &mut impl Steps,
+    ) {
+        match pending {
             Pending::Flow | Pending::Indirect if !to.enters && self.is_in(to.function) => {}
             Pending::Flow => self.jump(to, false, out),
             Pending::Indirect => self.jump(to, true, out),
@@ -114,7 +121,7 @@ impl Stack {
         self.push(to, link, NO_RETURN, out);
     }
 
-    #[inline]
+    #[inline(always)]
     fn call<S: Steps>(&mut self, to: Destination, returns_to: u64, site: FileOffset, out: &mut S) {
         if S::SITES {
             out.step(&self.at, Step::Site(site));
@@ -267,7 +274,7 @@ impl Stack {
         true
     }
 
-    #[inline]
+    #[inline(always)]
     fn push(&mut self, to: Destination, link: Link, returns_to: u64, out: &mut impl Steps) {
         if self.frames.len() >= MAX_FRAMES {
             return self.restart(Break::TooDeep, to, out);

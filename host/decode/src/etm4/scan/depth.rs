@@ -38,6 +38,8 @@ impl Depth {
     pub fn after(mut self, packet: &Packet) -> Option<Self> {
         match *packet {
             Packet::Atoms(atoms) => self.atoms += atoms.len,
+            // A scan takes only exceptions that will be cancelled, and counts each as an atom.
+            Packet::Exception { .. } => self.atoms += 1,
             // Without speculation, each element was already committed when it arrived.
             Packet::CycleCount { .. } if self.max_depth == 0 => {}
             Packet::Commit(commit) | Packet::CycleCount { commit, .. } => {
@@ -76,10 +78,13 @@ impl<'a> CommitOffsets<'a> {
 
     /// Where the packet that committed an atom begins. Ask for atoms in rising order.
     pub fn of(&mut self, atom: u32) -> usize {
-        while self.depth.committed() <= atom {
+        // An exception counts only from its Address packet on.
+        let mut awaits_address = false;
+        while self.depth.committed() <= atom || awaits_address {
             let mut reader = Reader::new(&self.bytes[self.next..]);
             let Ok(Item::Packet(packet)) = self.parser.parse(&mut reader) else { break };
             self.depth = self.depth.after(&packet).unwrap_or(self.depth);
+            awaits_address = matches!(packet, Packet::Exception { .. });
             self.last = self.next;
             self.next += reader.consumed().len();
         }

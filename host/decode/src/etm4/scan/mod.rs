@@ -10,6 +10,7 @@
 mod depth;
 mod pending;
 mod tables;
+mod wrong_path;
 
 use depth::CommitOffsets;
 use pending::Pending;
@@ -92,6 +93,15 @@ fn read_packets<const SPECULATES: bool>(
         packets += read_rounds::<SPECULATES>(tables, &mut rest, &mut pending, elements) as usize;
         if rest.len() < LOOKAHEAD {
             break;
+        }
+        if SPECULATES
+            && rest[0] == wrong_path::EXCEPTION
+            && let Some((len, count)) =
+                wrong_path::pass_exception(parser, &mut pending, elements, rest)
+        {
+            rest = &rest[len..];
+            packets += count;
+            continue;
         }
         let mut reader = Reader::new(rest);
         let packet =

@@ -90,13 +90,22 @@ impl Pending {
         history: &mut [CodeAddress; HISTORY],
     ) {
         let end = self.addresses + HISTORY;
-        *history =
-            std::array::from_fn(|age| CodeAddress::unpack(elements.addresses[end - 1 - age]));
+        *history = self.history(elements);
         elements.address_range = HISTORY..end;
         if self.depth.speculates() {
             elements.address_range = 0..remove_history(elements, end);
         }
         move_uncommitted(elements, self.depth.committed(), self.depth.atoms, speculation);
+    }
+
+    /// Returns the last three addresses, newest first.
+    pub fn history(&self, elements: &Elements) -> [CodeAddress; HISTORY] {
+        let newest = self.addresses + HISTORY - 1;
+        std::array::from_fn(|age| CodeAddress::unpack(elements.addresses[newest - age]))
+    }
+
+    pub fn depth(&self) -> Depth {
+        self.depth
     }
 
     pub fn atoms(&self) -> u32 {
@@ -109,7 +118,7 @@ impl Pending {
     }
 
     #[inline]
-    fn add_atoms(&mut self, elements: &mut Elements, bits: u64, len: u32) {
+    pub fn add_atoms(&mut self, elements: &mut Elements, bits: u64, len: u32) {
         self.add_counted_atoms(
             elements,
             &mut Tally::new(self.atoms(), 0),
