@@ -32,14 +32,16 @@ struct Candidate<'a> {
 
 impl Candidate<'_> {
     /// Ranks the names of one address. The name with the smallest key is shown, and that should be
-    /// the one that programmers call: `free` and not `cfree`, `write` and not `__write`, `mmap` and
-    /// not `mmap64`. Where that does not decide, the choice is the same as perf's.
-    fn rank(&self) -> impl Ord + use<> {
+    /// the one that programmers call: `free` and not `cfree`, `write` and not `__write`, `sin` and
+    /// not `sinf32x`. Where that does not decide, the choice is the same as perf's.
+    fn rank(&self) -> impl Ord {
         let name = self.name.split('@').next().unwrap_or_default();
         let underscores = name.bytes().take_while(|&byte| byte == b'_').count();
         let wrapper = name.starts_with("SyS") || name.starts_with("compat_SyS");
         let kind = (!self.sized, !self.typed, !self.global, self.obsolete);
-        (kind, underscores, name.ends_with("64"), self.weak, Reverse(name.len()), wrapper)
+        // Among public names, the shortest is nearly always the oldest and the best known.
+        let public = (underscores == 0).then_some((name.len(), wrapper, name));
+        (kind, underscores, name.ends_with("64"), self.weak, public, Reverse(name.len()))
     }
 }
 

@@ -46,6 +46,7 @@ fn the_c_library_has_the_names_that_programs_call() {
         ("mmap64", "mmap"),
         ("_IO_puts", "puts"),
         ("bcmp", "memcmp"),
+        ("strtoumax", "strtoul"),
     ] {
         let start = image.definitions(alias)[0].start;
         assert_eq!(image.symbols().at(start).unwrap().name, known);
