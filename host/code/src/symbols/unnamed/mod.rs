@@ -16,6 +16,10 @@ use crate::elf::{Binary, ElfAddress, ElfMachine, ImageLayout, is_executable};
 /// An image's name is cut to this many characters, because each function gets a copy of it.
 const MAX_IMAGE_NAME: usize = 255;
 
+/// Finding calls reads all of an image's code. That is done only if more than one byte in this many
+/// lacks exact bounds, because nearly every program has a few bytes of start-up code that do.
+const LEAST_SHARE_FOR_CALLS: u64 = 4096;
+
 /// The code of one image, and the files that describe it.
 pub(crate) struct UnnamedCode<'a> {
     pub image_name: &'a str,
@@ -31,18 +35,22 @@ impl UnnamedCode<'_> {
         let Some(binary) = self.files.iter().find(|binary| binary.has_code) else { return table };
         let text = self.text(binary);
         for read in [tables::eh_frame, tables::debug_frame, tables::exception_index] {
-            if table.open_ended.is_empty() && self.gaps(&table, &text, binary.machine).is_empty() {
+            let has_gap = self.gaps(&table, &text, binary.machine).next().is_some();
+            if !has_gap && table.open_ended.is_empty() {
                 return table;
             }
             let bounds = self.files.iter().map(|file| read(file)).find(|all| !all.is_empty());
             table = self.with_bounds(table, bounds.unwrap_or_default());
         }
-        let gaps = self.gaps(&table, &text, binary.machine).into_iter();
-        let gaps = gaps.map(|gap| function(self.image_name, gap, SymbolKind::Estimated));
-        let table = table.merged_with(gaps.collect());
+        let gaps = self.gaps(&table, &text, binary.machine);
+        let gaps = gaps.map(|gap| function(self.image_name, gap, SymbolKind::Estimated)).collect();
+        let table = table.merged_with(gaps);
         let estimated = table.iter().filter(|symbol| symbol.kind == SymbolKind::Estimated);
         let estimated: Vec<Range<u64>> = estimated.map(|it| it.start.0..it.end.0).collect();
-        if estimated.is_empty() {
+        let size = |ranges: &[Range<u64>]| {
+            ranges.iter().fold(0, |sum: u64, range| sum.saturating_add(range.end - range.start))
+        };
+        if size(&estimated) <= size(&text) / LEAST_SHARE_FOR_CALLS {
             return table;
         }
         let targets = calls::targets(binary.machine, self.code, &text, &estimated);
@@ -96,23 +104,18 @@ impl UnnamedCode<'_> {
         table: &SymbolTable,
         text: &[Range<u64>],
         machine: ElfMachine,
-    ) -> Vec<Range<u64>> {
-        let mut gaps = Vec::new();
-        let mut add = |start: u64, end: u64| {
-            let bytes = self.code.get(start as usize..end as usize).unwrap_or_default();
-            let start = start + calls::padding(machine, bytes) as u64;
-            gaps.extend((start < end).then_some(start..end));
-        };
-        for part in text {
+    ) -> impl Iterator<Item = Range<u64>> {
+        let between = text.iter().flat_map(|part| {
             let first = table.symbols.partition_point(|symbol| symbol.end.0 <= part.start);
-            let mut at = part.start;
-            for symbol in table.symbols[first..].iter().take_while(|it| it.start.0 < part.end) {
-                add(at, symbol.start.0);
-                at = symbol.end.0;
-            }
-            add(at, part.end);
-        }
-        gaps
+            let inside = table.symbols[first..].iter().take_while(|it| it.start.0 < part.end);
+            let starts = [part.start].into_iter().chain(inside.clone().map(|it| it.end.0));
+            starts.zip(inside.map(|it| it.start.0).chain([part.end]))
+        });
+        between.filter(|(start, end)| start < end).filter_map(move |(start, end)| {
+            let bytes = self.code.get(start as usize..end as usize)?;
+            let start = start + calls::padding(machine, bytes) as u64;
+            (start < end).then_some(start..end)
+        })
     }
 }
 
