@@ -1,5 +1,7 @@
 //! The `coretrail` program. It parses the command line, calls a library, and prints the result.
 
+#[cfg(target_os = "linux")]
+mod bus_error;
 mod commands;
 mod environment;
 mod filter;
@@ -42,6 +44,8 @@ Examples:
   coretrail analyze capture.trail       Show its health and its profile";
 
 fn main() -> ExitCode {
+    #[cfg(target_os = "linux")]
+    bus_error::explain_from_now_on();
     let cli = Cli::try_parse().unwrap_or_else(|error| usage::with_tip(error).exit());
     // `docs/findings.md` lists these codes, and the agent has the same ones.
     ExitCode::from(match cli.command.run().or_else(|error| explain(&error)) {

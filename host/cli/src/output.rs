@@ -49,3 +49,11 @@ pub fn write<T>(
         }
     })
 }
+
+/// Returns `None` if the reader of the output has gone, which must not change the exit code.
+pub fn unless_closed<T>(written: io::Result<T>) -> io::Result<Option<T>> {
+    match written {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(None),
+        other => other.map(Some),
+    }
+}

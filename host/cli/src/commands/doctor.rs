@@ -21,6 +21,6 @@ Examples:
 
 pub fn run(Args { options, device }: Args) -> anyhow::Result<Outcome> {
     let report = device.connect()?.run(&options, Stdout::Reserved, |()| Ok(()))?;
-    report.print(options.format, &mut std::io::stdout().lock())?;
+    crate::output::unless_closed(report.print(options.format, &mut std::io::stdout().lock()))?;
     Ok(report.outcome(options.etm))
 }

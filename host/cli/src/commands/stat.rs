@@ -1,6 +1,6 @@
 //! `coretrail stat`.
 
-use std::io;
+use std::{io, ops::ControlFlow};
 
 use coretrail_protocol::{
     Outcome,
@@ -8,7 +8,10 @@ use coretrail_protocol::{
     reports::stat::StatPrinter,
 };
 
-use crate::remote::{DeviceArgs, Stdout};
+use crate::{
+    output::unless_closed,
+    remote::{DeviceArgs, JobEvent, Stdout},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -30,8 +33,13 @@ pub fn run(Args { options, device }: Args) -> anyhow::Result<Outcome> {
     crate::usage::warn_of_late_flag(&options.target.command);
     let stdout = if options.format == Format::Text { Stdout::Shared } else { Stdout::Reserved };
     let mut printer = StatPrinter::new(options.format);
-    let report = device.connect()?.run(&options, stdout, |progress| {
-        Ok(printer.progress(&progress, &mut io::stdout(), &mut io::stderr())?)
+    let report = device.connect()?.stream(&options, |event| {
+        stdout.relay(&event);
+        let JobEvent::Progress(progress) = event else { return Ok(ControlFlow::Continue(())) };
+        let printed = printer.progress(&progress, &mut io::stdout(), &mut io::stderr());
+        // If no one reads the intervals any more, the run ends as it would with Ctrl-C.
+        Ok(unless_closed(printed)?.map_or(ControlFlow::Break(()), ControlFlow::Continue))
     })?;
-    Ok(printer.finish(&report, &mut io::stdout(), &mut io::stderr())?)
+    unless_closed(printer.finish(&report, &mut io::stdout(), &mut io::stderr()))?;
+    Ok(report.outcome())
 }

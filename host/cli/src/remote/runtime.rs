@@ -26,7 +26,8 @@ pub fn block_on<T>(future: impl Future<Output = T>) -> T {
 static CAUGHT: AtomicBool = AtomicBool::new(false);
 static COUNT: LazyLock<watch::Sender<u32>> = LazyLock::new(|| watch::Sender::new(0));
 
-/// While this value exists, Ctrl-C and SIGTERM are events. At other times they end the program.
+/// While this value exists, Ctrl-C, SIGTERM and SIGHUP are events. At other times they end the
+/// program.
 pub struct Interrupts(watch::Receiver<u32>);
 
 impl Interrupts {
@@ -53,11 +54,26 @@ impl Drop for Interrupts {
     }
 }
 
+/// Whether the program runs under `nohup`, where a run must go on after SIGHUP.
+#[cfg(unix)]
+#[allow(unsafe_code)]
+fn ignores_hangup() -> bool {
+    // SAFETY: the call only stores the current action in `action`, which is plain data.
+    unsafe {
+        let mut action: libc::sigaction = std::mem::zeroed();
+        libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut action);
+        action.sa_sigaction == libc::SIG_IGN
+    }
+}
+
 fn listen() {
     #[cfg(unix)]
     let signals = {
         use tokio::signal::unix::{SignalKind, signal};
+        let hangup = (!ignores_hangup()).then(|| (signal(SignalKind::hangup()), 129));
         [(signal(SignalKind::interrupt()), 130), (signal(SignalKind::terminate()), 143)]
+            .into_iter()
+            .chain(hangup)
     };
     #[cfg(windows)]
     let signals = [(tokio::signal::windows::ctrl_c(), 130)];

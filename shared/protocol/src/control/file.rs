@@ -42,6 +42,7 @@ impl CaptureFile {
             let cause = "a capture cannot go to standard output, where the command writes";
             return Err(Failure::usage(cause, "name a file or a named pipe with -o"));
         }
+        refuse_if_being_written(path)?;
         let outcome = match fs::metadata(path) {
             Ok(found) if found.is_dir() => Err(io::ErrorKind::IsADirectory.into()),
             Ok(found) if !found.is_file() => Ok(()),
@@ -55,8 +56,9 @@ impl CaptureFile {
 
     /// Sets an earlier file at `path` aside, and creates the new one.
     pub fn create(path: &Path) -> Result<Self, Failure> {
+        refuse_if_being_written(path)?;
         let spare = set_aside(path).map_err(|e| Failure::file("keep the earlier", path, &e))?;
-        let file = File::create(path).map_err(|error| Failure::file("create", path, &error))?;
+        let file = create_locked(path).map_err(|error| Failure::file("create", path, &error))?;
         Ok(Self { file, path: path.into(), spare })
     }
 
@@ -82,6 +84,53 @@ impl CaptureFile {
             _ => Ok(()),
         };
     }
+}
+
+/// Creates a file that other recorders can see to be in use, until it is closed.
+#[cfg(unix)]
+fn create_locked(path: &Path) -> io::Result<File> {
+    let file = File::create(path)?;
+    if file.metadata()?.is_file() {
+        // A file system without locks gives an error, and can still hold a capture.
+        let _ = rustix::fs::flock(&file, rustix::fs::FlockOperation::LockExclusive);
+    }
+    Ok(file)
+}
+
+/// Windows refuses to rename a file that is shared only for reading. A lock would keep readers out.
+#[cfg(windows)]
+fn create_locked(path: &Path) -> io::Result<File> {
+    use std::os::windows::fs::OpenOptionsExt;
+    const FILE_SHARE_READ: u32 = 1;
+    File::options().write(true).create(true).truncate(true).share_mode(FILE_SHARE_READ).open(path)
+}
+
+#[cfg(unix)]
+fn is_being_written(path: &Path) -> bool {
+    use rustix::{
+        fs::{FlockOperation, flock},
+        io::Errno,
+    };
+    File::open(path).is_ok_and(|file| {
+        flock(&file, FlockOperation::NonBlockingLockShared) == Err(Errno::WOULDBLOCK)
+    })
+}
+
+#[cfg(windows)]
+fn is_being_written(path: &Path) -> bool {
+    const ERROR_SHARING_VIOLATION: i32 = 32;
+    File::options()
+        .write(true)
+        .open(path)
+        .is_err_and(|error| error.raw_os_error() == Some(ERROR_SHARING_VIOLATION))
+}
+
+fn refuse_if_being_written(path: &Path) -> Result<(), Failure> {
+    if path.is_file() && is_being_written(path) {
+        let cause = format!("another recording is writing {}", path.display());
+        return Err(Failure::new(cause, "wait for it to end, or choose another name with -o"));
+    }
+    Ok(())
 }
 
 fn suffixed(path: &Path, suffix: &str) -> PathBuf {

@@ -1,8 +1,13 @@
 //! How `record` ends, and what is then on the disk.
 
-use std::{fs, os::unix::process::CommandExt, process::Command};
+use std::{
+    fs,
+    io::Read,
+    os::unix::process::CommandExt,
+    process::{Command, Stdio},
+};
 
-use coretrail_e2e::{RunExt, analyze, coretrail_path, finding_codes};
+use coretrail_e2e::{RunExt, analyze, coretrail_path, finding_codes, wait_until};
 
 use crate::support::*;
 
@@ -109,4 +114,62 @@ fn sigkill_of_either_side_leaves_a_capture_that_opens() {
         assert!(report["samples"].as_u64() > Some(0));
         assert!(finding_codes(&report).contains(&"capture-truncated"));
     }
+}
+
+/// Starts a recording that goes on until it is stopped, and waits until its command runs.
+fn start_endless(lab: &Lab, program: &str) -> coretrail_e2e::Running {
+    let mut command = lab.coretrail(&format!("{program} -o run.trail -e {CLOCK} -- sh -c"));
+    let recorder = command.arg(format!("{BUSY}; echo running; sleep 1000")).start();
+    wait_until("the command", || recorder.stdout().contains("running"));
+    recorder
+}
+
+#[test]
+fn a_capture_that_is_being_written_is_not_replaced() {
+    for program in ["record --device local", "agent record"] {
+        let lab = Lab::new();
+        let mut first = start_endless(&lab, program);
+        let second =
+            lab.coretrail(&format!("{program} -o run.trail -e {CLOCK} -- touch ran")).run();
+        second.exits(1).says(&["another recording is writing run.trail", "-o"]);
+        first.signal(libc::SIGINT);
+        first.wait().ok();
+        assert!(!lab.path("ran").exists() && !lab.path("run.trail.old").exists());
+        assert!(analyze(&lab.path("run.trail"))["samples"].as_u64().unwrap() > 0);
+    }
+}
+
+#[test]
+fn a_hangup_ends_the_recording_with_a_whole_capture() {
+    let lab = Lab::new();
+    let mut recorder = start_endless(&lab, "record --device local");
+    recorder.signal(libc::SIGHUP);
+    recorder.wait().ok();
+    assert!(!finding_codes(&analyze(&lab.path("run.trail"))).contains(&"capture-truncated"));
+}
+
+#[test]
+fn a_closed_pipe_changes_no_exit_code_and_ends_endless_intervals() {
+    let lab = Lab::new();
+    for (arguments, code) in [("-- false", 4), ("-I 10 -- sleep 1000", 0)] {
+        let (reader, writer) = std::io::pipe().unwrap();
+        drop(reader);
+        let mut stat = lab.coretrail(&format!("stat --device local -e task-clock {arguments}"));
+        assert_eq!(stat.stdout(writer).status().unwrap().code(), Some(code), "{arguments}");
+    }
+}
+
+#[test]
+fn an_input_that_shrinks_while_it_is_read_gives_a_message() {
+    let lab = Lab::new();
+    let capture = lab.path("shrinks.trail");
+    fs::copy(coretrail_e2e::repository().join("examples/board.trail"), &capture).unwrap();
+    let mut dump = lab.coretrail("dump shrinks.trail --ranges");
+    let mut dump = dump.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    // The pipe holds far less than the ranges of one chunk, so the program waits before the next.
+    dump.stdout.as_mut().unwrap().read_exact(&mut [0]).unwrap();
+    fs::write(&capture, "").unwrap();
+    let output = dump.wait_with_output().unwrap();
+    assert_eq!(output.status.code(), Some(1));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("became shorter"));
 }
