@@ -22,6 +22,12 @@ pub(super) struct UnitConfig {
 pub(super) struct TraceSetup {
     pub units: Vec<UnitConfig>,
     pub findings: Vec<Finding>,
+    /// The argument of `PERF_EVENT_IOC_SET_FILTER`, which is empty if there is no filter.
+    pub filter: String,
+    /// Whether new threads get copies of the events, if the target includes them.
+    pub inherits: bool,
+    /// The size of each CPU's AUX ring, unless the user chose one or there are many CPUs.
+    pub default_ring: u64,
     /// The attributes that the events of all CPUs have in common.
     attr: Attr,
 }
@@ -55,6 +61,11 @@ fn format_name(feature: TraceFeature) -> &'static str {
     }
 }
 
+/// The context ID is the thread's ID in the initial PID namespace, whose inode number is fixed.
+fn in_initial_pid_namespace(kernel: &dyn Kernel) -> bool {
+    kernel.read_link("/proc/self/ns/pid").is_none_or(|name| name == "pid:[4026531836]")
+}
+
 fn too_old(flag: &str, field: &str) -> Failure {
     let cause = format!("--{flag} needs {PMU}/{field}, which this kernel lacks");
     Failure::new(cause, format!("leave out --{flag}, or use a newer kernel"))
@@ -85,7 +96,14 @@ impl TraceSetup {
                 trace_id,
             })
         });
-        let mut config = Self { units: units.collect(), findings: Vec::new(), attr };
+        let mut config = Self {
+            units: units.collect(),
+            findings: Vec::new(),
+            filter: String::new(),
+            inherits: true,
+            default_ring: 4 << 20,
+            attr,
+        };
 
         let context = field(kernel, "contextid");
         let at_el2 = context.is_some() && context == field(kernel, "contextid2");
@@ -221,6 +239,14 @@ impl TraceSetup {
             matches!(f, TraceFeature::ContextId | TraceFeature::VirtualContextId)
         };
         self.units.iter().all(|config| config.features.iter().any(names))
+    }
+
+    /// Whether the thread IDs in the trace are sure to be those that the side-band uses.
+    pub fn has_reliable_thread_ids(&self, kernel: &dyn Kernel) -> bool {
+        // A driver without `contextid1` traces the wrong register if the kernel runs at EL2.
+        // Android's kernels of that age run at EL1.
+        let traces_right_register = field(kernel, "contextid1").is_some() || kernel.is_android();
+        self.names_threads() && traces_right_register && in_initial_pid_namespace(kernel)
     }
 
     pub fn records(&self, options: &TraceOptions) -> Vec<TraceUnit> {

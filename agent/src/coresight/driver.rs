@@ -53,4 +53,6 @@ pub trait TraceDriver {
     /// Cuts `chunk` down to what an overwriting ring still holds of it.
     fn trim(&self, chunk: &mut SinkChunk);
     fn clock(&self) -> Option<TraceClock>;
+    /// Closes the events, if it has any. No chunk may be used afterwards.
+    fn close(&mut self) {}
 }

@@ -1,6 +1,6 @@
 //! CoreSight: what the device has, where each CPU's trace should go, and two ways to capture it.
 //!
-//! The agent probes files and never tests the kernel's version, because vendors backport drivers.
+//! The agent probes files rather than test the kernel's version, because vendors backport drivers.
 
 mod config;
 mod driver;
@@ -8,6 +8,7 @@ mod filter;
 mod perf;
 mod plan;
 mod routes;
+mod sharing;
 mod sink;
 mod sysfs;
 mod topology;
@@ -23,12 +24,17 @@ use config::TraceSetup;
 pub(crate) use driver::{DriverOutput, SinkChunk, TraceDriver};
 pub(crate) use filter::locate;
 pub(crate) use plan::{SinkAssignment, SinkPlan};
+pub(crate) use sharing::Remedy;
 pub use sink::{DEVICES, PMU};
 pub(crate) use sink::{SinkKind, TraceSink};
 pub(crate) use topology::Topology;
 pub(crate) use unit::{CpuTraceUnit, TraceFeature};
 
-use crate::{device::Device, kernel::Kernel, workload::ObservedTarget};
+use crate::{
+    device::Device,
+    kernel::{Kernel, PerfEvent},
+    workload::{ObservedTarget, TargetScope},
+};
 
 /// Trace hardware that is set up but not yet running. Dropping it restores the device's settings.
 pub(crate) struct TraceHardware<'k> {
@@ -42,16 +48,26 @@ pub(crate) struct TraceHardware<'k> {
     /// Whether the trace says which thread it is from.
     pub names_threads: bool,
     pub findings: Vec<Finding>,
+    /// What the recorder must [`apply`](Self::apply) before the target's second thread runs.
+    pub remedy: Option<Remedy>,
+    kernel: &'k dyn Kernel,
+    setup: TraceSetup,
+    /// Once the trace is widened to whole CPUs, an event on each that shows whether it stayed online.
+    presence: Option<Vec<(u32, Box<dyn PerfEvent>)>>,
+    /// Keeps the CPUs out of the idle states that switch their trace units off.
+    awake: Option<Box<dyn Any>>,
     _settings: crate::kernel::Journal<'k>,
     _claims: Vec<Box<dyn Any>>,
 }
 
 impl<'k> TraceHardware<'k> {
+    /// With `takes_remedy`, the caller is able to apply a [`Remedy`] in time.
     pub fn open(
         kernel: &'k dyn Kernel,
         device: &Device,
         target: &ObservedTarget,
         options: &TraceOptions,
+        takes_remedy: bool,
     ) -> Result<Self, Failure> {
         let mut topology = Topology::discover(kernel, device);
         topology.check(kernel)?;
@@ -82,6 +98,10 @@ impl<'k> TraceHardware<'k> {
             plan.route_to_memory(kernel, &mut settings)?;
             let mut plan = plan;
             let mut findings = std::mem::take(&mut config.findings);
+            let remedy = (takes_remedy && sysfs_because.is_none())
+                .then(|| Remedy::choose(kernel, &plan, &config, target, options))
+                .flatten();
+            config.inherits = remedy.is_none();
             let driver: Box<dyn TraceDriver + 'k> = match &sysfs_because {
                 Some(why) => {
                     let driver = sysfs::Sysfs::open(kernel, &mut plan, &mut config, options, why)?;
@@ -90,8 +110,8 @@ impl<'k> TraceHardware<'k> {
                 }
                 None => {
                     config.set_strobing(kernel, options, &mut settings)?;
-                    let filter = filter::expression(kernel, &config, target, options)?;
-                    match perf::Perf::open(kernel, &mut plan, &config, target, options, &filter) {
+                    config.filter = filter::expression(kernel, &config, target, options)?;
+                    match perf::Perf::open(kernel, &mut plan, &config, target, options) {
                         Ok(driver) => {
                             findings.extend(driver.finding());
                             Box::new(driver)
@@ -105,6 +125,7 @@ impl<'k> TraceHardware<'k> {
                 }
             };
             findings.extend(plan.finding(&topology));
+            let is_always_on = sysfs_because.is_some() || target.scope == TargetScope::Cpus;
             return Ok(Self {
                 driver,
                 units: config.records(options),
@@ -113,13 +134,20 @@ impl<'k> TraceHardware<'k> {
                 names_threads: config.names_threads(),
                 plan,
                 findings,
+                remedy,
+                kernel,
+                setup: config,
+                presence: None,
+                awake: is_always_on.then(|| sharing::keep_awake(kernel)).flatten(),
                 _settings: settings,
                 _claims: claims,
             });
         }
     }
 
-    pub fn shares_a_sink(&self) -> bool {
-        self.plan.assignments.iter().any(|assignment| assignment.cpus.len() > 1)
+    /// Whether threads on two CPUs may start or stop one sink at once.
+    pub fn may_race(&self) -> bool {
+        self.remedy != Some(Remedy::WholeCpus)
+            && self.plan.assignments.iter().any(|assignment| assignment.cpus.len() > 1)
     }
 }

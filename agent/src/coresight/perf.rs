@@ -25,7 +25,6 @@ use crate::{
     workload::{ObservedTarget, TargetScope},
 };
 
-const DEFAULT_RING: u64 = 4 << 20;
 const SMALLEST_RING: u64 = 64 << 10;
 /// The most memory that the default rings of all CPUs may use together.
 const DEFAULT_TOTAL: u64 = 128 << 20;
@@ -117,16 +116,15 @@ impl Perf {
         config: &TraceSetup,
         target: &ObservedTarget,
         options: &TraceOptions,
-        filter: &str,
     ) -> Result<Self, PerfRefusal> {
         let share = DEFAULT_TOTAL / config.units.len().next_power_of_two() as u64;
-        let wanted = options.buffer_size.unwrap_or(share.clamp(SMALLEST_RING, DEFAULT_RING));
+        let wanted = options.buffer_size.unwrap_or(share.clamp(SMALLEST_RING, config.default_ring));
         let smallest = SMALLEST_RING.max(2 * kernel.system().page_size as u64);
         let mut size = wanted.max(smallest);
         // The kernel reports every failure of the AUX mapping as ENOMEM. If a smaller ring works,
         // the cause really was a lack of memory.
         let cpus = loop {
-            let request = RingRequest { kernel, plan, config, target, options, filter, size };
+            let request = RingRequest { kernel, plan, config, target, options, size };
             match request.open().map_err(PerfRefusal::Other)? {
                 Ok(cpus) => break cpus,
                 Err(_) if size > smallest => size /= 2,
@@ -207,7 +205,7 @@ struct RingRequest<'a> {
     config: &'a TraceSetup,
     target: &'a ObservedTarget,
     options: &'a TraceOptions,
-    filter: &'a str,
+
     size: u64,
 }
 
@@ -228,6 +226,7 @@ impl RingRequest<'_> {
             attr.set(flag::WATERMARK, self.options.stall);
             attr.wakeup_events = self.options.stall.into();
             self.target.configure(&mut attr);
+            attr.set(flag::INHERIT, attr.has(flag::INHERIT) && self.config.inherits);
             let cpu = unit.unit.cpu;
             let events = self.target.open_events(kernel, &attr, cpu);
             let events = events.map_err(|(pid, error)| open_failure(kernel, &attr, pid, &error))?;
@@ -245,9 +244,9 @@ impl RingRequest<'_> {
                 let joined = event.set_output(&*events[0]);
                 joined.map_err(|error| open_failure(kernel, &attr, 0, &error))?;
             }
-            for event in events.iter().filter(|_| !self.filter.is_empty()) {
-                event.set_filter(self.filter).map_err(|error| {
-                    let cause = format!("the kernel refuses '{}': {error}", self.filter);
+            for event in events.iter().filter(|_| !self.config.filter.is_empty()) {
+                event.set_filter(&self.config.filter).map_err(|error| {
+                    let cause = format!("the kernel refuses '{}': {error}", self.config.filter);
                     Failure::new(cause, "check the ranges, or give fewer")
                 })?;
             }
@@ -329,5 +328,10 @@ impl TraceDriver for Perf {
 
     fn clock(&self) -> Option<TraceClock> {
         self.cpus.iter().find_map(|cpu| cpu.ring.clock())
+    }
+
+    fn close(&mut self) {
+        self.cpus.clear();
+        self.held.clear();
     }
 }

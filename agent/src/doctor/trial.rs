@@ -57,7 +57,7 @@ pub fn trace(
     let target = ObservedTarget::this_thread(cpu);
     let sinks = sink.iter().map(|&sink| sink.into()).collect();
     let options = TraceOptions { etm: true, sinks, ..TraceOptions::default() };
-    let mut capture = TraceHardware::open(kernel, device, &target, &options)?;
+    let mut capture = TraceHardware::open(kernel, device, &target, &options, false)?;
     let assignment = &capture.plan.assignments[0];
     let driver = &mut capture.driver;
     let pinned = Pinned::to(&[cpu]);

@@ -118,6 +118,12 @@ impl Kernel for Linux {
         OpenOptions::new().write(true).open(path)?.write_all(value.as_bytes())
     }
 
+    fn write_and_hold(&self, path: &str, value: &[u8]) -> io::Result<Box<dyn Any>> {
+        let mut file = OpenOptions::new().write(true).open(path)?;
+        file.write_all(value)?;
+        Ok(Box::new(file))
+    }
+
     fn list(&self, path: &str) -> Vec<String> {
         list(path)
     }

@@ -8,6 +8,7 @@ pub mod abi;
 mod journal;
 mod lines;
 mod linux;
+pub(crate) mod pages;
 #[cfg(feature = "played-kernel")]
 pub mod played;
 pub mod process;
@@ -35,6 +36,8 @@ pub trait Kernel {
     fn open(&self, path: &str) -> io::Result<Box<dyn ReadableFile>>;
     /// Writes to a file that exists, in one call, as sysfs needs.
     fn write(&self, path: &str, value: &str) -> io::Result<()>;
+    /// Writes to a device file, and keeps it open until the result is dropped.
+    fn write_and_hold(&self, path: &str, value: &[u8]) -> io::Result<Box<dyn Any>>;
     /// The sorted names in a folder; none if it cannot be read.
     fn list(&self, path: &str) -> Vec<String>;
     fn read_link(&self, path: &str) -> Option<String>;
@@ -118,6 +121,14 @@ pub struct System {
     pub uid: u32,
     /// `RLIMIT_MEMLOCK` in bytes; `None` if unlimited.
     pub memlock: Option<u64>,
+}
+
+impl System {
+    /// The first three numbers of the release. It is only for behaviour that no file reveals.
+    pub fn version(&self) -> [u32; 3] {
+        let mut numbers = self.release.split(|c: char| !c.is_ascii_digit());
+        [(); 3].map(|()| numbers.next().and_then(|number| number.parse().ok()).unwrap_or(0))
+    }
 }
 
 /// A file that is open for reading.

@@ -104,6 +104,7 @@ impl PlayedKernel {
         }
         played.file("/proc/sys/kernel/perf_event_paranoid", "2\n");
         played.file("/proc/sys/kernel/perf_event_mlock_kb", "516\n");
+        played.link("/proc/self/ns/pid", "pid:[4026531836]");
         played
     }
 
@@ -224,6 +225,11 @@ impl Kernel for PlayedKernel {
         self.call(KernelCall::Write(&path, value))?;
         self.file(&path, format!("{value}\n"));
         Ok(())
+    }
+
+    fn write_and_hold(&self, path: &str, value: &[u8]) -> io::Result<Box<dyn Any>> {
+        self.call(KernelCall::Write(&self.resolve(path), &String::from_utf8_lossy(value)))?;
+        self.claim(path).map_err(|_| io::ErrorKind::ResourceBusy.into())
     }
 
     fn list(&self, path: &str) -> Vec<String> {

@@ -17,7 +17,20 @@ fn set_mask(tid: pid_t, mask: &Mask) -> io::Result<()> {
     }
 }
 
-pub(super) fn pin(tid: pid_t, cpus: &[u32]) -> io::Result<()> {
+fn mask_of(tid: pid_t) -> Box<Mask> {
+    let mut mask = Box::new([0; 128]);
+    // SAFETY: the size and the pointer describe `mask`.
+    unsafe { libc::sched_getaffinity(tid, size_of::<Mask>(), mask.as_mut_ptr().cast()) };
+    mask
+}
+
+/// Returns the CPUs on which a thread may run, or none if it has exited.
+pub fn allowed_cpus(tid: pid_t) -> Vec<u32> {
+    let mask = mask_of(tid);
+    (0..128 * 64).filter(|cpu| mask[*cpu as usize / 64] >> (cpu % 64) & 1 != 0).collect()
+}
+
+pub fn pin(tid: pid_t, cpus: &[u32]) -> io::Result<()> {
     let mut mask = [0; 128];
     for &cpu in cpus {
         mask[cpu as usize / 64 % 128] |= 1 << (cpu % 64);
@@ -30,9 +43,7 @@ pub struct Pinned(Box<Mask>);
 
 impl Pinned {
     pub fn to(cpus: &[u32]) -> io::Result<Self> {
-        let mut old = Box::new([0; 128]);
-        // SAFETY: the size and the pointer describe `old`.
-        unsafe { libc::sched_getaffinity(0, size_of::<Mask>(), old.as_mut_ptr().cast()) };
+        let old = mask_of(0);
         pin(0, cpus).map(|()| Self(old))
     }
 }

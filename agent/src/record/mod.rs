@@ -22,7 +22,7 @@ use coretrail_protocol::options::record::RecordOptions;
 pub use images::elf::Elf;
 use sideband::SidebandRecorder;
 use time::{MILLISECOND, wall_time};
-use trace::Tracer;
+use trace::{BirthTrap, Tracer};
 use trigger::TriggerProbe;
 
 use crate::{
@@ -104,8 +104,15 @@ impl<'a> Recording<'a> {
         // The side-band is opened first, because the trace rings take all locked memory that is
         // left. If both fail, the error about trace is more useful, so that one is returned.
         let sideband = SidebandRecorder::open(kernel, link, &target, options);
-        let hardware =
-            trace.etm.then(|| TraceHardware::open(kernel, device, &target, trace)).transpose()?;
+        // A live view needs code while it runs, and sending code would flood a trace of whole CPUs.
+        let may_change_events = trace.etm && !options.live;
+        let trap = may_change_events.then(|| BirthTrap::open(kernel, &target)).flatten();
+        let has_threads = target.scope == TargetScope::Processes && target.tasks.len() > 1;
+        let takes_remedy = trap.is_some() || may_change_events && has_threads;
+        let hardware = trace
+            .etm
+            .then(|| TraceHardware::open(kernel, device, &target, trace, takes_remedy))
+            .transpose()?;
         let sampler = (!trace.etm || options.sampling.requested())
             .then(|| EventSampler::open(kernel, &options.sampling, &target))
             .transpose()?;
@@ -127,10 +134,11 @@ impl<'a> Recording<'a> {
             .as_ref()
             .map(|code| TriggerProbe::open(kernel, &target, code))
             .transpose()?;
-        if hardware.as_ref().is_some_and(TraceHardware::shares_a_sink) {
+        if hardware.as_ref().is_some_and(TraceHardware::may_race) {
             sideband.watch_exits(&target);
         }
-        let tracer = hardware.map(|hardware| Tracer::new(kernel, link, hardware, &target, trace));
+        let tracer =
+            hardware.map(|hardware| Tracer::new(kernel, link, hardware, &target, trace, trap));
         if options.verbose {
             let lines = tracer.iter().flat_map(Tracer::describe);
             lines
@@ -152,7 +160,7 @@ impl<'a> Recording<'a> {
             sampler.start(self.link)?;
         }
         if let Some(tracer) = &mut self.tracer {
-            tracer.start(&self.target, &mut self.sideband.activity);
+            tracer.start(&self.target, &mut self.sideband);
         }
         if let Some(trigger) = &self.trigger {
             trigger.arm();
@@ -160,14 +168,19 @@ impl<'a> Recording<'a> {
         self.target.start()
     }
 
+    fn event_fds(&self) -> Vec<RawFd> {
+        let mut fds: Vec<RawFd> = self.tracer.iter().flat_map(Tracer::fds).collect();
+        fds.extend(self.sampler.iter().flat_map(EventSampler::fds));
+        fds.extend(self.trigger.iter().flat_map(TriggerProbe::fds));
+        fds
+    }
+
     fn watch(&mut self) {
         let kernel = self.kernel;
         let link = self.link;
         let mut next_tick = kernel.now() + self.tick;
         let mut next_task_check = 0;
-        let mut event_fds: Vec<RawFd> = self.tracer.iter().flat_map(Tracer::fds).collect();
-        event_fds.extend(self.sampler.iter().flat_map(EventSampler::fds));
-        event_fds.extend(self.trigger.iter().flat_map(TriggerProbe::fds));
+        let mut event_fds = self.event_fds();
         let mut hung_up = Vec::new();
         let watches_tasks =
             matches!(self.target.scope, TargetScope::Processes | TargetScope::Threads);
@@ -203,6 +216,13 @@ impl<'a> Recording<'a> {
             if now >= next_tick {
                 next_tick = now + self.tick;
                 self.tick();
+            }
+            let follow =
+                |tracer: &mut Tracer<'_>| tracer.follow_threads(&self.target, &mut self.sideband);
+            if self.tracer.as_mut().is_some_and(follow) {
+                event_fds = self.event_fds();
+                hung_up.clear();
+                next = now;
             }
             self.tracer.iter_mut().for_each(Tracer::release);
 
@@ -242,7 +262,17 @@ impl<'a> Recording<'a> {
         if let Some(sampler) = &mut self.sampler {
             sampler.flush(self.link);
         }
-        self.hotplug.check(self.kernel, &|cpu| self.sideband.event_on(cpu));
+        self.check_cpus();
+    }
+
+    fn check_cpus(&mut self) {
+        match self.tracer.as_ref().filter(|tracer| tracer.is_widened()) {
+            Some(tracer) => {
+                self.hotplug.watch(&self.target.cpus);
+                self.hotplug.check(self.kernel, &|cpu| tracer.presence_on(cpu));
+            }
+            None => self.hotplug.check(self.kernel, &|cpu| self.sideband.event_on(cpu)),
+        }
     }
 
     fn pass_output(&mut self) {
@@ -260,7 +290,7 @@ impl<'a> Recording<'a> {
         if let Some(sampler) = &mut self.sampler {
             sampler.finish(link);
         }
-        self.hotplug.check(self.kernel, &|cpu| self.sideband.event_on(cpu));
+        self.check_cpus();
         self.sideband.stop();
         if let Some(trigger) = self.trigger.take() {
             trigger.finish(&mut self.sideband, link);

@@ -54,6 +54,13 @@ impl Hotplug {
         }
     }
 
+    /// Notes that the events on `cpus` are CPU-wide from now on.
+    pub fn watch(&mut self, cpus: &[u32]) {
+        for &cpu in cpus.iter().filter(|cpu| !self.unwatched.contains(cpu)) {
+            add(&mut self.watched, cpu);
+        }
+    }
+
     /// `event_on` gives an enabled event of a CPU, whose readings hold the time enabled.
     pub fn check<'a>(
         &mut self,

@@ -1,6 +1,7 @@
 //! What is measured: a command that the agent runs, or tasks and CPUs that exist already.
 
 mod android;
+mod family;
 mod hotplug;
 mod target;
 

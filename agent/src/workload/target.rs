@@ -10,7 +10,7 @@ use coretrail_format::{
 };
 use coretrail_protocol::options::target::TargetOptions;
 
-use super::android;
+use super::{android, family::FamilyWatch};
 use crate::{
     device::Device,
     kernel::{
@@ -53,6 +53,7 @@ pub struct ObservedTarget {
     pub workload: Option<ChildProcess>,
     duration: Option<Duration>,
     started: Option<Instant>,
+    _family: Option<FamilyWatch>,
 }
 
 impl ObservedTarget {
@@ -98,14 +99,27 @@ impl ObservedTarget {
                 }
             }
         }
-        let workload = (!options.command.is_empty())
+        let mut workload = (!options.command.is_empty())
             .then(|| ChildProcess::prepare(&options.command, &options.launch, pinned.as_deref()))
             .transpose()?;
-        if let (TargetScope::Command, Some(workload)) = (scope, &workload) {
+        let mut family = None;
+        if let (TargetScope::Command, Some(workload)) = (scope, &mut workload) {
+            family = FamilyWatch::open(kernel, workload.pid(), cpus[0]);
+            workload.family = family.as_ref().and_then(FamilyWatch::fd);
             tasks.push(Task { pid: workload.pid(), tid: workload.pid() });
         }
         let duration = options.duration;
-        Ok(Self { scope, cpus, tasks, pinned, description, workload, duration, started: None })
+        Ok(Self {
+            scope,
+            cpus,
+            tasks,
+            pinned,
+            description,
+            workload,
+            duration,
+            started: None,
+            _family: family,
+        })
     }
 
     /// The `pid` arguments for `perf_event_open`: each thread, or -1 alone. A thread may have
@@ -160,6 +174,7 @@ impl ObservedTarget {
             workload: None,
             duration: None,
             started: None,
+            _family: None,
         }
     }
 
@@ -193,6 +208,15 @@ impl ObservedTarget {
             .filter(|task| task.pid == task.tid && self.scope == TargetScope::Processes);
         let threads = leaders.flat_map(|task| threads_of(kernel, task.pid));
         threads.filter(|&tid| self.tasks.iter().all(|task| task.tid != tid)).count() as u64
+    }
+
+    /// Returns those of `cpus` on which the target is expected to run.
+    pub fn usable(&self, cpus: &[u32]) -> Vec<u32> {
+        let pinned = self.pinned.as_ref().filter(|_| self.scope == TargetScope::Command);
+        cpus.iter()
+            .copied()
+            .filter(|cpu| pinned.is_none_or(|pinned| pinned.contains(cpu)))
+            .collect()
     }
 
     /// Whether the kernel enables events itself, at the command's `exec`.

@@ -122,8 +122,17 @@ fn an_app_is_started_and_found_with_its_threads_and_services() {
     });
     refused(&kernel, "--etm --app com.example.typo", &["could not be started", "pm list packages"]);
     let capture = record(&kernel, "--etm --app com.example.game --duration 20ms");
-    let pids: Vec<_> = trace_events(&kernel, 3).iter().map(|event| event.pid as u32).collect();
-    assert_eq!(pids, [APP, APP + 1, APP + 10]);
+    let mut followers = kernel.events();
+    followers.retain(|event| {
+        event.attr.has(coretrail_agent::kernel::abi::flag::CONTEXT_SWITCH) && event.cpu == 0
+    });
+    assert_eq!(
+        Vec::from_iter(followers.iter().map(|event| event.pid as u32)),
+        [APP, APP + 1, APP + 10]
+    );
+    // Its threads could race for the ETR, so whole CPUs are traced.
+    assert!(trace_events(&kernel, 4).iter().all(|event| event.pid == -1));
+    assert_eq!(capture.all::<coretrail_format::records::TraceWidened>().len(), 1);
     assert_eq!(capture.all::<Session>()[0].target, "com.example.game");
     let sideband = capture.sideband();
     assert_eq!((sideband.comms.len(), sideband.maps.len(), sideband.maps[0].start), (3, 2, 0x7000));

@@ -50,6 +50,8 @@ fn push_sideband(kernel: &PlayedKernel, flag: u64, cpu: i32, kind: u32, misc: u1
     assert!(event.push(kind, misc, &body));
 }
 
+/// With kernel trace, the events follow the threads, so the race on a shared sink is possible.
+const MAY_RACE: &str = "--etm --kernel --flush-interval 1h -- true";
 const ONE_CPU: &str = "--etm --no-embed -C 0 --flush-interval 1h";
 
 #[test]
@@ -104,8 +106,8 @@ fn a_cpu_that_joins_a_sink_as_it_is_emptied_is_a_loss_and_the_stale_buffer_is_dr
         emit(kernel, &trace[1], &[1; 64], 0);
         emit(kernel, &trace[1], &[2; 32], 0);
     });
-    let capture = record(&kernel, "--etm --flush-interval 1h -- true");
-    assert_eq!(capture.story(), ["64", "sink-stopped", "32"]);
+    let capture = record(&kernel, MAY_RACE);
+    assert_eq!(capture.story(), ["64", "sink-stopped", "sink-stale", "32"]);
 }
 
 #[test]
@@ -128,7 +130,7 @@ fn lost_switches_may_hide_a_race_and_later_ones_still_count() {
         switch(2, SWITCH_OUT);
         run(1, 64);
     });
-    let capture = record(&kernel, "--etm --flush-interval 1h -- true");
+    let capture = record(&kernel, MAY_RACE);
     assert_eq!(capture.story(), ["16", "sink-stopped", "32", "48", "sink-stopped", "64"]);
 }
 

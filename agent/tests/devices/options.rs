@@ -21,7 +21,7 @@ fn a_core_that_lacks_an_option_is_named_and_configured_without_it() {
     let events = trace_events(&kernel, 4);
     assert_eq!([1, 2].map(|cpu| events[cpu].attr.config), [0x2000_5000, 0x5000]);
     assert_eq!(events[0].attr.config3, 20);
-    assert!(events[0].attr.has(flag::INHERIT | flag::ENABLE_ON_EXEC | flag::EXCLUDE_KERNEL));
+    assert!(events[0].attr.has(flag::ENABLE_ON_EXEC | flag::EXCLUDE_KERNEL));
     refused(&kernel, "--etm --return-stack -C big -- true", &["not supported", "CPUs 2-3"]);
     let old = two_etf_phone(Links::OldDeviceTree).boot();
     refused(&old, "--etm --branch-broadcast -- true", &["format/branch_broadcast", "newer kernel"]);

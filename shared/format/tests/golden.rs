@@ -116,3 +116,16 @@ fn every_record_of_format_1_0_keeps_its_meaning() {
     expect.next(End { time: 1 }, &[]);
     assert!(expect.0.next().is_none());
 }
+
+#[test]
+fn the_records_that_format_1_1_added_keep_their_meaning() {
+    let bytes = golden("1.1-records.trail");
+    let reader = CaptureReader::new(&bytes).unwrap();
+    assert_eq!(reader.preamble().map(|preamble| preamble.minor), Some(1));
+    let mut expect = Expect(reader);
+    expect.next(TraceWidened { time: 1 }, &[]);
+    expect.next(TraceRequest { flags: vec!["a".into()], trigger: Some("b".into()) }, &[]);
+    expect.next(DistinctImage { id: 2 }, &[]);
+    expect.next(End { time: 3 }, &[]);
+    assert!(expect.0.next().is_none());
+}

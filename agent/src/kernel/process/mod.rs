@@ -2,6 +2,7 @@
 
 mod descendants;
 mod launch;
+mod resumer;
 mod spawn;
 
 use std::{
@@ -18,6 +19,7 @@ use rustix::process::{
     Pid, Signal, WaitId, WaitIdOptions, WaitOptions, test_kill_process_group, waitid, waitpid,
 };
 
+pub use resumer::Resumer;
 pub(super) use spawn::raise_limits;
 
 use crate::kernel::{
@@ -46,6 +48,8 @@ pub struct ChildProcess {
     end: Option<WorkloadEnd>,
     stopping: bool,
     outlived: bool,
+    /// A descriptor that hangs up when all descendants have exited. The owner must keep it open.
+    pub family: Option<RawFd>,
 }
 
 impl ChildProcess {
@@ -72,6 +76,7 @@ impl ChildProcess {
             end: None,
             stopping: false,
             outlived: false,
+            family: None,
         };
         workload.guard = Some(spawn::fork_guard(held.pid).map_err(cannot_fork)?);
         if let Some(cpus) = pin {
@@ -164,7 +169,7 @@ impl ChildProcess {
         send_signal(-self.pid, signal);
     }
 
-    /// Whether it ended by itself while another process still held its output.
+    /// Whether the command ended by itself while one of its descendants was still running.
     pub fn was_outlived(&self) -> bool {
         self.outlived
     }
@@ -189,8 +194,9 @@ impl ChildProcess {
             });
             others.iter().for_each(|group| send_signal(-group, Signal::KILL));
         } else if !self.stopping {
-            let pipes = self.fds();
-            let are_closed = || kernel::wait(&pipes, &[], Duration::ZERO).len() == pipes.len();
+            let mut signs = self.fds();
+            signs.extend(self.family);
+            let are_closed = || kernel::wait(&signs, &[], Duration::ZERO).len() == signs.len();
             self.outlived |= !await_within(STRAGGLE, are_closed);
         }
         self.signal(Signal::KILL);

@@ -4,7 +4,7 @@
 use std::{
     ffi::CString,
     fs::File,
-    io,
+    io::{self, Read},
     os::fd::{AsRawFd, RawFd},
     ptr,
     sync::OnceLock,
@@ -135,6 +135,50 @@ pub fn cpu_time(pid: pid_t) -> Option<CpuTime> {
     (result == 0).then(|| CpuTime { user_ns: nanoseconds(0), system_ns: nanoseconds(2) })
 }
 
+/// Forks a process that reads process IDs from the returned pipe, and sends SIGCONT to each of them
+/// once the pipe closes.
+pub fn fork_resumer() -> io::Result<(pid_t, File)> {
+    /// Beyond this many IDs, a new one replaces an old one from the second half.
+    const MOST: usize = 4096;
+    let (watched, leash) = pipe()?;
+    let (mut ready, announce) = pipe()?;
+    // SAFETY: the child makes only async-signal-safe calls, on memory of its own stack.
+    let pid = unsafe {
+        let pid = libc::fork();
+        if pid == 0 {
+            libc::setsid();
+            libc::prctl(libc::PR_SET_NAME, c"trail-guard".as_ptr());
+            keep_only(&[watched.as_raw_fd(), announce.as_raw_fd()]);
+            libc::close(1);
+            let mut pids: [pid_t; MOST] = [0; MOST];
+            let mut next = 0;
+            loop {
+                match libc::read(0, (&raw mut pids[next]).cast(), size_of::<pid_t>()) {
+                    0 => break,
+                    1.. => next = if next + 1 == MOST { MOST / 2 } else { next + 1 },
+                    _ => {}
+                }
+            }
+            // The dying agent may close this pipe before its timers, which could stop a process again.
+            for pause in [0, 200_000, 800_000] {
+                libc::usleep(pause);
+                for pid in pids.into_iter().filter(|&pid| pid > 0) {
+                    libc::kill(pid, libc::SIGCONT);
+                }
+            }
+            libc::_exit(0);
+        }
+        pid
+    };
+    if pid < 0 {
+        return Err(io::Error::last_os_error());
+    }
+    // Wait until the child has closed its copies of the agent's events, which keep the hardware busy.
+    drop(announce);
+    let _ = ready.read(&mut [0]);
+    Ok((pid, leash))
+}
+
 fn await_byte(fd: RawFd) -> bool {
     let mut byte = 0u8;
     loop {
@@ -161,7 +205,8 @@ unsafe fn keep_only(fds: &[RawFd]) {
         for (number, fd) in (0..count).zip(moved) {
             libc::dup2(fd, number);
         }
-        // They are closed one by one, because `close_range` needs Linux 5.9.
+        // `close_range` needs Linux 5.9, so the loop below closes them on older kernels.
+        libc::syscall(libc::SYS_close_range, count, c_int::MAX, 0);
         let highest = fds.iter().chain(&moved).copied().max().unwrap_or(0);
         for fd in count..highest.max(255) + 1 {
             libc::close(fd);

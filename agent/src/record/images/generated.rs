@@ -7,9 +7,9 @@ use std::{ops::Range, rc::Rc};
 
 use coretrail_format::{Finding, FindingCode, records::Map, text::counted};
 
-use super::announcer::ImageAnnouncer;
+use super::{announcer::ImageAnnouncer, memory::ProcessMemory};
 use crate::{
-    kernel::{Kernel, ReadableFile, tasks::process_folder},
+    kernel::Kernel,
     record::{maps::ExecMapping, time::MILLISECOND},
 };
 
@@ -23,7 +23,7 @@ const MOST_REGIONS: usize = 4096;
 
 struct GeneratedRegion {
     pid: u32,
-    memory: Rc<dyn ReadableFile>,
+    memory: Rc<ProcessMemory>,
     path: String,
     start: u64,
     len: u64,
@@ -75,8 +75,7 @@ impl GeneratedCode {
             .iter()
             .find(|old| old.pid == pid && !old.memory.bytes(start, 1).is_empty());
         let memory = shared.map(|old| old.memory.clone());
-        let open = || kernel.open(&format!("{}/mem", process_folder(kernel, pid))).ok();
-        let memory = memory.or_else(|| open().map(Rc::from));
+        let memory = memory.or_else(|| ProcessMemory::open(kernel, pid).map(Rc::new));
         self.overlooked |= len > MOST_BYTES || self.regions.len() >= MOST_REGIONS;
         if let Some(memory) = memory.filter(|_| self.regions.len() < MOST_REGIONS) {
             let len = len.min(MOST_BYTES);

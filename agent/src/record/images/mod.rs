@@ -10,6 +10,7 @@ mod generated;
 mod in_memory;
 mod jit_names;
 mod kernel_code;
+mod memory;
 
 use std::{
     collections::{BTreeMap, VecDeque},

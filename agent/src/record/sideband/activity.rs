@@ -71,6 +71,8 @@ pub struct Activity {
     /// hold their birth.
     exits: Vec<u32>,
     any_thread_counts: bool,
+    /// Whether the switches of all the target's threads start and stop the sinks.
+    pub drives_sinks: bool,
     follows_children: bool,
     only_thread: Option<u32>,
     pub births: u64,
@@ -94,6 +96,7 @@ impl Activity {
             exact: has_switches,
             threads,
             exits: Vec::new(),
+            drives_sinks: true,
             any_thread_counts: target.scope == TargetScope::Cpus,
             follows_children: target.scope != TargetScope::Threads,
             only_thread,
@@ -122,9 +125,14 @@ impl Activity {
         !self.exact || self.cpus.get(cpu as usize).is_some_and(condition)
     }
 
-    /// Whether switches are known, and two threads could run at once.
+    /// Whether two threads could start or stop a sink at once, and their switches are known.
     pub fn may_overlap(&self) -> bool {
-        self.has_switches && self.only_thread.is_none()
+        self.has_switches && self.drives_sinks && self.only_thread.is_none()
+    }
+
+    /// The threads of the target that are alive.
+    pub fn threads(&self) -> &[Task] {
+        &self.threads
     }
 
     /// Whether every switch is known.

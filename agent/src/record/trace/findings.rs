@@ -1,6 +1,8 @@
 //! The findings about a trace as a whole.
 
-use coretrail_format::{Finding, FindingCode, cpus::named_cpus, text::counted};
+use coretrail_format::{
+    Failure, Finding, FindingCode, cpus::named_cpus, records::LossReason, text::counted,
+};
 
 use super::Tracer;
 use crate::{
@@ -24,6 +26,15 @@ impl Tracer<'_> {
                 format!("trace was on for {window} cycles at a time, one window in {period}"),
                 "read the counts as a sample; leave out --strobe for exact ones",
             );
+        }
+    }
+
+    /// Reports that the trace events could not be replaced, so that all later trace is lost.
+    pub(super) fn report_failed_restart(&mut self, failure: &Failure) {
+        let message = format!("tracing ended when the target started a thread: {}", failure.cause);
+        self.report(FindingCode::TraceStartFailed, message, &failure.remedy);
+        for queue in self.sink_states.iter_mut().map(|sink_state| &mut sink_state.queue) {
+            queue.lose(queue.loss(LossReason::START_FAILED, self.kernel.now()));
         }
     }
 

@@ -1,5 +1,6 @@
 //! Keeps trace flowing from the sinks to the capture, and accounts for what does not arrive.
 
+mod birth_trap;
 mod findings;
 mod pacer;
 mod preempter;
@@ -7,6 +8,7 @@ mod queue;
 mod race;
 mod sink_state;
 mod stall;
+mod threads;
 
 use std::os::fd::RawFd;
 
@@ -16,18 +18,20 @@ use coretrail_format::{
 };
 use coretrail_protocol::options::record::TraceOptions;
 
+pub use birth_trap::BirthTrap;
 use pacer::FlushPacer;
 use preempter::Preempter;
 use sink_state::SinkState;
 use stall::Stall;
+use threads::PendingRemedy;
 
 use super::{
     sideband::{Activity, SidebandRecorder, Transition},
     time::MILLISECOND,
 };
 use crate::{
-    coresight::{DriverOutput, SinkKind, TraceHardware},
-    kernel::Kernel,
+    coresight::{DriverOutput, Remedy, SinkAssignment, SinkKind, TraceHardware},
+    kernel::{Kernel, PerfEvent},
     link::Link,
     workload::{ObservedTarget, TargetScope},
 };
@@ -43,6 +47,7 @@ pub struct Tracer<'a> {
     options: &'a TraceOptions,
     hardware: TraceHardware<'a>,
     sink_states: Vec<SinkState>,
+    pending: Option<PendingRemedy<'a>>,
     stall: Option<Stall<'a>>,
     preempter: Preempter,
     clock_is_due: bool,
@@ -57,18 +62,26 @@ impl<'a> Tracer<'a> {
         hardware: TraceHardware<'a>,
         target: &ObservedTarget,
         options: &'a TraceOptions,
+        trap: Option<BirthTrap>,
     ) -> Self {
+        let remedy = hardware.remedy;
         let assignments = &hardware.plan.assignments;
         let sink_states = assignments
             .iter()
             .map(|assignment| SinkState::new(kernel, assignment, assignments.len()))
             .collect();
         let paced = assignments.iter().filter(|assignment| assignment.sink.kind != SinkKind::Trbe);
-        let smallest = paced
-            .filter_map(|assignment| assignment.sink.size)
-            .min()
-            .filter(|_| options.flush_interval.is_none());
+        // All CPUs of a sink can fill it at once.
+        let share = |assignment: &SinkAssignment| {
+            let cpus = match remedy {
+                Some(Remedy::OneCpuPerSink) => 1,
+                _ => target.usable(&assignment.cpus).len().max(1),
+            };
+            Some(assignment.sink.size? / cpus as u64)
+        };
+        let smallest = paced.filter_map(share).min().filter(|_| options.flush_interval.is_none());
         let stall = options.stall.then(|| Stall::new(kernel, target, smallest));
+        let pending = remedy.map(|remedy| PendingRemedy::new(kernel, target, remedy, trap));
         let clock_is_due = hardware.timestamps_convert;
         let preempter = Preempter::default();
         Self {
@@ -77,6 +90,7 @@ impl<'a> Tracer<'a> {
             options,
             hardware,
             sink_states,
+            pending,
             stall,
             preempter,
             clock_is_due,
@@ -93,7 +107,13 @@ impl<'a> Tracer<'a> {
         let sinks = self.hardware.plan.assignments.iter().filter_map(|assignment| {
             Some(format!("{} holds {}", assignment.sink.name, Size(assignment.sink.size?)))
         });
-        units.chain(sinks).collect()
+        let remedy = self.pending.as_ref().map(|pending| match pending.remedy {
+            Remedy::WholeCpus => "from the target's second thread on, whole CPUs are traced",
+            Remedy::OneCpuPerSink => {
+                "from its second thread on, the command gets one CPU of each sink"
+            }
+        });
+        units.chain(sinks).chain(remedy.map(String::from)).collect()
     }
 
     pub fn traces_kernel(&self) -> bool {
@@ -101,30 +121,46 @@ impl<'a> Tracer<'a> {
     }
 
     pub fn fds(&self) -> Vec<RawFd> {
-        self.hardware.driver.fds()
+        let trap = self.pending.iter().flat_map(|pending| &pending.trap).map(BirthTrap::fd);
+        self.hardware.driver.fds().into_iter().chain(trap).collect()
     }
 
-    pub fn start(&mut self, target: &ObservedTarget, activity: &mut Activity) {
+    /// Once the trace is widened, returns an event that stops counting time if `cpu` goes offline.
+    pub fn presence_on(&self, cpu: u32) -> Option<&dyn PerfEvent> {
+        self.hardware.presence_on(cpu)
+    }
+
+    /// Whether the events that followed the target were replaced by CPU-wide ones.
+    pub fn is_widened(&self) -> bool {
+        self.hardware.is_widened()
+    }
+
+    pub fn start(&mut self, target: &ObservedTarget, sideband: &mut SidebandRecorder<'_>) {
         self.hardware.units.iter().for_each(|unit| self.link.send(unit, &[]));
         for finding in &self.hardware.findings {
             self.link.note(&finding.message);
             self.link.send(finding, &[]);
         }
         self.report_selection();
+        sideband.activity.drives_sinks = self.pending.is_none();
+        self.prepare_for_threads(target, sideband);
+        let switches_on = self.hardware.through_sysfs || !target.enables_on_exec();
         for index in 0..self.sink_states.len() {
-            if self.hardware.through_sysfs || !target.enables_on_exec() {
-                self.hardware.plan.assignments[index]
-                    .cpus
-                    .clone()
-                    .iter()
-                    .for_each(|&cpu| self.switch_on(index, cpu, activity));
-            }
-            let now = self.kernel.now();
-            let capacity = self.capacity(index);
-            self.sink_states[index].pacer = FlushPacer::new(capacity, self.options.stall, now);
-            self.sink_states[index].last_flush = now;
+            self.start_sink(index, switches_on, &mut sideband.activity);
         }
         self.stall.iter().for_each(Stall::start);
+    }
+
+    fn start_sink(&mut self, index: usize, switches_on: bool, activity: &mut Activity) {
+        if switches_on {
+            for cpu in self.hardware.plan.assignments[index].cpus.clone() {
+                self.switch_on(index, cpu, activity);
+            }
+        }
+        let now = self.kernel.now();
+        self.sink_states[index].pacer =
+            FlushPacer::new(self.capacity(index), self.options.stall, now);
+        self.sink_states[index].last_flush = now;
     }
 
     /// The sink's size, or the room in a ring if that is less. The driver notes the room when an
@@ -188,7 +224,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn traces_whole_cpus(&self, target: &ObservedTarget) -> bool {
-        self.hardware.through_sysfs || target.scope == TargetScope::Cpus
+        self.hardware.through_sysfs || self.is_widened() || target.scope == TargetScope::Cpus
     }
 
     /// How long the agent can be busy with something else.
@@ -238,6 +274,7 @@ impl<'a> Tracer<'a> {
             }
             None if now < sink_state.pacer.next_look => false,
             None if busy => {
+                sink_state.check_size();
                 let reading =
                     sink_state.gauge.as_ref().and_then(|gauge| gauge.read(sink_state.pacer.fill()));
                 sink_state.pacer.look(now, reading)
@@ -267,7 +304,7 @@ impl<'a> Tracer<'a> {
         busy.retain(|&cpu| sideband.activity.runs(cpu));
         let may_pause = pacer.is_long_run() || self.stalls(target);
         match busy[..] {
-            [] => {}
+            [] if !self.is_widened() => {}
             [cpu] if !self.traces_whole_cpus(target) => self.preempter.interrupt(cpu),
             _ if may_pause && self.needs_flushing(index) => self.flush(index, target, sideband),
             _ => {}
@@ -347,6 +384,7 @@ impl<'a> Tracer<'a> {
             && now < sink_state.last_flush + 100 * MILLISECOND
             && sink_state.stopped.is_empty()
             && !self.hardware.through_sysfs
+            && !self.hardware.is_widened()
         {
             cpus.clone_from(&sink_state.queue.assignment.cpus);
         }
@@ -396,6 +434,8 @@ impl<'a> Tracer<'a> {
             // With a stop pending, a thread that wakes can run only in the kernel.
             let in_kernel = !whole_cpus && self.options.traces_kernel();
             missed.retain(|&cpu| in_kernel && activity.ran(cpu, start));
+        } else if self.hardware.is_widened() {
+            missed.retain(|&cpu| busy.contains(&cpu) || activity.ran(cpu, start));
         } else if !whole_cpus {
             // A chunk proves that something ran, even before the first switch is seen.
             if gave && busy.is_empty() && !missed.iter().any(|&cpu| activity.ran(cpu, start)) {
@@ -434,15 +474,20 @@ impl<'a> Tracer<'a> {
         }
     }
 
-    pub fn stop(&mut self, activity: &mut Activity) {
+    fn switch_all_off(&mut self, activity: &mut Activity) {
         for index in 0..self.sink_states.len() {
             self.switch_off(index, &self.hardware.plan.assignments[index].cpus.clone(), activity);
         }
+    }
+
+    pub fn stop(&mut self, activity: &mut Activity) {
+        self.switch_all_off(activity);
+        self.pending.iter_mut().for_each(PendingRemedy::cancel);
         self.stall = None;
     }
 
-    /// Sends what is left, however slow the link is, and gives the hardware back.
-    pub fn finish(mut self, target: &ObservedTarget, sideband: &mut SidebandRecorder<'_>) {
+    /// Sends all trace of the stopped events, however slow the link is.
+    fn send_everything(&mut self, sideband: &mut SidebandRecorder<'_>) {
         let link = self.link;
         let now = self.kernel.now();
         self.collect(sideband, None);
@@ -460,8 +505,16 @@ impl<'a> Tracer<'a> {
                 activity.only_thread(),
                 true,
             );
-            sink_state.queue.close(link);
         }
+    }
+
+    /// Sends what is left, and gives the hardware back.
+    pub fn finish(mut self, target: &ObservedTarget, sideband: &mut SidebandRecorder<'_>) {
+        let link = self.link;
+        let now = self.kernel.now();
+        self.send_everything(sideband);
+        self.sink_states.iter_mut().for_each(|sink_state| sink_state.queue.close(link));
+        let activity = &sideband.activity;
         let mut cpus = self.hardware.plan.untraced.clone();
         cpus.retain(|&cpu| target.scope == TargetScope::Cpus || activity.ran(cpu, 0));
         if !cpus.is_empty() {

@@ -23,7 +23,7 @@ const OLD_AGE: u64 = 400 * MILLISECOND;
 /// Pointers that run backwards or miss a large chunk this often in a row are ignored.
 const STRIKES: u32 = 3;
 
-/// A TMC's status register, read pointer and write pointer.
+/// A TMC's status register, read pointer, write pointer and size.
 pub struct FillGauge {
     files: Vec<Box<dyn ReadableFile>>,
     size: u64,
@@ -31,7 +31,7 @@ pub struct FillGauge {
 
 impl FillGauge {
     pub fn open(kernel: &dyn Kernel, sink: &TraceSink) -> Option<Self> {
-        let files = ["mgmt/sts", "mgmt/rrp", "mgmt/rwp"].iter();
+        let files = ["mgmt/sts", "mgmt/rrp", "mgmt/rwp", "mgmt/rsz"].iter();
         let files = files.map(|name| kernel.open(&sink.file(name)).ok()).collect::<Option<_>>()?;
         Some(Self { files, size: sink.size? })
     }
@@ -40,6 +40,14 @@ impl FillGauge {
         let mut text = [0; 32];
         let len = self.files[index].read_at(&mut text, 0).ok()?;
         parse_number(str::from_utf8(&text[..len]).ok()?.trim())
+    }
+
+    /// Returns the size of the buffer in use. If memory is short, the driver silently gives an ETR
+    /// a smaller buffer than was asked for. The register shows that once the sink runs.
+    pub fn measure_size(&mut self) -> u64 {
+        let size = self.register(3).filter(|&words| words > 0 && !self.is_stopped());
+        self.size = size.map_or(self.size, |words| words * 4);
+        self.size
     }
 
     /// Whether TMCReady is set, which means that the sink is not capturing.
@@ -88,6 +96,11 @@ pub struct FlushPacer {
 impl FlushPacer {
     pub fn new(capacity: u64, lossless: bool, now: u64) -> Self {
         Self { capacity, lossless, emptied: now, seen: (now, 0), ..Self::default() }
+    }
+
+    /// Notes that the sink holds at most `size` bytes.
+    pub fn limit(&mut self, size: u64) {
+        self.capacity = self.capacity.min(size);
     }
 
     fn threshold(&self) -> u64 {

@@ -82,7 +82,10 @@ impl SinkState {
         let verdict = if activity.may_overlap() { verdict } else { RaceVerdict::default() };
         let repeats = sink.kind == SinkKind::Etr && self.race.repeats(driver, &chunk);
         let is_stale = repeats && verdict.was_shared;
-        if verdict.lost_before || is_stale {
+        if is_stale {
+            // The old content proves that the sink was stopped while a thread ran.
+            self.queue.lose(self.queue.loss(LossReason::SINK_STALE, time));
+        } else if verdict.lost_before {
             self.lose_to_race(time);
         }
         self.is_stuck = verdict.is_stuck;
@@ -95,6 +98,31 @@ impl SinkState {
             self.lose_to_race(time);
         }
         Some(wrapped)
+    }
+
+    /// Starts anew, because the events were replaced. The sink may have another size now.
+    pub fn restart(
+        &mut self,
+        kernel: &dyn Kernel,
+        assignment: &SinkAssignment,
+        activity: &mut Activity,
+    ) {
+        activity.take_transitions(&assignment.cpus, u64::MAX);
+        self.race = RaceDetector::default();
+        self.is_stuck = false;
+        self.stopped.clear();
+        self.queue.assignment = assignment.clone();
+        self.gauge = FillGauge::open(kernel, &assignment.sink);
+    }
+
+    /// Corrects the size of an ETR, which is certain only while it runs.
+    pub fn check_size(&mut self) {
+        let sink = &mut self.queue.assignment.sink;
+        if let Some(gauge) = self.gauge.as_mut().filter(|_| sink.kind == SinkKind::Etr) {
+            let size = gauge.measure_size();
+            sink.size = Some(size);
+            self.pacer.limit(size);
+        }
     }
 
     fn lose_to_race(&mut self, time: u64) {

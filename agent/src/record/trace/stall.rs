@@ -5,12 +5,13 @@
 
 use std::time::Duration;
 
-use rustix::process::Signal;
+use rustix::process::{Pid, Signal, getpgid};
 
 use crate::{
     kernel::{
         Attr, Journal, Kernel, PerfEvent,
         abi::{flag, kind, software},
+        process::Resumer,
         scheduling::RaisedPriority,
         signals::send_signal,
         tasks::{task_state, threads_of},
@@ -23,6 +24,8 @@ use crate::{
 const PATIENCE: u64 = 2000 * MILLISECOND;
 /// The shortest quantum allows for a core that traces a byte in this many nanoseconds.
 const FASTEST_BYTE: u64 = 2;
+/// The kernel's timers fire no sooner than this.
+const SHORTEST_QUANTUM: u64 = 10_000;
 /// Each quantum is four times the one before.
 const QUANTA: usize = 4;
 /// Stopped processes are looked for after each switch, and this often anyway.
@@ -30,8 +33,9 @@ const RECHECK: u64 = 50 * MILLISECOND;
 
 pub struct Stall<'k> {
     kernel: &'k dyn Kernel,
-    /// Records the processes to resume if the agent is killed. The agent did not start them, so it
-    /// must not kill them.
+    /// If the agent is killed, this resumes the processes that do not die with the command's group.
+    resumer: Option<Resumer>,
+    /// Lets the next run resume them, if the resumer is killed too.
     journal: Journal<'k>,
     journalled: Vec<u32>,
     /// Processes that someone else had stopped, and that stay so.
@@ -52,13 +56,15 @@ pub struct Stall<'k> {
 }
 
 impl<'k> Stall<'k> {
-    /// `capacity` is that of the smallest sink that needs emptying.
+    /// `capacity` is one CPU's share of the smallest sink that needs emptying. Without it, there
+    /// are no timers.
     pub fn new(kernel: &'k dyn Kernel, target: &ObservedTarget, capacity: Option<u64>) -> Self {
         let is_ours = matches!(target.scope, TargetScope::Command | TargetScope::Cpus);
         let group = target.workload.as_ref().filter(|_| is_ours).map(|workload| workload.pid());
         let pids = target.tasks.iter().map(|task| task.pid);
         let mut stall = Self {
             kernel,
+            resumer: None,
             journal: Journal::new(kernel),
             journalled: Vec::new(),
             left_alone: pids.filter(|&pid| task_state(kernel, pid) == Some(b'T')).collect(),
@@ -82,7 +88,8 @@ impl<'k> Stall<'k> {
             let mut attr = Attr {
                 kind: kind::SOFTWARE,
                 config: software::TASK_CLOCK,
-                sample_period: (capacity.unwrap_or(0).max(16 << 10) * FASTEST_BYTE) << (2 * step),
+                sample_period: (capacity.unwrap_or(0) * FASTEST_BYTE).max(SHORTEST_QUANTUM)
+                    << (2 * step),
                 flags: flag::DISABLED | flag::EXCLUDE_HV,
                 ..Attr::default()
             };
@@ -113,10 +120,11 @@ impl<'k> Stall<'k> {
     }
 
     fn remember(&mut self, pid: u32) {
-        if self.group.is_none()
-            && !self.journalled.contains(&pid)
-            && !self.left_alone.contains(&pid)
-        {
+        let group = getpgid(Pid::from_raw(pid as i32)).map(|group| group.as_raw_pid() as u32);
+        let is_known = self.journalled.contains(&pid) || self.left_alone.contains(&pid);
+        if !is_known && group.is_ok_and(|group| Some(group) != self.group) {
+            self.resumer = self.resumer.take().or_else(Resumer::start);
+            self.resumer.iter_mut().for_each(|resumer| resumer.add(pid));
             self.journalled.push(pid);
             let _ = self.journal.remember_to_continue(pid);
         }
@@ -177,7 +185,13 @@ impl<'k> Stall<'k> {
                     self.held.push(pid);
                 }
             }
-            let runs = |&tid: &u32| task_state(kernel, tid) == Some(b'R');
+            // A lone thread that waits inside `clone` would finish that call, and the SIGCONT of the
+            // release could then cancel the signal that announces its new thread.
+            let is_alone = sideband.activity.only_thread().is_some();
+            let runs = |&tid: &u32| match task_state(kernel, tid) {
+                Some(b'D') => is_alone,
+                state => state == Some(b'R'),
+            };
             let still = !self.held.iter().any(|&pid| threads_of(kernel, pid).iter().any(runs));
             sideband.drain();
             if still && sideband.activity.births == births || kernel.now() > deadline {
@@ -190,6 +204,8 @@ impl<'k> Stall<'k> {
     pub fn release(&mut self) {
         if let Some(group) = self.group.filter(|_| !self.held.is_empty()) {
             send_signal(-(group as i32), Signal::CONT);
+            // A second SIGCONT could cancel a new SIGSTOP from the kernel.
+            self.held.retain(|pid| self.journalled.contains(pid));
         }
         self.held.drain(..).for_each(|pid| send_signal(pid as i32, Signal::CONT));
     }

@@ -373,6 +373,9 @@ impl Report<'_> {
     }
 }
 
+const SHARED_SINK_REMEDY: &str =
+    "record with --stall, or keep the threads on one CPU of each sink with --pin";
+
 /// Returns the description of a loss, and its remedy.
 fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
     match reason {
@@ -408,7 +411,13 @@ fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
             format!(
                 "the driver may have dropped trace of {sink}, because two CPUs started or stopped using that sink at the same time"
             ),
-            "keep the threads on one CPU of each sink with --pin, or trace whole CPUs with -C",
+            SHARED_SINK_REMEDY,
+        ),
+        LossReason::SINK_STALE => (
+            format!(
+                "the driver dropped trace of {sink}, because two CPUs started or stopped using that sink at the same time"
+            ),
+            SHARED_SINK_REMEDY,
         ),
         LossReason::START_FAILED => {
             (format!("tracing into {sink} failed to start"), "run `coretrail doctor`")

@@ -18,7 +18,7 @@ use coretrail_format::{
     capture::{CaptureItem, CaptureReader, FormatError, Frame, FrameHeader, Record},
     records::{
         DebugFile, Device, End, Image, ImageData, KERNEL_PID, Session, Sideband, SymbolText,
-        TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, Triggered, WorkloadEnd,
+        TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, TraceWidened, Triggered, WorkloadEnd,
     },
     text::{Count, Size, counted, some_of},
 };
@@ -171,6 +171,7 @@ impl Loader {
             TraceData::KIND => self.trace.data(frame.record()?, self.file.share(&frame.data()?)),
             TraceLoss::KIND => self.trace.loss(frame.record()?),
             TraceClock::KIND => self.trace.clock(frame.record()?),
+            TraceWidened::KIND => self.trace.widen(frame.record()?),
             Triggered::KIND => self.trace.trigger(frame.record()?),
             Sideband::KIND => self.add_sideband(frame.record()?),
             Image::KIND => {

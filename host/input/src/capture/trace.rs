@@ -6,7 +6,9 @@ use coretrail_code::bytes::Bytes;
 use coretrail_decode::Framing;
 use coretrail_format::{
     Finding, FindingCode,
-    records::{LossReason, TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, Triggered},
+    records::{
+        LossReason, TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, TraceWidened, Triggered,
+    },
     text::Size,
 };
 
@@ -86,6 +88,10 @@ impl TraceLoader {
         self.trace.clock = Some(clock);
     }
 
+    pub fn widen(&mut self, widened: TraceWidened) {
+        self.trace.widened = Some(widened.time);
+    }
+
     pub fn trigger(&mut self, trigger: Triggered) {
         self.trace.trigger = Some(trigger);
     }
@@ -96,7 +102,9 @@ impl TraceLoader {
             self.close(sink);
             let buffer = &mut self.trace.buffers[sink];
             buffer.ends_in_loss = true;
-            if [LossReason::SINK_STOPPED, LossReason::FLUSH_PAUSE].contains(&loss.reason) {
+            if [LossReason::SINK_STOPPED, LossReason::SINK_STALE, LossReason::FLUSH_PAUSE]
+                .contains(&loss.reason)
+            {
                 buffer.early_losses.insert(buffer.chunks.len());
             }
         }
@@ -184,6 +192,7 @@ impl TraceLoader {
             losses: std::mem::take(&mut trace.losses),
             clock: trace.clock,
             trigger: trace.trigger.clone(),
+            widened: trace.widened,
         })
     }
 

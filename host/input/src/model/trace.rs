@@ -151,6 +151,8 @@ pub struct Trace {
     pub clock: Option<TraceClock>,
     /// The trigger that ended a recording in snapshot mode.
     pub trigger: Option<Triggered>,
+    /// The time from which the trace also holds processes that are not a part of the target.
+    pub widened: Option<u64>,
 }
 
 impl Trace {

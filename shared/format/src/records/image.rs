@@ -12,7 +12,8 @@ pub struct Image {
     /// The name that the kernel uses: a path, `[vdso]`, `[kernel.kallsyms]`, `[module]` or
     /// `//anon`.
     pub path: String,
-    /// Empty if there is none. Images with one build ID share the data of the first.
+    /// The build ID, which is empty if there is none. Images with one build ID share the data of
+    /// the first, unless a [`DistinctImage`] says otherwise.
     pub build_id: Vec<u8>,
     /// The length of the file or of the memory.
     pub size: u64,
@@ -20,6 +21,16 @@ pub struct Image {
 
 impl Record for Image {
     const KIND: u16 = 48;
+}
+
+/// Says that the next [`Image`] with this `id` differs from an earlier one that has its build ID.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct DistinctImage {
+    pub id: u32,
+}
+
+impl Record for DistinctImage {
+    const KIND: u16 = 56;
 }
 
 /// Bytes of an image, which follow the record. Parts that no report needs may be left out.

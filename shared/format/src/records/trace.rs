@@ -80,8 +80,11 @@ impl LossReason {
     pub const CPU_HOTPLUG: Self = Self(8);
     /// Later trace overwrote it, as is intended in a snapshot.
     pub const SNAPSHOT: Self = Self(9);
-    /// The driver left a shared sink stopped, as one CPU started while another emptied it.
+    /// The driver may have left a shared sink stopped, because one CPU started while another
+    /// emptied it. The loss is possible, but not certain.
     pub const SINK_STOPPED: Self = Self(10);
+    /// The driver did leave a shared sink stopped, because it returned its old content again.
+    pub const SINK_STALE: Self = Self(11);
 
     /// The stable name in reports.
     pub fn name(self) -> &'static str {
@@ -96,6 +99,7 @@ impl LossReason {
             Self::CPU_HOTPLUG => "cpu-hotplug",
             Self::SNAPSHOT => "snapshot",
             Self::SINK_STOPPED => "sink-stopped",
+            Self::SINK_STALE => "sink-stale",
             _ => "other",
         }
     }
@@ -141,6 +145,30 @@ impl TraceClock {
         let scaled = u128::from(self.time_cycles.wrapping_add(since)) * u128::from(self.time_mult);
         self.time_zero.wrapping_add(scaled.checked_shr(self.time_shift.into()).unwrap_or(0) as u64)
     }
+}
+
+/// What the user asked for, so that reports can use the same words, and give advice that applies.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceRequest {
+    /// The flags that were given and that findings could otherwise advise, such as `--stall`.
+    pub flags: Vec<String>,
+    /// The value of `--trigger`, as the user typed it.
+    pub trigger: Option<String>,
+}
+
+impl Record for TraceRequest {
+    const KIND: u16 = 23;
+}
+
+/// From this time on, the trace is of whole CPUs, although the target is a command or some
+/// processes. The trace of threads that the side-band does not know is not a part of the result.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TraceWidened {
+    pub time: u64,
+}
+
+impl Record for TraceWidened {
+    const KIND: u16 = 22;
 }
 
 /// A thread reached the code that `--trigger` names, which ended the snapshot.

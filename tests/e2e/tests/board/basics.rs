@@ -61,9 +61,7 @@ fn the_armv7_agent_records_the_same() {
 fn threads_children_and_shared_libraries_are_followed() {
     let Some(board) = Board::shared() else { return };
     let threads = board.push(&workload("trace/threads.cpp", &["-O1", "-pthread"]));
-    // Use one CPU, because the TMC driver can leave a shared sink stopped when one CPU starts to
-    // trace just as another stops.
-    let recording = Recording::make(&board, &format!("--pin 3 -- {threads}"));
+    let recording = Recording::make(&board, &format!("-- {threads}"));
     recording.assert_exact();
     assert_eq!(recording.decoded.threads().len(), 4);
     let sum =
@@ -73,15 +71,16 @@ fn threads_children_and_shared_libraries_are_followed() {
 }
 
 #[test]
-fn threads_that_share_a_sink_across_cpus_get_no_false_instruction() {
+fn threads_that_share_a_sink_across_cpus_lose_nothing_or_say_so() {
     let Some(board) = Board::shared() else { return };
     let threads = board.push(&workload("trace/threads.cpp", &["-O1", "-pthread"]));
-    for options in ["", "--stall", "--stall --sink tmc_etf0 --sink tmc_etf1"] {
+    for options in ["--stall", "--stall --sink tmc_etf0 --sink tmc_etf1"] {
         let recording = Recording::make(&board, &format!("{options} -- {threads}"));
-        recording.assert_accounted_for();
-        let (seen, codes) = (recording.decoded.threads().len(), finding_codes(&recording.report));
-        assert!(seen == 4 || codes.contains(&"trace-lost"), "a whole thread is missing: {codes:?}");
+        recording.assert_exact();
+        assert_eq!(recording.decoded.threads().len(), 4);
     }
+    // Without `--stall`, nothing prevents the driver's race on an ETF.
+    Recording::make(&board, &format!("{BOTH_ETFS} -- {threads}")).assert_accounted_for();
 }
 
 #[test]

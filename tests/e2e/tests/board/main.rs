@@ -11,3 +11,4 @@ mod model;
 mod options;
 mod support;
 mod targets;
+mod threads;

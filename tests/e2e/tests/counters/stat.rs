@@ -166,6 +166,8 @@ fn work_that_escapes_the_measurement_is_reported() {
         finding_codes(&stat.arg(script).run().ok().json()).join(" ")
     };
     assert_eq!(codes("sleep 1000 &"), "children-outlived");
+    assert_eq!(codes("sleep 1000 >&- 2>&- &"), "children-outlived");
+    assert_eq!(codes("setsid sleep 2 >&- 2>&- & sleep 0.1"), "children-outlived");
     assert_eq!(codes("sleep 0.01 & wait"), "");
 }
 

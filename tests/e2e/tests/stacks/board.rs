@@ -69,22 +69,11 @@ fn record(board: &Board, program: &Path, flags: &[&str], mode: &str) -> Recordin
     let (remote, capture) = (board.push(program), board.path("capture.trail"));
     let mut command = board.coretrail();
     command.args(["record", "--etm", "--stall"]).args(flags).args(["--", &remote, mode]);
-    // On a busy machine a sink can lose trace, which is not a fault in the stacks.
-    let attempt = |_| {
-        let (run, truth) = board.with_truth(|| command.run().ok());
-        let mut analyze = coretrail();
-        let report = analyze
-            .arg("analyze")
-            .arg(&capture)
-            .args(["--tree", "--format", "json"])
-            .run()
-            .ok()
-            .json();
-        let lost =
-            report["findings"].as_array().unwrap().iter().any(|it| it["code"] == "trace-lost");
-        (!lost).then_some((run, truth, report))
-    };
-    let (run, truth, report) = (0..5).find_map(attempt).expect("every recording lost trace");
+    let (run, truth) = board.with_truth(|| command.run().ok());
+    let mut analyze = coretrail();
+    let report =
+        analyze.arg("analyze").arg(&capture).args(["--tree", "--format", "json"]).run().ok().json();
+    assert!(!finding_codes(&report).contains(&"trace-lost"), "{}", report["findings"]);
     assert_eq!(report["trace"]["gaps"], 0, "{}", report["findings"]);
     let symbols = Symbols::of(program);
     let (probes, notes) = log::entries(&capture, "probe");

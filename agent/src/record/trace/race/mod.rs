@@ -6,8 +6,9 @@
 //!
 //! If the last two CPUs leave at once, each sees the other still there, and neither copies.
 //!
-//! A chunk counts as whole only if the order of the switches rules both out. How far apart they
-//! were proves nothing: firmware or a hypervisor can hold a CPU up anywhere.
+//! A `Remedy` avoids both races where it can. Elsewhere, a chunk counts as whole only if the
+//! order of the switches rules both out. The time between the switches proves nothing, because
+//! firmware or a hypervisor can delay a CPU anywhere.
 
 mod swaps;
 #[cfg(test)]

@@ -29,6 +29,9 @@ impl<'a> Owners<'a> {
         }
         let time = trace.clock.zip(resume.timestamp).map(|(clock, stamp)| clock.nanoseconds(stamp));
         let time = time.filter(|time| window.contains(time));
+        if self.is_foreign(resume) {
+            return (None, Space::Foreign);
+        }
         let (thread, lender) = match self.extent.tid(&resume.context) {
             Some(tid) => (self.holder(tid, resume), None),
             None => self.by_elimination(resume, time),
@@ -39,6 +42,20 @@ impl<'a> Owners<'a> {
         let kernel_traced = source.traces_kernel != Some(false);
         let ownerless = thread.or(lender).is_none();
         (thread, Space::Process { from: view(from), to: view(to), kernel_traced, ownerless })
+    }
+
+    /// Whether the trace is of a thread that shared the CPU, and is not a part of the target.
+    fn is_foreign(&self, resume: &Resume) -> bool {
+        let Extent { input: Input { tasks, .. }, trace, ref window, .. } = self.extent;
+        if trace.widened.is_none_or(|since| since > *window.end()) {
+            return false;
+        }
+        // Another program can reuse the ID of a thread that has exited.
+        let was_alive =
+            |&id: &ThreadId| tasks.thread(id).exited.is_none_or(|exit| exit >= *window.start());
+        self.extent
+            .tid(&resume.context)
+            .is_some_and(|tid| !tasks.holders(tid, window).iter().any(was_alive))
     }
 
     fn holder(&self, tid: u32, resume: &Resume) -> Option<ThreadId> {

@@ -19,6 +19,8 @@ pub(crate) enum Space {
     Process { from: MappingView, to: MappingView, kernel_traced: bool, ownerless: bool },
     /// The dumps of a source that this context sees.
     Dumps(SourceId, Context),
+    /// A process that is not a part of the target. Its flow is left out.
+    Foreign,
 }
 
 impl Space {
@@ -41,7 +43,7 @@ pub(crate) enum NoCode {
     /// The second image replaced the first during the chunk, and nothing says which of them ran
     /// here.
     Ambiguous(ImageId, ImageId),
-    /// A stray kernel address in user-only trace.
+    /// A stray kernel address in user-only trace, or an address in a process that was not recorded.
     Untraced,
 }
 
@@ -89,6 +91,10 @@ impl<'a> Spaces<'a> {
         list.get(index).copied()
     }
 
+    pub fn is_foreign(&mut self, space: SpaceId) -> bool {
+        self.get(space) == Some(Space::Foreign)
+    }
+
     pub fn code(&self, image: ImageId) -> &'a [u8] {
         self.input.images.get(image).code().unwrap_or_default()
     }
@@ -107,6 +113,7 @@ impl<'a> Spaces<'a> {
                     found => found,
                 }
             }
+            Space::Foreign => Err(NoCode::Untraced),
             Space::Dumps(source, context) => {
                 let trace = self.input.trace.as_ref();
                 let dumps = trace.and_then(|trace| trace.source(source).memory.as_deref());

@@ -50,6 +50,8 @@ struct State {
     space: SpaceId,
     /// A loss was reported, and nothing has been decoded since.
     in_loss: bool,
+    /// The trace is now of a process that is not a part of the target.
+    is_foreign: bool,
 }
 
 impl<'a> Lane<'a> {
@@ -64,7 +66,11 @@ impl<'a> Lane<'a> {
             region: Region::default(),
         };
         let decoder = Decoder::new(&extent.source.config).with_offset(offset);
-        Self { owners, decoder, state: State { by, space: SpaceId(0), in_loss: false } }
+        Self {
+            owners,
+            decoder,
+            state: State { by, space: SpaceId(0), in_loss: false, is_foreign: false },
+        }
     }
 
     /// Returns the offset of the next byte in the source's stream.
@@ -142,6 +148,16 @@ impl Memory for Lookup<'_, '_> {
     }
 }
 
+/// Keeps what an event of a foreign process says about the source as a whole.
+fn without_foreign_flow(event: Event) -> Option<Event> {
+    match event {
+        Event::Gap(gap) if gap.reason != GapReason::NoImage => Some(event),
+        Event::Context(_) => Some(event),
+        Event::End { .. } => Some(Event::End { stopped_at: None }),
+        _ => None,
+    }
+}
+
 /// Keeps the attribution and the health up to date, and passes the flow on.
 struct Relay<'a, 'b> {
     chunk: ChunkId,
@@ -201,7 +217,14 @@ impl Sink for Relay<'_, '_> {
 
     #[inline]
     fn event(&mut self, graph: &Graph, event: Event) {
-        let State { by, space, in_loss } = &mut *self.state;
+        let State { by, space, in_loss, is_foreign } = &mut *self.state;
+        if let Event::Resume { space, .. } = event {
+            *is_foreign = self.spaces.borrow_mut().is_foreign(space);
+        }
+        let Some(event) = (if *is_foreign { without_foreign_flow(event) } else { Some(event) })
+        else {
+            return;
+        };
         let health = &mut self.health.sources[by.source.0];
         match event {
             Event::Region(region) => by.region = region,

@@ -58,7 +58,7 @@ const BIG: [(usize, u32); 5] = [
     (TRCDEVARCH, 0x4770_4A13),
 ];
 
-/// The unit hands its bytes to the funnel once it has this many.
+/// While the unit traces, it hands its bytes to the funnel once it has this many.
 const FIFO_BYTES: usize = 48;
 /// Cycles between timestamps, when the driver asks for them as often as possible.
 const TIMESTAMP_CYCLES: u64 = 512;
@@ -107,7 +107,9 @@ impl Etm {
     pub fn step(&mut self, step: &Step) {
         if let Some(session) = &mut self.session {
             session.step(step);
-            self.drain(FIFO_BYTES);
+            // A real FIFO runs empty within a few cycles, once the core has left the traced code.
+            let threshold = if session.position == Position::Off { 1 } else { FIFO_BYTES };
+            self.drain(threshold);
         }
     }
 

@@ -1,0 +1,75 @@
+//! Programs with several threads or processes, on CPUs that share a sink.
+
+use coretrail_e2e::{Board, RunExt, analyze, finding_codes, function, wait_until, workload};
+use serde_json::Value;
+
+use crate::support::*;
+
+const MODES: [&str; 6] = ["threads", "sleepers", "serial", "fork", "forkser", "exec"];
+
+fn push_parallel(board: &Board) -> String {
+    board.push(&workload("trace/parallel.c", &["-O1", "-pthread", "-static"]))
+}
+
+#[track_caller]
+fn assert_complete(report: &Value, calls: u64, case: &str) {
+    assert_eq!(finding_codes(report), [""; 0], "{case}: {:#}", report["findings"]);
+    assert_eq!(report["trace"]["completeness"], "complete", "{case}");
+    assert_eq!(function(report, "leaf")["calls"], calls, "{case}");
+}
+
+#[test]
+fn every_way_of_starting_workers_gives_exact_counts() {
+    let Some(board) = Board::shared() else { return };
+    let parallel = push_parallel(&board);
+    for flags in [String::new(), format!("--stall {BOTH_ETFS}")] {
+        for mode in MODES {
+            let recording = Recording::make(&board, &format!("{flags} -- {parallel} {mode} 4 500"));
+            assert_complete(&recording.report, 2000, &format!("{flags} {mode}"));
+            recording.assert_exact();
+            assert_eq!(recording.decoded.threads().len(), 5);
+        }
+    }
+}
+
+#[test]
+fn another_program_on_the_same_cpus_is_left_out() {
+    let Some(board) = Board::shared() else { return };
+    let parallel = push_parallel(&board);
+    let walk = board.push_as(&program("walk"), "bystander");
+    let _running = board.adb().args(["shell", &walk, "1000000 50 5 0 3"]).start();
+    let pid = wait_for_process(&board, "bystander");
+    let _end = Undo(&board, format!("kill {pid}"));
+
+    let script = format!("{parallel} threads 4 500; sleep 0.2");
+    record(&board, "-- sh -c").arg(script).run().ok();
+    let report = analyze(&capture(&board));
+    assert_complete(&report, 2000, "beside another program");
+    assert!(!function_names(&report).contains(&"leg"));
+    let dump = |layer| board.coretrail().args(["dump", "capture.trail", layer]).run().ok().stdout;
+    assert!(dump("--packets").contains(&format!("{pid:#x}")), "the other program was not traced");
+    assert!(!dump("--records").contains("bystander"));
+}
+
+#[test]
+fn a_stalled_process_is_resumed_when_its_agent_is_killed() {
+    let Some(board) = Board::shared() else { return };
+    let walk = board.push_as(&program("walk"), "held");
+    let _running = board.adb().args(["shell", &walk, "1000000 200 20"]).start();
+    let pid = wait_for_process(&board, "held");
+    let _end = Undo(&board, format!("kill -9 {pid}"));
+    let recorder = record(&board, &format!("--stall {BOTH_ETFS} -p {pid}")).start();
+    let guard = wait_for_process(&board, "trail-guard");
+    wait_until("the recording", || recorder.stderr().contains("Recording on"));
+
+    // While the agent is stopped, nothing resumes the target after its time slice.
+    let agent = format!("$(awk '/^PPid/ {{ print $2 }}' /proc/{guard}/status)");
+    board.shell(&format!("kill -STOP {agent}; kill -STOP {pid}")).ok();
+    let is_stopped =
+        || board.shell(&format!("grep -q '^State:.T' /proc/{pid}/status")).code == Some(0);
+    wait_until("the target to stop", is_stopped);
+    board.shell(&format!("kill -9 {agent}")).ok();
+    recorder.wait().exits(1);
+    wait_until("the target to run again", || !is_stopped());
+    wait_until("the guard to end", || board.shell("pidof trail-guard").code == Some(1));
+}
