@@ -4,10 +4,13 @@
 use coretrail_format::{Failure, Finding, FindingCode, cpus::named_cpus, records::TraceUnit};
 use coretrail_protocol::options::record::TraceOptions;
 
-use super::{CpuTraceUnit, PMU, SinkPlan, Topology, TraceFeature, TraceSink};
+use super::{
+    CpuTraceUnit, PMU, SinkPlan, Topology, TraceFeature, TraceSink, plan::legacy_trace_id,
+};
 use crate::{
     device::access::cannot_set,
     kernel::{Attr, Journal, Kernel, abi::flag, parse_number},
+    workload::ObservedTarget,
 };
 
 pub(super) struct UnitConfig {
@@ -62,7 +65,7 @@ fn format_name(feature: TraceFeature) -> &'static str {
 }
 
 /// The context ID is the thread's ID in the initial PID namespace, whose inode number is fixed.
-fn in_initial_pid_namespace(kernel: &dyn Kernel) -> bool {
+pub(super) fn in_initial_pid_namespace(kernel: &dyn Kernel) -> bool {
     kernel.read_link("/proc/self/ns/pid").is_none_or(|name| name == "pid:[4026531836]")
 }
 
@@ -76,6 +79,7 @@ impl TraceSetup {
         kernel: &dyn Kernel,
         topology: &Topology,
         plan: &SinkPlan,
+        target: &ObservedTarget,
         options: &TraceOptions,
         in_sysfs: bool,
     ) -> Result<Self, Failure> {
@@ -85,9 +89,8 @@ impl TraceSetup {
         attr.set(flag::EXCLUDE_USER, options.all_kernel);
         let units = plan.cpus().filter_map(|(cpu, assignment)| {
             let unit = topology.unit(cpu)?.clone();
-            // Drivers that do not announce trace IDs use this formula. It gives no valid ID from
-            // CPU 48 on.
-            let trace_id = Some(0x10 + 2 * cpu).filter(|&id| id < 0x70).unwrap_or(0) as u8;
+            // A newer driver announces the ID that it really uses.
+            let trace_id = legacy_trace_id(cpu);
             Some(UnitConfig {
                 unit,
                 sink: assignment.sink.clone(),
@@ -107,10 +110,10 @@ impl TraceSetup {
 
         let context = field(kernel, "contextid");
         let at_el2 = context.is_some() && context == field(kernel, "contextid2");
-        // Only timestamps can order a thread's trace across sinks. Strobing needs the same counter
-        // as they do.
-        let ordering =
-            plan.assignments.len() > 1 && !options.no_timestamps && options.strobe.is_none();
+        // Only timestamps can order a thread's trace across sinks, or tell threads apart in a
+        // container. Strobing needs the same counter as they do.
+        let needs_time = plan.assignments.len() > 1 || !in_initial_pid_namespace(kernel);
+        let ordering = needs_time && !options.no_timestamps && options.strobe.is_none();
         for (feature, asked, useful) in [
             (TraceFeature::Timestamps, options.timestamps, ordering),
             (TraceFeature::Cycles, options.cycles, false),
@@ -126,7 +129,7 @@ impl TraceSetup {
             }
             if asked || useful && offered {
                 // Drivers that know context IDs also spend a counter on timestamps.
-                config.enable(feature, asked, !in_sysfs && context.is_some())?;
+                config.enable(feature, asked, target, !in_sysfs && context.is_some())?;
             }
         }
         if let (Some(cycles), false) = (options.cycle_threshold, in_sysfs)
@@ -153,6 +156,7 @@ impl TraceSetup {
         &mut self,
         feature: TraceFeature,
         asked: bool,
+        target: &ObservedTarget,
         counts_time: bool,
     ) -> Result<(), Failure> {
         let needs_counter = feature == TraceFeature::Timestamps && counts_time;
@@ -165,17 +169,21 @@ impl TraceSetup {
                 lacking.insert(at, config.unit.cpu);
             }
         }
+        let is_everywhere = lacking.len() == self.units.len();
+        let mut others = target.cpus.clone();
+        others.retain(|cpu| !lacking.contains(cpu));
+        let lacking = if is_everywhere { lacking } else { target.usable(&lacking) };
         if !asked || lacking.is_empty() {
             return Ok(());
         }
         let flag = feature.name();
         let cpus = named_cpus(&lacking);
         let cause = format!("--{flag} is not supported by the trace unit of {cpus}");
-        if lacking.len() == self.units.len() {
+        if is_everywhere {
             return Err(Failure::new(cause, format!("leave out --{flag}")));
         }
         let message = format!("{cause}; it is used on the other CPUs");
-        let fix = "keep the work on the cores that support it, with --pin";
+        let fix = format!("{}, or leave out --{flag}", target.advise_cpus(&others));
         self.findings.push(Finding::new(FindingCode::OptionUnsupported, message, fix));
         Ok(())
     }

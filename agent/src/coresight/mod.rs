@@ -78,8 +78,10 @@ impl<'k> TraceHardware<'k> {
         };
         topology.complete_by_trial(kernel, sysfs_because.is_some())?;
         let mut refused: Vec<String> = Vec::new();
+        let mut without_id: Vec<u32> = Vec::new();
         loop {
-            let plan = match SinkPlan::new(&topology, target, &options.sinks, &refused) {
+            let plan = match SinkPlan::new(&topology, target, &options.sinks, &refused, &without_id)
+            {
                 Ok(plan) => plan,
                 Err(failure) if refused.is_empty() => return Err(failure),
                 _ => {
@@ -91,9 +93,26 @@ impl<'k> TraceHardware<'k> {
             if sysfs_because.is_none() && perf::has_one_writer_too_many(kernel, &plan, target) {
                 sysfs_because = Some("cs_etm lets only one CPU at a time use a sink".into());
             }
+            let unnumbered = plan.without_legacy_id(target);
+            if kernel.system().version() < [6, 3, 0] && !unnumbered.is_empty() {
+                without_id.extend(unnumbered);
+                continue;
+            }
+            if sysfs_because.is_none() && perf::crashes_on_new_threads(kernel, &plan, target) {
+                sysfs_because = Some(
+                    "this cs_etm driver can crash the kernel when a traced program starts a thread"
+                        .into(),
+                );
+            }
             let claims = plan.claim(kernel, &topology)?;
-            let mut config =
-                TraceSetup::new(kernel, &topology, &plan, options, sysfs_because.is_some())?;
+            let mut config = TraceSetup::new(
+                kernel,
+                &topology,
+                &plan,
+                target,
+                options,
+                sysfs_because.is_some(),
+            )?;
             let mut settings = crate::kernel::Journal::new(kernel);
             plan.route_to_memory(kernel, &mut settings)?;
             let mut plan = plan;
@@ -120,18 +139,22 @@ impl<'k> TraceHardware<'k> {
                             refused.push(name);
                             continue;
                         }
+                        Err(perf::PerfRefusal::TraceIds(cpus)) => {
+                            without_id.extend(cpus);
+                            continue;
+                        }
                         Err(perf::PerfRefusal::Other(failure)) => return Err(failure),
                     }
                 }
             };
-            findings.extend(plan.finding(&topology));
+            findings.extend(plan.finding(&topology, target, &options.sinks));
             let is_always_on = sysfs_because.is_some() || target.scope == TargetScope::Cpus;
             return Ok(Self {
                 driver,
                 units: config.records(options),
                 through_sysfs: sysfs_because.is_some(),
                 timestamps_convert: config.timestamps_convert(),
-                names_threads: config.names_threads(),
+                names_threads: config.names_threads() && config::in_initial_pid_namespace(kernel),
                 plan,
                 findings,
                 remedy,

@@ -12,7 +12,7 @@ use coretrail_protocol::options::record::TraceOptions;
 
 use super::{
     DriverOutput, PMU, SinkAssignment, SinkChunk, SinkKind, SinkPlan, TraceDriver, TraceSink,
-    config::{TraceSetup, set_field},
+    config::{TraceSetup, UnitConfig, set_field},
     driver::ChunkStorage,
     sysfs,
 };
@@ -32,6 +32,8 @@ const DEFAULT_TOTAL: u64 = 128 << 20;
 pub(super) enum PerfRefusal {
     /// The driver builds no path to this sink, or has no buffer for it.
     Sink(String),
+    /// The driver has no trace ID left for these CPUs.
+    TraceIds(Vec<u32>),
     Other(Failure),
 }
 
@@ -47,6 +49,8 @@ struct CpuRings {
     released: u64,
     /// The value of `released` when chunks were last collected.
     released_before: u64,
+    /// The sink is smaller than the ring, so it cannot really fill the ring at once.
+    has_small_sink: bool,
 }
 
 pub(super) struct Perf {
@@ -67,6 +71,19 @@ pub(super) fn has_one_writer_too_many(
     target.scope == TargetScope::Cpus
         && plan.assignments.iter().any(|assignment| assignment.cpus.len() > 1)
         && !kernel.exists(&format!("{PMU}/format/contextid"))
+}
+
+/// From Linux 5.2 until 5.10.4, the drivers of on-chip sinks follow a null pointer when an
+/// inherited event starts. The fault came together with context IDs, but no file shows its fix.
+pub(super) fn crashes_on_new_threads(
+    kernel: &dyn Kernel,
+    plan: &SinkPlan,
+    target: &ObservedTarget,
+) -> bool {
+    matches!(target.scope, TargetScope::Command | TargetScope::Processes)
+        && plan.assignments.iter().any(|assignment| assignment.sink.kind == SinkKind::OnChip)
+        && kernel.exists(&format!("{PMU}/format/contextid"))
+        && kernel.system().version() < [5, 10, 4]
 }
 
 /// Whether the driver builds a path from `cpu` to `sink`.
@@ -128,8 +145,8 @@ impl Perf {
             match request.open().map_err(PerfRefusal::Other)? {
                 Ok(cpus) => break cpus,
                 Err(_) if size > smallest => size /= 2,
-                Err((sink, error)) if error.raw_os_error() == Some(libc::ENOMEM) => {
-                    return Err(PerfRefusal::Sink(sink));
+                Err((refusal, error)) if error.raw_os_error() == Some(libc::ENOMEM) => {
+                    return Err(refusal);
                 }
                 Err((_, error)) => {
                     return Err(PerfRefusal::Other(access::map_failure(
@@ -169,7 +186,9 @@ impl Perf {
     }
 
     fn read_rings(&mut self, DriverOutput { ids, starts, .. }: &mut DriverOutput) {
-        for CpuRings { cpu, aux, ring, announced, released_before, .. } in &mut self.cpus {
+        for CpuRings { cpu, aux, ring, announced, released_before, has_small_sink, .. } in
+            &mut self.cpus
+        {
             ring.drain(&mut |raw| {
                 let mut fields = FieldReader(raw.body);
                 if raw.kind == record::AUX_OUTPUT_HW_ID {
@@ -183,8 +202,22 @@ impl Perf {
                 } else if raw.kind == record::AUX {
                     let (offset, len, flags, time) =
                         (fields.u64(), fields.u64(), fields.u64(), fields.u64());
-                    let start =
-                        if flags & aux::OVERWRITE != 0 { offset.wrapping_sub(len) } else { offset };
+                    // In a snapshot, drivers up to Linux 4.19 report the whole ring as new, with
+                    // the position in the ring at which the new data ends.
+                    let is_old_style =
+                        *has_small_sink && flags & aux::OVERWRITE != 0 && len == aux.size();
+                    let len = if is_old_style {
+                        offset.wrapping_sub(*announced) % aux.size()
+                    } else {
+                        len
+                    };
+                    let start = if is_old_style {
+                        *announced
+                    } else if flags & aux::OVERWRITE != 0 {
+                        offset.wrapping_sub(len)
+                    } else {
+                        offset
+                    };
                     // A 32-bit kernel's positions wrap at 2^32.
                     let skipped = (start.wrapping_sub(*announced) as i32).max(0) as u64;
                     let storage = ChunkStorage::Ring(*announced + skipped);
@@ -209,14 +242,33 @@ struct RingRequest<'a> {
     size: u64,
 }
 
-/// A mapping that failed, and the sink that it was for.
-type Unmapped = (String, io::Error);
+/// A mapping that failed, and what that means if even the smallest ring fails for lack of memory.
+type Unmapped = (PerfRefusal, io::Error);
+
+/// Explains why the driver refuses `units[index]` after it took those before. A sink that has
+/// served another CPU works, so the driver must have run out of trace IDs.
+fn refusal(units: &[&UnitConfig], index: usize) -> PerfRefusal {
+    let sink = &units[index].sink;
+    let is_alike = |other: &&&UnitConfig| {
+        other.sink.name == sink.name || sink.kind == SinkKind::Trbe && other.sink.kind == sink.kind
+    };
+    match units[..index].iter().any(|other| is_alike(&other)) {
+        true => PerfRefusal::TraceIds(
+            units[index..].iter().filter(is_alike).map(|it| it.unit.cpu).collect(),
+        ),
+        false => PerfRefusal::Sink(sink.name.clone()),
+    }
+}
 
 impl RingRequest<'_> {
     fn open(&self) -> Result<Result<Vec<CpuRings>, Unmapped>, Failure> {
         let Self { kernel, size, .. } = *self;
         let mut cpus = Vec::new();
-        for unit in &self.config.units {
+        // Trace IDs can run out, so the CPUs that the target uses come first.
+        let (mut units, others): (Vec<_>, Vec<_>) =
+            self.config.units.iter().partition(|it| !self.target.usable(&[it.unit.cpu]).is_empty());
+        units.extend(others);
+        for (index, unit) in units.iter().enumerate() {
             let mut attr = self.config.attr(kernel, unit);
             attr.sample_type = sample::TIME;
             attr.aux_watermark = (size / 4) as u32;
@@ -238,7 +290,7 @@ impl RingRequest<'_> {
             drop(selected);
             let (aux, ring) = match mapped {
                 Ok(rings) => rings,
-                Err(error) => return Ok(Err((unit.sink.name.clone(), error))),
+                Err(error) => return Ok(Err((refusal(&units, index), error))),
             };
             for event in &events[1..] {
                 let joined = event.set_output(&*events[0]);
@@ -258,6 +310,8 @@ impl RingRequest<'_> {
                 announced: 0,
                 released: 0,
                 released_before: 0,
+                has_small_sink: unit.sink.kind == SinkKind::OnChip
+                    && unit.sink.size.is_some_and(|sink| sink < size),
             });
         }
         Ok(Ok(cpus))

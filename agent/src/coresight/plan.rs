@@ -6,12 +6,9 @@
 
 use std::any::Any;
 
-use coretrail_format::{
-    Failure, Finding, FindingCode,
-    cpus::{cpu_list, named_cpus},
-};
+use coretrail_format::{Failure, Finding, FindingCode, cpus::named_cpus};
 
-use super::{DEVICES, Topology, TraceSink, unit::Route};
+use super::{DEVICES, SinkKind, Topology, TraceSink, unit::Route};
 use crate::{
     device::access::cannot_set,
     kernel::{Journal, Kernel},
@@ -31,18 +28,22 @@ pub struct SinkPlan {
     pub assignments: Vec<SinkAssignment>,
     /// Observed CPUs that get no sink.
     pub untraced: Vec<u32>,
+    /// The CPUs that are left out because the driver has no trace ID for them.
+    without_id: Vec<u32>,
     /// All of the device's sinks. An old driver uses whichever is enabled, so the others must be
     /// disabled.
     pub(super) all_sinks: Vec<TraceSink>,
 }
 
 impl SinkPlan {
-    /// Chooses among `named`, or among all if there are none, but never one of `refused`.
+    /// Chooses among the `named` sinks, or among all if there are none, but never one of `refused`.
+    /// The CPUs in `without_id` get no sink.
     pub fn new(
         topology: &Topology,
         target: &ObservedTarget,
         named: &[String],
         refused: &[String],
+        without_id: &[u32],
     ) -> Result<Self, Failure> {
         let choices = || {
             let choice = |sink: &TraceSink| {
@@ -61,9 +62,15 @@ impl SinkPlan {
         if let Some(name) = named.iter().find(|name| topology.sink(name).is_none()) {
             return Err(Failure::new(format!("this device has no sink named {name}"), choices()));
         }
-        let mut plan = Self { all_sinks: topology.sinks.clone(), ..Self::default() };
+        let mut plan = Self {
+            all_sinks: topology.sinks.clone(),
+            without_id: without_id.to_vec(),
+            ..Self::default()
+        };
         for &cpu in &target.cpus {
-            let Some((sink, route)) = choose(topology, cpu, named, refused) else {
+            let Some((sink, route)) =
+                choose(topology, cpu, named, refused).filter(|_| !without_id.contains(&cpu))
+            else {
                 plan.untraced.push(cpu);
                 continue;
             };
@@ -98,8 +105,11 @@ impl SinkPlan {
             _ => &target.cpus,
         };
         if needed.iter().all(|cpu| plan.untraced.contains(cpu)) {
-            let cause =
-                format!("{} cannot be traced: {}", named_cpus(needed), why(topology, needed[0]));
+            let cause = format!(
+                "{} cannot be traced: {}",
+                named_cpus(needed),
+                plan.why(topology, needed[0])
+            );
             return Err(Failure::new(cause, choices()));
         }
         Ok(plan)
@@ -111,18 +121,48 @@ impl SinkPlan {
             .flat_map(|assignment| assignment.cpus.iter().map(move |&cpu| (cpu, assignment)))
     }
 
-    pub(super) fn finding(&self, topology: &Topology) -> Option<Finding> {
-        let first = *self.untraced.first()?;
-        let traced = topology.units.iter().map(|unit| unit.cpu);
-        let traced: Vec<_> = traced.filter(|cpu| self.cpus().any(|(own, _)| own == *cpu)).collect();
-        Some(Finding::new(
-            FindingCode::CpuNotTraced,
-            format!("{} will not be traced: {}", named_cpus(&self.untraced), why(topology, first)),
-            format!(
-                "leave out --sink, or keep the work on traced CPUs with --pin {}",
-                cpu_list(&traced)
-            ),
-        ))
+    /// Returns the CPUs for which the formula of drivers before Linux 6.3 gives a reserved trace ID,
+    /// or one that another CPU of the same sink has. CPUs that the target uses get theirs first.
+    pub(super) fn without_legacy_id(&self, target: &ObservedTarget) -> Vec<u32> {
+        let mut without = Vec::new();
+        for SinkAssignment { cpus, .. } in
+            self.assignments.iter().filter(|it| it.sink.kind != SinkKind::Trbe)
+        {
+            let mut taken = vec![0];
+            let usable = target.usable(cpus);
+            for &cpu in usable.iter().chain(cpus.iter().filter(|cpu| !usable.contains(cpu))) {
+                let id = legacy_trace_id(cpu);
+                if taken.contains(&id) { without.push(cpu) } else { taken.push(id) }
+            }
+        }
+        without
+    }
+
+    fn why(&self, topology: &Topology, cpu: u32) -> &'static str {
+        match self.without_id.contains(&cpu) {
+            true => "the driver has no trace ID left for them",
+            false => why(topology, cpu),
+        }
+    }
+
+    /// Names the untraced CPUs on which the target is expected to run.
+    pub(super) fn finding(
+        &self,
+        topology: &Topology,
+        target: &ObservedTarget,
+        named: &[String],
+    ) -> Option<Finding> {
+        let untraced = target.usable(&self.untraced);
+        let first = *untraced.first()?;
+        let mut traced = target.cpus.clone();
+        traced.retain(|cpu| !self.untraced.contains(cpu));
+        let mut fix = target.advise_cpus(&traced);
+        if !named.is_empty() {
+            fix += ", or name a sink that the other CPUs reach";
+        }
+        let message =
+            format!("{} will not be traced: {}", named_cpus(&untraced), self.why(topology, first));
+        Some(Finding::new(FindingCode::CpuNotTraced, message, fix))
     }
 
     /// Reserves the sinks, and the ETFs that are links on the way to them.
@@ -146,19 +186,33 @@ impl SinkPlan {
         claim(kernel, topology, &names)
     }
 
-    /// Makes each ETR write to memory. Qualcomm's ETR may have been left writing to USB.
+    /// Makes each ETR write to contiguous memory. Qualcomm's ETR may have been left writing to USB,
+    /// and with scattered pages the pointers do not show how full an ETR is.
     pub(super) fn route_to_memory(
         &self,
         kernel: &dyn Kernel,
         settings: &mut Journal<'_>,
     ) -> Result<(), Failure> {
-        for path in self.assignments.iter().map(|assignment| assignment.sink.file("out_mode")) {
+        for SinkAssignment { sink, .. } in &self.assignments {
+            if kernel
+                .text(&sink.file("buf_modes_available"))
+                .is_some_and(|modes| modes.contains("tmc-sg") || modes.contains("catu"))
+            {
+                // The driver falls back to scattered pages by itself, so this is only a preference.
+                let _ = settings.set(&sink.file("buf_mode_preferred"), "flat");
+            }
+            let path = sink.file("out_mode");
             if kernel.exists(&path) {
                 settings.set(&path, "mem").map_err(|error| cannot_set(kernel, &path, &error))?;
             }
         }
         Ok(())
     }
+}
+
+/// The trace ID that drivers before Linux 6.3 give a CPU, or 0 if that ID is reserved.
+pub(super) fn legacy_trace_id(cpu: u32) -> u8 {
+    Some((0x10 + 2 * cpu) as u8 & 0x7f).filter(|&id| id < 0x70).unwrap_or(0)
 }
 
 fn choose<'t>(

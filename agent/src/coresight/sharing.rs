@@ -112,6 +112,10 @@ impl TraceHardware<'_> {
         let opened = Perf::open(kernel, &mut self.plan, &self.setup, &target, options);
         self.driver = Box::new(opened.map_err(|refusal| match refusal {
             PerfRefusal::Other(failure) => failure,
+            PerfRefusal::TraceIds(_) => Failure::new(
+                "the driver has run out of trace IDs or memory",
+                "stop other tracers, and free some memory",
+            ),
             PerfRefusal::Sink(name) => Failure::new(
                 format!("the driver has no buffer for {name}"),
                 "free some memory, or give a smaller --buffer-size",

@@ -36,6 +36,7 @@ impl TraceSink {
     /// Returns `None` if the device is not a sink, or only sends trace off the chip.
     pub(super) fn read(kernel: &dyn Kernel, name: &str) -> Option<Self> {
         let mut sink = Self { name: name.into(), kind: SinkKind::Trbe, size: None, hash: None };
+        sink.hash = kernel.number(&format!("{PMU}/sinks/{name}"));
         if name.starts_with("trbe") {
             return Some(sink);
         }
@@ -58,7 +59,6 @@ impl TraceSink {
             return None;
         }
         sink.size = sink.size.filter(|&size| size > 0);
-        sink.hash = kernel.number(&format!("{PMU}/sinks/{name}"));
         Some(sink)
     }
 }

@@ -1,7 +1,7 @@
 //! Capture without the PMU: units are switched in sysfs, and sinks are read from `/dev`.
 //! These settings outlive the agent, so each one goes through the journal.
 
-use std::{io, os::fd::RawFd};
+use std::{collections::BTreeMap, io, os::fd::RawFd};
 
 use coretrail_format::{Failure, Finding, FindingCode, records::TraceClock};
 use coretrail_protocol::options::record::TraceOptions;
@@ -24,6 +24,9 @@ pub(super) struct Sysfs<'k> {
     /// Each CPU's `enable_source`, and its sink's `enable_sink`.
     switches: Vec<(u32, String, String)>,
     read: Vec<SinkChunk>,
+    /// Qualcomm's driver lets a sink be read only while it is enabled. There, a sink is read just
+    /// before its first source stops. The map holds that content, by the sink's `enable_sink`.
+    early_reads: Option<BTreeMap<String, io::Result<Vec<u8>>>>,
     _settings: Journal<'k>,
 }
 
@@ -108,8 +111,12 @@ impl<'k> Sysfs<'k> {
             settings.remember(&path, "0").map_err(|error| cannot_set(kernel, &path, &error))?;
         }
         for sink in plan.assignments.iter_mut().map(|assignment| &mut assignment.sink) {
-            let path = sink.file("buffer_size");
-            if sink.kind == SinkKind::Etr && kernel.exists(&path) {
+            // Qualcomm's driver has another name for the file.
+            let path = ["buffer_size", "mem_size"]
+                .map(|name| sink.file(name))
+                .into_iter()
+                .find(|path| kernel.exists(path));
+            if let Some(path) = path.filter(|_| sink.kind == SinkKind::Etr) {
                 let size = options.buffer_size.unwrap_or(DEFAULT_BUFFER);
                 set(kernel, &mut settings, &path, &format!("{size:#x}"))?;
                 sink.size = Some(size);
@@ -122,7 +129,8 @@ impl<'k> Sysfs<'k> {
             settings.remember(&path, "0").map_err(|error| cannot_set(kernel, &path, &error))?;
             switches.push((config.unit.cpu, path, config.sink.file("enable_sink")));
         }
-        let mut driver = Self { kernel, switches, read: Vec::new(), _settings: settings };
+        let mut driver =
+            Self { kernel, switches, read: Vec::new(), early_reads: None, _settings: settings };
         // This trial run makes any failure happen before the capture is begun.
         for config in &mut config.units {
             let cpu = config.unit.cpu;
@@ -135,7 +143,16 @@ impl<'k> Sysfs<'k> {
             driver.switch(cpu, false).map_err(failed)?;
         }
         for assignment in &plan.assignments {
-            driver.empty(assignment).map_err(|error| {
+            let emptied = driver.empty(assignment).or_else(|error| {
+                if error.raw_os_error() != Some(libc::EPERM) {
+                    return Err(error);
+                }
+                driver.early_reads = Some(BTreeMap::new());
+                driver.switch(assignment.cpus[0], true)?;
+                driver.switch(assignment.cpus[0], false)?;
+                driver.empty(assignment)
+            });
+            emptied.map_err(|error| {
                 let cause = format!("cannot read /dev/{}: {error}", assignment.sink.name);
                 Failure::new(cause, "close whatever else reads it, and check that the node exists")
             })?;
@@ -204,6 +221,12 @@ impl TraceDriver for Sysfs<'_> {
         let Some((_, source, sink)) = self.switches.iter().find(|own| own.0 == cpu) else {
             return Ok(());
         };
+        if let Some(reads) =
+            self.early_reads.as_mut().filter(|reads| !on && !reads.contains_key(sink))
+        {
+            let name = sink.rsplit('/').nth(1).unwrap_or_default();
+            reads.insert(sink.clone(), self.kernel.read(&format!("/dev/{name}")));
+        }
         if !on {
             return self.kernel.write(source, "0");
         }
@@ -213,7 +236,12 @@ impl TraceDriver for Sysfs<'_> {
 
     fn empty(&mut self, assignment: &SinkAssignment) -> io::Result<()> {
         let time = self.kernel.now();
-        let data = self.kernel.read(&format!("/dev/{}", assignment.sink.name))?;
+        let early = self
+            .early_reads
+            .as_mut()
+            .and_then(|reads| reads.remove(&assignment.sink.file("enable_sink")));
+        let data =
+            early.unwrap_or_else(|| self.kernel.read(&format!("/dev/{}", assignment.sink.name)))?;
         let len = data.len() as u64;
         let wrapped = assignment.sink.size.is_some_and(|size| len >= size);
         self.read.push(SinkChunk {

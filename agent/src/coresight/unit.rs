@@ -1,6 +1,6 @@
 //! A CPU's trace unit, and what its ID registers say that it can do.
 
-use crate::kernel::Kernel;
+use crate::kernel::{Kernel, scheduling::Pinned};
 
 /// An option of the trace.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -73,6 +73,8 @@ impl CpuTraceUnit {
         name: String,
         dir: String,
     ) -> Self {
+        // Older drivers read TRCAUTHSTATUS without waking the core, which fails if it is powered down.
+        let _awake = (online && kernel.system().version() < [5, 12, 0]).then(|| Pinned::to(&[cpu]));
         let register = |file: &str| {
             let value = online.then(|| kernel.number(&format!("{dir}/{file}")))??;
             Some((file.split_once('/')?.1.to_ascii_uppercase(), value))

@@ -76,6 +76,7 @@ pub mod flag {
     pub const WATERMARK: u64 = 1 << 14;
     /// `precise_ip` is two bits wide.
     pub const PRECISE_IP_SHIFT: u32 = 15;
+    pub const MMAP_DATA: u64 = 1 << 17;
     pub const SAMPLE_ID_ALL: u64 = 1 << 18;
     pub const EXCLUDE_HOST: u64 = 1 << 19;
     pub const EXCLUDE_GUEST: u64 = 1 << 20;
@@ -116,6 +117,7 @@ pub mod sample {
     pub const ID: u64 = 1 << 6;
     pub const CPU: u64 = 1 << 7;
     pub const PERIOD: u64 = 1 << 8;
+    pub const RAW: u64 = 1 << 10;
     pub const REGS_USER: u64 = 1 << 12;
     /// The bit of AArch64's VG in `sample_regs_user`. The size of a frame with SVE vectors depends on
     /// that register.
@@ -244,7 +246,7 @@ mod tests {
             EXCLUDE_CALLCHAIN_KERNEL set_exclude_callchain_kernel,
             EXCLUDE_CALLCHAIN_USER set_exclude_callchain_user, MMAP2 set_mmap2,
             COMM_EXEC set_comm_exec, USE_CLOCKID set_use_clockid,
-            CONTEXT_SWITCH set_context_switch, BUILD_ID set_build_id);
+            CONTEXT_SWITCH set_context_switch, BUILD_ID set_build_id, MMAP_DATA set_mmap_data);
     }
 
     #[test]

@@ -182,6 +182,13 @@ pub struct FileStatus {
     pub is_file: bool,
 }
 
+impl FileStatus {
+    /// Whether both describe the same file, and nothing has written to it in between.
+    pub fn has_content_of(&self, other: &Self) -> bool {
+        (self.inode, self.size, self.modified) == (other.inode, other.size, other.modified)
+    }
+}
+
 /// The ioctls that take no pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventControl {

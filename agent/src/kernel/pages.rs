@@ -3,6 +3,8 @@
 use super::{FieldReader, Kernel, ReadableFile, tasks::process_folder};
 
 const PRESENT: u64 = 1 << 63;
+const SWAPPED: u64 = 1 << 62;
+const FILE_OR_SHARED: u64 = 1 << 61;
 
 pub struct PageMap {
     file: Box<dyn ReadableFile>,
@@ -17,6 +19,11 @@ impl PageState {
     /// Whether the page is in memory and mapped, so that reading it allocates nothing.
     pub fn is_present(self) -> bool {
         self.0 & PRESENT != 0
+    }
+
+    /// Whether the page belongs to this process alone. In a mapped file, it was written to.
+    pub fn is_private(self) -> bool {
+        self.0 & (PRESENT | SWAPPED) != 0 && self.0 & FILE_OR_SHARED == 0
     }
 }
 

@@ -130,10 +130,17 @@ impl Link {
         self.outbox.has_room(bytes)
     }
 
-    /// Call this after sending `image`. If it is true, the host has the data and puts it into the
-    /// capture, so the caller sends none.
-    pub fn reuse_image(&self, image: &Image) -> bool {
-        let key = ImageKey::of(image).filter(|key| self.outbox.lock().cached.contains(key));
+    /// Whether the host has a file with the build ID and the size of `image`.
+    pub fn may_have_image(&self, image: &Image) -> bool {
+        let is_alike = |key: &ImageKey| key.size == image.size && key.build_id == image.build_id;
+        self.outbox.lock().cached.iter().any(is_alike)
+    }
+
+    /// Call this after sending `image`, with the checksum of its data. If the result is true, the host
+    /// has that data and puts it into the capture, so the caller sends none.
+    pub fn reuse_image(&self, image: &Image, checksum: u32) -> bool {
+        let key =
+            ImageKey::of(image, checksum).filter(|key| self.outbox.lock().cached.contains(key));
         key.map(|key| self.outbox.control(&ReuseImage { image: image.id, key }, &[])).is_some()
     }
 

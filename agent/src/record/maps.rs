@@ -2,7 +2,9 @@
 
 use coretrail_format::records::Map;
 
-use crate::kernel::{Kernel, LineReader, tasks::process_folder};
+use crate::kernel::{
+    FieldReader, Kernel, LineReader, RawRecord, abi::record, tasks::process_folder,
+};
 
 /// An executable mapping, as the kernel describes it.
 #[derive(Clone)]
@@ -15,9 +17,33 @@ pub struct ExecMapping {
     /// The file's inode, or 0 if it is unknown.
     pub inode: u64,
     pub path: String,
+    pub is_writable: bool,
+    pub is_shared: bool,
 }
 
 impl ExecMapping {
+    /// Reads `PERF_RECORD_MMAP2`, or the older `PERF_RECORD_MMAP`, which has no inode and no flags.
+    pub fn from_record(raw: RawRecord<'_>, time: u64) -> Self {
+        let mut fields = FieldReader(raw.body);
+        let [pid, _tid] = [(); 2].map(|()| fields.u32());
+        let [start, len, file_offset] = [(); 3].map(|()| fields.u64());
+        let mut extra = FieldReader(fields.bytes(if raw.kind == record::MMAP2 { 32 } else { 0 }));
+        let [_device, inode, _generation] = [(); 3].map(|()| extra.u64());
+        let is_writable = extra.u32() & libc::PROT_WRITE as u32 != 0;
+        let is_shared = extra.u32() & libc::MAP_SHARED as u32 != 0;
+        Self {
+            time,
+            pid,
+            start,
+            len,
+            file_offset,
+            inode,
+            path: fields.text(),
+            is_writable,
+            is_shared,
+        }
+    }
+
     /// Returns the record that maps `image` here, from `file_offset`.
     pub fn record(&self, image: u32, file_offset: u64) -> Map {
         let Self { time, pid, start, len, .. } = *self;
@@ -58,7 +84,7 @@ fn parse(pid: u32, permission: char, line: &str) -> Option<ExecMapping> {
     let hex = |text| u64::from_str_radix(text, 16).ok();
     let mut fields = line.splitn(6, ' ');
     let (start, end) = fields.next()?.split_once('-')?;
-    fields.next().filter(|permissions| permissions.contains(permission))?;
+    let permissions = fields.next().filter(|permissions| permissions.contains(permission))?;
     let start = hex(start)?;
     let end = hex(end)?;
     let file_offset = hex(fields.next()?)?;
@@ -73,6 +99,8 @@ fn parse(pid: u32, permission: char, line: &str) -> Option<ExecMapping> {
         file_offset,
         inode,
         path,
+        is_writable: permissions.contains('w'),
+        is_shared: permissions.contains('s'),
     })
 }
 

@@ -132,7 +132,9 @@ impl<'a> Recording<'a> {
         let trigger = trace
             .trigger
             .as_ref()
-            .map(|code| TriggerProbe::open(kernel, &target, code))
+            .map(|code| {
+                TriggerProbe::open(kernel, &target, code, trace.trigger_as_typed().unwrap_or(code))
+            })
             .transpose()?;
         if hardware.as_ref().is_some_and(TraceHardware::may_race) {
             sideband.watch_exits(&target);

@@ -26,6 +26,8 @@ use crate::{
 
 pub struct TriggerProbe {
     code: String,
+    /// The code as the user typed it, for messages.
+    name: String,
     probes: Vec<(RecordRing, Box<dyn PerfEvent>)>,
     /// The process group that a hit stops, as a negative number.
     stops: Option<i32>,
@@ -33,7 +35,12 @@ pub struct TriggerProbe {
 }
 
 impl TriggerProbe {
-    pub fn open(kernel: &dyn Kernel, target: &ObservedTarget, code: &str) -> Result<Self, Failure> {
+    pub fn open(
+        kernel: &dyn Kernel,
+        target: &ObservedTarget,
+        code: &str,
+        name: &str,
+    ) -> Result<Self, Failure> {
         let range = locate(kernel, "--trigger", code)?;
         let in_kernel = range.image == CodeRange::KERNEL;
         let (pmu, option) = if in_kernel { ("kprobe", "KPROBE") } else { ("uprobe", "UPROBE") };
@@ -73,7 +80,7 @@ impl TriggerProbe {
             }
             probes.push((ring, event));
         }
-        Ok(Self { code: code.into(), probes, stops, fired: false })
+        Ok(Self { code: code.into(), name: name.into(), probes, stops, fired: false })
     }
 
     pub fn arm(&self) {
@@ -115,7 +122,7 @@ impl TriggerProbe {
         if !self.has_fired(sideband, link) {
             let message = format!(
                 "{} was not reached; the snapshot shows the end of the recording",
-                self.code
+                self.name
             );
             let fix = "check that the function runs, and that it was not inlined";
             link.send(&Finding::new(FindingCode::TriggerNotReached, message, fix), &[]);

@@ -6,7 +6,10 @@ use std::{
 };
 
 use coretrail_format::{
-    Failure, Finding, FindingCode, cpus::named_cpus, records::WorkloadEnd, text::counted,
+    Failure, Finding, FindingCode,
+    cpus::{cpu_list, named_cpus},
+    records::WorkloadEnd,
+    text::counted,
 };
 use coretrail_protocol::options::target::TargetOptions;
 
@@ -217,6 +220,21 @@ impl ObservedTarget {
             .copied()
             .filter(|cpu| pinned.is_none_or(|pinned| pinned.contains(cpu)))
             .collect()
+    }
+
+    /// Returns the advice to keep the work on `cpus`, in terms of the flags that this target takes.
+    pub fn advise_cpus(&self, cpus: &[u32]) -> String {
+        let list = cpu_list(cpus);
+        match (self.scope, &self.pinned) {
+            (TargetScope::Command, None) => {
+                format!("keep the command on the other CPUs with --pin {list}")
+            }
+            (TargetScope::Command, Some(_)) => {
+                format!("run the command only on {}", named_cpus(cpus))
+            }
+            (TargetScope::Cpus, _) => format!("observe only the other CPUs, with -C {list}"),
+            _ => format!("keep the program on the other CPUs, with taskset -acp {list} PID"),
+        }
     }
 
     /// Whether the kernel enables events itself, at the command's `exec`.

@@ -4,6 +4,7 @@
 
 mod access;
 mod capture;
+mod faults;
 mod generations;
 mod images;
 mod losses;

@@ -1,7 +1,8 @@
 //! Keeps the images that were received from devices, so that no image is sent twice.
 //!
-//! An entry is a file that holds the image's `ImageData` frames, and is named after its build ID
-//! and size. The cache only saves time: if anything goes wrong with it, the recording continues.
+//! An entry is a file that holds the image's `ImageData` frames, and is named after its build ID,
+//! its size and the checksum of its data. The cache only saves time: if anything goes wrong with
+//! it, the recording continues.
 
 use std::{
     cmp::Reverse,
@@ -14,7 +15,7 @@ use std::{
 
 use coretrail_format::{
     Finding, FindingCode,
-    capture::{Frame, Framer, Preamble, push_control},
+    capture::{Checksum, Frame, Framer, Preamble, push_control},
     records::{Image, ImageData},
     text::hex,
 };
@@ -32,9 +33,10 @@ const MAX_OPEN: usize = 16;
 
 pub(crate) struct ImageCache {
     dir: PathBuf,
-    /// The images of the current capture that can be cached, by their ID in the capture.
+    /// The images of the current capture that can be cached, by their ID in the capture. Their
+    /// checksums are filled in when their data is complete.
     announced: HashMap<u32, ImageKey>,
-    arriving: HashMap<u32, (NamedTempFile, Framer)>,
+    arriving: HashMap<u32, (NamedTempFile, Framer, Checksum)>,
     replaying: Option<Replay>,
 }
 
@@ -53,12 +55,12 @@ impl ImageCache {
             .cache_dir
             .as_ref()
             .filter(|_| !matches!(address, DeviceAddress::Local(_)))?
-            .join("images-1");
+            .join("images-2");
         Some(Self { dir, announced: HashMap::new(), arriving: HashMap::new(), replaying: None })
     }
 
     fn path(&self, key: &ImageKey) -> PathBuf {
-        self.dir.join(format!("{}-{}", hex(&key.build_id), key.size))
+        self.dir.join(format!("{}-{}-{}", hex(&key.build_id), key.size, key.checksum))
     }
 
     /// Prepares for a new capture, and lists the images that the cache has.
@@ -87,7 +89,7 @@ impl ImageCache {
     /// Saves the image data in `frame`, if it has any.
     pub fn observe(&mut self, frame: &Frame<'_>) {
         if let Ok(image) = frame.record::<Image>() {
-            if let Some(key) = ImageKey::of(&image).filter(|_| self.announced.len() < 1 << 16) {
+            if let Some(key) = ImageKey::of(&image, 0).filter(|_| self.announced.len() < 1 << 16) {
                 self.announced.insert(image.id, key);
             }
         } else if let Ok(part) = frame.record::<ImageData>()
@@ -98,23 +100,29 @@ impl ImageCache {
     }
 
     fn store(&mut self, frame: &Frame<'_>, part: &ImageData) -> Option<()> {
-        let path = self.path(self.announced.get(&part.image)?);
+        let key = self.announced.get(&part.image)?.clone();
         let mut bytes = Vec::new();
-        let (mut file, mut framer) = match self.arriving.remove(&part.image) {
+        let (mut file, mut framer, mut checksum) = match self.arriving.remove(&part.image) {
             Some(open) => open,
             None if self.arriving.len() >= MAX_OPEN => return None,
             None => {
                 fs::create_dir_all(&self.dir).ok()?;
-                (NamedTempFile::new_in(&self.dir).ok()?, Framer::start([0; 16], &mut bytes))
+                (
+                    NamedTempFile::new_in(&self.dir).ok()?,
+                    Framer::start([0; 16], &mut bytes),
+                    Checksum::new(),
+                )
             }
         };
+        checksum.update(&frame.data().ok()?);
         framer.push_frame(frame, &mut bytes);
         file.write_all(&bytes).ok()?;
         if part.last {
             self.announced.remove(&part.image);
+            let path = self.path(&ImageKey { checksum: checksum.finalize(), ..key });
             return file.persist(path).ok().map(drop);
         }
-        self.arriving.insert(part.image, (file, framer));
+        self.arriving.insert(part.image, (file, framer, checksum));
         Some(())
     }
 
@@ -163,8 +171,9 @@ impl Replay {
 }
 
 fn parse_name(name: &str) -> Option<ImageKey> {
-    let (digits, size) = name.split_once('-')?;
+    let (digits, rest) = name.split_once('-')?;
+    let (size, checksum) = rest.split_once('-')?;
     let byte = |at| u8::from_str_radix(digits.get(at..at + 2)?, 16).ok();
     let build_id = (0..digits.len()).step_by(2).map(byte).collect::<Option<_>>()?;
-    Some(ImageKey { build_id, size: size.parse().ok()? })
+    Some(ImageKey { build_id, size: size.parse().ok()?, checksum: checksum.parse().ok()? })
 }

@@ -25,6 +25,8 @@ impl Agent {
     ) -> Result<(), Failure> {
         let RecordOptions { trace, target, .. } = options;
         let mut resolver = FunctionResolver { agent: self, target, symfs, images: None };
+        trace.typed_filters = Some(trace.filters.clone()).filter(|filters| !filters.is_empty());
+        trace.typed_trigger.clone_from(&trace.trigger);
         for code in std::mem::take(&mut trace.filters) {
             trace.filters.extend(resolver.resolve(&code, false).await?);
         }

@@ -155,8 +155,10 @@ impl SamplingPlan {
             cpus.retain(|&cpu| !event.encodings.iter().any(|encoding| encoding.covers(cpu)));
             if !cpus.is_empty() {
                 let cpus = coretrail_format::cpus::named_cpus(&cpus);
+                let mut covered = opener.target.cpus.clone();
+                covered.retain(|&cpu| event.encodings.iter().any(|encoding| encoding.covers(cpu)));
                 let message = format!("{} is not sampled on {cpus}", event.name());
-                let fix = "keep the command on the other CPUs with --pin, or sample cpu-clock";
+                let fix = format!("{}, or sample cpu-clock", opener.target.advise_cpus(&covered));
                 self.findings.push(Finding::new(FindingCode::EventPartlySupported, message, fix));
             }
         }

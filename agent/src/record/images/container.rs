@@ -73,6 +73,7 @@ impl ImageEmbedder<'_> {
                     base: 0,
                     parts,
                     sent: 0,
+                    comparison: None,
                 });
             }
         }

@@ -79,6 +79,7 @@ impl ImageEmbedder<'_> {
                     base,
                     parts,
                     sent: 0,
+                    comparison: None,
                 });
             }
         }

@@ -4,9 +4,11 @@
 //! link have time to spare.
 
 mod announcer;
+mod changes;
 mod container;
 pub mod elf;
 mod generated;
+mod identity;
 mod in_memory;
 mod jit_names;
 mod kernel_code;
@@ -21,13 +23,15 @@ use std::{
 use coretrail_format::{
     Finding, FindingCode,
     capture::MAX_DATA,
-    records::{Image, ImageData, Map},
+    records::{DistinctImage, Image, ImageData, Map},
 };
 use coretrail_protocol::options::record::RecordOptions;
 
 use announcer::ImageAnnouncer;
+use changes::CodeChanges;
 use elf::Elf;
 use generated::GeneratedCode;
+use identity::{FirstBuild, RunningChecksum, take_piece};
 use in_memory::TextOrigins;
 use jit_names::JitNames;
 
@@ -60,6 +64,8 @@ struct PendingImage {
     /// The ranges that are still to be sent, in reverse order.
     parts: Vec<Range<u64>>,
     sent: u32,
+    /// Set while the image is compared with a file of the same build that the host has.
+    comparison: Option<(Image, RunningChecksum)>,
 }
 
 pub struct ImageEmbedder<'a> {
@@ -79,6 +85,12 @@ pub struct ImageEmbedder<'a> {
     generated: GeneratedCode,
     jit_names: JitNames,
     origins: TextOrigins,
+    builds: BTreeMap<Vec<u8>, FirstBuild>,
+    pub changes: CodeChanges,
+    /// Trace is decoded wrongly if the code has changed, while samples need only names.
+    traces: bool,
+    /// Whether to look for code that was patched before the recording.
+    checks_pages: bool,
     traces_kernel: bool,
     /// The paths of files that could not be read, or only some of them.
     unread: Vec<String>,
@@ -100,6 +112,13 @@ impl<'a> ImageEmbedder<'a> {
             generated: GeneratedCode::new(options.trace.etm && !options.no_embed),
             jit_names: JitNames::default(),
             origins: TextOrigins::default(),
+            builds: BTreeMap::new(),
+            changes: CodeChanges::default(),
+            traces: options.trace.etm,
+            // A trigger patches code itself, and whole CPUs have too many mappings to check.
+            checks_pages: options.trace.etm
+                && options.trace.trigger.is_none()
+                && !options.target.is_cpu_wide(),
             traces_kernel: options.trace.traces_kernel(),
             unread: Vec::new(),
             piece_time: MILLISECOND,
@@ -135,9 +154,21 @@ impl<'a> ImageEmbedder<'a> {
             // The file's records arrive with maps of their own, so this one only fills its place.
             return mapping.record(self.bare("//anon", 0), 0);
         }
+        if is_file && self.is_code_buffer(mapping) {
+            let named = ExecMapping { path: format!("[anon:{path}]"), ..*mapping };
+            self.jit_names.watch_process(self.kernel, mapping.pid);
+            self.generated.watch(self.kernel, &named);
+            return mapping.record(self.bare(&named.path, 0), 0);
+        }
         if is_file {
             self.origins.remember(mapping);
             let (image, base) = self.file(mapping);
+            if self.traces {
+                self.changes.place(mapping, image);
+            }
+            if self.checks_pages && mapping.time == 0 {
+                self.changes.check_pages(self.kernel, mapping, image);
+            }
             return mapping.record(image, mapping.file_offset - base);
         }
         if !matches!(path, "[vsyscall]" | "[uprobes]" | "[stack]") {
@@ -145,6 +176,17 @@ impl<'a> ImageEmbedder<'a> {
             self.generated.watch(self.kernel, mapping);
         }
         mapping.record(self.bare(path, 0), 0)
+    }
+
+    /// Whether a mapping is of a file that a program writes its generated code to.
+    fn is_code_buffer(&self, mapping: &ExecMapping) -> bool {
+        let path = mapping.path.strip_suffix(" (deleted)").unwrap_or(&mapping.path);
+        let is_elf = |(source, _): (Rc<dyn ReadableFile>, _)| {
+            Elf::around(&*source, mapping.file_offset).is_some()
+        };
+        self.traces
+            && (mapping.is_shared || mapping.is_writable)
+            && !self.open(mapping, path).is_some_and(is_elf)
     }
 
     /// An image that has only a name.
@@ -262,19 +304,46 @@ impl<'a> ImageEmbedder<'a> {
                     .filter(|_| base > 0)
                     .map_or(stat.size, |elf| elf.size().min(stat.size - base));
                 let name = if base > 0 { format!("{path}!{base:#x}") } else { path.into() };
-                let build_id = elf.as_ref().map(Elf::build_id).unwrap_or_default();
+                let mut build_id = elf.as_ref().map(Elf::build_id).unwrap_or_default();
+                let is_copy = self.equals_first_build(&build_id, &*source, base);
+                let id = self.announcer.count;
+                match is_copy {
+                    None if !build_id.is_empty() => {
+                        let first = FirstBuild {
+                            image: id,
+                            path: path.into(),
+                            status: stat,
+                            base,
+                            checksum: None,
+                        };
+                        self.builds.insert(build_id.clone(), first);
+                    }
+                    Some(false) if self.embeds => {
+                        self.announcer.link.send(&DistinctImage { id }, &[])
+                    }
+                    // The host would look the file up by its build ID, and might find the other one.
+                    Some(false) => build_id.clear(),
+                    _ => {}
+                }
                 let image = self.announcer.announce(&name, build_id, size);
                 if let Some(elf) = &elf {
                     self.add_debug_file(mapping.pid, path, image.id, elf);
                 }
-                if self.embeds
-                    && self.is_first_of_its_build(&image)
-                    && !self.announcer.link.reuse_image(&image)
-                {
+                let code = elf.iter().flat_map(Elf::segments).filter(|segment| segment.is_code);
+                let code = code.map(|it| {
+                    it.bytes.start.saturating_add(base)..it.bytes.end.saturating_add(base)
+                });
+                self.changes.segments.insert(id, code.collect());
+                if self.embeds && is_copy != Some(true) {
                     let mut parts = elf.map(|elf| elf.needed(size)).unwrap_or_default();
                     let start = mapping.file_offset - base;
                     elf::add_range(&mut parts, start..size.min(start.saturating_add(mapping.len)));
                     parts.reverse();
+                    let comparison = self
+                        .announcer
+                        .link
+                        .may_have_image(&image)
+                        .then(|| (image.clone(), RunningChecksum::new(parts.clone())));
                     let source = (self.pending.len() < MOST_OPEN || mapping.path != path)
                         .then(|| source.clone());
                     let path = path.into();
@@ -287,6 +356,7 @@ impl<'a> ImageEmbedder<'a> {
                         base,
                         parts,
                         sent: 0,
+                        comparison,
                     });
                 }
                 self.known.insert(key, (image.id, base));
@@ -297,11 +367,6 @@ impl<'a> ImageEmbedder<'a> {
             self.known.insert(old_key, found);
         }
         found
-    }
-
-    fn is_first_of_its_build(&mut self, image: &Image) -> bool {
-        let key = format!("build {}", coretrail_format::text::hex(&image.build_id));
-        image.build_id.is_empty() || self.known.insert(key, (image.id, 0)).is_none()
     }
 
     fn note_unread(&mut self, path: &str) {
@@ -316,20 +381,30 @@ impl<'a> ImageEmbedder<'a> {
         if pending.source.is_none() {
             pending.source = self.kernel.open(&pending.path).ok().map(Rc::from);
         }
-        let mut part = pending.parts.pop().unwrap_or_default();
-        if part.end - part.start > most {
-            pending.parts.push(part.start + most..part.end);
-            part.end = part.start + most;
+        if let (Some((image, running)), Some(source)) = (&mut pending.comparison, &pending.source) {
+            let Some(checksum) = running.advance(&**source, pending.base) else { return };
+            let is_unchanged = source
+                .stat()
+                .ok()
+                .zip(pending.stat)
+                .is_some_and(|(now, old)| now.has_content_of(&old));
+            let is_reused = is_unchanged && self.announcer.link.reuse_image(image, checksum);
+            pending.comparison = None;
+            if is_reused {
+                self.pending.pop_front();
+            }
+            return;
         }
+        let part = take_piece(&mut pending.parts, most);
         let len = (part.end - part.start) as usize;
         let last = pending.parts.is_empty();
-        let content = |stat: FileStatus| (stat.inode, stat.size, stat.modified);
+
         let data = pending.source.as_ref().and_then(|source| {
             let data = source.bytes(pending.base + part.start, len);
             let same = !last
                 || pending
                     .stat
-                    .is_none_or(|old| source.stat().ok().map(content) == Some(content(old)));
+                    .is_none_or(|old| source.stat().is_ok_and(|now| now.has_content_of(&old)));
             (same && data.len() == len).then_some(data)
         });
         if let Some(data) = &data {
@@ -400,7 +475,9 @@ impl<'a> ImageEmbedder<'a> {
         while !self.pending.is_empty() && !link.is_lost() {
             self.send_piece(MAX_DATA as u64);
         }
-        self.generated.finding().iter().for_each(|finding| link.send(finding, &[]));
+        for finding in self.generated.finding().iter().chain(&self.changes.finding()) {
+            link.send(finding, &[]);
+        }
         if !self.unread.is_empty() {
             let message = format!(
                 "these files are not embedded, because they were unreadable, deleted or rewritten: {}",

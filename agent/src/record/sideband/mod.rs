@@ -1,6 +1,7 @@
 //! Side-band: the maps, threads and switches that give trace and samples their meaning.
 
 mod activity;
+mod memory_changes;
 
 use std::os::fd::RawFd;
 
@@ -12,6 +13,8 @@ use coretrail_format::{
 use coretrail_protocol::options::record::RecordOptions;
 
 pub use activity::{Activity, Transition, Transitions};
+
+use memory_changes::{MemoryChange, MemoryWatch};
 
 use super::{
     images::ImageEmbedder,
@@ -54,6 +57,9 @@ pub struct SidebandRecorder<'a> {
     batch: records::Sideband,
     /// Maps whose files are still to be opened, which is too slow to do while a sink waits.
     mappings: Vec<ExecMapping>,
+    memory: MemoryWatch,
+    /// These are examined after `mappings`, which say where the code is.
+    memory_changes: Vec<MemoryChange>,
     cpu_wide: bool,
     /// Whether records end with the thread and the time.
     stamped: bool,
@@ -111,6 +117,11 @@ impl<'a> SidebandRecorder<'a> {
             link,
             batch: records::Sideband::default(),
             mappings: Vec::new(),
+            memory: match options.trace.etm && !cpu_wide {
+                true => MemoryWatch::open(kernel, target),
+                false => MemoryWatch::default(),
+            },
+            memory_changes: Vec::new(),
             cpu_wide,
             stamped: attr.has(flag::SAMPLE_ID_ALL),
             modern: attr.has(flag::MMAP2),
@@ -175,6 +186,7 @@ impl<'a> SidebandRecorder<'a> {
             return;
         }
         self.feeds.iter().flat_map(|feed| &feed.events).for_each(|event| drop(event.enable()));
+        self.memory.enable();
         let pids = match self.cpu_wide {
             true => kernel.list("/proc").iter().filter_map(|name| name.parse().ok()).collect(),
             false => self.activity.processes(),
@@ -228,6 +240,7 @@ impl<'a> SidebandRecorder<'a> {
         let quiet = now < self.quiet_until;
         let awake = self.feeds.iter().filter(|feed| feed.carries_switches || !quiet);
         fds.extend(awake.map(|feed| feed.events[0].fd()));
+        fds.extend(self.memory.fds());
         if quiet { self.quiet_until } else { u64::MAX }
     }
 
@@ -236,6 +249,7 @@ impl<'a> SidebandRecorder<'a> {
     }
 
     pub fn drain(&mut self) {
+        self.memory.drain(&mut self.memory_changes);
         let mut feeds = std::mem::take(&mut self.feeds);
         let forks = self.batch.forks.len();
         for feed in &mut feeds {
@@ -252,7 +266,7 @@ impl<'a> SidebandRecorder<'a> {
             self.activity.birth(Task { pid: fork.pid, tid: fork.tid }, fork.parent_pid);
         }
         self.activity.settle();
-        if self.mappings.len() >= BATCH {
+        if self.mappings.len() + self.memory_changes.len() >= BATCH {
             self.open_mappings();
         }
         let records::Sideband { maps, forks, comms, exits, switches, .. } = &mut self.batch;
@@ -272,12 +286,7 @@ impl<'a> SidebandRecorder<'a> {
         let mut fields = FieldReader(raw.body);
         match raw.kind {
             record::MMAP | record::MMAP2 => {
-                let (pid, _tid) = (fields.u32(), fields.u32());
-                let (start, len, file_offset) = (fields.u64(), fields.u64(), fields.u64());
-                let identity = fields.bytes(if raw.kind == record::MMAP2 { 32 } else { 0 });
-                let inode = FieldReader(identity.get(8..).unwrap_or_default()).u64();
-                let mapping =
-                    ExecMapping { time, pid, start, len, file_offset, inode, path: fields.text() };
+                let mapping = ExecMapping::from_record(raw, time);
                 self.mappings.push(mapping);
                 self.quiet_until = time + QUIET;
             }
@@ -348,6 +357,12 @@ impl<'a> SidebandRecorder<'a> {
     fn open_mappings(&mut self) {
         for mapping in self.mappings.drain(..) {
             self.batch.maps.push(self.images.map(&mapping));
+        }
+        for change in self.memory_changes.drain(..) {
+            match change {
+                MemoryChange::Writable(mapping) => self.images.changes.note_writable(&mapping),
+                MemoryChange::Moved(addresses) => self.images.changes.note_move(&addresses),
+            }
         }
     }
 

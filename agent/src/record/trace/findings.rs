@@ -1,7 +1,10 @@
 //! The findings about a trace as a whole.
 
 use coretrail_format::{
-    Failure, Finding, FindingCode, cpus::named_cpus, records::LossReason, text::counted,
+    Failure, Finding, FindingCode,
+    cpus::named_cpus,
+    records::{LossReason, TraceRequest},
+    text::counted,
 };
 
 use super::Tracer;
@@ -15,10 +18,28 @@ impl Tracer<'_> {
         self.link.send(&Finding::new(code, message.into(), fix), &[]);
     }
 
-    /// Says what the options leave out, which the trace itself does not show.
-    pub(super) fn report_selection(&self) {
-        if !self.options.filters.is_empty() {
-            self.link.send(&Finding::filtered(&self.options.filters.join(", ")), &[]);
+    /// Records what the user asked for, and what that leaves out. The trace itself does not show
+    /// it.
+    pub(super) fn report_selection(&self, target: &ObservedTarget) {
+        let options = self.options;
+        let filters = options.typed_filters.as_ref().unwrap_or(&options.filters);
+        let flags = [
+            ("--stall", options.stall),
+            ("--snapshot", options.snapshot),
+            ("--filter", !filters.is_empty()),
+            ("--pin", target.pinned.is_some()),
+        ];
+        let flags = flags
+            .into_iter()
+            .filter(|(_, is_given)| *is_given)
+            .map(|(flag, _)| flag.into())
+            .collect();
+        self.link.send(
+            &TraceRequest { flags, trigger: options.trigger_as_typed().map(String::from) },
+            &[],
+        );
+        if !filters.is_empty() {
+            self.link.send(&Finding::filtered(&filters.join(", ")), &[]);
         }
         if let Some((window, period)) = self.options.strobe {
             self.report(
@@ -72,7 +93,7 @@ impl Tracer<'_> {
             self.report(
                 FindingCode::NoContextIds,
                 "this driver or core puts no thread IDs in the trace, and several threads ran",
-                "trace one thread with -t, or use a kernel whose cs_etm PMU has format/contextid",
+                "trace one thread with -t, or record outside any container, on a kernel whose cs_etm PMU has format/contextid",
             );
         }
     }

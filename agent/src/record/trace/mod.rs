@@ -141,7 +141,7 @@ impl<'a> Tracer<'a> {
             self.link.note(&finding.message);
             self.link.send(finding, &[]);
         }
-        self.report_selection();
+        self.report_selection(target);
         sideband.activity.drives_sinks = self.pending.is_none();
         self.prepare_for_threads(target, sideband);
         let switches_on = self.hardware.through_sysfs || !target.enables_on_exec();

@@ -10,8 +10,10 @@ use crate::{
     record::time::MILLISECOND,
 };
 
-/// The wait for the first flush while nothing is known of the rate.
+/// The longest wait for the first flush while nothing is known of the rate.
 const FIRST_FLUSH: u64 = 50 * MILLISECOND;
+/// The rate that is assumed until one is measured, in bytes per millisecond. It is that of a busy core.
+const FASTEST_RATE: u64 = 400_000;
 const LONGEST_GUESS: u64 = 1000 * MILLISECOND;
 /// The wait for the first flush while the gauge has shown nothing. It can be long, because the
 /// gauge shows a wrap even if its pointers do not move.
@@ -149,7 +151,9 @@ impl FlushPacer {
                 (fill, fill == 0 && age >= GAUGE_TRIAL)
             }
             _ => {
-                let first = if self.lossless { 2 * SHORTEST_STEP } else { FIRST_FLUSH };
+                let until_full = self.capacity * MILLISECOND / FASTEST_RATE;
+                let first = if self.lossless { 0 } else { until_full };
+                let first = first.clamp(2 * SHORTEST_STEP, FIRST_FLUSH);
                 let patience = if self.long_run { LONGEST_GUESS } else { first };
                 (reading.unwrap_or(0).max(self.rate * (age / MILLISECOND)), age >= patience)
             }

@@ -73,7 +73,8 @@ impl ChunkQueue {
         let SinkChunk { time, len, flags, .. } = chunk;
         let is_trbe = self.assignment.sink.kind == SinkKind::Trbe;
         let truncated = flags & aux::TRUNCATED != 0;
-        let fills_sink = self.assignment.sink.size.is_some_and(|size| len >= size);
+        // A ring holds one byte less than its size, and the driver copies only whole frames.
+        let fills_sink = self.assignment.sink.size.is_some_and(|size| len + 32 >= size);
         // TRBE skips bytes to align its next buffer.
         if chunk.skipped > 0 && !is_trbe {
             let bytes = Some(chunk.skipped);

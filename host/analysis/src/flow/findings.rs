@@ -154,7 +154,7 @@ impl Report<'_> {
                 LossReason::SNAPSHOT => FindingCode::SnapshotWrapped,
                 _ => FindingCode::TraceLost,
             };
-            Finding::new(code, format!("{what} ({})", facts.join("; ")), fix)
+            Finding::new(code, format!("{what} ({})", facts.join("; ")), self.applicable(fix))
         };
         let mut findings: Vec<Finding> = sums.into_iter().map(describe).collect();
         let explained = |finding: &Finding| {
@@ -172,6 +172,18 @@ impl Report<'_> {
             }));
         }
         findings
+    }
+
+    /// Leaves out those `remedies` that advise a flag which was given. They are separated by
+    /// `, or `, and one of them must name no flag.
+    fn applicable(&self, remedies: &str) -> String {
+        let flags = &self.trace.request.flags;
+        let is_given = |word: &str| {
+            flags.iter().any(|flag| flag == word || flag == "--snapshot" && word == "--stall")
+        };
+        let applies =
+            |remedy: &&str| remedy.contains("without") || !remedy.split(' ').any(is_given);
+        remedies.split(", or ").filter(applies).collect::<Vec<_>>().join(", or ")
     }
 
     fn without_code(&self) -> Vec<Finding> {
@@ -209,8 +221,12 @@ impl Report<'_> {
                 "two images were mapped at the same addresses, one after the other, within one chunk of trace, so it is not known which of them ran: {}",
                 some_of(ambiguous)
             );
-            let fix = "keep libraries loaded while tracing, shorten the chunks with --stall --flush-interval 5ms, or record with --timestamps on a core whose trace clock is the system counter";
-            findings.push(Finding::new(FindingCode::MappingAmbiguous, message, fix));
+            let fix = "keep libraries loaded while tracing, or shorten the chunks with --stall --flush-interval 5ms, or record with --timestamps on a core whose trace clock is the system counter";
+            findings.push(Finding::new(
+                FindingCode::MappingAmbiguous,
+                message,
+                self.applicable(fix),
+            ));
         }
         if !self.health.mismatches.is_empty() {
             let places = self.health.mismatches.iter().map(|(image, tally)| {
@@ -373,15 +389,14 @@ impl Report<'_> {
     }
 }
 
-const SHARED_SINK_REMEDY: &str =
-    "record with --stall, or keep the threads on one CPU of each sink with --pin";
+const SHARED_SINK_REMEDY: &str = "record with --stall, or give --pin one CPU of each sink, or keep the threads from using two CPUs of one sink";
 
 /// Returns the description of a loss, and its remedy.
 fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
     match reason {
         LossReason::WRAP => (
             format!("{sink} wrapped before it was emptied"),
-            "record into a larger sink, or with --stall, or trace less with --filter",
+            "record into a larger sink, or record with --stall, or trace less with --filter",
         ),
         LossReason::SNAPSHOT => (
             format!("the snapshot in {sink} wrapped, so it holds only the end of the run"),
@@ -397,7 +412,7 @@ fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
         ),
         LossReason::FLUSH_PAUSE => (
             format!("code kept running while tracing was paused to empty {sink}"),
-            "record with --stall, or into a larger sink",
+            "record with --stall, or record into a larger sink",
         ),
         LossReason::NO_SINK => (
             "code ran on CPUs that cannot send trace to any of the chosen sinks".into(),

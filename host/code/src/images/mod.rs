@@ -73,6 +73,12 @@ impl Images {
         next
     }
 
+    /// Adds an image that differs from any earlier one with the same path and build ID.
+    pub fn add_distinct(&mut self, path: String, build_id: Vec<u8>) -> ImageId {
+        self.list.push(Image::new(path, build_id, self.search.clone()));
+        ImageId(self.list.len() as u32 - 1)
+    }
+
     /// Adds an image that is only instructions. No file is searched for, and `code` is never read
     /// as an ELF file.
     pub fn add_memory(&mut self, path: String, code: Bytes) -> ImageId {

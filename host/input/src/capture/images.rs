@@ -34,6 +34,8 @@ pub(super) struct ImageLoader {
     entries: FxHashMap<u32, PendingImage>,
     /// The first image with each build ID. It is used in place of any later one with the same ID.
     by_build_id: FxHashMap<Vec<u8>, ImageId>,
+    /// The number of the image that is announced next, if it has other content than that first one.
+    pub distinct: Option<u32>,
 }
 
 impl ImageLoader {
@@ -44,13 +46,14 @@ impl ImageLoader {
         images: &mut Images,
     ) -> Option<FileIdentity> {
         let id = match self.by_build_id.get(&build_id) {
+            _ if self.distinct.take() == Some(key) => images.add_distinct(path, build_id.clone()),
             Some(&first) => first,
             None => images.add(path, build_id.clone()),
         };
         self.entries
             .insert(key, PendingImage { id, is_debug_file: false, size, pieces: Vec::new() });
         if !build_id.is_empty() {
-            self.by_build_id.insert(build_id, id);
+            self.by_build_id.entry(build_id).or_insert(id);
             return None;
         }
         let is_file = !images.get(id).is_anonymous();

@@ -17,8 +17,9 @@ use coretrail_format::{
     Failure, Finding, FindingCode,
     capture::{CaptureItem, CaptureReader, FormatError, Frame, FrameHeader, Record},
     records::{
-        DebugFile, Device, End, Image, ImageData, KERNEL_PID, Session, Sideband, SymbolText,
-        TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, TraceWidened, Triggered, WorkloadEnd,
+        DebugFile, Device, DistinctImage, End, Image, ImageData, KERNEL_PID, Session, Sideband,
+        SymbolText, TraceClock, TraceData, TraceId, TraceLoss, TraceRequest, TraceUnit,
+        TraceWidened, Triggered, WorkloadEnd,
     },
     text::{Count, Size, counted, some_of},
 };
@@ -171,6 +172,7 @@ impl Loader {
             TraceData::KIND => self.trace.data(frame.record()?, self.file.share(&frame.data()?)),
             TraceLoss::KIND => self.trace.loss(frame.record()?),
             TraceClock::KIND => self.trace.clock(frame.record()?),
+            TraceRequest::KIND => self.trace.request(frame.record()?),
             TraceWidened::KIND => self.trace.widen(frame.record()?),
             Triggered::KIND => self.trace.trigger(frame.record()?),
             Sideband::KIND => self.add_sideband(frame.record()?),
@@ -178,6 +180,7 @@ impl Loader {
                 input.mapped_files.extend(self.images.announce(frame.record()?, &mut input.images));
             }
             DebugFile::KIND => self.images.announce_debug_file(frame.record()?, &mut input.images),
+            DistinctImage::KIND => self.images.distinct = Some(frame.record::<DistinctImage>()?.id),
             ImageData::KIND => self.images.data(frame, &self.file, &mut input.images)?,
             SymbolText::KIND => {
                 input.images.add_symbol_text(frame.record::<SymbolText>()?.pid, &frame.data()?);

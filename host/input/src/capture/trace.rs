@@ -7,7 +7,8 @@ use coretrail_decode::Framing;
 use coretrail_format::{
     Finding, FindingCode,
     records::{
-        LossReason, TraceClock, TraceData, TraceId, TraceLoss, TraceUnit, TraceWidened, Triggered,
+        LossReason, TraceClock, TraceData, TraceId, TraceLoss, TraceRequest, TraceUnit,
+        TraceWidened, Triggered,
     },
     text::Size,
 };
@@ -86,6 +87,10 @@ impl TraceLoader {
 
     pub fn clock(&mut self, clock: TraceClock) {
         self.trace.clock = Some(clock);
+    }
+
+    pub fn request(&mut self, request: TraceRequest) {
+        self.trace.request = request;
     }
 
     pub fn widen(&mut self, widened: TraceWidened) {
@@ -193,6 +198,7 @@ impl TraceLoader {
             clock: trace.clock,
             trigger: trace.trigger.clone(),
             widened: trace.widened,
+            request: trace.request.clone(),
         })
     }
 

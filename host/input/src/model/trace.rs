@@ -4,7 +4,7 @@ use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
 
 use coretrail_code::{bytes::Bytes, tasks::Mapping};
 use coretrail_decode::{Config, Framing};
-use coretrail_format::records::{TraceClock, TraceLoss, Triggered};
+use coretrail_format::records::{TraceClock, TraceLoss, TraceRequest, Triggered};
 
 /// An index into [`Trace::sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -153,6 +153,8 @@ pub struct Trace {
     pub trigger: Option<Triggered>,
     /// The time from which the trace also holds processes that are not a part of the target.
     pub widened: Option<u64>,
+    /// What the user asked the recorder for. It is empty if the input does not say.
+    pub request: TraceRequest,
 }
 
 impl Trace {

@@ -21,6 +21,8 @@ mod reader;
 #[cfg(test)]
 mod tests;
 
+/// The CRC-32 that frames use, for data that arrives in pieces.
+pub use crc32fast::Hasher as Checksum;
 pub use error::FormatError;
 pub use frame::{Frame, FrameHeader, MAX_DATA, MAX_PAYLOAD, Record};
 pub use framer::{Framer, push_control};

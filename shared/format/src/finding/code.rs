@@ -79,6 +79,7 @@ finding_codes! {
     MapsUnreadable = "maps-unreadable",
     ImageNotEmbedded = "image-not-embedded",
     GeneratedCode = "generated-code",
+    CodeModified = "code-modified",
     KernelCodeUnreadable = "kernel-code-unreadable",
 
     // Counting and sampling
@@ -214,6 +215,7 @@ impl FindingCode {
                 | Self::TraceUnitUnsupported
                 | Self::ThreadsMissed
                 | Self::GeneratedCode
+                | Self::CodeModified
                 | Self::ImageUnverified
                 | Self::ModuleUnlinked
                 | Self::Unknown(_)

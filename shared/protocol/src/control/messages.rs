@@ -54,19 +54,25 @@ impl Record for StopJob {
     const KIND: u16 = 0x8002;
 }
 
-/// Tells one file from another. The size tells a stripped file from its original.
+/// Identifies a file by its content. The build ID and the size only say which files are worth
+/// comparing, because different files can share both.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct ImageKey {
     pub build_id: Vec<u8>,
     pub size: u64,
+    /// The CRC-32 of the image's data, in the order in which it is sent.
+    pub checksum: u32,
 }
 
 impl ImageKey {
     /// `None` for memory, which may differ under one build ID, and for files that have none.
-    pub fn of(image: &coretrail_format::records::Image) -> Option<Self> {
+    pub fn of(image: &coretrail_format::records::Image, checksum: u32) -> Option<Self> {
         let is_file = image.path.starts_with('/') && !image.path.starts_with("//");
-        (is_file && (8..=64).contains(&image.build_id.len()))
-            .then(|| Self { build_id: image.build_id.clone(), size: image.size })
+        (is_file && (8..=64).contains(&image.build_id.len())).then(|| Self {
+            build_id: image.build_id.clone(),
+            size: image.size,
+            checksum,
+        })
     }
 }
 

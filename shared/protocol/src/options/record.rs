@@ -88,6 +88,12 @@ pub struct TraceOptions {
     /// Drive the hardware through sysfs [default: when the cs_etm PMU is unusable]
     #[arg(long)]
     pub sysfs: bool,
+    /// The values of `--filter` as the user typed them, if the host has rewritten them.
+    #[arg(skip)]
+    pub typed_filters: Option<Vec<String>>,
+    /// The same for `--trigger`.
+    #[arg(skip)]
+    pub typed_trigger: Option<String>,
 }
 
 fn parse_strobe(text: &str) -> Result<(u32, u32), &'static str> {
@@ -99,6 +105,10 @@ fn parse_strobe(text: &str) -> Result<(u32, u32), &'static str> {
 }
 
 impl TraceOptions {
+    /// Returns the value of `--trigger` in the user's own words.
+    pub fn trigger_as_typed(&self) -> Option<&str> {
+        self.typed_trigger.as_deref().or(self.trigger.as_deref())
+    }
     /// Whether kernel code is traced.
     pub fn traces_kernel(&self) -> bool {
         self.kernel || self.all_kernel

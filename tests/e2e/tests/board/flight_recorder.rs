@@ -59,7 +59,7 @@ fn the_ending_is_the_trigger_though_the_target_ran_on() {
     assert_eq!(report["ending"]["trigger"]["shown"], true, "{report:#}");
     assert_eq!(innermost(&report, "name"), ["tick", "work"]);
     let text = board.coretrail().args(["analyze", "capture.trail"]).run().ok().stdout;
-    assert!(text.contains("runs-on is reached by thread"), "{text}");
+    assert!(text.contains("The trigger tick is reached by thread"), "{text}");
 }
 
 #[test]

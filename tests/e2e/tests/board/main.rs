@@ -4,6 +4,7 @@
 #![cfg(target_os = "linux")]
 
 mod basics;
+mod changed_code;
 mod failures;
 mod flight_recorder;
 mod kernels;

@@ -63,7 +63,10 @@ fn a_filter_keeps_one_function_whole() {
     assert_eq!(coverage.decoded, coverage.executed);
     assert_eq!(function_names(&recording.report), ["fib"]);
     assert_eq!(recording.calls("fib"), 354);
-    finding(&recording.report, "trace-filtered");
+    assert_eq!(
+        finding(&recording.report, "trace-filtered")["message"],
+        "only this code was traced: fib"
+    );
     let lcov = ["export", "capture.trail", "--to", "lcov", "-o", "calls.info"];
     board.coretrail().args(lcov).run().ok().says(&["coverage-partial", "see trace-filtered"]);
 }

@@ -13,7 +13,10 @@ fn push_parallel(board: &Board) -> String {
 
 #[track_caller]
 fn assert_complete(report: &Value, calls: u64, case: &str) {
-    assert_eq!(finding_codes(report), [""; 0], "{case}: {:#}", report["findings"]);
+    // The board's shell is stripped.
+    let mut codes = finding_codes(report);
+    codes.retain(|&code| code != "symbols-missing");
+    assert_eq!(codes, [""; 0], "{case}: {:#}", report["findings"]);
     assert_eq!(report["trace"]["completeness"], "complete", "{case}");
     assert_eq!(function(report, "leaf")["calls"], calls, "{case}");
 }

@@ -66,7 +66,7 @@ fn an_image_crosses_the_link_once() {
             .any(|code| code.starts_with("capture-"))
     );
 
-    for entry in fs::read_dir(lab.path("cache/images-1")).unwrap() {
+    for entry in fs::read_dir(lab.path("cache/images-2")).unwrap() {
         fs::File::options().write(true).open(entry.unwrap().path()).unwrap().set_len(100).unwrap();
     }
     record().1.says(&["[cache-damaged]"]);

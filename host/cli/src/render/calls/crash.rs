@@ -94,7 +94,7 @@ struct Branch<'a> {
 
 #[derive(Serialize)]
 struct Trigger<'a> {
-    /// The trigger's code, in the form that the agent was given.
+    /// The trigger's code, as the user typed it.
     code: &'a str,
     /// Whether the ending shows the moment at which the trigger was reached.
     shown: bool,
@@ -120,6 +120,7 @@ pub struct Crash<'a> {
 impl<'a> Crash<'a> {
     pub fn new(input: &'a Input, ending: &'a Ending, names: NameStyle) -> Self {
         let trigger = input.trace.as_ref().and_then(|trace| trace.trigger.as_ref());
+        let typed = input.trace.as_ref().and_then(|trace| trace.request.trigger.as_deref());
         let frame = |call: calls::Call, spot, inlined_above| Frame {
             location: Location::new(input, ending, call.function, spot, inlined_above, names),
             link: call.link.name(),
@@ -153,7 +154,8 @@ impl<'a> Crash<'a> {
             cpu: ending.scope.cpu,
             exception: ending.exception.map(|(number, _)| exception_name(number)),
             address: ending.exception.and_then(|(_, address)| Some(address?.to_string())),
-            trigger: trigger.map(|it| Trigger { code: &it.code, shown: ending.at_trigger }),
+            trigger: trigger
+                .map(|it| Trigger { code: typed.unwrap_or(&it.code), shown: ending.at_trigger }),
             stack: stack.collect(),
             calls: calls.collect(),
             branches: branches.collect(),

@@ -1,0 +1,43 @@
+//! Code that is not its file gets the right counts, or else a finding.
+
+use coretrail_e2e::{Board, RunExt, analyze, finding_codes, function, workload};
+
+use crate::support::*;
+
+#[test]
+fn programs_with_one_build_id_and_size_are_told_apart() {
+    let Some(board) = Board::shared() else { return };
+    let [first, second] = ["first", "second"].map(|callee| {
+        let flags = ["-O1", "-Wl,--build-id=0x1122334455667788", &format!("-DCALLEE={callee}")];
+        board.push_as(&workload("trace/changes.c", &flags), callee)
+    });
+    let calls = |script: &str| {
+        record(&board, "-- sh -c").arg(script).run().ok();
+        let report = analyze(&capture(&board));
+        assert_eq!(report["trace"]["completeness"], "complete", "{:#}", report["findings"]);
+        let ran = |name| function_names(&report).contains(&name);
+        ["first", "second"]
+            .map(|name| ran(name).then(|| function(&report, name)["calls"].as_u64().unwrap()))
+    };
+    assert_eq!(calls(&format!("{first}; {second}")), [Some(100); 2]);
+    // Both programs are in the host's cache now.
+    assert_eq!(calls(&second), [None, Some(100)]);
+    assert_eq!(calls(&first), [Some(100), None]);
+}
+
+#[test]
+fn patched_moved_and_generated_code_is_never_called_exact() {
+    let Some(board) = Board::shared() else { return };
+    let changes = board.push(&workload("trace/changes.c", &["-O1"]));
+    for (mode, code) in [
+        ("patch", "code-modified"),
+        ("protect", "code-modified"),
+        ("move", "code-modified"),
+        ("generate", "generated-code"),
+    ] {
+        record(&board, &format!("-- {changes} {mode}")).run().ok();
+        let report = analyze(&capture(&board));
+        assert!(finding_codes(&report).contains(&code), "{mode}: {:#}", report["findings"]);
+        assert_ne!(report["trace"]["completeness"], "complete", "{mode}");
+    }
+}

@@ -1,0 +1,53 @@
+// Runs code that is not, or is no longer, the code in its file.
+//
+// usage: changes plain|patch|protect|move|generate
+#define _GNU_SOURCE
+#include <fcntl.h>
+#include <stdint.h>
+#include <string.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#ifndef CALLEE
+#define CALLEE first
+#endif
+
+#define KEEP __attribute__((noipa))
+#define PAGE 4096
+#define RET 0xd65f03c0
+
+static volatile long total;
+
+KEEP void first(void) { total += 1; }
+KEEP void second(void) { total += 2; }
+__attribute__((noipa, aligned(PAGE))) void victim(void) { total += 3; }
+__attribute__((noipa, aligned(PAGE))) void end_of_page(void) {}
+
+static void make_return(uint32_t *writable, void *executable) {
+    *writable = RET;
+    __builtin___clear_cache(executable, (char *)executable + 4);
+}
+
+int main(int argc, char **argv) {
+    const char *mode = argc > 1 ? argv[1] : "plain";
+    int both = PROT_READ | PROT_WRITE, code = PROT_READ | PROT_EXEC;
+    if (!strcmp(mode, "patch") || !strcmp(mode, "protect")) {
+        if (mprotect(victim, PAGE, !strcmp(mode, "patch") ? both | code : both)) return 1;
+        make_return((uint32_t *)victim, victim);
+        if (mprotect(victim, PAGE, code)) return 1;
+    } else if (!strcmp(mode, "move")) {
+        int file = open(argv[0], O_RDONLY);
+        void *from = mmap(NULL, PAGE, code, MAP_PRIVATE, file, 0);
+        void *to = mmap(NULL, PAGE, code, MAP_PRIVATE, file, PAGE);
+        if (mremap(from, PAGE, PAGE, MREMAP_MAYMOVE | MREMAP_FIXED, to) != to) return 1;
+    } else if (!strcmp(mode, "generate")) {
+        int file = open("/tmp", O_RDWR | O_TMPFILE, 0700);
+        if (ftruncate(file, PAGE)) return 1;
+        void *executable = mmap(NULL, PAGE, code, MAP_SHARED, file, 0);
+        make_return(mmap(NULL, PAGE, both, MAP_SHARED, file, 0), executable);
+        ((void (*)(void))executable)();
+        sleep(2);
+    }
+    for (int i = 0; i < 100; i++) CALLEE();
+    return 0;
+}
