@@ -58,6 +58,12 @@ impl InstructionCounts {
         Self { instructions, flow }
     }
 
+    /// Takes the sum of the samples' periods at each instruction.
+    pub fn of_periods(periods: impl Iterator<Item = (Location, u64)>) -> Self {
+        let count = |(at, count)| (at, InstructionCount { count, ..InstructionCount::default() });
+        Self { instructions: periods.map(count).collect(), flow: FlowCounts::default() }
+    }
+
     /// Sums the periods of the samples of `event` that pass `filter`, in one pass over the input.
     pub fn of_samples(
         input: &Input,

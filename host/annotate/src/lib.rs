@@ -125,8 +125,11 @@ impl Annotation {
         let is_hot = |count: u64| count as f64 * 100.0 >= percent * self.own as f64;
         let hot = self.instructions.iter().map(|instruction| {
             let line = instruction.source.first().and_then(|origin| self.line(origin));
+            // A hot line can also have copies on cold paths, such as an epilogue.
+            let runs_often =
+                |line: &AnnotatedLine| instruction.count > line.executions.unwrap_or(0) / 20;
             is_hot(instruction.count)
-                || instruction.count > 0 && line.is_some_and(|it| is_hot(it.own))
+                || line.is_some_and(|line| is_hot(line.own) && runs_often(line))
         });
         let hot: Vec<bool> = hot.collect();
         let is_kept = |at: usize| {

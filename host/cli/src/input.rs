@@ -9,7 +9,7 @@ use std::{
 use clap::Args;
 use coretrail_format::Failure;
 use coretrail_input::{ElfFile, OpenOptions, RawFraming, Register};
-use coretrail_recording::Recording;
+use coretrail_recording::{ProgressFn, Recording};
 
 use crate::{
     progress,
@@ -26,8 +26,11 @@ pub struct InputArgs {
 }
 
 impl InputArgs {
-    pub fn open(&self) -> anyhow::Result<Recording> {
-        self.open.open(&self.path)
+    /// Opens the input for `result`, which a sum of recordings cannot give.
+    pub fn open(&self, result: &str) -> anyhow::Result<Recording> {
+        let recording = self.open.open(&self.path)?;
+        recording.check_is_single(result)?;
+        Ok(recording)
     }
 }
 
@@ -83,19 +86,23 @@ pub struct OpenArgs {
 
 impl OpenArgs {
     pub fn open(&self, path: &Path) -> anyhow::Result<Recording> {
+        Ok(progress::show(|progress| self.open_with(path, progress))?)
+    }
+
+    /// Opens a recording, and reports to `progress` instead of showing a bar.
+    pub fn open_with(&self, path: &Path, progress: ProgressFn<'_>) -> Result<Recording, Failure> {
         let is_stdin = path == Path::new("-");
         if is_stdin && io::stdin().is_terminal() {
             return Err(Failure::usage(
                 "standard input is a terminal",
                 "pipe a recording in, or name a file",
-            )
-            .into());
+            ));
         }
         let options = self.options();
-        let mut recording = progress::show(|progress| match is_stdin {
+        let mut recording = match is_stdin {
             true => Recording::read("standard input", io::stdin().lock(), &options, progress),
             false => Recording::open(path, &options, progress),
-        })?;
+        }?;
         if self.device.is_given()? && recording.has_missing_files() {
             let mut remote = self.device.connect()?;
             recording.fetch_missing_files(|path| {
@@ -105,12 +112,26 @@ impl OpenArgs {
                 remote.pull(path)
             });
         }
-        let jobs = self.jobs.or_else(|| std::thread::available_parallelism().ok());
-        let recording = recording.with_inlined_functions(self.inline);
-        Ok(recording.with_jobs(jobs.unwrap_or(NonZeroUsize::MIN)))
+        if recording.input().counts.is_some() {
+            self.check_can_be_summed()?;
+        }
+        Ok(recording.with_inlined_functions(self.inline).with_jobs(self.jobs()))
     }
 
-    fn options(&self) -> OpenOptions {
+    /// Fails if a flag asks for something that a sum of recordings cannot give.
+    pub fn check_can_be_summed(&self) -> Result<(), Failure> {
+        if self.inline {
+            let cause = "--inline needs a single recording, because a sum keeps only real frames";
+            return Err(Failure::usage(cause, "remove --inline, or name one capture"));
+        }
+        Ok(())
+    }
+
+    pub fn jobs(&self) -> NonZeroUsize {
+        self.jobs.or_else(|| std::thread::available_parallelism().ok()).unwrap_or(NonZeroUsize::MIN)
+    }
+
+    pub fn options(&self) -> OpenOptions {
         let Self { trace_ids, symfs, vmlinux, kallsyms, registers, elf, framing, .. } =
             self.clone();
         let cache = crate::environment::cache_dir();

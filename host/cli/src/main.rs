@@ -6,6 +6,7 @@ mod commands;
 mod environment;
 mod filter;
 mod input;
+mod inputs;
 #[cfg(test)]
 mod manual;
 mod output;

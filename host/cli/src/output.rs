@@ -3,10 +3,20 @@
 use std::{
     fs::{self, File},
     io::{self, BufWriter, Seek},
-    path::Path,
+    path::{Path, PathBuf},
 };
 
 use coretrail_format::Failure;
+
+/// Returns whether `output` is one of the `inputs`.
+pub fn replaces_any(output: &Path, inputs: &[PathBuf]) -> bool {
+    let Ok(output) = fs::canonicalize(output) else { return false };
+    inputs.iter().any(|input| fs::canonicalize(input).is_ok_and(|input| input == output))
+}
+
+pub fn would_replace_input() -> Failure {
+    Failure::usage("the output would replace the input", "choose another name with -o")
+}
 
 /// Runs `fill` on a temporary file, and moves that to `path` only if it succeeds. `-` is standard
 /// output. Devices and pipes are written to, not replaced.

@@ -27,6 +27,13 @@ fn bar(phase: Pass, bytes: u64) -> ProgressBar {
     bar
 }
 
+/// Returns a bar that counts the inputs that are being added up.
+pub fn of_inputs(count: usize) -> ProgressBar {
+    let template = "adding up {wide_bar} {pos}/{len} inputs, {eta} left";
+    let style = ProgressStyle::with_template(template).expect("the template is well formed");
+    ProgressBar::new(count as u64).with_style(style).with_finish(ProgressFinish::AndClear)
+}
+
 /// Runs `work`, showing the progress of each of its passes on standard error if that is a terminal.
 pub fn show<T>(work: impl FnOnce(ProgressFn<'_>) -> T) -> T {
     let shown = RwLock::new(None);

@@ -9,7 +9,7 @@ use std::fmt::Write;
 use coretrail_analysis::profile::FlowCounts;
 use coretrail_code::{images::Image, symbols::SymbolKind};
 use coretrail_decode::{FileOffset, ImageId};
-use coretrail_format::Failure;
+use coretrail_format::{Failure, Finding, FindingCode};
 use coretrail_input::Input;
 
 use crate::selection::{images_named, is_command, likeliest, paths};
@@ -31,7 +31,7 @@ pub enum Optimizer {
 
 impl Optimizer {
     /// Chooses the image to export. Among the images that this format can use and that match
-    /// `name`, it takes the only one, or else the recorded command.
+    /// `name`, it takes the only one that has a line table, or else the recorded command.
     pub fn choose(
         self,
         input: &Input,
@@ -41,9 +41,16 @@ impl Optimizer {
         let all = images_named(input, flow, name)?;
         let usable = |id: &ImageId| self.check(input, input.images.get(*id)).is_ok();
         let usable: Vec<ImageId> = all.iter().copied().filter(usable).collect();
-        let commands: Vec<_> = usable.iter().filter(|&&id| is_command(input, id)).collect();
-        match (&usable[..], &commands[..], likeliest(input, &all)) {
-            (&[only], ..) | (_, &[&only], _) => Ok(only),
+        let only = |test: &dyn Fn(ImageId) -> bool| {
+            let mut passing = usable.iter().copied().filter(|&id| test(id));
+            passing.next().filter(|_| passing.next().is_none())
+        };
+        let has_lines = |id| self != Self::Bolt && input.images.get(id).lines().is_some();
+        let likely = only(&|id| is_command(input, id) && has_lines(id))
+            .or_else(|| only(&has_lines))
+            .or_else(|| only(&|id| is_command(input, id)));
+        match (&usable[..], likely, likeliest(input, &all)) {
+            (&[only], ..) | (_, Some(only), _) => Ok(only),
             ([], _, Some(meant)) => self.check(input, input.images.get(meant)).map(|()| meant),
             _ => Err(Failure::usage(
                 format!(
@@ -59,11 +66,33 @@ impl Optimizer {
         if image.segments().is_empty() || image.code().is_none() {
             let cause = format!("the ELF file of {} was not found", image.describe());
             Err(Failure::new(cause, input.kind.remedy_for_missing_code()))
-        } else if self != Self::Bolt && image.lines().is_none() {
-            Err(without_lines(image))
         } else {
             Ok(())
         }
+    }
+
+    /// Returns a finding if the tool would make an empty profile from the image's debug
+    /// information.
+    pub fn warning(self, image: &Image) -> Option<Finding> {
+        let path = &image.path;
+        let (message, fix) = match (self, image.lines().map(|lines| lines.dwarf_version())) {
+            (Self::AutoFdo | Self::LlvmProfgen, None) => (
+                format!(
+                    "{path} has no line table here; the counts were exported, but the tool makes \
+                     an empty profile from a binary without one"
+                ),
+                "give the tool the unstripped binary of this same build, or build with -g",
+            ),
+            (Self::AutoFdo, Some(version @ 5..)) => (
+                format!(
+                    "{path} has DWARF {version}, from which AutoFDO 0.19 makes an empty profile \
+                     without any error"
+                ),
+                "build with -gdwarf-4, use a newer AutoFDO, or export --to llvm-profgen",
+            ),
+            _ => return None,
+        };
+        Some(Finding::new(FindingCode::DwarfUnsuitable, message, fix))
     }
 
     /// Returns the profile of the image `id`, in the tool's text format.
@@ -133,11 +162,4 @@ impl Optimizer {
         }
         text
     }
-}
-
-pub(crate) fn without_lines(image: &Image) -> Failure {
-    Failure::new(
-        format!("{} has no line table, but this format counts source lines", image.path),
-        "build it with -g or -gline-tables-only, or pass the folder of its unstripped copy with --symfs",
-    )
 }

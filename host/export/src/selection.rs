@@ -36,7 +36,9 @@ pub fn images_named(
     };
     // Comparing base names lets the user give the binary's path on the host, too.
     let base = name.rsplit(['/', '\\']).next().unwrap_or(name);
-    let exact = matching(&|image| image.path == name || hex(&image.build_id) == name);
+    let build = input.builds.iter().find(|(_, label)| *label == name).map(|(&id, _)| vec![id]);
+    let exact =
+        build.or_else(|| matching(&|image| image.path == name || hex(&image.build_id) == name));
     exact.or_else(|| matching(&|image| image.name() == base)).ok_or_else(|| {
         let cause =
             format!("nothing ran in an image named {name}; the input has {}", paths(input, &all));

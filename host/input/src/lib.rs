@@ -6,6 +6,7 @@
 #![warn(missing_docs)]
 
 pub mod capture;
+pub mod counts;
 mod host;
 mod missing;
 pub mod model;

@@ -11,9 +11,9 @@ use coretrail_code::{bytes::Bytes, elf::ElfMachine, images::Images};
 use coretrail_format::{Failure, capture::is_capture};
 
 use crate::{
-    capture,
+    capture, counts,
     host::Host,
-    model::{ChunkLayout, Input, SourceId},
+    model::{ChunkLayout, Input, SourceId, counts::MergedCounts},
     options::{KINDS, OpenOptions},
     perf,
     progress::ProgressFn,
@@ -63,8 +63,13 @@ impl Input {
         Self::read(name, bytes, images, options, progress)?.apply(options, None)
     }
 
-    /// Applies the options that are the same for every reader. `written` is when the input's file was
-    /// last written.
+    /// Opens the sum of recordings that were read with these `options`.
+    pub fn of_counts(counts: MergedCounts, options: &OpenOptions) -> Result<Self, Failure> {
+        Ok(counts::open(counts, options.images()?))
+    }
+
+    /// Applies the options that are the same for every reader. `written` is when the input's file
+    /// was last written.
     fn apply(
         mut self,
         options: &OpenOptions,
@@ -93,6 +98,8 @@ impl Input {
     ) -> Result<Self, Failure> {
         if is_capture(&bytes) {
             capture::read_with(bytes, images, progress)
+        } else if counts::is_counts(&bytes) {
+            Ok(counts::open(counts::read(name, &bytes)?, images))
         } else if perf::is_perf_data(&bytes) {
             perf::read(name, &bytes, None, images, options, progress)
         } else if !bytes.is_empty() && options.describes_raw_dump() {
@@ -168,7 +175,11 @@ fn load_stream(
     stream.by_ref().take(HEAD as u64).read_to_end(&mut bytes).map_err(failed)?;
     // A stream of an unknown kind may never end, so only its first bytes are read before it is
     // refused.
-    if is_capture(&bytes) || perf::is_perf_data(&bytes) || options.describes_raw_dump() {
+    if is_capture(&bytes)
+        || perf::is_perf_data(&bytes)
+        || counts::is_counts(&bytes)
+        || options.describes_raw_dump()
+    {
         stream.read_to_end(&mut bytes).map_err(|error| match error.kind() {
             io::ErrorKind::OutOfMemory => {
                 let remedy =

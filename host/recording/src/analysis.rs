@@ -20,6 +20,7 @@ use crate::{
     naming::FunctionName,
     narrowing::RowFilter,
     recording::Recording,
+    sampled,
     selection::Selection,
 };
 
@@ -85,6 +86,13 @@ impl Recording {
         let input = &self.input;
         let AnalysisRequest { selection, images, functions, grouping, .. } = request;
         let filter = &selection.filter;
+        self.check_filter(filter)?;
+        if request.ending || request.timeline {
+            self.check_is_single("the order of calls")?;
+        }
+        if !grouping.keeps_functions_whole() {
+            self.check_is_single("a profile by thread or CPU")?;
+        }
         let TraceResults { mut report, blocks, tree, ending, timeline } =
             decode(input, filter, self.jobs, progress, request.wanted(input)?);
         report.findings.extend(grouping.unused_key(input, &report));
@@ -117,11 +125,10 @@ impl Recording {
             }
             Metric::Event(event) => {
                 if request.needs_tree() {
-                    analysis.tree = Some(CallTree::of_samples(input, filter, event, progress));
+                    analysis.tree = Some(sampled::tree(input, filter, event, progress));
                     report.findings.extend((!input.samples.has_stacks()).then(no_stacks));
                 }
-                analysis.blocks =
-                    request.blocks.then(|| FlowCounts::of_samples(input, filter, progress));
+                analysis.blocks = request.blocks.then(|| sampled::flow(input, filter, progress));
             }
         }
         if let Some((tree, name)) = analysis.tree.as_ref().zip(request.focus.as_ref()) {

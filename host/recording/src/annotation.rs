@@ -18,6 +18,7 @@ use crate::{
     decoding::{TraceResults, Wanted, decode},
     naming::FunctionName,
     recording::{Recording, add_findings_of_images},
+    sampled,
     selection::Selection,
 };
 
@@ -70,6 +71,7 @@ impl Recording {
         request.check()?;
         let input = &self.input;
         let selection = &request.selection;
+        self.check_filter(&selection.filter)?;
         let wanted =
             Wanted { blocks: selection.allows_trace(), block_cycles: true, ..Wanted::default() };
         let TraceResults { mut report, blocks, .. } =
@@ -107,11 +109,21 @@ pub(crate) fn annotator<'a>(
     blocks: Option<FlowCounts>,
     progress: ProgressFn<'_>,
 ) -> Annotator<'a> {
-    let counts = match metric {
+    Annotator::new(input, metric, instruction_counts(input, filter, metric, blocks, progress))
+}
+
+/// Counts each instruction from the `blocks` of the trace, or from the samples of an event.
+pub(crate) fn instruction_counts(
+    input: &Input,
+    filter: &Filter,
+    metric: Metric,
+    blocks: Option<FlowCounts>,
+    progress: ProgressFn<'_>,
+) -> InstructionCounts {
+    match metric {
         Metric::Instructions => InstructionCounts::of_flow(input, blocks.unwrap_or_default()),
-        Metric::Event(event) => InstructionCounts::of_samples(input, filter, event, progress),
-    };
-    Annotator::new(input, metric, counts)
+        Metric::Event(event) => sampled::instructions(input, filter, event, progress),
+    }
 }
 
 /// Returns the functions that `name` refers to, among those that have counts.

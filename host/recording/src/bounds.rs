@@ -6,12 +6,17 @@
 use std::collections::{BTreeMap, HashSet};
 
 use coretrail_analysis::{
+    counts::CountedInput,
     profile::Profile,
     report::{Report, Wanted},
 };
 use coretrail_code::symbols::SymbolKind;
 use coretrail_decode::{BranchKind, FileOffset, ImageId};
-use coretrail_input::{Input, model::Filter, progress::ProgressFn};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+    progress::ProgressFn,
+};
 
 /// Call targets cost two more decodes. They are worth that if at least one instruction in this many
 /// ran in functions whose bounds are estimates.
@@ -37,10 +42,13 @@ pub(crate) fn learn_from_calls(
         return false;
     }
     let wanted = Wanted { blocks: true, ..Wanted::default() };
-    let flow = Report::with(input, &Filter::default(), jobs, progress, wanted)
-        .1
-        .blocks
-        .unwrap_or_default();
+    let flow = match CountedInput::of(input) {
+        Some(counts) => counts.flow(Metric::Instructions),
+        None => Report::with(input, &Filter::default(), jobs, progress, wanted)
+            .1
+            .blocks
+            .unwrap_or_default(),
+    };
     let blocks = flow.blocks.iter().map(|count| &count.block);
     let calls = blocks.filter(|block| block.branch.is_some_and(|it| it.kind == BranchKind::Call));
     let calls: HashSet<_> = calls.map(|block| (block.image, block.last())).collect();

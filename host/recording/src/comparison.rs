@@ -16,6 +16,7 @@ use crate::{
     analysis::no_stacks,
     decoding::{TraceResults, Wanted, decode},
     recording::Recording,
+    sampled,
 };
 
 /// One of the two things to compare.
@@ -88,6 +89,7 @@ pub fn compare(
     request: &ComparisonRequest,
     progress: ProgressFn<'_>,
 ) -> Result<Comparison, Failure> {
+    sides.iter().try_for_each(|side| side.recording.check_filter(side.filter))?;
     let [mut old, mut new] = sides.map(|side| DecodedSide::new(side, request, progress));
     let mut findings = Vec::new();
     let mut diff = Diff::default();
@@ -152,7 +154,7 @@ impl<'a> DecodedSide<'a> {
         request: &ComparisonRequest,
         progress: ProgressFn<'_>,
     ) -> Self {
-        let Recording { input, jobs } = given.recording;
+        let Recording { input, jobs, .. } = given.recording;
         let wanted = Wanted { tree: true, ..Wanted::default() };
         let TraceResults { mut report, tree, .. } =
             decode(input, given.filter, *jobs, progress, wanted);
@@ -169,7 +171,7 @@ impl<'a> DecodedSide<'a> {
 
     fn side(&mut self, metric: Metric, needs_stacks: bool, progress: ProgressFn<'_>) -> Side<'_> {
         if let Metric::Event(event) = metric {
-            self.tree = CallTree::of_samples(self.input(), self.given.filter, event, progress);
+            self.tree = sampled::tree(self.input(), self.given.filter, event, progress);
             if needs_stacks && !self.input().samples.has_stacks() {
                 self.report.findings.push(no_stacks());
             }

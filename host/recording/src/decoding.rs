@@ -2,11 +2,16 @@
 
 use coretrail_analysis::{
     calls::{CallTree, Ending, StackRequest, Stacks, Timeline},
+    counts::CountedInput,
     profile::FlowCounts,
     report::{self, Extras, Report},
 };
 use coretrail_format::Finding;
-use coretrail_input::{Input, model::Filter, progress::ProgressFn};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+    progress::ProgressFn,
+};
 
 /// The results that a decode must give in addition to the report.
 #[derive(Clone, Default)]
@@ -54,6 +59,17 @@ fn decode_once<'a>(
     progress: ProgressFn<'_>,
     wanted: Wanted,
 ) -> TraceResults<'a> {
+    if let Some(counts) = CountedInput::of(input) {
+        let has_trace = input.trace.is_some();
+        return TraceResults {
+            report: counts.report(),
+            blocks: (wanted.blocks && has_trace).then(|| counts.flow(Metric::Instructions)),
+            tree: (wanted.tree && has_trace)
+                .then(|| (counts.tree(Metric::Instructions), Vec::new())),
+            ending: None,
+            timeline: None,
+        };
+    }
     let Wanted { blocks, block_cycles, tree, ending, timeline } = wanted;
     let wanted =
         report::Wanted { blocks, block_cycles, stacks: StackRequest { tree, ending, timeline } };

@@ -30,6 +30,7 @@
 //! | A profile, with any of a call tree, block counts, an ending and a timeline | [`Recording::analyze`] |
 //! | The source and disassembly of a function, with counts | [`Recording::annotate`] |
 //! | The difference between two profiles | [`compare`] |
+//! | The sum of many recordings, as a recording or as a file | [`Sum`] |
 //! | A file in the format of another tool | [`Recording::export`] |
 //! | Every call, or every executed range, in order | [`Recording::calls`], [`Recording::ranges`] |
 //! | Results for a recording that is still arriving | The [`live`] module |
@@ -52,9 +53,11 @@ mod export;
 mod grouping;
 mod listing;
 pub mod live;
+mod merging;
 mod naming;
 mod narrowing;
 mod recording;
+mod sampled;
 mod selection;
 
 pub use analysis::{Analysis, AnalysisRequest};
@@ -67,7 +70,7 @@ pub use coretrail_analysis::{
     report::{Completeness, Exactness, Report, Summary},
 };
 pub use coretrail_annotate::Annotation;
-pub use coretrail_export::perf_data::MAX_BRANCHES;
+pub use coretrail_export::{lcov::SourceFilter, perf_data::MAX_BRANCHES};
 pub use coretrail_format::{Failure, Finding, FindingCode};
 pub use coretrail_input::{
     Input, OpenOptions,
@@ -77,5 +80,6 @@ pub use coretrail_input::{
 pub use export::{Export, ExportFailure, ExportFormat, ExportRequest};
 pub use grouping::{GroupedProfile, Grouping, LineOrder};
 pub use listing::{ExecutedRange, FlowItem, ListingEnd};
+pub use merging::{MergeRequest, Sum};
 pub use recording::{NO_PROGRESS, Recording};
 pub use selection::Selection;

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, io::Read, num::NonZeroUsize, path::Path};
 
 use coretrail_code::bytes::Bytes;
 use coretrail_format::{Failure, Finding, FindingCode, text::counted};
-use coretrail_input::{Input, OpenOptions, progress::ProgressFn};
+use coretrail_input::{Input, OpenOptions, model::Filter, progress::ProgressFn};
 
 /// A progress callback that ignores what it is told.
 pub const NO_PROGRESS: ProgressFn<'static> = &|_| {};
@@ -16,11 +16,13 @@ pub const NO_PROGRESS: ProgressFn<'static> = &|_| {};
 pub struct Recording {
     pub(crate) input: Input,
     pub(crate) jobs: usize,
+    /// If the input is a sum that was made in this process, the filter with which it was made.
+    pub(crate) summed_with: Filter,
 }
 
 impl From<Input> for Recording {
     fn from(input: Input) -> Self {
-        Self { input, jobs: 1 }
+        Self { input, jobs: 1, summed_with: Filter::default() }
     }
 }
 

@@ -13,6 +13,7 @@ use fs4::fs_std::FileExt;
 use crate::{
     Matrix, RunKey, RunStatus, SweepRun,
     manifest::{MANIFEST, Manifest, read_file, read_manifest},
+    plan::MeasureMode,
 };
 
 /// A sweep's folder that has been opened for reading or for writing.
@@ -138,6 +139,22 @@ impl Folder {
     pub fn runs(&self) -> Vec<SweepRun> {
         let run = |key| self.load(key).unwrap_or_else(|| self.manifest.blank(key));
         self.planned().iter().map(run).collect()
+    }
+
+    /// Returns whether `path` is the folder of a sweep.
+    pub fn is_at(path: &Path) -> bool {
+        path.join(MANIFEST).exists()
+    }
+
+    /// Returns the planned runs that trace or sample, each with the path of its capture if it made
+    /// one.
+    pub fn recorded_runs(&self) -> Vec<(SweepRun, Option<PathBuf>)> {
+        let runs = self.runs().into_iter().filter(|run| run.mode != MeasureMode::Stat);
+        let with_capture = |run: SweepRun| {
+            let capture = run.capture.as_ref().map(|_| self.path.join(capture_name(&run.key)));
+            (run, capture)
+        };
+        runs.map(with_capture).collect()
     }
 
     /// Adds the runs of `other`, with their captures and logs. If both folders have a result for a

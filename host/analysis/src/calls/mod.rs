@@ -17,6 +17,7 @@ mod legs;
 mod machine;
 mod sampled;
 mod stack;
+mod stored;
 mod timeline;
 mod timing;
 mod traced;

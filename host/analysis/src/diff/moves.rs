@@ -9,8 +9,11 @@ use serde::Serialize;
 
 use super::{
     Change,
-    paths::{AFTER, BEFORE, Path, Paths},
+    paths::{AFTER, BEFORE, Paths},
 };
+
+/// Calls count as inlined if their cost fell by this factor. Compilers often keep a rare call.
+const MOSTLY_GONE: u64 = 10;
 
 /// How cost came to be counted under another name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -41,22 +44,17 @@ pub struct Move {
 /// Lists the moves, largest first. No function gives more than it lost or takes more than it
 /// gained.
 pub(super) fn find(paths: &Paths, changes: &[Change]) -> Vec<Move> {
-    let renames = renames(paths, changes);
-    let is_renamed = |name| renames.iter().any(|&(from, to)| name == from || name == to);
+    let on_both_sides: BTreeSet<&str> =
+        changes.iter().filter(|it| it.before > 0 && it.after > 0).map(|it| &*it.name).collect();
+    let renames = renames(paths, changes, &on_both_sides);
     let mut candidates = BTreeMap::<_, u64>::new();
     candidates.extend(renames.iter().map(|&(from, to)| ((MoveKind::Renamed, from, to), u64::MAX)));
-    for path in paths.list.iter().filter(|path| path.ran[BEFORE] != path.ran[AFTER]) {
-        // A path below a renamed function changes with that name, although its cost stays in place.
-        let survivor = |caller: &&Path| caller.ran == [true; 2] || is_renamed(paths.name(caller));
-        let Some(host) = paths.callers(path).find(survivor).filter(|it| it.ran == [true; 2]) else {
-            continue;
-        };
-        let key = match path.ran[BEFORE] {
-            true => (MoveKind::Inlined, paths.name(path), paths.name(host)),
-            false => (MoveKind::Outlined, paths.name(host), paths.name(path)),
-        };
-        let cost = candidates.entry(key).or_default();
-        *cost = cost.saturating_add(path.own[BEFORE].max(path.own[AFTER]));
+    for ((host, callee), [before, after]) in costs_by_caller(paths, &on_both_sides, &renames) {
+        if after <= before / MOSTLY_GONE {
+            candidates.insert((MoveKind::Inlined, callee, host), before - after);
+        } else if before <= after / MOSTLY_GONE {
+            candidates.insert((MoveKind::Outlined, host, callee), after - before);
+        }
     }
 
     let mut unexplained: BTreeMap<&str, i128> =
@@ -75,10 +73,33 @@ pub(super) fn find(paths: &Paths, changes: &[Change]) -> Vec<Move> {
     moves
 }
 
+/// Sums the own cost of each function by its nearest caller that both sides have. Whole paths
+/// cannot be compared, because a change further out would make all of them new.
+fn costs_by_caller<'a>(
+    paths: &'a Paths,
+    on_both_sides: &BTreeSet<&str>,
+    renames: &[(&str, &str)],
+) -> BTreeMap<(&'a str, &'a str), [u64; 2]> {
+    let renamed: BTreeSet<&str> = renames.iter().flat_map(|&(from, to)| [from, to]).collect();
+    let mut costs = BTreeMap::<_, [u64; 2]>::new();
+    for path in &paths.list {
+        let mut callers = paths.callers(path).map(|caller| paths.name(caller));
+        let host = callers.find(|name| on_both_sides.contains(name) || renamed.contains(name));
+        // What a renamed function calls stays in place, although the name of its caller changes.
+        if let Some(host) = host.filter(|name| !renamed.contains(name)) {
+            let sums = costs.entry((host, paths.name(path))).or_default();
+            *sums = [BEFORE, AFTER].map(|side| sums[side].saturating_add(path.own[side]));
+        }
+    }
+    costs
+}
+
 /// Pairs the functions that are gone with new ones that are called in the same way.
-fn renames<'a>(paths: &'a Paths, changes: &'a [Change]) -> Vec<(&'a str, &'a str)> {
-    let on_both_sides: BTreeSet<&str> =
-        changes.iter().filter(|it| it.before > 0 && it.after > 0).map(|it| &*it.name).collect();
+fn renames<'a>(
+    paths: &'a Paths,
+    changes: &'a [Change],
+    on_both_sides: &BTreeSet<&str>,
+) -> Vec<(&'a str, &'a str)> {
     let mut callers = BTreeMap::<&str, BTreeSet<&str>>::new();
     for path in &paths.list {
         // The direct caller may have been renamed too.

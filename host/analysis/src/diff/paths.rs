@@ -18,8 +18,6 @@ pub(super) struct Path {
     pub parent: Option<usize>,
     pub own: [u64; 2],
     pub calls: [u64; 2],
-    /// Whether each side has this path at all.
-    pub ran: [bool; 2],
 }
 
 /// The call paths of both sides.
@@ -55,7 +53,6 @@ impl Paths {
             if let Some(path) = id.map(|id| &mut self.list[id]) {
                 path.own[side] = path.own[side].saturating_add(node.own.weight);
                 path.calls[side] += if is_part { 0 } else { node.calls };
-                path.ran[side] = true;
             }
             paths.push(id);
         }
@@ -70,7 +67,7 @@ impl Paths {
 
     fn path_id(&mut self, parent: Option<usize>, name: usize) -> usize {
         *self.ids.entry((parent, name)).or_insert_with(|| {
-            self.list.push(Path { name, parent, own: [0; 2], calls: [0; 2], ran: [false; 2] });
+            self.list.push(Path { name, parent, own: [0; 2], calls: [0; 2] });
             self.list.len() - 1
         })
     }

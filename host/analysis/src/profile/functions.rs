@@ -141,6 +141,16 @@ impl Functions {
         })
     }
 
+    /// Adds the functions of `other`, and returns the ID here for each of its IDs.
+    pub(crate) fn adopt(&mut self, other: &Self) -> Vec<FunctionId> {
+        let mut known: Vec<_> = other.ids.iter().map(|(&identity, &id)| (id, identity)).collect();
+        known.sort_unstable_by_key(|&(id, _)| id);
+        known
+            .into_iter()
+            .map(|(id, identity)| self.intern(identity, || other[id].clone()))
+            .collect()
+    }
+
     fn symbol(
         &mut self,
         images: &Images,

@@ -35,6 +35,8 @@ pub struct Group<'a> {
     pub name: Option<&'a str>,
     /// The path of the image.
     pub image: Option<&'a str>,
+    /// Names the build, if the input is a sum that has several builds of the image's path.
+    pub build: Option<&'a str>,
     /// The start of the function, which tells apart local functions with the same name.
     pub start: Option<u64>,
     /// Whether the line is for the inlined copies of a function.
@@ -108,6 +110,9 @@ impl Profile {
                 Key::Cpu => group.cpu = row.scope.cpu,
                 Key::Cluster => group.cluster = input.cluster_of(row.scope.cpu),
             }
+        }
+        if group.image.is_some() {
+            group.build = function.image.and_then(|id| input.builds.get(&id)).map(String::as_str);
         }
         group
     }

@@ -4,7 +4,7 @@ use std::fmt;
 
 use coretrail_decode::GapReason;
 use coretrail_format::{Finding, FindingCode, records::LossReason};
-use coretrail_input::Input;
+use coretrail_input::{Input, model::counts::TraceCounts};
 use serde::Serialize;
 
 use super::{Report, kept::kept_share};
@@ -52,6 +52,9 @@ pub struct Exactness {
 impl Exactness {
     /// Judges the trace of `input`, which was decoded with this `health`.
     pub fn of(input: &Input, health: &Health) -> Self {
+        if let Some(trace) = input.counts.as_ref().and_then(|counts| counts.trace.as_ref()) {
+            return Self::of_sum(trace);
+        }
         let total = health.total();
         let losses = input.trace.as_ref().map_or(&[][..], |trace| &trace.losses);
         // The recorder cannot tell whether such a stop dropped anything.
@@ -81,6 +84,17 @@ impl Exactness {
         reasons.sort();
         reasons.dedup();
         Self { completeness, kept: kept_share(input, &total, &reasons), reasons }
+    }
+
+    /// A sum is as incomplete as the worst of its recordings.
+    fn of_sum(TraceCounts { omissions, doubts, .. }: &TraceCounts) -> Self {
+        let (completeness, reasons) = match (omissions.is_empty(), doubts.is_empty()) {
+            (true, true) => (Completeness::Complete, doubts),
+            (true, false) => (Completeness::Doubtful, doubts),
+            (false, _) => (Completeness::Partial, omissions),
+        };
+        let kept = reasons.is_empty().then_some(1.0);
+        Self { completeness, kept, reasons: reasons.iter().cloned().collect() }
     }
 
     /// Returns whether every instruction was decoded, so that the counts are exact.

@@ -32,6 +32,8 @@ pub struct Origin<'a> {
     pub device: Option<&'a str>,
     pub kernel: Option<&'a str>,
     pub command: &'a [String],
+    /// The number of recordings that were added up, which is 1 unless the input is a sum.
+    pub recordings: u64,
 }
 
 /// How much trace was decoded.
@@ -60,7 +62,7 @@ pub struct TraceSummary<'a> {
     #[serde(flatten)]
     pub exactness: Exactness,
     pub unknown_path_instructions: u64,
-    pub gaps_by_reason: BTreeMap<&'static str, u64>,
+    pub gaps_by_reason: BTreeMap<&'a str, u64>,
     pub sources: Vec<SourceSummary<'a>>,
 }
 
@@ -178,14 +180,16 @@ impl<'a> Summary<'a> {
                 device: known(&input.device.model),
                 kernel: known(&input.device.kernel),
                 command: &input.session.command,
+                recordings: input.counts.as_ref().map_or(1, |counts| counts.inputs),
             },
-            trace: input.trace.as_ref().map(|trace| {
-                TraceSummary::new(
-                    trace.bytes(),
+            trace: TraceSummary::of_sum(input, report).or_else(|| {
+                let bytes = input.trace.as_ref()?.bytes();
+                Some(TraceSummary::new(
+                    bytes,
                     &report.health.total(),
                     report.exactness(input),
                     &sources,
-                )
+                ))
             }),
             samples: input.samples.count(),
             events: events(&input.samples),
@@ -196,6 +200,28 @@ impl<'a> Summary<'a> {
 }
 
 impl<'a> TraceSummary<'a> {
+    /// Returns `None` unless the input is a sum that has trace.
+    fn of_sum(input: &'a Input, report: &Report) -> Option<Self> {
+        let trace = input.counts.as_ref()?.trace.as_ref()?;
+        let blocks = trace.flow.blocks.iter();
+        let decoded = Decoded {
+            bytes: trace.bytes,
+            packets: trace.packets,
+            instructions: blocks
+                .map(|((_, block), runs)| (runs[0] + runs[1]) * u64::from(block.instructions))
+                .sum(),
+            assumed_instructions: trace.assumed_instructions,
+            gaps: trace.gaps.values().fold(0, |sum, &gaps| gaps.saturating_add(sum)),
+        };
+        Some(Self {
+            decoded,
+            exactness: report.exactness(input),
+            unknown_path_instructions: trace.unknown_path_instructions,
+            gaps_by_reason: trace.gaps.iter().map(|(why, &gaps)| (why.as_str(), gaps)).collect(),
+            sources: Vec::new(),
+        })
+    }
+
     fn new(
         bytes: u64,
         total: &SourceHealth,

@@ -3,24 +3,25 @@
 use std::{io::Write, path::PathBuf};
 
 use coretrail_protocol::{Outcome, options::Format};
-use coretrail_recording::{Annotation, AnnotationRequest, Annotations, Finding};
+use coretrail_recording::{
+    Annotation, AnnotationRequest, Annotations, Failure, Finding, MergeRequest,
+};
 use serde::Serialize;
 
 use crate::{
     filter::{EventArg, FilterArgs},
-    input::InputArgs,
+    inputs::InputsArgs,
     progress,
     render::{self, Cell, Table},
 };
 
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = EXAMPLES, override_usage = USAGE)]
+// clap cannot find a last positional argument after a list when flags stand between them.
+#[command(mut_arg("paths", |arg| arg.value_name("INPUT... FUNCTION").help(OPERANDS)))]
 pub struct Args {
     #[command(flatten)]
-    input: InputArgs,
-    /// The function's name, with or without parameters, or a part of it that only one function has
-    #[arg(value_name = "FUNCTION", help_heading = None)]
-    function: String,
+    inputs: InputsArgs,
     /// The form of the report
     #[arg(long, value_enum, default_value_t, help_heading = "Report")]
     format: Format,
@@ -40,6 +41,10 @@ pub struct Args {
     event: EventArg,
 }
 
+const USAGE: &str = "coretrail annotate [OPTIONS] <INPUT>... <FUNCTION>";
+const OPERANDS: &str = "The inputs, which are added up, and then the function's name. The name may \
+    have its parameters, or be a part that only one function has";
+
 const EXAMPLES: &str = "\
 Examples:
   coretrail annotate capture.trail parse_line
@@ -52,16 +57,24 @@ struct Document<'a> {
     findings: &'a [Finding],
 }
 
-pub fn run(args: Args) -> anyhow::Result<Outcome> {
+pub fn run(mut args: Args) -> anyhow::Result<Outcome> {
+    let function = args.inputs.paths.pop().filter(|_| !args.inputs.paths.is_empty());
+    let function = function.ok_or_else(|| {
+        Failure::usage(
+            "annotate needs an input and a FUNCTION",
+            "name the function after the input",
+        )
+    })?;
     let request = AnnotationRequest {
         selection: args.filter.selection(&args.event),
-        function: args.function,
+        function: function.to_string_lossy().into(),
         image: args.image,
         source_dirs: args.source_dir,
         percent_limit: args.percent_limit,
     };
     request.check()?;
-    let recording = args.input.open()?;
+    let filter = request.selection.filter.clone();
+    let recording = args.inputs.open(MergeRequest { filter, ..MergeRequest::default() })?;
     let Annotations { functions: annotations, exactness, findings } =
         progress::show(|progress| recording.annotate(&request, progress))?;
 

@@ -1,18 +1,18 @@
 //! `coretrail export`.
 
 use std::{
-    fs,
     num::{NonZeroU16, NonZeroU64},
     path::PathBuf,
 };
 
-use coretrail_format::Failure;
 use coretrail_protocol::Outcome;
-use coretrail_recording::{ExportFailure, ExportFormat, ExportRequest, MAX_BRANCHES};
+use coretrail_recording::{
+    ExportFailure, ExportFormat, ExportRequest, MAX_BRANCHES, MergeRequest, SourceFilter,
+};
 
 use crate::{
     filter::{EventArg, FilterArgs},
-    input::InputArgs,
+    inputs::InputsArgs,
     output, progress,
     remote::tell,
     render,
@@ -38,6 +38,8 @@ enum ExportFormatArg {
     Folded,
     /// Line, function and branch coverage, for genhtml
     Lcov,
+    /// The cost of instructions and calls, for KCachegrind
+    Callgrind,
     /// A report in one offline file
     Html,
 }
@@ -54,6 +56,7 @@ impl From<ExportFormatArg> for ExportFormat {
             ExportFormatArg::Firefox => Self::Firefox,
             ExportFormatArg::Folded => Self::Folded,
             ExportFormatArg::Lcov => Self::Lcov,
+            ExportFormatArg::Callgrind => Self::Callgrind,
             ExportFormatArg::Html => Self::Html,
         }
     }
@@ -80,8 +83,14 @@ pub struct Args {
     /// Where to look for source files that are not at their recorded paths, for html. Repeatable
     #[arg(long, value_name = "DIR")]
     source_dir: Vec<PathBuf>,
+    /// Cover only the source files whose paths contain this, for lcov. `*` is any text. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    include: Vec<String>,
+    /// Leave out the source files whose paths contain this, for lcov. Repeatable
+    #[arg(long, value_name = "PATTERN")]
+    exclude: Vec<String>,
     #[command(flatten)]
-    input: InputArgs,
+    inputs: InputsArgs,
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
@@ -96,14 +105,14 @@ Examples:
   coretrail export capture.trail --to perf-data --period 10000 -o perf.data";
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    let real = |path: &PathBuf| fs::canonicalize(path).ok();
-    if real(&args.output).is_some_and(|output| Some(output) == real(&args.input.path)) {
-        let cause = "the output would replace the input";
-        return Err(Failure::usage(cause, "choose another name with -o").into());
+    if output::replaces_any(&args.output, &args.inputs.paths) {
+        return Err(output::would_replace_input().into());
     }
     let request = args.request();
     request.check()?;
-    let recording = args.input.open()?;
+    let filter = request.selection.filter.clone();
+    let stacks = request.needs_stacks();
+    let recording = args.inputs.open(MergeRequest { filter, stacks, ..MergeRequest::default() })?;
     let export = progress::show(|progress| recording.export(&request, progress)).map_err(
         |ExportFailure { failure, findings }| {
             render::warn(&findings);
@@ -131,6 +140,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
 
 impl Args {
     fn request(&self) -> ExportRequest {
+        let names = self.inputs.paths.iter().filter_map(|path| path.file_name());
         ExportRequest {
             format: self.to.into(),
             selection: self.filter.selection(&self.event),
@@ -138,7 +148,8 @@ impl Args {
             period: self.period.and_then(NonZeroU64::new),
             depth: self.depth.and_then(NonZeroU16::new),
             source_dirs: self.source_dir.clone(),
-            title: self.input.path.file_name().unwrap_or_default().to_string_lossy().into(),
+            sources: SourceFilter { include: self.include.clone(), exclude: self.exclude.clone() },
+            title: coretrail_format::text::some_of(names.map(|name| name.to_string_lossy().into())),
         }
     }
 }

@@ -9,6 +9,7 @@ mod doctor;
 mod dump;
 mod export;
 mod list;
+mod merge;
 mod record;
 mod shell;
 mod stat;
@@ -37,6 +38,8 @@ pub enum Command {
     Annotate(Box<annotate::Args>),
     /// Show what changed between two recordings
     Diff(Box<diff::Args>),
+    /// Add up the counts of many recordings in one small file
+    Merge(Box<merge::Args>),
     /// Print one layer of the pipeline
     Dump(Box<dump::Args>),
     /// Write a recording in another tool's format
@@ -71,6 +74,7 @@ impl Command {
             Self::Analyze(args) => analyze::run(*args),
             Self::Annotate(args) => annotate::run(*args),
             Self::Diff(args) => diff::run(*args),
+            Self::Merge(args) => merge::run(*args),
             Self::Dump(args) => dump::run(*args),
             Self::Export(args) => export::run(*args),
             Self::BuildAgent(args) => build_agent::run(args),

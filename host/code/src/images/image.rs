@@ -8,6 +8,8 @@ use std::{
 use coretrail_decode::{Address, FileOffset};
 use coretrail_format::text::{counted, hex};
 
+use object::{Object, ObjectSection};
+
 use super::{
     ImageSearch, KERNEL_IMAGE, module,
     search::{CompanionSearch, Found},
@@ -90,6 +92,17 @@ struct Derived {
     /// The symbols once trace has shown where more functions begin.
     divided_symbols: OnceLock<SymbolTable>,
     lines: OnceLock<Option<Box<LineTable>>>,
+}
+
+/// What is needed to use an image again without its recording.
+#[derive(Clone, Debug, Default)]
+pub struct PortableImage {
+    /// The image's bytes, unless they were found on the host by their build ID.
+    pub content: Option<Bytes>,
+    /// Whether `content` is only instructions, without ELF headers.
+    pub bare: bool,
+    /// Where the device's file had its code.
+    pub anchor: Option<Anchor>,
 }
 
 /// A file or a range of memory that held code on the device.
@@ -180,6 +193,29 @@ impl Image {
         segments.is_empty() || segments.iter().filter(|text| text.executable).any(overlaps)
     }
 
+    /// Returns the ranges of the sections that hold instructions. Unlike a segment, such a section
+    /// is the same in a stripped copy. The list is empty if the sections are unknown.
+    pub fn instruction_ranges(&self) -> Vec<Range<FileOffset>> {
+        let binary = self.binaries().find(|binary| binary.has_code && !binary.relocatable);
+        let Some(file) = binary.and_then(Binary::elf) else { return Vec::new() };
+        let sections = file.sections().filter(crate::elf::is_executable);
+        let ranges = sections.filter_map(|section| {
+            let start = self.file_offset(ElfAddress(section.address()))?;
+            Some(start..FileOffset(start.0.saturating_add(section.size())))
+        });
+        ranges.collect()
+    }
+
+    /// Returns what is needed to use the image without its recording.
+    pub fn portable(&self) -> PortableImage {
+        let cannot_be_found = || self.loaded().code.clone().filter(|_| self.build_id.is_empty());
+        PortableImage {
+            content: self.content().cloned().or_else(cannot_be_found),
+            bare: self.given.bare,
+            anchor: self.given.anchor.clone(),
+        }
+    }
+
     /// Returns the entry point, where a process that runs this image begins.
     pub fn entry(&self) -> Option<FileOffset> {
         self.loaded().entry
@@ -228,8 +264,8 @@ impl Image {
         self.loaded().layout.as_ref()?.offset(address)
     }
 
-    /// Returns the symbols of the image's ELF files. Symbols from the input fill any gaps. Code that
-    /// is still without a name is divided into functions, which are named after their offsets.
+    /// Returns the symbols of the image's ELF files. Symbols from the input fill any gaps. Code
+    /// that is still without a name is divided into functions, which are named after their offsets.
     pub fn symbols(&self) -> &SymbolTable {
         let read = || self.derived.symbols.get_or_init(|| self.read_symbols());
         self.derived.divided_symbols.get().unwrap_or_else(read)
@@ -310,8 +346,8 @@ impl Image {
     }
 
     /// Lists the image's ELF files. First comes the one embedded in the input, in which parts that
-    /// were not needed are zeros. Then come those on the host, including debug files, and last those
-    /// of debuginfod servers. Each search is made only if the iterator is advanced that far.
+    /// were not needed are zeros. Then come those on the host, including debug files, and last
+    /// those of debuginfod servers. Each search is made only if the iterator is advanced that far.
     pub(crate) fn binaries(&self) -> impl Iterator<Item = &Binary> {
         let Derived { downloaded_code, downloaded_debug_file, .. } = &self.derived;
         let download = |has: fn(&Binary) -> bool,

@@ -9,6 +9,7 @@ mod findings;
 mod image;
 mod jitdump;
 mod module;
+mod portable;
 mod search;
 
 use std::{path::PathBuf, sync::Arc};
@@ -17,7 +18,7 @@ use coretrail_decode::ImageId;
 use coretrail_format::records::KERNEL_PID;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use image::{Image, OwnFile, is_anonymous};
+pub use image::{Image, OwnFile, PortableImage, is_anonymous};
 pub use search::{Debuginfod, ImageSearch, KERNEL_IMAGE};
 
 use crate::{

@@ -12,7 +12,9 @@ mod unnamed;
 pub use elf::Definition;
 pub(crate) use elf::{SymbolFiles, mini_debug_info};
 pub(crate) use lines::DwarfFiles;
-pub use lines::{InlineChain, LineRange, LineTable, SourceFrame};
+pub use lines::{
+    FunctionCopy, InlineChain, LineRange, LineTable, SourceFrame, SourceOutline, Statement,
+};
 pub use name::{SymbolKind, demangle, is_form_of, shortened};
 pub use table::{CodeEncoding, Symbol, SymbolTable};
 pub(crate) use text::SymbolText;

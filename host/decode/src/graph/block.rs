@@ -32,7 +32,8 @@ pub struct Block {
     pub isa: Isa,
     /// The size in bytes of the last instruction.
     pub last_size: u8,
-    /// The last instruction, if the trace reports on it. `None` when something else ended the block:
+    /// The last instruction, if the trace reports on it. `None` when something else ended the
+    /// block:
     /// an exception, the end of a region, or the limit on a block's length.
     pub branch: Option<Branch>,
 }
@@ -79,7 +80,19 @@ pub enum Target {
     Next,
 }
 
+impl Branch {
+    /// A branch without a condition. This is for a caller that restores blocks which it has stored.
+    pub fn unconditional(kind: BranchKind, target: Target) -> Self {
+        Self { kind, target, conditional: false, exchanges: false }
+    }
+}
+
 impl Block {
+    /// A block without instructions. This is for a caller that restores blocks which it has stored.
+    pub fn empty(image: ImageId, offset: FileOffset, isa: Isa) -> Self {
+        Self { image, offset, len: 0, instructions: 0, isa, last_size: 0, branch: None }
+    }
+
     /// The offset after the last instruction.
     #[inline]
     pub fn end(&self) -> FileOffset {

@@ -1,10 +1,13 @@
 //! The one model that captures, perf.data files, snapshots and raw dumps are read into.
 
 mod batch;
+pub mod counts;
 mod filter;
 mod metric;
 mod samples;
 mod trace;
+
+use std::{collections::BTreeMap, sync::Arc};
 
 use coretrail_code::symbols::InlineChain;
 use coretrail_code::{bytes::Bytes, images::Images, tasks::Tasks};
@@ -34,6 +37,8 @@ pub enum InputKind {
     Snapshot,
     /// Bare trace bytes, which the user describes with options.
     RawDump,
+    /// The sum of other recordings, from a counts file or from several inputs.
+    Counts,
 }
 
 impl InputKind {
@@ -44,6 +49,7 @@ impl InputKind {
             Self::PerfData => "perf.data",
             Self::Snapshot => "snapshot",
             Self::RawDump => "raw dump",
+            Self::Counts => "counts",
         }
     }
 
@@ -55,6 +61,9 @@ impl InputKind {
             }
             Self::PerfData => {
                 "pass a folder that holds the binaries with --symfs, or pull them with --device; for the kernel, pass --vmlinux or --kallsyms"
+            }
+            Self::Counts => {
+                "pass a folder that holds the binaries with --symfs, or merge without --no-embed"
             }
             Self::Snapshot => "add dumps of that memory to the snapshot's core files",
             Self::RawDump => "pass the program that ran with --elf",
@@ -86,6 +95,10 @@ pub struct Input {
     pub capture: Option<Bytes>,
     /// Whether results give inlined functions their own frames and counts.
     pub shows_inlined: bool,
+    /// The counts, if the input is a sum. Its trace and its samples are then empty.
+    pub counts: Option<Arc<counts::MergedCounts>>,
+    /// The label of each image in a sum that has several builds of that image's path.
+    pub builds: BTreeMap<coretrail_decode::ImageId, String>,
     /// The images that have no build ID, until this machine's files have been offered to them.
     pub(crate) mapped_files: Vec<FileIdentity>,
 }
@@ -117,6 +130,8 @@ impl Input {
             findings: Vec::new(),
             capture: None,
             shows_inlined: false,
+            counts: None,
+            builds: BTreeMap::new(),
             mapped_files: Vec::new(),
         }
     }

@@ -90,7 +90,11 @@ impl OpenOptions {
             InputKind::RawDump => return Ok(()),
             _ if !self.registers.is_empty() => "--reg",
             _ if self.framing.is_some() => "--framing",
-            InputKind::Capture | InputKind::PerfData if !self.elf.is_empty() => "--elf",
+            InputKind::Capture | InputKind::PerfData | InputKind::Counts
+                if !self.elf.is_empty() =>
+            {
+                "--elf"
+            }
             _ => return Ok(()),
         };
         let cause = format!("{flag} describes a raw dump, and this input is a {}", kind.name());

@@ -17,9 +17,10 @@ use super::{
     write::{Export, ExportContent},
 };
 use crate::{
-    annotation::annotator,
+    annotation::{annotator, instruction_counts},
     decoding::{TraceResults, decode},
     recording::Recording,
+    sampled,
 };
 
 /// The reason why an export cannot be made.
@@ -55,6 +56,11 @@ impl Recording {
         request.check()?;
         let input = &self.input;
         let ExportRequest { format, selection, .. } = request;
+        self.check_filter(&selection.filter)?;
+        if matches!(format, ExportFormat::PerfData | ExportFormat::Perfetto | ExportFormat::Firefox)
+        {
+            self.check_is_single("this format")?;
+        }
         let mut results = decode(input, &selection.filter, self.jobs, progress, request.wanted());
         let metric = match *format == ExportFormat::PerfData || format.uses_branches() {
             true => selection.metric(input, &results.report)?,
@@ -104,6 +110,7 @@ impl<'a> Preparation<'a, '_> {
             }
             ExportFormat::Pprof => Ok(ExportContent::Pprof(self.tree())),
             ExportFormat::Folded => Ok(ExportContent::Folded(self.tree())),
+            ExportFormat::Callgrind => Ok(self.callgrind()),
             ExportFormat::Html => Ok(self.html()),
         }
     }
@@ -116,7 +123,7 @@ impl<'a> Preparation<'a, '_> {
         match self.metric {
             Metric::Instructions => self.results.blocks.take().unwrap_or_default(),
             Metric::Event(_) => {
-                FlowCounts::of_samples(self.input, &self.request.selection.filter, self.progress)
+                sampled::flow(self.input, &self.request.selection.filter, self.progress)
             }
         }
     }
@@ -124,7 +131,7 @@ impl<'a> Preparation<'a, '_> {
     fn tree(&mut self) -> CallTree {
         if let Metric::Event(event) = self.metric {
             let filter = &self.request.selection.filter;
-            return CallTree::of_samples(self.input, filter, event, self.progress);
+            return sampled::tree(self.input, filter, event, self.progress);
         }
         let (tree, findings) = self.results.tree.take().unwrap_or_default();
         self.results.report.findings.extend(findings);
@@ -136,6 +143,13 @@ impl<'a> Preparation<'a, '_> {
             Metric::Instructions => CallSource::Traced(self.results.timeline.take()?.into()),
             Metric::Event(event) => CallSource::Sampled(event, &self.request.selection.filter),
         })
+    }
+
+    fn callgrind(&mut self) -> ExportContent<'a> {
+        let filter = &self.request.selection.filter;
+        let blocks = self.results.blocks.take();
+        let counts = instruction_counts(self.input, filter, self.metric, blocks, self.progress);
+        ExportContent::Callgrind(self.tree(), counts)
     }
 
     fn html(&mut self) -> ExportContent<'a> {
@@ -156,6 +170,7 @@ impl<'a> Preparation<'a, '_> {
             return Ok(ExportContent::Nothing);
         }
         let image = optimizer.choose(self.input, &flow, self.request.image.as_deref())?;
+        self.results.report.findings.extend(optimizer.warning(self.input.images.get(image)));
         let text = optimizer.profile(self.input, &flow, image);
         Ok(ExportContent::Text { text, image: Some(image) })
     }
@@ -170,7 +185,9 @@ impl<'a> Preparation<'a, '_> {
         let images = images_named(input, &counts.flow, self.request.image.as_deref())?;
         let report = &mut self.results.report;
         report.findings.extend(partial_coverage(&report.exactness(input)));
-        let text = lcov::tracefile(input, &counts, &report.traced, &images)?;
+        let (text, findings) =
+            lcov::tracefile(input, &counts, &report.traced, &images, &self.request.sources)?;
+        report.findings.extend(findings);
         Ok(ExportContent::Text { text, image: None })
     }
 }

@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use coretrail_export::perf_data::Sampling;
+use coretrail_export::{lcov::SourceFilter, perf_data::Sampling};
 use coretrail_format::Failure;
 
 use crate::{decoding::Wanted, selection::Selection};
@@ -31,6 +31,8 @@ pub enum ExportFormat {
     Folded,
     /// Line, function and branch coverage, for `genhtml`.
     Lcov,
+    /// The cost of instructions and calls, for KCachegrind.
+    Callgrind,
     /// A report in one HTML file that needs no network.
     Html,
 }
@@ -58,6 +60,8 @@ pub struct ExportRequest {
     pub depth: Option<NonZeroU16>,
     /// The folders in which an HTML report looks for source files that have moved.
     pub source_dirs: Vec<PathBuf>,
+    /// The source files that lcov covers.
+    pub sources: SourceFilter,
     /// The title of an HTML report.
     pub title: String,
 }
@@ -72,6 +76,7 @@ impl ExportRequest {
             period: None,
             depth: None,
             source_dirs: Vec::new(),
+            sources: SourceFilter::default(),
             title: String::new(),
         }
     }
@@ -93,21 +98,31 @@ impl ExportRequest {
             ))
         } else if !self.source_dirs.is_empty() && self.format != ExportFormat::Html {
             Err(Failure::usage("only --to html holds source text", "remove --source-dir"))
+        } else if self.sources != SourceFilter::default() && self.format != ExportFormat::Lcov {
+            Err(Failure::usage(
+                "only --to lcov chooses source files",
+                "remove --include and --exclude",
+            ))
         } else {
             Ok(())
         }
     }
 
+    /// Returns whether the format is made from call stacks.
+    pub fn needs_stacks(&self) -> bool {
+        self.wanted().tree
+    }
+
     /// Returns what the format needs from the trace.
     pub(super) fn wanted(&self) -> Wanted {
-        use ExportFormat::{Firefox, Folded, Html, Perfetto, Pprof};
+        use ExportFormat::{Callgrind, Firefox, Folded, Html, Perfetto, Pprof};
         if !self.selection.allows_trace() {
             return Wanted::default();
         }
         Wanted {
-            blocks: self.format.uses_branches() || self.format == Html,
+            blocks: self.format.uses_branches() || matches!(self.format, Html | Callgrind),
             block_cycles: self.format == Html,
-            tree: matches!(self.format, Pprof | Folded | Html),
+            tree: matches!(self.format, Pprof | Folded | Html | Callgrind),
             ending: None,
             timeline: matches!(self.format, Perfetto | Firefox),
         }

@@ -3,10 +3,10 @@
 use std::io::{self, Seek, Write};
 
 use coretrail_analysis::{calls::CallTree, report::Report};
-use coretrail_annotate::Annotator;
+use coretrail_annotate::{Annotator, InstructionCounts};
 use coretrail_decode::ImageId;
 use coretrail_export::{
-    html, perf_data,
+    callgrind, html, perf_data,
     timeline::{self, CallSource},
 };
 use coretrail_format::{Failure, FailureKind, Finding, text::counted};
@@ -27,6 +27,7 @@ pub(super) enum ExportContent<'a> {
     Firefox(CallSource<'a>),
     Pprof(CallTree),
     Folded(CallTree),
+    Callgrind(CallTree, InstructionCounts),
     Html(CallTree, Annotator<'a>),
 }
 
@@ -82,6 +83,7 @@ impl<'a> Export<'a> {
             ExportContent::PerfData => self.write_perf_data(out, progress)?,
             ExportContent::Pprof(tree) => timeline::pprof(input, &tree, out)?,
             ExportContent::Folded(tree) => timeline::folded(&tree, out)?,
+            ExportContent::Callgrind(tree, counts) => callgrind::write(input, &tree, &counts, out)?,
             ExportContent::Html(tree, annotator) => {
                 html::write(out, &self.request.title, input, &self.report, &tree, &annotator)?
             }

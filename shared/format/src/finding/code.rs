@@ -127,6 +127,8 @@ finding_codes! {
     SourceMissing = "source-missing",
     NoBranches = "no-branches",
     CoveragePartial = "coverage-partial",
+    CoverageOptimized = "coverage-optimized",
+    DwarfUnsuitable = "dwarf-unsuitable",
     OptionUnused = "option-unused",
     StacksUnordered = "stacks-unordered",
     StacksTooDeep = "stacks-too-deep",
@@ -142,6 +144,8 @@ finding_codes! {
     Regression = "regression",
     NotCompared = "not-compared",
     NotComparable = "not-comparable",
+    InputsLeftOut = "inputs-left-out",
+    BuildsMixed = "builds-mixed",
 
     // Runs of a sweep that ended with a status other than `ok`
     RunFailed = "run-failed",
@@ -237,9 +241,9 @@ impl FindingCode {
         )
     }
 
-    /// Whether the measured command exited with an error or was killed.
+    /// Whether the measured command exited with an error or was killed, in any run of the input.
     pub fn is_failed_run(&self) -> bool {
-        matches!(self, Self::WorkloadFailed | Self::WorkloadKilled)
+        matches!(self, Self::WorkloadFailed | Self::WorkloadKilled | Self::InputsLeftOut)
     }
 
     /// Whether this reports the status of a sweep's runs, rather than a doubt about their values.

@@ -54,7 +54,7 @@ fn lcov_agrees_with_gcov_and_genhtml_reads_it() {
     let ran = ours.values().filter(|&&count| count > 0).count();
     for part in [
         format!("({ran} of {} lines)", ours.len()),
-        "(4 of 5 functions)".into(),
+        "(5 of 6 functions)".into(),
         "(5 of 8 branches)".into(),
     ] {
         assert!(summary.contains(&part), "no {part} in {summary}");
@@ -70,8 +70,47 @@ fn code_that_the_linker_dropped_claims_no_line() {
     let tracefile = recorded.export("lcov", &["--image", "dropped"], folder.path());
     let tracefile = fs::read_to_string(tracefile).unwrap();
     let records = |kind| Vec::from_iter(tracefile.lines().filter(|line| line.starts_with(kind)));
-    assert_eq!(records("FNDA:"), ["FNDA:1,main"]);
+    assert_eq!(records("FNDA:"), ["FNDA:1,main", "FNDA:1,twice"]);
     assert_eq!(records("DA:"), [13, 14, 17, 18, 19, 20].map(|line| format!("DA:{line},1")));
     let listing = recorded.command("annotate").arg("main").run().ok().stdout;
     assert!(listing.contains("twice") && !listing.contains("unused"), "{listing}");
+}
+
+#[test]
+fn a_hoisted_constant_covers_no_line_and_inlined_functions_are_listed() {
+    let Some(recorded) = Recorded::of(workload("reports/hoisted.c", &["-O2", "-g"]), &[]) else {
+        return;
+    };
+    let export = recorded.command("export").args(["--to", "lcov", "-o", "-"]).run().ok();
+    let tracefile = export.says(&["coverage-optimized", "-O0"]).stdout;
+    for record in
+        ["DA:6,20", "DA:10,0", "DA:18,0", "FNDA:20,reached", "FNDA:0,unreached", "FNDA:1,main"]
+    {
+        assert!(tracefile.lines().any(|line| line == record), "no {record} in {tracefile}");
+    }
+}
+
+#[test]
+fn a_rust_program_is_covered_without_its_standard_library() {
+    let folder = tempfile::tempdir().unwrap();
+    if Board::shared().is_none() || !have("genhtml") {
+        return;
+    }
+    let recorded = Recorded::of(rust_interpreter(folder.path(), "program", &[]), &[]).unwrap();
+    let export = |filters: &[&str]| {
+        let mut export = recorded.command("export");
+        export.args(["--to", "lcov", "-o", "lcov"]).args(filters).current_dir(&folder).run()
+    };
+    let files = || fs::read_to_string(folder.path().join("lcov")).unwrap().matches("SF:").count();
+    export(&["--include", "*"]).ok().says(&["source-missing", "--include"]);
+    assert!(files() > 10);
+    export(&["--exclude", "*.rs", "--include", "workloads"])
+        .exits(1)
+        .says(&["no source file passes"]);
+    export(&[]).ok();
+    // The C library of some toolchains adds its three start files.
+    assert!((1..=4).contains(&files()));
+    export(&["--include", "workloads"]).ok();
+    assert_eq!(files(), 1);
+    Command::new("genhtml").args(["lcov", "-o", "site"]).current_dir(&folder).run().ok();
 }

@@ -3,11 +3,13 @@
 
 mod analyze;
 mod annotate;
+mod callgrind;
 mod coverage;
 mod gate;
 mod generated;
 mod html;
 mod inlined;
+mod merging;
 mod optimizers;
 mod perf_data;
 mod recorded;

@@ -123,6 +123,78 @@ fn a_rebuild_with_the_profile_runs_fewer_instructions() {
 }
 
 #[test]
+fn a_rust_rebuild_with_the_profile_runs_fewer_instructions() {
+    let folder = tempfile::tempdir().unwrap();
+    if Board::shared().is_none() {
+        return;
+    }
+    let before = Recorded::of(rust_interpreter(folder.path(), "before", &[]), &[]).unwrap();
+    let Some(profile) = profgen(&before, folder.path()) else { return };
+    let flag = format!("-Zprofile-sample-use={}", profile.display());
+    let after = Recorded::of(rust_interpreter(folder.path(), "after", &[&flag]), &[]).unwrap();
+    let mut diff = before.command("diff");
+    let report = diff.arg(&after.capture).args(["--format=json", "--limit=-10%"]).run().ok().json();
+    let moved = &report["moves"][0];
+    assert_eq!([&moved["kind"], &moved["from"]], ["inlined", "interpreter::step"]);
+}
+
+#[test]
+fn a_binary_that_bolt_rewrote_takes_fewer_branches() {
+    let folder = tempfile::tempdir().unwrap();
+    let program = workload("reports/skewed.c", &["-O2", "-Wl,--emit-relocs"]);
+    let Some(before) = Recorded::of(program, &[]) else { return };
+    let (Some(mut convert), Some(mut bolt)) = (llvm("perf2bolt"), llvm("llvm-bolt")) else {
+        return;
+    };
+    let taken_branches = |recorded: &Recorded| -> u64 {
+        let profile = fs::read_to_string(recorded.export("bolt", &[], folder.path())).unwrap();
+        let branches = profile.lines().filter(|line| line.starts_with("B "));
+        branches.map(|line| line.split(' ').nth(3).unwrap().parse::<u64>().unwrap()).sum()
+    };
+    let taken_before = taken_branches(&before);
+    convert.arg(&before.program).args(["--pa", "-p", "bolt", "-o", "fdata"]);
+    convert.current_dir(&folder).run().ok();
+    bolt.arg(&before.program).args(["-data=fdata", "-reorder-blocks=ext-tsp", "-o", "after"]);
+    bolt.current_dir(&folder).run().ok();
+    let taken_after = taken_branches(&Recorded::of(folder.path().join("after"), &[]).unwrap());
+    println!("{taken_before} taken branches before, {taken_after} after");
+    assert!(taken_after < taken_before / 2);
+}
+
+#[test]
+fn a_stripped_binary_is_exported_and_named_later() {
+    let Some(tally) = tally() else { return };
+    let folder = tempfile::tempdir().unwrap();
+    let copy = folder.path().join("stripped");
+    Command::new("aarch64-linux-gnu-strip").arg(&tally.program).arg("-o").arg(&copy).run().ok();
+    let stripped = Recorded::of(copy, &[]).unwrap();
+    let mut merge = stripped.command("merge");
+    merge.args(["-o", "counts"]).current_dir(&folder).run().ok();
+    let run = |arguments: &[&str]| coretrail().args(arguments).current_dir(&folder).run().ok();
+    run(&["export", "counts", "--to", "llvm-profgen", "-o", "text"]).says(&["dwarf-unsuitable"]);
+    let Some(mut consumer) = llvm("llvm-profgen") else { return };
+    consumer.args(["--unsymbolized-profile=text", "--format=text", "--output=profile", "--binary"]);
+    consumer.arg(&tally.program).current_dir(&folder).run().ok();
+    check_entries(&folder.path().join("profile"));
+
+    fs::create_dir(folder.path().join("debug")).unwrap();
+    fs::copy(&tally.program, folder.path().join("debug/stripped")).unwrap();
+    let report = run(&["analyze", "counts", "--symfs", "debug", "--format", "json"]).json();
+    assert_eq!(function(&report, "rare")["calls"], RARE_CALLS);
+}
+
+#[test]
+fn dwarf_that_autofdo_cannot_read_is_reported() {
+    let Some(readable) = tally() else { return };
+    let newer = Recorded::of(workload("reports/tally.c", &["-O1", "-gdwarf-5"]), &[]).unwrap();
+    let warns = |recorded: &Recorded| {
+        let export = recorded.command("export").args(["--to", "autofdo", "-o", "-"]).run().ok();
+        export.stderr.contains("-gdwarf-4")
+    };
+    assert_eq!([warns(readable), warns(&newer)], [false, true]);
+}
+
+#[test]
 fn what_cannot_be_exported_is_explained_and_leaves_no_file() {
     let folder = tempfile::tempdir().unwrap();
     let (samples, output) = (samples_only(folder.path()), folder.path().join("out"));
@@ -138,9 +210,11 @@ fn what_cannot_be_exported_is_explained_and_leaves_no_file() {
                 .run()
         };
         export(&samples, &[]).exits(3).says(&["record with --etm", "was not written"]);
-        export(&tally.capture, &["--image", "libc.so.6"])
-            .exits(1)
-            .says(&["has no line table", "--symfs"]);
+        if format == "lcov" {
+            export(&tally.capture, &["--image", "libc.so.6"])
+                .exits(1)
+                .says(&["has no line table", "--symfs"]);
+        }
         export(&tally.capture, &["--image", "absent"])
             .exits(1)
             .says(&["nothing ran in an image named absent", "libc.so.6"]);

@@ -106,3 +106,18 @@ pub fn samples_only(folder: &Path) -> PathBuf {
     record.args(["--", "sh", "-c", "i=0; while [ $i -lt 50000 ]; do i=$((i+1)); done"]).run().ok();
     capture
 }
+
+/// Builds `interpreter.rs` with optimization and debug information, as `name` in `folder`.
+pub fn rust_interpreter(folder: &Path, name: &str, options: &[&str]) -> PathBuf {
+    let script = "source scripts/lib/common.sh; require_rust; source scripts/lib/debian.sh
+        source scripts/lib/rust-target.sh
+        sysroot=$(target_sysroot $0)
+        RUSTC_BOOTSTRAP=1 rustc --edition 2024 --target $0 --sysroot \"$sysroot\" -O -g \
+            -Clinker=\"$rust_sysroot/lib/rustlib/$(rustc --print host-tuple)/bin/rust-lld\" \
+            -Clink-self-contained=yes -Cpanic=abort -Zdebug-info-for-profiling \
+            tests/workloads/reports/interpreter.rs \"$@\"";
+    let mut rustc = Command::new("bash");
+    rustc.current_dir(repository()).args(["-ec", script, "aarch64-unknown-linux-musl"]);
+    rustc.args(options).arg("-o").arg(folder.join(name)).run().ok();
+    folder.join(name)
+}

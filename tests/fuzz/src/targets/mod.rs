@@ -3,6 +3,7 @@
 
 pub mod capture;
 mod control;
+mod counts;
 mod frames;
 mod images;
 mod names;
@@ -16,13 +17,14 @@ mod walker;
 
 use crate::Target;
 
-pub static TARGETS: [Target; 14] = [
+pub static TARGETS: [Target; 15] = [
     frames::TARGET,
     packets::ETM4,
     packets::ETM3,
     packets::PTM,
     walker::TARGET,
     capture::TARGET,
+    counts::TARGET,
     perf::FILE,
     perf::RECORDS,
     snapshot::TARGET,

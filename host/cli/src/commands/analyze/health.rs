@@ -10,6 +10,10 @@ use crate::render::{Cell, Table};
 pub fn write(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
     let origin = &summary.input;
     let mut about = vec![origin.kind.to_string()];
+    about.extend(
+        (origin.recordings != 1)
+            .then(|| format!("from {}", counted(origin.recordings, "recording"))),
+    );
     about
         .extend((!origin.command.is_empty()).then(|| format!("of `{}`", origin.command.join(" "))));
     about.extend(origin.device.map(|device| format!("from {device}")));
@@ -41,7 +45,9 @@ pub fn write(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
         }
         writeln!(out)?;
     }
-    if summary.trace.is_some() || summary.cpus.iter().any(|cpu| cpu.samples > 0) {
+    if summary.trace.as_ref().is_some_and(|trace| !trace.sources.is_empty())
+        || summary.cpus.iter().any(|cpu| cpu.samples > 0)
+    {
         writeln!(out)?;
         by_cpu(summary).write_text(out)?;
     }

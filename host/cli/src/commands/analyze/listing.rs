@@ -70,6 +70,8 @@ pub struct Line<'a> {
     image: Option<&'a str>,
     #[serde(skip_serializing_if = "std::ops::Not::not")]
     inlined: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    build: Option<&'a str>,
     #[serde(rename = "self")]
     own: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -109,11 +111,12 @@ impl<'a> Listing<'a> {
     }
 
     fn line(&self, &(group, counts): &(Group<'a>, Counts)) -> Line<'a> {
-        let Group { name, image, inlined, cluster, cpu, pid, tid, comm, metric, .. } = group;
+        let Group { name, image, build, inlined, cluster, cpu, pid, tid, comm, metric, .. } = group;
         Line {
             name,
             image,
             inlined,
+            build,
             own: counts.own,
             total: self.has_totals.then_some(counts.total),
             calls: (metric.is_traced() && !inlined).then_some(counts.calls),
@@ -210,7 +213,10 @@ impl Line<'_> {
             id(self.pid),
             id(self.tid),
             self.comm.into(),
-            self.image.into(),
+            match self.image.zip(self.build) {
+                Some((image, build)) => Cell::Text(format!("{image} ({build})")),
+                None => self.image.into(),
+            },
             self.name.map(|name| Cell::Text(format!("{name}{mark}"))).into(),
         ]
     }

@@ -7,7 +7,7 @@ mod stacks;
 use std::io::{self, IsTerminal, Write};
 
 use coretrail_protocol::{Outcome, options::Format};
-use coretrail_recording::{AnalysisRequest, Finding, Grouping, Summary};
+use coretrail_recording::{AnalysisRequest, Finding, Grouping, MergeRequest, Summary};
 use serde::Serialize;
 
 use listing::{Line, Listing, SortKey};
@@ -15,7 +15,7 @@ use stacks::{Sections, StackArgs};
 
 use crate::{
     filter::{EventArg, FilterArgs},
-    input::InputArgs,
+    inputs::InputsArgs,
     progress, render,
 };
 
@@ -26,7 +26,7 @@ const SCREENFUL: usize = 25;
 #[command(after_help = EXAMPLES)]
 pub struct Args {
     #[command(flatten)]
-    input: InputArgs,
+    inputs: InputsArgs,
     #[arg(
         long,
         value_enum,
@@ -80,6 +80,7 @@ Examples:
   coretrail analyze capture.trail --by cluster
   coretrail analyze capture.trail --tree
   coretrail analyze perf.data --symfs out/symbols --sort comm,image
+  coretrail analyze runs/*.trail
   coretrail analyze snapshot/ --format json";
 
 #[derive(Serialize)]
@@ -109,7 +110,9 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         totals: keys.contains(&SortKey::Total),
         ..args.stacks.request()
     };
-    let recording = args.input.open()?;
+    let filter = request.selection.filter.clone();
+    let stacks = args.stacks.wants_tree() || request.totals;
+    let recording = args.inputs.open(MergeRequest { filter, stacks, ..MergeRequest::default() })?;
     let analysis = progress::show(|progress| recording.analyze(&request, progress))?;
 
     let input = recording.input();

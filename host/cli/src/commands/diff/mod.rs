@@ -11,11 +11,12 @@ use std::{
 use coretrail_format::{Failure, Finding};
 use coretrail_protocol::Outcome;
 use coretrail_recording::{
-    Comparison, ComparisonRequest, ComparisonSide, Diff, Filter, Gate, Limit, Verdict, compare,
+    Comparison, ComparisonRequest, ComparisonSide, Diff, Filter, Gate, Limit, MergeRequest,
+    Verdict, compare,
 };
 use serde::Serialize;
 
-use crate::{filter::FilterArgs, input::OpenArgs, progress, render};
+use crate::{filter::FilterArgs, input::OpenArgs, inputs::InputsArgs, progress, render};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum DiffFormat {
@@ -106,8 +107,14 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
             return Err(Failure::usage("--clusters takes two names", remedy).into());
         }
     };
-    let first = args.open.open(&args.before)?;
-    let second = args.after.as_deref().map(|path| args.open.open(path)).transpose()?;
+    // Either side may be the folder of a sweep, whose captures are then added up.
+    let open = |path: &PathBuf| {
+        let inputs =
+            InputsArgs { paths: vec![path.clone()], open: args.open.clone(), keep_failed: false };
+        inputs.open(MergeRequest { filter: filter.clone(), stacks: true, keep_failed: false })
+    };
+    let first = open(&args.before)?;
+    let second = args.after.as_ref().map(open).transpose()?;
     let [(before_label, before_filter), (after_label, after_filter)] = &sides;
     let before = ComparisonSide { label: before_label, recording: &first, filter: before_filter };
     let after = ComparisonSide {

@@ -106,6 +106,9 @@ pub fn explanations(diff: &Diff, names: NameStyle) -> Vec<(&'static str, Table)>
     if diff.paths.iter().any(|grown| grown.path.len() > 1) {
         let mut table = Table::new(["delta", "before", "after", "path"]);
         for GrownPath { path, before, after, delta } in diff.paths.iter().take(ROWS_SHOWN) {
+            // Recursion, and calls within code that has no symbols, repeat one name.
+            let mut path = path.clone();
+            path.dedup();
             let hidden = path.len().saturating_sub(FRAMES_SHOWN);
             let shown: Vec<_> = path[hidden..].iter().map(|name| names.show(name)).collect();
             let start = if hidden > 0 { "... > " } else { "" };

@@ -51,7 +51,7 @@ pub fn run(Args { layer, input: args, filter }: Args) -> anyhow::Result<Outcome>
     if !layer.calls && filter != Filter::default() {
         return Err(Failure::usage("only --calls can be filtered", "remove the filters").into());
     }
-    let recording = args.open()?;
+    let recording = args.open("a dump")?;
     let input = recording.input();
     let complete = || ListingEnd { findings: input.findings.clone(), is_empty: false };
     let mut out = render::stdout();

@@ -1,6 +1,7 @@
 //! Reads source lines and inlined calls from DWARF.
 
 mod dropped;
+mod outline;
 mod section;
 mod split;
 
@@ -15,6 +16,7 @@ use gimli::SectionId;
 use object::{Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget};
 use rustc_hash::{FxHashMap, FxHashSet};
 
+pub use outline::{FunctionCopy, SourceOutline, Statement};
 use section::{DwarfReader, reader};
 pub(crate) use split::DwarfFiles;
 use split::OutsideDwarf;
@@ -68,6 +70,7 @@ pub struct LineTable {
     context: Mutex<DwarfContext>,
     outside: Mutex<OutsideDwarf>,
     inlined: Mutex<InlinedCalls>,
+    dwarf: Arc<gimli::Dwarf<DwarfReader>>,
     layout: ImageLayout,
 }
 
@@ -119,10 +122,12 @@ impl LineTable {
         }
         let mut outside = OutsideDwarf::new(files);
         dwarf.sup = outside.supplementary(binary).map(Arc::new);
-        let context = DwarfContext::from_dwarf(dwarf).ok()?;
+        let dwarf = Arc::new(dwarf);
+        let context = DwarfContext::from_arc_dwarf(dwarf.clone()).ok()?;
         Some(Self {
             context: context.into(),
             outside: outside.into(),
+            dwarf,
             inlined: Mutex::default(),
             layout: layout.clone(),
         })
@@ -168,6 +173,16 @@ impl LineTable {
             chain
         });
         (!chain.is_empty()).then(|| chain.clone())
+    }
+
+    /// Reads where statements begin, and every compiled copy of each function.
+    pub fn outline(&self) -> SourceOutline {
+        outline::read(&self.dwarf, &self.layout)
+    }
+
+    /// Returns the highest DWARF version that the image uses.
+    pub fn dwarf_version(&self) -> u16 {
+        outline::newest_version(&self.dwarf)
     }
 
     /// Returns the whole line table in offset order. Instructions that have no line are left out.

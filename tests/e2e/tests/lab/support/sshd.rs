@@ -16,8 +16,17 @@ use super::Lab;
 const NOBODY: u32 = 65534;
 
 impl Lab {
-    /// Starts the server, and makes `ssh:lab` reach it.
+    /// Starts the server, and makes `ssh:lab` reach it. It prints a greeting at each login.
     pub fn sshd(&self) -> Option<Running> {
+        self.start_sshd("ForceCommand echo Welcome to the lab; eval \"$SSH_ORIGINAL_COMMAND\"")
+    }
+
+    /// Starts the server for tools that cannot ignore a greeting.
+    pub fn sshd_without_greeting(&self) -> Option<Running> {
+        self.start_sshd("")
+    }
+
+    fn start_sshd(&self, more_settings: &str) -> Option<Running> {
         let wrapper = format!("/usr/lib/{}-linux-gnu/libnss_wrapper.so", std::env::consts::ARCH);
         if !have("ssh") || !have("ssh-keygen") {
             return None;
@@ -52,7 +61,7 @@ impl Lab {
         let settings = format!(
             "ListenAddress 127.0.0.1:{port}\nHostKey {lab}/home/host\nAuthorizedKeysFile {lab}/user.pub\n\
              StrictModes no\nPasswordAuthentication no\nKbdInteractiveAuthentication no\nPidFile none\n\
-             DisableForwarding yes\nForceCommand echo Welcome to the lab; eval \"$SSH_ORIGINAL_COMMAND\"\n"
+             DisableForwarding yes\n{more_settings}\n"
         );
         self.write("sshd_config", &settings);
         let settings = format!(
