@@ -44,8 +44,8 @@ fn each_sample_counts_towards_the_function_that_addr2line_names() {
         assert_eq!(annotation["functions"][0]["name"], "hot");
     }
 
-    let bare = run("analyze perf.data --inline --format json").json();
-    assert!(!finding_codes(&bare).contains(&"dwarf-missing"), "{bare}");
+    assert!(!report["findings"].to_string().contains("/app"), "{report}");
     shell(folder, "strip -g app").ok();
-    finding(&run("analyze perf.data --inline --format json").json(), "dwarf-missing");
+    let bare = run("analyze perf.data --inline --format json").json();
+    assert!(finding(&bare, "dwarf-missing")["message"].to_string().contains("/app"), "{bare}");
 }
