@@ -1,37 +1,9 @@
 //! From one source's bytes to flow.
 
-use std::ops::AddAssign;
-
 use crate::interpret::Interpret;
-use crate::packet::{Item, Parser, Scanned, Splitter, Visitor};
+use crate::packet::{Item, Parser, Scanned, Splitter, Statistics, Visitor};
 use crate::walk::{Walk, Walker};
 use crate::{Config, GapReason, Graph, Memory, Protocol, Sink, Stream, etm4, legacy};
-
-/// What a [`Decoder`] has read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct Statistics {
-    /// All bytes.
-    pub bytes: u64,
-    /// Whole packets.
-    pub packets: u64,
-    /// Sync points (A-sync packets).
-    pub syncs: u64,
-    /// Bytes passed over in search of a sync point, counted when the search ends.
-    pub skipped_bytes: u64,
-    /// Packets that the end of the trace, or a loss, cut short.
-    pub truncated: u64,
-}
-
-impl AddAssign for Statistics {
-    fn add_assign(&mut self, other: Self) {
-        self.bytes += other.bytes;
-        self.packets += other.packets;
-        self.syncs += other.syncs;
-        self.skipped_bytes += other.skipped_bytes;
-        self.truncated += other.truncated;
-    }
-}
 
 /// Decodes the trace of one source.
 ///

@@ -67,12 +67,12 @@ mod walk;
 
 pub use config::{Config, ConfigError, Etm3Registers, Etm4Registers, Profile, Protocol};
 pub use context::{Context, Isa, Security};
-pub use decoder::{Decoder, Statistics};
+pub use decoder::Decoder;
 pub use event::{Event, Gap, GapReason, Transaction};
 pub use frame::{Deframed, Deframer, FrameStatistics, Framing, Stream, Streams, frame_alignment};
-pub use graph::{
-    Block, BlockId, Branch, BranchKind, Edge, Graph, PathCounts, PathId, Target, Traversal,
-};
+pub use graph::{Block, BlockId, Edge, Graph, PathCounts, PathId, Traversal};
+pub use isa::{Branch, BranchKind, Target};
 pub use listing::{Packet, PacketLister};
 pub use memory::{Address, FileOffset, FlatMemory, ImageId, Memory, Region, Resume, SpaceId};
+pub use packet::Statistics;
 pub use sink::Sink;

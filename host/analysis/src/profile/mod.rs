@@ -10,14 +10,18 @@ mod traced;
 
 use std::ops::AddAssign;
 
+use coretrail_decode::{FileOffset, ImageId};
 use coretrail_input::model::{Metric, Scope};
 
 pub(crate) use flow::FlowSums;
-pub use flow::{BlockCount, FlowCounts, Location};
+pub use flow::{BlockCount, FlowCounts};
 pub use functions::{Function, FunctionId, Functions};
 pub use grouping::{Group, Key};
-pub use sampled::{Frame, Resolver};
+pub use sampled::{Resolver, SampledFrame};
 pub(crate) use traced::FunctionSums;
+
+/// The position of an instruction in its image.
+pub type Location = (ImageId, FileOffset);
 
 /// What was counted for a function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

@@ -22,7 +22,7 @@ const MAPPING_BITS: u32 = 12;
 
 /// One frame of a sample's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Frame {
+pub struct SampledFrame {
     /// The function, in [`Resolver::functions`].
     pub function: FunctionId,
     /// The sampled instruction, or a byte of the call instruction.
@@ -39,7 +39,7 @@ pub struct Resolver<'a> {
     locations: FxHashMap<Location, FunctionId>,
     /// The inlined functions at each location, innermost first.
     inlined: FxHashMap<Location, Vec<FunctionId>>,
-    frames: Vec<Frame>,
+    frames: Vec<SampledFrame>,
 }
 
 impl<'a> Resolver<'a> {
@@ -65,7 +65,7 @@ impl<'a> Resolver<'a> {
     }
 
     /// Returns the frames of a stack, innermost first. There is always at least one.
-    pub fn frames(&mut self, view: MappingView, stack: &SampledStack) -> &[Frame] {
+    pub fn frames(&mut self, view: MappingView, stack: &SampledStack) -> &[SampledFrame] {
         self.mappings.resize(1 << MAPPING_BITS, None);
         self.frames.clear();
         for (depth, &address) in stack.frames.iter().enumerate() {
@@ -89,14 +89,14 @@ impl<'a> Resolver<'a> {
     }
 
     /// Adds a frame for each inlined function that the instruction of `frame` is in.
-    fn push_inlined(&mut self, frame: Frame) {
+    fn push_inlined(&mut self, frame: SampledFrame) {
         let Self { input, functions, inlined, frames, .. } = self;
         let Some((image, offset)) = frame.location else { return };
         let chain = inlined.entry((image, offset)).or_insert_with(|| {
             let chain = input.inline_chain(image, offset).unwrap_or_default();
             chain.iter().rev().map(|name| functions.inlined(&input.images, image, name)).collect()
         });
-        frames.extend(chain.iter().map(|&function| Frame { function, ..frame }));
+        frames.extend(chain.iter().map(|&function| SampledFrame { function, ..frame }));
     }
 
     /// An odd return address means Thumb on Arm, but it is an ordinary address on x86.
@@ -111,7 +111,7 @@ impl<'a> Resolver<'a> {
             )
     }
 
-    fn frame(&mut self, view: MappingView, address: Address, kernel: bool) -> Frame {
+    fn frame(&mut self, view: MappingView, address: Address, kernel: bool) -> SampledFrame {
         let Self { input, functions, mappings, locations, .. } = self;
         let hash = FxBuildHasher.hash_one((view, address.0 >> 16));
         let slot = &mut mappings[hash as usize % (1 << MAPPING_BITS)];
@@ -125,7 +125,7 @@ impl<'a> Resolver<'a> {
                 .or_insert_with(|| functions.sampled(&input.images, image, offset)),
             None => functions.unmapped(address, kernel),
         };
-        Frame { function, location }
+        SampledFrame { function, location }
     }
 
     /// Calls `each` for the samples that share an event, a scope and a stack, in order of first
@@ -134,7 +134,7 @@ impl<'a> Resolver<'a> {
         &mut self,
         filter: &Filter,
         progress: ProgressFn<'_>,
-        mut each: impl FnMut(Row, &SampledStack, &[Frame]),
+        mut each: impl FnMut(Row, &SampledStack, &[SampledFrame]),
     ) {
         let mut index = FxHashMap::default();
         let mut distinct = Vec::<(_, Counts)>::new();
@@ -179,7 +179,7 @@ impl Profile {
             number += 1;
             stack_faults.add(stack, row.counts.samples);
             let places = places.entry((row.scope, row.metric)).or_default();
-            for (depth, &Frame { function, .. }) in frames.iter().enumerate() {
+            for (depth, &SampledFrame { function, .. }) in frames.iter().enumerate() {
                 let at = *places.entry(function).or_insert_with(|| {
                     rows.push(Row { function, counts: Counts::default(), ..row });
                     lasts.push(0);

@@ -1,6 +1,6 @@
 //! A straight run of instructions, and how it ends.
 
-use crate::{FileOffset, ImageId, Isa};
+use crate::{Branch, FileOffset, ImageId, Isa, Target};
 
 /// Names a block of one [`Graph`](crate::Graph). IDs are dense and start at 0.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,55 +36,6 @@ pub struct Block {
     /// block:
     /// an exception, the end of a region, or the limit on a block's length.
     pub branch: Option<Branch>,
-}
-
-/// An instruction that the trace reports on: a P0 instruction, or waypoint.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub struct Branch {
-    /// What it is for.
-    pub kind: BranchKind,
-    /// Where it leads when taken.
-    pub target: Target,
-    /// Whether it has a condition, of its own or from an `IT` instruction in the block.
-    pub conditional: bool,
-    /// Whether it is a direct branch that switches between A32 and T32.
-    pub exchanges: bool,
-}
-
-/// The purpose of a [`Branch`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[non_exhaustive]
-pub enum BranchKind {
-    /// A branch that neither links nor returns.
-    Jump,
-    /// A branch with link.
-    Call,
-    /// `RET`, or one of AArch32's idioms such as `BX LR` and `POP {PC}`.
-    Return,
-    /// `ERET` and its variants.
-    ExceptionReturn,
-    /// An instruction that is traced like a branch although it is not one, such as `ISB`, `WFI` or
-    /// `TSTART`.
-    Other,
-}
-
-/// Where a taken [`Branch`] leads.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Target {
-    /// This many bytes from the branch instruction's own address.
-    Direct(i32),
-    /// To an address from a register or from memory.
-    Indirect,
-    /// To the next instruction.
-    Next,
-}
-
-impl Branch {
-    /// A branch without a condition. This is for a caller that restores blocks which it has stored.
-    pub fn unconditional(kind: BranchKind, target: Target) -> Self {
-        Self { kind, target, conditional: false, exchanges: false }
-    }
 }
 
 impl Block {

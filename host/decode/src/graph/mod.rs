@@ -11,7 +11,7 @@ mod window;
 
 use rustc_hash::FxHashMap;
 
-pub use block::{Block, BlockId, Branch, BranchKind, Target};
+pub use block::{Block, BlockId};
 pub(crate) use buffers::{FastBuffers, FirstKeys, Traversals};
 pub use edge::Edge;
 pub use paths::{PathCounts, PathId, Traversal};

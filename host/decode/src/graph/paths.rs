@@ -1,6 +1,6 @@
 //! Sequences of edges that the program takes again and again, each under one ID.
 
-use super::{Edge, Graph, memo::Memo};
+use super::{Edge, Graph};
 use crate::Address;
 
 /// Names a short sequence of edges of one [`Graph`], which ran one straight after the other.
@@ -146,7 +146,7 @@ impl Graph {
         self.paths.edges.clear();
         self.paths.bounds.truncate(1);
         self.paths.generation += 1;
-        self.memo = Memo::default();
+        self.memo = Default::default();
     }
 
     /// How often the graph has [forgotten its paths](Self::forget_paths).

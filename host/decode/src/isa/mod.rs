@@ -2,9 +2,12 @@
 
 mod a32;
 mod a64;
+mod branch;
 mod t32;
 
-use crate::{Branch, BranchKind, Isa, Target};
+pub use branch::{Branch, BranchKind, Target};
+
+use crate::Isa;
 
 /// The instructions other than branches and `ISB` that a trace unit treats as waypoints.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

@@ -4,6 +4,7 @@ mod atoms;
 mod elements;
 mod reader;
 mod splitter;
+mod statistics;
 
 use std::fmt;
 
@@ -11,6 +12,7 @@ pub(crate) use atoms::Atoms;
 pub(crate) use elements::{ADDRESS_SLOTS, Elements, MAX_ATOMS, Time};
 pub(crate) use reader::{Reader, Stop, replace_low_bits};
 pub(crate) use splitter::{Item, Parser, Scanned, Splitter, Visitor};
+pub use statistics::Statistics;
 
 /// An address, and whether the code there is T32.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

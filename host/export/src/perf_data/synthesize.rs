@@ -70,7 +70,7 @@ pub fn from_trace(
 }
 
 /// Instructions that ran without a taken branch between them.
-struct Run {
+struct JoinedBlocks {
     /// The blocks of the run, joined into one.
     code: Block,
     /// Whether the last instruction is a taken branch.
@@ -79,10 +79,10 @@ struct Run {
 
 /// Joins blocks into runs, on a worker.
 #[derive(Default)]
-struct RunWriter(Vec<Run>);
+struct RunWriter(Vec<JoinedBlocks>);
 
 impl Transcriber for RunWriter {
-    type Transcript = Vec<Run>;
+    type Transcript = Vec<JoinedBlocks>;
 
     fn detail(&self) -> Detail {
         Detail::Edges
@@ -105,7 +105,7 @@ impl Transcriber for RunWriter {
                     run.code.last_size = block.last_size;
                     run.jumps = jumps;
                 }
-                _ => self.0.push(Run { code: *block, jumps }),
+                _ => self.0.push(JoinedBlocks { code: *block, jumps }),
             }
         }
     }
@@ -114,7 +114,7 @@ impl Transcriber for RunWriter {
         self.0.len()
     }
 
-    fn take(&mut self) -> Vec<Run> {
+    fn take(&mut self) -> Vec<JoinedBlocks> {
         let next = Vec::with_capacity(self.0.len());
         std::mem::replace(&mut self.0, next)
     }
@@ -166,7 +166,7 @@ impl<W: Write + Seek> BranchSampler<'_, W> {
         thread.map_or((made_up, made_up), |thread| (thread.pid, thread.tid))
     }
 
-    fn sample(&mut self, by: &Attribution, runs: &[Run]) -> io::Result<u64> {
+    fn sample(&mut self, by: &Attribution, runs: &[JoinedBlocks]) -> io::Result<u64> {
         let (pid, tid) = self.ids(by);
         let Sampling { period, depth } = self.sampling;
         let source = self.input.trace.as_ref().map_or("", |trace| &trace.source(by.source).name);
@@ -177,7 +177,7 @@ impl<W: Write + Seek> BranchSampler<'_, W> {
         let image = self.input.images.get(image);
         let history = self.threads.entry((by.scope.thread, tid)).or_default();
         let mut written = 0;
-        for Run { code: block, jumps } in runs {
+        for JoinedBlocks { code: block, jumps } in runs {
             history.arrive(Some(by.region.address(block.offset)), depth);
             if history.branches.is_empty()
                 || history.unsampled + u64::from(block.instructions) < period
@@ -210,13 +210,13 @@ impl<W: Write + Seek> BranchSampler<'_, W> {
     }
 }
 
-impl<W: Write + Seek> Reader<Vec<Run>> for BranchSampler<'_, W> {
+impl<W: Write + Seek> Reader<Vec<JoinedBlocks>> for BranchSampler<'_, W> {
     fn doubt(&mut self, thread: ThreadId, _: Doubt) {
         let key = (Some(thread), self.input.tasks.thread(thread).tid);
         self.threads.entry(key).or_default().arrive(None, self.sampling.depth);
     }
 
-    fn flow(&mut self, by: &Attribution, runs: &Vec<Run>, entries: Range<usize>) {
+    fn flow(&mut self, by: &Attribution, runs: &Vec<JoinedBlocks>, entries: Range<usize>) {
         if let (Ok(so_far), true) = (&self.written, self.filter.admits(self.input, by.scope)) {
             let so_far = *so_far;
             self.written = self.sample(by, &runs[entries]).map(|more| so_far + more);

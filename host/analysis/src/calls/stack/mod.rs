@@ -25,7 +25,7 @@ pub(super) const MAX_FRAMES: usize = 1 << 16;
 const NO_RETURN: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
-struct Frame {
+struct OpenFrame {
     call: Call,
     /// A frame that was entered by a jump has the same return address as the frame below it. Such
     /// frames together are a *chain*.
@@ -61,7 +61,7 @@ pub(super) struct Stack {
     /// How often the stack was cut because the order of its trace is unknown, and for its depth.
     pub unordered: u64,
     pub too_deep: u64,
-    frames: Vec<Frame>,
+    frames: Vec<OpenFrame>,
     /// The open inlined functions, each with the number of frames below it. They are kept apart from
     /// `frames`, because no rule about calls and returns applies to them.
     inlined: Vec<(usize, FunctionId)>,
@@ -159,7 +159,12 @@ impl Stack {
                 self.replace_chain(chain, out);
                 let call = Call { inferred: true, ..call_of(to, Link::Unknown) };
                 let role = to.role;
-                self.frames.push(Frame { call, returns_to: NO_RETURN, role, called_setjmp: false });
+                self.frames.push(OpenFrame {
+                    call,
+                    returns_to: NO_RETURN,
+                    role,
+                    called_setjmp: false,
+                });
                 return out.step(&self.at, Step::Reveal(call));
             }
             Some(Link::Signal) => {
@@ -210,7 +215,7 @@ impl Stack {
         match in_chain {
             // Tail calls that go round in a circle would make the stack grow without end.
             Some(at) if to.enters => {
-                let Frame { call, returns_to, .. } = self.frames[at];
+                let OpenFrame { call, returns_to, .. } = self.frames[at];
                 self.replace_chain(at, out);
                 self.push(to, call.link, returns_to, out);
             }
@@ -280,7 +285,7 @@ impl Stack {
             return self.restart(Break::TooDeep, to, out);
         }
         let call = call_of(to, link);
-        self.frames.push(Frame { call, returns_to, role: to.role, called_setjmp: false });
+        self.frames.push(OpenFrame { call, returns_to, role: to.role, called_setjmp: false });
         if to.role == Role::SetJump
             && let Some(caller) = self.chain().checked_sub(1)
         {
@@ -292,7 +297,7 @@ impl Stack {
     #[inline]
     fn pop_to(&mut self, depth: usize, exit: Exit, out: &mut impl Steps) {
         while self.frames.len() > depth
-            && let Some(Frame { call, .. }) = self.frames.pop()
+            && let Some(OpenFrame { call, .. }) = self.frames.pop()
         {
             self.leave_inlined(self.frames.len(), exit, out);
             self.emit(CallEvent::Leave(call, exit), out);
@@ -305,7 +310,7 @@ impl Stack {
     /// Pops frames that another frame replaces at once. An unknown root therefore stays open.
     fn replace_chain(&mut self, depth: usize, out: &mut impl Steps) {
         while self.frames.len() > depth
-            && let Some(Frame { call, .. }) = self.frames.pop()
+            && let Some(OpenFrame { call, .. }) = self.frames.pop()
         {
             self.leave_inlined(self.frames.len(), Exit::Return, out);
             self.emit(CallEvent::Leave(call, Exit::Return), out);

@@ -14,11 +14,12 @@ use rustc_hash::FxHashMap;
 
 use super::{
     cycles::{CycleShares, Untimed},
-    merge::{Run, Seam, Tail, WorkerCounts},
-    model::{BlockCount, Location},
+    merge::{Seam, StraightRun, Tail, WorkerCounts},
+    model::BlockCount,
     pairs::PairCounts,
 };
 use crate::flow::{Attribution, Detail, PartId, Visitor, lock};
+use crate::profile::Location;
 
 /// Where a source stands between two edges.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -191,7 +192,7 @@ impl<'a> Counter<'a> {
             sums.edges[edge.index()] += 1;
             *standing = standing.after(edge, graph, |completed| match completed {
                 Completed::Run { first, last } if seam.first_run.is_none() => {
-                    seam.first_run = Some(Run::of(graph.block(first), graph.block(last)));
+                    seam.first_run = Some(StraightRun::of(graph.block(first), graph.block(last)));
                 }
                 _ => sums.complete(completed, 1),
             });
@@ -327,7 +328,7 @@ impl Visitor for Counter<'_> {
             let tail = match standing {
                 Standing::IDLE => Tail::Idle,
                 _ if standing.is_jumping() => Tail::Jumping(branch_of(graph, last)),
-                _ => Tail::Open(Run::of(graph.block(first), graph.block(last))),
+                _ => Tail::Open(StraightRun::of(graph.block(first), graph.block(last))),
             };
             let cycles = untimed.and_then(|untimed| untimed.into_seam(graph));
             self.seams.push(Seam { tail, cycles, ..seam });
@@ -347,7 +348,7 @@ impl Visitor for Counter<'_> {
             BlockCount { block, taken, not_taken, cycles }
         });
         let runs = runs.into_iter().map(|(last, first, count)| {
-            (Run::of(graph.block(first), graph.block(last)).key(), count)
+            (StraightRun::of(graph.block(first), graph.block(last)).key(), count)
         });
         let start_of = |id| (graph.block(id).image, graph.block(id).offset);
         let branches = branches.into_iter().map(|(from, to, count)| ((from, start_of(to)), count));

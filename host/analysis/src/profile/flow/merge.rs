@@ -7,19 +7,20 @@ use coretrail_input::model::{ChunkId, SourceId, Trace};
 
 use super::{
     cycles::{Covered, CycleSeam, cycles_of},
-    model::{BlockCount, FlowCounts, Location},
+    model::{BlockCount, FlowCounts},
 };
 use crate::flow::PartId;
+use crate::profile::Location;
 
 /// Instructions that ran one after the other, without a taken branch between them.
 #[derive(Clone, Copy)]
-pub(super) struct Run {
+pub(super) struct StraightRun {
     first: Location,
     last: FileOffset,
     end: FileOffset,
 }
 
-impl Run {
+impl StraightRun {
     pub fn of(first: &Block, last: &Block) -> Self {
         Self { first: (first.image, first.offset), last: last.last(), end: last.end() }
     }
@@ -37,7 +38,7 @@ pub(super) enum Tail {
     Idle,
     /// The branch at this location was taken, and its target has not shown yet.
     Jumping(Location),
-    Open(Run),
+    Open(StraightRun),
 }
 
 /// How one source's flow in one part begins and ends.
@@ -48,7 +49,7 @@ pub(super) struct Seam {
     pub first_break: Option<Option<Location>>,
     pub first_block: Option<Location>,
     /// The run that begins with `first_block`, if it ended in the part. It has not been counted.
-    pub first_run: Option<Run>,
+    pub first_run: Option<StraightRun>,
     pub tail: Tail,
     pub cycles: Option<Box<CycleSeam>>,
 }
@@ -135,9 +136,9 @@ impl WorkerCounts {
             _ => {}
         }
         match (seam.first_run, seam.tail) {
-            (None, Tail::Open(run)) => Tail::Open(Run { first, ..run }),
+            (None, Tail::Open(run)) => Tail::Open(StraightRun { first, ..run }),
             (first_run, tail) => {
-                self.runs.extend(first_run.map(|run| (Run { first, ..run }.key(), 1)));
+                self.runs.extend(first_run.map(|run| (StraightRun { first, ..run }.key(), 1)));
                 tail
             }
         }

@@ -14,7 +14,7 @@ use std::{mem, sync::Mutex};
 
 use coretrail_input::{Input, model::Filter};
 
-pub use model::{BlockCount, FlowCounts, Location};
+pub use model::{BlockCount, FlowCounts};
 
 use crate::flow::{Visitor, lock};
 use counter::Counter;

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use coretrail_decode::{Block, FileOffset, ImageId};
 
-/// The position of an instruction in its image.
-pub type Location = (ImageId, FileOffset);
+use crate::profile::Location;
 
 /// How often one block ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

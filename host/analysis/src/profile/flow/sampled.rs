@@ -7,7 +7,8 @@ use coretrail_input::{
     progress::ProgressFn,
 };
 
-use super::model::{FlowCounts, Location};
+use super::model::FlowCounts;
+use crate::profile::Location;
 use crate::profile::sampled::Resolver;
 
 impl FlowCounts {

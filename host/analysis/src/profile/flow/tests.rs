@@ -4,6 +4,7 @@ use coretrail_decode::{Block, Event, FileOffset};
 
 use super::*;
 use crate::flow::testing::{Entry, input, walk_small, whole};
+use crate::profile::Location;
 
 /// The counts, made edge by edge from the whole flow.
 #[derive(Default)]
