@@ -7,17 +7,13 @@ use coretrail_format::{
     text::{counted, some_of},
 };
 
-use super::{ComparisonVerdict, Results, Series, compare, culprits, findings::regression};
+use super::{
+    ComparisonVerdict, Results, Series,
+    compare::{self, BaselineRules},
+    culprits,
+    findings::regression,
+};
 use crate::{RunStatus, manifest::RunDefinition};
-
-/// How a sweep is compared with its baseline.
-#[derive(Clone, Copy, Debug)]
-pub struct BaselineRules {
-    /// The smallest increase that is a regression, in percent.
-    pub threshold: f64,
-    /// Whether to judge the sweep even if runs failed or are incomplete.
-    pub allow_incomplete: bool,
-}
 
 impl Results {
     /// Compares each series with the same series of `baseline`. For every event, a higher value is

@@ -3,10 +3,19 @@
 use std::collections::{HashMap, HashSet};
 
 use super::{
-    BaselineRules, Comparison, ComparisonVerdict, Series,
+    Comparison, ComparisonVerdict, Series,
     statistics::{chance_of_at_most, rank_test},
 };
 use crate::{RunKey, matrix::TRACED_INSTRUCTIONS};
+
+/// How a sweep is compared with its baseline.
+#[derive(Clone, Copy, Debug)]
+pub struct BaselineRules {
+    /// The smallest increase that is a regression, in percent.
+    pub threshold: f64,
+    /// Whether to judge the sweep even if runs failed or are incomplete.
+    pub allow_incomplete: bool,
+}
 
 /// The largest p-value at which a change is reported.
 ///

@@ -19,7 +19,7 @@ use coretrail_format::{Finding, FindingCode, text::counted};
 use coretrail_protocol::Outcome;
 use serde::Serialize;
 
-pub use baseline::BaselineRules;
+pub use compare::BaselineRules;
 pub use comparison::{Comparison, ComparisonVerdict};
 use findings::findings_of;
 use markup::Markup;

@@ -2,16 +2,11 @@
 
 use std::sync::OnceLock;
 
-use gimli::{EndianSlice, LittleEndian, Reader};
+use gimli::{LittleEndian, Reader};
 use rustc_hash::FxHashMap;
 
-use super::{
-    Rules,
-    program::{self, Common},
-};
+use super::Slice;
 use crate::{bytes::Bytes, elf::ElfMachine, unwind::registers::Roles};
-
-pub(super) type Slice<'a> = EndianSlice<'a, LittleEndian>;
 
 /// The pointer encoding `DW_EH_PE_absptr`.
 const ABSOLUTE: u8 = 0;
@@ -41,6 +36,26 @@ pub struct FrameSection {
     index: OnceLock<Vec<Indexed>>,
 }
 
+/// A common information entry, which holds what many functions share.
+pub(super) struct Common<'a> {
+    pub code_factor: u64,
+    pub data_factor: i64,
+    pub return_column: u8,
+    /// How the addresses of instructions are encoded.
+    pub encoding: u8,
+    pub has_augmentation: bool,
+    pub is_signal: bool,
+    pub instructions: Slice<'a>,
+}
+
+/// A frame description entry, which describes one function.
+pub(super) struct Description<'a> {
+    pub common: Common<'a>,
+    pub instructions: Slice<'a>,
+    /// The link-time address of the function.
+    pub start: u64,
+}
+
 /// An entry whose header has been read.
 struct Entry<'a> {
     /// The offset of its common information entry, or `None` if it is one itself.
@@ -53,8 +68,8 @@ impl FrameSection {
         Self { bytes, kind, machine, index: OnceLock::new() }
     }
 
-    /// Returns the rules that hold at a link-time address.
-    pub fn rules_at(&self, address: u64) -> Option<Rules> {
+    /// Returns the entry that covers a link-time address.
+    pub(super) fn description_at(&self, address: u64) -> Option<Description<'_>> {
         let found = self.last_before(address).filter(|it| address - it.start < it.len.into())?;
         let Entry { common, mut body } = self.entry(found.offset as usize)?.0?;
         let common = self.common(common?)?;
@@ -62,7 +77,7 @@ impl FrameSection {
         if common.has_augmentation {
             block(&mut body)?;
         }
-        program::run(self, &common, body, found.start, address)
+        Some(Description { common, instructions: body, start: found.start })
     }
 
     /// Returns whether an entry begins after `start` and no later than `end`.

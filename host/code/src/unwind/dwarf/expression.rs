@@ -2,7 +2,7 @@
 
 use gimli::{Encoding, EvaluationResult, Expression, Format, LittleEndian, Location, Value};
 
-use super::{Caller, entries::Slice};
+use super::{Slice, caller::Caller};
 use crate::unwind::{Cut, Registers, memory::StackMemory};
 
 /// The most operations that one expression may run, because an expression can loop.

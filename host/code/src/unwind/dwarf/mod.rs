@@ -5,10 +5,14 @@
 //! marks the outermost frame. And it rejects a whole entry for one instruction that it does not
 //! know, such as that for Armv9.5's pointer authentication.
 
+mod caller;
 mod entries;
 mod expression;
 mod program;
 mod rules;
 
+pub(super) use caller::Caller;
 pub(super) use entries::{FrameSection, SectionKind};
-pub(super) use rules::{Base, Caller, Rule, Rules};
+pub(super) use rules::{Base, Rule, Rules};
+
+type Slice<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;

@@ -2,7 +2,11 @@
 
 use gimli::{DwCfa, Reader, constants::*};
 
-use super::{Base, FrameSection, Rule, Rules, entries::Slice};
+use super::{
+    Slice,
+    entries::{Common, Description, FrameSection},
+    rules::{Base, Rule, Rules},
+};
 use crate::bytes::Bytes;
 
 /// The most rows that `DW_CFA_remember_state` can hold. Compilers need one or two.
@@ -10,18 +14,6 @@ const MAX_REMEMBERED: usize = 64;
 /// Android's runtime starts an expression with these operations, which push `DEX1` and drop it, to
 /// say that the result is the address of the bytecode that is being interpreted.
 const BYTECODE_MARKER: &[u8] = b"\x0cDEX1\x13";
-
-/// A common information entry, which holds what many functions share.
-pub(super) struct Common<'a> {
-    pub code_factor: u64,
-    pub data_factor: i64,
-    pub return_column: u8,
-    /// How the addresses of instructions are encoded.
-    pub encoding: u8,
-    pub has_augmentation: bool,
-    pub is_signal: bool,
-    pub instructions: Slice<'a>,
-}
 
 #[derive(Clone, Default)]
 struct Row {
@@ -49,8 +41,16 @@ struct Interpreter<'a> {
     remembered: Vec<Row>,
 }
 
+impl FrameSection {
+    /// Returns the rules that hold at a link-time address.
+    pub fn rules_at(&self, address: u64) -> Option<Rules> {
+        let Description { common, instructions, start } = self.description_at(address)?;
+        run(self, &common, instructions, start, address)
+    }
+}
+
 /// Returns the rules at `address`, in the function that begins at `start`.
-pub(super) fn run(
+fn run(
     section: &FrameSection,
     common: &Common<'_>,
     instructions: Slice<'_>,

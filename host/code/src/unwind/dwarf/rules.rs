@@ -1,6 +1,6 @@
 //! The rules that lead from the registers of a frame to those of its caller.
 
-use super::expression::evaluate;
+use super::{caller::Caller, expression::evaluate};
 use crate::{
     bytes::Bytes,
     elf::ElfMachine,
@@ -40,19 +40,6 @@ pub struct Rules {
     pub is_signal: bool,
     /// In an interpreter of Android's runtime, the address of the bytecode that it is running.
     pub bytecode: Option<Rule>,
-}
-
-/// The result of one step up the stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Caller {
-    /// The frame is the outermost one.
-    None,
-    /// The frame returns to this address, which may be signed.
-    At(u64),
-    /// The frame cannot be left, for this reason.
-    Lost(Cut),
-    /// The description of the frame is wrong, or leads to a value that is lost.
-    Unknown,
 }
 
 impl Rules {
