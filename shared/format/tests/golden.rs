@@ -128,4 +128,9 @@ fn the_records_that_format_1_1_added_keep_their_meaning() {
     expect.next(DistinctImage { id: 2 }, &[]);
     expect.next(End { time: 3 }, &[]);
     assert!(expect.0.next().is_none());
+
+    let bytes = golden("1.1-debug-file.trail");
+    let mut expect = Expect(CaptureReader::new(&bytes).unwrap());
+    expect.next(DebugFile { id: 1, image: 2, size: 3 }, &[]);
+    expect.next(End { time: 4 }, &[]);
 }
