@@ -66,7 +66,7 @@ pub struct OpenArgs {
     /// Give inlined functions their own frames and counts
     #[arg(long, overrides_with = "no_inline", help_heading = CODE)]
     inline: bool,
-    /// Count inlined code towards the function that contains it [default]
+    /// Count inlined code towards the function that contains it, which is the default
     #[arg(long, hide_short_help = true, help_heading = CODE)]
     no_inline: bool,
 
