@@ -73,7 +73,9 @@ fn each_cpu_is_sampled_on_its_own_pmu_and_losses_are_counted() {
         let places: Vec<_> = events.iter().map(|event| (event.cpu, event.attr.kind)).collect();
         assert_eq!(places, [(0, LITTLE), (1, LITTLE), (2, BIG), (3, BIG)]);
         let chain = [6, CONTEXT_KERNEL, hot, after_call, CONTEXT_USER, 0x400, 0x500];
-        let registers = [2, 0x7010, 0x480, 0x7000, 0x400];
+        // With frame pointers, only the link register (x30) is sampled.
+        assert_eq!(events[2].attr.sample_regs_user, 1 << 30);
+        let registers = [2, 0x480];
         let words = [&[hot, 8 << 32 | 7, 1000, 333][..], &chain, &registers].concat();
         push(&events[2], record::SAMPLE, misc::KERNEL, &words);
         push(&events[2], record::LOST, 0, &[1, 40]);
