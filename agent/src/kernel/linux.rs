@@ -17,7 +17,6 @@ use memmap2::MmapOptions;
 use rustix::{
     fs::{FlockOperation, flock},
     io::{FdFlags, fcntl_setfd},
-    time::{ClockId, clock_gettime},
 };
 
 use super::{
@@ -86,7 +85,12 @@ impl Default for Linux {
 }
 
 fn raw_clock() -> u64 {
-    let time = clock_gettime(ClockId::MonotonicRaw);
+    // SAFETY: `clock_gettime` fills the zeroed struct.
+    let time = unsafe {
+        let mut time: libc::timespec = std::mem::zeroed();
+        libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut time);
+        time
+    };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
 }
 

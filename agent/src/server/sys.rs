@@ -7,15 +7,14 @@ use std::{
     time::Duration,
 };
 
-use rustix::{
-    event::{PollFd, PollFlags, poll},
-    process::{self, Signal, WaitOptions},
-};
+use rustix::process::{self, Signal, WaitOptions};
 
 /// Whether `fd` can be read, or has ended, within `timeout`.
 pub fn readable(fd: BorrowedFd<'_>, timeout: Duration) -> bool {
-    let mut polled = [PollFd::new(&fd, PollFlags::IN)];
-    poll(&mut polled, timeout.try_into().ok().as_ref()).is_ok_and(|ready| ready > 0)
+    let mut polled = libc::pollfd { fd: fd.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let millis = timeout.as_millis().try_into().unwrap_or(libc::c_int::MAX);
+    // SAFETY: the pointer is to one entry.
+    unsafe { libc::poll(&mut polled, 1, millis) > 0 }
 }
 
 /// Forks, and says whether this is the child, which gets SIGTERM when its parent ends: under

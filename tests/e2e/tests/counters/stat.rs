@@ -40,7 +40,7 @@ fn an_error_names_the_event_that_failed() {
         user.run("stat -e task-clock,UOPS_RETIRED.ALL -- true")
             .exits(2)
             .says(&["UOPS_RETIRED", "rNNN"]);
-        user.run("stat -e cycles:x -- true").exits(2).says(&["`x`", "no modifier"]);
+        user.run("stat -e cycles:x -- true").exits(2).says(&["`x`", "is not a modifier"]);
 
         // No kernel has this software event.
         let run = user.run("stat --format json -e {task-clock,software/config=99/,faults} -- true");
