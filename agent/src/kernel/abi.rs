@@ -104,6 +104,7 @@ pub mod software {
     pub const CPU_CLOCK: u64 = 0;
     pub const TASK_CLOCK: u64 = 1;
     pub const PAGE_FAULTS: u64 = 2;
+    pub const CONTEXT_SWITCHES: u64 = 3;
     pub const DUMMY: u64 = 9;
 }
 
@@ -122,6 +123,8 @@ pub mod sample {
     /// The bit of AArch64's VG in `sample_regs_user`. The size of a frame with SVE vectors depends on
     /// that register.
     pub const VECTOR_LENGTH_REGISTER: u64 = 1 << 46;
+    /// The word before the registers of a 64-bit program.
+    pub const REGS_ABI_64: u64 = 2;
     pub const STACK_USER: u64 = 1 << 13;
     pub const IDENTIFIER: u64 = 1 << 16;
 }
@@ -162,6 +165,7 @@ pub mod misc {
     pub const USER: u16 = 2;
     pub const COMM_EXEC: u16 = 1 << 13;
     pub const SWITCH_OUT: u16 = 1 << 13;
+    pub const SWITCH_OUT_PREEMPT: u16 = 1 << 14;
 }
 
 /// `PERF_AUX_FLAG_*`.

@@ -2,6 +2,7 @@
 
 mod images;
 mod maps;
+mod off_cpu;
 mod sideband;
 mod time;
 mod trace;
@@ -44,9 +45,13 @@ const TASK_CHECK: u64 = 20 * MILLISECOND;
 /// Records into `link`. The capture is begun only once nothing else in the set-up can fail.
 pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<(), Failure> {
     options.check()?;
+    let mut options = options.with_implied_flags();
     let device = Device::discover(kernel);
     let mut settings = Journal::new(kernel);
     access::lift_perf_harden(kernel, &mut settings);
+    let samples_waits = options.off_cpu && !options.trace.etm;
+    let stackless = samples_waits.then(|| off_cpu::add_events(kernel, &mut options.sampling));
+    let options = &options;
     let (mut recording, missed) = ObservedTarget::open_whole(
         kernel,
         || Recording::open(kernel, &device, options, link, &mut settings),
@@ -66,7 +71,7 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
         snapshot: options.trace.snapshot,
     };
     link.send(&session, &[]);
-    missed.iter().for_each(|finding| link.send(finding, &[]));
+    missed.iter().chain(&stackless.flatten()).for_each(|finding| link.send(finding, &[]));
     let outcome = recording.start().map(|()| recording.watch());
     recording.finish(outcome.is_ok());
     for setting in settings.restore() {
@@ -129,16 +134,11 @@ impl<'a> Recording<'a> {
         // Trace of every CPU would show the agent compressing images, and little else.
         let is_everywhere = target.scope == TargetScope::Cpus && target.cpus == device.online();
         sideband.images.at_the_end = !options.live && trace.etm && (in_sysfs || is_everywhere);
-        let trigger = trace
-            .trigger
-            .as_ref()
-            .map(|code| {
-                TriggerProbe::open(kernel, &target, code, trace.trigger_as_typed().unwrap_or(code))
-            })
-            .transpose()?;
+        let trigger = TriggerProbe::open(kernel, &target, trace)?;
         if hardware.as_ref().is_some_and(TraceHardware::may_race) {
             sideband.watch_exits(&target);
         }
+        sideband.watch_causes(&target, options);
         let tracer =
             hardware.map(|hardware| Tracer::new(kernel, link, hardware, &target, trace, trap));
         if options.verbose {
@@ -198,7 +198,7 @@ impl<'a> Recording<'a> {
                 }
             }
             let triggered =
-                |trigger: &mut TriggerProbe| trigger.has_fired(&mut self.sideband, link);
+                |trigger: &mut TriggerProbe| trigger.has_fired(now, &mut self.sideband, link);
             if link.should_stop()
                 || signals::stop_requested()
                 || self.trigger.as_mut().is_some_and(triggered)
@@ -210,6 +210,7 @@ impl<'a> Recording<'a> {
             if let Some(tracer) = &mut self.tracer {
                 next = next.min(tracer.serve(&self.target, &mut self.sideband));
             }
+            next = next.min(self.trigger.as_ref().map_or(u64::MAX, |it| it.next_look(now)));
             next = next.min(self.embed(now, now >= next_tick));
             if let Some(sampler) = &mut self.sampler {
                 sampler.drain(link);

@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeMap, ops::Range};
 
-use coretrail_analysis::profile::{BlockCount, FlowCounts, Location, Resolver};
-use coretrail_decode::{FileOffset, ImageId, Isa};
+use coretrail_analysis::{
+    calls::CallTree,
+    profile::{BlockCount, FlowCounts, Gauge, Location, Resolver},
+};
+use coretrail_decode::{FileOffset, ImageId, Isa, Target};
 use coretrail_input::{
     Input,
     model::{EventId, Filter, Metric},
@@ -15,6 +18,8 @@ use coretrail_input::{
 pub struct InstructionCount {
     /// For trace this is the number of executions. For samples it is the sum of their periods.
     pub count: u64,
+    /// The count of the metric. For instructions and for samples, it equals `count`.
+    pub weight: u64,
     /// How often the instruction was a taken branch.
     pub taken: u64,
     /// The cycles of the blocks that end at this instruction.
@@ -36,31 +41,57 @@ pub struct InstructionCounts {
 }
 
 impl InstructionCounts {
-    /// Gives each instruction the counts of the blocks that contain it.
-    pub fn of_flow(input: &Input, flow: FlowCounts) -> Self {
+    /// Gives each instruction the counts of the blocks that contain it, and weighs it by `metric`.
+    /// The shares of the blocks must be those of [`Gauge::of`] that metric. Waiting time is taken
+    /// from the pauses of `tree`.
+    pub fn of_trace(
+        input: &Input,
+        flow: FlowCounts,
+        metric: Metric,
+        tree: Option<&CallTree>,
+    ) -> Self {
         let mut instructions: BTreeMap<Location, InstructionCount> = BTreeMap::new();
-        for &BlockCount { block, taken, not_taken, cycles } in &flow.blocks {
+        for &BlockCount { block, taken, not_taken, share } in &flow.blocks {
             let code = input.images.get(block.image).code().unwrap_or_default();
-            for offset in block.instruction_offsets(code) {
+            let len = u128::from(block.instructions);
+            let share_before = |index: u128| (u128::from(share) * index / len) as u64;
+            for (index, offset) in (0..).zip(block.instruction_offsets(code)) {
                 let count = instructions.entry((block.image, offset)).or_default();
                 count.count += taken + not_taken;
                 count.isa = Some(block.isa);
+                count.weight += match metric {
+                    Metric::Instructions => taken + not_taken,
+                    _ if metric.is_interpolated() => share_before(index + 1) - share_before(index),
+                    _ => 0,
+                };
             }
             let last = instructions.entry((block.image, block.last())).or_default();
             last.taken += taken;
-            last.cycles += cycles;
+            last.cycles += if Gauge::of(metric) == Gauge::Cycles { share } else { 0 };
+            if metric == Metric::Branches
+                && block.branch.is_some_and(|it| it.target != Target::Next)
+            {
+                last.weight += taken;
+            }
             // A block that starts inside an IT block does not know that its branch has a condition.
             // A branch that was ever not taken must have one.
             last.conditional |=
                 block.branch.is_some_and(|branch| branch.conditional || not_taken > 0);
             last.indirect |= block.is_indirect();
         }
+        for (&location, cost) in tree.iter().flat_map(|tree| &tree.pauses) {
+            if let waited @ 1.. = cost.of(metric) {
+                instructions.entry(location).or_default().weight += waited;
+            }
+        }
         Self { instructions, flow }
     }
 
     /// Takes the sum of the samples' periods at each instruction.
     pub fn of_periods(periods: impl Iterator<Item = (Location, u64)>) -> Self {
-        let count = |(at, count)| (at, InstructionCount { count, ..InstructionCount::default() });
+        let count = |(at, count)| {
+            (at, InstructionCount { count, weight: count, ..InstructionCount::default() })
+        };
         Self { instructions: periods.map(count).collect(), flow: FlowCounts::default() }
     }
 
@@ -76,8 +107,9 @@ impl InstructionCounts {
             if let Some(location) =
                 frames[0].location.filter(|_| row.metric == Metric::Event(event))
             {
-                let count = &mut counts.instructions.entry(location).or_default().count;
-                *count = count.saturating_add(row.counts.own);
+                let count = counts.instructions.entry(location).or_default();
+                count.count = count.count.saturating_add(row.counts.own);
+                count.weight = count.count;
             }
         });
         counts

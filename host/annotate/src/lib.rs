@@ -36,9 +36,18 @@ pub struct Annotation {
     pub name: String,
     /// The path of the image that holds the function.
     pub image: String,
-    /// The name of the sampled event. It is `None` for trace, whose counts are exact.
+    /// The name of the sampled event. It is `None` for trace.
     pub event: Option<String>,
-    /// The sum of the instructions' counts.
+    /// What the weights count.
+    #[serde(skip)]
+    pub metric: Metric,
+    /// The name of what the weights count, such as `instructions` or `cycles`.
+    pub weight: String,
+    /// Whether the weights are spread over the instructions between two readings.
+    pub interpolated: bool,
+    /// The function's instructions per cycle, if the trace has cycle counts. It is interpolated.
+    pub ipc: Option<f64>,
+    /// The sum of the instructions' weights.
     #[serde(rename = "self")]
     pub own: u64,
     /// The instructions, in the order of their addresses.
@@ -59,6 +68,8 @@ pub struct AnnotatedInstruction {
     pub text: String,
     /// For trace this is the number of executions. For samples it is the sum of their periods.
     pub count: u64,
+    /// The count of the annotation's metric. For instructions and for samples, it equals `count`.
+    pub weight: u64,
     /// How often the branch was taken. Only a conditional branch in trace has this.
     pub taken: Option<u64>,
     /// How often the branch was not taken. Only a conditional branch in trace has this.
@@ -103,7 +114,7 @@ pub struct AnnotatedLine {
     pub file: String,
     /// The line number, which starts at 1.
     pub line: u32,
-    /// The sum of the counts of its instructions.
+    /// The sum of the weights of its instructions.
     #[serde(rename = "self")]
     pub own: u64,
     /// The count of the line's most executed instruction. Only trace has this.
@@ -128,7 +139,7 @@ impl Annotation {
             // A hot line can also have copies on cold paths, such as an epilogue.
             let runs_often =
                 |line: &AnnotatedLine| instruction.count > line.executions.unwrap_or(0) / 20;
-            is_hot(instruction.count)
+            is_hot(instruction.weight)
                 || line.is_some_and(|line| is_hot(line.own) && runs_often(line))
         });
         let hot: Vec<bool> = hot.collect();
@@ -175,13 +186,19 @@ impl<'a> Annotator<'a> {
     pub fn annotate(&self, function: &Function) -> Annotation {
         let instructions =
             function.image.map_or_else(Vec::new, |id| self.instructions(function, id));
+        let sum = |of: fn(&AnnotatedInstruction) -> u64| {
+            instructions.iter().map(of).fold(0, u64::saturating_add)
+        };
+        let cycles = sum(|instruction| instruction.cycles.unwrap_or(0));
         Annotation {
             name: function.name.clone(),
             image: function.image_path.clone(),
             event: self.metric.event().map(|event| self.input.samples.event(event).name.clone()),
-            own: instructions
-                .iter()
-                .fold(0, |sum, instruction| sum.saturating_add(instruction.count)),
+            metric: self.metric,
+            weight: self.metric.name(self.input).into(),
+            interpolated: self.metric.is_interpolated(),
+            ipc: (cycles > 0).then(|| sum(|instruction| instruction.count) as f64 / cycles as f64),
+            own: sum(|instruction| instruction.weight),
             lines: self.lines(&instructions),
             omitted: 0,
             instructions,
@@ -247,6 +264,7 @@ impl<'a> Annotator<'a> {
             address: image.shown_address(location.1),
             text,
             count: count.count,
+            weight: count.weight,
             taken: count.conditional.then_some(count.taken),
             not_taken: count.conditional.then_some(count.count - count.taken),
             targets,
@@ -264,11 +282,10 @@ impl<'a> Annotator<'a> {
 
     fn lines(&self, instructions: &[AnnotatedInstruction]) -> Vec<AnnotatedLine> {
         let mut sums: BTreeMap<(&str, u32), (u64, u64)> = BTreeMap::new();
-        for (origin, count) in
-            instructions.iter().filter_map(|i| Some((i.source.first()?, i.count)))
-        {
+        let placed = instructions.iter().filter_map(|it| Some((it.source.first()?, it)));
+        for (origin, &AnnotatedInstruction { count, weight, .. }) in placed {
             let (own, most) = sums.entry((&origin.file, origin.line)).or_default();
-            *own = own.saturating_add(count);
+            *own = own.saturating_add(weight);
             *most = count.max(*most);
         }
         let mut files = BTreeMap::new();

@@ -1,7 +1,7 @@
-//! The flags that narrow a report to some CPUs, some threads or one event.
+//! The flags that narrow a report to some CPUs or threads, and that choose what it measures.
 
 use coretrail_format::cpus::parse_cpu_list;
-use coretrail_recording::{Filter, Selection};
+use coretrail_recording::{Filter, Metric, Selection};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -31,16 +31,45 @@ fn cpus(text: &str) -> Result<Cpus, &'static str> {
         .ok_or("expected a list of CPUs, such as 0-3,6; a cluster is named with --cluster")
 }
 
+#[derive(Clone, Copy, clap::ValueEnum)]
+pub enum Weight {
+    Instructions,
+    Cycles,
+    Time,
+    Branches,
+}
+
+impl From<Weight> for Metric {
+    fn from(weight: Weight) -> Self {
+        match weight {
+            Weight::Instructions => Self::Instructions,
+            Weight::Cycles => Self::Cycles,
+            Weight::Time => Self::Time,
+            Weight::Branches => Self::Branches,
+        }
+    }
+}
+
 #[derive(clap::Args)]
-pub struct EventArg {
-    /// Use the samples of this event [default: the trace, else the first event with samples]
-    #[arg(short, long, value_name = "NAME", help_heading = "Filters")]
+#[command(next_help_heading = "What to measure")]
+pub struct MeasureArgs {
+    /// Measure this event, such as cycles, off-cpu or wall [default: the trace, else the first
+    /// event with samples]
+    #[arg(short, long, value_name = "NAME")]
     event: Option<String>,
+    /// What trace is measured in. Time is that in traced code, and branches are the taken ones
+    /// [default: instructions]
+    #[arg(long, value_enum, conflicts_with = "event")]
+    weight: Option<Weight>,
 }
 
 impl FilterArgs {
-    pub fn selection(&self, event: &EventArg) -> Selection {
-        Selection { filter: self.filter(), event: event.event.clone() }
+    pub fn selection(&self, measure: &MeasureArgs) -> Selection {
+        Selection {
+            filter: self.filter(),
+            event: measure.event.clone(),
+            weight: measure.weight.map(Into::into),
+        }
     }
 
     pub fn filter(&self) -> Filter {

@@ -4,11 +4,13 @@ use std::{
     io::{self, IsTerminal},
     num::NonZeroUsize,
     path::{Path, PathBuf},
+    time::Duration,
 };
 
 use clap::Args;
 use coretrail_format::Failure;
 use coretrail_input::{ElfFile, OpenOptions, RawFraming, Register};
+use coretrail_protocol::options::target::parse_duration;
 use coretrail_recording::{ProgressFn, Recording};
 
 use crate::{
@@ -40,6 +42,7 @@ fn parse_jobs(text: &str) -> Result<NonZeroUsize, &'static str> {
 
 const CODE: &str = "Finding code and symbols";
 const PULL: &str = "Pull missing binaries from adb[:SERIAL], tcp:HOST:PORT, ssh:HOST or local";
+const TIME: &str = "Time";
 const RAW: &str = "Raw dumps";
 
 /// The flags that apply to every input of a command.
@@ -53,6 +56,17 @@ pub struct OpenArgs {
     /// Treat the trace that has this ID as the trace of this CPU. Repeatable
     #[arg(long = "trace-id", value_name = "ID=CPU", value_delimiter = ',', value_parser = trace_id_of_cpu)]
     trace_ids: Vec<(u8, u32)>,
+
+    /// Count only what happened from this time on, counted from the start of the recording
+    #[arg(long, value_name = "TIME", value_parser = time_since_start, help_heading = TIME)]
+    from: Option<Duration>,
+    /// Count only what happened before this time
+    #[arg(long, value_name = "TIME", value_parser = parse_duration, help_heading = TIME)]
+    to_time: Option<Duration>,
+    /// The rate at which the trace's timestamps tick, such as 19.2MHz [default: the kernel's, else
+    /// estimated]
+    #[arg(long, value_name = "RATE", value_parser = hertz, help_heading = TIME)]
+    trace_clock: Option<f64>,
 
     /// Where to look for binaries and debug files. Repeatable
     #[arg(long, value_name = "DIR", help_heading = CODE)]
@@ -115,7 +129,12 @@ impl OpenArgs {
         if recording.input().counts.is_some() {
             self.check_can_be_summed()?;
         }
-        Ok(recording.with_inlined_functions(self.inline).with_jobs(self.jobs()))
+        let recording = recording.with_inlined_functions(self.inline).with_jobs(self.jobs());
+        recording.with_window(self.from, self.to_time)
+    }
+
+    pub fn has_window(&self) -> bool {
+        self.from.is_some() || self.to_time.is_some()
     }
 
     /// Fails if a flag asks for something that a sum of recordings cannot give.
@@ -148,6 +167,7 @@ impl OpenArgs {
             elf,
             registers,
             framing,
+            tick_rate: self.trace_clock,
         }
     }
 }
@@ -158,4 +178,26 @@ fn trace_id_of_cpu(text: &str) -> Result<(u8, u32), String> {
         coretrail_input::trace_id(id)?,
         cpu.parse().map_err(|_| format!("`{cpu}` is not a CPU number"))?,
     ))
+}
+
+fn time_since_start(text: &str) -> Result<Duration, &'static str> {
+    match text.trim_end_matches(char::is_alphabetic).parse() {
+        Ok(0.0) => Ok(Duration::ZERO),
+        _ => parse_duration(text).map_err(|_| "expected a time, such as 0, 500ms or 2.5s"),
+    }
+}
+
+fn hertz(text: &str) -> Result<f64, &'static str> {
+    let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
+    let scale = match unit.to_ascii_lowercase().trim_end_matches("hz") {
+        "" => Some(1.0),
+        "k" => Some(1e3),
+        "m" => Some(1e6),
+        "g" => Some(1e9),
+        _ => None,
+    };
+    let rate =
+        number.trim().parse().ok().zip(scale).map(|(number, scale): (f64, _)| number * scale);
+    rate.filter(|rate| (1e3..=1e11).contains(rate))
+        .ok_or("expected a rate from 1kHz to 100GHz, such as 19.2MHz")
 }

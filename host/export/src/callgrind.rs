@@ -16,7 +16,7 @@ use coretrail_analysis::{
 use coretrail_annotate::InstructionCounts;
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::text::plain;
-use coretrail_input::Input;
+use coretrail_input::{Input, model::Metric};
 
 /// Callgrind's name for an unknown file.
 const UNKNOWN: &str = "???";
@@ -29,7 +29,7 @@ pub fn write(
     out: &mut impl Write,
 ) -> io::Result<()> {
     let name = tree.metric.name(input);
-    let event = match tree.metric.is_traced() {
+    let event = match tree.metric == Metric::Instructions {
         true => "Ir".into(),
         false => name.replace(|c: char| !c.is_ascii_alphanumeric(), "_"),
     };
@@ -44,7 +44,7 @@ pub fn write(
         let Some(parent) = node.parent else { continue };
         let sum =
             callees.entry(tree[parent].function).or_default().entry(node.function).or_default();
-        sum.0 += if tree.metric.is_traced() { node.calls } else { node.total.samples };
+        sum.0 += if tree.metric.is_traced() { node.calls } else { node.total.count };
         sum.1 = sum.1.saturating_add(node.total.weight);
     }
     let mut call_sites = HashMap::<_, (u64, FileOffset)>::new();
@@ -111,7 +111,7 @@ fn instructions(
     let is_its =
         |at| function.symbol.is_some() || input.images.get(image).symbols().at(at).is_none();
     let counted = counts.within(image, extent).filter(|&(at, _)| is_its(at));
-    counted.map(|(at, count)| ((image, at), count.count)).collect()
+    counted.map(|(at, count)| ((image, at), count.weight)).collect()
 }
 
 struct Position {

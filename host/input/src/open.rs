@@ -81,6 +81,10 @@ impl Input {
             self.images.search().machine.get_or_init(|| machine);
         }
         self.remap_trace_ids(&options.trace_ids)?;
+        if let Some(trace) = self.trace.as_mut().filter(|_| options.tick_rate.is_some()) {
+            trace.clock = None;
+            trace.tick_rate = options.tick_rate;
+        }
         if let Some(root) = &options.host_root {
             self.offer_own_files(Host { root }, written);
         }

@@ -8,14 +8,11 @@ use coretrail_analysis::{
     report::{self, Report},
 };
 use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
-use coretrail_input::{
-    Input,
-    model::{Filter, Metric},
-    progress::ProgressFn,
-};
+use coretrail_input::{Input, model::Metric, progress::ProgressFn};
 
 use crate::{
     decoding::{TraceResults, Wanted, decode},
+    endings,
     grouping::Grouping,
     naming::FunctionName,
     narrowing::RowFilter,
@@ -23,10 +20,6 @@ use crate::{
     sampled,
     selection::Selection,
 };
-
-/// The signals that end a program because of its own fault.
-const CRASH_SIGNALS: [&str; 7] =
-    ["SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"];
 
 /// What to ask of [`Recording::analyze`]. The default asks for the profile of everything.
 #[derive(Clone, Debug, Default)]
@@ -48,7 +41,7 @@ pub struct AnalysisRequest {
     pub tree: bool,
     /// Asks for [`Analysis::tree`], and for the functions of this name in [`Analysis::focus`].
     pub focus: Option<String>,
-    /// Asks for [`Analysis::ending`]. A recording of a crash or a trigger gives it without this.
+    /// Asks for [`Analysis::ending`]. A recording of a crash, a trigger or a hang gives it without this.
     pub ending: bool,
     /// Asks for [`Analysis::blocks`].
     pub blocks: bool,
@@ -93,11 +86,15 @@ impl Recording {
         if !grouping.keeps_functions_whole() {
             self.check_is_single("a profile by thread or CPU")?;
         }
-        let TraceResults { mut report, blocks, tree, ending, timeline } =
-            decode(input, filter, self.jobs, progress, request.wanted(input)?);
+        let traced = selection.traced_metric(input)?;
+        let TraceResults { mut report, blocks, tree, ending, timeline, .. } =
+            decode(input, filter, self.jobs, progress, request.wanted(input, traced)?);
+        if traced.is_some() && selection.event.is_some() {
+            report.sampled.rows.clear();
+        }
+        let event = selection.event.as_deref().filter(|_| traced.is_none());
         report.findings.extend(grouping.unused_key(input, &report));
-        RowFilter { images, functions, event: selection.event.as_deref() }
-            .apply(input, &mut report);
+        RowFilter { images, functions, event }.apply(input, &mut report);
         if report.is_empty() {
             return Ok(Analysis::of_report(report));
         }
@@ -108,8 +105,8 @@ impl Recording {
         };
         let mut analysis = Analysis { ending, ..Analysis::of_report(report) };
         let report = &mut analysis.report;
-        match metric {
-            Metric::Instructions => {
+        match metric.event() {
+            None => {
                 if let Some((tree, findings)) = tree {
                     report.findings.extend(findings);
                     if grouping.keeps_functions_whole() {
@@ -123,9 +120,9 @@ impl Recording {
                 analysis.blocks = blocks;
                 analysis.timeline = timeline;
             }
-            Metric::Event(event) => {
+            Some(event) => {
                 if request.needs_tree() {
-                    analysis.tree = Some(sampled::tree(input, filter, event, progress));
+                    analysis.tree = Some(sampled::tree(input, filter, event, false, progress));
                     report.findings.extend((!input.samples.has_stacks()).then(no_stacks));
                 }
                 analysis.blocks = request.blocks.then(|| sampled::flow(input, filter, progress));
@@ -155,11 +152,11 @@ impl AnalysisRequest {
     }
 
     /// Checks the request, and works out what it needs from the trace.
-    fn wanted(&self, input: &Input) -> Result<Wanted, Failure> {
+    fn wanted(&self, input: &Input, traced: Option<Metric>) -> Result<Wanted<'_>, Failure> {
         if self.totals && !self.grouping.separates_functions() {
             return Err(Failure::usage("only functions have totals", "add function to --sort"));
         }
-        let uses_trace = input.trace.is_some() && self.selection.allows_trace();
+        let uses_trace = input.trace.is_some() && traced.is_some();
         if self.totals && uses_trace && !self.grouping.keeps_functions_whole() {
             return Err(Failure::usage(
                 "the totals of trace are kept by function only, so they cannot be divided further",
@@ -168,26 +165,13 @@ impl AnalysisRequest {
         }
         Ok(Wanted {
             blocks: uses_trace && self.blocks,
-            block_cycles: true,
+            block_readings: true,
+            metric: traced.unwrap_or_default(),
             tree: uses_trace && (self.needs_tree() || self.totals),
-            ending: self.ending_threads(input),
+            ending: endings::request(input, &self.selection.filter, self.ending),
             timeline: uses_trace && self.timeline,
+            ..Wanted::default()
         })
-    }
-
-    /// Returns the threads among which to look for the ending, if there is to be one.
-    fn ending_threads(&self, input: &Input) -> Option<Filter> {
-        let filter = &self.selection.filter;
-        let trigger = input.trace.as_ref().and_then(|trace| trace.trigger.as_ref());
-        let crashed = input.workload.as_ref().filter(|end| {
-            end.failed() && end.signal.as_deref().is_some_and(|name| CRASH_SIGNALS.contains(&name))
-        });
-        match (trigger, crashed) {
-            _ if self.ending && *filter != Filter::default() => Some(filter.clone()),
-            (_, Some(end)) => Some(Filter { pids: vec![end.pid], ..Filter::default() }),
-            (Some(trigger), _) => Some(Filter { tids: vec![trigger.tid], ..Filter::default() }),
-            (None, None) => self.ending.then(Filter::default),
-        }
     }
 }
 

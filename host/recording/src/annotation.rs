@@ -3,6 +3,7 @@
 use std::{collections::HashMap, path::PathBuf};
 
 use coretrail_analysis::{
+    calls::CallTree,
     profile::{FlowCounts, Function, Profile},
     report::Exactness,
 };
@@ -72,9 +73,14 @@ impl Recording {
         let input = &self.input;
         let selection = &request.selection;
         self.check_filter(&selection.filter)?;
-        let wanted =
-            Wanted { blocks: selection.allows_trace(), block_cycles: true, ..Wanted::default() };
-        let TraceResults { mut report, blocks, .. } =
+        let traced = selection.traced_metric(input)?;
+        let wanted = Wanted {
+            metric: traced.unwrap_or_default(),
+            blocks: traced.is_some(),
+            block_readings: true,
+            ..Wanted::default()
+        };
+        let TraceResults { mut report, blocks, tree, .. } =
             decode(input, &selection.filter, self.jobs, progress, wanted);
         let metric = selection.single_metric(input, &mut report, "the annotation")?;
         let profile = report.profile(metric);
@@ -85,7 +91,9 @@ impl Recording {
         let mut findings = report.findings.clone();
         match choose(input, profile, &counted, &request.function, request.image.as_deref()) {
             Ok(chosen) => {
-                let mut annotator = annotator(input, &selection.filter, metric, blocks, progress);
+                let tree = tree.as_ref().map(|(tree, _)| tree);
+                let mut annotator =
+                    annotator(input, &selection.filter, metric, blocks, tree, progress);
                 annotator.source_dirs.clone_from(&request.source_dirs);
                 functions.extend(chosen.iter().map(|function| annotator.annotate(function)));
                 findings.extend(functions.iter().filter_map(missing_source));
@@ -107,22 +115,25 @@ pub(crate) fn annotator<'a>(
     filter: &Filter,
     metric: Metric,
     blocks: Option<FlowCounts>,
+    tree: Option<&CallTree>,
     progress: ProgressFn<'_>,
 ) -> Annotator<'a> {
-    Annotator::new(input, metric, instruction_counts(input, filter, metric, blocks, progress))
+    Annotator::new(input, metric, instruction_counts(input, filter, metric, blocks, tree, progress))
 }
 
-/// Counts each instruction from the `blocks` of the trace, or from the samples of an event.
+/// Counts each instruction from the `blocks` of the trace, or from the samples of an event. Waiting
+/// time comes from the `tree`.
 pub(crate) fn instruction_counts(
     input: &Input,
     filter: &Filter,
     metric: Metric,
     blocks: Option<FlowCounts>,
+    tree: Option<&CallTree>,
     progress: ProgressFn<'_>,
 ) -> InstructionCounts {
-    match metric {
-        Metric::Instructions => InstructionCounts::of_flow(input, blocks.unwrap_or_default()),
-        Metric::Event(event) => sampled::instructions(input, filter, event, progress),
+    match metric.event() {
+        Some(event) => sampled::instructions(input, filter, event, progress),
+        None => InstructionCounts::of_trace(input, blocks.unwrap_or_default(), metric, tree),
     }
 }
 

@@ -3,6 +3,7 @@
 use coretrail_analysis::{
     calls::CallTree,
     diff::{Diff, Gate, Side, common_metric},
+    flow::time_base,
     report::Report,
 };
 use coretrail_format::{Failure, Finding, FindingCode};
@@ -17,6 +18,7 @@ use crate::{
     decoding::{TraceResults, Wanted, decode},
     recording::Recording,
     sampled,
+    selection::Selection,
 };
 
 /// One of the two things to compare.
@@ -35,6 +37,11 @@ pub struct ComparisonRequest {
     /// The sampled event to compare. The default is the trace if both sides have it, and otherwise
     /// the first event that both have.
     pub event: Option<String>,
+    /// What trace is measured in. The default is instructions.
+    pub weight: Option<Metric>,
+    /// Says that the sides are two kinds of CPU, which may have done different amounts of work. The
+    /// default weight is then the best that shows their speed, and functions are ranked by the gain.
+    pub compares_cpus: bool,
     /// Counts only the calls of the function with this name, and what ran inside them.
     pub below: Option<String>,
     /// The rules that decide what is a regression.
@@ -90,8 +97,19 @@ pub fn compare(
     progress: ProgressFn<'_>,
 ) -> Result<Comparison, Failure> {
     sides.iter().try_for_each(|side| side.recording.check_filter(side.filter))?;
-    let [mut old, mut new] = sides.map(|side| DecodedSide::new(side, request, progress));
     let mut findings = Vec::new();
+    let mut weight = request.weight;
+    // A gate keeps to instructions unless it is told otherwise, because only they are exact.
+    if request.compares_cpus
+        && weight.is_none()
+        && request.event.is_none()
+        && !request.gate.has_rules()
+    {
+        weight = measure_of_speed(sides[0].recording.input(), &mut findings);
+    }
+    let selection = Selection { event: request.event.clone(), weight, ..Selection::default() };
+    let [old, new] = sides.map(|side| DecodedSide::new(side, &selection, request, progress));
+    let [mut old, mut new] = [old?, new?];
     let mut diff = Diff::default();
     let mut metrics = None;
     let needs_stacks = request.below.is_some();
@@ -102,9 +120,20 @@ pub fn compare(
             findings.extend(old.report.events_omitted(old.input(), "the comparison", event));
         }
         let unit = before.name(old.input());
+        let in_ticks = |input, metric: Metric| {
+            metric.is_traced() && metric.is_time(input) && time_base(input).is_none()
+        };
+        if in_ticks(old.input(), before) != in_ticks(new.input(), after) {
+            let cause =
+                "the times of one input are in nanoseconds, and those of the other in ticks";
+            return Err(Failure::new(cause, "give the rate of the trace clock with --trace-clock"));
+        }
         let sides =
             [old.side(before, needs_stacks, progress), new.side(after, needs_stacks, progress)];
         diff = Diff::of(unit, sides, request.below.as_deref());
+        if request.compares_cpus {
+            diff.rank_by_gain();
+        }
         metrics = Some([before, after]);
     }
 
@@ -142,6 +171,21 @@ pub fn compare(
     Ok(Comparison { diff, findings, verdict })
 }
 
+/// Returns the weight that shows how fast a CPU is. Without one, it says how to get it.
+fn measure_of_speed(input: &Input, findings: &mut Vec<Finding>) -> Option<Metric> {
+    let trace = input.trace.as_ref().filter(|_| input.counts.is_none())?;
+    if !trace.has_cycle_counts() {
+        let message = "the trace has no cycle counts, so this compares instructions, and does not \
+                       show which cluster is faster";
+        let fix = match trace.has_timestamps() {
+            true => "record with --cycles, or compare with --weight time",
+            false => "record with --cycles",
+        };
+        findings.push(Finding::new(FindingCode::NoCycles, message, fix));
+    }
+    trace.has_cycle_counts().then_some(Metric::Cycles)
+}
+
 struct DecodedSide<'a> {
     given: ComparisonSide<'a>,
     report: Report,
@@ -151,18 +195,20 @@ struct DecodedSide<'a> {
 impl<'a> DecodedSide<'a> {
     fn new(
         given: ComparisonSide<'a>,
+        selection: &Selection,
         request: &ComparisonRequest,
         progress: ProgressFn<'_>,
-    ) -> Self {
+    ) -> Result<Self, Failure> {
         let Recording { input, jobs, .. } = given.recording;
-        let wanted = Wanted { tree: true, ..Wanted::default() };
+        let metric = selection.traced_metric(input)?.unwrap_or_default();
+        let wanted = Wanted { metric, tree: true, ..Wanted::default() };
         let TraceResults { mut report, tree, .. } =
             decode(input, given.filter, *jobs, progress, wanted);
         let (tree, about_stacks) = tree.unwrap_or_default();
         if request.below.is_some() {
             report.findings.extend(about_stacks);
         }
-        Self { given, report, tree }
+        Ok(Self { given, report, tree })
     }
 
     fn input(&self) -> &'a Input {
@@ -171,7 +217,7 @@ impl<'a> DecodedSide<'a> {
 
     fn side(&mut self, metric: Metric, needs_stacks: bool, progress: ProgressFn<'_>) -> Side<'_> {
         if let Metric::Event(event) = metric {
-            self.tree = sampled::tree(self.input(), self.given.filter, event, progress);
+            self.tree = sampled::tree(self.input(), self.given.filter, event, false, progress);
             if needs_stacks && !self.input().samples.has_stacks() {
                 self.report.findings.push(no_stacks());
             }
@@ -206,7 +252,7 @@ impl<'a> DecodedSide<'a> {
         } else if metric?.is_traced() && !exactness.is_complete() {
             format!("its trace is not complete ({exactness})")
         } else if let Some(code) =
-            find(&FindingCode::omits_samples).filter(|_| metric != Some(Metric::Instructions))
+            find(&FindingCode::omits_samples).filter(|_| !metric.is_some_and(Metric::is_traced))
         {
             format!("some of its samples are missing ({code})")
         } else {

@@ -1,12 +1,16 @@
 //! Decodes the trace for a request. No other module of this crate knows how results share a decode.
 
 use coretrail_analysis::{
-    calls::{CallTree, Ending, StackRequest, Stacks, Timeline},
+    calls::{
+        CallTree, Ending, EndingRequest, Latency, LatencyRequest, StackRequest, Stacks, Timeline,
+        TreeRequest,
+    },
     counts::CountedInput,
-    profile::FlowCounts,
+    flow::time_finding,
+    profile::{FlowCounts, Gauge},
     report::{self, Extras, Report},
 };
-use coretrail_format::Finding;
+use coretrail_format::{Finding, FindingCode};
 use coretrail_input::{
     Input,
     model::{Filter, Metric},
@@ -15,14 +19,18 @@ use coretrail_input::{
 
 /// The results that a decode must give in addition to the report.
 #[derive(Clone, Default)]
-pub(crate) struct Wanted {
+pub(crate) struct Wanted<'r> {
+    /// What the profile of the trace and its tree are measured in.
+    pub metric: Metric,
     pub blocks: bool,
-    /// Whether the counts of blocks must include their cycles, which takes longer.
-    pub block_cycles: bool,
+    /// Whether the counts of blocks must include their cycles or their time, which takes longer.
+    pub block_readings: bool,
     pub tree: bool,
-    /// If an ending is wanted, this selects the threads among which to look for it.
-    pub ending: Option<Filter>,
+    /// Whether the tree must keep threads and CPUs apart.
+    pub tree_by_scope: bool,
+    pub ending: Option<EndingRequest>,
     pub timeline: bool,
+    pub latency: Option<LatencyRequest<'r>>,
 }
 
 /// The results of a decode. An optional result is `None` if it was not wanted, or if the input has
@@ -30,10 +38,12 @@ pub(crate) struct Wanted {
 pub(crate) struct TraceResults<'a> {
     pub report: Report,
     pub blocks: Option<FlowCounts>,
-    /// The call tree comes with the findings about its stacks, which are not in the report.
+    /// The call tree comes with the findings about its stacks, which are not in the report. Any
+    /// metric but instructions gives a tree, since the profile is then made from it.
     pub tree: Option<(CallTree, Vec<Finding>)>,
     pub ending: Option<Ending>,
     pub timeline: Option<Timeline<'a>>,
+    pub latencies: Option<(Vec<Latency>, Vec<Finding>)>,
 }
 
 /// Makes the report of the input's trace and samples, and the `wanted` results of its trace.
@@ -42,14 +52,57 @@ pub(crate) fn decode<'a>(
     filter: &'a Filter,
     jobs: usize,
     progress: ProgressFn<'_>,
-    wanted: Wanted,
+    mut wanted: Wanted<'_>,
 ) -> TraceResults<'a> {
-    let results = decode_once(input, filter, jobs, progress, wanted.clone());
-    if !crate::bounds::learn_from_calls(input, &results.report.traced, jobs, progress) {
-        return results;
+    let metric = wanted.metric;
+    wanted.tree |= metric != Metric::Instructions;
+    wanted.tree_by_scope |= metric != Metric::Instructions;
+    let mut results = decode_once(input, filter, jobs, progress, wanted.clone());
+    if crate::bounds::learn_from_calls(input, &results.report.traced, jobs, progress) {
+        drop(results);
+        results = decode_once(input, filter, jobs, progress, wanted);
     }
-    drop(results);
-    decode_once(input, filter, jobs, progress, wanted)
+    if let Some((tree, _)) = results.tree.as_ref().filter(|_| metric != Metric::Instructions) {
+        reweigh(input, &mut results.report, tree);
+    }
+    results
+}
+
+/// Replaces the profile of instructions with that of the tree's metric.
+fn reweigh(input: &Input, report: &mut Report, tree: &CallTree) {
+    let ran = !report.traced.rows.is_empty();
+    report.traced = tree.profile();
+    if tree.metric.is_time(input) {
+        add_time_findings(input, &mut report.findings);
+    }
+    if tree.metric == Metric::OffCpu {
+        report.traced.rows.retain(|row| row.counts.own > 0);
+    }
+    if ran && tree.total().weight == 0 {
+        report.traced.rows.clear();
+        report.sampled.rows.clear();
+        let (message, fix) = match tree.metric {
+            Metric::OffCpu => ("no traced thread waited for anything".into(), "use -e wall"),
+            metric => (
+                format!("the trace has no reading of {} for this code", metric.name(input)),
+                "record a longer run with --cycles and --timestamps, or remove --weight",
+            ),
+        };
+        report.findings.push(Finding::new(FindingCode::NoMatch, message, fix));
+    }
+}
+
+/// Adds what a reader must know about the times in a result.
+pub(crate) fn add_time_findings(input: &Input, findings: &mut Vec<Finding>) {
+    let flags = input.trace.iter().flat_map(|trace| &trace.request.flags);
+    let distorted = flags.into_iter().any(|flag| flag == "--stall").then(|| {
+        let message = "the recorder stopped the program whenever it emptied a sink, and those \
+                       stops count as waiting time";
+        let fix = "record without --stall, with a larger --buffer-size or with --snapshot";
+        Finding::new(FindingCode::TimeDistorted, message, fix)
+    });
+    let new = time_finding(input).into_iter().chain(distorted);
+    findings.extend(new.filter(|it| !findings.contains(it)).collect::<Vec<_>>());
 }
 
 fn decode_once<'a>(
@@ -57,25 +110,30 @@ fn decode_once<'a>(
     filter: &'a Filter,
     jobs: usize,
     progress: ProgressFn<'_>,
-    wanted: Wanted,
+    wanted: Wanted<'_>,
 ) -> TraceResults<'a> {
+    let Wanted { metric, blocks, block_readings, tree, tree_by_scope, ending, timeline, latency } =
+        wanted;
     if let Some(counts) = CountedInput::of(input) {
         let has_trace = input.trace.is_some();
         return TraceResults {
             report: counts.report(),
-            blocks: (wanted.blocks && has_trace).then(|| counts.flow(Metric::Instructions)),
-            tree: (wanted.tree && has_trace)
-                .then(|| (counts.tree(Metric::Instructions), Vec::new())),
+            blocks: (blocks && has_trace).then(|| counts.flow(metric)),
+            tree: (tree && has_trace).then(|| (counts.tree(metric), Vec::new())),
             ending: None,
             timeline: None,
+            latencies: None,
         };
     }
-    let Wanted { blocks, block_cycles, tree, ending, timeline } = wanted;
-    let wanted =
-        report::Wanted { blocks, block_cycles, stacks: StackRequest { tree, ending, timeline } };
+    let tree = tree.then_some(TreeRequest { metric, by_scope: tree_by_scope });
+    let wanted = report::Wanted {
+        blocks,
+        block_gauge: block_readings.then_some(Gauge::of(metric)),
+        stacks: StackRequest { tree, ending, timeline, latency },
+    };
     let (report, Extras { blocks, stacks }) = Report::with(input, filter, jobs, progress, wanted);
-    let Stacks { tree, ending, timeline } = stacks;
-    TraceResults { report, blocks, tree, ending, timeline }
+    let Stacks { tree, ending, timeline, latencies } = stacks;
+    TraceResults { report, blocks, tree, ending, timeline, latencies }
 }
 
 /// Makes a timeline without a report.

@@ -29,6 +29,7 @@
 //! |---|---|
 //! | A profile, with any of a call tree, block counts, an ending and a timeline | [`Recording::analyze`] |
 //! | The source and disassembly of a function, with counts | [`Recording::annotate`] |
+//! | The duration of each call of a function, and why the slowest were slow | [`Recording::latency`] |
 //! | The difference between two profiles | [`compare`] |
 //! | The sum of many recordings, as a recording or as a file | [`Sum`] |
 //! | A file in the format of another tool | [`Recording::export`] |
@@ -49,8 +50,10 @@ mod annotation;
 mod bounds;
 mod comparison;
 mod decoding;
+mod endings;
 mod export;
 mod grouping;
+mod latency;
 mod listing;
 pub mod live;
 mod merging;
@@ -79,6 +82,7 @@ pub use coretrail_input::{
 };
 pub use export::{Export, ExportFailure, ExportFormat, ExportRequest};
 pub use grouping::{GroupedProfile, Grouping, LineOrder};
+pub use latency::{Latencies, LatencyQuery, OneCall, TimelineFormat};
 pub use listing::{ExecutedRange, FlowItem, ListingEnd};
 pub use merging::{MergeRequest, Sum};
 pub use recording::{NO_PROGRESS, Recording};

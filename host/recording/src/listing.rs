@@ -5,17 +5,19 @@ use std::io;
 use coretrail_analysis::{
     calls::Timeline,
     flow::{self, Attribution, Visitor},
+    profile::FunctionId,
     report,
 };
 use coretrail_decode::{Address, Block, BlockId, Edge, Event, Graph};
-use coretrail_format::Finding;
+use coretrail_format::{Finding, text::some_of};
 use coretrail_input::{
     model::{Filter, Scope, SourceId},
     progress::ProgressFn,
 };
 
 use crate::{
-    decoding::{Wanted, decode, timeline_alone},
+    decoding::{Wanted, add_time_findings, decode, timeline_alone},
+    naming::FunctionName,
     recording::{NO_PROGRESS, Recording},
 };
 
@@ -70,6 +72,9 @@ impl Recording {
         let timeline = timeline_alone(input, filter, self.jobs, progress);
         let mut findings = report::findings(input, &timeline.health);
         findings.extend_from_slice(&timeline.findings);
+        if timeline.time_unit.is_some() {
+            add_time_findings(input, &mut findings);
+        }
         let is_empty = timeline.instructions == 0;
         if is_empty {
             findings.push(match timeline.scopes.is_empty() {
@@ -78,6 +83,23 @@ impl Recording {
             });
         }
         (timeline, ListingEnd { findings, is_empty })
+    }
+
+    /// Returns the functions of a timeline that have this name, or else those whose names contain it.
+    /// If there is none, it marks the listing as empty.
+    pub fn functions_named(
+        &self,
+        timeline: &Timeline<'_>,
+        name: &str,
+        end: &mut ListingEnd,
+    ) -> Vec<FunctionId> {
+        let all: Vec<FunctionId> = timeline.functions.iter().map(|(id, _)| id).collect();
+        let found = FunctionName::new(&self.input, name).select(&all, |id| &timeline.functions[id]);
+        if found.is_empty() && !std::mem::replace(&mut end.is_empty, true) {
+            let names = some_of(timeline.functions.iter().map(|(_, it)| it.name.clone()));
+            end.findings.push(report::no_match(&[format!("functions: {names}")]));
+        }
+        found
     }
 
     /// Passes every executed range and every event of the trace to `receive`, in the order of each
@@ -98,7 +120,10 @@ impl Recording {
         }
         let mut findings = report::findings(input, &health);
         let is_empty = health.total().instructions == 0;
-        findings.extend(is_empty.then(|| health.why_empty(input)));
+        findings.extend(is_empty.then(|| match input.window {
+            Some(_) => report::no_match(&Filter::default().alternatives(input, &[])),
+            None => health.why_empty(input),
+        }));
         Ok(ListingEnd { findings, is_empty })
     }
 
@@ -137,7 +162,7 @@ struct RangeLister<F> {
 
 impl<F: FnMut(FlowItem<'_>) -> io::Result<()>> Visitor for RangeLister<F> {
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
-        for edge in edges {
+        for edge in edges.iter().filter(|_| !by.scope.is_outside_window) {
             if self.result.is_err() {
                 return;
             }
@@ -158,7 +183,7 @@ impl<F: FnMut(FlowItem<'_>) -> io::Result<()>> Visitor for RangeLister<F> {
     }
 
     fn event(&mut self, by: &Attribution, _: &Graph, event: Event) {
-        if self.result.is_ok() {
+        if self.result.is_ok() && !by.scope.is_outside_window {
             self.result = (self.receive)(FlowItem::Event(by.source, event));
         }
     }

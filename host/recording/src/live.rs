@@ -54,11 +54,11 @@ pub fn annotate(input: &Input, function: &Function, metric: Metric) -> Annotatio
             &all,
             1,
             NO_PROGRESS,
-            Wanted { blocks: true, block_cycles: true, ..Wanted::default() },
+            Wanted { blocks: true, block_readings: true, ..Wanted::default() },
         )
         .blocks
     });
-    annotator(input, &all, metric, blocks.flatten(), NO_PROGRESS).annotate(function)
+    annotator(input, &all, metric, blocks.flatten(), None, NO_PROGRESS).annotate(function)
 }
 
 /// Pairs each finding about a recorded loss with its reason.

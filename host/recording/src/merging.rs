@@ -127,7 +127,7 @@ impl Recording {
             return Ok(left_out(name, &failure.message));
         }
         let wanted =
-            Wanted { blocks: true, block_cycles: true, tree: *stacks, ..Wanted::default() };
+            Wanted { blocks: true, block_readings: true, tree: *stacks, ..Wanted::default() };
         let TraceResults { mut report, blocks, tree, .. } =
             decode(input, filter, self.jobs, NO_PROGRESS, wanted);
         let (tree, about_stacks) = tree.unwrap_or_default();

@@ -5,7 +5,10 @@ use coretrail_analysis::{
     report::{self, Report},
 };
 use coretrail_format::text::some_of;
-use coretrail_input::{Input, model::EventId};
+use coretrail_input::{
+    Input,
+    model::{EventId, Metric},
+};
 
 use crate::naming::FunctionName;
 
@@ -61,10 +64,12 @@ impl RowFilter<'_> {
             lists.push(format!("functions: {}", some_of(names)));
         }
         if self.event.is_some() && input.samples.events.is_empty() {
-            lists.push("only trace, and no event to choose with -e".into());
+            lists.push("only trace, whose events are off-cpu and wall".into());
         } else if self.event.is_some() {
             let names = input.samples.events.iter().map(|event| event.name.clone());
-            lists.push(format!("events: {}", some_of(names)));
+            let is_waiting = matches!(self.event, Some(Metric::OFF_CPU | Metric::WALL));
+            let hint = if is_waiting { " (record with --off-cpu for waiting time)" } else { "" };
+            lists.push(format!("events: {}{hint}", some_of(names)));
         }
         lists
     }

@@ -1,7 +1,8 @@
 //! Opens a recording, and adds the binaries that it lacks.
 
-use std::{collections::BTreeMap, io::Read, num::NonZeroUsize, path::Path};
+use std::{collections::BTreeMap, io::Read, num::NonZeroUsize, path::Path, time::Duration};
 
+use coretrail_analysis::flow::{time_base, time_finding};
 use coretrail_code::bytes::Bytes;
 use coretrail_format::{Failure, Finding, FindingCode, text::counted};
 use coretrail_input::{Input, OpenOptions, model::Filter, progress::ProgressFn};
@@ -59,6 +60,40 @@ impl Recording {
     pub fn with_inlined_functions(mut self, shown: bool) -> Self {
         self.input.shows_inlined = shown;
         self
+    }
+
+    /// Makes every result count only what happened from `from` up to `to`, both counted from the
+    /// start of the recording. It fails if the recording does not say when things happened.
+    pub fn with_window(
+        mut self,
+        from: Option<Duration>,
+        to: Option<Duration>,
+    ) -> Result<Self, Failure> {
+        if from.is_none() && to.is_none() {
+            return Ok(self);
+        }
+        if from.zip(to).is_some_and(|(from, to)| from >= to) {
+            return Err(Failure::usage("--to-time is not later than --from", "swap them"));
+        }
+        self.check_is_single("a window of time")?;
+        let input = &mut self.input;
+        if let Some(trace) = input.trace.as_ref().filter(|_| time_base(input).is_none()) {
+            let (lack, remedy) = match trace.has_timestamps() {
+                true => ("the rate of the trace clock is unknown", "give it with --trace-clock"),
+                false => ("the trace has no timestamps", "record with --timestamps"),
+            };
+            return Err(Failure::new(
+                format!("a window of time cannot be found, because {lack}"),
+                remedy,
+            ));
+        }
+        let start = input.span().start;
+        let at =
+            |since: Duration| start.saturating_add(since.as_nanos().try_into().unwrap_or(u64::MAX));
+        // An estimated clock can put the first instructions a little before the first record.
+        input.window = Some(from.filter(|it| !it.is_zero()).map_or(0, at)..to.map_or(u64::MAX, at));
+        input.findings.extend(time_finding(input));
+        Ok(self)
     }
 
     /// Returns what was read: the device, threads, images, trace and samples.

@@ -12,11 +12,12 @@ pub(crate) fn tree(
     input: &Input,
     filter: &Filter,
     event: EventId,
+    by_scope: bool,
     progress: ProgressFn<'_>,
 ) -> CallTree {
     match CountedInput::of(input) {
         Some(counts) => counts.tree(Metric::Event(event)),
-        None => CallTree::of_samples(input, filter, event, progress),
+        None => CallTree::of_samples(input, filter, event, by_scope, progress),
     }
 }
 

@@ -75,6 +75,23 @@ impl fmt::Display for Size {
     }
 }
 
+/// Displays nanoseconds as `850 ns`, `12.3 us`, `83.1 ms` or `1.25 s`.
+pub struct Nanoseconds(pub u64);
+
+impl fmt::Display for Nanoseconds {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let power = (self.0.max(1).ilog10() / 3).min(3);
+        let unit = ["ns", "us", "ms", "s"][power as usize];
+        let scale = 1000_u64.pow(power);
+        let (whole, rest) = (self.0 / scale, self.0 % scale);
+        f.pad(&match whole {
+            _ if power == 0 || whole >= 100 => format!("{whole} {unit}"),
+            10.. => format!("{whole}.{} {unit}", rest * 10 / scale),
+            _ => format!("{whole}.{:02} {unit}", rest * 100 / scale),
+        })
+    }
+}
+
 /// Formats a count with its noun, as in `1 gap` or `2 gaps`.
 pub fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{}", Count(count), if count == 1 { "" } else { "s" })
@@ -118,5 +135,8 @@ mod tests {
         assert_eq!(Size(1023).to_string(), "1023 B");
         assert_eq!(Size(3 << 19).to_string(), "1.5 MiB");
         assert_eq!(counted(1, "gap"), "1 gap");
+        let times = [0, 850, 12_345, 1_050_000, 150_900_000, 4_000_000_000_000];
+        let shown = ["0 ns", "850 ns", "12.3 us", "1.05 ms", "150 ms", "4000 s"];
+        assert_eq!(times.map(|time| Nanoseconds(time).to_string()), shown);
     }
 }

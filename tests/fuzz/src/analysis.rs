@@ -1,12 +1,16 @@
 //! Runs the analyses on a recording, up to its reports.
 
 use coretrail_analysis::{
-    calls::{CallTree, StackRequest},
+    calls::{CallTree, EndingRequest, LatencyRequest, StackRequest, TreeRequest},
+    profile::Gauge,
     report::{Report, Summary, Wanted},
 };
 use coretrail_code::images::Images;
 use coretrail_format::Failure;
-use coretrail_input::{Input, OpenOptions, model::Filter};
+use coretrail_input::{
+    Input, OpenOptions,
+    model::{Filter, Metric},
+};
 
 /// Reads a recording from memory, without any folders to search for code.
 pub fn read(file: Vec<u8>) -> Result<Input, Failure> {
@@ -26,19 +30,29 @@ pub fn of(input: Result<Input, Failure>) -> bool {
     serde_json::to_vec(&Summary::of(&input, &report)).unwrap();
     if !report.traced.rows.is_empty() {
         // The ending needs every edge, so the tree is made both with and without it.
-        for ending in [None, Some(all.clone())] {
-            let stacks = StackRequest { tree: true, ending, timeline: true };
+        for ending in [None, Some(EndingRequest { every_thread: true, ..EndingRequest::default() })]
+        {
+            let metric = if ending.is_some() { Metric::Wall } else { Metric::Instructions };
+            let tree = Some(TreeRequest { metric, by_scope: ending.is_some() });
+            let latency = Some(LatencyRequest {
+                group_of: &|_| Some(0),
+                groups: 1,
+                metric,
+                slowest: 3,
+                wanted: None,
+            });
+            let stacks = StackRequest { tree, ending, timeline: true, latency };
             Report::with(
                 &input,
                 all,
                 1,
                 &|_| {},
-                Wanted { blocks: true, block_cycles: true, stacks },
+                Wanted { blocks: true, block_gauge: Some(Gauge::of(metric)), stacks },
             );
         }
     }
     if let Some(event) = report.sampled.rows.first().and_then(|row| row.metric.event()) {
-        CallTree::of_samples(&input, all, event, &|_| {});
+        CallTree::of_samples(&input, all, event, true, &|_| {});
     }
     !report.is_empty()
 }

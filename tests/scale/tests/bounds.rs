@@ -4,7 +4,7 @@ use std::{io::Cursor, sync::Mutex};
 
 use allocation_counter::{AllocationInfo, measure};
 use coretrail_analysis::{
-    calls::{StackRequest, Stacks},
+    calls::{LatencyRequest, StackRequest, Stacks, TreeRequest},
     report::{Report, Wanted},
 };
 use coretrail_code::{bytes::Bytes, images::Images};
@@ -56,8 +56,11 @@ fn allocations(recipe: Recipe, work: impl Fn(&Input, Truth)) -> AllocationInfo {
     measure(|| work(&read(bytes.clone()), truth))
 }
 
-fn tree() -> Wanted {
-    Wanted { stacks: StackRequest { tree: true, ..StackRequest::default() }, ..Wanted::default() }
+fn tree() -> Wanted<'static> {
+    Wanted {
+        stacks: StackRequest { tree: Some(TreeRequest::default()), ..StackRequest::default() },
+        ..Wanted::default()
+    }
 }
 
 fn with_tree(input: &Input, truth: Truth) {
@@ -86,6 +89,27 @@ fn neither_flow_nor_calls_are_kept() {
 }
 
 #[test]
+fn durations_are_not_kept() {
+    assert_little_growth(
+        |trace| Recipe { trace, ..SMALL },
+        |input, _| {
+            let metric = Metric::Instructions;
+            let latency = LatencyRequest {
+                group_of: &|_| Some(0),
+                groups: 1,
+                metric,
+                slowest: 10,
+                wanted: None,
+            };
+            let request = StackRequest { latency: Some(latency), ..StackRequest::default() };
+            let (groups, _) =
+                Stacks::of(input, &Filter::default(), request, 1, &|_| {}).latencies.unwrap();
+            assert!(groups[0].durations.len() > 1000 && groups[0].slowest.len() == 10);
+        },
+    );
+}
+
+#[test]
 fn a_timeline_is_streamed() {
     assert_little_growth(
         |trace| Recipe { trace, ..SMALL },
@@ -96,7 +120,7 @@ fn a_timeline_is_streamed() {
             assert_eq!(survey.instructions, truth.instructions);
             timeline::perfetto(
                 input,
-                CallSource::Traced(survey.into()),
+                CallSource::Traced(survey.into(), Metric::Instructions),
                 &|_| {},
                 &mut std::io::sink(),
             )

@@ -6,11 +6,19 @@ use std::{
 };
 
 use coretrail_analysis::{
-    calls::{Axis, Call, CallEvent, CallSink, Moment, StackRequest, Stacks, Timeline, Window},
+    calls::{
+        Axis, Call, CallEvent, CallSink, EndingRequest, LatencyRequest, Moment, StackRequest,
+        Stacks, Timeline, TreeRequest, Window,
+    },
+    profile::Gauge,
     report::{Report, Wanted},
 };
 use coretrail_code::images::Images;
-use coretrail_input::{Input, capture, model::Filter, progress::Advance};
+use coretrail_input::{
+    Input, capture,
+    model::{Filter, Metric},
+    progress::Advance,
+};
 use coretrail_scale::{KIB, Recipe};
 
 /// Twelve threads that move between two sinks, which often wrap, with timestamps.
@@ -59,8 +67,17 @@ fn every_result_is_the_same_for_any_number_of_jobs() {
     let input = &input(200 * KIB);
     let filter = &Filter::default();
     let results = |jobs, ending| {
-        let stacks = StackRequest { tree: true, timeline: true, ending };
-        let wanted = Wanted { blocks: true, block_cycles: true, stacks };
+        let metric = Metric::Wall;
+        let latency = Some(LatencyRequest {
+            group_of: &|_| Some(0),
+            groups: 1,
+            metric,
+            slowest: 20,
+            wanted: None,
+        });
+        let tree = Some(TreeRequest { by_scope: true, ..TreeRequest::default() });
+        let stacks = StackRequest { tree, timeline: true, ending, latency };
+        let wanted = Wanted { blocks: true, block_gauge: Some(Gauge::Cycles), stacks };
         let (report, extras) = Report::with(input, filter, jobs, &|_| {}, wanted);
         let (tree, findings) = extras.stacks.tree.unwrap();
         assert!(tree.time_unit.is_some() && tree.nodes().len() > 20);
@@ -68,10 +85,24 @@ fn every_result_is_the_same_for_any_number_of_jobs() {
         let names = [&tree.functions, &timeline.functions];
         let names = names.map(|it| it.iter().map(|(_, it)| it.clone()).collect::<Vec<_>>());
         let nodes: Vec<_> = tree.nodes().map(|(_, node)| node.clone()).collect();
-        (report.traced.rows, report.health, extras.blocks, findings, names, nodes, play(&timeline))
+        let latency = extras.stacks.latencies.unwrap().0.remove(0);
+        let slowest: Vec<_> =
+            latency.slowest.into_iter().map(|it| (it.index, it.duration, it.callees)).collect();
+        let calls = (latency.durations.values(), latency.cut, slowest);
+        (
+            report.traced.rows,
+            report.health,
+            extras.blocks,
+            findings,
+            names,
+            nodes,
+            tree.parts,
+            calls,
+            play(&timeline),
+        )
     };
     let serial = results(1, None);
-    assert!(results(2, Some(Filter::default())) == serial);
+    assert!(results(2, Some(EndingRequest::default())) == serial);
     assert!(results(6, None) == serial);
 
     let unordered = Wanted { blocks: true, ..Wanted::default() };

@@ -10,7 +10,6 @@ use crate::kernel::{
 /// In a call chain, a word of this value or more is a marker that says whose frames follow.
 const FIRST_CONTEXT: u64 = -4095i64 as u64;
 const CONTEXT_USER: u64 = -512i64 as u64;
-const ABI_64: u64 = 2;
 
 /// The architectures whose stacks the host can unwind.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -119,7 +118,7 @@ impl SampleParser {
         if abi != 0 {
             let mask = attr.sample_regs_user;
             let values = fields.bytes(mask.count_ones() as usize * 8);
-            let is_64_bit = abi == ABI_64;
+            let is_64_bit = abi == sample::REGS_ABI_64;
             if has(sample::STACK_USER) {
                 let reserved = fields.u64() as usize;
                 let bytes = fields.bytes(reserved);

@@ -8,6 +8,7 @@ use crate::workload::{ObservedTarget, TargetScope, Task};
 
 /// The most transitions of one CPU that are kept until its sink's next chunk.
 const MAX_TRANSITIONS: usize = 4096;
+const MAX_DEPARTED: usize = 64;
 
 #[derive(Clone, Default)]
 struct CpuState {
@@ -70,6 +71,8 @@ pub struct Activity {
     /// Threads that have exited. They are kept until every ring is read, because a later ring may
     /// hold their birth.
     exits: Vec<u32>,
+    /// The threads that exited last. Other rings may still hold their records.
+    departed: VecDeque<Task>,
     any_thread_counts: bool,
     /// Whether the switches of all the target's threads start and stop the sinks.
     pub drives_sinks: bool,
@@ -96,6 +99,7 @@ impl Activity {
             exact: has_switches,
             threads,
             exits: Vec::new(),
+            departed: VecDeque::new(),
             drives_sinks: true,
             any_thread_counts: target.scope == TargetScope::Cpus,
             follows_children: target.scope != TargetScope::Threads,
@@ -181,10 +185,11 @@ impl Activity {
         self.only_thread
     }
 
-    pub fn observes(&self, task: Task) -> bool {
+    /// Whether a thread belongs to the target, or did until a moment ago.
+    pub fn has_observed(&self, task: Task) -> bool {
         // Compare process IDs where possible, because `exec` gives a thread its leader's ID.
         let matches = |own: &Task| *own == task || self.follows_children && own.pid == task.pid;
-        self.any_thread_counts || self.threads.iter().any(matches)
+        self.any_thread_counts || self.threads.iter().chain(&self.departed).any(matches)
     }
 
     pub fn processes(&self) -> Vec<u32> {
@@ -233,8 +238,10 @@ impl Activity {
     /// Applies the exits, once every ring has given its births.
     pub(super) fn settle(&mut self) {
         for tid in self.exits.drain(..) {
+            self.departed.extend(self.threads.iter().filter(|task| task.tid == tid));
             self.threads.retain(|task| task.tid != tid);
         }
+        self.departed.drain(..self.departed.len().saturating_sub(MAX_DEPARTED));
     }
 
     pub(super) fn records_lost(&mut self, cpu: u32, time: u64) {

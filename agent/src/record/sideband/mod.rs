@@ -1,7 +1,10 @@
 //! Side-band: the maps, threads and switches that give trace and samples their meaning.
 
 mod activity;
+mod crashes;
 mod memory_changes;
+mod rings;
+mod waits;
 
 use std::os::fd::RawFd;
 
@@ -14,7 +17,9 @@ use coretrail_protocol::options::record::RecordOptions;
 
 pub use activity::{Activity, Transition, Transitions};
 
+use crashes::CrashWatch;
 use memory_changes::{MemoryChange, MemoryWatch};
+use waits::WaitWatch;
 
 use super::{
     images::ImageEmbedder,
@@ -60,6 +65,8 @@ pub struct SidebandRecorder<'a> {
     memory: MemoryWatch,
     /// These are examined after `mappings`, which say where the code is.
     memory_changes: Vec<MemoryChange>,
+    waits: WaitWatch,
+    crashes: CrashWatch,
     cpu_wide: bool,
     /// Whether records end with the thread and the time.
     stamped: bool,
@@ -102,12 +109,18 @@ impl<'a> SidebandRecorder<'a> {
             }
         };
         switches.set(flag::WATERMARK, false);
-        let switch_feeds = match options.trace.etm.then(|| open_feeds(kernel, target, &switches)) {
+        let wants_switches = options.trace.etm || options.off_cpu;
+        let switch_feeds = match wants_switches.then(|| open_feeds(kernel, target, &switches)) {
             Some(Err((false, failure))) => return Err(failure),
+            Some(Err(_)) if options.off_cpu => {
+                let cause = "--off-cpu needs records of context switches, which this kernel lacks";
+                return Err(Failure::new(cause, "use Linux 4.3 or later, or drop --off-cpu"));
+            }
             feeds => feeds.and_then(Result::ok).unwrap_or_default(),
         };
         let cpu_wide = target.scope == TargetScope::Cpus;
         let activity = Activity::new(target, !switch_feeds.is_empty(), cpu_wide);
+        let waits = WaitWatch::new(kernel, !switch_feeds.is_empty());
         feeds.extend(switch_feeds);
         Ok(Self {
             feeds,
@@ -122,12 +135,34 @@ impl<'a> SidebandRecorder<'a> {
                 false => MemoryWatch::default(),
             },
             memory_changes: Vec::new(),
+            waits,
+            crashes: CrashWatch::default(),
             cpu_wide,
             stamped: attr.has(flag::SAMPLE_ID_ALL),
             modern: attr.has(flag::MMAP2),
             snapshot: options.trace.snapshot,
             quiet_until: 0,
         })
+    }
+
+    /// Also notes why threads wait or crash, where a report can use that and the kernel allows it.
+    pub fn watch_causes(&mut self, target: &ObservedTarget, options: &RecordOptions) {
+        let trace = &options.trace;
+        if trace.timestamps || options.off_cpu {
+            self.waits.watch_wakeups(self.kernel, target);
+        }
+        if trace.timestamps || trace.snapshot {
+            self.waits.watch_system_calls(self.kernel, target);
+        }
+        if trace.etm && target.scope != TargetScope::Cpus && !options.live {
+            self.crashes = CrashWatch::open(self.kernel, target).unwrap_or_default();
+        }
+    }
+
+    fn switch_optional_rings(&self, on: bool) {
+        self.memory.rings.switch(on);
+        self.waits.switch(on);
+        self.crashes.switch(on);
     }
 
     /// Also notes when each thread begins to exit, if the kernel lets us. No switch says so.
@@ -186,7 +221,7 @@ impl<'a> SidebandRecorder<'a> {
             return;
         }
         self.feeds.iter().flat_map(|feed| &feed.events).for_each(|event| drop(event.enable()));
-        self.memory.enable();
+        self.switch_optional_rings(true);
         let pids = match self.cpu_wide {
             true => kernel.list("/proc").iter().filter_map(|name| name.parse().ok()).collect(),
             false => self.activity.processes(),
@@ -240,7 +275,7 @@ impl<'a> SidebandRecorder<'a> {
         let quiet = now < self.quiet_until;
         let awake = self.feeds.iter().filter(|feed| feed.carries_switches || !quiet);
         fds.extend(awake.map(|feed| feed.events[0].fd()));
-        fds.extend(self.memory.fds());
+        fds.extend(self.memory.rings.fds().chain(self.waits.fds()));
         if quiet { self.quiet_until } else { u64::MAX }
     }
 
@@ -250,6 +285,8 @@ impl<'a> SidebandRecorder<'a> {
 
     pub fn drain(&mut self) {
         self.memory.drain(&mut self.memory_changes);
+        self.waits.drain();
+        self.crashes.drain(self.link);
         let mut feeds = std::mem::take(&mut self.feeds);
         let forks = self.batch.forks.len();
         for feed in &mut feeds {
@@ -272,8 +309,9 @@ impl<'a> SidebandRecorder<'a> {
         let records::Sideband { maps, forks, comms, exits, switches, .. } = &mut self.batch;
         if self.snapshot && switches.len() > 2 * SNAPSHOT_SWITCHES {
             switches.drain(..switches.len() - SNAPSHOT_SWITCHES);
+            self.waits.forget_before(switches.iter().map(|it| it.time).min().unwrap_or(0));
         }
-        let switches = if self.snapshot { 0 } else { switches.len() };
+        let switches = if self.snapshot { 0 } else { switches.len() + self.waits.backlog() };
         if maps.len() + forks.len() + comms.len() + exits.len() + switches >= BATCH {
             self.flush();
         }
@@ -316,6 +354,9 @@ impl<'a> SidebandRecorder<'a> {
             record::SWITCH | record::SWITCH_CPU_WIDE => {
                 let out = raw.misc & misc::SWITCH_OUT != 0;
                 self.batch.switches.push(Switch { time, cpu, pid: own_pid, tid: own_tid, out });
+                if out && raw.misc & misc::SWITCH_OUT_PREEMPT != 0 {
+                    self.waits.note_preemption(time, cpu);
+                }
                 self.activity.switch(cpu, time, !out);
                 self.activity.remember(
                     cpu,
@@ -340,6 +381,9 @@ impl<'a> SidebandRecorder<'a> {
         let batch = std::mem::replace(&mut self.batch, next);
         if batch != records::Sideband::default() {
             self.link.send(&batch, &[]);
+        }
+        if !self.snapshot {
+            self.waits.flush(self.link);
         }
     }
 
@@ -369,7 +413,10 @@ impl<'a> SidebandRecorder<'a> {
     /// Stops listening, and takes a last look at generated code while its process may still live.
     pub fn stop(&mut self) {
         self.feeds.iter().flat_map(|feed| &feed.events).for_each(|event| drop(event.disable()));
+        self.switch_optional_rings(false);
+        self.waits.stop(self.kernel.now());
         self.drain();
+        self.crashes.finish(self.link);
         self.open_mappings();
         self.images.last_look(&mut self.batch.maps);
     }

@@ -1,10 +1,12 @@
 //! A call tree that is still growing.
 
-use std::cmp::Reverse;
+use std::{cmp::Reverse, mem};
+
+use coretrail_input::model::{Metric, Scope};
 
 use super::{
     children::{Children, Position},
-    tree::{CallTree, Cost, Link, Node, NodeId},
+    tree::{CallTree, Cost, Link, Node, NodeId, NodePart},
 };
 use crate::profile::{FunctionId, Functions};
 
@@ -12,6 +14,11 @@ use crate::profile::{FunctionId, Functions};
 pub(super) struct Draft {
     pub slots: Vec<Slot>,
     children: Children,
+    /// The costs that were moved out of their slots, to keep them apart by scope. Their nodes are
+    /// still slots.
+    parts: Vec<NodePart>,
+    /// The number of parts after equal ones were last added up.
+    distinct_parts: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -23,6 +30,8 @@ pub(super) struct Slot {
     hash: u32,
     pub link: Link,
     pub inferred: bool,
+    /// Lets the builder tell on which CPU `own` and `calls` were counted.
+    pub cpu_tag: u32,
     pub own: Cost,
     pub calls: u64,
 }
@@ -35,14 +44,20 @@ impl Slot {
         hash: 0,
         link: Link::Call,
         inferred: false,
-        own: Cost { weight: 0, samples: 0, cycles: 0, time: 0 },
+        cpu_tag: 0,
+        own: Cost { weight: 0, count: 0, branches: 0, cycles: 0, time: 0, paused: 0, off_cpu: 0 },
         calls: 0,
     };
 }
 
 impl Default for Draft {
     fn default() -> Self {
-        Self { slots: vec![Slot::EMPTY], children: Children::default() }
+        Self {
+            slots: vec![Slot::EMPTY],
+            children: Children::default(),
+            parts: Vec::new(),
+            distinct_parts: 0,
+        }
     }
 }
 
@@ -89,6 +104,24 @@ impl Draft {
         child
     }
 
+    /// Moves what a slot has counted into a part for `scope`.
+    pub fn set_apart(&mut self, slot: u32, scope: Scope) {
+        let Slot { own, calls, .. } = &mut self.slots[slot as usize];
+        let part =
+            NodePart { node: NodeId(slot), scope, own: mem::take(own), calls: mem::take(calls) };
+        if part.own != Cost::default() || part.calls > 0 {
+            self.add_part(part);
+        }
+    }
+
+    fn add_part(&mut self, part: NodePart) {
+        self.parts.push(part);
+        if self.parts.len() > 2 * self.distinct_parts.max(self.slots.len()) {
+            add_up(&mut self.parts);
+            self.distinct_parts = self.parts.len();
+        }
+    }
+
     /// Gives the slot `base` to a caller that a return has revealed. Returns the new base below it.
     pub fn reveal(&mut self, base: u32, function: FunctionId) -> u32 {
         let below = self.slots.len() as u32;
@@ -131,13 +164,24 @@ impl Draft {
                 place.inferred |= slot.inferred;
             }
         }
+        for part in other.parts {
+            let place = places[part.node.0 as usize].expect("every slot has been placed");
+            self.add_part(NodePart { node: NodeId(place), ..part });
+        }
     }
 
     /// Makes the tree, without the slots in and above which nothing was counted. The order of its
     /// nodes does not depend on the order in which the slots were made.
-    pub fn finish(self, functions: Functions) -> CallTree {
-        let Self { slots, children } = self;
+    pub fn finish(self, functions: Functions, metric: Metric) -> CallTree {
+        let Self { mut slots, children, mut parts, .. } = self;
         drop(children);
+        for part in &mut parts {
+            part.own.weight = part.own.of(metric);
+            slots[part.node.0 as usize].own += part.own;
+            slots[part.node.0 as usize].calls += part.calls;
+        }
+        slots.iter_mut().for_each(|slot| slot.own.weight = slot.own.of(metric));
+        let mut node_of = vec![None; if parts.is_empty() { 0 } else { slots.len() }];
         let mut totals: Vec<Cost> = slots.iter().map(|slot| slot.own).collect();
         // The children of slot `i` will be `children[bounds[i]..bounds[i + 1]]`.
         let mut bounds = vec![0; slots.len() + 1];
@@ -169,6 +213,7 @@ impl Draft {
             let id = (index != Self::BASE as usize).then(|| {
                 let id = NodeId(nodes.len() as u32);
                 parent.map_or(&mut roots, |NodeId(at)| &mut nodes[at as usize].children).push(id);
+                node_of.get_mut(index).into_iter().for_each(|node| *node = Some(id));
                 let Slot { function, link, inferred, own, calls, .. } = slots[index];
                 let children = Vec::with_capacity(children.len());
                 let total = totals[index];
@@ -177,6 +222,21 @@ impl Draft {
             });
             ahead.extend(children.iter().rev().map(|&child| (child as usize, id)));
         }
-        CallTree { functions, roots, nodes, ..CallTree::default() }
+        parts.retain_mut(|part| node_of[part.node.0 as usize].map(|id| part.node = id).is_some());
+        add_up(&mut parts);
+        CallTree { functions, roots, nodes, parts, metric, ..CallTree::default() }
     }
+}
+
+/// Sorts the parts, and adds up those that have the same node and scope.
+fn add_up(parts: &mut Vec<NodePart>) {
+    parts.sort_unstable_by_key(|part| (part.node, part.scope));
+    parts.dedup_by(|more, kept| {
+        let is_same = (more.node, more.scope) == (kept.node, kept.scope);
+        if is_same {
+            kept.own += more.own;
+            kept.calls += more.calls;
+        }
+        is_same
+    });
 }

@@ -1,7 +1,7 @@
 //! What happens to a thread's stack.
 
 use coretrail_decode::{FileOffset, GapReason};
-use coretrail_input::model::Scope;
+use coretrail_input::model::{Metric, Scope};
 
 use super::tree::Link;
 use crate::profile::FunctionId;
@@ -37,6 +37,8 @@ pub struct Moment {
     pub scope: Scope,
     /// The track's instructions so far.
     pub instructions: u64,
+    /// The track's taken branches so far.
+    pub branches: u64,
     /// The track's cycles so far, interpolated.
     pub cycles: u64,
     /// The interpolated time, in nanoseconds or in [parts](Self::PARTS_OF_A_TICK) of a tick of the
@@ -47,6 +49,17 @@ pub struct Moment {
 impl Moment {
     /// Time in ticks is kept in thousandths, because many calls can fit in one tick.
     pub const PARTS_OF_A_TICK: u64 = 1000;
+
+    /// Returns the count that `metric` is made from. All kinds of time have [`Self::time`].
+    #[inline]
+    pub fn reading(&self, metric: Metric) -> u64 {
+        match metric {
+            Metric::Instructions | Metric::Event(_) => self.instructions,
+            Metric::Branches => self.branches,
+            Metric::Cycles => self.cycles,
+            Metric::Time | Metric::OffCpu | Metric::Wall => self.time,
+        }
+    }
 }
 
 /// One frame.
@@ -125,18 +138,39 @@ pub enum CallEvent {
     Leave(Call, Exit),
     /// Unwinding could have landed in several frames of one function. The nearest was chosen.
     Inferred,
-    /// The thread's trace stops, with the number of the exception if there was one.
-    Pause(Option<u16>),
+    /// The thread's trace stops. The last pause of a track has no `Resume`.
+    Pause {
+        /// The number of the exception, if there was one.
+        exception: Option<u16>,
+        /// The first instruction that the exception kept from running, or 0 if that is unknown.
+        address: u64,
+    },
     /// The thread's trace goes on, perhaps on another CPU.
     Resume,
+    /// The running thread enters or leaves the window of time that results count.
+    WindowEdge,
     /// Some flow is missing. This comes after the frames that the gap cut have been left.
     Gap(Break),
+}
+
+/// The ETMv4 and ETE exception number of a system call.
+pub const SYSTEM_CALL: u16 = 2;
+
+/// Returns whether an exception number is that of a breakpoint instruction, such as a probe's. It is
+/// a `BRK` in A64 code, and an undefined instruction otherwise.
+pub(super) fn is_breakpoint(number: u16) -> bool {
+    matches!(number, 3 | 6)
+}
+
+/// Returns whether an exception number can be the program's own fault.
+pub(super) fn is_fault(number: u16) -> bool {
+    matches!(number, 3 | 6 | 7 | 10..=12)
 }
 
 /// Returns what an ETMv4 or ETE exception number of the A profile stands for.
 pub fn exception_name(number: u16) -> &'static str {
     match number {
-        2 => "system call",
+        SYSTEM_CALL => "system call",
         3 => "trap",
         4 => "system error",
         6 => "breakpoint",

@@ -10,11 +10,13 @@ use coretrail_format::Finding;
 use coretrail_input::{Input, model::Filter, progress::ProgressFn};
 
 use super::{
-    ending::{Ending, Watcher},
+    ending::{Ending, EndingRequest, Watcher},
+    latency::{Latency, LatencyRequest, Timer},
     legs::{LegWriter, Legs},
-    machine::Shard,
+    machine::{Machine, Shard},
     timeline::{Surveyor, Timeline},
-    traced::{self, ShardTree},
+    timing::Timing,
+    traced::{self, ShardTree, TreeRequest},
     tree::CallTree,
 };
 use crate::flow::{
@@ -26,20 +28,22 @@ use crate::flow::{
 const MOST_BEHIND: usize = 16;
 
 /// Says which results to make from the stacks of trace.
-#[derive(Clone, Debug, Default)]
-pub struct StackRequest {
+#[derive(Clone, Default)]
+pub struct StackRequest<'r> {
     /// Asks for [`Stacks::tree`].
-    pub tree: bool,
-    /// Asks for [`Stacks::ending`], and selects the threads among which to look for it.
-    pub ending: Option<Filter>,
+    pub tree: Option<TreeRequest>,
+    /// Asks for [`Stacks::ending`].
+    pub ending: Option<EndingRequest>,
     /// Asks for [`Stacks::timeline`].
     pub timeline: bool,
+    /// Asks for [`Stacks::latencies`].
+    pub latency: Option<LatencyRequest<'r>>,
 }
 
-impl StackRequest {
+impl StackRequest<'_> {
     /// Returns whether it asks for nothing.
     pub fn is_empty(&self) -> bool {
-        !self.tree && !self.timeline && self.ending.is_none()
+        self.tree.is_none() && !self.timeline && self.ending.is_none() && self.latency.is_none()
     }
 }
 
@@ -52,6 +56,8 @@ pub struct Stacks<'a> {
     pub ending: Option<Ending>,
     /// The first pass of a timeline.
     pub timeline: Option<Timeline<'a>>,
+    /// The durations of the calls of each group of functions, and the findings about their stacks.
+    pub latencies: Option<(Vec<Latency>, Vec<Finding>)>,
 }
 
 impl<'a> Stacks<'a> {
@@ -59,7 +65,7 @@ impl<'a> Stacks<'a> {
     pub fn of(
         input: &'a Input,
         filter: &'a Filter,
-        request: StackRequest,
+        request: StackRequest<'_>,
         jobs: usize,
         progress: ProgressFn<'_>,
     ) -> Self {
@@ -70,20 +76,23 @@ impl<'a> Stacks<'a> {
     pub(crate) fn beside<'v>(
         input: &'a Input,
         filter: &'a Filter,
-        request: StackRequest,
+        request: StackRequest<'_>,
         jobs: usize,
         progress: ProgressFn<'_>,
         visitors: &(dyn Fn() -> Visitors<'v> + Sync),
     ) -> (Self, Health) {
         // The stacks of a thread cost about as much as its decoding, so they get half of the jobs.
         let count = (jobs / 2).min(input.tasks.threads().count()).max(1) as u32;
-        let count = if request.tree { count } else { 1 };
-        let shard = |index| traced::machine(input, filter, Shard { index, count });
-        let mut tree = request.tree.then(|| shard(0));
-        let mut watcher = request.ending.map(|threads| Watcher::new(input, threads));
+        let count = if request.tree.is_some() { count } else { 1 };
+        let tree_request = request.tree.unwrap_or_default();
+        let shard = |index| traced::machine(input, filter, tree_request, Shard { index, count });
+        let mut tree = request.tree.map(|_| shard(0));
+        let mut watcher = request.ending.map(|ending| Watcher::new(input, ending));
         let mut surveyor = request.timeline.then(|| Surveyor::new(input, filter));
 
         let functions = Mutex::default();
+        let timed = |timer| Machine::new(input, Shard::ALL, Timing::new(input, timer));
+        let mut timer = request.latency.map(|it| timed(Timer::new(input, filter, it, &functions)));
         let kept_edges = if watcher.is_some() { Watcher::EDGES } else { 0 };
         let worker =
             &|| (LegWriter::new(input, &functions, kept_edges), visitors() as Visitors<'_>);
@@ -105,6 +114,7 @@ impl<'a> Stacks<'a> {
                     // Sending fails only if a shard has panicked, and joining passes that on.
                     senders.iter().for_each(|sender| _ = sender.send(stretch.clone()));
                     tree.iter_mut().for_each(|machine| stretch.play(machine));
+                    timer.iter_mut().for_each(|machine| stretch.play(machine));
                     watcher.iter_mut().for_each(|watcher| stretch.play(watcher));
                     if let Some(surveyor) = &mut surveyor {
                         surveyor.read(&stretch, merge.bytes_delivered(), || merge.bookmark());
@@ -117,9 +127,20 @@ impl<'a> Stacks<'a> {
             (health, tree.map(ShardTree::of).into_iter().chain(others).reduce(ShardTree::join))
         });
 
+        let latencies = timer.map(|machine| {
+            let (Timing { out: mut timer, .. }, cuts) = machine.finish();
+            if let Some(mut machine) = timer.second_pass().map(timed) {
+                let worker = &|| (LegWriter::new(input, &functions, 0), Visitors::new());
+                OrderedWalk { input, jobs, progress, worker, from: None }
+                    .run(|merge| merge.for_each(|stretch| stretch.play(&mut machine)));
+                timer = machine.finish().0.out;
+            }
+            (timer.finish(), cuts.findings())
+        });
         let functions = || lock(&functions).clone();
         let stacks = Self {
-            tree: tree.map(|tree| tree.finish(functions())),
+            latencies,
+            tree: tree.map(|tree| tree.finish(functions(), tree_request.metric)),
             ending: watcher.and_then(|watcher| watcher.finish(functions())),
             timeline: surveyor.map(|surveyor| surveyor.finish(functions(), health.clone(), jobs)),
         };

@@ -9,7 +9,7 @@ use coretrail_input::{Input, model::SourceId};
 use rustc_hash::FxHashMap;
 
 use super::{
-    event::{Break, Exit, Moment, Step, Steps, TrackId},
+    event::{Break, CallEvent, Exit, Moment, Step, Steps, TrackId, is_breakpoint},
     legs::{Departure, Destination, Leg, Legs},
     stack::{Handler, Landing, MAX_FRAMES, Pending, Stack, Stop},
 };
@@ -102,6 +102,8 @@ struct Unit {
 pub(super) struct Machine<S> {
     shard: Shard,
     shows_inlined: bool,
+    /// Whether a trigger has put a probe into the code, whose handler is not traced.
+    is_probed: bool,
     tracks: Vec<Track>,
     pub threads: FxHashMap<ThreadId, TrackId>,
     units: Vec<Unit>,
@@ -115,6 +117,10 @@ impl<S> Machine<S> {
         Self {
             shard,
             shows_inlined: input.shows_inlined,
+            is_probed: input.trace.as_ref().is_some_and(|trace| {
+                let traces_kernel = trace.sources.iter().any(|it| it.traces_kernel == Some(true));
+                trace.probed_code().is_some() && !traces_kernel
+            }),
             tracks: Vec::new(),
             threads: FxHashMap::default(),
             units,
@@ -127,6 +133,7 @@ impl<S> Machine<S> {
         Machine {
             shard,
             shows_inlined: self.shows_inlined,
+            is_probed: self.is_probed,
             tracks: self.tracks.clone(),
             threads: self.threads.clone(),
             units: self.units.clone(),
@@ -156,6 +163,7 @@ impl<S: Steps> Machine<S> {
     pub fn finish(mut self) -> (S, Cuts) {
         let mut cuts = Cuts::default();
         for Track { stack, .. } in &mut self.tracks {
+            stack.pause_for_good(&mut self.out);
             stack.clear(Exit::End, &mut self.out);
             self.out.step(&stack.at, Step::End);
             cuts.add(Cuts { unordered: stack.unordered, too_deep: stack.too_deep });
@@ -240,7 +248,16 @@ impl Track {
             self.stack.resume(stop, &mut landing, out);
         }
         self.date(out);
+        self.follow_window(by, out);
         landing.to
+    }
+
+    fn follow_window(&mut self, by: &Attribution, out: &mut impl Steps) {
+        let at = &mut self.stack.at;
+        if at.scope.is_outside_window != by.scope.is_outside_window {
+            at.scope.is_outside_window = by.scope.is_outside_window;
+            out.step(at, Step::Event(CallEvent::WindowEdge));
+        }
     }
 
     fn date(&mut self, out: &mut impl Steps) {
@@ -256,6 +273,9 @@ impl Track {
         legs: &[Leg],
         out: &mut S,
     ) {
+        if self.stack.stop.is_none() {
+            self.follow_window(by, out);
+        }
         let mut chain_start = 0;
         let take_pending = |stack: &mut Stack| std::mem::replace(&mut stack.pending, Pending::Flow);
         let mut pending = take_pending(&mut self.stack);
@@ -278,6 +298,7 @@ impl Track {
                 chain_start = index + 1;
             }
             stack.at.instructions += u64::from(leg.instructions);
+            stack.at.branches += u64::from(leg.branches);
             pending = match leg.departure() {
                 Departure::Direct => Pending::Flow,
                 Departure::Loop => Pending::Loop(leg.function),
@@ -349,6 +370,9 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
                 unit.in_exception = stack.stop.is_none();
                 unit.timestamp = None;
                 stack.exception(number, return_address.map(|at| at.0), &mut self.out);
+                if self.is_probed && is_breakpoint(number) {
+                    stack.hit_probe();
+                }
             }
             // On the M profile an ordinary return can end a handler.
             (Event::ExceptionReturn, Some(stack)) if stack.stop.is_none() => {

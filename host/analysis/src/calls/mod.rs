@@ -5,14 +5,15 @@
 //! one thread:  legs in order -> machine (a stack for each thread) -> timing -> results
 //! ```
 //!
-//! A [`CallTree`] sums the stacks, a [`Timeline`] streams them as [`CallEvent`]s, and an [`Ending`]
-//! keeps the last of them.
+//! A [`CallTree`] sums the stacks, a [`Timeline`] streams them as [`CallEvent`]s, a [`Latency`]
+//! measures each call of a function, and an [`Ending`] keeps the last of them.
 
 mod children;
 mod draft;
 mod ending;
 mod event;
 mod follow;
+mod latency;
 mod legs;
 mod machine;
 mod sampled;
@@ -22,14 +23,20 @@ mod timeline;
 mod timing;
 mod traced;
 mod tree;
+mod waits;
 
 use std::borrow::Cow;
 
-pub use ending::{Ending, LastBranch, LastCall, LastFrame, Spot};
-pub use event::{Break, Call, CallEvent, Exit, Moment, TrackId, exception_name};
+pub use ending::{
+    Ending, EndingRequest, LastBranch, LastCall, LastFrame, Repetition, Spot, ThreadEnd,
+};
+pub use event::{Break, Call, CallEvent, Exit, Moment, SYSTEM_CALL, TrackId, exception_name};
 pub use follow::{StackRequest, Stacks};
-pub use timeline::{Axis, CallSink, Timeline, Window};
-pub use tree::{CallTree, Cost, Link, Node, NodeId, Sums, TimeUnit, Visit};
+pub use latency::{CallWait, Distribution, Latency, LatencyRequest, SlowCall};
+pub use timeline::{Axis, CallSink, CallStart, Timeline, Window};
+pub use traced::TreeRequest;
+pub use tree::{CallTree, Cost, Link, Node, NodeId, NodePart, Sums, TimeUnit, Visit};
+pub use waits::{ExplainedWait, Pause};
 
 use crate::profile::Function;
 

@@ -14,10 +14,12 @@ use crate::profile::Resolver;
 
 impl CallTree {
     /// Makes the tree of one event's samples, in which each sample weighs as much as its period.
+    /// It has [parts](Self::parts) if `by_scope` is set.
     pub fn of_samples(
         input: &Input,
         filter: &Filter,
         event: EventId,
+        by_scope: bool,
         progress: ProgressFn<'_>,
     ) -> Self {
         let mut resolver = Resolver::new(input);
@@ -32,15 +34,16 @@ impl CallTree {
                 slot = draft.child(slot, frame.function, std::mem::replace(&mut link, Link::Call));
             }
             draft.slots[slot as usize].own +=
-                Cost { weight: row.counts.own, samples: row.counts.samples, ..Cost::default() };
+                Cost { weight: row.counts.own, count: row.counts.samples, ..Cost::default() };
+            if by_scope {
+                draft.set_apart(slot, row.scope);
+            }
         });
         for slot in &mut draft.slots[1..] {
             if resolver.functions[slot.function].is_inlined() && slot.link == Link::Call {
                 slot.link = Link::Inlined;
             }
         }
-        let mut tree = draft.finish(resolver.functions);
-        tree.metric = Metric::Event(event);
-        tree
+        draft.finish(resolver.functions, Metric::Event(event))
     }
 }

@@ -48,15 +48,14 @@ impl CallTree {
             let slot = &mut draft.slots[id as usize];
             slot.own += Cost {
                 weight: counts.weight,
-                samples: counts.samples,
+                count: if metric.is_traced() { counts.weight } else { counts.samples },
                 cycles: counts.cycles,
                 ..Cost::default()
             };
             slot.calls += counts.calls;
             slot.inferred |= counts.inferred;
         }
-        let mut tree = draft.finish(functions);
-        tree.metric = metric;
+        let mut tree = draft.finish(functions, metric);
         tree.has_cycles = stacks.0.values().any(|counts| counts.cycles > 0);
         tree
     }

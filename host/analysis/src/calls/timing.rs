@@ -12,6 +12,7 @@ use super::{
     event::{CallEvent, Moment, Step, Steps, TrackId},
     tree::TimeUnit,
 };
+use crate::flow::time_base;
 
 /// A track holds back no more steps than this.
 const MAX_HELD: usize = 1 << 16;
@@ -90,6 +91,11 @@ fn share(at: &Moment, last: Reading, end: u64, pace: f64, whole: u64) -> u64 {
     (((at.instructions - last.instructions) as f64 * pace) as u64).min(whole)
 }
 
+/// Returns how many units of [`Moment::time`] make one nanosecond, or one tick if times are in ticks.
+pub(super) fn time_scale(input: &Input) -> u64 {
+    if time_base(input).is_some() { 1 } else { Moment::PARTS_OF_A_TICK }
+}
+
 /// Which readings the trace held.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Measures {
@@ -119,7 +125,7 @@ impl<S> Timing<S> {
             seen: Measures::default(),
             timestamps: configs().any(|config| config.timestamps()),
             cycle_counts: configs().any(|config| config.cycle_counts()),
-            clock: input.trace.as_ref().and_then(|trace| trace.clock),
+            clock: time_base(input).map(|base| base.clock),
             origin: None,
             latest: 0,
             current: TrackId::default(),

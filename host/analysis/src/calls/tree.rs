@@ -2,13 +2,14 @@
 
 use std::{
     cmp::Reverse,
+    collections::BTreeMap,
     ops::{AddAssign, Index},
 };
 
-use coretrail_input::model::Metric;
+use coretrail_input::model::{Metric, Scope};
 use rustc_hash::FxHashMap;
 
-use crate::profile::{FunctionId, Functions};
+use crate::profile::{Counts, FunctionId, Functions, Location, Profile, Row};
 
 /// An index into a [`CallTree`]. A parent has a lower index than its children.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -57,24 +58,61 @@ pub enum TimeUnit {
 /// What some code cost.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Cost {
-    /// The instructions for trace, or the sum of the periods for samples.
+    /// The count of the tree's [metric](CallTree::metric).
     pub weight: u64,
-    /// The number of samples.
-    pub samples: u64,
+    /// The number of instructions for trace, or the number of samples.
+    pub count: u64,
+    /// The taken branches.
+    pub branches: u64,
     /// The cycles, interpolated between the trace's cycle counts.
     pub cycles: u64,
-    /// The time, interpolated between the trace's timestamps. Time that was not traced is left out.
+    /// The time in traced code, interpolated between the trace's timestamps.
     pub time: u64,
+    /// The time during which the thread was not traced, because it was in the kernel or had no CPU.
+    pub paused: u64,
+    /// The part of `paused` during which the thread had no CPU.
+    pub off_cpu: u64,
+}
+
+impl Cost {
+    /// Returns the count of a metric that comes from trace, or the weight for a sampled event.
+    pub fn of(&self, metric: Metric) -> u64 {
+        match metric {
+            Metric::Instructions => self.count,
+            Metric::Branches => self.branches,
+            Metric::Cycles => self.cycles,
+            Metric::Time => self.time,
+            Metric::OffCpu => self.off_cpu,
+            Metric::Wall => self.time.saturating_add(self.paused),
+            Metric::Event(_) => self.weight,
+        }
+    }
 }
 
 impl AddAssign for Cost {
     #[inline]
     fn add_assign(&mut self, other: Self) {
         self.weight = self.weight.saturating_add(other.weight);
-        self.samples += other.samples;
+        self.count = self.count.saturating_add(other.count);
+        self.branches = self.branches.saturating_add(other.branches);
         self.cycles = self.cycles.saturating_add(other.cycles);
         self.time = self.time.saturating_add(other.time);
+        self.paused = self.paused.saturating_add(other.paused);
+        self.off_cpu = self.off_cpu.saturating_add(other.off_cpu);
     }
+}
+
+/// The part of a node's own cost that one thread had on one CPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodePart {
+    /// The node.
+    pub node: NodeId,
+    /// The thread and the CPU.
+    pub scope: Scope,
+    /// The cost of the node's function itself.
+    pub own: Cost,
+    /// How often trace entered the function.
+    pub calls: u64,
 }
 
 /// One function, reached by one chain of callers.
@@ -132,6 +170,10 @@ pub struct CallTree {
     pub has_cycles: bool,
     /// The unit of [`Cost::time`], if that is known. Time is always interpolated.
     pub time_unit: Option<TimeUnit>,
+    /// The nodes' own costs by thread and CPU, ordered by node. It is empty unless it was asked for.
+    pub parts: Vec<NodePart>,
+    /// The cost of the pauses at each instruction. Only `paused` and `off_cpu` are set.
+    pub pauses: BTreeMap<Location, Cost>,
     pub(super) nodes: Vec<Node>,
 }
 
@@ -161,6 +203,25 @@ impl CallTree {
         let mut total = Cost::default();
         self.roots.iter().for_each(|&root| total += self[root].total);
         total
+    }
+
+    /// Makes the flat profile of a tree from trace. It has threads and CPUs if the tree has parts.
+    pub fn profile(&self) -> Profile {
+        let whole = self.nodes().filter(|_| self.parts.is_empty()).map(|(node, it)| NodePart {
+            node,
+            scope: Scope::default(),
+            own: it.own,
+            calls: it.calls,
+        });
+        let mut sums = BTreeMap::<_, Counts>::new();
+        for NodePart { node, scope, own, calls } in whole.chain(self.parts.iter().copied()) {
+            *sums.entry((self[node].function, scope)).or_default() +=
+                Counts { own: own.weight, instructions: own.count, calls, ..Counts::default() };
+        }
+        let row =
+            |((function, scope), counts)| Row { function, scope, metric: self.metric, counts };
+        let rows = sums.into_iter().map(row).collect();
+        Profile { functions: self.functions.clone(), rows, ..Profile::default() }
     }
 
     /// Lists a node, and then its ancestors from the innermost to the outermost.

@@ -82,7 +82,7 @@ pub fn reduce(name: &str, input: &Input, filter: &Filter, decoded: &Decoded<'_>)
 fn stored_flow(flow: &FlowCounts, images: &mut ImageTable<'_>) -> CountedFlow {
     // Two images of a recording can have one identity, so each entry is added to any earlier one.
     let mut stored = CountedFlow::default();
-    for &BlockCount { block, taken, not_taken, cycles } in &flow.blocks {
+    for &BlockCount { block, taken, not_taken, share: cycles } in &flow.blocks {
         let key = (images.stored((block.image, block.offset)), shape(&block));
         let sums = stored.blocks.entry(key).or_default();
         *sums = [sums[0] + not_taken, sums[1] + taken, sums[2] + cycles];
@@ -110,7 +110,7 @@ fn stored_tree(tree: &CallTree, images: &mut ImageTable<'_>) -> Stacks {
             link: node.link.stored(),
         };
         let counts = StackCounts {
-            weight: node.own.weight,
+            weight: node.own.count,
             calls: node.calls,
             cycles: node.own.cycles,
             inferred: node.inferred,

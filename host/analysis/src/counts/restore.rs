@@ -59,7 +59,7 @@ impl<'a> CountedInput<'a> {
             block: block(at, shape),
             taken,
             not_taken,
-            cycles,
+            share: cycles,
         });
         let ranges = ranges.iter().map(|(&(at, last), &n)| ((location(at), FileOffset(last)), n));
         let branches = branches.iter().map(|(&(from, to), &[count, mispredicted])| {
@@ -108,7 +108,12 @@ impl<'a> CountedInput<'a> {
                 function: profile.functions.traced(&self.input.images, image, start),
                 scope: Scope::default(),
                 metric: Metric::Instructions,
-                counts: Counts { own, calls: entries.saturating_sub(loops), ..Counts::default() },
+                counts: Counts {
+                    own,
+                    instructions: own,
+                    calls: entries.saturating_sub(loops),
+                    ..Counts::default()
+                },
             });
         }
         profile
@@ -124,7 +129,7 @@ impl<'a> CountedInput<'a> {
                 let counts = Counts {
                     own: sums.own.weight,
                     total: sums.total.weight,
-                    samples: sums.own.samples,
+                    samples: sums.own.count,
                     ..Counts::default()
                 };
                 let function = ids[id.0 as usize];

@@ -35,8 +35,8 @@ pub fn common_metric(
 
 /// Lists the metrics that have counts, with their names.
 fn metrics<'a>(input: &'a Input, report: &Report) -> Vec<(&'a str, Metric)> {
-    let all =
-        [Metric::Instructions].into_iter().chain(input.samples.event_ids().map(Metric::Event));
+    let traced = report.traced.rows.first().map(|row| row.metric);
+    let all = traced.into_iter().chain(input.samples.event_ids().map(Metric::Event));
     all.filter(|&metric| report.profile(metric).rows.iter().any(|row| row.metric == metric))
         .map(|metric| (metric.name(input), metric))
         .collect()

@@ -17,7 +17,10 @@ pub use measure::common_metric;
 pub use moves::{Move, MoveKind};
 use paths::{AFTER, BEFORE, Paths};
 
-use crate::{calls::CallTree, profile::Profile};
+use crate::{
+    calls::CallTree,
+    profile::{Counts, Profile},
+};
 
 /// A comparison lists at most this many of the call paths that grew.
 const MAX_PATHS: usize = 100;
@@ -34,7 +37,7 @@ pub struct Side<'a> {
 }
 
 /// The cost of one function on both sides.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
 pub struct Change {
     /// The name, without the suffixes that compilers add.
     pub name: String,
@@ -48,6 +51,42 @@ pub struct Change {
     pub calls_before: Option<u64>,
     /// The number of calls on the other side.
     pub calls_after: Option<u64>,
+    /// How fast the function ran on each side, if cycles or time are compared.
+    #[serde(flatten)]
+    pub speed: Option<Speed>,
+    #[serde(skip)]
+    instructions: [u64; 2],
+}
+
+/// The cost of a function per instruction, which does not depend on how often it ran. All of it is
+/// interpolated.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Speed {
+    /// The instructions per cycle in the baseline, if cycles are compared and it ran there.
+    pub ipc_before: Option<f64>,
+    /// The same on the other side.
+    pub ipc_after: Option<f64>,
+    /// How many times as fast each instruction is on the other side, if it ran on both.
+    pub speedup: Option<f64>,
+    /// What the baseline's instructions would save at the other side's speed.
+    pub gain: Option<i64>,
+}
+
+impl Speed {
+    fn of(change: &Change, metric: Metric) -> Self {
+        let [before, after] =
+            [(change.before, BEFORE), (change.after, AFTER)].map(|(cost, side)| {
+                let instructions = change.instructions[side];
+                (cost > 0 && instructions > 0).then(|| instructions as f64 / cost as f64)
+            });
+        let speedup = before.zip(after).map(|(before, after)| after / before);
+        Self {
+            ipc_before: before.filter(|_| metric == Metric::Cycles),
+            ipc_after: after.filter(|_| metric == Metric::Cycles),
+            speedup,
+            gain: speedup.map(|it| (change.before as f64 * (1.0 - 1.0 / it)).round() as i64),
+        }
+    }
 }
 
 /// A chain of calls whose last function costs more than before.
@@ -66,7 +105,7 @@ pub struct GrownPath {
 /// The differences between two profiles.
 #[derive(Debug, Default, Serialize)]
 pub struct Diff {
-    /// This is `instructions` for trace, or the name of the sampled event.
+    /// The name of the metric, such as `instructions`, `cycles` or a sampled event.
     pub unit: String,
     /// The function below which costs were counted, if the comparison was limited to one.
     pub below: Option<String>,
@@ -74,8 +113,11 @@ pub struct Diff {
     pub before: u64,
     /// The total of the other side.
     pub after: u64,
-    /// Every function of either side, with the biggest change first.
+    /// Every function of either side, with the biggest change or the biggest gain first.
     pub functions: Vec<Change>,
+    /// Whether the functions are ranked by their gain.
+    #[serde(skip)]
+    pub is_ranked_by_gain: bool,
     /// The cost that only changed its function.
     pub moves: Vec<Move>,
     /// The call paths that grew most.
@@ -96,17 +138,30 @@ impl Diff {
             paths.add(side, tree, below);
             if below.is_some() {
                 for path in &paths.list {
-                    changes.add(side, paths.name(path), path.own[side], path.calls[side]);
+                    let counts = Counts {
+                        own: path.own[side],
+                        calls: path.calls[side],
+                        instructions: path.instructions[side],
+                        ..Counts::default()
+                    };
+                    changes.add(side, paths.name(path), counts);
                 }
                 continue;
             }
             for (id, counts) in profile.by_function(metric) {
                 let StableName { name, is_part } = StableName::of(&profile.functions[id]);
-                changes.add(side, &name, counts.own, if is_part { 0 } else { counts.calls });
+                changes.add(
+                    side,
+                    &name,
+                    Counts { calls: if is_part { 0 } else { counts.calls }, ..counts },
+                );
             }
         }
         let mut functions: Vec<Change> = changes.by_name.into_values().collect();
         functions.sort_by_key(|change| Reverse(change.delta.abs()));
+        if let metric @ (Metric::Cycles | Metric::Time) = sides[BEFORE].metric {
+            functions.iter_mut().for_each(|change| change.speed = Some(Speed::of(change, metric)));
+        }
         let sum = |own: fn(&Change) -> u64| functions.iter().map(own).fold(0, u64::saturating_add);
         Self {
             unit: unit.into(),
@@ -116,7 +171,19 @@ impl Diff {
             moves: moves::find(&paths, &functions),
             paths: grown_paths(&paths, &functions),
             totals: paths.totals().into_iter().map(|(name, sums)| (name.into(), sums)).collect(),
+            is_ranked_by_gain: false,
             functions,
+        }
+    }
+
+    /// Puts the functions that gain most first, if their speed is known. Those that ran on only one
+    /// side come last. Moves and grown paths are dropped, because the sides are the same program.
+    pub fn rank_by_gain(&mut self) {
+        if self.functions.iter().any(|change| change.speed.is_some()) {
+            self.functions.sort_by_key(|change| Reverse(change.speed.and_then(|speed| speed.gain)));
+            self.moves.clear();
+            self.paths.clear();
+            self.is_ranked_by_gain = true;
         }
     }
 
@@ -137,7 +204,8 @@ struct Changes {
 }
 
 impl Changes {
-    fn add(&mut self, side: usize, name: &str, own: u64, calls: u64) {
+    fn add(&mut self, side: usize, name: &str, counts: Counts) {
+        let Counts { own, calls, instructions, .. } = counts;
         if own == 0 {
             return;
         }
@@ -148,6 +216,7 @@ impl Changes {
             calls_after: no_calls,
             ..Change::default()
         });
+        change.instructions[side] += instructions;
         let (own_sum, calls_sum) = match side {
             BEFORE => (&mut change.before, &mut change.calls_before),
             _ => (&mut change.after, &mut change.calls_after),

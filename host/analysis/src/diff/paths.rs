@@ -18,6 +18,7 @@ pub(super) struct Path {
     pub parent: Option<usize>,
     pub own: [u64; 2],
     pub calls: [u64; 2],
+    pub instructions: [u64; 2],
 }
 
 /// The call paths of both sides.
@@ -52,6 +53,7 @@ impl Paths {
             };
             if let Some(path) = id.map(|id| &mut self.list[id]) {
                 path.own[side] = path.own[side].saturating_add(node.own.weight);
+                path.instructions[side] += node.own.count;
                 path.calls[side] += if is_part { 0 } else { node.calls };
             }
             paths.push(id);
@@ -67,7 +69,7 @@ impl Paths {
 
     fn path_id(&mut self, parent: Option<usize>, name: usize) -> usize {
         *self.ids.entry((parent, name)).or_insert_with(|| {
-            self.list.push(Path { name, parent, own: [0; 2], calls: [0; 2] });
+            self.list.push(Path { name, parent, own: [0; 2], calls: [0; 2], instructions: [0; 2] });
             self.list.len() - 1
         })
     }

@@ -11,6 +11,7 @@
 //! there are.
 
 mod attribute;
+mod clock;
 mod findings;
 mod health;
 pub mod ordered;
@@ -19,6 +20,7 @@ mod parts;
 mod split;
 mod visitor;
 
+pub use clock::{time_base, time_finding};
 pub use health::{Health, SourceHealth, Tally};
 pub(crate) use parallel::lock;
 pub use parallel::{walk, walk_in_parallel};

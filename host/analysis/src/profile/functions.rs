@@ -8,6 +8,7 @@ use std::{
 use coretrail_code::{
     images::Images,
     symbols::{SymbolKind, demangle},
+    unwind::SampledStack,
 };
 use coretrail_decode::{Address, FileOffset, ImageId};
 use rustc_hash::FxHashMap;
@@ -32,6 +33,9 @@ pub struct Function {
 }
 
 impl Function {
+    /// The name that stands for a wait whose stack was not recorded.
+    pub const UNRECORDED: &str = "[wait without a stack]";
+
     /// Returns whether this stands for the copies of a function that lie inside other functions.
     pub fn is_inlined(&self) -> bool {
         self.kind == Some(SymbolKind::Inlined)
@@ -103,7 +107,10 @@ impl Functions {
     /// Stands for an address that no mapping holds.
     pub fn unmapped(&mut self, address: Address, kernel: bool) -> FunctionId {
         self.intern(Identity::Unmapped { address, kernel }, || Function {
-            name: format!("{:#x}", address.0),
+            name: match address {
+                SampledStack::UNRECORDED => Function::UNRECORDED.into(),
+                _ => format!("{:#x}", address.0),
+            },
             image: None,
             image_path: if kernel { "[kernel]" } else { "[unknown]" }.into(),
             symbol: None,

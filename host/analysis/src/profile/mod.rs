@@ -14,7 +14,7 @@ use coretrail_decode::{FileOffset, ImageId};
 use coretrail_input::model::{Metric, Scope};
 
 pub(crate) use flow::FlowSums;
-pub use flow::{BlockCount, FlowCounts};
+pub use flow::{BlockCount, FlowCounts, Gauge};
 pub use functions::{Function, FunctionId, Functions};
 pub use grouping::{Group, Key};
 pub use sampled::{Resolver, SampledFrame};
@@ -26,7 +26,7 @@ pub type Location = (ImageId, FileOffset);
 /// What was counted for a function.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
-    /// The instructions for trace, or the sum of the periods for samples.
+    /// The count of the metric. For samples, it is the sum of their periods.
     pub own: u64,
     /// `own`, and that of everything that the function called. It needs call stacks.
     pub total: u64,
@@ -34,6 +34,8 @@ pub struct Counts {
     pub calls: u64,
     /// The number of samples.
     pub samples: u64,
+    /// The instructions that trace shows in the function itself, whatever the metric.
+    pub instructions: u64,
 }
 
 impl AddAssign for Counts {
@@ -43,6 +45,7 @@ impl AddAssign for Counts {
         self.total = self.total.saturating_add(other.total);
         self.calls += other.calls;
         self.samples += other.samples;
+        self.instructions += other.instructions;
     }
 }
 

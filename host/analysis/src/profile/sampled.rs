@@ -61,7 +61,8 @@ impl<'a> Resolver<'a> {
         let tasks = &self.input.tasks;
         let thread = tasks.thread_at(sample.tid, sample.time);
         let owner = thread.or_else(|| tasks.thread_at(sample.pid, sample.time));
-        (Scope { cpu: sample.cpu, thread }, tasks.view(owner, sample.time))
+        let is_outside_window = self.input.is_outside_window(sample.time);
+        (Scope { cpu: sample.cpu, thread, is_outside_window }, tasks.view(owner, sample.time))
     }
 
     /// Returns the frames of a stack, innermost first. There is always at least one.
@@ -118,7 +119,9 @@ impl<'a> Resolver<'a> {
         if !slot.is_some_and(|(of, mapping)| of == view && mapping.contains(address)) {
             *slot = input.tasks.resolve(view, address).map(|mapping| (view, mapping));
         }
-        let location = slot.map(|(_, mapping)| (mapping.image, mapping.offset_of(address)));
+        let location = slot
+            .filter(|_| address != SampledStack::UNRECORDED)
+            .map(|(_, mapping)| (mapping.image, mapping.offset_of(address)));
         let function = match location {
             Some((image, offset)) => *locations
                 .entry((image, offset))
@@ -134,6 +137,16 @@ impl<'a> Resolver<'a> {
         &mut self,
         filter: &Filter,
         progress: ProgressFn<'_>,
+        each: impl FnMut(Row, &SampledStack, &[SampledFrame]),
+    ) {
+        let input = self.input;
+        self.for_each_admitted_stack(|scope| filter.admits(input, scope), progress, each);
+    }
+
+    fn for_each_admitted_stack(
+        &mut self,
+        admits: impl Fn(Scope) -> bool,
+        progress: ProgressFn<'_>,
         mut each: impl FnMut(Row, &SampledStack, &[SampledFrame]),
     ) {
         let mut index = FxHashMap::default();
@@ -146,11 +159,15 @@ impl<'a> Resolver<'a> {
                     distinct.push((key, Counts::default()));
                     distinct.len() - 1
                 });
-                distinct[at].1 +=
-                    Counts { own: sample.period, total: sample.period, calls: 0, samples: 1 };
+                distinct[at].1 += Counts {
+                    own: sample.period,
+                    total: sample.period,
+                    samples: 1,
+                    ..Counts::default()
+                };
             }
             for ((event, (scope, view), stack), counts) in distinct.drain(..) {
-                if filter.admits(self.input, scope) {
+                if admits(scope) {
                     let stack = batch.stack(stack);
                     let frames = self.frames(view, stack);
                     let function = frames[0].function;
@@ -166,8 +183,8 @@ impl<'a> Resolver<'a> {
 }
 
 impl Profile {
-    /// The samples of all events, weighted by period.
-    pub fn of_samples(input: &Input, filter: &Filter, progress: ProgressFn<'_>) -> Self {
+    /// Counts all the samples of all events, weighted by period, whatever their scope.
+    pub fn of_samples(input: &Input, progress: ProgressFn<'_>) -> Self {
         let mut resolver = Resolver::new(input);
         let mut rows = Vec::<Row>::new();
         let mut places: FxHashMap<_, FxHashMap<FunctionId, u32>> = FxHashMap::default();
@@ -175,25 +192,31 @@ impl Profile {
         let mut lasts = Vec::new();
         let mut number = 0_u64;
         let mut stack_faults = StackFaults::default();
-        resolver.for_each_stack(filter, progress, |row, stack, frames| {
-            number += 1;
-            stack_faults.add(stack, row.counts.samples);
-            let places = places.entry((row.scope, row.metric)).or_default();
-            for (depth, &SampledFrame { function, .. }) in frames.iter().enumerate() {
-                let at = *places.entry(function).or_insert_with(|| {
-                    rows.push(Row { function, counts: Counts::default(), ..row });
-                    lasts.push(0);
-                    rows.len() as u32 - 1
-                }) as usize;
-                let sum = &mut rows[at].counts;
-                let last = std::mem::replace(&mut lasts[at], number);
-                if depth == 0 {
-                    *sum += row.counts;
-                } else if last != number {
-                    sum.total = sum.total.saturating_add(row.counts.total);
+        resolver.for_each_admitted_stack(
+            |_| true,
+            progress,
+            |row, stack, frames| {
+                number += 1;
+                if !row.metric.event().is_some_and(|event| input.samples.is_derived(event)) {
+                    stack_faults.add(stack, row.counts.samples);
                 }
-            }
-        });
+                let places = places.entry((row.scope, row.metric)).or_default();
+                for (depth, &SampledFrame { function, .. }) in frames.iter().enumerate() {
+                    let at = *places.entry(function).or_insert_with(|| {
+                        rows.push(Row { function, counts: Counts::default(), ..row });
+                        lasts.push(0);
+                        rows.len() as u32 - 1
+                    }) as usize;
+                    let sum = &mut rows[at].counts;
+                    let last = std::mem::replace(&mut lasts[at], number);
+                    if depth == 0 {
+                        *sum += row.counts;
+                    } else if last != number {
+                        sum.total = sum.total.saturating_add(row.counts.total);
+                    }
+                }
+            },
+        );
         let has_totals = input.samples.has_stacks();
         Self { functions: resolver.functions, rows, has_totals, stack_faults }
     }

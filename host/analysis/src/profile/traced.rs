@@ -30,6 +30,7 @@ struct Owner {
     cpu: Option<u32>,
     source: SourceId,
     assumed: bool,
+    is_outside_window: bool,
 }
 
 type Sums = BTreeMap<Owner, FxHashMap<Site, Sum>>;
@@ -83,14 +84,16 @@ impl<'a> FunctionSums<'a> {
         profile.rows.reserve_exact(sums.values().map(FxHashMap::len).sum());
         let mut owners = sums.into_iter().peekable();
         let mut of_thread = Vec::new();
-        while let Some((Owner { thread, cpu, source, assumed }, sums)) = owners.next() {
+        while let Some((Owner { thread, cpu, source, assumed, is_outside_window }, sums)) =
+            owners.next()
+        {
             let instructions: u64 = sums.values().map(|sum| sum.instructions).sum();
             let health = &mut health.sources[source.0];
             health.instructions += instructions;
             health.assumed_instructions += instructions * u64::from(assumed);
             health.threadless_instructions += instructions * u64::from(thread.is_none());
-            of_thread
-                .extend(sums.into_iter().map(|(site, sum)| (site, Scope { cpu, thread }, sum)));
+            let scope = Scope { cpu, thread, is_outside_window };
+            of_thread.extend(sums.into_iter().map(|(site, sum)| (site, scope, sum)));
             if owners.peek().is_none_or(|(next, _)| next.thread != thread) {
                 add_rows(self.input, mem::take(&mut of_thread), &mut profile);
             }
@@ -144,8 +147,9 @@ impl Visitor for Counter<'_> {
 impl Counter<'_> {
     #[inline]
     fn count_for(&mut self, by: &Attribution, graph: &Graph) {
-        let &Attribution { source, scope: Scope { cpu, thread }, assumed, .. } = by;
-        let owner = Some(Owner { thread, cpu, source, assumed });
+        let &Attribution { source, scope, assumed, .. } = by;
+        let Scope { cpu, thread, is_outside_window } = scope;
+        let owner = Some(Owner { thread, cpu, source, assumed, is_outside_window });
         if self.owner != owner {
             self.flush(graph);
             self.owner = owner;
@@ -216,7 +220,12 @@ fn add_rows(input: &Input, mut sums: Vec<(Site, Scope, Sum)>, profile: &mut Prof
             if let Some(innermost) = chain.as_ref().and_then(|chain| chain.last()) {
                 function = profile.functions.inlined(&input.images, image, innermost);
             }
-            let counts = Counts { own: sum.instructions, calls, ..Counts::default() };
+            let counts = Counts {
+                own: sum.instructions,
+                instructions: sum.instructions,
+                calls,
+                ..Counts::default()
+            };
             profile.rows.push(Row { function, scope, metric: Metric::Instructions, counts });
         }
     }

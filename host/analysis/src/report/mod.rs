@@ -21,12 +21,13 @@ use coretrail_input::{
 pub use completeness::{Completeness, Exactness};
 pub use summary::{
     Cluster, CpuSummary, Decoded, EventSummary, Loss, Origin, SourceSummary, Summary, TraceSummary,
+    Window,
 };
 
 use crate::{
     calls::{StackRequest, Stacks},
     flow::{Health, walk_in_parallel},
-    profile::{FlowCounts, FlowSums, FunctionSums, Profile},
+    profile::{FlowCounts, FlowSums, FunctionSums, Gauge, Profile},
 };
 
 /// The profiles of an input, and the findings about them.
@@ -42,15 +43,15 @@ pub struct Report {
 }
 
 /// Says which results a decode must give in addition to the [`Report`].
-#[derive(Clone, Debug, Default)]
-pub struct Wanted {
+#[derive(Clone, Default)]
+pub struct Wanted<'r> {
     /// Asks for the counts of blocks and branches.
     pub blocks: bool,
-    /// Asks that those include [each block's cycles](crate::profile::BlockCount::cycles), which
-    /// takes longer.
-    pub block_cycles: bool,
+    /// Asks that those include [each block's share](crate::profile::BlockCount::share) of these
+    /// readings, which takes longer.
+    pub block_gauge: Option<Gauge>,
     /// Asks for the results that need call stacks.
-    pub stacks: StackRequest,
+    pub stacks: StackRequest<'r>,
 }
 
 /// The results that were [`Wanted`]. An input without trace gives none.
@@ -74,12 +75,12 @@ impl Report {
         filter: &'a Filter,
         jobs: usize,
         progress: ProgressFn<'_>,
-        wanted: Wanted,
+        wanted: Wanted<'_>,
     ) -> (Self, Extras<'a>) {
-        let Wanted { blocks, block_cycles, stacks } =
+        let Wanted { blocks, block_gauge, stacks } =
             if input.trace.is_some() { wanted } else { Wanted::default() };
         let functions = FunctionSums::new(input);
-        let blocks = blocks.then(|| FlowSums::new(input, filter, block_cycles));
+        let blocks = blocks.then(|| FlowSums::new(input, filter, block_gauge));
         let counters =
             &|| blocks.iter().map(FlowSums::counter).chain([functions.counter()]).collect();
         let (stacks, mut health) = match stacks.is_empty() {
@@ -97,7 +98,7 @@ impl Report {
         (traced, health): (Profile, Health),
         progress: ProgressFn<'_>,
     ) -> Self {
-        let sampled = Profile::of_samples(input, &Filter::default(), progress);
+        let sampled = Profile::of_samples(input, progress);
         let mut findings = findings(input, &health);
         findings.extend(sampled.stack_faults.findings(&input.images, input.samples.count()));
         findings.extend(samples_without_code(input, &sampled));
@@ -138,10 +139,7 @@ impl Report {
 
     /// Returns the profile that has the rows of `metric`.
     pub fn profile(&self, metric: Metric) -> &Profile {
-        match metric {
-            Metric::Instructions => &self.traced,
-            Metric::Event(_) => &self.sampled,
-        }
+        if metric.is_traced() { &self.traced } else { &self.sampled }
     }
 
     /// Returns whether nothing was counted.
@@ -151,6 +149,10 @@ impl Report {
 
     /// Returns a finding if `result` shows only one of several events, although the user chose none.
     pub fn events_omitted(&self, input: &Input, result: &str, shown: EventId) -> Option<Finding> {
+        // The wall time is made from all the other events of a recording of waiting time.
+        if input.samples.preferred == Some(shown) {
+            return None;
+        }
         let sampled: BTreeSet<EventId> =
             self.sampled.rows.iter().filter_map(|row| row.metric.event()).collect();
         let name = |event: EventId| input.samples.event(event).name.clone();
@@ -197,6 +199,9 @@ fn samples_without_code(input: &Input, sampled: &Profile) -> Option<Finding> {
     let mut missing = BTreeMap::new();
     for row in sampled.rows.iter().filter(|row| row.counts.samples > 0) {
         let function = &sampled.functions[row.function];
+        if row.metric.event().is_some_and(|event| input.samples.is_derived(event)) {
+            continue;
+        }
         let image = function.image.map(|id| input.images.get(id));
         if function.kind.is_none() && image.is_none_or(|image| image.code().is_none()) {
             let name =

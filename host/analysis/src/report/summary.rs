@@ -6,7 +6,7 @@ use coretrail_decode::GapReason;
 use coretrail_format::records::LossReason;
 use coretrail_input::{
     Input,
-    model::{EventTotal, SampledEvent, Samples, TraceSource},
+    model::{EventId, EventTotal, SampledEvent, Samples, TraceSource},
 };
 use serde::Serialize;
 
@@ -18,11 +18,21 @@ use crate::flow::SourceHealth;
 pub struct Summary<'a> {
     pub input: Origin<'a>,
     pub trace: Option<TraceSummary<'a>>,
+    /// The part of the recording that the profile counts, if that is not all of it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub window: Option<Window>,
     /// The number of samples of all events.
     pub samples: u64,
     pub events: Vec<EventSummary<'a>>,
     pub cpus: Vec<CpuSummary<'a>>,
     pub clusters: Vec<Cluster<'a>>,
+}
+
+/// Some time, in nanoseconds since the start of the recording.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Window {
+    pub from: u64,
+    pub to: u64,
 }
 
 /// Where an input came from.
@@ -86,6 +96,9 @@ pub struct EventSummary<'a> {
     pub period: u64,
     pub lost: u64,
     pub throttled: u64,
+    /// Whether the event is made from the samples of others, as `off-cpu` and `wall` are.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    pub derived: bool,
 }
 
 /// The trace and the samples of one CPU.
@@ -191,6 +204,11 @@ impl<'a> Summary<'a> {
                     &sources,
                 ))
             }),
+            window: input.window.as_ref().map(|_| {
+                let span = input.span();
+                let counted = input.clipped(span.clone());
+                Window { from: counted.start - span.start, to: counted.end - span.start }
+            }),
             samples: input.samples.count(),
             events: events(&input.samples),
             cpus,
@@ -250,13 +268,13 @@ impl<'a> TraceSummary<'a> {
 }
 
 fn events(samples: &Samples) -> Vec<EventSummary<'_>> {
-    let events = samples.events.iter().enumerate();
-    events
-        .map(|(index, &SampledEvent { ref name, lost, throttled })| {
-            let EventTotal { samples, period } = samples.summary.of(index);
-            EventSummary { name, samples, period, lost, throttled }
-        })
-        .collect()
+    let summarize = |id: EventId| {
+        let &SampledEvent { ref name, lost, throttled } = samples.event(id);
+        let derived = samples.is_derived(id);
+        let EventTotal { samples, period } = samples.summary.of(id.0 as usize);
+        EventSummary { name, samples, period, lost, throttled, derived }
+    };
+    samples.event_ids().map(summarize).collect()
 }
 
 fn losses(input: &Input, cpu: u32, health: &SourceHealth) -> Vec<Loss> {

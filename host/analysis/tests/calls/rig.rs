@@ -6,7 +6,10 @@
 use std::{collections::BTreeMap, fmt::Write, io};
 
 use coretrail_analysis::{
-    calls::{Call, CallEvent, CallSink, CallTree, Link, Moment, StackRequest, Stacks, Timeline},
+    calls::{
+        Call, CallEvent, CallSink, CallTree, Link, Moment, StackRequest, Stacks, Timeline,
+        TreeRequest,
+    },
     report::Report,
 };
 use coretrail_code::{
@@ -347,7 +350,7 @@ pub fn tree(input: &Input) -> CallTree {
 }
 
 pub fn tree_and_findings(input: &Input) -> (CallTree, Vec<Finding>) {
-    let request = StackRequest { tree: true, ..StackRequest::default() };
+    let request = StackRequest { tree: Some(TreeRequest::default()), ..StackRequest::default() };
     Stacks::of(input, &Filter::default(), request, 1, &|_| {}).tree.unwrap()
 }
 
@@ -400,7 +403,11 @@ pub fn assert_counts_equal_the_profile(input: &Input, filter: &Filter, tree: &Ca
 /// tree, the timeline and the profile must all agree.
 pub fn stacks(input: &Input, filter: &Filter) -> Vec<String> {
     // Four jobs divide the threads between two shards.
-    let request = StackRequest { tree: true, timeline: true, ending: None };
+    let request = StackRequest {
+        tree: Some(TreeRequest::default()),
+        timeline: true,
+        ..StackRequest::default()
+    };
     let Stacks { tree, timeline, .. } = Stacks::of(input, filter, request, 4, &|_| {});
     let (tree, _) = tree.unwrap();
     assert_counts_equal_the_profile(input, filter, &tree);

@@ -1,6 +1,6 @@
 //! How each kind of control flow changes a stack.
 
-use coretrail_analysis::calls::{CallTree, LastCall, Link, StackRequest, Stacks};
+use coretrail_analysis::calls::{CallTree, EndingRequest, LastCall, Link, StackRequest, Stacks};
 use coretrail_encoder::{Config, Random, exception};
 use coretrail_input::model::Filter;
 
@@ -159,7 +159,8 @@ fn the_ending_is_that_of_the_thread_that_faulted() {
     let mut rig = Rig::in_main();
     rig.call("a").call("b").back_to("a").call("c").work().exception(exception::DATA_FAULT);
     let input = rig.run(11, 0, Some(entry("d"))).work().record();
-    let request = StackRequest { ending: Some(Filter::default()), ..StackRequest::default() };
+    let request =
+        StackRequest { ending: Some(EndingRequest::default()), ..StackRequest::default() };
     let ending = Stacks::of(&input, &Filter::default(), request, 1, &|_| {}).ending.unwrap();
     let name = |id| ending.functions[id].name.as_str();
     assert_eq!(

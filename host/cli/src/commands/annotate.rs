@@ -9,7 +9,7 @@ use coretrail_recording::{
 use serde::Serialize;
 
 use crate::{
-    filter::{EventArg, FilterArgs},
+    filter::{FilterArgs, MeasureArgs},
     inputs::InputsArgs,
     progress,
     render::{self, Cell, Table},
@@ -38,7 +38,7 @@ pub struct Args {
     #[arg(long, value_name = "NAME")]
     image: Option<String>,
     #[command(flatten)]
-    event: EventArg,
+    measure: MeasureArgs,
 }
 
 const USAGE: &str = "coretrail annotate [OPTIONS] <INPUT>... <FUNCTION>";
@@ -66,7 +66,7 @@ pub fn run(mut args: Args) -> anyhow::Result<Outcome> {
         )
     })?;
     let request = AnnotationRequest {
-        selection: args.filter.selection(&args.event),
+        selection: args.filter.selection(&args.measure),
         function: function.to_string_lossy().into(),
         image: args.image,
         source_dirs: args.source_dir,
@@ -74,7 +74,8 @@ pub fn run(mut args: Args) -> anyhow::Result<Outcome> {
     };
     request.check()?;
     let filter = request.selection.filter.clone();
-    let recording = args.inputs.open(MergeRequest { filter, ..MergeRequest::default() })?;
+    let stacks = request.selection.weight.is_some();
+    let recording = args.inputs.open(MergeRequest { filter, stacks, ..MergeRequest::default() })?;
     let Annotations { functions: annotations, exactness, findings } =
         progress::show(|progress| recording.annotate(&request, progress))?;
 
@@ -83,7 +84,12 @@ pub fn run(mut args: Args) -> anyhow::Result<Outcome> {
         Format::Text => {
             for (index, annotation) in annotations.iter().enumerate() {
                 out.write_all(if index > 0 { b"\n" } else { b"" })?;
-                render::annotation::write(&mut out, annotation, &exactness.to_string())?;
+                render::annotation::write(
+                    &mut out,
+                    recording.input(),
+                    annotation,
+                    &exactness.to_string(),
+                )?;
             }
             render::findings(&mut out, &findings)?;
         }
@@ -110,6 +116,7 @@ fn table(annotations: &[Annotation]) -> Table {
         "cycles",
         "file",
         "line",
+        "weight",
     ]);
     for annotation in annotations {
         for instruction in &annotation.instructions {
@@ -125,6 +132,7 @@ fn table(annotations: &[Annotation]) -> Table {
                 count(instruction.cycles),
                 origin.map(|origin| origin.file.as_str()).into(),
                 origin.map(|origin| Cell::Id(origin.line)).into(),
+                Cell::Count(instruction.weight),
             ]);
         }
     }

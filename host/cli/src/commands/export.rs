@@ -11,7 +11,7 @@ use coretrail_recording::{
 };
 
 use crate::{
-    filter::{EventArg, FilterArgs},
+    filter::{FilterArgs, MeasureArgs},
     inputs::InputsArgs,
     output, progress,
     remote::tell,
@@ -94,7 +94,7 @@ pub struct Args {
     #[command(flatten)]
     filter: FilterArgs,
     #[command(flatten)]
-    event: EventArg,
+    measure: MeasureArgs,
 }
 
 const EXAMPLES: &str = "\
@@ -111,7 +111,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let request = args.request();
     request.check()?;
     let filter = request.selection.filter.clone();
-    let stacks = request.needs_stacks();
+    let stacks = request.needs_stacks() || request.selection.weight.is_some();
     let recording = args.inputs.open(MergeRequest { filter, stacks, ..MergeRequest::default() })?;
     let export = progress::show(|progress| recording.export(&request, progress)).map_err(
         |ExportFailure { failure, findings }| {
@@ -143,7 +143,7 @@ impl Args {
         let names = self.inputs.paths.iter().filter_map(|path| path.file_name());
         ExportRequest {
             format: self.to.into(),
-            selection: self.filter.selection(&self.event),
+            selection: self.filter.selection(&self.measure),
             image: self.image.clone(),
             period: self.period.and_then(NonZeroU64::new),
             depth: self.depth.and_then(NonZeroU16::new),

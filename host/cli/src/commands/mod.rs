@@ -8,6 +8,7 @@ mod diff;
 mod doctor;
 mod dump;
 mod export;
+mod latency;
 mod list;
 mod merge;
 mod record;
@@ -36,6 +37,8 @@ pub enum Command {
     Analyze(Box<analyze::Args>),
     /// Show a function's source and disassembly with counts
     Annotate(Box<annotate::Args>),
+    /// Show how long each call of a function took, and why the slowest were slow
+    Latency(Box<latency::Args>),
     /// Show what changed between two recordings
     Diff(Box<diff::Args>),
     /// Add up the counts of many recordings in one small file
@@ -73,6 +76,7 @@ impl Command {
             Self::Sweep(args) => sweep::run(*args),
             Self::Analyze(args) => analyze::run(*args),
             Self::Annotate(args) => annotate::run(*args),
+            Self::Latency(args) => latency::run(*args),
             Self::Diff(args) => diff::run(*args),
             Self::Merge(args) => merge::run(*args),
             Self::Dump(args) => dump::run(*args),

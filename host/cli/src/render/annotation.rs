@@ -4,17 +4,38 @@ use std::io::{self, Write};
 
 use coretrail_annotate::{AnnotatedInstruction, Annotation, SourcePosition};
 use coretrail_format::text::{Count, Plain, counted, some_of};
+use coretrail_input::Input;
 
-use super::{Cell, Table};
+use super::{Cell, Table, Unit, accuracy};
 
 /// Writes the source lines, and then the instructions under the lines that they came from.
-pub fn write(out: &mut impl Write, annotation: &Annotation, exactness: &str) -> io::Result<()> {
-    let Annotation { name, image, event, own, .. } = annotation;
-    write!(out, "{} in {}: {} ", Plain(name), Plain(image), Count(*own))?;
+pub fn write(
+    out: &mut impl Write,
+    input: &Input,
+    annotation: &Annotation,
+    exactness: &str,
+) -> io::Result<()> {
+    let Annotation { name, image, event, own, metric, .. } = annotation;
+    write!(out, "{} in {}: ", Plain(name), Plain(image))?;
+    let unit = Unit::of(input, *metric);
     match event {
-        Some(event) => writeln!(out, "of {}, weighted by period\n", Plain(event))?,
-        None => writeln!(out, "instructions ({exactness})\n")?,
+        Some(event) => write!(out, "{} of {}, weighted by period", Count(*own), Plain(event))?,
+        None if unit.name() == annotation.weight => {
+            write!(out, "{} ({})", unit.amount(*own), accuracy(input, *metric, exactness))?
+        }
+        None => write!(
+            out,
+            "{} of {} ({})",
+            unit.amount(*own),
+            annotation.weight,
+            accuracy(input, *metric, exactness)
+        )?,
     }
+    annotation
+        .ipc
+        .iter()
+        .try_for_each(|ipc| write!(out, ", {ipc:.2} instructions per cycle (interpolated)"))?;
+    writeln!(out, "\n")?;
     if !annotation.lines.is_empty() {
         let mut table = Table::new(["self%", "self", "executions", "line", "source"]);
         for line in &annotation.lines {
@@ -45,11 +66,14 @@ pub fn write(out: &mut impl Write, annotation: &Annotation, exactness: &str) -> 
             writeln!(out, "{:indent$}; {}", "", Plain(heading.trim_end()), indent = width + 13)?;
             shown = &instruction.source;
         }
-        let (share, count) = match instruction.count {
-            0 => Default::default(),
-            count => {
-                (format!("{:.2}%", count as f64 * 100.0 / *own as f64), Count(count).to_string())
-            }
+        let share = match instruction.weight {
+            0 => String::new(),
+            weight => format!("{:.2}%", weight as f64 * 100.0 / *own as f64),
+        };
+        let count = if instruction.count > 0 {
+            Count(instruction.count).to_string()
+        } else {
+            String::new()
         };
         let text =
             format!("{:x}:  {:<36} {}", instruction.address, instruction.text, notes(instruction));

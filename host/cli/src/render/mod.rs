@@ -1,5 +1,6 @@
 //! Tables and documents on standard output.
 
+mod amount;
 pub mod annotation;
 pub mod calls;
 mod names;
@@ -9,6 +10,7 @@ use std::io::{self, BufWriter, Write};
 
 use coretrail_format::Finding;
 
+pub use amount::{Unit, accuracy};
 pub use names::NameStyle;
 pub use table::{Cell, Table, markdown_code, padding};
 

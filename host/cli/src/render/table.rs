@@ -15,6 +15,10 @@ pub enum Cell {
     /// A CPU, thread or process number.
     Id(u32),
     Count(u64),
+    /// A number that we have written out ourselves, such as a time with its unit.
+    Figure(String),
+    /// A quotient, such as instructions per cycle.
+    Ratio(f64),
     /// A part of a whole.
     Share(u64, u64),
     Delta(i128),
@@ -59,6 +63,8 @@ impl Cell {
             Self::Text(ref text) => plain(text).into_owned(),
             Self::Id(id) => id.to_string(),
             Self::Count(count) => Count(count).to_string(),
+            Self::Figure(ref text) => text.clone(),
+            Self::Ratio(ratio) => format!("{ratio:.2}"),
             Self::Share(part, whole) => format!("{:.2}%", percent(part, whole)),
             Self::Delta(delta) => {
                 format!(
@@ -77,6 +83,8 @@ impl Cell {
             Self::Text(ref text) => inert_cell(text).into_owned(),
             Self::Id(id) => id.to_string(),
             Self::Count(count) => count.to_string(),
+            Self::Figure(ref text) => text.clone(),
+            Self::Ratio(ratio) => format!("{ratio:.4}"),
             Self::Share(part, whole) => format!("{:.4}", percent(part, whole)),
             Self::Delta(delta) => delta.to_string(),
             Self::Growth(delta, from) => format!("{:.4}", percent(delta, from)),

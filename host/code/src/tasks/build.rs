@@ -47,6 +47,7 @@ impl Tasks {
             }
         }
         self.schedule.extend(switches, &sideband.exits);
+        self.waits.forget_index();
     }
 
     /// Returns the latest thread with this `tid`. If no record has announced one, it creates one

@@ -9,6 +9,7 @@ mod schedule;
 mod switches;
 #[cfg(test)]
 mod tests;
+mod waits;
 
 use std::ops::RangeInclusive;
 
@@ -20,6 +21,8 @@ use address_space::AddressSpace;
 pub use address_space::Mapping;
 pub use schedule::{Schedule, TimeSlice};
 pub use switches::Switches;
+use waits::Waits;
+pub use waits::{Wait, WaitKind};
 
 /// Identifies a [`Thread`] within its [`Tasks`]. It is an index, not the kernel's thread ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -82,6 +85,7 @@ pub struct Tasks {
     handovers: Vec<u64>,
     /// Which thread ran on which CPU at what time.
     pub schedule: Schedule,
+    waits: Waits,
 }
 
 impl Tasks {

@@ -86,6 +86,13 @@ impl Schedule {
         self.by_cpu.is_empty()
     }
 
+    /// Lists the times of the first and the last switches of each CPU.
+    pub fn outermost_times(&self) -> impl Iterator<Item = u64> {
+        let ends = self.by_cpu.values().flat_map(|cpu| [cpu.slices.first(), cpu.slices.last()]);
+        let times = ends.flatten().flat_map(|slice| [slice.start, slice.end]);
+        times.filter(|&time| time != 0 && time != u64::MAX)
+    }
+
     /// Adds records that are later than those already added. They may be in any order.
     pub(super) fn extend(&mut self, mut switches: Switches, exits: &[ThreadExit]) {
         let mut exits = exits.to_vec();

@@ -52,6 +52,9 @@ pub enum Cut {
 }
 
 impl SampledStack {
+    /// The only frame of a wait whose stack was not recorded. No code lies at this address.
+    pub const UNRECORDED: Address = Address(u64::MAX);
+
     /// Returns whether the frame at this index holds a return address. Its function is then the one
     /// that contains the byte before that address.
     pub fn is_return(&self, index: usize) -> bool {
@@ -62,6 +65,18 @@ impl SampledStack {
     pub fn mark(&self, index: usize) -> Option<FrameMark> {
         let found = self.marks.binary_search_by_key(&index, |&(marked, _)| marked).ok()?;
         Some(self.marks[found].1)
+    }
+
+    /// Returns the user's part of the stack, or all of it if it has no such part.
+    pub fn without_kernel_frames(&self) -> Self {
+        let skipped = if self.kernel_frames < self.frames.len() { self.kernel_frames } else { 0 };
+        let moved = |&(index, mark): &(usize, FrameMark)| Some((index.checked_sub(skipped)?, mark));
+        Self {
+            frames: self.frames[skipped..].to_vec(),
+            kernel_frames: self.kernel_frames - skipped,
+            marks: self.marks.iter().filter_map(moved).collect(),
+            cut: self.cut,
+        }
     }
 
     /// Appends the caller of the frame that is outermost so far.

@@ -46,6 +46,7 @@ pub struct AddressSpaceView<'a> {
 pub struct Unwinder {
     steps: StepCache,
     mappings: MappingCache,
+    is_idle: bool,
 }
 
 #[derive(Default)]
@@ -75,6 +76,11 @@ struct Walk<'a> {
 }
 
 impl Unwinder {
+    /// Returns an unwinder that leaves every stack as it is, for a pass that needs no stacks.
+    pub fn idle() -> Self {
+        Self { is_idle: true, ..Self::default() }
+    }
+
     /// Replaces the user frames of `stack` with those that are found in `copy`, which is the memory
     /// from the stack pointer upwards. The stack is cut unless the outermost frame is reached.
     pub fn unwind(
@@ -84,6 +90,9 @@ impl Unwinder {
         copy: &[u8],
         stack: &mut SampledStack,
     ) {
+        if self.is_idle {
+            return;
+        }
         let roles = registers.roles;
         let (Some(pc), Some(sp)) = (registers.get(roles.pc), registers.get(roles.sp)) else {
             return stack.cut = Some(Cut::MissingRegister);
@@ -114,6 +123,9 @@ impl Unwinder {
         link: u64,
         stack: &mut SampledStack,
     ) {
+        if self.is_idle {
+            return;
+        }
         let machine = ElfMachine::Aarch64;
         let mut caller = || {
             let pc = stack.frames.get(stack.kernel_frames)?.0;

@@ -1,19 +1,19 @@
 //! Writes the Firefox Profiler's processed format.
 //!
 //! The format holds samples, and the viewer loads all of them into memory. Trace is therefore
-//! turned into a limited number of samples. The weight of each is the number of instructions that
-//! its stack ran since the previous sample of that stack.
+//! turned into a limited number of samples. The weight of each is what its stack has cost
+//! since the previous sample of that stack.
 
 use std::io::{self, Write};
 
 use coretrail_analysis::{
-    calls::{Call, CallEvent, CallSink, CallTree, Link, Moment},
+    calls::{Call, CallEvent, CallSink, CallTree, ExplainedWait, Link, Moment, Pause},
     profile::{FunctionId, Functions, Resolver},
 };
 use coretrail_format::{Finding, text::plain};
 use coretrail_input::{
     Input,
-    model::{EventId, Filter, Sample, Scope},
+    model::{EventId, Filter, Metric, Sample, Scope},
     progress::ProgressFn,
 };
 use fxprof_processed_profile::{
@@ -25,19 +25,19 @@ use rustc_hash::FxHashMap;
 
 use super::{
     naming::{TrackOwner, label},
-    source::{CallSource, TimeAxis},
+    source::{CallSource, TimeAxis, sampled_waits},
 };
 
 /// Trace is turned into at most this many samples, plus one for each distinct stack.
 const MAX_SAMPLES: u64 = 200_000;
 
-/// Only this many gaps get a marker. Later gaps are visible only as unknown callers.
+/// Only this many gaps and waits get a marker. Later gaps are visible only as unknown callers.
 const MAX_MARKERS: usize = 10_000;
 
-struct GapMarker(StringHandle);
+struct NamedMarker(StringHandle);
 
-impl StaticSchemaMarker for GapMarker {
-    const UNIQUE_MARKER_TYPE_NAME: &'static str = "Gap";
+impl StaticSchemaMarker for NamedMarker {
+    const UNIQUE_MARKER_TYPE_NAME: &'static str = "Event";
     const FIELDS: &'static [StaticSchemaMarkerField] = &[];
 
     fn name(&self, _: &mut Profile) -> StringHandle {
@@ -70,6 +70,7 @@ struct FirefoxProfile<'a> {
     stacks: FxHashMap<StackKey, StackHandle>,
     /// The time, thread, stack and weight of each sample.
     samples: Vec<(u64, ThreadHandle, StackHandle, u64)>,
+    markers: usize,
 }
 
 impl<'a> FirefoxProfile<'a> {
@@ -90,6 +91,7 @@ impl<'a> FirefoxProfile<'a> {
             processes: FxHashMap::default(),
             stacks: FxHashMap::default(),
             samples: Vec::new(),
+            markers: 0,
         }
     }
 
@@ -125,6 +127,34 @@ impl<'a> FirefoxProfile<'a> {
         })
     }
 
+    /// Marks a moment, or the times up to `end`.
+    fn mark(&mut self, thread: ThreadHandle, name: &str, start: u64, end: Option<u64>) {
+        if self.markers < MAX_MARKERS {
+            self.markers += 1;
+            let start = Timestamp::from_nanos_since_reference(start);
+            let timing = end.map_or(MarkerTiming::Instant(start), |end| {
+                MarkerTiming::Interval(start, Timestamp::from_nanos_since_reference(end))
+            });
+            let name = self.profile.intern_string(name);
+            self.profile.add_marker(thread, timing, NamedMarker(name));
+        }
+    }
+
+    /// Marks a wait. `place` turns times into positions on the axis.
+    fn mark_wait(
+        &mut self,
+        thread: ThreadHandle,
+        wait: &ExplainedWait,
+        place: impl Fn(u64) -> Option<u64>,
+    ) {
+        let Some(start) = place(wait.times.start) else { return };
+        let name = match wait.wakeup {
+            Some((_, Some(waker))) => format!("{}, woken by thread {waker}", wait.label()),
+            _ => wait.label(),
+        };
+        self.mark(thread, &name, start, place(wait.times.end));
+    }
+
     fn write(mut self, out: &mut impl Write) -> io::Result<()> {
         self.samples.sort_by_key(|&(time, ..)| time);
         // The viewer draws each sample as wide as the interval.
@@ -150,20 +180,20 @@ struct FirefoxTrack {
     thread: Option<ThreadHandle>,
     /// For each open call, this holds the stack that ends in that call.
     stacks: Vec<StackHandle>,
-    instructions: u64,
-    time: u64,
+    last: Option<Moment>,
+    pause: Option<Pause>,
 }
 
 struct StackSampler<'a> {
     document: FirefoxProfile<'a>,
     functions: &'a Functions,
     axis: TimeAxis,
+    metric: Metric,
     period: u64,
     tracks: Vec<FirefoxTrack>,
-    /// For each stack, this holds the instructions that are not in a sample yet, and the time at
-    /// which the last of them ran.
+    /// For each stack, this holds the cost that is not in a sample yet, and the time of the last
+    /// part of it.
     unsampled: FxHashMap<(ThreadHandle, StackHandle), (u64, u64)>,
-    markers: usize,
 }
 
 impl CallSink for StackSampler<'_> {
@@ -172,13 +202,26 @@ impl CallSink for StackSampler<'_> {
         let time = self.axis.place(at);
         let track = at.track.slot(&mut self.tracks);
         let thread = *track.thread.get_or_insert_with(|| document.thread(at.scope, time));
-        let ran = at.instructions - std::mem::replace(&mut track.instructions, at.instructions);
-        let since = std::mem::replace(&mut track.time, time);
+        let last = track.last.replace(*at).unwrap_or(*at);
+        let since = self.axis.place(&last);
+        let input = document.input;
+        let mut off_cpu = 0;
+        if let Some(pause) = track.pause.filter(|_| event == CallEvent::Resume) {
+            for wait in pause.waits(input, at.time) {
+                off_cpu += wait.duration();
+                document.mark_wait(thread, &wait, |time| self.axis.place_of_time(time));
+            }
+        }
+        let ran = match self.metric {
+            Metric::OffCpu => off_cpu,
+            Metric::Time if track.pause.is_some() => 0,
+            metric => at.reading(metric).saturating_sub(last.reading(metric)),
+        };
         let top = track.stacks.last().copied();
         if let Some(stack) = top.filter(|_| ran > 0) {
             let unsampled = self.unsampled.entry((thread, stack)).or_default();
             *unsampled = (unsampled.0 + ran, since);
-            // If many instructions ran without a call, they become several samples.
+            // A long stretch without a call becomes several samples.
             let samples = unsampled.0 / self.period;
             for sample in 0..samples {
                 let time = since + (time - since) / samples * sample;
@@ -200,44 +243,68 @@ impl CallSink for StackSampler<'_> {
                     .push(document.stack((thread, below, Some(call.function)), self.functions));
             }
             CallEvent::Leave(..) => _ = track.stacks.pop(),
-            CallEvent::Gap(why) if self.markers < MAX_MARKERS => {
-                self.markers += 1;
-                let name = document.profile.intern_string(&format!("gap: {}", why.name()));
-                let timing = MarkerTiming::Instant(Timestamp::from_nanos_since_reference(time));
-                document.profile.add_marker(thread, timing, GapMarker(name));
+            CallEvent::Gap(why) => {
+                document.mark(thread, &format!("gap: {}", why.name()), time, None)
             }
+            CallEvent::Pause { exception, address } => {
+                track.pause = Some(Pause { at: *at, exception, address });
+            }
+            CallEvent::Resume => track.pause = None,
             _ => {}
         }
         Ok(())
     }
 }
 
+/// Adds up a reading over all tracks, to learn how much one sample must stand for.
+struct Total {
+    metric: Metric,
+    last: Vec<Option<u64>>,
+    sum: u64,
+}
+
+impl CallSink for Total {
+    fn event(&mut self, at: &Moment, _: &[Call], _: CallEvent) -> io::Result<()> {
+        let reading = at.reading(self.metric);
+        let last = at.track.slot(&mut self.last).replace(reading).unwrap_or(reading);
+        self.sum = self.sum.saturating_add(reading.saturating_sub(last));
+        Ok(())
+    }
+}
+
 /// Writes a profile with one track for each thread, and returns the findings about the stacks and
-/// the time axis. For trace, the weights are exact numbers of instructions.
+/// the time axis. For trace, the weights add up to the count of the metric.
 pub fn firefox(
     input: &Input,
     calls: CallSource<'_>,
     progress: ProgressFn<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
-    let timeline = match calls {
-        CallSource::Traced(timeline) => *timeline,
+    let (timeline, metric) = match calls {
+        CallSource::Traced(timeline, metric) => (*timeline, metric),
         CallSource::Sampled(event, filter) => {
             return samples(input, filter, event, progress).write(out).map(|()| Vec::new());
         }
     };
-    let axis = TimeAxis::of(&timeline);
+    let axis = TimeAxis::of(input, &timeline, metric);
+    let (unit, total) = match metric {
+        Metric::Instructions if timeline.only.is_none() => {
+            ("an instruction".into(), timeline.instructions)
+        }
+        _ => {
+            let mut total = Total { metric, last: Vec::new(), sum: 0 };
+            timeline.play(progress, &mut total)?;
+            (format!("one unit of {}", metric.name(input)), total.sum)
+        }
+    };
     let mut sampler = StackSampler {
-        document: FirefoxProfile::new(
-            input,
-            &format!("a sample is an instruction; {}", axis.caption()),
-        ),
+        document: FirefoxProfile::new(input, &format!("a sample is {unit}; {}", axis.caption())),
+        metric,
         functions: &timeline.functions,
         axis,
-        period: timeline.instructions.div_ceil(MAX_SAMPLES).max(1),
+        period: total.div_ceil(MAX_SAMPLES).max(1),
         tracks: Vec::new(),
         unsampled: FxHashMap::default(),
-        markers: 0,
     };
     timeline.play(progress, &mut sampler)?;
     let rest = sampler
@@ -246,7 +313,7 @@ pub fn firefox(
         .map(|((thread, stack), (unsampled, time))| (time, thread, stack, unsampled));
     sampler.document.samples.extend(rest);
     sampler.document.write(out)?;
-    Ok(timeline.findings.into_iter().chain(axis.finding()).collect())
+    Ok(timeline.findings.into_iter().chain(axis.finding(input)).collect())
 }
 
 /// Converts the samples of one event. The unit of weight is the event's shortest period.
@@ -292,6 +359,11 @@ fn samples<'a>(
             });
             let weight = (sample.period.saturating_add(unit / 2) / unit).max(1);
             document.samples.extend(stack.map(|stack| (time, thread, stack, weight)));
+        }
+    }
+    for (tid, wait) in sampled_waits(input) {
+        if let Some(&thread) = threads.get(&(input.tasks.thread_at(tid, wait.times.start), None)) {
+            document.mark_wait(thread, &wait, |time| Some(time.saturating_sub(start)));
         }
     }
     document

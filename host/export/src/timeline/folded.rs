@@ -7,7 +7,7 @@ use coretrail_analysis::calls::{CallTree, Link, Visit};
 use super::naming::label;
 
 /// Writes one line for each stack. A line lists the functions from the outermost inwards, and ends
-/// with the number of instructions or the sum of sample periods.
+/// with the count of the tree's metric.
 pub fn folded(tree: &CallTree, out: &mut impl Write) -> io::Result<()> {
     // The format has no way to escape its separator, which appears in the names of Rust's array
     // types.

@@ -7,7 +7,6 @@ mod firefox;
 mod folded;
 mod naming;
 mod perfetto;
-mod perfetto_fields;
 mod pprof;
 mod protobuf;
 mod source;

@@ -70,9 +70,8 @@ type Column<'a> = (&'a str, &'a str, fn(&Node) -> u64);
 fn columns<'a>(input: &'a Input, tree: &CallTree) -> Vec<Column<'a>> {
     if let Metric::Event(event) = tree.metric {
         let name = input.samples.event(event).name.as_str();
-        let is_clock = name.starts_with("cpu-clock") || name.starts_with("task-clock");
-        let unit = if is_clock { "nanoseconds" } else { "count" };
-        return vec![("samples", "count", |n| n.own.samples), (name, unit, |n| n.own.weight)];
+        let unit = if tree.metric.is_time(input) { "nanoseconds" } else { "count" };
+        return vec![("samples", "count", |n| n.own.count), (name, unit, |n| n.own.weight)];
     }
     let mut columns: Vec<Column<'_>> = vec![("calls", "count", |node| node.calls)];
     if tree.has_cycles {
@@ -81,8 +80,15 @@ fn columns<'a>(input: &'a Input, tree: &CallTree) -> Vec<Column<'a>> {
     if let Some(unit) = tree.time_unit {
         let unit = if unit == TimeUnit::Ticks { "ticks" } else { "nanoseconds" };
         columns.push(("time", unit, |node| node.own.time));
+        if matches!(tree.metric, Metric::OffCpu | Metric::Wall) {
+            columns.push((tree.metric.name(input), unit, |node| node.own.weight));
+        }
     }
-    columns.push(("instructions", "count", |node| node.own.weight));
+    if tree.metric == Metric::Branches {
+        columns.push(("branches", "count", |node| node.own.branches));
+    }
+    columns.push(("instructions", "count", |node| node.own.count));
+    columns.sort_by_key(|(name, ..)| *name == tree.metric.name(input));
     columns
 }
 

@@ -2,6 +2,8 @@
 
 /// The wire type of a field that holds a number.
 const VARINT: u64 = 0;
+/// The wire type of a field that holds eight bytes.
+const FIXED_64: u64 = 1;
 /// The wire type of a field that holds a length and then that many bytes.
 const LENGTH_DELIMITED: u64 = 2;
 
@@ -23,6 +25,12 @@ impl ProtobufMessage {
     pub fn number(&mut self, field: u32, value: impl Into<u64>) -> &mut Self {
         self.varint(u64::from(field) << 3 | VARINT);
         self.varint(value.into());
+        self
+    }
+
+    pub fn fixed(&mut self, field: u32, value: u64) -> &mut Self {
+        self.varint(u64::from(field) << 3 | FIXED_64);
+        self.0.extend(value.to_le_bytes());
         self
     }
 

@@ -17,9 +17,9 @@ use coretrail_format::{
     Failure, Finding, FindingCode,
     capture::{CaptureItem, CaptureReader, FormatError, Frame, FrameHeader, Record},
     records::{
-        DebugFile, Device, DistinctImage, End, Image, ImageData, KERNEL_PID, Session, Sideband,
-        SymbolText, TraceClock, TraceData, TraceId, TraceLoss, TraceRequest, TraceUnit,
-        TraceWidened, Triggered, WorkloadEnd,
+        CrashSignal, DebugFile, Device, DistinctImage, End, Image, ImageData, KERNEL_PID, Session,
+        Sideband, SymbolText, TraceClock, TraceData, TraceId, TraceLoss, TraceRequest, TraceUnit,
+        TraceWidened, TriggerTiming, Triggered, WaitCauses, WorkloadEnd,
     },
     text::{Count, Size, counted, some_of},
 };
@@ -175,6 +175,9 @@ impl Loader {
             TraceRequest::KIND => self.trace.request(frame.record()?),
             TraceWidened::KIND => self.trace.widen(frame.record()?),
             Triggered::KIND => self.trace.trigger(frame.record()?),
+            TriggerTiming::KIND => self.trace.trigger_timing(frame.record()?),
+            CrashSignal::KIND => input.crashes.push(frame.record()?),
+            WaitCauses::KIND => input.tasks.add_wait_causes(frame.record()?),
             Sideband::KIND => self.add_sideband(frame.record()?),
             Image::KIND => {
                 input.mapped_files.extend(self.images.announce(frame.record()?, &mut input.images));
@@ -240,6 +243,10 @@ impl Loader {
         self.input.findings.extend(self.trace.finish());
         self.settle(false);
         self.samples.finish(&mut self.input);
+        // Without trace, the agent records switches only for `--off-cpu`.
+        self.input.derive_waiting_time(!self.input.tasks.schedule.is_empty());
+        self.input.crashes.sort_by_key(|crash| crash.time);
+        self.input.findings.extend(crashed_children(&self.input));
         if self.sideband_lost == 0
             && self.input.findings.iter().all(|it| it.code != FindingCode::CaptureDamaged)
         {
@@ -258,4 +265,21 @@ fn detached(tasks: &Tasks) -> Option<Finding> {
         threads.filter(|thread| thread.by_exec && thread.exited.is_some() && unmapped(thread));
     let names: BTreeSet<_> = lost.map(|thread| thread.name.clone()).collect();
     (!names.is_empty()).then(|| Finding::detached(&some_of(names)))
+}
+
+/// Reports the processes other than the command itself that a fault has ended.
+fn crashed_children(input: &Input) -> Option<Finding> {
+    let command = input.workload.as_ref().map(|end| end.pid);
+    let fatal = input.crashes.iter().filter(|it| !it.is_handled && Some(it.pid) != command);
+    let describe = |crash: &CrashSignal| {
+        let thread = input.tasks.thread_at(crash.pid, crash.time).map(|id| input.tasks.thread(id));
+        let name = thread.map_or("", |thread| &thread.name);
+        format!("process {} ({name}) by {}", crash.pid, crash.signal)
+    };
+    let crashed: Vec<String> = fatal.map(describe).collect();
+    (!crashed.is_empty()).then(|| {
+        let message = format!("a fault ended {}", some_of(crashed));
+        let fix = "`coretrail analyze --ending --pid PID` shows how each one crashed";
+        Finding::new(FindingCode::ChildCrashed, message, fix)
+    })
 }

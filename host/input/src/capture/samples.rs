@@ -107,7 +107,7 @@ impl SampleLoader {
         let source = |sample: &BatchSample| (sample.event, sample.cpu, sample.pid, sample.tid);
         for run in batch.samples.chunk_by(|a, b| source(a) == source(b)) {
             let (event, cpu, pid, tid) = source(&run[0]);
-            summary.add(EventId(event), Some(cpu), run.iter().map(|sample| sample.period));
+            summary.add(EventId(event), Some(cpu), run.iter().map(|it| (it.time, it.period)));
             self.tasks.insert((pid, tid));
         }
         self.batches
@@ -154,6 +154,9 @@ impl SampleLoader {
                 let fix =
                     "sample less often (-F, -c), or copy less stack (-g, --call-graph dwarf,2K)";
                 input.findings.push(Finding::new(FindingCode::SamplesLost, message, fix));
+            } else if samples == 0 && log.record.period == 1 && name.starts_with("context-switches")
+            {
+                // A program that never waited has no such sample, and nothing is wrong with that.
             } else if samples == 0 {
                 input.findings.extend(log.total.map(|total| no_samples(&log.record, total.count)));
             } else if event.throttled == 0 {

@@ -8,7 +8,7 @@ use coretrail_format::{
     Finding, FindingCode,
     records::{
         LossReason, TraceClock, TraceData, TraceId, TraceLoss, TraceRequest, TraceUnit,
-        TraceWidened, Triggered,
+        TraceWidened, TriggerTiming, Triggered,
     },
     text::Size,
 };
@@ -99,6 +99,10 @@ impl TraceLoader {
 
     pub fn trigger(&mut self, trigger: Triggered) {
         self.trace.trigger = Some(trigger);
+    }
+
+    pub fn trigger_timing(&mut self, timing: TriggerTiming) {
+        self.trace.trigger_timing = Some(timing);
     }
 
     pub fn loss(&mut self, loss: TraceLoss) {
@@ -198,7 +202,9 @@ impl TraceLoader {
             clock: trace.clock,
             trigger: trace.trigger.clone(),
             widened: trace.widened,
+            trigger_timing: trace.trigger_timing.clone(),
             request: trace.request.clone(),
+            ..Trace::default()
         })
     }
 

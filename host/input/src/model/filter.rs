@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_format::text::some_of;
+use coretrail_format::text::{Nanoseconds, some_of};
 
 use super::Input;
 
@@ -14,6 +14,8 @@ pub struct Scope {
     pub cpu: Option<u32>,
     /// The thread, if it is known.
     pub thread: Option<ThreadId>,
+    /// Whether it ran before or after [`Input::window`]. No filter admits it then.
+    pub is_outside_window: bool,
 }
 
 /// Selects what a report includes. Something must match every list that is not empty.
@@ -38,7 +40,8 @@ impl Filter {
             list.is_empty() || value().is_some_and(|value| list.iter().any(|item| *item == value))
         }
         let thread = scope.thread.map(|id| input.tasks.thread(id));
-        listed(&self.cpus, || scope.cpu)
+        !scope.is_outside_window
+            && listed(&self.cpus, || scope.cpu)
             && listed(&self.clusters, || input.cluster_of(scope.cpu))
             && listed(&self.pids, || Some(thread?.pid))
             && listed(&self.tids, || Some(thread?.tid))
@@ -61,6 +64,9 @@ impl Filter {
             (self.tids.is_empty(), list("threads:", threads().map(|thread| thread.tid))),
             (self.comms.is_empty(), list("commands:", threads().map(|thread| &thread.name))),
         ];
-        kinds.into_iter().filter(|(unasked, _)| !unasked).map(|(_, list)| list).collect()
+        let span = input.span();
+        let times = format!("times: 0 to {}", Nanoseconds(span.end - span.start));
+        let kinds = kinds.into_iter().chain([(input.window.is_none(), times)]);
+        kinds.filter(|(unasked, _)| !unasked).map(|(_, list)| list).collect()
     }
 }

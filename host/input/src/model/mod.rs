@@ -6,15 +6,16 @@ mod filter;
 mod metric;
 mod samples;
 mod trace;
+mod waiting;
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use coretrail_code::symbols::InlineChain;
-use coretrail_code::{bytes::Bytes, images::Images, tasks::Tasks};
+use coretrail_code::{bytes::Bytes, images::Images, tasks::Tasks, unwind::Unwinder};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::{
     Finding,
-    records::{Cpu, Device, Session, WorkloadEnd},
+    records::{Cpu, CrashSignal, Device, Session, WorkloadEnd},
 };
 
 pub use batch::{DecodedSamples, EventId, Sample, SampledBranch, StackId};
@@ -22,7 +23,9 @@ pub use filter::{Filter, Scope};
 pub use metric::Metric;
 pub(crate) use samples::UnwindContext;
 pub use samples::{EventTotal, SampleSummary, SampledEvent, Samples};
-pub use trace::{Buffer, Chunk, ChunkId, ChunkLayout, MemoryDump, SourceId, Trace, TraceSource};
+pub use trace::{
+    Buffer, Chunk, ChunkId, ChunkLayout, MemoryDump, SourceId, TimeBase, Trace, TraceSource,
+};
 
 use crate::progress::ProgressFn;
 
@@ -81,6 +84,8 @@ pub struct Input {
     pub session: Session,
     /// How the measured command ended.
     pub workload: Option<WorkloadEnd>,
+    /// The signals that reported a fault in any thread of the target, as far as they were recorded.
+    pub crashes: Vec<CrashSignal>,
     /// The files and ranges of memory that held code.
     pub images: Images,
     /// The threads and processes, with their mappings.
@@ -95,6 +100,8 @@ pub struct Input {
     pub capture: Option<Bytes>,
     /// Whether results give inlined functions their own frames and counts.
     pub shows_inlined: bool,
+    /// If results are to count only a part of the recording, its times on the side-band's clock.
+    pub window: Option<Range<u64>>,
     /// The counts, if the input is a sum. Its trace and its samples are then empty.
     pub counts: Option<Arc<counts::MergedCounts>>,
     /// The label of each image in a sum that has several builds of that image's path.
@@ -123,6 +130,7 @@ impl Input {
             device: Device::default(),
             session: Session::default(),
             workload: None,
+            crashes: Vec::new(),
             images,
             tasks: Tasks::default(),
             trace: None,
@@ -130,6 +138,7 @@ impl Input {
             findings: Vec::new(),
             capture: None,
             shows_inlined: false,
+            window: None,
             counts: None,
             builds: BTreeMap::new(),
             mapped_files: Vec::new(),
@@ -141,7 +150,38 @@ impl Input {
         &'a self,
         progress: ProgressFn<'a>,
     ) -> impl Iterator<Item = DecodedSamples> {
-        self.samples.read(self.unwind_context(), progress)
+        let batches = self.samples.read(self.unwind_context(), Unwinder::default(), progress);
+        let waiting = self.samples.waiting.as_ref();
+        let batches = batches.map(move |mut batch| {
+            waiting.inspect(|waiting| waiting.extend(self, &mut batch));
+            batch
+        });
+        batches.chain(waiting.map(|waiting| waiting.without_stacks(self)))
+    }
+
+    /// Returns the times from the first to the last thing that was recorded, on the side-band's clock.
+    pub fn span(&self) -> Range<u64> {
+        let threads = self.tasks.threads().flat_map(|(_, it)| [Some(it.since), it.exited]);
+        let buffers = self.trace.iter().flat_map(|trace| &trace.buffers);
+        let chunks = buffers.flat_map(|buffer| [buffer.chunks.first(), buffer.chunks.last()]);
+        let samples = self.samples.summary.times.into_iter().flatten();
+        let times = threads.chain(chunks.map(|chunk| chunk?.time)).flatten().chain(samples);
+        let times = times.chain(self.tasks.schedule.outermost_times());
+        let times: Vec<u64> =
+            times.chain(self.tasks.switches_stopped()).filter(|&time| time != 0).collect();
+        times.iter().copied().min().unwrap_or(0)..times.into_iter().max().unwrap_or(0)
+    }
+
+    /// Returns whether results leave out what happened at `time`.
+    pub fn is_outside_window(&self, time: u64) -> bool {
+        self.window.as_ref().is_some_and(|window| !window.contains(&time))
+    }
+
+    /// Returns the part of `times` that results count. It may be empty.
+    pub fn clipped(&self, times: Range<u64>) -> Range<u64> {
+        let window = self.window.clone().unwrap_or(0..u64::MAX);
+        let start = times.start.max(window.start);
+        start..times.end.min(window.end).max(start)
     }
 
     pub(crate) fn unwind_context(&self) -> UnwindContext<'_> {

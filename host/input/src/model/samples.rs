@@ -9,7 +9,7 @@ use coretrail_code::{
 };
 use coretrail_format::records::Device;
 
-use super::{DecodedSamples, EventId};
+use super::{DecodedSamples, EventId, waiting::Waiting};
 use crate::progress::{Advance, Pass, ProgressFn};
 
 /// An event that was sampled.
@@ -21,6 +21,13 @@ pub struct SampledEvent {
     pub lost: u64,
     /// How often the kernel throttled the event.
     pub throttled: u64,
+}
+
+impl SampledEvent {
+    /// Returns whether the event counts the nanoseconds that a thread runs.
+    pub fn is_clock(&self) -> bool {
+        self.name.starts_with("cpu-clock") || self.name.starts_with("task-clock")
+    }
 }
 
 /// The totals over all samples of one event.
@@ -42,21 +49,27 @@ pub struct SampleSummary {
     pub has_stacks: bool,
     /// Whether any sample has a branch stack.
     pub has_branches: bool,
+    /// The times of the earliest and of the latest sample.
+    pub(crate) times: Option<[u64; 2]>,
 }
 
 impl SampleSummary {
-    /// Counts samples of one event on one CPU.
+    /// Counts samples of one event on one CPU, each given by its time and its period.
     pub(crate) fn add(
         &mut self,
         event: EventId,
         cpu: Option<u32>,
-        periods: impl ExactSizeIterator<Item = u64>,
+        list: impl ExactSizeIterator<Item = (u64, u64)>,
     ) {
-        let samples = periods.len() as u64;
+        let samples = list.len() as u64;
         self.by_event.resize(self.by_event.len().max(event.0 as usize + 1), EventTotal::default());
         let total = &mut self.by_event[event.0 as usize];
         total.samples += samples;
-        total.period = periods.fold(total.period, u64::saturating_add);
+        for (time, period) in list {
+            total.period = total.period.saturating_add(period);
+            let [first, last] = self.times.unwrap_or([time; 2]);
+            self.times = Some([first.min(time), last.max(time)]);
+        }
         if let Some(cpu) = cpu {
             *self.by_cpu.entry(cpu).or_default() += samples;
         }
@@ -98,6 +111,9 @@ pub struct Samples {
     pub summary: SampleSummary,
     /// The reader of each batch, with the batch's size in the file.
     batches: Vec<(u64, BatchReader)>,
+    /// The event that reports use when the user names none, if it is not simply the first.
+    pub preferred: Option<EventId>,
+    pub(super) waiting: Option<Waiting>,
 }
 
 impl Samples {
@@ -114,9 +130,9 @@ impl Samples {
     pub(super) fn read<'a>(
         &'a self,
         context: UnwindContext<'a>,
+        mut unwinder: Unwinder,
         progress: ProgressFn<'a>,
     ) -> impl Iterator<Item = DecodedSamples> {
-        let mut unwinder = Unwinder::default();
         if !self.batches.is_empty() {
             let bytes = self.batches.iter().map(|(bytes, _)| bytes).sum();
             progress(Advance::Begin(Pass::Samples, bytes));
@@ -148,9 +164,15 @@ impl Samples {
         Some(names().find(|(_, own)| *own == name).or(only)?.0)
     }
 
-    /// Returns the number of samples of all events together.
+    /// Returns whether an event was not recorded itself, but is made from the samples of others.
+    pub fn is_derived(&self, id: EventId) -> bool {
+        self.waiting.as_ref().is_some_and(|waiting| id >= waiting.off_cpu)
+    }
+
+    /// Returns the number of samples of all recorded events together.
     pub fn count(&self) -> u64 {
-        self.summary.by_event.iter().map(|total| total.samples).sum()
+        let recorded = self.event_ids().filter(|&id| !self.is_derived(id));
+        recorded.map(|id| self.summary.of(id.0 as usize).samples).sum()
     }
 
     /// Returns whether any sample has a caller, or a copied stack in which one may be found.

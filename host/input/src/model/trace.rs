@@ -1,10 +1,14 @@
 //! Undecoded trace: buffers of chunks, and the trace units that wrote them.
 
-use std::{collections::BTreeSet, ops::RangeInclusive, sync::Arc};
+use std::{
+    collections::BTreeSet,
+    ops::RangeInclusive,
+    sync::{Arc, OnceLock},
+};
 
 use coretrail_code::{bytes::Bytes, tasks::Mapping};
 use coretrail_decode::{Config, Framing};
-use coretrail_format::records::{TraceClock, TraceLoss, TraceRequest, Triggered};
+use coretrail_format::records::{TraceClock, TraceLoss, TraceRequest, TriggerTiming, Triggered};
 
 /// An index into [`Trace::sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -138,6 +142,17 @@ pub struct ChunkId {
     pub index: usize,
 }
 
+/// A conversion of the trace's timestamps to nanoseconds, and how far it can be trusted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct TimeBase {
+    /// Converts timestamps to the clock of the side-band records.
+    pub clock: TraceClock,
+    /// Whether the rate was fitted to the side-band, because neither the kernel nor the user gave it.
+    pub is_estimated: bool,
+    /// The largest relative error of an estimated rate, if the records bound it on both sides.
+    pub error: Option<f64>,
+}
+
 /// All the undecoded trace of an input.
 #[derive(Clone, Debug, Default)]
 pub struct Trace {
@@ -147,10 +162,16 @@ pub struct Trace {
     pub buffers: Vec<Buffer>,
     /// The losses of trace that the recorder reported.
     pub losses: Vec<TraceLoss>,
-    /// Converts trace timestamps to the clock of the side-band records.
+    /// Converts trace timestamps to the clock of the side-band records, if the kernel said how.
     pub clock: Option<TraceClock>,
+    /// The ticks per second of the trace clock, if the user gave them.
+    pub tick_rate: Option<f64>,
+    /// The best conversion that can be had. Fitting one needs a decoder, so the analysis fills this.
+    pub time_base: OnceLock<Option<TimeBase>>,
     /// The trigger that ended a recording in snapshot mode.
     pub trigger: Option<Triggered>,
+    /// What the trigger measured, if it timed calls.
+    pub trigger_timing: Option<TriggerTiming>,
     /// The time from which the trace also holds processes that are not a part of the target.
     pub widened: Option<u64>,
     /// What the user asked the recorder for. It is empty if the input does not say.
@@ -180,6 +201,22 @@ impl Trace {
         }
         chunks.sort_unstable();
         chunks.into_iter().map(|(_, id)| id).collect()
+    }
+
+    /// Returns whether any trace unit was set to emit timestamps.
+    pub fn has_timestamps(&self) -> bool {
+        self.sources.iter().any(|source| source.config.timestamps())
+    }
+
+    /// Returns whether any trace unit was set to emit cycle counts.
+    pub fn has_cycle_counts(&self) -> bool {
+        self.sources.iter().any(|source| source.config.cycle_counts())
+    }
+
+    /// Returns the code that had the probe of a trigger, in the form of a `CodeRange`.
+    pub fn probed_code(&self) -> Option<&str> {
+        let timed = self.trigger_timing.as_ref().map(|timing| timing.code.as_str());
+        timed.or(self.trigger.as_ref().map(|trigger| trigger.code.as_str()))
     }
 
     /// Returns the size of all the trace in bytes.

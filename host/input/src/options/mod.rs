@@ -39,6 +39,8 @@ pub struct OpenOptions {
     pub host_root: Option<PathBuf>,
     /// Pairs of a trace ID and the CPU that used it. They override what the input says.
     pub trace_ids: Vec<(u8, u32)>,
+    /// The ticks per second of the trace clock. It overrides what the input says.
+    pub tick_rate: Option<f64>,
     /// The code of a raw dump, or additional code for a snapshot.
     pub elf: Vec<ElfFile>,
     /// The trace units' registers. If any is given, a file of no known kind is read as a raw dump.

@@ -119,7 +119,7 @@ impl SampleScan {
         let source = |sample: &Sample| (sample.event, sample.cpu, sample.pid, sample.tid);
         for run in batch.list.chunk_by(|a, b| source(a) == source(b)) {
             let (event, cpu, pid, tid) = source(&run[0]);
-            summary.add(event, cpu, run.iter().map(|sample| sample.period));
+            summary.add(event, cpu, run.iter().map(|it| (it.time, it.period)));
             self.threads.insert((pid, tid));
         }
         for (cookie, _) in reader.deferred.drain() {

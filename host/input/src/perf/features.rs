@@ -31,6 +31,8 @@ pub(super) struct FeatureSections {
     pub session: Session,
     pub command_line: Vec<String>,
     pub build_ids: FxHashMap<String, Vec<u8>>,
+    /// Whether simpleperf recorded with `--trace-offcpu`.
+    pub traces_off_cpu: bool,
     /// The name and the IDs of each event. They are kept for later, because in the pipe form they
     /// can come before the events.
     descriptions: Vec<(String, Vec<u64>)>,
@@ -106,6 +108,11 @@ impl FeatureSections {
             if is_vmlinux || path.starts_with(KERNEL_IMAGE) { KERNEL_IMAGE.into() } else { path };
         self.build_ids.insert(path, id.to_vec());
         Some(())
+    }
+
+    pub fn kernel_is_at_least(&self, version: [u32; 2]) -> bool {
+        let numbers = self.device.kernel.split(['.', '-']).take(2);
+        numbers.map(|number| number.parse().unwrap_or(0)).ge(version)
     }
 
     /// Names the events, and adds the IDs that appear only in their descriptions.

@@ -33,7 +33,10 @@ use coretrail_code::{
     tasks::Tasks,
 };
 use coretrail_decode::ImageId;
-use coretrail_format::{Failure, Finding, FindingCode, records::KERNEL_PID};
+use coretrail_format::{
+    Failure, Finding, FindingCode,
+    records::{KERNEL_PID, WaitCauses},
+};
 
 use batches::SampleScan;
 use events::{Events, RecordClock, SampleId};
@@ -266,6 +269,7 @@ impl PerfReader {
             images,
         );
         let kernel_image = kernel.as_ref().map(|map| ImageId(map.image));
+        let preemptions = std::mem::take(&mut sideband.preemptions);
         let mut sideband =
             sideband.finish(kernel, &features, &mut simpleperf, images, &mut input.mapped_files);
         simpleperf.give_symbol_maps(&mut sideband, images);
@@ -277,6 +281,12 @@ impl PerfReader {
         }
         images.open_containers(&mut sideband);
         input.tasks = Tasks::new(&sideband);
+        let marks_preemptions = !preemptions.is_empty() || features.kernel_is_at_least([4, 17]);
+        input.tasks.add_wait_causes(WaitCauses {
+            marks_preemptions,
+            preemptions,
+            ..Default::default()
+        });
         samples.count_batch();
         let mut threads: Vec<(u32, u32)> = samples.threads.drain().collect();
         threads.sort_unstable();
@@ -304,6 +314,7 @@ impl PerfReader {
         input.session = features.session;
         input.samples = samples.finish(events, trace_pmu, endian);
         input.findings.extend(findings::of_samples(&input.samples));
+        input.derive_waiting_time(features.traces_off_cpu);
         input
     }
 }

@@ -6,7 +6,9 @@ use coretrail_code::{
     symbols::Symbol,
 };
 use coretrail_decode::{FileOffset, ImageId};
-use coretrail_format::records::{Comm, Fork, KERNEL_PID, Map, Sideband, Switch, ThreadExit};
+use coretrail_format::records::{
+    Comm, Fork, KERNEL_PID, Map, Preemption, Sideband, Switch, ThreadExit,
+};
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -22,11 +24,13 @@ use crate::model::FileIdentity;
 /// fork that perf synthesized, or a switch out.
 const MISC_VARIANT: u16 = 1 << 13;
 const MISC_BUILD_ID: u16 = 1 << 14;
+const MISC_PREEMPTED: u16 = 1 << 14;
 const PROT_EXEC: u32 = 4;
 
 #[derive(Default)]
 pub(super) struct SidebandReader {
     sideband: Sideband,
+    pub preemptions: Vec<Preemption>,
     maps: Vec<NamedMap>,
     /// BPF programs and trampolines, with their names.
     kernel_code: Vec<(Map, String)>,
@@ -68,6 +72,8 @@ impl SidebandReader {
                     && tid != u32::MAX
                 {
                     self.sideband.switches.push(Switch { time, cpu, pid, tid, out: variant });
+                    let is_preempted = variant && record.misc & MISC_PREEMPTED != 0;
+                    self.preemptions.extend(is_preempted.then_some(Preemption { time, cpu }));
                 }
             }
             kind::KSYMBOL => {

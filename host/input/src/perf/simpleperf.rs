@@ -236,6 +236,7 @@ fn meta_info(key: &str, value: &str, features: &mut FeatureSections, events: &mu
         "product_props" => {
             features.device.model = value.split(':').take(2).collect::<Vec<_>>().join(" ")
         }
+        "trace_offcpu" => features.traces_off_cpu = value == "true",
         "timestamp" => {
             features.session.wall_time =
                 value.parse().unwrap_or(0_u64).saturating_mul(1_000_000_000)

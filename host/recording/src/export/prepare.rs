@@ -61,7 +61,13 @@ impl Recording {
         {
             self.check_is_single("this format")?;
         }
-        let mut results = decode(input, &selection.filter, self.jobs, progress, request.wanted());
+        let traced = selection.traced_metric(input)?;
+        if *format == ExportFormat::PerfData && traced.is_some() && selection.event.is_some() {
+            let cause = "the waiting time of trace cannot be written as samples";
+            return Err(Failure::usage(cause, "use --to pprof, folded or perfetto").into());
+        }
+        let mut results =
+            decode(input, &selection.filter, self.jobs, progress, request.wanted(traced));
         let metric = match *format == ExportFormat::PerfData || format.uses_branches() {
             true => selection.metric(input, &results.report)?,
             false => selection.single_metric(input, &mut results.report, "the export")?,
@@ -120,18 +126,16 @@ impl<'a> Preparation<'a, '_> {
     }
 
     fn blocks(&mut self) -> FlowCounts {
-        match self.metric {
-            Metric::Instructions => self.results.blocks.take().unwrap_or_default(),
-            Metric::Event(_) => {
-                sampled::flow(self.input, &self.request.selection.filter, self.progress)
-            }
+        match self.metric.is_traced() {
+            true => self.results.blocks.take().unwrap_or_default(),
+            false => sampled::flow(self.input, &self.request.selection.filter, self.progress),
         }
     }
 
     fn tree(&mut self) -> CallTree {
         if let Metric::Event(event) = self.metric {
             let filter = &self.request.selection.filter;
-            return sampled::tree(self.input, filter, event, self.progress);
+            return sampled::tree(self.input, filter, event, false, self.progress);
         }
         let (tree, findings) = self.results.tree.take().unwrap_or_default();
         self.results.report.findings.extend(findings);
@@ -139,24 +143,27 @@ impl<'a> Preparation<'a, '_> {
     }
 
     fn calls(&mut self) -> Option<CallSource<'a>> {
-        Some(match self.metric {
-            Metric::Instructions => CallSource::Traced(self.results.timeline.take()?.into()),
-            Metric::Event(event) => CallSource::Sampled(event, &self.request.selection.filter),
+        Some(match self.metric.event() {
+            None => CallSource::Traced(self.results.timeline.take()?.into(), self.metric),
+            Some(event) => CallSource::Sampled(event, &self.request.selection.filter),
         })
     }
 
     fn callgrind(&mut self) -> ExportContent<'a> {
+        let tree = self.tree();
         let filter = &self.request.selection.filter;
         let blocks = self.results.blocks.take();
-        let counts = instruction_counts(self.input, filter, self.metric, blocks, self.progress);
-        ExportContent::Callgrind(self.tree(), counts)
+        let counts =
+            instruction_counts(self.input, filter, self.metric, blocks, Some(&tree), self.progress);
+        ExportContent::Callgrind(tree, counts)
     }
 
     fn html(&mut self) -> ExportContent<'a> {
         let tree = self.tree();
         let filter = &self.request.selection.filter;
         let blocks = self.results.blocks.take();
-        let mut annotator = annotator(self.input, filter, self.metric, blocks, self.progress);
+        let mut annotator =
+            annotator(self.input, filter, self.metric, blocks, Some(&tree), self.progress);
         annotator.source_dirs.clone_from(&self.request.source_dirs);
         ExportContent::Html(tree, annotator)
     }
@@ -181,7 +188,7 @@ impl<'a> Preparation<'a, '_> {
             self.note(report::no_trace(input, "`coretrail annotate` to see where samples fell"));
             return Ok(ExportContent::Nothing);
         }
-        let counts = InstructionCounts::of_flow(input, self.blocks());
+        let counts = InstructionCounts::of_trace(input, self.blocks(), self.metric, None);
         let images = images_named(input, &counts.flow, self.request.image.as_deref())?;
         let report = &mut self.results.report;
         report.findings.extend(partial_coverage(&report.exactness(input)));

@@ -7,6 +7,7 @@ use std::{
 
 use coretrail_export::{lcov::SourceFilter, perf_data::Sampling};
 use coretrail_format::Failure;
+use coretrail_input::model::Metric;
 
 use crate::{decoding::Wanted, selection::Selection};
 
@@ -96,6 +97,13 @@ impl ExportRequest {
                 "this format is made from branches, not from the samples of one event",
                 "remove --event",
             ))
+        } else if self.selection.weight.is_some_and(|it| it != Metric::Instructions)
+            && (self.format.uses_branches() || self.format == ExportFormat::PerfData)
+        {
+            Err(Failure::usage(
+                "this format holds counts of executions, which have no weight",
+                "remove --weight",
+            ))
         } else if !self.source_dirs.is_empty() && self.format != ExportFormat::Html {
             Err(Failure::usage("only --to html holds source text", "remove --source-dir"))
         } else if self.sources != SourceFilter::default() && self.format != ExportFormat::Lcov {
@@ -110,21 +118,20 @@ impl ExportRequest {
 
     /// Returns whether the format is made from call stacks.
     pub fn needs_stacks(&self) -> bool {
-        self.wanted().tree
+        self.selection.event.is_none() && self.wanted(Some(Metric::Instructions)).tree
     }
 
     /// Returns what the format needs from the trace.
-    pub(super) fn wanted(&self) -> Wanted {
+    pub(super) fn wanted(&self, traced: Option<Metric>) -> Wanted<'static> {
         use ExportFormat::{Callgrind, Firefox, Folded, Html, Perfetto, Pprof};
-        if !self.selection.allows_trace() {
-            return Wanted::default();
-        }
+        let Some(metric) = traced else { return Wanted::default() };
         Wanted {
+            metric,
             blocks: self.format.uses_branches() || matches!(self.format, Html | Callgrind),
-            block_cycles: self.format == Html,
+            block_readings: self.format == Html || metric.is_interpolated(),
             tree: matches!(self.format, Pprof | Folded | Html | Callgrind),
-            ending: None,
             timeline: matches!(self.format, Perfetto | Firefox),
+            ..Wanted::default()
         }
     }
 

@@ -94,11 +94,9 @@ impl<'a> Export<'a> {
     fn write_perf_data(&self, out: impl Write + Seek, progress: ProgressFn<'_>) -> io::Result<()> {
         let filter = &self.request.selection.filter;
         let sampling = self.request.sampling();
-        let samples = match self.metric {
-            Metric::Instructions => {
-                perf_data::from_trace(self.input, filter, sampling, self.jobs, progress, out)?
-            }
-            Metric::Event(_) => perf_data::from_samples(self.input, filter, progress, out)?,
+        let samples = match self.metric.is_traced() {
+            true => perf_data::from_trace(self.input, filter, sampling, self.jobs, progress, out)?,
+            false => perf_data::from_samples(self.input, filter, progress, out)?,
         };
         if samples > 0 {
             return Ok(());

@@ -40,6 +40,7 @@ finding_codes! {
     CaptureDamaged = "capture-damaged",
     SidebandLost = "sideband-lost",
     ChildrenOutlived = "children-outlived",
+    ChildCrashed = "child-crashed",
     ExecPrivileged = "exec-privileged",
     ImageMissing = "image-missing",
 
@@ -87,6 +88,7 @@ finding_codes! {
     SamplesLost = "samples-lost",
     SamplesThrottled = "samples-throttled",
     ThreadsTooShort = "threads-too-short",
+    WaitStacksMissing = "wait-stacks-missing",
     StacksCut = "stacks-cut",
     StacksGuessed = "stacks-guessed",
     EventFallback = "event-fallback",
@@ -135,6 +137,12 @@ finding_codes! {
     NoStacks = "no-stacks",
     TimelineUnit = "timeline-unit",
     TimelineTooDeep = "timeline-too-deep",
+    TimeEstimated = "time-estimated",
+    TimeUnknown = "time-unknown",
+    TimeDistorted = "time-distorted",
+    WaitsUnknown = "waits-unknown",
+    CallsCut = "calls-cut",
+    NoCycles = "no-cycles",
 
     // Links, sweeps and comparisons
     NothingRecorded = "nothing-recorded",

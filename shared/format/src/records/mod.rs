@@ -9,6 +9,7 @@ mod samples;
 mod session;
 mod sideband;
 mod trace;
+mod waits;
 
 pub use code_range::*;
 pub use image::*;
@@ -16,3 +17,4 @@ pub use samples::*;
 pub use session::*;
 pub use sideband::*;
 pub use trace::*;
+pub use waits::*;

@@ -94,6 +94,28 @@ impl WorkloadEnd {
     }
 }
 
+/// A thread of the target received a signal that reports a fault, such as `SIGSEGV` or `SIGABRT`.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct CrashSignal {
+    pub time: u64,
+    pub pid: u32,
+    pub tid: u32,
+    /// The name of the signal.
+    pub signal: String,
+    /// Whether the program had a handler for it. If not, the signal ended the process.
+    pub is_handled: bool,
+}
+
+impl CrashSignal {
+    /// The signals that report a program's own fault.
+    pub const NAMES: [&str; 7] =
+        ["SIGSEGV", "SIGBUS", "SIGILL", "SIGFPE", "SIGABRT", "SIGTRAP", "SIGSYS"];
+}
+
+impl Record for CrashSignal {
+    const KIND: u16 = 5;
+}
+
 /// The last record. A capture without it is truncated.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct End {

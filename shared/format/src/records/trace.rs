@@ -184,3 +184,20 @@ pub struct Triggered {
 impl Record for Triggered {
     const KIND: u16 = 21;
 }
+
+/// What a trigger with `--slower-than` measured. It is written whether or not the trigger fired.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct TriggerTiming {
+    /// The probed code, as the agent was given it.
+    pub code: String,
+    /// The trigger fires when a call takes longer than this many nanoseconds.
+    pub limit: u64,
+    /// The number of calls that were timed.
+    pub calls: u64,
+    /// The duration of the call that fired the trigger, or else of the longest call.
+    pub longest: u64,
+}
+
+impl Record for TriggerTiming {
+    const KIND: u16 = 24;
+}

@@ -16,6 +16,9 @@ pub struct RecordOptions {
     /// Leave the mapped code out of the capture
     #[arg(long)]
     pub no_embed: bool,
+    /// Also record where and for how long threads wait, as the events off-cpu and wall
+    #[arg(long)]
+    pub off_cpu: bool,
     /// Say how events, sinks and rings were set up
     #[arg(short, long)]
     pub verbose: bool,
@@ -76,6 +79,9 @@ pub struct TraceOptions {
     /// End a --snapshot on reaching `FUNCTION[@IMAGE]` or 0xOFFSET@IMAGE
     #[arg(long, value_name = "CODE", requires = "snapshot")]
     pub trigger: Option<String>,
+    /// Let --trigger fire only when a call returns after more than this, such as 5ms
+    #[arg(long, value_name = "TIME", requires = "trigger", value_parser = parse_duration)]
+    pub slower_than: Option<Duration>,
     /// Hold the command still while a sink is emptied: complete trace, distorted timing
     #[arg(long)]
     pub stall: bool,
@@ -116,6 +122,15 @@ impl TraceOptions {
 }
 
 impl RecordOptions {
+    /// Returns these options with the flags that they imply. Questions about time need timestamps.
+    pub fn with_implied_flags(&self) -> Self {
+        let mut options = self.clone();
+        let trace = &mut options.trace;
+        let may_have_timestamps = trace.etm && !trace.no_timestamps && trace.strobe.is_none();
+        trace.timestamps |= may_have_timestamps && (self.off_cpu || trace.slower_than.is_some());
+        options
+    }
+
     /// Refuses flags that contradict each other. It needs no device.
     pub fn check(&self) -> Result<(), Failure> {
         self.target.check()?;
@@ -153,6 +168,16 @@ impl RecordOptions {
                 trace.sysfs && (!trace.filters.is_empty() || trace.strobe.is_some()),
                 "--filter and --strobe work through the cs_etm PMU, which --sysfs does not use",
                 "give only one of them",
+            ),
+            (
+                self.off_cpu && (trace.no_timestamps || trace.strobe.is_some()),
+                "--off-cpu needs timestamps in the trace, which --no-timestamps and --strobe leave out",
+                "give only one of them",
+            ),
+            (
+                self.off_cpu && target.cpus.is_some(),
+                "with -C, a thread that runs on another CPU would seem to wait",
+                "observe every CPU with -a, or drop --off-cpu",
             ),
         ];
         match refusals.iter().find(|refusal| refusal.0) {

@@ -29,11 +29,10 @@ fn timestamps_and_cycle_counts() {
     let recording = walk_with(&board, "--timestamps --cycles --cycle-threshold 16");
     assert!(recording.decoded.notes("timestamp").count() > 50);
 
-    // Each instruction takes the board one cycle. A trace unit that stops does not report its last
-    // few cycles.
+    // An instruction takes one cycle, and a taken branch four more on a little core.
     let cycles: u64 = recording.decoded.notes("cycles").map(first_number).sum();
     let instructions = recording.report["trace"]["instructions"].as_u64().unwrap();
-    assert!((instructions * 9 / 10..=instructions).contains(&cycles), "{cycles} of {instructions}");
+    assert!((instructions..instructions * 5).contains(&cycles), "{cycles} of {instructions}");
 }
 
 #[test]

@@ -10,7 +10,7 @@ use coretrail_format::{
     capture::{CaptureItem, CaptureReader, Frame, Preamble, is_capture},
     records::ImageData,
 };
-use coretrail_input::{capture::Loader, model::Filter};
+use coretrail_input::capture::Loader;
 
 use crate::{
     Target, analysis,
@@ -46,7 +46,7 @@ fn watch_live(capture: &[u8]) {
     for (index, frame) in sound_frames(capture).take(64).enumerate() {
         analysis::explained(loader.feed(&frame));
         if index % 8 == 7 {
-            Profile::of_samples(loader.refresh(), &Filter::default(), &|_| {});
+            Profile::of_samples(loader.refresh(), &|_| {});
             loader.forget(u64::MAX);
         }
     }

@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use coretrail_decode::FileOffset;
 
-use super::model::{LastCall, keep};
+use super::model::{KEPT, LastCall, keep};
 use crate::{
     calls::{
         event::{Call, CallEvent, Exit, Moment, Step, Steps},
@@ -16,7 +16,7 @@ use crate::{
 /// A call instruction, by its function and its offset in that function's image.
 pub(super) type CallSite = (FunctionId, FileOffset);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Calls {
     /// The open frames, each with the instruction that called it.
     pub stack: Vec<(Call, Option<CallSite>)>,
@@ -24,6 +24,8 @@ pub(super) struct Calls {
     pub recent: VecDeque<LastCall>,
     /// If the thread is in an exception handler, the frames from this depth on are the kernel's.
     handler: Option<usize>,
+    /// The fewest frames that the stack has had after any return since this was last reset.
+    pub lowest: usize,
 }
 
 #[derive(Default)]
@@ -49,18 +51,19 @@ impl Steps for Recorder {
                 }
                 calls.stack.push((call, calls.site.take().filter(|_| call.link == Link::Call)));
                 if calls.handler.is_none() && !call.stub {
-                    keep(&mut calls.recent, LastCall::Call { call, depth });
+                    keep(&mut calls.recent, KEPT, LastCall::Call { call, depth });
                 }
             }
             Step::Event(CallEvent::Leave(_, exit)) if exit != Exit::End => {
                 // The target of a stub or of the lazy binder takes over its place, and its site.
                 calls.site = calls.stack.pop().and_then(|(_, site)| site);
+                calls.lowest = calls.lowest.min(calls.stack.len());
                 // After a cut in the kernel, the next frames are still the kernel's.
                 let stays = |handler| handler + usize::from(exit != Exit::Cut) < depth;
                 calls.handler = calls.handler.filter(|&handler| stays(handler));
             }
             Step::Event(CallEvent::Gap(why)) if calls.handler.is_none() => {
-                keep(&mut calls.recent, LastCall::Gap(why));
+                keep(&mut calls.recent, KEPT, LastCall::Gap(why));
             }
             _ => {}
         }

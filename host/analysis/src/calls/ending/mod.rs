@@ -1,8 +1,13 @@
-//! The last things that a thread did before its program crashed, or before it reached a trigger.
+//! The last things that a thread did before its program crashed, hung, or reached a trigger.
 
 mod calls;
+mod loops;
 mod model;
+mod spots;
+mod tail;
 mod watcher;
 
-pub use model::{Ending, LastBranch, LastCall, LastFrame, Spot};
+pub use model::{
+    Ending, EndingRequest, LastBranch, LastCall, LastFrame, Repetition, Spot, ThreadEnd,
+};
 pub(super) use watcher::Watcher;

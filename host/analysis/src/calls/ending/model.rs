@@ -3,15 +3,29 @@
 use std::collections::VecDeque;
 
 use coretrail_decode::{Address, Branch, FileOffset, ImageId};
-use coretrail_input::model::Scope;
+use coretrail_input::model::{Filter, Scope};
 
 use crate::{
-    calls::event::{Break, Call},
+    calls::{
+        event::{Break, Call},
+        waits::ExplainedWait,
+    },
     profile::{FunctionId, Functions},
 };
 
-/// How many calls, and how many branches, are kept.
+/// How many calls, and how many branches, are shown.
 pub(super) const KEPT: usize = 32;
+
+/// Says which ending to look for.
+#[derive(Clone, Debug, Default)]
+pub struct EndingRequest {
+    /// The threads to choose from.
+    pub threads: Filter,
+    /// Gives no ending unless a thread ended in a fault, or in the handler of one.
+    pub only_a_fault: bool,
+    /// Asks for [`Ending::threads`].
+    pub every_thread: bool,
+}
 
 /// One instruction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -62,6 +76,30 @@ pub struct LastBranch {
     pub address: Address,
     /// What ran next, unless the flow broke.
     pub to: Option<Spot>,
+    /// If a loop begins with this branch, its length and its number of rounds.
+    pub repetition: Option<Repetition>,
+}
+
+/// Some branches that followed each other several times. They are listed once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Repetition {
+    /// The number of branches in one round.
+    pub branches: usize,
+    /// The number of rounds.
+    pub times: usize,
+    /// Whether earlier rounds may have gone before the first one that was kept.
+    pub is_open: bool,
+}
+
+/// A thread that was still alive when the recording ended.
+#[derive(Debug)]
+pub struct ThreadEnd {
+    /// The thread, and the CPU on which it was last traced.
+    pub scope: Scope,
+    /// The frames, innermost first. There are none if the trace holds nothing of the thread.
+    pub stack: Vec<LastFrame>,
+    /// The wait that the thread was in. It was running if there is none.
+    pub wait: Option<ExplainedWait>,
 }
 
 /// The end of one thread's trace. What the kernel did about the crash is left out.
@@ -75,17 +113,23 @@ pub struct Ending {
     pub exception: Option<(u16, Option<Address>)>,
     /// Whether this is the moment at which the thread reached the recording's trigger.
     pub at_trigger: bool,
+    /// The signal handler that ran after this fault, and never returned.
+    pub handler: Option<FunctionId>,
+    /// Whether the last branch led straight to the instruction that did not run.
+    pub stopped_at_target: bool,
     /// The frames, innermost first.
     pub stack: Vec<LastFrame>,
     /// The last calls, oldest first.
     pub calls: Vec<LastCall>,
     /// The last branches, oldest first.
     pub branches: Vec<LastBranch>,
+    /// The threads that were still alive at the end, if they were asked for.
+    pub threads: Vec<ThreadEnd>,
 }
 
-/// Appends an item, and drops the oldest one if the list is full.
-pub(super) fn keep<T>(list: &mut VecDeque<T>, item: T) {
-    if list.len() > KEPT {
+/// Appends an item, and drops the oldest one if the list has `most` already.
+pub(super) fn keep<T>(list: &mut VecDeque<T>, most: usize, item: T) {
+    if list.len() >= most {
         list.pop_front();
     }
     list.push_back(item);

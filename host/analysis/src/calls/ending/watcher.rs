@@ -1,120 +1,114 @@
-//! Keeps the tail of each track's flow, and makes an [`Ending`] of one.
+//! Keeps the tail of each track's flow, and chooses the one that an [`Ending`] shows.
 
-use std::{collections::VecDeque, ops::Range};
+use std::ops::Range;
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Address, Block, BranchKind, Event, FileOffset, ImageId, Region};
-use coretrail_format::records::CodeRange;
-use coretrail_input::{
-    Input,
-    model::{Filter, Scope},
-};
+use coretrail_decode::Event;
+use coretrail_input::{Input, model::Scope};
 
 use super::{
-    calls::{CallSite, Calls, Recorder},
-    model::{Ending, KEPT, LastBranch, LastCall, LastFrame, Spot, keep},
+    calls::{Calls, Recorder},
+    model::{Ending, EndingRequest, ThreadEnd, keep},
+    spots::Spots,
+    tail::Tail,
 };
 use crate::{
     calls::{
-        event::Call,
-        legs::{LastEdge, Legs},
+        event::Moment,
+        legs::Legs,
         machine::{Machine, Shard},
         tree::Link,
+        waits::Pause,
     },
     flow::{
         Attribution,
         ordered::{Doubt, Reader},
     },
-    profile::Functions,
+    profile::{FunctionId, Functions},
 };
 
-/// The end of a track's flow in user code, or in the kernel.
+/// The names of the functions through which a program sends a signal, without leading underscores.
+const RAISERS: [&str; 6] = ["abort", "raise", "gsignal", "kill", "tgkill", "pthread_kill"];
+
 #[derive(Default)]
-struct Tail {
-    scope: Scope,
-    /// The last edges. An entry is `None` where the flow broke.
-    edges: VecDeque<Option<(LastEdge, Region)>>,
-    exception: Option<(u16, Option<Address>)>,
-    /// Something unseen may have run between the last edge and the exception.
-    parted: bool,
-    at_trigger: bool,
-    /// Grows with each batch of flow, so that the tail which ran last has the highest value.
-    order: u64,
+struct Watched {
+    /// The tails of the track's user code, and of the kernel.
+    tails: [Tail; 2],
+    /// The index of the tail that ran last.
+    last: usize,
+    /// The state at a fault after which other code ran, for as long as that may be its handler.
+    fault: Option<Box<(Tail, Calls)>>,
 }
 
-impl Tail {
-    fn last_edge(&self) -> Option<(LastEdge, Region)> {
-        self.edges.iter().flatten().next_back().copied()
-    }
-
-    /// Returns the first instruction that did not run.
-    fn stop(&self, input: &Input) -> Option<(ImageId, FileOffset)> {
-        let address = self.exception?.1?;
-        let near = self.last_edge().map(|(_, region)| region).filter(|it| it.contains(address));
-        let view = || input.tasks.view(self.scope.thread, u64::MAX);
-        let region = near.or_else(|| input.tasks.resolve(view(), address).map(Region::from))?;
-        Some((region.image, FileOffset(address.0.wrapping_sub(region.bias()))))
-    }
-
-    /// Returns whether the trigger's probe caused the exception. The probe is a BRK in A64 code, and
-    /// an undefined instruction otherwise.
-    fn hit_the_probe(&self, input: &Input) -> Option<bool> {
-        let trigger = input.trace.as_ref()?.trigger.as_ref()?;
-        let (3 | 6, Some(address)) = self.exception? else { return None };
-        let (image, offset) = self.stop(input)?;
-        let is_there = match CodeRange::parse(&trigger.code) {
-            Some(range) if range.image == CodeRange::KERNEL => range.offset == address.0,
-            Some(range) => range.offset == offset.0,
-            None => {
-                let symbol = input.images.get(image).symbols().at(offset)?;
-                symbol.start == offset && trigger.code.strip_suffix("@kernel")? == symbol.name
-            }
-        };
-        Some(is_there && input.tasks.thread(self.scope.thread?).tid == trigger.tid)
-    }
+/// The end of one track.
+struct Candidate {
+    tail: Tail,
+    calls: Calls,
+    in_kernel: bool,
+    /// The fault whose handler was still running at the end, and that handler.
+    handled: Option<(Box<(Tail, Calls)>, FunctionId)>,
 }
 
 pub(crate) struct Watcher<'a> {
     input: &'a Input,
-    filter: Filter,
+    request: EndingRequest,
     machine: Machine<Recorder>,
-    /// For each track: the tails of its user code and of the kernel, and the index of the one that
-    /// ran last.
-    tails: Vec<([Tail; 2], usize)>,
+    tracks: Vec<Watched>,
     batches: u64,
     /// An admitted thread has reached the trigger, so whatever follows is left out.
     triggered: bool,
 }
 
 impl<'a> Watcher<'a> {
-    /// How many edges the legs must keep from the end of each batch. The last branches need one
-    /// more than their number, for the target of the last.
-    pub const EDGES: usize = KEPT + 1;
+    /// How many edges the legs must keep from the end of each batch.
+    pub const EDGES: usize = Tail::EDGES;
 
-    pub fn new(input: &'a Input, filter: Filter) -> Self {
+    pub fn new(input: &'a Input, request: EndingRequest) -> Self {
         let machine = Machine::new(input, Shard::ALL, Recorder::default());
-        Self { input, filter, machine, tails: Vec::new(), batches: 0, triggered: false }
+        Self { input, request, machine, tracks: Vec::new(), batches: 0, triggered: false }
     }
+}
+
+/// Returns the handler that is running for a fault, if the stack at the fault was `then`.
+fn running_handler(then: &Calls, now: &Calls) -> Option<FunctionId> {
+    // The last branch before the fault may still add a frame below the handler, or remove one.
+    let (depth, (call, _)) =
+        (now.stack.iter().enumerate().skip(then.stack.len().saturating_sub(1)))
+            .take(3)
+            .find(|(_, (call, _))| call.link == Link::Signal)?;
+    (now.lowest > depth).then_some(call.function)
 }
 
 impl Reader<Legs> for Watcher<'_> {
     fn flow(&mut self, by: &Attribution, legs: &Legs, entries: Range<usize>) {
-        if self.triggered {
-            return;
+        let Some(id) = self.machine.track_of(by.source).filter(|_| !self.triggered) else { return };
+        let Watched { tails, last, fault } = id.slot(&mut self.tracks);
+        *last = self.input.images.get(by.region.image).is_kernel().into();
+        let tail = &mut tails[*last];
+
+        // After an ordinary page fault, the thread goes on where it stopped.
+        let resumes_at = legs.list[entries.clone()].iter().find(|leg| !leg.names_inlined());
+        let stopped_at = tail.exception.and_then(|(_, address)| address);
+        if *last == 0
+            && tail.ends_in_fault()
+            && resumes_at.map(|it| it.address) != stopped_at.map(|it| it.0)
+        {
+            let calls = id.slot(&mut self.machine.out.0);
+            if fault.as_ref().is_none_or(|earlier| running_handler(&earlier.1, calls).is_none()) {
+                *fault = Some(Box::new((tail.clone(), calls.clone())));
+                calls.lowest = usize::MAX;
+            }
         }
         self.machine.flow(by, legs, entries.clone());
-        let Some(id) = self.machine.track_of(by.source) else { return };
-        let (tails, last) = id.slot(&mut self.tails);
-        *last = self.input.images.get(by.region.image).is_kernel().into();
+
         self.batches += 1;
-        let tail = &mut tails[*last];
-        tail.scope = by.scope;
+        tail.scope = Scope { is_outside_window: false, ..by.scope };
         tail.order = self.batches;
         tail.exception = None;
         tail.parted = false;
         let edges = legs.last_edges(entries);
         for &edge in &edges[edges.len().saturating_sub(Self::EDGES)..] {
-            keep(&mut tail.edges, Some((edge, by.region)));
+            keep(&mut tail.edges, Self::EDGES, Some((edge, by.region)));
         }
     }
 
@@ -124,7 +118,7 @@ impl Reader<Legs> for Watcher<'_> {
         }
         self.machine.event(by, event);
         let Some(id) = self.machine.track_of(by.source) else { return };
-        let (tails, last) = id.slot(&mut self.tails);
+        let Watched { tails, last, .. } = id.slot(&mut self.tracks);
         let tail = &mut tails[*last];
         if tail.scope.cpu != by.scope.cpu || !event.breaks_flow() {
             return;
@@ -134,7 +128,7 @@ impl Reader<Legs> for Watcher<'_> {
                 let earlier = tail.exception.replace((number, return_address));
                 tail.parted |= earlier.is_some_and(|(_, address)| address != return_address);
                 tail.at_trigger = tail.hit_the_probe(self.input) == Some(true)
-                    && self.filter.admits(self.input, tail.scope);
+                    && self.request.threads.admits(self.input, tail.scope);
                 self.triggered = tail.at_trigger;
             }
             // After an exception, the comparison of addresses above decides.
@@ -142,7 +136,7 @@ impl Reader<Legs> for Watcher<'_> {
             _ => tail.parted = true,
         }
         if tail.edges.back().is_some_and(Option::is_some) {
-            keep(&mut tail.edges, None);
+            keep(&mut tail.edges, Tail::EDGES, None);
         }
     }
 
@@ -155,136 +149,77 @@ impl Reader<Legs> for Watcher<'_> {
 
 impl Watcher<'_> {
     /// Returns the ending of the admitted thread that most likely crashed. That is one that ended
-    /// in a fault, or else one that was raising a signal, or else the last to run. If a thread
-    /// reached the trigger, its trace counts only up to there.
+    /// in a fault or its handler, or else one that was raising a signal, or else the last to run. If
+    /// a thread reached the trigger, its trace counts only up to there.
     pub fn finish(self, functions: Functions) -> Option<Ending> {
-        let Self { input, filter, machine, tails, .. } = self;
+        let Self { input, request, machine, tracks, .. } = self;
         let (Recorder(calls), _) = machine.finish();
-
-        let threads = tails.into_iter().zip(calls).filter_map(|((tails, _), calls)| {
-            let ran = tails.into_iter().enumerate().filter(|(_, tail)| tail.order > 0);
-            let (kernel, tail) = ran.min_by_key(|(_, tail)| !tail.at_trigger)?;
-            filter.admits(input, tail.scope).then_some((tail, calls, kernel == 1))
+        let candidates = tracks.into_iter().zip(calls).filter_map(|(track, calls)| {
+            let ran = track.tails.into_iter().enumerate().filter(|(_, tail)| tail.order > 0);
+            let (index, tail) = ran.min_by_key(|(_, tail)| !tail.at_trigger)?;
+            let handler = track.fault.as_ref().and_then(|fault| running_handler(&fault.1, &calls));
+            let handled = track.fault.zip(handler).filter(|_| !tail.at_trigger);
+            let is_admitted = request.threads.admits(input, tail.scope);
+            is_admitted.then_some(Candidate { tail, calls, in_kernel: index == 1, handled })
         });
-        let (tail, mut calls, kernel) = threads.max_by_key(|(tail, calls, _)| {
-            let faulted = matches!(tail.exception, Some((3 | 6 | 7 | 10..=12, _)));
-            let raising = calls.stack.iter().any(|(call, _)| {
-                let name = functions[call.function].name.trim_start_matches('_');
-                ["abort", "raise", "gsignal", "kill", "tgkill", "pthread_kill"].contains(&name)
-            });
-            (tail.at_trigger, faulted, raising, tail.order)
-        })?;
+        let candidates: Vec<Candidate> = candidates.collect();
 
-        let is_shown = |call: &Call| {
-            let image = functions[call.function].image;
-            kernel || !image.is_some_and(|image| input.images.get(image).is_kernel())
-        };
-        calls.stack.retain(|(call, _)| is_shown(call));
-        calls.recent.retain(|last| !matches!(last, LastCall::Call { call, .. } if !is_shown(call)));
-        Some(Spots { input, functions }.ending(&tail, calls))
-    }
-}
-
-/// Names the instructions of an ending.
-struct Spots<'a> {
-    input: &'a Input,
-    functions: Functions,
-}
-
-impl Spots<'_> {
-    fn at(&mut self, image: ImageId, offset: FileOffset) -> Spot {
-        Spot { function: self.functions.traced(&self.input.images, image, offset), image, offset }
-    }
-
-    fn end_of(&mut self, block: &Block) -> Spot {
-        self.at(block.image, block.last())
-    }
-
-    fn call_at(&mut self, (function, offset): CallSite) -> Option<Spot> {
-        Some(self.at(self.functions[function].image?, offset))
-    }
-
-    /// Returns the frames of the inlined functions at `spot`, innermost first.
-    fn inlined_frames(&mut self, spot: Spot) -> Vec<LastFrame> {
-        let chain = self.input.inline_chain(spot.image, spot.offset).unwrap_or_default();
-        let frame = |(inlined_above, name): (usize, &String)| {
-            let function = self.functions.inlined(&self.input.images, spot.image, name);
-            let call = Call::inlined(function);
-            LastFrame { call, site: Some(Spot { function, ..spot }), inlined_above }
-        };
-        chain.iter().rev().enumerate().map(frame).collect()
-    }
-
-    fn branches(&mut self, tail: &Tail) -> Vec<LastBranch> {
-        let mut branches = Vec::new();
-        for (at, entry) in tail.edges.iter().enumerate() {
-            let Some((edge, region)) = entry else { continue };
-            let block = &edge.block;
-            let next = tail.edges.get(at + 1).copied().flatten();
-            let next = next.map(|(edge, _)| edge.block);
-            branches.extend(block.branch.map(|branch| LastBranch {
-                branch,
-                taken: edge.taken,
-                from: self.end_of(block),
-                address: region.address(block.last()),
-                to: next.map(|next| self.at(next.image, next.offset)),
-            }));
-        }
-        branches
-    }
-
-    fn ending(mut self, tail: &Tail, mut calls: Calls) -> Ending {
-        let mut site = tail.stop(self.input).map(|(image, offset)| self.at(image, offset));
-        let mut branches = self.branches(tail);
-        // A stack changes only when a branch's target runs, and the last branch's target did not.
-        let pending = tail.last_edge().filter(|_| tail.exception.is_some() && !tail.parted);
-        let pending = pending.and_then(|(edge, _)| {
-            let branch = edge.block.branch.filter(|_| edge.taken)?;
-            Some((edge.block, branch.kind))
+        let has_faulted = |it: &Candidate| it.handled.is_some() || it.tail.ends_in_fault();
+        let chosen = candidates.iter().max_by_key(|it| {
+            let name = |id: FunctionId| functions[id].name.trim_start_matches('_');
+            let is_raising =
+                it.calls.stack.iter().any(|(call, _)| RAISERS.contains(&name(call.function)));
+            (it.tail.at_trigger, has_faulted(it), is_raising, it.tail.order)
         });
-        if let Some((block, kind)) = pending {
-            branches.last_mut().into_iter().for_each(|last| last.to = site);
-            let top = calls.stack.last().map(|(call, _)| call.function);
-            let entered = site.is_some_and(|spot| {
-                let symbol = self.functions[spot.function].symbol.as_ref();
-                symbol.is_some_and(|symbol| symbol.start == spot.offset)
-            });
-            match site {
-                Some(spot) if kind != BranchKind::Call && Some(spot.function) == top => {}
-                Some(spot) if kind == BranchKind::Call || entered => {
-                    let own = match kind {
-                        BranchKind::Call => {
-                            (Link::Call, Some((self.end_of(&block).function, block.last())))
-                        }
-                        _ => (Link::Jump, None),
-                    };
-                    let stub = calls.stack.pop_if(|(call, _)| call.stub);
-                    let (link, from) = stub.map_or(own, |(stub, from)| (stub.link, from));
-                    let function = spot.function;
-                    let call = Call { function, link, entered, inferred: false, stub: false };
-                    keep(&mut calls.recent, LastCall::Call { call, depth: calls.stack.len() });
-                    calls.stack.push((call, from));
-                }
-                _ => site = Some(self.end_of(&block)),
+        let chosen = chosen.filter(|it| !request.only_a_fault || has_faulted(it))?;
+
+        let mut spots = Spots { input, functions };
+        let ending = match &chosen.handled {
+            Some((fault, handler)) => {
+                Ending { handler: Some(*handler), ..spots.ending(&fault.0, fault.1.clone(), false) }
             }
-        }
-        let mut stack = Vec::new();
-        for &(call, called_from) in calls.stack.iter().rev() {
-            let inlined = site.filter(|spot| spot.function == call.function);
-            let inlined = inlined.map(|spot| self.inlined_frames(spot)).unwrap_or_default();
-            let inlined_above = inlined.len();
-            stack.extend(inlined);
-            stack.push(LastFrame { call, site, inlined_above });
-            site = called_from.and_then(|call| self.call_at(call));
-        }
-        Ending {
-            functions: self.functions,
-            scope: tail.scope,
-            exception: tail.exception,
-            at_trigger: tail.at_trigger,
-            stack,
-            calls: calls.recent.into(),
-            branches,
-        }
+            None => spots.ending(&chosen.tail, chosen.calls.clone(), chosen.in_kernel),
+        };
+        let threads = match request.every_thread {
+            true => live_threads(&request, &candidates, &mut spots),
+            false => Vec::new(),
+        };
+        Some(Ending { functions: spots.functions, threads, ..ending })
     }
+}
+
+/// Describes the admitted threads that had not exited when the recording ended.
+fn live_threads(
+    request: &EndingRequest,
+    candidates: &[Candidate],
+    spots: &mut Spots<'_>,
+) -> Vec<ThreadEnd> {
+    let input = spots.input;
+    let recording_end = input.span().end;
+    let describe = |(id, tid): (ThreadId, u32)| {
+        let traced = candidates.iter().find(|it| it.tail.scope.thread == Some(id));
+        let scope =
+            traced.map_or(Scope { thread: Some(id), ..Scope::default() }, |it| it.tail.scope);
+        let exception = traced.and_then(|it| it.tail.exception);
+        let pause = Pause {
+            at: Moment { scope, time: recording_end, ..Moment::default() },
+            exception: exception.map(|(number, _)| number),
+            address: exception.and_then(|(_, address)| address).map_or(0, |address| address.0),
+        };
+        let wait = input.tasks.waits_of(tid, u64::MAX - 1..u64::MAX).last();
+        let wait = wait.map(|wait| {
+            let mut wait = pause.explain(input, wait);
+            wait.times.end = recording_end.max(wait.times.start);
+            wait
+        });
+        let stack = traced.map(|it| spots.ending(&it.tail, it.calls.clone(), it.in_kernel).stack);
+        let is_shown = request.threads.admits(input, scope) && (stack.is_some() || wait.is_some());
+        is_shown.then(|| ThreadEnd { scope, stack: stack.unwrap_or_default(), wait })
+    };
+    let live = input.tasks.threads().filter(|(id, thread)| {
+        thread.exited.is_none()
+            && thread.tid != 0
+            && input.tasks.thread_at(thread.tid, u64::MAX) == Some(*id)
+    });
+    live.map(|(id, thread)| (id, thread.tid)).filter_map(describe).collect()
 }

@@ -35,10 +35,12 @@ pub(crate) struct Leg {
     /// The address of the first block.
     pub address: u64,
     /// The distance in bytes from `address` to the end of the last block.
-    pub(super) extent: i32,
+    pub(super) extent: i16,
     pub function: FunctionId,
     pub(super) home: FunctionId,
     pub instructions: u16,
+    /// The number of taken branches, including one that ends the leg.
+    pub branches: u16,
     pub(super) role: Role,
     /// The [`Departure`] in bits 2 to 0, and the flags below.
     pub(super) flags: u8,
@@ -68,6 +70,7 @@ impl Leg {
         function: FunctionId(0),
         home: FunctionId(0),
         instructions: 0,
+        branches: 0,
         role: Role::Plain,
         flags: 0,
     };
@@ -135,8 +138,9 @@ impl Leg {
         }
         let ending = Self::DEPARTURE | Self::ENDS_NARROW;
         Some(Self {
-            extent: i32::try_from(next.end().wrapping_sub(self.address) as i64).ok()?,
+            extent: i16::try_from(next.end().wrapping_sub(self.address) as i64).ok()?,
             instructions: self.instructions.checked_add(next.instructions)?,
+            branches: self.branches + next.branches,
             flags: self.flags & !ending | next.flags & ending,
             ..*self
         })

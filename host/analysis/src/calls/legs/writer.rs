@@ -182,6 +182,7 @@ impl BlockLegs<'_> {
                 let mut leg = leg.moved(bias);
                 if !edge.taken() {
                     leg.set_departure(Departure::Direct);
+                    leg.branches = 0;
                 }
                 match open.and_then(|open| open.joined(&leg)) {
                     Some(joined) => open = Some(joined),
@@ -219,8 +220,8 @@ impl BlockLegs<'_> {
             }
             self.legs.push(Leg {
                 address: block.offset.0,
-                extent: block.len as i32,
                 // The decoder ends every block within 8 KiB.
+                extent: block.len as i16,
                 instructions: share.instructions as u16,
                 flags: leg.flags | flags | flag(share.enters, Leg::ENTERS),
                 ..leg
@@ -234,7 +235,10 @@ impl BlockLegs<'_> {
             _ if shares.last().is_some_and(|share| share.loops) => Departure::Loop,
             _ => Departure::Direct,
         };
-        self.legs.last_mut().expect("a block has an instruction").set_departure(departure);
+        let last = self.legs.last_mut().expect("a block has an instruction");
+        last.set_departure(departure);
+        // A barrier has an atom too, but it is not a branch.
+        last.branches = block.branch.is_some_and(|branch| branch.target != Target::Next).into();
         self.ranges[id.index()] = start..self.legs.len() as u32;
         self.shares = shares;
     }

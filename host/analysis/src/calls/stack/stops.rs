@@ -10,6 +10,9 @@ use crate::calls::{
     legs::{Destination, Role},
 };
 
+/// The exception number of a breakpoint.
+const BREAKPOINT: u16 = 6;
+
 /// Why the flow has stopped.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::calls) enum Stop {
@@ -21,6 +24,9 @@ pub(in crate::calls) enum Stop {
         at: Option<u64>,
         handler: Handler,
     },
+    /// A probe stopped the thread at this address. The kernel then runs a copy of the instruction
+    /// that the probe replaced, or undoes its hold on a return, so the flow goes on elsewhere.
+    Probe(Option<u64>),
     /// The kernel switched to another thread before this address.
     Switch(u64),
     Break(Break),
@@ -86,14 +92,13 @@ impl Stack {
                 self.after_exception(number, at, landing, out);
             }
             _ => {
-                let number =
-                    if let Stop::Exception { number, .. } = stop { Some(number) } else { None };
-                self.emit(CallEvent::Pause(number), out);
+                self.pause(stop, out);
                 match stop {
                     Stop::Exception { number, at, .. } => {
                         self.after_exception(number, at, landing, out)
                     }
                     Stop::Switch(at) if at == landing.address => {}
+                    Stop::Probe(_) => {}
                     Stop::Break(why) => self.after_break(why, landing, out),
                     _ => self.after_break(Break::NotTraced, landing, out),
                 }
@@ -103,6 +108,29 @@ impl Stack {
         }
         // Whatever happened to the stack, a jump to the top of a loop is not a call.
         landing.to.enters &= pending != Pending::Loop(landing.to.function);
+    }
+
+    fn pause(&self, stop: Stop, out: &mut impl Steps) {
+        let (exception, at) = match stop {
+            Stop::Exception { number, at, .. } => (Some(number), at),
+            Stop::Probe(at) => (Some(BREAKPOINT), at),
+            _ => (None, None),
+        };
+        self.emit(CallEvent::Pause { exception, address: at.unwrap_or(0) }, out);
+    }
+
+    /// Says in which exception a thread stays, if its trace ends in one.
+    pub fn pause_for_good(&self, out: &mut impl Steps) {
+        if let Some(stop @ Stop::Exception { .. }) = self.stop {
+            self.pause(stop, out);
+        }
+    }
+
+    /// Says that the exception which was just taken came from a probe.
+    pub fn hit_probe(&mut self) {
+        if let Some(Stop::Exception { at, .. }) = self.stop.filter(|_| !self.in_kernel) {
+            self.stop = Some(Stop::Probe(at));
+        }
     }
 
     /// Takes an exception, unless the flow has already stopped for a more serious reason.

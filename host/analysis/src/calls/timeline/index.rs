@@ -131,4 +131,40 @@ impl<S: CallSink> CallSink for Clip<'_, S> {
             false => Ok(()),
         }
     }
+
+    fn is_done(&self) -> bool {
+        self.is_past || self.sink.is_done()
+    }
+}
+
+/// Identifies one call, by the point at which it began.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CallStart {
+    /// The stack that the call is on.
+    pub track: TrackId,
+    /// The instructions that the track had run before the call.
+    pub instructions: u64,
+}
+
+/// Passes on only the events of the first call that begins, with that call as the outermost frame.
+pub(super) struct FirstCall<S> {
+    pub sink: S,
+    /// The number of frames below the call, once it has begun.
+    pub below: Option<usize>,
+    pub has_ended: bool,
+}
+
+impl<S: CallSink> CallSink for FirstCall<S> {
+    fn event(&mut self, at: &Moment, stack: &[Call], event: CallEvent) -> io::Result<()> {
+        if self.below.is_none() && matches!(event, CallEvent::Enter(call) if call.entered) {
+            self.below = Some(stack.len() - 1);
+        }
+        let Some(below) = self.below.filter(|_| !self.has_ended) else { return Ok(()) };
+        self.has_ended = stack.len() == below + 1 && matches!(event, CallEvent::Leave(..));
+        self.sink.event(at, stack.get(below..).unwrap_or_default(), event)
+    }
+
+    fn is_done(&self) -> bool {
+        self.has_ended || self.sink.is_done()
+    }
 }

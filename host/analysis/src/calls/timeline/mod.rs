@@ -19,7 +19,7 @@ use coretrail_input::{
 };
 use rustc_hash::FxHashMap;
 
-pub use index::{Axis, Window};
+pub use index::{Axis, CallStart, Window};
 pub use player::CallSink;
 
 use super::{
@@ -36,7 +36,7 @@ use crate::{
     },
     profile::Functions,
 };
-use index::{Clip, Index};
+use index::{Clip, FirstCall, Index};
 use player::{Player, Script};
 use survey::Survey;
 
@@ -48,7 +48,7 @@ pub struct Timeline<'a> {
     pub time_unit: Option<TimeUnit>,
     /// Whether the trace has cycle counts.
     pub has_cycles: bool,
-    /// The earliest time of any track.
+    /// The time that viewers show as 0. For nanoseconds, it is the start of the recording.
     pub start: u64,
     /// The number of instructions that the filter admits.
     pub instructions: u64,
@@ -58,6 +58,8 @@ pub struct Timeline<'a> {
     pub health: Health,
     /// The findings about stacks.
     pub findings: Vec<Finding>,
+    /// If this is set, [`Self::play`] delivers only this call and what happened inside it.
+    pub only: Option<CallStart>,
     jobs: usize,
     /// The functions under the IDs that the checkpoints use.
     surveyed_functions: Mutex<Functions>,
@@ -74,9 +76,14 @@ impl<'a> Timeline<'a> {
 
     /// Delivers all the calls, and stops at the sink's first error.
     pub fn play(&self, progress: ProgressFn<'_>, sink: &mut impl CallSink) -> io::Result<()> {
+        if let Some(CallStart { track, instructions }) = self.only {
+            let window = Window { track, axis: Axis::Instructions, range: instructions..u64::MAX };
+            let mut sink = FirstCall { sink, below: None, has_ended: false };
+            return self.play_window(&window, progress, &mut sink);
+        }
         let input = self.script.input;
         let timing = Timing::new(input, Player::new(&self.script, sink));
-        self.run(Machine::new(input, Shard::ALL, timing), None, progress, |_| false)
+        self.run(Machine::new(input, Shard::ALL, timing), None, progress)
     }
 
     /// Delivers those events of [`Self::play`] that lie in a window, with the same stacks. It
@@ -100,7 +107,7 @@ impl<'a> Timeline<'a> {
             None => Machine::new(input, shard, Timing::new(input, player)),
         };
         let from = checkpoint.map(|checkpoint| &checkpoint.bookmark);
-        self.run(machine, from, progress, |clip| clip.is_past)
+        self.run(machine, from, progress)
     }
 
     fn run<S: CallSink>(
@@ -108,11 +115,10 @@ impl<'a> Timeline<'a> {
         mut machine: Machine<Timing<Player<'_, S>>>,
         from: Option<&Bookmark<'a>>,
         progress: ProgressFn<'_>,
-        is_done: impl Fn(&S) -> bool,
     ) -> io::Result<()> {
         let input = self.script.input;
         let worker = &|| (LegWriter::new(input, &self.surveyed_functions, 0), Visitors::new());
-        let stops = |player: &Player<'_, S>| player.result.is_err() || is_done(&player.sink);
+        let stops = |player: &Player<'_, S>| player.result.is_err() || player.sink.is_done();
         OrderedWalk { input, jobs: self.jobs, progress, worker, from }.run(|merge| {
             while !stops(&machine.out.out)
                 && let Some(stretch) = merge.next()
@@ -155,6 +161,7 @@ impl<'a> Surveyor<'a> {
         let tracks = self.machine.threads.clone();
         let (Timing { out: survey, seen, .. }, cuts) = self.machine.finish();
         let Survey { input, filter, revealed, scopes, instructions, start, .. } = survey;
+        let first_record = Some(input.span().start).filter(|&time| time > 0).unwrap_or(start);
         let surveyed_functions = Mutex::new(functions.clone());
         // Workers number the functions in the order in which they happen to meet them.
         let new_ids = functions.sort();
@@ -162,7 +169,12 @@ impl<'a> Surveyor<'a> {
             functions,
             time_unit: seen.time_unit,
             has_cycles: seen.has_cycles,
-            start,
+            start: if seen.time_unit == Some(TimeUnit::Nanoseconds) {
+                start.min(first_record)
+            } else {
+                start
+            },
+            only: None,
             instructions,
             scopes: scopes.into_iter().collect(),
             health,

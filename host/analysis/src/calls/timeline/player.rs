@@ -21,6 +21,11 @@ pub trait CallSink {
     /// Receives one event. `stack` is outermost first, and includes the frame that is being entered
     /// or left. An error stops the decoding.
     fn event(&mut self, at: &Moment, stack: &[Call], event: CallEvent) -> io::Result<()>;
+
+    /// Returns whether the sink wants no more events, so that the decoding can stop.
+    fn is_done(&self) -> bool {
+        false
+    }
 }
 
 /// What the second pass needs to know from the first.
@@ -138,7 +143,10 @@ impl<'a, S: CallSink> Player<'a, S> {
                 }
                 track.stack.pop();
             }
-            Step::Event(CallEvent::Resume) if track.scope != Some(at.scope) => {
+            Step::Event(event @ (CallEvent::Resume | CallEvent::WindowEdge))
+                if track.scope != Some(at.scope) =>
+            {
+                let left_at = if event == CallEvent::Resume { track.paused_at } else { *at };
                 let was = track.admitted;
                 let is = script.filter.admits(script.input, at.scope);
                 track.scope = Some(at.scope);
@@ -149,7 +157,7 @@ impl<'a, S: CallSink> Player<'a, S> {
                 // The sink sees the frames for as long as the filter admits the thread.
                 for depth in (0..track.stack.len()).rev().filter(|_| was && !is) {
                     let event = CallEvent::Leave(track.stack[depth], Exit::Cut);
-                    sink.event(&track.paused_at, &track.stack[..=depth], event)?;
+                    sink.event(&left_at, &track.stack[..=depth], event)?;
                 }
                 for depth in (0..track.stack.len()).filter(|_| is && !was) {
                     let event = CallEvent::Enter(Call { entered: false, ..track.stack[depth] });
@@ -178,5 +186,9 @@ impl<S: CallSink> CallSink for &mut S {
     #[inline]
     fn event(&mut self, at: &Moment, stack: &[Call], event: CallEvent) -> io::Result<()> {
         (**self).event(at, stack, event)
+    }
+
+    fn is_done(&self) -> bool {
+        (**self).is_done()
     }
 }

@@ -70,7 +70,7 @@ impl<'a> Survey<'a> {
         let ran = at.instructions - std::mem::replace(&mut track.instructions, at.instructions);
         self.instructions += if track.admitted { ran } else { 0 };
         match step {
-            Step::Event(CallEvent::Resume) => {
+            Step::Event(CallEvent::Resume | CallEvent::WindowEdge) => {
                 track.scope = Some(at.scope);
                 track.admitted = self.filter.admits(self.input, at.scope);
                 self.start = self.start.min(at.time);

@@ -3,7 +3,8 @@
 use std::sync::{Arc, Mutex, PoisonError};
 
 use coretrail_code::tasks::{Mapping, MappingView};
-use coretrail_decode::{Address, Context, ImageId, Region, Security, SpaceId};
+use coretrail_decode::{Address, Context, FileOffset, ImageId, Region, Security, SpaceId};
+use coretrail_format::records::CodeRange;
 use coretrail_input::{
     Input,
     model::{MemoryDump, SourceId},
@@ -123,6 +124,16 @@ impl<'a> Spaces<'a> {
         mapping.map(Region::from)
     }
 
+    /// The kernel runs a copy of the instruction that a uprobe has replaced, in a page that nobody can
+    /// read. This maps the original to the `address` of that copy.
+    fn probed_instruction(&self, view: MappingView, address: Address) -> Option<Mapping> {
+        let code = CodeRange::parse(self.input.trace.as_ref()?.probed_code()?)?;
+        let mut images = self.input.tasks.mappings(view).into_iter().map(|mapping| mapping.image);
+        let image = images.find(|&id| self.input.images.get(id).path == code.image)?;
+        let end = Address(address.0.checked_add(8)?);
+        Some(Mapping { start: address, end, image, file_offset: FileOffset(code.offset) })
+    }
+
     fn in_process(
         &self,
         from: MappingView,
@@ -132,6 +143,9 @@ impl<'a> Spaces<'a> {
         let mut mappings = self.input.tasks.resolve_during(from, to, address);
         let latest = mappings.pop().ok_or(NoCode::Unmapped)?;
         let image = |mapping: &Mapping| self.input.images.get(mapping.image);
+        if image(&latest).is_probe_page() {
+            return Ok(self.probed_instruction(to, address).unwrap_or(latest));
+        }
         // A loader maps the whole span of a file, and then maps other things into its holes. That
         // is not a conflict.
         let conflicts = |old: &Mapping| {

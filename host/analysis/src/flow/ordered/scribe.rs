@@ -73,7 +73,8 @@ struct TapeWriter<'w, T> {
 impl<T: Transcriber> TapeWriter<'_, T> {
     /// Appends an item, and returns the segment that it belongs to.
     fn push(&mut self, by: &Attribution, item: Item) -> &mut Segment {
-        let goes_on = self.segments.last().is_some_and(|last| last.by.source == by.source);
+        let kind = |by: &Attribution| (by.source, by.scope.is_outside_window);
+        let goes_on = self.segments.last().is_some_and(|last| kind(&last.by) == kind(by));
         if !goes_on || self.next_turn.is_some() {
             let turn = self.turns.entry(by.source).or_default();
             *turn = self.next_turn.take().unwrap_or(0).max(*turn);

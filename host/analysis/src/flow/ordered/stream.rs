@@ -91,7 +91,7 @@ pub(super) fn timestamp_ahead<'s>(
         if segment.by.source != arrival.by.source {
             neighbour = neighbour.or(segment.timestamp);
         } else if own.is_none() {
-            if segment.by.scope != arrival.by.scope {
+            if segment.by.scope.thread != arrival.by.scope.thread {
                 return found(neighbour);
             }
             blocks += segment.undated_blocks;

@@ -3,6 +3,7 @@
 use std::{
     cell::{Cell, RefCell},
     collections::BTreeMap,
+    ops::Range,
     sync::Arc,
 };
 
@@ -11,10 +12,12 @@ use coretrail_decode::{
     Address, Decoder, Edge, Event, Gap, GapReason, Graph, ImageId, Memory, Region, Resume, Sink,
     SpaceId, Traversal,
 };
+use coretrail_format::records::TraceClock;
 use coretrail_input::model::{ChunkId, Scope, SourceId};
 
 use crate::flow::{
     attribute::{NoCode, Owners, Spaces},
+    clock::time_base,
     health::Health,
     visitor::{Attribution, Detail, Visitor},
 };
@@ -59,9 +62,13 @@ impl<'a> Lane<'a> {
     /// before that.
     pub fn new(owners: Arc<Owners<'a>>, offset: u64) -> Self {
         let extent = &owners.extent;
+        // Until its first timestamp, a chunk's trace counts as if it were from the chunk's start.
+        let start = || extent.input.span().start.max(*extent.window.start());
+        let is_outside_window =
+            extent.input.window.is_some() && extent.input.is_outside_window(start());
         let by = Attribution {
             source: extent.id,
-            scope: Scope { cpu: extent.source.cpu, thread: None },
+            scope: Scope { cpu: extent.source.cpu, thread: None, is_outside_window },
             assumed: false,
             region: Region::default(),
         };
@@ -96,7 +103,10 @@ impl<'a> Lane<'a> {
         let spaces = &RefCell::new(spaces);
         let selection = &Cell::new(Selection::default());
         let memory = &mut Lookup { spaces, owners, selection };
+        let input = owners.extent.input;
+        let window = input.window.as_ref().and_then(|it| Some((it, time_base(input)?.clock)));
         let mut relay = Relay {
+            window,
             chunk: owners.extent.chunk_id,
             detail: visitor.detail(),
             spaces,
@@ -160,6 +170,8 @@ fn without_foreign_flow(event: Event) -> Option<Event> {
 
 /// Keeps the attribution and the health up to date, and passes the flow on.
 struct Relay<'a, 'b> {
+    /// The times that results count, and the conversion of timestamps to those times.
+    window: Option<(&'a Range<u64>, TraceClock)>,
     chunk: ChunkId,
     detail: Detail,
     spaces: &'b RefCell<&'b mut Spaces<'a>>,
@@ -202,7 +214,7 @@ impl Sink for Relay<'_, '_> {
 
     #[inline]
     fn needs_time_in_place(&self) -> bool {
-        self.detail != Detail::Paths
+        self.detail != Detail::Paths || self.window.is_some()
     }
 
     #[inline]
@@ -218,6 +230,9 @@ impl Sink for Relay<'_, '_> {
     #[inline]
     fn event(&mut self, graph: &Graph, event: Event) {
         let State { by, space, in_loss, is_foreign } = &mut *self.state;
+        if let (Event::Timestamp { value, .. }, Some((window, clock))) = (event, self.window) {
+            by.scope.is_outside_window = !window.contains(&clock.nanoseconds(value));
+        }
         if let Event::Resume { space, .. } = event {
             *is_foreign = self.spaces.borrow_mut().is_foreign(space);
         }

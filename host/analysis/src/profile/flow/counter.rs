@@ -13,12 +13,12 @@ use coretrail_input::{
 use rustc_hash::FxHashMap;
 
 use super::{
-    cycles::{CycleShares, Untimed},
     merge::{Seam, StraightRun, Tail, WorkerCounts},
     model::BlockCount,
     pairs::PairCounts,
+    readings::{Gauge, RateSums, Reading, Untimed},
 };
-use crate::flow::{Attribution, Detail, PartId, Visitor, lock};
+use crate::flow::{Attribution, Detail, PartId, Visitor, lock, time_base};
 use crate::profile::Location;
 
 /// Where a source stands between two edges.
@@ -128,15 +128,15 @@ impl Sums {
 struct Progress {
     standing: Standing,
     seam: Seam,
-    /// This is `None` if cycles are not shared out for the source.
+    /// This is `None` if no readings are shared out for the source.
     untimed: Option<Untimed>,
 }
 
 pub(super) struct Counter<'a> {
     input: &'a Input,
     filter: &'a Filter,
-    /// This is `None` if cycles are not wanted.
-    cycles: Option<CycleShares>,
+    gauge: Option<Gauge>,
+    rates: RateSums,
     part: Option<PartId>,
     sources: BTreeMap<SourceId, Progress>,
     /// This is indexed by path.
@@ -152,13 +152,14 @@ impl<'a> Counter<'a> {
     pub fn new(
         input: &'a Input,
         filter: &'a Filter,
-        shares_cycles: bool,
+        gauge: Option<Gauge>,
         results: &'a Mutex<Vec<WorkerCounts>>,
     ) -> Self {
         Self {
             input,
             filter,
-            cycles: shares_cycles.then(CycleShares::default),
+            gauge,
+            rates: RateSums::default(),
             part: None,
             sources: BTreeMap::new(),
             recent: Vec::new(),
@@ -173,8 +174,8 @@ impl<'a> Counter<'a> {
         self.sources.entry(source).or_insert_with(|| {
             let part = self.part.expect("flow comes only inside a part");
             let trace = self.input.trace.as_ref();
-            let is_timed = self.cycles.is_some()
-                && trace.is_some_and(|trace| trace.source(source).config.cycle_counts());
+            let is_timed = (self.gauge.zip(trace))
+                .is_some_and(|(gauge, trace)| gauge.is_in(&trace.source(source).config));
             let untimed = is_timed.then(|| Untimed::new(part.index > 0));
             Progress { standing: Standing::IDLE, seam: Seam::new(part, source), untimed }
         });
@@ -211,7 +212,21 @@ impl<'a> Counter<'a> {
         for ((path, before), count) in self.earlier.drain() {
             self.sums.add(before, graph.path(path), count, graph);
         }
-        self.cycles.iter_mut().for_each(|cycles| cycles.flush_paths(graph));
+        self.rates.flush_paths(graph);
+    }
+
+    /// Returns what an event says about the cost of the flow before it.
+    fn reading(&self, event: Event) -> Option<Reading> {
+        match (self.gauge?, event) {
+            (Gauge::Cycles, Event::Cycles(cycles)) => Some(Reading::Cycles(cycles.unwrap_or(0))),
+            (Gauge::Time, Event::Timestamp { value, .. }) => Some(Reading::Time(
+                time_base(self.input).map_or(value, |it| it.clock.nanoseconds(value)),
+            )),
+            (_, Event::Gap(_) | Event::End { .. }) | (Gauge::Time, Event::TraceOn { .. }) => {
+                Some(Reading::Break)
+            }
+            _ => None,
+        }
     }
 
     /// Finds the code to which the last branch led, from an event that breaks the flow.
@@ -251,7 +266,7 @@ fn displace(
 
 impl Visitor for Counter<'_> {
     fn detail(&self) -> Detail {
-        if self.cycles.is_some() { Detail::PathsAndTime } else { Detail::Paths }
+        if self.gauge.is_some() { Detail::PathsAndTime } else { Detail::Paths }
     }
 
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
@@ -270,8 +285,8 @@ impl Visitor for Counter<'_> {
         }
         self.open(by.source);
         let Some(progress) = self.sources.get_mut(&by.source) else { return };
-        if let Some((untimed, cycles)) = progress.untimed.as_mut().zip(self.cycles.as_mut()) {
-            untimed.add_paths(graph, traversals, cycles);
+        if let Some(untimed) = &mut progress.untimed {
+            untimed.add_paths(graph, traversals, &mut self.rates);
         }
         while progress.seam.first_run.is_none()
             && let Some(traversal) = traversals.split_off_first()
@@ -293,7 +308,8 @@ impl Visitor for Counter<'_> {
     }
 
     fn event(&mut self, by: &Attribution, graph: &Graph, event: Event) {
-        if !event.breaks_flow() && !matches!(event, Event::Cycles(_)) {
+        let reading = self.reading(event);
+        if !event.breaks_flow() && reading.is_none() {
             return;
         }
         let target = self.target(by, event);
@@ -301,12 +317,8 @@ impl Visitor for Counter<'_> {
         let Some(Progress { standing, seam, untimed }) = self.sources.get_mut(&by.source) else {
             return;
         };
-        if let Some((untimed, shares)) = untimed.as_mut().zip(self.cycles.as_mut()) {
-            match event {
-                Event::Cycles(cycles) => untimed.end(cycles.unwrap_or(0), graph, shares),
-                Event::Gap(_) | Event::End { .. } => untimed.end(0, graph, shares),
-                _ => {}
-            }
+        if let Some((untimed, reading)) = untimed.as_mut().zip(reading) {
+            untimed.end(reading, graph, &mut self.rates);
         }
         if event.breaks_flow() && seam.first_block.is_none() {
             seam.first_break.get_or_insert(target);
@@ -330,8 +342,8 @@ impl Visitor for Counter<'_> {
                 _ if standing.is_jumping() => Tail::Jumping(branch_of(graph, last)),
                 _ => Tail::Open(StraightRun::of(graph.block(first), graph.block(last))),
             };
-            let cycles = untimed.and_then(|untimed| untimed.into_seam(graph));
-            self.seams.push(Seam { tail, cycles, ..seam });
+            let readings = untimed.and_then(|untimed| untimed.into_seam(graph));
+            self.seams.push(Seam { tail, readings, ..seam });
         }
     }
 
@@ -343,9 +355,11 @@ impl Visitor for Counter<'_> {
         self.flush_paths(graph);
         let Sums { edges, runs, branches, interrupted } = mem::take(&mut self.sums);
         let counted = graph.blocks().iter().zip(edges.as_chunks().0).enumerate();
-        let blocks = counted.map(|(index, (&block, &[not_taken, taken]))| {
-            let cycles = self.cycles.as_ref().map_or(0, |cycles| cycles.rate_of(index));
-            BlockCount { block, taken, not_taken, cycles }
+        let blocks = counted.map(|(index, (&block, &[not_taken, taken]))| BlockCount {
+            block,
+            taken,
+            not_taken,
+            share: self.rates.rate_of(index),
         });
         let runs = runs.into_iter().map(|(last, first, count)| {
             (StraightRun::of(graph.block(first), graph.block(last)).key(), count)

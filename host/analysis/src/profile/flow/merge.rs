@@ -6,8 +6,8 @@ use coretrail_decode::{Block, FileOffset};
 use coretrail_input::model::{ChunkId, SourceId, Trace};
 
 use super::{
-    cycles::{Covered, CycleSeam, cycles_of},
     model::{BlockCount, FlowCounts},
+    readings::{Covered, ReadingSeam, share_of},
 };
 use crate::flow::PartId;
 use crate::profile::Location;
@@ -51,7 +51,7 @@ pub(super) struct Seam {
     /// The run that begins with `first_block`, if it ended in the part. It has not been counted.
     pub first_run: Option<StraightRun>,
     pub tail: Tail,
-    pub cycles: Option<Box<CycleSeam>>,
+    pub readings: Option<Box<ReadingSeam>>,
 }
 
 impl Seam {
@@ -63,12 +63,12 @@ impl Seam {
             first_block: None,
             first_run: None,
             tail: Tail::Idle,
-            cycles: None,
+            readings: None,
         }
     }
 }
 
-/// Counts that refer to no graph. In `blocks`, the field `cycles` still holds a sum of rates.
+/// Counts that refer to no graph. In `blocks`, the field `share` still holds a sum of rates.
 #[derive(Default)]
 pub(super) struct WorkerCounts {
     blocks: Vec<BlockCount>,
@@ -107,9 +107,9 @@ impl WorkerCounts {
         let mut sources: BTreeMap<SourceId, (Tail, Covered)> = BTreeMap::new();
         for mut seam in seams {
             let (tail, covered) = sources.entry(seam.source).or_default();
-            if let Some(cycles) = seam.cycles.take() {
-                cycles.join(covered, |block, cycles| {
-                    self.blocks.push(BlockCount { block, taken: 0, not_taken: 0, cycles });
+            if let Some(readings) = seam.readings.take() {
+                readings.join(covered, |block, share| {
+                    self.blocks.push(BlockCount { block, taken: 0, not_taken: 0, share });
                 });
             }
             *tail = self.join(*tail, &seam);
@@ -178,11 +178,11 @@ pub(super) fn merge(trace: &Trace, workers: Vec<WorkerCounts>) -> FlowCounts {
         if is_same {
             kept.taken += more.taken;
             kept.not_taken += more.not_taken;
-            kept.cycles = kept.cycles.saturating_add(more.cycles);
+            kept.share = kept.share.saturating_add(more.share);
         }
         is_same
     });
-    blocks.iter_mut().for_each(|count| count.cycles = cycles_of(&count.block, count.cycles));
+    blocks.iter_mut().for_each(|count| count.share = share_of(&count.block, count.share));
     FlowCounts {
         blocks,
         ranges: sum_by_key(runs).collect(),

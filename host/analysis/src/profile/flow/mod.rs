@@ -4,10 +4,10 @@
 //! *seam*, which [`merge`] joins to its neighbours.
 
 mod counter;
-mod cycles;
 mod merge;
 mod model;
 mod pairs;
+mod readings;
 mod sampled;
 
 use std::{mem, sync::Mutex};
@@ -15,6 +15,7 @@ use std::{mem, sync::Mutex};
 use coretrail_input::{Input, model::Filter};
 
 pub use model::{BlockCount, FlowCounts};
+pub use readings::Gauge;
 
 use crate::flow::{Visitor, lock};
 use counter::Counter;
@@ -24,21 +25,21 @@ use merge::WorkerCounts;
 pub(crate) struct FlowSums<'a> {
     input: &'a Input,
     filter: &'a Filter,
-    shares_cycles: bool,
+    gauge: Option<Gauge>,
     workers: Mutex<Vec<WorkerCounts>>,
 }
 
 impl<'a> FlowSums<'a> {
-    /// Sharing out cycle counts takes longer, so it is done only if `with_cycles` is set.
-    pub fn new(input: &'a Input, filter: &'a Filter, with_cycles: bool) -> Self {
+    /// Sharing out the readings of a `gauge` takes longer.
+    pub fn new(input: &'a Input, filter: &'a Filter, gauge: Option<Gauge>) -> Self {
         let mut sources = input.trace.iter().flat_map(|trace| &trace.sources);
-        let shares_cycles = with_cycles && sources.any(|source| source.config.cycle_counts());
-        Self { input, filter, shares_cycles, workers: Mutex::default() }
+        let gauge = gauge.filter(|gauge| sources.any(|source| gauge.is_in(&source.config)));
+        Self { input, filter, gauge, workers: Mutex::default() }
     }
 
     /// Makes the visitor for one worker.
     pub fn counter(&self) -> Box<dyn Visitor + '_> {
-        Box::new(Counter::new(self.input, self.filter, self.shares_cycles, &self.workers))
+        Box::new(Counter::new(self.input, self.filter, self.gauge, &self.workers))
     }
 
     /// Adds up the counts, once the walk has ended.

@@ -15,9 +15,9 @@ pub struct BlockCount {
     pub taken: u64,
     /// How often that branch was not taken. If the block ends in no branch, this is how often it ran.
     pub not_taken: u64,
-    /// Its share of the trace's cycle counts, to the nearest cycle. Each count is shared equally
-    /// among the instructions that it covers.
-    pub cycles: u64,
+    /// Its share of the trace's cycle counts or of its time, whichever [`Gauge`](super::Gauge) was
+    /// asked for. Each reading is shared equally among the instructions that it covers.
+    pub share: u64,
 }
 
 /// The counts of blocks, straight runs and taken branches.

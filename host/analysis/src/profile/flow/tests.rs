@@ -76,7 +76,7 @@ fn counts_are_those_of_the_whole_flow_however_it_is_divided() {
         let input = &input(seed);
         let filter = &Filter::default();
         let count = |jobs, part| {
-            let sums = FlowSums::new(input, filter, true);
+            let sums = FlowSums::new(input, filter, Some(super::Gauge::Cycles));
             let health = walk_small(input, jobs, part, &|| vec![sums.counter()]);
             (sums.finish(), health)
         };
@@ -91,7 +91,7 @@ fn counts_are_those_of_the_whole_flow_however_it_is_divided() {
         assert_eq!(counts.ranges, expected.ranges, "seed {seed}");
         assert_eq!(counts.branches, expected.branches, "seed {seed}");
         assert_eq!(counts.blocks.len(), expected.blocks.len());
-        for BlockCount { block, taken, not_taken, cycles } in counts.blocks {
+        for BlockCount { block, taken, not_taken, share: cycles } in counts.blocks {
             let (runs, exact) = expected.blocks[&block];
             assert_eq!([not_taken, taken], runs);
             assert!(cycles > 0 && (cycles as f64 - exact).abs() < 0.51, "{cycles} for {exact}");

@@ -2,12 +2,13 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::report::{CpuSummary, Decoded, Summary};
-use coretrail_format::text::{Count, Plain, Size, counted};
+use coretrail_analysis::report::{CpuSummary, Decoded, Summary, Window};
+use coretrail_format::text::{Count, Nanoseconds, Plain, Size, counted};
+use coretrail_input::Input;
 
 use crate::render::{Cell, Table};
 
-pub fn write(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
+pub fn write(out: &mut impl Write, input: &Input, summary: &Summary<'_>) -> io::Result<()> {
     let origin = &summary.input;
     let mut about = vec![origin.kind.to_string()];
     about.extend(
@@ -35,7 +36,32 @@ pub fn write(out: &mut impl Write, summary: &Summary<'_>) -> io::Result<()> {
             reasons => writeln!(out, " ({reasons})")?,
         }
     }
-    for event in &summary.events {
+    if let Some(Window { from, to }) = summary.window {
+        let [from, to] = [from, to].map(Nanoseconds);
+        writeln!(out, "Window   {from} to {to}; the profile counts nothing outside it")?;
+    }
+    if let Some((trace, timing)) =
+        input.trace.as_ref().and_then(|it| Some((it, it.trigger_timing.as_ref()?)))
+    {
+        let code = Plain(trace.request.trigger.as_deref().unwrap_or(&timing.code));
+        let [limit, longest] = [timing.limit, timing.longest].map(Nanoseconds);
+        let calls = counted(timing.calls, "call");
+        match &trace.trigger {
+            Some(trigger) => writeln!(
+                out,
+                "Trigger  a call of {code} in thread {} took {longest}, over the limit of {limit}; `coretrail latency` says why",
+                trigger.tid
+            )?,
+            None => writeln!(
+                out,
+                "Trigger  none of {calls} of {code} took over {limit}; the longest took {longest}"
+            )?,
+        }
+    }
+    for event in summary.events.iter().filter(|event| event.derived) {
+        writeln!(out, "Time     {} of {}", Nanoseconds(event.period), Plain(event.name))?;
+    }
+    for event in summary.events.iter().filter(|event| !event.derived) {
         write!(out, "Samples  {} of {}", Count(event.samples), Plain(event.name))?;
         if event.lost > 0 {
             write!(out, ", {} lost", Count(event.lost))?;

@@ -1,13 +1,16 @@
 //! The second part of the report: a profile, grouped and ordered as the user asked.
 
-use std::io::{self, Write};
+use std::{
+    collections::BTreeSet,
+    io::{self, Write},
+};
 
 use coretrail_analysis::profile::{Counts, Function, Group};
 use coretrail_format::text::{Count, Plain, counted};
 use coretrail_recording::{GroupedProfile, Grouping, Input, Key, LineOrder, Metric, Profile};
 use serde::Serialize;
 
-use crate::render::{Cell, NameStyle, Table};
+use crate::render::{Cell, NameStyle, Table, Unit, accuracy};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum SortKey {
@@ -76,6 +79,12 @@ pub struct Line<'a> {
     own: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     total: Option<u64>,
+    /// The instructions of a line that is measured in something else.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instructions: Option<u64>,
+    /// The instructions per cycle of a line that is measured in cycles. It is interpolated.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ipc: Option<f64>,
     /// This is null for samples, which cannot count calls.
     calls: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -112,6 +121,7 @@ impl<'a> Listing<'a> {
 
     fn line(&self, &(group, counts): &(Group<'a>, Counts)) -> Line<'a> {
         let Group { name, image, build, inlined, cluster, cpu, pid, tid, comm, metric, .. } = group;
+        let is_reweighed = metric.is_traced() && metric != Metric::Instructions;
         Line {
             name,
             image,
@@ -119,8 +129,11 @@ impl<'a> Listing<'a> {
             build,
             own: counts.own,
             total: self.has_totals.then_some(counts.total),
+            instructions: is_reweighed.then_some(counts.instructions),
+            ipc: (metric == Metric::Cycles && counts.own > 0)
+                .then(|| counts.instructions as f64 / counts.own as f64),
             calls: (metric.is_traced() && !inlined).then_some(counts.calls),
-            event: metric.event().map(|event| self.input.samples.event(event).name.as_str()),
+            event: (metric != Metric::Instructions).then(|| metric.name(self.input)),
             samples: metric.event().map(|_| counts.samples),
             cluster,
             cpu,
@@ -138,27 +151,21 @@ impl<'a> Listing<'a> {
         exactness: &str,
         names: NameStyle,
     ) -> io::Result<()> {
-        let events = self.input.samples.event_ids().map(Metric::Event);
-        for metric in events.chain([Metric::Instructions]) {
+        let metrics: BTreeSet<Metric> = self.groups.iter().map(|(group, _)| group.metric).collect();
+        for metric in metrics {
             let lines = self.groups.iter().filter(|(group, _)| group.metric == metric);
             let lines: Vec<Line<'_>> = lines.map(|group| self.line(group)).collect();
-            let Some(first) = lines.first() else { continue };
             let sum = |lines: &[Line<'_>]| {
                 lines.iter().fold(0, |sum: u64, line| sum.saturating_add(line.own))
             };
             let whole = sum(&lines);
-            match first.event {
-                None => {
-                    writeln!(out, "\nProfile of {} ({exactness})", counted(whole, "instruction"))?
-                }
-                Some(name) => {
-                    let samples =
-                        counted(lines.iter().filter_map(|line| line.samples).sum(), "sample");
-                    writeln!(out, "\nProfile of {}: {samples}, weighted by period", Plain(name))?;
-                }
-            }
+            writeln!(
+                out,
+                "\nProfile of {}",
+                Plain(&self.heading(metric, &lines, whole, exactness))
+            )?;
             let (shown, rest) = lines.split_at(limit.unwrap_or(usize::MAX).min(lines.len()));
-            let mut table = Table::new(["self%", "total%"].into_iter().chain(COLUMNS));
+            let mut table = Table::new(["self%", "total%", "~IPC"].into_iter().chain(COLUMNS));
             // A filter can leave out callees. A total can then exceed the sum of the lines, so it
             // is shown as a count and not as a share.
             let are_shares = lines.iter().all(|line| line.total <= Some(whole));
@@ -171,7 +178,12 @@ impl<'a> Listing<'a> {
                 let total = line.total.filter(|_| !are_shares);
                 let name = line.name.map(|name| names.show(name));
                 let line = Line { name: name.as_deref(), image, total, ..*line };
-                table.push(shares.into_iter().chain(line.cells()));
+                table.push(
+                    shares
+                        .into_iter()
+                        .chain([line.ipc.map(Cell::Ratio).into()])
+                        .chain(line.cells()),
+                );
             }
             table.write_text(out)?;
             if !rest.is_empty() {
@@ -181,6 +193,23 @@ impl<'a> Listing<'a> {
             }
         }
         Ok(())
+    }
+
+    fn heading(&self, metric: Metric, lines: &[Line<'_>], whole: u64, exactness: &str) -> String {
+        let input = self.input;
+        let (name, unit) = (metric.name(input), Unit::of(input, metric));
+        let accuracy = accuracy(input, metric, exactness);
+        let samples = counted(lines.iter().filter_map(|line| line.samples).sum(), "sample");
+        match metric {
+            Metric::Instructions => format!("{} ({accuracy})", counted(whole, "instruction")),
+            Metric::Branches => format!("{} taken branches ({accuracy})", Count(whole)),
+            Metric::Cycles => format!("{} ({accuracy})", counted(whole, "cycle")),
+            Metric::Event(event) if input.samples.is_derived(event) => {
+                format!("{name}: {} in {samples}, weighted by time in ns", unit.amount(whole))
+            }
+            Metric::Event(_) => format!("{name}: {samples}, weighted by period"),
+            _ => format!("{name}: {}, in {} ({accuracy})", unit.amount(whole), unit.name()),
+        }
     }
 
     /// Writes one table, whose columns do not depend on the input.

@@ -14,7 +14,7 @@ use listing::{Line, Listing, SortKey};
 use stacks::{Sections, StackArgs};
 
 use crate::{
-    filter::{EventArg, FilterArgs},
+    filter::{FilterArgs, MeasureArgs},
     inputs::InputsArgs,
     progress, render,
 };
@@ -69,7 +69,7 @@ pub struct Args {
     #[arg(long, alias = "symbols", value_name = "TEXT")]
     function: Vec<String>,
     #[command(flatten)]
-    event: EventArg,
+    measure: MeasureArgs,
     #[command(flatten)]
     stacks: StackArgs,
 }
@@ -79,6 +79,8 @@ Examples:
   coretrail analyze capture.trail
   coretrail analyze capture.trail --by cluster
   coretrail analyze capture.trail --tree
+  coretrail analyze capture.trail --weight cycles --from 1s --to-time 1.5s
+  coretrail analyze capture.trail --tree -e off-cpu
   coretrail analyze perf.data --symfs out/symbols --sort comm,image
   coretrail analyze runs/*.trail
   coretrail analyze snapshot/ --format json";
@@ -103,7 +105,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     args.stacks.check(args.format)?;
     let keys: Vec<SortKey> = args.by.map_or(args.sort, |by| vec![by, SortKey::Function]);
     let request = AnalysisRequest {
-        selection: args.filter.selection(&args.event),
+        selection: args.filter.selection(&args.measure),
         images: args.image,
         functions: args.function,
         grouping: SortKey::grouping(&keys),
@@ -111,7 +113,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         ..args.stacks.request()
     };
     let filter = request.selection.filter.clone();
-    let stacks = args.stacks.wants_tree() || request.totals;
+    let stacks = args.stacks.wants_tree() || request.totals || request.selection.weight.is_some();
     let recording = args.inputs.open(MergeRequest { filter, stacks, ..MergeRequest::default() })?;
     let analysis = progress::show(|progress| recording.analyze(&request, progress))?;
 
@@ -124,7 +126,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut out = render::stdout();
     match args.format {
         Format::Text => {
-            health::write(&mut out, &summary)?;
+            health::write(&mut out, input, &summary)?;
             render::findings(&mut out, &report.findings)?;
             sections.write_text(&mut out)?;
             let default = if io::stdout().is_terminal() { SCREENFUL } else { 0 };

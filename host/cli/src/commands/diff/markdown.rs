@@ -36,7 +36,7 @@ pub fn write(
     let (shown, rest) = changed.split_at(changed.len().min(FUNCTIONS_SHOWN));
     if !shown.is_empty() {
         writeln!(out)?;
-        text::functions(shown, names).write_markdown(out)?;
+        text::functions(diff, shown, names).write_markdown(out)?;
     }
     if !rest.is_empty() {
         writeln!(out, "\n{} changed by less.", counted(rest.len() as u64, "more function"))?;

@@ -16,7 +16,12 @@ use coretrail_recording::{
 };
 use serde::Serialize;
 
-use crate::{filter::FilterArgs, input::OpenArgs, inputs::InputsArgs, progress, render};
+use crate::{
+    filter::{FilterArgs, Weight},
+    input::OpenArgs,
+    inputs::InputsArgs,
+    progress, render,
+};
 
 #[derive(Clone, Copy, Default, clap::ValueEnum)]
 enum DiffFormat {
@@ -45,9 +50,12 @@ pub struct Args {
     /// Count only this function and what runs below it, which leaves out the program's start-up
     #[arg(long, value_name = "FUNCTION")]
     below: Option<String>,
-    /// The sampled event to compare [default: trace, else the first event of both]
+    /// The event to compare, such as cycles, off-cpu or wall [default: trace, else the first event of both]
     #[arg(short, long, value_name = "NAME")]
     event: Option<String>,
+    /// What trace is measured in [default: instructions, or cycles for --clusters]
+    #[arg(long, value_enum, conflicts_with = "event")]
+    weight: Option<Weight>,
     /// The form of the report
     #[arg(long, value_enum, default_value_t)]
     format: DiffFormat,
@@ -124,6 +132,8 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     };
     let request = ComparisonRequest {
         event: args.event,
+        weight: args.weight.map(Into::into),
+        compares_cpus: args.after.is_none(),
         below: args.below,
         gate: Gate { threshold: args.threshold, total_only: args.total_only, limits: args.limits },
         allow_incomplete: args.allow_incomplete,
@@ -156,7 +166,7 @@ fn print(
         }
         DiffFormat::Csv => {
             render::warn(findings);
-            text::functions(&diff.functions, render::NameStyle::FULL).write_csv(&mut out)?;
+            text::functions(diff, &diff.functions, render::NameStyle::FULL).write_csv(&mut out)?;
         }
     }
     out.flush()

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::diff::{Change, Diff, GrownPath, Move, MoveKind};
+use coretrail_analysis::diff::{Change, Diff, GrownPath, Move, MoveKind, Speed};
 use coretrail_format::text::{Count, Plain, counted};
 use coretrail_recording::{Comparison, Verdict};
 
@@ -34,7 +34,15 @@ pub fn write(
     writeln!(out)?;
     let changed = changed(diff);
     if !changed.is_empty() {
-        functions(changed, names).write_text(out)?;
+        if diff.is_ranked_by_gain {
+            writeln!(
+                out,
+                "The gain is what {}'s work would save at {}'s speed (~ is interpolated)",
+                Plain(labels[0]),
+                Plain(labels[1])
+            )?;
+        }
+        functions(diff, changed, names).write_text(out)?;
     }
     if let same @ 1.. = diff.functions.len() - changed.len() {
         writeln!(out, "  {} did not change", counted(same as u64, "function"))?;
@@ -61,29 +69,40 @@ pub fn verdict_in_words(verdict: Verdict) -> Option<&'static str> {
 }
 
 pub fn changed(diff: &Diff) -> &[Change] {
+    if diff.is_ranked_by_gain {
+        return &diff.functions;
+    }
     &diff.functions[..diff.functions.partition_point(|change| change.delta != 0)]
 }
 
-pub fn functions(changes: &[Change], names: NameStyle) -> Table {
-    let mut table = Table::new([
-        "delta",
-        "change%",
-        "before",
-        "after",
-        "calls_before",
-        "calls_after",
-        "function",
-    ]);
+pub fn functions(diff: &Diff, changes: &[Change], names: NameStyle) -> Table {
+    let has_speed = diff.functions.iter().any(|change| change.speed.is_some());
+    let costs = ["delta", "change%", "before", "after", "calls_before", "calls_after"];
+    let speeds = ["~gain", "~speedup", "~ipc_before", "~ipc_after"];
+    // The columns by which the rows are ranked come first.
+    fn arrange<T>(diff: &Diff, costs: [T; 6], speeds: Option<[T; 4]>, name: T) -> Vec<T> {
+        let mut row: Vec<T> = costs.into_iter().chain(speeds.into_iter().flatten()).collect();
+        if diff.is_ranked_by_gain {
+            row.rotate_left(6);
+        }
+        row.push(name);
+        row
+    }
+    let mut table = Table::new(arrange(diff, costs, has_speed.then_some(speeds), "function"));
     for change in changes {
-        table.push([
+        let costs = [
             Cell::Delta(change.delta),
             (change.before > 0).then_some(Cell::Growth(change.delta, change.before)).into(),
             Cell::Count(change.before),
             Cell::Count(change.after),
             change.calls_before.map(Cell::Count).into(),
             change.calls_after.map(Cell::Count).into(),
-            names.cell(&change.name),
-        ]);
+        ];
+        let Speed { ipc_before, ipc_after, speedup, gain } = change.speed.unwrap_or_default();
+        let [speedup, before, after] =
+            [speedup, ipc_before, ipc_after].map(|it| it.map(Cell::Ratio).into());
+        let speeds = [gain.map(|gain| Cell::Delta(gain.into())).into(), speedup, before, after];
+        table.push(arrange(diff, costs, has_speed.then_some(speeds), names.cell(&change.name)));
     }
     table
 }

@@ -4,12 +4,17 @@ mod packets;
 mod ranges;
 mod records;
 
-use std::io::Write;
+use std::{io::Write, num::NonZeroUsize};
 
 use coretrail_protocol::Outcome;
 use coretrail_recording::{Failure, Filter, ListingEnd};
 
-use crate::{filter::FilterArgs, input::InputArgs, progress, render};
+use crate::{
+    filter::FilterArgs,
+    input::InputArgs,
+    progress,
+    render::{self, calls::LogLimits},
+};
 
 #[derive(clap::Args)]
 #[command(after_help = EXAMPLES)]
@@ -20,6 +25,12 @@ pub struct Args {
     input: InputArgs,
     #[command(flatten)]
     filter: FilterArgs,
+    /// Only the calls of this function, and what they call
+    #[arg(long, value_name = "NAME")]
+    function: Option<String>,
+    /// Only this many levels of calls
+    #[arg(long, value_name = "N")]
+    depth: Option<NonZeroUsize>,
 }
 
 #[derive(clap::Args)]
@@ -34,7 +45,7 @@ struct Layer {
     /// The executed ranges: SOURCE START END COUNT THREAD FUNCTION
     #[arg(long)]
     ranges: bool,
-    /// The calls of each thread, indented by depth. Only this layer can be filtered
+    /// The calls of each thread, with their durations. Only this layer can be filtered
     #[arg(long)]
     calls: bool,
 }
@@ -44,12 +55,17 @@ Examples:
   coretrail dump capture.trail --records
   coretrail dump snapshot/ --packets
   coretrail dump capture.trail --ranges | grep '^cpu3 '
-  coretrail dump capture.trail --calls --tid 1234";
+  coretrail dump capture.trail --calls --tid 1234
+  coretrail dump capture.trail --calls --function handle_request --depth 2";
 
-pub fn run(Args { layer, input: args, filter }: Args) -> anyhow::Result<Outcome> {
+pub fn run(Args { layer, input: args, filter, function, depth }: Args) -> anyhow::Result<Outcome> {
     let filter = filter.filter();
-    if !layer.calls && filter != Filter::default() {
+    if !layer.calls && (filter != Filter::default() || function.is_some() || depth.is_some()) {
         return Err(Failure::usage("only --calls can be filtered", "remove the filters").into());
+    }
+    if (layer.records || layer.packets) && args.open.has_window() {
+        let cause = "only --calls and --ranges can be narrowed to a window of time";
+        return Err(Failure::usage(cause, "remove --from and --to-time").into());
     }
     let recording = args.open("a dump")?;
     let input = recording.input();
@@ -66,9 +82,12 @@ pub fn run(Args { layer, input: args, filter }: Args) -> anyhow::Result<Outcome>
             _ => complete(),
         }
     } else if layer.calls {
-        let (timeline, end) = progress::show(|progress| recording.calls(&filter, progress));
+        let (timeline, mut end) = progress::show(|progress| recording.calls(&filter, progress));
+        let functions = function.map(|name| recording.functions_named(&timeline, &name, &mut end));
         if !end.is_empty {
-            render::calls::log(input, &timeline, &mut out)?;
+            let depth = depth.map_or(usize::MAX, NonZeroUsize::get);
+            let limits = LogLimits { functions: functions.as_deref(), depth };
+            render::calls::log(input, &timeline, limits, &mut out)?;
         }
         end
     } else {

@@ -26,6 +26,7 @@ pub fn listing(
             weights.iter().map(|(&at, &w)| (image.shown_address(at), w as u64)).collect();
         for instruction in &mut annotation.instructions {
             instruction.count = counts.get(&instruction.address).copied().unwrap_or(0);
+            instruction.weight = instruction.count;
         }
         for line in &mut annotation.lines {
             let of_line = annotation.instructions.iter().filter(|instruction| {
@@ -37,7 +38,7 @@ pub fn listing(
         annotation.own = counts.values().sum();
     }
     let mut text = Vec::new();
-    render::annotation::write(&mut text, &annotation, "in the latest interval")
+    render::annotation::write(&mut text, input, &annotation, "in the latest interval")
         .expect("writing to memory cannot fail");
     String::from_utf8_lossy(&text).lines().map(Into::into).collect()
 }

@@ -1,6 +1,7 @@
-//! Call trees, callers and callees, the call log, and the end of a crashed thread.
+//! Call trees, callers and callees, the call log, slow calls, and the end of a crashed thread.
 
 mod crash;
+mod durations;
 mod log;
 mod tree;
 
@@ -10,7 +11,8 @@ use coretrail_analysis::calls::Link;
 use coretrail_input::{Input, model::Scope};
 
 pub use crash::Crash;
-pub use log::log;
+pub use durations::Durations;
+pub use log::{LogLimits, log};
 pub use tree::{Relatives, Tree};
 
 /// Follows the name of an inlined function in text, as it does in perf.
@@ -23,6 +25,14 @@ fn owner(input: &Input, scope: Scope) -> String {
         (Some(thread), _) => format!("thread {} ({})", thread.tid, thread.name),
         (None, Some(cpu)) => format!("an unknown thread on CPU {cpu}"),
         (None, None) => "an unknown thread".into(),
+    }
+}
+
+/// Names the thread that had this ID at `time`. It may belong to a process that was not recorded.
+fn thread_named(input: &Input, tid: u32, time: u64) -> String {
+    match input.tasks.thread_at(tid, time) {
+        Some(id) => owner(input, Scope { thread: Some(id), ..Scope::default() }),
+        None => format!("thread {tid}"),
     }
 }
 

@@ -4,14 +4,15 @@ use std::io::{self, Write};
 
 use coretrail_analysis::{
     calls::{self, CallTree, Cost, Link, NodeId, Sums, TimeUnit},
+    flow::time_base,
     profile::FunctionId,
 };
-use coretrail_format::text::{Plain, counted};
-use coretrail_input::Input;
+use coretrail_format::text::{Nanoseconds, Plain, counted};
+use coretrail_input::{Input, model::Metric};
 use serde::Serialize;
 
 use super::{Indent, marks};
-use crate::render::{Cell, NameStyle, Table};
+use crate::render::{Cell, NameStyle, Table, Unit};
 
 /// The units of the numbers in a tree.
 #[derive(Serialize)]
@@ -21,6 +22,12 @@ struct Units<'a> {
     time: Option<&'static str>,
     /// The measures that are spread over the instructions between two readings.
     interpolated: Vec<&'static str>,
+    /// Whether the rate of the trace clock was estimated.
+    #[serde(skip_serializing_if = "std::ops::Not::not")]
+    time_is_estimated: bool,
+    /// The unit of a weight that is a time.
+    #[serde(skip)]
+    time_weight: Option<&'a str>,
 }
 
 impl<'a> Units<'a> {
@@ -31,18 +38,25 @@ impl<'a> Units<'a> {
             weight: tree.metric.name(input),
             time,
             interpolated: interpolated.into_iter().flatten().collect(),
+            time_is_estimated: time.is_some() && time_base(input).is_some_and(|it| it.is_estimated),
+            time_weight: tree.metric.is_time(input).then(|| Unit::of(input, tree.metric).name()),
         }
     }
 
     fn table(&self) -> Table {
         let time = if self.time == Some("ns") { "~ns" } else { "~ticks" };
-        Table::new(["share", "total", "self", "calls", "~cycles", time, "function"])
+        Table::new([
+            "share", "total", "self", "calls", "~cycles", "~IPC", time, "off-cpu", "function",
+        ])
     }
 
     fn write_heading(&self, out: &mut impl Write, title: &str) -> io::Result<()> {
-        write!(out, "\n{}, in {}", Plain(title), Plain(self.weight))?;
+        write!(out, "\n{}, in ", Plain(title))?;
+        self.time_weight.iter().try_for_each(|unit| write!(out, "{unit} of "))?;
+        write!(out, "{}", Plain(self.weight))?;
         if !self.interpolated.is_empty() {
-            write!(out, " (~ total {}, interpolated)", self.interpolated.join(" and "))?;
+            let clock = if self.time_is_estimated { ", on an estimated clock" } else { "" };
+            write!(out, " (~ total {}, interpolated{clock})", self.interpolated.join(" and "))?;
         }
         writeln!(out)
     }
@@ -67,6 +81,14 @@ struct Line<'a> {
     self_time: Option<u64>,
     #[serde(skip_serializing_if = "Option::is_none")]
     total_time: Option<u64>,
+    /// The instructions per cycle of the function with its callees.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    ipc: Option<f64>,
+    /// The nanoseconds for which the thread had no CPU, if it waited here.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    self_off_cpu: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    total_off_cpu: Option<u64>,
     #[serde(skip)]
     label: String,
 }
@@ -78,6 +100,7 @@ impl<'a> Line<'a> {
         let inlined = function.is_some_and(|function| function.is_inlined());
         let cycles = |cost: Cost| tree.has_cycles.then_some(cost.cycles);
         let time = |cost: Cost| tree.time_unit.map(|_| cost.time);
+        let off_cpu = |cost: Cost| (sums.total.off_cpu > 0).then_some(cost.off_cpu);
         Self {
             name: function.map_or(CallTree::UNKNOWN_CALLER, |function| &function.name),
             image: function.map(|function| function.image_path.as_str()),
@@ -89,11 +112,16 @@ impl<'a> Line<'a> {
             total_cycles: cycles(sums.total),
             self_time: time(sums.own),
             total_time: time(sums.total),
+            ipc: cycles(sums.total)
+                .filter(|&it| it > 0)
+                .map(|it| sums.total.count as f64 / it as f64),
+            self_off_cpu: off_cpu(sums.own),
+            total_off_cpu: off_cpu(sums.total),
             label: names.show(&label).into(),
         }
     }
 
-    fn cells(&self, whole: u64, text: String) -> [Cell; 7] {
+    fn cells(&self, whole: u64, text: String) -> [Cell; 9] {
         let count = |count: Option<u64>| count.map_or(Cell::Empty, Cell::Count);
         [
             Cell::Share(self.total, whole),
@@ -101,7 +129,9 @@ impl<'a> Line<'a> {
             Cell::Count(self.own),
             count(self.calls),
             count(self.total_cycles),
+            self.ipc.map(Cell::Ratio).into(),
             count(self.total_time),
+            self.total_off_cpu.map(|it| Cell::Figure(Nanoseconds(it).to_string())).into(),
             Cell::Text(text),
         ]
     }
@@ -137,16 +167,19 @@ pub struct Tree<'a> {
 }
 
 impl<'a> Tree<'a> {
-    /// Lists the nodes that have at least `min_percent` of the total.
+    /// Lists the nodes that have at least `min_percent` of the total, or of all time while they
+    /// waited.
     pub fn new(input: &'a Input, tree: &'a CallTree, min_percent: f64, names: NameStyle) -> Self {
-        let total = tree.total().weight;
-        let least = (total as f64 * min_percent / 100.0).ceil() as u64;
+        let whole = tree.total();
+        let total = whole.weight;
+        let [least, least_wait] = [total, whole.of(Metric::Wall)]
+            .map(|it| (it as f64 * min_percent / 100.0).ceil() as u64);
         let mut nodes = Vec::new();
         let mut ahead: Vec<(NodeId, Option<usize>, usize)> =
             tree.roots.iter().rev().map(|&id| (id, None, 0)).collect();
         while let Some((id, parent, depth)) = ahead.pop() {
             let calls::Node { function, link, inferred, own, total, calls, .. } = tree[id];
-            if total.weight >= least {
+            if total.weight >= least || total.off_cpu >= least_wait.max(1) {
                 let children = tree[id].children.iter().rev();
                 ahead.extend(children.map(|&child| (child, Some(nodes.len()), depth + 1)));
                 let line = Line::new(tree, Some(function), Sums { own, total, calls }, names);

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use coretrail_analysis::profile::Profile;
 use coretrail_code::unwind::{Cut, FrameMark};
-use coretrail_input::model::Filter;
 use tempfile::TempDir;
 
 use super::*;
@@ -61,7 +60,7 @@ impl Program {
             _ => String::from(name),
         };
         let names = named(&input)[0].split('<').enumerate().map(name).collect::<Vec<_>>().join("<");
-        let faults = Profile::of_samples(&input, &Filter::default(), &|_| {}).stack_faults;
+        let faults = Profile::of_samples(&input, &|_| {}).stack_faults;
         let findings = faults.findings(&input.images, 1).into_iter();
         let findings = findings.map(|it| format!("{}: {}\n", it.code, it.message)).collect();
         Unwound { names, cut: stack.cut, findings }

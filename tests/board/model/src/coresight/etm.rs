@@ -31,6 +31,9 @@ const TRCPDSR: usize = 0x314;
 const TRCDEVARCH: usize = 0xFBC;
 
 const IDLE_AND_STABLE: u32 = 3;
+/// The cycles that a little core loses at each taken branch. A big core loses none, so a test knows
+/// what each function gains there.
+const LITTLE_BRANCH_PENALTY: u32 = 4;
 
 /// What both clusters have: four comparator pairs, two counters, an OS lock, and power.
 const COMMON: [(usize, u32); 6] = [
@@ -99,7 +102,7 @@ impl Etm {
             self.drain(0);
         }
         self.sessions += 1;
-        self.session = enable.then(|| Session::new(self.registers, self.sessions));
+        self.session = enable.then(|| Session::new(self.cluster, self.registers, self.sessions));
         self.registers.set(TRCSTATR, if enable { 0 } else { IDLE_AND_STABLE });
         true
     }
@@ -141,8 +144,10 @@ struct Session {
     trace_id: u8,
     position: Position,
     context: Context,
-    /// The current cycle. Every instruction takes one cycle.
+    /// The number of instructions so far, which paces the unit's counters.
     cycle: u64,
+    /// What a taken branch costs beyond the one cycle of every instruction.
+    branch_penalty: u32,
     /// Cycles of traced code that have not been passed to the encoder yet.
     untold_cycles: u32,
     timestamps: bool,
@@ -151,7 +156,7 @@ struct Session {
 }
 
 impl Session {
-    fn new(registers: Registers, seed: u64) -> Self {
+    fn new(cluster: Cluster, registers: Registers, seed: u64) -> Self {
         let sync_exponent = registers.get(TRCSYNCPR) & 0x1F;
         let config = Config {
             trcidr0: registers.get(TRCIDR0),
@@ -171,6 +176,7 @@ impl Session {
             position: Position::Off,
             context: Context::default(),
             cycle: 0,
+            branch_penalty: if cluster == Cluster::Little { LITTLE_BRANCH_PENALTY } else { 0 },
             untold_cycles: 0,
             timestamps: config.timestamps(),
             timestamp_due: (registers.get(TRCTSCTLR) != 0).then_some(TIMESTAMP_CYCLES),
@@ -207,6 +213,7 @@ impl Session {
             return;
         };
         self.position = Position::AfterWaypoint;
+        self.untold_cycles += if waypoint.taken { self.branch_penalty } else { 0 };
         self.encoder.waypoint(waypoint);
         self.encoder.cycles(std::mem::take(&mut self.untold_cycles));
         if self.timestamp_due.is_some_and(|due| self.cycle >= due) {

@@ -26,6 +26,8 @@ pub mod event {
     pub const TRACK: u32 = 11;
     pub const CATEGORY: u32 = 22;
     pub const NAME: u32 = 23;
+    pub const FLOW: u32 = 47;
+    pub const TERMINATING_FLOW: u32 = 48;
 
     pub const BEGIN: u32 = 1;
     pub const END: u32 = 2;
