@@ -133,7 +133,10 @@ impl<'a> Recording<'a> {
         }
         // Trace of every CPU would show the agent compressing images, and little else.
         let is_everywhere = target.scope == TargetScope::Cpus && target.cpus == device.online();
-        sideband.images.at_the_end = !options.live && trace.etm && (in_sysfs || is_everywhere);
+        // While the agent compresses, it cannot notice a slow call, whose trace is then overwritten.
+        let times_calls = trace.slower_than.is_some();
+        sideband.images.at_the_end =
+            !options.live && trace.etm && (in_sysfs || is_everywhere || times_calls);
         let trigger = TriggerProbe::open(kernel, &target, trace)?;
         if hardware.as_ref().is_some_and(TraceHardware::may_race) {
             sideband.watch_exits(&target);

@@ -1,5 +1,7 @@
 //! Decodes the trace for a request. No other module of this crate knows how results share a decode.
 
+use std::ops::Range;
+
 use coretrail_analysis::{
     calls::{
         CallTree, Ending, EndingRequest, Latency, LatencyRequest, StackRequest, Stacks, Timeline,
@@ -10,7 +12,7 @@ use coretrail_analysis::{
     profile::{FlowCounts, Gauge},
     report::{self, Extras, Report},
 };
-use coretrail_format::{Finding, FindingCode};
+use coretrail_format::{Finding, FindingCode, text::Nanoseconds};
 use coretrail_input::{
     Input,
     model::{Filter, Metric},
@@ -75,6 +77,9 @@ fn reweigh(input: &Input, report: &mut Report, tree: &CallTree) {
     if tree.metric.is_time(input) {
         add_time_findings(input, &mut report.findings);
     }
+    if matches!(tree.metric, Metric::OffCpu | Metric::Wall) {
+        report.findings.extend(paused_by_recorder(input, &(0..u64::MAX)));
+    }
     if tree.metric == Metric::OffCpu {
         report.traced.rows.retain(|row| row.counts.own > 0);
     }
@@ -103,6 +108,25 @@ pub(crate) fn add_time_findings(input: &Input, findings: &mut Vec<Finding>) {
     });
     let new = time_finding(input).into_iter().chain(distorted);
     findings.extend(new.filter(|it| !findings.contains(it)).collect::<Vec<_>>());
+}
+
+/// Returns a finding if the recorder paused the command within `times`, as it does once when a second
+/// thread starts.
+pub(crate) fn paused_by_recorder(input: &Input, times: &Range<u64>) -> Option<Finding> {
+    let time =
+        input.trace.as_ref()?.widened.filter(|time| input.clipped(times.clone()).contains(time))?;
+    let wait = input.tasks.waits_of(input.workload.as_ref()?.pid, time..time + 1).first()?;
+    let message = format!(
+        "the recorder paused the command for {} as it started its first thread or child, and that \
+         counts as waiting time",
+        Nanoseconds(wait.end.min(input.span().end).saturating_sub(wait.start))
+    );
+    let after = wait.end.saturating_sub(input.span().start).div_ceil(1_000_000);
+    Some(Finding::new(
+        FindingCode::TimeDistorted,
+        message,
+        format!("leave it out with --from {after}ms"),
+    ))
 }
 
 fn decode_once<'a>(

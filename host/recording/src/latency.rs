@@ -21,7 +21,7 @@ use coretrail_input::{
 };
 
 use crate::{
-    decoding::{TraceResults, Wanted, add_time_findings, decode},
+    decoding::{TraceResults, Wanted, add_time_findings, decode, paused_by_recorder},
     naming::FunctionName,
     recording::Recording,
     selection::check_readings,
@@ -275,6 +275,9 @@ fn add_findings(
         );
     }
     add_time_findings(input, findings);
+    let mut times =
+        latency.slowest.iter().map(|call| call.time..call.time.saturating_add(call.duration));
+    findings.extend(times.find_map(|times| paused_by_recorder(input, &times)));
 }
 
 fn no_such_call(latency: &Latency, index: u64) -> Failure {

@@ -133,4 +133,24 @@ fn the_records_that_format_1_1_added_keep_their_meaning() {
     let mut expect = Expect(CaptureReader::new(&bytes).unwrap());
     expect.next(DebugFile { id: 1, image: 2, size: 3 }, &[]);
     expect.next(End { time: 4 }, &[]);
+
+    let bytes = golden("1.1-waits.trail");
+    let mut expect = Expect(CaptureReader::new(&bytes).unwrap());
+    expect.next(
+        CrashSignal { time: 1, pid: 2, tid: 3, signal: "SIGSEGV".into(), is_handled: true },
+        &[],
+    );
+    expect.next(TriggerTiming { code: "a".into(), limit: 4, calls: 5, longest: 6 }, &[]);
+    let causes = WaitCauses {
+        marks_preemptions: true,
+        stopped: 7,
+        preemptions: vec![Preemption { time: 8, cpu: 9 }],
+        wakeups: vec![
+            Wakeup { time: 10, tid: 11, waker: Some(12) },
+            Wakeup { time: 13, tid: 14, waker: None },
+        ],
+        system_calls: vec![SystemCall { time: 15, tid: 16, number: 17, is_64_bit: true }],
+    };
+    expect.next(causes, &[]);
+    expect.next(End { time: 18 }, &[]);
 }

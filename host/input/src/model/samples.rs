@@ -169,6 +169,11 @@ impl Samples {
         self.waiting.as_ref().is_some_and(|waiting| id >= waiting.off_cpu)
     }
 
+    /// Returns whether an event was sampled only to give waits their stacks.
+    pub fn only_marks_waits(&self, id: EventId) -> bool {
+        self.preferred.is_some() && self.waiting.as_ref().is_some_and(|it| it.switches == Some(id))
+    }
+
     /// Returns the number of samples of all recorded events together.
     pub fn count(&self) -> u64 {
         let recorded = self.event_ids().filter(|&id| !self.is_derived(id));

@@ -16,7 +16,7 @@ pub(super) struct Waiting {
     pub off_cpu: EventId,
     wall: Option<EventId>,
     /// The event that has a sample at each switch out.
-    switches: Option<EventId>,
+    pub switches: Option<EventId>,
     /// The event whose samples stand for running time.
     running: Option<EventId>,
     /// Without switch records, each sample lasts until its thread's next. This has their times.

@@ -5,11 +5,14 @@
 
 mod basics;
 mod changed_code;
+mod crashes;
 mod failures;
 mod flight_recorder;
 mod kernels;
 mod model;
 mod options;
+mod slow_calls;
 mod support;
 mod targets;
 mod threads;
+mod weights;

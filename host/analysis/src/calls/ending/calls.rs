@@ -24,8 +24,37 @@ pub(super) struct Calls {
     pub recent: VecDeque<LastCall>,
     /// If the thread is in an exception handler, the frames from this depth on are the kernel's.
     handler: Option<usize>,
-    /// The fewest frames that the stack has had after any return since this was last reset.
-    pub lowest: usize,
+    /// Whether the next signal handler is that of a fault.
+    pub expects_handler: bool,
+    fault_handler: Option<FaultHandler>,
+}
+
+/// The signal handler that was entered for a fault.
+#[derive(Clone, Copy)]
+struct FaultHandler {
+    function: FunctionId,
+    /// The number of frames below it.
+    depth: usize,
+    /// The track's instructions when the handler's frame ended.
+    ended_at: Option<u64>,
+}
+
+impl Calls {
+    /// Returns the handler of the last fault, unless the interrupted code has run again since. A
+    /// signal that a handler raises is delivered only as the handler's trampoline ends, so that
+    /// trampoline counts as a part of it.
+    pub fn running_handler(&self) -> Option<FunctionId> {
+        self.fault_handler.filter(|it| it.ended_at.is_none()).map(|it| it.function)
+    }
+
+    fn enter_signal_frame(&mut self, function: FunctionId, instructions: u64) {
+        let depth = self.stack.len();
+        if std::mem::take(&mut self.expects_handler) {
+            self.fault_handler = Some(FaultHandler { function, depth, ended_at: None });
+        } else if let Some(handler) = self.fault_handler.as_mut().filter(|it| it.depth == depth) {
+            handler.ended_at.take_if(|ended| *ended == instructions);
+        }
+    }
 }
 
 #[derive(Default)]
@@ -49,6 +78,9 @@ impl Steps for Recorder {
                 if call.link == Link::Exception && at.scope.thread.is_some() {
                     calls.handler.get_or_insert(depth);
                 }
+                if call.link == Link::Signal {
+                    calls.enter_signal_frame(call.function, at.instructions);
+                }
                 calls.stack.push((call, calls.site.take().filter(|_| call.link == Link::Call)));
                 if calls.handler.is_none() && !call.stub {
                     keep(&mut calls.recent, KEPT, LastCall::Call { call, depth });
@@ -57,7 +89,11 @@ impl Steps for Recorder {
             Step::Event(CallEvent::Leave(_, exit)) if exit != Exit::End => {
                 // The target of a stub or of the lazy binder takes over its place, and its site.
                 calls.site = calls.stack.pop().and_then(|(_, site)| site);
-                calls.lowest = calls.lowest.min(calls.stack.len());
+                if let Some(handler) =
+                    calls.fault_handler.as_mut().filter(|it| it.depth + 1 >= depth)
+                {
+                    handler.ended_at.get_or_insert(at.instructions);
+                }
                 // After a cut in the kernel, the next frames are still the kernel's.
                 let stays = |handler| handler + usize::from(exit != Exit::Cut) < depth;
                 calls.handler = calls.handler.filter(|&handler| stays(handler));

@@ -113,7 +113,7 @@ pub struct Ending {
     pub exception: Option<(u16, Option<Address>)>,
     /// Whether this is the moment at which the thread reached the recording's trigger.
     pub at_trigger: bool,
-    /// The signal handler that ran after this fault, and never returned.
+    /// The signal handler that ran after this fault, if the interrupted code never went on.
     pub handler: Option<FunctionId>,
     /// Whether the last branch led straight to the instruction that did not run.
     pub stopped_at_target: bool,

@@ -17,7 +17,6 @@ use crate::{
         event::Moment,
         legs::Legs,
         machine::{Machine, Shard},
-        tree::Link,
         waits::Pause,
     },
     flow::{
@@ -69,16 +68,6 @@ impl<'a> Watcher<'a> {
     }
 }
 
-/// Returns the handler that is running for a fault, if the stack at the fault was `then`.
-fn running_handler(then: &Calls, now: &Calls) -> Option<FunctionId> {
-    // The last branch before the fault may still add a frame below the handler, or remove one.
-    let (depth, (call, _)) =
-        (now.stack.iter().enumerate().skip(then.stack.len().saturating_sub(1)))
-            .take(3)
-            .find(|(_, (call, _))| call.link == Link::Signal)?;
-    (now.lowest > depth).then_some(call.function)
-}
-
 impl Reader<Legs> for Watcher<'_> {
     fn flow(&mut self, by: &Attribution, legs: &Legs, entries: Range<usize>) {
         let Some(id) = self.machine.track_of(by.source).filter(|_| !self.triggered) else { return };
@@ -94,12 +83,13 @@ impl Reader<Legs> for Watcher<'_> {
             && resumes_at.map(|it| it.address) != stopped_at.map(|it| it.0)
         {
             let calls = id.slot(&mut self.machine.out.0);
-            if fault.as_ref().is_none_or(|earlier| running_handler(&earlier.1, calls).is_none()) {
+            if calls.running_handler().is_none() {
                 *fault = Some(Box::new((tail.clone(), calls.clone())));
-                calls.lowest = usize::MAX;
+                calls.expects_handler = true;
             }
         }
         self.machine.flow(by, legs, entries.clone());
+        id.slot(&mut self.machine.out.0).expects_handler = false;
 
         self.batches += 1;
         tail.scope = Scope { is_outside_window: false, ..by.scope };
@@ -157,8 +147,7 @@ impl Watcher<'_> {
         let candidates = tracks.into_iter().zip(calls).filter_map(|(track, calls)| {
             let ran = track.tails.into_iter().enumerate().filter(|(_, tail)| tail.order > 0);
             let (index, tail) = ran.min_by_key(|(_, tail)| !tail.at_trigger)?;
-            let handler = track.fault.as_ref().and_then(|fault| running_handler(&fault.1, &calls));
-            let handled = track.fault.zip(handler).filter(|_| !tail.at_trigger);
+            let handled = track.fault.zip(calls.running_handler()).filter(|_| !tail.at_trigger);
             let is_admitted = request.threads.admits(input, tail.scope);
             is_admitted.then_some(Candidate { tail, calls, in_kernel: index == 1, handled })
         });

@@ -158,12 +158,15 @@ impl Memory for Lookup<'_, '_> {
     }
 }
 
-/// Keeps what an event of a foreign process says about the source as a whole.
+/// Keeps what an event of a foreign process says about the source as a whole. The last of its
+/// timestamps is the one that dates the target's return.
 fn without_foreign_flow(event: Event) -> Option<Event> {
     match event {
         Event::Gap(gap) if gap.reason != GapReason::NoImage => Some(event),
-        Event::Context(_) => Some(event),
+        Event::Context(_) | Event::Timestamp { .. } => Some(event),
         Event::End { .. } => Some(Event::End { stopped_at: None }),
+        // For the target, the code of another process is as good as untraced.
+        Event::Resume { .. } => Some(Event::TraceOn { stopped_at: None }),
         _ => None,
     }
 }

@@ -152,7 +152,12 @@ impl<'a> Listing<'a> {
         names: NameStyle,
     ) -> io::Result<()> {
         let metrics: BTreeSet<Metric> = self.groups.iter().map(|(group, _)| group.metric).collect();
-        for metric in metrics {
+        // The switches of `--off-cpu` are sampled only for their stacks, which `off-cpu` shows.
+        let is_means = |metric: &Metric| {
+            metrics.len() > 1
+                && metric.event().is_some_and(|id| self.input.samples.only_marks_waits(id))
+        };
+        for &metric in metrics.iter().filter(|metric| !is_means(metric)) {
             let lines = self.groups.iter().filter(|(group, _)| group.metric == metric);
             let lines: Vec<Line<'_>> = lines.map(|group| self.line(group)).collect();
             let sum = |lines: &[Line<'_>]| {

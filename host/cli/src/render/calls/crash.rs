@@ -137,7 +137,7 @@ pub struct Crash<'a> {
     exception: Option<&'static str>,
     /// The program counter at that exception. Trace does not hold the address of any data.
     address: Option<String>,
-    /// The signal handler that ran after the fault, and did not return.
+    /// The signal handler that ran after the fault, if the program never went on.
     handler: Option<&'a str>,
     trigger: Option<Trigger<'a>>,
     /// The stack, with the innermost frame first.
@@ -276,7 +276,7 @@ impl<'a> Crash<'a> {
         match self.handler {
             Some(handler) => writeln!(
                 out,
-                "The signal handler {} then ran and did not return, so it is left out.",
+                "The signal handler {} ran after that, and is left out.",
                 Plain(handler)
             ),
             None => Ok(()),
