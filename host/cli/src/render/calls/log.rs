@@ -217,8 +217,8 @@ pub fn log(
                 }
             }
         }
-        let is_full = held.len() as u64 > HELD;
-        held.pop_front_if(|_| is_full).map_or(Ok(()), |line| printer.write(line))
+        let excess = held.len().saturating_sub(HELD as usize);
+        held.drain(..excess).try_for_each(|line| printer.write(line))
     })?;
     held.into_iter().try_for_each(|line| printer.write(line))
 }
