@@ -89,30 +89,39 @@ impl InstructionCounts {
 
     /// Takes the sum of the samples' periods at each instruction.
     pub fn of_periods(periods: impl Iterator<Item = (Location, u64)>) -> Self {
-        let count = |(at, count)| {
-            (at, InstructionCount { count, weight: count, ..InstructionCount::default() })
-        };
-        Self { instructions: periods.map(count).collect(), flow: FlowCounts::default() }
+        let mut counts = Self::default();
+        periods.for_each(|(at, period)| counts.add_period(at, period));
+        counts
     }
 
-    /// Sums the periods of the samples of `event` that pass `filter`, in one pass over the input.
+    /// Sums the periods of the samples for each of `events` and each of the filters in `groups`, in
+    /// one pass over the input. A sample counts for the first filter that admits it.
     pub fn of_samples(
         input: &Input,
-        filter: &Filter,
-        event: EventId,
+        groups: &[Filter],
+        events: &[EventId],
         progress: ProgressFn<'_>,
-    ) -> Self {
-        let mut counts = Self::default();
-        Resolver::new(input).for_each_stack(filter, progress, |row, _, frames| {
-            if let Some(location) =
-                frames[0].location.filter(|_| row.metric == Metric::Event(event))
-            {
-                let count = counts.instructions.entry(location).or_default();
-                count.count = count.count.saturating_add(row.counts.own);
-                count.weight = count.count;
+    ) -> BTreeMap<(Metric, usize), Self> {
+        let mut all = BTreeMap::<_, Self>::new();
+        Resolver::new(input).for_each_stack(&Filter::default(), progress, |row, _, frames| {
+            let is_wanted = row.metric.event().is_some_and(|event| events.contains(&event));
+            let group = groups.iter().position(|group| is_wanted && group.admits(input, row.scope));
+            if let Some((group, location)) = group.zip(frames[0].location) {
+                all.entry((row.metric, group)).or_default().add_period(location, row.counts.own);
             }
         });
-        counts
+        all
+    }
+
+    /// Adds up counts that come from samples.
+    pub fn sum_of<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
+        Self::of_periods(all.flat_map(|it| &it.instructions).map(|(&at, count)| (at, count.count)))
+    }
+
+    fn add_period(&mut self, at: Location, period: u64) {
+        let count = self.instructions.entry(at).or_default();
+        count.count = count.count.saturating_add(period);
+        count.weight = count.count;
     }
 
     /// Returns the instructions in `range` of an image that have a count, in order.

@@ -64,6 +64,9 @@ pub struct AnnotatedInstruction {
     /// The link-time address, or the file offset if the image has no link-time addresses.
     #[serde(serialize_with = "in_hex")]
     pub address: u64,
+    /// The position in the image.
+    #[serde(skip)]
+    pub offset: FileOffset,
     /// The disassembly.
     pub text: String,
     /// For trace this is the number of executions. For samples it is the sum of their periods.
@@ -181,6 +184,11 @@ impl<'a> Annotator<'a> {
         Self { input, metric, counts, source_dirs: Vec::new() }
     }
 
+    /// Returns the counts that it was made with.
+    pub fn counts(&self) -> &InstructionCounts {
+        &self.counts
+    }
+
     /// Annotates `function`. A function without a symbol stands for all the code of its image that
     /// has no symbol.
     pub fn annotate(&self, function: &Function) -> Annotation {
@@ -262,6 +270,7 @@ impl<'a> Annotator<'a> {
         targets.sort_by_key(|target| std::cmp::Reverse(target.count));
         AnnotatedInstruction {
             address: image.shown_address(location.1),
+            offset: location.1,
             text,
             count: count.count,
             weight: count.weight,

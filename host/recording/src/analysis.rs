@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use coretrail_analysis::{
     calls::{CallTree, Ending, Sums, Timeline},
-    profile::{FlowCounts, Function, FunctionId, Profile},
+    profile::{FlowCounts, Function, FunctionId, Gauge, Profile},
     report::{self, Report},
 };
 use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
@@ -165,7 +165,7 @@ impl AnalysisRequest {
         }
         Ok(Wanted {
             blocks: uses_trace && self.blocks,
-            block_readings: true,
+            block_gauge: Some(Gauge::of(traced.unwrap_or_default())),
             metric: traced.unwrap_or_default(),
             tree: uses_trace && (self.needs_tree() || self.totals),
             ending: endings::request(input, &self.selection.filter, self.ending),

@@ -4,7 +4,7 @@ use std::{collections::HashMap, path::PathBuf};
 
 use coretrail_analysis::{
     calls::CallTree,
-    profile::{FlowCounts, Function, Profile},
+    profile::{FlowCounts, Function, Gauge, Profile},
     report::Exactness,
 };
 use coretrail_annotate::{Annotation, Annotator, InstructionCounts};
@@ -77,7 +77,7 @@ impl Recording {
         let wanted = Wanted {
             metric: traced.unwrap_or_default(),
             blocks: traced.is_some(),
-            block_readings: true,
+            block_gauge: Some(Gauge::of(traced.unwrap_or_default())),
             ..Wanted::default()
         };
         let TraceResults { mut report, blocks, tree, .. } =
@@ -92,8 +92,9 @@ impl Recording {
         match choose(input, profile, &counted, &request.function, request.image.as_deref()) {
             Ok(chosen) => {
                 let tree = tree.as_ref().map(|(tree, _)| tree);
-                let mut annotator =
-                    annotator(input, &selection.filter, metric, blocks, tree, progress);
+                let counts =
+                    instruction_counts(input, &selection.filter, metric, blocks, tree, progress);
+                let mut annotator = Annotator::new(input, metric, counts);
                 annotator.source_dirs.clone_from(&request.source_dirs);
                 functions.extend(chosen.iter().map(|function| annotator.annotate(function)));
                 findings.extend(functions.iter().filter_map(missing_source));
@@ -107,18 +108,6 @@ impl Recording {
         }
         Ok(Annotations { functions, exactness: report.exactness(input), findings })
     }
-}
-
-/// Makes an annotator from the `blocks` of the trace, or from a pass over the samples of an event.
-pub(crate) fn annotator<'a>(
-    input: &'a Input,
-    filter: &Filter,
-    metric: Metric,
-    blocks: Option<FlowCounts>,
-    tree: Option<&CallTree>,
-    progress: ProgressFn<'_>,
-) -> Annotator<'a> {
-    Annotator::new(input, metric, instruction_counts(input, filter, metric, blocks, tree, progress))
 }
 
 /// Counts each instruction from the `blocks` of the trace, or from the samples of an event. Waiting

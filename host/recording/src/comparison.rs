@@ -1,11 +1,14 @@
 //! Compares the profiles of two recordings, or of two parts of one recording.
 
+use std::io::{self, Write};
+
 use coretrail_analysis::{
     calls::CallTree,
     diff::{Diff, Gate, Side, common_metric},
     flow::time_base,
     report::Report,
 };
+use coretrail_export::html;
 use coretrail_format::{Failure, Finding, FindingCode};
 use coretrail_input::{
     Input,
@@ -87,6 +90,13 @@ pub struct Comparison {
     pub findings: Vec<Finding>,
     /// What the rules say about the change.
     pub verdict: Verdict,
+}
+
+impl Comparison {
+    /// Writes the comparison as one HTML page. `labels` name the baseline and the other side.
+    pub fn write_html(&self, out: &mut impl Write, labels: [&str; 2]) -> io::Result<()> {
+        html::write_comparison(out, &self.diff, labels, self.verdict.name(), &self.findings)
+    }
 }
 
 /// Compares the baseline, which is the first of `sides`, with the second. This fails if they have

@@ -25,8 +25,8 @@ pub(crate) struct Wanted<'r> {
     /// What the profile of the trace and its tree are measured in.
     pub metric: Metric,
     pub blocks: bool,
-    /// Whether the counts of blocks must include their cycles or their time, which takes longer.
-    pub block_readings: bool,
+    /// Asks that the counts of blocks include their cycles or their time, which takes longer.
+    pub block_gauge: Option<Gauge>,
     pub tree: bool,
     /// Whether the tree must keep threads and CPUs apart.
     pub tree_by_scope: bool,
@@ -136,7 +136,7 @@ fn decode_once<'a>(
     progress: ProgressFn<'_>,
     wanted: Wanted<'_>,
 ) -> TraceResults<'a> {
-    let Wanted { metric, blocks, block_readings, tree, tree_by_scope, ending, timeline, latency } =
+    let Wanted { metric, blocks, block_gauge, tree, tree_by_scope, ending, timeline, latency } =
         wanted;
     if let Some(counts) = CountedInput::of(input) {
         let has_trace = input.trace.is_some();
@@ -152,7 +152,7 @@ fn decode_once<'a>(
     let tree = tree.then_some(TreeRequest { metric, by_scope: tree_by_scope });
     let wanted = report::Wanted {
         blocks,
-        block_gauge: block_readings.then_some(Gauge::of(metric)),
+        block_gauge,
         stacks: StackRequest { tree, ending, timeline, latency },
     };
     let (report, Extras { blocks, stacks }) = Report::with(input, filter, jobs, progress, wanted);

@@ -116,7 +116,11 @@ impl Recording {
                 findings,
             });
         }
-        let metric = measure_of_calls(input, query.weight)?;
+        let metric = match query.weight {
+            Some(Metric::Time) => check_readings(input, Metric::Time).map(|()| Metric::Wall)?,
+            Some(weight) => check_readings(input, weight).map(|()| weight)?,
+            None => best_measure_of_calls(input),
+        };
         let mut results = self.measure(query, &query.function, metric, progress);
         let has_calls = |results: &TraceResults<'_>| {
             results.latencies.iter().any(|(groups, _)| !groups[0].members.is_empty())
@@ -176,16 +180,13 @@ impl LatencyQuery {
     }
 }
 
-/// Returns what the duration of a call counts.
-fn measure_of_calls(input: &Input, weight: Option<Metric>) -> Result<Metric, Failure> {
-    let trace = input.trace.as_ref();
-    let metric = match weight {
-        Some(weight) => check_readings(input, weight).map(|()| weight)?,
-        None if trace.is_some_and(|trace| trace.has_timestamps()) => Metric::Time,
-        None if trace.is_some_and(|trace| trace.has_cycle_counts()) => Metric::Cycles,
-        None => Metric::Instructions,
-    };
-    Ok(if metric == Metric::Time { Metric::Wall } else { metric })
+/// Returns the best that the trace has for the duration of a call.
+pub(crate) fn best_measure_of_calls(input: &Input) -> Metric {
+    match &input.trace {
+        Some(trace) if trace.has_timestamps() => Metric::Wall,
+        Some(trace) if trace.has_cycle_counts() => Metric::Cycles,
+        _ => Metric::Instructions,
+    }
 }
 
 /// Returns the name of the only function that ran and has the query's text in its name.

@@ -8,9 +8,9 @@ use std::collections::BTreeSet;
 
 use coretrail_analysis::{
     flow::Health,
-    profile::{Function, Profile},
+    profile::{Function, Gauge, Profile},
 };
-use coretrail_annotate::Annotation;
+use coretrail_annotate::{Annotation, Annotator};
 use coretrail_code::images::{ImageSearch, Images};
 use coretrail_format::{Finding, records::LossReason};
 use coretrail_input::{
@@ -19,7 +19,7 @@ use coretrail_input::{
 };
 
 use crate::{
-    annotation::annotator,
+    annotation::instruction_counts,
     decoding::{Wanted, decode},
     recording::NO_PROGRESS,
 };
@@ -54,11 +54,12 @@ pub fn annotate(input: &Input, function: &Function, metric: Metric) -> Annotatio
             &all,
             1,
             NO_PROGRESS,
-            Wanted { blocks: true, block_readings: true, ..Wanted::default() },
+            Wanted { blocks: true, block_gauge: Some(Gauge::Cycles), ..Wanted::default() },
         )
         .blocks
     });
-    annotator(input, &all, metric, blocks.flatten(), None, NO_PROGRESS).annotate(function)
+    let counts = instruction_counts(input, &all, metric, blocks.flatten(), None, NO_PROGRESS);
+    Annotator::new(input, metric, counts).annotate(function)
 }
 
 /// Pairs each finding about a recorded loss with its reason.

@@ -6,7 +6,10 @@ use std::{
     sync::{Mutex, PoisonError},
 };
 
-use coretrail_analysis::counts::{Decoded, reduce};
+use coretrail_analysis::{
+    counts::{Decoded, reduce},
+    profile::Gauge,
+};
 use coretrail_format::{Failure, FindingCode};
 use coretrail_input::{
     Input, OpenOptions,
@@ -126,8 +129,12 @@ impl Recording {
         if let Some(failure) = failure.filter(|_| !keep_failed) {
             return Ok(left_out(name, &failure.message));
         }
-        let wanted =
-            Wanted { blocks: true, block_readings: true, tree: *stacks, ..Wanted::default() };
+        let wanted = Wanted {
+            blocks: true,
+            block_gauge: Some(Gauge::Cycles),
+            tree: *stacks,
+            ..Wanted::default()
+        };
         let TraceResults { mut report, blocks, tree, .. } =
             decode(input, filter, self.jobs, NO_PROGRESS, wanted);
         let (tree, about_stacks) = tree.unwrap_or_default();

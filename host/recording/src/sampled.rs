@@ -1,5 +1,7 @@
 //! Makes the results of one sampled event, from the samples themselves or from merged counts.
 
+use std::collections::BTreeMap;
+
 use coretrail_analysis::{calls::CallTree, counts::CountedInput, profile::FlowCounts};
 use coretrail_annotate::InstructionCounts;
 use coretrail_input::{
@@ -35,8 +37,25 @@ pub(crate) fn instructions(
     event: EventId,
     progress: ProgressFn<'_>,
 ) -> InstructionCounts {
+    let counts = instructions_by_group(input, std::slice::from_ref(filter), &[event], progress);
+    counts.into_values().next().unwrap_or_default()
+}
+
+/// Counts the instructions for each of `events` and each of the filters in `groups`.
+pub(crate) fn instructions_by_group(
+    input: &Input,
+    groups: &[Filter],
+    events: &[EventId],
+    progress: ProgressFn<'_>,
+) -> BTreeMap<(Metric, usize), InstructionCounts> {
     match CountedInput::of(input) {
-        Some(counts) => InstructionCounts::of_periods(counts.periods(event)),
-        None => InstructionCounts::of_samples(input, filter, event, progress),
+        Some(counts) => {
+            let of = |&event| {
+                ((Metric::Event(event), 0), InstructionCounts::of_periods(counts.periods(event)))
+            };
+            events.iter().map(of).collect()
+        }
+        None if events.is_empty() => BTreeMap::new(),
+        None => InstructionCounts::of_samples(input, groups, events, progress),
     }
 }

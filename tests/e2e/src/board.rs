@@ -125,6 +125,12 @@ impl Board {
         self.aim(crate::coretrail())
     }
 
+    /// Runs [`Self::coretrail`] with the arguments split at spaces, and reads its JSON.
+    #[track_caller]
+    pub fn ask(&self, arguments: &str) -> serde_json::Value {
+        self.coretrail().args(arguments.split(' ')).args(["--format", "json"]).run().ok().json()
+    }
+
     /// Runs a shell script as root, in this test's folder on the board.
     #[track_caller]
     pub fn shell(&self, script: &str) -> Run {

@@ -90,8 +90,9 @@ fn neither_flow_nor_calls_are_kept() {
 
 #[test]
 fn durations_are_not_kept() {
+    // The starts of the first calls are kept, to number them. Both sizes are beyond that.
     assert_little_growth(
-        |trace| Recipe { trace, ..SMALL },
+        |trace| Recipe { trace: trace + 1024 * KIB, ..SMALL },
         |input, _| {
             let metric = Metric::Instructions;
             let latency = LatencyRequest {

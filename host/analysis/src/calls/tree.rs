@@ -205,16 +205,21 @@ impl CallTree {
         total
     }
 
+    /// Lists the parts of a node. In a tree without parts, each node is one part of no known scope.
+    pub fn parts_of(&self, node: NodeId) -> impl Iterator<Item = NodePart> {
+        let Node { own, calls, .. } = self[node];
+        let whole =
+            self.parts.is_empty().then_some(NodePart { node, scope: Scope::default(), own, calls });
+        let later = &self.parts[self.parts.partition_point(|part| part.node < node)..];
+        later.iter().take_while(move |part| part.node == node).copied().chain(whole)
+    }
+
     /// Makes the flat profile of a tree from trace. It has threads and CPUs if the tree has parts.
     pub fn profile(&self) -> Profile {
-        let whole = self.nodes().filter(|_| self.parts.is_empty()).map(|(node, it)| NodePart {
-            node,
-            scope: Scope::default(),
-            own: it.own,
-            calls: it.calls,
-        });
         let mut sums = BTreeMap::<_, Counts>::new();
-        for NodePart { node, scope, own, calls } in whole.chain(self.parts.iter().copied()) {
+        for NodePart { node, scope, own, calls } in
+            self.nodes().flat_map(|(id, _)| self.parts_of(id))
+        {
             *sums.entry((self[node].function, scope)).or_default() +=
                 Counts { own: own.weight, instructions: own.count, calls, ..Counts::default() };
         }

@@ -15,7 +15,8 @@ pub use gate::{Gate, Limit};
 use identity::StableName;
 pub use measure::common_metric;
 pub use moves::{Move, MoveKind};
-use paths::{AFTER, BEFORE, Paths};
+use paths::{AFTER, BEFORE};
+pub use paths::{CallPath, CallPaths};
 
 use crate::{
     calls::CallTree,
@@ -122,6 +123,9 @@ pub struct Diff {
     pub moves: Vec<Move>,
     /// The call paths that grew most.
     pub paths: Vec<GrownPath>,
+    /// Every call path of either side.
+    #[serde(skip)]
+    pub stacks: CallPaths,
     /// The cost of each function on both sides, including everything that it called.
     #[serde(skip)]
     totals: BTreeMap<String, [u64; 2]>,
@@ -131,7 +135,7 @@ impl Diff {
     /// Compares the baseline with the other side. With `below`, it counts only the calls of that
     /// function and what ran inside them.
     pub fn of(unit: &str, sides: [Side<'_>; 2], below: Option<&str>) -> Self {
-        let mut paths = Paths::default();
+        let mut paths = CallPaths::default();
         let is_traced = sides.iter().all(|side| side.metric.is_traced());
         let mut changes = Changes { is_traced, by_name: BTreeMap::new() };
         for (side, Side { metric, profile, tree }) in sides.into_iter().enumerate() {
@@ -172,6 +176,7 @@ impl Diff {
             paths: grown_paths(&paths, &functions),
             totals: paths.totals().into_iter().map(|(name, sums)| (name.into(), sums)).collect(),
             is_ranked_by_gain: false,
+            stacks: paths,
             functions,
         }
     }
@@ -229,14 +234,14 @@ impl Changes {
 
 /// Lists the paths that grew most. A path is left out unless its last function grew too, because
 /// inlining or a rename further out gives a function a new path at the same cost.
-fn grown_paths(paths: &Paths, changes: &[Change]) -> Vec<GrownPath> {
+fn grown_paths(paths: &CallPaths, changes: &[Change]) -> Vec<GrownPath> {
     let growth: BTreeMap<&str, i128> = changes.iter().map(|it| (&*it.name, it.delta)).collect();
     let grown = paths.list.iter().filter(|path| {
         path.own[AFTER] > path.own[BEFORE] && growth.get(paths.name(path)).is_some_and(|&it| it > 0)
     });
     let mut grown: Vec<_> = grown.collect();
     grown.sort_by_key(|path| Reverse(path.own[AFTER] - path.own[BEFORE]));
-    let describe = |path: &paths::Path| {
+    let describe = |path: &paths::CallPath| {
         let frames = [path].into_iter().chain(paths.callers(path));
         let mut names: Vec<String> = frames.map(|frame| paths.name(frame).into()).collect();
         names.reverse();

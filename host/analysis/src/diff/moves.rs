@@ -9,7 +9,7 @@ use serde::Serialize;
 
 use super::{
     Change,
-    paths::{AFTER, BEFORE, Paths},
+    paths::{AFTER, BEFORE, CallPaths},
 };
 
 /// Calls count as inlined if their cost fell by this factor. Compilers often keep a rare call.
@@ -43,7 +43,7 @@ pub struct Move {
 
 /// Lists the moves, largest first. No function gives more than it lost or takes more than it
 /// gained.
-pub(super) fn find(paths: &Paths, changes: &[Change]) -> Vec<Move> {
+pub(super) fn find(paths: &CallPaths, changes: &[Change]) -> Vec<Move> {
     let on_both_sides: BTreeSet<&str> =
         changes.iter().filter(|it| it.before > 0 && it.after > 0).map(|it| &*it.name).collect();
     let renames = renames(paths, changes, &on_both_sides);
@@ -76,7 +76,7 @@ pub(super) fn find(paths: &Paths, changes: &[Change]) -> Vec<Move> {
 /// Sums the own cost of each function by its nearest caller that both sides have. Whole paths
 /// cannot be compared, because a change further out would make all of them new.
 fn costs_by_caller<'a>(
-    paths: &'a Paths,
+    paths: &'a CallPaths,
     on_both_sides: &BTreeSet<&str>,
     renames: &[(&str, &str)],
 ) -> BTreeMap<(&'a str, &'a str), [u64; 2]> {
@@ -96,7 +96,7 @@ fn costs_by_caller<'a>(
 
 /// Pairs the functions that are gone with new ones that are called in the same way.
 fn renames<'a>(
-    paths: &'a Paths,
+    paths: &'a CallPaths,
     changes: &'a [Change],
     on_both_sides: &BTreeSet<&str>,
 ) -> Vec<(&'a str, &'a str)> {

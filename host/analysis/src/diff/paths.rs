@@ -11,29 +11,34 @@ pub(super) const BEFORE: usize = 0;
 pub(super) const AFTER: usize = 1;
 
 /// One chain of calls, with what its last function cost on each side.
-pub(super) struct Path {
-    /// The index of the last function in [`Paths::names`].
+#[derive(Debug)]
+pub struct CallPath {
+    /// The index of the last function in [`CallPaths::names`].
     pub name: usize,
     /// The index of the path without the last function. It is lower than this path's own.
     pub parent: Option<usize>,
+    /// The cost of the last function itself.
     pub own: [u64; 2],
+    /// How often it was entered.
     pub calls: [u64; 2],
-    pub instructions: [u64; 2],
+    pub(super) instructions: [u64; 2],
 }
 
 /// The call paths of both sides.
-#[derive(Default)]
-pub(super) struct Paths {
+#[derive(Debug, Default)]
+pub struct CallPaths {
+    /// The stable names of the functions.
     pub names: Vec<String>,
-    pub list: Vec<Path>,
+    /// The paths, each after its parent.
+    pub list: Vec<CallPath>,
     name_ids: HashMap<String, usize>,
     ids: HashMap<(Option<usize>, usize), usize>,
 }
 
-impl Paths {
+impl CallPaths {
     /// Adds the tree of one side. With `below`, it adds only the calls of that function and what
     /// ran inside them.
-    pub fn add(&mut self, side: usize, tree: &CallTree, below: Option<&str>) {
+    pub(super) fn add(&mut self, side: usize, tree: &CallTree, below: Option<&str>) {
         let functions = tree.functions.iter().map(|(_, function)| {
             let StableName { name, is_part } = StableName::of(function);
             let is_start = below.is_none_or(|wanted| is_named(&name, wanted));
@@ -69,23 +74,32 @@ impl Paths {
 
     fn path_id(&mut self, parent: Option<usize>, name: usize) -> usize {
         *self.ids.entry((parent, name)).or_insert_with(|| {
-            self.list.push(Path { name, parent, own: [0; 2], calls: [0; 2], instructions: [0; 2] });
+            self.list.push(CallPath {
+                name,
+                parent,
+                own: [0; 2],
+                calls: [0; 2],
+                instructions: [0; 2],
+            });
             self.list.len() - 1
         })
     }
 
-    pub fn name(&self, path: &Path) -> &str {
+    pub(super) fn name(&self, path: &CallPath) -> &str {
         &self.names[path.name]
     }
 
     /// Lists the paths that lead to `path`, from its caller outward.
-    pub fn callers<'a>(&'a self, path: &Path) -> impl Iterator<Item = &'a Path> + use<'a> {
-        let caller = |path: &Path| Some(&self.list[path.parent?]);
+    pub(super) fn callers<'a>(
+        &'a self,
+        path: &CallPath,
+    ) -> impl Iterator<Item = &'a CallPath> + use<'a> {
+        let caller = |path: &CallPath| Some(&self.list[path.parent?]);
         std::iter::successors(caller(path), move |path| caller(path))
     }
 
     /// Returns the cost of each function together with what it called. Recursion counts once.
-    pub fn totals(&self) -> BTreeMap<&str, [u64; 2]> {
+    pub(super) fn totals(&self) -> BTreeMap<&str, [u64; 2]> {
         let mut inclusive: Vec<[u64; 2]> = self.list.iter().map(|path| path.own).collect();
         let mut totals = BTreeMap::<&str, [u64; 2]>::new();
         let add = |sum: [u64; 2], more: [u64; 2]| [0, 1].map(|at| sum[at].saturating_add(more[at]));

@@ -1,9 +1,12 @@
 //! The profiles of an input together with everything that casts doubt on them.
 
 mod completeness;
+mod ending;
 mod kept;
+mod latency;
 mod names;
 mod summary;
+mod unit;
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -19,10 +22,18 @@ use coretrail_input::{
 };
 
 pub use completeness::{Completeness, Exactness};
+pub use ending::{
+    BranchSummary, CallSummary, EndingSummary, FrameSummary, LoopSummary, SpotSummary,
+    ThreadSummary, TriggerSummary,
+};
+pub use latency::{
+    Bucket, CalleeSummary, LatencySummary, Percentiles, SlowCallSummary, WaitSummary,
+};
 pub use summary::{
     Cluster, CpuSummary, Decoded, EventSummary, Loss, Origin, SourceSummary, Summary, TraceSummary,
     Window,
 };
+pub use unit::{Unit, accuracy};
 
 use crate::{
     calls::{StackRequest, Stacks},

@@ -1,9 +1,12 @@
 //! The health of an input by source, CPU and cluster. These structs are also the JSON.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+};
 
 use coretrail_decode::GapReason;
-use coretrail_format::records::LossReason;
+use coretrail_format::{records::LossReason, text::Nanoseconds};
 use coretrail_input::{
     Input,
     model::{EventId, EventTotal, SampledEvent, Samples, TraceSource},
@@ -33,6 +36,12 @@ pub struct Summary<'a> {
 pub struct Window {
     pub from: u64,
     pub to: u64,
+}
+
+impl fmt::Display for Window {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the time from {} to {}", Nanoseconds(self.from), Nanoseconds(self.to))
+    }
 }
 
 /// Where an input came from.

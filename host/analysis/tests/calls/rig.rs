@@ -102,6 +102,8 @@ pub struct Setup {
     /// Both CPUs write to one sink.
     pub one_sink: bool,
     pub no_switch_records: bool,
+    /// The nanoseconds in a tick of the trace clock, if that is not 1.
+    pub tick: Option<u64>,
 }
 
 struct Cpu {
@@ -192,7 +194,7 @@ impl Rig {
 
     pub fn stamp(&mut self, later: u64) -> &mut Self {
         self.time += later;
-        let time = self.time;
+        let time = self.time / self.setup.tick.unwrap_or(1);
         self.encoder().timestamp(time);
         self
     }

@@ -2,6 +2,7 @@
 
 use std::{io::Write, path::PathBuf};
 
+use coretrail_analysis::report::LatencySummary;
 use coretrail_protocol::{Outcome, options::Format};
 use coretrail_recording::{Failure, Finding, Latencies, LatencyQuery, TimelineFormat};
 use serde::Serialize;
@@ -75,7 +76,7 @@ Examples:
 #[derive(Serialize)]
 struct Document<'a> {
     #[serde(flatten)]
-    durations: &'a Durations<'a>,
+    summary: &'a LatencySummary<'a>,
     #[serde(skip_serializing_if = "Option::is_none")]
     call_tree: Option<Tree<'a>>,
     findings: &'a [Finding],
@@ -131,7 +132,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         Format::Json => {
             render::json(
                 &mut out,
-                &Document { durations: &durations, call_tree, findings: &findings },
+                &Document { summary: &durations.summary, call_tree, findings: &findings },
             )?;
         }
         Format::Csv => {
@@ -140,5 +141,5 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
         }
     }
     out.flush()?;
-    Ok(if durations.is_empty() && tree.is_none() { Outcome::Empty } else { Outcome::Done })
+    Ok(if durations.summary.calls == 0 && tree.is_none() { Outcome::Empty } else { Outcome::Done })
 }

@@ -2,11 +2,12 @@
 
 use std::io::{self, Write};
 
+use coretrail_analysis::report::{Unit, accuracy};
 use coretrail_annotate::{AnnotatedInstruction, Annotation, SourcePosition};
 use coretrail_format::text::{Count, Plain, counted, some_of};
 use coretrail_input::Input;
 
-use super::{Cell, Table, Unit, accuracy};
+use super::{Cell, Table};
 
 /// Writes the source lines, and then the instructions under the lines that they came from.
 pub fn write(

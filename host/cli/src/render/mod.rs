@@ -1,6 +1,5 @@
 //! Tables and documents on standard output.
 
-mod amount;
 pub mod annotation;
 pub mod calls;
 mod names;
@@ -10,7 +9,6 @@ use std::io::{self, BufWriter, Write};
 
 use coretrail_format::Finding;
 
-pub use amount::{Unit, accuracy};
 pub use names::NameStyle;
 pub use table::{Cell, Table, markdown_code, padding};
 

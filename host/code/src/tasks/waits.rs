@@ -83,6 +83,12 @@ impl Tasks {
         Some(self.waits.causes.stopped).filter(|&time| time > 0)
     }
 
+    /// Returns whether context switches were recorded. A recorder may note where the threads ran at
+    /// the start without doing so.
+    pub fn has_switch_records(&self) -> bool {
+        self.switches_stopped().is_some() || self.all_waits().next().is_some()
+    }
+
     /// Returns the waits of thread `tid` that overlap `window`, in time order.
     pub fn waits_of(&self, tid: u32, window: Range<u64>) -> &[Wait] {
         let all = self.wait_index().by_tid.get(&tid).map_or(&[][..], Vec::as_slice);

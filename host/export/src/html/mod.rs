@@ -1,169 +1,154 @@
 //! Writes a report as one HTML file that needs no network.
 //!
-//! The page gets its data as JSON and shows it only through `textContent`, so that no name from
-//! a device can become markup.
+//! The page gets whole call trees, divided by thread and cluster, and sums them for whatever its
+//! reader selects. It shows text only through text nodes, so that no name from a device can become
+//! markup. `page/data.js` describes the same data from the other side.
 
-use std::{
-    collections::BTreeMap,
-    io::{self, Write},
-};
+mod code;
+mod document;
+mod groups;
+mod stacks;
+
+use std::io::{self, Write};
 
 use coretrail_analysis::{
-    calls::{self, CallTree, Link, NodeId},
-    profile::Profile,
-    report::{Report, Summary},
+    calls::{CallTree, Ending, Latency},
+    diff::{Diff, Move},
+    report::{EndingSummary, LatencySummary, Report, Summary},
 };
-use coretrail_annotate::{Annotation, Annotator};
 use coretrail_format::Finding;
-use coretrail_input::Input;
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+};
 use serde::Serialize;
 
-/// The report annotates this many of the busiest functions.
-const ANNOTATED_FUNCTIONS: usize = 10;
-/// If a function has more instructions than this, the report lists only those that have a count.
-const MAX_ANNOTATED_INSTRUCTIONS: usize = 5000;
-/// The flame graph leaves out boxes that weigh less than the total divided by this. That limits the
-/// size of the file.
-const SMALLEST_BOX_DIVISOR: u64 = 50_000;
+pub use code::CodeCounts;
+use code::CodeIndex;
+pub use groups::scope_groups;
+use stacks::Stacks;
 
-#[derive(Serialize)]
+/// What the page of one recording shows, besides its [`Report`].
+pub struct RecordingPage<'a> {
+    /// The CPUs and threads that were counted.
+    pub filter: &'a Filter,
+    /// The tree of the trace and that of each sampled event, with their parts.
+    pub trees: Vec<CallTree>,
+    /// The metric that the page opens with.
+    pub shown: Metric,
+    /// The counts of single instructions.
+    pub code: CodeCounts<'a>,
+    /// The calls of some functions, and what their durations count.
+    pub latencies: Option<(Vec<Latency>, Metric)>,
+    /// How the recording ended, after a crash, a trigger or a hang.
+    pub ending: Option<Ending>,
+}
+
+#[derive(Default, Serialize)]
 struct PageData<'a> {
     title: &'a str,
-    /// The unit of the counts: instructions, or the name of the sampled event.
-    unit: &'a str,
-    /// Whether the counts come from trace, which also counts calls.
-    traced: bool,
-    /// Says in words how far the counts can be trusted.
-    exactness: String,
-    #[serde(flatten)]
-    summary: Summary<'a>,
+    summary: Option<Summary<'a>>,
+    filters: Vec<String>,
+    exactness: Option<String>,
     findings: &'a [Finding],
-    functions: Vec<FunctionRow<'a>>,
-    frames: Vec<FlameBox<'a>>,
-    annotations: Vec<Annotation>,
+    #[serde(flatten)]
+    stacks: Stacks<'a>,
+    shown: usize,
+    code: Option<CodeIndex>,
+    latencies: Vec<PageLatency<'a>>,
+    ending: Option<EndingSummary<'a>>,
+    comparison: Option<PageComparison<'a>>,
 }
 
 #[derive(Serialize)]
-struct FunctionRow<'a> {
-    name: &'a str,
-    image: &'a str,
-    #[serde(rename = "self")]
-    own: u64,
-    total: Option<u64>,
-    calls: Option<u64>,
+struct PageLatency<'a> {
+    function: usize,
+    #[serde(flatten)]
+    summary: LatencySummary<'a>,
 }
 
-/// One box of the flame graph: its depth, function name, image name and total. The boxes are listed
-/// depth first, and each comes before its children.
 #[derive(Serialize)]
-struct FlameBox<'a>(u32, String, &'a str, u64);
-
-/// Writes the page. `tree` and `annotator` must have been made for the same metric.
-pub fn write(
-    out: &mut impl Write,
-    title: &str,
-    input: &Input,
-    report: &Report,
-    tree: &CallTree,
-    annotator: &Annotator<'_>,
-) -> io::Result<()> {
-    let profile = report.profile(tree.metric);
-    let hottest = profile.by_function(tree.metric).into_iter().filter(|(_, counts)| counts.own > 0);
-    let named =
-        hottest.map(|(id, _)| &profile.functions[id]).filter(|function| function.symbol.is_some());
-    let annotations = named.take(ANNOTATED_FUNCTIONS).map(|function| annotator.annotate(function));
-    let page = PageData {
-        title,
-        unit: tree.metric.name(input),
-        traced: tree.metric.is_traced(),
-        exactness: match tree.metric.is_traced() {
-            true => report.exactness(input).to_string(),
-            false => "sampled".into(),
-        },
-        summary: Summary::of(input, report),
-        findings: &report.findings,
-        functions: functions(profile, tree),
-        frames: frames(tree),
-        annotations: annotations.map(shortened).collect(),
-    };
-    // Inside a script element, `<` is the only character that can end the text or change its state.
-    let data = serde_json::to_string(&page)?.replace('<', "\\u003c");
-    let parts = [
-        ("/*STYLE*/", include_str!("report.css")),
-        ("/*DATA*/", &data),
-        ("/*SCRIPT*/", include_str!("report.js")),
-    ];
-    let mut rest = include_str!("report.html");
-    for (mark, part) in parts {
-        let (before, after) =
-            rest.split_once(mark).expect("the template has its marks in this order");
-        write!(out, "{before}{part}")?;
-        rest = after;
-    }
-    out.write_all(rest.as_bytes())
+struct PageComparison<'a> {
+    labels: [&'a str; 2],
+    verdict: &'a str,
+    below: Option<&'a str>,
+    moves: &'a [Move],
 }
 
-fn shortened(mut annotation: Annotation) -> Annotation {
-    if annotation.instructions.len() > MAX_ANNOTATED_INSTRUCTIONS {
-        annotation.instructions.retain(|instruction| instruction.count > 0);
-    }
-    annotation
-}
-
-fn functions<'a>(profile: &'a Profile, tree: &'a CallTree) -> Vec<FunctionRow<'a>> {
-    let key = |function: &'a coretrail_analysis::profile::Function| {
-        (&function.name, function.image, function.symbol.as_ref().map(|symbol| symbol.start))
-    };
-    let totals = tree
-        .by_function()
-        .into_iter()
-        .map(|(id, sums)| (key(&tree.functions[id]), sums.total.weight));
-    let totals: BTreeMap<_, _> = totals.collect();
-    let rows = profile.by_function(tree.metric).into_iter().map(|(id, counts)| {
-        let function = &profile.functions[id];
-        FunctionRow {
-            name: &function.name,
-            image: function.image_name(),
-            own: counts.own,
-            total: totals.get(&key(function)).copied(),
-            calls: tree.metric.is_traced().then_some(counts.calls),
+impl RecordingPage<'_> {
+    /// Writes the page, on up to `jobs` threads.
+    pub fn write(
+        &self,
+        out: &mut impl Write,
+        title: &str,
+        input: &Input,
+        report: &Report,
+        jobs: usize,
+    ) -> io::Result<()> {
+        let exactness = input.trace.as_ref().map(|_| report.exactness(input).to_string());
+        let mut stacks = Stacks::default();
+        for tree in self.trees.iter().filter(|tree| !tree.roots.is_empty()) {
+            stacks.add_tree(
+                input,
+                tree,
+                &self.code.groups,
+                exactness.as_deref().unwrap_or_default(),
+            );
         }
-    });
-    rows.collect()
-}
-
-fn frames(tree: &CallTree) -> Vec<FlameBox<'_>> {
-    fn push<'a>(
-        tree: &'a CallTree,
-        ids: &[NodeId],
-        depth: u32,
-        least: u64,
-        frames: &mut Vec<FlameBox<'a>>,
-    ) {
-        let (cut, whole): (Vec<NodeId>, Vec<NodeId>) =
-            ids.iter().partition(|&&id| tree[id].link == Link::Unknown);
-        let push_all = |ids: &[NodeId], depth, frames: &mut Vec<FlameBox<'a>>| {
-            for node in ids.iter().map(|&id| &tree[id]).filter(|node| node.total.weight >= least) {
-                let function = &tree.functions[node.function];
-                frames.push(FlameBox(
-                    depth,
-                    calls::label(function).into(),
-                    function.image_name(),
-                    node.total.weight,
-                ));
-                push(tree, &node.children, depth + 1, least, frames);
-            }
+        let measured =
+            self.latencies.iter().flat_map(|(all, metric)| all.iter().map(move |it| (it, *metric)));
+        let latencies =
+            measured.filter(|(it, _)| !it.durations.is_empty()).map(|(latency, metric)| {
+                PageLatency {
+                    function: stacks.function_id(&latency.functions[latency.members[0]]),
+                    summary: LatencySummary::of(input, Some(latency), metric),
+                }
+            });
+        let latencies = latencies.collect();
+        let (code, blocks) = code::list(input, &self.code, &stacks, jobs)?;
+        let summary = Summary::of(input, report);
+        let data = PageData {
+            title,
+            filters: self
+                .filter
+                .describe()
+                .into_iter()
+                .chain(summary.window.map(|it| it.to_string()))
+                .collect(),
+            summary: Some(summary),
+            exactness,
+            findings: &report.findings,
+            shown: stacks.measure_of(self.shown).unwrap_or(0),
+            stacks,
+            code: Some(code),
+            latencies,
+            ending: self.ending.as_ref().map(|ending| EndingSummary::of(input, ending)),
+            comparison: None,
         };
-        push_all(&whole, depth, frames);
-        if !cut.is_empty() {
-            let total =
-                cut.iter().fold(0, |sum: u64, &id| sum.saturating_add(tree[id].total.weight));
-            frames.push(FlameBox(depth, CallTree::UNKNOWN_CALLER.into(), "", total));
-            push_all(&cut, depth + 1, frames);
-        }
+        document::write(out, &document::pack(&data)?, &blocks)
     }
-    let total = tree.total().weight;
-    let mut frames = vec![FlameBox(0, "all".into(), "", total)];
-    push(tree, &tree.roots, 1, (total / SMALLEST_BOX_DIVISOR).max(1), &mut frames);
-    frames
+}
+
+/// Writes the page of a comparison. `labels` name the baseline and the other side.
+pub fn write_comparison(
+    out: &mut impl Write,
+    diff: &Diff,
+    labels: [&str; 2],
+    verdict: &str,
+    findings: &[Finding],
+) -> io::Result<()> {
+    let data = PageData {
+        title: &format!("{} against {}", labels[1], labels[0]),
+        findings,
+        stacks: Stacks::of_comparison(diff),
+        shown: 1,
+        comparison: Some(PageComparison {
+            labels,
+            verdict,
+            below: diff.below.as_deref(),
+            moves: &diff.moves,
+        }),
+        ..PageData::default()
+    };
+    document::write(out, &document::pack(&data)?, &[])
 }

@@ -244,7 +244,7 @@ impl Loader {
         self.settle(false);
         self.samples.finish(&mut self.input);
         // Without trace, the agent records switches only for `--off-cpu`.
-        self.input.derive_waiting_time(!self.input.tasks.schedule.is_empty());
+        self.input.derive_waiting_time(self.input.tasks.has_switch_records());
         self.input.crashes.sort_by_key(|crash| crash.time);
         self.input.findings.extend(crashed_children(&self.input));
         if self.sideband_lost == 0

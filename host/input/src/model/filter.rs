@@ -34,6 +34,23 @@ pub struct Filter {
 }
 
 impl Filter {
+    /// Describes each list that is not empty, as in `cluster big`.
+    pub fn describe(&self) -> Vec<String> {
+        fn list<T: ToString>(what: &str, items: &[T]) -> Option<String> {
+            (!items.is_empty())
+                .then(|| format!("{what} {}", some_of(items.iter().map(T::to_string))))
+        }
+        let Self { cpus, clusters, pids, tids, comms } = self;
+        let lists = [
+            list("CPU", cpus),
+            list("cluster", clusters),
+            list("process", pids),
+            list("thread", tids),
+            list("command", comms),
+        ];
+        lists.into_iter().flatten().collect()
+    }
+
     /// Returns whether a report includes what ran in `scope`.
     pub fn admits(&self, input: &Input, scope: Scope) -> bool {
         fn listed<T: PartialEq<U>, U>(list: &[T], value: impl FnOnce() -> Option<U>) -> bool {

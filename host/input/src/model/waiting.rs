@@ -37,7 +37,7 @@ impl Input {
     /// `is_meant` says that the recorder was asked for waiting time.
     pub(crate) fn derive_waiting_time(&mut self, is_meant: bool) {
         let samples = &self.samples;
-        let has_switches = !self.tasks.schedule.is_empty();
+        let has_switches = self.tasks.has_switch_records();
         let is_every_switch = |&id: &EventId| {
             let total = samples.summary.of(id.0 as usize);
             is_switch(samples.event(id)) && total.period == total.samples

@@ -5,10 +5,10 @@ use std::{
     path::Path,
 };
 
-use coretrail_analysis::profile::Function;
+use coretrail_analysis::profile::{Function, Profile};
 use coretrail_code::symbols::demangle;
 use coretrail_format::text::hex;
-use coretrail_input::Input;
+use coretrail_input::{Input, model::Metric};
 
 use crate::support::*;
 
@@ -276,4 +276,19 @@ fn a_trace_id_can_be_given_to_a_cpu() {
     assert_eq!(instructions(&open_bytes(&file, &options).unwrap())["leaf"], 6000);
     options.trace_ids = vec![(id, 9)];
     assert!(open_bytes(&file, &options).err().unwrap().remedy.contains("[0, 1, 2, 3]"));
+}
+
+/// simpleperf's own test of this file expects 38.76% for the function that sleeps.
+#[test]
+fn a_recording_of_waits_by_simpleperf_is_weighed_by_time() {
+    let Some(corpus) = coretrail_skip::corpus() else { return };
+    let input = open(&corpus.join("perfdata/sp-offcpu/perf.data"));
+    let wall = Metric::Event(input.samples.event_named("wall").unwrap());
+    let profile = Profile::of_samples(&input, &|_| {});
+    let mut functions = profile.by_function(wall).into_iter();
+    let (_, sleep) = functions
+        .find(|(id, _)| profile.functions[*id].name == "SleepFunction(unsigned long long)")
+        .unwrap();
+    let share = 100.0 * sleep.total as f64 / profile.sum(wall).own as f64;
+    assert!((share - 38.76).abs() < 0.02, "{share}");
 }

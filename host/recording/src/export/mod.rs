@@ -3,6 +3,7 @@
 //! An export has two steps. Preparing finds out whether there is anything to write, so that the
 //! caller creates its file only if there is. Writing then produces the bytes.
 
+mod page;
 mod prepare;
 mod request;
 mod write;

@@ -13,11 +13,12 @@ use coretrail_format::{Failure, Finding, FindingCode};
 use coretrail_input::{Input, model::Metric, progress::ProgressFn};
 
 use super::{
+    page::PageMaker,
     request::{ExportFormat, ExportRequest},
     write::{Export, ExportContent},
 };
 use crate::{
-    annotation::{annotator, instruction_counts},
+    annotation::instruction_counts,
     decoding::{TraceResults, decode},
     recording::Recording,
     sampled,
@@ -67,12 +68,14 @@ impl Recording {
             return Err(Failure::usage(cause, "use --to pprof, folded or perfetto").into());
         }
         let mut results =
-            decode(input, &selection.filter, self.jobs, progress, request.wanted(traced));
-        let metric = match *format == ExportFormat::PerfData || format.uses_branches() {
+            decode(input, &selection.filter, self.jobs, progress, request.wanted(input, traced));
+        let has_every_event = matches!(format, ExportFormat::PerfData | ExportFormat::Html);
+        let metric = match has_every_event || format.uses_branches() {
             true => selection.metric(input, &results.report)?,
             false => selection.single_metric(input, &mut results.report, "the export")?,
         };
-        let mut preparation = Preparation { input, request, metric, results, progress };
+        let mut preparation =
+            Preparation { input, request, jobs: self.jobs, metric, results, progress };
         let content = preparation.content();
         let report = preparation.results.report;
         match content {
@@ -86,6 +89,7 @@ impl Recording {
 struct Preparation<'a, 'p> {
     input: &'a Input,
     request: &'a ExportRequest,
+    jobs: usize,
     metric: Metric,
     results: TraceResults<'a>,
     progress: ProgressFn<'p>,
@@ -159,13 +163,10 @@ impl<'a> Preparation<'a, '_> {
     }
 
     fn html(&mut self) -> ExportContent<'a> {
-        let tree = self.tree();
-        let filter = &self.request.selection.filter;
-        let blocks = self.results.blocks.take();
-        let mut annotator =
-            annotator(self.input, filter, self.metric, blocks, Some(&tree), self.progress);
-        annotator.source_dirs.clone_from(&self.request.source_dirs);
-        ExportContent::Html(tree, annotator)
+        let Self { input, request, jobs, progress, .. } = *self;
+        let page =
+            PageMaker { input, request, jobs, progress }.make(&mut self.results, self.metric);
+        ExportContent::Html(page.into())
     }
 
     fn for_optimizer(&mut self, optimizer: Optimizer) -> Result<ExportContent<'a>, Failure> {

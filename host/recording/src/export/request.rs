@@ -5,11 +5,13 @@ use std::{
     path::PathBuf,
 };
 
+use coretrail_analysis::profile::Gauge;
 use coretrail_export::{lcov::SourceFilter, perf_data::Sampling};
 use coretrail_format::Failure;
-use coretrail_input::model::Metric;
+use coretrail_input::{Input, model::Metric};
 
-use crate::{decoding::Wanted, selection::Selection};
+use super::page::metric_of_code;
+use crate::{decoding::Wanted, endings, selection::Selection};
 
 /// A format that a recording can be exported to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +44,10 @@ impl ExportFormat {
     /// Returns whether the format is made from the blocks and branches of chosen images.
     pub(super) fn uses_branches(self) -> bool {
         matches!(self, Self::AutoFdo | Self::LlvmProfgen | Self::Bolt | Self::Lcov)
+    }
+
+    fn uses_tree(self) -> bool {
+        matches!(self, Self::Pprof | Self::Folded | Self::Html | Self::Callgrind)
     }
 }
 
@@ -118,20 +124,32 @@ impl ExportRequest {
 
     /// Returns whether the format is made from call stacks.
     pub fn needs_stacks(&self) -> bool {
-        self.selection.event.is_none() && self.wanted(Some(Metric::Instructions)).tree
+        self.selection.event.is_none() && self.format.uses_tree()
     }
 
     /// Returns what the format needs from the trace.
-    pub(super) fn wanted(&self, traced: Option<Metric>) -> Wanted<'static> {
-        use ExportFormat::{Callgrind, Firefox, Folded, Html, Perfetto, Pprof};
-        let Some(metric) = traced else { return Wanted::default() };
-        Wanted {
+    pub(super) fn wanted(&self, input: &Input, traced: Option<Metric>) -> Wanted<'static> {
+        use ExportFormat::{Callgrind, Firefox, Html, Perfetto};
+        // The page has the trace even if it opens with a sampled event.
+        let Some(metric) = traced.or((self.format == Html).then_some(Metric::Instructions)) else {
+            return Wanted::default();
+        };
+        let wanted = Wanted {
             metric,
             blocks: self.format.uses_branches() || matches!(self.format, Html | Callgrind),
-            block_readings: self.format == Html || metric.is_interpolated(),
-            tree: matches!(self.format, Pprof | Folded | Html | Callgrind),
+            block_gauge: metric.is_interpolated().then_some(Gauge::of(metric)),
+            tree: self.format.uses_tree(),
             timeline: matches!(self.format, Perfetto | Firefox),
             ..Wanted::default()
+        };
+        match self.format {
+            Html => Wanted {
+                block_gauge: Some(Gauge::of(metric_of_code(input, metric))),
+                tree_by_scope: true,
+                ending: endings::request(input, &self.selection.filter, false),
+                ..wanted
+            },
+            _ => wanted,
         }
     }
 

@@ -3,10 +3,12 @@
 use std::io::{self, Seek, Write};
 
 use coretrail_analysis::{calls::CallTree, report::Report};
-use coretrail_annotate::{Annotator, InstructionCounts};
+use coretrail_annotate::InstructionCounts;
 use coretrail_decode::ImageId;
 use coretrail_export::{
-    callgrind, html, perf_data,
+    callgrind,
+    html::RecordingPage,
+    perf_data,
     timeline::{self, CallSource},
 };
 use coretrail_format::{Failure, FailureKind, Finding, text::counted};
@@ -28,7 +30,7 @@ pub(super) enum ExportContent<'a> {
     Pprof(CallTree),
     Folded(CallTree),
     Callgrind(CallTree, InstructionCounts),
-    Html(CallTree, Annotator<'a>),
+    Html(Box<RecordingPage<'a>>),
 }
 
 /// An export that is ready to be written.
@@ -84,8 +86,8 @@ impl<'a> Export<'a> {
             ExportContent::Pprof(tree) => timeline::pprof(input, &tree, out)?,
             ExportContent::Folded(tree) => timeline::folded(&tree, out)?,
             ExportContent::Callgrind(tree, counts) => callgrind::write(input, &tree, &counts, out)?,
-            ExportContent::Html(tree, annotator) => {
-                html::write(out, &self.request.title, input, &self.report, &tree, &annotator)?
+            ExportContent::Html(page) => {
+                page.write(out, &self.request.title, input, &self.report, self.jobs)?
             }
         }
         Ok(Vec::new())

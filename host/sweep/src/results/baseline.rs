@@ -41,8 +41,10 @@ impl Results {
             // checking anything.
             if undecided == all { self.fail(finding) } else { self.findings.push(finding) }
         }
-        for series in self.series.iter_mut().filter(|series| series.is_regression()) {
-            culprits::name_functions(series, [&baseline.folder, &self.folder]);
+        for (rank, series) in
+            self.series.iter_mut().filter(|series| series.is_regression()).enumerate()
+        {
+            culprits::explain(series, rank, [&baseline.folder, &self.folder]);
         }
         self.findings.extend(self.series.iter().filter(|s| s.is_regression()).map(regression));
         // A finding that makes the baseline's values doubtful makes the comparison doubtful too.

@@ -60,6 +60,8 @@ fn judge(new: &Series, old: Option<&Series>, margin: f64) -> Comparison {
             .map(|old| 100.0 * (new.median / old - 1.0)),
         p_value: None,
         functions: Vec::new(),
+        page: None,
+        page_content: Vec::new(),
         baseline_capture: old.and_then(|old| old.median_capture.clone()),
         baseline_values: old.map(|old| old.values.clone()).unwrap_or_default(),
     };

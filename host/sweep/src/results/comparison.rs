@@ -48,6 +48,10 @@ pub struct Comparison {
     pub p_value: Option<f64>,
     /// For a regression of a series that has captures, the functions that grew most.
     pub functions: Vec<Change>,
+    /// For such a regression, the name of the page in the sweep's folder that compares the captures.
+    pub page: Option<String>,
+    #[serde(skip)]
+    pub(super) page_content: Vec<u8>,
     /// The capture of the baseline's median run, relative to the baseline's folder.
     #[serde(skip)]
     pub(super) baseline_capture: Option<String>,

@@ -12,11 +12,15 @@ use crate::matrix::TRACED_INSTRUCTIONS;
 /// A regression names at most this many functions.
 const FUNCTIONS_LISTED: usize = 5;
 
+/// Only this many regressions get a page, because each can take megabytes.
+const MOST_PAGES: usize = 20;
+
 /// Compares the captures of the median runs, and adds the functions that grew most to the series'
-/// comparison. `folders` are those of the baseline and of the series.
+/// comparison, with a page to explore them. `rank` counts the regressions before this one, and
+/// `folders` are those of the baseline and of the series.
 ///
 /// It adds nothing if a capture is absent, as it is when only the results of a baseline were kept.
-pub(super) fn name_functions(series: &mut Series, folders: [&Path; 2]) -> Option<()> {
+pub(super) fn explain(series: &mut Series, rank: usize, folders: [&Path; 2]) -> Option<()> {
     let comparison = series.comparison.as_mut()?;
     let open = |folder: &Path, capture: &Option<String>| {
         Recording::open(&folder.join(capture.as_ref()?), &OpenOptions::default(), NO_PROGRESS).ok()
@@ -24,10 +28,16 @@ pub(super) fn name_functions(series: &mut Series, folders: [&Path; 2]) -> Option
     let before = open(folders[0], &comparison.baseline_capture)?;
     let after = open(folders[1], &series.median_capture)?;
     let filter = &Filter::default();
-    let sides = [&before, &after].map(|recording| ComparisonSide { label: "", recording, filter });
+    let labels = ["the baseline", &format!("{} on {}", series.cell.setting(), series.cell.device)];
+    let sides = [(&before, labels[0]), (&after, labels[1])]
+        .map(|(recording, label)| ComparisonSide { label, recording, filter });
     let event = Some(series.event.clone()).filter(|event| event != TRACED_INSTRUCTIONS);
     let request = ComparisonRequest { event, ..ComparisonRequest::default() };
-    let changes = compare(sides, &request, NO_PROGRESS).ok()?.diff.functions.into_iter();
+    let compared = compare(sides, &request, NO_PROGRESS).ok()?;
+    if rank < MOST_PAGES && compared.write_html(&mut comparison.page_content, labels).is_ok() {
+        comparison.page = Some(format!("regression-{}.html", rank + 1));
+    }
+    let changes = compared.diff.functions.into_iter();
     comparison.functions = changes.filter(|it| it.delta > 0).take(FUNCTIONS_LISTED).collect();
     Some(())
 }

@@ -20,6 +20,12 @@ impl Results {
         folder.write("summary.csv", &self.summary_csv())?;
         folder.write("summary.json", self.summary_json().as_bytes())?;
         folder.write("junit.xml", junit::document(self).as_bytes())?;
+        for comparison in self.series.iter().filter_map(|series| series.comparison.as_ref()) {
+            comparison
+                .page
+                .iter()
+                .try_for_each(|name| folder.write(name, &comparison.page_content))?;
+        }
         folder.write("report.html", html::page(self).as_bytes())
     }
 }

@@ -132,7 +132,12 @@ fn write_plot(html: &mut String, all: &[&Series]) -> fmt::Result {
         write!(html, "<line x1=\"{0:.1}\" x2=\"{0:.1}\" y1=\"1\" y2=\"17\"/></svg>", x(median))?;
         match &series.comparison {
             Some(found) => {
-                writeln!(html, "<td class=\"{}\">{}", found.verdict.name(), found.describe())?
+                write!(html, "<td class=\"{}\">{}", found.verdict.name(), found.describe())?;
+                found
+                    .page
+                    .iter()
+                    .try_for_each(|page| write!(html, ": <a href=\"{page}\">what grew</a>"))?;
+                html.push('\n');
             }
             None => html.push_str("<td>\n"),
         }

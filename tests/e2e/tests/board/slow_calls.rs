@@ -61,7 +61,7 @@ fn one_command_names_each_slow_call_with_its_cause() {
     let (run, truth) =
         board.with_truth(|| record(&board, &format!("--off-cpu -- {program}")).run().ok());
     let own = OwnClock::read(&run);
-    let report = ask(&board, "latency capture.trail serve -n 200");
+    let report = board.ask("latency capture.trail serve -n 200");
     assert_eq!(
         (&report["unit"], number(&report["calls"]), number(&report["cut"])),
         (&"ns".into(), 200, 0)
@@ -108,7 +108,7 @@ fn one_command_names_each_slow_call_with_its_cause() {
 }
 
 fn one_call_opens(board: &Board, sleeper: &Value) {
-    let tree = &ask(board, "latency capture.trail serve --call 150")["call_tree"];
+    let tree = &board.ask("latency capture.trail serve --call 150")["call_tree"];
     assert_eq!([&tree["nodes"][0]["name"], &tree["nodes"][1]["name"]], ["serve", "doze"]);
     assert_eq!((&tree["nodes"][0]["calls"], &tree["total"]), (&1.into(), &sleeper["duration"]));
 
@@ -128,7 +128,7 @@ fn one_call_opens(board: &Board, sleeper: &Value) {
 
 fn waiting_time_has_exact_stacks(board: &Board, own: &OwnClock) {
     for event in ["off-cpu", "wall"] {
-        let report = ask(board, &format!("analyze capture.trail -e {event} --callers doze"));
+        let report = board.ask(&format!("analyze capture.trail -e {event} --callers doze"));
         let callers = report["call_graph"][0]["callers"].as_array().unwrap();
         let under = |name: &str| &callers.iter().find(|it| it["name"] == name).unwrap()["total"];
         assert_between(under("serve"), 390_000_000, own.durations[&SLEEPS]);
@@ -139,10 +139,10 @@ fn waiting_time_has_exact_stacks(board: &Board, own: &OwnClock) {
 fn a_window_holds_only_its_calls(board: &Board, blocked: &Value, sleeper: &Value) {
     let middle = |call: &Value| (number(&call["start"]) + number(&call["duration"]) / 2) / 1000;
     let window = format!("--from {}us --to-time {}us", middle(blocked), middle(sleeper));
-    let profile = ask(board, &format!("analyze capture.trail {window}"));
+    let profile = board.ask(&format!("analyze capture.trail {window}"));
     assert_eq!(function(&profile, "serve")["calls"], SLEEPS - BLOCKS);
     assert_eq!(
-        ask(board, &format!("latency capture.trail serve {window}"))["calls"],
+        board.ask(&format!("latency capture.trail serve {window}"))["calls"],
         SLEEPS - BLOCKS
     );
 }
@@ -170,7 +170,7 @@ fn a_call_that_a_gap_cuts_has_no_duration() {
     )
     .run()
     .ok();
-    let report = ask(&board, "latency capture.trail serve --weight instructions -n 200");
+    let report = board.ask("latency capture.trail serve --weight instructions -n 200");
     assert!(
         number(&report["cut"]) > 0 && finding_codes(&report).contains(&"calls-cut"),
         "{report:#}"
@@ -188,7 +188,7 @@ fn samples_give_the_waits_without_trace() {
         .run()
         .ok();
     let own = OwnClock::read(&run);
-    let report = ask(&board, "analyze capture.trail -e off-cpu --callers serve");
+    let report = board.ask("analyze capture.trail -e off-cpu --callers serve");
     let callees = report["call_graph"][0]["callees"].as_array().unwrap();
     let below = |name: &str| &callees.iter().find(|it| it["name"] == name).unwrap()["total"];
     assert_between(below("doze"), 390_000_000, own.durations[&SLEEPS]);
@@ -202,7 +202,7 @@ fn a_slow_call_fires_the_flight_recorder() {
     // A snapshot of several threads is complete only on one CPU of each sink.
     let flags = "--snapshot --pin 3 --off-cpu --trigger serve --slower-than";
     record(&board, &format!("{flags} 350ms -- {program} 1000000")).run().ok();
-    let report = ask(&board, "latency capture.trail serve");
+    let report = board.ask("latency capture.trail serve");
     let slowest = &report["slowest"][0];
     assert_eq!(
         (number(&slowest["index"]), &slowest["waits"][0]["syscall"]),

@@ -42,12 +42,6 @@ pub fn capture(board: &Board) -> PathBuf {
     board.path("capture.trail")
 }
 
-/// Runs a command in the test's folder, with the arguments split at spaces, and reads its JSON.
-#[track_caller]
-pub fn ask(board: &Board, arguments: &str) -> Value {
-    board.coretrail().args(arguments.split(' ')).args(["--format", "json"]).run().ok().json()
-}
-
 /// A capture, and what really executed while it was recorded.
 pub struct Recording {
     pub truth: Truth,

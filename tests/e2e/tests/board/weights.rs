@@ -19,7 +19,7 @@ fn the_big_core_gains_where_branches_are_taken() {
         .run()
         .ok();
     let own = |flags: &str, name| {
-        function(&ask(&board, &format!("analyze capture.trail {flags}")), name)["self"]
+        function(&board.ask(&format!("analyze capture.trail {flags}")), name)["self"]
             .as_f64()
             .unwrap()
     };
@@ -31,7 +31,7 @@ fn the_big_core_gains_where_branches_are_taken() {
         own("--cluster big", "leaf"),
     );
 
-    let diff = ask(&board, "diff capture.trail --clusters little,big");
+    let diff = board.ask("diff capture.trail --clusters little,big");
     assert_eq!(diff["unit"], "cycles");
     for (rank, name) in ["phase", "leaf"].into_iter().enumerate() {
         let change = &diff["functions"][rank];
@@ -40,8 +40,8 @@ fn the_big_core_gains_where_branches_are_taken() {
         assert_close(&change["ipc_after"], 1.0);
     }
 
-    let annotated = &ask(&board, "annotate capture.trail leaf --weight cycles --cluster little")["functions"]
-        [0];
+    let annotated =
+        &board.ask("annotate capture.trail leaf --weight cycles --cluster little")["functions"][0];
     assert_close(&annotated["self"], 10_000.0);
     assert_close(&annotated["ipc"], 0.6);
     let folded = board

@@ -56,7 +56,11 @@ fn inlined_code_names_its_call_site() {
 fn cycles_are_shared_among_blocks() {
     let (Some(tally), Some(board)) = (tally(), Board::shared()) else { return };
     let program = board.push(&tally.program);
-    board.coretrail().args(["record", "--etm", "--stall", "--cycles", "--", &program]).run().ok();
+    board
+        .coretrail()
+        .args(["record", "--etm", "--stall", "--cycles", "--pin", "big", "--", &program])
+        .run()
+        .ok();
     let report = board
         .coretrail()
         .args(["annotate", "capture.trail", "tally", "--format", "json"])
@@ -64,7 +68,7 @@ fn cycles_are_shared_among_blocks() {
         .ok()
         .json();
     let annotation = &report["functions"][0];
-    // The board takes one cycle for each instruction.
+    // A big core of the board takes one cycle for each instruction.
     let cycles: u64 = list(annotation, "instructions")
         .filter_map(|instruction| instruction["cycles"].as_u64())
         .sum();

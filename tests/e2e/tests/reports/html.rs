@@ -1,71 +1,84 @@
-use std::{fs, process::Command};
+//! The HTML report in Chromium. These tests make the inputs for `tests/browser/scenarios.js`.
+
+use std::{path::Path, process::Command};
 
 use coretrail_e2e::*;
-use serde_json::json;
 
 use crate::recorded::*;
 
-/// Uses the page as a person would, and leaves what it saw as the page's only text.
-const VISITOR: &str = r##"<script>
-const all = (selector) => [...document.querySelectorAll(selector)];
-const box = (name) => all("#flame div").find((box) => box.textContent === name);
-const names = () => all("#functions td:last-child").map((cell) => cell.textContent);
-const seen = { bold: all("b").length, requests: performance.getEntriesByType("resource").length };
-seen.clusters = all("#cpus .sum td:first-child").map((cell) => cell.textContent);
-seen.annotated = all("#annotations summary code").slice(0, 1).map((name) => name.textContent);
-seen.narrowAtFirst = parseFloat(box("<\/script><b>").style.width) < 50;
-box("<\/script><b>").click();
-seen.zoomed = [box("<\/script><b>").style.width, box("=cmd()") === undefined];
-document.getElementById("reset").click();
-all("#functions th button").find((button) => button.textContent === "calls").click();
-seen.mostCalled = names().slice(0, 3).sort();
-const search = document.getElementById("search");
-search.value = "CMD(";
-search.dispatchEvent(new Event("input"));
-seen.found = [all("#flame .match").map((box) => box.textContent), names()];
-document.body.replaceChildren(`SEEN${btoa(JSON.stringify(seen))}SEEN`);
-</script>"##;
+#[track_caller]
+fn visit(scenario: &str, inputs: &[&Path]) {
+    let tests = repository().join("tests/browser");
+    if !have("chromium") || !have("node") {
+        return;
+    }
+    if !tests.join("node_modules").exists() {
+        return skip("the browser tests are not installed; run `npm ci` in tests/browser");
+    }
+    let folder = tempfile::tempdir().unwrap();
+    let mut node = Command::new("node");
+    node.arg(tests.join("scenarios.js")).arg(scenario).arg(coretrail_path()).args(inputs);
+    node.current_dir(&folder).env_remove("DEBUGINFOD_URLS").run().ok();
+}
+
+/// Records a program into `name` in the test's folder. `PROGRAM` in `arguments` stands for it.
+fn record(
+    board: &Board,
+    program: &Path,
+    arguments: &str,
+    name: &str,
+    code: i32,
+) -> std::path::PathBuf {
+    let arguments = arguments.replace("PROGRAM", &board.push(program));
+    board
+        .coretrail()
+        .args(["record", "--etm", "-o", name])
+        .args(arguments.split(' '))
+        .run()
+        .exits(code);
+    board.path(name)
+}
 
 #[test]
-fn the_page_zooms_searches_and_sorts_and_keeps_names_as_text() {
-    let Some(names) = hostile_names().filter(|_| have("chromium")) else { return };
-    let folder = tempfile::tempdir().unwrap();
-    let page = fs::read_to_string(names.export("html", &[], folder.path())).unwrap();
-    let visited = folder.path().join("visited.html");
-    fs::write(&visited, page.replace("</body>", &format!("{VISITOR}</body>"))).unwrap();
+fn every_number_is_that_of_the_command_line() {
+    let Some(board) = Board::shared() else { return };
+    let requests = workload("stacks/requests.c", &["-O2", "-g", "-pthread"]);
+    visit("numbers", &[&record(&board, &requests, "--off-cpu --cycles -- PROGRAM", "a.trail", 0)]);
+}
 
-    let mut chromium = Command::new("chromium");
-    chromium.args([
-        "--headless",
-        "--disable-gpu",
-        "--disable-quic",
-        "--no-first-run",
-        "--dump-dom",
-    ]);
-    chromium.args([
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-    ]);
-    // Chromium refuses to run as root inside its sandbox.
-    chromium
-        .args((Command::new("id").arg("-u").run().stdout.trim() == "0").then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", folder.path().join("profile").display()));
-    let dom = chromium.arg(format!("file://{}", visited.display())).run().ok().stdout;
-    fs::write(folder.path().join("seen"), dom.split("SEEN").nth(1).unwrap()).unwrap();
-
-    let expected = json!({
-        "bold": 0,
-        "requests": 0,
-        "clusters": ["little", "big"],
-        "annotated": ["main"],
-        "narrowAtFirst": true,
-        "zoomed": ["100%", true],
-        "mostCalled": ["\x1b[2Jwipe", "</script><b>", "=cmd()"],
-        "found": [["=cmd()"], ["=cmd()"]],
-    });
-    assert_eq!(
-        Command::new("base64").arg("-d").arg(folder.path().join("seen")).run().ok().json(),
-        expected
+#[test]
+fn clusters_stand_side_by_side_and_narrow_every_view() {
+    let Some(board) = Board::shared() else { return };
+    let calls = workload("trace/calls.c", FREESTANDING);
+    visit(
+        "clusters",
+        &[&record(&board, &calls, "--cycles -- PROGRAM 0 1000 3 2000", "a.trail", 0)],
     );
+}
+
+#[test]
+fn the_keyboard_and_the_address_drive_the_page_and_names_stay_text() {
+    let Some(names) = hostile_names() else { return };
+    visit("keyboard", &[&names.capture]);
+}
+
+#[test]
+fn samples_have_their_number_and_their_unit() {
+    let folder = tempfile::tempdir().unwrap();
+    visit("samples", &[&samples_only(folder.path())]);
+}
+
+#[test]
+fn the_page_of_a_crash_opens_with_it() {
+    let Some(board) = Board::shared() else { return };
+    let faults = workload("stacks/faults.c", &["-O2", "-g", "-pthread"]);
+    visit("crash", &[&record(&board, &faults, "--snapshot -- PROGRAM exit", "a.trail", 4)]);
+}
+
+#[test]
+fn a_comparison_has_the_numbers_of_diff() {
+    let Some(board) = Board::shared() else { return };
+    let calls = workload("trace/calls.c", FREESTANDING);
+    let before = record(&board, &calls, "-- PROGRAM 0 1000", "a.trail", 0);
+    visit("comparison", &[&before, &record(&board, &calls, "-- PROGRAM 0 2000", "b.trail", 0)]);
 }

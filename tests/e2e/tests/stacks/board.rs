@@ -172,12 +172,16 @@ fn c_with_tail_calls_stubs_recursion_longjmp_and_signals() {
     recording.shows("fault on_fault[signal] probe");
     assert!(recording.notes.contains(&"unwound leap".into()));
 
-    // The board counts one cycle for each instruction, and reports them at a threshold.
+    // A little core takes one cycle for each instruction and four more for each taken branch, and
+    // reports them at a threshold.
     let tree = &recording.report["call_tree"];
     assert_eq!(tree["units"]["interpolated"][0], "cycles");
     let root = &tree["nodes"][0];
-    let ratio = root["total_cycles"].as_f64().unwrap() / root["total"].as_f64().unwrap();
-    assert!((0.9..=1.0).contains(&ratio), "{root}");
+    let branches =
+        &board.ask("analyze capture.trail --tree --weight branches")["call_tree"]["total"];
+    let expected = root["total"].as_f64().unwrap() + 4.0 * branches.as_f64().unwrap();
+    let ratio = root["total_cycles"].as_f64().unwrap() / expected;
+    assert!((0.9..=1.01).contains(&ratio), "{root}");
     assert_eq!((&root["link"], &root["total"]), (&"call".into(), &tree["total"]));
 }
 

@@ -12,12 +12,12 @@ mod sampled;
 
 use std::{mem, sync::Mutex};
 
-use coretrail_input::{Input, model::Filter};
+use coretrail_input::{Input, model::Filter, progress::ProgressFn};
 
 pub use model::{BlockCount, FlowCounts};
 pub use readings::Gauge;
 
-use crate::flow::{Visitor, lock};
+use crate::flow::{Visitor, lock, walk_in_parallel};
 use counter::Counter;
 use merge::WorkerCounts;
 
@@ -46,6 +46,22 @@ impl<'a> FlowSums<'a> {
     pub fn finish(&self) -> FlowCounts {
         let workers = mem::take(&mut *lock(&self.workers));
         self.input.trace.as_ref().map(|trace| merge::merge(trace, workers)).unwrap_or_default()
+    }
+}
+
+impl FlowCounts {
+    /// Counts the trace for each of the filters in `groups`, in one decode on up to `jobs` threads.
+    pub fn of_groups(
+        input: &Input,
+        groups: &[Filter],
+        gauge: Gauge,
+        jobs: usize,
+        progress: ProgressFn<'_>,
+    ) -> Vec<Self> {
+        let sums: Vec<_> =
+            groups.iter().map(|group| FlowSums::new(input, group, Some(gauge))).collect();
+        walk_in_parallel(input, jobs, progress, &|| sums.iter().map(FlowSums::counter).collect());
+        sums.iter().map(FlowSums::finish).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use coretrail_analysis::report::{CpuSummary, Decoded, Summary, Window};
+use coretrail_analysis::report::{CpuSummary, Decoded, Summary};
 use coretrail_format::text::{Count, Nanoseconds, Plain, Size, counted};
 use coretrail_input::Input;
 
@@ -36,9 +36,8 @@ pub fn write(out: &mut impl Write, input: &Input, summary: &Summary<'_>) -> io::
             reasons => writeln!(out, " ({reasons})")?,
         }
     }
-    if let Some(Window { from, to }) = summary.window {
-        let [from, to] = [from, to].map(Nanoseconds);
-        writeln!(out, "Window   {from} to {to}; the profile counts nothing outside it")?;
+    if let Some(window) = summary.window {
+        writeln!(out, "Window   the profile counts only {window}")?;
     }
     if let Some((trace, timing)) =
         input.trace.as_ref().and_then(|it| Some((it, it.trigger_timing.as_ref()?)))

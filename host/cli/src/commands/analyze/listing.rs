@@ -5,12 +5,15 @@ use std::{
     io::{self, Write},
 };
 
-use coretrail_analysis::profile::{Counts, Function, Group};
+use coretrail_analysis::{
+    profile::{Counts, Function, Group},
+    report::{Unit, accuracy},
+};
 use coretrail_format::text::{Count, Plain, counted};
 use coretrail_recording::{GroupedProfile, Grouping, Input, Key, LineOrder, Metric, Profile};
 use serde::Serialize;
 
-use crate::render::{Cell, NameStyle, Table, Unit, accuracy};
+use crate::render::{Cell, NameStyle, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum SortKey {

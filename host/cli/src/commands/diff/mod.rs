@@ -31,6 +31,7 @@ enum DiffFormat {
     Csv,
     #[value(alias = "md")]
     Markdown,
+    Html,
 }
 
 const GATE: &str = "The gate";
@@ -85,6 +86,7 @@ Examples:
   coretrail diff before.trail after.trail
   coretrail diff before.trail after.trail --threshold 2     Fail a CI job
   coretrail diff before.trail after.trail --below main --limit parse=5% --format markdown
+  coretrail diff before.trail after.trail --format html > diff.html
   coretrail diff capture.trail --clusters little,big";
 
 fn percentage(text: &str) -> Result<f64, &'static str> {
@@ -161,6 +163,10 @@ fn print(
     match format {
         DiffFormat::Text => text::write(&mut out, comparison, labels, names)?,
         DiffFormat::Markdown => markdown::write(&mut out, comparison, labels, names)?,
+        DiffFormat::Html => {
+            render::warn(findings);
+            comparison.write_html(&mut out, labels)?;
+        }
         DiffFormat::Json => {
             render::json(&mut out, &Document { verdict: verdict.name(), diff, findings })?
         }

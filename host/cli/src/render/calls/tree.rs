@@ -6,13 +6,14 @@ use coretrail_analysis::{
     calls::{self, CallTree, Cost, Link, NodeId, Sums, TimeUnit},
     flow::time_base,
     profile::FunctionId,
+    report::Unit,
 };
 use coretrail_format::text::{Nanoseconds, Plain, counted};
 use coretrail_input::{Input, model::Metric};
 use serde::Serialize;
 
 use super::{Indent, marks};
-use crate::render::{Cell, NameStyle, Table, Unit};
+use crate::render::{Cell, NameStyle, Table};
 
 /// The units of the numbers in a tree.
 #[derive(Serialize)]

@@ -1,16 +1,19 @@
 //! The unit of what a report counts.
 
-use coretrail_analysis::flow::time_base;
 use coretrail_format::text::{Count, Nanoseconds};
 use coretrail_input::{Input, model::Metric};
+
+use crate::flow::time_base;
 
 /// The unit of a metric in one input.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Unit<'a>(&'a str);
 
 impl<'a> Unit<'a> {
+    /// The unit of real time.
     pub const NANOSECONDS: Self = Self("ns");
 
+    /// Returns the unit of `metric`.
     pub fn of(input: &'a Input, metric: Metric) -> Self {
         match metric.is_time(input) {
             true if metric.is_traced() && time_base(input).is_none() => Self("ticks"),

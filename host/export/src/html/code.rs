@@ -1,0 +1,272 @@
+//! Lists the code of the hottest functions, within a budget.
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    io,
+    sync::atomic::{AtomicUsize, Ordering},
+};
+
+use coretrail_analysis::profile::Function;
+use coretrail_annotate::{
+    AnnotatedInstruction, Annotation, Annotator, InstructionCount, InstructionCounts,
+};
+use coretrail_decode::{FileOffset, ImageId};
+use coretrail_format::text::{Count, some_of};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+};
+use serde::Serialize;
+
+use super::{
+    document::{Block, pack},
+    stacks::Stacks,
+};
+
+/// The page lists at most this many instructions in all.
+const BUDGET: usize = 250_000;
+/// A function with more instructions than this keeps only its hottest.
+const MOST_IN_FUNCTION: usize = 20_000;
+/// A block of the page holds about this many instructions, so that it unpacks at once.
+const BLOCK: usize = 8_000;
+
+/// The counts of single instructions, for groups of threads and clusters.
+pub struct CodeCounts<'a> {
+    /// Lists the instructions. It must have a count at every instruction that trace ran.
+    pub annotator: Annotator<'a>,
+    /// The groups, from [`scope_groups`](super::scope_groups).
+    pub groups: Vec<Filter>,
+    /// The metric of the weights in the trace's counts, if there is trace.
+    pub traced_metric: Option<Metric>,
+    /// The trace's counts for each group. A single group needs none, because the annotator has them.
+    pub traced: Vec<InstructionCounts>,
+    /// The counts of each sampled event and group.
+    pub sampled: BTreeMap<(Metric, usize), InstructionCounts>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+#[serde(untagged)]
+enum Place {
+    Block(usize),
+    /// The reason why the function is not listed.
+    Absent(&'static str),
+}
+
+#[derive(Serialize)]
+pub(super) struct CodeIndex {
+    budget: usize,
+    /// This has an entry for each of the page's functions.
+    places: Vec<Place>,
+}
+
+#[derive(Serialize)]
+struct Line<'a> {
+    file: &'a str,
+    line: u32,
+    text: Option<&'a str>,
+}
+
+/// A column without a measure counts the taken branches.
+#[derive(Serialize)]
+struct Column {
+    measure: Option<usize>,
+    group: usize,
+    values: Vec<u64>,
+}
+
+#[derive(Serialize)]
+struct Listing<'a> {
+    function: usize,
+    start: String,
+    /// The distance of each instruction from the one before.
+    step: Vec<i64>,
+    text: Vec<&'a str>,
+    /// For each instruction, an index into `lines`, or -1.
+    line: Vec<isize>,
+    lines: Vec<Line<'a>>,
+    notes: BTreeMap<usize, String>,
+    conditional: Vec<usize>,
+    columns: Vec<Column>,
+    omitted: usize,
+}
+
+/// Returns where each function's code is, and the blocks that hold it.
+pub(super) fn list(
+    input: &Input,
+    counts: &CodeCounts<'_>,
+    stacks: &Stacks<'_>,
+    jobs: usize,
+) -> io::Result<(CodeIndex, Vec<Block>)> {
+    let mut places = vec![Place::Absent("idle"); stacks.listed.len()];
+    let mut hottest: Vec<_> =
+        stacks.listed.iter().enumerate().filter_map(|(id, it)| Some((id, it.as_ref()?))).collect();
+    hottest.sort_by(|(_, a), (_, b)| b.heat.total_cmp(&a.heat));
+    let mut batches: Vec<Vec<(usize, &Function)>> = Vec::new();
+    let mut spent = 0;
+    let mut batch_end = 0;
+    for (id, listed) in hottest.into_iter().filter(|(_, it)| it.heat > 0.0) {
+        places[id] = match size_of_listing(input, listed.function, counts.traced_metric.is_some()) {
+            Err(reason) => Place::Absent(reason),
+            Ok(size) if spent + size > BUDGET => Place::Absent("budget"),
+            Ok(size) => {
+                if spent + size > batch_end {
+                    batch_end = spent + size.max(BLOCK);
+                    batches.push(Vec::new());
+                }
+                spent += size;
+                let last = batches.len() - 1;
+                batches[last].push((id, listed.function));
+                Place::Block(last)
+            }
+        };
+    }
+
+    let next = AtomicUsize::new(0);
+    let work = || {
+        let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&at| at < batches.len());
+        std::iter::from_fn(take)
+            .map(|at| (at, counts.block(stacks, &batches[at])))
+            .collect::<Vec<_>>()
+    };
+    let blocks: BTreeMap<usize, io::Result<Block>> = std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..jobs.min(batches.len())).map(|_| scope.spawn(work)).collect();
+        let joined = helpers
+            .into_iter()
+            .flat_map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
+        work().into_iter().chain(joined).collect()
+    });
+    Ok((CodeIndex { budget: BUDGET, places }, blocks.into_values().collect::<io::Result<_>>()?))
+}
+
+/// Estimates the instructions that a function adds to the page, or says why it cannot be listed.
+fn size_of_listing(
+    input: &Input,
+    function: &Function,
+    is_traced: bool,
+) -> Result<usize, &'static str> {
+    if function.is_inlined() {
+        return Err("inlined");
+    }
+    if function.image.is_none_or(|id| input.images.get(id).code().is_none()) {
+        return Err("missing");
+    }
+    match &function.symbol {
+        Some(extent) => {
+            Ok(((extent.end.0 - extent.start.0) as usize).div_ceil(4).clamp(1, MOST_IN_FUNCTION))
+        }
+        // Trace has one function for all of an image's code that has no symbol.
+        None if is_traced && function.name == "[unknown]" => Ok(MOST_IN_FUNCTION),
+        None => Err("unbounded"),
+    }
+}
+
+impl CodeCounts<'_> {
+    fn block(&self, stacks: &Stacks<'_>, functions: &[(usize, &Function)]) -> io::Result<Block> {
+        let annotate = |&(id, function): &(usize, &Function)| {
+            let mut annotation = self.annotator.annotate(function);
+            keep_hottest(&mut annotation);
+            Some((id, function.image?, annotation))
+        };
+        let annotations: Vec<_> = functions.iter().filter_map(annotate).collect();
+        let listings = annotations.iter().map(|(id, image, annotation)| {
+            listing(*id, annotation, self.columns(stacks, *image, annotation))
+        });
+        pack(&listings.collect::<Vec<_>>())
+    }
+
+    fn columns(&self, stacks: &Stacks<'_>, image: ImageId, annotation: &Annotation) -> Vec<Column> {
+        let instructions = &annotation.instructions;
+        let Some((first, last)) = instructions.first().zip(instructions.last()) else {
+            return Vec::new();
+        };
+        let mut columns = Vec::new();
+        let mut add = |counts: &InstructionCounts,
+                       group,
+                       metric: Option<Metric>,
+                       of: fn(&InstructionCount) -> u64| {
+            let measure = metric.map(|metric| stacks.measure_of(metric));
+            let mut values = vec![0; instructions.len()];
+            let mut at = 0;
+            for (offset, count) in counts.within(image, first.offset..FileOffset(last.offset.0 + 1))
+            {
+                at += instructions[at..].iter().take_while(|it| it.offset < offset).count();
+                if instructions[at].offset == offset {
+                    values[at] = of(count);
+                }
+            }
+            if measure != Some(None) && values.iter().any(|&value| value > 0) {
+                columns.push(Column { measure: measure.flatten(), group, values });
+            }
+        };
+        if let Some(metric) = self.traced_metric {
+            let whole = std::slice::from_ref(self.annotator.counts());
+            for (group, counts) in
+                if self.traced.is_empty() { whole } else { &self.traced }.iter().enumerate()
+            {
+                add(counts, group, Some(Metric::Instructions), |it| it.count);
+                add(counts, group, None, |it| if it.conditional { it.taken } else { 0 });
+                if metric != Metric::Instructions {
+                    add(counts, group, Some(metric), |it| it.weight);
+                }
+            }
+        }
+        for (&(metric, group), counts) in &self.sampled {
+            add(counts, group, Some(metric), |it| it.weight);
+        }
+        columns
+    }
+}
+
+fn keep_hottest(annotation: &mut Annotation) {
+    let instructions = &mut annotation.instructions;
+    if instructions.len() > MOST_IN_FUNCTION {
+        annotation.omitted = instructions.len() - MOST_IN_FUNCTION;
+        instructions.sort_by_key(|it| std::cmp::Reverse(it.count));
+        instructions.truncate(MOST_IN_FUNCTION);
+        instructions.sort_by_key(|it| it.offset);
+        let origins = instructions.iter().filter_map(|it| it.source.first());
+        let shown: BTreeSet<_> = origins.map(|origin| (&origin.file, origin.line)).collect();
+        annotation.lines.retain(|line| shown.contains(&(&line.file, line.line)));
+    }
+}
+
+fn listing(function: usize, annotation: &Annotation, columns: Vec<Column>) -> Listing<'_> {
+    let Annotation { instructions, lines, omitted, .. } = annotation;
+    let start = instructions.first().map_or(0, |first| first.address);
+    let before = [start].into_iter().chain(instructions.iter().map(|it| it.address));
+    let line_of = |instruction: &AnnotatedInstruction| {
+        let origin = instruction.source.first()?;
+        lines.binary_search_by_key(&(&origin.file, origin.line), |it| (&it.file, it.line)).ok()
+    };
+    let numbered = || instructions.iter().enumerate();
+    Listing {
+        function,
+        start: format!("{start:#x}"),
+        step: instructions
+            .iter()
+            .zip(before)
+            .map(|(it, before)| it.address.wrapping_sub(before) as i64)
+            .collect(),
+        text: instructions.iter().map(|it| it.text.as_str()).collect(),
+        line: instructions.iter().map(|it| line_of(it).map_or(-1, |at| at as isize)).collect(),
+        lines: lines
+            .iter()
+            .map(|it| Line { file: &it.file, line: it.line, text: it.text.as_deref() })
+            .collect(),
+        notes: numbered().filter_map(|(at, it)| Some((at, note(it)?))).collect(),
+        conditional: numbered().filter(|(_, it)| it.taken.is_some()).map(|(at, _)| at).collect(),
+        columns,
+        omitted: *omitted,
+    }
+}
+
+/// Names the targets of an indirect branch, or the function that an instruction was inlined from.
+fn note(instruction: &AnnotatedInstruction) -> Option<String> {
+    if !instruction.targets.is_empty() {
+        let targets =
+            instruction.targets.iter().map(|it| format!("{} ×{}", it.name, Count(it.count)));
+        return Some(format!("in all, to {}", some_of(targets)));
+    }
+    let [origin, _, ..] = &instruction.source[..] else { return None };
+    Some(format!("inlined from {}", origin.function.as_ref()?))
+}

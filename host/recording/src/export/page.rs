@@ -1,0 +1,138 @@
+//! Gathers everything that the HTML report shows.
+
+use std::{cmp::Reverse, collections::BTreeMap};
+
+use coretrail_analysis::{
+    calls::{CallTree, Latency, LatencyRequest, StackRequest, Stacks, Sums},
+    profile::{FlowCounts, Function, Gauge},
+};
+use coretrail_annotate::{Annotator, InstructionCounts};
+use coretrail_code::symbols::SymbolKind;
+use coretrail_export::html::{CodeCounts, RecordingPage, scope_groups};
+use coretrail_input::{
+    Input,
+    model::{EventId, Filter, Metric},
+    progress::ProgressFn,
+};
+
+use super::request::ExportRequest;
+use crate::{
+    decoding::{TraceResults, add_time_findings, paused_by_recorder},
+    latency::best_measure_of_calls,
+    sampled,
+};
+
+/// The page has the slowest calls of this many functions.
+const TIMED_FUNCTIONS: usize = 10;
+/// A function with fewer calls has no typical call to compare the slow ones with.
+const LEAST_CALLS: u64 = 5;
+/// The page keeps this many slow calls of each function, so that some remain for a selection.
+const SLOWEST_KEPT: usize = 20;
+
+/// Returns the metric that the page has for single instructions of trace, besides their executions.
+pub(super) fn metric_of_code(input: &Input, shown: Metric) -> Metric {
+    let has_cycles =
+        input.counts.is_some() || input.trace.as_ref().is_some_and(|it| it.has_cycle_counts());
+    match shown {
+        Metric::Time | Metric::Wall => Metric::Time,
+        _ if has_cycles => Metric::Cycles,
+        _ => Metric::Instructions,
+    }
+}
+
+pub(super) struct PageMaker<'a, 'p> {
+    pub input: &'a Input,
+    pub request: &'a ExportRequest,
+    pub jobs: usize,
+    pub progress: ProgressFn<'p>,
+}
+
+impl<'a> PageMaker<'a, '_> {
+    pub fn make(&self, results: &mut TraceResults<'a>, shown: Metric) -> RecordingPage<'a> {
+        let Self { input, progress, .. } = *self;
+        let filter = &self.request.selection.filter;
+        let report = &mut results.report;
+        let mut trees = Vec::new();
+        if let Some((tree, findings)) = results.tree.take() {
+            report.findings.extend(findings);
+            if tree.time_unit.is_some() {
+                add_time_findings(input, &mut report.findings);
+                let paused = paused_by_recorder(input, &(0..u64::MAX));
+                report.findings.extend(paused.filter(|it| !report.findings.contains(it)));
+            }
+            trees.push(tree);
+        }
+        let latencies = trees.first().and_then(|tree| self.latencies(tree));
+        let has_samples =
+            |&id: &EventId| report.sampled.rows.iter().any(|row| row.metric == Metric::Event(id));
+        let events = input.samples.event_ids().filter(|&id| !input.samples.only_marks_waits(id));
+        let events: Vec<EventId> = events.filter(has_samples).collect();
+        trees.extend(
+            events.iter().map(|&event| sampled::tree(input, filter, event, true, progress)),
+        );
+        let code =
+            self.code(scope_groups(input, filter, report), results.blocks.take(), shown, &events);
+        RecordingPage { filter, trees, shown, code, latencies, ending: results.ending.take() }
+    }
+
+    fn code(
+        &self,
+        groups: Vec<Filter>,
+        blocks: Option<FlowCounts>,
+        shown: Metric,
+        events: &[EventId],
+    ) -> CodeCounts<'a> {
+        let Self { input, request, jobs, progress } = *self;
+        let metric = metric_of_code(input, shown);
+        let of_trace = |flow| InstructionCounts::of_trace(input, flow, metric, None);
+        let traced_metric = blocks.is_some().then_some(metric);
+        let traced = match blocks.is_some() && groups.len() > 1 {
+            true => FlowCounts::of_groups(input, &groups, Gauge::of(metric), jobs, progress),
+            false => Vec::new(),
+        };
+        let sampled: BTreeMap<_, _> =
+            sampled::instructions_by_group(input, &groups, events, progress);
+        let listed = blocks.map_or_else(|| InstructionCounts::sum_of(sampled.values()), of_trace);
+        let mut annotator = Annotator::new(input, traced_metric.unwrap_or(shown), listed);
+        annotator.source_dirs.clone_from(&request.source_dirs);
+        CodeCounts {
+            annotator,
+            groups,
+            traced_metric,
+            traced: traced.into_iter().map(of_trace).collect(),
+            sampled,
+        }
+    }
+
+    /// Measures the calls of the functions that cost most, if the trace has a clock. That takes
+    /// another decode, because only the tree says which functions those are.
+    fn latencies(&self, tree: &CallTree) -> Option<(Vec<Latency>, Metric)> {
+        let Self { input, request, jobs, progress } = *self;
+        let metric = best_measure_of_calls(input);
+        if metric == Metric::Instructions || input.counts.is_some() {
+            return None;
+        }
+        let mut functions: Vec<(&Function, Sums)> =
+            tree.by_function().into_iter().map(|(id, sums)| (&tree.functions[id], sums)).collect();
+        functions.retain(|(function, sums)| {
+            sums.calls >= LEAST_CALLS
+                && function.is_named()
+                && function.kind != Some(SymbolKind::Plt)
+        });
+        functions.sort_by_key(|(_, sums)| Reverse(sums.total.of(metric)));
+        functions.truncate(TIMED_FUNCTIONS);
+        let group_of = &|function: &Function| {
+            functions.iter().position(|(it, _)| {
+                (it.image, &it.symbol) == (function.image, &function.symbol)
+                    && !function.is_inlined()
+            })
+        };
+        let groups = Some(functions.len()).filter(|&count| count > 0)?;
+        let latency =
+            LatencyRequest { group_of, groups, metric, slowest: SLOWEST_KEPT, wanted: None };
+        let wanted = StackRequest { latency: Some(latency), ..StackRequest::default() };
+        let (latencies, _) =
+            Stacks::of(input, &request.selection.filter, wanted, jobs, progress).latencies?;
+        Some((latencies, metric))
+    }
+}
