@@ -281,7 +281,7 @@ fn a_trace_id_can_be_given_to_a_cpu() {
 /// simpleperf's own test of this file expects 38.76% for the function that sleeps.
 #[test]
 fn a_recording_of_waits_by_simpleperf_is_weighed_by_time() {
-    let Some(corpus) = coretrail_skip::corpus() else { return };
+    let Some(corpus) = corpus() else { return };
     let input = open(&corpus.join("perfdata/sp-offcpu/perf.data"));
     let wall = Metric::Event(input.samples.event_named("wall").unwrap());
     let profile = Profile::of_samples(&input, &|_| {});
