@@ -131,7 +131,7 @@ fn run(command: AgentCommand, kernel: &dyn Kernel) -> Result<Outcome, Failure> {
     let out = &mut io::stdout();
     match command {
         AgentCommand::Doctor(options) => {
-            let report = doctor::run(kernel);
+            let report = doctor::run(kernel, options.app.as_deref());
             printed(report.print(options.format, out), report.outcome(options.etm))
         }
         AgentCommand::List(options) => {

@@ -64,6 +64,7 @@ fill_sysroot() {
     case $target in
     aarch64-*-musl) add_musl arm64 aarch64-linux-gnu "$lib" "$scratch" ;;
     armv7-*-musl*) add_musl armhf arm-linux-gnueabihf "$lib" "$scratch" ;;
+    x86_64-*-musl) add_musl amd64 x86_64-linux-gnu "$lib" "$scratch" ;;
     x86_64-*-windows-gnu)
         # rustc passes these objects to the linker, but only 32-bit x86 needs their contents.
         for name in rsbegin rsend; do

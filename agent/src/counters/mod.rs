@@ -11,6 +11,8 @@ mod stat;
 
 use compat::Compat;
 pub use events::EventCatalog;
+pub(crate) use events::parse_scale;
 pub use list::list;
+pub(crate) use sampler::AddressHits;
 pub use sampler::EventSampler;
 pub use stat::stat;

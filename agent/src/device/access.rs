@@ -4,7 +4,7 @@ use std::{io, time::Duration};
 
 use coretrail_format::{Failure, text::Size};
 
-use crate::kernel::{Attr, Journal, Kernel, abi::flag};
+use crate::kernel::{Attr, Journal, Kernel, abi::flag, tasks::status_number};
 
 pub const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
 pub const MLOCK_KB: &str = "/proc/sys/kernel/perf_event_mlock_kb";
@@ -34,11 +34,26 @@ pub fn lock_budget(kernel: &dyn Kernel) -> Option<u64> {
 /// Lets an Android shell use perf events until `journal` is dropped. Elsewhere it does nothing.
 pub fn lift_perf_harden(kernel: &dyn Kernel, journal: &mut Journal<'_>) {
     let hardened = kernel.system().uid != 0 && paranoid(kernel) > 2;
-    if hardened && kernel.is_android() && journal.set(PERF_HARDEN, "0").is_ok() {
+    if !hardened || !kernel.is_android() {
+        return;
+    }
+    // init copies this property to the kernel when the next one changes. Its default allows only
+    // rings that hold a few copies of a stack.
+    let _ = journal.set("debug.perf_event_mlock_kb", "16388");
+    // init acts only on 0 and 1, so a property that was unset has to be put back as 1.
+    if journal.set_with_undo(PERF_HARDEN, "0", "1").is_ok() {
         // init changes the sysctl a little later.
         for _ in (0..200).take_while(|_| paranoid(kernel) > 2) {
             std::thread::sleep(Duration::from_millis(10));
         }
+    }
+}
+
+/// Returns the remedy for a limit that `change` lifts. On Android, only root could make that change.
+pub fn change_or_root(kernel: &dyn Kernel, change: &str) -> String {
+    match kernel.is_android() {
+        true => "only a rooted device allows more; add --root there".into(),
+        false => format!("{change}, or {AS_ROOT}"),
     }
 }
 
@@ -83,10 +98,7 @@ fn denial(kernel: &dyn Kernel, attr: &Attr, pid: i32) -> (String, String) {
         _ if !attr.has(flag::EXCLUDE_KERNEL) => (1, "observing the kernel"),
         _ => (2, "any use without root"),
     };
-    let status = kernel.text(&format!("/proc/{pid}/status")).unwrap_or_default();
-    let owner = status.lines().find_map(|line| {
-        line.strip_prefix("Uid:")?.split_ascii_whitespace().next()?.parse::<u32>().ok()
-    });
+    let owner = status_number(kernel, pid as u32, "Uid");
     if !root && level > needed {
         let lift = match kernel.is_android() {
             true if needed > 0 => format!("adb shell setprop {PERF_HARDEN} 0, or "),
@@ -96,7 +108,12 @@ fn denial(kernel: &dyn Kernel, attr: &Attr, pid: i32) -> (String, String) {
         let why = format!("perf_event_paranoid is {level}, and {purpose} needs {needed} or less");
         (why, lift + AS_ROOT)
     } else if !root && owner.is_some_and(|owner| owner != kernel.system().uid) {
-        (format!("thread {pid} belongs to another user"), AS_ROOT.into())
+        let app = if kernel.is_android() {
+            "for an app, use --app from the host; otherwise "
+        } else {
+            ""
+        };
+        (format!("thread {pid} belongs to another user"), format!("{app}{AS_ROOT}"))
     } else if selinux_enforcing(kernel) == Some(true) {
         let remedy = if root { "setenforce 0, while you record" } else { AS_ROOT };
         (
@@ -120,7 +137,7 @@ pub fn map_failure(kernel: &dyn Kernel, bytes: usize, error: &io::Error) -> Fail
         lock_budget(kernel).map(|bytes| format!(" of {}", Size(bytes))).unwrap_or_default();
     Failure::new(
         format!("cannot map a ring of {size}: this user's locked-memory budget{budget} is used up"),
-        format!("raise ulimit -l or {MLOCK_KB}, or {AS_ROOT}"),
+        change_or_root(kernel, &format!("raise ulimit -l or {MLOCK_KB}")),
     )
 }
 

@@ -16,6 +16,7 @@ use crate::{
         access::{self, AS_ROOT},
     },
     kernel::{Journal, Kernel},
+    workload::android::{self, AppKind},
 };
 
 const PMUS: &str = "/sys/bus/event_source/devices";
@@ -46,7 +47,7 @@ impl Checks {
 }
 
 /// Examines the device, and makes short trial recordings.
-pub fn run(kernel: &dyn Kernel) -> DoctorReport {
+pub fn run(kernel: &dyn Kernel, app: Option<&str>) -> DoctorReport {
     let device = Device::discover(kernel);
     let mut checks = Checks::default();
     // The trials run with the same settings as a recording would.
@@ -62,6 +63,9 @@ pub fn run(kernel: &dyn Kernel) -> DoctorReport {
             CheckStatus::Warning,
             trial::sample(kernel, device.online()[0] as i32),
         );
+    }
+    if let Some(package) = app {
+        checks.outcome("app", CheckStatus::Failed, check_app(kernel, package));
     }
     let mut topology = Topology::discover(kernel, &device);
     let can_trace = check_trace(kernel, &device, &mut topology, &mut checks);
@@ -120,6 +124,21 @@ fn describe(unit: &CpuTraceUnit) -> doctor::UnitReport {
     }
 }
 
+fn check_app(kernel: &dyn Kernel, package: &str) -> Result<String, Failure> {
+    let app = android::find_app(kernel, package, None)?;
+    let way = match (kernel.system().uid != 0)
+        .then(|| android::kind_of(kernel, &app))
+        .transpose()?
+    {
+        None => "can be observed directly, because the agent is root",
+        Some(AppKind::Debuggable) => "is debuggable, so record, stat and top work through run-as",
+        Some(AppKind::Profileable) => {
+            "is profileable, so record works through Android's simpleperf, but stat and top do not"
+        }
+    };
+    Ok(format!("{package} (user {}) {way}", app.user))
+}
+
 fn check_access(kernel: &dyn Kernel, hardened: Option<String>, checks: &mut Checks) {
     let uid = kernel.system().uid;
     let level = access::paranoid(kernel);
@@ -131,6 +150,7 @@ fn check_access(kernel: &dyn Kernel, hardened: Option<String>, checks: &mut Chec
         3.. => "allows nothing",
         2 => "allows only this user's own programs, without the kernel",
         1 => "allows this user's own programs, but not whole CPUs",
+        _ if kernel.is_android() => "leaves it to SELinux",
         _ => "allows whole CPUs",
     };
     let fix = match kernel.is_android() {
@@ -161,7 +181,10 @@ fn check_access(kernel: &dyn Kernel, hardened: Option<String>, checks: &mut Chec
     let cpus = crate::device::online_cpus(kernel).len() as u64;
     let message = budget
         .map_or("no limit".into(), |bytes| format!("{} for each CPU's rings", Size(bytes / cpus)));
-    let fix = format!("ulimit -l unlimited, or echo 8192 > {} as root", access::MLOCK_KB);
+    let fix = match kernel.is_android() {
+        true => "sample less often, if samples are lost".into(),
+        false => format!("ulimit -l unlimited, or echo 8192 > {} as root", access::MLOCK_KB),
+    };
     checks.warn_if(
         "locked-memory",
         message,

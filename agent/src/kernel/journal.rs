@@ -17,6 +17,7 @@ use super::{Kernel, linux, signals::send_signal, tasks::task_state};
 
 const BOOT_ID: &str = "/proc/sys/kernel/random/boot_id";
 const CONTINUE: &str = "a stopped process";
+const LEFT_FILE: &str = "a temporary file";
 
 /// Restores what it changed, newest first, when it is dropped.
 pub struct Journal<'k> {
@@ -90,6 +91,11 @@ impl<'k> Journal<'k> {
         Ok(())
     }
 
+    /// Has one of Android's tools remove a file at the end. No word of `command` may hold a space.
+    pub fn remember_to_run(&mut self, command: &[&str]) -> io::Result<()> {
+        self.remember(LEFT_FILE, &command.join(" "))
+    }
+
     /// Restores all settings now, and returns those that could not be restored.
     pub fn restore(&mut self) -> Vec<String> {
         let mut refused = Vec::new();
@@ -133,6 +139,9 @@ fn apply(kernel: &dyn Kernel, setting: &str, value: &str) -> io::Result<()> {
         return pid
             .map(|pid| send_signal(pid as i32, Signal::CONT))
             .ok_or(io::ErrorKind::NotFound.into());
+    }
+    if setting == LEFT_FILE {
+        return kernel.run(&Vec::from_iter(value.split(' '))).map(drop);
     }
     if !setting.starts_with('/') {
         return kernel.run(&["/system/bin/setprop", setting, value]).map(drop);

@@ -85,10 +85,15 @@ impl Default for Linux {
 }
 
 fn raw_clock() -> u64 {
+    read_clock(libc::CLOCK_MONOTONIC_RAW)
+}
+
+/// Returns the nanoseconds of one of the system's clocks.
+pub fn read_clock(clock: libc::clockid_t) -> u64 {
     // SAFETY: `clock_gettime` fills the zeroed struct.
     let time = unsafe {
         let mut time: libc::timespec = std::mem::zeroed();
-        libc::clock_gettime(libc::CLOCK_MONOTONIC_RAW, &mut time);
+        libc::clock_gettime(clock, &mut time);
         time
     };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64

@@ -24,6 +24,7 @@ pub use abi::Attr;
 pub use journal::Journal;
 pub use lines::LineReader;
 pub use linux::Linux;
+pub(crate) use linux::read_clock;
 pub use ring::{AuxRing, FieldReader, RawRecord, RecordRing};
 pub(crate) use wait::wait;
 

@@ -33,3 +33,10 @@ pub fn running_on(kernel: &dyn Kernel, tid: u32) -> Option<u32> {
     fields.next().filter(|&state| state == "R")?;
     fields.nth(35)?.parse().ok()
 }
+
+/// Returns the first number in a line of a process's status, such as `Uid` or `PPid`.
+pub fn status_number(kernel: &dyn Kernel, pid: u32, field: &str) -> Option<u32> {
+    let status = kernel.text(&format!("/proc/{pid}/status"))?;
+    let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
+    line.split_ascii_whitespace().next()?.parse().ok()
+}

@@ -23,7 +23,7 @@ use coretrail_format::{
     text::Plain,
 };
 use coretrail_protocol::control::{
-    Begin, CaptureFile, CaptureSummary, ImageKey, JobProgress, Note, Output, ReuseImage,
+    AwaitsApp, Begin, CaptureFile, CaptureSummary, ImageKey, JobProgress, Note, Output, ReuseImage,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -149,6 +149,15 @@ impl Link {
         match self.destination {
             LinkDestination::Host => self.outbox.control(&Note(text.into()), &[]),
             _ => sys::tell(&format!("{}\n", Plain(text))),
+        }
+    }
+
+    /// Says that all is ready for the app to be launched. The host has it launched by the shell's
+    /// user, since an app's user may not.
+    pub fn ask_for_launch(&self) {
+        match self.destination {
+            LinkDestination::Host => self.outbox.control(&AwaitsApp, &[]),
+            _ => self.note("Launch the app now."),
         }
     }
 

@@ -28,11 +28,11 @@ use trigger::TriggerProbe;
 
 use crate::{
     coresight::TraceHardware,
-    counters::EventSampler,
+    counters::{AddressHits, EventSampler},
     device::{Device, access},
     kernel::{self, Journal, Kernel, scheduling::Pinned, signals},
     link::Link,
-    workload::{Hotplug, ObservedTarget, TargetScope},
+    workload::{Hotplug, ObservedTarget, TargetScope, android},
 };
 
 /// How often batches are closed, and CPUs are checked.
@@ -51,6 +51,7 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
     access::lift_perf_harden(kernel, &mut settings);
     let samples_waits = options.off_cpu && !options.trace.etm;
     let stackless = samples_waits.then(|| off_cpu::add_events(kernel, &mut options.sampling));
+    options.target = android::start_app(kernel, &options.target, link)?;
     let options = &options;
     let (mut recording, missed) = ObservedTarget::open_whole(
         kernel,
@@ -118,7 +119,7 @@ impl<'a> Recording<'a> {
             .etm
             .then(|| TraceHardware::open(kernel, device, &target, trace, takes_remedy))
             .transpose()?;
-        let sampler = (!trace.etm || options.sampling.requested())
+        let mut sampler = (!trace.etm || options.sampling.requested())
             .then(|| EventSampler::open(kernel, &options.sampling, &target))
             .transpose()?;
         let in_sysfs = hardware.as_ref().is_some_and(|hardware| hardware.through_sysfs);
@@ -137,6 +138,13 @@ impl<'a> Recording<'a> {
         let times_calls = trace.slower_than.is_some();
         sideband.images.at_the_end =
             !options.live && trace.etm && (in_sysfs || is_everywhere || times_calls);
+        // An app maps hundreds of files that the zygote loaded, and runs few of them.
+        if let Some(sampler) =
+            sampler.as_mut().filter(|_| options.target.app.is_some() && !trace.etm && !options.live)
+        {
+            sampler.hits = Some(AddressHits::new());
+            sideband.images.at_the_end = true;
+        }
         let trigger = TriggerProbe::open(kernel, &target, trace)?;
         if hardware.as_ref().is_some_and(TraceHardware::may_race) {
             sideband.watch_exits(&target);
@@ -156,7 +164,6 @@ impl<'a> Recording<'a> {
     }
 
     fn start(&mut self) -> Result<(), Failure> {
-        self.sideband.start(&self.target);
         let traces_kernel = self.tracer.as_ref().is_some_and(Tracer::traces_kernel);
         if !traces_kernel && self.sampler.as_ref().is_some_and(EventSampler::samples_kernel) {
             self.sideband.add_kernel_map();
@@ -164,6 +171,8 @@ impl<'a> Recording<'a> {
         if let Some(sampler) = &mut self.sampler {
             sampler.start(self.link)?;
         }
+        // Reading the maps of a running program takes a while, so the samples have begun already.
+        self.sideband.start(&self.target);
         if let Some(tracer) = &mut self.tracer {
             tracer.start(&self.target, &mut self.sideband);
         }
@@ -196,6 +205,9 @@ impl<'a> Recording<'a> {
                 || self.target.remaining() == Some(Duration::ZERO)
             {
                 next_task_check = now + TASK_CHECK;
+                if self.adopt_new_processes() {
+                    hung_up.clear();
+                }
                 if self.target.is_over(kernel) {
                     return;
                 }
@@ -247,6 +259,27 @@ impl<'a> Recording<'a> {
             let ended = kernel::wait(&fds, &[], timeout);
             hung_up.extend(ended.into_iter().filter(|fd| fds[..event_count].contains(fd)));
         }
+    }
+
+    /// Adds the processes that an app has started since the last look, and returns whether there were any.
+    fn adopt_new_processes(&mut self) -> bool {
+        let pids = self.target.new_processes(self.kernel);
+        for &pid in &pids {
+            // A sink cannot take more events while it is in use.
+            let feeds =
+                self.sampler.iter_mut().flat_map(EventSampler::feeds).chain(self.sideband.feeds());
+            let adopted =
+                self.tracer.is_none().then(|| self.target.adopt(self.kernel, pid, feeds.collect()));
+            let finding = match adopted {
+                Some(Ok((process, missed))) => {
+                    self.sideband.describe(&process, vec![pid]);
+                    missed
+                }
+                _ => Some(self.target.leave_out(pid)),
+            };
+            finding.inspect(|finding| self.link.send(finding, &[]));
+        }
+        !pids.is_empty()
     }
 
     /// Sends some code, and returns when there is more to do. It may leave the target held.
@@ -315,7 +348,7 @@ impl<'a> Recording<'a> {
         }
         // The kernel patches its text for as long as events that follow tasks, or tracepoints, are
         // open. So they stay open until that text has been copied.
-        self.sideband.finish();
+        self.sideband.finish(self.sampler.as_ref().and_then(|sampler| sampler.hits.as_ref()));
         drop(self.sampler);
     }
 }

@@ -7,7 +7,7 @@ use coretrail_format::{Finding, FindingCode};
 use coretrail_protocol::options::counting::SamplingOptions;
 
 use crate::{
-    device::access::{self, AS_ROOT},
+    device::access,
     kernel::{
         Attr, Kernel,
         abi::{flag, kind, software},
@@ -36,6 +36,6 @@ pub fn add_events(kernel: &dyn Kernel, sampling: &mut SamplingOptions) -> Option
          its thread and its duration, but no stack",
         access::paranoid(kernel)
     );
-    let fix = format!("set kernel.perf_event_paranoid to 1, or {AS_ROOT}");
+    let fix = access::change_or_root(kernel, "set kernel.perf_event_paranoid to 1");
     Some(Finding::new(FindingCode::WaitStacksMissing, message, fix))
 }

@@ -8,3 +8,8 @@ pub const MILLISECOND: u64 = 1_000_000;
 pub fn wall_time() -> u64 {
     SystemTime::UNIX_EPOCH.elapsed().map_or(0, |time| time.as_nanos() as u64)
 }
+
+/// Returns the nanoseconds of the monotonic clock, which Android's runtime stamps its entries with.
+pub fn monotonic_time() -> u64 {
+    crate::kernel::read_clock(libc::CLOCK_MONOTONIC)
+}

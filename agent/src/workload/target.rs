@@ -11,16 +11,16 @@ use coretrail_format::{
     records::WorkloadEnd,
     text::counted,
 };
-use coretrail_protocol::options::target::TargetOptions;
+use coretrail_protocol::{control::App, options::target::TargetOptions};
 
-use super::{android, family::FamilyWatch};
+use super::{android::AppProcesses, family::FamilyWatch};
 use crate::{
     device::Device,
     kernel::{
         Attr, Kernel, PerfEvent,
         abi::flag,
         process::ChildProcess,
-        tasks::{process_of, task_state, threads_of},
+        tasks::{process_of, status_number, task_state, threads_of},
     },
 };
 
@@ -54,6 +54,8 @@ pub struct ObservedTarget {
     pub description: String,
     /// The command, which waits before `exec` until [`start`](Self::start) is called.
     pub workload: Option<ChildProcess>,
+    /// Finds the processes that an app starts later.
+    app: Option<AppProcesses>,
     duration: Option<Duration>,
     started: Option<Instant>,
     _family: Option<FamilyWatch>,
@@ -77,8 +79,19 @@ impl ObservedTarget {
             let ids: Vec<_> = ids.iter().map(u32::to_string).collect();
             format!("{noun}{ending} {}", ids.join(", "))
         };
-        let (scope, ids, description) = if let Some(package) = &options.app {
-            (TargetScope::Processes, android::app_processes(kernel, package)?, package.clone())
+        let mut app = options
+            .app
+            .clone()
+            .map(|package| AppProcesses::of(&App { package, user: options.user.unwrap_or(0) }));
+        let (scope, ids, description) = if let Some((processes, package)) =
+            app.as_mut().zip(options.app.clone())
+        {
+            let pids = processes.list(kernel);
+            if pids.is_empty() {
+                let cause = format!("{package} ended as soon as it had started");
+                return Err(Failure::new(cause, "look for a crash with `adb logcat -b crash`"));
+            }
+            (TargetScope::Processes, pids, package)
         } else if !options.pids.is_empty() {
             (TargetScope::Processes, options.pids.clone(), named("process", "es", &options.pids))
         } else if !options.tids.is_empty() {
@@ -119,10 +132,41 @@ impl ObservedTarget {
             pinned,
             description,
             workload,
+            app,
             duration,
             started: None,
             _family: family,
         })
+    }
+
+    /// Lists the processes that the app has gained, except for those that inherit their parent's events.
+    pub fn new_processes(&mut self, kernel: &dyn Kernel) -> Vec<u32> {
+        let all = self.app.as_mut().map(|app| app.list(kernel)).unwrap_or_default();
+        let is_new = |pid: &u32| {
+            self.tasks.iter().all(|task| task.pid != *pid)
+                && status_number(kernel, *pid, "PPid").is_some_and(|parent| !all.contains(&parent))
+        };
+        all.iter().copied().filter(is_new).collect()
+    }
+
+    /// Returns the threads that process `pid` has now, on this target's CPUs.
+    pub fn only_process(&self, kernel: &dyn Kernel, pid: u32) -> Self {
+        let tasks = threads_of(kernel, pid).into_iter().map(|tid| Task { pid, tid }).collect();
+        Self { scope: TargetScope::Processes, tasks, ..Self::on_cpus(self.cpus.clone()) }
+    }
+
+    /// Notes that the app has a process which cannot be observed, and returns the finding for that.
+    pub fn leave_out(&mut self, pid: u32) -> Finding {
+        self.tasks.push(Task { pid, tid: pid });
+        let message = format!(
+            "{} started process {pid} later, and that process is missing",
+            self.description
+        );
+        Finding::new(
+            FindingCode::ThreadsMissed,
+            message,
+            "measure again once the app has all its processes",
+        )
     }
 
     /// The `pid` arguments for `perf_event_open`: each thread, or -1 alone. A thread may have
@@ -175,6 +219,7 @@ impl ObservedTarget {
             tasks: Vec::new(),
             pinned: None,
             workload: None,
+            app: None,
             duration: None,
             started: None,
             _family: None,

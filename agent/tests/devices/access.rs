@@ -21,7 +21,7 @@ use crate::{
 
 /// The message and the fix of the first check that fails.
 fn verdict(kernel: &PlayedKernel) -> String {
-    let report = doctor::run(kernel);
+    let report = doctor::run(kernel, None);
     assert_eq!(report.outcome(true), Outcome::Failed);
     let check = report.checks.iter().find(|check| check.status == CheckStatus::Failed).unwrap();
     format!("{}; {}", check.message, check.fix.as_ref().unwrap())
@@ -34,7 +34,7 @@ fn fused_off_trace_is_named_and_sampling_is_offered() {
     let kernel = soc.boot();
     refused(&kernel, "--etm -- true", &["fused off on CPUs 0-3", "0x88", "without --etm"]);
     assert!(verdict(&kernel).contains("fused off"));
-    assert_eq!(doctor::run(&kernel).outcome(false), Outcome::Done);
+    assert_eq!(doctor::run(&kernel, None).outcome(false), Outcome::Done);
 
     kernel.file(&format!("{DEVICES}/etm0/mgmt/trcauthstatus"), "0xcc\n");
     let capture = record(&kernel, "--etm -- true");
@@ -93,34 +93,28 @@ fn perf_harden_is_lifted_for_the_recording_and_put_back() {
 }
 
 #[test]
-fn an_app_is_started_and_found_with_its_threads_and_services() {
+fn an_app_is_found_with_its_threads_and_services() {
     // No real process has such an ID.
     const APP: u32 = 5_000_000;
     let kernel = big_little().boot();
     refused(&kernel, "--etm --app com.example.game", &["does not run Android"]);
     kernel.set_property("ro.product.model", "Phone");
-    kernel.on(|kernel, call| {
-        let KernelCall::Run(["/system/bin/monkey", "-p", package, ..]) = call else {
-            return Ok(());
-        };
-        if *package != "com.example.game" {
-            return errno(libc::EINVAL);
+    for (pid, name, threads) in [(APP, "", 2), (APP + 10, ":audio", 1), (APP + 20, "s", 1)] {
+        kernel.file(&format!("/proc/{pid}/cmdline"), format!("com.example.game{name}\0\0"));
+        kernel.file(
+            &format!("/proc/{pid}/status"),
+            format!("Name:\tgame\nTgid:\t{pid}\nUid:\t10101\n"),
+        );
+        kernel.file(
+            &format!("/proc/{pid}/maps"),
+            "7000-9000 r-xp 00001000 fe:01 9 /system/lib64/libc.so\n",
+        );
+        for tid in pid..pid + threads {
+            kernel.file(&format!("/proc/{pid}/task/{tid}/comm"), "RenderThread\n");
+            kernel.file(&format!("/proc/{tid}/task/{tid}/stat"), format!("{tid} (a) b) S 1"));
         }
-        for (pid, name, threads) in [(APP, "", 2), (APP + 10, ":audio", 1), (APP + 20, "s", 1)] {
-            kernel.file(&format!("/proc/{pid}/cmdline"), format!("{package}{name}\0\0"));
-            kernel.file(&format!("/proc/{pid}/status"), format!("Name:\tgame\nTgid:\t{pid}\n"));
-            kernel.file(
-                &format!("/proc/{pid}/maps"),
-                "7000-9000 r-xp 00001000 fe:01 9 /system/lib64/libc.so\n",
-            );
-            for tid in pid..pid + threads {
-                kernel.file(&format!("/proc/{pid}/task/{tid}/comm"), "RenderThread\n");
-                kernel.file(&format!("/proc/{tid}/task/{tid}/stat"), format!("{tid} (a) b) S 1"));
-            }
-        }
-        Ok(())
-    });
-    refused(&kernel, "--etm --app com.example.typo", &["could not be started", "pm list packages"]);
+    }
+    refused(&kernel, "--etm --app com.example.typo", &["not installed", "pm list packages"]);
     let capture = record(&kernel, "--etm --app com.example.game --duration 20ms");
     let mut followers = kernel.events();
     followers.retain(|event| {
@@ -167,7 +161,7 @@ fn rings_shrink_to_a_low_memlock_limit_and_say_so() {
     assert_eq!(capture.cpus_in("tmc_etr0").len(), 4);
     refused(&kernel, "--etm --buffer-size 1M -- true", &["cannot lock", "--buffer-size 256K"]);
     refused(&short_of_memory(100 << 10), "--etm -- true", &["locked-memory budget", "ulimit -l"]);
-    let report = doctor::run(&kernel as &dyn Kernel);
+    let report = doctor::run(&kernel as &dyn Kernel, None);
     assert!(
         report.checks.iter().any(|c| c.name == "locked-memory" && c.status == CheckStatus::Warning)
     );

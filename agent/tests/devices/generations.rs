@@ -16,7 +16,7 @@ use crate::{
 
 fn report(kernel: &PlayedKernel) -> String {
     let mut text = Vec::new();
-    doctor::run(kernel).print(Format::Text, &mut text).unwrap();
+    doctor::run(kernel, None).print(Format::Text, &mut text).unwrap();
     String::from_utf8(text).unwrap()
 }
 

@@ -71,6 +71,12 @@ pub struct OpenArgs {
     /// Where to look for binaries and debug files. Repeatable
     #[arg(long, value_name = "DIR", help_heading = CODE)]
     symfs: Vec<PathBuf>,
+    /// A mapping by R8 or ProGuard, to restore the names of an app's methods. Repeatable
+    #[arg(long = "mapping", value_name = "FILE", help_heading = CODE)]
+    mappings: Vec<PathBuf>,
+    /// Show the frames of Android's runtime, and each form of a Java method by itself
+    #[arg(long, help_heading = CODE)]
+    show_art_frames: bool,
     /// The kernel's ELF file
     #[arg(long, value_name = "FILE", help_heading = CODE)]
     vmlinux: Option<PathBuf>,
@@ -157,6 +163,8 @@ impl OpenArgs {
         let perf_cache = crate::environment::perf_cache_dir();
         OpenOptions {
             symfs,
+            mappings: self.mappings.clone(),
+            shows_art_frames: self.show_art_frames,
             vmlinux,
             kallsyms,
             cache,

@@ -8,8 +8,8 @@ use coretrail_format::{
 };
 use coretrail_protocol::{
     control::{
-        Begin, CachedImages, Heartbeat, Hello, Job, JobProgress, Note, Observe, Output, Reply,
-        ReuseImage, SILENCE_LIMIT, SilenceLimit, StopJob,
+        AwaitsApp, Begin, CachedImages, Heartbeat, Hello, Job, JobProgress, Note, Observe, Output,
+        Reply, ReuseImage, SILENCE_LIMIT, SilenceLimit, StopJob,
     },
     options::record::RecordOptions,
 };
@@ -203,6 +203,8 @@ pub enum JobEvent<'a, J: Job> {
     Note(String),
     /// The job reports its progress.
     Progress(J::Progress),
+    /// The agent runs as an app that has no process yet, and waits for someone to launch it.
+    AwaitsApp,
     /// Nothing happened that concerns the caller.
     Tick,
     /// The job has succeeded. This is the last event.
@@ -262,6 +264,7 @@ impl<J: Job> RunningJob<'_, J> {
             }
             Begin::KIND => JobEvent::Begin(frame.record::<Begin>().map_err(garbled)?.0),
             Output::KIND => JobEvent::Output(frame.record().map_err(garbled)?, frame.stored_data()),
+            AwaitsApp::KIND => JobEvent::AwaitsApp,
             Note::KIND => JobEvent::Note(frame.record::<Note>().map_err(garbled)?.0),
             JobProgress::<()>::KIND => {
                 JobEvent::Progress(frame.record::<JobProgress<_>>().map_err(garbled)?.0)

@@ -28,7 +28,7 @@ impl AgentBinary {
     pub fn find(machine: &str, settings: &Settings, ordinary_linux: bool) -> Result<Self, Failure> {
         let device = Abi::of_machine(machine).ok_or_else(|| {
             let cause = format!("the device's CPU is '{machine}', and there is no agent for that");
-            Failure::new(cause, "use an aarch64 or ARMv7 device")
+            Failure::new(cause, "use an aarch64, ARMv7 or x86-64 device")
         })?;
         if let Some(path) = &settings.agent {
             return Self::chosen(path, device);

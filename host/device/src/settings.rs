@@ -2,6 +2,8 @@
 
 use std::{path::PathBuf, time::Duration};
 
+use coretrail_protocol::control::App;
+
 use crate::AdbServer;
 
 /// How to reach and start agents.
@@ -11,6 +13,8 @@ pub struct Settings {
     pub agent: Option<PathBuf>,
     /// Whether to run the agent as root.
     pub root: bool,
+    /// Starts the agent of this name in an Android app's folder, as that app.
+    pub run_as: Option<(App, String)>,
     /// The file that holds the key of `tcp:` devices, which cannot be reached without one.
     pub key_file: Option<PathBuf>,
     /// The host's folders and defaults.

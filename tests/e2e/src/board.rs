@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use coretrail_board::truth::{Logging, Scope};
-use coretrail_board::{AdbServer, Kernel, Options, lock_file};
+use coretrail_board::{AdbServer, Options, lock_file};
 use tempfile::TempDir;
 
 use crate::truth::Truth;
@@ -62,11 +62,11 @@ impl Board {
             return None;
         };
         let version = options.kernel.version();
-        if options.kernel != Kernel::default()
-            && !parts.join(format!("linux-{version}/Image")).exists()
-        {
+        let initrd = if options.android { "initrd-android" } else { "initrd" };
+        if !parts.join(format!("linux-{version}/{initrd}")).exists() {
             let mut script = Command::new(repository().join("scripts/board"));
-            script.args(["prepare", "--no-build", "--kernel", version]).run().ok();
+            script.args(["prepare", "--no-build", "--kernel", version]);
+            script.args(options.android.then_some("--android")).run().ok();
         }
         let adb = AdbServer::start().unwrap();
         let board = coretrail_board::Board::boot(&parts, options, &adb)
@@ -131,7 +131,7 @@ impl Board {
         self.coretrail().args(arguments.split(' ')).args(["--format", "json"]).run().ok().json()
     }
 
-    /// Runs a shell script as root, in this test's folder on the board.
+    /// Runs a shell script as adb's user, in this test's folder on the board.
     #[track_caller]
     pub fn shell(&self, script: &str) -> Run {
         self.adb().args(["shell", &format!("cd {} || exit\n{script}", self.remote(""))]).run()

@@ -32,6 +32,12 @@ impl<'k> EventCatalog<'k> {
         Self { kernel, pmus: Pmu::discover(kernel), generic: names::generic(), arm: names::arm() }
     }
 
+    /// Returns whether it is unknown which PMU serves which CPU. An event that follows a task must then
+    /// be opened on each CPU, because the kernel would bind it to the first cluster's PMU.
+    pub fn hides_pmus(&self) -> bool {
+        self.pmus.iter().any(|pmu| pmu.name == Pmu::HIDDEN)
+    }
+
     /// Resolves the values of every `-e`.
     pub fn resolve(&self, lists: &[String]) -> Result<Vec<SelectedEvent>, Failure> {
         let all = syntax::parse(lists)?;

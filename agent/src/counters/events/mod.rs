@@ -9,6 +9,7 @@ use coretrail_protocol::options::events as syntax;
 
 pub use catalog::EventCatalog;
 pub use open::{EventOpener, Member, members};
+pub use pmu::parse_scale;
 
 use crate::kernel::{
     Attr,

@@ -4,7 +4,11 @@ use coretrail_format::{Failure, cpus::parse_cpu_list};
 
 use crate::{
     device::online_cpus,
-    kernel::{Attr, Kernel, abi::flag, parse_number},
+    kernel::{
+        Attr, Kernel,
+        abi::{flag, kind},
+        parse_number,
+    },
 };
 
 const ROOT: &str = "/sys/bus/event_source/devices";
@@ -26,6 +30,9 @@ pub struct Pmu {
 }
 
 impl Pmu {
+    /// The name that stands for the cores' PMUs if their files cannot be read.
+    pub const HIDDEN: &str = "arm";
+
     pub fn discover(kernel: &dyn Kernel) -> Vec<Self> {
         let online = online_cpus(kernel);
         let machine = &kernel.system().machine;
@@ -45,6 +52,18 @@ impl Pmu {
             events.retain(|event| !event.contains('.'));
             let arm = core && on_arm && !name.starts_with("apple");
             pmus.push(Self { name, kind: kind as u32, core, arm, cpus, events });
+        }
+        // Android's policy hides these files from the shell and from apps. Raw events need none of them.
+        if on_arm && kernel.is_android() && !pmus.iter().any(|pmu| pmu.core) {
+            let name = Self::HIDDEN.into();
+            pmus.push(Self {
+                name,
+                kind: kind::RAW,
+                core: true,
+                arm: true,
+                cpus: None,
+                events: Vec::new(),
+            });
         }
         // Before 4.9 a PMU did not list its CPUs, but it refuses an event on any other.
         if pmus.iter().filter(|pmu| pmu.arm).count() > 1 {

@@ -108,7 +108,11 @@ impl KernelSymbols {
                            kernel have no names";
             let fix = match kernel.system().uid {
                 0 => "use a kernel with CONFIG_KALLSYMS, or give analyze --vmlinux".into(),
-                _ => format!("set kernel.kptr_restrict to 0, or {}", access::AS_ROOT),
+                _ if kernel.is_android() => {
+                    "only root may read them; leave the kernel out with :u, as in -e cpu-clock:u"
+                        .into()
+                }
+                _ => access::change_or_root(kernel, "set kernel.kptr_restrict to 0"),
             };
             Finding::new(FindingCode::KernelSymbolsHidden, message, fix)
         })

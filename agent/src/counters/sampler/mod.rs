@@ -1,6 +1,7 @@
 //! Samples events. Each event has a ring on each CPU, and the rings are drained into compact
 //! batches.
 
+mod hits;
 mod kernel_symbols;
 mod plan;
 mod record;
@@ -13,6 +14,7 @@ use coretrail_format::{
 };
 use coretrail_protocol::options::counting::SamplingOptions;
 
+pub use hits::AddressHits;
 use kernel_symbols::KernelSymbols;
 use plan::SamplingPlan;
 use record::SampleParser;
@@ -25,7 +27,7 @@ use crate::{
         abi::{flag, record as kind},
     },
     link::Link,
-    workload::ObservedTarget,
+    workload::{Feed, ObservedTarget},
 };
 
 /// One event on one CPU. The descriptors of all threads write to the ring of the first.
@@ -53,6 +55,8 @@ pub struct EventSampler<'k> {
     batch: PendingSamples,
     parser: SampleParser,
     symbols: Option<KernelSymbols>,
+    /// If this is set, it notes the addresses in the samples.
+    pub hits: Option<AddressHits>,
     enables_on_exec: bool,
     description: Vec<String>,
     findings: Vec<Finding>,
@@ -84,6 +88,7 @@ impl<'k> EventSampler<'k> {
             parser: SampleParser::new(kernel),
             // Reading the symbols takes a while, so it is done before the recording starts.
             symbols: samples_kernel.then(|| KernelSymbols::load(kernel)),
+            hits: None,
             enables_on_exec: target.enables_on_exec(),
             description: plan.description,
             findings: plan.findings,
@@ -111,6 +116,15 @@ impl<'k> EventSampler<'k> {
         Ok(())
     }
 
+    /// Lists each ring with what is needed to add events to it.
+    pub fn feeds(&mut self) -> impl Iterator<Item = Feed<'_>> {
+        self.feeds.iter_mut().map(|feed| Feed {
+            cpu: feed.cpu,
+            attr: feed.attr,
+            events: &mut feed.descriptors,
+        })
+    }
+
     /// One of these is readable when it is time to [`drain`](Self::drain).
     pub fn fds(&self) -> Vec<RawFd> {
         self.feeds.iter().map(|feed| feed.descriptors[0].fd()).collect()
@@ -118,7 +132,7 @@ impl<'k> EventSampler<'k> {
 
     /// Empties the rings.
     pub fn drain(&mut self, link: &Link) {
-        let Self { feeds, batch, parser, symbols, announced, .. } = self;
+        let Self { feeds, batch, parser, symbols, announced, hits, .. } = self;
         for SampleRing { event, cpu, attr, ring, .. } in feeds {
             let event = *event;
             ring.drain(&mut |raw| match raw.kind {
@@ -127,6 +141,7 @@ impl<'k> EventSampler<'k> {
                     sample.event = event as u32;
                     sample.cpu = *cpu;
                     symbols.iter_mut().for_each(|symbols| symbols.note(sample.kernel));
+                    hits.iter_mut().for_each(|hits| hits.note(&sample));
                     batch.encoder.push(&sample);
                     batch.held[event] += 1;
                     if batch.encoder.is_full() {

@@ -13,7 +13,7 @@ use crate::{
         Compat,
         events::{EventCatalog, EventEncoding, EventOpener, SelectedEvent},
     },
-    device::access::{self, AS_ROOT},
+    device::access,
     kernel::abi::{flag, kind, read_format, sample},
 };
 
@@ -125,7 +125,8 @@ impl SamplingPlan {
             let timer = if is_clock { 1_000_000_000 / SHORTEST_CLOCK_PERIOD } else { u64::MAX };
             attr.sample_period =
                 asked.min(opener.kernel.number(MAX_RATE).unwrap_or(100_000).min(timer));
-            ("frequency", "ask for less, or raise kernel.perf_event_max_sample_rate")
+            let fix = "ask for less, or raise kernel.perf_event_max_sample_rate";
+            ("frequency", if opener.kernel.is_android() { "ask for less" } else { fix })
         } else {
             attr.sample_period = asked.max(if is_clock { SHORTEST_CLOCK_PERIOD } else { 1 });
             ("period", "a clock's period is in nanoseconds; ask for 10000 or more")
@@ -146,7 +147,7 @@ impl SamplingPlan {
                 "this user may not observe the kernel (perf_event_paranoid is {level}), so only \
                  user code was sampled"
             );
-            let fix = format!("set kernel.perf_event_paranoid to 1, or {AS_ROOT}");
+            let fix = access::change_or_root(opener.kernel, "set kernel.perf_event_paranoid to 1");
             self.findings.push(Finding::new(FindingCode::KernelExcluded, message, fix));
         }
         for event in &self.events {

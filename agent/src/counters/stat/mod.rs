@@ -30,7 +30,7 @@ use crate::{
         signals,
     },
     link::Link,
-    workload::{Hotplug, ObservedTarget, TargetScope},
+    workload::{Hotplug, ObservedTarget, TargetScope, android},
 };
 
 const DEFAULT_EVENTS: &str =
@@ -52,7 +52,12 @@ pub fn stat(
     let clock = if options.target.is_cpu_wide() { "cpu-clock" } else { "task-clock" };
     let defaults = [clock.into(), DEFAULT_EVENTS.into()];
     let lists = if options.events.is_empty() { &defaults[..] } else { &options.events };
-    let mut events = EventCatalog::new(kernel).resolve(lists)?;
+    let catalog = EventCatalog::new(kernel);
+    let mut events = catalog.resolve(lists)?;
+    let options = &StatOptions {
+        target: android::start_app(kernel, &options.target, link)?,
+        ..options.clone()
+    };
 
     let mut report = StatReport::default();
     let mut compat = Compat::default();
@@ -69,7 +74,10 @@ pub fn stat(
             }
             Err(failure) => return Err(failure),
         };
-        let per_cpu = options.target.is_cpu_wide() || options.per_cpu || options.per_cluster;
+        let per_cpu = options.target.is_cpu_wide()
+            || options.per_cpu
+            || options.per_cluster
+            || catalog.hides_pmus();
         if let (0, Some(target)) = (number, &resolved) {
             let opener = EventOpener { kernel, target, per_cpu };
             prepare(&opener, &mut events, options, &mut compat, progress)?;
@@ -91,6 +99,7 @@ pub fn stat(
         let job = CountingRun { kernel, link, options };
         let (mut run, stopped) = job.run(&mut target, &mut counters, &mut hotplug, progress)?;
         run.readings = counters.totals(&mut caveats);
+        caveats.add(target.new_processes(kernel).into_iter().map(|pid| target.leave_out(pid)));
         caveats.add(missed.into_iter().chain(target.outlived()));
         caveats.add(detach.and_then(|detach| detach.finding(&run)));
         caveats.add(hotplug.iter().flat_map(Hotplug::findings));

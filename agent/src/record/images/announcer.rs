@@ -1,6 +1,9 @@
 //! Gives each image its ID, and sends its `Image` record.
 
-use coretrail_format::records::{Image, ImageData};
+use coretrail_format::{
+    capture::MAX_DATA,
+    records::{Image, ImageData},
+};
 
 use crate::link::Link;
 
@@ -22,7 +25,7 @@ impl ImageAnnouncer<'_> {
         image
     }
 
-    /// Announces and sends an image that is small enough for one frame.
+    /// Announces and sends an image that is in memory already.
     pub fn send_whole(
         &mut self,
         path: &str,
@@ -31,8 +34,11 @@ impl ImageAnnouncer<'_> {
         size: u64,
     ) -> u32 {
         let image = self.announce(path, build_id, size).id;
-        if let Some(data) = data {
-            self.link.send(&ImageData { image, part: 0, offset: 0, last: true }, data);
+        for (part, bytes) in data.unwrap_or_default().chunks(MAX_DATA).enumerate() {
+            let offset = part * MAX_DATA;
+            let last = data.is_some_and(|all| offset + bytes.len() == all.len());
+            self.link
+                .send(&ImageData { image, part: part as u32, offset: offset as u64, last }, bytes);
         }
         image
     }

@@ -142,6 +142,29 @@ impl<'a> Elf<'a> {
         found.map(|(.., bytes)| self.read(bytes)).unwrap_or_default()
     }
 
+    pub fn is_wide(&self) -> bool {
+        self.wide
+    }
+
+    /// Returns the link-time addresses of some symbols that the file exports.
+    pub fn exported<const N: usize>(&self, wanted: [&str; N]) -> [Option<u64>; N] {
+        let names = self.section(".dynstr");
+        let symbols = self.section(".dynsym");
+        wanted.map(|wanted| {
+            let mut entries =
+                symbols.chunks_exact(if self.wide { 24 } else { 16 }).map(FieldReader);
+            entries.find_map(|mut fields| {
+                names
+                    .get(fields.u32() as usize..)?
+                    .strip_prefix(wanted.as_bytes())?
+                    .first()
+                    .filter(|&&end| end == 0)?;
+                fields.bytes(if self.wide { 4 } else { 0 });
+                Some(word(&mut fields, self.wide)).filter(|&address| address != 0)
+            })
+        })
+    }
+
     /// What decoding, symbols, line tables and unwinding need of the first `size` bytes, in order.
     pub fn needed(&self, size: u64) -> Vec<Range<u64>> {
         let mut parts = Vec::new();

@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use coretrail_format::{
     capture::MAX_DATA,
-    records::{ImageData, Map, SymbolText},
+    records::{Map, SymbolText},
 };
 
 use super::{announcer::ImageAnnouncer, container};
@@ -171,13 +171,7 @@ impl JitDump {
             self.sent += if is_too_long { length(0) as u64 } else { 0 };
             return is_too_long;
         }
-        let image = announcer.announce(&self.path, Vec::new(), end as u64).id;
-        for (part, bytes) in data[..end].chunks(MAX_DATA).enumerate() {
-            let offset = part * MAX_DATA;
-            let last = offset + bytes.len() == end;
-            let record = ImageData { image, part: part as u32, offset: offset as u64, last };
-            announcer.link.send(&record, bytes);
-        }
+        let image = announcer.send_whole(&self.path, Vec::new(), Some(&data[..end]), end as u64);
         maps.push(Map { file_offset: self.sent, image, ..self.marker });
         self.sent += end as u64;
         data.len() == LONGEST_STRETCH

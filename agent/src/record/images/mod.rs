@@ -4,12 +4,15 @@
 //! link have time to spare.
 
 mod announcer;
+mod archive;
+mod art;
 mod changes;
 mod container;
 pub mod elf;
 mod generated;
 mod identity;
 mod in_memory;
+mod java;
 mod jit_names;
 mod kernel_code;
 mod memory;
@@ -28,6 +31,7 @@ use coretrail_format::{
 use coretrail_protocol::options::record::RecordOptions;
 
 use announcer::ImageAnnouncer;
+use art::ArtRuntimes;
 use changes::CodeChanges;
 use elf::Elf;
 use generated::GeneratedCode;
@@ -40,6 +44,7 @@ use super::{
     time::{MILLISECOND, wall_time},
 };
 use crate::{
+    counters::AddressHits,
     device::access,
     kernel::{FileStatus, Kernel, ReadableFile, tasks::process_folder},
     link::Link,
@@ -68,6 +73,25 @@ struct PendingImage {
     comparison: Option<(Image, RunningChecksum)>,
 }
 
+impl PendingImage {
+    /// `parts` are in rising order.
+    fn new(
+        link: &Link,
+        image: &Image,
+        path: String,
+        source: Option<Rc<dyn ReadableFile>>,
+        stat: Option<FileStatus>,
+        base: u64,
+        mut parts: Vec<Range<u64>>,
+    ) -> Self {
+        parts.reverse();
+        let comparison = link
+            .may_have_image(image)
+            .then(|| (image.clone(), RunningChecksum::new(parts.clone())));
+        Self { image: image.id, path, source, stat, base, parts, sent: 0, comparison }
+    }
+}
+
 pub struct ImageEmbedder<'a> {
     kernel: &'a dyn Kernel,
     announcer: ImageAnnouncer<'a>,
@@ -84,6 +108,9 @@ pub struct ImageEmbedder<'a> {
     program: Option<Rc<dyn ReadableFile>>,
     generated: GeneratedCode,
     jit_names: JitNames,
+    art: ArtRuntimes,
+    /// The addresses at which each file was mapped, if code waits until the end.
+    places: Vec<(u32, Range<u64>)>,
     origins: TextOrigins,
     builds: BTreeMap<Vec<u8>, FirstBuild>,
     pub changes: CodeChanges,
@@ -111,6 +138,8 @@ impl<'a> ImageEmbedder<'a> {
             program: None,
             generated: GeneratedCode::new(options.trace.etm && !options.no_embed),
             jit_names: JitNames::default(),
+            art: ArtRuntimes::default(),
+            places: Vec::new(),
             origins: TextOrigins::default(),
             builds: BTreeMap::new(),
             changes: CodeChanges::default(),
@@ -163,8 +192,11 @@ impl<'a> ImageEmbedder<'a> {
         if is_file {
             self.origins.remember(mapping);
             let (image, base) = self.file(mapping);
+            self.watch_runtime(mapping);
             if self.traces {
                 self.changes.place(mapping, image);
+            } else if self.at_the_end {
+                self.places.push((image, mapping.start..mapping.start + mapping.len));
             }
             if self.checks_pages && mapping.time == 0 {
                 self.changes.check_pages(self.kernel, mapping, image);
@@ -303,7 +335,7 @@ impl<'a> ImageEmbedder<'a> {
                     .as_ref()
                     .filter(|_| base > 0)
                     .map_or(stat.size, |elf| elf.size().min(stat.size - base));
-                let name = if base > 0 { format!("{path}!{base:#x}") } else { path.into() };
+                let name = archive::name_of_part(path, &*source, stat.size, base);
                 let mut build_id = elf.as_ref().map(Elf::build_id).unwrap_or_default();
                 let is_copy = self.equals_first_build(&build_id, &*source, base);
                 let id = self.announcer.count;
@@ -338,26 +370,18 @@ impl<'a> ImageEmbedder<'a> {
                     let mut parts = elf.map(|elf| elf.needed(size)).unwrap_or_default();
                     let start = mapping.file_offset - base;
                     elf::add_range(&mut parts, start..size.min(start.saturating_add(mapping.len)));
-                    parts.reverse();
-                    let comparison = self
-                        .announcer
-                        .link
-                        .may_have_image(&image)
-                        .then(|| (image.clone(), RunningChecksum::new(parts.clone())));
                     let source = (self.pending.len() < MOST_OPEN || mapping.path != path)
                         .then(|| source.clone());
-                    let path = path.into();
-                    let stat = Some(stat);
-                    self.pending.push_back(PendingImage {
-                        image: image.id,
-                        path,
+                    let link = self.announcer.link;
+                    self.pending.push_back(PendingImage::new(
+                        link,
+                        &image,
+                        path.into(),
                         source,
-                        stat,
+                        Some(stat),
                         base,
                         parts,
-                        sent: 0,
-                        comparison,
-                    });
+                    ));
                 }
                 self.known.insert(key, (image.id, base));
                 (image.id, base)
@@ -436,6 +460,8 @@ impl<'a> ImageEmbedder<'a> {
         // Generated code cannot wait, because it disappears with its process.
         if start >= self.generated.next_look() {
             self.generated.look(kernel, &mut self.announcer, maps);
+        } else if start >= self.art.next_look() {
+            self.look_at_runtimes(maps);
         } else if start >= self.jit_names.next_look() {
             self.jit_names.look(kernel, &mut self.announcer, maps);
         } else if self.piece_time <= spare || self.urgent {
@@ -454,17 +480,27 @@ impl<'a> ImageEmbedder<'a> {
     }
 
     fn next_look(&self) -> u64 {
-        self.generated.next_look().min(self.jit_names.next_look())
+        self.generated.next_look().min(self.jit_names.next_look()).min(self.art.next_look())
     }
 
     pub fn last_look(&mut self, maps: &mut Vec<Map>) {
         self.generated.look_at_all(self.kernel, &mut self.announcer, maps);
+        self.look_at_runtimes(maps);
         // A compiler that is still running could otherwise keep the recording from ending.
         for _ in 0..1024 {
             if !self.jit_names.look(self.kernel, &mut self.announcer, maps) {
                 break;
             }
         }
+    }
+
+    /// Forgets the files that no sample can refer to.
+    pub fn keep_only(&mut self, hits: &AddressHits) {
+        self.pending.retain(|pending| {
+            let mut own =
+                self.places.iter().filter(|(image, _)| *image == pending.image).peekable();
+            own.peek().is_none() || own.any(|(_, addresses)| hits.any_in(addresses))
+        });
     }
 
     pub fn finish(&mut self, maps: &mut Vec<Map>) {

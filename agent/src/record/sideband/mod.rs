@@ -27,6 +27,7 @@ use super::{
     time::MILLISECOND,
 };
 use crate::{
+    counters::AddressHits,
     device::{access, tracefs},
     kernel::{
         Attr, FieldReader, Kernel, PerfEvent, RawRecord, RecordRing,
@@ -34,7 +35,7 @@ use crate::{
         tasks::{running_on, threads_of},
     },
     link::Link,
-    workload::{ObservedTarget, TargetScope, Task},
+    workload::{Feed, ObservedTarget, TargetScope, Task},
 };
 
 /// A batch is sent once it has this many records.
@@ -50,6 +51,7 @@ struct SidebandRing {
     cpu: u32,
     ring: RecordRing,
     events: Vec<Box<dyn PerfEvent>>,
+    attr: Attr,
     carries_switches: bool,
 }
 
@@ -226,11 +228,34 @@ impl<'a> SidebandRecorder<'a> {
             true => kernel.list("/proc").iter().filter_map(|name| name.parse().ok()).collect(),
             false => self.activity.processes(),
         };
+        self.describe(target, pids);
+    }
+
+    /// Lists each ring with what is needed to add events to it.
+    pub fn feeds(&mut self) -> impl Iterator<Item = Feed<'_>> {
+        self.feeds.iter_mut().map(|feed| Feed {
+            cpu: feed.cpu,
+            attr: feed.attr,
+            events: &mut feed.events,
+        })
+    }
+
+    /// Records the threads and the maps that processes have now.
+    pub fn describe(&mut self, target: &ObservedTarget, pids: Vec<u32>) {
+        let kernel = self.kernel;
+        let is_android = kernel.is_android();
         let mut hidden = 0;
         for pid in pids {
             for tid in threads_of(kernel, pid) {
                 self.activity.found(Task { pid, tid });
                 let name = kernel.text(&format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
+                // The kernel keeps only the last 15 characters of an app's name.
+                let whole = (is_android && tid == pid)
+                    .then(|| kernel.text(&format!("/proc/{pid}/cmdline")))
+                    .flatten();
+                let name = whole
+                    .filter(|it| it.ends_with(&name) && !it.contains(['/', '\0']))
+                    .unwrap_or(name);
                 self.batch.comms.push(Comm { time: 0, pid, tid, name, exec: false });
             }
             let mut add = |mapping| self.batch.maps.push(self.images.map(&mapping));
@@ -421,9 +446,11 @@ impl<'a> SidebandRecorder<'a> {
         self.images.last_look(&mut self.batch.maps);
     }
 
-    pub fn finish(mut self) {
+    /// Sends the rest. With `hits`, that is only the code which samples may refer to.
+    pub fn finish(mut self, hits: Option<&AddressHits>) {
         self.snapshot = false;
         self.flush();
+        hits.inspect(|hits| self.images.keep_only(hits));
         self.images.finish(&mut self.batch.maps);
         self.flush();
     }
@@ -465,6 +492,7 @@ fn open_feeds(
                     cpu,
                     ring,
                     events,
+                    attr: *attr,
                     carries_switches: attr.has(flag::CONTEXT_SWITCH),
                 });
             }

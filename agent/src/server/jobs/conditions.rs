@@ -6,6 +6,7 @@ use coretrail_format::Failure;
 use coretrail_protocol::control::{Conditions, Frequency, HoldFrequency, Observe};
 
 use crate::{
+    counters::parse_scale,
     device::{CPU_DIR, Device},
     kernel::{Journal, Kernel},
 };
@@ -30,7 +31,8 @@ pub fn observe(kernel: &dyn Kernel, job: &Observe) -> Result<Conditions, Failure
         boot_id: kernel.text("/proc/sys/kernel/random/boot_id").unwrap_or_default(),
         is_root: kernel.system().uid == 0,
         khz: cpus.iter().filter_map(|&cpu| kernel.number(&cpufreq(cpu, "scaling_cur_freq"))).max(),
-        millicelsius: temperature(kernel, job.zone.as_deref()),
+        millicelsius: temperature(kernel, job.zone.as_deref())
+            .or_else(|| android_temperature(kernel, job.zone.as_deref())),
         model: device.model,
     })
 }
@@ -55,6 +57,32 @@ fn temperature(kernel: &dyn Kernel, wanted: Option<&str>) -> Option<i64> {
         Some(wanted) => warmest(&|kind| kind.eq_ignore_ascii_case(wanted)),
         None => warmest(&|kind| CPU_ZONES.iter().any(|word| kind.contains(word)))
             .or_else(|| warmest(&|_| true)),
+    }
+}
+
+/// Android's shell may not read the thermal zones, but may ask the thermal service.
+fn android_temperature(kernel: &dyn Kernel, wanted: Option<&str>) -> Option<i64> {
+    let dump =
+        kernel.is_android().then(|| kernel.run(&["/system/bin/dumpsys", "thermalservice"]))?;
+    temperature_in_dump(&dump.ok()?, wanted)
+}
+
+/// The values that the service lists first are cached, and can be hours old.
+fn temperature_in_dump(dump: &str, wanted: Option<&str>) -> Option<i64> {
+    const CPU: &str = "0";
+    let lines = dump.split_once("Current temperatures from HAL:")?.1.lines().skip(1);
+    let sensors = lines.map_while(|line| line.trim().strip_prefix("Temperature{"));
+    let warmest = |key: &str, value: &str| {
+        let read = |sensor: &str| {
+            let field = |key| sensor.split(", ").find_map(|it| it.strip_prefix(key));
+            field(key).filter(|it| value.is_empty() || it.eq_ignore_ascii_case(value))?;
+            Some((parse_scale(field("mValue=")?)? * 1000.0 + 0.5) as i64)
+        };
+        sensors.clone().filter_map(read).max()
+    };
+    match wanted {
+        Some(name) => warmest("mName=", name),
+        None => warmest("mType=", CPU).or_else(|| warmest("mType=", "")),
     }
 }
 
@@ -216,5 +244,19 @@ mod tests {
         assert_eq!((seen.khz, seen.millicelsius), (Some(900_000), Some(43_000)));
         assert_eq!(temperature(&kernel, Some("Battery")), Some(70_000));
         assert_eq!(temperature(&kernel, Some("skin")), None);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_thermal_service_gives_its_current_value_for_the_warmest_cpu() {
+        let dump = "Cached temperatures:\n\tTemperature{mValue=71.0, mType=0, mName=BIG, mStatus=0}\n\
+            Current temperatures from HAL:\n\tTemperature{mValue=40.5, mType=2, mName=battery, mStatus=0}\n\
+            \tTemperature{mValue=36.25, mType=0, mName=BIG, mStatus=0}\n\
+            \tTemperature{mValue=33.0, mType=0, mName=LITTLE, mStatus=0}\nCurrent cooling devices from HAL:";
+        let read =
+            [None, Some("battery"), Some("gpu")].map(|it| super::temperature_in_dump(dump, it));
+        assert_eq!(read, [Some(36_250), Some(40_500), None]);
     }
 }

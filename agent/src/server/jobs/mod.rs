@@ -1,5 +1,6 @@
 //! Runs the jobs that a host sends.
 
+mod apps;
 mod conditions;
 mod files;
 
@@ -7,7 +8,10 @@ use std::{os::fd::AsRawFd, time::Duration};
 
 use coretrail_format::{Failure, capture::Record, records::WorkloadEnd, text::counted};
 use coretrail_protocol::{
-    control::{Execute, HoldFrequency, Job, Locate, Observe, ReadFile, WriteFile},
+    control::{
+        Execute, HoldFrequency, Job, LaunchApp, Locate, Observe, PrepareApp, ReadFile,
+        RecordWithSimpleperf, WriteFile,
+    },
     options::{
         counting::{ListOptions, StatOptions},
         doctor::DoctorOptions,
@@ -37,6 +41,7 @@ pub fn recover(kernel: &dyn Kernel, link: &Link) {
 pub(super) fn serve_host(kernel: &dyn Kernel, session: HostSession) {
     let link = session.link();
     let mut frequencies = Journal::new(kernel);
+    let mut for_apps = Journal::new(kernel);
     while let Some(request) = session.next_request() {
         recover(kernel, link);
         let job = (&session, &request);
@@ -50,13 +55,22 @@ pub(super) fn serve_host(kernel: &dyn Kernel, session: HostSession) {
             ListOptions::KIND => {
                 answer(job, |job: ListOptions, _| crate::counters::list(kernel, &job))
             }
-            DoctorOptions::KIND => {
-                answer(job, |_: DoctorOptions, _| Ok(crate::doctor::run(kernel)))
-            }
+            DoctorOptions::KIND => answer(job, |job: DoctorOptions, _| {
+                Ok(crate::doctor::run(kernel, job.app.as_deref()))
+            }),
             Execute::KIND => answer(job, |job: Execute, _| execute(&job, link)),
             Observe::KIND => answer(job, |job: Observe, _| conditions::observe(kernel, &job)),
             HoldFrequency::KIND => answer(job, |job: HoldFrequency, _| {
                 conditions::hold_frequency(kernel, &mut frequencies, &job)
+            }),
+            PrepareApp::KIND => {
+                answer(job, |job: PrepareApp, _| apps::prepare(kernel, &mut for_apps, &job))
+            }
+            LaunchApp::KIND => {
+                answer(job, |LaunchApp(app), _| crate::workload::android::launch(kernel, &app))
+            }
+            RecordWithSimpleperf::KIND => answer(job, |job: RecordWithSimpleperf, _| {
+                apps::record_with_simpleperf(kernel, &mut for_apps, &job, link)
             }),
             Locate::KIND => answer(job, |job: Locate, _| files::locate(kernel, &job)),
             WriteFile::KIND => answer(job, |job: WriteFile, part| files::write(&job, part)),
@@ -68,7 +82,7 @@ pub(super) fn serve_host(kernel: &dyn Kernel, session: HostSession) {
             _ => session.refuse(&request),
         }
     }
-    drop(frequencies);
+    drop((frequencies, for_apps));
     session.close();
 }
 

@@ -7,7 +7,7 @@ use std::{
 
 use coretrail_code::{
     images::Images,
-    symbols::{SymbolKind, demangle},
+    symbols::{JavaRole, SymbolKind, demangle},
     unwind::SampledStack,
 };
 use coretrail_decode::{Address, FileOffset, ImageId};
@@ -68,6 +68,8 @@ enum Identity {
     RestOfImage(ImageId),
     /// The number is a hash of the name.
     Inlined(ImageId, u64),
+    /// A Java or Kotlin method in any of its forms. The number is a hash of the name.
+    Method(u64),
     Offset(ImageId, FileOffset),
     Unmapped {
         address: Address,
@@ -95,13 +97,15 @@ impl Functions {
 
     /// The function of a sampled instruction, which stands alone if it has no symbol.
     pub fn sampled(&mut self, images: &Images, image: ImageId, offset: FileOffset) -> FunctionId {
-        self.symbol(images, image, offset).unwrap_or_else(|| {
-            self.intern(Identity::Offset(image, offset), || {
-                let found = images.get(image);
-                let at = found.kernel_address(offset).unwrap_or(offset.0);
-                in_image(images, image, format!("{}+{at:#x}", found.name()))
+        self.method(images, image, offset)
+            .or_else(|| self.symbol(images, image, offset))
+            .unwrap_or_else(|| {
+                self.intern(Identity::Offset(image, offset), || {
+                    let found = images.get(image);
+                    let at = found.kernel_address(offset).unwrap_or(offset.0);
+                    in_image(images, image, format!("{}+{at:#x}", found.name()))
+                })
             })
-        })
     }
 
     /// Stands for an address that no mapping holds.
@@ -133,6 +137,11 @@ impl Functions {
         new_ids
     }
 
+    /// Returns the number of functions.
+    pub fn count(&self) -> usize {
+        self.list.len()
+    }
+
     /// Lists the functions in the order of their IDs.
     pub fn iter(&self) -> impl Iterator<Item = (FunctionId, &Function)> {
         (0..).map(FunctionId).zip(&self.list)
@@ -156,6 +165,31 @@ impl Functions {
             .into_iter()
             .map(|(id, identity)| self.intern(identity, || other[id].clone()))
             .collect()
+    }
+
+    /// The interpreted, JIT-compiled and compiled forms of a method lie in different images.
+    fn method(
+        &mut self,
+        images: &Images,
+        image: ImageId,
+        offset: FileOffset,
+    ) -> Option<FunctionId> {
+        let found = images.get(image);
+        let symbol = (JavaRole::of(&found.path) == JavaRole::Methods)
+            .then(|| found.symbols().at(offset))??;
+        let name = symbol.demangled();
+        let name = images.java.restored(&name);
+        let identity = match images.java.hides_runtime && symbol.kind.is_named() {
+            true => {
+                Identity::Method(BuildHasherDefault::<DefaultHasher>::default().hash_one(&name))
+            }
+            false => Identity::Symbol(image, symbol.start),
+        };
+        Some(self.intern(identity, || Function {
+            symbol: Some(symbol.start..symbol.end),
+            kind: Some(symbol.kind),
+            ..in_image(images, image, name.into_owned())
+        }))
     }
 
     fn symbol(

@@ -4,6 +4,7 @@ use std::hash::BuildHasher;
 
 use coretrail_code::{
     elf::ElfMachine,
+    symbols::JavaRole,
     tasks::{Mapping, MappingView},
     unwind::{SampledStack, StackFaults},
 };
@@ -39,6 +40,9 @@ pub struct Resolver<'a> {
     locations: FxHashMap<Location, FunctionId>,
     /// The inlined functions at each location, innermost first.
     inlined: FxHashMap<Location, Vec<FunctionId>>,
+    hides_runtime: bool,
+    /// The role of each function that has been found, if the runtime is hidden.
+    roles: Vec<JavaRole>,
     frames: Vec<SampledFrame>,
 }
 
@@ -51,6 +55,9 @@ impl<'a> Resolver<'a> {
             mappings: Vec::new(),
             locations: FxHashMap::default(),
             inlined: FxHashMap::default(),
+            hides_runtime: input.images.java.hides_runtime
+                && input.images.iter().any(|(_, it)| JavaRole::of(&it.path) == JavaRole::Runtime),
+            roles: Vec::new(),
             frames: Vec::new(),
         }
     }
@@ -82,11 +89,35 @@ impl<'a> Resolver<'a> {
             }
             self.frames.push(frame);
         }
+        if self.hides_runtime {
+            self.hide_runtime();
+        }
         if self.frames.is_empty() {
             let frame = self.frame(view, Address(0), false);
             self.frames.push(frame);
         }
         &self.frames
+    }
+
+    /// Removes each run of the runtime's frames that touches a method, as simpleperf does. The cost of
+    /// interpreting a method is then that method's own.
+    fn hide_runtime(&mut self) {
+        let Self { functions, roles, frames, .. } = self;
+        let new = (roles.len() as u32..).map(FunctionId).take(functions.count() - roles.len());
+        roles.extend(new.map(|id| match functions[id].name.as_str() {
+            "art_jni_trampoline" => JavaRole::Runtime,
+            _ => JavaRole::of(&functions[id].image_path),
+        }));
+        let role = |frame: &SampledFrame| roles[frame.function.0 as usize];
+        let runs: Vec<&[SampledFrame]> = frames.chunk_by(|a, b| role(a) == role(b)).collect();
+        let is_method =
+            |at: usize| runs.get(at).is_some_and(|run| role(&run[0]) == JavaRole::Methods);
+        let is_hidden = |at: usize| {
+            role(&runs[at][0]) == JavaRole::Runtime
+                && (is_method(at.wrapping_sub(1)) || is_method(at + 1))
+        };
+        *frames =
+            (0..runs.len()).filter(|&at| !is_hidden(at)).flat_map(|at| runs[at]).copied().collect();
     }
 
     /// Adds a frame for each inlined function that the instruction of `frame` is in.

@@ -33,7 +33,7 @@ pub fn run(Args { options, device }: Args) -> anyhow::Result<Outcome> {
     crate::usage::warn_of_late_flag(&options.target.command);
     let stdout = if options.format == Format::Text { Stdout::Shared } else { Stdout::Reserved };
     let mut printer = StatPrinter::new(options.format);
-    let report = device.connect()?.stream(&options, |event| {
+    let report = device.connect_own(&options.target, "stat")?.stream(&options, |event| {
         stdout.relay(&event);
         let JobEvent::Progress(progress) = event else { return Ok(ControlFlow::Continue(())) };
         let printed = printer.progress(&progress, &mut io::stdout(), &mut io::stderr());

@@ -14,8 +14,8 @@ pub use coretrail_device::JobEvent;
 use coretrail_device::{Agent, DeviceAddress, HostSettings, Settings};
 use coretrail_format::{Failure, text::Plain};
 use coretrail_protocol::{
-    control::{Job, Output, secure},
-    options::record::RecordOptions,
+    control::{App, AppAccess, Job, LaunchApp, Output, PrepareApp, secure},
+    options::{record::RecordOptions, target::TargetOptions},
 };
 use tokio::time::{MissedTickBehavior, interval};
 
@@ -59,6 +59,7 @@ impl AccessArgs {
         Ok(Settings {
             agent: self.agent.clone(),
             root: self.root,
+            run_as: None,
             key_file: secure::key_path(self.key_file.as_deref(), &crate::environment::path_in_env)
                 .ok(),
             host: HostSettings { link_timeout, ..environment::host_settings() },
@@ -97,7 +98,44 @@ impl DeviceArgs {
             return Err(Failure::usage("--key-file is for tcp: devices only", "remove --key-file"));
         }
         let agent = runtime::block_on(Agent::connect(&address, &settings, &tell))?;
-        Ok(Remote(Some(agent)))
+        Ok(Remote { agent: Some(agent), shell: None })
+    }
+
+    /// Connects to an agent that may observe `target`. If the target is an app that only Android's
+    /// simpleperf may observe, this returns that app too.
+    pub fn connect_for(&self, target: &TargetOptions) -> Result<(Remote, Option<App>), Failure> {
+        let mut remote = self.connect()?;
+        let Some(package) = target.app.clone() else { return Ok((remote, None)) };
+        let job = PrepareApp { package, user: target.user, restart: target.restart };
+        let (app, name) = match runtime::block_on(remote.agent().ask(&job, &[]))?.0 {
+            AppAccess::Direct => return Ok((remote, None)),
+            AppAccess::Simpleperf(app) => return Ok((remote, Some(app))),
+            AppAccess::RunAs(app, name) => (app, name),
+        };
+        let address = remote.agent().address().clone();
+        if !matches!(address, DeviceAddress::Adb { .. }) {
+            return Err(Failure::usage(
+                "without root, an app can be reached only over adb",
+                "use --device adb",
+            ));
+        }
+        let settings = Settings { run_as: Some((app.clone(), name)), ..self.access.settings()? };
+        let agent = runtime::block_on(Agent::connect(&address, &settings, &tell))?;
+        remote.shell = remote.agent.replace(agent).map(|shell| (shell, app));
+        Ok((remote, None))
+    }
+
+    /// Does the same for a `command` that simpleperf cannot stand in for.
+    pub fn connect_own(&self, target: &TargetOptions, command: &str) -> Result<Remote, Failure> {
+        match self.connect_for(target)? {
+            (remote, None) => Ok(remote),
+            (_, Some(App { package, .. })) => Err(Failure::new(
+                format!(
+                    "{package} is profileable but not debuggable, so Android does not let {command} observe it"
+                ),
+                format!("use `coretrail record --app {package}`, or install a debug build"),
+            )),
+        }
     }
 }
 
@@ -131,16 +169,20 @@ impl Stdout {
 }
 
 /// A connection to an agent. Dropping it closes the connection cleanly.
-pub struct Remote(Option<Agent>);
+pub struct Remote {
+    agent: Option<Agent>,
+    /// If the agent runs as this app, the one in Android's shell, which holds the settings and launches it.
+    shell: Option<(Agent, App)>,
+}
 
 impl Remote {
     fn agent(&mut self) -> &mut Agent {
-        self.0.as_mut().expect("only the drop takes the agent")
+        self.agent.as_mut().expect("only the drop takes the agent")
     }
 
     /// Returns the name of the device, in the form that `--device` takes.
     pub fn name(&self) -> String {
-        self.0.as_ref().map(|agent| agent.address().to_string()).unwrap_or_default()
+        self.agent.as_ref().map(|agent| agent.address().to_string()).unwrap_or_default()
     }
 
     /// Runs `job`, and prints its notes and the command's output.
@@ -168,7 +210,8 @@ impl Remote {
     ) -> anyhow::Result<J::Result> {
         runtime::block_on(async {
             let mut interrupts = Interrupts::catch();
-            let mut running = self.agent().start(job);
+            let Self { agent, shell } = self;
+            let mut running = agent.as_mut().expect("only the drop takes the agent").start(job);
             let mut ticks = interval(TICK);
             ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
             loop {
@@ -185,6 +228,12 @@ impl Remote {
                     event = running.next() => match event? {
                         JobEvent::Done(result, _) => return Ok(result),
                         JobEvent::Tick => continue,
+                        JobEvent::AwaitsApp => {
+                            if let Some((shell, app)) = shell {
+                                shell.ask(&LaunchApp(app.clone()), &[]).await?;
+                            }
+                            continue;
+                        }
                         event => watch(event)?,
                     },
                 };
@@ -212,7 +261,8 @@ impl Remote {
 
 impl Drop for Remote {
     fn drop(&mut self) {
-        if let Some(agent) = self.0.take() {
+        for agent in self.agent.take().into_iter().chain(self.shell.take().map(|(shell, _)| shell))
+        {
             runtime::block_on(agent.close());
         }
     }

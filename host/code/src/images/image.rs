@@ -19,7 +19,7 @@ use crate::{
     elf::{Anchor, Binary, ElfAddress, ElfMachine, ImageLayout, Segment},
     symbols::{
         Definition, LineTable, Symbol, SymbolFiles, SymbolKind, SymbolTable, SymbolText,
-        UnnamedCode,
+        UnnamedCode, dex,
     },
     tasks::Mapping,
 };
@@ -329,7 +329,8 @@ impl Image {
 
     fn read_symbols(&self) -> SymbolTable {
         let Loaded { layout: Some(layout), code, .. } = self.loaded() else {
-            return SymbolTable::default().filled_with(self.given_symbols());
+            let methods = self.content().map(|content| dex::symbols(content)).unwrap_or_default();
+            return SymbolTable::default().filled_with(methods).filled_with(self.given_symbols());
         };
         let files = SymbolFiles::among(self.binaries());
         let table = files.table(layout).filled_with(self.given_symbols());
@@ -438,6 +439,9 @@ impl Image {
     fn loaded(&self) -> &Loaded {
         self.derived.loaded.get_or_init(|| {
             let content = self.content().cloned();
+            if content.as_deref().is_some_and(dex::is_dex) {
+                return Loaded::default();
+            }
             // Code without ELF headers is used as it is. Kernel text that was read from memory has
             // no headers either, but a vmlinux may still describe it.
             if content.is_some() && self.embedded().is_none() && !self.is_kernel() {

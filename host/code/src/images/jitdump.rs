@@ -48,16 +48,20 @@ pub(super) fn open_mapped(images: &mut Images, maps: &mut Vec<Map>) {
             since.entry(marker.pid).or_insert(marker.time);
         }
     }
-    // Each later `mprotect` call of the compiler is reported as a new anonymous mapping. Those are
-    // moved back in time, so that they do not hide the functions.
-    for map in maps.iter_mut() {
+    uncover(images, &since, maps);
+    maps.extend(functions);
+}
+
+/// Each `mprotect` call of a compiler is reported as a new anonymous mapping. This moves those back to
+/// the time `since` of their process, so that they do not hide its functions.
+pub(super) fn uncover(images: &Images, since: &FxHashMap<u32, u64>, maps: &mut [Map]) {
+    for map in maps {
         if let Some(&time) = since.get(&map.pid)
             && images.list.get(map.image as usize).is_some_and(|image| image.is_anonymous())
         {
             map.time = map.time.min(time);
         }
     }
-    maps.extend(functions);
 }
 
 /// Reads the file, or the stretch of it, that `marker` maps.

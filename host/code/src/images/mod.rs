@@ -4,6 +4,7 @@
 //! the host has. Nothing is searched for or parsed until it is needed.
 
 pub mod archive;
+mod art;
 mod containers;
 mod findings;
 mod image;
@@ -24,7 +25,7 @@ pub use search::{Debuginfod, ImageSearch, KERNEL_IMAGE};
 use crate::{
     bytes::{Bytes, compression::Codec},
     elf::{Anchor, Binary, same_build_id},
-    symbols::{Symbol, SymbolText},
+    symbols::{JavaNames, Symbol, SymbolText},
     tasks::{Mapping, Tasks},
 };
 
@@ -41,6 +42,9 @@ pub struct Images {
     texts: FxHashMap<u32, Arc<SymbolText>>,
     /// How far each jitdump has been read, by process and path.
     jitdumps: FxHashMap<(u32, String), jitdump::DumpReader>,
+    jit_ranges: art::JitRanges,
+    /// How reports show Java and Kotlin.
+    pub java: JavaNames,
     /// How many bytes of symbol text were kept.
     text_kept: usize,
     /// How many bytes of symbol text did not fit.

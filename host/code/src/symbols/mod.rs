@@ -1,7 +1,9 @@
 //! Names and source lines for the offsets of an image.
 
+pub(crate) mod dex;
 mod elf;
 mod go;
+mod java;
 mod lines;
 mod name;
 mod plt;
@@ -11,6 +13,7 @@ mod unnamed;
 
 pub use elf::Definition;
 pub(crate) use elf::{SymbolFiles, mini_debug_info};
+pub use java::{JavaNames, JavaRole};
 pub(crate) use lines::DwarfFiles;
 pub use lines::{
     FunctionCopy, InlineChain, LineRange, LineTable, SourceFrame, SourceOutline, Statement,

@@ -95,6 +95,17 @@ impl Adb {
             run(command(server, &["connect", endpoint])).await?;
             picked = pick(wanted, &list(server).await?);
         }
+        // adb also takes a description of a device, such as `model:Pixel_8`.
+        let is_description = |it: &&str| {
+            ["usb:", "model:", "product:", "device:"].iter().any(|kind| it.starts_with(kind))
+        };
+        if let Some(described) = wanted.filter(|it| picked.is_err() && is_description(it)) {
+            let said = run(command(server, &["-s", described, "get-serialno"])).await?;
+            picked = pick(
+                Some(if said.success { said.stdout.trim() } else { described }),
+                &list(server).await?,
+            );
+        }
         Ok(Self { serial: picked?, server: server.cloned(), default_server })
     }
 

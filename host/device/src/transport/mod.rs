@@ -32,7 +32,7 @@ pub(crate) async fn prepare(
     settings: &Settings,
     note: &dyn Fn(&str),
 ) -> Result<Starter, Failure> {
-    let Settings { agent, root, key_file, host } = settings.clone();
+    let Settings { agent, root, key_file, host, .. } = settings.clone();
     let shell = match address {
         DeviceAddress::Local(_) => {
             return Ok(Starter::Local { address: address.clone(), agent, root });

@@ -5,6 +5,7 @@
 use std::{fs::File, process::Stdio};
 
 use coretrail_format::{Failure, text::Size};
+use coretrail_protocol::control::App;
 
 use super::{
     AgentStream,
@@ -68,7 +69,7 @@ impl Shell {
     }
 
     /// Returns the command to put before a quoted script so that the script runs as root.
-    async fn way_to_root(&self) -> Result<&'static str, Failure> {
+    async fn way_to_root(&self, note: &dyn Fn(&str)) -> Result<&'static str, Failure> {
         let (ways, remedy) = match self {
             Self::Adb(_) => (
                 &["su 0 sh -c", "su -c"][..],
@@ -79,6 +80,9 @@ impl Shell {
                 "log in as root, or let this user run sudo without a password",
             ),
         };
+        if matches!(self, Self::Adb(_)) {
+            note("Asking for root; if the phone's screen shows a request, allow it");
+        }
         for way in ways {
             if self.run(&format!("{way} id")).await?.stdout.contains("uid=0(") {
                 return Ok(way);
@@ -116,6 +120,7 @@ pub(crate) struct Installed {
     /// The other builds for this ABI that the device holds.
     stale: Vec<String>,
     way_to_root: Option<&'static str>,
+    run_as: Option<(App, String)>,
 }
 
 impl Installed {
@@ -133,7 +138,7 @@ impl Installed {
             probe = shell.probe().await?;
         }
         let needs_su = settings.root && !probe.is_root();
-        let way_to_root = if needs_su { Some(shell.way_to_root().await?) } else { None };
+        let way_to_root = if needs_su { Some(shell.way_to_root(note).await?) } else { None };
         let machine = probe.first("@machine").unwrap_or_default();
         let binary = AgentBinary::find(machine, settings, matches!(shell, Shell::Ssh(_)))?;
         let folder = probe.first("@folder").map(String::from).ok_or_else(|| {
@@ -146,7 +151,10 @@ impl Installed {
         };
         let builds = probe.all("@agent").filter(is_build).map(String::from);
         let (same, stale): (Vec<_>, _) = builds.partition(|name| *name == binary.name());
-        let mut installed = Self { shell, binary, fresh: false, folder, stale, way_to_root };
+        // An app's copy is made from the agent that runs already, so pushing again could not mend it.
+        let run_as = settings.run_as.clone();
+        let mut installed =
+            Self { shell, binary, fresh: run_as.is_some(), folder, stale, way_to_root, run_as };
         if same.is_empty() {
             installed.push(note).await?;
         }
@@ -199,6 +207,13 @@ impl Installed {
         let script = |more: &str| {
             let agent = self.quoted(&self.binary.name());
             let arguments = self.binary.arguments;
+            if let Some((App { package, user }, name)) = &self.run_as {
+                let agent = quote(&format!("./{name}"));
+                return format!(
+                    "exec run-as {} --user {user} {agent} {arguments}{more}",
+                    quote(package)
+                );
+            }
             // adb's shell starts in `/`, which is not writable.
             let home = matches!(self.shell, Shell::Adb(_)) && self.folder == "/data/local/tmp";
             let cd = if home { "cd /data/local/tmp; " } else { "" };

@@ -208,7 +208,7 @@ impl<'a> Stacks<'a> {
             if whole.of(metric) == 0 {
                 continue;
             }
-            let mut own = vec![0.0; tree.functions.iter().count()];
+            let mut own = vec![0.0; tree.functions.count()];
             parts.iter().for_each(|part| {
                 own[tree[part.node].function.0 as usize] += part.own.of(metric) as f64
             });
@@ -244,7 +244,7 @@ impl<'a> Stacks<'a> {
         tree: &'a CallTree,
         groups: &[Filter],
     ) -> (PageTree, Vec<NodePart>) {
-        let mut ids = vec![None; tree.functions.iter().count()];
+        let mut ids = vec![None; tree.functions.count()];
         let mut page_tree = PageTree::default();
         let mut parts: Vec<NodePart> = Vec::new();
         // `None` is the frame that is put below the nodes whose callers are unknown.

@@ -17,9 +17,9 @@ use coretrail_format::{
     Failure, Finding, FindingCode,
     capture::{CaptureItem, CaptureReader, FormatError, Frame, FrameHeader, Record},
     records::{
-        CrashSignal, DebugFile, Device, DistinctImage, End, Image, ImageData, KERNEL_PID, Session,
-        Sideband, SymbolText, TraceClock, TraceData, TraceId, TraceLoss, TraceRequest, TraceUnit,
-        TraceWidened, TriggerTiming, Triggered, WaitCauses, WorkloadEnd,
+        CrashSignal, DebugFile, Device, DistinctImage, End, Image, ImageData, JitSymbols,
+        KERNEL_PID, Session, Sideband, SymbolText, TraceClock, TraceData, TraceId, TraceLoss,
+        TraceRequest, TraceUnit, TraceWidened, TriggerTiming, Triggered, WaitCauses, WorkloadEnd,
     },
     text::{Count, Size, counted, some_of},
 };
@@ -109,6 +109,7 @@ pub struct Loader {
     file: Bytes,
     /// The side-band records that have not been applied yet, except for context switches.
     sideband: Sideband,
+    jit_symbols: Vec<JitSymbols>,
     switches: Switches,
     sideband_lost: u64,
     images: images::ImageLoader,
@@ -125,6 +126,7 @@ impl Loader {
             input: Input::new(InputKind::Capture, images),
             file: Vec::new().into(),
             sideband: Sideband::default(),
+            jit_symbols: Vec::new(),
             switches: Switches::default(),
             sideband_lost: 0,
             images: images::ImageLoader::default(),
@@ -185,6 +187,11 @@ impl Loader {
             DebugFile::KIND => self.images.announce_debug_file(frame.record()?, &mut input.images),
             DistinctImage::KIND => self.images.distinct = Some(frame.record::<DistinctImage>()?.id),
             ImageData::KIND => self.images.data(frame, &self.file, &mut input.images)?,
+            JitSymbols::KIND => {
+                let file: JitSymbols = frame.record()?;
+                let image = self.images.id(file.image, &mut input.images).0;
+                self.jit_symbols.push(JitSymbols { image, ..file });
+            }
             SymbolText::KIND => {
                 input.images.add_symbol_text(frame.record::<SymbolText>()?.pid, &frame.data()?);
             }
@@ -218,6 +225,9 @@ impl Loader {
 
     fn settle(&mut self, live: bool) {
         self.input.images.open_containers(&mut self.sideband);
+        self.input
+            .images
+            .map_jit_symbols(&mem::take(&mut self.jit_symbols), &mut self.sideband.maps);
         self.input.tasks.extend(&mem::take(&mut self.sideband), mem::take(&mut self.switches));
         self.input.images.bind_symbol_text(&self.input.tasks);
         self.input.trace = self.trace.drain();

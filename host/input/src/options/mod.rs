@@ -8,6 +8,7 @@ use coretrail_code::{
     bytes::Bytes,
     elf::Binary,
     images::{Debuginfod, ImageSearch, Images},
+    symbols::JavaNames,
 };
 use coretrail_format::{Failure, records::KERNEL_PID};
 
@@ -23,6 +24,10 @@ pub(crate) const KINDS: &str = "name a capture, a perf.data file or a snapshot f
 pub struct OpenOptions {
     /// Files and folders in which to look for the device's binaries.
     pub symfs: Vec<PathBuf>,
+    /// The mapping files of R8 or ProGuard, which restore the names of Java and Kotlin methods.
+    pub mappings: Vec<PathBuf>,
+    /// Keeps the frames of Android's runtime, and keeps the forms of each method apart.
+    pub shows_art_frames: bool,
     /// The kernel's ELF file.
     pub vmlinux: Option<PathBuf>,
     /// A copy of the device's `/proc/kallsyms`.
@@ -50,6 +55,26 @@ pub struct OpenOptions {
 }
 
 impl OpenOptions {
+    fn java_names(&self) -> Result<JavaNames, Failure> {
+        let mut names = JavaNames::default();
+        names.hides_runtime = !self.shows_art_frames;
+        for path in &self.mappings {
+            let text = std::fs::read_to_string(path)
+                .map_err(|error| Failure::file("read", path, &error))?;
+            names.add_mapping(&text).map_err(|line| {
+                let cause = format!(
+                    "line {line} of {} is not part of a mapping by R8 or ProGuard",
+                    path.display()
+                );
+                Failure::new(
+                    cause,
+                    "name the build's mapping.txt, which Gradle puts in app/build/outputs/mapping",
+                )
+            })?;
+        }
+        Ok(names)
+    }
+
     /// Checks the paths, and returns an empty set of images that will search them.
     pub fn images(&self) -> Result<Images, Failure> {
         for path in self.symfs.iter().chain(&self.vmlinux) {
@@ -67,6 +92,7 @@ impl OpenOptions {
         search.cache.clone_from(&self.cache);
         search.debuginfod.clone_from(&self.debuginfod);
         let mut images = Images::new(search);
+        images.java = self.java_names()?;
         if let Some(path) = &self.kallsyms {
             // `/proc/kallsyms` has no length, so it cannot be mapped.
             let text = std::fs::read(path).map_err(|error| Failure::file("read", path, &error))?;

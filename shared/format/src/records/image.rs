@@ -72,6 +72,21 @@ pub struct SymbolText {
     pub pid: u32,
 }
 
+/// Says that an image is an ELF file in which Android's runtime describes methods that it has compiled.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct JitSymbols {
+    pub pid: u32,
+    pub image: u32,
+    /// When the runtime made the file.
+    pub time: u64,
+    /// When the process mapped the runtime.
+    pub since: u64,
+}
+
+impl Record for JitSymbols {
+    const KIND: u16 = 52;
+}
+
 impl Record for SymbolText {
     const KIND: u16 = 50;
     const COMPRESS: bool = true;

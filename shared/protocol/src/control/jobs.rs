@@ -51,6 +51,9 @@ jobs! {
     19: Observe => (), Conditions;
     20: HoldFrequency => (), ();
     21: Locate => (), String;
+    22: super::PrepareApp => (), super::AppAccess;
+    23: super::LaunchApp => (), ();
+    24: super::RecordWithSimpleperf => (), String;
 }
 
 /// Asks for part of a regular file. The result is the file's size, and the part follows it.

@@ -5,6 +5,7 @@
 //! of its capture, [`Output`] and [`JobProgress`]; a [`Reply`] ends it. Each side sends a
 //! [`Heartbeat`] when it has nothing else to say. `docs/transports.md` has the details.
 
+mod app;
 mod file;
 mod jobs;
 mod messages;
@@ -14,6 +15,7 @@ mod summary;
 
 use std::time::Duration;
 
+pub use app::*;
 pub use file::CaptureFile;
 pub use jobs::*;
 pub use messages::*;

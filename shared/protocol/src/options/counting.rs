@@ -91,7 +91,7 @@ pub struct SamplingOptions {
     #[arg(short = 'c', long = "count", value_name = "PERIOD", value_parser = parse_period)]
     #[arg(conflicts_with = "frequency")]
     pub period: Option<u64>,
-    /// Record call stacks, by frame pointer
+    /// Record call stacks: by frame pointer, or for --app from copies of the stack
     #[arg(short = 'g')]
     pub stacks: bool,
     /// How to record call stacks: fp, or `dwarf[,SIZE]` to copy SIZE bytes of stack (8K) for the host

@@ -6,9 +6,13 @@ use coretrail_format::Failure;
 use serde::{Deserialize, Serialize};
 
 use super::{
-    counting::SamplingOptions,
+    counting::{CallGraph, SamplingOptions},
     target::{TargetOptions, parse_duration, parse_size},
 };
+
+/// How much of an app's stack `-g` copies. That of a main thread with 50 frames takes about 18 KiB.
+const APP_STACK_BYTES: u32 = 48 << 10;
+const APP_FREQUENCY: u64 = 1000;
 
 /// The flags of `record`, except for `-o`, which each program adds for its own file system.
 #[derive(Clone, Debug, Default, Serialize, Deserialize, clap::Args)]
@@ -128,6 +132,14 @@ impl RecordOptions {
         let trace = &mut options.trace;
         let may_have_timestamps = trace.etm && !trace.no_timestamps && trace.strobe.is_none();
         trace.timestamps |= may_have_timestamps && (self.off_cpu || trace.slower_than.is_some());
+        // Java code keeps no frame pointers, so an app's stacks are copied. That takes a lower rate.
+        let sampling = &mut options.sampling;
+        let wants_stacks = sampling.stacks || self.off_cpu && !self.trace.etm;
+        if self.target.app.is_some() && wants_stacks && sampling.call_graph.is_none() {
+            sampling.call_graph = Some(CallGraph::Dwarf(APP_STACK_BYTES));
+            sampling.frequency =
+                sampling.frequency.or(sampling.period.is_none().then_some(APP_FREQUENCY));
+        }
         options
     }
 

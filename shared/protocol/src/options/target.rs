@@ -16,8 +16,15 @@ pub struct TargetOptions {
     #[arg(short = 't', long = "tid", value_name = "TID", value_delimiter = ',', value_parser = parse_id)]
     pub tids: Vec<u32>,
     /// An Android app, which is started unless it runs already
-    #[arg(long, value_name = "PACKAGE")]
+    #[arg(long, value_name = "PACKAGE", value_parser = parse_package)]
     pub app: Option<String>,
+    /// Stop the app first, to observe its start-up
+    #[arg(long, requires = "app")]
+    pub restart: bool,
+    /// The Android user whose copy of the app is meant, such as 10 for a work profile [default: one
+    /// that has it]
+    #[arg(long, value_name = "ID", requires = "app")]
+    pub user: Option<u32>,
     /// Everything, on every CPU
     #[arg(short = 'a', long)]
     pub all_cpus: bool,
@@ -51,6 +58,14 @@ pub struct LaunchOptions {
     /// Give COMMAND this file of the device as its standard input [default: no input]
     #[arg(long, value_name = "FILE")]
     pub stdin: Option<String>,
+}
+
+/// Reads the name of an Android package, which is later given to the device's own tools.
+pub fn parse_package(text: &str) -> Result<String, &'static str> {
+    let is_allowed = |c: char| c.is_ascii_alphanumeric() || "._".contains(c);
+    let is_name =
+        text.starts_with(|c: char| c.is_ascii_alphabetic()) && text.chars().all(is_allowed);
+    is_name.then(|| text.into()).ok_or("expected the name of a package, such as com.example.app")
 }
 
 fn parse_variable(text: &str) -> Result<String, &'static str> {

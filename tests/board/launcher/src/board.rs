@@ -114,7 +114,7 @@ impl Board {
     }
 
     fn boot_command(&self, ram: &File) -> Command {
-        let Options { kernel, cpus, icount } = self.options;
+        let Options { kernel, cpus, icount, android } = self.options;
         let images = self.parts.join(format!("linux-{}", kernel.version()));
         let ram = format!("/proc/{}/fd/{}", std::process::id(), ram.as_raw_fd());
         // In QEMU's option lists, a comma is written twice.
@@ -138,7 +138,8 @@ impl Board {
             &format!("user,id=net,restrict=on,hostfwd=tcp:{}-:5555", self.serial()),
         ]);
         command.args(["-device", "virtio-net-device,netdev=net"]);
-        command.arg("-kernel").arg(images.join("Image")).arg("-initrd").arg(images.join("initrd"));
+        let initrd = if android { "initrd-android" } else { "initrd" };
+        command.arg("-kernel").arg(images.join("Image")).arg("-initrd").arg(images.join(initrd));
         command.args(["-append", &kernel_arguments()]);
         if icount {
             command.args(["-icount", "shift=0"]);

@@ -47,10 +47,12 @@ pub struct Options {
     pub cpus: usize,
     /// Runs QEMU with `-icount`, without which the PMU has no `instructions` event.
     pub icount: bool,
+    /// Plays a retail phone, whose shell is not root.
+    pub android: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { kernel: Kernel::default(), cpus: 4, icount: false }
+        Self { kernel: Kernel::default(), cpus: 4, icount: false, android: false }
     }
 }

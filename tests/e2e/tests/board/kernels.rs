@@ -19,7 +19,8 @@ fn linux_6_1_records_with_legacy_trace_ids() {
 
 #[test]
 fn linux_5_10_is_told_that_it_has_no_coresight() {
-    let Some(board) = Board::boot(Options { kernel: Kernel::V5_10, cpus: 2, icount: false }) else {
+    let Some(board) = Board::boot(Options { kernel: Kernel::V5_10, cpus: 2, ..Options::default() })
+    else {
         return;
     };
     let doctor = board.coretrail().arg("doctor").run();

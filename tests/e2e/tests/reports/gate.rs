@@ -142,7 +142,9 @@ fn a_sweep_judges_one_traced_run_and_names_the_functions() {
     assert!(text(&report, "regression", "message").contains("most of all in step"));
     let read = |name: &str| fs::read_to_string(board.path("slow").join(name)).unwrap();
     let page = comparison["page"].as_str().unwrap();
-    assert!(read("report.html").contains(&format!("href=\"{page}\"")) && read(page).contains("<script"));
+    assert!(
+        read("report.html").contains(&format!("href=\"{page}\"")) && read(page).contains("<script")
+    );
 
     let snapshot = "--snapshot --sink tmc_etf0";
     sweep("3000", snapshot, "-o short").ok();

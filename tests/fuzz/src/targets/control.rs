@@ -138,7 +138,7 @@ fn seeds() -> Vec<Vec<u8>> {
     };
     let list = ListOptions { filter: Some("cycles".into()), ..ListOptions::default() };
     let list = answer(&|out| push_control(&Reply(counters::list(&device, &list)), &[], out));
-    let doctor = answer(&|out| push_control(&Reply(Ok(doctor::run(&device))), &[], out));
+    let doctor = answer(&|out| push_control(&Reply(Ok(doctor::run(&device, None))), &[], out));
     let streams = [&job, &list, &doctor, capture::GOLDEN[2]];
     let framed = streams.map(|stream| [vec![9], capture::parts_of(stream)].concat());
     [&framed[..], &[[vec![200], job].concat()]].concat()

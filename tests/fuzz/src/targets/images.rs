@@ -1,5 +1,5 @@
-//! Fuzzes the readers of code and symbols: ELF on the host and in the agent, APKs, jitdump files,
-//! JIT maps and kallsyms.
+//! Fuzzes the readers of code and symbols: ELF on the host and in the agent, APKs, dex files,
+//! jitdump files, JIT maps and kallsyms.
 //!
 //! The first byte chooses one of `PATHS`. The first part is the file, and the second is symbol
 //! text.
@@ -142,6 +142,23 @@ fn frame_table() -> Vec<u8> {
     [words(&[12, u32::MAX, 0x7804_0001, 30, 20, 0]), longs(&[120, 8])].concat()
 }
 
+/// Returns a dex file with one method, `A.f`, that has one instruction.
+fn dex() -> Vec<u8> {
+    let tables = words(&[2, 0x70, 1, 0x78, 0, 0, 0, 0, 1, 0x7c, 1, 0x84, 0, 0]);
+    let entries = words(&[0xb8, 0xbd, 0, 0, 1, 0, 0, 0, 0, 0, 0, 0xc0, 0]);
+    let code = words(&[0, 0, 0, 1, 0x0e]);
+    [
+        b"dex\n035\0",
+        &[0; 0x30][..],
+        &tables,
+        &entries,
+        &code,
+        b"\x03LA;\0\x01f\0",
+        &[0, 0, 1, 0, 0, 0, 0xa4, 1],
+    ]
+    .concat()
+}
+
 fn seeds() -> Vec<Vec<u8>> {
     let golden = capture::read(GOLDEN[0].to_vec().into(), Images::default()).unwrap();
     let images = golden.images.iter().filter(|(_, image)| !image.symbols().is_empty());
@@ -156,6 +173,7 @@ fn seeds() -> Vec<Vec<u8>> {
         seed(0, &stripped(183, ".debug_frame", &frame_table()), ""),
         seed(0, &stripped(40, ".debug_sup", b"\x05\0\0common\0\x02ID"), ""),
         seed(0, &stripped(62, ".gnu_debugaltlink", b"common\0ID"), ""),
+        seed(0, &dex(), ""),
         seed(1, &apk(&elf), ""),
         seed(2, &jitdump(), ""),
         seed(3, &[], "10000 40 LazyCompile:*f a.js\n0x10020 8 _ZN3art6Thread3RunEv\n"),

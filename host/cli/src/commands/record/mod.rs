@@ -1,5 +1,6 @@
 //! `coretrail record`.
 
+mod simpleperf;
 mod status;
 
 use std::{
@@ -36,6 +37,7 @@ Examples:
   coretrail record --etm -- /data/local/tmp/bench        Trace a command on the adb device
   coretrail record --etm --sink tmc_etf0 --sink tmc_etf1 -- ./bench
   coretrail record --etm --filter parse -- ./bench       Trace one function
+  coretrail record -g --app com.example.app --restart    Sample an app from its start, without root
   coretrail record -g -a --duration 5s --device ssh:pi   Sample every CPU, with call stacks";
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
@@ -43,7 +45,10 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     options.check()?;
     crate::usage::warn_of_late_flag(&options.target.command);
     let mut recorder = CaptureReceiver::new(&output)?;
-    let mut remote = device.connect()?;
+    let (mut remote, profileable) = device.connect_for(&options.target)?;
+    if let Some(app) = profileable {
+        return simpleperf::record(&mut remote, app, &options, &output);
+    }
     remote.resolve_code(&mut options, &symfs)?;
 
     let name = remote.name();

@@ -100,6 +100,9 @@ pub struct Args {
     /// Where to look for binaries and debug files; repeatable
     #[arg(long, value_name = "DIR")]
     symfs: Vec<PathBuf>,
+    /// A mapping by R8 or ProGuard, to restore the names of an app's methods. Repeatable
+    #[arg(long = "mapping", value_name = "FILE")]
+    mappings: Vec<PathBuf>,
 
     #[command(flatten)]
     target: TargetOptions,
@@ -169,10 +172,15 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     let mut recording = args.recording()?;
     let cache = crate::environment::cache_dir();
     let perf_cache = crate::environment::perf_cache_dir();
-    let options =
-        OpenOptions { symfs: args.symfs.clone(), cache, perf_cache, ..Default::default() };
+    let options = OpenOptions {
+        symfs: args.symfs.clone(),
+        mappings: args.mappings.clone(),
+        cache,
+        perf_cache,
+        ..Default::default()
+    };
     let images = options.images()?;
-    let mut remote = args.device.connect()?;
+    let mut remote = args.device.connect_own(&recording.target, "top")?;
     remote.resolve_code(&mut recording, &args.symfs)?;
     let mut top = Top {
         feed: Feed::new(images, args.etm),

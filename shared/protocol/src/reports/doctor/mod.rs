@@ -88,6 +88,8 @@ impl DoctorReport {
     /// trace.
     pub fn outcome(&self, needs_trace: bool) -> Outcome {
         let can_record = self.can_trace || self.can_sample && !needs_trace;
-        if can_record { Outcome::Done } else { Outcome::Failed }
+        let refuses_app =
+            self.checks.iter().any(|it| it.name == "app" && it.status == CheckStatus::Failed);
+        if can_record && !refuses_app { Outcome::Done } else { Outcome::Failed }
     }
 }
