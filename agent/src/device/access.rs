@@ -7,6 +7,7 @@ use coretrail_format::{Failure, text::Size};
 use crate::kernel::{Attr, Journal, Kernel, abi::flag, tasks::status_number};
 
 pub const PARANOID: &str = "/proc/sys/kernel/perf_event_paranoid";
+pub const MAX_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 pub const MLOCK_KB: &str = "/proc/sys/kernel/perf_event_mlock_kb";
 pub const PERF_HARDEN: &str = "security.perf_harden";
 pub const AS_ROOT: &str = "run as root (from the host, add --root)";

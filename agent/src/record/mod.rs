@@ -15,7 +15,7 @@ use std::{
 
 use coretrail_format::{
     Failure,
-    records::{End, Session},
+    records::{BootClock, End, Session},
 };
 use coretrail_protocol::options::record::RecordOptions;
 
@@ -72,6 +72,10 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
         snapshot: options.trace.snapshot,
     };
     link.send(&session, &[]);
+    link.send(
+        &BootClock { time: kernel.now(), boot_time: kernel::read_clock(libc::CLOCK_BOOTTIME) },
+        &[],
+    );
     missed.iter().chain(&stackless.flatten()).for_each(|finding| link.send(finding, &[]));
     let outcome = recording.start().map(|()| recording.watch());
     recording.finish(outcome.is_ok());
@@ -275,7 +279,8 @@ impl<'a> Recording<'a> {
                     self.sideband.describe(&process, vec![pid]);
                     missed
                 }
-                _ => Some(self.target.leave_out(pid)),
+                Some(Err(failure)) => Some(self.target.leave_out(pid, &failure.cause)),
+                None => Some(self.target.leave_out(pid, "trace cannot add a process")),
             };
             finding.inspect(|finding| self.link.send(finding, &[]));
         }

@@ -5,7 +5,7 @@ use coretrail_format::{Failure, Finding};
 use super::ObservedTarget;
 use crate::{
     device::access,
-    kernel::{Attr, Kernel, PerfEvent},
+    kernel::{Attr, Kernel, PerfEvent, abi::flag},
 };
 
 /// The events that write to one CPU's ring. The first one owns the ring.
@@ -22,8 +22,13 @@ impl ObservedTarget {
         &mut self,
         kernel: &dyn Kernel,
         pid: u32,
-        feeds: Vec<Feed<'_>>,
+        mut feeds: Vec<Feed<'_>>,
     ) -> Result<(Self, Option<Finding>), Failure> {
+        // The kernel lowers its limit when samples take too long, and then refuses the old frequency.
+        let limit = kernel.number(access::MAX_RATE).unwrap_or(u64::MAX);
+        for Feed { attr, .. } in feeds.iter_mut().filter(|feed| feed.attr.has(flag::FREQ)) {
+            attr.sample_period = attr.sample_period.min(limit);
+        }
         let open = || {
             let process = self.only_process(kernel, pid);
             let open_feed = |Feed { cpu, attr, events }: &Feed<'_>| {

@@ -156,10 +156,10 @@ impl ObservedTarget {
     }
 
     /// Notes that the app has a process which cannot be observed, and returns the finding for that.
-    pub fn leave_out(&mut self, pid: u32) -> Finding {
+    pub fn leave_out(&mut self, pid: u32, why: &str) -> Finding {
         self.tasks.push(Task { pid, tid: pid });
         let message = format!(
-            "{} started process {pid} later, and that process is missing",
+            "{} started process {pid} later, and that process is missing: {why}",
             self.description
         );
         Finding::new(

@@ -154,8 +154,9 @@ fn the_records_that_format_1_1_added_keep_their_meaning() {
     expect.next(causes, &[]);
     expect.next(End { time: 18 }, &[]);
 
-    let bytes = golden("1.1-jit-symbols.trail");
+    let bytes = golden("1.1-android.trail");
     let mut expect = Expect(CaptureReader::new(&bytes).unwrap());
     expect.next(JitSymbols { pid: 1, image: 2, time: 3, since: 4 }, &[]);
-    expect.next(End { time: 5 }, &[]);
+    expect.next(BootClock { time: 5, boot_time: 6 }, &[]);
+    expect.next(End { time: 7 }, &[]);
 }

@@ -18,7 +18,6 @@ use crate::{
 };
 
 const DEFAULT_FREQUENCY: u64 = 4000;
-const MAX_RATE: &str = "/proc/sys/kernel/perf_event_max_sample_rate";
 /// The kernel's timers fire no faster, but would still put the shorter period in the samples.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 
@@ -124,7 +123,7 @@ impl SamplingPlan {
         let (what, fix) = if attr.has(flag::FREQ) {
             let timer = if is_clock { 1_000_000_000 / SHORTEST_CLOCK_PERIOD } else { u64::MAX };
             attr.sample_period =
-                asked.min(opener.kernel.number(MAX_RATE).unwrap_or(100_000).min(timer));
+                asked.min(opener.kernel.number(access::MAX_RATE).unwrap_or(100_000).min(timer));
             let fix = "ask for less, or raise kernel.perf_event_max_sample_rate";
             ("frequency", if opener.kernel.is_android() { "ask for less" } else { fix })
         } else {

@@ -99,7 +99,12 @@ pub fn stat(
         let job = CountingRun { kernel, link, options };
         let (mut run, stopped) = job.run(&mut target, &mut counters, &mut hotplug, progress)?;
         run.readings = counters.totals(&mut caveats);
-        caveats.add(target.new_processes(kernel).into_iter().map(|pid| target.leave_out(pid)));
+        caveats.add(
+            target
+                .new_processes(kernel)
+                .into_iter()
+                .map(|pid| target.leave_out(pid, "stat cannot add a process")),
+        );
         caveats.add(missed.into_iter().chain(target.outlived()));
         caveats.add(detach.and_then(|detach| detach.finding(&run)));
         caveats.add(hotplug.iter().flat_map(Hotplug::findings));

@@ -245,18 +245,14 @@ mod tests {
         assert_eq!(temperature(&kernel, Some("Battery")), Some(70_000));
         assert_eq!(temperature(&kernel, Some("skin")), None);
     }
-}
 
-#[cfg(test)]
-mod tests {
     #[test]
     fn the_thermal_service_gives_its_current_value_for_the_warmest_cpu() {
         let dump = "Cached temperatures:\n\tTemperature{mValue=71.0, mType=0, mName=BIG, mStatus=0}\n\
             Current temperatures from HAL:\n\tTemperature{mValue=40.5, mType=2, mName=battery, mStatus=0}\n\
             \tTemperature{mValue=36.25, mType=0, mName=BIG, mStatus=0}\n\
             \tTemperature{mValue=33.0, mType=0, mName=LITTLE, mStatus=0}\nCurrent cooling devices from HAL:";
-        let read =
-            [None, Some("battery"), Some("gpu")].map(|it| super::temperature_in_dump(dump, it));
+        let read = [None, Some("battery"), Some("gpu")].map(|it| temperature_in_dump(dump, it));
         assert_eq!(read, [Some(36_250), Some(40_500), None]);
     }
 }

@@ -63,6 +63,11 @@ impl TimeAxis {
         (self.unit == Some(TimeUnit::Nanoseconds)).then(|| time.saturating_sub(self.start))
     }
 
+    /// Returns the time of the side-band at which the axis starts, if it is real time.
+    pub fn start_time(self) -> Option<u64> {
+        (self.unit == Some(TimeUnit::Nanoseconds)).then_some(self.start)
+    }
+
     /// Returns a text that tells the reader what the times mean.
     pub fn caption(self) -> &'static str {
         match (self.unit, self.metric) {

@@ -17,9 +17,10 @@ use coretrail_format::{
     Failure, Finding, FindingCode,
     capture::{CaptureItem, CaptureReader, FormatError, Frame, FrameHeader, Record},
     records::{
-        CrashSignal, DebugFile, Device, DistinctImage, End, Image, ImageData, JitSymbols,
-        KERNEL_PID, Session, Sideband, SymbolText, TraceClock, TraceData, TraceId, TraceLoss,
-        TraceRequest, TraceUnit, TraceWidened, TriggerTiming, Triggered, WaitCauses, WorkloadEnd,
+        BootClock, CrashSignal, DebugFile, Device, DistinctImage, End, Image, ImageData,
+        JitSymbols, KERNEL_PID, Session, Sideband, SymbolText, TraceClock, TraceData, TraceId,
+        TraceLoss, TraceRequest, TraceUnit, TraceWidened, TriggerTiming, Triggered, WaitCauses,
+        WorkloadEnd,
     },
     text::{Count, Size, counted, some_of},
 };
@@ -163,6 +164,7 @@ impl Loader {
         match frame.header.kind {
             Device::KIND => input.device = frame.record()?,
             Session::KIND => input.session = frame.record()?,
+            BootClock::KIND => input.boot_clock = Some(frame.record()?),
             Finding::KIND => input.findings.push(frame.record()?),
             WorkloadEnd::KIND => {
                 let end = input.workload.insert(frame.record()?);

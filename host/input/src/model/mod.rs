@@ -15,7 +15,7 @@ use coretrail_code::{bytes::Bytes, images::Images, tasks::Tasks, unwind::Unwinde
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::{
     Finding,
-    records::{Cpu, CrashSignal, Device, Session, WorkloadEnd},
+    records::{BootClock, Cpu, CrashSignal, Device, Session, WorkloadEnd},
 };
 
 pub use batch::{DecodedSamples, EventId, Sample, SampledBranch, StackId};
@@ -82,6 +82,8 @@ pub struct Input {
     pub device: Device,
     /// What was recorded, and when. Fields that the input does not give are empty.
     pub session: Session,
+    /// How the side-band's clock relates to that of a system trace, if the input says so.
+    pub boot_clock: Option<BootClock>,
     /// How the measured command ended.
     pub workload: Option<WorkloadEnd>,
     /// The signals that reported a fault in any thread of the target, as far as they were recorded.
@@ -129,6 +131,7 @@ impl Input {
             kind,
             device: Device::default(),
             session: Session::default(),
+            boot_clock: None,
             workload: None,
             crashes: Vec::new(),
             images,

@@ -48,6 +48,17 @@ impl Record for Session {
     const KIND: u16 = 2;
 }
 
+/// The same moment on the capture's clock and on `CLOCK_BOOTTIME`, which system traces use.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BootClock {
+    pub time: u64,
+    pub boot_time: u64,
+}
+
+impl Record for BootClock {
+    const KIND: u16 = 6;
+}
+
 /// A finding that the agent made while it recorded.
 impl Record for Finding {
     const KIND: u16 = 3;

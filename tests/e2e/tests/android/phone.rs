@@ -54,6 +54,12 @@ impl Phone {
 /// Returns the stacks of an input, each from its outermost frame, with `;` between the frames.
 #[track_caller]
 pub fn stacks(input: &Path, flags: &[&str]) -> Vec<String> {
-    let run = coretrail().arg("export").arg(input).args(["--to", "folded"]).args(flags).run().ok();
+    let run = coretrail()
+        .arg("export")
+        .arg(input)
+        .args(["--to", "folded", "-o", "-"])
+        .args(flags)
+        .run()
+        .ok();
     run.stdout.lines().map(|line| line.rsplit_once(' ').unwrap().0.into()).collect()
 }

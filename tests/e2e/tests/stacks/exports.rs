@@ -196,7 +196,10 @@ fn every_format_holds_every_sample() {
     let Some(board) = Board::shared() else { return };
     let mut record = board.coretrail();
     record.args(["record", "-g", "-e", "cpu-clock", "-c", "500000", "--", "sh", "-c"]);
+    let uptime = || board.shell("cut -d' ' -f1 /proc/uptime").stdout.trim().parse::<f64>().unwrap();
+    let before = uptime();
     record.arg("i=0; while [ $i -lt 3000 ]; do i=$((i + 1)); done").run().ok();
+    let after = uptime();
     let capture = board.path("capture.trail");
     let (stacks, samples) = (folded(&capture), analyze(&capture)["samples"].as_u64().unwrap());
     assert_eq!(stacks.values().sum::<u64>(), samples * 500_000);
@@ -207,6 +210,13 @@ fn every_format_holds_every_sample() {
     assert!(pprof(&capture, "cpu-clock").is_none_or(|periods| periods == stacks));
 
     let Some(trace) = schema::perfetto(&export(&capture, "perfetto")) else { return };
+    // /proc/uptime is on the clock of a system trace, in hundredths of a second.
+    let times = trace.all("packet").filter(|it| it.get("perf_sample").is_some());
+    assert!(
+        times
+            .map(|it| it.number("timestamp") as f64 / 1e9)
+            .all(|time| before < time && time < after + 0.01)
+    );
     let [callstacks, frames, names] =
         ["callstacks", "frames", "function_names"].map(|it| interned(&trace, it));
     let mut found = Stacks::new();

@@ -106,13 +106,17 @@ pub fn perfetto(
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
     let mut packets = PacketWriter::new(out);
+    let to_boot_time = input.boot_clock.map(|clock| clock.boot_time.wrapping_sub(clock.time));
     let (timeline, metric) = match calls {
         CallSource::Traced(timeline, metric) => (*timeline, metric),
         CallSource::Sampled(event, filter) => {
+            packets.origin = to_boot_time.unwrap_or(0);
             return samples::write(input, filter, event, progress, packets).map(|()| Vec::new());
         }
     };
     let axis = TimeAxis::of(input, &timeline, metric);
+    packets.origin =
+        axis.start_time().zip(to_boot_time).map_or(0, |(start, shift)| start.wrapping_add(shift));
     let note = packets.track(|track| _ = track.text(track::NAME, axis.caption()));
     packets.event(0, note, event::INSTANT, |it| _ = it.text(event::NAME, axis.caption()));
     for (id, function) in timeline.functions.iter() {

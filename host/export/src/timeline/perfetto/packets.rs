@@ -7,13 +7,16 @@ use rustc_hash::FxHashMap;
 use super::fields::{event, interned, packet, process, thread, trace, track};
 use crate::timeline::{naming::TrackOwner, protobuf::ProtobufMessage};
 
-/// All packets belong to this one sequence, so they share their interned data.
-const SEQUENCE_ID: u32 = 1;
+/// All packets belong to this one sequence, so they share their interned data. A system trace numbers its
+/// own from 1, so this one stays apart when the two files are joined.
+const SEQUENCE_ID: u32 = 0x3fff;
 
 pub(super) struct PacketWriter<'a, W> {
     out: &'a mut W,
     buffer: ProtobufMessage,
     tracks: u64,
+    /// What is added to every time, with wrapping, to put it on the clock of a system trace.
+    pub origin: u64,
     /// Maps each process ID to the UUID of its track.
     processes: FxHashMap<u32, u64>,
     /// Maps each thread ID to the UUID of its track.
@@ -30,6 +33,7 @@ impl<'a, W: Write> PacketWriter<'a, W> {
             out,
             buffer,
             tracks: 0,
+            origin: 0,
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
         }
@@ -54,6 +58,7 @@ impl<'a, W: Write> PacketWriter<'a, W> {
         kind: u32,
         more: impl FnOnce(&mut ProtobufMessage),
     ) {
+        let time = time.wrapping_add(self.origin);
         self.packet(|packet| {
             packet.number(packet::TIMESTAMP, time).message(packet::TRACK_EVENT, |event| {
                 more(event.number(event::TYPE, kind).number(event::TRACK, track));

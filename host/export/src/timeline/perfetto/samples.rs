@@ -58,6 +58,7 @@ pub(super) fn write(
 ) -> io::Result<()> {
     let mut resolver = Resolver::new(input);
     let mut frames = InternedFrames::default();
+    let origin = packets.origin;
     let mut callstacks = 0_u64;
     let mut threads = FxHashSet::default();
     frames.add(&mut packets, CallTree::UNKNOWN_CALLER, "[unknown]");
@@ -91,13 +92,16 @@ pub(super) fn write(
                 perf_sample::MODE_USER
             };
             packets.packet(|packet| {
-                packet.number(packet::TIMESTAMP, sample.time).message(packet::PERF_SAMPLE, |it| {
-                    it.number(perf_sample::CPU, sample.cpu.unwrap_or(0))
-                        .number(perf_sample::PID, sample.pid)
-                        .number(perf_sample::TID, sample.tid);
-                    it.number(perf_sample::CALLSTACK_ID, callstack)
-                        .number(perf_sample::CPU_MODE, cpu_mode);
-                });
+                packet.number(packet::TIMESTAMP, sample.time.wrapping_add(origin)).message(
+                    packet::PERF_SAMPLE,
+                    |it| {
+                        it.number(perf_sample::CPU, sample.cpu.unwrap_or(0))
+                            .number(perf_sample::PID, sample.pid)
+                            .number(perf_sample::TID, sample.tid);
+                        it.number(perf_sample::CALLSTACK_ID, callstack)
+                            .number(perf_sample::CPU_MODE, cpu_mode);
+                    },
+                );
             });
             packets.spill(64 << 10)?;
         }
