@@ -42,6 +42,9 @@ build_phone() (
 
     $tools-gcc -O1 -g -shared -nostdlib -Wl,--build-id,-e,native_method "$source/game.c" -o $unstripped/libgame.so
     $tools-strip $unstripped/libgame.so -o apk/lib/arm64-v8a/libgame.so
+    # Gradle keeps stripped copies too, which have the same name and build ID.
+    mkdir -p app/build/intermediates/library_jni/debug
+    cp -r apk/lib app/build/intermediates/library_jni/debug/jni
     for method in move paint; do
         $tools-gcc -nostdlib -static -DMETHOD=com.example.Shop.$method -Wl,--build-id=none,-n,-Ttext=$jit,-e,$jit \
             "$source/compiled.S" -o compiled

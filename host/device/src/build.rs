@@ -19,7 +19,8 @@ use crate::{
 const RUSTUP_LIMIT: Duration = Duration::from_secs(60);
 /// These flags select Rust's own linker and its own copy of musl, so that no host needs a cross
 /// compiler.
-const RUSTFLAGS: &str = "-Clinker=rust-lld -Clink-self-contained=yes -Ctarget-feature=+crt-static -Clink-arg=--build-id";
+const RUSTFLAGS: &str = "-Clinker=rust-lld -Clink-self-contained=yes -Ctarget-feature=+crt-static -Clink-arg=--build-id \
+    -Clink-arg=-zmax-page-size=65536";
 
 /// What [`build_agent`] needs from the program that calls it.
 pub struct BuildOptions<'a> {
@@ -67,7 +68,7 @@ pub async fn build_agent(abi: Abi, options: &BuildOptions<'_>) -> Result<PathBuf
         cargo.args(["--target", &target, "--manifest-path"]).arg(sources.join("Cargo.toml"));
         cargo.env("CARGO_ENCODED_RUSTFLAGS", RUSTFLAGS.replace(' ', "\x1f"));
         (cargo, built.join(&target).join("agent/coretrail-agent"))
-    } else if abi != Abi::X86_64 && Path::new("/etc/debian_version").exists() {
+    } else if Path::new("/etc/debian_version").exists() {
         note("Building Rust's standard library for that target instead");
         let mut script = Command::new(sources.join("scripts/build-agent"));
         script.arg(abi.name()).env("CORETRAIL_STD", "source").env("CORETRAIL_DIST", scratch.path());

@@ -40,7 +40,7 @@ pub(crate) fn destination(abi: Abi, host: &HostSettings) -> PathBuf {
 pub(crate) fn remedy(abi: Abi, host: &HostSettings) -> String {
     let own = own_path();
     match checkout_of(&own) {
-        Some(checkout) if cfg!(target_os = "linux") && abi != Abi::X86_64 => {
+        Some(checkout) if cfg!(target_os = "linux") => {
             format!("run `{}/scripts/build-agent {}`", checkout.display(), abi.name())
         }
         _ if sources().is_some() => {

@@ -131,9 +131,11 @@ impl DeviceArgs {
             (remote, None) => Ok(remote),
             (_, Some(App { package, .. })) => Err(Failure::new(
                 format!(
-                    "{package} is profileable but not debuggable, so Android does not let {command} observe it"
+                    "{package} is profileable but not debuggable, so Android lets only its own simpleperf observe it, and not {command}"
                 ),
-                format!("use `coretrail record --app {package}`, or install a debug build"),
+                format!(
+                    "use `coretrail record --app {package}` or `adb shell simpleperf stat --app {package}`, or install a debug build"
+                ),
             )),
         }
     }

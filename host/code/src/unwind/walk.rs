@@ -61,7 +61,7 @@ struct MappingCache(Vec<Option<(MappingView, Mapping)>>);
 
 /// A frame whose address lies in mapped code.
 #[derive(Clone, Copy)]
-struct Frame {
+struct MappedFrame {
     address: u64,
     is_return: bool,
     mapping: Mapping,
@@ -155,8 +155,8 @@ impl Unwinder {
 
 impl StepCache {
     #[inline]
-    fn get(&mut self, images: &Images, machine: ElfMachine, frame: Frame) -> &Step {
-        let Frame { address, is_return, mapping } = frame;
+    fn get(&mut self, images: &Images, machine: ElfMachine, frame: MappedFrame) -> &Step {
+        let MappedFrame { address, is_return, mapping } = frame;
         let offset = mapping.offset_of(Address(address)).0;
         if self.steps.len() >= MAX_STEPS {
             self.steps.clear();
@@ -195,17 +195,22 @@ impl MappingCache {
         machine: ElfMachine,
         address: u64,
         is_return: bool,
-    ) -> Option<Frame> {
+    ) -> Option<MappedFrame> {
         // A signal handler can return to the very first byte of a mapping.
         let mapping = self.resolve(space, within(machine, address, is_return));
         let mapping = mapping.or_else(|| self.resolve(space, address))?;
-        Some(Frame { address, is_return, mapping })
+        Some(MappedFrame { address, is_return, mapping })
     }
 
     /// Removes the signature from an AArch64 return address. The width of addresses is not
     /// recorded, so this takes the widest that gives mapped code and that `sp` fits in.
     #[inline]
-    fn signed_frame(&mut self, space: AddressSpaceView<'_>, signed: u64, sp: u64) -> Option<Frame> {
+    fn signed_frame(
+        &mut self,
+        space: AddressSpaceView<'_>,
+        signed: u64,
+        sp: u64,
+    ) -> Option<MappedFrame> {
         let masks = ADDRESS_BITS.iter().map(|bits| u64::MAX >> (64 - bits));
         let mut last = None;
         masks
@@ -309,7 +314,7 @@ impl Walk<'_> {
     }
 
     #[inline]
-    fn frame(&mut self, address: u64, is_return: bool) -> Option<Frame> {
+    fn frame(&mut self, address: u64, is_return: bool) -> Option<MappedFrame> {
         match self.registers.machine {
             ElfMachine::Aarch64 if is_return => {
                 self.mappings.signed_frame(self.space, address, self.memory.start)
@@ -325,7 +330,7 @@ impl Walk<'_> {
     }
 
     /// Returns the frame at `address`, with the call that returns to it, if the code shows one.
-    fn after_call(&mut self, address: u64) -> Option<(Frame, Call)> {
+    fn after_call(&mut self, address: u64) -> Option<(MappedFrame, Call)> {
         let frame = self.frame(address, true)?;
         let code = self.space.images.get(frame.mapping.image).code()?;
         let offset = frame.mapping.offset_of(Address(frame.address)).0.try_into().ok()?;
@@ -334,7 +339,7 @@ impl Walk<'_> {
 
     /// Returns whether a function can return to this frame. If its code is missing, that has to be
     /// assumed.
-    fn is_return_address(&mut self, frame: Frame) -> bool {
+    fn is_return_address(&mut self, frame: MappedFrame) -> bool {
         let machine = self.registers.machine;
         let offset = frame.mapping.offset_of(Address(within(machine, frame.address, false))).0;
         let image = self.space.images.get(frame.mapping.image);
@@ -347,7 +352,7 @@ impl Walk<'_> {
     }
 
     /// Finds the caller of a frame that has no table.
-    fn guess(&mut self, frame: Frame, unframed: Unframed) -> Caller {
+    fn guess(&mut self, frame: MappedFrame, unframed: Unframed) -> Caller {
         if !frame.is_return {
             let before = self.registers;
             if let Some(caller) = self.leave_unframed(frame, unframed) {
@@ -383,7 +388,7 @@ impl Walk<'_> {
 
     /// Leaves an interrupted function that has no frame record of its own, so that following the
     /// frame pointer would skip its caller. Returns `None` unless there is evidence for that.
-    fn leave_unframed(&mut self, frame: Frame, unframed: Unframed) -> Option<u64> {
+    fn leave_unframed(&mut self, frame: MappedFrame, unframed: Unframed) -> Option<u64> {
         let own = self.registers;
         let address = self.leave(unframed.pushed.unwrap_or(0))?;
         if unframed.pushed.is_some() {

@@ -46,7 +46,7 @@ pub struct CodeCounts<'a> {
 
 #[derive(Clone, Copy, Serialize)]
 #[serde(untagged)]
-enum Place {
+enum CodeLocation {
     Block(usize),
     /// The reason why the function is not listed.
     Absent(&'static str),
@@ -56,7 +56,7 @@ enum Place {
 pub(super) struct CodeIndex {
     budget: usize,
     /// This has an entry for each of the page's functions.
-    places: Vec<Place>,
+    places: Vec<CodeLocation>,
 }
 
 #[derive(Serialize)]
@@ -97,7 +97,7 @@ pub(super) fn list(
     stacks: &Stacks<'_>,
     jobs: usize,
 ) -> io::Result<(CodeIndex, Vec<Block>)> {
-    let mut places = vec![Place::Absent("idle"); stacks.listed.len()];
+    let mut places = vec![CodeLocation::Absent("idle"); stacks.listed.len()];
     let mut hottest: Vec<_> =
         stacks.listed.iter().enumerate().filter_map(|(id, it)| Some((id, it.as_ref()?))).collect();
     hottest.sort_by(|(_, a), (_, b)| b.heat.total_cmp(&a.heat));
@@ -106,8 +106,8 @@ pub(super) fn list(
     let mut batch_end = 0;
     for (id, listed) in hottest.into_iter().filter(|(_, it)| it.heat > 0.0) {
         places[id] = match size_of_listing(input, listed.function, counts.traced_metric.is_some()) {
-            Err(reason) => Place::Absent(reason),
-            Ok(size) if spent + size > BUDGET => Place::Absent("budget"),
+            Err(reason) => CodeLocation::Absent(reason),
+            Ok(size) if spent + size > BUDGET => CodeLocation::Absent("budget"),
             Ok(size) => {
                 if spent + size > batch_end {
                     batch_end = spent + size.max(BLOCK);
@@ -116,7 +116,7 @@ pub(super) fn list(
                 spent += size;
                 let last = batches.len() - 1;
                 batches[last].push((id, listed.function));
-                Place::Block(last)
+                CodeLocation::Block(last)
             }
         };
     }

@@ -8,36 +8,37 @@ use crate::phone::Phone;
 fn a_debuggable_app_is_observed_through_run_as() {
     let Some(phone) = Phone::boot() else { return };
     assert!(phone.shell("echo $(id -u) $KSH_VERSION").stdout.starts_with("2000 @(#)MIRBSD KSH"));
-    assert!(phone.run("doctor --app com.example.game").ok().stdout.contains("is debuggable"));
+    assert!(phone.run("doctor --app dev.coretrail.sample").ok().stdout.contains("is debuggable"));
 
     // The app is launched, and a service that it starts later is added.
-    let mut recording = phone.start("record --app com.example.game --duration 8s");
+    let mut recording = phone.start("record --app dev.coretrail.sample --duration 8s");
     wait_until("the recording", || {
         recording.stderr().contains("Recording") || recording.has_ended()
     });
-    phone.shell("am start-service --user 0 -n com.example.game/.Sync").ok();
+    phone.shell("am start-service --user 0 -n dev.coretrail.sample/.Sync").ok();
     recording.wait().ok();
-    assert_eq!(phone.sampled_processes(), ["com.example.game", "com.example.game:sync"]);
+    assert_eq!(phone.sampled_processes(), ["dev.coretrail.sample", "dev.coretrail.sample:sync"]);
     assert_eq!(phone.traces_left(), "");
 
     // The PMU's files cannot be read, but Arm's own name for an event still opens.
-    let counts = phone.ask("stat --app com.example.game -e cpu_cycles:u,task-clock --duration 1s");
+    let counts =
+        phone.ask("stat --app dev.coretrail.sample -e cpu_cycles:u,task-clock --duration 1s");
     assert!(
         counts["counters"].as_array().unwrap().iter().all(|it| it["value"].as_f64() > Some(0.0)),
         "{counts:#}"
     );
 
     // A cached app is frozen, and has to be brought to the front.
-    let freeze = "pkill -KILL -f ^com.example.game:; app=$(pgrep -f \"^com.example.game *$\"); echo 900 >/proc/$app/oom_score_adj; kill -STOP $app";
+    let freeze = "pkill -KILL -f ^dev.coretrail.sample:; app=$(pgrep -f \"^dev.coretrail.sample *$\"); echo 900 >/proc/$app/oom_score_adj; kill -STOP $app";
     phone.shell(&format!("/system/xbin/as-user 0 sh -c '{freeze}'")).ok();
-    phone.run("record --app com.example.game --duration 3s").ok().says(&["is cached"]);
+    phone.run("record --app dev.coretrail.sample --duration 3s").ok().says(&["is cached"]);
     assert!(phone.samples() > 0);
 
     // This app is installed only in the work profile.
-    phone.run("record --app com.example.notes --duration 1s").ok();
-    assert_eq!(phone.sampled_processes(), ["com.example.notes"]);
+    phone.run("record --app dev.coretrail.notes --duration 1s").ok();
+    assert_eq!(phone.sampled_processes(), ["dev.coretrail.notes"]);
 
-    let mut killed = phone.start("record --app com.example.game");
+    let mut killed = phone.start("record --app dev.coretrail.sample");
     wait_until("the recording", || killed.stderr().contains("Recording") || killed.has_ended());
     assert_ne!(phone.traces_left(), "");
     killed.signal(libc::SIGKILL);
@@ -47,11 +48,11 @@ fn a_debuggable_app_is_observed_through_run_as() {
 #[test]
 fn a_release_app_is_recorded_by_simpleperf_or_refused_with_the_line_to_add() {
     let Some(phone) = Phone::boot() else { return };
-    assert!(phone.run("doctor --app com.example.shop").ok().stdout.contains("is profileable"));
-    phone.run("record --app com.example.shop -g --duration 2s").ok().says(&["simpleperf"]);
+    assert!(phone.run("doctor --app dev.coretrail.shop").ok().stdout.contains("is profileable"));
+    phone.run("record --app dev.coretrail.shop -g --duration 2s").ok().says(&["simpleperf"]);
     assert!(phone.samples() > 0);
 
-    let mut stopped = phone.start("record --app com.example.shop -o capture.trail");
+    let mut stopped = phone.start("record --app dev.coretrail.shop -o capture.trail");
     wait_until("samples", || {
         stopped.has_ended() || {
             !phone
@@ -63,13 +64,16 @@ fn a_release_app_is_recorded_by_simpleperf_or_refused_with_the_line_to_add() {
     stopped.signal(libc::SIGINT);
     stopped.wait().ok().says(&["Recorded"]);
     assert!(phone.samples() > 0);
-    phone.run("stat --app com.example.shop").exits(1).says(&["not debuggable", "coretrail record"]);
+    phone
+        .run("stat --app dev.coretrail.shop")
+        .exits(1)
+        .says(&["not debuggable", "coretrail record"]);
 
     let line = "<profileable android:shell=\"true\" />";
-    phone.run("record --app com.example.bank").exits(1).says(&["neither", line]);
-    assert!(phone.run("doctor --app com.example.bank").exits(1).stdout.contains(line));
+    phone.run("record --app dev.coretrail.bank").exits(1).says(&["neither", line]);
+    assert!(phone.run("doctor --app dev.coretrail.bank").exits(1).stdout.contains(line));
     phone
-        .run("record --app com.example.typo")
+        .run("record --app dev.coretrail.typo")
         .exits(1)
         .says(&["not installed", "pm list packages"]);
     assert_eq!(phone.traces_left(), "");

@@ -22,8 +22,8 @@ fn built(name: &str) -> Option<PathBuf> {
 fn an_app_has_whole_stacks_from_its_start() {
     let Some(phone) = Phone::boot() else { return };
     let Some(gradle) = built("app/build") else { return };
-    phone.shell("am start --user 0 -n com.example.game/.MainActivity").ok();
-    phone.run("record --app com.example.game --restart -g --duration 6s").ok();
+    phone.shell("am start --user 0 -n dev.coretrail.sample/.MainActivity").ok();
+    phone.run("record --app dev.coretrail.sample --restart -g --duration 6s").ok();
     let (capture, symfs) = (phone.path("capture.trail"), ["--symfs", gradle.to_str().unwrap()]);
 
     // The two compiled methods take turns at one address, and each calls its own native function.

@@ -170,3 +170,16 @@ fn a_sample_with_its_stack_takes_under_five_bytes() {
     // The description of the device and the maps takes about a kilobyte.
     assert!(bytes < 1500 + samples * 46 / 10, "{bytes} bytes for {samples} samples");
 }
+
+#[test]
+#[cfg(target_arch = "x86_64")]
+fn the_agent_for_the_emulator_samples_on_this_host() {
+    let Some(user) = User::own() else { return };
+    let agent = coretrail_e2e::agent("x86_64");
+    if !agent.exists() {
+        return skip("the x86-64 agent is not built; run scripts/build-agent");
+    }
+    user.install(&agent, "agent");
+    let report = user.profile("--agent ./agent -g -- ./busy spin 200");
+    assert!(share(&report, "main", "total") > 0.9, "{report}");
+}

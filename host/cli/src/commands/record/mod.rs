@@ -26,6 +26,9 @@ pub struct Args {
     /// Where to find symbols for --filter and --trigger, if the device's copy is stripped
     #[arg(long, value_name = "DIR")]
     symfs: Vec<PathBuf>,
+    /// Accepted so that a script can give every command the same flags. Only reports use a mapping
+    #[arg(long = "mapping", value_name = "FILE")]
+    mappings: Vec<PathBuf>,
     #[command(flatten)]
     options: RecordOptions,
     #[command(flatten)]
@@ -41,8 +44,13 @@ Examples:
   coretrail record -g -a --duration 5s --device ssh:pi   Sample every CPU, with call stacks";
 
 pub fn run(args: Args) -> anyhow::Result<Outcome> {
-    let Args { output, symfs, mut options, device } = args;
+    let Args { output, symfs, mappings, mut options, device } = args;
     options.check()?;
+    if !mappings.is_empty() {
+        tell(
+            "A capture keeps the shortened names; give --mapping to `analyze` or `export` as well",
+        );
+    }
     crate::usage::warn_of_late_flag(&options.target.command);
     let mut recorder = CaptureReceiver::new(&output)?;
     let (mut remote, profileable) = device.connect_for(&options.target)?;

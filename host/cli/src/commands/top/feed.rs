@@ -25,7 +25,7 @@ use coretrail_recording::live::{self, TracedInterval};
 use super::{
     annotation::listing,
     findings::Findings,
-    history::{EventState, History, Place, Site, Weight},
+    history::{EventState, History, RowKey, Site, Weight},
 };
 
 /// The longest time for which a refresh waits for the rest of an image.
@@ -184,7 +184,7 @@ impl Feed {
     }
 }
 
-fn place(input: &Input, scope: Scope, event: u32, site: Site) -> Place {
+fn place(input: &Input, scope: Scope, event: u32, site: Site) -> RowKey {
     let thread = scope.thread.map(|id| input.tasks.thread(id));
     let comm = match thread {
         Some(thread) if !thread.name.is_empty() => &thread.name,
@@ -192,10 +192,10 @@ fn place(input: &Input, scope: Scope, event: u32, site: Site) -> Place {
     };
     let pid = thread.map(|thread| thread.pid);
     let site = Some(site);
-    Place { event: event as usize, cpu: scope.cpu, pid, comm: comm.into(), site }
+    RowKey { event: event as usize, cpu: scope.cpu, pid, comm: comm.into(), site }
 }
 
-fn sampled_hits(input: &Input) -> Vec<(Place, Weight)> {
+fn sampled_hits(input: &Input) -> Vec<(RowKey, Weight)> {
     let mut hits = Vec::new();
     Resolver::new(input).for_each_stack(&Filter::default(), &|_| {}, |row, stack, frames| {
         let site = match frames[0].location {
@@ -217,7 +217,7 @@ fn sampled_hits(input: &Input) -> Vec<(Place, Weight)> {
 fn traced_hits(
     input: &Input,
     findings: &mut Vec<(Finding, Option<LossReason>)>,
-) -> Vec<(Place, Weight)> {
+) -> Vec<(RowKey, Weight)> {
     let jobs = std::thread::available_parallelism().map_or(1, usize::from);
     let TracedInterval { profile, findings: more } = live::trace_profile(input, jobs);
     findings.extend(more);

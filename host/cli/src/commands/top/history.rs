@@ -28,7 +28,7 @@ pub enum Site {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Place {
+pub struct RowKey {
     pub event: usize,
     pub cpu: Option<u32>,
     pub pid: Option<u32>,
@@ -75,7 +75,7 @@ pub struct History {
     /// The name and the CPUs of each cluster.
     pub clusters: Vec<(String, Vec<u32>)>,
     pub events: Vec<EventState>,
-    pub entries: HashMap<Place, Entry>,
+    pub entries: HashMap<RowKey, Entry>,
     /// Whether the last refresh zeroed the history.
     pub zeroed: bool,
 }
@@ -97,7 +97,7 @@ impl History {
     }
 
     /// Reduces or zeroes the earlier counts, and adds an interval's hits.
-    pub fn advance(&mut self, hits: Vec<(Place, Weight)>, living: &HashSet<u32>, zero: bool) {
+    pub fn advance(&mut self, hits: Vec<(RowKey, Weight)>, living: &HashSet<u32>, zero: bool) {
         let has_exited = |pid: &u32| !living.contains(pid);
         // An exited process that was already shown is removed at once. One that lived for less than
         // an interval is shown once; otherwise a machine that runs only such processes would look
@@ -116,7 +116,7 @@ impl History {
         });
         for (mut place, weight) in hits {
             if place.pid.is_some_and(|pid| departed.contains(&pid)) {
-                place = Place { pid: None, comm: EXITED.into(), site: None, ..place };
+                place = RowKey { pid: None, comm: EXITED.into(), site: None, ..place };
             }
             let entry = self.entries.entry(place).or_default();
             entry.weight += weight;
@@ -153,7 +153,7 @@ mod tests {
         let hit = |&pid: &u32| {
             let comm = pid.to_string().into();
             let site = Some(Site::Unmapped(Address(1), false));
-            let place = Place { event: 0, cpu: Some(0), pid: Some(pid), comm, site };
+            let place = RowKey { event: 0, cpu: Some(0), pid: Some(pid), comm, site };
             (place, Weight { period: 1e6, count: 100.0 })
         };
         history.advance(running.iter().map(hit).collect(), &living.iter().copied().collect(), zero);

@@ -9,7 +9,7 @@ use std::{
 use coretrail_analysis::profile::Function;
 use coretrail_format::text::{Count, counted, plain};
 
-use super::history::{EXITED, Entry, History, Place, Weight};
+use super::history::{EXITED, Entry, History, RowKey, Weight};
 use crate::render::NameStyle;
 use crate::render::padding;
 use unicode_width::UnicodeWidthStr;
@@ -81,7 +81,7 @@ impl Key {
         }
     }
 
-    fn cell(self, history: &History, place: &Place, entry: &Entry, names: NameStyle) -> String {
+    fn cell(self, history: &History, place: &RowKey, entry: &Entry, names: NameStyle) -> String {
         let function = entry.function.as_deref();
         let number = |number: Option<u32>| number.map_or("-".into(), |number| number.to_string());
         match self {
@@ -238,7 +238,7 @@ mod tests {
         };
         let hit = |cpu, comm: &str, count: f64| {
             let site = Some(Site::Unmapped(Address(1), false));
-            let place = Place { event: 0, cpu: Some(cpu), pid: Some(1), comm: comm.into(), site };
+            let place = RowKey { event: 0, cpu: Some(cpu), pid: Some(1), comm: comm.into(), site };
             (place, Weight { period: count * 10.0, count })
         };
         let hits =
