@@ -39,7 +39,12 @@ fn time_is_spread_over_instructions_and_a_sleep_is_left_out() {
 fn the_rate_of_the_trace_clock_is_fitted_to_the_context_switches() {
     // A tick of 52 ns is that of a clock at 19.2 MHz.
     for tick in [1, 52, 1000] {
-        let setup = Setup { options: Config::TIMESTAMPS, tick: Some(tick), ..Setup::default() };
+        let setup = Setup {
+            options: Config::TIMESTAMPS,
+            tick: Some(tick),
+            uptime: 30_000_000_000,
+            ..Setup::default()
+        };
         let mut rig = Rig::new(setup, entry("main"));
         rig.call("a");
         for sleep in 1..=20 {

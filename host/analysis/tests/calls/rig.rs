@@ -104,6 +104,8 @@ pub struct Setup {
     pub no_switch_records: bool,
     /// The nanoseconds in a tick of the trace clock, if that is not 1.
     pub tick: Option<u64>,
+    /// How long the device has been up when the recording begins, in nanoseconds.
+    pub uptime: u64,
 }
 
 struct Cpu {
@@ -132,7 +134,8 @@ impl Rig {
         let cpus = (0..2).map(|_| Cpu { encoder: Encoder::new(config(&setup)), tid: 0 }).collect();
         let sinks = (0..if setup.one_sink { 1 } else { 2 }).map(|_| Default::default()).collect();
         let (threads, switches) = Default::default();
-        let mut rig = Self { setup, cpus, sinks, cpu: 0, threads, switches, time: 100 };
+        let time = setup.uptime + 100;
+        let mut rig = Self { setup, cpus, sinks, cpu: 0, threads, switches, time };
         rig.run(PID, 0, Some(address));
         rig
     }

@@ -29,7 +29,7 @@ fn a_debuggable_app_is_observed_through_run_as() {
     );
 
     // A cached app is frozen, and has to be brought to the front.
-    let freeze = "pkill -KILL -f ^dev.coretrail.sample:; app=$(pgrep -f \"^dev.coretrail.sample *$\"); echo 900 >/proc/$app/oom_score_adj; kill -STOP $app";
+    let freeze = "pkill -l KILL -f ^dev.coretrail.sample:; app=$(pgrep -f \"^dev.coretrail.sample *$\"); echo 900 >/proc/$app/oom_score_adj; kill -STOP $app";
     phone.shell(&format!("/system/xbin/as-user 0 sh -c '{freeze}'")).ok();
     phone.run("record --app dev.coretrail.sample --duration 3s").ok().says(&["is cached"]);
     assert!(phone.samples() > 0);
