@@ -1,6 +1,6 @@
 //! Decodes the trace for a request. No other module of this crate knows how results share a decode.
 
-use std::ops::Range;
+use std::{collections::BTreeSet, ops::Range};
 
 use coretrail_analysis::{
     calls::{
@@ -81,7 +81,11 @@ fn reweigh(input: &Input, report: &mut Report, tree: &CallTree) {
         report.findings.extend(paused_by_recorder(input, &(0..u64::MAX)));
     }
     if tree.metric == Metric::OffCpu {
-        report.traced.rows.retain(|row| row.counts.own > 0);
+        // A function that waited keeps its calls on every CPU, including those where it did not wait.
+        let rows = &mut report.traced.rows;
+        let waited: BTreeSet<_> =
+            rows.iter().filter(|row| row.counts.own > 0).map(|row| row.function).collect();
+        rows.retain(|row| waited.contains(&row.function));
     }
     if ran && tree.total().weight == 0 {
         report.traced.rows.clear();

@@ -91,16 +91,6 @@ impl Binary {
             size: segment.size(),
             executable: matches!(segment.flags(), SegmentFlags::Elf { p_flags } if p_flags & elf::PF_X != 0),
         });
-        let mut segments: Vec<_> = segments.collect();
-        // A file that describes JIT code has no segments, and gives run-time addresses.
-        if segments.is_empty() && file.kind() != ObjectKind::Relocatable {
-            segments.push(Segment {
-                offset: FileOffset(0),
-                address: ElfAddress(0),
-                size: 1 << 56,
-                executable: true,
-            });
-        }
         let mut text = file.sections().filter(is_executable).peekable();
         let entry = file.entry() & !u64::from(machine == ElfMachine::Arm);
         Some(Self {
@@ -108,7 +98,7 @@ impl Binary {
             build_id: file.build_id().ok().flatten().unwrap_or_default().to_vec(),
             machine,
             entry: (entry != 0).then_some(ElfAddress(entry)),
-            segments,
+            segments: segments.collect(),
             has_code: text.peek().is_none() || text.any(|section| section.file_range().is_some()),
             relocatable: file.kind() == ObjectKind::Relocatable,
             bytes: bytes.clone(),

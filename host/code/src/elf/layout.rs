@@ -118,6 +118,12 @@ impl ImageLayout {
         }
     }
 
+    /// Returns the layout for a file that describes JIT code. It has no segments, and its addresses
+    /// are those of the running process, so they serve as offsets too.
+    pub(crate) fn of_generated_code() -> Self {
+        Self::linear(FileOffset(0), ElfAddress(0), 1 << 56)
+    }
+
     pub(crate) fn of_module(sections: FxHashMap<usize, u64>, size: u64) -> Self {
         Self { sections, ..Self::linear(FileOffset(0), ElfAddress(0), size) }
     }

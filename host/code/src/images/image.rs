@@ -480,6 +480,8 @@ impl Image {
             let symbols = self.given_symbols();
             let kallsyms = symbols.iter().map(|symbol| (symbol.start, symbol.name.as_str()));
             ImageLayout::of_kernel(binary, self.given.anchor.as_ref(), kallsyms)
+        } else if self.is_anonymous() && binary.segments.is_empty() {
+            Some(ImageLayout::of_generated_code())
         } else if self.embedded().is_some() {
             Some(ImageLayout::of_file(binary))
         } else {

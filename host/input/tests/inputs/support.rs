@@ -69,8 +69,9 @@ pub fn with_symfs(folder: &Path) -> OpenOptions {
 }
 
 #[track_caller]
+/// Opens an input with every frame that it has, as perf shows it.
 pub fn open(path: &Path) -> Input {
-    Input::open(path, &OpenOptions::default()).unwrap()
+    Input::open(path, &OpenOptions { shows_art_frames: true, ..OpenOptions::default() }).unwrap()
 }
 
 pub fn open_bytes(bytes: &[u8], options: &OpenOptions) -> Result<Input, Failure> {
