@@ -345,7 +345,13 @@ impl<'a> Recording<'a> {
             tracer.finish(&self.target, &mut self.sideband);
             self.hotplug.lost_trace(self.kernel.now()).iter().for_each(|loss| link.send(loss, &[]));
         }
-        for finding in self.hotplug.findings().into_iter().chain(self.target.outlived()) {
+        for finding in self
+            .hotplug
+            .findings()
+            .into_iter()
+            .chain(self.target.outlived())
+            .chain(self.target.narrowed())
+        {
             link.send(&finding, &[]);
         }
         if let Some(end) = end.filter(|_| ran) {

@@ -20,6 +20,7 @@ use crate::{
         Attr, Kernel, PerfEvent,
         abi::flag,
         process::ChildProcess,
+        scheduling::allowed_cpus,
         tasks::{process_of, status_number, task_state, threads_of},
     },
 };
@@ -54,6 +55,8 @@ pub struct ObservedTarget {
     pub description: String,
     /// The command, which waits before `exec` until [`start`](Self::start) is called.
     pub workload: Option<ChildProcess>,
+    /// The pinned CPUs that the command's cpuset does not allow. The kernel drops those silently.
+    forbidden: Vec<u32>,
     /// Finds the processes that an app starts later.
     app: Option<AppProcesses>,
     duration: Option<Duration>,
@@ -118,6 +121,11 @@ impl ObservedTarget {
         let mut workload = (!options.command.is_empty())
             .then(|| ChildProcess::prepare(&options.command, &options.launch, pinned.as_deref()))
             .transpose()?;
+        let mut forbidden = Vec::new();
+        if let Some((pinned, workload)) = pinned.as_ref().zip(workload.as_ref()) {
+            let allowed = allowed_cpus(workload.pid() as i32);
+            forbidden.extend(pinned.iter().filter(|cpu| !allowed.contains(cpu)));
+        }
         let mut family = None;
         if let (TargetScope::Command, Some(workload)) = (scope, &mut workload) {
             family = FamilyWatch::open(kernel, workload.pid(), cpus[0]);
@@ -132,6 +140,7 @@ impl ObservedTarget {
             pinned,
             description,
             workload,
+            forbidden,
             app,
             duration,
             started: None,
@@ -219,6 +228,7 @@ impl ObservedTarget {
             tasks: Vec::new(),
             pinned: None,
             workload: None,
+            forbidden: Vec::new(),
             app: None,
             duration: None,
             started: None,
@@ -340,6 +350,15 @@ impl ObservedTarget {
             "the command ended before a process that it started, whose later work is missing",
             "make the command wait for its children, or measure a daemon with -p",
         ))
+    }
+
+    /// Returns a finding if the command could not run on all the CPUs that it was pinned to.
+    pub fn narrowed(&self) -> Option<Finding> {
+        (!self.forbidden.is_empty()).then(|| {
+            let message = format!("a cpuset kept the command off {}", named_cpus(&self.forbidden));
+            let fix = "leave those out of --pin, or start from a cpuset that has them";
+            Finding::new(FindingCode::PinNarrowed, message, fix)
+        })
     }
 
     /// Ends the command, if there is one. Read its output once more afterwards.

@@ -48,3 +48,22 @@ impl AddressHits {
             .any(|grain| self.0[grain / 8] & 1 << (grain % 8) != 0)
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_files_that_a_stack_may_refer_to_are_hit() {
+        let mut hits = AddressHits::new();
+        // The caller has a signature, and lies just past the end of its file.
+        let user = [0x7f_1234_5678, 0x002a_007f_2001_0000];
+        hits.note(&NewSample { user: &user, ..NewSample::default() });
+        let files = [
+            0x7f_1200_0000..0x7f_1300_0000,
+            0x7f_2000_0000..0x7f_2001_0000,
+            0x7f_1300_0000..0x7f_2000_0000,
+        ];
+        assert_eq!(files.map(|file| hits.any_in(&file)), [true, true, false]);
+    }
+}

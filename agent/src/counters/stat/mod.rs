@@ -105,7 +105,7 @@ pub fn stat(
                 .into_iter()
                 .map(|pid| target.leave_out(pid, "stat cannot add a process")),
         );
-        caveats.add(missed.into_iter().chain(target.outlived()));
+        caveats.add(missed.into_iter().chain(target.outlived()).chain(target.narrowed()));
         caveats.add(detach.and_then(|detach| detach.finding(&run)));
         caveats.add(hotplug.iter().flat_map(Hotplug::findings));
         let has_gone = repeats > 1

@@ -93,7 +93,7 @@ impl DeviceSession<'_, '_> {
             Some((_, None)) => run.findings.push(Finding::new(
                 FindingCode::NoThermalZone,
                 "the device has no such thermal zone, so it was not cooled down",
-                "name a type from /sys/class/thermal/*/type as the cool-down's `zone`",
+                "as the cool-down's `zone`, name a type from /sys/class/thermal/*/type, or on Android a sensor from `dumpsys thermalservice`",
             )),
             _ => {}
         }

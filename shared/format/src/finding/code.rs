@@ -40,6 +40,7 @@ finding_codes! {
     CaptureDamaged = "capture-damaged",
     SidebandLost = "sideband-lost",
     ChildrenOutlived = "children-outlived",
+    PinNarrowed = "pin-narrowed",
     ChildCrashed = "child-crashed",
     ExecPrivileged = "exec-privileged",
     ImageMissing = "image-missing",

@@ -53,14 +53,10 @@ fn a_release_app_is_recorded_by_simpleperf_or_refused_with_the_line_to_add() {
     assert!(phone.samples() > 0);
 
     let mut stopped = phone.start("record --app dev.coretrail.shop -o capture.trail");
-    wait_until("samples", || {
-        stopped.has_ended() || {
-            !phone
-                .shell("find /data/local/tmp -name 'coretrail-*.data' -size +16k")
-                .stdout
-                .is_empty()
-        }
+    wait_until("the stand-in to begin", || {
+        stopped.has_ended() || phone.shell("pgrep -f '^sleep 3600'").code == Some(0)
     });
+    phone.shell("sleep 2").ok();
     stopped.signal(libc::SIGINT);
     stopped.wait().ok().says(&["Recorded"]);
     assert!(phone.samples() > 0);

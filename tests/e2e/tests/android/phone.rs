@@ -46,7 +46,7 @@ impl Phone {
     pub fn traces_left(&self) -> String {
         let script = "grep -vx 3 /proc/sys/kernel/perf_event_paranoid; getprop debug.perf_event_mlock_kb
             /system/xbin/as-user 0 find /data/user /data/local/tmp -type f ! -path '/data/local/tmp/coretrail-agent-a*'
-            pgrep -l '^coretrail|^perf'";
+            pgrep -l '^coretrail-|^perf'";
         self.shell(script).stdout.trim().into()
     }
 }

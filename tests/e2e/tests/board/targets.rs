@@ -228,3 +228,14 @@ fn the_run_after_a_killed_agent_restores_the_device() {
     record(&board, "-- true").run().ok();
     assert_eq!(coresight_settings(&board), before);
 }
+
+#[test]
+fn a_cpuset_that_narrows_the_pinned_cpus_is_reported() {
+    let Some(board) = Board::shared() else { return };
+    board.push_as(&coretrail_e2e::agent("aarch64"), "agent");
+    let script = "mkdir sets && mount -t cgroup2 none sets && echo +cpuset >sets/cgroup.subtree_control &&
+        mkdir sets/little && echo 0-1 >sets/little/cpuset.cpus &&
+        sh -c 'echo $$ >sets/little/cgroup.procs; exec ./agent record -e cpu-clock --pin 1-2 -o pinned.trail -- ls -R /sys/bus >/dev/null'
+        rmdir sets/little; echo -cpuset >sets/cgroup.subtree_control; umount sets";
+    board.shell(script).ok().says(&["pin-narrowed", "off CPU 2"]);
+}
