@@ -29,10 +29,13 @@ fn timestamps_and_cycle_counts() {
     let recording = walk_with(&board, "--timestamps --cycles --cycle-threshold 16");
     assert!(recording.decoded.notes("timestamp").count() > 50);
 
-    // An instruction takes one cycle, and a taken branch four more on a little core.
+    // An instruction takes one cycle, and a taken branch four more on a little core. A trace unit that
+    // stops does not report its last few cycles.
     let cycles: u64 = recording.decoded.notes("cycles").map(first_number).sum();
     let instructions = recording.report["trace"]["instructions"].as_u64().unwrap();
-    assert!((instructions..instructions * 5).contains(&cycles), "{cycles} of {instructions}");
+    let tree = board.ask("analyze capture.trail --tree --weight branches --cluster little");
+    let expected = instructions + 4 * tree["call_tree"]["total"].as_u64().unwrap();
+    assert!((expected * 9 / 10..=expected).contains(&cycles), "{cycles} of {expected}");
 }
 
 #[test]
