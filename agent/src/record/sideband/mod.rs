@@ -153,10 +153,13 @@ impl<'a> SidebandRecorder<'a> {
         if trace.timestamps || options.off_cpu {
             self.waits.watch_wakeups(self.kernel, target);
         }
-        if trace.timestamps || trace.snapshot {
+        // Any such recording may end in a hang. The code does not always show the number of the
+        // call, because glibc 2.41 passes it to a routine that all blocking calls share.
+        let reports_ending = trace.etm && target.scope != TargetScope::Cpus && !options.live;
+        if reports_ending || trace.timestamps || trace.snapshot {
             self.waits.watch_system_calls(self.kernel, target);
         }
-        if trace.etm && target.scope != TargetScope::Cpus && !options.live {
+        if reports_ending {
             self.crashes = CrashWatch::open(self.kernel, target).unwrap_or_default();
         }
     }

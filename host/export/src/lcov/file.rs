@@ -55,10 +55,20 @@ impl FileCoverage {
         }
         writeln!(out, "BRF:{found}\nBRH:{hit}")?;
 
-        let counts =
-            || self.lines.iter().map(|(line, copies)| (line, copies.values().sum::<u64>()));
-        counts().try_for_each(|(line, count)| writeln!(out, "DA:{line},{count}"))?;
-        let ran = counts().filter(|&(_, count)| count > 0).count();
-        writeln!(out, "LF:{}\nLH:{ran}\nend_of_record", self.lines.len())
+        let counts = self.line_counts();
+        counts.iter().try_for_each(|(line, count)| writeln!(out, "DA:{line},{count}"))?;
+        let ran = counts.values().filter(|&&count| count > 0).count();
+        writeln!(out, "LF:{}\nLH:{ran}\nend_of_record", counts.len())
+    }
+
+    /// lcov 2 refuses a function whose first line has no count. If that line has no code, it counts
+    /// the function's calls, as it does in gcov.
+    fn line_counts(&self) -> BTreeMap<u32, u64> {
+        let mut counts = BTreeMap::new();
+        for &(line, calls) in self.functions.values() {
+            *counts.entry(line).or_default() += calls;
+        }
+        counts.extend(self.lines.iter().map(|(&line, copies)| (line, copies.values().sum())));
+        counts
     }
 }

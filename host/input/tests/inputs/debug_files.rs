@@ -63,7 +63,7 @@ fn the_names_that_dwz_moved_are_found() {
 
 #[test]
 fn split_dwarf_is_found_in_dwo_and_dwp_files() {
-    if !have(&["gcc", "clang-19", "llvm-dwp-19"]) {
+    if !have(&["gcc", "dwp", "clang-19", "llvm-dwp-19"]) {
         return;
     }
     // llvm-dwp 19 never ends on what gcc writes for DWARF 5.

@@ -34,9 +34,7 @@ fn lcov_agrees_with_gcov_and_genhtml_reads_it() {
     assert!(theirs.len() > 15);
     for line in theirs {
         let number = line["line_number"].as_u64().unwrap();
-        // gcov puts a function's entry on its name; the line table puts it on the brace below.
-        let count = ours.get(&number).or(ours.get(&(number + 1)));
-        assert_eq!(count.copied(), line["count"].as_u64(), "line {number}");
+        assert_eq!(ours.get(&number).copied(), line["count"].as_u64(), "line {number}");
     }
 
     let (tenth, unreached) = (line_of("i % 10"), line_of("x > 5"));
@@ -78,9 +76,9 @@ fn code_that_the_linker_dropped_claims_no_line() {
 
 #[test]
 fn a_hoisted_constant_covers_no_line_and_inlined_functions_are_listed() {
-    let Some(recorded) = Recorded::of(workload("reports/hoisted.c", &["-O2", "-g"]), &[]) else {
-        return;
-    };
+    // GCC 14 would copy the loop's first half, and its debug information then marks 21 calls of 20.
+    let program = workload("reports/hoisted.c", &["-O2", "-g", "-fno-thread-jumps"]);
+    let Some(recorded) = Recorded::of(program, &[]) else { return };
     let export = recorded.command("export").args(["--to", "lcov", "-o", "-"]).run().ok();
     let tracefile = export.says(&["coverage-optimized", "-O0"]).stdout;
     for record in

@@ -35,7 +35,11 @@ fn create_llvm_prof_reads_autofdo() {
             "--out=profile",
             "--binary",
         ]);
-        consumer.arg(&tally.program).current_dir(&folder).run().ok();
+        let outcome = consumer.arg(&tally.program).current_dir(&folder).run();
+        if outcome.stderr.contains("support was not enabled") {
+            return skip("this create_llvm_prof was built without LLVM, as Debian 13's is");
+        }
+        outcome.ok();
         check_entries(&folder.path().join("profile"));
     }
 }

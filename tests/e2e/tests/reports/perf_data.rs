@@ -36,7 +36,9 @@ fn perf_finds_a_thread_a_symbol_and_a_branch_stack_in_every_sample() {
     for sample in &samples {
         assert_eq!([&sample[0], &sample[2]], ["tally", "1000"]);
         assert!(sample[1].parse::<i32>().unwrap() > 0 && sample[4].starts_with("(/"), "{sample:?}");
-        assert!((1..=64).contains(&sample[5..].len()), "{sample:?}");
+        // Each branch is FROM/TO/FLAGS. Newer versions of perf put spaces inside it.
+        let branches = sample[5..].concat().matches("/0x").count();
+        assert!((1..=64).contains(&branches), "{sample:?}");
     }
 
     let every = tally.export("perf-data", &["--period", "1", "--depth", "1"], folder.path());
