@@ -6,7 +6,9 @@
 
 qemu_folder() { cached qemu-10-r1 fill_qemu; }
 guest_folder() { cached "guest-$(debian_release)-r1" fill_guest; }
-kernel_folder() { cached "kernel-$1-r1" fill_kernel "$1"; }
+kernel_folder() { cached "kernel-$1-r2" fill_kernel "$1"; }
+qemu_patch=$root/tests/board/qemu/trace-extensions.patch
+patched_qemu_folder() { cached "qemu-10-$(debian_release)-$(cksum <"$qemu_patch" | cut -d' ' -f1)" fill_patched_qemu; }
 
 # The model is a plugin that reads registers, which needs QEMU 9 or later. Debian 12 has only 7.2.
 # The backport of QEMU 10 comes with its own libraries here, so it runs on Debian 13 too.
@@ -20,6 +22,26 @@ fill_qemu() {
     copy_libraries "$result/qemu-system-aarch64" "$tree" "$result/lib"
     # The model is linked against this machine's C library, so QEMU must use that one too.
     rm -f "$result"/lib/{ld-linux*,libc.so*,libm.so*,libresolv.so*,libgcc_s.so*,libstdc++.so*}
+}
+
+# Builds only the one machine that the board uses. Guest code is translated while QEMU runs, so more
+# optimization would make the build much slower and the board hardly faster.
+fill_patched_qemu() {
+    local result=$1 source=$2/source tools=$2/tools
+    say "building QEMU 10 with ETE, TRBE and SPE into $cache; this takes some minutes, once"
+    apt_open "$2/apt" "$(dpkg --print-architecture)" bookworm-backports
+    apt_unpack "$tools" meson
+    apt_unpack_source "$source" bookworm-backports qemu
+    patch -s -d "$source" -p1 <"$qemu_patch"
+    cd "$source" || return
+    export PATH=$tools/usr/bin:$PATH PYTHONPATH=$tools/usr/lib/python3/dist-packages
+    {
+        ./configure --python=/usr/bin/python3 --target-list=aarch64-softmmu --with-devices-aarch64=board \
+            --without-default-{features,devices} --enable-{tcg,plugins,slirp,fdt=system} \
+            --disable-{download,debug-info,werror,docs,containers,install-blobs} -Doptimization=1 &&
+            ninja -C build -j "$(nproc)" qemu-system-aarch64
+    } >"$2/log" 2>&1 || die "QEMU did not build: $(tail -n 30 "$2/log")"
+    cp build/qemu-system-aarch64 "$result"
 }
 
 # The guest comes from the same Debian release as this machine. A program from this machine's cross
@@ -65,11 +87,15 @@ fill_kernel() {
     for module in virtio_mmio virtio_net coresight-funnel coresight-tmc coresight-etm4x; do
         # Debian's 5.10 has no CoreSight drivers. The tests use it as a device that cannot trace.
         modprobe -d "$tree" -S "$release" --show-depends "$module" 2>/dev/null || [[ $version == 5.10 ]]
-    done | awk '$1 == "insmod" && !seen[$2]++ { print $2 }' >"$scratch/modules"
-    while read -r module; do
+    done >"$scratch/modules"
+    # These do nothing unless the device tree has their hardware, which needs a recent kernel.
+    if [[ $version == 6.12 ]]; then
+        modprobe -d "$tree" -S "$release" --show-depends -a coresight-trbe arm_spe_pmu >>"$scratch/modules"
+    fi
+    awk '$1 == "insmod" && !seen[$2]++ { print $2 }' "$scratch/modules" | while read -r module; do
         xz -dcf "$module" >"$files/modules/$(basename "$module" .xz)"
         basename "$module" .xz >>"$files/modules/order"
-    done <"$scratch/modules"
+    done
     archive "$files" >"$result/modules.cpio"
 }
 

@@ -54,6 +54,16 @@ apt_unpack_with_dependencies() {
     unpack_archives "$folder"
 }
 
+# apt_unpack_source FOLDER SUITE PACKAGE
+# Unpacks the upstream source of PACKAGE into FOLDER, without Debian's patches.
+apt_unpack_source() {
+    sed -i -n 'p; s/^deb /deb-src /p' "$apt_state/sources.list"
+    apt-get "${apt_options[@]}" -qq --error-on=any update
+    mkdir -p "$1"
+    (cd "$apt_state/archives" && apt-get "${apt_options[@]}" -qq source --download-only --tar-only "$3/$2")
+    tar -x -f "$apt_state/archives/$3"_*.orig.tar.* -C "$1" --strip-components=1 --no-same-owner
+}
+
 # apt_dependency PACKAGE PREFIX
 # Prints the first dependency of PACKAGE whose name starts with PREFIX.
 apt_dependency() {

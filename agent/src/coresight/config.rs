@@ -6,12 +6,18 @@ use coretrail_protocol::options::record::TraceOptions;
 
 use super::{
     CpuTraceUnit, PMU, SinkPlan, Topology, TraceFeature, TraceSink, plan::legacy_trace_id,
+    rings::RingSizes,
 };
 use crate::{
     device::access::cannot_set,
     kernel::{Attr, Journal, Kernel, abi::flag, parse_number},
     workload::ObservedTarget,
 };
+
+/// A recent driver asks for a timestamp every 2^(n-1) cycles. An older one takes only 1, which
+/// asks for them as often as the unit can give them.
+const EVERY_256_CYCLES: u64 = 9;
+const EVERY_4096_CYCLES: u64 = 13;
 
 pub(super) struct UnitConfig {
     pub unit: CpuTraceUnit,
@@ -29,8 +35,9 @@ pub(super) struct TraceSetup {
     pub filter: String,
     /// Whether new threads get copies of the events, if the target includes them.
     pub inherits: bool,
-    /// The size of each CPU's AUX ring, unless the user chose one or there are many CPUs.
-    pub default_ring: u64,
+    pub rings: RingSizes,
+    /// The value of the field `timestamp`, if timestamps are on.
+    timestamp_interval: u64,
     /// The attributes that the events of all CPUs have in common.
     attr: Attr,
 }
@@ -99,20 +106,28 @@ impl TraceSetup {
                 trace_id,
             })
         });
+        let has_interval = field(kernel, "timestamp").is_some_and(|(_, _, width)| width >= 4);
         let mut config = Self {
             units: units.collect(),
             findings: Vec::new(),
             filter: String::new(),
             inherits: true,
-            default_ring: 4 << 20,
+            rings: RingSizes::new(kernel, plan, options),
+            timestamp_interval: match (has_interval, options.timestamps) {
+                (false, _) => 1,
+                (true, true) => EVERY_256_CYCLES,
+                (true, false) => EVERY_4096_CYCLES,
+            },
             attr,
         };
 
         let context = field(kernel, "contextid");
         let at_el2 = context.is_some() && context == field(kernel, "contextid2");
         // Only timestamps can order a thread's trace across sinks, or tell threads apart in a
-        // container. Strobing needs the same counter as they do.
-        let needs_time = plan.assignments.len() > 1 || !in_initial_pid_namespace(kernel);
+        // container. Strobing needs the same counter as they do. A TRBE's chunk is of one CPU, so
+        // the context switches order it, and it is not worth timestamps at the highest rate.
+        let is_spread = plan.assignments.len() > 1 && (has_interval || !plan.is_all_trbe());
+        let needs_time = is_spread || !in_initial_pid_namespace(kernel);
         let ordering = needs_time && !options.no_timestamps && options.strobe.is_none();
         for (feature, asked, useful) in [
             (TraceFeature::Timestamps, options.timestamps, ordering),
@@ -229,7 +244,9 @@ impl TraceSetup {
     pub fn attr(&self, kernel: &dyn Kernel, config: &UnitConfig) -> Attr {
         let mut attr = self.attr;
         for &feature in &config.features {
-            set_field(kernel, &mut attr, format_name(feature), 1);
+            let value =
+                if feature == TraceFeature::Timestamps { self.timestamp_interval } else { 1 };
+            set_field(kernel, &mut attr, format_name(feature), value);
         }
         set_field(kernel, &mut attr, "sinkid", config.sink.hash.unwrap_or(0));
         attr

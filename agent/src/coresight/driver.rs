@@ -41,6 +41,22 @@ pub trait TraceDriver {
     /// Returns descriptors that become readable when chunks are waiting.
     fn fds(&self) -> Vec<RawFd>;
     fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()>;
+    /// Whether [`flush_in_place`](Self::flush_in_place) does anything.
+    fn can_flush_in_place(&self) -> bool {
+        false
+    }
+    /// Stops and starts the events that are running on `cpu`, within one interrupt.
+    fn flush_in_place(&self, _cpu: u32) -> io::Result<()> {
+        Ok(())
+    }
+    /// How many bytes have gone through a CPU's ring since it was mapped.
+    fn position(&self, _cpu: u32) -> u64 {
+        0
+    }
+    /// Gives a CPU that is switched off a new ring. If this fails, the CPU has no events any more.
+    fn renew(&mut self, _cpu: u32) -> io::Result<()> {
+        Ok(())
+    }
     /// Moves the sink's content into a chunk. All CPUs of `assignment` must be switched off.
     fn empty(&mut self, assignment: &SinkAssignment) -> io::Result<()>;
     fn collect(&mut self) -> DriverOutput;

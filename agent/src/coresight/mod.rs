@@ -7,6 +7,7 @@ mod driver;
 mod filter;
 mod perf;
 mod plan;
+mod rings;
 mod routes;
 mod sharing;
 mod sink;
@@ -130,6 +131,9 @@ impl<'k> TraceHardware<'k> {
                 None => {
                     config.set_strobing(kernel, options, &mut settings)?;
                     config.filter = filter::expression(kernel, &config, target, options)?;
+                    if options.buffer_size.is_none() {
+                        config.rings.prepare_fallback(&plan, &mut settings);
+                    }
                     match perf::Perf::open(kernel, &mut plan, &config, target, options) {
                         Ok(driver) => {
                             findings.extend(driver.finding());

@@ -14,20 +14,21 @@ use super::{
     DriverOutput, PMU, SinkAssignment, SinkChunk, SinkKind, SinkPlan, TraceDriver, TraceSink,
     config::{TraceSetup, UnitConfig, set_field},
     driver::ChunkStorage,
+    rings::USUAL_RING,
     sysfs,
 };
 use crate::{
     device::access,
     kernel::{
-        Attr, AuxRing, FieldReader, Kernel, PerfEvent, RecordRing,
-        abi::{aux, flag, record, sample},
+        Attr, AuxData, AuxLayout, AuxNews, AuxStream, Kernel,
+        abi::{flag, sample},
     },
     workload::{ObservedTarget, TargetScope},
 };
 
 const SMALLEST_RING: u64 = 64 << 10;
-/// The most memory that the default rings of all CPUs may use together.
-const DEFAULT_TOTAL: u64 = 128 << 20;
+/// The most that a ring of records takes. It holds those of some thousand context switches.
+const LARGEST_RECORD_RING: u64 = 256 << 10;
 
 pub(super) enum PerfRefusal {
     /// The driver builds no path to this sink, or has no buffer for it.
@@ -39,18 +40,11 @@ pub(super) enum PerfRefusal {
 
 struct CpuRings {
     cpu: u32,
-    aux: AuxRing,
-    ring: RecordRing,
-    /// The CPU's events. The first one owns the rings.
-    events: Vec<Box<dyn PerfEvent>>,
-    /// The position in the AUX ring at which the last announced chunk ends.
-    announced: u64,
-    /// The position up to which the kernel may reuse the AUX ring.
-    released: u64,
-    /// The value of `released` when chunks were last collected.
+    stream: AuxStream,
+    /// The stream's `released` when chunks were last collected.
     released_before: u64,
-    /// The sink is smaller than the ring, so it cannot really fill the ring at once.
-    has_small_sink: bool,
+    /// How much of a ring can stay unused when the driver finds it full.
+    slack: u64,
 }
 
 pub(super) struct Perf {
@@ -59,6 +53,8 @@ pub(super) struct Perf {
     held: Vec<SinkChunk>,
     /// The size that was wanted for each ring, if only a smaller one could be mapped.
     shrunk_from: Option<u64>,
+    /// The events' filter, if the kernel restarts them in place when it is set again.
+    filter: Option<String>,
 }
 
 /// Whether several CPUs would write to one sink at once, on a driver that cannot do that. Drivers
@@ -134,8 +130,10 @@ impl Perf {
         target: &ObservedTarget,
         options: &TraceOptions,
     ) -> Result<Self, PerfRefusal> {
-        let share = DEFAULT_TOTAL / config.units.len().next_power_of_two() as u64;
-        let wanted = options.buffer_size.unwrap_or(share.clamp(SMALLEST_RING, config.default_ring));
+        let wanted = options.buffer_size.unwrap_or_else(|| config.rings.default_size());
+        // A TRBE's snapshot is the older half of its ring, while it writes to the other half.
+        let is_doubled = options.snapshot && plan.is_all_trbe();
+        let wanted = wanted << u32::from(is_doubled);
         let smallest = SMALLEST_RING.max(2 * kernel.system().page_size as u64);
         let mut size = wanted.max(smallest);
         // The kernel reports every failure of the AUX mapping as ENOMEM. If a smaller ring works,
@@ -168,12 +166,18 @@ impl Perf {
                 sink.size = sink.size.max(Some(size));
             }
         }
-        Ok(Self { cpus, held: Vec::new(), shrunk_from: (size < wanted).then_some(wanted) })
+        Ok(Self {
+            cpus,
+            held: Vec::new(),
+            shrunk_from: Some(wanted.min(USUAL_RING)).filter(|&wanted| size < wanted),
+            // Some older kernels restart only events that have a filter for a file.
+            filter: (kernel.system().version() >= [5, 10, 0]).then(|| config.filter.clone()),
+        })
     }
 
     pub fn finding(&self) -> Option<Finding> {
         let wanted = Size(self.shrunk_from?);
-        let size = Size(self.cpus.first()?.aux.size());
+        let size = Size(self.cpus.first()?.stream.aux.size());
         let message = format!(
             "each CPU's trace ring is {size}, not {wanted}: no more memory could be locked"
         );
@@ -181,50 +185,23 @@ impl Perf {
         Some(Finding::new(FindingCode::RingShrunk, message, fix))
     }
 
-    fn cpu(&self, cpu: u32) -> Option<&CpuRings> {
-        self.cpus.iter().find(|own| own.cpu == cpu)
+    fn stream(&self, cpu: u32) -> Option<&AuxStream> {
+        self.cpus.iter().find(|own| own.cpu == cpu).map(|own| &own.stream)
     }
 
     fn read_rings(&mut self, DriverOutput { ids, starts, .. }: &mut DriverOutput) {
-        for CpuRings { cpu, aux, ring, announced, released_before, has_small_sink, .. } in
-            &mut self.cpus
-        {
-            ring.drain(&mut |raw| {
-                let mut fields = FieldReader(raw.body);
-                if raw.kind == record::AUX_OUTPUT_HW_ID {
-                    let word = fields.u64();
-                    ids.extend(
-                        (word >> 60 == 0).then_some(TraceId { cpu: *cpu, trace_id: word as u8 }),
-                    );
-                } else if raw.kind == record::ITRACE_START {
-                    let (_task, time) = (fields.u64(), fields.u64());
-                    starts.push((*cpu, time));
-                } else if raw.kind == record::AUX {
-                    let (offset, len, flags, time) =
-                        (fields.u64(), fields.u64(), fields.u64(), fields.u64());
-                    // In a snapshot, drivers up to Linux 4.19 report the whole ring as new, with
-                    // the position in the ring at which the new data ends.
-                    let is_old_style =
-                        *has_small_sink && flags & aux::OVERWRITE != 0 && len == aux.size();
-                    let len = if is_old_style {
-                        offset.wrapping_sub(*announced) % aux.size()
-                    } else {
-                        len
-                    };
-                    let start = if is_old_style {
-                        *announced
-                    } else if flags & aux::OVERWRITE != 0 {
-                        offset.wrapping_sub(len)
-                    } else {
-                        offset
-                    };
-                    // A 32-bit kernel's positions wrap at 2^32.
-                    let skipped = (start.wrapping_sub(*announced) as i32).max(0) as u64;
-                    let storage = ChunkStorage::Ring(*announced + skipped);
-                    *announced += skipped + len;
-                    let ring_was_full = *announced - *released_before + 4096 >= aux.size();
+        for &mut CpuRings { cpu, ref mut stream, released_before, slack } in &mut self.cpus {
+            let size = stream.aux.size();
+            stream.drain(&mut |news| match news {
+                AuxNews::HardwareId(word) => {
+                    ids.extend((word >> 60 == 0).then_some(TraceId { cpu, trace_id: word as u8 }));
+                }
+                AuxNews::Started(time) => starts.push((cpu, time)),
+                AuxNews::Data(AuxData { time, start, len, flags, skipped }) => {
+                    let ring_was_full = start + len - released_before + slack >= size;
+                    let storage = ChunkStorage::Ring(start);
                     let chunk =
-                        SinkChunk { cpu: *cpu, time, len, flags, skipped, ring_was_full, storage };
+                        SinkChunk { cpu, time, len, flags, skipped, ring_was_full, storage };
                     self.held.insert(self.held.partition_point(|other| other.time <= time), chunk);
                 }
             });
@@ -271,7 +248,9 @@ impl RingRequest<'_> {
         for (index, unit) in units.iter().enumerate() {
             let mut attr = self.config.attr(kernel, unit);
             attr.sample_type = sample::TIME;
-            attr.aux_watermark = (size / 4) as u32;
+            // A TRBE would stop at the watermark, and lose trace until its interrupt is served.
+            let is_trbe = unit.sink.kind == SinkKind::Trbe;
+            attr.aux_watermark = if is_trbe { size } else { size / 4 } as u32;
             attr.set(flag::SAMPLE_ID_ALL, true);
             // A thread that the timer of `--stall` has stopped waits for the agent, so each record
             // must wake the agent.
@@ -283,36 +262,34 @@ impl RingRequest<'_> {
             let events = self.target.open_events(kernel, &attr, cpu);
             let events = events.map_err(|(pid, error)| open_failure(kernel, &attr, pid, &error))?;
             let selected = select(kernel, &unit.sink, &self.plan.all_sinks)?;
-            let mapped = events[0].map((size as usize / 32).max(kernel.system().page_size));
-            let mapped = mapped.and_then(|ring| {
-                Ok((events[0].map_aux(&ring, size as usize, self.options.snapshot)?, ring))
-            });
+            let is_locking_free = access::lock_budget(kernel).is_none();
+            let record_bytes = if is_locking_free {
+                LARGEST_RECORD_RING
+            } else {
+                LARGEST_RECORD_RING.min(size / 32)
+            };
+            let layout = AuxLayout {
+                aux_bytes: size,
+                record_bytes: (record_bytes as usize).max(kernel.system().page_size),
+                // The driver's own snapshots fail on the cores whose TRBE must start on a page.
+                overwrites: self.options.snapshot && !is_trbe,
+                has_small_buffer: unit.sink.kind == SinkKind::OnChip
+                    && unit.sink.size.is_some_and(|sink| sink < size),
+            };
+            let mapped = AuxStream::map(events, layout);
             drop(selected);
-            let (aux, ring) = match mapped {
-                Ok(rings) => rings,
+            let stream = match mapped {
+                Ok(stream) => stream,
                 Err(error) => return Ok(Err((refusal(&units, index), error))),
             };
-            for event in &events[1..] {
-                let joined = event.set_output(&*events[0]);
-                joined.map_err(|error| open_failure(kernel, &attr, 0, &error))?;
-            }
-            for event in events.iter().filter(|_| !self.config.filter.is_empty()) {
+            for event in stream.events.iter().filter(|_| !self.config.filter.is_empty()) {
                 event.set_filter(&self.config.filter).map_err(|error| {
                     let cause = format!("the kernel refuses '{}': {error}", self.config.filter);
                     Failure::new(cause, "check the ranges, or give fewer")
                 })?;
             }
-            cpus.push(CpuRings {
-                cpu,
-                aux,
-                ring,
-                events,
-                announced: 0,
-                released: 0,
-                released_before: 0,
-                has_small_sink: unit.sink.kind == SinkKind::OnChip
-                    && unit.sink.size.is_some_and(|sink| sink < size),
-            });
+            let slack = if is_trbe { size / 2 } else { 4096 };
+            cpus.push(CpuRings { cpu, stream, released_before: 0, slack });
         }
         Ok(Ok(cpus))
     }
@@ -320,14 +297,32 @@ impl RingRequest<'_> {
 
 impl TraceDriver for Perf {
     fn fds(&self) -> Vec<RawFd> {
-        self.cpus.iter().map(|cpu| cpu.events[0].fd()).collect()
+        self.cpus.iter().map(|cpu| cpu.stream.events[0].fd()).collect()
     }
 
     fn switch(&mut self, cpu: u32, on: bool) -> io::Result<()> {
-        let events = self.cpu(cpu).map_or(&[][..], |cpu| &cpu.events);
-        let switch = |event: &dyn PerfEvent| if on { event.enable() } else { event.disable() };
-        let results: Vec<_> = events.iter().map(|event| switch(&**event)).collect();
-        results.into_iter().collect()
+        self.stream(cpu).map_or(Ok(()), |stream| stream.switch(on))
+    }
+
+    fn can_flush_in_place(&self) -> bool {
+        self.filter.is_some()
+    }
+
+    /// Setting a filter, even an empty one, restarts an event and all its inherited copies.
+    fn flush_in_place(&self, cpu: u32) -> io::Result<()> {
+        let mut events = self.stream(cpu).into_iter().flat_map(|stream| &stream.events);
+        events.try_for_each(|event| event.set_filter(self.filter.as_deref().unwrap_or("")))
+    }
+
+    fn position(&self, cpu: u32) -> u64 {
+        self.stream(cpu).map_or(0, |stream| stream.announced)
+    }
+
+    fn renew(&mut self, cpu: u32) -> io::Result<()> {
+        let Some(at) = self.cpus.iter().position(|own| own.cpu == cpu) else { return Ok(()) };
+        let CpuRings { stream, slack, .. } = self.cpus.remove(at);
+        self.cpus.insert(at, CpuRings { cpu, stream: stream.renew()?, released_before: 0, slack });
+        Ok(())
     }
 
     /// The driver has already emptied the sink, when the last event stopped.
@@ -345,34 +340,36 @@ impl TraceDriver for Perf {
         let count = self.held.partition_point(|chunk| chunk.time <= newest);
         arrivals.chunks.extend(self.held.drain(..count));
         for cpu in &mut self.cpus {
-            cpu.released_before = cpu.released;
+            cpu.released_before = cpu.stream.released;
         }
         arrivals
     }
 
     fn copy(&self, chunk: &SinkChunk, offset: u64, len: usize, out: &mut Vec<u8>) {
-        if let (Some(cpu), ChunkStorage::Ring(start)) = (self.cpu(chunk.cpu), &chunk.storage) {
-            cpu.aux.copy(start + offset, len, out);
+        if let (Some(stream), ChunkStorage::Ring(start)) = (self.stream(chunk.cpu), &chunk.storage)
+        {
+            stream.aux.copy(start + offset, len, out);
         }
     }
 
     fn release(&mut self, chunk: &SinkChunk) {
         let cpu = self.cpus.iter_mut().find(|cpu| cpu.cpu == chunk.cpu);
         if let (Some(cpu), ChunkStorage::Ring(start)) = (cpu, &chunk.storage) {
-            cpu.released = start + chunk.len;
-            cpu.aux.release(cpu.released);
+            cpu.stream.release(start + chunk.len);
         }
     }
 
     fn room(&self, cpu: u32) -> Option<(u64, u64)> {
-        let cpu = self.cpu(cpu)?;
-        Some((cpu.aux.size().saturating_sub(cpu.announced - cpu.released), cpu.aux.size()))
+        self.stream(cpu).map(|stream| (stream.free(), stream.aux.size()))
     }
 
     fn trim(&self, chunk: &mut SinkChunk) {
-        if let (Some(cpu), ChunkStorage::Ring(start)) = (self.cpu(chunk.cpu), &mut chunk.storage) {
-            let unannounced = (cpu.aux.head().wrapping_sub(cpu.announced) as i32).max(0) as u64;
-            let oldest = (cpu.announced + unannounced).saturating_sub(cpu.aux.size());
+        if let (Some(stream), ChunkStorage::Ring(start)) =
+            (self.stream(chunk.cpu), &mut chunk.storage)
+        {
+            let unannounced =
+                (stream.aux.head().wrapping_sub(stream.announced) as i32).max(0) as u64;
+            let oldest = (stream.announced + unannounced).saturating_sub(stream.aux.size());
             // Only whole formatter frames are cut off, so that the rest stays aligned.
             let cut = oldest.saturating_sub(*start).next_multiple_of(16).min(chunk.len);
             *start += cut;
@@ -381,7 +378,7 @@ impl TraceDriver for Perf {
     }
 
     fn clock(&self) -> Option<TraceClock> {
-        self.cpus.iter().find_map(|cpu| cpu.ring.clock())
+        self.cpus.iter().find_map(|cpu| cpu.stream.ring.clock())
     }
 
     fn close(&mut self) {

@@ -121,6 +121,10 @@ impl SinkPlan {
             .flat_map(|assignment| assignment.cpus.iter().map(move |&cpu| (cpu, assignment)))
     }
 
+    pub(super) fn is_all_trbe(&self) -> bool {
+        self.assignments.iter().all(|assignment| assignment.sink.kind == SinkKind::Trbe)
+    }
+
     /// Returns the CPUs for which the formula of drivers before Linux 6.3 gives a reserved trace ID,
     /// or one that another CPU of the same sink has. CPUs that the target uses get theirs first.
     pub(super) fn without_legacy_id(&self, target: &ObservedTarget) -> Vec<u32> {

@@ -100,8 +100,7 @@ impl TraceHardware<'_> {
                 let presence = cpus.iter().filter_map(|&cpu| open_presence(kernel, cpu));
                 self.presence = Some(presence.collect());
                 self.awake = keep_awake(kernel);
-                // A sleep no longer empties the sink, so it has to hold more.
-                self.setup.default_ring *= 4;
+                self.setup.rings.widen();
             }
             Remedy::OneCpuPerSink => {
                 threads.iter().for_each(|thread| self.keep_to_one_cpu_per_sink(thread.tid));

@@ -29,6 +29,11 @@ pub fn list(kernel: &dyn Kernel, options: &ListOptions) -> Result<ListReport, Fa
             let written = if pmu.core { name.clone() } else { format!("{}/{name}/", pmu.name) };
             events.push(ListedEvent { name: written, detail: terms(name) });
         }
+        if pmu.is_spe() {
+            let detail =
+                "samples operations with their latency and data address; for record".into();
+            events.push(ListedEvent { name: format!("{}//", pmu.name), detail });
+        }
         for arm in catalog.arm.iter().filter(|arm| pmu.arm && pmu.event(&arm.name).is_none()) {
             let detail = format!("event={:#06x}, not announced by the core", arm.config);
             events.push(ListedEvent { name: arm.name.clone(), detail });

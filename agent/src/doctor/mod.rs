@@ -7,10 +7,13 @@ use coretrail_format::{
     cpus::{named_cpus, parse_cpu_list},
     text::Size,
 };
-use coretrail_protocol::reports::doctor::{self, Check, CheckStatus, Cluster, DoctorReport, Pmu};
+use coretrail_protocol::{
+    options::counting::SPE_PMU,
+    reports::doctor::{self, Check, CheckStatus, Cluster, DoctorReport, Pmu},
+};
 
 use crate::{
-    coresight::{CpuTraceUnit, SinkKind, Topology, TraceFeature},
+    coresight::{self, CpuTraceUnit, SinkKind, Topology, TraceFeature},
     device::{
         CPU_DIR, Device,
         access::{self, AS_ROOT},
@@ -63,6 +66,14 @@ pub fn run(kernel: &dyn Kernel, app: Option<&str>) -> DoctorReport {
             CheckStatus::Warning,
             trial::sample(kernel, device.online()[0] as i32),
         );
+    }
+    // Few devices have SPE, so its absence is worth a line only where nothing else can trace.
+    let has_spe = kernel.list(PMUS).iter().any(|name| name.starts_with(SPE_PMU));
+    let may_have_spe = kernel.system().machine == "aarch64"
+        && !kernel.is_android()
+        && !kernel.exists(coresight::PMU);
+    if can_sample && (has_spe || may_have_spe) {
+        checks.outcome("spe", CheckStatus::Warning, trial::spe(kernel, &device));
     }
     if let Some(package) = app {
         checks.outcome("app", CheckStatus::Failed, check_app(kernel, package));

@@ -3,16 +3,21 @@
 use std::hint::black_box;
 
 use coretrail_format::{Failure, text::Size};
-use coretrail_protocol::options::record::TraceOptions;
+use coretrail_protocol::options::{
+    counting::{SPE_PMU, SamplingOptions},
+    record::TraceOptions,
+};
 
 use crate::{
     coresight::TraceHardware,
+    counters::{EventCatalog, EventSampler},
     device::{Device, access},
     kernel::{
         Attr, Kernel,
         abi::{aux, flag, kind, sample, software},
         scheduling::Pinned,
     },
+    link::Link,
     workload::ObservedTarget,
 };
 
@@ -47,6 +52,33 @@ pub fn count_cycles(kernel: &dyn Kernel) -> Result<String, Failure> {
     })
 }
 
+/// Samples a loop with SPE, on the first CPU that has it.
+pub fn spe(kernel: &dyn Kernel, device: &Device) -> Result<String, Failure> {
+    let pmus = EventCatalog::new(kernel).pmus;
+    let cpus = pmus.iter().filter(|pmu| pmu.is_spe()).flat_map(|pmu| pmu.cpus.iter().flatten());
+    let cpu =
+        cpus.copied().find(|cpu| device.online().contains(cpu)).ok_or_else(EventCatalog::no_spe)?;
+    let options =
+        SamplingOptions { events: vec![format!("{SPE_PMU}//u")], ..SamplingOptions::default() };
+    let mut sampler = EventSampler::open(kernel, &options, &ObservedTarget::this_thread(cpu))?;
+    let link = Link::to_terminal()?;
+    let _pinned = Pinned::to(&[cpu]);
+    sampler.start(&link)?;
+    for round in 0..100_000 {
+        black_box(round);
+    }
+    sampler.finish(&link);
+    match sampler.spe_operations {
+        0 => Err(Failure::new(
+            format!("SPE opens, but CPU {cpu} sampled nothing"),
+            "check that the firmware gives the profiling buffer to Linux, and see dmesg",
+        )),
+        count => {
+            Ok(format!("CPU {cpu} sampled {count} operations; record them with -e {SPE_PMU}//"))
+        }
+    }
+}
+
 /// Traces a loop on `cpu`. Returns a description of the result, and the sink's name.
 pub fn trace(
     kernel: &dyn Kernel,
@@ -56,7 +88,7 @@ pub fn trace(
 ) -> Result<(String, String), Failure> {
     let target = ObservedTarget::this_thread(cpu);
     let sinks = sink.iter().map(|&sink| sink.into()).collect();
-    let options = TraceOptions { etm: true, sinks, ..TraceOptions::default() };
+    let options = TraceOptions { etm: true, is_brief: true, sinks, ..TraceOptions::default() };
     let mut capture = TraceHardware::open(kernel, device, &target, &options, false)?;
     let assignment = &capture.plan.assignments[0];
     let driver = &mut capture.driver;

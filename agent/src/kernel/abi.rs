@@ -119,6 +119,7 @@ pub mod sample {
     pub const CPU: u64 = 1 << 7;
     pub const PERIOD: u64 = 1 << 8;
     pub const RAW: u64 = 1 << 10;
+    pub const BRANCH_STACK: u64 = 1 << 11;
     pub const REGS_USER: u64 = 1 << 12;
     /// The bit of AArch64's VG in `sample_regs_user`. The size of a frame with SVE vectors depends on
     /// that register.

@@ -5,9 +5,11 @@
 //! `played-kernel` adds a scripted one, which no program contains.
 
 pub mod abi;
+mod aux_stream;
 mod journal;
 mod lines;
 mod linux;
+mod memory;
 pub(crate) mod pages;
 #[cfg(feature = "played-kernel")]
 pub mod played;
@@ -21,10 +23,12 @@ mod wait;
 use std::{any::Any, io, os::fd::RawFd};
 
 pub use abi::Attr;
+pub use aux_stream::{AuxData, AuxLayout, AuxNews, AuxStream};
 pub use journal::Journal;
 pub use lines::LineReader;
 pub use linux::Linux;
 pub(crate) use linux::read_clock;
+pub use memory::spare_memory;
 pub use ring::{AuxRing, FieldReader, RawRecord, RecordRing};
 pub(crate) use wait::wait;
 

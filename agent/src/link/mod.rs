@@ -4,8 +4,10 @@
 //! or link never holds up the draining of rings, and a busy job never looks like a dead link.
 
 mod outbox;
-
+mod packer;
 pub(crate) mod session;
+mod spill;
+mod spool;
 mod sys;
 
 use std::{
@@ -22,8 +24,12 @@ use coretrail_format::{
     records::Image,
     text::Plain,
 };
-use coretrail_protocol::control::{
-    AwaitsApp, Begin, CaptureFile, CaptureSummary, ImageKey, JobProgress, Note, Output, ReuseImage,
+use coretrail_protocol::{
+    control::{
+        AwaitsApp, Begin, CaptureFile, CaptureSummary, ImageKey, JobProgress, Note, Output,
+        ReuseImage,
+    },
+    options::record::SpoolOptions,
 };
 use serde::{Serialize, de::DeserializeOwned};
 
@@ -84,6 +90,26 @@ impl Link {
         }
     }
 
+    /// Lets the link keep what it cannot carry at once, and describes where. A capture that is
+    /// written to the device's own disk gains nothing from a second file there.
+    pub fn allow_spool(&self, options: &SpoolOptions) -> Result<String, Failure> {
+        let is_remote = matches!(self.destination, LinkDestination::Host);
+        self.outbox.lock().spool.set_budgets(options, is_remote)
+    }
+
+    /// Stops compression until [`end_measurement`](Self::end_measurement). While whole CPUs are
+    /// traced, compressing trace would make about as much new trace as it saves.
+    pub fn keep_quiet(&self) {
+        self.outbox.lock().keeps_quiet = true;
+    }
+
+    /// Notes that the job has stopped measuring, so that the user now only waits for the link.
+    pub fn end_measurement(&self) {
+        let mut state = self.outbox.lock();
+        state.keeps_quiet = false;
+        state.is_over = true;
+    }
+
     /// Begins the capture. Call it once set-up has succeeded, since it sets an earlier capture
     /// aside. Records that are sent before it are dropped.
     pub fn begin(&self) -> Result<(), Failure> {
@@ -105,12 +131,13 @@ impl Link {
         }
         let mut state = self.outbox.lock();
         state.framer = Some(framer);
+        state.is_over = false;
         state.tally = CaptureSummary { bytes: Preamble::LEN as u64, ..CaptureSummary::default() };
         Ok(())
     }
 
-    /// Queues a record that must not be dropped, with at most `MAX_DATA` bytes of `data`. It is
-    /// written within 200 ms. The call waits only if the queue and its reserve are both full.
+    /// Queues a record that must not be dropped, with at most `MAX_DATA` bytes of `data`. Unless
+    /// the link is behind, it is written within 200 ms. The call waits only if the spool is full.
     pub fn send<R: Record>(&self, record: &R, data: &[u8]) {
         self.outbox.frame(R::KIND, &mut |framer, out| framer.push(record, data, out));
     }
@@ -125,7 +152,7 @@ impl Link {
         fits
     }
 
-    /// Whether `bytes` more fit the queue. If not, [`fd`](Self::fd) wakes when half of it is free.
+    /// Whether `bytes` more fit the spool. If not, [`fd`](Self::fd) wakes when there is room again.
     pub fn has_room(&self, bytes: usize) -> bool {
         self.outbox.has_room(bytes)
     }
@@ -141,7 +168,11 @@ impl Link {
     pub fn reuse_image(&self, image: &Image, checksum: u32) -> bool {
         let key =
             ImageKey::of(image, checksum).filter(|key| self.outbox.lock().cached.contains(key));
-        key.map(|key| self.outbox.control(&ReuseImage { image: image.id, key }, &[])).is_some()
+        let Some(key) = key else { return false };
+        let mut frame = Vec::new();
+        push_control(&ReuseImage { image: image.id, key }, &[], &mut frame);
+        self.outbox.in_order(&frame);
+        true
     }
 
     /// Tells the user one line, on standard error.
@@ -164,9 +195,7 @@ impl Link {
     /// Sends a part of the result to the host. Without a host, the caller prints it instead.
     pub fn progress<T: Serialize + DeserializeOwned>(&self, progress: T) {
         if let LinkDestination::Host = self.destination {
-            let mut frame = Vec::new();
-            push_control(&JobProgress(progress), &[], &mut frame);
-            self.outbox.message(&frame);
+            self.outbox.control(&JobProgress(progress), &[]);
         }
     }
 

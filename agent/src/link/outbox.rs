@@ -1,7 +1,6 @@
-//! The bounded queue between a job and the thread that writes.
+//! The queues between a job and the thread that writes.
 
 use std::{
-    collections::VecDeque,
     sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError},
     time::{Duration, Instant},
 };
@@ -10,19 +9,19 @@ use coretrail_format::{
     Failure,
     capture::{FrameHeader, Framer, Record, push_control},
 };
-use coretrail_protocol::control::{CaptureSummary, HEARTBEAT, Heartbeat, ImageKey};
+use coretrail_protocol::control::{Backlog, CaptureSummary, HEARTBEAT, Heartbeat, ImageKey};
 
-use super::sys::Wakeup;
+use super::{
+    packer::Packer,
+    spool::{BLOCK, Block, LEAST_MEMORY, Spool},
+    sys::Wakeup,
+};
 
-/// Trace and samples are dropped, and counted, beyond this many queued bytes.
-const LIMIT: usize = 4 << 20;
-/// Records that must arrive may fill the queue up to here; then the job waits.
-const RESERVE: usize = 6 << 20;
-/// Small frames are gathered into writes of this size.
-const BLOCK: usize = 64 << 10;
-/// Written blocks are used again: musl unmaps what is freed, and each unmapping flushes TLBs.
-const SPARE_BLOCKS: usize = 4;
-/// The longest that a frame waits for others.
+/// The link is behind once this many bytes wait for it.
+const BEHIND: u64 = 1 << 20;
+/// A job waits once this many bytes of messages do.
+const MOST_MESSAGES: usize = 4 << 20;
+/// The longest that a frame waits for others, and the time between reports of a backlog.
 const LINGER: Duration = Duration::from_millis(200);
 /// The link counts as lost if its reader takes nothing for this long.
 const STALL_LIMIT: Duration = Duration::from_secs(60);
@@ -36,15 +35,20 @@ pub(super) struct Outbox {
 
 #[derive(Default)]
 pub(super) struct OutboxState {
-    blocks: VecDeque<Vec<u8>>,
-    spare: Vec<Vec<u8>>,
-    /// The bytes of `blocks`, and those that are being written.
-    queued: usize,
+    /// The frames of the capture, and the messages that must keep their place among them.
+    pub spool: Spool,
+    /// The messages that overtake the spool, so that the user does not wait for them.
+    messages: Vec<u8>,
+    is_writing: bool,
     /// Counts every byte that was written.
     written: u64,
     urgent: bool,
     wants_room: bool,
     closed: bool,
+    /// Whether the writing thread must not spend time on compression.
+    pub keeps_quiet: bool,
+    /// Whether the job has stopped measuring, so that the user only waits for the link.
+    pub is_over: bool,
     /// Present while a capture is open.
     pub framer: Option<Framer>,
     pub tally: CaptureSummary,
@@ -54,19 +58,8 @@ pub(super) struct OutboxState {
 }
 
 impl OutboxState {
-    /// Lets `fill` append to the last block, or to a new one.
-    fn append(&mut self, fill: impl FnOnce(&mut Self, &mut Vec<u8>)) {
-        let open = self.blocks.back().is_some_and(|block| block.len() < BLOCK);
-        let block = if open { self.blocks.pop_back() } else { self.spare.pop() };
-        let mut block = block.unwrap_or_else(|| Vec::with_capacity(BLOCK * 3 / 2));
-        let before = block.len();
-        fill(self, &mut block);
-        self.queued += block.len() - before;
-        if block.len() >= BLOCK && block.capacity() > block.len() * 3 / 2 {
-            // Unused capacity is not counted against the limit, so there must not be much of it.
-            block.shrink_to_fit();
-        }
-        self.blocks.push_back(block);
+    fn is_empty(&self) -> bool {
+        self.spool.len() == 0 && self.messages.is_empty()
     }
 }
 
@@ -82,16 +75,20 @@ impl Outbox {
 
     pub fn has_room(&self, bytes: usize) -> bool {
         let mut state = self.lock();
-        // An empty queue takes a chunk of any size: a sink may be larger than the limit.
-        let fits = state.queued + bytes <= LIMIT || state.queued <= BLOCK;
+        let fits = state.spool.has_room(bytes as u64);
         state.wants_room |= !fits;
         fits
     }
 
-    /// Waits until at most `limit` bytes are queued, or the link is lost.
-    pub fn wait_below(&self, limit: usize) -> MutexGuard<'_, OutboxState> {
+    /// Waits until all that is queued has left, or the link is lost.
+    pub fn wait_until_empty(&self) {
+        drop(self.wait_while(&|state| !state.is_empty() || state.is_writing));
+    }
+
+    /// Waits while `must_wait` is true, unless the link is lost.
+    fn wait_while(&self, must_wait: &dyn Fn(&OutboxState) -> bool) -> MutexGuard<'_, OutboxState> {
         let mut state = self.lock();
-        while state.queued > limit && state.lost.is_none() {
+        while must_wait(&state) && state.lost.is_none() {
             let written = state.written;
             let waited = self.emptied.wait_timeout(state, STALL_LIMIT);
             let (next, wait) = waited.unwrap_or_else(PoisonError::into_inner);
@@ -108,35 +105,38 @@ impl Outbox {
 
     /// Queues the frame of the capture that `push` appends.
     pub fn frame(&self, kind: u16, push: &mut dyn FnMut(&mut Framer, &mut Vec<u8>)) {
-        let mut state = self.wait_below(RESERVE);
-        if state.lost.is_some() {
+        let mut state = self.wait_while(&|state| state.spool.is_overfull());
+        let OutboxState { spool, framer: Some(framer), tally, lost: None, .. } = &mut *state else {
             return;
-        }
-        state.append(|state, block| {
-            if let Some(framer) = &mut state.framer {
-                let payload = block.len() + FrameHeader::LEN;
-                push(framer, block);
-                state.tally.count(kind, &block[payload..]);
-            }
+        };
+        spool.append(&mut |block| {
+            let payload = block.len() + FrameHeader::LEN;
+            push(framer, block);
+            tally.count(kind, &block[payload..]);
         });
-        if state.queued >= BLOCK {
+        if spool.len() >= BLOCK as u64 {
             self.filled.notify_one();
         }
     }
 
-    /// Queues a control message, to leave at once.
+    /// Queues a message that leaves at once, ahead of the spool.
     pub fn control<R: Record>(&self, message: &R, data: &[u8]) {
-        self.urgently(&|block| push_control(message, data, block));
+        self.overtake(&|messages| push_control(message, data, messages));
     }
 
-    pub fn message(&self, frame: &[u8]) {
-        self.urgently(&|block| block.extend_from_slice(frame));
-    }
-
-    fn urgently(&self, push: &dyn Fn(&mut Vec<u8>)) {
-        let mut state = self.wait_below(RESERVE);
+    fn overtake(&self, push: &dyn Fn(&mut Vec<u8>)) {
+        let mut state = self.wait_while(&|state| state.messages.len() > MOST_MESSAGES);
         if state.lost.is_none() {
-            state.append(|_, block| push(block));
+            push(&mut state.messages);
+            self.filled.notify_one();
+        }
+    }
+
+    /// Queues a message that leaves as soon as everything before it has.
+    pub fn in_order(&self, frame: &[u8]) {
+        let mut state = self.wait_while(&|state| state.spool.is_overfull());
+        if state.lost.is_none() {
+            state.spool.append(&mut |block| block.extend_from_slice(frame));
             state.urgent = true;
             self.filled.notify_one();
         }
@@ -150,60 +150,111 @@ impl Outbox {
     pub fn lose(&self, failure: Failure) {
         let mut state = self.lock();
         state.lost.get_or_insert(failure);
-        state.blocks.clear();
+        state.spool.abandon();
         self.emptied.notify_all();
         self.filled.notify_one();
         self.wakeup.raise();
     }
 
-    /// Makes [`drain`](Self::drain) return once the queue is empty.
+    /// Makes [`drain`](Self::drain) return once the queues are empty.
     pub fn close(&self) {
         self.lock().closed = true;
         self.filled.notify_one();
     }
 
-    /// The body of the writing thread.
-    pub fn drain(&self, heartbeats: bool, write: &mut dyn FnMut(&[u8]) -> Result<(), Failure>) {
-        let mut last_write = Instant::now();
+    /// The body of the writing thread. Only a host gets messages and compressed blocks.
+    pub fn drain(&self, to_host: bool, write: &mut dyn FnMut(&[u8]) -> Result<(), Failure>) {
+        let mut writer = Writer {
+            outbox: self,
+            write,
+            to_host,
+            packer: Packer::default(),
+            last_write: Instant::now(),
+            last_report: (Instant::now(), 0),
+        };
         loop {
             let idle = |state: &mut OutboxState| {
-                state.queued < BLOCK && !state.urgent && !state.closed && state.lost.is_none()
+                let is_due =
+                    state.spool.len() >= BLOCK as u64 || state.urgent || !state.messages.is_empty();
+                !is_due && !state.closed && state.lost.is_none()
             };
             let waited = self.filled.wait_timeout_while(self.lock(), LINGER, idle);
-            let mut state = waited.unwrap_or_else(PoisonError::into_inner).0;
-            if state.lost.is_some() || (state.closed && state.blocks.is_empty()) {
+            let state = waited.unwrap_or_else(PoisonError::into_inner).0;
+            if state.lost.is_some() || state.closed && state.is_empty() {
                 return;
             }
-            if heartbeats && state.blocks.is_empty() && last_write.elapsed() >= HEARTBEAT {
-                state.append(|_, block| push_control(&Heartbeat, &[], block));
+            if let Err(failure) = writer.write_next(state) {
+                return self.lose(failure);
             }
-            let block = state.blocks.pop_front();
-            state.urgent &= !state.blocks.is_empty();
-            drop(state);
-            let Some(mut block) = block else { continue };
-            // The block is written in pieces, so that progress is visible even on a very slow link.
-            for piece in block.chunks(2 * BLOCK) {
-                if let Err(failure) = write(piece) {
-                    return self.lose(failure);
-                }
-                self.release(piece.len());
-            }
-            let spare = &mut self.lock().spare;
-            if spare.len() < SPARE_BLOCKS {
-                block.clear();
-                spare.push(block);
-            }
-            last_write = Instant::now();
         }
     }
+}
 
-    fn release(&self, bytes: usize) {
-        let mut state = self.lock();
-        state.queued -= bytes;
-        state.written += bytes as u64;
-        if state.queued <= LIMIT / 2 && std::mem::take(&mut state.wants_room) {
-            self.wakeup.raise();
+struct Writer<'a> {
+    outbox: &'a Outbox,
+    write: &'a mut dyn FnMut(&[u8]) -> Result<(), Failure>,
+    to_host: bool,
+    packer: Packer,
+    last_write: Instant,
+    /// When the host was last told of the backlog, and its size then.
+    last_report: (Instant, u64),
+}
+
+impl Writer<'_> {
+    /// Writes the waiting messages, and then one block.
+    fn write_next(&mut self, mut state: MutexGuard<'_, OutboxState>) -> Result<(), Failure> {
+        if self.to_host {
+            self.add_own_messages(&mut state);
         }
-        self.emptied.notify_all();
+        let messages = std::mem::take(&mut state.messages);
+        let may_pack = self.to_host && !state.keeps_quiet && state.spool.len() > BEHIND;
+        let block = state.spool.take();
+        let was_in_file = matches!(block, Some(Block::InFile(_)));
+        let buffer = if was_in_file { state.spool.buffer() } else { Vec::new() };
+        state.urgent &= state.spool.has_blocks();
+        state.is_writing = true;
+        drop(state);
+
+        let block = match block {
+            None => buffer,
+            Some(Block::InMemory(bytes)) => bytes,
+            Some(Block::InFile(spilled)) => spilled.read(buffer).map_err(|error| {
+                let cause = format!("cannot read the spool back: {error}");
+                Failure::new(cause, "give --spool-dir a folder on another disk")
+            })?,
+        };
+        let bytes = if may_pack { self.packer.pack(&block) } else { &block };
+        let (start, len) = (Instant::now(), messages.len() + bytes.len());
+        // Writing in pieces makes progress visible even on a very slow link.
+        for piece in messages.chunks(2 * BLOCK).chain(bytes.chunks(2 * BLOCK)) {
+            (self.write)(piece)?;
+            self.outbox.lock().written += piece.len() as u64;
+            self.last_write = Instant::now();
+        }
+        self.packer.note_write(len, start.elapsed());
+
+        let mut state = self.outbox.lock();
+        state.is_writing = false;
+        state.spool.sent(block.len() as u64, was_in_file);
+        if !block.is_empty() {
+            state.spool.recycle(block);
+        }
+        if state.wants_room && state.spool.has_room(LEAST_MEMORY / 2) {
+            state.wants_room = false;
+            self.outbox.wakeup.raise();
+        }
+        self.outbox.emptied.notify_all();
+        Ok(())
+    }
+
+    fn add_own_messages(&mut self, state: &mut OutboxState) {
+        let bytes = state.spool.len();
+        let (reported_at, reported) = self.last_report;
+        if bytes.max(reported) > LEAST_MEMORY && reported_at.elapsed() >= LINGER {
+            push_control(&Backlog { bytes, is_over: state.is_over }, &[], &mut state.messages);
+            self.last_report = (Instant::now(), bytes);
+        } else if state.is_empty() && self.last_write.elapsed() >= HEARTBEAT {
+            push_control(&Heartbeat, &[], &mut state.messages);
+        }
     }
 }

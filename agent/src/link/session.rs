@@ -91,7 +91,7 @@ impl HostSession {
         let mut frame = Vec::new();
         push_control(&Reply(result), data, &mut frame);
         self.link.outbox.lock().framer = None;
-        self.link.outbox.message(&frame);
+        self.link.outbox.in_order(&frame);
     }
 
     /// Ends a job that this build does not know.
@@ -103,7 +103,7 @@ impl HostSession {
 
     /// Waits until all that is queued has left.
     pub fn close(self) {
-        drop(self.link.outbox.wait_below(0));
+        self.link.outbox.wait_until_empty();
     }
 }
 
@@ -133,7 +133,7 @@ fn listen(mut from_host: Receiver, outbox: &Outbox, inbox: &Mutex<Option<JobRequ
                     greeted = frame.record::<Hello>().is_ok_and(|hello| hello.is_understood());
                     if !greeted {
                         // The host has our version, and tells the user.
-                        drop(outbox.wait_below(0));
+                        outbox.wait_until_empty();
                         return lost(&"it speaks another protocol");
                     }
                 }

@@ -17,7 +17,7 @@ use coretrail_format::{
     Failure,
     records::{BootClock, End, Session},
 };
-use coretrail_protocol::options::record::RecordOptions;
+use coretrail_protocol::options::record::{RecordOptions, SpoolOptions};
 
 #[cfg(feature = "played-kernel")]
 pub use images::elf::Elf;
@@ -53,6 +53,12 @@ pub fn run(kernel: &dyn Kernel, options: &RecordOptions, link: &Link) -> Result<
     let stackless = samples_waits.then(|| off_cpu::add_events(kernel, &mut options.sampling));
     options.target = android::start_app(kernel, &options.target, link)?;
     let options = &options;
+    // A live view would rather lose data than show old data.
+    let none = SpoolOptions { spool_memory: Some(0), spool_disk: Some(0), spool_dir: None };
+    let spool = link.allow_spool(if options.live { &none } else { &options.spool })?;
+    if options.verbose {
+        link.note(&format!("while the link is behind, the device keeps {spool}"));
+    }
     let (mut recording, missed) = ObservedTarget::open_whole(
         kernel,
         || Recording::open(kernel, &device, options, link, &mut settings),
@@ -334,6 +340,7 @@ impl<'a> Recording<'a> {
         if let Some(sampler) = &mut self.sampler {
             sampler.finish(link);
         }
+        link.end_measurement();
         self.check_cpus();
         self.sideband.stop();
         if let Some(trigger) = self.trigger.take() {

@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use coretrail_analysis::{
     calls::CallTree,
-    profile::{BlockCount, FlowCounts, Gauge, Location, Resolver},
+    profile::{BlockCount, FlowCounts, Gauge, Location, OperationCounts, Resolver},
 };
 use coretrail_decode::{FileOffset, ImageId, Isa, Target};
 use coretrail_input::{
@@ -30,6 +30,8 @@ pub struct InstructionCount {
     pub indirect: bool,
     /// The instruction set in which it ran. Samples do not record this.
     pub isa: Option<Isa>,
+    /// The number of samples that SPE took of it, and what they say.
+    pub operations: Option<(u64, OperationCounts)>,
 }
 
 /// The counts of every instruction that was traced or sampled.
@@ -90,7 +92,7 @@ impl InstructionCounts {
     /// Takes the sum of the samples' periods at each instruction.
     pub fn of_periods(periods: impl Iterator<Item = (Location, u64)>) -> Self {
         let mut counts = Self::default();
-        periods.for_each(|(at, period)| counts.add_period(at, period));
+        periods.for_each(|(at, period)| _ = counts.add_period(at, period));
         counts
     }
 
@@ -107,7 +109,15 @@ impl InstructionCounts {
             let is_wanted = row.metric.event().is_some_and(|event| events.contains(&event));
             let group = groups.iter().position(|group| is_wanted && group.admits(input, row.scope));
             if let Some((group, location)) = group.zip(frames[0].location) {
-                all.entry((row.metric, group)).or_default().add_period(location, row.counts.own);
+                let count = all
+                    .entry((row.metric, group))
+                    .or_default()
+                    .add_period(location, row.counts.own);
+                if row.metric.event().is_some_and(|id| input.samples.event(id).has_operations) {
+                    let (samples, operations) = count.operations.get_or_insert_default();
+                    *samples += row.counts.samples;
+                    *operations += row.counts.operations;
+                }
             }
         });
         all
@@ -118,10 +128,11 @@ impl InstructionCounts {
         Self::of_periods(all.flat_map(|it| &it.instructions).map(|(&at, count)| (at, count.count)))
     }
 
-    fn add_period(&mut self, at: Location, period: u64) {
+    fn add_period(&mut self, at: Location, period: u64) -> &mut InstructionCount {
         let count = self.instructions.entry(at).or_default();
         count.count = count.count.saturating_add(period);
         count.weight = count.count;
+        count
     }
 
     /// Returns the instructions in `range` of an image that have a count, in order.

@@ -14,7 +14,7 @@ use std::{
     path::PathBuf,
 };
 
-use coretrail_analysis::profile::{Function, Location};
+use coretrail_analysis::profile::{Function, Location, OperationCounts};
 use coretrail_code::{images::Image, symbols::SourceFrame};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_input::{Input, model::Metric};
@@ -82,12 +82,25 @@ pub struct AnnotatedInstruction {
     /// The cycles of the blocks that end at this instruction. They are interpolated between the
     /// cycle counts in the trace.
     pub cycles: Option<u64>,
+    /// What SPE has sampled of the instruction.
+    #[serde(flatten)]
+    pub sampled: Option<SampledOperations>,
     /// The instruction's own source line comes first. The rest are the call sites at which that
     /// code was inlined, from the innermost outwards.
     pub source: Vec<SourcePosition>,
     /// Whether the instruction before this one was left out because it is not hot.
     #[serde(skip)]
     pub follows_omission: bool,
+}
+
+/// The samples that Arm SPE took of an instruction or of a line.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct SampledOperations {
+    /// The number of samples.
+    pub samples: u64,
+    /// Their latency, misses and mispredictions.
+    #[serde(flatten)]
+    pub counts: OperationCounts,
 }
 
 /// One place that an indirect branch went to.
@@ -122,6 +135,9 @@ pub struct AnnotatedLine {
     pub own: u64,
     /// The count of the line's most executed instruction. Only trace has this.
     pub executions: Option<u64>,
+    /// What SPE has sampled of the line's instructions.
+    #[serde(flatten)]
+    pub sampled: Option<SampledOperations>,
     /// The text of the line, if the source file was found.
     pub text: Option<String>,
 }
@@ -278,6 +294,9 @@ impl<'a> Annotator<'a> {
             not_taken: count.conditional.then_some(count.count - count.taken),
             targets,
             cycles: (count.cycles > 0).then_some(count.cycles),
+            sampled: count
+                .operations
+                .map(|(samples, counts)| SampledOperations { samples, counts }),
             source: frames.into_iter().filter_map(origin).collect(),
             follows_omission: false,
         }
@@ -290,15 +309,21 @@ impl<'a> Annotator<'a> {
     }
 
     fn lines(&self, instructions: &[AnnotatedInstruction]) -> Vec<AnnotatedLine> {
-        let mut sums: BTreeMap<(&str, u32), (u64, u64)> = BTreeMap::new();
+        let mut sums: BTreeMap<(&str, u32), (u64, u64, Option<SampledOperations>)> =
+            BTreeMap::new();
         let placed = instructions.iter().filter_map(|it| Some((it.source.first()?, it)));
-        for (origin, &AnnotatedInstruction { count, weight, .. }) in placed {
-            let (own, most) = sums.entry((&origin.file, origin.line)).or_default();
+        for (origin, &AnnotatedInstruction { count, weight, sampled, .. }) in placed {
+            let (own, most, sum) = sums.entry((&origin.file, origin.line)).or_default();
             *own = own.saturating_add(weight);
             *most = count.max(*most);
+            if let Some(SampledOperations { samples, counts }) = sampled {
+                let sum = sum.get_or_insert_default();
+                sum.samples += samples;
+                sum.counts += counts;
+            }
         }
         let mut files = BTreeMap::new();
-        let line = |((file, line), (own, most)): ((&str, u32), (u64, u64))| {
+        let line = |((file, line), (own, most, sampled)): ((&str, u32), _)| {
             let texts = files
                 .entry(file.to_owned())
                 .or_insert_with(|| source::read(file, &self.source_dirs));
@@ -308,6 +333,7 @@ impl<'a> Annotator<'a> {
                 line,
                 own,
                 executions: self.metric.is_traced().then_some(most),
+                sampled,
                 text,
             }
         };

@@ -8,8 +8,8 @@ use coretrail_format::{
 };
 use coretrail_protocol::{
     control::{
-        AwaitsApp, Begin, CachedImages, Heartbeat, Hello, Job, JobProgress, Note, Observe, Output,
-        Reply, ReuseImage, SILENCE_LIMIT, SilenceLimit, StopJob,
+        AwaitsApp, Backlog, Begin, CachedImages, Heartbeat, Hello, Job, JobProgress, Note, Observe,
+        Output, Reply, ReuseImage, SILENCE_LIMIT, SilenceLimit, StopJob,
     },
     options::record::RecordOptions,
 };
@@ -201,6 +201,8 @@ pub enum JobEvent<'a, J: Job> {
     Output(Output, &'a [u8]),
     /// The agent has a message for the user.
     Note(String),
+    /// The link is behind, and this much waits on the device.
+    Backlog(Backlog),
     /// The job reports its progress.
     Progress(J::Progress),
     /// The agent runs as an app that has no process yet, and waits for someone to launch it.
@@ -264,6 +266,7 @@ impl<J: Job> RunningJob<'_, J> {
             }
             Begin::KIND => JobEvent::Begin(frame.record::<Begin>().map_err(garbled)?.0),
             Output::KIND => JobEvent::Output(frame.record().map_err(garbled)?, frame.stored_data()),
+            Backlog::KIND => JobEvent::Backlog(frame.record().map_err(garbled)?),
             AwaitsApp::KIND => JobEvent::AwaitsApp,
             Note::KIND => JobEvent::Note(frame.record::<Note>().map_err(garbled)?.0),
             JobProgress::<()>::KIND => {

@@ -17,6 +17,7 @@ mod perf;
 pub mod progress;
 mod raw;
 mod snapshot;
+mod spe;
 mod trace_unit;
 
 pub use model::Input;

@@ -80,6 +80,7 @@ impl Recording {
         let AnalysisRequest { selection, images, functions, grouping, .. } = request;
         let filter = &selection.filter;
         self.check_filter(filter)?;
+        grouping.check(input)?;
         if request.ending || request.timeline {
             self.check_is_single("the order of calls")?;
         }
@@ -91,6 +92,11 @@ impl Recording {
             decode(input, filter, self.jobs, progress, request.wanted(input, traced)?);
         if traced.is_some() && selection.event.is_some() {
             report.sampled.rows.clear();
+        }
+        if grouping.has_details() && !report.is_empty() {
+            report.traced.rows.clear();
+            report.sampled = Profile::of_details(input, &grouping.keys, filter, progress);
+            report.findings.extend(report.is_empty().then(no_accesses));
         }
         let event = selection.event.as_deref().filter(|_| traced.is_none());
         report.findings.extend(grouping.unused_key(input, &report));
@@ -194,6 +200,15 @@ fn add_totals(profile: &mut Profile, tree: &CallTree) {
 fn no_such_function(tree: &CallTree) -> Finding {
     let names = tree.by_function().into_iter().map(|(id, _)| tree.functions[id].name.clone());
     report::no_match(&[format!("functions: {}", some_of(names))])
+}
+
+fn no_accesses() -> Finding {
+    let message = "no load or store passes the filters, so there is no data to list";
+    Finding::new(
+        FindingCode::NoMatch,
+        message,
+        "record without branch_filter=1, or remove a filter",
+    )
 }
 
 pub(crate) fn no_stacks() -> Finding {

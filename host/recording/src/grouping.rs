@@ -6,7 +6,7 @@ use coretrail_analysis::{
     profile::{Counts, Group, Key, Profile},
     report::Report,
 };
-use coretrail_format::{Finding, FindingCode};
+use coretrail_format::{Failure, Finding, FindingCode};
 use coretrail_input::Input;
 
 /// The count by which the lines of a profile are ordered, largest first.
@@ -19,6 +19,32 @@ pub enum LineOrder {
     Total,
     /// The number of calls of the function.
     Calls,
+    /// The cycles that the operations which SPE sampled took together.
+    Latency,
+    /// The sampled misses of the level 1 data cache.
+    L1dMisses,
+    /// The sampled misses of the last-level cache.
+    LlcMisses,
+    /// The sampled misses of the TLB.
+    TlbMisses,
+    /// The sampled branches that were mispredicted.
+    Mispredictions,
+}
+
+impl LineOrder {
+    fn count(self, counts: &Counts) -> u64 {
+        let operations = &counts.operations;
+        match self {
+            Self::Own => counts.own,
+            Self::Total => counts.total,
+            Self::Calls => counts.calls,
+            Self::Latency => operations.latency,
+            Self::L1dMisses => operations.l1d_misses.into(),
+            Self::LlcMisses => operations.llc_misses.into(),
+            Self::TlbMisses => operations.tlb_misses.into(),
+            Self::Mispredictions => operations.mispredictions.into(),
+        }
+    }
 }
 
 /// How to sum a profile into lines. The default gives one line for each function.
@@ -42,12 +68,36 @@ impl Grouping {
     /// Sums and orders the rows of `profile`, which must have been made from `input`.
     pub fn apply<'a>(&self, input: &'a Input, profile: &'a Profile) -> GroupedProfile<'a> {
         let mut lines = profile.grouped(input, self.keys_or_default());
-        match self.order {
-            LineOrder::Own => {}
-            LineOrder::Total => lines.sort_by_key(|(_, counts)| Reverse(counts.total)),
-            LineOrder::Calls => lines.sort_by_key(|(_, counts)| Reverse(counts.calls)),
-        }
+        lines.sort_by_key(|(_, counts)| Reverse(self.order.count(counts)));
         GroupedProfile { lines, has_totals: profile.has_totals && self.separates_functions() }
+    }
+
+    /// Returns whether the lines divide a function by instruction or by data.
+    pub fn has_details(&self) -> bool {
+        self.keys.iter().any(|key| key.is_detail())
+    }
+
+    /// Fails if the input lacks what these lines are divided or ordered by.
+    pub(crate) fn check(&self, input: &Input) -> Result<(), Failure> {
+        let needs_spe = self.keys.iter().any(|key| key.is_about_data())
+            || !matches!(self.order, LineOrder::Own | LineOrder::Total | LineOrder::Calls);
+        if needs_spe && !input.samples.events.iter().any(|event| event.has_operations) {
+            let cause = match input.counts {
+                Some(_) => "a sum of recordings keeps no latencies, misses or data addresses",
+                None => {
+                    "only Arm SPE records latencies, misses and data addresses, and the input has none"
+                }
+            };
+            return Err(Failure::new(cause, "name one recording that was made with -e arm_spe//"));
+        }
+        if self.has_details() && (input.samples.count() == 0 || input.counts.is_some()) {
+            let cause = "only the samples of one recording can be listed by instruction";
+            return Err(Failure::new(
+                cause,
+                "`coretrail annotate` counts each instruction of a function",
+            ));
+        }
+        Ok(())
     }
 
     fn keys_or_default(&self) -> &[Key] {

@@ -69,7 +69,7 @@ pub use comparison::{Comparison, ComparisonRequest, ComparisonSide, Verdict, com
 pub use coretrail_analysis::{
     calls::{CallTree, Ending, Timeline},
     diff::{Change, Diff, Gate, Limit},
-    profile::{FlowCounts, Key, Profile},
+    profile::{FlowCounts, Key, OperationCounts, Profile},
     report::{Completeness, Exactness, Report, Summary},
 };
 pub use coretrail_annotate::Annotation;

@@ -63,9 +63,17 @@ impl Board {
         };
         let version = options.kernel.version();
         let initrd = if options.android { "initrd-android" } else { "initrd" };
-        if !parts.join(format!("linux-{version}/{initrd}")).exists() {
+        let needed = [format!("linux-{version}/{initrd}"), options.soc.qemu_folder().into()];
+        if !needed.iter().all(|part| parts.join(part).exists()) {
             let mut script = Command::new(repository().join("scripts/board"));
-            script.args(["prepare", "--no-build", "--kernel", version]);
+            script.args([
+                "prepare",
+                "--no-build",
+                "--kernel",
+                version,
+                "--soc",
+                options.soc.name(),
+            ]);
             script.args(options.android.then_some("--android")).run().ok();
         }
         let adb = AdbServer::start().unwrap();

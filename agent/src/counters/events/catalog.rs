@@ -1,7 +1,10 @@
 //! Looks up the names of events.
 
 use coretrail_format::Failure;
-use coretrail_protocol::options::events::{self as syntax, EventSpec};
+use coretrail_protocol::options::{
+    counting::SPE_PMU,
+    events::{self as syntax, EventSpec},
+};
 
 use super::{
     EventEncoding, SelectedEvent, anywhere,
@@ -67,11 +70,29 @@ impl<'k> EventCatalog<'k> {
     }
 
     fn encode(&self, written: &EventSpec<'_>, event: &mut SelectedEvent) -> Result<(), Failure> {
-        let pmu = written.terms.and(self.pmus.iter().find(|pmu| pmu.name == written.head));
+        let is_spe = written.head.starts_with(SPE_PMU);
+        let is_exact = self.pmus.iter().any(|pmu| pmu.name == written.head);
+        let is_named =
+            |pmu: &&Pmu| pmu.name == written.head || !is_exact && pmu.answers_to(written.head);
+        let pmus: Vec<_> = self
+            .pmus
+            .iter()
+            .filter(is_named)
+            .filter(|_| written.terms.is_some() || is_spe)
+            .collect();
         if written.head == "cs_etm" {
             return Err(Failure::usage("cs_etm gives trace, not counts", "use record --etm"));
-        } else if let Some(pmu) = pmu {
-            event.encodings.push(on(pmu, pmu.kind, 0));
+        } else if is_spe && !self.pmus.iter().any(Pmu::is_spe) {
+            return Err(Self::no_spe());
+        } else if !pmus.is_empty() {
+            for pmu in &pmus {
+                let mut encoding = on(pmu, pmu.kind, 0);
+                if is_spe {
+                    // Timestamps put each record in the right thread and the right mappings.
+                    pmu.set_term(self.kernel, &mut encoding.attr, "ts_enable", 1)?;
+                }
+                event.encodings.push(encoding);
+            }
         } else if let (None, Some((system, name))) = (written.terms, event.body.split_once(':')) {
             let id = tracefs::tracepoint(self.kernel, system, name);
             let id = id.ok_or_else(|| no_tracefs(&event.body))?;
@@ -80,9 +101,20 @@ impl<'k> EventCatalog<'k> {
             return Err(self.unknown(written));
         }
         for text in written.terms.unwrap_or("").split(',').filter(|text| !text.is_empty()) {
-            self.apply_term(pmu, text, event)?;
+            if pmus.is_empty() {
+                self.apply_term(None, text, event)?;
+            }
+            pmus.iter().try_for_each(|&pmu| self.apply_term(Some(pmu), text, event))?;
         }
         Ok(())
+    }
+
+    /// The failure for a device that has no PMU for SPE.
+    pub fn no_spe() -> Failure {
+        Failure::new(
+            "this device has no Arm SPE, or its driver is not loaded",
+            "if the cores have SPE, modprobe arm_spe_pmu, boot with kpti=off, and run outside a virtual machine; otherwise sample cycles",
+        )
     }
 
     /// Encodes the event `name`, and returns false if the name is unknown. A known event that the
@@ -164,6 +196,7 @@ impl<'k> EventCatalog<'k> {
         Ok(true)
     }
 
+    /// Applies a term to the first encoding, which must be that of `pmu`, and moves it to the end.
     fn apply_term(
         &self,
         pmu: Option<&Pmu>,
@@ -295,6 +328,6 @@ fn suggest(typo: &str, known: &[String], otherwise: &str) -> String {
 }
 
 fn on(pmu: &Pmu, kind: u32, config: u64) -> EventEncoding {
-    let uncore = !pmu.core && pmu.cpus.is_some();
+    let uncore = !pmu.core && !pmu.is_spe() && pmu.cpus.is_some();
     EventEncoding { cpus: pmu.cpus.clone(), uncore, ..anywhere(&pmu.name, kind, config) }
 }

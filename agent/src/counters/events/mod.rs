@@ -5,7 +5,7 @@ pub mod names;
 mod open;
 pub mod pmu;
 
-use coretrail_protocol::options::events as syntax;
+use coretrail_protocol::options::{counting::SPE_PMU, events as syntax};
 
 pub use catalog::EventCatalog;
 pub use open::{EventOpener, Member, members};
@@ -88,6 +88,10 @@ impl SelectedEvent {
             _ => false,
         };
         self.demoted && self.encodings.iter().any(in_kernel)
+    }
+
+    pub fn is_spe(&self) -> bool {
+        self.body.starts_with(SPE_PMU)
     }
 
     pub fn is_cycles(&self) -> bool {

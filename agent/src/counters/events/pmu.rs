@@ -1,6 +1,7 @@
 //! The PMUs that the kernel announces in sysfs.
 
 use coretrail_format::{Failure, cpus::parse_cpu_list};
+use coretrail_protocol::options::counting::SPE_PMU;
 
 use crate::{
     device::online_cpus,
@@ -80,6 +81,21 @@ impl Pmu {
             }
         }
         pmus
+    }
+
+    /// Whether `name` is this PMU's name, with or without the number at its end.
+    pub fn answers_to(&self, name: &str) -> bool {
+        let number = self.name.strip_prefix(name).and_then(|rest| rest.strip_prefix('_'));
+        self.name == name || number.is_some_and(|number| number.parse::<u32>().is_ok())
+    }
+
+    pub fn is_spe(&self) -> bool {
+        self.answers_to(SPE_PMU)
+    }
+
+    /// Reads a number in the `caps` folder of the PMU `name`.
+    pub fn capability(kernel: &dyn Kernel, name: &str, capability: &str) -> Option<u64> {
+        kernel.number(&format!("{ROOT}/{name}/caps/{capability}"))
     }
 
     /// The PMU's own spelling of the event `name`.

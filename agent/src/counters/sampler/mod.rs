@@ -5,12 +5,13 @@ mod hits;
 mod kernel_symbols;
 mod plan;
 mod record;
+mod spe;
 
 use std::os::fd::RawFd;
 
 use coretrail_format::{
     Failure, Finding,
-    records::{SampleEncoder, SampleLoss, SampledEvent, SampledTotal, Samples},
+    records::{NewSample, SampleEncoder, SampleLoss, SampledEvent, SampledTotal, Samples},
 };
 use coretrail_protocol::options::counting::SamplingOptions;
 
@@ -18,6 +19,7 @@ pub use hits::AddressHits;
 use kernel_symbols::KernelSymbols;
 use plan::SamplingPlan;
 use record::SampleParser;
+use spe::SpeFeed;
 
 use super::events::{EventOpener, members};
 use crate::{
@@ -49,6 +51,7 @@ struct PendingSamples {
 pub struct EventSampler<'k> {
     kernel: &'k dyn Kernel,
     feeds: Vec<SampleRing>,
+    spe_feeds: Vec<SpeFeed>,
     events: Vec<SampledEvent>,
     /// For each event, the number of lost samples that records have announced so far.
     announced: Vec<u64>,
@@ -57,6 +60,8 @@ pub struct EventSampler<'k> {
     symbols: Option<KernelSymbols>,
     /// If this is set, it notes the addresses in the samples.
     pub hits: Option<AddressHits>,
+    /// How many operations SPE has sampled so far.
+    pub spe_operations: u64,
     enables_on_exec: bool,
     description: Vec<String>,
     findings: Vec<Finding>,
@@ -72,12 +77,15 @@ impl<'k> EventSampler<'k> {
         let opener = EventOpener { kernel, target, per_cpu: true };
         let plan = SamplingPlan::new(&opener, options)?;
         let feeds = open_feeds(&opener, &plan)?;
-        let samples_kernel = feeds.iter().any(|feed| !feed.attr.has(flag::EXCLUDE_KERNEL));
+        let spe_feeds = open_spe_feeds(&opener, &plan)?;
+        let mut attrs = feeds.iter().map(|it| &it.attr).chain(spe_feeds.iter().map(|it| &it.attr));
+        let samples_kernel = attrs.any(|attr| !attr.has(flag::EXCLUDE_KERNEL));
         let count = plan.events.len();
         let loss = |event| SampleLoss { event, ..SampleLoss::default() };
         Ok(Self {
             kernel,
             feeds,
+            spe_feeds,
             events: plan.records(),
             announced: vec![0; count],
             batch: PendingSamples {
@@ -89,6 +97,7 @@ impl<'k> EventSampler<'k> {
             // Reading the symbols takes a while, so it is done before the recording starts.
             symbols: samples_kernel.then(|| KernelSymbols::load(kernel)),
             hits: None,
+            spe_operations: 0,
             enables_on_exec: target.enables_on_exec(),
             description: plan.description,
             findings: plan.findings,
@@ -107,31 +116,59 @@ impl<'k> EventSampler<'k> {
     pub fn start(&mut self, link: &Link) -> Result<(), Failure> {
         self.events.iter().for_each(|event| link.send(event, &[]));
         self.findings.iter().for_each(|finding| link.send(finding, &[]));
-        for feed in self.feeds.iter().filter(|_| !self.enables_on_exec) {
-            feed.descriptors.iter().try_for_each(|event| event.enable()).map_err(|error| {
-                let cause = format!("cannot start {}: {error}", self.events[feed.event].name);
+        for event in 0..self.events.len() {
+            let feed = self.spe_feeds.iter().find(|feed| feed.event == event);
+            feed.inspect(|feed| link.send(&feed.announcement(), &[]));
+        }
+        for (event, descriptors) in self.descriptors().filter(|_| !self.enables_on_exec) {
+            descriptors.iter().try_for_each(|event| event.enable()).map_err(|error| {
+                let cause = format!("cannot start {}: {error}", self.events[event].name);
                 Failure::new(cause, "run coretrail doctor")
             })?;
         }
         Ok(())
     }
 
+    /// Lists the descriptors that write to each ring, with the number of their event.
+    fn descriptors(&self) -> impl Iterator<Item = (usize, &Vec<Box<dyn PerfEvent>>)> {
+        let spe = self.spe_feeds.iter().map(|feed| (feed.event, &feed.stream.events));
+        self.feeds.iter().map(|feed| (feed.event, &feed.descriptors)).chain(spe)
+    }
+
     /// Lists each ring with what is needed to add events to it.
     pub fn feeds(&mut self) -> impl Iterator<Item = Feed<'_>> {
-        self.feeds.iter_mut().map(|feed| Feed {
+        let feeds = self.feeds.iter_mut().map(|feed| Feed {
             cpu: feed.cpu,
             attr: feed.attr,
             events: &mut feed.descriptors,
-        })
+        });
+        feeds.chain(self.spe_feeds.iter_mut().map(SpeFeed::as_feed))
     }
 
     /// One of these is readable when it is time to [`drain`](Self::drain).
     pub fn fds(&self) -> Vec<RawFd> {
-        self.feeds.iter().map(|feed| feed.descriptors[0].fd()).collect()
+        self.descriptors().map(|(_, descriptors)| descriptors[0].fd()).collect()
+    }
+
+    fn drain_spe(&mut self, link: &Link, is_over: bool) {
+        let Self { spe_feeds, batch, symbols, hits, spe_operations, .. } = self;
+        for feed in spe_feeds {
+            batch.losses[feed.event].slow_link += feed.drain(link, is_over, &mut |operation| {
+                *spe_operations += 1;
+                let pc = &[operation.pc];
+                match operation.exception_level {
+                    0 => hits
+                        .iter_mut()
+                        .for_each(|it| it.note(&NewSample { user: pc, ..NewSample::default() })),
+                    _ => symbols.iter_mut().for_each(|symbols| symbols.note(pc)),
+                }
+            });
+        }
     }
 
     /// Empties the rings.
     pub fn drain(&mut self, link: &Link) {
+        self.drain_spe(link, false);
         let Self { feeds, batch, parser, symbols, announced, hits, .. } = self;
         for SampleRing { event, cpu, attr, ring, .. } in feeds {
             let event = *event;
@@ -173,12 +210,12 @@ impl<'k> EventSampler<'k> {
 
     /// Stops sampling, and sends the last samples and how far each event counted.
     pub fn finish(&mut self, link: &Link) {
-        self.feeds
-            .iter()
-            .flat_map(|feed| &feed.descriptors)
-            .for_each(|event| drop(event.disable()));
+        self.descriptors().flat_map(|(_, it)| it).for_each(|event| drop(event.disable()));
+        self.drain_spe(link, true);
         self.drain(link);
-        for event in 0..self.events.len() {
+        // SPE counts nothing but its samples.
+        let is_counted = |&event: &usize| self.spe_feeds.iter().all(|feed| feed.event != event);
+        for event in (0..self.events.len()).filter(is_counted) {
             let mut sums = [0u64; 3];
             for feed in self.feeds.iter().filter(|feed| feed.event == event) {
                 for descriptor in &feed.descriptors {
@@ -232,7 +269,8 @@ fn open_feeds(opener: &EventOpener<'_>, plan: &SamplingPlan) -> Result<Vec<Sampl
         let first = feeds.len();
         for pid in opener.target.event_pids() {
             for group in 0..=plan.events.last().map_or(0, |event| event.group) {
-                let members = members(&plan.events, group, cpu);
+                let mut members = members(&plan.events, group, cpu);
+                members.retain(|member| !member.event.is_spe());
                 for (member, opened) in members.iter().zip(opener.group(&members, pid, cpu as i32)?)
                 {
                     let event = member.position;
@@ -254,6 +292,18 @@ fn open_feeds(opener: &EventOpener<'_>, plan: &SamplingPlan) -> Result<Vec<Sampl
                     })?;
                     feed.descriptors.push(opened);
                 }
+            }
+        }
+    }
+    Ok(feeds)
+}
+
+fn open_spe_feeds(opener: &EventOpener<'_>, plan: &SamplingPlan) -> Result<Vec<SpeFeed>, Failure> {
+    let mut feeds = Vec::new();
+    for &cpu in &opener.target.cpus {
+        for group in 0..=plan.events.last().map_or(0, |event| event.group) {
+            for member in members(&plan.events, group, cpu).iter().filter(|it| it.event.is_spe()) {
+                feeds.push(SpeFeed::open(opener, member, cpu, plan.share)?);
             }
         }
     }

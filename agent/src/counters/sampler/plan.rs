@@ -5,13 +5,13 @@ use coretrail_format::{
     records::SampledEvent,
     text::{Count, Size},
 };
-use coretrail_protocol::options::counting::{CallGraph, SamplingOptions};
+use coretrail_protocol::options::counting::{ANY_BRANCH, CallGraph, SamplingOptions};
 
 use super::record::{UserRegisters, has_stacks};
 use crate::{
     counters::{
         Compat,
-        events::{EventCatalog, EventEncoding, EventOpener, SelectedEvent},
+        events::{EventCatalog, EventEncoding, EventOpener, SelectedEvent, pmu::Pmu},
     },
     device::access,
     kernel::abi::{flag, kind, read_format, sample},
@@ -20,11 +20,15 @@ use crate::{
 const DEFAULT_FREQUENCY: u64 = 4000;
 /// The kernel's timers fire no faster, but would still put the shorter period in the samples.
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
+/// The operations between two SPE samples, unless the core needs more.
+const DEFAULT_SPE_INTERVAL: u64 = 4096;
 
 #[derive(Default)]
 pub struct SamplingPlan {
     pub events: Vec<SelectedEvent>,
     pub ring_size: usize,
+    /// The most memory that one event may lock on one CPU.
+    pub share: u64,
     pub description: Vec<String>,
     pub findings: Vec<Finding>,
     compat: Compat,
@@ -44,6 +48,10 @@ impl SamplingPlan {
         let mut plan = Self::default();
         for mut event in catalog.resolve(lists)? {
             plan.prepare(opener, options, &mut event)?;
+            let wants_branches = options.branches().is_some() && !event.is_spe();
+            if event.encodings.is_empty() && wants_branches {
+                return Err(no_branch_stacks(&event.absence()));
+            }
             if event.encodings.is_empty() && event.is_cycles() {
                 let message = format!(
                     "this device cannot sample {}, so cpu-clock was sampled: periods are nanoseconds",
@@ -62,6 +70,7 @@ impl SamplingPlan {
             opener.describe(&event, &mut plan.description);
             plan.events.push(event);
         }
+        plan.check_requests(options)?;
         plan.note_limits(opener);
         plan.size_rings(opener, copies);
         Ok(plan)
@@ -73,8 +82,14 @@ impl SamplingPlan {
         options: &SamplingOptions,
         event: &mut SelectedEvent,
     ) -> Result<(), Failure> {
+        let is_spe = event.is_spe();
         for encoding in &mut event.encodings {
+            if is_spe {
+                self.prepare_spe(opener, options, encoding)?;
+                continue;
+            }
             self.set_rate(opener, options, encoding);
+            let branches = options.branches().filter(|_| encoding.is_hardware());
             let attr = &mut encoding.attr;
             opener.target.configure(attr);
             attr.read_format = read_format::TIME_RUNNING | read_format::LOST;
@@ -82,6 +97,10 @@ impl SamplingPlan {
             // With a fixed period, this field would make a software event sample every occurrence.
             if attr.has(flag::FREQ) {
                 attr.sample_type |= sample::PERIOD;
+            }
+            if let Some(filter) = branches {
+                attr.sample_type |= sample::BRANCH_STACK;
+                attr.branch_sample_type = filter;
             }
             let Some(method) = options.stack_method() else { continue };
             attr.sample_type |= sample::CALLCHAIN;
@@ -101,6 +120,62 @@ impl SamplingPlan {
             }
         }
         opener.probe(event, &mut self.compat)
+    }
+
+    fn prepare_spe(
+        &mut self,
+        opener: &EventOpener<'_>,
+        options: &SamplingOptions,
+        EventEncoding { pmu, attr, .. }: &mut EventEncoding,
+    ) -> Result<(), Failure> {
+        if attr.has(flag::FREQ) || attr.sample_period == 0 && options.frequency.is_some() {
+            return Err(Failure::usage(
+                "SPE samples one in every so many operations, so it takes no frequency",
+                "give -c PERIOD, or the term period= in the event",
+            ));
+        }
+        let asked = Some(attr.sample_period).filter(|&period| period > 0).or(options.period);
+        let shortest = Pmu::capability(opener.kernel, pmu, "min_interval").unwrap_or(256);
+        // The driver would round the period in the same way, but in silence.
+        attr.sample_period =
+            asked.unwrap_or(DEFAULT_SPE_INTERVAL).max(shortest).min(u32::MAX.into()) & !0xff;
+        let fix = format!("ask for a multiple of 256 that is at least {shortest}");
+        self.note_rate("period", asked.unwrap_or(attr.sample_period), attr.sample_period, &fix);
+        opener.target.configure(attr);
+        attr.sample_type = sample::TIME;
+        attr.set(flag::SAMPLE_ID_ALL, true);
+        Ok(())
+    }
+
+    /// Refuses `-g` or `-b` if no event can give what it asks for.
+    fn check_requests(&mut self, options: &SamplingOptions) -> Result<(), Failure> {
+        let encodings = || self.events.iter().flat_map(|event| &event.encodings);
+        let gives = |field: u64| encodings().any(|it| it.attr.sample_type & field != 0);
+        if options.stack_method().is_some() && !gives(sample::CALLCHAIN) {
+            let remedy = "drop -g, or add an event that has stacks, as in -e cycles";
+            return Err(Failure::usage("SPE records have no call stacks", remedy));
+        }
+        let Some(filter) = options.branches() else { return Ok(()) };
+        if !gives(sample::BRANCH_STACK) {
+            let remedy = "sample cycles, or another event of the core's PMU";
+            return Err(Failure::usage("software events and SPE have no branch stacks", remedy));
+        }
+        if filter & ANY_BRANCH == 0 {
+            self.findings.push(Finding::branches_filtered());
+        }
+        Ok(())
+    }
+
+    fn note_rate(&mut self, what: &str, asked: u64, used: u64, fix: &str) {
+        let message = format!(
+            "the kernel does not allow a {what} of {}, so {} was used",
+            Count(asked),
+            Count(used)
+        );
+        let finding = Finding::new(FindingCode::RateLimited, message, fix);
+        if asked != used && !self.findings.contains(&finding) {
+            self.findings.push(finding);
+        }
     }
 
     fn set_rate(
@@ -130,12 +205,8 @@ impl SamplingPlan {
             attr.sample_period = asked.max(if is_clock { SHORTEST_CLOCK_PERIOD } else { 1 });
             ("period", "a clock's period is in nanoseconds; ask for 10000 or more")
         };
-        let asked = Count(asked);
-        let used = Count(attr.sample_period);
-        let message = format!("the kernel does not allow a {what} of {asked}, so {used} was used");
-        let finding = Finding::new(FindingCode::RateLimited, message, fix);
-        if chosen && asked.0 != used.0 && !self.findings.contains(&finding) {
-            self.findings.push(finding);
+        if chosen {
+            self.note_rate(what, asked, attr.sample_period, fix);
         }
     }
 
@@ -173,6 +244,7 @@ impl SamplingPlan {
         let budget = access::lock_budget(opener.kernel).map_or(ALL_RINGS, |bytes| bytes / 2);
         let share =
             budget.min(ALL_RINGS) / (self.events.len() * opener.target.cpus.len()).max(1) as u64;
+        self.share = share;
         let wanted = if copies { 8 << 20 } else { 1 << 20 };
         let least = opener.kernel.system().page_size.max(if copies { 128 << 10 } else { 16 << 10 });
         self.ring_size = (1usize << share.clamp(1, wanted).ilog2()).max(least);
@@ -195,4 +267,14 @@ impl SamplingPlan {
         };
         self.events.iter().zip(0..).map(record).collect()
     }
+}
+
+fn no_branch_stacks(event: &str) -> Failure {
+    Failure::new(
+        format!(
+            "this device cannot record branch stacks with {event}: that needs Arm's BRBE and Linux \
+             6.17 or later, or LBR on x86, outside a virtual machine"
+        ),
+        "drop -b or -j; if the device can trace, record --etm gives the same exports with exact counts",
+    )
 }

@@ -1,6 +1,6 @@
 //! Reads `PERF_RECORD_SAMPLE`.
 
-use coretrail_format::records::{CopiedRegisters, NewSample, StackCopy};
+use coretrail_format::records::{CopiedRegisters, NewSample, StackCopy, TakenBranch};
 
 use crate::kernel::{
     Attr, FieldReader, Kernel, RawRecord,
@@ -63,6 +63,7 @@ fn register(mask: u64, values: &[u8], wanted: u64) -> u64 {
 pub struct SampleParser {
     kernel: Vec<u64>,
     user: Vec<u64>,
+    branches: Vec<TakenBranch>,
     /// A call chain of this many frames may have had more.
     deepest: usize,
     registers: Option<UserRegisters>,
@@ -74,6 +75,7 @@ impl SampleParser {
         Self {
             kernel: Vec::new(),
             user: Vec::new(),
+            branches: Vec::new(),
             deepest: deepest as usize,
             registers: UserRegisters::of(kernel),
         }
@@ -114,6 +116,13 @@ impl SampleParser {
             self.kernel.clear();
         }
 
+        self.branches.clear();
+        let branches = if has(sample::BRANCH_STACK) { fields.u64() } else { 0 };
+        for _ in 0..branches.min(fields.0.len() as u64 / 24) {
+            let [from, to, flags] = [(); 3].map(|()| fields.u64());
+            self.branches.push(TakenBranch { from, to, mispredicted: flags & 1 != 0 });
+        }
+
         let abi = if has(sample::REGS_USER) { fields.u64() } else { 0 };
         if abi != 0 {
             let mask = attr.sample_regs_user;
@@ -138,7 +147,7 @@ impl SampleParser {
         if attr.has(flag::EXCLUDE_KERNEL) && !self.user.is_empty() {
             self.kernel.clear();
         }
-        NewSample { kernel: &self.kernel, user: &self.user, ..sample }
+        NewSample { kernel: &self.kernel, user: &self.user, branches: &self.branches, ..sample }
     }
 }
 

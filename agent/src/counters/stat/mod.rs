@@ -54,6 +54,9 @@ pub fn stat(
     let lists = if options.events.is_empty() { &defaults[..] } else { &options.events };
     let catalog = EventCatalog::new(kernel);
     let mut events = catalog.resolve(lists)?;
+    if events.iter().any(|event| event.is_spe()) {
+        return Err(Failure::usage("SPE gives samples, not counts", "use it with record"));
+    }
     let options = &StatOptions {
         target: android::start_app(kernel, &options.target, link)?,
         ..options.clone()

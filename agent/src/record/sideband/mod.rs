@@ -111,7 +111,7 @@ impl<'a> SidebandRecorder<'a> {
             }
         };
         switches.set(flag::WATERMARK, false);
-        let wants_switches = options.trace.etm || options.off_cpu;
+        let wants_switches = options.trace.etm || options.off_cpu || options.sampling.uses_spe();
         let switch_feeds = match wants_switches.then(|| open_feeds(kernel, target, &switches)) {
             Some(Err((false, failure))) => return Err(failure),
             Some(Err(_)) if options.off_cpu => {

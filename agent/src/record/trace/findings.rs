@@ -4,11 +4,12 @@ use coretrail_format::{
     Failure, Finding, FindingCode,
     cpus::named_cpus,
     records::{LossReason, TraceRequest},
-    text::counted,
+    text::{Size, counted},
 };
 
-use super::Tracer;
+use super::{Tracer, pacer::FASTEST_RATE};
 use crate::{
+    coresight::SinkKind,
     record::sideband::Activity,
     workload::{ObservedTarget, TargetScope},
 };
@@ -48,6 +49,43 @@ impl Tracer<'_> {
                 "read the counts as a sample; leave out --strobe for exact ones",
             );
         }
+    }
+
+    /// Says before the run how little a sink on the chip holds, unless a flag allows for that.
+    pub(super) fn warn_of_small_sink(&self) {
+        let options = self.options;
+        if options.stall
+            || options.snapshot
+            || options.strobe.is_some()
+            || !options.filters.is_empty()
+        {
+            return;
+        }
+        let sinks = self.hardware.plan.assignments.iter().map(|assignment| &assignment.sink);
+        let small = sinks.filter(|sink| sink.kind == SinkKind::OnChip);
+        if let Some((size, name)) = small.filter_map(|sink| Some((sink.size?, &sink.name))).min() {
+            self.link.note(&format!(
+                "{name} holds only {}, which a busy core fills in about {} µs. If trace is lost, add \
+                 --stall, or trace less with --filter, --strobe or --snapshot.",
+                Size(size),
+                size * 1000 / FASTEST_RATE
+            ));
+        }
+    }
+
+    /// Reports that a TRBE got no new ring, so that all its later trace is lost.
+    pub(super) fn report_failed_renewal(&mut self, index: usize, error: &std::io::Error) {
+        let queue = &mut self.sink_states[index].queue;
+        queue.lose(queue.loss(LossReason::START_FAILED, self.kernel.now()));
+        let message = format!(
+            "tracing into {} ended, because it got no new ring: {error}",
+            queue.assignment.sink.name
+        );
+        self.report(
+            FindingCode::TraceStartFailed,
+            message,
+            "free some memory, or give a smaller --buffer-size",
+        );
     }
 
     /// Reports that the trace events could not be replaced, so that all later trace is lost.

@@ -2,6 +2,7 @@
 
 mod birth_trap;
 mod findings;
+mod in_place;
 mod pacer;
 mod preempter;
 mod queue;
@@ -70,16 +71,18 @@ impl<'a> Tracer<'a> {
             .iter()
             .map(|assignment| SinkState::new(kernel, assignment, assignments.len()))
             .collect();
-        let paced = assignments.iter().filter(|assignment| assignment.sink.kind != SinkKind::Trbe);
         // All CPUs of a sink can fill it at once.
         let share = |assignment: &SinkAssignment| {
             let cpus = match remedy {
+                // A quarter of a TRBE's ring may be in use already when a quantum begins.
+                _ if assignment.sink.kind == SinkKind::Trbe => 2,
                 Some(Remedy::OneCpuPerSink) => 1,
                 _ => target.usable(&assignment.cpus).len().max(1),
             };
             Some(assignment.sink.size? / cpus as u64)
         };
-        let smallest = paced.filter_map(share).min().filter(|_| options.flush_interval.is_none());
+        let smallest =
+            assignments.iter().filter_map(share).min().filter(|_| options.flush_interval.is_none());
         let stall = options.stall.then(|| Stall::new(kernel, target, smallest));
         let pending = remedy.map(|remedy| PendingRemedy::new(kernel, target, remedy, trap));
         let clock_is_due = hardware.timestamps_convert;
@@ -142,6 +145,10 @@ impl<'a> Tracer<'a> {
             self.link.send(finding, &[]);
         }
         self.report_selection(target);
+        self.warn_of_small_sink();
+        if self.traces_whole_cpus(target) {
+            self.link.keep_quiet();
+        }
         sideband.activity.drives_sinks = self.pending.is_none();
         self.prepare_for_threads(target, sideband);
         let switches_on = self.hardware.through_sysfs || !target.enables_on_exec();
@@ -161,6 +168,7 @@ impl<'a> Tracer<'a> {
         self.sink_states[index].pacer =
             FlushPacer::new(self.capacity(index), self.options.stall, now);
         self.sink_states[index].last_flush = now;
+        self.sink_states[index].last_pause = now;
     }
 
     /// The sink's size, or the room in a ring if that is less. The driver notes the room when an
@@ -201,6 +209,7 @@ impl<'a> Tracer<'a> {
             self.sink_states[index].check_capturing(self.kernel.now(), sideband);
             if is_unemptied
                 || self.sink_states[index].is_stuck
+                || self.needs_new_ring(index, target)
                 || self.is_due(index, target, sideband)
             {
                 self.flush(index, target, sideband);
@@ -213,13 +222,16 @@ impl<'a> Tracer<'a> {
             let sink_state = &self.sink_states[index];
             next = sink_state.stopped.iter().map(|stopped| stopped.retry).fold(next, u64::min);
             if self.needs_flushing(index) {
-                let fixed = self.options.flush_interval.map(|every| every.as_nanos() as u64);
+                let fixed = self.fixed_interval(index);
                 next = next.min(
                     fixed.map_or(sink_state.pacer.next_look, |every| sink_state.last_flush + every),
                 );
             }
         }
-        self.stall.iter_mut().filter(|_| quantum_ended).for_each(Stall::adapt);
+        if let Some(stall) = self.stall.as_mut().filter(|_| quantum_ended) {
+            self.sink_states.iter_mut().for_each(|state| state.end_quantum(stall));
+            stall.adapt();
+        }
         next
     }
 
@@ -248,8 +260,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn needs_flushing(&self, index: usize) -> bool {
-        !self.options.snapshot
-            && self.sink_states[index].queue.assignment.sink.kind != SinkKind::Trbe
+        !self.options.snapshot || self.is_trbe(index)
     }
 
     fn is_due(
@@ -263,11 +274,15 @@ impl<'a> Tracer<'a> {
         }
         let always_on = self.traces_whole_cpus(target);
         let now = self.kernel.now();
+        let interval = self.fixed_interval(index);
+        let is_lossless =
+            self.options.stall || self.can_flush_in_place(index, target, &sideband.activity);
         let sink_state = &mut self.sink_states[index];
+        sink_state.pacer.set_lossless(is_lossless);
         let busy = always_on
             || sink_state.queue.assignment.cpus.iter().any(|&cpu| sideband.activity.ran(cpu, now));
-        match self.options.flush_interval {
-            Some(every) if now < sink_state.last_flush + every.as_nanos() as u64 => false,
+        match interval {
+            Some(every) if now < sink_state.last_flush + every => false,
             Some(_) => {
                 sink_state.last_flush = now;
                 busy
@@ -287,7 +302,7 @@ impl<'a> Tracer<'a> {
     }
 
     fn is_old(&mut self, index: usize) -> bool {
-        let is_paced = !self.options.snapshot && self.options.flush_interval.is_none();
+        let is_paced = !self.options.snapshot && self.fixed_interval(index).is_none();
         is_paced && self.sink_states[index].pacer.has_aged(self.kernel.now())
     }
 
@@ -346,11 +361,6 @@ impl<'a> Tracer<'a> {
             let taken =
                 sink_state.take(chunk, driver, &mut sideband.activity, self.options.snapshot);
             let Some(wrapped) = taken else { continue };
-            if let Some((stall, size)) =
-                self.stall.as_mut().zip(sink_state.queue.assignment.sink.size)
-            {
-                stall.note_chunk(len, size);
-            }
             sink_state.pacer.emptied(time, len, wrapped, is_flushed);
             gave |= is_flushed && len > 0;
         }
@@ -381,7 +391,7 @@ impl<'a> Tracer<'a> {
         // A thread that is born during a flush can miss the enabling, and inherit the disabling.
         let births = sideband.activity.births;
         if std::mem::replace(&mut sink_state.births, births) != births
-            && now < sink_state.last_flush + 100 * MILLISECOND
+            && now < sink_state.last_pause + 100 * MILLISECOND
             && sink_state.stopped.is_empty()
             && !self.hardware.through_sysfs
             && !self.hardware.is_widened()
@@ -390,6 +400,11 @@ impl<'a> Tracer<'a> {
         }
         if cpus.is_empty() {
             return;
+        }
+        // A TRBE is stopped in its interrupt. From Linux 6.11 until about 6.15, its event then still
+        // counts as active, so enabling it alone would do nothing.
+        if self.is_trbe(index) && !self.sink_states[index].stopped.is_empty() {
+            self.switch_off(index, &cpus, &mut sideband.activity);
         }
         cpus.iter().for_each(|&cpu| self.switch_on(index, cpu, &mut sideband.activity));
         let now = self.kernel.now();
@@ -404,6 +419,9 @@ impl<'a> Tracer<'a> {
         target: &ObservedTarget,
         sideband: &mut SidebandRecorder<'_>,
     ) {
+        if self.flush_in_place(index, target, sideband) {
+            return;
+        }
         let held = self.hold(sideband);
         sideband.drain();
         let start = self.kernel.now().saturating_sub(CLOCK_SLACK);
@@ -420,6 +438,9 @@ impl<'a> Tracer<'a> {
             sideband.drain();
             let tid = sideband.activity.only_thread();
             self.sink_states[index].queue.deliver(&mut *self.hardware.driver, self.link, tid, held);
+        }
+        if held && self.needs_new_ring(index, target) {
+            self.renew_ring(index);
         }
         let capacity = self.capacity(index);
         cpus.iter().rev().for_each(|&cpu| self.switch_on(index, cpu, &mut sideband.activity));
@@ -457,6 +478,7 @@ impl<'a> Tracer<'a> {
         sink_state.stopped.retain(|stopped| stopped.reason == LossReason::START_FAILED);
         sink_state.pacer.resume(end, capacity);
         sink_state.last_flush = end;
+        sink_state.last_pause = end;
         sink_state.is_stuck = false;
     }
 

@@ -13,7 +13,7 @@ use crate::{
 /// The longest wait for the first flush while nothing is known of the rate.
 const FIRST_FLUSH: u64 = 50 * MILLISECOND;
 /// The rate that is assumed until one is measured, in bytes per millisecond. It is that of a busy core.
-const FASTEST_RATE: u64 = 400_000;
+pub const FASTEST_RATE: u64 = 400_000;
 const LONGEST_GUESS: u64 = 1000 * MILLISECOND;
 /// The wait for the first flush while the gauge has shown nothing. It can be long, because the
 /// gauge shows a wrap even if its pointers do not move.
@@ -103,6 +103,13 @@ impl FlushPacer {
     /// Notes that the sink holds at most `size` bytes.
     pub fn limit(&mut self, size: u64) {
         self.capacity = self.capacity.min(size);
+    }
+
+    /// Notes whether a flush would lose nothing now.
+    pub fn set_lossless(&mut self, lossless: bool) {
+        // Flushes that came early say nothing about whether the rest of the trace would fit.
+        self.long_run &= lossless || !self.lossless;
+        self.lossless = lossless;
     }
 
     fn threshold(&self) -> u64 {

@@ -1,7 +1,7 @@
 //! One sink's chunks on their way to the capture, with the losses that lie between them.
 //!
 //! The bytes stay in the rings until they are sent. Losses of one reason merge while they wait, so
-//! a slow link costs no memory.
+//! a full spool costs no more memory.
 
 use std::collections::VecDeque;
 
@@ -81,14 +81,16 @@ impl ChunkQueue {
             self.lose(TraceLoss { bytes, ..self.loss(LossReason::FULL_RING, time) });
         }
         let reason = match len {
-            0 if truncated && (snapshot || !chunk.ring_was_full) => Some(LossReason::START_FAILED),
+            // The ring of records was full, so it is not known what happened.
+            0 if flags & aux::PARTIAL != 0 => Some(LossReason::FULL_RING),
+            0 if truncated && (snapshot && !is_trbe || !chunk.ring_was_full) => {
+                Some(LossReason::START_FAILED)
+            }
+            _ if truncated && is_trbe => Some(LossReason::FULL_RING),
+            _ if is_trbe => (flags & aux::COLLISION != 0).then_some(LossReason::RING_END),
             // The drivers do not flag a wrap in a snapshot, because a snapshot is meant to wrap.
-            _ if snapshot && (fills_sink && !is_trbe || flags & aux::COLLISION != 0) => {
-                Some(LossReason::SNAPSHOT)
-            }
-            _ if truncated && (is_trbe || chunk.ring_was_full && !fills_sink) => {
-                Some(LossReason::FULL_RING)
-            }
+            _ if snapshot && fills_sink => Some(LossReason::SNAPSHOT),
+            _ if truncated && chunk.ring_was_full && !fills_sink => Some(LossReason::FULL_RING),
             _ if truncated || flags & (aux::COLLISION | aux::PARTIAL) != 0 => {
                 Some(LossReason::WRAP)
             }
@@ -131,9 +133,26 @@ impl ChunkQueue {
         losses.into_iter().for_each(|loss| merge(next, loss));
     }
 
+    fn is_crowded(&self, driver: &dyn TraceDriver) -> bool {
+        let crowded = |&cpu: &u32| driver.room(cpu).is_none_or(|(free, size)| free < size / 2);
+        self.assignment.cpus.iter().any(crowded)
+    }
+
     /// For a snapshot: forgets what the rings have overwritten. With `thorough`, also all that
     /// came before any such chunk, so that the rest has no holes.
     pub fn forget_overwritten(&mut self, driver: &mut dyn TraceDriver, thorough: bool) {
+        if self.assignment.sink.kind == SinkKind::Trbe {
+            // This ring is not overwritten, so the agent makes room in it.
+            while self.waiting.len() > self.most
+                || self.waiting.len() > 1 && self.is_crowded(driver)
+            {
+                self.drop_oldest(driver, LossReason::SNAPSHOT);
+                // A loss before the start of the snapshot costs nothing.
+                let oldest = self.waiting.front_mut().map(|waiting| &mut waiting.losses);
+                oldest.into_iter().for_each(|it| it.retain(|loss| loss.reason == LossReason::SNAPSHOT));
+            }
+            return;
+        }
         let mut stale = self.waiting.len().saturating_sub(self.most);
         for index in 0..self.waiting.len() {
             let WaitingChunk { chunk, .. } = &mut self.waiting[index];
@@ -165,9 +184,7 @@ impl ChunkQueue {
         let mut data = Vec::new();
         while let Some(WaitingChunk { losses, chunk }) = self.waiting.front() {
             if !patient && !link.has_room(chunk.len as usize) {
-                let crowded =
-                    |&cpu: &u32| driver.room(cpu).is_none_or(|(free, size)| free < size / 2);
-                if self.waiting.len() <= self.most && !self.assignment.cpus.iter().any(crowded) {
+                if self.waiting.len() <= self.most && !self.is_crowded(driver) {
                     return;
                 }
                 self.drop_oldest(driver, LossReason::SLOW_LINK);

@@ -6,6 +6,7 @@ use super::{
     pacer::{FillGauge, FlushPacer},
     queue::ChunkQueue,
     race::{RaceDetector, RaceVerdict},
+    stall::Stall,
 };
 use crate::{
     coresight::{SinkAssignment, SinkChunk, SinkKind, TraceDriver},
@@ -33,6 +34,10 @@ pub struct SinkState {
     pub gauge: Option<FillGauge>,
     pub stopped: Vec<StoppedCpu>,
     pub last_flush: u64,
+    /// When the events were last switched on.
+    pub last_pause: u64,
+    /// The most that the sink has had to hold since a quantum of `--stall` last ended.
+    fullest: u64,
     race: RaceDetector,
     /// The driver has left the sink stopped, until all its CPUs are switched off.
     pub is_stuck: bool,
@@ -49,6 +54,8 @@ impl SinkState {
             gauge: FillGauge::open(kernel, &assignment.sink),
             stopped: Vec::new(),
             last_flush: 0,
+            last_pause: 0,
+            fullest: 0,
             race: RaceDetector::default(),
             is_stuck: false,
             births: 0,
@@ -66,9 +73,15 @@ impl SinkState {
     ) -> Option<bool> {
         let SinkChunk { cpu, time, len, .. } = chunk;
         self.account_for_stopped(activity, time);
+        // A TRBE's position does not go back when it gives a chunk, and a quantum has half its ring.
+        let is_trbe = self.queue.assignment.sink.kind == SinkKind::Trbe;
+        self.fullest =
+            if is_trbe { self.fullest + 2 * (chunk.skipped + len) } else { self.fullest.max(len) };
         if chunk.flags & aux::TRUNCATED != 0 && self.stopped.iter().all(|s| s.cpu != cpu) {
             let (retry, reason) = match len {
+                _ if chunk.flags & aux::PARTIAL != 0 => (0, LossReason::FULL_RING),
                 0 if !chunk.ring_was_full => (time + RETRY, LossReason::START_FAILED),
+                _ if is_trbe => (0, LossReason::FULL_RING),
                 _ => (0, LossReason::FLUSH_PAUSE),
             };
             self.stopped.push(StoppedCpu { cpu, since: time, retry, reason });
@@ -98,6 +111,12 @@ impl SinkState {
             self.lose_to_race(time);
         }
         Some(wrapped)
+    }
+
+    /// Tells `stall` how full the sink has been in the quantum that has ended.
+    pub fn end_quantum(&mut self, stall: &mut Stall<'_>) {
+        let fullest = std::mem::take(&mut self.fullest);
+        self.queue.assignment.sink.size.inspect(|&size| stall.note_fill(fullest, size));
     }
 
     /// Starts anew, because the events were replaced. The sink may have another size now.

@@ -148,8 +148,8 @@ impl<'k> Stall<'k> {
         })
     }
 
-    /// A sink gave a chunk of `len` bytes, of `size` that it can hold.
-    pub fn note_chunk(&mut self, len: u64, size: u64) {
+    /// A sink has had to hold `len` bytes, of `size` that it can hold.
+    pub fn note_fill(&mut self, len: u64, size: u64) {
         self.fullest = self.fullest.max(16 * len / size);
     }
 

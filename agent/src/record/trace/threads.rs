@@ -89,6 +89,7 @@ impl Tracer<'_> {
         match remedy {
             Remedy::WholeCpus => {
                 self.link.send(&TraceWidened { time: self.kernel.now() }, &[]);
+                self.link.keep_quiet();
                 // Compressing code would fill the sinks with the agent's own trace.
                 sideband.images.at_the_end = true;
             }

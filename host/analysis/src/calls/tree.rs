@@ -224,7 +224,7 @@ impl CallTree {
                 Counts { own: own.weight, instructions: own.count, calls, ..Counts::default() };
         }
         let row =
-            |((function, scope), counts)| Row { function, scope, metric: self.metric, counts };
+            |((function, scope), counts)| Row { function, scope, metric: self.metric, counts, detail: None };
         let rows = sums.into_iter().map(row).collect();
         Profile { functions: self.functions.clone(), rows, ..Profile::default() }
     }

@@ -407,8 +407,16 @@ fn explain_loss(reason: LossReason, sink: &str) -> (String, &'static str) {
             "record with a larger ring, or trace less code",
         ),
         LossReason::SLOW_LINK => (
-            format!("the link was too slow for the trace of {sink}"),
-            "run the agent on the device and record to a file there, or trace less code",
+            format!(
+                "the link was too slow for the trace of {sink}, and the device's spool was full"
+            ),
+            "allow a larger spool with --spool-memory and --spool-disk, or record with --stall, or trace less code",
+        ),
+        LossReason::RING_END => (
+            format!(
+                "{sink} reached the end of its ring, and missed the code that ran until its interrupt was served"
+            ),
+            "record with --stall, or give a --buffer-size that holds the whole run",
         ),
         LossReason::FLUSH_PAUSE => (
             format!("code kept running while tracing was paused to empty {sink}"),

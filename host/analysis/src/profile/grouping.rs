@@ -24,6 +24,26 @@ pub enum Key {
     Cpu,
     /// The kind of CPU, such as `big`.
     Cluster,
+    /// The sampled instruction, together with its function.
+    Instruction,
+    /// The address that a load or a store accessed.
+    DataAddress,
+    /// The cache line that holds that address.
+    CacheLine,
+    /// The variable that holds that address.
+    DataSymbol,
+}
+
+impl Key {
+    /// Returns whether only the loads and stores that SPE sampled have this key.
+    pub fn is_about_data(self) -> bool {
+        matches!(self, Self::DataAddress | Self::CacheLine | Self::DataSymbol)
+    }
+
+    /// Returns whether this key needs a profile from [`Profile::of_details`].
+    pub fn is_detail(self) -> bool {
+        self == Self::Instruction || self.is_about_data()
+    }
 }
 
 /// Identifies a line of a report. A field is `None` if it is unknown, or if no key asks for it.
@@ -51,6 +71,14 @@ pub struct Group<'a> {
     pub tid: Option<u32>,
     /// The name of the thread.
     pub comm: Option<&'a str>,
+    /// The link-time address of the instruction.
+    pub instruction: Option<u64>,
+    /// The address of the data.
+    pub data_address: Option<u64>,
+    /// The start of the data's cache line.
+    pub cache_line: Option<u64>,
+    /// The name of the variable.
+    pub data_symbol: Option<&'a str>,
 }
 
 impl Profile {
@@ -91,9 +119,11 @@ impl Profile {
         let comm = thread.map(|thread| thread.name.as_str()).filter(|name| !name.is_empty());
         let pid = thread.map(|thread| thread.pid);
         let mut group = Group { metric: row.metric, ..Group::default() };
+        let detail = row.detail.map(|index| self.details[index as usize]).unwrap_or_default();
         for key in keys {
             match key {
-                Key::Function => {
+                Key::Function | Key::Instruction => {
+                    group.instruction = detail.instruction;
                     group.name = Some(&function.name);
                     group.image = Some(&function.image_path);
                     group.inlined = function.is_inlined();
@@ -109,6 +139,12 @@ impl Profile {
                 Key::Comm => group.comm = comm,
                 Key::Cpu => group.cpu = row.scope.cpu,
                 Key::Cluster => group.cluster = input.cluster_of(row.scope.cpu),
+                Key::DataAddress => group.data_address = detail.data_address,
+                Key::CacheLine => group.cache_line = detail.cache_line,
+                Key::DataSymbol => {
+                    group.data_symbol =
+                        detail.data_symbol.map(|id| &*self.data_symbols[id as usize])
+                }
             }
         }
         if group.image.is_some() {

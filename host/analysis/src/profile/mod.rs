@@ -1,9 +1,11 @@
 //! Counts by function. Trace and samples give the same type of profile.
 
+mod details;
 mod edges;
 mod flow;
 mod functions;
 mod grouping;
+mod operations;
 mod sampled;
 pub(crate) mod shares;
 mod traced;
@@ -11,12 +13,14 @@ mod traced;
 use std::ops::AddAssign;
 
 use coretrail_decode::{FileOffset, ImageId};
-use coretrail_input::model::{Metric, Scope};
+use coretrail_input::model::{Metric, Sample, Scope};
 
+pub use details::Detail;
 pub(crate) use flow::FlowSums;
 pub use flow::{BlockCount, FlowCounts, Gauge};
 pub use functions::{Function, FunctionId, Functions};
 pub use grouping::{Group, Key};
+pub use operations::OperationCounts;
 pub use sampled::{Resolver, SampledFrame};
 pub(crate) use traced::FunctionSums;
 
@@ -36,6 +40,17 @@ pub struct Counts {
     pub samples: u64,
     /// The instructions that trace shows in the function itself, whatever the metric.
     pub instructions: u64,
+    /// What the samples of SPE say about the function's own operations.
+    pub operations: OperationCounts,
+}
+
+impl Counts {
+    /// Returns the counts of one sample.
+    #[inline]
+    pub(crate) fn of(sample: &Sample) -> Self {
+        let operations = sample.operation.map(Into::into).unwrap_or_default();
+        Self { own: sample.period, total: sample.period, samples: 1, operations, ..Self::default() }
+    }
 }
 
 impl AddAssign for Counts {
@@ -46,6 +61,7 @@ impl AddAssign for Counts {
         self.calls += other.calls;
         self.samples += other.samples;
         self.instructions += other.instructions;
+        self.operations += other.operations;
     }
 }
 
@@ -60,6 +76,8 @@ pub struct Row {
     pub metric: Metric,
     /// The counts.
     pub counts: Counts,
+    /// If the row is about a part of the function, an index into [`Profile::details`].
+    pub detail: Option<u32>,
 }
 
 /// The counts of every function.
@@ -69,6 +87,10 @@ pub struct Profile {
     pub functions: Functions,
     /// The rows, in no particular order.
     pub rows: Vec<Row>,
+    /// The details that the rows refer to.
+    pub details: Vec<Detail>,
+    /// The names of the variables that the details refer to.
+    pub data_symbols: Vec<String>,
     /// Whether [`Counts::total`] is known.
     pub has_totals: bool,
     /// The samples whose stacks are incomplete or doubtful.

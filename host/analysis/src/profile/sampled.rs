@@ -190,12 +190,7 @@ impl<'a> Resolver<'a> {
                     distinct.push((key, Counts::default()));
                     distinct.len() - 1
                 });
-                distinct[at].1 += Counts {
-                    own: sample.period,
-                    total: sample.period,
-                    samples: 1,
-                    ..Counts::default()
-                };
+                distinct[at].1 += Counts::of(sample);
             }
             for ((event, (scope, view), stack), counts) in distinct.drain(..) {
                 if admits(scope) {
@@ -203,7 +198,7 @@ impl<'a> Resolver<'a> {
                     let frames = self.frames(view, stack);
                     let function = frames[0].function;
                     each(
-                        Row { function, scope, metric: Metric::Event(event), counts },
+                        Row { function, scope, metric: Metric::Event(event), counts, detail: None },
                         stack,
                         frames,
                     );
@@ -249,6 +244,6 @@ impl Profile {
             },
         );
         let has_totals = input.samples.has_stacks();
-        Self { functions: resolver.functions, rows, has_totals, stack_faults }
+        Self { functions: resolver.functions, rows, has_totals, stack_faults, ..Self::default() }
     }
 }

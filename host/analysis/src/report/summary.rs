@@ -278,7 +278,7 @@ impl<'a> TraceSummary<'a> {
 
 fn events(samples: &Samples) -> Vec<EventSummary<'_>> {
     let summarize = |id: EventId| {
-        let &SampledEvent { ref name, lost, throttled } = samples.event(id);
+        let &SampledEvent { ref name, lost, throttled, .. } = samples.event(id);
         let derived = samples.is_derived(id);
         let EventTotal { samples, period } = samples.summary.of(id.0 as usize);
         EventSummary { name, samples, period, lost, throttled, derived }

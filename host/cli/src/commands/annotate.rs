@@ -12,7 +12,7 @@ use crate::{
     filter::{FilterArgs, MeasureArgs},
     inputs::InputsArgs,
     progress,
-    render::{self, Cell, Table},
+    render::{self, Cell, Table, operations},
 };
 
 #[derive(clap::Args)]
@@ -106,7 +106,7 @@ pub fn run(mut args: Args) -> anyhow::Result<Outcome> {
 }
 
 fn table(annotations: &[Annotation]) -> Table {
-    let mut table = Table::new([
+    let columns = [
         "function",
         "address",
         "instruction",
@@ -117,12 +117,14 @@ fn table(annotations: &[Annotation]) -> Table {
         "file",
         "line",
         "weight",
-    ]);
+        "samples",
+    ];
+    let mut table = Table::new(columns.into_iter().chain(operations::CSV_COLUMNS));
     for annotation in annotations {
         for instruction in &annotation.instructions {
             let count = |count: Option<u64>| count.map(Cell::Count).into();
             let origin = instruction.source.first();
-            table.push([
+            let cells = [
                 annotation.name.as_str().into(),
                 Cell::Text(format!("{:#x}", instruction.address)),
                 instruction.text.as_str().into(),
@@ -133,7 +135,13 @@ fn table(annotations: &[Annotation]) -> Table {
                 origin.map(|origin| origin.file.as_str()).into(),
                 origin.map(|origin| Cell::Id(origin.line)).into(),
                 Cell::Count(instruction.weight),
-            ]);
+                count(instruction.sampled.map(|it| it.samples)),
+            ];
+            table.push(
+                cells
+                    .into_iter()
+                    .chain(operations::csv_cells(instruction.sampled.map(|it| it.counts))),
+            );
         }
     }
     table

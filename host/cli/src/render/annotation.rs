@@ -7,7 +7,7 @@ use coretrail_annotate::{AnnotatedInstruction, Annotation, SourcePosition};
 use coretrail_format::text::{Count, Plain, counted, some_of};
 use coretrail_input::Input;
 
-use super::{Cell, Table};
+use super::{Cell, Table, operations};
 
 /// Writes the source lines, and then the instructions under the lines that they came from.
 pub fn write(
@@ -38,15 +38,22 @@ pub fn write(
         .try_for_each(|ipc| write!(out, ", {ipc:.2} instructions per cycle (interpolated)"))?;
     writeln!(out, "\n")?;
     if !annotation.lines.is_empty() {
-        let mut table = Table::new(["self%", "self", "executions", "line", "source"]);
+        let counts =
+            ["self%", "self", "executions", "samples"].into_iter().chain(operations::TEXT_COLUMNS);
+        let mut table = Table::new(counts.chain(["line", "source"]));
+        let latency =
+            annotation.lines.iter().filter_map(|line| Some(line.sampled?.counts.latency)).sum();
         for line in &annotation.lines {
-            table.push([
+            let counts = [
                 Cell::Share(line.own, *own),
                 Cell::Count(line.own),
                 line.executions.map(Cell::Count).into(),
-                Cell::Text(place(&line.file, line.line)),
-                line.text.as_deref().into(),
-            ]);
+                line.sampled.map(|it| Cell::Count(it.samples)).into(),
+            ];
+            let sampled =
+                operations::text_cells(line.sampled.map(|it| (it.samples, it.counts)), latency);
+            let source = [Cell::Text(place(&line.file, line.line)), line.text.as_deref().into()];
+            table.push(counts.into_iter().chain(sampled).chain(source));
         }
         table.write_text(out)?;
         writeln!(out)?;
@@ -117,5 +124,6 @@ fn notes(instruction: &AnnotatedInstruction) -> String {
     notes.extend(
         instruction.cycles.map(|cycles| format!("block: {} cycles, interpolated", Count(cycles))),
     );
+    notes.extend(instruction.sampled.map(|it| operations::describe(it.samples, &it.counts)));
     notes.join("; ")
 }

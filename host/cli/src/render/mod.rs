@@ -3,6 +3,7 @@
 pub mod annotation;
 pub mod calls;
 mod names;
+pub mod operations;
 mod table;
 
 use std::io::{self, BufWriter, Write};

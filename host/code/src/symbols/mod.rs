@@ -10,6 +10,7 @@ mod plt;
 mod table;
 mod text;
 mod unnamed;
+mod variables;
 
 pub use elf::Definition;
 pub(crate) use elf::{SymbolFiles, mini_debug_info};
@@ -22,3 +23,4 @@ pub use name::{SymbolKind, demangle, is_form_of, shortened};
 pub use table::{CodeEncoding, Symbol, SymbolTable};
 pub(crate) use text::SymbolText;
 pub(crate) use unnamed::UnnamedCode;
+pub use variables::{Variable, Variables};

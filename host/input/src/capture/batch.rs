@@ -8,11 +8,11 @@ use coretrail_code::{
 use coretrail_decode::Address;
 use coretrail_format::{
     capture::{Frame, FrameHeader},
-    records::{BatchSample, SampleBatch},
+    records::{BatchSample, SampleBatch, TakenBranch},
 };
 use rustc_hash::FxHashMap;
 
-use crate::model::{DecodedSamples, EventId, Sample, UnwindContext};
+use crate::model::{DecodedSamples, EventId, Sample, SampledBranch, UnwindContext};
 
 /// A frame of samples that passed its checks when the capture was opened.
 pub(super) struct PackedSamples {
@@ -30,9 +30,17 @@ impl PackedSamples {
         let mut batch = DecodedSamples::default();
         let mut with_callers = FxHashMap::default();
         let mut recorded = vec![None; packed.frames.len()];
+        batch.branches.extend(packed.branches.iter().map(
+            |&TakenBranch { from, to, mispredicted }| SampledBranch {
+                from: Address(from),
+                to: Address(to),
+                mispredicted,
+            },
+        ));
         batch.list.reserve_exact(packed.samples.len());
         for sample in &packed.samples {
-            let &BatchSample { event, cpu, pid, tid, time, period, frame, link, copy } = sample;
+            let &BatchSample { event, cpu, pid, tid, time, period, frame, link, copy, branches } =
+                sample;
             let space = || context.space(pid, tid, time);
             let stack = match copy {
                 Some(copy) => {
@@ -55,9 +63,19 @@ impl PackedSamples {
                 }),
             };
             let cpu = Some(cpu);
-            let branches = 0..0;
+            let branches = branches[0]..branches[1];
             let event = EventId(event);
-            batch.list.push(Sample { time, period, pid, tid, cpu, event, stack, branches });
+            batch.list.push(Sample {
+                time,
+                period,
+                pid,
+                tid,
+                cpu,
+                event,
+                stack,
+                branches,
+                operation: None,
+            });
         }
         batch
     }

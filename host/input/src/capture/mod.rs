@@ -254,9 +254,11 @@ impl Loader {
     pub fn finish(mut self) -> Input {
         self.input.findings.extend(self.trace.finish());
         self.settle(false);
+        // Without trace or SPE, the agent records switches only for `--off-cpu`.
+        let wants_waits =
+            self.input.tasks.has_switch_records() && !self.samples.has_switches_for_spe();
         self.samples.finish(&mut self.input);
-        // Without trace, the agent records switches only for `--off-cpu`.
-        self.input.derive_waiting_time(self.input.tasks.has_switch_records());
+        self.input.derive_waiting_time(wants_waits);
         self.input.crashes.sort_by_key(|crash| crash.time);
         self.input.findings.extend(crashed_children(&self.input));
         if self.sideband_lost == 0

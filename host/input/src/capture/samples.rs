@@ -4,7 +4,10 @@ use coretrail_code::{bytes::Bytes, unwind::Unwinder};
 use coretrail_format::{
     Finding, FindingCode,
     capture::{FormatError, Frame, Record},
-    records::{BatchSample, SampleBatch, SampleLoss, SampledEvent, SampledTotal, Samples},
+    records::{
+        BatchSample, SampleBatch, SampleLoss, SampledEvent, SampledTotal, Samples, SpeData,
+        SpeEvent,
+    },
     text::{Count, counted},
 };
 use rustc_hash::FxHashSet;
@@ -13,6 +16,7 @@ use super::batch::PackedSamples;
 use crate::{
     Input,
     model::{self, EventId},
+    spe::{SpeBuffers, SpePiece},
 };
 
 /// An event number this large can only come from damage.
@@ -26,6 +30,7 @@ struct EventLog {
     record: SampledEvent,
     total: Option<SampledTotal>,
     slow_link: u64,
+    spe: Option<SpeBuffers>,
 }
 
 #[derive(Default)]
@@ -66,6 +71,22 @@ impl SampleLoader {
                 let total: SampledTotal = frame.record()?;
                 self.event(total.event, input)?.0.total = Some(total);
             }
+            SpeEvent::KIND => {
+                let SpeEvent { event, clock } = frame.record()?;
+                self.event(event, input)?.0.spe.get_or_insert_default().clock = clock;
+            }
+            SpeData::KIND => {
+                let SpeData { event, cpu, time, collided, truncated, .. } = frame.record()?;
+                let spe = self.event(event, input)?.0.spe.get_or_insert_default();
+                spe.collisions += u64::from(collided);
+                spe.truncations += u64::from(truncated);
+                spe.push(SpePiece {
+                    bytes: file.share(&frame.data()?),
+                    cpu: Some(cpu),
+                    tid: None,
+                    time,
+                });
+            }
             _ => return Ok(false),
         }
         Ok(true)
@@ -101,6 +122,7 @@ impl SampleLoader {
         };
         self.event(last_event, input)?;
         let summary = &mut input.samples.summary;
+        summary.has_branches |= !batch.branches.is_empty();
         summary.has_stacks |= !batch.copies.is_empty()
             || batch.frames.iter().any(|frame| frame.caller.is_some())
             || batch.samples.iter().any(|sample| sample.link != 0);
@@ -123,6 +145,10 @@ impl SampleLoader {
         for (pid, tid) in tasks {
             input.tasks.ensure_thread(pid, tid);
         }
+        for (EventLog { record, spe, .. }, id) in self.events.iter_mut().zip(0..) {
+            spe.iter_mut()
+                .for_each(|spe| spe.add_to(&mut input.samples, EventId(id), record.period));
+        }
         self.unwinder.refresh();
         for packed in self.batches.drain(..) {
             let bytes = packed.payload.len();
@@ -137,12 +163,19 @@ impl SampleLoader {
         }
     }
 
+    /// Whether the agent recorded context switches only to tell the threads of SPE records.
+    pub fn has_switches_for_spe(&self) -> bool {
+        let is_clock = |log: &EventLog| log.record.unit == "ns" && log.record.stacks;
+        self.events.iter().any(|log| log.spe.is_some()) && !self.events.iter().any(is_clock)
+    }
+
     /// Adds the findings about the samples.
     pub fn finish(self, input: &mut Input) {
         let ended = input.tasks.threads().filter(|(_, thread)| thread.exited.is_some()).count();
         for (index, (log, event)) in self.events.iter().zip(&input.samples.events).enumerate() {
             let name = &event.name;
             let samples = input.samples.summary.of(index).samples;
+            input.findings.extend(log.spe.iter().flat_map(|spe| spe.findings(name)));
             if event.lost > 0 {
                 let message = format!(
                     "{name} lost {} and kept {}: {} to a full ring, {} to a slow link or disk",
@@ -157,6 +190,13 @@ impl SampleLoader {
             } else if samples == 0 && log.record.period == 1 && name.starts_with("context-switches")
             {
                 // A program that never waited has no such sample, and nothing is wrong with that.
+            } else if samples == 0 && log.spe.is_some() {
+                let message = format!(
+                    "{name} sampled no operation, with a period of {}",
+                    Count(log.record.period)
+                );
+                let fix = "record for longer, or with a shorter period (-c), or with fewer filters";
+                input.findings.push(Finding::new(FindingCode::NoSamples, message, fix));
             } else if samples == 0 {
                 input.findings.extend(log.total.map(|total| no_samples(&log.record, total.count)));
             } else if event.throttled == 0 {

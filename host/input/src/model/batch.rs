@@ -4,6 +4,7 @@ use std::{hash::BuildHasher, ops::Range};
 
 use coretrail_code::unwind::SampledStack;
 use coretrail_decode::Address;
+use coretrail_format::records::OperationKind;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// Identifies one of [`Samples::events`](super::Samples::events) by its position.
@@ -25,6 +26,19 @@ pub struct SampledBranch {
     pub mispredicted: bool,
 }
 
+/// What Arm SPE has recorded about the operation that it sampled.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Operation {
+    /// The virtual address that a load or a store accessed, or 0.
+    pub data_address: u64,
+    /// The bits of [`spe_event`](coretrail_format::records::spe_event).
+    pub events: u32,
+    /// The cycles from the operation's dispatch until it was complete.
+    pub latency: u16,
+    /// Whether it is a load, a store, a branch or something else.
+    pub kind: OperationKind,
+}
+
 /// One sample of one event.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Sample {
@@ -44,6 +58,8 @@ pub struct Sample {
     pub stack: StackId,
     /// The sample's branch stack, newest first, as a range of [`DecodedSamples::branches`].
     pub branches: Range<u32>,
+    /// The sampled operation, if the event is one of SPE.
+    pub operation: Option<Operation>,
 }
 
 /// One batch of samples that has been read from the file, with its stacks unwound.

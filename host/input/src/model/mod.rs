@@ -18,7 +18,7 @@ use coretrail_format::{
     records::{BootClock, Cpu, CrashSignal, Device, Session, WorkloadEnd},
 };
 
-pub use batch::{DecodedSamples, EventId, Sample, SampledBranch, StackId};
+pub use batch::{DecodedSamples, EventId, Operation, Sample, SampledBranch, StackId};
 pub use filter::{Filter, Scope};
 pub use metric::Metric;
 pub(crate) use samples::UnwindContext;

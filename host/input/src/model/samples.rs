@@ -21,6 +21,8 @@ pub struct SampledEvent {
     pub lost: u64,
     /// How often the kernel throttled the event.
     pub throttled: u64,
+    /// Whether its samples describe operations, as those of Arm SPE do.
+    pub has_operations: bool,
 }
 
 impl SampledEvent {
@@ -62,14 +64,28 @@ impl SampleSummary {
         list: impl ExactSizeIterator<Item = (u64, u64)>,
     ) {
         let samples = list.len() as u64;
+        let sum = |(periods, [first, last]): (u64, [u64; 2]), (time, period): (u64, u64)| {
+            (periods.saturating_add(period), [first.min(time), last.max(time)])
+        };
+        let (periods, times) = list.fold((0, [u64::MAX, 0]), sum);
+        self.add_many(event, cpu, samples, periods, times);
+    }
+
+    /// Counts one or more samples by the sum of their periods, and their first and last times.
+    pub(crate) fn add_many(
+        &mut self,
+        event: EventId,
+        cpu: Option<u32>,
+        samples: u64,
+        periods: u64,
+        times: [u64; 2],
+    ) {
         self.by_event.resize(self.by_event.len().max(event.0 as usize + 1), EventTotal::default());
         let total = &mut self.by_event[event.0 as usize];
         total.samples += samples;
-        for (time, period) in list {
-            total.period = total.period.saturating_add(period);
-            let [first, last] = self.times.unwrap_or([time; 2]);
-            self.times = Some([first.min(time), last.max(time)]);
-        }
+        total.period = total.period.saturating_add(periods);
+        let [first, last] = self.times.unwrap_or(times);
+        self.times = Some([first.min(times[0]), last.max(times[1])]);
         if let Some(cpu) = cpu {
             *self.by_cpu.entry(cpu).or_default() += samples;
         }
@@ -154,11 +170,14 @@ impl Samples {
     }
 
     /// Finds the event with exactly this name. If there is none, it finds the only event whose name
-    /// is `name` followed by modifiers or terms, as `cycles:u` is for `cycles`.
+    /// is `name` followed by modifiers or terms, as `cycles:u` is for `cycles`. The number of an
+    /// SPE PMU may be left out too.
     pub fn event_named(&self, name: &str) -> Option<EventId> {
         let names = || self.event_ids().map(|id| (id, self.event(id).name.as_str()));
-        let is_decorated =
-            |own: &str| own.strip_prefix(name).is_some_and(|rest| rest.starts_with([':', '/']));
+        let is_decorated = |own: &str| {
+            own.strip_prefix(name)
+                .is_some_and(|rest| rest.starts_with([':', '/']) || name == "arm_spe")
+        };
         let mut decorated = names().filter(|(_, own)| is_decorated(own));
         let only = decorated.next().filter(|_| decorated.next().is_none());
         Some(names().find(|(_, own)| *own == name).or(only)?.0)

@@ -160,7 +160,17 @@ impl Waiting {
             let thread = input.tasks.thread_at(tid, times.start);
             let pid = thread.map_or(tid, |id| input.tasks.thread(id).pid);
             let event = self.off_cpu;
-            let sample = Sample { time: 0, period: 0, pid, tid, cpu, event, stack, branches: 0..0 };
+            let sample = Sample {
+                time: 0,
+                period: 0,
+                pid,
+                tid,
+                cpu,
+                event,
+                stack,
+                branches: 0..0,
+                operation: None,
+            };
             self.add_wait(input, sample, times.clone(), &mut batch);
         }
         batch.list.sort_by_key(|sample| sample.time);

@@ -144,7 +144,7 @@ impl SampleScan {
                     self.missed.remove(&index).unwrap_or_default();
                 let name = attr.name();
                 let lost = records.max(lost);
-                samples.events.push(SampledEvent { name, lost, throttled });
+                samples.events.push(SampledEvent { name, lost, throttled, has_operations: false });
                 totals.push(total);
             }
         }

@@ -88,6 +88,14 @@ impl EventAttr {
         self.has(field::BRANCH_STACK) && self.branch_sample_type & 1 << 11 != 0
     }
 
+    /// Returns whether the branch stack holds only some kinds of branch.
+    pub fn has_filtered_branches(&self) -> bool {
+        const ANY: u64 = 1 << 3;
+        self.has(field::BRANCH_STACK)
+            && self.branch_sample_type & ANY == 0
+            && !self.has_calls_as_branches()
+    }
+
     /// Returns whether this is the event that perf opens only to receive side-band records.
     pub fn is_dummy(&self) -> bool {
         (self.pmu, self.config) == (1, 9)

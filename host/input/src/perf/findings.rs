@@ -10,7 +10,7 @@ use coretrail_format::{
 
 use super::{
     batches::SampleScan,
-    events::{Events, field::PERIOD},
+    events::{EventAttr, Events, field::PERIOD},
     header::FileHeader,
     stream::StreamError,
 };
@@ -96,6 +96,9 @@ pub(super) fn of_other_records(
             "record without --no-period",
         ));
     }
+    findings.extend(
+        events.attrs.iter().any(EventAttr::has_filtered_branches).then(Finding::branches_filtered),
+    );
     if samples.reader.in_guests > 0 {
         let message = format!(
             "{} fell in virtual machines, and are reported at address 0",

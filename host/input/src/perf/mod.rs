@@ -15,6 +15,7 @@ mod ring;
 mod samples;
 mod sideband;
 mod simpleperf;
+mod spe;
 mod stream;
 mod trace;
 mod units;
@@ -256,15 +257,18 @@ impl PerfReader {
             mut simpleperf,
             mut sideband,
             mut samples,
-            trace,
+            mut trace,
             ..
         } = self;
         let images = &mut input.images;
         features.describe(&mut events);
+        let trace_pmu = trace.pmu();
+        let spe = trace.take_spe().map(|spe| (spe.event(&events), spe));
+        let lowest_of_spe = spe.as_ref().and_then(|(_, spe)| spe.buffers.lowest_kernel_address);
 
         let kernel = kernel::map(
             sideband.kernel.take(),
-            samples.reader.lowest_kernel_address,
+            samples.reader.lowest_kernel_address.into_iter().chain(lowest_of_spe).min(),
             &features,
             images,
         );
@@ -294,7 +298,6 @@ impl PerfReader {
             input.tasks.ensure_thread(pid, tid);
         }
 
-        let trace_pmu = trace.pmu();
         let traces_kernel =
             events.attrs.iter().any(|attr| Some(attr.pmu) == trace_pmu && !attr.excludes_kernel());
         let has_symbols = simpleperf.give_kernel_symbols(&input.tasks, images)
@@ -313,6 +316,9 @@ impl PerfReader {
         input.device = features.device;
         input.session = features.session;
         input.samples = samples.finish(events, trace_pmu, endian);
+        if let Some((event, spe)) = spe {
+            input.findings.extend(spe.finish(event, &mut input.samples));
+        }
         input.findings.extend(findings::of_samples(&input.samples));
         input.derive_waiting_time(features.traces_off_cpu);
         input

@@ -36,6 +36,14 @@ impl AuxRecord {
         self.flags & TRUNCATED != 0
     }
 
+    pub fn has_collided(&self) -> bool {
+        self.flags & COLLISION != 0
+    }
+
+    pub fn overwrites(&self) -> bool {
+        self.flags & OVERWRITE != 0
+    }
+
     /// Returns the offsets of the trace in the ring. In snapshot mode, the record's offset is where
     /// the trace ends.
     fn range(&self) -> Range<u64> {

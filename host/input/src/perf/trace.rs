@@ -17,6 +17,7 @@ use coretrail_format::{
 use super::{
     events::{Events, SampleId},
     ring::{AuxRecord, AuxRing, AuxSegment, AuxtraceRecord},
+    spe::SpeReader,
     stream::{PerfRecord, kind},
     units::AuxtraceInfo,
     zstd,
@@ -24,6 +25,7 @@ use super::{
 use crate::model::{Buffer, Chunk, ChunkLayout, SourceId, Trace, TraceSource};
 
 const CORESIGHT: u32 = 3;
+const ARM_SPE: u32 = 4;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum RingId {
@@ -50,6 +52,8 @@ pub(super) struct TraceReader {
     pub refusal: Option<UnpackError>,
     kind: Option<u32>,
     units: Option<AuxtraceInfo>,
+    /// If the AUX data is that of SPE, it goes here instead.
+    spe: Option<SpeReader>,
     clock: Option<TraceClock>,
     /// Each CPU's trace ID and sink, as the kernel announced them.
     assigned: BTreeMap<u32, (u8, Option<u32>)>,
@@ -60,7 +64,15 @@ pub(super) struct TraceReader {
 
 impl TraceReader {
     pub fn pmu(&self) -> Option<u32> {
-        Some(self.units.as_ref()?.pmu)
+        self.units.as_ref().map(|units| units.pmu).or(self.spe.as_ref().map(|spe| spe.pmu))
+    }
+
+    /// Takes out what was read of SPE.
+    pub fn take_spe(&mut self) -> Option<SpeReader> {
+        let mut spe = self.spe.take()?;
+        spe.buffers.clock = self.clock;
+        self.kind = None;
+        Some(spe)
     }
 
     pub fn read(&mut self, record: &PerfRecord<'_>, sample_id: SampleId, time: u64) -> Option<()> {
@@ -71,6 +83,8 @@ impl TraceReader {
                 let _reserved = body.u32()?;
                 if self.kind == Some(CORESIGHT) {
                     self.units = Some(AuxtraceInfo::parse(body)?);
+                } else if self.kind == Some(ARM_SPE) {
+                    self.spe = Some(SpeReader::new(body)?);
                 }
             }
             kind::AUX => {
@@ -78,7 +92,11 @@ impl TraceReader {
                 let len = body.u64()?;
                 let flags = body.u64()?;
                 let aux = AuxRecord { offset, len, flags, time, cpu: sample_id.cpu };
-                self.aux_records.push((aux, sample_id.thread.map(|(_, tid)| tid)));
+                let tid = sample_id.thread.map(|(_, tid)| tid);
+                match &mut self.spe {
+                    Some(spe) => spe.announce(aux, tid),
+                    None => self.aux_records.push((aux, tid)),
+                }
             }
             kind::AUXTRACE => {
                 let _len = body.u64()?;
@@ -88,6 +106,10 @@ impl TraceReader {
                 let tid = body.u32()?;
                 let cpu = body.u32()?;
                 let bytes = self.payload(record)?;
+                if let Some(spe) = &mut self.spe {
+                    spe.save(bytes, cpu, tid, time);
+                    return Some(());
+                }
                 let ring = if cpu == u32::MAX { RingId::Thread(tid) } else { RingId::Cpu(cpu) };
                 self.rings.entry(ring).or_default().saved.push(AuxtraceRecord {
                     offset,
@@ -236,7 +258,7 @@ impl TraceReader {
             Some(1) => "Intel PT",
             Some(2) => "Intel BTS",
             Some(CORESIGHT) => "CoreSight, with a malformed description",
-            Some(4) => "Arm SPE",
+            Some(ARM_SPE) => "Arm SPE, with a malformed description",
             Some(5) => "s390 CPU-MSF",
             Some(6) => "HiSilicon PTT",
             _ => "an unknown kind",

@@ -8,7 +8,7 @@ pub type CaptureId = [u8; 16];
 /// The high bit and the line ending expose a transfer that altered bytes.
 pub(super) const MAGIC: [u8; 8] = *b"\x89TRAIL\r\n";
 const MAJOR: u16 = 1;
-const MINOR: u16 = 1;
+const MINOR: u16 = 2;
 
 /// The start of a capture, which gives its format version and its ID.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

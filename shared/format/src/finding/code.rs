@@ -88,6 +88,10 @@ finding_codes! {
     NoSamples = "no-samples",
     SamplesLost = "samples-lost",
     SamplesThrottled = "samples-throttled",
+    SpeCollisions = "spe-collisions",
+    SpeTruncated = "spe-truncated",
+    SpeDamaged = "spe-damaged",
+    BranchesFiltered = "branches-filtered",
     ThreadsTooShort = "threads-too-short",
     WaitStacksMissing = "wait-stacks-missing",
     StacksCut = "stacks-cut",
@@ -241,6 +245,8 @@ impl FindingCode {
             self,
             Self::SamplesLost
                 | Self::SamplesThrottled
+                | Self::SpeTruncated
+                | Self::SpeDamaged
                 | Self::ThreadsTooShort
                 | Self::ThreadsMissed
                 | Self::CaptureTruncated

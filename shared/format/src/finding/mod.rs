@@ -28,6 +28,16 @@ impl Finding {
         Finding::new(FindingCode::TraceFiltered, format!("only this code was traced: {code}"), fix)
     }
 
+    /// The finding for branch stacks that hold only some kinds of branch.
+    pub fn branches_filtered() -> Self {
+        Finding::new(
+            FindingCode::BranchesFiltered,
+            "the branch stacks hold only some kinds of branch, so they do not show which code ran \
+             between two of them",
+            "for the AutoFDO, BOLT and lcov exports, record with -b or -j any",
+        )
+    }
+
     /// The finding for `programs` that lost their perf events at `exec`.
     pub fn detached(programs: &str) -> Self {
         let message = format!(

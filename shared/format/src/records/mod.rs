@@ -8,6 +8,7 @@ mod image;
 mod samples;
 mod session;
 mod sideband;
+mod spe;
 mod trace;
 mod waits;
 
@@ -16,5 +17,6 @@ pub use image::*;
 pub use samples::*;
 pub use session::*;
 pub use sideband::*;
+pub use spe::*;
 pub use trace::*;
 pub use waits::*;

@@ -68,7 +68,7 @@ impl LossReason {
     pub const OVERFLOW: Self = Self(2);
     /// The AUX ring had no room for the trace.
     pub const FULL_RING: Self = Self(3);
-    /// The agent dropped trace because the link or the disk was too slow.
+    /// The agent dropped trace because the link or the disk was too slow, and the spool was full.
     pub const SLOW_LINK: Self = Self(4);
     /// The target ran on while tracing was paused to empty a sink.
     pub const FLUSH_PAUSE: Self = Self(5);
@@ -85,6 +85,8 @@ impl LossReason {
     pub const SINK_STOPPED: Self = Self(10);
     /// The driver did leave a shared sink stopped, because it returned its old content again.
     pub const SINK_STALE: Self = Self(11);
+    /// A TRBE reached the end of its ring, and collected nothing until its interrupt was served.
+    pub const RING_END: Self = Self(12);
 
     /// The stable name in reports.
     pub fn name(self) -> &'static str {
@@ -100,6 +102,7 @@ impl LossReason {
             Self::SNAPSHOT => "snapshot",
             Self::SINK_STOPPED => "sink-stopped",
             Self::SINK_STALE => "sink-stale",
+            Self::RING_END => "ring-end",
             _ => "other",
         }
     }

@@ -145,3 +145,24 @@ pub struct SilenceLimit(pub std::time::Duration);
 impl Record for SilenceLimit {
     const KIND: u16 = 0x800a;
 }
+
+/// From the agent: whole frames, which follow the record, compressed for a link that is behind.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Packed;
+
+impl Record for Packed {
+    const KIND: u16 = 0x8020;
+    const COMPRESS: bool = true;
+}
+
+/// From the agent: how much of the capture still waits on the device.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub struct Backlog {
+    pub bytes: u64,
+    /// Whether the measurement is over, so that the backlog will hardly grow.
+    pub is_over: bool,
+}
+
+impl Record for Backlog {
+    const KIND: u16 = 0x8021;
+}

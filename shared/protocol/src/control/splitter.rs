@@ -1,6 +1,8 @@
 //! Cuts a byte stream into frames.
 
-use coretrail_format::capture::{FormatError, Frame, FrameHeader};
+use coretrail_format::capture::{FormatError, Frame, FrameHeader, Record};
+
+use super::Packed;
 
 /// How much is read at a time.
 const READ_SIZE: usize = 256 << 10;
@@ -11,6 +13,8 @@ pub struct FrameSplitter {
     buffer: Vec<u8>,
     start: usize,
     end: usize,
+    /// How many of the bytes from `start` on came out of a [`Packed`] frame.
+    unpacked: usize,
 }
 
 impl FrameSplitter {
@@ -57,7 +61,7 @@ impl FrameSplitter {
         })
     }
 
-    /// The next frame and its payload, once all of it is there.
+    /// The next frame and its payload, once all of it is there. A [`Packed`] frame gives those in it.
     pub fn next_frame(&mut self) -> Result<Option<(Frame<'_>, &[u8])>, FormatError> {
         let Some(header) = self.header().transpose()? else { return Ok(None) };
         let payload =
@@ -65,6 +69,19 @@ impl FrameSplitter {
         if payload.end > self.end {
             return Ok(None);
         }
+        if header.kind == Packed::KIND {
+            let frames = Frame::new(header, &self.buffer[payload.clone()])?.data()?;
+            // Packing frames twice gains nothing, and would let a few bytes fill the memory.
+            if self.unpacked > 0 || frames.is_empty() {
+                return Err(FormatError::BadRecord(Packed::KIND));
+            }
+            self.unpacked = frames.len();
+            self.buffer = [&frames, &self.buffer[payload.end..self.end]].concat();
+            self.start = 0;
+            self.end = self.buffer.len();
+            return self.next_frame();
+        }
+        self.unpacked = self.unpacked.saturating_sub(payload.end - self.start);
         self.start = payload.end;
         let payload = &self.buffer[payload];
         Ok(Some((Frame::new(header, payload)?, payload)))
@@ -85,6 +102,9 @@ mod tests {
         for len in lens {
             push_control(&Note(len.to_string()), &vec![7; len], &mut stream);
         }
+        let frames = stream[20..].to_vec();
+        push_control(&Packed, &frames, &mut stream);
+        stream.extend(frames);
         for step in [1, 27, 4096, 60_000] {
             let mut splitter = FrameSplitter::default();
             let mut seen = Vec::new();
@@ -98,7 +118,20 @@ mod tests {
                     seen.push(frame.stored_data().len());
                 }
             }
-            assert_eq!(seen, lens);
+            assert_eq!(seen, lens.repeat(3));
         }
+    }
+
+    #[test]
+    fn frames_that_are_packed_twice_are_refused() {
+        let mut stream = Vec::new();
+        push_control(&Note("deep".into()), &[], &mut stream);
+        for _ in 0..2 {
+            push_control(&Packed, &std::mem::take(&mut stream), &mut stream);
+        }
+        let mut splitter = FrameSplitter::default();
+        splitter.space()[..stream.len()].copy_from_slice(&stream);
+        splitter.filled(stream.len());
+        assert!(splitter.next_frame().is_err());
     }
 }

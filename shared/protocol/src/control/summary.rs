@@ -5,7 +5,7 @@ use std::fmt::Write;
 use coretrail_format::{
     Finding, FindingCode,
     capture::Record,
-    records::{End, LossReason, SampleLoss, Samples, TraceData, TraceLoss, WorkloadEnd},
+    records::{End, LossReason, SampleLoss, Samples, SpeData, TraceData, TraceLoss, WorkloadEnd},
     text::{Plain, Size, counted},
 };
 
@@ -63,6 +63,9 @@ impl CaptureSummary {
             }
             Samples::KIND => {
                 self.samples += u64::from(postcard::from_bytes::<Samples>(payload)?.count)
+            }
+            SpeData::KIND => {
+                self.samples += u64::from(postcard::from_bytes::<SpeData>(payload)?.count)
             }
             SampleLoss::KIND => {
                 let SampleLoss { full_ring, slow_link, .. } = postcard::from_bytes(payload)?;

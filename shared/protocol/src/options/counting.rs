@@ -10,6 +10,11 @@ use super::{
     target::{TargetOptions, parse_duration, parse_size},
 };
 
+/// The start of the name of each PMU for Arm SPE.
+pub const SPE_PMU: &str = "arm_spe";
+/// The bit of `branch_sample_type` that keeps branches of every kind.
+pub const ANY_BRANCH: u64 = 1 << 3;
+
 /// The flags of `list`.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
 pub struct ListOptions {
@@ -97,6 +102,13 @@ pub struct SamplingOptions {
     /// How to record call stacks: fp, or `dwarf[,SIZE]` to copy SIZE bytes of stack (8K) for the host
     #[arg(long, value_name = "METHOD", value_parser = parse_call_graph)]
     pub call_graph: Option<CallGraph>,
+    /// Record the latest taken branches with each sample; needs BRBE or LBR
+    #[arg(short = 'b', long)]
+    pub branch_any: bool,
+    /// As -b, but only these kinds of branch, such as any,u or any_call,any_ret
+    #[arg(short = 'j', long, value_name = "FILTER", value_parser = parse_branch_filter)]
+    #[arg(conflicts_with = "branch_any")]
+    pub branch_filter: Option<u64>,
 }
 
 /// How call stacks are recorded.
@@ -111,6 +123,16 @@ impl SamplingOptions {
     /// Whether any sampling flag was given.
     pub fn requested(&self) -> bool {
         *self != Self::default()
+    }
+
+    /// Returns the `branch_sample_type` that `-b` or `-j` chose.
+    pub fn branches(&self) -> Option<u64> {
+        self.branch_filter.or(self.branch_any.then_some(ANY_BRANCH))
+    }
+
+    /// Whether any event is one of Arm SPE.
+    pub fn uses_spe(&self) -> bool {
+        self.events.iter().any(|list| list.contains(SPE_PMU))
     }
 
     /// Returns the method that `-g` or `--call-graph` chose.
@@ -140,6 +162,18 @@ pub fn parse_frequency(text: &str) -> Result<u64, &'static str> {
 pub fn parse_period(text: &str) -> Result<u64, &'static str> {
     let period = text.parse().ok().filter(|period| (1..1 << 63).contains(period));
     period.ok_or("expected a whole number above zero")
+}
+
+fn parse_branch_filter(text: &str) -> Result<u64, &'static str> {
+    // These are perf's names for the bits of `branch_sample_type`. Bit 11 gives call stacks instead.
+    const NAMES: &str = "u k hv any any_call any_ret ind_call abort_tx in_tx no_tx cond , ind_jmp \
+        call no_flags no_cycles save_type";
+    const KINDS: u64 = 0b11_0111_1111_1000;
+    let add = |bits: u64, name: &str| Some(bits | 1 << NAMES.split(' ').position(|it| it == name)?);
+    let bits = text.split(',').try_fold(0, add).ok_or(
+        "expected some of any, any_call, any_ret, ind_call, call, cond, ind_jmp, u, k and hv, with commas",
+    )?;
+    Ok(if bits & KINDS == 0 { bits | ANY_BRANCH } else { bits })
 }
 
 fn parse_call_graph(text: &str) -> Result<CallGraph, &'static str> {

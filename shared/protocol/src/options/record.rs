@@ -31,10 +31,31 @@ pub struct RecordOptions {
     #[command(flatten)]
     pub trace: TraceOptions,
     #[command(flatten)]
+    pub spool: SpoolOptions,
+    #[command(flatten)]
     pub target: TargetOptions,
     /// A live view reads the capture, and needs the code as it goes.
     #[arg(skip)]
     pub live: bool,
+}
+
+/// The flags of `record` that limit what the device keeps while the link is behind.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, clap::Args)]
+#[command(next_help_heading = "When the link is behind")]
+pub struct SpoolOptions {
+    /// Keep up to this much in the device's memory [default: half of what it can spare]
+    #[arg(long, value_name = "SIZE", value_parser = parse_budget)]
+    pub spool_memory: Option<u64>,
+    /// Then keep up to this much in a file, or 0 for none [default: half of the free space]
+    #[arg(long, value_name = "SIZE", value_parser = parse_budget)]
+    pub spool_disk: Option<u64>,
+    /// The device's folder for that file [default: /data/local/tmp or /var/tmp]
+    #[arg(long, value_name = "DIR")]
+    pub spool_dir: Option<String>,
+}
+
+fn parse_budget(text: &str) -> Result<u64, &'static str> {
+    if text == "0" { Ok(0) } else { parse_size(text) }
 }
 
 /// The flags of `record` that control instruction trace.
@@ -53,7 +74,7 @@ pub struct TraceOptions {
     /// Trace the kernel alone
     #[arg(long, conflicts_with = "kernel")]
     pub all_kernel: bool,
-    /// Put timestamps in the trace [default: when it goes to several sinks]
+    /// Put timestamps in the trace [default: when it goes to several shared sinks]
     #[arg(long)]
     pub timestamps: bool,
     /// Leave timestamps out, even with several sinks
@@ -92,12 +113,15 @@ pub struct TraceOptions {
     /// Empty the sinks this often [default: as their fill rate needs]
     #[arg(long, value_name = "TIME", value_parser = parse_duration)]
     pub flush_interval: Option<Duration>,
-    /// Each CPU's trace ring, and an ETR's buffer; a power of two [default: 4M]
+    /// Each CPU's trace ring, and an ETR's buffer; a power of two [default: up to 32M]
     #[arg(long, value_name = "SIZE", value_parser = parse_size)]
     pub buffer_size: Option<u64>,
     /// Drive the hardware through sysfs [default: when the cs_etm PMU is unusable]
     #[arg(long)]
     pub sysfs: bool,
+    /// Whether the trace is read soon after it is made, so that large rings would not help.
+    #[arg(skip)]
+    pub is_brief: bool,
     /// The values of `--filter` as the user typed them, if the host has rewritten them.
     #[arg(skip)]
     pub typed_filters: Option<Vec<String>>,
@@ -130,6 +154,7 @@ impl RecordOptions {
     pub fn with_implied_flags(&self) -> Self {
         let mut options = self.clone();
         let trace = &mut options.trace;
+        trace.is_brief |= trace.etm && self.live;
         let may_have_timestamps = trace.etm && !trace.no_timestamps && trace.strobe.is_none();
         trace.timestamps |= may_have_timestamps && (self.off_cpu || trace.slower_than.is_some());
         // Java code keeps no frame pointers, so an app's stacks are copied. That takes a lower rate.

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use crate::layout::{LINUX_MIB, Layout, RAM_MIB};
 use crate::system::{Daemon, Folder, free_port, memory_file, run};
-use crate::{AdbServer, Options, device_tree, truth};
+use crate::{AdbServer, Options, Soc, device_tree, truth};
 
 /// This allows for a very busy machine. On an idle one, a boot takes seconds.
 const BOOT_LIMIT: Duration = Duration::from_secs(600);
@@ -30,7 +30,7 @@ impl Board {
     /// Boots a board from `parts`, the folder that `scripts/board prepare` fills, and connects
     /// `adb` to it.
     pub fn boot(parts: &Path, options: Options, adb: &AdbServer) -> io::Result<Self> {
-        let layout = Layout::new(options.cpus)
+        let layout = Layout::new(options.soc, options.cpus)
             .ok_or_else(|| io::Error::other("a board has 1, 2, 4, 6 or 8 CPUs"))?;
         let (port, folder) = (free_port()?, Folder::new()?);
         let mut board =
@@ -88,13 +88,18 @@ impl Board {
 
     /// A QEMU command with the options that determine the machine's device tree.
     fn qemu(&self) -> Command {
-        let folder = self.parts.join("qemu");
+        let folder = self.parts.join(self.options.soc.qemu_folder());
         let (cpus, clusters) = (self.layout.cpus(), self.layout.clusters().len());
         let mut command = Command::new(folder.join("qemu-system-aarch64"));
         command.env("LD_LIBRARY_PATH", folder.join("lib")).env("QEMU_MODULE_DIR", &folder);
         command.current_dir(self.folder());
         command.args(["-nodefaults", "-no-user-config", "-display", "none", "-no-reboot"]);
-        command.args(["-machine", "virt", "-cpu", "cortex-a53", "-m", &format!("{RAM_MIB}M")]);
+        let (machine, cpu) = match self.options.soc {
+            Soc::Armv8 => ("virt", "cortex-a53"),
+            // The architected algorithm for pointer authentication is very slow to emulate.
+            Soc::Armv9 => ("virt,virtualization=on", "neoverse-n2,pauth-impdef=on"),
+        };
+        command.args(["-machine", machine, "-cpu", cpu, "-m", &format!("{RAM_MIB}M")]);
         command.args([
             "-smp",
             &format!("{cpus},sockets=1,clusters={clusters},cores={}", cpus / clusters),
@@ -114,12 +119,12 @@ impl Board {
     }
 
     fn boot_command(&self, ram: &File) -> Command {
-        let Options { kernel, cpus, icount, android } = self.options;
+        let Options { soc, kernel, cpus, icount, android } = self.options;
         let images = self.parts.join(format!("linux-{}", kernel.version()));
         let ram = format!("/proc/{}/fd/{}", std::process::id(), ram.as_raw_fd());
         // In QEMU's option lists, a comma is written twice.
         let model = self.parts.join("model.so").to_string_lossy().replace(',', ",,");
-        let modules_end = kernel.modules_end();
+        let (soc, modules_end) = (soc.name(), kernel.modules_end());
 
         let mut command = self.qemu();
         command.args(["-serial", "stdio", "-dtb", "board.dtb", "-machine", "memory-backend=ram"]);
@@ -129,7 +134,9 @@ impl Board {
         ]);
         command.args([
             "-plugin",
-            &format!("{model},ram={ram},folder=.,cpus={cpus},modules-end={modules_end:x}"),
+            &format!(
+                "{model},ram={ram},folder=.,soc={soc},cpus={cpus},modules-end={modules_end:x}"
+            ),
         ]);
         // adbd gives anyone a root shell. So the guest gets no access to the network, and its port
         // is open only on loopback.
@@ -153,6 +160,6 @@ fn kernel_arguments() -> String {
     let model = format!("nokaslr mem={LINUX_MIB}M");
     // A busy host can stall the guest for seconds, which must not look like a lock-up.
     let patience = "nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
-    let speed = "cryptomgr.notests init_on_alloc=0 lsm=capability audit=0";
+    let speed = "cryptomgr.notests init_on_alloc=0 lsm=capability audit=0 kvm-arm.mode=none";
     format!("console=ttyAMA0 quiet panic=-1 {model} {patience} {speed}")
 }

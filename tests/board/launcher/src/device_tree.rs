@@ -1,6 +1,7 @@
 //! What the board adds to the device tree of QEMU's `virt` machine.
 
-use crate::layout::{Cluster, Component, Layout};
+use crate::Soc;
+use crate::layout::{Cluster, Component, Layout, SPE_INTERRUPT, TRBE_INTERRUPT};
 
 /// Returns the source text to append to the machine's own tree, which already has the `cpu-map`.
 pub fn additions(layout: Layout) -> String {
@@ -8,8 +9,31 @@ pub fn additions(layout: Layout) -> String {
         let capacity = if layout.cluster_of(cpu) == Cluster::Little { 512 } else { 1024 };
         format!("&{{/cpus/cpu@{cpu}}} {{ capacity-dmips-mhz = <{capacity}>; }};\n")
     });
-    let nodes: String = layout.components().map(|component| node(layout, component)).collect();
+    let nodes: String = match layout.soc() {
+        Soc::Armv8 => layout.components().map(|component| node(layout, component)).collect(),
+        Soc::Armv9 => core_extensions(layout),
+    };
     format!("/ {{\n{nodes}}};\n{}", capacities.collect::<String>())
+}
+
+/// Describes the extensions that a core reaches through its system registers.
+fn core_extensions(layout: Layout) -> String {
+    const FIRST_PPI: u32 = 16;
+    const LEVEL_HIGH: u32 = 4;
+    let unit = |cpu| {
+        format!(
+            r#"ete-{cpu} {{ compatible = "arm,embedded-trace-extension"; cpu = <&{{/cpus/cpu@{cpu}}}>; }};"#
+        )
+    };
+    let buffer = |name, driver, interrupt: u32| {
+        let (ppi, flags) = (interrupt - FIRST_PPI, ((1 << layout.cpus()) - 1) << 8 | LEVEL_HIGH);
+        format!(r#"{name} {{ compatible = "arm,{driver}"; interrupts = <1 {ppi} {flags}>; }};"#)
+    };
+    let buffers = [
+        buffer("trbe", "trace-buffer-extension", TRBE_INTERRUPT),
+        buffer("spe", "statistical-profiling-extension-v1", SPE_INTERRUPT),
+    ];
+    (0..layout.cpus()).map(unit).chain(buffers).map(|node| node + "\n").collect()
 }
 
 fn node(layout: Layout, component: Component) -> String {

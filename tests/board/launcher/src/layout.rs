@@ -1,5 +1,7 @@
 //! The board's hardware, on which the device tree and the model must agree.
 
+use crate::Soc;
+
 /// Where RAM starts on QEMU's `virt` machine.
 pub const RAM_BASE: u64 = 0x4000_0000;
 /// The RAM that Linux gets, in MiB.
@@ -10,6 +12,11 @@ pub const RAM_MIB: u64 = LINUX_MIB + 16;
 pub const ETF_BYTES: usize = 64 * 1024;
 /// The most CPUs that the machine's interrupt controller serves.
 pub const MAX_CPUS: usize = 8;
+
+/// The ID of each CPU's interrupt from its TRBE.
+pub const TRBE_INTERRUPT: u32 = 31;
+/// The ID of each CPU's interrupt from its profiling buffer.
+pub const SPE_INTERRUPT: u32 = 21;
 
 const REGISTERS: u64 = RAM_BASE + (LINUX_MIB << 20);
 const PAGE: u64 = 4096;
@@ -80,16 +87,22 @@ impl Component {
     }
 }
 
-/// A board with some number of CPUs.
+/// A kind of chip with some number of CPUs.
 #[derive(Clone, Copy, Debug)]
 pub struct Layout {
+    soc: Soc,
     cpus: usize,
 }
 
 impl Layout {
     /// Returns `None` unless `cpus` is 1, or makes two clusters of equal size.
-    pub fn new(cpus: usize) -> Option<Self> {
-        matches!(cpus, 1 | 2 | 4 | 6 | MAX_CPUS).then_some(Self { cpus })
+    pub fn new(soc: Soc, cpus: usize) -> Option<Self> {
+        matches!(cpus, 1 | 2 | 4 | 6 | MAX_CPUS).then_some(Self { soc, cpus })
+    }
+
+    /// The kind of chip.
+    pub fn soc(self) -> Soc {
+        self.soc
     }
 
     /// How many CPUs there are.
@@ -107,7 +120,7 @@ impl Layout {
         if cpu < self.cpus.div_ceil(2) { Cluster::Little } else { Cluster::Big }
     }
 
-    /// Every component, in the order in which Linux numbers them.
+    /// Every memory-mapped component, in the order in which Linux numbers them.
     pub fn components(self) -> impl Iterator<Item = Component> {
         let shared = Component::SHARED.into_iter().filter(move |component| match component {
             Component::ClusterFunnel(cluster) | Component::Etf(cluster) => {
@@ -115,7 +128,7 @@ impl Layout {
             }
             _ => true,
         });
-        (0..self.cpus).map(Component::Etm).chain(shared)
+        (0..self.cpus).map(Component::Etm).chain(shared).filter(move |_| self.soc == Soc::Armv8)
     }
 
     /// Where a component sends its trace.

@@ -1,5 +1,46 @@
 //! The ways in which one board can differ from another.
 
+/// The kind of chip that the board plays.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Soc {
+    /// ETMv4 trace units, an ETF for each cluster and an ETR. The kernel runs at EL1.
+    #[default]
+    Armv8,
+    /// Neoverse N2 cores, each with an ETE, a TRBE and SPE. The kernel runs at EL2.
+    Armv9,
+}
+
+impl Soc {
+    /// The chip whose [`name`](Self::name) this is.
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Armv8, Self::Armv9].into_iter().find(|soc| soc.name() == name)
+    }
+
+    /// The name, as `scripts/board` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Armv8 => "armv8",
+            Self::Armv9 => "armv9",
+        }
+    }
+
+    /// The folder among the board's parts that has a QEMU for this chip.
+    pub fn qemu_folder(self) -> &'static str {
+        match self {
+            Self::Armv8 => "qemu",
+            Self::Armv9 => "qemu-armv9",
+        }
+    }
+
+    /// The exception level at which Linux runs.
+    pub fn kernel_level(self) -> u8 {
+        match self {
+            Self::Armv8 => 1,
+            Self::Armv9 => 2,
+        }
+    }
+}
+
 /// One of Debian's arm64 kernels.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Kernel {
@@ -41,6 +82,8 @@ impl Kernel {
 /// What to boot.
 #[derive(Clone, Copy, Debug)]
 pub struct Options {
+    /// The kind of chip.
+    pub soc: Soc,
     /// The guest's kernel.
     pub kernel: Kernel,
     /// The number of CPUs: 1, 2, 4, 6 or 8.
@@ -53,6 +96,12 @@ pub struct Options {
 
 impl Default for Options {
     fn default() -> Self {
-        Self { kernel: Kernel::default(), cpus: 4, icount: false, android: false }
+        Self {
+            soc: Soc::default(),
+            kernel: Kernel::default(),
+            cpus: 4,
+            icount: false,
+            android: false,
+        }
     }
 }

@@ -1,4 +1,4 @@
-//! `coretrail-board PARTS KERNEL CPUS icount|realtime android|linux COMMAND...`
+//! `coretrail-board PARTS SOC KERNEL CPUS icount|realtime android|linux COMMAND...`
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -7,17 +7,18 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use coretrail_board::{AdbServer, Board, Kernel, Options, Signals};
+use coretrail_board::{AdbServer, Board, Kernel, Options, Signals, Soc};
 
 const USAGE: &str = "run this program through scripts/board";
 
 /// Returns the command's status, as a shell would report it.
 pub fn main() -> Result<u8, Box<dyn Error>> {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let [parts, kernel, cpus, clock, system, program, arguments @ ..] = &arguments[..] else {
+    let [parts, soc, kernel, cpus, clock, system, program, arguments @ ..] = &arguments[..] else {
         return Err(USAGE.into());
     };
     let options = Options {
+        soc: soc.to_str().and_then(Soc::from_name).ok_or(USAGE)?,
         kernel: kernel.to_str().and_then(Kernel::from_version).ok_or(USAGE)?,
         cpus: cpus.to_str().and_then(|count| count.parse().ok()).ok_or(USAGE)?,
         icount: clock == "icount",

@@ -4,11 +4,13 @@ use std::error::Error;
 use std::path::Path;
 use std::sync::OnceLock;
 
+use coretrail_board::Soc;
 use coretrail_board::layout::{Component, Layout};
 
+use crate::armv9::{self, MemoryAccess};
 use crate::cpu::{Block, Mode};
 use crate::machine::Machine;
-use crate::qemu::{Entered, Translation};
+use crate::qemu::{self, Entered, Translation};
 use crate::ram::Ram;
 
 /// The lowest address of kernel modules.
@@ -25,14 +27,19 @@ fn plugin() -> &'static Plugin {
     PLUGIN.get().expect("QEMU installs a plugin before it calls it")
 }
 
-/// Takes `ram=FILE`, `folder=FOLDER`, `cpus=COUNT` and `modules-end=HEX`.
+/// Takes `ram=FILE`, `folder=FOLDER`, `soc=NAME`, `cpus=COUNT` and `modules-end=HEX`.
 pub fn install(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     let argument = |name: &str| {
         let mut values =
             arguments.iter().filter_map(|text| text.strip_prefix(name)?.strip_prefix('='));
         values.next().ok_or_else(|| format!("the argument {name} is missing"))
     };
-    let layout = Layout::new(argument("cpus")?.parse()?).ok_or("the CPU count is out of range")?;
+    let soc = Soc::from_name(argument("soc")?).ok_or("the chip is unknown")?;
+    let layout =
+        Layout::new(soc, argument("cpus")?.parse()?).ok_or("the CPU count is out of range")?;
+    if soc == Soc::Armv9 {
+        qemu::extensions::claim_registers()?;
+    }
     let machine = Machine::new(layout, Ram::map(Path::new(argument("ram")?))?);
     let modules_end = u64::from_str_radix(argument("modules-end")?, 16)?;
     let plugin = PLUGIN.get_or_init(|| Plugin { machine, modules_end });
@@ -42,8 +49,12 @@ pub fn install(arguments: &[String]) -> Result<(), Box<dyn Error>> {
 pub fn translated(code: Translation) {
     let Plugin { machine, modules_end } = plugin();
 
-    // The CoreSight drivers are modules, so no other code needs the cost of a memory callback.
-    if (MODULES_START..*modules_end).contains(&code.address()) {
+    if machine.soc == Soc::Armv9 {
+        (0..code.instructions())
+            .filter(|&index| MemoryAccess::is_made_by(code.opcode(index)))
+            .for_each(|index| code.watch_if_selected(index, machine.selected));
+    } else if (MODULES_START..*modules_end).contains(&code.address()) {
+        // The CoreSight drivers are modules, so no other code needs the cost of a memory callback.
         (0..code.instructions())
             .filter(|&index| is_word_access(code.opcode(index)))
             .for_each(|index| code.watch_accesses(index));
@@ -63,6 +74,23 @@ impl Entered for Block {
     fn entered(&'static self, cpu: usize) {
         plugin().machine.enter(cpu, self);
     }
+}
+
+pub fn soc() -> Soc {
+    plugin().machine.soc
+}
+
+/// A CPU is about to execute the load or store that SPE has selected.
+pub fn selected(cpu: usize, opcode: u32) {
+    plugin().machine.sample_access(cpu, MemoryAccess::of(opcode));
+}
+
+pub fn read_system_register(cpu: usize, encoding: u16) -> u64 {
+    plugin().machine.read_system_register(cpu, armv9::SystemRegister::of(encoding))
+}
+
+pub fn write_system_register(cpu: usize, encoding: u16, value: u64) {
+    plugin().machine.write_system_register(cpu, armv9::SystemRegister::of(encoding), value);
 }
 
 pub fn accessed(physical: u64, store: bool) {

@@ -28,6 +28,22 @@ impl Ram {
         self.0.get(first..)?.get(..bytes / 4)
     }
 
+    /// Reads a 64-bit word, if it is in RAM.
+    pub fn double_word(self, address: u64) -> Option<u64> {
+        let word = |words: &[AtomicU32], at: usize| u64::from(words[at].load(Ordering::Relaxed));
+        self.words(address, 8).map(|words| word(words, 1) << 32 | word(words, 0))
+    }
+
+    /// Writes `bytes`, which must lie in RAM. The guest must not write to the same words meanwhile.
+    pub fn write(self, address: u64, bytes: &[u8]) {
+        for (&byte, address) in bytes.iter().zip(address..) {
+            let word = &self.words(address, 4).expect("a buffer lies in RAM")[0];
+            let mut old = word.load(Ordering::Relaxed).to_le_bytes();
+            old[address as usize % 4] = byte;
+            word.store(u32::from_le_bytes(old), Ordering::Relaxed);
+        }
+    }
+
     pub fn registers(self, component: Component) -> Registers {
         Registers(self.words(component.address(), 4096).expect("the registers lie in RAM"))
     }

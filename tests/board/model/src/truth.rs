@@ -70,7 +70,7 @@ impl Log {
 
 fn is_exec(exception: &Exception) -> bool {
     const EXECVE: u64 = 221;
-    exception.number == exception::CALL && Register::X8.read() == EXECVE
+    exception.number == exception::CALL && Register::X(8).read() == EXECVE
 }
 
 /// Serves one client at a time, on a thread of its own.

@@ -1,6 +1,7 @@
 //! Counts runs and branches from the branch stacks of samples.
 
 use coretrail_decode::Address;
+use coretrail_format::FindingCode;
 use coretrail_input::{
     Input,
     model::{DecodedSamples, Filter},
@@ -25,6 +26,8 @@ impl FlowCounts {
 
     fn add_branch_stacks(&mut self, input: &Input, filter: &Filter, batch: &DecodedSamples) {
         let resolver = Resolver::new(input);
+        // Code runs straight from one branch to the next only if no branch between them is left out.
+        let is_filtered = input.findings.iter().any(|it| it.code == FindingCode::BranchesFiltered);
         for sample in batch.list.iter().filter(|sample| !sample.branches.is_empty()) {
             let (scope, view) = resolver.place(sample);
             if !filter.admits(input, scope) {
@@ -46,7 +49,7 @@ impl FlowCounts {
                 {
                     *self.ranges.entry((first, last.1)).or_default() += 1;
                 }
-                later = from;
+                later = from.filter(|_| !is_filtered);
             }
         }
     }

@@ -10,62 +10,10 @@ use coretrail_analysis::{
     report::{Unit, accuracy},
 };
 use coretrail_format::text::{Count, Plain, counted};
-use coretrail_recording::{GroupedProfile, Grouping, Input, Key, LineOrder, Metric, Profile};
+use coretrail_recording::{GroupedProfile, Grouping, Input, Metric, OperationCounts, Profile};
 use serde::Serialize;
 
-use crate::render::{Cell, NameStyle, Table};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum SortKey {
-    #[value(aliases = ["sym", "symbol"])]
-    Function,
-    #[value(alias = "dso")]
-    Image,
-    #[value(alias = "tid")]
-    Thread,
-    #[value(alias = "pid")]
-    Process,
-    Comm,
-    Cpu,
-    Cluster,
-    #[value(name = "self", alias = "overhead")]
-    Own,
-    Total,
-    Calls,
-}
-
-impl SortKey {
-    /// Parses `--by`, which takes only the keys that divide a profile into lines.
-    pub fn parse_division(text: &str) -> Result<Self, &'static str> {
-        let key = <Self as clap::ValueEnum>::from_str(text, false).ok();
-        key.filter(|key| key.line_key().is_some())
-            .ok_or("expected thread, process, comm, cpu or cluster")
-    }
-
-    /// Converts a list of keys. If several of them give an order, the first one applies.
-    pub fn grouping(keys: &[Self]) -> Grouping {
-        let order = match keys.iter().find(|key| key.line_key().is_none()) {
-            Some(Self::Total) => LineOrder::Total,
-            Some(Self::Calls) => LineOrder::Calls,
-            _ => LineOrder::Own,
-        };
-        Grouping { keys: keys.iter().filter_map(|key| key.line_key()).collect(), order }
-    }
-
-    /// Returns `None` for a key that only orders the lines.
-    fn line_key(self) -> Option<Key> {
-        Some(match self {
-            Self::Function => Key::Function,
-            Self::Image => Key::Image,
-            Self::Thread => Key::Thread,
-            Self::Process => Key::Process,
-            Self::Comm => Key::Comm,
-            Self::Cpu => Key::Cpu,
-            Self::Cluster => Key::Cluster,
-            Self::Own | Self::Total | Self::Calls => return None,
-        })
-    }
-}
+use crate::render::{Cell, NameStyle, Table, operations};
 
 /// One line in JSON. Keys that do not apply are left out.
 #[derive(Serialize)]
@@ -104,6 +52,26 @@ pub struct Line<'a> {
     tid: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
     comm: Option<&'a str>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    instruction: Option<Hex>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_address: Option<Hex>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    cache_line: Option<Hex>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    data_symbol: Option<&'a str>,
+    #[serde(flatten)]
+    operations: Option<OperationCounts>,
+}
+
+/// An address. It is written as a string, because a JSON number cannot hold a kernel address exactly.
+#[derive(Clone, Copy)]
+struct Hex(u64);
+
+impl Serialize for Hex {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(&format_args!("{:#x}", self.0))
+    }
 }
 
 pub struct Listing<'a> {
@@ -143,7 +111,16 @@ impl<'a> Listing<'a> {
             pid,
             tid,
             comm,
+            instruction: group.instruction.map(Hex),
+            data_address: group.data_address.map(Hex),
+            cache_line: group.cache_line.map(Hex),
+            data_symbol: group.data_symbol,
+            operations: self.has_operations(metric).then_some(counts.operations),
         }
+    }
+
+    fn has_operations(&self, metric: Metric) -> bool {
+        metric.event().is_some_and(|id| self.input.samples.event(id).has_operations)
     }
 
     /// Writes one table for the trace, or one table for each sampled event.
@@ -173,7 +150,10 @@ impl<'a> Listing<'a> {
                 Plain(&self.heading(metric, &lines, whole, exactness))
             )?;
             let (shown, rest) = lines.split_at(limit.unwrap_or(usize::MAX).min(lines.len()));
-            let mut table = Table::new(["self%", "total%", "~IPC"].into_iter().chain(COLUMNS));
+            let counts = ["self%", "total%", "~IPC"].into_iter().chain(COUNT_COLUMNS);
+            let keys = DETAIL_COLUMNS.into_iter().chain(KEY_COLUMNS);
+            let mut table = Table::new(counts.chain(operations::TEXT_COLUMNS).chain(keys));
+            let latency = lines.iter().filter_map(|line| Some(line.operations?.latency)).sum();
             // A filter can leave out callees. A total can then exceed the sum of the lines, so it
             // is shown as a count and not as a share.
             let are_shares = lines.iter().all(|line| line.total <= Some(whole));
@@ -190,7 +170,10 @@ impl<'a> Listing<'a> {
                     shares
                         .into_iter()
                         .chain([line.ipc.map(Cell::Ratio).into()])
-                        .chain(line.cells()),
+                        .chain(line.count_cells())
+                        .chain(operations::text_cells(line.samples.zip(line.operations), latency))
+                        .chain(line.detail_cells())
+                        .chain(line.key_cells()),
                 );
             }
             table.write_text(out)?;
@@ -198,6 +181,9 @@ impl<'a> Listing<'a> {
                 let lines = counted(rest.len() as u64, "more line");
                 let own = Count(sum(rest));
                 writeln!(out, "  ... and {lines} with {own} in all; --limit 0 shows them")?;
+            }
+            if self.has_operations(metric) {
+                writeln!(out, "  ({})", operations::LEGEND)?;
             }
         }
         Ok(())
@@ -215,6 +201,9 @@ impl<'a> Listing<'a> {
             Metric::Event(event) if input.samples.is_derived(event) => {
                 format!("{name}: {} in {samples}, weighted by time in ns", unit.amount(whole))
             }
+            Metric::Event(_) if lines.iter().any(Line::is_about_data) => {
+                format!("{name}: {samples} of loads and stores, weighted by period")
+            }
             Metric::Event(_) => format!("{name}: {samples}, weighted by period"),
             _ => format!("{name}: {}, in {} ({accuracy})", unit.amount(whole), unit.name()),
         }
@@ -222,29 +211,47 @@ impl<'a> Listing<'a> {
 
     /// Writes one table, whose columns do not depend on the input.
     pub fn write_csv(out: &mut impl Write, listings: &[Self]) -> io::Result<()> {
-        let mut table = Table::new(["event"].into_iter().chain(COLUMNS));
+        let columns = ["event"].into_iter().chain(COUNT_COLUMNS).chain(KEY_COLUMNS);
+        let mut table = Table::new(columns.chain(DETAIL_COLUMNS).chain(operations::CSV_COLUMNS));
         for line in listings.iter().flat_map(Self::lines) {
-            table.push([line.event.unwrap_or("trace").into()].into_iter().chain(line.cells()));
+            let cells =
+                [line.event.unwrap_or("trace").into()].into_iter().chain(line.count_cells());
+            let cells = cells.chain(line.key_cells()).chain(line.detail_cells());
+            table.push(cells.chain(operations::csv_cells(line.operations)));
         }
         table.write_csv(out)
     }
 }
 
-const COLUMNS: [&str; 11] = [
-    "self", "total", "calls", "samples", "cluster", "cpu", "pid", "tid", "comm", "image",
-    "function",
-];
+const COUNT_COLUMNS: [&str; 4] = ["self", "total", "calls", "samples"];
+const KEY_COLUMNS: [&str; 7] = ["cluster", "cpu", "pid", "tid", "comm", "image", "function"];
+const DETAIL_COLUMNS: [&str; 4] = ["data_symbol", "cache_line", "data_address", "instruction"];
 
 impl Line<'_> {
-    fn cells(&self) -> [Cell; 11] {
-        let count = |count: Option<u64>| count.map(Cell::Count).into();
+    fn is_about_data(&self) -> bool {
+        self.data_symbol.is_some() || self.cache_line.or(self.data_address).is_some()
+    }
+
+    fn count_cells(&self) -> [Cell; 4] {
+        [Some(self.own), self.total, self.calls, self.samples]
+            .map(|count| count.map(Cell::Count).into())
+    }
+
+    fn detail_cells(&self) -> [Cell; 4] {
+        let hex =
+            |address: Option<Hex>| address.map(|Hex(it)| Cell::Figure(format!("{it:#x}"))).into();
+        [
+            self.data_symbol.into(),
+            hex(self.cache_line),
+            hex(self.data_address),
+            hex(self.instruction),
+        ]
+    }
+
+    fn key_cells(&self) -> [Cell; 7] {
         let mark = if self.inlined { crate::render::calls::INLINED } else { "" };
         let id = |id: Option<u32>| id.map(Cell::Id).into();
         [
-            Cell::Count(self.own),
-            count(self.total),
-            count(self.calls),
-            count(self.samples),
             self.cluster.into(),
             id(self.cpu),
             id(self.pid),

@@ -1,6 +1,7 @@
 //! `coretrail analyze`.
 
 mod health;
+mod keys;
 mod listing;
 mod stacks;
 
@@ -10,7 +11,8 @@ use coretrail_protocol::{Outcome, options::Format};
 use coretrail_recording::{AnalysisRequest, Finding, Grouping, MergeRequest, Summary};
 use serde::Serialize;
 
-use listing::{Line, Listing, SortKey};
+use keys::SortKey;
+use listing::{Line, Listing};
 use stacks::{Sections, StackArgs};
 
 use crate::{
@@ -82,6 +84,7 @@ Examples:
   coretrail analyze capture.trail --weight cycles --from 1s --to-time 1.5s
   coretrail analyze capture.trail --tree -e off-cpu
   coretrail analyze perf.data --symfs out/symbols --sort comm,image
+  coretrail analyze spe.trail --sort data-symbol,function,latency
   coretrail analyze runs/*.trail
   coretrail analyze snapshot/ --format json";
 

@@ -12,7 +12,7 @@ use coretrail_format::{
 };
 use coretrail_input::{
     Input,
-    model::{ChunkLayout, DecodedSamples},
+    model::{ChunkLayout, DecodedSamples, Operation},
 };
 
 pub fn write(out: &mut impl Write, input: &Input) -> io::Result<()> {
@@ -94,7 +94,9 @@ fn describe(frame: &Frame<'_>) -> String {
         SampledEvent,
         Samples,
         SampleLoss,
-        SampledTotal
+        SampledTotal,
+        SpeEvent,
+        SpeData
     );
     known.unwrap_or_else(|| {
         format!("Unknown kind {} version {}", frame.header.kind, frame.header.version)
@@ -174,6 +176,9 @@ fn samples(
         let time = sample.time;
         let period = sample.period;
         writeln!(out, "sample {event} {pid}/{tid} cpu={cpu} time={time} period={period}")?;
+        if let Some(Operation { data_address, events, latency, kind }) = sample.operation {
+            writeln!(out, "  operation {kind:?} address={data_address:#x} latency={latency} events={events:#x}")?;
+        }
         let stack = batch.stack(sample.stack);
         let (_, view) = resolver.place(sample);
         let frames = resolver.frames(view, stack).to_vec();

@@ -74,6 +74,7 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
                 status.begin();
             }
             JobEvent::Tick => recorder.tally().into_iter().for_each(|tally| status.show(tally)),
+            JobEvent::Backlog(backlog) => status.note_backlog(*backlog),
             JobEvent::Note(_) => status.make_way(b"\n"),
             JobEvent::Output(_, bytes) => status.make_way(bytes),
             _ => {}

@@ -2,7 +2,7 @@
 
 use super::{
     CUT, CopiedRegisters, FIRST_FRAME, MAX_BATCH_BYTES, MAX_BATCH_FRAMES, SampleSource, Samples,
-    StackCopy, op,
+    StackCopy, TakenBranch, op,
 };
 use crate::capture::{FormatError, Record};
 
@@ -34,6 +34,8 @@ pub struct BatchSample {
     pub link: u64,
     /// An index in [`SampleBatch::copies`].
     pub copy: Option<u32>,
+    /// Where its branch stack begins and ends in [`SampleBatch::branches`].
+    pub branches: [u32; 2],
 }
 
 /// The samples of one record, in time order for each CPU only.
@@ -42,6 +44,7 @@ pub struct SampleBatch<'a> {
     pub frames: Vec<StackFrame>,
     pub samples: Vec<BatchSample>,
     pub copies: Vec<StackCopy<'a>>,
+    pub branches: Vec<TakenBranch>,
 }
 
 impl<'a> SampleBatch<'a> {
@@ -74,7 +77,10 @@ impl<'a> SampleBatch<'a> {
                 source.advance(input.step(source.expected_time())?);
                 let SampleSource { key: [event, cpu, pid, tid], time, period, link, .. } = *source;
                 let copy = copy.take();
-                let sample = BatchSample { event, cpu, pid, tid, time, period, frame, link, copy };
+                let first_branch = batch.samples.last().map_or(0, |previous| previous.branches[1]);
+                let branches = [first_branch, batch.branches.len() as u32];
+                let sample =
+                    BatchSample { event, cpu, pid, tid, time, period, frame, link, copy, branches };
                 batch.samples.push(sample);
                 continue;
             }
@@ -124,6 +130,14 @@ impl<'a> SampleBatch<'a> {
                     copy = Some(batch.copies.len() as u32);
                     let registers = CopiedRegisters::All { is_64_bit, mask, values };
                     batch.copies.push(StackCopy { registers, bytes });
+                }
+                op::BRANCHES => {
+                    for _ in 0..input.word()? {
+                        let to = input.step(address)?;
+                        address = input.step(to)?;
+                        let mispredicted = input.number()? != 0;
+                        batch.branches.push(TakenBranch { from: address, to, mispredicted });
+                    }
                 }
                 _ => return None,
             }

@@ -1,7 +1,8 @@
 //! Packs samples into a batch.
 
 use super::{
-    CUT, CopiedRegisters, FIRST_FRAME, MAX_BATCH_FRAMES, ROOT, SampleSource, StackCopy, op,
+    CUT, CopiedRegisters, FIRST_FRAME, MAX_BATCH_FRAMES, ROOT, SampleSource, StackCopy,
+    TakenBranch, op,
 };
 use crate::capture::MAX_DATA;
 
@@ -21,6 +22,8 @@ pub struct NewSample<'a> {
     /// AArch64's link register, which may hold the caller of a leaf; otherwise 0.
     pub link: u64,
     pub copy: Option<StackCopy<'a>>,
+    /// The branch stack, newest first.
+    pub branches: &'a [TakenBranch],
 }
 
 /// Builds the data of one [`Samples`](super::Samples) record after another.
@@ -94,6 +97,15 @@ impl SampleEncoder {
                 }
             }
             self.data.extend_from_slice(bytes);
+        }
+        if !sample.branches.is_empty() {
+            self.operation(op::BRANCHES, &[sample.branches.len() as u64]);
+        }
+        for &TakenBranch { from, to, mispredicted } in sample.branches {
+            self.number(difference(to, self.last_address));
+            self.number(difference(from, to));
+            self.number(mispredicted.into());
+            self.last_address = from;
         }
         self.number(u64::from(frame) * 2);
         self.number(difference(sample.time, source.expected_time()));

@@ -80,6 +80,14 @@ impl Record for SampledTotal {
     const KIND: u16 = 66;
 }
 
+/// A taken branch in the branch stack of a sample.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct TakenBranch {
+    pub from: u64,
+    pub to: u64,
+    pub mispredicted: bool,
+}
+
 /// The user registers and stack of a sample, for the host to unwind.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct StackCopy<'a> {
@@ -117,6 +125,9 @@ mod op {
     /// Whether the program is 64-bit, the mask of its registers, the length of the copy, and then
     /// the registers and the copy as plain bytes. It is for the next sample only.
     pub const FULL_COPY: u64 = 7;
+    /// A count, and for each branch the signed distance of its target from the last address defined,
+    /// that of its source from its target, and 1 if it was mispredicted. It is for the next sample.
+    pub const BRANCHES: u64 = 8;
 }
 
 /// The caller of an outermost frame.

@@ -3,13 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use coretrail_board::Soc;
 use coretrail_board::layout::Cluster;
 use coretrail_encoder::{Config, Context, Encoder, Location};
 
 use super::Fabric;
 use super::view_inst::ViewInst;
+use crate::armv9::Trbe;
 use crate::cpu::{Exception, Run, Step};
 use crate::machine::now;
+use crate::qemu::extensions::system_counter;
 use crate::ram::Registers;
 
 const TRCPRGCTLR: usize = 0x004;
@@ -61,26 +64,48 @@ const BIG: [(usize, u32); 5] = [
     (TRCDEVARCH, 0x4770_4A13),
 ];
 
+/// ETE 1.0, which uses the core's OS lock, and can trace CONTEXTIDR_EL2 in place of the VMID.
+const ETE: [(usize, u32); 6] = [
+    (TRCIDR0, 0x2800_0EA1),
+    (TRCIDR1, 0x4100_FFF0),
+    (TRCIDR2, 0x5000_1088),
+    (TRCIDR8, 0),
+    (TRCDEVARCH, 0x4770_5A13),
+    (TRCOSLSR, 0x10),
+];
+
 /// While the unit traces, it hands its bytes to the funnel once it has this many.
 const FIFO_BYTES: usize = 48;
 /// Cycles between timestamps, when the driver asks for them as often as possible.
 const TIMESTAMP_CYCLES: u64 = 512;
 
+/// Where a trace unit sends its bytes.
+pub enum Output {
+    /// The funnel of an ETMv4's cluster.
+    Funnel(Arc<Fabric>),
+    /// An ETE's own trace buffer.
+    Trbe(Trbe),
+}
+
 pub struct Etm {
     cluster: Cluster,
     registers: Registers,
-    fabric: Arc<Fabric>,
+    pub output: Output,
     session: Option<Session>,
     sessions: u64,
 }
 
 impl Etm {
-    pub fn new(cluster: Cluster, registers: Registers, fabric: Arc<Fabric>) -> Self {
-        let identity = if cluster == Cluster::Little { LITTLE } else { BIG };
-        for (offset, value) in COMMON.into_iter().chain(identity) {
+    pub fn new(cluster: Cluster, registers: Registers, output: Output) -> Self {
+        let identity = match (&output, cluster) {
+            (Output::Trbe(_), _) => &ETE[..],
+            (_, Cluster::Little) => &LITTLE,
+            (_, Cluster::Big) => &BIG,
+        };
+        for &(offset, value) in COMMON.iter().chain(identity) {
             registers.set(offset, value);
         }
-        Self { cluster, registers, fabric, session: None, sessions: 0 }
+        Self { cluster, registers, output, session: None, sessions: 0 }
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -88,7 +113,9 @@ impl Etm {
     }
 
     pub fn traces_kernel(&self) -> bool {
-        self.session.as_ref().is_some_and(|session| session.view.allows_level(1))
+        self.session
+            .as_ref()
+            .is_some_and(|session| session.view.allows_level(session.soc.kernel_level()))
     }
 
     /// Applies a write to a register. Returns whether it enabled or disabled the unit.
@@ -109,6 +136,9 @@ impl Etm {
 
     pub fn step(&mut self, step: &Step) {
         if let Some(session) = &mut self.session {
+            if let Output::Trbe(trbe) = &self.output {
+                session.permitted_levels = trbe.permitted_levels();
+            }
             session.step(step);
             // A real FIFO runs empty within a few cycles, once the core has left the traced code.
             let threshold = if session.position == Position::Off { 1 } else { FIFO_BYTES };
@@ -116,11 +146,24 @@ impl Etm {
         }
     }
 
+    /// Empties the FIFO, and begins the trace that follows with a sync point. The driver has
+    /// prohibited trace, or not yet enabled it, when it starts or stops a TRBE.
+    pub fn synchronize(&mut self) {
+        if let Some(session) = &mut self.session {
+            session.switch_off();
+            session.encoder.stop();
+            self.drain(0);
+        }
+    }
+
     fn drain(&mut self, threshold: usize) {
         let Some(session) = &mut self.session else { return };
         let bytes = session.encoder.output();
         if bytes.len() >= threshold {
-            self.fabric.carry(self.cluster, session.trace_id, bytes);
+            match &mut self.output {
+                Output::Funnel(fabric) => fabric.carry(self.cluster, session.trace_id, bytes),
+                Output::Trbe(trbe) => trbe.collect(bytes),
+            }
             bytes.clear();
         }
     }
@@ -139,6 +182,9 @@ enum Position {
 
 /// The state of the unit from when it is enabled until it is disabled.
 struct Session {
+    soc: Soc,
+    /// A bit for each exception level at which TRFCR lets the unit trace.
+    permitted_levels: u8,
     encoder: Encoder,
     view: ViewInst,
     trace_id: u8,
@@ -170,6 +216,8 @@ impl Session {
             ..Config::default()
         };
         Self {
+            soc: if config.is_ete() { Soc::Armv9 } else { Soc::Armv8 },
+            permitted_levels: u8::MAX,
             encoder: Encoder::new(config),
             view: ViewInst::new(registers),
             trace_id: registers.get(TRCTRACEIDR) as u8 & 0x7F,
@@ -203,7 +251,7 @@ impl Session {
         }
         let instructions = (run.code.end - run.code.start) / 4;
         self.cycle += instructions;
-        self.view.executed(&run.code, run.context.exception_level);
+        self.view.executed(&run.code, self.as_traced(run.context).exception_level);
         if self.position == Position::Off {
             return;
         }
@@ -238,8 +286,10 @@ impl Session {
     }
 
     fn arrive(&mut self, code: &Range<u64>, context: Context) {
-        let at = Location::a64(code.start);
-        match (self.position, self.view.shows(code, context.exception_level, self.cycle)) {
+        let (at, context) = (Location::a64(code.start), self.as_traced(context));
+        let level = context.exception_level;
+        let is_permitted = self.permitted_levels >> level & 1 != 0;
+        match (self.position, is_permitted && self.view.shows(code, level, self.cycle)) {
             (Position::BetweenWaypoints, _) => return,
             (_, false) => return self.switch_off(),
             (Position::AfterWaypoint, true) if context == self.context => return,
@@ -249,6 +299,19 @@ impl Session {
         }
         (self.position, self.context) = (Position::AfterWaypoint, context);
         self.timestamp();
+    }
+
+    /// A kernel at EL2 keeps the thread's ID in CONTEXTIDR_EL2, which is traced as the VMID.
+    fn as_traced(&self, context: Context) -> Context {
+        match self.soc {
+            Soc::Armv8 => context,
+            Soc::Armv9 => Context {
+                exception_level: context.exception_level * 2,
+                context_id: 0,
+                vmid: context.context_id,
+                ..context
+            },
+        }
     }
 
     /// The core leaves the traced code, which gives its speculation the time to resolve.
@@ -261,7 +324,7 @@ impl Session {
 
     fn timestamp(&mut self) {
         if self.timestamps {
-            self.encoder.timestamp(now());
+            self.encoder.timestamp(if self.soc == Soc::Armv9 { system_counter() } else { now() });
         }
     }
 

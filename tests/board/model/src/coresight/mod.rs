@@ -10,7 +10,7 @@ use std::sync::{Mutex, MutexGuard};
 
 use coretrail_board::layout::{Cluster, Component, Layout};
 
-pub use etm::Etm;
+pub use etm::{Etm, Output};
 use tmc::Tmc;
 
 use crate::ram::{Ram, Registers};
@@ -36,7 +36,8 @@ pub struct Fabric {
 
 impl Fabric {
     pub fn new(layout: Layout, ram: Ram) -> Self {
-        for component in layout.components() {
+        // An ETE is not memory-mapped, but the model keeps its registers in the same place.
+        for component in layout.components().chain((0..layout.cpus()).map(Component::Etm)) {
             identify(ram.registers(component), component);
         }
         Self {

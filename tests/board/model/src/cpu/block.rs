@@ -57,7 +57,7 @@ impl Vector {
         if !address.is_multiple_of(Self::ENTRY_BYTES) {
             return None;
         }
-        let entry = address.wrapping_sub(Register::VbarEl1.read()) / Self::ENTRY_BYTES;
+        let entry = address.wrapping_sub(Register::Vbar.read()) / Self::ENTRY_BYTES;
         let kinds = [Self::Synchronous, Self::Irq, Self::Fiq, Self::SystemError];
         (entry < 16).then(|| kinds[entry as usize % 4])
     }
@@ -68,7 +68,7 @@ impl Vector {
             Self::Irq => exception::IRQ,
             Self::Fiq => exception::FIQ,
             Self::SystemError => exception::SYSTEM_ERROR,
-            Self::Synchronous => match Register::EsrEl1.read() >> 26 & 0x3F {
+            Self::Synchronous => match Register::Esr.read() >> 26 & 0x3F {
                 0x11..=0x13 | 0x15..=0x17 => exception::CALL,
                 0x20 | 0x21 => exception::INSTRUCTION_FAULT,
                 0x22 | 0x26 => exception::ALIGNMENT,

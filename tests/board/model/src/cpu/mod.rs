@@ -53,17 +53,17 @@ impl Follower {
     /// The core enters `block`. Call this on the core's own thread.
     pub fn enter(&mut self, block: &'static Block, reached_waypoint: bool) -> Step {
         let start = Register::Pc.read();
-        let resume = if block.vector.is_some() { Register::ElrEl1.read() } else { start };
+        let resume = if block.vector.is_some() { Register::Elr.read() } else { start };
         let run = self.current.take().and_then(|current| current.ran(resume, reached_waypoint));
 
         // A new context ID takes effect at an ISB.
         let synchronized = |waypoint: Waypoint| waypoint.kind == Kind::Barrier;
         let context_id = match &run {
             Some(run) if !run.waypoint.is_some_and(synchronized) => run.context.context_id,
-            _ => Register::ContextidrEl1.read() as u32,
+            _ => Register::Contextidr.read() as u32,
         };
         let exception = block.vector.filter(|_| run.is_some()).map(|vector| {
-            let from_user = Register::SpsrEl1.read() & 0xC == 0;
+            let from_user = Register::Spsr.read() & 0xC == 0;
             let context = if from_user { Context::user } else { Context::kernel }(context_id);
             Exception { number: vector.exception_number(), return_to: resume, context }
         });

@@ -2,27 +2,17 @@
 
 #![allow(unsafe_code)]
 
+pub mod extensions;
+mod registers;
+
 use std::ffi::{CStr, c_char, c_int, c_uint, c_void};
 use std::marker::PhantomData;
-use std::sync::OnceLock;
+
+pub use registers::Register;
 
 type Handle = *mut c_void;
 type ExecuteCallback = extern "C" fn(c_uint, *const c_void);
 type AccessCallback = extern "C" fn(c_uint, u32, u64, *const c_void);
-
-/// The start of GLib's `GArray` and `GByteArray`.
-#[repr(C)]
-struct Array<T> {
-    data: *const T,
-    len: c_uint,
-}
-
-#[repr(C)]
-struct RegisterDescriptor {
-    handle: usize,
-    name: *const c_char,
-    feature: *const c_char,
-}
 
 /// A number for each CPU that translated code can test and set without a call.
 #[derive(Clone, Copy)]
@@ -34,6 +24,7 @@ pub struct PerCpu {
 
 const NO_REGISTERS: c_int = 0;
 const READS_REGISTERS: c_int = 1;
+const EQUAL: c_int = 2;
 const NOT_EQUAL: c_int = 3;
 const INLINE_STORE: c_int = 1;
 const LOADS_AND_STORES: c_int = 3;
@@ -42,6 +33,15 @@ unsafe extern "C" {
     fn qemu_plugin_register_vcpu_tb_trans_cb(id: u64, callback: extern "C" fn(u64, Handle));
     fn qemu_plugin_register_vcpu_tb_exec_cond_cb(
         block: Handle,
+        callback: ExecuteCallback,
+        flags: c_int,
+        condition: c_int,
+        entry: PerCpu,
+        operand: u64,
+        data: *const c_void,
+    );
+    fn qemu_plugin_register_vcpu_insn_exec_cond_cb(
+        instruction: Handle,
         callback: ExecuteCallback,
         flags: c_int,
         condition: c_int,
@@ -72,9 +72,6 @@ unsafe extern "C" {
     safe fn qemu_plugin_scoreboard_new(size: usize) -> usize;
     fn qemu_plugin_u64_get(entry: PerCpu, cpu: c_uint) -> u64;
     fn qemu_plugin_u64_set(entry: PerCpu, cpu: c_uint, value: u64);
-    safe fn qemu_plugin_get_registers() -> *const Array<RegisterDescriptor>;
-    fn qemu_plugin_read_register(handle: usize, into: *mut Array<u8>) -> c_int;
-    safe fn g_byte_array_new() -> *mut Array<u8>;
 }
 
 #[unsafe(export_name = "qemu_plugin_version")]
@@ -158,6 +155,25 @@ impl Translation<'_> {
         }
     }
 
+    /// Calls [`crate::plugin::selected`] before an instruction, if `selected` is its index plus 1.
+    pub fn watch_if_selected(&self, index: usize, selected: PerCpu) {
+        extern "C" fn is_selected(cpu: c_uint, opcode: *const c_void) {
+            crate::plugin::selected(cpu as usize, opcode.addr() as u32);
+        }
+        // SAFETY: the instruction lives as long as `self`, and the scoreboard is never freed.
+        unsafe {
+            qemu_plugin_register_vcpu_insn_exec_cond_cb(
+                self.instruction(index),
+                is_selected,
+                READS_REGISTERS,
+                EQUAL,
+                selected,
+                index as u64 + 1,
+                std::ptr::without_provenance(self.opcode(index) as usize),
+            );
+        }
+    }
+
     /// Calls [`crate::plugin::accessed`] after each memory access by an instruction.
     pub fn watch_accesses(&self, index: usize) {
         extern "C" fn accessed(_: c_uint, access: u32, address: u64, _: *const c_void) {
@@ -201,54 +217,8 @@ impl PerCpu {
         unsafe { qemu_plugin_u64_get(self, cpu as c_uint) != 0 }
     }
 
-    pub fn set(self, cpu: usize, value: bool) {
+    pub fn set(self, cpu: usize, value: impl Into<u64>) {
         // SAFETY: the scoreboard is never freed, and QEMU checks the index.
         unsafe { qemu_plugin_u64_set(self, cpu as c_uint, value.into()) }
     }
-}
-
-/// The registers that the model reads.
-#[derive(Clone, Copy)]
-pub enum Register {
-    X8,
-    Pc,
-    Pstate,
-    VbarEl1,
-    ElrEl1,
-    EsrEl1,
-    SpsrEl1,
-    ContextidrEl1,
-}
-
-impl Register {
-    const NAMES: [&CStr; 8] =
-        [c"x8", c"pc", c"cpsr", c"VBAR", c"ELR_EL1", c"ESR_EL1", c"SPSR_EL1", c"CONTEXTIDR_EL1"];
-
-    /// Reads the register of the CPU on whose behalf QEMU is calling.
-    pub fn read(self) -> u64 {
-        static HANDLES: OnceLock<[usize; 8]> = OnceLock::new();
-        thread_local!(static BUFFER: *mut Array<u8> = g_byte_array_new());
-
-        let handle = HANDLES.get_or_init(|| Self::NAMES.map(find_register))[self as usize];
-        // SAFETY: the buffer is this thread's own, and QEMU appends `len` bytes to it.
-        let bytes = BUFFER.with(|&buffer| unsafe {
-            (*buffer).len = 0;
-            qemu_plugin_read_register(handle, buffer);
-            std::slice::from_raw_parts((*buffer).data, (*buffer).len as usize)
-        });
-        match *bytes {
-            [a, b, c, d] => u32::from_le_bytes([a, b, c, d]).into(),
-            _ => u64::from_le_bytes(bytes.try_into().expect("a register has 4 or 8 bytes")),
-        }
-    }
-}
-
-fn find_register(name: &CStr) -> usize {
-    // SAFETY: QEMU returns an array of `len` descriptors with static names. It is never freed.
-    let found = unsafe {
-        let array = &*qemu_plugin_get_registers();
-        let registers = std::slice::from_raw_parts(array.data, array.len as usize);
-        registers.iter().find(|register| CStr::from_ptr(register.name) == name)
-    };
-    found.unwrap_or_else(|| panic!("QEMU offers no register {name:?}")).handle
 }

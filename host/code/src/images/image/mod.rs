@@ -1,17 +1,21 @@
 //! One image: its code, its layout, its symbols and its source lines.
 
+mod faults;
+mod files;
+
 use std::{
     ops::Range,
     sync::{Arc, LazyLock, OnceLock},
 };
 
 use coretrail_decode::{Address, FileOffset};
-use coretrail_format::text::{counted, hex};
-
+use coretrail_format::text::hex;
 use object::{Object, ObjectSection};
 
+use files::lazily;
+
 use super::{
-    ImageSearch, KERNEL_IMAGE, module,
+    ImageSearch, KERNEL_IMAGE,
     search::{CompanionSearch, Found},
 };
 use crate::{
@@ -19,7 +23,7 @@ use crate::{
     elf::{Anchor, Binary, ElfAddress, ElfMachine, ImageLayout, Segment},
     symbols::{
         Definition, LineTable, Symbol, SymbolFiles, SymbolKind, SymbolTable, SymbolText,
-        UnnamedCode, dex,
+        UnnamedCode, Variables, dex,
     },
     tasks::Mapping,
 };
@@ -91,6 +95,7 @@ struct Derived {
     symbols: OnceLock<SymbolTable>,
     /// The symbols once trace has shown where more functions begin.
     divided_symbols: OnceLock<SymbolTable>,
+    variables: OnceLock<Variables>,
     lines: OnceLock<Option<Box<LineTable>>>,
 }
 
@@ -271,6 +276,13 @@ impl Image {
         self.derived.divided_symbols.get().unwrap_or_else(read)
     }
 
+    /// Returns the variables that the image's ELF files name.
+    pub fn variables(&self) -> &Variables {
+        self.derived
+            .variables
+            .get_or_init(|| Variables::of(&SymbolFiles::among(self.binaries()).read))
+    }
+
     /// Divides the functions whose bounds are estimates, at offsets that trace shows to be targets
     /// of calls. Only the first call that changes something has an effect. Returns whether this one
     /// did, in which case all earlier counts by function are out of date.
@@ -341,79 +353,6 @@ impl Image {
         }
     }
 
-    /// Returns the bytes of a container, such as an APK, which has no build ID to check.
-    pub(super) fn container(&self) -> Option<Bytes> {
-        self.content().cloned().or_else(|| self.search.file(&self.path))
-    }
-
-    /// Lists the image's ELF files. First comes the one embedded in the input, in which parts that
-    /// were not needed are zeros. Then come those on the host, including debug files, and last
-    /// those of debuginfod servers. Each search is made only if the iterator is advanced that far.
-    pub(crate) fn binaries(&self) -> impl Iterator<Item = &Binary> {
-        let Derived { downloaded_code, downloaded_debug_file, .. } = &self.derived;
-        let download = |has: fn(&Binary) -> bool,
-                        get: fn(&ImageSearch, &[u8]) -> Option<Binary>| {
-            // A kernel's debug file is huge, and is not worth the wait if kallsyms names the code.
-            let is_named = || self.is_kernel() && !self.given_symbols().is_empty();
-            let is_needed = self.search.debuginfod.is_some()
-                && !self.known_build_id().is_empty()
-                && !self.opened_binaries().any(has)
-                && !is_named();
-            is_needed.then(|| get(&self.search, self.known_build_id()))?
-        };
-        let code = move || download(|file| file.has_code, ImageSearch::download_code);
-        let debug_file = move || download(Binary::has_lines, ImageSearch::download_debug_file);
-        (self.embedded().into_iter())
-            .chain(lazily(|| &self.found().files))
-            .chain(lazily(|| self.renamed()))
-            .chain(lazily(move || downloaded_code.get_or_init(code)))
-            .chain(lazily(move || downloaded_debug_file.get_or_init(debug_file)))
-    }
-
-    /// Lists those of [`Self::binaries`] that have been found so far.
-    fn opened_binaries(&self) -> impl Iterator<Item = &Binary> {
-        let Derived { embedded, found, renamed, downloaded_code, downloaded_debug_file, .. } =
-            &self.derived;
-        (embedded.get().into_iter().flatten())
-            .chain(found.get().into_iter().flat_map(|found| &found.files))
-            .chain(renamed.get().into_iter().flatten())
-            .chain(downloaded_code.get().into_iter().flatten())
-            .chain(downloaded_debug_file.get().into_iter().flatten())
-    }
-
-    fn renamed(&self) -> &[Binary] {
-        self.derived.renamed.get_or_init(|| {
-            let known = || self.embedded().into_iter().chain(&self.found().files);
-            let is_complete = known().any(|file| file.has_code) && known().any(Binary::has_lines);
-            if is_complete || self.known_build_id().is_empty() {
-                return Vec::new();
-            }
-            self.search.find_renamed(self.known_build_id())
-        })
-    }
-
-    fn content(&self) -> Option<&Bytes> {
-        LazyLock::force(self.given.content.as_ref()?).as_ref()
-    }
-
-    fn embedded(&self) -> Option<&Binary> {
-        let content = self.content().filter(|_| !self.given.bare);
-        let parse = || Binary::parse(content?.clone(), self.path.clone().into());
-        self.derived.embedded.get_or_init(parse).as_ref()
-    }
-
-    fn found(&self) -> &Found {
-        self.derived.found.get_or_init(|| {
-            if self.given.bare || self.is_anonymous() {
-                return Found::default();
-            }
-            let mut found = self.search.find(&self.path, &self.build_id, self.embedded());
-            let given = self.given.debug_file.as_ref().and_then(|it| LazyLock::force(it).clone());
-            found.files.extend(given.and_then(|it| Binary::parse(it, self.path.clone().into())));
-            found
-        })
-    }
-
     fn given_symbols(&self) -> Vec<Symbol> {
         let mut symbols = self.given.symbols.clone();
         for Placement { mapping, text, .. } in &self.given.places {
@@ -435,120 +374,6 @@ impl Image {
         let recorded = mapping.start.0.wrapping_add(offset.0.wrapping_sub(mapping.file_offset.0));
         kallsyms.find(name).map_or(0, |listed| listed.wrapping_sub(recorded))
     }
-
-    fn loaded(&self) -> &Loaded {
-        self.derived.loaded.get_or_init(|| {
-            let content = self.content().cloned();
-            if content.as_deref().is_some_and(dex::is_dex) {
-                return Loaded::default();
-            }
-            // Code without ELF headers is used as it is. Kernel text that was read from memory has
-            // no headers either, but a vmlinux may still describe it.
-            if content.is_some() && self.embedded().is_none() && !self.is_kernel() {
-                return Loaded { code: content, ..Loaded::default() };
-            }
-            let with_code = self.binaries().find(|binary| binary.has_code);
-            let Some(binary) = with_code.or_else(|| self.binaries().next()) else {
-                let layout = self.given.anchor.as_ref().and_then(ImageLayout::from_anchor);
-                return Loaded { code: content, layout, ..Loaded::default() };
-            };
-            let loaded = Loaded { machine: Some(binary.machine), ..self.load(binary) };
-            match content.filter(|_| self.embedded().is_none()) {
-                Some(memory) => Loaded { code: Some(memory), unlinked_calls: 0, ..loaded },
-                None => loaded,
-            }
-        })
-    }
-
-    fn load(&self, binary: &Binary) -> Loaded {
-        let place = self.given.places.first();
-        if binary.relocatable {
-            let kallsyms = place.and_then(|place| Some((&place.mapping, place.text.as_deref()?)));
-            let Some(linked) =
-                module::link(binary, self.given.anchor.as_ref(), &self.given_symbols(), kallsyms)
-            else {
-                return Loaded::default();
-            };
-            return Loaded {
-                code: binary.has_code.then_some(linked.code),
-                layout: Some(linked.layout),
-                unlinked_calls: linked.unlinked_calls,
-                ..Loaded::default()
-            };
-        }
-        let layout = if self.path.starts_with(KERNEL_IMAGE) {
-            let symbols = self.given_symbols();
-            let kallsyms = symbols.iter().map(|symbol| (symbol.start, symbol.name.as_str()));
-            ImageLayout::of_kernel(binary, self.given.anchor.as_ref(), kallsyms)
-        } else if self.is_anonymous() && binary.segments.is_empty() {
-            Some(ImageLayout::of_generated_code())
-        } else if self.embedded().is_some() {
-            Some(ImageLayout::of_file(binary))
-        } else {
-            let mapping = place.map(|place| &place.mapping);
-            Some(ImageLayout::of_copy(binary, self.given.anchor.as_ref(), mapping))
-        };
-        let Some(layout) = layout else { return Loaded::default() };
-        Loaded {
-            code: layout.code_from(binary),
-            entry: binary.entry.and_then(|entry| layout.offset(entry)),
-            layout: Some(layout),
-            ..Loaded::default()
-        }
-    }
-
-    /// Describes a file that has this image's name but is from another build, unless the right file
-    /// was found too.
-    pub(super) fn wrong_file(&self) -> Option<String> {
-        let has_own = self.derived.embedded.get().is_some_and(Option::is_some);
-        let is_alone = self.opened_binaries().count() == usize::from(has_own);
-        let found = self.derived.found.get().filter(|_| is_alone)?;
-        if self.given.own_file == Some(OwnFile::Changed) && !has_own {
-            return Some(format!("{} has changed since it was recorded", self.path));
-        }
-        let Binary { path, build_id, machine, .. } = found.wrong.as_ref()?;
-        let wanted = self.embedded().map_or(&self.build_id, |binary| &binary.build_id);
-        let path = path.display();
-        if let Some(own) = self.search.machine.get().filter(|_| wanted.is_empty()) {
-            let own = own.family();
-            let other = machine.family();
-            return Some(format!("{} ran on {own}, but {path} is for {other}", self.path));
-        }
-        let has = if build_id.is_empty() { "none".into() } else { hex(build_id) };
-        let wanted = hex(wanted);
-        Some(format!("{} was recorded with build ID {wanted}, but {path} has {has}", self.path))
-    }
-
-    /// Lists the parts of the image's files that were needed but could not be read, each with the
-    /// reason.
-    pub(super) fn unread(&self) -> impl Iterator<Item = String> {
-        let found = self.derived.found.get();
-        let parts = self.opened_binaries().filter_map(Binary::unread);
-        parts.chain(found.and_then(|found| found.unread.clone()))
-    }
-
-    /// Returns the path, if the host's own file was used although it may have changed.
-    pub(super) fn unverified(&self) -> Option<String> {
-        self.derived.loaded.get()?;
-        (self.given.own_file == Some(OwnFile::Doubtful)).then(|| self.path.clone())
-    }
-
-    /// Lists the files that the image's DWARF refers to, and that were needed but not found.
-    pub(super) fn missing_dwarf(&self) -> Vec<String> {
-        self.derived.lines.get().and_then(Option::as_deref).map_or(Vec::new(), LineTable::missing)
-    }
-
-    /// Describes the calls of a kernel module that could not be linked, if its code was used.
-    pub(super) fn unlinked(&self) -> Option<String> {
-        self.derived.code_was_read.get()?;
-        let calls = self.derived.loaded.get()?.unlinked_calls as u64;
-        (calls > 0).then(|| format!("{} has {}", self.path, counted(calls, "unresolved call")))
-    }
-}
-
-/// Calls `make` only when its first item is asked for.
-fn lazily<I: IntoIterator>(make: impl FnOnce() -> I) -> impl Iterator<Item = I::Item> {
-    std::iter::once_with(make).flatten()
 }
 
 /// Returns whether the kernel uses `path` for memory without a regular file behind it.
