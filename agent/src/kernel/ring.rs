@@ -43,10 +43,12 @@ impl SharedMemory {
     #[cfg(feature = "played-kernel")]
     pub fn store(&self, base: usize, position: u64, bytes: &[u8]) {
         let size = self.0.len() - base;
-        for (i, &byte) in bytes.iter().enumerate() {
-            let at = base + ((position as usize + i) & (size - 1));
-            // SAFETY: `at` is inside the mapping, and no reference to it outlives `copy`.
-            unsafe { self.0.as_mut_ptr().add(at).write(byte) };
+        let start = position as usize & (size - 1);
+        let (first, second) =
+            bytes[..bytes.len().min(size)].split_at(bytes.len().min(size - start));
+        for (at, part) in [(start, first), (0, second)] {
+            // SAFETY: the range is inside the mapping, and no reference to it outlives `copy`.
+            unsafe { self.0.as_mut_ptr().add(base + at).copy_from(part.as_ptr(), part.len()) };
         }
     }
 }

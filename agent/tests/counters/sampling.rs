@@ -158,3 +158,31 @@ fn without_a_pmu_the_clock_is_sampled_at_a_rate_that_is_allowed() {
     assert_eq!((&*event.name, event.frequency), ("cpu-clock", 1000));
     assert_eq!(codes(&records(&capture)), ["rate-limited", "event-fallback"]);
 }
+
+#[test]
+fn branch_stacks_are_asked_of_the_cores_and_reach_the_capture() {
+    let kernel = big_little();
+    let capture = record(&kernel, "-g -j any,u -c 1000 -e cycles,cpu-clock", |events| {
+        let asks = |event: &PlayedEvent| {
+            (event.attr.sample_type & sample::BRANCH_STACK != 0, event.attr.branch_sample_type)
+        };
+        assert_eq!([asks(&events[0]), asks(&events[1])], [(true, 1 << 3 | 1), (false, 0)]);
+        let (chain, registers) = ([2, CONTEXT_USER, 0x404], [2, 0x480]);
+        // The flags also hold the cycles and the type of each branch.
+        let branches = [2, 0x420, 0x400, 0x10_0031, 0x3e8, 0x410, 0x10_0022];
+        let words = [&[0x404, 8 << 32 | 7, 1000][..], &chain, &branches, &registers].concat();
+        push(&events[0], record::SAMPLE, misc::USER, &words);
+    });
+    let data = frames::<Samples>(&capture)[0].data().unwrap();
+    let batch = SampleBatch::decode(&data).unwrap();
+    let branches: Vec<_> =
+        batch.branches.iter().map(|it| (it.from, it.to, it.mispredicted)).collect();
+    assert_eq!(branches, [(0x420, 0x400, true), (0x3e8, 0x410, false)]);
+    assert_eq!((batch.samples[0].branches, batch.samples[0].link), ([0, 2], 0x480));
+    assert!(!codes(&records(&capture)).contains(&"branches-filtered"));
+
+    let capture = record(&big_little(), "-j any_call,ind_jmp", |events| {
+        assert_eq!(events[0].attr.branch_sample_type, 1 << 4 | 1 << 12);
+    });
+    assert_eq!(codes(&records(&capture)), ["branches-filtered"]);
+}

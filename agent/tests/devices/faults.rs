@@ -136,8 +136,26 @@ fn an_etr_that_got_a_small_buffer_is_emptied_before_it_wraps() {
     {
         soc.set("tmc_etr0", &format!("mgmt/{register}"), value);
     }
-    let capture = record(&soc.boot(), "--etm --no-embed -C 0 --duration 200ms");
+    let capture = record(&soc.boot(), "--etm --no-embed -C 0,1 --duration 200ms");
     assert!(capture.story().contains(&"flush-pause".into()), "{:?}", capture.story());
+}
+
+#[test]
+fn a_sink_with_one_user_is_emptied_without_a_pause_if_the_kernel_can() {
+    for (release, expected) in [("6.12.0", "32"), ("5.4.0", "flush-pause")] {
+        let mut soc = big_little();
+        soc.kernel.system.release = release.into();
+        let kernel = soc.boot_silent();
+        kernel.on(|kernel, call| {
+            if let KernelCall::Filter(event, "") = call {
+                emit(kernel, event, &[1; 32], 0);
+            }
+            Ok(())
+        });
+        let story =
+            record(&kernel, "--etm --no-embed -C 0 --flush-interval 5ms --duration 200ms").story();
+        assert!(!story.is_empty() && story.iter().all(|it| it == expected), "{release}: {story:?}");
+    }
 }
 
 #[test]

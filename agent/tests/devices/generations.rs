@@ -160,7 +160,7 @@ fn a_three_cluster_trbe_phone_gives_raw_trace_with_convertible_time() {
         }
         Ok(())
     });
-    let capture = record(&kernel, "--etm -- true");
+    let capture = record(&kernel, "--etm --timestamps -- true");
     for (chunk, data) in capture.with_data::<TraceData>() {
         assert_eq!((chunk.sink, chunk.raw_cpu), (format!("trbe{}", data[0]), Some(data[0].into())));
     }
@@ -178,7 +178,8 @@ fn a_three_cluster_trbe_phone_gives_raw_trace_with_convertible_time() {
     assert!(report(&kernel).contains("CPUs 0-7    ETE 1.1: timestamps"));
 
     kernel.file(&format!("{DEVICES}/ete3/ts_source"), "-1\n");
-    assert_eq!(record(&kernel, "--etm -- true").all::<TraceClock>(), []);
+    assert_eq!(record(&kernel, "--etm --timestamps -- true").all::<TraceClock>(), []);
+    assert_eq!(record(&kernel, "--etm -- true").register(7, "TRCCONFIGR"), 1 << 15 | 1 << 7);
 }
 
 #[test]
@@ -187,7 +188,7 @@ fn bit_positions_come_from_the_format_files_as_7_0_moved_one() {
     soc.formats(&[("timestamp", "config:4-7")]);
     let kernel = soc.boot();
     let capture = record(&kernel, "--etm --timestamps -- true");
-    assert_eq!(trace_events(&kernel, 1)[0].attr.config, 1 << 14 | 1 << 4);
+    assert_eq!(trace_events(&kernel, 1)[0].attr.config, 1 << 14 | 9 << 4);
     assert_eq!(capture.register(3, "TRCCONFIGR"), 0x840);
 }
 

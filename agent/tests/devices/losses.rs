@@ -155,7 +155,36 @@ fn trbe_loses_what_follows_a_chunk() {
         event.push_aux(&[0x70; 28]);
         emit(kernel, event, &[1; 7], aux::FORMAT_RAW);
     });
-    assert_eq!(record(&kernel, &format!("{ONE_CPU} -- true")).story(), ["100", "wrap", "7"]);
+    assert_eq!(record(&kernel, &format!("{ONE_CPU} -- true")).story(), ["100", "ring-end", "7"]);
+}
+
+#[test]
+fn a_trbe_is_switched_off_and_on_after_a_full_ring_or_lost_records() {
+    for loses_records in [false, true] {
+        let kernel = trbe_phone().boot_silent();
+        let enables = Cell::new(0);
+        kernel.on(move |kernel, call| {
+            let KernelCall::Control(event, EventControl::Enable) = call else { return Ok(()) };
+            // As in Linux 6.12, an event that the driver has stopped still counts as enabled.
+            if event.attr.kind == CS_ETM && !event.enabled.get() {
+                match enables.replace(enables.get() + 1) {
+                    0 if loses_records => {
+                        assert!(event.push(
+                            LOST,
+                            0,
+                            &[0, 3, kernel.now()].map(u64::to_ne_bytes).concat()
+                        ))
+                    }
+                    0 => emit(kernel, event, &[1; 64 << 10], aux::FORMAT_RAW | aux::TRUNCATED),
+                    _ => emit(kernel, event, &[2; 48], aux::FORMAT_RAW),
+                }
+            }
+            Ok(())
+        });
+        let story =
+            record(&kernel, &format!("{ONE_CPU} --buffer-size 64K --duration 300ms")).story();
+        assert_eq!(story[usize::from(!loses_records)..], ["full-ring", "48"]);
+    }
 }
 
 #[test]
@@ -200,7 +229,18 @@ fn a_cpu_that_comes_online_is_a_loss() {
 }
 
 #[test]
-fn a_link_that_takes_nothing_costs_counted_chunks_and_no_memory() {
+fn a_link_that_takes_nothing_fills_the_spool_and_then_costs_counted_chunks() {
+    assert!(kept_through_a_stuck_link("--spool-memory 0") <= 8);
+    assert!(
+        (14..=18).contains(&kept_through_a_stuck_link(
+            "--spool-memory 6M --spool-disk 7M --spool-dir ."
+        ))
+    );
+    assert_eq!(kept_through_a_stuck_link("--spool-memory 32M"), 24);
+}
+
+/// Makes 24 chunks of 1 MiB before the link takes any, and returns how many reach the capture.
+fn kept_through_a_stuck_link(flags: &str) -> usize {
     const CHUNK: usize = 1 << 20;
     const CHUNKS: usize = 24;
     let dir = tempfile::tempdir().unwrap();
@@ -220,7 +260,8 @@ fn a_link_that_takes_nothing_costs_counted_chunks_and_no_memory() {
     // The target is this process, which "exits" once all the trace is made.
     let (pid, made) = (std::process::id(), Cell::new(0));
     kernel.on(move |kernel, call| {
-        if let KernelCall::Control(event, EventControl::Disable) = call
+        if let KernelCall::Filter(event, _) | KernelCall::Control(event, EventControl::Disable) =
+            call
             && event.attr.kind == CS_ETM
             && event.cpu == 0
             && made.replace(made.get() + 1) < CHUNKS
@@ -239,7 +280,7 @@ fn a_link_that_takes_nothing_costs_counted_chunks_and_no_memory() {
         _ => Ok(()),
     });
     let link = Link::to_file(&fifo).unwrap();
-    let options = options(&format!("--etm --no-embed --flush-interval 1ms -t {pid}"));
+    let options = options(&format!("--etm --no-embed --flush-interval 1ms {flags} -t {pid}"));
     coretrail_agent::record::run(&kernel, &options, &link).unwrap();
     link.finish().unwrap();
     let capture = Capture(reader.join().unwrap());
@@ -249,5 +290,5 @@ fn a_link_that_takes_nothing_costs_counted_chunks_and_no_memory() {
     let slow = losses.iter().filter(|loss| loss.reason == LossReason::SLOW_LINK);
     let dropped: u64 = slow.map(|loss| loss.bytes.unwrap()).sum();
     assert_eq!(kept + dropped as usize, CHUNKS * CHUNK);
-    assert!(kept <= 8 << 20, "{kept} bytes were held back");
+    kept / CHUNK
 }

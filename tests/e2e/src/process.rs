@@ -6,15 +6,18 @@ use std::time::{Duration, Instant};
 
 use tempfile::NamedTempFile;
 
-/// The time limit. It is long enough that only a hang reaches it, even on a busy machine.
-const LIMIT: Duration = Duration::from_secs(420);
+/// The time limit, which `CORETRAIL_PATIENCE` can give in seconds. The default is long enough that
+/// only a hang reaches it, even on a busy machine.
+fn limit() -> Duration {
+    Duration::from_secs(std::env::var("CORETRAIL_PATIENCE").map_or(420, |it| it.parse().unwrap()))
+}
 
 /// Polls until `condition` is true. If it never is, the panic names it as `what`.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
     let started = Instant::now();
     while !condition() {
-        assert!(started.elapsed() < LIMIT, "gave up waiting for {what}");
+        assert!(started.elapsed() < limit(), "gave up waiting for {what}");
         std::thread::sleep(
             (started.elapsed() / 8).clamp(Duration::from_millis(2), Duration::from_millis(250)),
         );

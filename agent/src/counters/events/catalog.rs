@@ -90,6 +90,8 @@ impl<'k> EventCatalog<'k> {
                 if is_spe {
                     // Timestamps put each record in the right thread and the right mappings.
                     pmu.set_term(self.kernel, &mut encoding.attr, "ts_enable", 1)?;
+                    // A fixed interval can fall in step with a loop, and never meet its slow load.
+                    pmu.set_term(self.kernel, &mut encoding.attr, "jitter", 1)?;
                 }
                 event.encodings.push(encoding);
             }

@@ -49,6 +49,8 @@ pub struct EventEncoding {
     /// This is one of Arm's codes, and the core does not announce it. A core that lacks the event
     /// counts 0.
     pub unannounced: bool,
+    /// The operations that SPE's jitter adds to each period, on average.
+    pub mean_jitter: u64,
 }
 
 impl SelectedEvent {

@@ -22,6 +22,7 @@ const DEFAULT_FREQUENCY: u64 = 4000;
 const SHORTEST_CLOCK_PERIOD: u64 = 10_000;
 /// The operations between two SPE samples, unless the core needs more.
 const DEFAULT_SPE_INTERVAL: u64 = 4096;
+const SPE_JITTER: u64 = 1 << 16;
 
 #[derive(Default)]
 pub struct SamplingPlan {
@@ -126,7 +127,7 @@ impl SamplingPlan {
         &mut self,
         opener: &EventOpener<'_>,
         options: &SamplingOptions,
-        EventEncoding { pmu, attr, .. }: &mut EventEncoding,
+        EventEncoding { pmu, attr, mean_jitter, .. }: &mut EventEncoding,
     ) -> Result<(), Failure> {
         if attr.has(flag::FREQ) || attr.sample_period == 0 && options.frequency.is_some() {
             return Err(Failure::usage(
@@ -141,6 +142,9 @@ impl SamplingPlan {
             asked.unwrap_or(DEFAULT_SPE_INTERVAL).max(shortest).min(u32::MAX.into()) & !0xff;
         let fix = format!("ask for a multiple of 256 that is at least {shortest}");
         self.note_rate("period", asked.unwrap_or(attr.sample_period), attr.sample_period, &fix);
+        // Jitter adds from 0 to 255, unless the core makes up for it in the next interval.
+        let compensates = Pmu::capability(opener.kernel, pmu, "ernd") == Some(1);
+        *mean_jitter = if attr.config & SPE_JITTER != 0 && !compensates { 128 } else { 0 };
         opener.target.configure(attr);
         attr.sample_type = sample::TIME;
         attr.set(flag::SAMPLE_ID_ALL, true);
@@ -254,7 +258,7 @@ impl SamplingPlan {
     pub fn records(&self) -> Vec<SampledEvent> {
         let record = |(event, id): (&SelectedEvent, u32)| {
             let attr = &event.encodings[0].attr;
-            let rate = attr.sample_period;
+            let rate = attr.sample_period + event.encodings[0].mean_jitter;
             let by_frequency = attr.has(flag::FREQ);
             SampledEvent {
                 id,

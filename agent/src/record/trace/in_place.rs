@@ -73,10 +73,11 @@ impl Tracer<'_> {
         if cpus.iter().any(|&cpu| self.hardware.driver.flush_in_place(cpu).is_err()) {
             return false;
         }
-        self.collect(sideband, Some(index));
+        let gave = self.collect(sideband, Some(index));
         let (now, capacity, is_trbe) =
             (self.kernel.now(), self.capacity(index), self.is_trbe(index));
         let state = &mut self.sink_states[index];
+        state.notice_silence(&sideband.activity, !gave, now);
         state.pacer.resume(now, capacity);
         state.last_flush = now;
         // After a wrap, the kernel disables the event at a time of its own choosing.

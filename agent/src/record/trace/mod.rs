@@ -32,7 +32,7 @@ use super::{
 };
 use crate::{
     coresight::{DriverOutput, Remedy, SinkAssignment, SinkKind, TraceHardware},
-    kernel::{Kernel, PerfEvent},
+    kernel::{Kernel, PerfEvent, scheduling::RaisedPriority},
     link::Link,
     workload::{ObservedTarget, TargetScope},
 };
@@ -54,6 +54,8 @@ pub struct Tracer<'a> {
     clock_is_due: bool,
     /// The first error that occurred when a sink was read.
     error: Option<String>,
+    /// A sink can fill within one time slice of the target, if the agent has to wait for its CPU.
+    _urgency: RaisedPriority,
 }
 
 impl<'a> Tracer<'a> {
@@ -65,6 +67,7 @@ impl<'a> Tracer<'a> {
         options: &'a TraceOptions,
         trap: Option<BirthTrap>,
     ) -> Self {
+        let urgency = RaisedPriority::raise();
         let remedy = hardware.remedy;
         let assignments = &hardware.plan.assignments;
         let sink_states = assignments
@@ -98,6 +101,7 @@ impl<'a> Tracer<'a> {
             preempter,
             clock_is_due,
             error: None,
+            _urgency: urgency,
         }
     }
 
@@ -386,6 +390,7 @@ impl<'a> Tracer<'a> {
     fn restart(&mut self, index: usize, sideband: &mut SidebandRecorder<'_>) {
         let now = self.kernel.now();
         let sink_state = &mut self.sink_states[index];
+        sink_state.notice_silence(&sideband.activity, false, now);
         let mut cpus: Vec<_> =
             sink_state.stopped.iter().filter(|s| s.retry <= now).map(|s| s.cpu).collect();
         // A thread that is born during a flush can miss the enabling, and inherit the disabling.

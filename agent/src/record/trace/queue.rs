@@ -149,7 +149,9 @@ impl ChunkQueue {
                 self.drop_oldest(driver, LossReason::SNAPSHOT);
                 // A loss before the start of the snapshot costs nothing.
                 let oldest = self.waiting.front_mut().map(|waiting| &mut waiting.losses);
-                oldest.into_iter().for_each(|it| it.retain(|loss| loss.reason == LossReason::SNAPSHOT));
+                oldest
+                    .into_iter()
+                    .for_each(|it| it.retain(|loss| loss.reason == LossReason::SNAPSHOT));
             }
             return;
         }

@@ -38,6 +38,8 @@ pub struct SinkState {
     pub last_pause: u64,
     /// The most that the sink has had to hold since a quantum of `--stall` last ended.
     fullest: u64,
+    /// The time of the latest chunk, once a TRBE has been stopped for the first time.
+    pub watched_since: Option<u64>,
     race: RaceDetector,
     /// The driver has left the sink stopped, until all its CPUs are switched off.
     pub is_stuck: bool,
@@ -56,6 +58,7 @@ impl SinkState {
             last_flush: 0,
             last_pause: 0,
             fullest: 0,
+            watched_since: None,
             race: RaceDetector::default(),
             is_stuck: false,
             births: 0,
@@ -77,6 +80,9 @@ impl SinkState {
         let is_trbe = self.queue.assignment.sink.kind == SinkKind::Trbe;
         self.fullest =
             if is_trbe { self.fullest + 2 * (chunk.skipped + len) } else { self.fullest.max(len) };
+        if self.watched_since.is_some() || is_trbe && chunk.flags & aux::TRUNCATED != 0 {
+            self.watched_since = Some(time);
+        }
         if chunk.flags & aux::TRUNCATED != 0 && self.stopped.iter().all(|s| s.cpu != cpu) {
             let (retry, reason) = match len {
                 _ if chunk.flags & aux::PARTIAL != 0 => (0, LossReason::FULL_RING),
@@ -111,6 +117,19 @@ impl SinkState {
             self.lose_to_race(time);
         }
         Some(wrapped)
+    }
+
+    /// Notices a TRBE whose event has gone off without a record. From Linux 6.11 until about 6.15, a
+    /// full ring can leave a request to disable it, which takes effect long after the restart. If a
+    /// thread `is_flushed`, it should have given a chunk although it is still running.
+    pub fn notice_silence(&mut self, activity: &Activity, is_flushed: bool, now: u64) {
+        let cpu = self.queue.assignment.cpus[0];
+        let Some(since) = self.watched_since.filter(|_| self.stopped.is_empty()) else { return };
+        if activity.is_exact() && activity.ran_on(cpu, since) && (is_flushed || !activity.runs(cpu))
+        {
+            self.stopped.push(StoppedCpu { cpu, since, retry: 0, reason: LossReason::FULL_RING });
+            self.watched_since = Some(now);
+        }
     }
 
     /// Tells `stall` how full the sink has been in the quantum that has ended.
@@ -188,6 +207,7 @@ impl SinkState {
 
     /// Counts what was lost after the last chunk.
     pub fn close(&mut self, activity: &mut Activity, now: u64) {
+        self.notice_silence(activity, false, now);
         self.account_for_stopped(activity, now);
         let transitions = activity.take_transitions(&self.queue.assignment.cpus, u64::MAX);
         if activity.may_overlap() && self.race.judge(&transitions, None).lost_before {

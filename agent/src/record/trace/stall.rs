@@ -12,7 +12,6 @@ use crate::{
         Attr, Journal, Kernel, PerfEvent,
         abi::{flag, kind, software},
         process::Resumer,
-        scheduling::RaisedPriority,
         signals::send_signal,
         tasks::{task_state, threads_of},
     },
@@ -52,7 +51,6 @@ pub struct Stall<'k> {
     fullest: u64,
     /// The time and the count of switches at the last check.
     checked: (u64, u64),
-    _urgency: RaisedPriority,
 }
 
 impl<'k> Stall<'k> {
@@ -75,7 +73,6 @@ impl<'k> Stall<'k> {
             ceiling: QUANTA - 1,
             fullest: 0,
             checked: (0, 0),
-            _urgency: RaisedPriority::raise(),
         };
         // Each entry is a thread, and the process or group that its timer stops.
         let mut threads: Vec<_> =

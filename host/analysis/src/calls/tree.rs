@@ -223,8 +223,13 @@ impl CallTree {
             *sums.entry((self[node].function, scope)).or_default() +=
                 Counts { own: own.weight, instructions: own.count, calls, ..Counts::default() };
         }
-        let row =
-            |((function, scope), counts)| Row { function, scope, metric: self.metric, counts, detail: None };
+        let row = |((function, scope), counts)| Row {
+            function,
+            scope,
+            metric: self.metric,
+            counts,
+            detail: None,
+        };
         let rows = sums.into_iter().map(row).collect();
         Profile { functions: self.functions.clone(), rows, ..Profile::default() }
     }

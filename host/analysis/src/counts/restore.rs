@@ -105,7 +105,7 @@ impl<'a> CountedInput<'a> {
         let mut profile = Profile::default();
         for ((image, start), [own, entries, loops]) in sums {
             profile.rows.push(Row {
- detail: None,
+                detail: None,
                 function: profile.functions.traced(&self.input.images, image, start),
                 scope: Scope::default(),
                 metric: Metric::Instructions,
@@ -134,7 +134,13 @@ impl<'a> CountedInput<'a> {
                     ..Counts::default()
                 };
                 let function = ids[id.0 as usize];
-                profile.rows.push(Row { function, scope: Scope::default(), metric, counts, detail: None });
+                profile.rows.push(Row {
+                    function,
+                    scope: Scope::default(),
+                    metric,
+                    counts,
+                    detail: None,
+                });
             }
         }
         profile

@@ -226,7 +226,13 @@ fn add_rows(input: &Input, mut sums: Vec<(Site, Scope, Sum)>, profile: &mut Prof
                 calls,
                 ..Counts::default()
             };
-            profile.rows.push(Row { function, scope, metric: Metric::Instructions, counts, detail: None });
+            profile.rows.push(Row {
+                function,
+                scope,
+                metric: Metric::Instructions,
+                counts,
+                detail: None,
+            });
         }
     }
 }

@@ -35,3 +35,25 @@ fn samples_of_format_1_0_open_whole() {
         [("leaf", 41, 41), ("phase", 35, 76), ("_start", 0, 76), ("main", 0, 76)]
     );
 }
+
+/// `memory 20000` on the Armv9 board, sampled by SPE once in 1,024 operations.
+#[test]
+fn spe_of_format_1_2_opens_whole() {
+    let analysis = Analysis::of(golden("1.2-spe.trail"));
+    assert_eq!(analysis.codes(), [""; 0]);
+    let profile = &analysis.report.sampled;
+    let rows = profile.by_function(Metric::Event(EventId(0)));
+    let rows = rows.iter().map(|(id, counts)| {
+        let operations = counts.operations;
+        (
+            profile.functions[*id].name.as_str(),
+            counts.samples,
+            operations.latency,
+            operations.llc_misses,
+        )
+    });
+    assert_eq!(
+        rows.collect::<Vec<_>>(),
+        [("stride", 175, 6536, 6), ("tally", 118, 354, 0), ("guess", 117, 471, 0)]
+    );
+}

@@ -44,7 +44,7 @@ pub fn open(counts: MergedCounts, images: Images) -> Input {
         let frames = || event.stacks.0.values();
         let name = name.clone();
         input.samples.events.push(SampledEvent {
- has_operations: false,
+            has_operations: false,
             name,
             lost: event.lost,
             throttled: event.throttled,

@@ -112,8 +112,17 @@ impl SampleReader {
         let stack = self.batch.intern(&self.stack);
         let time = clock(time);
         let branches = first_branch..self.batch.branches.len() as u32;
-        let sample =
-            Sample { time, period, pid, tid, cpu, event: EventId(event as u32), stack, branches, operation: None };
+        let sample = Sample {
+            time,
+            period,
+            pid,
+            tid,
+            cpu,
+            event: EventId(event as u32),
+            stack,
+            branches,
+            operation: None,
+        };
         match members {
             None => self.batch.list.push(sample),
             Some(members) => {

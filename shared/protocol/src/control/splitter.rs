@@ -63,9 +63,13 @@ impl FrameSplitter {
 
     /// The next frame and its payload, once all of it is there. A [`Packed`] frame gives those in it.
     pub fn next_frame(&mut self) -> Result<Option<(Frame<'_>, &[u8])>, FormatError> {
-        let Some(header) = self.header().transpose()? else { return Ok(None) };
-        let payload =
-            self.start + FrameHeader::LEN..self.start + FrameHeader::LEN + header.payload_len();
+        let header = self.header().transpose()?;
+        let len = FrameHeader::LEN + header.map_or(0, |header| header.payload_len());
+        if (1..len).contains(&self.unpacked) {
+            return Err(FormatError::BadRecord(Packed::KIND));
+        }
+        let Some(header) = header else { return Ok(None) };
+        let payload = self.start + FrameHeader::LEN..self.start + len;
         if payload.end > self.end {
             return Ok(None);
         }
@@ -81,7 +85,7 @@ impl FrameSplitter {
             self.end = self.buffer.len();
             return self.next_frame();
         }
-        self.unpacked = self.unpacked.saturating_sub(payload.end - self.start);
+        self.unpacked = self.unpacked.saturating_sub(len);
         self.start = payload.end;
         let payload = &self.buffer[payload];
         Ok(Some((Frame::new(header, payload)?, payload)))

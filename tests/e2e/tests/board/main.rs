@@ -3,6 +3,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod armv9;
 mod basics;
 mod changed_code;
 mod crashes;

@@ -6,19 +6,6 @@ use coretrail_e2e::{Board, RunExt, have};
 
 use crate::support::*;
 
-fn addresses(text: &str) -> Vec<u64> {
-    text.lines().map(|line| u64::from_str_radix(line.trim(), 16).unwrap()).collect()
-}
-
-/// Runs a program on the board under `launcher`, and returns the ground truth of its instructions.
-fn executed(board: &Board, launcher: &str, command: &str) -> Vec<u64> {
-    let (_, truth) = board.with_truth(|| {
-        board.shell(&format!("{launcher} sh -c 'echo $$ >pid; exec {command}'")).ok()
-    });
-    let thread = board.shell("cat pid").ok().stdout.trim().parse().unwrap();
-    truth.thread(thread).into_iter().flat_map(|run| run.code.step_by(4)).collect()
-}
-
 #[test]
 fn the_ground_truth_is_what_qemu_user_steps_through() {
     let Some(board) = Board::shared().filter(|_| have("qemu-aarch64")) else { return };

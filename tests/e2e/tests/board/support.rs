@@ -151,6 +151,19 @@ pub fn assert_known_counts(capture: &Path, sinks: [&str; 2]) {
     }
 }
 
+pub fn addresses(text: &str) -> Vec<u64> {
+    text.lines().map(|line| u64::from_str_radix(line.trim(), 16).unwrap()).collect()
+}
+
+/// Runs a program on the board under `launcher`, and returns the ground truth of its instructions.
+pub fn executed(board: &Board, launcher: &str, command: &str) -> Vec<u64> {
+    let (_, truth) = board.with_truth(|| {
+        board.shell(&format!("{launcher} sh -c 'echo $$ >pid; exec {command}'")).ok()
+    });
+    let thread = board.shell("cat pid").ok().stdout.trim().parse().unwrap();
+    truth.thread(thread).into_iter().flat_map(|run| run.code.step_by(4)).collect()
+}
+
 /// A function's addresses, according to binutils.
 pub fn address_of(program: &Path, name: &str) -> Range<u64> {
     let symbols =

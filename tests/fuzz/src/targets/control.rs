@@ -69,7 +69,7 @@ fn receive_job(frame: &Frame<'_>) {
     macro_rules! parse {
         ($($message:ty),*) => { $(let _ = frame.record::<$message>();)* };
     }
-    parse!(Hello, SilenceLimit, CachedImages, Begin, ReuseImage, Output, Note);
+    parse!(Hello, SilenceLimit, CachedImages, Begin, ReuseImage, Output, Note, Backlog);
     parse!(
         ListOptions,
         DoctorOptions,
@@ -119,6 +119,9 @@ fn seeds() -> Vec<Vec<u8>> {
     push_control(&RecordOptions::default(), &[], &mut job);
     push_control(&StatOptions::default(), &[], &mut job);
     push_control(&Output::Stdout, b"hello\n", &mut job);
+    let mut inner = Vec::new();
+    push_control(&Backlog::default(), &[0; 100], &mut inner);
+    push_control(&Packed, &inner, &mut job);
     let readings = ["cycles", "instructions", "task-clock"].map(|event| CounterReading {
         event: event.into(),
         status: CountStatus::Counted,

@@ -10,6 +10,7 @@ mod names;
 mod packets;
 pub mod perf;
 pub mod snapshot;
+mod spe;
 mod syntax;
 mod trace_unit;
 mod unwind;
@@ -17,7 +18,7 @@ mod walker;
 
 use crate::Target;
 
-pub static TARGETS: [Target; 15] = [
+pub static TARGETS: [Target; 16] = [
     frames::TARGET,
     packets::ETM4,
     packets::ETM3,
@@ -28,6 +29,7 @@ pub static TARGETS: [Target; 15] = [
     perf::FILE,
     perf::RECORDS,
     snapshot::TARGET,
+    spe::TARGET,
     images::TARGET,
     names::TARGET,
     unwind::TARGET,

@@ -177,7 +177,10 @@ fn samples(
         let period = sample.period;
         writeln!(out, "sample {event} {pid}/{tid} cpu={cpu} time={time} period={period}")?;
         if let Some(Operation { data_address, events, latency, kind }) = sample.operation {
-            writeln!(out, "  operation {kind:?} address={data_address:#x} latency={latency} events={events:#x}")?;
+            writeln!(
+                out,
+                "  operation {kind:?} address={data_address:#x} latency={latency} events={events:#x}"
+            )?;
         }
         let stack = batch.stack(sample.stack);
         let (_, view) = resolver.place(sample);

@@ -34,7 +34,21 @@ fn assert_holds(data: &[u8], samples: &[NewSample<'_>]) {
         let (kernel, user) = (&side(true), &side(false));
         let cut = batch.frames[read.frame as usize].cut;
         let copy = read.copy.map(|index| batch.copies[index as usize]);
-        let read = NewSample { event, cpu, pid, tid, time, period, kernel, user, cut, link, copy };
+        let branches = &batch.branches[read.branches[0] as usize..read.branches[1] as usize];
+        let read = NewSample {
+            event,
+            cpu,
+            pid,
+            tid,
+            time,
+            period,
+            kernel,
+            user,
+            cut,
+            link,
+            copy,
+            branches,
+        };
         assert_eq!(format!("{read:?}"), format!("{given:?}"));
     }
 }
@@ -56,6 +70,20 @@ fn released_bytes_with_all_registers_still_read() {
         CopiedRegisters::All { is_64_bit: false, mask: 0x2001, values: b"sp-valuepc-value" };
     let copy = Some(StackCopy { registers, bytes: b"stack" });
     let samples = [NewSample { user: &[5], copy, ..Default::default() }];
+    let data = encode(&samples);
+    assert_eq!(crate::text::hex(&data), GOLDEN);
+    assert_holds(&data, &samples);
+}
+
+#[test]
+fn released_bytes_with_branch_stacks_still_read() {
+    const GOLDEN: &str = "01000000000700010a1102f60f40014f1f000400040011012020000400";
+    let taken = |from, to, mispredicted| TakenBranch { from, to, mispredicted };
+    let plain = NewSample { user: &[5], ..Default::default() };
+    let (two, one) =
+        ([taken(0x420, 0x400, true), taken(0x3e8, 0x3f8, false)], [taken(0x408, 0x3f8, false)]);
+    let samples =
+        [NewSample { branches: &two, ..plain }, plain, NewSample { branches: &one, ..plain }];
     let data = encode(&samples);
     assert_eq!(crate::text::hex(&data), GOLDEN);
     assert_holds(&data, &samples);
