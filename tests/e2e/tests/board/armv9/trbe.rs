@@ -1,4 +1,6 @@
-use coretrail_e2e::{RunExt, analyze, finding, finding_codes, function, truth::Extent, workload};
+use coretrail_e2e::{
+    Board, Options, RunExt, Soc, analyze, finding, finding_codes, function, truth::Extent, workload,
+};
 
 use super::{assert_kernel_is_content, boot, resume, starving};
 use crate::support::*;
@@ -43,7 +45,13 @@ fn trace_is_exact_with_every_way_of_recording() {
 
 #[test]
 fn every_loss_is_reported_and_stall_has_none() {
-    let Some(board) = boot() else { return };
+    // This board's clock counts instructions. So a core traces about 300 MB in one of its seconds,
+    // as on silicon, and a busy host cannot delay its timers.
+    let Some(board) =
+        Board::boot(Options { soc: Soc::Armv9, cpus: 2, icount: true, ..Options::default() })
+    else {
+        return;
+    };
     let calls = board.push(&program("calls"));
     let walk = board.push(&program("walk"));
     for cpu in [0, 1] {
@@ -64,10 +72,10 @@ fn every_loss_is_reported_and_stall_has_none() {
     );
     assert!(function(&report, "leg")["self"].as_u64() > Some(3000), "trace did not start again");
 
-    record(&board, &format!("--stall --buffer-size 64K -- {calls} 0 1700000")).run().ok();
+    record(&board, &format!("--stall --buffer-size 128K -- {calls} 0 3300000")).run().ok();
     let report = analyze(&capture(&board));
-    assert!(report["trace"]["bytes"].as_u64() > Some(100 * (64 << 10)));
+    assert!(report["trace"]["bytes"].as_u64() > Some(100 * (128 << 10)));
     assert_eq!(report["trace"]["completeness"], "complete", "{:#}", report["findings"]);
-    assert_eq!(function(&report, "leaf")["calls"], 1_700_000);
+    assert_eq!(function(&report, "leaf")["calls"], 3_300_000);
     assert_kernel_is_content(&board);
 }
