@@ -55,7 +55,7 @@ pub struct Tracer<'a> {
     /// The first error that occurred when a sink was read.
     error: Option<String>,
     /// A sink can fill within one time slice of the target, if the agent has to wait for its CPU.
-    _urgency: RaisedPriority,
+    _urgency: Option<RaisedPriority>,
 }
 
 impl<'a> Tracer<'a> {
@@ -67,7 +67,9 @@ impl<'a> Tracer<'a> {
         options: &'a TraceOptions,
         trap: Option<BirthTrap>,
     ) -> Self {
-        let urgency = RaisedPriority::raise();
+        // With --stall, each switch to the target wakes the agent. On the same CPU, an agent of
+        // higher priority would always preempt the target before it had run.
+        let urgency = (!options.stall).then(RaisedPriority::raise);
         let remedy = hardware.remedy;
         let assignments = &hardware.plan.assignments;
         let sink_states = assignments

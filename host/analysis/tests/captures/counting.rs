@@ -3,9 +3,14 @@
 use coretrail_analysis::{
     calls::CallTree,
     diff::{Diff, Gate, Side},
+    profile::FlowCounts,
     report::{Report, Wanted},
 };
 use coretrail_encoder::Config;
+use coretrail_format::{
+    Finding,
+    records::{NewSample, SampleEncoder, SampledEvent, Samples, TakenBranch},
+};
 use coretrail_input::model::{Filter, Metric};
 
 use crate::recording::*;
@@ -98,4 +103,39 @@ fn a_diff_puts_the_biggest_change_first_and_measures_it_against_the_total() {
     let message = gate(30.0).judge(&diff).remove(0).message;
     assert!(message.ends_with("in the total (+40.00%), spin (+33.33%)"), "{message}");
     assert!(gate(0.0).judge(&Diff::of("instructions", [after, before], None)).is_empty());
+}
+
+#[test]
+fn branch_stacks_give_the_code_between_branches_unless_they_are_filtered() {
+    let counts = |finding: Option<Finding>| {
+        let mut recording = Recording::new(Config::CONTEXT_ID);
+        recording.exec(1, &LOOPS);
+        finding.iter().for_each(|finding| recording.push(finding, &[]));
+        let event = SampledEvent { name: "cycles".into(), period: 1, ..SampledEvent::default() };
+        recording.push(&event, &[]);
+        let branches = [(3, 6), (2, 1), (5, 0)].map(|(from, to)| TakenBranch {
+            from: at(from),
+            to: at(to),
+            mispredicted: from == 2,
+        });
+        let mut encoder = SampleEncoder::default();
+        for time in [100, 200] {
+            let (user, branches) = (&[at(6)][..], &branches[..]);
+            let sample = NewSample { pid: 1, tid: 1, period: 1, ..NewSample::default() };
+            encoder.push(&NewSample { time, user, branches, ..sample });
+        }
+        recording.push(&Samples { count: encoder.count() }, encoder.data());
+
+        let input = &Analysis::of(recording.finish()).input;
+        let flow = FlowCounts::of_samples(input, &Filter::default(), &|_| {});
+        let index = |offset: u64| (BASE + offset - at(0)) / 4;
+        let ranges =
+            flow.ranges.iter().map(|(&((_, first), last), &n)| (index(first.0), index(last.0), n));
+        let branches =
+            flow.branches.iter().map(|(&(from, to), &n)| (index(from.1.0), index(to.1.0), n));
+        (Vec::from_iter(ranges), Vec::from_iter(branches))
+    };
+    let branches = vec![(2, 1, (2, 2)), (3, 6, (2, 0)), (5, 0, (2, 0))];
+    assert_eq!(counts(None), (vec![(0, 2, 2), (1, 3, 2)], branches.clone()));
+    assert_eq!(counts(Some(Finding::branches_filtered())), (vec![], branches));
 }

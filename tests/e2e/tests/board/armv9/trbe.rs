@@ -44,15 +44,9 @@ fn trace_is_exact_with_every_way_of_recording() {
 }
 
 #[test]
-fn every_loss_is_reported_and_stall_has_none() {
-    // This board's clock counts instructions. So a core traces about 300 MB in one of its seconds,
-    // as on silicon, and a busy host cannot delay its timers.
-    let Some(board) =
-        Board::boot(Options { soc: Soc::Armv9, cpus: 2, icount: true, ..Options::default() })
-    else {
-        return;
-    };
-    let calls = board.push(&program("calls"));
+fn every_loss_is_reported() {
+    let Some(board) = boot() else { return };
+    board.push(&program("calls"));
     let walk = board.push(&program("walk"));
     for cpu in [0, 1] {
         let laps =
@@ -71,7 +65,16 @@ fn every_loss_is_reported_and_stall_has_none() {
         report["findings"]
     );
     assert!(function(&report, "leg")["self"].as_u64() > Some(3000), "trace did not start again");
+    assert_kernel_is_content(&board);
+}
 
+#[test]
+fn with_stall_a_run_of_a_hundred_rings_is_complete() {
+    // This board's clock counts instructions. So a core traces about 300 MB in one of its seconds,
+    // as on silicon, and a busy host cannot delay its timers.
+    let options = Options { soc: Soc::Armv9, cpus: 1, icount: true, ..Options::default() };
+    let Some(board) = Board::boot(options) else { return };
+    let calls = board.push(&program("calls"));
     record(&board, &format!("--stall --buffer-size 128K -- {calls} 0 3300000")).run().ok();
     let report = analyze(&capture(&board));
     assert!(report["trace"]["bytes"].as_u64() > Some(100 * (128 << 10)));
