@@ -7,12 +7,11 @@ use coretrail_format::{
     records::{SpeOperation, SpeRecords, TraceClock},
     text::counted,
 };
-use rustc_hash::FxHashMap;
 
 use crate::model::{DecodedSamples, EventId, Operation, Sample, Samples};
 
-/// Pieces are read in batches of about this size. In a larger batch, more samples share a stack.
-const BATCH: usize = 2 << 20;
+/// Records are read in batches of about this many bytes, whose samples fit the processor's cache.
+const BATCH: usize = 128 << 10;
 
 /// A part of a profiling buffer that begins with a whole record.
 #[derive(Clone)]
@@ -46,21 +45,29 @@ struct PieceSummary {
 }
 
 impl SpeBuffers {
+    /// Checks the records of a piece, and cuts it so that no part is much longer than a batch.
     pub fn push(&mut self, piece: SpePiece) {
         let mut records = SpeRecords::new(&piece.bytes);
-        let mut summary = PieceSummary::default();
-        for SpeOperation { pc, timestamp, exception_level, .. } in &mut records {
-            summary.timestamps =
-                [if summary.count == 0 { timestamp } else { summary.timestamps[0] }, timestamp];
-            summary.count += 1;
-            if exception_level > 0 {
-                self.lowest_kernel_address = Some(self.lowest_kernel_address.unwrap_or(pc).min(pc));
+        while let left @ 1.. = records.unread() {
+            let mut summary = PieceSummary::default();
+            while left - records.unread() < BATCH
+                && let Some(SpeOperation { pc, timestamp, exception_level, .. }) = records.next()
+            {
+                summary.timestamps =
+                    [if summary.count == 0 { timestamp } else { summary.timestamps[0] }, timestamp];
+                summary.count += 1;
+                if exception_level > 0 {
+                    let lowest = self.lowest_kernel_address.unwrap_or(pc).min(pc);
+                    self.lowest_kernel_address = Some(lowest);
+                }
+            }
+            if summary.count > 0 {
+                let len = piece.bytes.len();
+                let bytes = piece.bytes.share(&piece.bytes[len - left..len - records.unread()]);
+                self.pieces.push((SpePiece { bytes, ..piece }, summary));
             }
         }
         self.damaged += records.damaged;
-        if summary.count > 0 {
-            self.pieces.push((piece, summary));
-        }
     }
 
     /// Moves the pieces so far into `samples`. Each record stands for `period` operations.
@@ -140,8 +147,7 @@ impl PieceReader {
     fn read(&self, pieces: &[SpePiece], tasks: &Tasks) -> DecodedSamples {
         let Self { event, period, .. } = *self;
         let mut batch = DecodedSamples::default();
-        batch.list.reserve(pieces.iter().map(|piece| piece.bytes.len() / 64).sum());
-        let mut stacks = FxHashMap::default();
+        batch.reserve(pieces.iter().map(|piece| piece.bytes.len() / 64).sum());
         for piece in pieces {
             // Most records have the context ID of the thread that owned the one before.
             let mut known = None;
@@ -153,13 +159,10 @@ impl PieceReader {
                     Some((pid, tid)) if tid == context_id && tid != 0 => (pid, tid),
                     _ => *known.insert(owner(tasks, piece, context_id, time)),
                 };
-                let stack = *stacks.entry(pc).or_insert_with(|| {
-                    let kernel_frames = usize::from(record.exception_level > 0);
-                    batch.add(SampledStack {
-                        frames: vec![Address(pc)],
-                        kernel_frames,
-                        ..SampledStack::default()
-                    })
+                let stack = batch.add(SampledStack {
+                    frames: [Address(pc)].into(),
+                    kernel_frames: usize::from(record.exception_level > 0),
+                    ..SampledStack::default()
                 });
                 let operation = Some(Operation { data_address, events, latency, kind });
                 let cpu = piece.cpu;

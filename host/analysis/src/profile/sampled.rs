@@ -1,6 +1,6 @@
 //! Resolves and counts samples.
 
-use std::hash::BuildHasher;
+use std::{hash::BuildHasher, ops::Range};
 
 use coretrail_code::{
     elf::ElfMachine,
@@ -8,7 +8,7 @@ use coretrail_code::{
     tasks::{Mapping, MappingView},
     unwind::{SampledStack, StackFaults},
 };
-use coretrail_decode::Address;
+use coretrail_decode::{Address, FileOffset, ImageId};
 use coretrail_input::{
     Input,
     model::{Filter, Metric, Sample, Scope},
@@ -20,6 +20,17 @@ use super::{Counts, FunctionId, Functions, Location, Profile, Row};
 
 /// How many mappings a resolver remembers, as a power of two.
 const MAPPING_BITS: u32 = 12;
+/// It also remembers the last function in this many pieces of code, and the pieces have this size.
+const PIECE_BITS: u32 = 15;
+const PIECE_SIZE: u64 = 128;
+
+/// Some bytes of an image, which all belong to one function.
+#[derive(Clone)]
+struct KnownCode {
+    image: ImageId,
+    offsets: Range<FileOffset>,
+    function: FunctionId,
+}
 
 /// One frame of a sample's stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,14 +41,14 @@ pub struct SampledFrame {
     pub location: Option<Location>,
 }
 
-/// Turns the addresses of samples into functions, looking each up once.
+/// Turns the addresses of samples into functions.
 pub struct Resolver<'a> {
     input: &'a Input,
     /// The functions that have been found so far.
     pub functions: Functions,
     mappings: Vec<Option<(MappingView, Mapping)>>,
     /// These are keyed by image, so that processes share them.
-    locations: FxHashMap<Location, FunctionId>,
+    code: Vec<Option<KnownCode>>,
     /// The inlined functions at each location, innermost first.
     inlined: FxHashMap<Location, Vec<FunctionId>>,
     hides_runtime: bool,
@@ -53,7 +64,7 @@ impl<'a> Resolver<'a> {
             input,
             functions: Functions::default(),
             mappings: Vec::new(),
-            locations: FxHashMap::default(),
+            code: Vec::new(),
             inlined: FxHashMap::default(),
             hides_runtime: input.images.java.hides_runtime
                 && input.images.iter().any(|(_, it)| JavaRole::of(&it.path) == JavaRole::Runtime),
@@ -74,7 +85,10 @@ impl<'a> Resolver<'a> {
 
     /// Returns the frames of a stack, innermost first. There is always at least one.
     pub fn frames(&mut self, view: MappingView, stack: &SampledStack) -> &[SampledFrame] {
-        self.mappings.resize(1 << MAPPING_BITS, None);
+        if self.mappings.is_empty() {
+            self.mappings.resize(1 << MAPPING_BITS, None);
+            self.code.resize(1 << PIECE_BITS, None);
+        }
         self.frames.clear();
         for (depth, &address) in stack.frames.iter().enumerate() {
             // A return address can lie past the end of its function, and can carry the Thumb bit.
@@ -144,7 +158,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn frame(&mut self, view: MappingView, address: Address, kernel: bool) -> SampledFrame {
-        let Self { input, functions, mappings, locations, .. } = self;
+        let Self { input, mappings, .. } = self;
         let hash = FxBuildHasher.hash_one((view, address.0 >> 16));
         let slot = &mut mappings[hash as usize % (1 << MAPPING_BITS)];
         if !slot.is_some_and(|(of, mapping)| of == view && mapping.contains(address)) {
@@ -154,16 +168,32 @@ impl<'a> Resolver<'a> {
             .filter(|_| address != SampledStack::UNRECORDED)
             .map(|(_, mapping)| (mapping.image, mapping.offset_of(address)));
         let function = match location {
-            Some((image, offset)) => *locations
-                .entry((image, offset))
-                .or_insert_with(|| functions.sampled(&input.images, image, offset)),
-            None => functions.unmapped(address, kernel),
+            Some(location) => self.function_at(location),
+            None => self.functions.unmapped(address, kernel),
         };
         SampledFrame { function, location }
     }
 
+    fn function_at(&mut self, (image, offset): Location) -> FunctionId {
+        let Self { input, functions, code, .. } = self;
+        // Neighbouring pieces get neighbouring slots, so one image's code does not evict itself.
+        let piece = FxBuildHasher.hash_one(image).wrapping_add(offset.0 / PIECE_SIZE);
+        let slot = &mut code[piece as usize % (1 << PIECE_BITS)];
+        if let Some(known) = slot
+            && known.image == image
+            && known.offsets.contains(&offset)
+        {
+            return known.function;
+        }
+        let function = functions.sampled(&input.images, image, offset);
+        let alone = offset..FileOffset(offset.0.saturating_add(1));
+        let offsets = input.images.get(image).symbols().extent_at(offset).unwrap_or(alone);
+        *slot = Some(KnownCode { image, offsets, function });
+        function
+    }
+
     /// Calls `each` for the samples that share an event, a scope and a stack, in order of first
-    /// appearance within each batch.
+    /// appearance within each batch. SPE's samples seldom repeat, so they come one by one.
     pub fn for_each_stack(
         &mut self,
         filter: &Filter,
@@ -183,19 +213,10 @@ impl<'a> Resolver<'a> {
         let mut index = FxHashMap::default();
         let mut distinct = Vec::<(_, Counts)>::new();
         for batch in self.input.sample_batches(progress) {
-            index.clear();
-            for sample in &batch.list {
-                let key = (sample.event, self.place(sample), sample.stack);
-                let at = *index.entry(key).or_insert_with(|| {
-                    distinct.push((key, Counts::default()));
-                    distinct.len() - 1
-                });
-                distinct[at].1 += Counts::of(sample);
-            }
-            for ((event, (scope, view), stack), counts) in distinct.drain(..) {
+            let mut report = |resolver: &mut Self, (event, (scope, view), stack), counts| {
                 if admits(scope) {
                     let stack = batch.stack(stack);
-                    let frames = self.frames(view, stack);
+                    let frames = resolver.frames(view, stack);
                     let function = frames[0].function;
                     each(
                         Row { function, scope, metric: Metric::Event(event), counts, detail: None },
@@ -203,7 +224,21 @@ impl<'a> Resolver<'a> {
                         frames,
                     );
                 }
+            };
+            index.clear();
+            for sample in &batch.list {
+                let key = (sample.event, self.place(sample), sample.stack);
+                if sample.operation.is_some() {
+                    report(self, key, Counts::of(sample));
+                    continue;
+                }
+                let at = *index.entry(key).or_insert_with(|| {
+                    distinct.push((key, Counts::default()));
+                    distinct.len() - 1
+                });
+                distinct[at].1 += Counts::of(sample);
             }
+            distinct.drain(..).for_each(|(key, counts)| report(self, key, counts));
         }
     }
 }

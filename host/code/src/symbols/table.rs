@@ -62,6 +62,13 @@ impl SymbolTable {
         self.symbols[..self.above(offset)].last().filter(|symbol| offset.0 < symbol.end.0)
     }
 
+    /// Returns the offsets at which [`at`](Self::at) gives the same symbol as at `offset`.
+    pub fn extent_at(&self, offset: FileOffset) -> Option<std::ops::Range<FileOffset>> {
+        let (before, after) = self.symbols.split_at(self.above(offset));
+        let symbol = before.last().filter(|symbol| offset < symbol.end)?;
+        Some(symbol.start..after.first().map_or(symbol.end, |next| next.start.min(symbol.end)))
+    }
+
     /// Returns the start of the first symbol that begins after `offset`.
     pub fn next_start(&self, offset: FileOffset) -> Option<FileOffset> {
         self.symbols.get(self.above(offset)).map(|symbol| symbol.start)

@@ -1,13 +1,14 @@
 //! The call stack of a sample, and the ways in which it can be incomplete or doubtful.
 
 use coretrail_decode::{Address, ImageId};
+use smallvec::SmallVec;
 
 /// The call stack of one sample.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct SampledStack {
     /// The sampled instruction, followed by its callers from the innermost to the outermost.
     /// perf's context markers are not included.
-    pub frames: Vec<Address>,
+    pub frames: SmallVec<[Address; 1]>,
     /// How many of the leading entries are in the kernel. The entry after them is the address at
     /// which user code was interrupted, not a return address.
     pub kernel_frames: usize,
@@ -72,7 +73,7 @@ impl SampledStack {
         let skipped = if self.kernel_frames < self.frames.len() { self.kernel_frames } else { 0 };
         let moved = |&(index, mark): &(usize, FrameMark)| Some((index.checked_sub(skipped)?, mark));
         Self {
-            frames: self.frames[skipped..].to_vec(),
+            frames: self.frames[skipped..].into(),
             kernel_frames: self.kernel_frames - skipped,
             marks: self.marks.iter().filter_map(moved).collect(),
             cut: self.cut,

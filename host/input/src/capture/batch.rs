@@ -87,5 +87,5 @@ fn stack(packed: &SampleBatch<'_>, innermost: u32) -> SampledStack {
     frames.extend(outward().map(|frame| Address(frame.address)));
     let kernel_frames = outward().take_while(|frame| frame.kernel).count();
     let cut = packed.frames[innermost as usize].cut.then_some(Cut::KernelLimit);
-    SampledStack { frames, kernel_frames, marks: Vec::new(), cut }
+    SampledStack { frames: frames.into(), kernel_frames, marks: Vec::new(), cut }
 }

@@ -74,6 +74,12 @@ pub struct DecodedSamples {
 }
 
 impl DecodedSamples {
+    /// Makes room for `count` samples, each with a stack of its own.
+    pub(crate) fn reserve(&mut self, count: usize) {
+        self.list.reserve(count);
+        self.stacks.reserve(count);
+    }
+
     /// Adds a stack, without checking whether an equal one is already there.
     pub(crate) fn add(&mut self, stack: SampledStack) -> StackId {
         self.stacks.push(stack);

@@ -154,7 +154,7 @@ impl Waiting {
     /// Makes the batch of the waits that have no sample.
     pub fn without_stacks(&self, input: &Input) -> DecodedSamples {
         let mut batch = DecodedSamples::default();
-        let frames = vec![SampledStack::UNRECORDED];
+        let frames = [SampledStack::UNRECORDED].into();
         let stack = batch.add(SampledStack { frames, ..SampledStack::default() });
         for &(tid, cpu, ref times) in &self.unsampled {
             let thread = input.tasks.thread_at(tid, times.start);

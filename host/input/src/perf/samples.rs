@@ -278,7 +278,7 @@ impl SampleReader {
             let mut stack = self.batch.stack(self.batch.list[sample].stack).clone();
             if !user.is_empty() {
                 stack.frames.truncate(stack.kernel_frames);
-                stack.frames.extend(&user);
+                stack.frames.extend_from_slice(&user);
                 stack.cut = (user.len() == MAX_STACK).then_some(Cut::KernelLimit);
             }
             self.batch.list[sample].stack = self.batch.intern(&stack);

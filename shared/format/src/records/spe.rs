@@ -69,10 +69,6 @@ pub struct SpeOperation {
     pub pc: u64,
     /// The virtual address that a load or a store accessed, without its tag.
     pub data_address: u64,
-    /// The physical address of the same.
-    pub physical_address: u64,
-    /// Where a branch went.
-    pub target: u64,
     pub timestamp: u64,
     /// The thread's ID, if the kernel let the core record it.
     pub context_id: u32,
@@ -80,13 +76,47 @@ pub struct SpeOperation {
     pub events: u32,
     /// The cycles from the operation's dispatch until it was complete.
     pub latency: u16,
-    /// The part of that before the operation was issued.
-    pub issue_latency: u16,
-    /// The part of that for which its address was being translated.
-    pub translation_latency: u16,
     pub kind: OperationKind,
     /// The exception level at which the operation ran.
     pub exception_level: u8,
+}
+
+/// The packets that reports use.
+#[derive(Clone, Copy)]
+enum Field {
+    Unused,
+    Pc,
+    DataAddress,
+    Latency,
+    ContextEl1,
+    ContextEl2,
+    Events,
+    LoadOrStore,
+    Branch,
+    Timestamp,
+}
+
+impl Field {
+    const COUNT: usize = Self::Timestamp as usize + 1;
+
+    /// Records differ in their packets, so a table is faster than a branch on each header. Later
+    /// versions of SPE add packets, whose headers give their size in the same way.
+    const BY_HEADER: [Self; 256] = {
+        let mut table = [Self::Unused; 256];
+        table[0xb0] = Self::Pc;
+        table[0xb2] = Self::DataAddress;
+        table[0x98] = Self::Latency;
+        table[0x64] = Self::ContextEl1;
+        table[0x65] = Self::ContextEl2;
+        table[0x42] = Self::Events;
+        table[0x52] = Self::Events;
+        table[0x62] = Self::Events;
+        table[0x72] = Self::Events;
+        table[0x49] = Self::LoadOrStore;
+        table[0x4a] = Self::Branch;
+        table[0x71] = Self::Timestamp;
+        table
+    };
 }
 
 /// Reads the records of a piece of a profiling buffer.
@@ -124,62 +154,63 @@ impl<'a> SpeRecords<'a> {
 
     /// Reads up to the end of a record. Returns `None` at the end of the bytes, and otherwise the
     /// record, if it is sound.
-    #[inline]
+    #[inline(always)]
     fn record(&mut self) -> Option<Option<SpeOperation>> {
-        let mut operation = SpeOperation::default();
-        let (mut has_pc, mut is_sound) = (false, true);
+        let mut values = [0; Field::COUNT];
+        let mut present = 0_u32;
+        let mut is_sound = true;
         // An extended header gives the high bits of the next packet's index.
-        let mut high_index = 0;
+        let mut has_high_index = false;
         loop {
             let header = *self.rest.split_off_first()?;
-            match header {
-                0x00 => continue,
-                0x01 => break,
-                0x20..=0x23 => {
-                    high_index = (header & 3) << 3;
-                    continue;
+            if header < 0x40 {
+                match header {
+                    0x00 => {}
+                    0x01 => break,
+                    0x20..=0x23 => has_high_index = header != 0x20,
+                    _ => is_sound = false,
                 }
-                0x02..=0x3f => {
-                    is_sound = false;
-                    continue;
-                }
-                _ => {}
+                continue;
             }
             let value = self.payload(header)?;
-            match (header, std::mem::take(&mut high_index)) {
-                (0x71, _) => {
-                    operation.timestamp = value;
-                    break;
-                }
-                (0xb0, 0) => {
-                    has_pc = true;
-                    operation.pc = without_top_byte(value);
-                    operation.exception_level = (value >> 61 & 3) as u8;
-                }
-                (0xb1, 0) => operation.target = without_top_byte(value),
-                (0xb2, 0) => operation.data_address = without_top_byte(value),
-                (0xb3, 0) => operation.physical_address = value << 8 >> 8,
-                (0x98, 0) => operation.latency = value as u16,
-                (0x99, 0) => operation.issue_latency = value as u16,
-                (0x9a, 0) => operation.translation_latency = value as u16,
-                // A kernel uses one of the two context registers, and leaves the other at 0.
-                (0x64 | 0x65, _) if value != 0 => operation.context_id = value as u32,
-                (0x42 | 0x52 | 0x62 | 0x72, _) => operation.events = value as u32,
-                (0x49, _) if value & 1 == 0 => operation.kind = OperationKind::Load,
-                (0x49, _) => operation.kind = OperationKind::Store,
-                (0x4a, _) => operation.kind = OperationKind::Branch,
-                // Later versions add packets, whose headers give their size in the same way.
-                _ => {}
+            let field = match std::mem::take(&mut has_high_index) {
+                true => Field::Unused,
+                false => Field::BY_HEADER[usize::from(header)],
+            };
+            values[field as usize] = value;
+            present |= 1 << field as u32;
+            if matches!(field, Field::Timestamp) {
+                break;
             }
         }
-        Some((has_pc && is_sound).then_some(operation))
+        let value = |field: Field| values[field as usize];
+        let has = |field: Field| present & 1 << field as u32 != 0;
+        let kind = match (has(Field::Branch), has(Field::LoadOrStore)) {
+            (true, _) => OperationKind::Branch,
+            (_, false) => OperationKind::Other,
+            _ if value(Field::LoadOrStore) & 1 == 0 => OperationKind::Load,
+            _ => OperationKind::Store,
+        };
+        let operation = SpeOperation {
+            pc: without_top_byte(value(Field::Pc)),
+            exception_level: (value(Field::Pc) >> 61 & 3) as u8,
+            data_address: without_top_byte(value(Field::DataAddress)),
+            timestamp: value(Field::Timestamp),
+            // A kernel uses one of the two context registers, and leaves the other at 0.
+            context_id: value(Field::ContextEl1).max(value(Field::ContextEl2)) as u32,
+            events: value(Field::Events) as u32,
+            latency: value(Field::Latency) as u16,
+            kind,
+        };
+        Some((has(Field::Pc) && is_sound).then_some(operation))
     }
 }
 
 impl Iterator for SpeRecords<'_> {
     type Item = SpeOperation;
 
-    #[inline]
+    // Inlined, each caller computes only the fields that it reads.
+    #[inline(always)]
     fn next(&mut self) -> Option<SpeOperation> {
         loop {
             self.rest = &self.rest[self.rest.iter().take_while(|&&byte| byte == 0).count()..];
@@ -228,7 +259,7 @@ mod tests {
             events: 0x8_003e,
             latency: 300,
             kind: OperationKind::Store,
-            ..SpeOperation::default()
+            timestamp: 0,
         };
         assert_eq!(Vec::from_iter(SpeRecords::new(&bytes)), [expected]);
     }
