@@ -83,6 +83,15 @@ impl<'a> Resolver<'a> {
         (Scope { cpu: sample.cpu, thread, is_outside_window }, tasks.view(owner, sample.time))
     }
 
+    /// Whether `later` has the place that `earlier` had. This is quicker than finding its place.
+    #[inline]
+    fn stays(&self, earlier: &Sample, (scope, view): (Scope, MappingView), later: &Sample) -> bool {
+        (earlier.tid, earlier.pid, earlier.cpu) == (later.tid, later.pid, later.cpu)
+            && (earlier.time..=view.last_time()).contains(&later.time)
+            && scope.is_outside_window == self.input.is_outside_window(later.time)
+            && !self.input.tasks.has_handover(&(earlier.time..=later.time))
+    }
+
     /// Returns the frames of a stack, innermost first. There is always at least one.
     pub fn frames(&mut self, view: MappingView, stack: &SampledStack) -> &[SampledFrame] {
         if self.mappings.is_empty() {
@@ -226,8 +235,12 @@ impl<'a> Resolver<'a> {
                 }
             };
             index.clear();
+            let mut previous: Option<(&Sample, (Scope, MappingView))> = None;
             for sample in &batch.list {
-                let key = (sample.event, self.place(sample), sample.stack);
+                let kept = previous.filter(|&(earlier, place)| self.stays(earlier, place, sample));
+                let place = kept.map_or_else(|| self.place(sample), |(_, place)| place);
+                previous = Some((sample, place));
+                let key = (sample.event, place, sample.stack);
                 if sample.operation.is_some() {
                     report(self, key, Counts::of(sample));
                     continue;
@@ -248,7 +261,9 @@ impl Profile {
     pub fn of_samples(input: &Input, progress: ProgressFn<'_>) -> Self {
         let mut resolver = Resolver::new(input);
         let mut rows = Vec::<Row>::new();
-        let mut places: FxHashMap<_, FxHashMap<FunctionId, u32>> = FxHashMap::default();
+        // The rows of each scope and metric, by function. Those in use are kept outside the table.
+        let mut tables: FxHashMap<_, FxHashMap<FunctionId, u32>> = FxHashMap::default();
+        let (mut current, mut places) = (None, FxHashMap::default());
         // The number of the last stack that added to each row's total, so that recursion adds once.
         let mut lasts = Vec::new();
         let mut number = 0_u64;
@@ -261,7 +276,12 @@ impl Profile {
                 if !row.metric.event().is_some_and(|event| input.samples.is_derived(event)) {
                     stack_faults.add(stack, row.counts.samples);
                 }
-                let places = places.entry((row.scope, row.metric)).or_default();
+                let key = Some((row.scope, row.metric));
+                if key != current {
+                    let next = std::mem::take(tables.entry(key).or_default());
+                    tables.insert(current, std::mem::replace(&mut places, next));
+                    current = key;
+                }
                 for (depth, &SampledFrame { function, .. }) in frames.iter().enumerate() {
                     let at = *places.entry(function).or_insert_with(|| {
                         rows.push(Row { function, counts: Counts::default(), ..row });

@@ -71,6 +71,13 @@ pub struct MappingView {
     time: u64,
 }
 
+impl MappingView {
+    /// Returns the last time at which the process still has these mappings.
+    pub fn last_time(self) -> u64 {
+        self.time
+    }
+}
+
 /// All threads and processes of one recording.
 #[derive(Debug, Default)]
 pub struct Tasks {

@@ -138,6 +138,21 @@ impl<'a> SpeRecords<'a> {
         self.rest.len()
     }
 
+    /// Cores pad records to a fixed size, so a third of a buffer can be zeros.
+    #[inline]
+    fn skip_padding(&mut self) {
+        while let Some((&word, rest)) = self.rest.split_first_chunk() {
+            match u128::from_le_bytes(word) {
+                0 => self.rest = rest,
+                word => {
+                    self.rest = &self.rest[word.trailing_zeros() as usize / 8..];
+                    return;
+                }
+            }
+        }
+        self.rest = &self.rest[self.rest.iter().take_while(|&&byte| byte == 0).count()..];
+    }
+
     /// Reads a payload, whose size is in bits 5 and 4 of its header.
     #[inline]
     fn payload(&mut self, header: u8) -> Option<u64> {
@@ -165,7 +180,7 @@ impl<'a> SpeRecords<'a> {
             let header = *self.rest.split_off_first()?;
             if header < 0x40 {
                 match header {
-                    0x00 => {}
+                    0x00 => self.skip_padding(),
                     0x01 => break,
                     0x20..=0x23 => has_high_index = header != 0x20,
                     _ => is_sound = false,
@@ -213,7 +228,7 @@ impl Iterator for SpeRecords<'_> {
     #[inline(always)]
     fn next(&mut self) -> Option<SpeOperation> {
         loop {
-            self.rest = &self.rest[self.rest.iter().take_while(|&&byte| byte == 0).count()..];
+            self.skip_padding();
             if self.rest.is_empty() {
                 return None;
             }
