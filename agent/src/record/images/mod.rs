@@ -9,6 +9,7 @@ mod art;
 mod changes;
 mod container;
 pub mod elf;
+mod files;
 mod generated;
 mod identity;
 mod in_memory;
@@ -16,6 +17,7 @@ mod java;
 mod jit_names;
 mod kernel_code;
 mod memory;
+mod pending;
 
 use std::{
     collections::{BTreeMap, VecDeque},
@@ -23,11 +25,7 @@ use std::{
     rc::Rc,
 };
 
-use coretrail_format::{
-    Finding, FindingCode,
-    capture::MAX_DATA,
-    records::{DistinctImage, Image, ImageData, Map},
-};
+use coretrail_format::{Finding, FindingCode, capture::MAX_DATA, records::Map};
 use coretrail_protocol::options::record::RecordOptions;
 
 use announcer::ImageAnnouncer;
@@ -35,18 +33,19 @@ use art::ArtRuntimes;
 use changes::CodeChanges;
 use elf::Elf;
 use generated::GeneratedCode;
-use identity::{FirstBuild, RunningChecksum, take_piece};
+use identity::FirstBuild;
 use in_memory::TextOrigins;
 use jit_names::JitNames;
+use pending::PendingImage;
 
 use super::{
     maps::{ExecMapping, mappings},
-    time::{MILLISECOND, wall_time},
+    time::MILLISECOND,
 };
 use crate::{
     counters::AddressHits,
     device::access,
-    kernel::{FileStatus, Kernel, ReadableFile, tasks::process_folder},
+    kernel::{Kernel, ReadableFile, tasks::process_folder},
     link::Link,
 };
 
@@ -54,43 +53,6 @@ use crate::{
 const SMALL_PIECE: u64 = 16 << 10;
 /// Code is sent only while this much of the link's queue stays free for trace and samples.
 const HEADROOM: usize = 3 << 20;
-/// Beyond this many waiting files, the newest are opened again when their turn comes.
-const MOST_OPEN: usize = 512;
-
-/// An image whose data is still to be sent.
-struct PendingImage {
-    image: u32,
-    path: String,
-    source: Option<Rc<dyn ReadableFile>>,
-    /// How the file was when its build ID was read; `None` for memory.
-    stat: Option<FileStatus>,
-    /// Where the image begins in the source.
-    base: u64,
-    /// The ranges that are still to be sent, in reverse order.
-    parts: Vec<Range<u64>>,
-    sent: u32,
-    /// Set while the image is compared with a file of the same build that the host has.
-    comparison: Option<(Image, RunningChecksum)>,
-}
-
-impl PendingImage {
-    /// `parts` are in rising order.
-    fn new(
-        link: &Link,
-        image: &Image,
-        path: String,
-        source: Option<Rc<dyn ReadableFile>>,
-        stat: Option<FileStatus>,
-        base: u64,
-        mut parts: Vec<Range<u64>>,
-    ) -> Self {
-        parts.reverse();
-        let comparison = link
-            .may_have_image(image)
-            .then(|| (image.clone(), RunningChecksum::new(parts.clone())));
-        Self { image: image.id, path, source, stat, base, parts, sent: 0, comparison }
-    }
-}
 
 pub struct ImageEmbedder<'a> {
     kernel: &'a dyn Kernel,
@@ -259,188 +221,9 @@ impl<'a> ImageEmbedder<'a> {
         image
     }
 
-    /// The file that was mapped, even if its name has since gone or passed to another.
-    fn open(
-        &self,
-        mapping: &ExecMapping,
-        path: &str,
-    ) -> Option<(Rc<dyn ReadableFile>, FileStatus)> {
-        let ExecMapping { pid, start, len, inode, time, .. } = *mapping;
-        let is_named = path.len() == mapping.path.len();
-        let age = self.kernel.now().saturating_sub(time);
-        // A jitdump is meant to be written after it was mapped.
-        let mapped_at = if time == 0 || jit_names::is_dump(path) {
-            u64::MAX
-        } else {
-            wall_time().saturating_sub(age) + MILLISECOND
-        };
-        let folder = process_folder(self.kernel, pid);
-        let mut names = vec![
-            format!("{folder}/root{path}"),
-            path.into(),
-            format!("{folder}/map_files/{start:x}-{:x}", start.wrapping_add(len)),
-            format!("{folder}/exe"),
-        ];
-        if path.starts_with("memfd:") {
-            let descriptors = self.kernel.list(&format!("{folder}/fd")).into_iter();
-            let is_it = |name: &String| {
-                self.kernel.read_link(name).is_some_and(|link| link.ends_with(&mapping.path))
-            };
-            names.extend(descriptors.map(|fd| format!("{folder}/fd/{fd}")).filter(is_it));
-        }
-        let opened = names.iter().map(|name| self.kernel.open(name).ok().map(Rc::from));
-        let mut unchanged = None;
-        for (index, source) in opened.chain([self.program.clone()]).enumerate() {
-            let Some((stat, source)) =
-                source.and_then(|s: Rc<dyn ReadableFile>| Some((s.stat().ok()?, s)))
-            else {
-                continue;
-            };
-            // A pushed file's time of modification may be from a clock that is ahead of the device's.
-            let rewritten = stat.modified.min(stat.changed) > mapped_at;
-            if stat.is_file && stat.inode == inode && !rewritten {
-                return Some((source, stat));
-            }
-            // Overlay file systems report a different inode. There, the name identifies the file if
-            // the file has not changed since it was mapped.
-            let by_name =
-                index == 0 || index == 1 && !self.kernel.exists(&format!("{folder}/root"));
-            if stat.is_file && by_name && is_named && stat.changed <= mapped_at {
-                unchanged = unchanged.or(Some((source, stat)));
-            }
-        }
-        unchanged
-    }
-
-    fn file(&mut self, mapping: &ExecMapping) -> (u32, u64) {
-        let path = mapping.path.strip_suffix(" (deleted)").unwrap_or(&mapping.path);
-        // Files that were mapped before the start are so many that each is opened only once.
-        let old_key = format!("old {} {} {path}", mapping.inode, mapping.file_offset);
-        if let Some(&found) = self.known.get(&old_key).filter(|_| mapping.time == 0) {
-            return found;
-        }
-        let Some((source, stat)) = self.open(mapping, path) else {
-            self.note_unread(path);
-            return (self.bare(path, 0), 0);
-        };
-        let whole = Elf::at(&*source, 0);
-        let place = if whole.is_some() { 0 } else { mapping.file_offset };
-        let key = format!("{} {} {} {place} {path}", stat.inode, stat.size, stat.modified);
-        let found = match self.known.get(&key) {
-            Some(&found) => found,
-            None => {
-                let elf = whole.or_else(|| Elf::around(&*source, place));
-                let base = elf.as_ref().map_or(0, Elf::base);
-                let size = elf
-                    .as_ref()
-                    .filter(|_| base > 0)
-                    .map_or(stat.size, |elf| elf.size().min(stat.size - base));
-                let name = archive::name_of_part(path, &*source, stat.size, base);
-                let mut build_id = elf.as_ref().map(Elf::build_id).unwrap_or_default();
-                let is_copy = self.equals_first_build(&build_id, &*source, base);
-                let id = self.announcer.count;
-                match is_copy {
-                    None if !build_id.is_empty() => {
-                        let first = FirstBuild {
-                            image: id,
-                            path: path.into(),
-                            status: stat,
-                            base,
-                            checksum: None,
-                        };
-                        self.builds.insert(build_id.clone(), first);
-                    }
-                    Some(false) if self.embeds => {
-                        self.announcer.link.send(&DistinctImage { id }, &[])
-                    }
-                    // The host would look the file up by its build ID, and might find the other one.
-                    Some(false) => build_id.clear(),
-                    _ => {}
-                }
-                let image = self.announcer.announce(&name, build_id, size);
-                if let Some(elf) = &elf {
-                    self.add_debug_file(mapping.pid, path, image.id, elf);
-                }
-                let code = elf.iter().flat_map(Elf::segments).filter(|segment| segment.is_code);
-                let code = code.map(|it| {
-                    it.bytes.start.saturating_add(base)..it.bytes.end.saturating_add(base)
-                });
-                self.changes.segments.insert(id, code.collect());
-                if self.embeds && is_copy != Some(true) {
-                    let mut parts = elf.map(|elf| elf.needed(size)).unwrap_or_default();
-                    let start = mapping.file_offset - base;
-                    elf::add_range(&mut parts, start..size.min(start.saturating_add(mapping.len)));
-                    let source = (self.pending.len() < MOST_OPEN || mapping.path != path)
-                        .then(|| source.clone());
-                    let link = self.announcer.link;
-                    self.pending.push_back(PendingImage::new(
-                        link,
-                        &image,
-                        path.into(),
-                        source,
-                        Some(stat),
-                        base,
-                        parts,
-                    ));
-                }
-                self.known.insert(key, (image.id, base));
-                (image.id, base)
-            }
-        };
-        if mapping.time == 0 {
-            self.known.insert(old_key, found);
-        }
-        found
-    }
-
     fn note_unread(&mut self, path: &str) {
         if self.embeds && self.unread.len() < 8 && !self.unread.iter().any(|known| known == path) {
             self.unread.push(path.into());
-        }
-    }
-
-    /// Sends one piece of the oldest job. An image that cannot be read whole gets no last part.
-    fn send_piece(&mut self, most: u64) {
-        let Some(pending) = self.pending.front_mut() else { return };
-        if pending.source.is_none() {
-            pending.source = self.kernel.open(&pending.path).ok().map(Rc::from);
-        }
-        if let (Some((image, running)), Some(source)) = (&mut pending.comparison, &pending.source) {
-            let Some(checksum) = running.advance(&**source, pending.base) else { return };
-            let is_unchanged = source
-                .stat()
-                .ok()
-                .zip(pending.stat)
-                .is_some_and(|(now, old)| now.has_content_of(&old));
-            let is_reused = is_unchanged && self.announcer.link.reuse_image(image, checksum);
-            pending.comparison = None;
-            if is_reused {
-                self.pending.pop_front();
-            }
-            return;
-        }
-        let part = take_piece(&mut pending.parts, most);
-        let len = (part.end - part.start) as usize;
-        let last = pending.parts.is_empty();
-
-        let data = pending.source.as_ref().and_then(|source| {
-            let data = source.bytes(pending.base + part.start, len);
-            let same = !last
-                || pending
-                    .stat
-                    .is_none_or(|old| source.stat().is_ok_and(|now| now.has_content_of(&old)));
-            (same && data.len() == len).then_some(data)
-        });
-        if let Some(data) = &data {
-            let record =
-                ImageData { image: pending.image, part: pending.sent, offset: part.start, last };
-            self.announcer.link.send(&record, data);
-            pending.sent += 1;
-        }
-        if let Some(pending) = (last || data.is_none()).then(|| self.pending.pop_front()).flatten()
-            && data.is_none()
-        {
-            self.note_unread(&pending.path);
         }
     }
 

@@ -2,6 +2,8 @@
 
 mod activity;
 mod crashes;
+mod existing;
+mod feeds;
 mod memory_changes;
 mod rings;
 mod waits;
@@ -11,28 +13,23 @@ use std::os::fd::RawFd;
 use coretrail_format::{
     Failure, Finding, FindingCode,
     records::{self, Comm, Fork, Switch, ThreadExit},
-    text::counted,
 };
 use coretrail_protocol::options::record::RecordOptions;
 
 pub use activity::{Activity, Transition, Transitions};
 
 use crashes::CrashWatch;
+use feeds::{SidebandRing, open_feeds};
 use memory_changes::{MemoryChange, MemoryWatch};
 use waits::WaitWatch;
 
-use super::{
-    images::ImageEmbedder,
-    maps::{ExecMapping, mappings},
-    time::MILLISECOND,
-};
+use super::{images::ImageEmbedder, maps::ExecMapping, time::MILLISECOND};
 use crate::{
     counters::AddressHits,
-    device::{access, tracefs},
+    device::tracefs,
     kernel::{
-        Attr, FieldReader, Kernel, PerfEvent, RawRecord, RecordRing,
+        Attr, FieldReader, Kernel, PerfEvent, RawRecord,
         abi::{flag, kind, misc, read_format, record, sample, software},
-        tasks::{running_on, threads_of},
     },
     link::Link,
     workload::{Feed, ObservedTarget, TargetScope, Task},
@@ -45,15 +42,6 @@ const SNAPSHOT_SWITCHES: usize = 32 << 10;
 /// A new mapping wakes the agent, so that it opens the file before the file can be deleted. This is
 /// the shortest time between two such wake-ups.
 const QUIET: u64 = 5 * MILLISECOND;
-
-/// One CPU's ring, and the events that write to it.
-struct SidebandRing {
-    cpu: u32,
-    ring: RecordRing,
-    events: Vec<Box<dyn PerfEvent>>,
-    attr: Attr,
-    carries_switches: bool,
-}
 
 pub struct SidebandRecorder<'a> {
     feeds: Vec<SidebandRing>,
@@ -243,56 +231,6 @@ impl<'a> SidebandRecorder<'a> {
         })
     }
 
-    /// Records the threads and the maps that processes have now.
-    pub fn describe(&mut self, target: &ObservedTarget, pids: Vec<u32>) {
-        let kernel = self.kernel;
-        let is_android = kernel.is_android();
-        let mut hidden = 0;
-        for pid in pids {
-            for tid in threads_of(kernel, pid) {
-                self.activity.found(Task { pid, tid });
-                let name = kernel.text(&format!("/proc/{pid}/task/{tid}/comm")).unwrap_or_default();
-                // The kernel keeps only the last 15 characters of an app's name.
-                let whole = (is_android && tid == pid)
-                    .then(|| kernel.text(&format!("/proc/{pid}/cmdline")))
-                    .flatten();
-                let name = whole
-                    .filter(|it| it.ends_with(&name) && !it.contains(['/', '\0']))
-                    .unwrap_or(name);
-                self.batch.comms.push(Comm { time: 0, pid, tid, name, exec: false });
-            }
-            let mut add = |mapping| self.batch.maps.push(self.images.map(&mapping));
-            if !mappings(kernel, pid, &mut add) && kernel.exists(&format!("/proc/{pid}")) {
-                hidden += 1;
-            }
-            self.drain();
-        }
-        // No switch is recorded for a thread that is running as its events are enabled.
-        for task in target.tasks.iter().filter(|_| !self.cpu_wide) {
-            if let Some(cpu) = running_on(kernel, task.tid) {
-                self.activity.switch(cpu, 1, true);
-                self.batch.switches.push(Switch {
-                    time: 0,
-                    cpu,
-                    pid: task.pid,
-                    tid: task.tid,
-                    out: false,
-                });
-            }
-        }
-        if hidden > 0 {
-            let message =
-                format!("the maps of {} cannot be read", counted(hidden, "running program"));
-            let fix = match kernel.system().uid {
-                0 => {
-                    "give the agent CAP_SYS_PTRACE; a container or SELinux may withhold it from root"
-                }
-                _ => access::AS_ROOT,
-            };
-            self.link.send(&Finding::new(FindingCode::MapsUnreadable, message, fix), &[]);
-        }
-    }
-
     /// Adds a map that lets the host tell the kernel addresses in samples from user addresses.
     pub fn add_kernel_map(&mut self) {
         self.batch.maps.push(self.images.kernel_map());
@@ -457,54 +395,4 @@ impl<'a> SidebandRecorder<'a> {
         self.images.finish(&mut self.batch.maps);
         self.flush();
     }
-}
-
-/// Opens `attr` on each CPU, with a ring. The flag in the error says whether an older kind of event
-/// might work.
-fn open_feeds(
-    kernel: &dyn Kernel,
-    target: &ObservedTarget,
-    attr: &Attr,
-) -> Result<Vec<SidebandRing>, (bool, Failure)> {
-    let page = kernel.system().page_size;
-    let mut size =
-        page.max(if access::lock_budget(kernel).is_some() { 64 << 10 } else { 256 << 10 });
-    let failed = |(pid, error): (i32, std::io::Error)| {
-        let unknown =
-            matches!(error.raw_os_error(), Some(libc::EINVAL | libc::ENOENT | libc::E2BIG));
-        (
-            unknown,
-            access::open_failure(
-                kernel,
-                "the event that follows maps and threads",
-                attr,
-                pid,
-                &error,
-            ),
-        )
-    };
-    let mut feeds = Vec::new();
-    while let Some(&cpu) = target.cpus.get(feeds.len()) {
-        let events = target.open_events(kernel, attr, cpu).map_err(failed)?;
-        match events[0].map(size) {
-            Ok(ring) => {
-                for event in &events[1..] {
-                    event.set_output(&*events[0]).map_err(|error| failed((0, error)))?;
-                }
-                feeds.push(SidebandRing {
-                    cpu,
-                    ring,
-                    events,
-                    attr: *attr,
-                    carries_switches: attr.has(flag::CONTEXT_SWITCH),
-                });
-            }
-            Err(_) if size > page => {
-                size /= 2;
-                feeds.clear();
-            }
-            Err(error) => return Err((false, access::map_failure(kernel, size, &error))),
-        }
-    }
-    Ok(feeds)
 }
