@@ -1,7 +1,9 @@
 // Runs code that is not, or is no longer, the code in its file.
 //
 // usage: changes plain|patch|protect|move|generate
+//        changes plug-ins LIBRARY...
 #define _GNU_SOURCE
+#include <dlfcn.h>
 #include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
@@ -47,6 +49,13 @@ int main(int argc, char **argv) {
         make_return(mmap(NULL, PAGE, both, MAP_SHARED, file, 0), executable);
         ((void (*)(void))executable)();
         sleep(2);
+    } else if (!strcmp(mode, "plug-ins")) {
+        for (int turn = 0; turn < 10; turn++) {
+            void *library = dlopen(argv[2 + turn % (argc - 2)], RTLD_NOW);
+            if (!library) return 1;
+            ((void (*)(void))dlsym(library, "run"))();
+            dlclose(library);
+        }
     }
     for (int i = 0; i < 100; i++) CALLEE();
     return 0;

@@ -153,7 +153,7 @@ impl<'a> SidebandRecorder<'a> {
     }
 
     fn switch_optional_rings(&self, on: bool) {
-        self.memory.rings.switch(on);
+        self.memory.switch(on);
         self.waits.switch(on);
         self.crashes.switch(on);
     }
@@ -241,7 +241,7 @@ impl<'a> SidebandRecorder<'a> {
         let quiet = now < self.quiet_until;
         let awake = self.feeds.iter().filter(|feed| feed.carries_switches || !quiet);
         fds.extend(awake.map(|feed| feed.events[0].fd()));
-        fds.extend(self.memory.rings.fds().chain(self.waits.fds()));
+        fds.extend(self.memory.fds().chain(self.waits.fds()));
         if quiet { self.quiet_until } else { u64::MAX }
     }
 
@@ -278,7 +278,8 @@ impl<'a> SidebandRecorder<'a> {
             self.waits.forget_before(switches.iter().map(|it| it.time).min().unwrap_or(0));
         }
         let switches = if self.snapshot { 0 } else { switches.len() + self.waits.backlog() };
-        if maps.len() + forks.len() + comms.len() + exits.len() + switches >= BATCH {
+        let others = maps.len() + forks.len() + comms.len() + exits.len() + self.memory.backlog();
+        if others + switches >= BATCH {
             self.flush();
         }
     }
@@ -348,6 +349,7 @@ impl<'a> SidebandRecorder<'a> {
         if batch != records::Sideband::default() {
             self.link.send(&batch, &[]);
         }
+        self.memory.flush(self.link);
         if !self.snapshot {
             self.waits.flush(self.link);
         }

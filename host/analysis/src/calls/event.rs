@@ -4,7 +4,7 @@ use coretrail_decode::{FileOffset, GapReason};
 use coretrail_input::model::{Metric, Scope};
 
 use super::tree::Link;
-use crate::profile::FunctionId;
+use crate::{flow::SYSTEM_CALL, profile::FunctionId};
 
 /// Identifies one stack. That is a thread's stack, or a trace unit's where the thread is unknown.
 /// The IDs are dense and start at 0.
@@ -152,9 +152,6 @@ pub enum CallEvent {
     /// Some flow is missing. This comes after the frames that the gap cut have been left.
     Gap(Break),
 }
-
-/// The ETMv4 and ETE exception number of a system call.
-pub const SYSTEM_CALL: u16 = 2;
 
 /// Returns whether an exception number is that of a breakpoint instruction, such as a probe's. It is
 /// a `BRK` in A64 code, and an undefined instruction otherwise.

@@ -30,7 +30,7 @@ use std::borrow::Cow;
 pub use ending::{
     Ending, EndingRequest, LastBranch, LastCall, LastFrame, Repetition, Spot, ThreadEnd,
 };
-pub use event::{Break, Call, CallEvent, Exit, Moment, SYSTEM_CALL, TrackId, exception_name};
+pub use event::{Break, Call, CallEvent, Exit, Moment, TrackId, exception_name};
 pub use follow::{StackRequest, Stacks};
 pub use latency::{CallWait, Distribution, Latency, LatencyRequest, SlowCall};
 pub use timeline::{Axis, CallSink, CallStart, Timeline, Window};

@@ -6,7 +6,8 @@ use coretrail_code::tasks::{ThreadId, Wait, WaitKind};
 use coretrail_decode::{Address, FileOffset};
 use coretrail_input::Input;
 
-use super::event::{Moment, SYSTEM_CALL};
+use super::event::Moment;
+use crate::flow::SYSTEM_CALL;
 use crate::{flow::time_base, profile::Location};
 
 /// The number of a system call is set at most this many instructions before its `SVC`.

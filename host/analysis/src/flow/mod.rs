@@ -25,7 +25,7 @@ pub use health::{Health, SourceHealth, Tally};
 pub(crate) use parallel::lock;
 pub use parallel::{walk, walk_in_parallel};
 pub use split::{Piece, Splitter};
-pub use visitor::{Attribution, Detail, PartId, Visitor, Visitors};
+pub use visitor::{Attribution, Detail, PartId, SYSTEM_CALL, Visitor, Visitors};
 
 #[cfg(test)]
 pub(crate) mod testing;

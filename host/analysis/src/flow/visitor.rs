@@ -134,3 +134,6 @@ impl Visitor for Visitors<'_> {
         self.iter_mut().for_each(|visitor| visitor.finish(graph));
     }
 }
+
+/// The ETMv4 and ETE exception number of a system call.
+pub const SYSTEM_CALL: u16 = 2;

@@ -146,3 +146,23 @@ fn timestamps_on_the_perf_clock_settle_which_code_ran() {
     let counts = [("1 sh shell", 5, 1), ("1 sh start", 2, 0), ("1 sh leaf", 2, 1)];
     Analysis::of(recording.finish()).assert(&counts, &[]);
 }
+
+#[test]
+fn calls_of_mmap_settle_which_code_ran_only_if_none_is_missing() {
+    const OLD: Program =
+        Program { path: "/old", entry: 0, functions: &[("old", &[NOP, SVC, NOP])] };
+    const NEW: Program = Program { path: "/new", functions: &[("new", &[NOP, SVC, NOP])], ..OLD };
+    let record = |is_whole: bool| {
+        let mut recording = Recording::new(Config::CONTEXT_ID);
+        recording.exec(1, &OLD);
+        recording.call_mmap(1, &OLD, &[0, 1], is_whole);
+        recording.call_mmap(1, &OLD, &[0, 1], true);
+        recording.map(1, &NEW);
+        // A loader runs this part from its own code. Here it cannot be told whose it is.
+        recording.call_mmap(1, &NEW, &[1], true);
+        recording.run(0, 1, &NEW, &[2], 3);
+        Analysis::of(recording.finish())
+    };
+    record(true).assert(&[("1 old old", 4, 1), ("1 old new", 1, 0)], &["mapping-ambiguous"]);
+    record(false).assert(&[], &["mapping-ambiguous", "no-instructions"]);
+}

@@ -135,6 +135,26 @@ impl Recording {
 
     /// Executes the instructions at these indices, then takes an exception before `next`.
     pub fn run(&mut self, cpu: usize, pid: u32, program: &Program, path: &[usize], next: usize) {
+        self.run_until(exception::IRQ, cpu, pid, program, path, next);
+    }
+
+    /// Executes the instructions at these indices on CPU 0, of which the last calls `mmap`.
+    pub fn call_mmap(&mut self, pid: u32, program: &Program, path: &[usize], is_recorded: bool) {
+        let next = path[path.len() - 1] + 1;
+        self.run_until(exception::CALL, 0, pid, program, path, next);
+        let call = MapCall { time: self.tick(), cpu: 0, tid: pid, address: at(next) };
+        self.push(&MapCalls { calls: Vec::from_iter(is_recorded.then_some(call)) }, &[]);
+    }
+
+    fn run_until(
+        &mut self,
+        exception: u16,
+        cpu: usize,
+        pid: u32,
+        program: &Program,
+        path: &[usize],
+        next: usize,
+    ) {
         let (code, time) = (program.code(), self.tick());
         let encoder = self.encoders[cpu].get_or_insert_with(|| Encoder::new(self.config));
         encoder.timestamp(time);
@@ -147,7 +167,7 @@ impl Recording {
                 None => assert_eq!(following, index + 1),
             }
         }
-        encoder.exception(exception::IRQ, Location::a64(at(next)));
+        encoder.exception(exception, Location::a64(at(next)));
         encoder.flush();
         self.formatter.push(0x10 + cpu as u8, &std::mem::take(encoder.output()));
     }

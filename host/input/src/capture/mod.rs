@@ -18,9 +18,9 @@ use coretrail_format::{
     capture::{CaptureItem, CaptureReader, FormatError, Frame, FrameHeader, Record},
     records::{
         BootClock, CrashSignal, DebugFile, Device, DistinctImage, End, Image, ImageData,
-        JitSymbols, KERNEL_PID, Session, Sideband, SymbolText, TraceClock, TraceData, TraceId,
-        TraceLoss, TraceRequest, TraceUnit, TraceWidened, TriggerTiming, Triggered, WaitCauses,
-        WorkloadEnd,
+        JitSymbols, KERNEL_PID, MapCalls, Session, Sideband, SymbolText, TraceClock, TraceData,
+        TraceId, TraceLoss, TraceRequest, TraceUnit, TraceWidened, TriggerTiming, Triggered,
+        WaitCauses, WorkloadEnd,
     },
     text::{Count, Size, counted, some_of},
 };
@@ -178,6 +178,7 @@ impl Loader {
             TraceClock::KIND => self.trace.clock(frame.record()?),
             TraceRequest::KIND => self.trace.request(frame.record()?),
             TraceWidened::KIND => self.trace.widen(frame.record()?),
+            MapCalls::KIND => self.trace.map_calls(frame.record()?),
             Triggered::KIND => self.trace.trigger(frame.record()?),
             TriggerTiming::KIND => self.trace.trigger_timing(frame.record()?),
             CrashSignal::KIND => input.crashes.push(frame.record()?),

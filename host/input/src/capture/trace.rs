@@ -7,7 +7,7 @@ use coretrail_decode::Framing;
 use coretrail_format::{
     Finding, FindingCode,
     records::{
-        LossReason, TraceClock, TraceData, TraceId, TraceLoss, TraceRequest, TraceUnit,
+        LossReason, MapCalls, TraceClock, TraceData, TraceId, TraceLoss, TraceRequest, TraceUnit,
         TraceWidened, TriggerTiming, Triggered,
     },
     text::Size,
@@ -95,6 +95,10 @@ impl TraceLoader {
 
     pub fn widen(&mut self, widened: TraceWidened) {
         self.trace.widened = Some(widened.time);
+    }
+
+    pub fn map_calls(&mut self, batch: MapCalls) {
+        self.trace.map_calls.extend(batch.calls);
     }
 
     pub fn trigger(&mut self, trigger: Triggered) {
@@ -195,6 +199,7 @@ impl TraceLoader {
             Buffer { chunks, early_losses, ..buffer.clone() }
         });
         let buffers: Vec<Buffer> = buffers.collect();
+        trace.map_calls.sort_by_key(|call| (call.cpu, call.time));
         (!buffers.is_empty() || !trace.losses.is_empty()).then(|| Trace {
             sources: trace.sources.clone(),
             buffers,
@@ -202,6 +207,7 @@ impl TraceLoader {
             clock: trace.clock,
             trigger: trace.trigger.clone(),
             widened: trace.widened,
+            map_calls: std::mem::take(&mut trace.map_calls),
             trigger_timing: trace.trigger_timing.clone(),
             request: trace.request.clone(),
             ..Trace::default()

@@ -8,7 +8,9 @@ use std::{
 
 use coretrail_code::{bytes::Bytes, tasks::Mapping};
 use coretrail_decode::{Config, Framing};
-use coretrail_format::records::{TraceClock, TraceLoss, TraceRequest, TriggerTiming, Triggered};
+use coretrail_format::records::{
+    MapCall, TraceClock, TraceLoss, TraceRequest, TriggerTiming, Triggered,
+};
 
 /// An index into [`Trace::sources`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -174,6 +176,8 @@ pub struct Trace {
     pub trigger_timing: Option<TriggerTiming>,
     /// The time from which the trace also holds processes that are not a part of the target.
     pub widened: Option<u64>,
+    /// The calls of `mmap` that were recorded, sorted by CPU and then by time.
+    pub map_calls: Vec<MapCall>,
     /// What the user asked the recorder for. It is empty if the input does not say.
     pub request: TraceRequest,
 }

@@ -74,3 +74,23 @@ pub struct Sideband {
 impl Record for Sideband {
     const KIND: u16 = 32;
 }
+
+/// A thread enters the system call `mmap`. Trace shows the same call, so this dates a point in it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MapCall {
+    pub time: u64,
+    pub cpu: u32,
+    pub tid: u32,
+    /// The address to which the call returns.
+    pub address: u64,
+}
+
+/// A batch of calls of `mmap`, in any order.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct MapCalls {
+    pub calls: Vec<MapCall>,
+}
+
+impl Record for MapCalls {
+    const KIND: u16 = 34;
+}

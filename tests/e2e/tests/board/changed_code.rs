@@ -41,3 +41,20 @@ fn patched_moved_and_generated_code_is_never_called_exact() {
         assert_ne!(report["trace"]["completeness"], "complete", "{mode}");
     }
 }
+
+#[test]
+fn libraries_that_take_turns_at_one_address_keep_their_calls() {
+    let Some(board) = Board::shared() else { return };
+    let changes = board.push(&workload("trace/changes.c", &["-O1"]));
+    let [alpha, beta] = [("alpha", 100), ("beta", 200)].map(|(name, count)| {
+        let flags =
+            ["-O1", "-shared", "-fPIC", &format!("-DNAME={name}"), &format!("-DCOUNT={count}")];
+        board.push_as(&workload("trace/plug-in.c", &flags), name)
+    });
+    for pin in ["little", "big"] {
+        record(&board, &format!("--pin {pin} -- {changes} plug-ins {alpha} {beta}")).run().ok();
+        let report = analyze(&capture(&board));
+        assert_eq!(report["trace"]["completeness"], "complete", "{:#}", report["findings"]);
+        assert_eq!(["alpha", "beta"].map(|name| &function(&report, name)["calls"]), [500, 1000]);
+    }
+}

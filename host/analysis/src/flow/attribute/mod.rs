@@ -2,7 +2,9 @@
 
 mod exec;
 mod extent;
+mod map_calls;
 mod owners;
+mod rescan;
 mod spaces;
 
 pub(super) use extent::Extent;

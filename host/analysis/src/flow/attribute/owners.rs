@@ -6,20 +6,26 @@ use coretrail_code::tasks::ThreadId;
 use coretrail_decode::Resume;
 use coretrail_input::Input;
 
-use super::{exec::Handovers, extent::Extent, spaces::Space};
+use super::{exec::Handovers, extent::Extent, map_calls::DatedCalls, spaces::Space};
 
 /// Finds the thread from the position in the stream alone, so that the parts of a chunk can be
 /// decoded in any order.
 pub(crate) struct Owners<'a> {
     pub extent: Extent<'a>,
     handovers: OnceLock<Handovers>,
+    map_calls: OnceLock<DatedCalls>,
     /// The threads that may have run, for trace without thread IDs.
     candidates: OnceLock<Vec<u32>>,
 }
 
 impl<'a> Owners<'a> {
     pub fn new(extent: Extent<'a>) -> Self {
-        Self { extent, handovers: OnceLock::new(), candidates: OnceLock::new() }
+        Self {
+            extent,
+            handovers: OnceLock::new(),
+            map_calls: OnceLock::new(),
+            candidates: OnceLock::new(),
+        }
     }
 
     pub fn at(&self, resume: &Resume) -> (Option<ThreadId>, Space) {
@@ -37,8 +43,11 @@ impl<'a> Owners<'a> {
             None => self.by_elimination(resume, time),
         };
         let view = |time| input.tasks.view(thread.or(lender), time);
-        let from = time.unwrap_or(*window.start());
-        let to = time.unwrap_or(*window.end());
+        let map_calls = || self.map_calls.get_or_init(|| DatedCalls::find(&self.extent));
+        let (from, to) = match time {
+            Some(time) => (time, time),
+            None => map_calls().narrow(window, resume.offset).into_inner(),
+        };
         let kernel_traced = source.traces_kernel != Some(false);
         let ownerless = thread.or(lender).is_none();
         (thread, Space::Process { from: view(from), to: view(to), kernel_traced, ownerless })

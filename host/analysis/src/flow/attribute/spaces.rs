@@ -142,22 +142,23 @@ impl<'a> Spaces<'a> {
     ) -> Result<Mapping, NoCode> {
         let mut mappings = self.input.tasks.resolve_during(from, to, address);
         let latest = mappings.pop().ok_or(NoCode::Unmapped)?;
-        let image = |mapping: &Mapping| self.input.images.get(mapping.image);
-        if image(&latest).is_probe_page() {
+        if self.input.images.get(latest.image).is_probe_page() {
             return Ok(self.probed_instruction(to, address).unwrap_or(latest));
         }
-        // A loader maps the whole span of a file, and then maps other things into its holes. That
-        // is not a conflict.
-        let conflicts = |old: &Mapping| {
-            !old.agrees_with(&latest)
-                && image(old).has_code(old.file_offset..old.offset_of(old.end))
-                && !(image(old).is_anonymous() && image(&latest).is_anonymous())
-        };
-        match mappings.iter().rfind(|old| conflicts(old)) {
+        match mappings.iter().rfind(|old| conflicts(self.input, old, &latest)) {
             Some(old) => Err(NoCode::Ambiguous(old.image, latest.image)),
             None => Ok(latest),
         }
     }
+}
+
+/// Whether `new` has replaced code. A loader maps the whole span of a file, and then maps other
+/// things into its holes. That is not a conflict.
+pub(super) fn conflicts(input: &Input, old: &Mapping, new: &Mapping) -> bool {
+    let image = |mapping: &Mapping| input.images.get(mapping.image);
+    !old.agrees_with(new)
+        && image(old).has_code(old.file_offset..old.offset_of(old.end))
+        && !(image(old).is_anonymous() && image(new).is_anonymous())
 }
 
 fn in_dumps(dumps: &[MemoryDump], context: &Context, address: Address) -> Option<Mapping> {

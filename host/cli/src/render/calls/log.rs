@@ -9,10 +9,8 @@ use std::{
 };
 
 use coretrail_analysis::{
-    calls::{
-        self, Call, CallEvent, CallSink, Exit, Moment, SYSTEM_CALL, TimeUnit, Timeline,
-        exception_name,
-    },
+    calls::{self, Call, CallEvent, CallSink, Exit, Moment, TimeUnit, Timeline, exception_name},
+    flow::SYSTEM_CALL,
     profile::FunctionId,
 };
 use coretrail_format::text::{Plain, plain};

@@ -12,14 +12,13 @@ mod trial;
 use std::ops::Range;
 
 use coretrail_code::tasks::{Mapping, ThreadId};
-use coretrail_decode::{Address, Context, Decoder, Graph, Memory, Sink};
+use coretrail_decode::Address;
 use rustc_hash::FxHashMap;
 
 use scan::Landing;
 use trial::Trials;
 
 use super::extent::Extent;
-use crate::flow::split::{Piece, Splitter};
 
 /// The largest number of programs that are tried for one landing.
 const MOST_TRIED: usize = 8;
@@ -146,26 +145,4 @@ impl Succession<'_> {
                 && self.mappings(holder, address).iter().any(is_entry)
         })
     }
-}
-
-/// Decodes all of `extent` with a decoder and a graph of its own.
-fn decode(extent: &Extent<'_>, listener: impl Memory + Sink + Copy) {
-    let mut memory = listener;
-    let mut sink = listener;
-    let mut decoder = Decoder::new(&extent.source.config);
-    let mut graph = Graph::new();
-    let mut splitter = Splitter::new(extent.chunk);
-    let mut each = |piece: Piece<'_>| match piece {
-        Piece::Data(id, bytes) if id == extent.id => {
-            decoder.decode(bytes, &mut graph, &mut memory, &mut sink);
-        }
-        Piece::Loss(id) if id == extent.id => decoder.lose(&mut graph, &mut memory, &mut sink),
-        _ => {}
-    };
-    while splitter.next_slab(&mut each) > 0 {}
-    decoder.finish(&mut graph, &mut memory, &mut sink);
-}
-
-fn is_user(context: &Context) -> bool {
-    context.el.is_none_or(|el| el == 0)
 }

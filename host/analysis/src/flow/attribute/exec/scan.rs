@@ -7,7 +7,10 @@ use coretrail_decode::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Extent, decode, is_user};
+use crate::flow::attribute::{
+    extent::Extent,
+    rescan::{decode, is_user},
+};
 
 /// A point at which a thread's user code did not simply carry on.
 #[derive(Clone, Copy)]

@@ -12,7 +12,10 @@ use coretrail_decode::{
 };
 use rustc_hash::FxHashMap;
 
-use super::{Extent, decode, is_user};
+use crate::flow::attribute::{
+    extent::Extent,
+    rescan::{decode, is_user},
+};
 
 /// Each trial decodes the chunk once more, so only this many holders of a thread ID get one.
 const MOST_TRIALS: usize = 8;
