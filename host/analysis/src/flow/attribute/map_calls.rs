@@ -5,17 +5,15 @@
 //! between two calls ran between their times. A loader maps a library's data after its code, so some
 //! call always separates the new code from its first use.
 
-use std::{cell::RefCell, ops::RangeInclusive};
+use std::ops::RangeInclusive;
 
-use coretrail_decode::{
-    Address, Context, Edge, Event, Graph, ImageId, Memory, Region, Resume, Sink, SpaceId,
-};
+use coretrail_decode::{Address, Context, Event, Resume};
 use coretrail_format::records::MapCall;
 use rustc_hash::FxHashSet;
 
 use super::{
     extent::Extent,
-    rescan::{decode, is_user},
+    rescan::{Scan, is_user, without_code},
     spaces::conflicts,
 };
 use crate::flow::visitor::SYSTEM_CALL;
@@ -37,10 +35,9 @@ impl DatedCalls {
         }
         // Trace need not name its threads.
         let site = |call: &MapCall| [Some(call.tid), None].map(|tid| (tid, Address(call.address)));
-        let scan = Scan { sites: calls.iter().flat_map(site).collect(), ..Scan::default() };
-        let scan = RefCell::new(scan);
-        decode(extent, Scanner(extent, &scan));
-        let Scan { found, offsets, .. } = scan.into_inner();
+        let sites = calls.iter().flat_map(site).collect();
+        let CallScan { found, offsets, .. } =
+            without_code(extent, CallScan { sites, ..CallScan::default() });
         let is_same = |(found, call)| site(call).contains(found);
         if found.len() != calls.len() || !found.iter().zip(calls).all(is_same) {
             return Self::default();
@@ -76,7 +73,7 @@ fn replaces_code(Extent { input, window, .. }: &Extent<'_>, tid: u32) -> bool {
 type Site = (Option<u32>, Address);
 
 #[derive(Default)]
-struct Scan {
+struct CallScan {
     sites: FxHashSet<Site>,
     context: Context,
     /// The calls that the trace shows at those sites.
@@ -85,34 +82,17 @@ struct Scan {
     offsets: Vec<u64>,
 }
 
-#[derive(Clone, Copy)]
-struct Scanner<'a>(&'a Extent<'a>, &'a RefCell<Scan>);
-
-impl Memory for Scanner<'_> {
-    fn select(&mut self, resume: &Resume) -> SpaceId {
-        let Scan { found, offsets, .. } = &mut *self.1.borrow_mut();
-        offsets.resize(found.len(), resume.offset);
-        SpaceId(0)
+impl Scan for CallScan {
+    fn resume(&mut self, _: &Extent<'_>, resume: &Resume) {
+        self.offsets.resize(self.found.len(), resume.offset);
     }
 
-    fn locate(&mut self, _: SpaceId, _: Address) -> Option<Region> {
-        None
-    }
-
-    fn code(&mut self, _: ImageId) -> &[u8] {
-        &[]
-    }
-}
-
-impl Sink for Scanner<'_> {
-    fn edges(&mut self, _: &Graph, _: &[Edge]) {}
-
-    fn event(&mut self, _: &Graph, event: Event) {
-        let Scan { sites, context, found, .. } = &mut *self.1.borrow_mut();
+    fn event(&mut self, extent: &Extent<'_>, event: Event) {
+        let Self { sites, context, found, .. } = self;
         match event {
             Event::Context(new) => *context = new,
             Event::Exception { number: SYSTEM_CALL, return_address: Some(address) } => {
-                let site = (self.0.tid(context), address);
+                let site = (extent.tid(context), address);
                 found.extend((is_user(context) && sites.contains(&site)).then_some(site));
             }
             _ => {}

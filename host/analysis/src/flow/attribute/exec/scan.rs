@@ -1,15 +1,11 @@
 //! Finds, without any code, the points at which user code did not carry on where it had stopped.
 
-use std::cell::RefCell;
-
-use coretrail_decode::{
-    Address, Context, Edge, Event, GapReason, Graph, ImageId, Memory, Region, Resume, Sink, SpaceId,
-};
+use coretrail_decode::{Address, Context, Event, GapReason, Resume};
 use rustc_hash::FxHashMap;
 
 use crate::flow::attribute::{
     extent::Extent,
-    rescan::{decode, is_user},
+    rescan::{Scan, is_user, without_code},
 };
 
 /// A point at which a thread's user code did not simply carry on.
@@ -23,7 +19,7 @@ pub(super) struct Landing {
 }
 
 #[derive(Default)]
-struct Scan {
+struct LandingScan {
     context: Context,
     /// The flow broke for some reason other than the scan's own lack of code.
     broke: bool,
@@ -33,65 +29,45 @@ struct Scan {
     landings: FxHashMap<Option<u32>, Vec<Landing>>,
 }
 
-#[derive(Clone, Copy)]
-struct Scanner<'a>(&'a Extent<'a>, &'a RefCell<Scan>);
-
 /// The landings of each thread ID, in order.
 pub(super) fn landings(extent: &Extent<'_>) -> FxHashMap<Option<u32>, Vec<Landing>> {
     let losses = extent.chunk.follows_loss.into();
-    let state = RefCell::new(Scan { broke: true, losses, ..Scan::default() });
-    decode(extent, Scanner(extent, &state));
-    state.take().landings
+    without_code(extent, LandingScan { broke: true, losses, ..LandingScan::default() }).landings
 }
 
-impl Memory for Scanner<'_> {
-    fn select(&mut self, resume: &Resume) -> SpaceId {
-        let scan = &mut *self.1.borrow_mut();
-        if std::mem::take(&mut scan.broke) && is_user(&resume.context) {
-            let tid = self.0.tid(&resume.context);
+impl Scan for LandingScan {
+    fn resume(&mut self, extent: &Extent<'_>, resume: &Resume) {
+        if std::mem::take(&mut self.broke) && is_user(&resume.context) {
+            let tid = extent.tid(&resume.context);
             let (stopped, losses) =
-                scan.threads.insert(tid, (None, scan.losses)).unwrap_or_default();
+                self.threads.insert(tid, (None, self.losses)).unwrap_or_default();
             // A restarted system call resumes one instruction back.
             let carries_on = stopped.is_some_and(|at| at.0.wrapping_sub(resume.address.0) <= 4);
             if !carries_on {
-                scan.landings.entry(tid).or_default().push(Landing {
+                self.landings.entry(tid).or_default().push(Landing {
                     offset: resume.offset,
                     address: resume.address,
                     moved: stopped.is_some(),
-                    after_loss: losses != scan.losses,
+                    after_loss: losses != self.losses,
                 });
             }
         }
-        SpaceId(0)
     }
 
-    fn locate(&mut self, _: SpaceId, _: Address) -> Option<Region> {
-        None
-    }
-
-    fn code(&mut self, _: ImageId) -> &[u8] {
-        &[]
-    }
-}
-
-impl Sink for Scanner<'_> {
-    fn edges(&mut self, _: &Graph, _: &[Edge]) {}
-
-    fn event(&mut self, _: &Graph, event: Event) {
-        let scan = &mut *self.1.borrow_mut();
+    fn event(&mut self, extent: &Extent<'_>, event: Event) {
         match event {
             Event::Context(context) => {
-                scan.broke |= std::mem::replace(&mut scan.context, context) != context
+                self.broke |= std::mem::replace(&mut self.context, context) != context
             }
             Event::Gap(gap) if gap.reason == GapReason::NoImage => {}
-            Event::Gap(_) => (scan.broke, scan.losses) = (true, scan.losses.wrapping_add(1)),
+            Event::Gap(_) => (self.broke, self.losses) = (true, self.losses.wrapping_add(1)),
             Event::Exception { return_address, .. } => {
-                scan.broke = true;
-                if is_user(&scan.context) {
-                    scan.threads.entry(self.0.tid(&scan.context)).or_default().0 = return_address;
+                self.broke = true;
+                if is_user(&self.context) {
+                    self.threads.entry(extent.tid(&self.context)).or_default().0 = return_address;
                 }
             }
-            Event::TraceOn { .. } => scan.broke = true,
+            Event::TraceOn { .. } => self.broke = true,
             _ => {}
         }
     }
