@@ -117,9 +117,11 @@ fn table(annotations: &[Annotation]) -> Table {
         "file",
         "line",
         "weight",
-        "samples",
     ];
-    let mut table = Table::new(columns.into_iter().chain(operations::CSV_COLUMNS));
+    let mut instructions = annotations.iter().flat_map(|annotation| &annotation.instructions);
+    let has_spe = instructions.any(|instruction| instruction.sampled.is_some());
+    let more = ["samples"].into_iter().chain(operations::CSV_COLUMNS);
+    let mut table = Table::new(columns.into_iter().chain(more.filter(|_| has_spe)));
     for annotation in annotations {
         for instruction in &annotation.instructions {
             let count = |count: Option<u64>| count.map(Cell::Count).into();
@@ -135,13 +137,11 @@ fn table(annotations: &[Annotation]) -> Table {
                 origin.map(|origin| origin.file.as_str()).into(),
                 origin.map(|origin| Cell::Id(origin.line)).into(),
                 Cell::Count(instruction.weight),
-                count(instruction.sampled.map(|it| it.samples)),
             ];
-            table.push(
-                cells
-                    .into_iter()
-                    .chain(operations::csv_cells(instruction.sampled.map(|it| it.counts))),
-            );
+            let more = [count(instruction.sampled.map(|it| it.samples))]
+                .into_iter()
+                .chain(operations::csv_cells(instruction.sampled.map(|it| it.counts)));
+            table.push(cells.into_iter().chain(more.filter(|_| has_spe)));
         }
     }
     table

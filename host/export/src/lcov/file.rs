@@ -20,6 +20,8 @@ pub(super) struct FileCoverage {
     pub functions: BTreeMap<String, (u32, u64)>,
     /// Maps each line, and each compiled copy of it, to the count of its most executed statement.
     pub lines: BTreeMap<u32, BTreeMap<Holder, u64>>,
+    /// The same for the lines that call an inlined function, with how often that was entered.
+    pub inlined_calls: BTreeMap<u32, BTreeMap<Holder, u64>>,
     /// Maps each line to its conditional branches, with how often each was taken and not taken.
     pub branches: BTreeMap<u32, Vec<(u64, u64)>>,
     /// Whether any of the file's code was optimized.
@@ -62,13 +64,14 @@ impl FileCoverage {
     }
 
     /// lcov 2 refuses a function whose first line has no count. If that line has no code, it counts
-    /// the function's calls, as it does in gcov.
+    /// the function's calls, as it does in gcov. So does a line whose only code is an inlined call.
     fn line_counts(&self) -> BTreeMap<u32, u64> {
         let mut counts = BTreeMap::new();
         for &(line, calls) in self.functions.values() {
             *counts.entry(line).or_default() += calls;
         }
-        counts.extend(self.lines.iter().map(|(&line, copies)| (line, copies.values().sum())));
+        let lines = self.inlined_calls.iter().chain(&self.lines);
+        counts.extend(lines.map(|(&line, copies)| (line, copies.values().sum())));
         counts
     }
 }

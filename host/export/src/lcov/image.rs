@@ -159,8 +159,13 @@ impl<'a> Coverage<'a> {
         let symbols = self.input.images.get(id).symbols();
         let mut declared = HashMap::new();
         for copy in copies {
-            if copy.inlined_at.is_some() {
+            if let Some((caller, line)) = &copy.inlined_at {
                 let entries = self.entries(id, copy);
+                if let Some(symbol) = copy.ranges.first().and_then(|it| symbols.at(it.start)) {
+                    let copies = self.file(caller).inlined_calls.entry(*line).or_default();
+                    let most = copies.entry(Holder::Symbol(id, symbol.start)).or_default();
+                    *most = entries.max(*most);
+                }
                 let file = self.file(&copy.file);
                 // Unlike C compilers, rustc does not say whether it optimized.
                 file.is_optimized |= copy.file.ends_with(".rs");

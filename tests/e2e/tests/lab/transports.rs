@@ -115,7 +115,8 @@ fn a_throttled_link_gives_counted_loss_and_a_bounded_agent() {
     let throttle = "while [ ! -e fast ]; do dd bs=10240 count=1 status=none; sleep 0.1; done; cat";
     lab.stand_in("slow-agent", &format!("'{agent}' agent stdio | {{ {throttle}; }}"));
     let flags = format!(
-        "record --device local --agent bin/slow-agent -e {CLOCK} --no-embed -F 500 --call-graph dwarf,32K"
+        "record --device local --agent bin/slow-agent -e {CLOCK} --no-embed -F 500 --call-graph dwarf,32K \
+         --spool-memory 4M --spool-disk 0"
     );
     let noise = compile("gcc", "lab/noise.c", &["-O1"]);
     let mut host =
@@ -127,7 +128,7 @@ fn a_throttled_link_gives_counted_loss_and_a_bounded_agent() {
         let stat = fs::read_to_string(format!("/proc/{command}/stat")).unwrap();
         stat.split(' ').nth(13).unwrap().parse::<u64>().unwrap()
     };
-    wait_until("the agent's queue to fill", || heap() > 5 << 20);
+    wait_until("the agent's spool to fill", || heap() > 5 << 20);
     // Without a bound, it would now grow to five times that.
     let filled = ticks().max(10);
     wait_until("more samples", || {

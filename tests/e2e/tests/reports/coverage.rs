@@ -69,7 +69,7 @@ fn code_that_the_linker_dropped_claims_no_line() {
     let tracefile = fs::read_to_string(tracefile).unwrap();
     let records = |kind| Vec::from_iter(tracefile.lines().filter(|line| line.starts_with(kind)));
     assert_eq!(records("FNDA:"), ["FNDA:1,main", "FNDA:1,twice"]);
-    assert_eq!(records("DA:"), [13, 14, 17, 18, 19, 20].map(|line| format!("DA:{line},1")));
+    assert_eq!(records("DA:"), [11, 13, 14, 16, 17, 18, 19, 20].map(|line| format!("DA:{line},1")));
     let listing = recorded.command("annotate").arg("main").run().ok().stdout;
     assert!(listing.contains("twice") && !listing.contains("unused"), "{listing}");
 }

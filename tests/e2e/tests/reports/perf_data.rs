@@ -37,7 +37,7 @@ fn perf_finds_a_thread_a_symbol_and_a_branch_stack_in_every_sample() {
         assert_eq!([&sample[0], &sample[2]], ["tally", "1000"]);
         assert!(sample[1].parse::<i32>().unwrap() > 0 && sample[4].starts_with("(/"), "{sample:?}");
         // Each branch is FROM/TO/FLAGS. Newer versions of perf put spaces inside it.
-        let branches = sample[5..].concat().matches("/0x").count();
+        let branches = sample[5..].concat().matches(")/0x").count();
         assert!((1..=64).contains(&branches), "{sample:?}");
     }
 

@@ -209,15 +209,20 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// Writes one table, whose columns do not depend on the input.
+    /// Writes one table. Its columns do not depend on the input, except that SPE and lines by
+    /// instruction add theirs at the end.
     pub fn write_csv(out: &mut impl Write, listings: &[Self]) -> io::Result<()> {
+        let lines = Vec::from_iter(listings.iter().flat_map(Self::lines));
+        let is_wide = lines.iter().any(|it| it.operations.is_some() || it.instruction.is_some());
         let columns = ["event"].into_iter().chain(COUNT_COLUMNS).chain(KEY_COLUMNS);
-        let mut table = Table::new(columns.chain(DETAIL_COLUMNS).chain(operations::CSV_COLUMNS));
-        for line in listings.iter().flat_map(Self::lines) {
+        let more = DETAIL_COLUMNS.into_iter().chain(operations::CSV_COLUMNS);
+        let mut table = Table::new(columns.chain(more.filter(|_| is_wide)));
+        for line in lines {
             let cells =
                 [line.event.unwrap_or("trace").into()].into_iter().chain(line.count_cells());
-            let cells = cells.chain(line.key_cells()).chain(line.detail_cells());
-            table.push(cells.chain(operations::csv_cells(line.operations)));
+            let more =
+                line.detail_cells().into_iter().chain(operations::csv_cells(line.operations));
+            table.push(cells.chain(line.key_cells()).chain(more.filter(|_| is_wide)));
         }
         table.write_csv(out)
     }
