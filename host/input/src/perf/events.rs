@@ -91,8 +91,11 @@ impl EventAttr {
     /// Returns whether the branch stack holds only some kinds of branch.
     pub fn has_filtered_branches(&self) -> bool {
         const ANY: u64 = 1 << 3;
+        // `perf inject` names no kind at all, and keeps every branch.
+        const OTHER_KINDS: u64 = 0b11_0111_1111_0000;
         self.has(field::BRANCH_STACK)
             && self.branch_sample_type & ANY == 0
+            && self.branch_sample_type & OTHER_KINDS != 0
             && !self.has_calls_as_branches()
     }
 
