@@ -188,6 +188,28 @@ fn a_trbe_is_switched_off_and_on_after_a_full_ring_or_lost_records() {
 }
 
 #[test]
+fn the_pause_of_a_restart_follows_the_chunk_that_switching_off_gave() {
+    let kernel = trbe_phone().boot_silent();
+    let step = Cell::new(0);
+    kernel.on(move |kernel, call| {
+        let KernelCall::Control(event, control) = call else { return Ok(()) };
+        let (data, flags): (&[u8], _) = match (step.get(), control) {
+            _ if event.attr.kind != CS_ETM => return Ok(()),
+            (0, EventControl::Enable) => (&[1; 1000], aux::TRUNCATED),
+            // A flush has started the unit again in the meantime.
+            (1, EventControl::Disable) => (&[2; 32], 0),
+            (2, EventControl::Enable) => (&[3; 48], 0),
+            _ => return Ok(()),
+        };
+        step.set(step.get() + 1);
+        emit(kernel, event, data, aux::FORMAT_RAW | flags);
+        Ok(())
+    });
+    let story = record(&kernel, &format!("{ONE_CPU} --buffer-size 64K --duration 300ms")).story();
+    assert_eq!(story, ["1000", "full-ring", "32", "full-ring", "48"]);
+}
+
+#[test]
 fn a_unit_that_never_starts_is_reported_and_retried_without_spinning() {
     let kernel = big_little().boot_silent();
     kernel.on(|kernel, call| {

@@ -346,6 +346,8 @@ impl<'a> Tracer<'a> {
         // counts as active, so enabling it alone would do nothing.
         if self.is_trbe(index) && !self.sink_states[index].stopped.is_empty() {
             self.switch_off(index, &cpus, &mut sideband.activity);
+            // A flush may have started it meanwhile. Its last chunk must precede the pause's loss.
+            self.collect(sideband, Some(index));
         }
         cpus.iter().for_each(|&cpu| self.switch_on(index, cpu, &mut sideband.activity));
         let now = self.kernel.now();

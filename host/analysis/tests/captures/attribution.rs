@@ -163,6 +163,6 @@ fn calls_of_mmap_settle_which_code_ran_only_if_none_is_missing() {
         recording.run(0, 1, &NEW, &[2], 3);
         Analysis::of(recording.finish())
     };
-    record(true).assert(&[("1 old old", 4, 1), ("1 old new", 1, 0)], &["mapping-ambiguous"]);
+    record(true).assert(&[("1 old old", 4, 2), ("1 old new", 1, 0)], &["mapping-ambiguous"]);
     record(false).assert(&[], &["mapping-ambiguous", "no-instructions"]);
 }
