@@ -28,6 +28,7 @@ pub struct SpeFeed {
     pub attr: Attr,
     pub stream: AuxStream,
     buffer: Vec<u8>,
+    was_ever_full: bool,
 }
 
 impl SpeFeed {
@@ -68,6 +69,7 @@ impl SpeFeed {
                         attr,
                         stream,
                         buffer: Vec::new(),
+                        was_ever_full: false,
                     });
                 }
                 Err(_) if aux_bytes > smallest => aux_bytes /= 2,
@@ -119,9 +121,15 @@ impl SpeFeed {
                 link.send(&record, &self.buffer);
             }
         }
-        if !is_over && pieces.iter().any(|piece| piece.flags & aux::TRUNCATED != 0) {
-            // If this fails, the CPU has gone offline, which is reported elsewhere.
+        let is_full = pieces.iter().any(|piece| piece.flags & aux::TRUNCATED != 0);
+        self.was_ever_full |= is_full;
+        // These fail only if the CPU has gone offline, which is reported elsewhere.
+        if !is_over && is_full {
             let _ = self.stream.restart();
+        } else if !is_over && self.was_ever_full {
+            // From Linux 6.11 until about 6.15, the event of a thread that met the full ring goes
+            // off again at its next context switch, without a record.
+            let _ = self.stream.switch(true);
         }
         dropped
     }

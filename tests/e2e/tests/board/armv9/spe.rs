@@ -147,11 +147,9 @@ fn reports_name_the_slow_load_its_variable_its_thread_and_every_loss() {
     assert_eq!(function(&report, "stride")["loads"], function(&report, "stride")["samples"]);
 
     // Little locked memory makes the ring small, and it fills while the agent is stopped.
-    std::fs::write(
-        board.path("starve"),
-        starving("./memory 2000000", &format!("{parallel} alone 1 1000000")),
-    )
-    .unwrap();
+    // This kernel stops the event once more, at a later context switch, so the work is repeated.
+    let then = format!("for _ in 1 2 3 4 5; do {parallel} alone 1 300000; sleep 0.3; done");
+    std::fs::write(board.path("starve"), starving("./memory 2000000", &then)).unwrap();
     board.push(&board.path("starve"));
     let command =
         "ulimit -l 0; ./agent record --pin 1 -e arm_spe//u -c 512 -o full.trail -- sh starve";

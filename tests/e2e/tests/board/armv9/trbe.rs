@@ -55,8 +55,10 @@ fn every_loss_is_reported() {
         assert!(laps.report["findings"].to_string().contains("reached the end of its ring"));
     }
 
-    let script =
-        format!("cd {}; {}", board.remote(""), starving("./calls 1 200000", "./walk 1 1000 0 1"));
+    // This kernel stops a thread that met the full ring once more, at a later context switch. So the
+    // second program has many of those, and its end shows that trace is back for good.
+    let steps = starving("./calls 1 200000", "./walk 100 100 30 1");
+    let script = format!("cd {}; {steps}", board.remote(""));
     resume(&board, record(&board, "--pin 1 --buffer-size 512K -- sh -c").arg(script).start());
     let report = analyze(&capture(&board));
     assert!(
@@ -65,6 +67,7 @@ fn every_loss_is_reported() {
         report["findings"]
     );
     assert!(function(&report, "leg")["self"].as_u64() > Some(3000), "trace did not start again");
+    assert_eq!(function(&report, "finish")["calls"], 1);
     assert_kernel_is_content(&board);
 }
 
