@@ -76,7 +76,8 @@ fn code_that_the_linker_dropped_claims_no_line() {
 
 #[test]
 fn a_hoisted_constant_covers_no_line_and_inlined_functions_are_listed() {
-    // GCC 14 would copy the loop's first half, and its debug information then marks 21 calls of 20.
+    // With GCC 14's jump threading, the export counts 11 of these 20 calls, and the debug information
+    // marks 21. That case is a known fault, which this test does not cover.
     let program = workload("reports/hoisted.c", &["-O2", "-g", "-fno-thread-jumps"]);
     let Some(recorded) = Recorded::of(program, &[]) else { return };
     let export = recorded.command("export").args(["--to", "lcov", "-o", "-"]).run().ok();
