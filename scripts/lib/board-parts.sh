@@ -68,16 +68,23 @@ fill_kernel() {
     6.12) suite=bookworm-backports ;;
     6.1) suite=bookworm ;;
     5.10) suite=bullseye ;;
-    *) die "the board has no kernel $version; choose 6.12, 6.1 or 5.10" ;;
+    newest) suite=trixie-backports ;;
+    *) die "the board has no kernel $version; choose 6.12, 6.1, 5.10 or newest" ;;
     esac
     say "fetching Debian's arm64 Linux $version into $cache"
     apt_open "$scratch/apt" arm64 "$suite"
-    package=$(apt_dependency linux-image-arm64 "linux-image-$version")
+    package=$(apt_dependency linux-image-arm64 "linux-image-${version/newest/[0-9]}")
     [[ -n $package ]] || die "$suite no longer offers Linux $version"
     release=${package#linux-image-}
-    apt_unpack "$tree" "$package"
+    # Recent kernels come in several packages.
+    if [[ $version == newest ]]; then
+        apt_unpack "$tree" linux-{base,binary,modules}-"$release"
+        cp "$tree/usr/lib/modules/$release/vmlinuz" "$result/Image"
+    else
+        apt_unpack "$tree" "$package"
+        cp "$tree/boot/vmlinuz-$release" "$result/Image"
+    fi
     [[ -e $tree/lib ]] || ln -s usr/lib "$tree/lib"
-    cp "$tree/boot/vmlinuz-$release" "$result/Image"
     if [[ $version == 6.1 ]]; then
         build_tmc_driver "$release" "$tree" "$scratch"
     fi
@@ -89,7 +96,7 @@ fill_kernel() {
         modprobe -d "$tree" -S "$release" --show-depends "$module" 2>/dev/null || [[ $version == 5.10 ]]
     done >"$scratch/modules"
     # These do nothing unless the device tree has their hardware, which needs a recent kernel.
-    if [[ $version == 6.12 ]]; then
+    if [[ $version == 6.12 || $version == newest ]]; then
         modprobe -d "$tree" -S "$release" --show-depends -a coresight-trbe arm_spe_pmu >>"$scratch/modules"
     fi
     awk '$1 == "insmod" && !seen[$2]++ { print $2 }' "$scratch/modules" | while read -r module; do

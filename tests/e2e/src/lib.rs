@@ -17,7 +17,7 @@ mod programs;
 pub mod truth;
 
 pub use board::Board;
-pub use coretrail_board::{AdbServer, Kernel, Options, Soc, free_port};
+pub use coretrail_board::{AdbServer, Kernel, Options, Quirk, Soc, free_port};
 pub use coretrail_skip::{corpus, have, skip};
 pub use process::{Run, RunExt, Running, wait_until};
 pub use programs::{

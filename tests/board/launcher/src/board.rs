@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use crate::layout::{LINUX_MIB, Layout, RAM_MIB};
+use crate::layout::{Cluster, LINUX_MIB, Layout, RAM_MIB};
 use crate::system::{Daemon, Folder, free_port, memory_file, run};
-use crate::{AdbServer, Options, Soc, device_tree, truth};
+use crate::{AdbServer, Options, Quirk, Soc, device_tree, truth};
 
 /// This allows for a very busy machine. On an idle one, a boot takes seconds.
 const BOOT_LIMIT: Duration = Duration::from_secs(600);
@@ -112,19 +112,21 @@ impl Board {
             run(Command::new("dtc").current_dir(self.folder()).arg("-q").args(arguments))
         };
         run(self.qemu().args(["-machine", "dumpdtb=virt.dtb"]))?;
-        let source =
-            dtc(&["-I", "dtb", "-O", "dts", "virt.dtb"])? + &device_tree::additions(self.layout);
+        let source = dtc(&["-I", "dtb", "-O", "dts", "virt.dtb"])?
+            + &device_tree::additions(self.layout, self.has(Quirk::ScatterGather));
         fs::write(self.folder().join("board.dts"), source)?;
         dtc(&["-O", "dtb", "-o", "board.dtb", "board.dts"]).map(drop)
     }
 
     fn boot_command(&self, ram: &File) -> Command {
-        let Options { soc, kernel, cpus, icount, android } = self.options;
+        let Options { soc, kernel, cpus, icount, android, .. } = self.options;
         let images = self.parts.join(format!("linux-{}", kernel.version()));
         let ram = format!("/proc/{}/fd/{}", std::process::id(), ram.as_raw_fd());
         // In QEMU's option lists, a comma is written twice.
         let model = self.parts.join("model.so").to_string_lossy().replace(',', ",,");
-        let (soc, modules_end) = (soc.name(), kernel.modules_end());
+        // With KASLR, the drivers can be anywhere, so the model has to watch all of the kernel.
+        let modules_end = if self.has(Quirk::Kaslr) { u64::MAX } else { kernel.modules_end() };
+        let (soc, slow_bus) = (soc.name(), self.has(Quirk::SlowBus));
 
         let mut command = self.qemu();
         command.args(["-serial", "stdio", "-dtb", "board.dtb", "-machine", "memory-backend=ram"]);
@@ -135,7 +137,8 @@ impl Board {
         command.args([
             "-plugin",
             &format!(
-                "{model},ram={ram},folder=.,soc={soc},cpus={cpus},modules-end={modules_end:x}"
+                "{model},ram={ram},folder=.,soc={soc},cpus={cpus},modules-end={modules_end:x},\
+                 slow-bus={slow_bus}"
             ),
         ]);
         // adbd gives anyone a root shell. So the guest gets no access to the network, and its port
@@ -147,19 +150,34 @@ impl Board {
         command.args(["-device", "virtio-net-device,netdev=net"]);
         let initrd = if android { "initrd-android" } else { "initrd" };
         command.arg("-kernel").arg(images.join("Image")).arg("-initrd").arg(images.join(initrd));
-        command.args(["-append", &kernel_arguments()]);
+        command.args(["-append", &self.kernel_arguments()]);
         if icount {
             command.args(["-icount", "shift=0"]);
         }
         command
     }
-}
 
-fn kernel_arguments() -> String {
-    // The model finds the drivers by their address, and keeps its registers above Linux's RAM.
-    let model = format!("nokaslr mem={LINUX_MIB}M");
-    // A busy host can stall the guest for seconds, which must not look like a lock-up.
-    let patience = "nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
-    let speed = "cryptomgr.notests init_on_alloc=0 lsm=capability audit=0 kvm-arm.mode=none";
-    format!("console=ttyAMA0 quiet panic=-1 {model} {patience} {speed}")
+    fn kernel_arguments(&self) -> String {
+        // The model keeps its registers above Linux's RAM.
+        let mut arguments = format!("console=ttyAMA0 quiet panic=-1 mem={LINUX_MIB}M");
+        // A busy host can stall the guest for seconds, which must not look like a lock-up.
+        arguments += " nowatchdog rcupdate.rcu_cpu_stall_suppress=1";
+        // These only save time.
+        arguments += " cryptomgr.notests init_on_alloc=0 lsm=capability audit=0 kvm-arm.mode=none";
+        if !self.has(Quirk::Kaslr) {
+            arguments += " nokaslr";
+        }
+        if self.has(Quirk::MixedCores) {
+            // The kernel passes this to `init` as a variable.
+            let big = (0..self.layout.cpus())
+                .filter(|&cpu| self.layout.cluster_of(cpu) == Cluster::Big)
+                .map(|cpu| cpu.to_string());
+            arguments += &format!(" big_cpus={}", big.collect::<Vec<_>>().join(","));
+        }
+        arguments
+    }
+
+    fn has(&self, quirk: Quirk) -> bool {
+        self.options.quirks.contains(&quirk)
+    }
 }

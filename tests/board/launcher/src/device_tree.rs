@@ -4,13 +4,13 @@ use crate::Soc;
 use crate::layout::{Cluster, Component, Layout, SPE_INTERRUPT, TRBE_INTERRUPT};
 
 /// Returns the source text to append to the machine's own tree, which already has the `cpu-map`.
-pub fn additions(layout: Layout) -> String {
+pub fn additions(layout: Layout, scatter_gather: bool) -> String {
     let capacities = (0..layout.cpus()).map(|cpu| {
         let capacity = if layout.cluster_of(cpu) == Cluster::Little { 512 } else { 1024 };
         format!("&{{/cpus/cpu@{cpu}}} {{ capacity-dmips-mhz = <{capacity}>; }};\n")
     });
     let nodes: String = match layout.soc() {
-        Soc::Armv8 => layout.components().map(|component| node(layout, component)).collect(),
+        Soc::Armv8 => layout.components().map(|it| node(layout, it, scatter_gather)).collect(),
         Soc::Armv9 => core_extensions(layout),
     };
     format!("/ {{\n{nodes}}};\n{}", capacities.collect::<String>())
@@ -36,13 +36,16 @@ fn core_extensions(layout: Layout) -> String {
     (0..layout.cpus()).map(unit).chain(buffers).map(|node| node + "\n").collect()
 }
 
-fn node(layout: Layout, component: Component) -> String {
+fn node(layout: Layout, component: Component, scatter_gather: bool) -> String {
     let (name, driver, properties) = match component {
         Component::Etm(cpu) => ("etm", "etm4x", format!("cpu = <&{{/cpus/cpu@{cpu}}}>;")),
         Component::ClusterFunnel(_) | Component::MainFunnel => {
             ("funnel", "dynamic-funnel", String::new())
         }
         Component::Etf(_) => ("etf", "tmc", String::new()),
+        Component::Etr if scatter_gather => {
+            ("etr", "tmc", "dma-coherent; arm,scatter-gather;".to_owned())
+        }
         Component::Etr => ("etr", "tmc", "dma-coherent;".to_owned()),
     };
     let (address, inputs, output) =

@@ -15,5 +15,5 @@ pub mod truth;
 
 pub use adb::AdbServer;
 pub use board::Board;
-pub use options::{Kernel, Options, Soc};
+pub use options::{Kernel, Options, Quirk, Soc};
 pub use system::{Signals, free_port, lock_file};

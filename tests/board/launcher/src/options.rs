@@ -51,12 +51,14 @@ pub enum Kernel {
     V6_1,
     /// This kernel has no CoreSight drivers.
     V5_10,
+    /// The newest kernel that Debian offers for its stable release.
+    Newest,
 }
 
 impl Kernel {
     /// The kernel whose [`version`](Self::version) this is.
     pub fn from_version(version: &str) -> Option<Self> {
-        [Self::V6_12, Self::V6_1, Self::V5_10]
+        [Self::V6_12, Self::V6_1, Self::V5_10, Self::Newest]
             .into_iter()
             .find(|kernel| kernel.version() == version)
     }
@@ -67,20 +69,53 @@ impl Kernel {
             Self::V6_12 => "6.12",
             Self::V6_1 => "6.1",
             Self::V5_10 => "5.10",
+            Self::Newest => "newest",
         }
     }
 
     /// Where modules end and the kernel's own code starts, without KASLR.
     pub(crate) fn modules_end(self) -> u64 {
         match self {
-            Self::V6_12 => 0xFFFF_8000_8000_0000,
+            Self::V6_12 | Self::Newest => 0xFFFF_8000_8000_0000,
             Self::V6_1 | Self::V5_10 => 0xFFFF_8000_0800_0000,
         }
     }
 }
 
+/// Something that real boards have, and that would slow down or disturb most tests.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Quirk {
+    /// The kernel lies at a random address. On these cores that also turns KPTI on.
+    Kaslr,
+    /// The ETR can write to scattered pages, and has no IOMMU.
+    ScatterGather,
+    /// The trace bus is so slow that a trace unit's FIFO can overflow.
+    SlowBus,
+    /// sysfs shows another MIDR for the big cores than for the little ones.
+    MixedCores,
+}
+
+impl Quirk {
+    /// The quirk whose [`name`](Self::name) this is.
+    pub fn from_name(name: &str) -> Option<Self> {
+        [Self::Kaslr, Self::ScatterGather, Self::SlowBus, Self::MixedCores]
+            .into_iter()
+            .find(|quirk| quirk.name() == name)
+    }
+
+    /// The name, as `scripts/board` spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Kaslr => "kaslr",
+            Self::ScatterGather => "scatter-gather",
+            Self::SlowBus => "slow-bus",
+            Self::MixedCores => "mixed-cores",
+        }
+    }
+}
+
 /// What to boot.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Debug)]
 pub struct Options {
     /// The kind of chip.
     pub soc: Soc,
@@ -92,6 +127,8 @@ pub struct Options {
     pub icount: bool,
     /// Plays a retail phone, whose shell is not root.
     pub android: bool,
+    /// The ways in which the board is more like a real one.
+    pub quirks: Vec<Quirk>,
 }
 
 impl Default for Options {
@@ -102,6 +139,7 @@ impl Default for Options {
             cpus: 4,
             icount: false,
             android: false,
+            quirks: Vec::new(),
         }
     }
 }

@@ -1,4 +1,4 @@
-//! `coretrail-board PARTS SOC KERNEL CPUS icount|realtime android|linux COMMAND...`
+//! `coretrail-board PARTS SOC KERNEL CPUS icount|realtime android|linux QUIRK,... COMMAND...`
 
 use std::error::Error;
 use std::ffi::OsString;
@@ -7,22 +7,26 @@ use std::path::Path;
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use coretrail_board::{AdbServer, Board, Kernel, Options, Signals, Soc};
+use coretrail_board::{AdbServer, Board, Kernel, Options, Quirk, Signals, Soc};
 
 const USAGE: &str = "run this program through scripts/board";
 
 /// Returns the command's status, as a shell would report it.
 pub fn main() -> Result<u8, Box<dyn Error>> {
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
-    let [parts, soc, kernel, cpus, clock, system, program, arguments @ ..] = &arguments[..] else {
+    let [parts, soc, kernel, cpus, clock, system, quirks, program, arguments @ ..] = &arguments[..]
+    else {
         return Err(USAGE.into());
     };
+    let quirks = quirks.to_str().ok_or(USAGE)?.split_terminator(',');
+    let quirk = |name| Quirk::from_name(name).ok_or_else(|| format!("there is no quirk '{name}'"));
     let options = Options {
         soc: soc.to_str().and_then(Soc::from_name).ok_or(USAGE)?,
         kernel: kernel.to_str().and_then(Kernel::from_version).ok_or(USAGE)?,
         cpus: cpus.to_str().and_then(|count| count.parse().ok()).ok_or(USAGE)?,
         icount: clock == "icount",
         android: system == "android",
+        quirks: quirks.map(quirk).collect::<Result<_, _>>()?,
     };
 
     let (signals, started) = (Signals::catch(), Instant::now());

@@ -36,7 +36,7 @@ pub struct Machine {
 }
 
 impl Machine {
-    pub fn new(layout: Layout, ram: Ram) -> Self {
+    pub fn new(layout: Layout, ram: Ram, has_slow_bus: bool) -> Self {
         let fabric = Arc::new(Fabric::new(layout, ram));
         let core = |cpu| {
             let registers = ram.registers(Component::Etm(cpu));
@@ -44,7 +44,7 @@ impl Machine {
                 Soc::Armv8 => Output::Funnel(Arc::clone(&fabric)),
                 Soc::Armv9 => Output::Trbe(Trbe::new(cpu, ram)),
             };
-            let etm = Etm::new(layout.cluster_of(cpu), registers, output);
+            let etm = Etm::new(layout.cluster_of(cpu), registers, output, has_slow_bus);
             let spe = Spe::new(cpu, ram);
             Mutex::new(Core { follower: Follower::default(), etm, spe, truth: None })
         };

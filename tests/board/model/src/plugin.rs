@@ -27,7 +27,8 @@ fn plugin() -> &'static Plugin {
     PLUGIN.get().expect("QEMU installs a plugin before it calls it")
 }
 
-/// Takes `ram=FILE`, `folder=FOLDER`, `soc=NAME`, `cpus=COUNT` and `modules-end=HEX`.
+/// Takes `ram=FILE`, `folder=FOLDER`, `soc=NAME`, `cpus=COUNT`, `modules-end=HEX` and
+/// `slow-bus=true|false`.
 pub fn install(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     let argument = |name: &str| {
         let mut values =
@@ -40,7 +41,8 @@ pub fn install(arguments: &[String]) -> Result<(), Box<dyn Error>> {
     if soc == Soc::Armv9 {
         qemu::extensions::claim_registers()?;
     }
-    let machine = Machine::new(layout, Ram::map(Path::new(argument("ram")?))?);
+    let ram = Ram::map(Path::new(argument("ram")?))?;
+    let machine = Machine::new(layout, ram, argument("slow-bus")?.parse()?);
     let modules_end = u64::from_str_radix(argument("modules-end")?, 16)?;
     let plugin = PLUGIN.get_or_init(|| Plugin { machine, modules_end });
     Ok(crate::truth::serve(&plugin.machine, Path::new(argument("folder")?))?)

@@ -28,10 +28,14 @@ impl Ram {
         self.0.get(first..)?.get(..bytes / 4)
     }
 
+    /// Reads a 32-bit word, if it is in RAM.
+    pub fn word(self, address: u64) -> Option<u32> {
+        self.words(address, 4).map(|words| words[0].load(Ordering::Relaxed))
+    }
+
     /// Reads a 64-bit word, if it is in RAM.
     pub fn double_word(self, address: u64) -> Option<u64> {
-        let word = |words: &[AtomicU32], at: usize| u64::from(words[at].load(Ordering::Relaxed));
-        self.words(address, 8).map(|words| word(words, 1) << 32 | word(words, 0))
+        Some(u64::from(self.word(address + 4)?) << 32 | u64::from(self.word(address)?))
     }
 
     /// Writes `bytes`, which must lie in RAM. The guest must not write to the same words meanwhile.

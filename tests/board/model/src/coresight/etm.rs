@@ -8,6 +8,7 @@ use coretrail_board::layout::Cluster;
 use coretrail_encoder::{Config, Context, Encoder, Location};
 
 use super::Fabric;
+use super::fifo::Fifo;
 use super::view_inst::ViewInst;
 use crate::armv9::Trbe;
 use crate::cpu::{Exception, Run, Step};
@@ -93,10 +94,11 @@ pub struct Etm {
     pub output: Output,
     session: Option<Session>,
     sessions: u64,
+    has_slow_bus: bool,
 }
 
 impl Etm {
-    pub fn new(cluster: Cluster, registers: Registers, output: Output) -> Self {
+    pub fn new(cluster: Cluster, registers: Registers, output: Output, has_slow_bus: bool) -> Self {
         let identity = match (&output, cluster) {
             (Output::Trbe(_), _) => &ETE[..],
             (_, Cluster::Little) => &LITTLE,
@@ -105,7 +107,7 @@ impl Etm {
         for &(offset, value) in COMMON.iter().chain(identity) {
             registers.set(offset, value);
         }
-        Self { cluster, registers, output, session: None, sessions: 0 }
+        Self { cluster, registers, output, session: None, sessions: 0, has_slow_bus }
     }
 
     pub fn is_enabled(&self) -> bool {
@@ -139,7 +141,12 @@ impl Etm {
             if let Output::Trbe(trbe) = &self.output {
                 session.permitted_levels = trbe.permitted_levels();
             }
+            let before = session.encoder.output().len();
             session.step(step);
+            if self.has_slow_bus {
+                let bytes = session.encoder.output().len() - before;
+                session.queue(bytes);
+            }
             // A real FIFO runs empty within a few cycles, once the core has left the traced code.
             let threshold = if session.position == Position::Off { 1 } else { FIFO_BYTES };
             self.drain(threshold);
@@ -187,6 +194,7 @@ struct Session {
     permitted_levels: u8,
     encoder: Encoder,
     view: ViewInst,
+    fifo: Fifo,
     trace_id: u8,
     position: Position,
     context: Context,
@@ -220,6 +228,7 @@ impl Session {
             permitted_levels: u8::MAX,
             encoder: Encoder::new(config),
             view: ViewInst::new(registers),
+            fifo: Fifo::default(),
             trace_id: registers.get(TRCTRACEIDR) as u8 & 0x7F,
             position: Position::Off,
             context: Context::default(),
@@ -245,12 +254,22 @@ impl Session {
         }
     }
 
+    /// Counts the bytes of the last step against the FIFO.
+    fn queue(&mut self, bytes: usize) {
+        if self.fifo.add(bytes) && self.position == Position::AfterWaypoint {
+            self.encoder.overflow();
+            self.fifo.is_recovering = true;
+            self.position = Position::Off;
+        }
+    }
+
     fn ran(&mut self, run: &Run) {
         if run.code.is_empty() {
             return;
         }
         let instructions = (run.code.end - run.code.start) / 4;
         self.cycle += instructions;
+        self.fifo.pass_cycles(instructions);
         self.view.executed(&run.code, self.as_traced(run.context).exception_level);
         if self.position == Position::Off {
             return;
@@ -288,7 +307,7 @@ impl Session {
     fn arrive(&mut self, code: &Range<u64>, context: Context) {
         let (at, context) = (Location::a64(code.start), self.as_traced(context));
         let level = context.exception_level;
-        let is_permitted = self.permitted_levels >> level & 1 != 0;
+        let is_permitted = self.permitted_levels >> level & 1 != 0 && !self.fifo.is_recovering;
         match (self.position, is_permitted && self.view.shows(code, level, self.cycle)) {
             (Position::BetweenWaypoints, _) => return,
             (_, false) => return self.switch_off(),

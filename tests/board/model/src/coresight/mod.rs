@@ -1,7 +1,9 @@
 //! The CoreSight components: a trace unit for each core, then a funnel and an ETF for each
 //! cluster, then one more funnel and the ETR.
 
+mod buffer;
 mod etm;
+mod fifo;
 mod tmc;
 mod view_inst;
 

@@ -1,10 +1,11 @@
 //! The Trace Memory Controller: an ETF has its own SRAM, and an ETR writes to the guest's RAM.
 
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::Ordering;
 
 use coretrail_board::layout::ETF_BYTES;
 use coretrail_encoder::Formatter;
 
+use super::buffer::Buffer;
 use crate::ram::{Ram, Registers};
 
 const RSZ: usize = 0x004;
@@ -16,6 +17,7 @@ const CTL: usize = 0x020;
 const MODE: usize = 0x028;
 const RRPHI: usize = 0x038;
 const RWPHI: usize = 0x03C;
+const AXICTL: usize = 0x110;
 const DBALO: usize = 0x118;
 const DBAHI: usize = 0x11C;
 const FFCR: usize = 0x304;
@@ -25,6 +27,7 @@ const STS_FULL: u32 = 1 << 0;
 const STS_READY: u32 = 1 << 2;
 const STS_EMPTY: u32 = 1 << 4;
 const MODE_HARDWARE_FIFO: u32 = 2;
+const AXICTL_SCATTER_GATHER: u32 = 1 << 7;
 const FFCR_FLUSH: u32 = 1 << 6;
 const FFCR_STOP_ON_FLUSH: u32 = 1 << 12;
 const DEVID_ETR: u32 = 1 << 6;
@@ -45,9 +48,7 @@ pub struct Tmc {
     system_memory: Option<Ram>,
     state: State,
     formatter: Formatter,
-    buffer: &'static [AtomicU32],
-    /// The bus address of the buffer, which the pointer registers include.
-    base: u64,
+    buffer: Buffer,
     /// The next word to write.
     write: usize,
     /// How many words before `write` have not been read.
@@ -57,29 +58,22 @@ pub struct Tmc {
 
 impl Tmc {
     pub fn etf(registers: Registers) -> Self {
-        let sram = (0..ETF_BYTES / 4).map(|_| AtomicU32::new(0)).collect::<Vec<_>>().leak();
-        Self::new(registers, DEVID_ETF, None, sram)
+        Self::new(registers, DEVID_ETF, None, Buffer::on_chip(ETF_BYTES))
     }
 
     pub fn etr(registers: Registers, ram: Ram) -> Self {
-        Self::new(registers, DEVID_ETR, Some(ram), &[])
+        Self::new(registers, DEVID_ETR, Some(ram), Buffer::default())
     }
 
-    fn new(
-        registers: Registers,
-        kind: u32,
-        system_memory: Option<Ram>,
-        buffer: &'static [AtomicU32],
-    ) -> Self {
+    fn new(registers: Registers, kind: u32, system_memory: Option<Ram>, buffer: Buffer) -> Self {
         registers.set(DEVID, kind | DEVID_64_BIT_MEMORY);
-        registers.set(RSZ, buffer.len() as u32);
+        registers.set(RSZ, buffer.words() as u32);
         let tmc = Self {
             registers,
             system_memory,
             state: State::Disabled,
             formatter: Formatter::new(),
             buffer,
-            base: 0,
             write: 0,
             unread: 0,
             wrapped: false,
@@ -108,7 +102,7 @@ impl Tmc {
             (CTL, true) if self.state == State::Disabled => self.start(),
             (FFCR, true) if value & FFCR_FLUSH != 0 => self.flush(value),
             (RRP, true) if self.system_memory.is_none() => {
-                let words = self.buffer.len();
+                let words = self.buffer.words();
                 self.unread = (self.write + words - value as usize / 4 % words) % words;
             }
             (RRD, false) => self.unread = self.unread.saturating_sub(1),
@@ -119,8 +113,12 @@ impl Tmc {
 
     fn start(&mut self) {
         if let Some(ram) = self.system_memory {
-            self.base = self.registers.get_pair(DBALO, DBAHI);
-            self.buffer = ram.words(self.base, self.registers.get(RSZ) as usize * 4).unwrap_or(&[]);
+            let base = self.registers.get_pair(DBALO, DBAHI);
+            let buffer = match self.registers.get(AXICTL) & AXICTL_SCATTER_GATHER {
+                0 => Buffer::flat(ram, base, self.registers.get(RSZ) as usize * 4),
+                _ => Buffer::scattered(ram, base),
+            };
+            self.buffer = buffer.unwrap_or_default();
         }
         self.state = State::Running;
         self.formatter = Formatter::new();
@@ -141,11 +139,11 @@ impl Tmc {
     fn store_frames(&mut self) {
         let frames = self.formatter.output();
         for word in frames.as_chunks().0 {
-            let Some(slot) = self.buffer.get(self.write) else { break };
+            let Some((slot, _)) = self.buffer.get(self.write) else { break };
             slot.store(u32::from_le_bytes(*word), Ordering::Relaxed);
-            self.unread = (self.unread + 1).min(self.buffer.len());
+            self.unread = (self.unread + 1).min(self.buffer.words());
             self.write += 1;
-            if self.write == self.buffer.len() {
+            if self.write == self.buffer.words() {
                 (self.write, self.wrapped) = (0, true);
             }
         }
@@ -160,11 +158,12 @@ impl Tmc {
         self.registers
             .set(STS, ready | flag(self.wrapped, STS_FULL) | flag(self.unread == 0, STS_EMPTY));
 
-        let words = self.buffer.len().max(1);
+        let words = self.buffer.words().max(1);
         let read = (self.write + words - self.unread) % words;
-        self.registers.set_pair(RWP, RWPHI, self.base + 4 * self.write as u64);
-        self.registers.set_pair(RRP, RRPHI, self.base + 4 * read as u64);
+        let address = |index| self.buffer.get(index).map_or(0, |(_, address)| address);
+        self.registers.set_pair(RWP, RWPHI, address(self.write));
+        self.registers.set_pair(RRP, RRPHI, address(read));
         let next = self.buffer.get(read).filter(|_| self.unread != 0);
-        self.registers.set(RRD, next.map_or(u32::MAX, |word| word.load(Ordering::Relaxed)));
+        self.registers.set(RRD, next.map_or(u32::MAX, |(word, _)| word.load(Ordering::Relaxed)));
     }
 }
