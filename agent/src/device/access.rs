@@ -58,10 +58,11 @@ pub fn change_or_root(kernel: &dyn Kernel, change: &str) -> String {
     }
 }
 
-/// Lets root see the addresses in `/proc/kallsyms` until `journal` is dropped.
+/// Lets root see kernel addresses until `journal` is dropped. Level 2 hides them everywhere, and
+/// level 0 hashes those in `/proc/vmallocinfo`.
 pub fn show_kernel_addresses(kernel: &dyn Kernel, journal: &mut Journal<'_>) {
     const KPTR_RESTRICT: &str = "/proc/sys/kernel/kptr_restrict";
-    if kernel.system().uid == 0 && kernel.number(KPTR_RESTRICT) == Some(2) {
+    if kernel.system().uid == 0 && kernel.number(KPTR_RESTRICT).is_some_and(|level| level != 1) {
         // If this fails, the hidden addresses are reported.
         let _ = journal.set(KPTR_RESTRICT, "1");
     }

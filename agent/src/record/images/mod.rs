@@ -18,6 +18,7 @@ mod jit_names;
 mod kernel_code;
 mod memory;
 mod pending;
+mod trampoline;
 
 use std::{
     collections::{BTreeMap, VecDeque},

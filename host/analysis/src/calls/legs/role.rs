@@ -26,6 +26,8 @@ pub(crate) enum Role {
     Switcher,
     /// The code into which a signal handler returned.
     Trampoline,
+    /// The kernel's vectors that guard against speculation. They use a call and a return as jumps.
+    HardenedVectors,
 }
 
 impl Role {
@@ -48,6 +50,7 @@ impl Role {
             }
             "Unwind_Resume" => Self::Resumer,
             "swapcontext" | "setcontext" | "jump_fcontext" | "ontop_fcontext" => Self::Switcher,
+            "tramp_vectors" | "bp_harden_el1_vectors" => Self::HardenedVectors,
             _ => Self::Plain,
         }
     }

@@ -227,7 +227,9 @@ impl BlockLegs<'_> {
                 ..leg
             });
         }
+        let last = self.legs.last_mut().expect("a block has an instruction");
         let departure = match block.branch.map(|branch| (branch.kind, branch.target)) {
+            _ if last.role == Role::HardenedVectors => Departure::Direct,
             Some((BranchKind::Call, _)) => Departure::Call,
             Some((BranchKind::Return, _)) => Departure::Return,
             Some((BranchKind::ExceptionReturn, _)) => Departure::ExceptionReturn,
@@ -235,7 +237,6 @@ impl BlockLegs<'_> {
             _ if shares.last().is_some_and(|share| share.loops) => Departure::Loop,
             _ => Departure::Direct,
         };
-        let last = self.legs.last_mut().expect("a block has an instruction");
         last.set_departure(departure);
         // A barrier has an atom too, but it is not a branch.
         last.branches = block.branch.is_some_and(|branch| branch.target != Target::Next).into();
