@@ -76,6 +76,12 @@ pub(super) fn in_initial_pid_namespace(kernel: &dyn Kernel) -> bool {
     kernel.read_link("/proc/self/ns/pid").is_none_or(|name| name == "pid:[4026531836]")
 }
 
+/// A driver without `contextid1` traces the wrong register if the kernel runs at EL2. Android's
+/// kernels of that age run at EL1.
+fn traces_right_register(kernel: &dyn Kernel) -> bool {
+    field(kernel, "contextid1").is_some() || kernel.is_android()
+}
+
 fn too_old(flag: &str, field: &str) -> Failure {
     let cause = format!("--{flag} needs {PMU}/{field}, which this kernel lacks");
     Failure::new(cause, format!("leave out --{flag}, or use a newer kernel"))
@@ -123,11 +129,13 @@ impl TraceSetup {
 
         let context = field(kernel, "contextid");
         let at_el2 = context.is_some() && context == field(kernel, "contextid2");
-        // Only timestamps can order a thread's trace across sinks, or tell threads apart in a
-        // container. Strobing needs the same counter as they do. A TRBE's chunk is of one CPU, so
-        // the context switches order it, and it is not worth timestamps at the highest rate.
+        // Only timestamps can order a thread's trace across sinks, or tell threads apart if their
+        // IDs are missing. Strobing needs the same counter as they do. A TRBE's chunk is of one CPU,
+        // so the context switches order it, and it is not worth timestamps at the highest rate.
         let is_spread = plan.assignments.len() > 1 && (has_interval || !plan.is_all_trbe());
-        let needs_time = is_spread || !in_initial_pid_namespace(kernel);
+        let may_lack_ids = !in_initial_pid_namespace(kernel)
+            || context.is_some() && !traces_right_register(kernel);
+        let needs_time = is_spread || may_lack_ids;
         let ordering = needs_time && !options.no_timestamps && options.strobe.is_none();
         for (feature, asked, useful) in [
             (TraceFeature::Timestamps, options.timestamps, ordering),
@@ -268,10 +276,7 @@ impl TraceSetup {
 
     /// Whether the thread IDs in the trace are sure to be those that the side-band uses.
     pub fn has_reliable_thread_ids(&self, kernel: &dyn Kernel) -> bool {
-        // A driver without `contextid1` traces the wrong register if the kernel runs at EL2.
-        // Android's kernels of that age run at EL1.
-        let traces_right_register = field(kernel, "contextid1").is_some() || kernel.is_android();
-        self.names_threads() && traces_right_register && in_initial_pid_namespace(kernel)
+        self.names_threads() && traces_right_register(kernel) && in_initial_pid_namespace(kernel)
     }
 
     pub fn records(&self, options: &TraceOptions) -> Vec<TraceUnit> {

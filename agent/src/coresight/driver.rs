@@ -6,6 +6,9 @@ use coretrail_format::records::{TraceClock, TraceId};
 
 use super::SinkAssignment;
 
+/// The size of a frame of the formatter, which mixes the trace of several units.
+pub const FRAME_BYTES: usize = 16;
+
 /// The trace that came out of a sink when it was emptied.
 pub struct SinkChunk {
     /// The CPU whose event stopped last. A shared sink holds other CPUs' trace too.

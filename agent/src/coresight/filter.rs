@@ -1,6 +1,8 @@
 //! Address filters.
 
-use coretrail_format::{Failure, records::CodeRange};
+use std::path::Path;
+
+use coretrail_format::{Failure, Finding, FindingCode, records::CodeRange};
 use coretrail_protocol::options::record::TraceOptions;
 
 use super::{PMU, config::TraceSetup};
@@ -87,4 +89,30 @@ pub(super) fn expression(
         }
     }
     Ok(terms.join(","))
+}
+
+/// Warns of filters that an older kernel never applies. It compares the inode of the file that was
+/// named with that of the file that was mapped, and overlayfs gives those two different inodes.
+pub(super) fn on_overlays(kernel: &dyn Kernel, options: &TraceOptions) -> Vec<Finding> {
+    let is_affected = kernel.system().version() < [6, 12, 0] && !options.filters.is_empty();
+    let mounts =
+        is_affected.then(|| kernel.text("/proc/self/mounts")).flatten().unwrap_or_default();
+    let is_on_overlay = |path: &String| {
+        let holds = |line| {
+            let mut words = str::split(line, ' ').skip(1);
+            let (folder, kind) = (words.next()?, words.next()?);
+            Path::new(path).starts_with(folder).then_some((folder.len(), kind))
+        };
+        let innermost = mounts.lines().filter_map(holds).max_by_key(|&(len, _)| len);
+        innermost.is_some_and(|(_, kind)| kind == "overlay")
+    };
+    let files = options.filters.iter().filter_map(|text| Some(CodeRange::parse(text)?.image));
+    let finding = |path| {
+        Finding::new(
+            FindingCode::OptionUnsupported,
+            format!("{path} is on overlayfs, where this kernel may never match a --filter"),
+            "run a copy of the file from another file system, or leave out the filter",
+        )
+    };
+    files.filter(is_on_overlay).map(finding).collect()
 }

@@ -22,7 +22,7 @@ use coretrail_format::{Failure, Finding, records::TraceUnit};
 use coretrail_protocol::options::record::TraceOptions;
 
 use config::TraceSetup;
-pub(crate) use driver::{DriverOutput, SinkChunk, TraceDriver};
+pub(crate) use driver::{DriverOutput, FRAME_BYTES, SinkChunk, TraceDriver};
 pub(crate) use filter::locate;
 pub(crate) use plan::{SinkAssignment, SinkPlan};
 pub(crate) use sharing::Remedy;
@@ -137,6 +137,7 @@ impl<'k> TraceHardware<'k> {
                     match perf::Perf::open(kernel, &mut plan, &config, target, options) {
                         Ok(driver) => {
                             findings.extend(driver.finding());
+                            findings.extend(filter::on_overlays(kernel, options));
                             Box::new(driver)
                         }
                         Err(perf::PerfRefusal::Sink(name)) => {

@@ -13,7 +13,7 @@ use coretrail_protocol::options::record::TraceOptions;
 use super::{
     DriverOutput, PMU, SinkAssignment, SinkChunk, SinkKind, SinkPlan, TraceDriver, TraceSink,
     config::{TraceSetup, UnitConfig, set_field},
-    driver::ChunkStorage,
+    driver::{ChunkStorage, FRAME_BYTES},
     rings::USUAL_RING,
     sysfs,
 };
@@ -371,7 +371,8 @@ impl TraceDriver for Perf {
                 (stream.aux.head().wrapping_sub(stream.announced) as i32).max(0) as u64;
             let oldest = (stream.announced + unannounced).saturating_sub(stream.aux.size());
             // Only whole formatter frames are cut off, so that the rest stays aligned.
-            let cut = oldest.saturating_sub(*start).next_multiple_of(16).min(chunk.len);
+            let cut =
+                oldest.saturating_sub(*start).next_multiple_of(FRAME_BYTES as u64).min(chunk.len);
             *start += cut;
             chunk.len -= cut;
         }

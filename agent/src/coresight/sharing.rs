@@ -47,12 +47,16 @@ impl Remedy {
         if !plan.assignments.iter().any(is_shared) {
             return None;
         }
-        // File filters need events that follow a task. In the other cases, the trace of the kernel
-        // or of other programs would push the target's trace out of the sink.
-        let needs_task_events = !options.filters.is_empty()
-            || options.traces_kernel()
+        // Qualcomm's ETR driver, which has this file, takes a mutex in each context switch. Two
+        // threads that meet there would sleep inside the scheduler.
+        let sleeps = |it: &SinkAssignment| kernel.exists(&it.sink.file("out_mode"));
+        // Here the trace of the kernel or of other programs would push the target's out of the sink.
+        let is_short_of_room = options.traces_kernel()
             || options.snapshot
             || plan.assignments.iter().any(|assignment| assignment.sink.kind == SinkKind::OnChip);
+        // File filters need events that follow a task.
+        let needs_task_events =
+            !options.filters.is_empty() || is_short_of_room && !plan.assignments.iter().any(sleeps);
         let may_observe_cpus = || open_presence(kernel, target.cpus[0]).is_some();
         if !needs_task_events && setup.has_reliable_thread_ids(kernel) && may_observe_cpus() {
             Some(Self::WholeCpus)

@@ -33,32 +33,44 @@ impl TraceSink {
         format!("{DEVICES}/{}/{name}", self.name)
     }
 
-    /// Returns `None` if the device is not a sink, or only sends trace off the chip.
-    pub(super) fn read(kernel: &dyn Kernel, name: &str) -> Option<Self> {
-        let mut sink = Self { name: name.into(), kind: SinkKind::Trbe, size: None, hash: None };
-        sink.hash = kernel.number(&format!("{PMU}/sinks/{name}"));
-        if name.starts_with("trbe") {
-            return Some(sink);
-        }
-        if !kernel.exists(&sink.file("enable_sink")) {
+    /// Describes a sink without touching its registers. Returns `None` if the device is not a sink,
+    /// or only sends trace off the chip.
+    pub(super) fn identify(kernel: &dyn Kernel, name: &str) -> Option<Self> {
+        let hash = kernel.number(&format!("{PMU}/sinks/{name}"));
+        let sink = Self { name: name.into(), kind: SinkKind::Trbe, size: None, hash };
+        let is_on_chip = || {
+            kernel.exists(&sink.file("mgmt/rsz"))
+                || ["etf", "etb", "smb"].iter().any(|kind| name.contains(kind))
+        };
+        let kind = if name.starts_with("trbe") {
+            SinkKind::Trbe
+        } else if !kernel.exists(&sink.file("enable_sink")) {
             return None;
-        }
-        let number = |file| kernel.number(&format!("{DEVICES}/{name}/{file}"));
-        // A register tells how a TMC was configured. Its name is less reliable, since the vendor's
-        // device tree chooses it.
-        let is_tmc = kernel.exists(&sink.file("mgmt/rsz"));
-        let built_as = number("mgmt/devid").filter(|_| is_tmc).map(|id| id >> 6 & 3);
-        if built_as == Some(1) || name.contains("etr") {
-            sink.kind = SinkKind::Etr;
-            sink.size = number("buffer_size").or_else(|| number("mem_size")).or(Some(1 << 20));
-        } else if is_tmc || ["etf", "etb", "smb"].iter().any(|kind| name.contains(kind)) {
-            sink.kind = SinkKind::OnChip;
-            let words = number("mgmt/rsz").or_else(|| number("mgmt/rdp"));
-            sink.size = words.map(|words| words * 4).or_else(|| number("mgmt/buf_size"));
+        } else if name.contains("etr") {
+            SinkKind::Etr
         } else {
-            return None;
+            is_on_chip().then_some(SinkKind::OnChip)?
+        };
+        Some(Self { kind, ..sink })
+    }
+
+    /// Reads the sink's size, and corrects its kind. A register tells how a TMC was configured. Its
+    /// name is less reliable, since the vendor's device tree chooses it.
+    pub(super) fn read_registers(&mut self, kernel: &dyn Kernel) {
+        let name = &self.name;
+        let number = |file| kernel.number(&format!("{DEVICES}/{name}/{file}"));
+        let is_tmc = kernel.exists(&self.file("mgmt/rsz"));
+        if is_tmc && number("mgmt/devid").is_some_and(|id| id >> 6 & 3 == 1) {
+            self.kind = SinkKind::Etr;
         }
-        sink.size = sink.size.filter(|&size| size > 0);
-        Some(sink)
+        let size = match self.kind {
+            SinkKind::Trbe => None,
+            SinkKind::Etr => number("buffer_size").or_else(|| number("mem_size")).or(Some(1 << 20)),
+            SinkKind::OnChip => {
+                let words = number("mgmt/rsz").or_else(|| number("mgmt/rdp"));
+                words.map(|words| words * 4).or_else(|| number("mgmt/buf_size"))
+            }
+        };
+        self.size = size.filter(|&size| size > 0);
     }
 }

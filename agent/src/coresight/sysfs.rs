@@ -10,7 +10,7 @@ use super::{
     CpuTraceUnit, DriverOutput, SinkAssignment, SinkChunk, SinkKind, SinkPlan, TraceDriver,
     TraceFeature, TraceSink,
     config::{TraceSetup, UnitConfig},
-    driver::ChunkStorage,
+    driver::{ChunkStorage, FRAME_BYTES},
 };
 use crate::{
     device::access::cannot_set,
@@ -240,8 +240,13 @@ impl TraceDriver for Sysfs<'_> {
             .early_reads
             .as_mut()
             .and_then(|reads| reads.remove(&assignment.sink.file("enable_sink")));
-        let data =
+        let mut data =
             early.unwrap_or_else(|| self.kernel.read(&format!("/dev/{}", assignment.sink.name)))?;
+        // An ETB gives all of its memory, which the driver has filled with zeros before the start.
+        if self.kernel.exists(&assignment.sink.file("mgmt/rdp")) {
+            let used = data.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
+            data.truncate(used.next_multiple_of(FRAME_BYTES));
+        }
         let len = data.len() as u64;
         let wrapped = assignment.sink.size.is_some_and(|size| len >= size);
         self.read.push(SinkChunk {

@@ -40,8 +40,16 @@ impl Topology {
             units.push(CpuTraceUnit::read(kernel, cpu.cpu, cpu.online, name, dir));
         }
         let pmu = kernel.number(&format!("{PMU}/type")).map(|kind| kind as u32);
-        let sinks: Vec<_> = names.iter().filter_map(|name| TraceSink::read(kernel, name)).collect();
+        let mut sinks: Vec<_> =
+            names.iter().filter_map(|name| TraceSink::identify(kernel, name)).collect();
         let routes_from = routes::describe(kernel, &names, &mut units, &sinks);
+        // A sink of another processor can be in a power domain that is off, where a read may hang.
+        for sink in &mut sinks {
+            let mut routes = units.iter().flat_map(|unit| &unit.routes);
+            if routes_from.is_none() || routes.any(|route| route.sink == sink.name) {
+                sink.read_registers(kernel);
+            }
+        }
         Self { pmu, units, sinks, routes_from }
     }
 

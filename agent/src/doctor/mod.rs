@@ -231,6 +231,7 @@ fn check_trace(
     checks.warn_if("fuses", message, fix);
 
     let mut can_trace = false;
+    let mut names_threads = true;
     for (cluster, cpus) in &device.clusters {
         let name = format!("trace-{cluster}");
         let Some(&cpu) = cpus.iter().find(|cpu| device.online().contains(cpu)) else {
@@ -239,7 +240,10 @@ fn check_trace(
             continue;
         };
         let (outcome, default) = match trial::trace(kernel, device, cpu, None) {
-            Ok((message, sink)) => (Ok(message), sink),
+            Ok(traced) => {
+                names_threads &= traced.names_thread;
+                (Ok(traced.description), traced.sink)
+            }
             Err(failure) => (Err(failure), String::new()),
         };
         if !checks.outcome(&name, CheckStatus::Failed, outcome) {
@@ -250,8 +254,17 @@ fn check_trace(
             topology.unit(cpu).iter().flat_map(|unit| &unit.routes).filter(|r| r.sink != default)
         {
             let outcome = trial::trace(kernel, device, cpu, Some(&route.sink));
-            checks.outcome(&name, CheckStatus::Warning, outcome.map(|(message, _)| message));
+            checks.outcome(&name, CheckStatus::Warning, outcome.map(|traced| traced.description));
         }
+    }
+    if can_trace {
+        let message = match names_threads {
+            true => "the trace says which thread it is from",
+            false => "the trace has no thread IDs, so only timestamps can tell threads apart",
+        };
+        let fix = "record with --timestamps, or outside any container on Linux 5.12 or later, \
+                   built with CONFIG_PID_IN_CONTEXTIDR";
+        checks.warn_if("thread-ids", message.into(), (!names_threads).then(|| fix.into()));
     }
     can_trace
 }

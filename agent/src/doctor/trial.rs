@@ -9,7 +9,7 @@ use coretrail_protocol::options::{
 };
 
 use crate::{
-    coresight::TraceHardware,
+    coresight::{FRAME_BYTES, SinkKind, TraceHardware},
     counters::{EventCatalog, EventSampler},
     device::{Device, access},
     kernel::{
@@ -79,13 +79,34 @@ pub fn spe(kernel: &dyn Kernel, device: &Device) -> Result<String, Failure> {
     }
 }
 
-/// Traces a loop on `cpu`. Returns a description of the result, and the sink's name.
+/// A trial that gave trace.
+pub struct Traced {
+    pub description: String,
+    pub sink: String,
+    /// Whether the trace holds the ID of the thread that it is from.
+    pub names_thread: bool,
+}
+
+/// Drops the formatter's changes of ID, and restores the bits that it keeps in each frame's last byte.
+fn without_frames(frames: &[u8]) -> Vec<u8> {
+    let data = frames.as_chunks::<FRAME_BYTES>().0.iter().flat_map(|frame| {
+        let (bytes, flags) = (&frame[..FRAME_BYTES - 1], frame[FRAME_BYTES - 1]);
+        bytes.iter().enumerate().filter_map(move |(index, &byte)| match (index % 2, byte & 1) {
+            (0, 1) => None,
+            (0, _) => Some(byte | flags >> (index / 2) & 1),
+            _ => Some(byte),
+        })
+    });
+    data.collect()
+}
+
+/// Traces a loop on `cpu`.
 pub fn trace(
     kernel: &dyn Kernel,
     device: &Device,
     cpu: u32,
     sink: Option<&str>,
-) -> Result<(String, String), Failure> {
+) -> Result<Traced, Failure> {
     let target = ObservedTarget::this_thread(cpu);
     let sinks = sink.iter().map(|&sink| sink.into()).collect();
     let options = TraceOptions { etm: true, is_brief: true, sinks, ..TraceOptions::default() };
@@ -105,7 +126,18 @@ pub fn trace(
     let mode = if capture.through_sysfs { ", in sysfs mode" } else { "" };
     let (why, remedy) = match (started.and(stopped), pinned) {
         (Ok(()), _) if bytes > 0 => {
-            return Ok((format!("CPU {cpu} traced {} into {sink}{mode}", Size(bytes)), sink));
+            let mut trace = Vec::new();
+            chunks.iter().for_each(|chunk| driver.copy(chunk, 0, chunk.len as usize, &mut trace));
+            if assignment.sink.kind != SinkKind::Trbe {
+                trace = without_frames(&trace);
+            }
+            let id = rustix::thread::gettid().as_raw_pid().to_le_bytes();
+            let description = format!("CPU {cpu} traced {} into {sink}{mode}", Size(bytes));
+            return Ok(Traced {
+                description,
+                sink,
+                names_thread: trace.windows(4).any(|it| it == id),
+            });
         }
         (Err(error), _) => (error.to_string(), "see dmesg on the device"),
         (_, Err(error)) => (format!("the agent cannot run there ({error})"), access::AS_ROOT),

@@ -178,3 +178,78 @@ fn no_finding_warns_of_cpus_that_the_command_is_pinned_away_from() {
         assert!(!findings("--pin 0,3 ")[0].fix.contains("--pin"), "{flags}");
     }
 }
+
+#[test]
+fn qualcomms_etr_is_never_switched_by_two_threads() {
+    for is_qualcomm in [false, true] {
+        let soc = big_little();
+        if is_qualcomm {
+            soc.set("tmc_etr0", "out_mode", "mem");
+        }
+        let kernel = soc.boot();
+        record(&kernel, "--etm --no-embed --snapshot -- true");
+        // Events that threads inherit start and stop the sink inside the context switch.
+        assert_eq!(trace_events(&kernel, 1)[0].attr.has(flag::INHERIT), !is_qualcomm);
+    }
+}
+
+#[test]
+fn a_driver_that_may_trace_the_wrong_id_register_gets_timestamps() {
+    for knows_el2 in [false, true] {
+        let kernel = big_little().boot();
+        if !knows_el2 {
+            kernel.remove(&format!("{PMU}/format/contextid1"));
+            kernel.remove(&format!("{PMU}/format/contextid2"));
+        }
+        let configuration = record(&kernel, "--etm --no-embed -- true").register(0, "TRCCONFIGR");
+        assert_eq!(configuration >> 11 & 1 == 1, !knows_el2);
+    }
+}
+
+#[test]
+fn the_registers_of_a_sink_that_no_cpu_reaches_are_left_alone() {
+    let mut soc = big_little();
+    soc.tmc("tmc_etf_modem", 4096);
+    let kernel = soc.boot();
+    kernel.on(|_, call| {
+        if let KernelCall::OpenFile(path) = call {
+            assert!(!path.contains("tmc_etf_modem/mgmt"), "{path} was read");
+        }
+        Ok(())
+    });
+    assert_eq!(record(&kernel, "--etm --no-embed -- true").cpus_in("tmc_etr0"), [0, 1, 2, 3]);
+}
+
+#[test]
+fn the_unused_part_of_an_etb_is_neither_trace_nor_a_wrap() {
+    let mut soc = Soc::new(1, Links::Connections);
+    soc.tmc("etb0", 0);
+    soc.kernel.remove(&format!("{DEVICES}/etb0/mgmt/rsz"));
+    soc.set("etb0", "mgmt/rdp", "0x400");
+    soc.cluster(0..1, 0x410f_d051, A55, etm, "etb0");
+    let kernel = soc.boot();
+    kernel.on(|kernel, call| {
+        if let KernelCall::OpenFile("/dev/etb0") = call {
+            kernel.file("/dev/etb0", [&[7; 20][..], &[0; 4076]].concat());
+        }
+        Ok(())
+    });
+    let capture = record(&kernel, "--etm --no-embed --sysfs --flush-interval 10s -- true");
+    assert_eq!(capture.story(), ["32"]);
+}
+
+#[test]
+fn a_filter_that_overlayfs_would_defeat_is_named() {
+    for (release, folder, is_defeated) in
+        [("6.1.0", "/usr", true), ("6.1.0", "/data", false), ("6.12.0", "/usr", false)]
+    {
+        let mut soc = big_little();
+        soc.kernel.system.release = release.into();
+        let kernel = soc.boot();
+        kernel.file("/proc/self/mounts", "overlay / overlay rw 0 0\n/dev/sda1 /data ext4 rw 0 0\n");
+        kernel.file(&format!("{folder}/app"), [0; 64]);
+        let capture = record(&kernel, &format!("--etm --no-embed --filter {folder}/app -- true"));
+        let finding = capture.finding("option-unsupported");
+        assert_eq!(finding.is_some_and(|it| it.contains("overlayfs")), is_defeated, "{folder}");
+    }
+}

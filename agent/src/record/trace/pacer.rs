@@ -5,7 +5,7 @@
 //! from the rate of the last chunks.
 
 use crate::{
-    coresight::TraceSink,
+    coresight::{SinkKind, TraceSink},
     kernel::{Kernel, ReadableFile, parse_number},
     record::time::MILLISECOND,
 };
@@ -28,20 +28,32 @@ const STRIKES: u32 = 3;
 /// A TMC's status register, read pointer, write pointer and size.
 pub struct FillGauge {
     files: Vec<Box<dyn ReadableFile>>,
+    /// An ETR's AXI control register.
+    control: Option<Box<dyn ReadableFile>>,
     size: u64,
+}
+
+fn read_register(file: &dyn ReadableFile) -> Option<u64> {
+    let mut text = [0; 32];
+    let len = file.read_at(&mut text, 0).ok()?;
+    parse_number(str::from_utf8(&text[..len]).ok()?.trim())
 }
 
 impl FillGauge {
     pub fn open(kernel: &dyn Kernel, sink: &TraceSink) -> Option<Self> {
         let files = ["mgmt/sts", "mgmt/rrp", "mgmt/rwp", "mgmt/rsz"].iter();
         let files = files.map(|name| kernel.open(&sink.file(name)).ok()).collect::<Option<_>>()?;
-        Some(Self { files, size: sink.size? })
+        let control = kernel.open(&sink.file("mgmt/axictl")).ok();
+        let control = control.filter(|_| sink.kind == SinkKind::Etr);
+        Some(Self { files, control, size: sink.size? })
     }
 
     fn register(&self, index: usize) -> Option<u64> {
-        let mut text = [0; 32];
-        let len = self.files[index].read_at(&mut text, 0).ok()?;
-        parse_number(str::from_utf8(&text[..len]).ok()?.trim())
+        read_register(&*self.files[index])
+    }
+
+    fn has_scattered_pages(&self) -> bool {
+        self.control.as_deref().and_then(read_register).is_some_and(|value| value & 1 << 7 != 0)
     }
 
     /// Returns the size of the buffer in use. If memory is short, the driver silently gives an ETR
@@ -57,13 +69,18 @@ impl FillGauge {
         self.register(0).is_some_and(|status| status & 4 != 0)
     }
 
-    /// Returns the number of bytes in the sink, or `None` if the pointers are meaningless, as they
-    /// are for an ETR with scattered pages. While the driver empties the sink, the pointers move
-    /// backwards, and the `last` reading is returned.
+    /// Returns the number of bytes in the sink, or `None` if the pointers are meaningless. While the
+    /// driver empties the sink, the pointers move backwards, and the `last` reading is returned.
+    ///
+    /// The pointers of an ETR with scattered pages say nothing, so it reads as empty until it wraps.
+    /// A trace that fits is then not paused on a guess.
     pub fn read(&self, last: u64) -> Option<u64> {
         let register = |index| self.register(index);
         if register(0)? & 1 != 0 {
             return Some(self.size);
+        }
+        if self.has_scattered_pages() {
+            return Some(0);
         }
         let (read, write) = (register(1)?, register(2)?);
         if self.is_stopped() || register(1)? != read {
