@@ -40,3 +40,9 @@ pub fn status_number(kernel: &dyn Kernel, pid: u32, field: &str) -> Option<u32> 
     let line = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':'))?;
     line.split_ascii_whitespace().next()?.parse().ok()
 }
+
+/// Whether a process is the first of a PID namespace below the agent's.
+pub fn leads_namespace(kernel: &dyn Kernel, pid: u32) -> bool {
+    let status = kernel.text(&format!("/proc/{pid}/status")).unwrap_or_default();
+    status.lines().any(|line| line.starts_with("NSpid:") && line.ends_with("\t1"))
+}

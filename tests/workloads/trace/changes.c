@@ -1,13 +1,14 @@
 // Runs code that is not, or is no longer, the code in its file.
 //
 // usage: changes plain|patch|protect|move|generate
-//        changes plug-ins LIBRARY...
+//        changes plug-ins|overwrite|replace LIBRARY...
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <fcntl.h>
 #include <stdint.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/sendfile.h>
 #include <unistd.h>
 
 #ifndef CALLEE
@@ -30,6 +31,18 @@ static void make_return(uint32_t *writable, void *executable) {
     __builtin___clear_cache(executable, (char *)executable + 4);
 }
 
+static int run_library(const char *path) {
+    void *library = dlopen(path, RTLD_NOW);
+    if (!library) return 1;
+    ((void (*)(void))dlsym(library, "run"))();
+    return dlclose(library);
+}
+
+static int copy(const char *from, const char *to) {
+    int source = open(from, O_RDONLY), target = open(to, O_WRONLY | O_CREAT | O_TRUNC, 0700);
+    return sendfile(target, source, NULL, 1 << 20) <= 0 || close(source) || close(target);
+}
+
 int main(int argc, char **argv) {
     const char *mode = argc > 1 ? argv[1] : "plain";
     int both = PROT_READ | PROT_WRITE, code = PROT_READ | PROT_EXEC;
@@ -50,11 +63,13 @@ int main(int argc, char **argv) {
         ((void (*)(void))executable)();
         sleep(2);
     } else if (!strcmp(mode, "plug-ins")) {
-        for (int turn = 0; turn < 10; turn++) {
-            void *library = dlopen(argv[2 + turn % (argc - 2)], RTLD_NOW);
-            if (!library) return 1;
-            ((void (*)(void))dlsym(library, "run"))();
-            dlclose(library);
+        for (int turn = 0; turn < 10; turn++)
+            if (run_library(argv[2 + turn % (argc - 2)])) return 1;
+    } else if (!strcmp(mode, "overwrite") || !strcmp(mode, "replace")) {
+        // Each library gets one name in turn, faster than the times of a file can show.
+        for (int library = 2; library < argc; library++) {
+            if (!strcmp(mode, "replace")) unlink("./plug-in");
+            if (copy(argv[library], "./plug-in") || run_library("./plug-in")) return 1;
         }
     }
     for (int i = 0; i < 100; i++) CALLEE();

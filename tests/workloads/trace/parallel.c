@@ -1,9 +1,12 @@
 // Calls `leaf` a known number of times from several threads or processes.
 //
-// usage: parallel threads|sleepers|serial|fork|forkser|exec WORKERS CALLS
+// usage: parallel threads|sleepers|serial|fork|forkser|exec|namespace WORKERS CALLS
 //
 // Each worker makes CALLS calls. The workers of `serial` and `forkser` run one after the other.
+// `namespace` has a single worker, which is the first process of a new PID namespace.
+#define _GNU_SOURCE
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/wait.h>
@@ -59,6 +62,7 @@ int main(int argc, char **argv) {
     else if (!strcmp(mode, "fork")) run_processes(workers, 0, NULL);
     else if (!strcmp(mode, "forkser")) run_processes(workers, 1, NULL);
     else if (!strcmp(mode, "exec")) run_processes(workers, 0, alone);
+    else if (!strcmp(mode, "namespace") && !unshare(CLONE_NEWPID)) run_processes(1, 0, NULL);
     else return 2;
     return 0;
 }

@@ -6,12 +6,14 @@ use coretrail_format::{Finding, FindingCode};
 
 use crate::{
     kernel::{Kernel, pages::PageMap},
-    record::maps::ExecMapping,
+    record::maps::{ExecMapping, mappings},
 };
 
 /// Limits on the mappings that are remembered, and on the files that the finding names.
 const MOST_PLACES: usize = 16 << 10;
 const MOST_NAMED: usize = 8;
+
+const REWRITTEN: &str = "was written at about the time that it was loaded";
 
 /// One executable mapping of a file.
 struct CodePlace {
@@ -28,6 +30,8 @@ pub struct CodeChanges {
     /// The key is the inode and the address of the file's first byte. It has no process ID, because
     /// a child inherits its parent's mappings without any record.
     places: BTreeMap<(u64, u64), CodePlace>,
+    /// The process, file offset and path of each mapping that [`Self::note_fresh`] has trusted.
+    fresh: Vec<(u32, u64, String)>,
     /// The files whose code may have changed, each with the reason.
     changed: Vec<String>,
 }
@@ -77,6 +81,28 @@ impl CodeChanges {
         }
     }
 
+    /// Notes a mapping of a file whose times do not tell whether it was written just before or just
+    /// after. The file is trusted if it is still mapped, unless the process maps it once more: then
+    /// it may have been that later mapping which was found.
+    pub fn note_fresh(&mut self, kernel: &dyn Kernel, mapping: &ExecMapping) {
+        let mut is_still_mapped = false;
+        mappings(kernel, mapping.pid, &mut |now| {
+            is_still_mapped |= (now.start, now.inode) == (mapping.start, mapping.inode);
+        });
+        if is_still_mapped && self.fresh.len() < MOST_PLACES {
+            self.fresh.push((mapping.pid, mapping.file_offset, mapping.path.clone()));
+        } else {
+            self.add(&mapping.path, REWRITTEN);
+        }
+    }
+
+    /// Notes any mapping of a file, before [`Self::note_fresh`] is called for it.
+    pub fn note_load(&mut self, ExecMapping { pid, file_offset, path, .. }: &ExecMapping) {
+        if self.fresh.iter().any(|it| (&it.0, &it.1, &it.2) == (pid, file_offset, path)) {
+            self.add(path, REWRITTEN);
+        }
+    }
+
     /// Notes that `mremap` moved the memory at `addresses`, for which the kernel writes no map.
     pub fn note_move(&mut self, addresses: &Range<u64>) {
         let is_moved = |place: &&CodePlace| !overlap(&place.addresses, addresses).is_empty();
@@ -111,7 +137,7 @@ impl CodeChanges {
             Finding::new(
                 FindingCode::CodeModified,
                 format!("{changes}, so other code than that in the file may have run, and counts may be wrong"),
-                "turn off whatever patches or moves the code, such as hooks, probes or breakpoints",
+                "turn off whatever patches or moves the code, such as hooks, probes or breakpoints; after writing a file, let 20 ms pass before it is loaded",
             )
         })
     }

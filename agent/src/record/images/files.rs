@@ -22,22 +22,31 @@ use crate::{
 /// Beyond this many waiting files, the newest are opened again when their turn comes.
 const MOST_OPEN: usize = 512;
 
+/// A file's times come from a clock that moves only at the kernel's tick, so they can be this early.
+const LONGEST_TICK: u64 = 10 * MILLISECOND;
+
 impl ImageEmbedder<'_> {
+    /// The wall time of a mapping. It is `u64::MAX` for one that was made before the recording.
+    fn wall_time_of(&self, mapping: &ExecMapping) -> u64 {
+        match mapping.time {
+            0 => u64::MAX,
+            time => {
+                wall_time().saturating_sub(self.kernel.now().saturating_sub(time)) + MILLISECOND
+            }
+        }
+    }
+
     /// The file that was mapped, even if its name has since gone or passed to another.
     pub(super) fn open(
         &self,
         mapping: &ExecMapping,
         path: &str,
     ) -> Option<(Rc<dyn ReadableFile>, FileStatus)> {
-        let ExecMapping { pid, start, len, inode, time, .. } = *mapping;
+        let ExecMapping { pid, start, len, inode, .. } = *mapping;
         let is_named = path.len() == mapping.path.len();
-        let age = self.kernel.now().saturating_sub(time);
         // A jitdump is meant to be written after it was mapped.
-        let mapped_at = if time == 0 || jit_names::is_dump(path) {
-            u64::MAX
-        } else {
-            wall_time().saturating_sub(age) + MILLISECOND
-        };
+        let mapped_at =
+            if jit_names::is_dump(path) { u64::MAX } else { self.wall_time_of(mapping) };
         let folder = process_folder(self.kernel, pid);
         let mut names = vec![
             format!("{folder}/root{path}"),
@@ -87,6 +96,13 @@ impl ImageEmbedder<'_> {
             self.note_unread(path);
             return (self.bare(path, 0), 0);
         };
+        if self.traces {
+            self.changes.note_load(mapping);
+            let written = stat.modified.min(stat.changed);
+            if written.saturating_add(LONGEST_TICK) > self.wall_time_of(mapping) {
+                self.changes.note_fresh(self.kernel, mapping);
+            }
+        }
         let whole = Elf::at(&*source, 0);
         let place = if whole.is_some() { 0 } else { mapping.file_offset };
         let key = format!("{} {} {} {place} {path}", stat.inode, stat.size, stat.modified);

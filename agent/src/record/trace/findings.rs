@@ -97,6 +97,16 @@ impl Tracer<'_> {
         }
     }
 
+    /// Reports that the command's first child ran before any trace event followed it.
+    pub(super) fn report_escape(&self) {
+        self.report(
+            FindingCode::ThreadsMissed,
+            "the command's first child could not be held while its trace was set up, so its start \
+             is missing; this happens if it has a new PID namespace",
+            "trace whole CPUs with -a",
+        );
+    }
+
     pub(super) fn report_outcome(&self, target: &ObservedTarget, activity: &Activity) {
         if let Some(error) = &self.error {
             let fix = "close whatever else reads it";

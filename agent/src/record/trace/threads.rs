@@ -4,7 +4,10 @@ use coretrail_format::records::{LossReason, TraceWidened};
 
 use super::{BirthTrap, Tracer, stall::Stall};
 use crate::{
-    coresight::Remedy, kernel::Kernel, record::sideband::SidebandRecorder, workload::ObservedTarget,
+    coresight::Remedy,
+    kernel::{Kernel, tasks::leads_namespace},
+    record::sideband::{Activity, SidebandRecorder},
+    workload::ObservedTarget,
 };
 
 /// A remedy that waits for the target's second thread.
@@ -30,6 +33,15 @@ impl<'k> PendingRemedy<'k> {
     pub fn cancel(&mut self) {
         self.trap.iter().for_each(BirthTrap::disarm);
         self.holder = None;
+    }
+}
+
+/// Whether the target's second thread has run in spite of the trap's signal. The first process of a
+/// new PID namespace ignores that signal.
+fn has_escaped(kernel: &dyn Kernel, activity: &Activity) -> bool {
+    match activity.threads() {
+        [_, newborn] => activity.births > 1 || leads_namespace(kernel, newborn.pid),
+        _ => true,
     }
 }
 
@@ -64,6 +76,9 @@ impl Tracer<'_> {
         let is_held = holder.hold(sideband)
             && (has_sprung || trap.as_mut().is_some_and(BirthTrap::has_sprung));
         let has_threads = sideband.activity.only_thread().is_none();
+        if has_threads && is_held && has_escaped(self.kernel, &sideband.activity) {
+            self.report_escape();
+        }
         if has_threads {
             self.switch_all_off(&mut sideband.activity);
             self.send_everything(sideband);

@@ -42,15 +42,38 @@ fn patched_moved_and_generated_code_is_never_called_exact() {
     }
 }
 
+fn push_libraries(board: &Board) -> [String; 2] {
+    [("alpha", 100), ("beta", 200)].map(|(name, count)| {
+        let flags =
+            ["-O1", "-shared", "-fPIC", &format!("-DNAME={name}"), &format!("-DCOUNT={count}")];
+        board.push_as(&workload("trace/plug-in.c", &flags), name)
+    })
+}
+
+#[test]
+fn a_library_that_is_rewritten_at_once_is_not_taken_for_its_successor() {
+    let Some(board) = Board::shared() else { return };
+    let changes = board.push(&workload("trace/changes.c", &["-O1"]));
+    let [alpha, beta] = push_libraries(&board);
+    for mode in ["overwrite", "replace"] {
+        let script = format!("cd {}; exec {changes} {mode} {alpha} {beta}", board.remote(""));
+        record(&board, "-- sh -c").arg(script).run().ok();
+        let report = analyze(&capture(&board));
+        if report["trace"]["completeness"] == "complete" {
+            assert_eq!(["alpha", "beta"].map(|name| &function(&report, name)["calls"]), [100, 200]);
+        } else {
+            let codes = finding_codes(&report);
+            let explains = |code: &&str| ["code-modified", "image-not-embedded"].contains(code);
+            assert!(codes.iter().any(explains), "{mode}: {codes:?}");
+        }
+    }
+}
+
 #[test]
 fn libraries_that_take_turns_at_one_address_keep_their_calls() {
     let Some(board) = Board::shared() else { return };
     let changes = board.push(&workload("trace/changes.c", &["-O1"]));
-    let [alpha, beta] = [("alpha", 100), ("beta", 200)].map(|(name, count)| {
-        let flags =
-            ["-O1", "-shared", "-fPIC", &format!("-DNAME={name}"), &format!("-DCOUNT={count}")];
-        board.push_as(&workload("trace/plug-in.c", &flags), name)
-    });
+    let [alpha, beta] = push_libraries(&board);
     for pin in ["little", "big"] {
         record(&board, &format!("--pin {pin} -- {changes} plug-ins {alpha} {beta}")).run().ok();
         let report = analyze(&capture(&board));

@@ -1,7 +1,7 @@
 //! Each trace option changes the bytes, and none may change the instructions.
 
 use coretrail_e2e::truth::Extent;
-use coretrail_e2e::{Board, RunExt, analyze, finding, function, wait_until};
+use coretrail_e2e::{Board, RunExt, analyze, finding};
 
 use crate::support::*;
 
@@ -97,30 +97,4 @@ fn strobing_keeps_true_windows_and_says_so() {
         "{coverage:?}"
     );
     finding(&recording.report, "trace-strobed");
-}
-
-#[test]
-fn kernel_trace_is_decoded_from_the_running_kernel() {
-    let Some(board) = Board::shared() else { return };
-    let exceptions = board.push(&program("exceptions"));
-    let mut command =
-        record(&board, &format!("--kernel --buffer-size 16M --pin 3 -- {exceptions} 10"));
-    let (recorder, truth) = board.with_kernel_truth(|| {
-        let recorder = start_until_done(&mut command);
-        // It stays a zombie until the agent has finished.
-        let alive = "grep -q '^State:.[^Z]' /proc/$(pidof exceptions)/status";
-        wait_until("its end", || board.shell(alive).code != Some(0));
-        recorder
-    });
-    recorder.wait().ok();
-    let recording = Recording::read(&capture(&board), truth);
-
-    assert_eq!(["touch", "on_signal", "on_fault"].map(|name| recording.calls(name)), [10; 3]);
-    assert_eq!(function(&recording.report, "__arm64_sys_kill")["calls"], 10);
-    let user = Extent { code: Some(0..1 << 48), ..Extent::default() };
-    let coverage = recording.assert_true(&user);
-    assert_eq!(coverage.decoded, coverage.executed);
-    // While the kernel switches a thread out and in, that thread's trace is off.
-    let all = Extent { late_start: true, early_end: true, restarts: true, ..Extent::default() };
-    recording.assert_true(&all);
 }

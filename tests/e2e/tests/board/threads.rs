@@ -1,18 +1,20 @@
 //! Programs with several threads or processes, on CPUs that share a sink.
 
-use coretrail_e2e::{Board, RunExt, analyze, finding_codes, function, wait_until, workload};
+use coretrail_e2e::{
+    Board, RunExt, analyze, finding, finding_codes, function, wait_until, workload,
+};
 use serde_json::Value;
 
 use crate::support::*;
 
 const MODES: [&str; 6] = ["threads", "sleepers", "serial", "fork", "forkser", "exec"];
 
-fn push_parallel(board: &Board) -> String {
+pub fn push_parallel(board: &Board) -> String {
     board.push(&workload("trace/parallel.c", &["-O1", "-pthread", "-static"]))
 }
 
 #[track_caller]
-fn assert_complete(report: &Value, calls: u64, case: &str) {
+pub fn assert_complete(report: &Value, calls: u64, case: &str) {
     // The board's shell is stripped.
     let mut codes = finding_codes(report);
     codes.retain(|&code| code != "symbols-missing");
@@ -33,6 +35,19 @@ fn every_way_of_starting_workers_gives_exact_counts() {
             assert_eq!(recording.decoded.threads().len(), 5);
         }
     }
+}
+
+#[test]
+fn a_child_that_ignores_the_signal_to_stop_is_not_lost_in_silence() {
+    let Some(board) = Board::shared() else { return };
+    let command = format!("-- {} namespace 1 500", push_parallel(&board));
+    record(&board, &command).run().ok();
+    let report = analyze(&capture(&board));
+    assert!(finding(&report, "threads-missed")["fix"].as_str().unwrap().contains("-a"));
+    assert_eq!(report["trace"]["completeness"], "doubtful");
+
+    record(&board, &format!("-a {command}")).run().ok();
+    assert_eq!(function(&analyze(&capture(&board)), "leaf")["calls"], 500);
 }
 
 #[test]

@@ -88,6 +88,7 @@ fn describe(frame: &Frame<'_>) -> String {
         Triggered,
         TriggerTiming,
         WaitCauses,
+        BootClock,
         MapCalls,
         CrashSignal,
         TraceWidened,
