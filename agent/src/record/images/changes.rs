@@ -5,15 +5,13 @@ use std::{collections::BTreeMap, ops::Range};
 use coretrail_format::{Finding, FindingCode};
 
 use crate::{
-    kernel::{Kernel, pages::PageMap},
+    kernel::{FileStatus, Kernel, pages::PageMap},
     record::maps::{ExecMapping, mappings},
 };
 
 /// Limits on the mappings that are remembered, and on the files that the finding names.
 const MOST_PLACES: usize = 16 << 10;
 const MOST_NAMED: usize = 8;
-
-const REWRITTEN: &str = "was written at about the time that it was loaded";
 
 /// One executable mapping of a file.
 struct CodePlace {
@@ -30,8 +28,8 @@ pub struct CodeChanges {
     /// The key is the inode and the address of the file's first byte. It has no process ID, because
     /// a child inherits its parent's mappings without any record.
     places: BTreeMap<(u64, u64), CodePlace>,
-    /// The process, file offset and path of each mapping that [`Self::note_fresh`] has trusted.
-    fresh: Vec<(u32, u64, String)>,
+    /// The process, file offset and file of each mapping that [`Self::note_load`] had to trust.
+    trusted: Vec<(u32, u64, FileStatus)>,
     /// The files whose code may have changed, each with the reason.
     changed: Vec<String>,
 }
@@ -81,25 +79,27 @@ impl CodeChanges {
         }
     }
 
-    /// Notes a mapping of a file whose times do not tell whether it was written just before or just
-    /// after. The file is trusted if it is still mapped, unless the process maps it once more: then
-    /// it may have been that later mapping which was found.
-    pub fn note_fresh(&mut self, kernel: &dyn Kernel, mapping: &ExecMapping) {
-        let mut is_still_mapped = false;
-        mappings(kernel, mapping.pid, &mut |now| {
-            is_still_mapped |= (now.start, now.inode) == (mapping.start, mapping.inode);
-        });
-        if is_still_mapped && self.fresh.len() < MOST_PLACES {
-            self.fresh.push((mapping.pid, mapping.file_offset, mapping.path.clone()));
-        } else {
-            self.add(&mapping.path, REWRITTEN);
+    /// Notes that `file` was found for `mapping`. If it `is_fresh`, its times do not tell whether it
+    /// was written just before the mapping or just after. It is then trusted if it is still mapped,
+    /// unless the process maps it once more: that later mapping may be the one that was seen.
+    pub fn note_load(
+        &mut self,
+        kernel: &dyn Kernel,
+        mapping: &ExecMapping,
+        file: FileStatus,
+        is_fresh: bool,
+    ) {
+        let load = (mapping.pid, mapping.file_offset, file);
+        let mut is_sure = !is_fresh;
+        if is_fresh && self.trusted.len() < MOST_PLACES {
+            mappings(kernel, mapping.pid, &mut |now| {
+                is_sure |= (now.start, now.inode) == (mapping.start, mapping.inode);
+            });
         }
-    }
-
-    /// Notes any mapping of a file, before [`Self::note_fresh`] is called for it.
-    pub fn note_load(&mut self, ExecMapping { pid, file_offset, path, .. }: &ExecMapping) {
-        if self.fresh.iter().any(|it| (&it.0, &it.1, &it.2) == (pid, file_offset, path)) {
-            self.add(path, REWRITTEN);
+        if !is_sure || self.trusted.contains(&load) {
+            self.add(&mapping.path, "was written at about the time that it was loaded");
+        } else if is_fresh {
+            self.trusted.push(load);
         }
     }
 

@@ -97,11 +97,9 @@ impl ImageEmbedder<'_> {
             return (self.bare(path, 0), 0);
         };
         if self.traces {
-            self.changes.note_load(mapping);
-            let written = stat.modified.min(stat.changed);
-            if written.saturating_add(LONGEST_TICK) > self.wall_time_of(mapping) {
-                self.changes.note_fresh(self.kernel, mapping);
-            }
+            let written_by = stat.modified.min(stat.changed).saturating_add(LONGEST_TICK);
+            let is_fresh = written_by > self.wall_time_of(mapping);
+            self.changes.note_load(self.kernel, mapping, stat, is_fresh);
         }
         let whole = Elf::at(&*source, 0);
         let place = if whole.is_some() { 0 } else { mapping.file_offset };
