@@ -45,7 +45,7 @@ pub struct Stall<'k> {
     /// For each quantum, the timers; inherited events cannot change their period.
     timers: Vec<Vec<Box<dyn PerfEvent>>>,
     quantum: usize,
-    /// The longest quantum that has not yet proved too long.
+    /// The longest quantum that leaves room for twice the fastest trace so far.
     ceiling: usize,
     /// The fullest that a sink has been in this quantum, in sixteenths.
     fullest: u64,
@@ -152,14 +152,13 @@ impl<'k> Stall<'k> {
 
     /// Fits the next quantum to the trace of the last one. The target must be held.
     pub fn adapt(&mut self) {
-        let next = match std::mem::take(&mut self.fullest) {
-            0..2 => self.ceiling.min(self.quantum + 1),
-            2..12 => self.quantum,
-            _ => {
-                self.ceiling = self.quantum.saturating_sub(1);
-                self.ceiling
-            }
-        };
+        // A quiet spell says little about the next quantum, so the busiest one so far sets the limit.
+        match std::mem::take(&mut self.fullest) {
+            0..2 => {}
+            2..7 => self.ceiling = self.quantum,
+            _ => self.ceiling = self.quantum.saturating_sub(1),
+        }
+        let next = self.ceiling.min(self.quantum + 1);
         if next != self.quantum {
             self.switch_timers(false);
             self.quantum = next;
