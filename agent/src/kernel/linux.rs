@@ -21,7 +21,7 @@ use rustix::{
 
 use super::{
     Attr, AuxRing, EventControl, FieldReader, FileStatus, Kernel, PerfEvent, ReadableFile,
-    RecordRing, System,
+    Recipient, RecordRing, System,
     abi::{flag, ioctl, kind, sample, software},
     process,
 };
@@ -302,11 +302,17 @@ impl PerfEvent for LinuxEvent {
         unsafe { self.ioctl(ioctl::SET_OUTPUT, owner.fd() as usize) }
     }
 
-    fn signal_on_sample(&self, to: i32, signal: i32) -> io::Result<()> {
+    fn signal_on_sample(&self, to: Recipient, signal: i32) -> io::Result<()> {
         const F_SETSIG: libc::c_int = 10;
-        for (command, value) in
-            [(libc::F_SETOWN, to), (F_SETSIG, signal), (libc::F_SETFL, libc::O_ASYNC)]
-        {
+        const F_SETOWN_EX: libc::c_int = 15;
+        let owner: [u32; 2] = match to {
+            Recipient::Thread(tid) => [0, tid],
+            Recipient::Process(pid) => [1, pid],
+            Recipient::Group(pid) => [2, pid],
+        };
+        // SAFETY: the array has the layout of `struct f_owner_ex`, and the kernel only reads it.
+        checked(unsafe { libc::fcntl(self.fd(), F_SETOWN_EX, owner.as_ptr()) })?;
+        for (command, value) in [(F_SETSIG, signal), (libc::F_SETFL, libc::O_ASYNC)] {
             // SAFETY: these commands take an integer.
             checked(unsafe { libc::fcntl(self.fd(), command, value) })?;
         }

@@ -194,6 +194,14 @@ impl FileStatus {
     }
 }
 
+/// Who gets a signal.
+#[derive(Clone, Copy, Debug)]
+pub enum Recipient {
+    Thread(u32),
+    Process(u32),
+    Group(u32),
+}
+
 /// The ioctls that take no pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum EventControl {
@@ -214,8 +222,8 @@ pub trait PerfEvent {
     fn set_filter(&self, filter: &str) -> io::Result<()>;
     /// Sends this event's records to the ring of `owner`.
     fn set_output(&self, owner: &dyn PerfEvent) -> io::Result<()>;
-    /// Has the kernel send `signal` at each sample, to a process or (if negative) a group.
-    fn signal_on_sample(&self, to: i32, signal: i32) -> io::Result<()>;
+    /// Has the kernel send `signal` at each sample.
+    fn signal_on_sample(&self, to: Recipient, signal: i32) -> io::Result<()>;
     /// Maps a ring with `bytes` of data: a power of two, and at least a page.
     fn map(&self, bytes: usize) -> io::Result<RecordRing>;
     /// Maps the AUX area of `ring`. With `overwrite`, the kernel keeps only the newest data.

@@ -19,7 +19,7 @@ use coretrail_format::records::TraceClock;
 use memmap2::{MmapOptions, MmapRaw};
 
 use super::{
-    Attr, AuxRing, EventControl, Kernel, PerfEvent, ReadableFile, RecordRing, System,
+    Attr, AuxRing, EventControl, Kernel, PerfEvent, ReadableFile, Recipient, RecordRing, System,
     abi::{flag, page},
     linux,
     ring::SharedMemory,
@@ -428,7 +428,7 @@ impl PerfEvent for Handle {
         Ok(())
     }
 
-    fn signal_on_sample(&self, _: i32, _: i32) -> io::Result<()> {
+    fn signal_on_sample(&self, _: Recipient, _: i32) -> io::Result<()> {
         Ok(())
     }
 

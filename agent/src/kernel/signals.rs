@@ -74,6 +74,13 @@ pub fn send_signal(to: i32, signal: Signal) {
     let _ = if to < 0 { kill_process_group(id, signal) } else { kill_process(id, signal) };
 }
 
+/// Sends `signal` to one thread. A signal for its process could go to a thread that has to wait for a
+/// CPU first.
+pub fn send_to_thread(pid: u32, tid: u32, signal: Signal) {
+    // SAFETY: the call takes only integers. The thread may have exited, which is not an error here.
+    unsafe { libc::syscall(libc::SYS_tgkill, pid, tid, signal.as_raw()) };
+}
+
 /// Returns a signal's name, such as `SIGSEGV`. Arm and x86 use the same numbers.
 pub fn name(signal: c_int) -> String {
     const NAMES: &str = "HUP INT QUIT ILL TRAP ABRT BUS FPE KILL USR1 SEGV USR2 PIPE ALRM TERM \

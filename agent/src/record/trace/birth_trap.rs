@@ -5,7 +5,7 @@ use std::os::fd::RawFd;
 use crate::{
     device::tracefs,
     kernel::{
-        Attr, Kernel, PerfEvent, RecordRing,
+        Attr, Kernel, PerfEvent, Recipient, RecordRing,
         abi::{flag, kind, software},
     },
     workload::{ObservedTarget, TargetScope},
@@ -21,16 +21,15 @@ impl BirthTrap {
     /// Returns `None` unless the target is a command, and the signal is sure to come in time.
     pub fn open(kernel: &dyn Kernel, target: &ObservedTarget) -> Option<Self> {
         // The signal goes to the command's process group, so that it reaches a new process too.
-        let pid =
-            target.workload.as_ref().filter(|_| target.scope == TargetScope::Command)?.pid() as i32;
+        let pid = target.workload.as_ref().filter(|_| target.scope == TargetScope::Command)?.pid();
         // A real-time kernel leaves the signal to a thread, which may run after the new one.
         if kernel.exists("/sys/kernel/realtime") {
             return None;
         }
         let open = |mut attr: Attr| {
             attr.set(flag::DISABLED | flag::ENABLE_ON_EXEC, true);
-            let event = kernel.open_event(&attr, pid, -1, None).ok()?;
-            event.signal_on_sample(-pid, libc::SIGSTOP).ok().map(|()| event)
+            let event = kernel.open_event(&attr, pid as i32, -1, None).ok()?;
+            event.signal_on_sample(Recipient::Group(pid), libc::SIGSTOP).ok().map(|()| event)
         };
         let records = open(Attr {
             kind: kind::SOFTWARE,

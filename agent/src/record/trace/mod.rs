@@ -202,6 +202,7 @@ impl<'a> Tracer<'a> {
 
     /// Does what is due, and returns when to come back. It may leave the target held.
     pub fn serve(&mut self, target: &ObservedTarget, sideband: &mut SidebandRecorder<'_>) -> u64 {
+        self.stall.iter_mut().for_each(|stall| stall.time_new_threads(&sideband.activity));
         let quantum_ended =
             self.stall.as_mut().is_some_and(|stall| stall.quantum_has_ended(sideband));
         if quantum_ended {
@@ -237,7 +238,7 @@ impl<'a> Tracer<'a> {
         }
         if let Some(stall) = self.stall.as_mut().filter(|_| quantum_ended) {
             self.sink_states.iter_mut().for_each(|state| state.end_quantum(stall));
-            stall.adapt();
+            stall.adapt(&sideband.activity);
         }
         next
     }

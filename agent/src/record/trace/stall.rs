@@ -2,6 +2,10 @@
 //!
 //! A sink can fill before the agent gets a CPU. So a timer on each thread has the kernel send
 //! SIGSTOP after a quantum of running, which empties the sink; the agent only has to resume it.
+//!
+//! A new thread inherits a timer whose signal is for the whole process. The kernel gives that to the
+//! leader, which may have to wait for a CPU while the thread runs on. So as soon as the agent sees a
+//! new thread, it gives it a timer of its own too.
 
 use std::time::Duration;
 
@@ -9,13 +13,16 @@ use rustix::process::{Pid, Signal, getpgid};
 
 use crate::{
     kernel::{
-        Attr, Journal, Kernel, PerfEvent,
+        Attr, Journal, Kernel, PerfEvent, Recipient,
         abi::{flag, kind, software},
         process::Resumer,
-        signals::send_signal,
+        signals::{send_signal, send_to_thread},
         tasks::{task_state, threads_of},
     },
-    record::{sideband::SidebandRecorder, time::MILLISECOND},
+    record::{
+        sideband::{Activity, SidebandRecorder},
+        time::MILLISECOND,
+    },
     workload::{ObservedTarget, TargetScope},
 };
 
@@ -27,6 +34,8 @@ const FASTEST_BYTE: u64 = 2;
 const SHORTEST_QUANTUM: u64 = 10_000;
 /// Each quantum is four times the one before.
 const QUANTA: usize = 4;
+/// Further threads have only the timer that they inherited.
+const MOST_OWN_TIMERS: usize = 256;
 /// Stopped processes are looked for after each switch, and this often anyway.
 const RECHECK: u64 = 50 * MILLISECOND;
 
@@ -44,6 +53,12 @@ pub struct Stall<'k> {
     group: Option<u32>,
     /// For each quantum, the timers; inherited events cannot change their period.
     timers: Vec<Vec<Box<dyn PerfEvent>>>,
+    /// The timers that signal their own threads, for the current quantum.
+    own_timers: Vec<(u32, Box<dyn PerfEvent>)>,
+    /// How many threads had been born when `own_timers` was last brought up to date.
+    births: Option<u64>,
+    /// The shortest quantum, in nanoseconds.
+    shortest: u64,
     quantum: usize,
     /// The longest quantum that leaves room for twice the fastest trace so far.
     ceiling: usize,
@@ -69,6 +84,9 @@ impl<'k> Stall<'k> {
             held: Vec::new(),
             group,
             timers: Vec::new(),
+            own_timers: Vec::new(),
+            births: None,
+            shortest: (capacity.unwrap_or(0) * FASTEST_BYTE).max(SHORTEST_QUANTUM),
             quantum: 0,
             ceiling: QUANTA - 1,
             fullest: 0,
@@ -76,32 +94,57 @@ impl<'k> Stall<'k> {
         };
         // Each entry is a thread, and the process or group that its timer stops.
         let mut threads: Vec<_> =
-            target.tasks.iter().map(|task| (task.tid, task.pid as i32)).collect();
+            target.tasks.iter().map(|task| (task.tid, Recipient::Process(task.pid))).collect();
         match group {
-            Some(pid) => threads = vec![(pid, -(pid as i32))],
+            Some(pid) => threads = vec![(pid, Recipient::Group(pid))],
             None => target.tasks.iter().for_each(|task| stall.remember(task.pid)),
         }
         for step in 0..if capacity.is_some() { QUANTA } else { 0 } {
-            let mut attr = Attr {
-                kind: kind::SOFTWARE,
-                config: software::TASK_CLOCK,
-                sample_period: (capacity.unwrap_or(0) * FASTEST_BYTE).max(SHORTEST_QUANTUM)
-                    << (2 * step),
-                flags: flag::DISABLED | flag::EXCLUDE_HV,
-                ..Attr::default()
-            };
+            let mut attr = stall.timer_attr(step);
+            attr.set(flag::DISABLED, true);
             attr.set(flag::INHERIT, target.scope != TargetScope::Threads);
             attr.set(flag::ENABLE_ON_EXEC, step == 0 && group.is_some());
-            // The shortest quanta would end before a thread is back from the kernel.
-            attr.set(flag::EXCLUDE_KERNEL, step < 2 || kernel.system().uid != 0);
-            // A thread without a timer is still held when the agent sees the sink fill.
-            let timer = |&(tid, owner): &(u32, i32)| {
-                let event = kernel.open_event(&attr, tid as i32, -1, None).ok()?;
-                event.signal_on_sample(owner, libc::SIGSTOP).ok().map(|()| event)
-            };
-            stall.timers.push(threads.iter().filter_map(timer).collect());
+            let timers = threads.iter().filter_map(|&(tid, to)| stall.open_timer(&attr, tid, to));
+            stall.timers.push(timers.collect());
         }
         stall
+    }
+
+    fn timer_attr(&self, quantum: usize) -> Attr {
+        let mut attr = Attr {
+            kind: kind::SOFTWARE,
+            config: software::TASK_CLOCK,
+            sample_period: self.shortest << (2 * quantum),
+            flags: flag::EXCLUDE_HV,
+            ..Attr::default()
+        };
+        // The shortest quanta would end before a thread is back from the kernel.
+        attr.set(flag::EXCLUDE_KERNEL, quantum < 2 || self.kernel.system().uid != 0);
+        attr
+    }
+
+    /// A thread that gets no timer is still held when the agent sees the sink fill.
+    fn open_timer(&self, attr: &Attr, tid: u32, to: Recipient) -> Option<Box<dyn PerfEvent>> {
+        let event = self.kernel.open_event(attr, tid as i32, -1, None).ok()?;
+        event.signal_on_sample(to, libc::SIGSTOP).ok().map(|()| event)
+    }
+
+    /// Gives each thread other than a leader a timer of its own.
+    pub fn time_new_threads(&mut self, activity: &Activity) {
+        if self.timers.is_empty() || self.births.replace(activity.births) == Some(activity.births) {
+            return;
+        }
+        let threads = activity.threads();
+        self.own_timers.retain(|(tid, _)| threads.iter().any(|thread| thread.tid == *tid));
+        for thread in threads.iter().filter(|thread| thread.tid != thread.pid) {
+            let has_room = self.own_timers.len() < MOST_OWN_TIMERS;
+            if has_room && self.own_timers.iter().all(|(tid, _)| *tid != thread.tid) {
+                self.remember(thread.pid);
+                let attr = self.timer_attr(self.quantum);
+                let timer = self.open_timer(&attr, thread.tid, Recipient::Thread(thread.tid));
+                self.own_timers.extend(timer.map(|timer| (thread.tid, timer)));
+            }
+        }
     }
 
     pub fn start(&self) {
@@ -151,7 +194,7 @@ impl<'k> Stall<'k> {
     }
 
     /// Fits the next quantum to the trace of the last one. The target must be held.
-    pub fn adapt(&mut self) {
+    pub fn adapt(&mut self, activity: &Activity) {
         // A quiet spell says little about the next quantum, so the busiest one so far sets the limit.
         match std::mem::take(&mut self.fullest) {
             0..2 => {}
@@ -163,7 +206,10 @@ impl<'k> Stall<'k> {
             self.switch_timers(false);
             self.quantum = next;
             self.switch_timers(true);
+            self.own_timers.clear();
+            self.births = None;
         }
+        self.time_new_threads(activity);
     }
 
     /// Stops the target. Returns true once none of its threads can run.
@@ -188,7 +234,13 @@ impl<'k> Stall<'k> {
                 Some(b'D') => is_alone,
                 state => state == Some(b'R'),
             };
-            let still = !self.held.iter().any(|&pid| threads_of(kernel, pid).iter().any(runs));
+            let mut still = true;
+            for &pid in &self.held {
+                for tid in threads_of(kernel, pid).into_iter().filter(runs) {
+                    send_to_thread(pid, tid, Signal::STOP);
+                    still = false;
+                }
+            }
             sideband.drain();
             if still && sideband.activity.births == births || kernel.now() > deadline {
                 return still;
@@ -211,6 +263,7 @@ impl<'k> Stall<'k> {
 impl Drop for Stall<'_> {
     fn drop(&mut self) {
         self.timers.clear();
+        self.own_timers.clear();
         self.held.extend(self.journalled.iter().chain(&self.group));
         self.release();
     }

@@ -21,7 +21,7 @@ use crate::{
     coresight::locate,
     device::access,
     kernel::{
-        Attr, FieldReader, Kernel, PerfEvent, RecordRing,
+        Attr, FieldReader, Kernel, PerfEvent, Recipient, RecordRing,
         abi::{flag, record, sample},
         signals::send_signal,
     },
@@ -44,8 +44,8 @@ pub struct TriggerProbe {
     /// The code as the user typed it, for messages.
     name: String,
     probes: Vec<Probe>,
-    /// The process group that a hit stops, as a negative number.
-    stops: Option<i32>,
+    /// The process group that a hit stops.
+    stops: Option<u32>,
     stopwatch: Option<Stopwatch>,
     fired: bool,
 }
@@ -86,7 +86,7 @@ impl TriggerProbe {
         };
         let is_traced = matches!(target.scope, TargetScope::Command | TargetScope::Cpus);
         let command = target.workload.as_ref().filter(|_| is_traced && !is_timed);
-        let stops = command.map(|workload| -(workload.pid() as i32));
+        let stops = command.map(|workload| workload.pid());
         let size = kernel.system().page_size * if is_timed { 64 } else { 4 };
         let configs: &[u64] = if is_timed { &[0, AT_RETURN] } else { &[0] };
         let mut probes = Vec::new();
@@ -99,7 +99,9 @@ impl TriggerProbe {
                 let ring =
                     event.map(size).map_err(|error| access::map_failure(kernel, size, &error))?;
                 if let Some(group) = stops {
-                    event.signal_on_sample(group, libc::SIGSTOP).map_err(failed)?;
+                    event
+                        .signal_on_sample(Recipient::Group(group), libc::SIGSTOP)
+                        .map_err(failed)?;
                 }
                 probes.push(Probe { ring, event, is_return: config == AT_RETURN });
             }
@@ -155,7 +157,7 @@ impl TriggerProbe {
             self.fired = true;
         } else if let Some(group) = self.stops.filter(|_| any_hit) {
             // Some other process ran the same code.
-            send_signal(group, Signal::CONT);
+            send_signal(-(group as i32), Signal::CONT);
         }
         self.fired
     }

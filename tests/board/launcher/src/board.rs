@@ -66,6 +66,9 @@ impl Board {
         qemu.wait_until(BOOT_LIMIT, || console().contains(READY)).map_err(|error| {
             io::Error::other(format!("the board did not boot: {error}\n{}", console()))
         })?;
+        // That thread fires the guest's timers. On a host with few cores it could otherwise wait for
+        // milliseconds, while the guest's CPUs run on.
+        qemu.favour_first_thread();
         self.running = Some((qemu, ram));
         self.connect(adb_port)
     }

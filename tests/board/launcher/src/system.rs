@@ -44,6 +44,14 @@ impl Daemon {
         Ok(Self { child: spawned.recv().map_err(io::Error::other)??, _keeper: keeper })
     }
 
+    /// Gives the process's first thread real-time priority, if this user may.
+    pub fn favour_first_thread(&self) {
+        let policy = libc::SCHED_FIFO | libc::SCHED_RESET_ON_FORK;
+        let parameters = libc::sched_param { sched_priority: 1 };
+        // SAFETY: the kernel only reads the parameters.
+        unsafe { libc::sched_setscheduler(self.child.id() as libc::pid_t, policy, &parameters) };
+    }
+
     /// Polls `ready` until it returns true. Fails if the process ends or time runs out first.
     pub fn wait_until(
         &mut self,

@@ -10,9 +10,9 @@ use crate::support::*;
 const CASES: [[&str; 4]; 16] = [
     [
         "trace-lost",
-        "--etm ETFS -- calls 0 300000",
-        "--stall",
-        "--etm ETFS --stall -- calls 0 300000",
+        "--etm ETFS --flush-interval 60s -- calls 0 100000",
+        "larger",
+        "--etm --flush-interval 60s -- calls 0 100000",
     ],
     [
         "snapshot-wrapped",
