@@ -28,6 +28,8 @@ use crate::{
 
 /// A thread that takes longer than this to stop is flushed as it runs, and the loss is reported.
 const PATIENCE: u64 = 2000 * MILLISECOND;
+/// If a thread takes longer than this to stop, the timers are switched off until the release.
+const SLOW_STOP: u64 = 10 * MILLISECOND;
 /// The shortest quantum allows for a core that traces a byte in this many nanoseconds.
 const FASTEST_BYTE: u64 = 2;
 /// The kernel's timers fire no sooner than this.
@@ -60,6 +62,8 @@ pub struct Stall<'k> {
     /// The shortest quantum, in nanoseconds.
     shortest: u64,
     quantum: usize,
+    /// Whether the timers are off because a stop was slow.
+    is_untimed: bool,
     /// The longest quantum that leaves room for twice the fastest trace so far.
     ceiling: usize,
     /// The fullest that a sink has been in this quantum, in sixteenths.
@@ -88,6 +92,7 @@ impl<'k> Stall<'k> {
             births: None,
             shortest: (capacity.unwrap_or(0) * FASTEST_BYTE).max(SHORTEST_QUANTUM),
             quantum: 0,
+            is_untimed: false,
             ceiling: QUANTA - 1,
             fullest: 0,
             checked: (0, 0),
@@ -154,7 +159,8 @@ impl<'k> Stall<'k> {
     }
 
     fn switch_timers(&self, on: bool) {
-        for timer in self.timers.get(self.quantum).into_iter().flatten() {
+        let own = self.own_timers.iter().map(|(_, timer)| timer);
+        for timer in self.timers.get(self.quantum).into_iter().flatten().chain(own) {
             let _ = if on { timer.enable() } else { timer.disable() };
         }
     }
@@ -215,8 +221,13 @@ impl<'k> Stall<'k> {
     /// Stops the target. Returns true once none of its threads can run.
     pub fn hold(&mut self, sideband: &mut SidebandRecorder<'_>) -> bool {
         let kernel = self.kernel;
-        let deadline = kernel.now() + PATIENCE;
+        let start = kernel.now();
+        let deadline = start + PATIENCE;
         loop {
+            // On a slow CPU, the timers' interrupts can keep a thread from reaching its stop.
+            if kernel.now() > start + SLOW_STOP && !std::mem::replace(&mut self.is_untimed, true) {
+                self.switch_timers(false);
+            }
             // Until all are still, any of them may fork.
             let births = sideband.activity.births;
             for pid in sideband.activity.processes() {
@@ -250,6 +261,9 @@ impl<'k> Stall<'k> {
     }
 
     pub fn release(&mut self) {
+        if std::mem::take(&mut self.is_untimed) {
+            self.switch_timers(true);
+        }
         if let Some(group) = self.group.filter(|_| !self.held.is_empty()) {
             send_signal(-(group as i32), Signal::CONT);
             // A second SIGCONT could cancel a new SIGSTOP from the kernel.
