@@ -6,13 +6,25 @@
 
 use crate::profile::FunctionId;
 
-/// A slot, with what is needed to find its children.
+/// A slot, with what is needed to find its children. It has only two fields, so that it stays in
+/// registers.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Position {
     pub slot: u32,
-    /// A hash of the slot's stack.
-    pub hash: u32,
-    pub depth: u32,
+    /// A hash of the slot's stack in the high half, and its depth below that.
+    pub stack: u64,
+}
+
+impl Position {
+    #[inline]
+    pub fn depth(self) -> u32 {
+        self.stack as u32
+    }
+
+    /// A slot with nothing below it. Its children's hashes differ from those of other such slots.
+    pub fn base(slot: u32) -> Self {
+        Self { slot, stack: u64::from(slot) << 32 }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
@@ -45,7 +57,7 @@ impl Children {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
         let callee = u64::from(function.0 << 1 | u32::from(is_unknown));
         // The depth keeps the hashes of a recursive function from going round in a short cycle.
-        let mixed = u64::from(parent.hash) << 32 | u64::from(parent.depth) << 22 ^ callee;
+        let mixed = parent.stack ^ callee << 10;
         let hash = ((mixed ^ mixed >> 29).wrapping_mul(GOLDEN_RATIO) >> 32) as u32;
         let key = u64::from(parent.slot) << 32 | callee;
         let mut index = self.home(hash);
@@ -59,7 +71,7 @@ impl Children {
                 }
             }
         };
-        Position { slot, hash, depth: parent.depth + 1 }
+        Position { slot, stack: u64::from(hash) << 32 | u64::from(parent.depth() + 1) }
     }
 
     #[inline]

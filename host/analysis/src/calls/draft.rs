@@ -21,27 +21,27 @@ pub(super) struct Draft {
     distinct_parts: usize,
 }
 
+/// The fields that every call needs come first, so that they mostly share a cache line.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(super) struct Slot {
-    pub function: FunctionId,
-    pub parent: u32,
-    depth: u32,
-    /// See [`Position::hash`].
-    hash: u32,
-    pub link: Link,
-    pub inferred: bool,
+    pub calls: u64,
     /// Lets the builder tell on which CPU `own` and `calls` were counted.
     pub cpu_tag: u32,
+    pub link: Link,
+    pub inferred: bool,
     pub own: Cost,
-    pub calls: u64,
+    pub function: FunctionId,
+    pub parent: u32,
+    /// See [`Position::stack`].
+    stack: u64,
 }
 
 impl Slot {
     const EMPTY: Self = Self {
         function: FunctionId(0),
         parent: Draft::BASE,
-        depth: 0,
-        hash: 0,
+        stack: 0,
         link: Link::Call,
         inferred: false,
         cpu_tag: 0,
@@ -70,8 +70,7 @@ impl Draft {
     }
 
     pub fn position(&self, slot: u32) -> Position {
-        let Slot { hash, depth, .. } = self.slots[slot as usize];
-        Position { slot, hash, depth }
+        Position { slot, stack: self.slots[slot as usize].stack }
     }
 
     /// Does the same as [`Self::child`], without having to wait for either slot to be read.
@@ -82,26 +81,23 @@ impl Draft {
         function: FunctionId,
         mut link: Link,
     ) -> Position {
-        if parent.depth == CallTree::MAX_DEPTH {
+        if parent.depth() == CallTree::MAX_DEPTH {
             parent = self.position(self.slots[parent.slot as usize].parent);
             link = Link::Unknown;
         }
         let fresh = self.slots.len() as u32;
         let child = self.children.find_or_add(parent, function, link == Link::Unknown, fresh);
         if child.slot == fresh {
-            let Position { hash, depth, .. } = child;
-            self.slots.push(Slot {
-                function,
-                parent: parent.slot,
-                depth,
-                hash,
-                link,
-                ..Slot::EMPTY
-            });
+            self.add_slot(child, parent.slot, function, link);
         }
         let known = &mut self.slots[child.slot as usize].link;
         *known = std::hint::select_unpredictable(*known == link, link, Link::Call);
         child
+    }
+
+    #[inline(never)]
+    fn add_slot(&mut self, position: Position, parent: u32, function: FunctionId, link: Link) {
+        self.slots.push(Slot { function, parent, stack: position.stack, link, ..Slot::EMPTY });
     }
 
     /// Moves what a slot has counted into a part for `scope`.
@@ -125,7 +121,7 @@ impl Draft {
     /// Gives the slot `base` to a caller that a return has revealed. Returns the new base below it.
     pub fn reveal(&mut self, base: u32, function: FunctionId) -> u32 {
         let below = self.slots.len() as u32;
-        self.slots.push(Slot { hash: below, ..Slot::EMPTY });
+        self.slots.push(Slot { stack: Position::base(below).stack, ..Slot::EMPTY });
         let slot = &mut self.slots[base as usize];
         slot.function = function;
         slot.parent = below;

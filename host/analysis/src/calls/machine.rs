@@ -227,6 +227,21 @@ fn break_off(stack: &mut Stack, why: Break) {
     }
 }
 
+/// Returns what a leg's branch asks for, unless it is an exception return.
+#[inline(always)]
+fn pending_after<S: Steps>(leg: &Leg, by: &Attribution) -> Pending {
+    match leg.departure() {
+        Departure::Direct | Departure::ExceptionReturn => Pending::Flow,
+        Departure::Loop => Pending::Loop(leg.function),
+        Departure::Indirect => Pending::Indirect,
+        Departure::Call => {
+            let site = if S::SITES { leg.last().wrapping_sub(by.region.bias()) } else { 0 };
+            Pending::Call { returns_to: leg.end(), site: FileOffset(site) }
+        }
+        Departure::Return => Pending::Return,
+    }
+}
+
 impl Track {
     /// Applies what stopped the flow before `leg`, and returns the leg's corrected destination.
     #[cold]
@@ -277,44 +292,42 @@ impl Track {
             self.follow_window(by, out);
         }
         let mut chain_start = 0;
-        let take_pending = |stack: &mut Stack| std::mem::replace(&mut stack.pending, Pending::Flow);
-        let mut pending = take_pending(&mut self.stack);
-        for (index, leg) in legs.iter().enumerate() {
-            if INLINED && leg.names_inlined() {
-                continue;
-            }
-            let kernel = leg.is_kernel() || privileged;
-            let mut to = leg.destination();
-            if self.stack.stop.is_some() {
-                self.stack.pending = pending;
-                to = self.restart(by, leg, kernel, out);
-                pending = take_pending(&mut self.stack);
-            }
-            let stack = &mut self.stack;
-            stack.in_kernel = kernel;
-            stack.land(pending, leg.address, to, out);
+        let mut account = |stack: &mut Stack, index: usize, leg: &Leg, out: &mut S| {
             if INLINED {
                 stack.run_inlined(&legs[chain_start..index], out);
                 chain_start = index + 1;
             }
             stack.at.instructions += u64::from(leg.instructions);
             stack.at.branches += u64::from(leg.branches);
-            pending = match leg.departure() {
-                Departure::Direct => Pending::Flow,
-                Departure::Loop => Pending::Loop(leg.function),
-                Departure::Indirect => Pending::Indirect,
-                Departure::Call => {
-                    let site = if S::SITES { leg.last().wrapping_sub(by.region.bias()) } else { 0 };
-                    Pending::Call { returns_to: leg.end(), site: FileOffset(site) }
-                }
-                Departure::Return => Pending::Return,
-                Departure::ExceptionReturn => {
-                    stack.return_from_exception(out);
-                    take_pending(stack)
-                }
+        };
+        let mut rest = legs.iter().enumerate().filter(|(_, leg)| !(INLINED && leg.names_inlined()));
+        while let Some((mut index, mut leg)) = rest.next() {
+            let kernel = leg.is_kernel() || privileged;
+            let to = match self.stack.stop {
+                Some(_) => self.restart(by, leg, kernel, out),
+                None => leg.destination(),
             };
+            let stack = &mut self.stack;
+            stack.in_kernel = kernel;
+            let pending = std::mem::replace(&mut stack.pending, Pending::Flow);
+            stack.land(pending, leg.address, to, out);
+            // Here a leg's departure is acted on as soon as it is read, which needs one jump less.
+            loop {
+                account(stack, index, leg, out);
+                if leg.departure() == Departure::ExceptionReturn {
+                    stack.return_from_exception(out);
+                    break;
+                }
+                let Some(next) = rest.next() else {
+                    stack.pending = pending_after::<S>(leg, by);
+                    return;
+                };
+                let last = leg;
+                (index, leg) = next;
+                stack.in_kernel = leg.is_kernel() || privileged;
+                stack.land(pending_after::<S>(last, by), leg.address, leg.destination(), out);
+            }
         }
-        self.stack.pending = pending;
     }
 
     /// Passes over the legs of another shard's track. Only whether its flow has stopped must stay

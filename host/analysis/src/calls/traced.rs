@@ -12,7 +12,7 @@ use coretrail_input::{
 use super::{
     children::Position,
     draft::Draft,
-    event::{Call, CallEvent, Exit, Moment, Step, Steps},
+    event::{Call, CallEvent, Exit, Moment, Step, Steps, TrackId},
     machine::{Cuts, Machine, Shard},
     timeline::{CallSink, Timeline},
     timing::{Measures, Timing, time_scale},
@@ -37,14 +37,23 @@ struct Growth {
     draft: Draft,
     /// The slot below the roots. A revealed caller takes this slot, and a new one is put below it.
     base: Position,
-    /// The slot of each open frame.
+    /// The slot of the top frame, or `base` if no frame is open.
+    top: Position,
+    /// For each open frame, the slot below it.
     path: Vec<Position>,
 }
 
 impl Growth {
-    #[inline]
-    fn top(&self) -> Position {
-        self.path.last().copied().unwrap_or(self.base)
+    #[inline(always)]
+    fn push(&mut self, position: Position) {
+        self.path.push(std::mem::replace(&mut self.top, position));
+    }
+
+    #[inline(always)]
+    fn pop(&mut self) {
+        if let Some(below) = self.path.pop() {
+            self.top = below;
+        }
     }
 
     /// Adds everything to `tree`, with the roots above `parent` and linked to it by `link`.
@@ -68,7 +77,7 @@ struct Owner {
 impl Owner {
     /// Returns the cost and the calls of a slot, after moving out those of another CPU.
     #[inline(always)]
-    fn counts(self, draft: &mut Draft, slot: u32) -> (&mut Cost, &mut u64) {
+    fn counts<'d>(&self, draft: &'d mut Draft, slot: u32) -> (&'d mut Cost, &'d mut u64) {
         if draft.slots[slot as usize].cpu_tag != self.cpu_tag {
             self.set_apart(draft, slot);
         }
@@ -77,7 +86,7 @@ impl Owner {
     }
 
     #[cold]
-    fn set_apart(self, draft: &mut Draft, slot: u32) {
+    fn set_apart(&self, draft: &mut Draft, slot: u32) {
         let tag = std::mem::replace(&mut draft.slots[slot as usize].cpu_tag, self.cpu_tag);
         draft.set_apart(slot, Scope { cpu: tag.checked_sub(2), ..self.scope });
     }
@@ -105,6 +114,8 @@ pub(super) struct Builder<'a> {
     recording_end: u64,
     tree: Draft,
     pauses: BTreeMap<Location, Cost>,
+    /// The track of the latest step, which is taken out of `tracks` to be quick to reach.
+    current: (TrackId, Track),
     tracks: Vec<Track>,
 }
 
@@ -112,22 +123,27 @@ impl Steps for Builder<'_> {
     // Most callers pass a step of a known kind, so inlining removes the `match`.
     #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
-        let Track { growth, last, owner, admitted, is_paused, .. } =
-            at.track.slot(&mut self.tracks);
-        let top = growth.top();
+        self.select(at.track);
+        let Track { growth, last, owner, admitted, is_paused, .. } = &mut self.current.1;
+        let top = growth.top;
+        let is_later = (at.cycles ^ last.cycles) | (at.time ^ last.time) != 0;
         if *admitted {
             let (own, _) = owner.counts(&mut growth.draft, top.slot);
             own.count += at.instructions - last.instructions;
             own.branches += at.branches - last.branches;
-            own.cycles += at.cycles - last.cycles;
-            if at.time > last.time && !*is_paused {
-                own.time += at.time / self.time_scale - last.time / self.time_scale;
+            if is_later {
+                own.cycles += at.cycles - last.cycles;
+                if at.time > last.time && !*is_paused {
+                    own.time += at.time / self.time_scale - last.time / self.time_scale;
+                }
             }
         }
         last.instructions = at.instructions;
         last.branches = at.branches;
-        last.cycles = at.cycles;
-        last.time = at.time;
+        if is_later {
+            last.cycles = at.cycles;
+            last.time = at.time;
+        }
         match step {
             Step::Event(CallEvent::Enter(call)) => {
                 // The graft decides whether the caller of a root stays unknown.
@@ -135,9 +151,9 @@ impl Steps for Builder<'_> {
                 let child = growth.draft.enter(top, call.function, link);
                 *owner.counts(&mut growth.draft, child.slot).1 +=
                     u64::from(call.entered && *admitted);
-                growth.path.push(child);
+                growth.push(child);
             }
-            Step::Event(CallEvent::Leave(_, exit)) if exit != Exit::End => _ = growth.path.pop(),
+            Step::Event(CallEvent::Leave(_, exit)) if exit != Exit::End => growth.pop(),
             _ => self.rare_step(at, step),
         }
     }
@@ -153,29 +169,44 @@ impl<'a> Builder<'a> {
             recording_end: input.span().end,
             tree: Draft::default(),
             pauses: BTreeMap::new(),
+            current: Default::default(),
             tracks: Vec::new(),
         }
+    }
+
+    #[inline(always)]
+    fn select(&mut self, id: TrackId) {
+        if self.current.0 != id {
+            self.switch_to(id);
+        }
+    }
+
+    #[cold]
+    fn switch_to(&mut self, id: TrackId) {
+        let (current_id, current) = &mut self.current;
+        std::mem::swap(current_id.slot(&mut self.tracks), current);
+        std::mem::swap(id.slot(&mut self.tracks), current);
+        *current_id = id;
     }
 
     #[inline(never)]
     fn rare_step(&mut self, at: &Moment, step: Step) {
         match step {
-            Step::Event(CallEvent::Resume) => self.end_pause(at, at.time),
+            Step::Event(CallEvent::Resume) => self.end_pause(at.time),
             // Times in ticks cannot be compared with the end of the recording.
             Step::Event(CallEvent::Leave(..)) if self.time_scale == 1 => {
                 let end = |thread| Pause::last_moment(self.input, thread, self.recording_end);
-                self.end_pause(at, at.scope.thread.map_or(at.time, end));
+                self.end_pause(at.scope.thread.map_or(at.time, end));
             }
             _ => {}
         }
-        let track = at.track.slot(&mut self.tracks);
+        let track = &mut self.current.1;
         let growth = &mut track.growth;
         match step {
             Step::Event(CallEvent::Inferred) => {
-                let top = growth.top();
-                growth.draft.slots[top.slot as usize].inferred = true;
+                growth.draft.slots[growth.top.slot as usize].inferred = true;
             }
-            Step::Event(CallEvent::Leave(..)) => _ = growth.path.pop(),
+            Step::Event(CallEvent::Leave(..)) => growth.pop(),
             Step::Event(CallEvent::Pause { exception, address }) => {
                 track.is_paused = true;
                 track.pause = Some(Pause { at: *at, exception, address });
@@ -197,13 +228,14 @@ impl<'a> Builder<'a> {
                 growth.base = growth.draft.position(below);
                 *track.owner.counts(&mut growth.draft, base.slot).1 +=
                     u64::from(call.entered && track.admitted);
-                growth.path.push(base);
+                growth.top = growth.base;
+                growth.push(base);
             }
             Step::Close => {
                 let closed = std::mem::replace(growth, track.below.pop().unwrap_or_default());
-                let (tree, parent) = match growth.path.last() {
-                    Some(top) => (&mut growth.draft, top.slot),
-                    None => (&mut self.tree, Draft::BASE),
+                let (tree, parent) = match growth.path.is_empty() {
+                    false => (&mut growth.draft, growth.top.slot),
+                    true => (&mut self.tree, Draft::BASE),
                 };
                 closed.graft(track.owner, tree, parent, Some(Link::Unknown));
             }
@@ -214,10 +246,10 @@ impl<'a> Builder<'a> {
         }
     }
 
-    /// Counts the time of a track's pause towards the frame that waited.
-    fn end_pause(&mut self, at: &Moment, resumed: u64) {
+    /// Counts the time of the current track's pause towards the frame that waited.
+    fn end_pause(&mut self, resumed: u64) {
         let Self { input, filter, time_scale, .. } = *self;
-        let Track { growth, owner, pause, .. } = at.track.slot(&mut self.tracks);
+        let Track { growth, owner, pause, .. } = &mut self.current.1;
         // A pause can reach into the window from outside, so the window applies to its times.
         let Some(pause) = pause.take().filter(|it| resumed > it.at.time) else { return };
         if !filter.admits(input, owner.scope) || growth.path.is_empty() {
@@ -232,8 +264,7 @@ impl<'a> Builder<'a> {
             off_cpu: pause.waits(input, resumed).map(|wait| length(wait.times)).sum(),
             ..Cost::default()
         };
-        let top = growth.top();
-        *owner.counts(&mut growth.draft, top.slot).0 += cost;
+        *owner.counts(&mut growth.draft, growth.top.slot).0 += cost;
         if let Some(location) = pause.location(input) {
             *self.pauses.entry(location).or_default() += cost;
         }
@@ -292,7 +323,8 @@ impl ShardTree {
 impl CallSink for Builder<'_> {
     fn event(&mut self, at: &Moment, _: &[Call], event: CallEvent) -> io::Result<()> {
         // A timeline that starts with a call has no resumption before it.
-        let track = at.track.slot(&mut self.tracks);
+        self.select(at.track);
+        let track = &mut self.current.1;
         if track.growth.path.is_empty() {
             track.last = *at;
             self.step(at, Step::Event(CallEvent::Resume));
@@ -313,7 +345,7 @@ impl CallTree {
         let everything = Filter::default();
         let mut builder = Builder::new(input, &everything, false);
         timeline.play(progress, &mut builder).expect("building a tree cannot fail");
-        for Track { growth, owner, .. } in builder.tracks {
+        for Track { growth, owner, .. } in builder.tracks.into_iter().chain([builder.current.1]) {
             growth.graft(owner, &mut builder.tree, Draft::BASE, None);
         }
         let tree = builder.tree.finish(timeline.functions.clone(), metric);

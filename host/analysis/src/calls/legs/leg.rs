@@ -16,16 +16,41 @@ pub(crate) enum Departure {
     ExceptionReturn,
 }
 
-/// The code to which control has come.
+/// The code to which control has come. It has only two fields, so that it is passed in registers.
 #[derive(Clone, Copy)]
 pub(crate) struct Destination {
-    pub function: FunctionId,
+    /// From the top: one bit for [`Self::enters`], [`Self::home`] in 31 bits, and the function.
+    packed: u64,
+    pub role: Role,
+}
+
+impl Destination {
+    const ENTERS: u64 = 1 << 63;
+
+    #[inline]
+    pub fn function(self) -> FunctionId {
+        FunctionId(self.packed as u32)
+    }
+
     /// The function in whose frame the code runs. For a cold part such as `f.cold`, this is the
     /// function that it was split from.
-    pub home: FunctionId,
+    pub fn home(self) -> FunctionId {
+        FunctionId(((self.packed & !Self::ENTERS) >> u32::BITS) as u32)
+    }
+
     /// Whether control has come to the function's first instruction.
-    pub enters: bool,
-    pub role: Role,
+    #[inline]
+    pub fn enters(self) -> bool {
+        self.packed & Self::ENTERS != 0
+    }
+
+    /// Notes that control came by a jump back to the start of `function`, which is no entry.
+    #[inline]
+    pub fn loop_in(&mut self, function: FunctionId) {
+        if function == self.function() {
+            self.packed &= !Self::ENTERS;
+        }
+    }
 }
 
 /// Instructions that ran one after the other in one function, without a call or a return between
@@ -77,8 +102,9 @@ impl Leg {
 
     #[inline]
     pub fn destination(&self) -> Destination {
-        let Self { function, home, role, .. } = *self;
-        Destination { function, home, enters: self.has(Self::ENTERS), role }
+        let enters = if self.has(Self::ENTERS) { Destination::ENTERS } else { 0 };
+        let packed = enters | u64::from(self.home.0) << u32::BITS | u64::from(self.function.0);
+        Destination { packed, role: self.role }
     }
 
     #[inline]

@@ -128,10 +128,14 @@ impl Transcriber for LegWriter<'_> {
         for traversal in traversals {
             let Template { first, len, rest } = &self.templates[traversal.path().index()];
             let address = traversal.address().0;
-            let end = list.len() + *len as usize;
+            let start = list.len();
             // Writing two legs and dropping one is faster than a branch that is hard to predict.
-            list.extend(first.map(|leg| leg.moved(address)));
-            list.truncate(end);
+            // Copying them whole and then correcting the addresses is faster than moving each.
+            list.extend_from_slice(first);
+            for (leg, template) in list[start..].iter_mut().zip(first) {
+                leg.address = template.address.wrapping_add(address);
+            }
+            list.truncate(start + *len as usize);
             if *len > 2 {
                 let rest = &self.further[*rest as usize..][..*len as usize - 2];
                 list.extend(rest.iter().map(|leg| leg.moved(address)));

@@ -18,12 +18,10 @@ impl Stack {
     }
 
     /// Closes the inlined frames that have more than `depth` real frames below them.
-    #[inline]
+    #[inline(never)]
     pub(super) fn leave_inlined(&mut self, depth: usize, exit: Exit, out: &mut impl Steps) {
-        if !self.inlined.is_empty() {
-            let kept = self.inlined.partition_point(|&(below, _)| below <= depth);
-            self.close_inlined(kept, exit, out);
-        }
+        let kept = self.inlined.partition_point(|&(below, _)| below <= depth);
+        self.close_inlined(kept, exit, out);
     }
 
     #[inline(never)]

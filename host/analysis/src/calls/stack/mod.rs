@@ -99,12 +99,12 @@ impl Stack {
         out: &mut impl Steps,
     ) {
         match pending {
-            Pending::Flow | Pending::Indirect if !to.enters && self.is_in(to.function) => {}
+            Pending::Flow | Pending::Indirect if !to.enters() && self.is_in(to.function()) => {}
             Pending::Flow => self.jump(to, false, out),
             Pending::Indirect => self.jump(to, true, out),
             Pending::Loop(function) => {
-                to.enters &= function != to.function;
-                if !self.is_in(to.function) {
+                to.loop_in(function);
+                if !self.is_in(to.function()) {
                     self.jump(to, false, out);
                 }
             }
@@ -129,7 +129,7 @@ impl Stack {
         self.push(to, Link::Call, returns_to, out);
     }
 
-    #[inline]
+    #[inline(always)]
     fn come_back(&mut self, address: u64, to: Destination, out: &mut impl Steps) {
         match self.frames.last() {
             Some(top) if top.role == Role::Switcher => {
@@ -141,13 +141,13 @@ impl Stack {
             _ => return self.come_back_elsewhere(address, to, out),
         }
         // A call can be the last instruction of its function.
-        if to.enters || !self.is_in(to.function) {
+        if to.enters() || !self.is_in(to.function()) {
             self.jump(to, false, out);
         }
     }
 
     #[cold]
-    fn come_back_elsewhere(&mut self, address: u64, to: Destination, out: &mut impl Steps) {
+    fn come_back_elsewhere(&mut self, address: u64, mut to: Destination, out: &mut impl Steps) {
         let chain = self.chain();
         let floor = self.barriers.last().map_or(0, |barrier| barrier.depth);
         let unwinder = self
@@ -170,24 +170,20 @@ impl Stack {
             Some(Link::Signal) => {
                 // The trampoline will go back to the interrupted frames through a system call.
                 self.replace_chain(chain, out);
-                return self.push(
-                    Destination { role: Role::Trampoline, ..to },
-                    Link::Signal,
-                    NO_RETURN,
-                    out,
-                );
+                to.role = Role::Trampoline;
+                return self.push(to, Link::Signal, NO_RETURN, out);
             }
             _ => {}
         }
         let skipped = (floor..chain).rfind(|&at| self.frames[at].returns_to == address);
         if let Some(at) = skipped.filter(|_| !unwinder) {
             self.pop_to(self.chain_at(at), Exit::Unwound, out);
-        } else if to.enters && to.home == to.function
-            || !(self.unwind_to(to, chain, false, out) || self.is_in(to.function))
+        } else if to.enters() && to.home() == to.function()
+            || !(self.unwind_to(to, chain, false, out) || self.is_in(to.function()))
         {
             return self.restart(Break::OtherStack, to, out);
         }
-        if to.enters || !self.is_in(to.function) {
+        if to.enters() || !self.is_in(to.function()) {
             self.jump(to, false, out);
         }
     }
@@ -203,27 +199,27 @@ impl Stack {
             to.role = Role::Binder;
         }
         let passes_on = top.role.is_stub() || (top.role == Role::Binder && indirect);
-        let chain = self.chain();
         if passes_on {
-            self.replace_chain(self.frames.len() - 1, out);
+            self.pop_above(0, Exit::Return, out);
             if top.call.link != Link::Jump {
                 return self.push(to, top.call.link, top.returns_to, out);
             }
         }
+        let chain = self.chain();
         let in_chain =
-            (chain..self.frames.len()).rfind(|&at| self.frames[at].call.function == to.function);
+            (chain..self.frames.len()).rfind(|&at| self.frames[at].call.function == to.function());
         match in_chain {
             // Tail calls that go round in a circle would make the stack grow without end.
-            Some(at) if to.enters => {
+            Some(at) if to.enters() => {
                 let OpenFrame { call, returns_to, .. } = self.frames[at];
                 self.replace_chain(at, out);
                 self.push(to, call.link, returns_to, out);
             }
             Some(at) => self.pop_to(at + 1, Exit::Return, out),
-            None if indirect && !passes_on && !to.enters && self.leaves_chain(to, chain) => {
+            None if indirect && !passes_on && !to.enters() && self.leaves_chain(to, chain) => {
                 if !self.unwind_to(to, chain, true, out) {
                     self.restart(Break::OtherStack, to, out);
-                } else if !self.is_in(to.function) {
+                } else if !self.is_in(to.function()) {
                     self.jump(to, false, out);
                 }
             }
@@ -236,7 +232,7 @@ impl Stack {
         match to.role {
             // Code without symbols has no known entries, so only the jump's origin can tell.
             Role::Unnamed => self.frames.iter().rev().take(3).any(|it| it.role == Role::LongJump),
-            _ => self.frames[chain..].iter().all(|frame| frame.call.function != to.home),
+            _ => self.frames[chain..].iter().all(|frame| frame.call.function != to.home()),
         }
     }
 
@@ -248,8 +244,8 @@ impl Stack {
         by_jump: bool,
         out: &mut impl Steps,
     ) -> bool {
-        self.unwind(to.function, below, by_jump, out)
-            || to.home != to.function && self.unwind(to.home, below, by_jump, out)
+        self.unwind(to.function(), below, by_jump, out)
+            || to.home() != to.function() && self.unwind(to.home(), below, by_jump, out)
     }
 
     /// Unwinds to a frame of `function` among the lowest `below`, if there is one.
@@ -294,27 +290,31 @@ impl Stack {
         self.emit(CallEvent::Enter(call), out);
     }
 
-    #[inline]
+    /// Pops the top frame, if there are more than `depth`.
+    #[inline(always)]
+    fn pop_above(&mut self, depth: usize, exit: Exit, out: &mut impl Steps) -> Option<Link> {
+        let below = self.frames.len().checked_sub(1).filter(|&below| below >= depth)?;
+        if !self.inlined.is_empty() {
+            self.leave_inlined(below, exit, out);
+        }
+        let call = self.frames.pop()?.call;
+        self.emit(CallEvent::Leave(call, exit), out);
+        Some(call.link)
+    }
+
+    #[inline(always)]
     fn pop_to(&mut self, depth: usize, exit: Exit, out: &mut impl Steps) {
-        while self.frames.len() > depth
-            && let Some(OpenFrame { call, .. }) = self.frames.pop()
-        {
-            self.leave_inlined(self.frames.len(), exit, out);
-            self.emit(CallEvent::Leave(call, exit), out);
-            if call.link == Link::Unknown {
+        while let Some(link) = self.pop_above(depth, exit, out) {
+            if link == Link::Unknown {
                 out.step(&self.at, Step::Close);
             }
         }
     }
 
     /// Pops frames that another frame replaces at once. An unknown root therefore stays open.
+    #[inline(always)]
     fn replace_chain(&mut self, depth: usize, out: &mut impl Steps) {
-        while self.frames.len() > depth
-            && let Some(OpenFrame { call, .. }) = self.frames.pop()
-        {
-            self.leave_inlined(self.frames.len(), Exit::Return, out);
-            self.emit(CallEvent::Leave(call, Exit::Return), out);
-        }
+        while self.pop_above(depth, Exit::Return, out).is_some() {}
     }
 
     /// Returns the index of the lowest frame of the top chain.
@@ -341,5 +341,5 @@ impl Stack {
 #[inline]
 fn call_of(to: Destination, link: Link) -> Call {
     let stub = to.role.is_stub();
-    Call { function: to.function, link, entered: to.enters, inferred: false, stub }
+    Call { function: to.function(), link, entered: to.enters(), inferred: false, stub }
 }

@@ -107,7 +107,9 @@ impl Stack {
             }
         }
         // Whatever happened to the stack, a jump to the top of a loop is not a call.
-        landing.to.enters &= pending != Pending::Loop(landing.to.function);
+        if let Pending::Loop(function) = pending {
+            landing.to.loop_in(function);
+        }
     }
 
     fn pause(&self, stop: Stop, out: &mut impl Steps) {
@@ -180,7 +182,7 @@ impl Stack {
         if let Some(barrier) = handled.filter(|barrier| carries_on(barrier.at, landing.address)) {
             self.lift(barrier, Exit::Return, out);
         } else if carries_on(at, landing.address) {
-        } else if landing.to.enters && !landing.kernel && landing.scope.thread.is_some() {
+        } else if landing.to.enters() && !landing.kernel && landing.scope.thread.is_some() {
             match handled {
                 // The next signal came before the interrupted code could go on.
                 Some(barrier) => {
