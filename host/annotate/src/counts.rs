@@ -37,9 +37,41 @@ pub struct InstructionCount {
 /// The counts of every instruction that was traced or sampled.
 #[derive(Default)]
 pub struct InstructionCounts {
-    instructions: BTreeMap<Location, InstructionCount>,
+    /// These are in the order of their locations.
+    instructions: Vec<(Location, InstructionCount)>,
     /// The block counts from which these were made. They are empty for samples.
     pub flow: FlowCounts,
+}
+
+/// Returns the count at `at` in a sorted list, which gets one if it has none. It searches from the
+/// end, so it is fast only for locations that come nearly in order.
+fn count_at(list: &mut Vec<(Location, InstructionCount)>, at: Location) -> &mut InstructionCount {
+    let mut reach = 1;
+    while reach < list.len() && list[list.len() - reach].0 > at {
+        reach *= 2;
+    }
+    let near = list.len().saturating_sub(reach);
+    let index = near + list[near..].partition_point(|(location, _)| *location < at);
+    if list.get(index).is_none_or(|(location, _)| *location != at) {
+        list.insert(index, (at, InstructionCount::default()));
+    }
+    &mut list[index].1
+}
+
+/// The counts of samples, which come in any order.
+type SampledCounts = BTreeMap<Location, InstructionCount>;
+
+fn add_period(counts: &mut SampledCounts, at: Location, period: u64) -> &mut InstructionCount {
+    let count = counts.entry(at).or_default();
+    count.count = count.count.saturating_add(period);
+    count.weight = count.count;
+    count
+}
+
+impl From<SampledCounts> for InstructionCounts {
+    fn from(counts: SampledCounts) -> Self {
+        Self { instructions: counts.into_iter().collect(), flow: FlowCounts::default() }
+    }
 }
 
 impl InstructionCounts {
@@ -52,13 +84,13 @@ impl InstructionCounts {
         metric: Metric,
         tree: Option<&CallTree>,
     ) -> Self {
-        let mut instructions: BTreeMap<Location, InstructionCount> = BTreeMap::new();
+        let mut instructions = Vec::new();
         for &BlockCount { block, taken, not_taken, share } in &flow.blocks {
             let code = input.images.get(block.image).code().unwrap_or_default();
             let len = u128::from(block.instructions);
             let share_before = |index: u128| (u128::from(share) * index / len) as u64;
             for (index, offset) in (0..).zip(block.instruction_offsets(code)) {
-                let count = instructions.entry((block.image, offset)).or_default();
+                let count = count_at(&mut instructions, (block.image, offset));
                 count.count += taken + not_taken;
                 count.isa = Some(block.isa);
                 count.weight += match metric {
@@ -67,7 +99,7 @@ impl InstructionCounts {
                     _ => 0,
                 };
             }
-            let last = instructions.entry((block.image, block.last())).or_default();
+            let last = count_at(&mut instructions, (block.image, block.last()));
             last.taken += taken;
             last.cycles += if Gauge::of(metric) == Gauge::Cycles { share } else { 0 };
             if metric == Metric::Branches
@@ -83,7 +115,7 @@ impl InstructionCounts {
         }
         for (&location, cost) in tree.iter().flat_map(|tree| &tree.pauses) {
             if let waited @ 1.. = cost.of(metric) {
-                instructions.entry(location).or_default().weight += waited;
+                count_at(&mut instructions, location).weight += waited;
             }
         }
         Self { instructions, flow }
@@ -91,9 +123,9 @@ impl InstructionCounts {
 
     /// Takes the sum of the samples' periods at each instruction.
     pub fn of_periods(periods: impl Iterator<Item = (Location, u64)>) -> Self {
-        let mut counts = Self::default();
-        periods.for_each(|(at, period)| _ = counts.add_period(at, period));
-        counts
+        let mut counts = SampledCounts::new();
+        periods.for_each(|(at, period)| _ = add_period(&mut counts, at, period));
+        counts.into()
     }
 
     /// Sums the periods of the samples for each of `events` and each of the filters in `groups`, in
@@ -104,15 +136,13 @@ impl InstructionCounts {
         events: &[EventId],
         progress: ProgressFn<'_>,
     ) -> BTreeMap<(Metric, usize), Self> {
-        let mut all = BTreeMap::<_, Self>::new();
+        let mut all = BTreeMap::<_, SampledCounts>::new();
         Resolver::new(input).for_each_stack(&Filter::default(), progress, |row, _, frames| {
             let is_wanted = row.metric.event().is_some_and(|event| events.contains(&event));
             let group = groups.iter().position(|group| is_wanted && group.admits(input, row.scope));
             if let Some((group, location)) = group.zip(frames[0].location) {
-                let count = all
-                    .entry((row.metric, group))
-                    .or_default()
-                    .add_period(location, row.counts.own);
+                let counts = all.entry((row.metric, group)).or_default();
+                let count = add_period(counts, location, row.counts.own);
                 if row.metric.event().is_some_and(|id| input.samples.event(id).has_operations) {
                     let (samples, operations) = count.operations.get_or_insert_default();
                     *samples += row.counts.samples;
@@ -120,19 +150,12 @@ impl InstructionCounts {
                 }
             }
         });
-        all
+        all.into_iter().map(|(key, counts)| (key, counts.into())).collect()
     }
 
     /// Adds up counts that come from samples.
     pub fn sum_of<'a>(all: impl Iterator<Item = &'a Self>) -> Self {
-        Self::of_periods(all.flat_map(|it| &it.instructions).map(|(&at, count)| (at, count.count)))
-    }
-
-    fn add_period(&mut self, at: Location, period: u64) -> &mut InstructionCount {
-        let count = self.instructions.entry(at).or_default();
-        count.count = count.count.saturating_add(period);
-        count.weight = count.count;
-        count
+        Self::of_periods(all.flat_map(|it| &it.instructions).map(|(at, count)| (*at, count.count)))
     }
 
     /// Returns the instructions in `range` of an image that have a count, in order.
@@ -141,9 +164,11 @@ impl InstructionCounts {
         image: ImageId,
         range: Range<FileOffset>,
     ) -> impl Iterator<Item = (FileOffset, &InstructionCount)> {
-        let counted =
-            self.instructions.range((image, range.start)..(image, range.end.max(range.start)));
-        counted.map(|(&(_, offset), count)| (offset, count))
+        let first = self.instructions.partition_point(|(at, _)| *at < (image, range.start));
+        let counted = self.instructions[first..].iter();
+        counted
+            .take_while(move |(at, _)| *at < (image, range.end))
+            .map(|((_, offset), count)| (*offset, count))
     }
 
     /// Returns each target of the branch at `from`, and how often the branch went there.

@@ -1,7 +1,7 @@
 //! Turns instructions into text for people to read. The trace decoder does not depend on this,
 //! because it classifies branches itself.
 
-use std::cell::OnceCell;
+use std::{cell::OnceCell, collections::HashMap, sync::Mutex};
 
 use capstone::{
     Capstone,
@@ -35,12 +35,31 @@ pub struct Disassembled {
     pub conditional: bool,
 }
 
+/// The text of A64 instructions that read the same at any address. Capstone is slow, and compilers
+/// repeat themselves.
+#[derive(Default)]
+pub struct KnownInstructions(Mutex<HashMap<u32, Disassembled>>);
+
+/// Whether an A64 instruction holds a distance from its own address: a direct branch, ADR, ADRP, or
+/// the load of a literal.
+fn is_relative(word: u32) -> bool {
+    const FORMS: [(u32, u32); 5] = [
+        (0x7c00_0000, 0x1400_0000),
+        (0x7c00_0000, 0x3400_0000),
+        (0x7c00_0000, 0x5400_0000),
+        (0x1f00_0000, 0x1000_0000),
+        (0x3b00_0000, 0x1800_0000),
+    ];
+    FORMS.iter().any(|(mask, bits)| word & mask == *bits)
+}
+
 /// Disassembles the code of one image.
 pub struct Disassembler<'a> {
     image: &'a Image,
     /// The instruction set to assume where neither a mapping symbol nor the trace gives one.
     usual: InstructionSet,
     engines: [OnceCell<Option<Capstone>>; 5],
+    known: Option<&'a KnownInstructions>,
 }
 
 impl<'a> Disassembler<'a> {
@@ -55,7 +74,12 @@ impl<'a> Disassembler<'a> {
             None if device.starts_with("armv") => InstructionSet::T32,
             _ => InstructionSet::A64,
         };
-        Self { image, usual, engines: Default::default() }
+        Self { image, usual, engines: Default::default(), known: None }
+    }
+
+    /// Makes it share its work with other disassemblers.
+    pub fn sharing(self, known: &'a KnownInstructions) -> Self {
+        Self { known: Some(known), ..self }
     }
 
     /// Returns the instruction or the data at `offset`, or `None` if the image has no bytes there.
@@ -73,13 +97,32 @@ impl<'a> Disassembler<'a> {
             (Some(CodeEncoding::T32), _) | (None, Some(Isa::T32)) => InstructionSet::T32,
             (None, None) => self.usual,
         };
-        Some(self.decode(set, code, offset).unwrap_or_else(|| match set {
+        Some(self.recall_or_decode(set, code, offset).unwrap_or_else(|| match set {
             InstructionSet::X86_64 | InstructionSet::X86 => raw(".byte", code, 1),
             InstructionSet::T32 if code.get(1).is_none_or(|&high| high < 0xe8) => {
                 raw(".inst.n", code, 2)
             }
             _ => raw(".inst", code, 4),
         }))
+    }
+
+    fn recall_or_decode(
+        &self,
+        set: InstructionSet,
+        code: &[u8],
+        offset: FileOffset,
+    ) -> Option<Disassembled> {
+        let word = code.first_chunk().map(|&bytes| u32::from_le_bytes(bytes));
+        let word = word.filter(|&word| set == InstructionSet::A64 && !is_relative(word));
+        let Some((word, KnownInstructions(known))) = word.zip(self.known) else {
+            return self.decode(set, code, offset);
+        };
+        let recalled = known.lock().ok()?.get(&word).cloned();
+        recalled.or_else(|| {
+            let decoded = self.decode(set, code, offset)?;
+            known.lock().ok()?.insert(word, decoded.clone());
+            Some(decoded)
+        })
     }
 
     fn decode(&self, set: InstructionSet, code: &[u8], offset: FileOffset) -> Option<Disassembled> {
@@ -188,6 +231,22 @@ mod tests {
             disassemble("x86_64", None, &[0x48, 0x89, 0xe5]),
             (3, "movq    %rsp, %rbp".into(), false)
         );
+    }
+
+    #[test]
+    fn an_instruction_that_is_recalled_reads_as_it_would_at_its_own_address() {
+        let words = (0..20_000_u32).map(|index| index.wrapping_mul(0x9e37_79b9));
+        let code: Vec<u8> = words.flat_map(|word| [word.to_le_bytes(); 2].concat()).collect();
+        let mut input = Input::new(InputKind::Capture, Images::new(ImageSearch::default()));
+        let id = input.images.add("//anon".into(), Vec::new());
+        input.images.embed(id, code.clone().into());
+        let known = KnownInstructions::default();
+        let [alone, sharing] = [(); 2].map(|()| Disassembler::new(input.images.get(id), &input));
+        let sharing = sharing.sharing(&known);
+        for offset in (0..code.len() as u64).step_by(4).map(FileOffset) {
+            assert_eq!(sharing.at(offset, None), alone.at(offset, None));
+        }
+        assert!(known.0.lock().unwrap().len() > 1000);
     }
 
     #[test]

@@ -21,7 +21,7 @@ use coretrail_input::{Input, model::Metric};
 use serde::Serialize;
 
 pub use counts::{InstructionCount, InstructionCounts};
-pub use disassembler::{Disassembled, Disassembler};
+pub use disassembler::{Disassembled, Disassembler, KnownInstructions};
 
 /// If a symbol is longer than this, only its instructions that have a count are listed.
 const MAX_LISTED_BYTES: u64 = 1 << 20;
@@ -190,6 +190,7 @@ pub struct Annotator<'a> {
     input: &'a Input,
     metric: Metric,
     counts: InstructionCounts,
+    known: KnownInstructions,
     /// The folders in which to look for source files that are not at their recorded paths.
     pub source_dirs: Vec<PathBuf>,
 }
@@ -197,7 +198,7 @@ pub struct Annotator<'a> {
 impl<'a> Annotator<'a> {
     /// Makes an annotator for `counts`, which must be counts of `metric` in `input`.
     pub fn new(input: &'a Input, metric: Metric, counts: InstructionCounts) -> Self {
-        Self { input, metric, counts, source_dirs: Vec::new() }
+        Self { input, metric, counts, known: KnownInstructions::default(), source_dirs: Vec::new() }
     }
 
     /// Returns the counts that it was made with.
@@ -239,7 +240,7 @@ impl<'a> Annotator<'a> {
         let counted: BTreeMap<FileOffset, &InstructionCount> = counted.collect();
         let whole = function.symbol.is_some() && extent.end.0 - extent.start.0 <= MAX_LISTED_BYTES;
 
-        let disassembler = Disassembler::new(image, self.input);
+        let disassembler = Disassembler::new(image, self.input).sharing(&self.known);
         let mut instructions = Vec::new();
         let mut at = extent.start;
         let mut isa = counted.values().find_map(|count| count.isa);

@@ -90,18 +90,20 @@ struct Listing<'a> {
     omitted: usize,
 }
 
-/// Returns where each function's code is, and the blocks that hold it.
-pub(super) fn list(
+/// The functions of one block of the page, each with its index among the page's functions.
+type Batch<'a> = Vec<(usize, &'a Function)>;
+
+/// Returns where each function's code will be, and the functions of each block.
+pub(super) fn plan<'a>(
     input: &Input,
     counts: &CodeCounts<'_>,
-    stacks: &Stacks<'_>,
-    jobs: usize,
-) -> io::Result<(CodeIndex, Vec<Block>)> {
+    stacks: &Stacks<'a>,
+) -> (CodeIndex, Vec<Batch<'a>>) {
     let mut places = vec![CodeLocation::Absent("idle"); stacks.listed.len()];
     let mut hottest: Vec<_> =
         stacks.listed.iter().enumerate().filter_map(|(id, it)| Some((id, it.as_ref()?))).collect();
     hottest.sort_by(|(_, a), (_, b)| b.heat.total_cmp(&a.heat));
-    let mut batches: Vec<Vec<(usize, &Function)>> = Vec::new();
+    let mut batches: Vec<Batch<'a>> = Vec::new();
     let mut spent = 0;
     let mut batch_end = 0;
     for (id, listed) in hottest.into_iter().filter(|(_, it)| it.heat > 0.0) {
@@ -120,7 +122,17 @@ pub(super) fn list(
             }
         };
     }
+    (CodeIndex { budget: BUDGET, places }, batches)
+}
 
+/// Makes a block of each batch, on up to `jobs` threads. This thread first runs `beside`.
+pub(super) fn list<T>(
+    counts: &CodeCounts<'_>,
+    stacks: &Stacks<'_>,
+    batches: &[Batch<'_>],
+    jobs: usize,
+    beside: impl FnOnce() -> T,
+) -> (T, io::Result<Vec<Block>>) {
     let next = AtomicUsize::new(0);
     let work = || {
         let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&at| at < batches.len());
@@ -128,14 +140,15 @@ pub(super) fn list(
             .map(|at| (at, counts.block(stacks, &batches[at])))
             .collect::<Vec<_>>()
     };
-    let blocks: BTreeMap<usize, io::Result<Block>> = std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..jobs.min(batches.len())).map(|_| scope.spawn(work)).collect();
+    std::thread::scope(|scope| {
+        let helpers: Vec<_> = (1..jobs.min(batches.len() + 1)).map(|_| scope.spawn(work)).collect();
+        let result = beside();
         let joined = helpers
             .into_iter()
             .flat_map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        work().into_iter().chain(joined).collect()
-    });
-    Ok((CodeIndex { budget: BUDGET, places }, blocks.into_values().collect::<io::Result<_>>()?))
+        let blocks: BTreeMap<_, _> = work().into_iter().chain(joined).collect();
+        (result, blocks.into_values().collect())
+    })
 }
 
 /// Estimates the instructions that a function adds to the page, or says why it cannot be listed.

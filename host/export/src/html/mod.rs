@@ -105,7 +105,7 @@ impl RecordingPage<'_> {
                 }
             });
         let latencies = latencies.collect();
-        let (code, blocks) = code::list(input, &self.code, &stacks, jobs)?;
+        let (code, batches) = code::plan(input, &self.code, &stacks);
         let summary = Summary::of(input, report);
         let data = PageData {
             title,
@@ -125,7 +125,9 @@ impl RecordingPage<'_> {
             ending: self.ending.as_ref().map(|ending| EndingSummary::of(input, ending)),
             comparison: None,
         };
-        document::write(out, &document::pack(&data)?, &blocks)
+        let (packed, blocks) =
+            code::list(&self.code, &data.stacks, &batches, jobs, || document::pack(&data));
+        document::write(out, &packed?, &blocks?)
     }
 }
 
