@@ -10,7 +10,7 @@ use coretrail_input::{
     Input,
     model::{Metric, Scope, SourceId},
 };
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
     Counts, Profile, Row,
@@ -54,11 +54,13 @@ impl Sum {
 pub(crate) struct FunctionSums<'a> {
     input: &'a Input,
     sums: Mutex<Sums>,
+    /// The images whose symbols some worker has begun to read.
+    named_images: Mutex<FxHashSet<ImageId>>,
 }
 
 impl<'a> FunctionSums<'a> {
     pub fn new(input: &'a Input) -> Self {
-        Self { input, sums: Mutex::default() }
+        Self { input, sums: Mutex::default(), named_images: Mutex::default() }
     }
 
     /// Makes the visitor for one worker.
@@ -73,7 +75,7 @@ impl<'a> FunctionSums<'a> {
             numbers: FxHashMap::default(),
             sites: Vec::new(),
             touched: Vec::new(),
-            sums: &self.sums,
+            shared: self,
         })
     }
 
@@ -117,7 +119,7 @@ struct Counter<'a> {
     /// to reach.
     sites: Vec<(Site, Sum)>,
     touched: Vec<u32>,
-    sums: &'a Mutex<Sums>,
+    shared: &'a FunctionSums<'a>,
 }
 
 impl Visitor for Counter<'_> {
@@ -133,6 +135,15 @@ impl Visitor for Counter<'_> {
     fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
         self.count_for(by, graph);
         self.counts.add_paths(graph, traversals);
+    }
+
+    /// Reads the symbols of an image that is running. At the end, all workers would wait for that.
+    fn end_part(&mut self, graph: &Graph) {
+        if let Some(block) = graph.blocks().last()
+            && lock(&self.shared.named_images).insert(block.image)
+        {
+            self.shared.input.images.get(block.image).symbols();
+        }
     }
 
     fn forget_paths(&mut self, graph: &Graph) {
@@ -187,7 +198,7 @@ impl Counter<'_> {
                 sum.loops += count * u64::from(share.loops && edge.taken());
             }
         }
-        let mut sums = lock(self.sums);
+        let mut sums = lock(&self.shared.sums);
         let sums = sums.entry(owner).or_default();
         for site in self.touched.drain(..) {
             let (site, sum) = &mut self.sites[site as usize];

@@ -213,7 +213,7 @@ impl Entry for (Step, Pushes) {
     const RETURN_STACK: bool = true;
     // No address marks a return, so a key holds atoms from beyond the end of its path, and one path
     // has a key for each way in which the program goes on.
-    const KEY_ATOMS: u32 = 12;
+    const KEY_ATOMS: u32 = 10;
 
     fn new(step: Step, pushes: Pushes) -> Self {
         (step, pushes)

@@ -15,6 +15,7 @@ impl Atoms {
     pub const E: Self = Self::new(1, 1);
     pub const N: Self = Self::new(0, 1);
 
+    #[inline]
     pub const fn new(bits: u32, len: u32) -> Self {
         Self { bits: bits & ((1 << len) - 1), len }
     }

@@ -120,9 +120,8 @@ fn assemble(size: u64, pieces: &[ImagePart]) -> Option<Bytes> {
     let size = usize::try_from(size).ok().filter(|_| size <= MAX_IMAGE)?;
     let mut image = MmapMut::map_anon(size).ok()?;
     for piece in pieces {
-        let data = Frame::new(piece.header, &piece.payload).ok()?.data().ok()?;
         let rest = image.get_mut(usize::try_from(piece.offset).ok()?..)?;
-        rest.get_mut(..data.len())?.copy_from_slice(&data);
+        Frame::new(piece.header, &piece.payload).ok()?.write_data(rest)?;
     }
     Some(image.make_read_only().ok()?.into())
 }

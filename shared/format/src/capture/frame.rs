@@ -162,11 +162,22 @@ impl<'a> Frame<'a> {
         let inflate = || {
             let (len, block) = self.stored_data().split_first_chunk()?;
             let len = u32::from_le_bytes(*len) as usize;
-            if len > MAX_PAYLOAD.min(block.len() * LZ4_MAX_RATIO) {
-                return None;
-            }
-            lz4_flex::block::decompress(block, len).ok().filter(|data| data.len() == len)
+            let is_possible = len <= MAX_PAYLOAD.min(block.len() * LZ4_MAX_RATIO);
+            let mut data = is_possible.then(|| vec![0; len])?;
+            self.write_data(&mut data).map(|()| data)
         };
         inflate().map(Cow::Owned).ok_or(FormatError::BadRecord(self.header.kind))
+    }
+
+    /// Writes the [data](Self::data) to the start of `out`. Returns `None` if it is malformed, or
+    /// does not fit.
+    pub fn write_data(&self, out: &mut [u8]) -> Option<()> {
+        let stored = self.stored_data();
+        if !self.header.is_compressed() {
+            return out.get_mut(..stored.len()).map(|out| out.copy_from_slice(stored));
+        }
+        let (len, block) = stored.split_first_chunk()?;
+        let out = out.get_mut(..u32::from_le_bytes(*len) as usize)?;
+        (lz4_flex::block::decompress_into(block, out).ok()? == out.len()).then_some(())
     }
 }
