@@ -46,7 +46,7 @@ impl Sizes {
     /// The flow of a part is stored until its turn comes, so these parts are small. Linux asks for
     /// a sync point every 4 KiB, so the run-up still holds one.
     pub const FOR_ORDER: Self =
-        Self { part: 512 << 10, run_up: 6 << 10, in_sink_order: true, path_limit: None };
+        Self { part: 256 << 10, run_up: 6 << 10, in_sink_order: true, path_limit: None };
 
     /// However many sources share a part, it is at most this many times as large as `part`.
     const MOST_SOURCES: usize = 4;
