@@ -2,10 +2,10 @@
 //!
 //! Paths and edges are counted first. Each distinct block is then divided among its functions once.
 
-use std::{collections::BTreeMap, mem, ops::Range, sync::Mutex};
+use std::{collections::BTreeMap, mem, slice, sync::Mutex};
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Edge, FileOffset, Graph, ImageId, Traversal};
+use coretrail_decode::{Block, Edge, FileOffset, Graph, ImageId, Traversal};
 use coretrail_input::{
     Input,
     model::{Metric, Scope, SourceId},
@@ -33,7 +33,47 @@ struct Owner {
     is_outside_window: bool,
 }
 
-type Sums = BTreeMap<Owner, FxHashMap<Site, Sum>>;
+/// The sums of each owner, by the numbers of their sites.
+type Sums = BTreeMap<Owner, FxHashMap<u32, Sum>>;
+
+/// Numbers the sites for all workers.
+#[derive(Default)]
+struct Sites {
+    list: Vec<Site>,
+    numbers: FxHashMap<Site, u32>,
+}
+
+impl Sites {
+    fn number(&mut self, site: Site) -> u32 {
+        *self.numbers.entry(site).or_insert_with(|| {
+            self.list.push(site);
+            self.list.len() as u32 - 1
+        })
+    }
+}
+
+/// A [`Share`] in a form that is small, because a large program has a million of them.
+#[derive(Clone, Copy)]
+struct Portion {
+    site: u32,
+    /// The decoder ends every block within 8 KiB.
+    instructions: u16,
+    enters: bool,
+    loops: bool,
+}
+
+/// How a block divides among sites.
+#[derive(Clone, Copy)]
+enum Division {
+    /// The block has not run yet.
+    Unknown,
+    Whole(Portion),
+    /// A range of [`Counter::portions`].
+    Split {
+        start: u32,
+        len: u16,
+    },
+}
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -53,6 +93,7 @@ impl Sum {
 /// Gathers the counts of each function from the workers of one walk.
 pub(crate) struct FunctionSums<'a> {
     input: &'a Input,
+    sites: Mutex<Sites>,
     sums: Mutex<Sums>,
     /// The images whose symbols some worker has begun to read.
     named_images: Mutex<FxHashSet<ImageId>>,
@@ -60,7 +101,12 @@ pub(crate) struct FunctionSums<'a> {
 
 impl<'a> FunctionSums<'a> {
     pub fn new(input: &'a Input) -> Self {
-        Self { input, sums: Mutex::default(), named_images: Mutex::default() }
+        Self {
+            input,
+            sites: Mutex::default(),
+            sums: Mutex::default(),
+            named_images: Mutex::default(),
+        }
     }
 
     /// Makes the visitor for one worker.
@@ -69,11 +115,11 @@ impl<'a> FunctionSums<'a> {
             divider: Divider::new(self.input),
             owner: None,
             counts: EdgeCounts::default(),
-            divided: Vec::new(),
+            divisions: Vec::new(),
+            portions: Vec::new(),
             shares: Vec::new(),
-            site_of: Vec::new(),
-            numbers: FxHashMap::default(),
-            sites: Vec::new(),
+            last_site: None,
+            site_sums: Vec::new(),
             touched: Vec::new(),
             shared: self,
         })
@@ -82,6 +128,7 @@ impl<'a> FunctionSums<'a> {
     /// Names the functions once the walk has ended, and adds their instructions to its `health`.
     pub fn finish(&self, health: &mut Health) -> Profile {
         let sums = mem::take(&mut *lock(&self.sums));
+        let sites = mem::take(&mut *lock(&self.sites)).list;
         let mut profile = Profile::default();
         profile.rows.reserve_exact(sums.values().map(FxHashMap::len).sum());
         let mut owners = sums.into_iter().peekable();
@@ -95,7 +142,8 @@ impl<'a> FunctionSums<'a> {
             health.assumed_instructions += instructions * u64::from(assumed);
             health.threadless_instructions += instructions * u64::from(thread.is_none());
             let scope = Scope { cpu, thread, is_outside_window };
-            of_thread.extend(sums.into_iter().map(|(site, sum)| (site, scope, sum)));
+            of_thread
+                .extend(sums.into_iter().map(|(site, sum)| (sites[site as usize], scope, sum)));
             if owners.peek().is_none_or(|(next, _)| next.thread != thread) {
                 add_rows(self.input, mem::take(&mut of_thread), &mut profile);
             }
@@ -109,15 +157,16 @@ struct Counter<'a> {
     /// The owner of everything in `counts`.
     owner: Option<Owner>,
     counts: EdgeCounts,
-    /// For each block, its range in `shares`. The range is empty until the block has run.
-    divided: Vec<Range<u32>>,
+    /// This is indexed by block.
+    divisions: Vec<Division>,
+    portions: Vec<Portion>,
+    /// This is only room to work in.
     shares: Vec<Share>,
-    /// For each share, its index in `sites`.
-    site_of: Vec<u32>,
-    numbers: FxHashMap<Site, u32>,
-    /// A flush sums by function here first, because a function has many edges and `sums` is slow
-    /// to reach.
-    sites: Vec<(Site, Sum)>,
+    /// The next new block is usually in the same function.
+    last_site: Option<(Site, u32)>,
+    /// A flush sums by site here first, because a function has many edges and the shared sums are
+    /// slow to reach.
+    site_sums: Vec<Sum>,
     touched: Vec<u32>,
     shared: &'a FunctionSums<'a>,
 }
@@ -170,39 +219,52 @@ impl Counter<'_> {
     /// Moves the counts of edges to the sums of their functions.
     fn flush(&mut self, graph: &Graph) {
         let Some(owner) = self.owner else { return };
-        self.divided.resize(graph.block_count(), 0..0);
-        for (edge, count) in self.counts.drain(graph) {
-            let range = &mut self.divided[edge.block().index()];
-            if range.start == range.end {
-                let block = graph.block(edge.block());
-                range.start = self.shares.len() as u32;
-                self.divider.divide(block, &mut self.shares);
-                range.end = self.shares.len() as u32;
-                for share in &self.shares[range.start as usize..] {
-                    let site = (block.image, share.function, share.inlined);
-                    self.site_of.push(*self.numbers.entry(site).or_insert_with(|| {
-                        self.sites.push((site, Sum::default()));
-                        self.sites.len() as u32 - 1
-                    }));
-                }
+        self.divisions.resize(graph.block_count(), Division::Unknown);
+        let mut counts = mem::take(&mut self.counts);
+        for (edge, count) in counts.drain(graph) {
+            let index = edge.block().index();
+            if let Division::Unknown = self.divisions[index] {
+                self.divisions[index] = self.divide(graph.block(edge.block()));
             }
-            for at in range.start as usize..range.end as usize {
-                let share = &self.shares[at];
-                let site = self.site_of[at];
-                let (_, sum) = &mut self.sites[site as usize];
+            let portions = match &self.divisions[index] {
+                Division::Whole(portion) => slice::from_ref(portion),
+                &Division::Split { start, len } => &self.portions[start as usize..][..len.into()],
+                Division::Unknown => &[],
+            };
+            for portion in portions {
+                let sum = &mut self.site_sums[portion.site as usize];
                 if sum.instructions == 0 {
-                    self.touched.push(site);
+                    self.touched.push(portion.site);
                 }
-                sum.instructions += count * u64::from(share.instructions);
-                sum.entries += count * u64::from(share.enters);
-                sum.loops += count * u64::from(share.loops && edge.taken());
+                sum.instructions += count * u64::from(portion.instructions);
+                sum.entries += count * u64::from(portion.enters);
+                sum.loops += count * u64::from(portion.loops && edge.taken());
             }
         }
+        self.counts = counts;
         let mut sums = lock(&self.shared.sums);
         let sums = sums.entry(owner).or_default();
         for site in self.touched.drain(..) {
-            let (site, sum) = &mut self.sites[site as usize];
-            sums.entry(*site).or_default().add(mem::take(sum));
+            sums.entry(site).or_default().add(mem::take(&mut self.site_sums[site as usize]));
+        }
+    }
+
+    fn divide(&mut self, block: &Block) -> Division {
+        let start = self.portions.len();
+        self.divider.divide(block, &mut self.shares);
+        for Share { function, instructions, enters, loops, inlined } in self.shares.drain(..) {
+            let site = (block.image, function, inlined);
+            let known = self.last_site.filter(|(last, _)| *last == site);
+            let (_, number) =
+                known.unwrap_or_else(|| (site, lock(&self.shared.sites).number(site)));
+            self.last_site = Some((site, number));
+            self.site_sums.resize(self.site_sums.len().max(number as usize + 1), Sum::default());
+            let instructions = instructions as u16;
+            self.portions.push(Portion { site: number, instructions, enters, loops });
+        }
+        match self.portions.len() - start {
+            1 => Division::Whole(self.portions.remove(start)),
+            len => Division::Split { start: start as u32, len: len as u16 },
         }
     }
 }

@@ -22,8 +22,8 @@ impl Graph {
         memory: &mut impl Memory,
     ) -> Option<BlockId> {
         let offset = address.wrapping_sub(window.region.bias());
-        match self.starts.get(&window.block_key(offset, isa)) {
-            Some(&id) => Some(id),
+        match self.starts.get(window.block_key(offset, isa)) {
+            Some(id) => Some(id),
             None => self.build(window, offset, isa, memory.code(window.region.image)),
         }
     }

@@ -7,6 +7,7 @@ mod edge;
 pub(crate) mod keys;
 pub(crate) mod memo;
 mod paths;
+mod starts;
 mod window;
 
 use rustc_hash::FxHashMap;
@@ -34,7 +35,7 @@ pub struct Graph {
     /// atoms reads nothing else.
     pub(crate) links: Vec<u32>,
     /// Whole blocks, by their [`Window::block_key`].
-    starts: FxHashMap<u64, BlockId>,
+    starts: starts::Starts,
     /// The blocks that are only the first instructions of another block, by that block and their
     /// number of instructions.
     prefixes: FxHashMap<(BlockId, u32), BlockId>,
