@@ -89,7 +89,9 @@ impl<'a> Tracer<'a> {
         };
         let smallest =
             assignments.iter().filter_map(share).min().filter(|_| options.flush_interval.is_none());
-        let stall = options.stall.then(|| Stall::new(kernel, target, smallest));
+        let mut stall = options.stall.then(|| Stall::new(kernel, target, smallest));
+        // A tracepoint patches the kernel's text, and this one is closed before that text is read.
+        stall.iter_mut().filter(|_| !options.traces_kernel()).for_each(Stall::stop_at_births);
         let pending = remedy.map(|remedy| PendingRemedy::new(kernel, target, remedy, trap));
         let clock_is_due = hardware.timestamps_convert;
         let preempter = Preempter::default();

@@ -12,6 +12,7 @@ use std::time::Duration;
 use rustix::process::{Pid, Signal, getpgid};
 
 use crate::{
+    device::tracefs,
     kernel::{
         Attr, Journal, Kernel, PerfEvent, Recipient,
         abi::{flag, kind, software},
@@ -34,12 +35,24 @@ const SLOW_STOP: u64 = 10 * MILLISECOND;
 const FASTEST_BYTE: u64 = 2;
 /// The kernel's timers fire no sooner than this.
 const SHORTEST_QUANTUM: u64 = 10_000;
-/// Each quantum is four times the one before.
+/// A slow device has this many lengths of quantum. Each is four times the one before.
 const QUANTA: usize = 4;
 /// Further threads have only the timer that they inherited.
 const MOST_OWN_TIMERS: usize = 256;
 /// Stopped processes are looked for after each switch, and this often anyway.
 const RECHECK: u64 = 50 * MILLISECOND;
+
+/// Whether the device is far slower than any chip, as an emulator is. With the shortest quantum, it
+/// would spend nearly all of its time on stops.
+fn is_slow(kernel: &dyn Kernel) -> bool {
+    // A core that runs one instruction in each nanosecond needs less than half of this.
+    const SLOW_READ: u64 = 75_000;
+    (0..8).all(|_| {
+        let start = kernel.now();
+        task_state(kernel, std::process::id());
+        kernel.now() - start > SLOW_READ
+    })
+}
 
 pub struct Stall<'k> {
     kernel: &'k dyn Kernel,
@@ -57,6 +70,8 @@ pub struct Stall<'k> {
     timers: Vec<Vec<Box<dyn PerfEvent>>>,
     /// The timers that signal their own threads, for the current quantum.
     own_timers: Vec<(u32, Box<dyn PerfEvent>)>,
+    /// Stops the command at each birth, so that no thread runs before it has its timer.
+    birth_stop: Option<Box<dyn PerfEvent>>,
     /// How many threads had been born when `own_timers` was last brought up to date.
     births: Option<u64>,
     /// The shortest quantum, in nanoseconds.
@@ -79,6 +94,8 @@ impl<'k> Stall<'k> {
         let is_ours = matches!(target.scope, TargetScope::Command | TargetScope::Cpus);
         let group = target.workload.as_ref().filter(|_| is_ours).map(|workload| workload.pid());
         let pids = target.tasks.iter().map(|task| task.pid);
+        // Any quiet spell can end in a burst, which only the shortest quantum allows for.
+        let quanta = if capacity.is_some() && is_slow(kernel) { QUANTA } else { 1 };
         let mut stall = Self {
             kernel,
             resumer: None,
@@ -89,11 +106,12 @@ impl<'k> Stall<'k> {
             group,
             timers: Vec::new(),
             own_timers: Vec::new(),
+            birth_stop: None,
             births: None,
             shortest: (capacity.unwrap_or(0) * FASTEST_BYTE).max(SHORTEST_QUANTUM),
             quantum: 0,
             is_untimed: false,
-            ceiling: QUANTA - 1,
+            ceiling: quanta - 1,
             fullest: 0,
             checked: (0, 0),
         };
@@ -104,7 +122,7 @@ impl<'k> Stall<'k> {
             Some(pid) => threads = vec![(pid, Recipient::Group(pid))],
             None => target.tasks.iter().for_each(|task| stall.remember(task.pid)),
         }
-        for step in 0..if capacity.is_some() { QUANTA } else { 0 } {
+        for step in 0..if capacity.is_some() { quanta } else { 0 } {
             let mut attr = stall.timer_attr(step);
             attr.set(flag::DISABLED, true);
             attr.set(flag::INHERIT, target.scope != TargetScope::Threads);
@@ -132,6 +150,16 @@ impl<'k> Stall<'k> {
     fn open_timer(&self, attr: &Attr, tid: u32, to: Recipient) -> Option<Box<dyn PerfEvent>> {
         let event = self.kernel.open_event(attr, tid as i32, -1, None).ok()?;
         event.signal_on_sample(to, libc::SIGSTOP).ok().map(|()| event)
+    }
+
+    /// Has the kernel stop a command whenever it starts a thread, if tracefs allows that.
+    pub fn stop_at_births(&mut self) {
+        let Some(pid) = self.group.filter(|_| !self.timers.is_empty()) else { return };
+        let Some(config) = tracefs::tracepoint(self.kernel, "task", "task_newtask") else { return };
+        let flags = flag::DISABLED | flag::ENABLE_ON_EXEC | flag::INHERIT;
+        let attr =
+            Attr { kind: kind::TRACEPOINT, config, sample_period: 1, flags, ..Attr::default() };
+        self.birth_stop = self.open_timer(&attr, pid, Recipient::Group(pid));
     }
 
     /// Gives each thread other than a leader a timer of its own.
@@ -278,6 +306,7 @@ impl Drop for Stall<'_> {
     fn drop(&mut self) {
         self.timers.clear();
         self.own_timers.clear();
+        self.birth_stop.iter().for_each(|event| drop(event.disable()));
         self.held.extend(self.journalled.iter().chain(&self.group));
         self.release();
     }

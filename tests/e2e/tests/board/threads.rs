@@ -1,7 +1,7 @@
 //! Programs with several threads or processes, on CPUs that share a sink.
 
 use coretrail_e2e::{
-    Board, RunExt, analyze, finding, finding_codes, function, wait_until, workload,
+    Board, Options, RunExt, analyze, finding, finding_codes, function, wait_until, workload,
 };
 use serde_json::Value;
 
@@ -34,6 +34,19 @@ fn every_way_of_starting_workers_gives_exact_counts() {
             recording.assert_exact();
             assert_eq!(recording.decoded.threads().len(), 5);
         }
+    }
+}
+
+/// This board runs an instruction in each nanosecond, so it fills its ETF as fast as a real core does.
+#[test]
+fn stalling_keeps_all_threads_at_the_rate_of_a_real_core() {
+    let Some(board) = Board::boot(Options { cpus: 1, icount: true, ..Options::default() }) else {
+        return;
+    };
+    let parallel = push_parallel(&board);
+    for mode in MODES {
+        record(&board, &format!("--stall --sink tmc_etf0 -- {parallel} {mode} 4 50000")).run().ok();
+        assert_complete(&analyze(&capture(&board)), 200_000, mode);
     }
 }
 
