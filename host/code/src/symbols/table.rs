@@ -111,11 +111,26 @@ impl SymbolTable {
     /// Adds those of `more` that start where the table has no symbol. If two of them have the same
     /// start, the later one is used.
     pub(crate) fn filled_with(self, mut more: Vec<Symbol>) -> Self {
-        more.retain(|symbol| symbol.start < symbol.end && self.at(symbol.start).is_none());
         more.reverse();
         more.sort_by_key(|symbol| symbol.start);
+        {
+            let mut is_covered = self.coverage();
+            more.retain(|symbol| symbol.start < symbol.end && !is_covered(symbol.start));
+        }
         more.dedup_by_key(|symbol| symbol.start);
         self.merged_with(more)
+    }
+
+    /// Returns a function that says whether a symbol contains an offset. The offsets must rise.
+    pub(super) fn coverage(&self) -> impl FnMut(FileOffset) -> bool {
+        let mut rest = self.symbols.iter().peekable();
+        let mut end = FileOffset(0);
+        move |offset| {
+            while let Some(symbol) = rest.next_if(|symbol| symbol.start <= offset) {
+                end = symbol.end;
+            }
+            offset < end
+        }
     }
 
     /// Adds symbols whose starts differ from each other and from those in the table.

@@ -13,6 +13,9 @@ const PE_RESET: u16 = 0;
 pub(super) const TRANSACTION_FAILURE: u16 = 0x18;
 
 pub(super) const COMMIT: u8 = 0x2d;
+/// The headers of Cancel and Mispredict packets.
+pub(super) const FIRST_CORRECTION: u8 = 0x2e;
+pub(super) const LAST_CORRECTION: u8 = 0x3f;
 const IGNORE: u8 = 0x70;
 
 /// The atoms of an atom packet.
@@ -37,6 +40,55 @@ pub(super) const fn atoms(header: u8) -> Atoms {
         table
     };
     TABLE[(header & 0x3f) as usize]
+}
+
+/// What the header of a Cancel or Mispredict packet says.
+#[derive(Clone, Copy)]
+pub(super) struct Correction {
+    atoms: Atoms,
+    cancel: u8,
+    mispredict: bool,
+    /// Whether the number of elements to cancel follows the header.
+    pub has_count: bool,
+}
+
+impl Correction {
+    /// `header` must lie between [`FIRST_CORRECTION`] and [`LAST_CORRECTION`].
+    #[inline]
+    pub fn of(header: u8) -> Self {
+        const NONE: Correction =
+            Correction { atoms: Atoms::NONE, cancel: 0, mispredict: true, has_count: false };
+        static TABLE: [Correction; 32] = {
+            let mut table = [NONE; 32];
+            let mut header = FIRST_CORRECTION;
+            while header <= LAST_CORRECTION {
+                table[header as usize % 32] = match header {
+                    0x2e..=0x2f => Correction { mispredict: header & 1 != 0, has_count: true, ..NONE },
+                    0x30..=0x37 => Correction {
+                        atoms: [Atoms::NONE, Atoms::E, Atoms::executed(2), Atoms::N]
+                            [header as usize & 3],
+                        cancel: header >> 2 & 1,
+                        ..NONE
+                    },
+                    _ => Correction {
+                        atoms: Atoms::executed(header as u32 & 1),
+                        cancel: (header >> 1 & 3) + 2,
+                        ..NONE
+                    },
+                };
+                header += 1;
+            }
+            table
+        };
+        TABLE[usize::from(header) % TABLE.len()]
+    }
+
+    /// The whole packet. `count` is 0 if it has none.
+    #[inline]
+    pub fn packet(self, count: u32) -> Packet {
+        let Self { atoms, cancel, mispredict, .. } = self;
+        Packet::Correction { atoms, cancel: u32::from(cancel) + count, mispredict }
+    }
 }
 
 /// How a packet gives an address. The flag is set for T32's halfword alignment.
@@ -166,21 +218,10 @@ impl Parser {
             }
             0x0c..=0x1f => self.cycle_count(header, reader)?,
             COMMIT => Packet::Commit(reader.continued()?),
-            0x2e..=0x2f => {
-                let cancel = reader.continued()?;
-                Packet::Correction { atoms: Atoms::NONE, cancel, mispredict: odd }
+            FIRST_CORRECTION..=LAST_CORRECTION => {
+                let correction = Correction::of(header);
+                correction.packet(if correction.has_count { reader.continued()? } else { 0 })
             }
-            0x30..=0x37 => Packet::Correction {
-                atoms: [Atoms::NONE, Atoms::E, Atoms::executed(2), Atoms::N]
-                    [usize::from(header & 3)],
-                cancel: u32::from(header >> 2 & 1),
-                mispredict: true,
-            },
-            0x38..=0x3f => Packet::Correction {
-                atoms: Atoms::executed(odd.into()),
-                cancel: u32::from(header >> 1 & 3) + 2,
-                mispredict: true,
-            },
             _ => return Err(Stop::Malformed),
         })
     }

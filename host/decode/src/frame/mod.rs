@@ -303,29 +303,53 @@ const LOW_BITS: u128 = 0x0001_0001_0001_0001_0001_0001_0001_0001;
 
 #[inline]
 fn restore_low_bits(frame: [u8; FRAME]) -> [u8; FRAME] {
-    let spread = |flags: u8| u128::from(u64::from(flags).wrapping_mul(0x0000_2000_4000_8001));
-    let flags = (spread(frame[15] & 0xf) | spread(frame[15] >> 4) << 64) & LOW_BITS;
-    (u128::from_le_bytes(frame) | flags).to_le_bytes()
+    // For each value of a frame's last byte, the low bits that it gives to the even bytes.
+    static SPREAD: [u128; 256] = {
+        let mut table = [0; 256];
+        let mut flags = 1;
+        while flags < table.len() {
+            table[flags] = table[flags / 2] << 16 | flags as u128 & 1;
+            flags += 1;
+        }
+        table
+    };
+    (u128::from_le_bytes(frame) | SPREAD[usize::from(frame[15])]).to_le_bytes()
 }
 
 /// Appends the data of the leading frames that stay with the source `id`: they hold no ID, or repeat
 /// that one once. Returns how many those are.
 fn append_plain_frames(bytes: &[u8], id: u8, to: &mut Vec<u8>) -> usize {
     let frames = bytes.as_chunks::<FRAME>().0;
-    for (count, &frame) in frames.iter().enumerate() {
-        let ids = u128::from_le_bytes(frame) & LOW_BITS;
-        let data = restore_low_bits(frame);
-        if ids == 0 {
-            to.extend_from_slice(&data);
-            to.truncate(to.len() - 1);
-        } else if ids.is_power_of_two() && frame[ids.trailing_zeros() as usize / 8] >> 1 == id {
-            let data = u128::from_le_bytes(data);
-            let before_id = ids - 1;
-            to.extend_from_slice(&(data & before_id | data >> 8 & !before_id).to_le_bytes());
-            to.truncate(to.len() - 2);
-        } else {
-            return count;
+    // Frames are written whole, and overlap. In an array, that needs no check for room.
+    const AT_ONCE: usize = 16;
+    let mut gathered = [0; (AT_ONCE + 1) * FRAME];
+    let mut count = 0;
+    for group in frames.chunks(AT_ONCE) {
+        let mut len = 0;
+        let plain = group.iter().map_while(|&frame| plain_data(frame, id));
+        let taken = plain.fold(0, |taken, (data, data_len)| {
+            gathered[len % (AT_ONCE * FRAME)..][..FRAME].copy_from_slice(&data);
+            len += data_len;
+            taken + 1
+        });
+        to.extend_from_slice(&gathered[..len]);
+        count += taken;
+        if taken < group.len() {
+            break;
         }
     }
-    frames.len()
+    count
+}
+
+/// Returns the data of a frame that stays with the source `id`, and its length.
+#[inline]
+fn plain_data(frame: [u8; FRAME], id: u8) -> Option<([u8; FRAME], usize)> {
+    let ids = u128::from_le_bytes(frame) & LOW_BITS;
+    let data = restore_low_bits(frame);
+    if ids == 0 {
+        return Some((data, FRAME - 1));
+    }
+    let repeats = ids.is_power_of_two() && frame[ids.trailing_zeros() as usize / 8] >> 1 == id;
+    let (data, before_id) = (u128::from_le_bytes(data), ids - 1);
+    repeats.then(|| ((data & before_id | data >> 8 & !before_id).to_le_bytes(), FRAME - 2))
 }

@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use super::memo::Key;
 use super::{Rules, Window};
 use crate::SpaceId;
-use crate::packet::Atoms;
+use crate::packet::{Atoms, MarkedAtoms};
 
 const GRANULE_BITS: u32 = 14;
 /// Addresses 1 GiB apart share a hint, so few programs have two busy windows that do.
@@ -30,11 +30,24 @@ pub(crate) struct KeyContext {
 /// What is needed of a [`Window`]. One with no length holds no address.
 #[derive(Clone, Copy, Default)]
 #[repr(align(32))]
-struct Span {
+pub(crate) struct Span {
     start: u64,
     len: u64,
-    /// The [place](Key::place) of `start`.
-    first_place: u64,
+    /// From an address to its [place](Key::place).
+    to_place: u64,
+}
+
+impl Span {
+    #[inline]
+    pub fn holds(&self, address: u64) -> bool {
+        address.wrapping_sub(self.start) < self.len
+    }
+
+    /// The key for an address that the span [holds](Self::holds), and at most [`Key::MAX_ATOMS`].
+    #[inline]
+    pub fn key(&self, address: u64, atoms: MarkedAtoms) -> Key {
+        Key::new(address.wrapping_add(self.to_place), atoms)
+    }
 }
 
 pub(crate) struct Keys {
@@ -69,19 +82,22 @@ impl Keys {
     /// [`Key::MAX_ATOMS`] atoms. `None` if the address's window must be [added](Self::add) first.
     #[inline]
     pub fn key(&self, address: u64, atoms: Atoms) -> Option<Key> {
-        let span = &self.spans[usize::from(self.hints[granule(address)])];
-        let distance = address.wrapping_sub(span.start);
-        (distance < span.len).then(|| Key::new(span.first_place + distance, atoms))
+        let span = self.likely_span(address);
+        span.holds(address).then(|| span.key(address, atoms.into()))
     }
 
     /// Like [`Self::key`], without a branch. It gives [`Key::UNUSABLE`] in place of `None`, and also
     /// if the key is not `wanted`.
     #[inline]
-    pub fn key_if(&self, wanted: bool, address: u64, atoms: Atoms) -> Key {
-        let span = &self.spans[usize::from(self.hints[granule(address)])];
-        let distance = address.wrapping_sub(span.start);
-        let key = Key::new(span.first_place.wrapping_add(distance), atoms);
-        select_unpredictable(wanted & (distance < span.len), key, Key::UNUSABLE)
+    pub fn key_if(&self, wanted: bool, address: u64, atoms: MarkedAtoms) -> Key {
+        let span = self.likely_span(address);
+        select_unpredictable(wanted & span.holds(address), span.key(address, atoms), Key::UNUSABLE)
+    }
+
+    /// The span that holds an address, unless its window must be [added](Self::add) first.
+    #[inline]
+    pub fn likely_span(&self, address: u64) -> &Span {
+        &self.spans[usize::from(self.hints[granule(address)])]
     }
 
     /// Notes the window that holds an address. Returns `None` if that address can have no key.
@@ -91,7 +107,8 @@ impl Keys {
         if !aarch64 && start.saturating_add(window.len) > u32::MAX.into() {
             return None;
         }
-        let span = Span { start, len: window.len, first_place: Key::place(window, aarch64)? };
+        let to_place = Key::place(window, aarch64)?.wrapping_sub(start);
+        let span = Span { start, len: window.len, to_place };
         if self.indices.len() == WINDOWS && !self.indices.contains_key(&start) {
             self.indices.clear();
             self.spans.fill(Span::default());

@@ -19,7 +19,7 @@
 //! Each graph has its own memo, and only one thread uses a graph, so nothing here is shared.
 
 use super::{PathId, Window};
-use crate::packet::Atoms;
+use crate::packet::{Atoms, Elements, MarkedAtoms};
 
 /// An instruction, and the atoms that follow it.
 ///
@@ -50,8 +50,8 @@ impl Key {
 
     /// The key for a place, and at most [`Self::MAX_ATOMS`] atoms.
     #[inline]
-    pub fn new(place: u64, atoms: Atoms) -> Self {
-        Self(place << Self::PLACE_SHIFT | u64::from(atoms.bits | 1 << atoms.len))
+    pub fn new(place: u64, atoms: MarkedAtoms) -> Self {
+        Self(place << Self::PLACE_SHIFT | atoms.word())
     }
 
     /// Bits 63 to 25 of the keys for a window's first byte. Those of each further byte are one
@@ -62,7 +62,7 @@ impl Key {
     }
 }
 
-const _: () = assert!(Key::MAX_ATOMS <= Atoms::MAX);
+const _: () = assert!(Key::MAX_ATOMS <= Atoms::MAX && 2 * Key::MAX_ATOMS <= Elements::AT_ONCE);
 const _: () = assert!(Key::MAX_ATOMS <= Step::ATOMS_MASK);
 const _: () = assert!(Step::PATH_SHIFT + PathId::BITS <= u32::BITS);
 
@@ -80,8 +80,9 @@ const _: () = assert!(Step::PATH_SHIFT + PathId::BITS <= u32::BITS);
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Step {
     packed: u32,
-    /// From the packed address of the key to that of the next instruction, in bytes. It is 0 after
-    /// an indirect branch. A path whose distance does not fit is not remembered.
+    /// From the packed address of the key to that of the next instruction, in bytes. After an
+    /// indirect branch, it leads to the last of the path's [`Pushes`], or is 0 if there are none. A
+    /// path whose distance does not fit is not remembered.
     pub distance: i32,
 }
 
@@ -137,11 +138,6 @@ impl Step {
         self.packed & Self::ATOMS_MASK
     }
 
-    #[inline]
-    pub fn is_cut_short(self) -> bool {
-        self.packed & Self::CUT_SHORT != 0
-    }
-
     /// Whether the path takes all atoms of its key, and then an address is due.
     #[inline]
     pub fn is_whole_and_indirect(self) -> bool {
@@ -165,6 +161,10 @@ pub(crate) struct Pushes {
 impl Pushes {
     /// A path is cut short before a further call. With this many, a slot is 32 bytes.
     pub const MAX: usize = 3;
+
+    pub fn last(&self) -> Option<i32> {
+        self.distances[..self.len as usize].last().copied()
+    }
 }
 
 /// The value for a key, in a table for trace with or without the return stack. Keeping the two
@@ -268,6 +268,8 @@ pub(crate) struct Table<E> {
     /// Empty, or a power of two of which at most half is in use.
     slots: Vec<Slot<E>>,
     len: usize,
+    /// How far to shift a hash to get an index.
+    shift: u32,
 }
 
 impl<E: Entry> Table<E> {
@@ -277,8 +279,7 @@ impl<E: Entry> Table<E> {
     #[inline]
     fn home(&self, key: Key) -> usize {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        let hash = key.0.wrapping_mul(GOLDEN_RATIO);
-        ((u128::from(hash) * self.slots.len() as u128) >> u64::BITS) as usize
+        (key.0.wrapping_mul(GOLDEN_RATIO) >> self.shift) as usize
     }
 
     #[inline]
@@ -318,6 +319,7 @@ impl<E: Entry> Table<E> {
         let size = (4 * self.slots.len()).max(Self::FIRST_SLOTS);
         let empty = Slot { key: Key::EMPTY, entry: E::default() };
         let old = std::mem::replace(&mut self.slots, vec![empty; size]);
+        self.shift = u64::BITS - size.ilog2();
         old.into_iter().filter(|slot| slot.key != Key::EMPTY).for_each(|slot| self.place(slot));
     }
 }

@@ -1,6 +1,7 @@
 //! Runs of atoms.
 
 use std::fmt::{self, Write};
+use std::hint::select_unpredictable;
 
 /// Up to [`Atoms::MAX`] atoms. The oldest is bit 0, a set bit is an E, and unused bits are clear.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,6 +39,46 @@ impl Atoms {
     /// Whether each atom is an E, from the oldest.
     pub fn iter(self) -> impl Iterator<Item = bool> {
         (0..self.len).map(move |index| self.bits >> index & 1 != 0)
+    }
+}
+
+/// Atoms in one word, where a 1 above them gives their number.
+///
+/// ```text
+/// E N N E E    0b1_11001
+/// ```
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct MarkedAtoms(u64);
+
+impl MarkedAtoms {
+    /// The lowest `len` bits of `bits`. A `len` of 64 or more gives atoms that mean nothing.
+    #[inline]
+    pub fn new(bits: u64, len: u32) -> Self {
+        let mark = 1_u64.wrapping_shl(len);
+        Self(bits & (mark - 1) | mark)
+    }
+
+    #[inline]
+    pub fn word(self) -> u64 {
+        self.0
+    }
+
+    /// The `most` oldest atoms, or all if there are fewer.
+    #[inline]
+    pub fn oldest(self, most: u32) -> Self {
+        select_unpredictable(self.0 < 1 << most, self, Self::new(self.0, most))
+    }
+
+    /// All but the `len` oldest atoms. There must be at least so many.
+    #[inline]
+    pub fn after(self, len: u32) -> Self {
+        Self(self.0 >> len)
+    }
+}
+
+impl From<Atoms> for MarkedAtoms {
+    fn from(atoms: Atoms) -> Self {
+        Self::new(atoms.bits.into(), atoms.len)
     }
 }
 

@@ -10,9 +10,9 @@
 //! times       timestamp at 5
 //! ```
 
-use std::{fmt, ops::Range};
+use std::fmt;
 
-use super::Atoms;
+use super::{Atoms, MarkedAtoms};
 
 /// One more than the most addresses that fit. A power of two, so that a mask bounds an index.
 pub(crate) const ADDRESS_SLOTS: usize = 1 << 13;
@@ -40,23 +40,27 @@ pub(crate) struct Elements {
     /// The position of each address. The entry after the last address is the number of atoms, so
     /// the atoms that follow address `i` always end at `positions[i + 1]`.
     pub positions: [u32; ADDRESS_SLOTS + SPARE_SLOTS],
-    /// The part of those two that is in use.
-    pub address_range: Range<usize>,
+    /// How many addresses there are.
+    pub address_count: usize,
+    /// Room for a scan to note each address that it reads. A packet can refer to an address that
+    /// was cancelled, which is then no longer in `addresses`.
+    pub history: [u64; ADDRESS_SLOTS + SPARE_SLOTS],
     /// With their positions.
     pub times: Vec<(u32, Time)>,
     pub times_delivered: usize,
 }
 
 impl Elements {
-    /// The most atoms that one call of [`Self::write_atoms`] takes.
-    pub const MAX_WRITE: u32 = u64::BITS - 8;
+    /// The most atoms that can be read or written at once.
+    pub const AT_ONCE: u32 = u64::BITS - 8;
 
     pub fn new() -> Self {
         Self {
             atoms: [0; ATOM_BYTES + WORD],
             addresses: [0; ADDRESS_SLOTS + SPARE_SLOTS],
             positions: [0; ADDRESS_SLOTS + SPARE_SLOTS],
-            address_range: 0..0,
+            address_count: 0,
+            history: [0; ADDRESS_SLOTS + SPARE_SLOTS],
             times: Vec::new(),
             times_delivered: 0,
         }
@@ -65,8 +69,19 @@ impl Elements {
     /// The `len` atoms from `position` on. There can be at most [`Atoms::MAX`].
     #[inline]
     pub fn atoms(&self, position: u32, len: u32) -> Atoms {
+        Atoms::new(self.word_at(position) as u32, len)
+    }
+
+    /// The same in another form. They are right if there are at most [`Self::AT_ONCE`].
+    #[inline]
+    pub fn marked_atoms(&self, position: u32, len: u32) -> MarkedAtoms {
+        MarkedAtoms::new(self.word_at(position), len)
+    }
+
+    #[inline]
+    fn word_at(&self, position: u32) -> u64 {
         let word = self.atoms[Self::byte_of(position)..].first_chunk().copied();
-        Atoms::new((u64::from_le_bytes(word.unwrap_or_default()) >> (position % 8)) as u32, len)
+        u64::from_le_bytes(word.unwrap_or_default()) >> (position % 8)
     }
 
     /// The first time element that has not been delivered, with its position.
@@ -75,22 +90,19 @@ impl Elements {
         self.times.get(self.times_delivered).copied()
     }
 
-    /// Writes atoms at `position`, and clears those behind them.
-    ///
-    /// The byte that holds `position` may begin with earlier atoms. The caller passes them as
-    /// `leading`, and gets those for the next call, because reading them back from memory would
-    /// make each write wait for the one before.
+    /// Writes atoms at `position`, and clears those behind them. That position must be where the last
+    /// write ended, or where the atoms were [cut](Self::cut_atoms).
     #[inline]
-    pub fn write_atoms(&mut self, position: u32, leading: u64, bits: u64, len: u32) -> u64 {
-        let word = leading | bits << (position % 8);
-        self.atoms[Self::byte_of(position)..][..WORD].copy_from_slice(&word.to_le_bytes());
-        word.wrapping_shr((position % 8 + len) & !7)
+    pub fn write_atoms(&mut self, position: u32, bits: u64) {
+        let bytes = &mut self.atoms[Self::byte_of(position)..][..WORD];
+        let word = u64::from(bytes[0]) | bits << (position % 8);
+        bytes.copy_from_slice(&word.to_le_bytes());
     }
 
-    /// What [`Self::write_atoms`] needs as `leading`, to write at an earlier position again.
+    /// Drops the atoms from `position` on, so that others can be written there.
     #[inline]
-    pub fn leading_atoms(&self, position: u32) -> u64 {
-        u64::from(self.atoms[Self::byte_of(position)]) & ((1 << (position % 8)) - 1)
+    pub fn cut_atoms(&mut self, position: u32) {
+        self.atoms[Self::byte_of(position)] &= (1 << (position % 8)) - 1;
     }
 
     /// Turns the atom at `position` from E to N, or from N to E, if `flip` is set.

@@ -30,7 +30,8 @@ struct Cursor {
 /// What the fast path knows of the next instruction. It can express a part of [`Position`].
 #[derive(Clone, Copy)]
 struct Next {
-    /// A packed address. It means nothing after an indirect branch.
+    /// A packed address. After an indirect branch that did not push, it is the newest entry of the
+    /// return stack.
     address: u64,
     arrival: Arrival,
 }
@@ -60,7 +61,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
             self.deliver_counts();
             self.graph.forget_paths();
         }
-        let mut at = Cursor { atom: 0, address: buffers.elements.address_range.start };
+        let mut at = Cursor { atom: 0, address: 0 };
         loop {
             if self.state.options.rules.return_stack {
                 self.follow_paths::<(Step, Pushes)>(&mut buffers, &mut at);
@@ -71,7 +72,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
             self.deliver_times(elements, at.atom);
             let next_address = elements.positions[at.address];
             if at.atom == next_address {
-                if at.address == elements.address_range.end {
+                if at.address == elements.address_count {
                     break;
                 }
                 self.address(CodeAddress::unpack(elements.addresses[at.address]));
@@ -136,14 +137,14 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
     /// The position, if atoms and addresses can do no more than move it.
     fn next_for_paths(&self) -> Option<Next> {
-        let nowhere = CodeAddress::default();
+        let likely = CodeAddress::unpack(self.state.returns.newest());
         let (place, arrival) = match self.state.position {
             _ if self.state.after_sync => return None,
             Position::Block(id) => (self.place_of(id), Arrival::DIRECT),
             Position::At(place) => (place, Arrival::DIRECT),
             Position::Given(place) => (place, Arrival::GIVEN),
-            Position::Target { pushed: false } => (nowhere, Arrival::INDIRECT),
-            Position::Target { pushed: true } => (nowhere, Arrival::INDIRECT_PUSHED),
+            Position::Target { pushed: false } => (likely, Arrival::INDIRECT),
+            Position::Target { pushed: true } => (likely, Arrival::INDIRECT_PUSHED),
             _ => return None,
         };
         Some(Next { address: place.pack(), arrival })
@@ -172,38 +173,46 @@ fn look_up_paths<E: Entry>(
     let mut len = traversals.len;
     let stop = 'addresses: loop {
         let end = elements.positions[at.address % ADDRESS_SLOTS];
+        let atoms_from = |atom| elements.marked_atoms(atom, Elements::AT_ONCE.min(end - atom));
+        // Each look-up must wait for the one before. So the window, the atoms and the newest return
+        // address are all fetched ahead, and little is left to do when an entry arrives.
+        let mut span = keys.likely_span(next.address);
+        let mut atoms = atoms_from(at.atom);
         while at.atom < end {
             if E::RETURN_STACK && next.arrival != Arrival::INDIRECT_PUSHED {
                 // An atom after an indirect branch says that the target was on the return stack.
-                let pops = next.arrival.is_indirect();
-                let Some(popped) = returns.pop_if(pops) else { break 'addresses Stop::Done };
-                next.address = select_unpredictable(pops, popped, next.address);
+                if returns.pop_if(next.arrival.is_indirect()).is_none() {
+                    break 'addresses Stop::Done;
+                }
                 next.arrival = next.arrival.after_pop();
             } else if next.arrival.is_indirect() {
                 break 'addresses Stop::Done;
             }
             let Some(slot) = traversals.list.get_mut(len) else { break 'addresses Stop::BatchFull };
-            let atoms = elements.atoms(at.atom, E::KEY_ATOMS.min(end - at.atom));
-            let Some(key) = keys.key(next.address, atoms) else {
-                break 'addresses Stop::UnknownWindow;
-            };
-            let Some(entry) = table.get(key) else { break 'addresses Stop::UnknownPath(atoms) };
-
-            let step = entry.step();
-            *slot = Traversal::at_atom(step.path(), next.address, at.atom);
-            len += 1;
-            if E::RETURN_STACK {
-                returns.push_all(next.address, &entry.pushes());
-                at.atom += step.atoms();
-            } else if step.is_cut_short() {
-                // As a branch, this lets the next look-up start before this one has ended.
+            if !span.holds(next.address) {
                 rare();
-                at.atom += step.atoms();
-            } else {
-                at.atom += atoms.len;
+                span = keys.likely_span(next.address);
+                if !span.holds(next.address) {
+                    break 'addresses Stop::UnknownWindow;
+                }
             }
-            next.address = next.address.wrapping_add_signed(step.distance.into());
+            let Some(entry) = table.get(span.key(next.address, atoms.oldest(E::KEY_ATOMS))) else {
+                let atoms = elements.atoms(at.atom, E::KEY_ATOMS.min(end - at.atom));
+                break 'addresses Stop::UnknownPath(atoms);
+            };
+
+            let (start, step, pushes) = (next.address, entry.step(), entry.pushes());
+            *slot = Traversal::at_atom(step.path(), start, at.atom);
+            len += 1;
+            atoms = atoms_from(at.atom).after(step.atoms());
+            at.atom += step.atoms();
+            next.address = start.wrapping_add_signed(step.distance.into());
             next.arrival = step.arrival();
+            if E::RETURN_STACK {
+                let returns_to_earlier = next.arrival.is_indirect() & (pushes.len == 0);
+                next.address = select_unpredictable(returns_to_earlier, returns.newest(), next.address);
+                returns.push_all(start, &pushes);
+            }
         }
 
         if !E::RETURN_STACK && next.arrival == Arrival::INDIRECT {
@@ -214,7 +223,7 @@ fn look_up_paths<E: Entry>(
             at.atom = elements.positions[at.address % ADDRESS_SLOTS];
         }
         let address = elements.addresses[at.address % ADDRESS_SLOTS];
-        if at.address == elements.address_range.end {
+        if at.address == elements.address_count {
             break Stop::Done;
         }
         // After a direct branch an address must confirm where that led, as with branch broadcast.

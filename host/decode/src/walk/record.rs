@@ -62,7 +62,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
                 let (arrival, distance) = match self.successor(last) {
                     Some(next) => (Arrival::DIRECT, distance(start, next)?),
                     None if E::RETURN_STACK && self.calls(last) => (Arrival::INDIRECT_PUSHED, 0),
-                    None => (Arrival::INDIRECT, 0),
+                    None => (Arrival::INDIRECT, found.pushes.last().unwrap_or(0)),
                 };
                 let step = Step::new(self.graph.add_path(edges)?, used.len, arrival, distance);
                 E::table_mut(&mut self.graph.memo).insert(own_key, E::new(step, found.pushes));

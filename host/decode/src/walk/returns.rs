@@ -48,14 +48,19 @@ impl ReturnStack {
         Some(CodeAddress::unpack(target))
     }
 
-    /// Returns the newest entry, and pops it if `pop` is set, without a branch on that. The result
-    /// is `None` only if there is nothing to pop.
+    /// The newest entry. It means nothing if there is none.
     #[inline]
-    pub fn pop_if(&mut self, pop: bool) -> Option<u64> {
-        let newest = self.entry(0);
+    pub fn newest(&self) -> u64 {
+        self.entry(0)
+    }
+
+    /// Drops the newest entry if `pop` is set, without a branch on that. The result is `None` only
+    /// if there is nothing to pop.
+    #[inline]
+    pub fn pop_if(&mut self, pop: bool) -> Option<()> {
         self.len = self.len.checked_sub(pop.into())?;
         self.top = self.top.wrapping_sub(pop.into());
-        Some(newest)
+        Some(())
     }
 
     pub fn clear(&mut self) {

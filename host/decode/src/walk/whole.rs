@@ -25,7 +25,7 @@ pub(super) fn take_paths<E: Entry>(
     free: &mut [Traversal],
 ) -> usize {
     if first_keys.end <= from {
-        first_keys.end = elements.address_range.end.min(from + KEYS_AT_ONCE);
+        first_keys.end = elements.address_count.min(from + KEYS_AT_ONCE);
         make_keys(keys, elements, from, &mut first_keys.list[from..first_keys.end]);
     }
     look_up(table, &first_keys.list[from..first_keys.end], elements, from, free)
@@ -37,7 +37,7 @@ fn make_keys(keys: &Keys, elements: &Elements, from: usize, made: &mut [Key]) {
     for (key, (&address, positions)) in made.iter_mut().zip(addresses) {
         let len = positions[1] - positions[0];
         // Too many atoms make no key, so it does not matter which of them are read.
-        let atoms = elements.atoms(positions[0], len % u32::BITS);
+        let atoms = elements.marked_atoms(positions[0], len);
         *key = keys.key_if(len <= Key::MAX_ATOMS, address, atoms);
     }
 }

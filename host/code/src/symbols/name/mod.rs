@@ -108,9 +108,8 @@ impl fmt::Write for Bounded {
 
 /// Returns the function that `name.cold` or `name.cold.1` was split from.
 pub(super) fn hot_part(name: &str) -> Option<&str> {
-    let (parent, rest) = name.rsplit_once(".cold")?;
-    let numbered = |rest: &str| rest.bytes().all(|byte| byte.is_ascii_digit());
-    (rest.is_empty() || rest.strip_prefix('.').is_some_and(numbered)).then_some(parent)
+    let unnumbered = name.trim_end_matches(|it: char| it.is_ascii_digit());
+    name.strip_suffix(".cold").or_else(|| unnumbered.strip_suffix(".cold."))
 }
 
 pub(super) fn kind(name: &str) -> SymbolKind {

@@ -18,9 +18,17 @@ pub(super) fn targets(
     gaps: &[Range<u64>],
 ) -> Vec<FileOffset> {
     let mut found = Vec::new();
+    // A large program has a million calls, and nearly all of them lead far from any gap.
+    let mut has_gap = vec![false; page_of(code.len() as u64) + 1];
+    for gap in gaps {
+        let pages = has_gap.iter_mut().take(page_of(gap.end) + 1).skip(page_of(gap.start));
+        pages.for_each(|page| *page = true);
+    }
     let mut note = |target: u64| {
-        let gap = gaps.get(gaps.partition_point(|gap| gap.end <= target));
-        found.extend(gap.is_some_and(|gap| gap.start <= target).then_some(target));
+        if has_gap.get(page_of(target)) == Some(&true) {
+            let gap = gaps.get(gaps.partition_point(|gap| gap.end <= target));
+            found.extend(gap.is_some_and(|gap| gap.start <= target).then_some(target));
+        }
     };
     for part in text {
         let bytes = &code[part.start as usize..part.end as usize];
@@ -39,6 +47,10 @@ pub(super) fn targets(
     let likely =
         calls.filter(|calls| calls.len() > 1 || is_start(machine, code, calls[0] as usize));
     likely.map(|calls| FileOffset(calls[0])).collect()
+}
+
+fn page_of(offset: u64) -> usize {
+    (offset / 256) as usize
 }
 
 /// Returns how many bytes at the start of `code` only fill the room before the next function.
@@ -103,8 +115,17 @@ fn words(code: &[u8], base: u64) -> impl Iterator<Item = (u64, u32)> {
 }
 
 fn a64_calls(code: &[u8], base: u64, note: &mut impl FnMut(u64)) {
-    for (at, word) in words(code, base).filter(|(_, word)| word >> 26 == 0b10_0101) {
-        note(at.wrapping_add_signed(signed(word, 26) * 4));
+    const WORDS: usize = u64::BITS as usize;
+    for (group, base) in code.as_chunks::<4>().0.chunks(WORDS).zip((base..).step_by(4 * WORDS)) {
+        // Which words are calls cannot be predicted, so they are found without a branch.
+        let is_call = |word: &[u8; 4]| u64::from(word[3] >> 2 == 0b10_0101);
+        let mut calls = group.iter().rfold(0, |calls, word| calls << 1 | is_call(word));
+        while calls != 0 {
+            let index = calls.trailing_zeros() as usize;
+            let distance = signed(u32::from_le_bytes(group[index]), 26) * 4;
+            note((base + 4 * index as u64).wrapping_add_signed(distance));
+            calls &= calls - 1;
+        }
     }
 }
 

@@ -69,7 +69,10 @@ impl UnnamedCode<'_> {
             let next = placed.partition_point(|(range, _)| range.start <= start.0);
             placed.get(next).map(|(range, _)| FileOffset(range.start))
         });
-        placed.retain(|(range, _)| table.at(FileOffset(range.start)).is_none());
+        {
+            let mut is_covered = table.coverage();
+            placed.retain(|(range, _)| !is_covered(FileOffset(range.start)));
+        }
         let unnamed =
             placed.into_iter().map(|(range, kind)| function(self.image_name, range, kind));
         table.filled_with(unnamed.collect())

@@ -1,8 +1,8 @@
 //! Reads the bounds of functions from unwind tables.
 
 use gimli::{
-    BaseAddresses, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, EndianSlice, LittleEndian,
-    UnwindSection,
+    BaseAddresses, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr, EndianSlice,
+    LittleEndian, UnwindOffset, UnwindSection,
 };
 use object::{Object, ObjectSection, elf};
 
@@ -76,10 +76,18 @@ fn frame_bounds<'a, T: UnwindSection<EndianSlice<'a, LittleEndian>>>(
 ) -> Vec<Bounds> {
     let mut bounds = Vec::new();
     let mut entries = table.entries(bases);
+    // Nearly every entry refers to the same common entry as the one before it.
+    let mut last_common: Option<CommonInformationEntry<_>> = None;
+    let mut common = |table: &T, bases: &BaseAddresses, offset: T::Offset| {
+        match last_common.as_ref().filter(|last| last.offset() == UnwindOffset::into(offset)) {
+            Some(last) => Ok(last.clone()),
+            None => Ok(last_common.insert(table.cie_from_offset(bases, offset)?).clone()),
+        }
+    };
     while let Ok(Some(entry)) = entries.next() {
         // The linker gives address 0 to the entries of functions that it dropped.
         if let CieOrFde::Fde(partial) = entry
-            && let Ok(entry) = partial.parse(T::cie_from_offset)
+            && let Ok(entry) = partial.parse(&mut common)
             && entry.initial_address() != 0
         {
             // The entry of a signal trampoline begins one byte early, for the sake of unwinders.

@@ -9,27 +9,44 @@ use crate::packet::{Item, Parser as _, Reader};
 /// How many atoms have come and not been cancelled, and how many of those are committed.
 #[derive(Clone, Copy)]
 pub(super) struct Depth {
-    pub atoms: u32,
-    /// Call [`Self::committed`] to read it, since adding atoms does not bring it up to date.
-    committed: u32,
+    atoms: u32,
+    /// Call [`Self::uncommitted`] to read it, since adding atoms can take it past `max_depth`.
+    uncommitted: u32,
     max_depth: u32,
 }
 
 impl Depth {
     /// The counters before any atom.
     pub fn new(unit: Unit) -> Self {
-        Self { atoms: 0, committed: 0, max_depth: unit.max_depth }
+        Self { atoms: 0, uncommitted: 0, max_depth: unit.max_depth }
     }
 
-    pub fn speculates(&self) -> bool {
-        self.max_depth > 0
+    #[inline]
+    pub fn atoms(&self) -> u32 {
+        self.atoms
+    }
+
+    #[inline]
+    pub fn committed(&self) -> u32 {
+        self.atoms - self.uncommitted()
     }
 
     /// If more elements are uncommitted than the unit's depth allows, the oldest are committed,
     /// although no packet says so.
     #[inline]
-    pub fn committed(&self) -> u32 {
-        self.committed.max(self.atoms.saturating_sub(self.max_depth))
+    fn uncommitted(&self) -> u32 {
+        self.uncommitted.min(self.max_depth)
+    }
+
+    #[inline]
+    pub fn add(&mut self, atoms: u32) {
+        self.atoms += atoms;
+        self.uncommitted += atoms;
+    }
+
+    #[inline]
+    pub fn commit_all(&mut self) {
+        self.uncommitted = 0;
     }
 
     /// The counters after a packet. `None` if it resolves atoms that were never sent, which the
@@ -37,25 +54,23 @@ impl Depth {
     #[inline(always)]
     pub fn after(mut self, packet: &Packet) -> Option<Self> {
         match *packet {
-            Packet::Atoms(atoms) => self.atoms += atoms.len,
+            Packet::Atoms(atoms) => self.add(atoms.len),
             // A scan takes only exceptions that will be cancelled, and counts each as an atom.
-            Packet::Exception { .. } => self.atoms += 1,
+            Packet::Exception { .. } => self.add(1),
             // Without speculation, each element was already committed when it arrived.
             Packet::CycleCount { .. } if self.max_depth == 0 => {}
             Packet::Commit(commit) | Packet::CycleCount { commit, .. } => {
-                self.committed = self.committed().checked_add(commit)?;
+                self.uncommitted = self.uncommitted().checked_sub(commit)?;
             }
             Packet::Correction { atoms, cancel, mispredict } => {
-                self.atoms += atoms.len;
-                self.committed = self.committed();
-                self.atoms = self.atoms.checked_sub(cancel)?;
-                if mispredict && self.atoms == self.committed {
-                    return None;
-                }
+                self.add(atoms.len);
+                let left = self.uncommitted().checked_sub(cancel);
+                self.uncommitted = left.filter(|&left| left >= mispredict.into())?;
+                self.atoms -= cancel;
             }
             _ => {}
         }
-        (self.committed <= self.atoms).then_some(self)
+        Some(self)
     }
 }
 
@@ -72,7 +87,8 @@ pub(super) struct CommitOffsets<'a> {
 impl<'a> CommitOffsets<'a> {
     /// Takes the state from before the scan.
     pub fn new(parser: Parser, bytes: &'a [u8], speculation: &Speculation, unit: Unit) -> Self {
-        let depth = Depth { atoms: speculation.depth() as u32, ..Depth::new(unit) };
+        let mut depth = Depth::new(unit);
+        depth.add(speculation.depth() as u32);
         Self { parser, bytes, depth, last: 0, next: 0 }
     }
 

@@ -5,7 +5,7 @@
 //!
 //! Which packet comes next cannot be predicted, so the loop avoids branches. Each round reads up to
 //! four atom packets and then one address or Commit packet, by the same steps whether those are
-//! there or not.
+//! there or not. Only a packet that corrects a wrong path costs a branch.
 
 mod depth;
 mod pending;
@@ -14,15 +14,18 @@ mod wrong_path;
 
 use depth::CommitOffsets;
 use pending::Pending;
-use tables::{Tables, Tally};
+use tables::{CORRECTION, Forms, TABLES};
 
-use super::parse::{FIRST_ATOM_HEADER, Parser};
+use super::parse::{self, Correction, FIRST_ATOM_HEADER, Parser};
 use super::speculation::Speculation;
 use crate::packet::{ADDRESS_SLOTS, Elements, MAX_ATOMS, Reader, Scanned};
 use crate::walk::Walk;
 use crate::{Memory, Sink};
 
-/// A round reads this far ahead: four atom packets, and an address packet of nine bytes.
+/// The length of the longest address packet.
+const MAX_LENGTH: usize = 9;
+
+/// A round reads this far ahead: four atom packets, and an address packet.
 const LOOKAHEAD: usize = 16;
 
 /// One scan takes at most this many bytes. Linux asks for a sync point every 4 KiB, and a scan ends
@@ -35,7 +38,6 @@ const MAX_PACKET_ATOMS: usize = 24;
 // A byte of trace gives one address at most, so the loop need not check that there is room.
 const _: () = assert!(MAX_BYTES + pending::MAX_CARRIED + 3 < ADDRESS_SLOTS);
 const _: () = assert!(MAX_BYTES * MAX_PACKET_ATOMS + pending::MAX_CARRIED < MAX_ATOMS as usize);
-const _: () = assert!(2 * MAX_PACKET_ATOMS <= Elements::MAX_WRITE as usize);
 
 /// What a scan needs to know of the trace unit.
 #[derive(Clone, Copy)]
@@ -84,13 +86,12 @@ fn read_packets<const SPECULATES: bool>(
     bytes: &[u8],
     elements: &mut Elements,
 ) -> Scanned {
-    let tables = Tables::of(parser.aarch32);
+    let forms = TABLES.forms(parser.aarch32);
     let mut pending = Pending::take_over(elements, speculation, &parser.history, unit);
-    let carried_addresses = pending.addresses();
     let mut rest = bytes;
     let mut packets = 0;
     loop {
-        packets += read_rounds::<SPECULATES>(tables, &mut rest, &mut pending, elements) as usize;
+        packets += read_rounds::<SPECULATES>(forms, &mut rest, &mut pending, elements);
         if rest.len() < LOOKAHEAD {
             break;
         }
@@ -112,60 +113,67 @@ fn read_packets<const SPECULATES: bool>(
         rest = &rest[reader.consumed().len()..];
         packets += 1;
     }
-    packets += pending.addresses() - carried_addresses;
     pending.hand_back(elements, speculation, &mut parser.history);
     Scanned { bytes: bytes.len() - rest.len(), packets: packets as u64 }
 }
 
 /// Takes packets from the front of `bytes`, up to one that no round reads, or until near the end.
-/// Returns how many it took, not counting addresses.
+/// Returns how many it took.
 #[inline(never)]
 fn read_rounds<const SPECULATES: bool>(
-    tables: &Tables,
+    forms: &Forms,
     bytes: &mut &[u8],
     state: &mut Pending,
     elements: &mut Elements,
-) -> u32 {
+) -> usize {
+    let simplify = |it: Pending| if SPECULATES { it } else { it.without_speculation() };
     // As local variables, these stay in registers.
-    let mut at = 0;
-    let mut pending = *state;
-    let mut tally = Tally::new(pending.atoms(), 0);
-    let Some(last_start) = bytes.len().checked_sub(LOOKAHEAD) else { return 0 };
-    while at <= last_start {
-        let Some(ahead) = bytes[at..].first_chunk::<LOOKAHEAD>() else { break };
+    let mut rest = *bytes;
+    let mut pending = simplify(*state);
+    let mut payload_bytes = 0;
+    while let Some(ahead) = rest.first_chunk::<LOOKAHEAD>() {
         let word = word_at(ahead, 0);
         let atom_bits = tables::leading_atom_bits(word as u32);
         let count = atom_bits as usize / 8;
-        let (bits, more) = tables.atoms(word as u32, count);
-        if more.atoms() > Elements::MAX_WRITE {
-            // Only the long packets of a tight loop come to so many atoms. Two always fit.
-            let (bits, more) = tables.atoms(word as u32, 2);
-            pending.add_counted_atoms(elements, &mut tally, bits, more);
-            at += 2;
+        let Some((bits, len)) = TABLES.atoms(word as u32, count) else {
+            // Only the long packets of a tight loop come to so many atoms.
+            let atoms = parse::atoms(word as u8);
+            pending.add_atoms(elements, atoms.bits.into(), atoms.len);
+            rest = &rest[1..];
             continue;
-        }
+        };
+        pending.add_atoms(elements, bits, len);
         let start = (word >> atom_bits) as u16;
         let payload = word_at(ahead, count + 1);
-        let length = tables.length(start, SPECULATES);
-        at += count;
-        pending.add_counted_atoms(elements, &mut tally, bits, more);
+        let length = TABLES.length(start, SPECULATES);
+        rest = &rest[count..];
 
-        let form = tables.form(start);
-        if length == tables::OTHER.into()
-            || SPECULATES && !pending.commit(payload as u8 & form.commit)
-        {
-            break;
+        if length > MAX_LENGTH {
+            if !SPECULATES || length != CORRECTION {
+                break;
+            }
+            let correction = Correction::of(start as u8);
+            let payload_len = u32::from(correction.has_count);
+            if !pending.apply(elements, correction.packet(u32::from(payload as u8) * payload_len)) {
+                break;
+            }
+            payload_bytes += payload_len;
+            rest = &rest[1 + payload_len as usize..];
+            continue;
         }
-        if SPECULATES {
-            tally.add(Tally::new(0, (form.commit & 1).into()));
+        let form = forms.of(start);
+        if SPECULATES && !pending.commit(payload as u8 & form.commit) {
+            break;
         }
         let address = form.address(pending.earlier_address(elements, form.earlier), payload);
         pending.add_addresses(elements, address, form.addresses);
-        at += length;
+        payload_bytes += form.payload_len;
+        rest = &rest[length..];
     }
-    *bytes = &bytes[at..];
-    *state = pending;
-    tally.packets()
+    let taken = bytes.len() - rest.len();
+    *bytes = rest;
+    *state = simplify(pending);
+    taken - payload_bytes as usize
 }
 
 #[inline]

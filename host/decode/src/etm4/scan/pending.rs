@@ -5,7 +5,6 @@
 
 use super::Unit;
 use super::depth::Depth;
-use super::tables::Tally;
 use crate::etm4::element::Element;
 use crate::etm4::packet::Packet;
 use crate::etm4::speculation::Speculation;
@@ -14,10 +13,6 @@ use crate::packet::{ADDRESS_SLOTS, CodeAddress, Elements, Time};
 /// The most uncommitted atoms, and the most other elements, that a scan takes over.
 pub(super) const MAX_CARRIED: usize = 1024;
 
-/// The position of an address that is in the buffer only as part of the history: one from before the
-/// scan, or one that has been cancelled.
-const ONLY_HISTORY: u32 = u32::MAX;
-
 /// The addresses that the parser remembers.
 const HISTORY: usize = 3;
 
@@ -25,10 +20,9 @@ const HISTORY: usize = 3;
 #[derive(Clone, Copy)]
 pub(super) struct Pending {
     depth: Depth,
-    /// See [`Elements::write_atoms`].
-    leading_atoms: u64,
-    /// How many addresses the buffer has, less [`HISTORY`]. The last three are the history.
-    addresses: usize,
+    /// How many addresses have come, and how many of those have been cancelled.
+    addresses: u32,
+    cancelled: u32,
     awaits_marker: bool,
 }
 
@@ -53,22 +47,17 @@ impl Pending {
     ) -> Self {
         elements.times.clear();
         elements.times_delivered = 0;
+        elements.cut_atoms(0);
         let mut pending = Self {
             depth: Depth::new(unit),
-            leading_atoms: 0,
             addresses: 0,
+            cancelled: 0,
             awaits_marker: unit.awaits_marker,
-        };
-        let mut addresses = 0;
-        let mut add_address = |elements: &mut Elements, place: CodeAddress, position| {
-            elements.addresses[addresses] = place.pack();
-            elements.positions[addresses] = position;
-            addresses += 1;
         };
         for element in speculation.elements() {
             match *element {
                 Element::Atoms(atoms) => pending.add_atoms(elements, atoms.bits.into(), atoms.len),
-                Element::Address(place) => add_address(elements, place, pending.atoms()),
+                Element::Address(place) => pending.add_addresses(elements, place.pack(), 1),
                 Element::Timestamp { value, cycles } => {
                     pending.add_time(elements, Time::Timestamp { value, cycles });
                 }
@@ -77,8 +66,9 @@ impl Pending {
             }
         }
         speculation.clear();
-        history.iter().rev().for_each(|&place| add_address(elements, place, ONLY_HISTORY));
-        Self { addresses: addresses - HISTORY, ..pending }
+        let slots = elements.history[pending.addresses as usize..].iter_mut();
+        slots.zip(history.iter().rev()).for_each(|(slot, place)| *slot = place.pack());
+        pending
     }
 
     /// Ends the scan. It leaves only committed elements in the buffer, and moves the others to
@@ -89,77 +79,56 @@ impl Pending {
         speculation: &mut Speculation,
         history: &mut [CodeAddress; HISTORY],
     ) {
-        let end = self.addresses + HISTORY;
         *history = self.history(elements);
-        elements.address_range = HISTORY..end;
-        if self.depth.speculates() {
-            elements.address_range = 0..remove_history(elements, end);
-        }
-        move_uncommitted(elements, self.depth.committed(), self.depth.atoms, speculation);
+        elements.address_count = self.next_slot();
+        move_uncommitted(elements, self.depth.committed(), self.depth.atoms(), speculation);
     }
 
     /// Returns the last three addresses, newest first.
     pub fn history(&self, elements: &Elements) -> [CodeAddress; HISTORY] {
-        let newest = self.addresses + HISTORY - 1;
-        std::array::from_fn(|age| CodeAddress::unpack(elements.addresses[newest - age]))
+        [2, 1, 0].map(|which| CodeAddress::unpack(self.earlier_address(elements, which)))
     }
 
     pub fn depth(&self) -> Depth {
         self.depth
     }
 
-    pub fn atoms(&self) -> u32 {
-        self.depth.atoms
-    }
-
-    /// A count that grows by one with each address, cancelled or not.
-    pub fn addresses(&self) -> usize {
-        self.addresses
+    /// Changes nothing for a unit that does not speculate, but spares the compiler two counters.
+    #[inline]
+    pub fn without_speculation(mut self) -> Self {
+        self.depth.commit_all();
+        Self { cancelled: 0, ..self }
     }
 
     #[inline]
     pub fn add_atoms(&mut self, elements: &mut Elements, bits: u64, len: u32) {
-        self.add_counted_atoms(
-            elements,
-            &mut Tally::new(self.atoms(), 0),
-            bits,
-            Tally::new(len, 0),
-        );
-    }
-
-    /// Adds `more` atoms. `tally` must have all atoms so far, and gets these too.
-    #[inline]
-    pub fn add_counted_atoms(
-        &mut self,
-        elements: &mut Elements,
-        tally: &mut Tally,
-        bits: u64,
-        more: Tally,
-    ) {
-        self.leading_atoms =
-            elements.write_atoms(tally.atoms(), self.leading_atoms, bits, more.atoms());
-        tally.add(more);
-        self.depth.atoms = tally.atoms();
+        elements.write_atoms(self.depth.atoms(), bits);
+        self.depth.add(len);
     }
 
     /// One of the last three addresses, packed. The newest is 2.
     #[inline]
     pub fn earlier_address(&self, elements: &Elements, which: u8) -> u64 {
-        elements.addresses[self.addresses % ADDRESS_SLOTS + usize::from(which)]
+        elements.history[self.addresses as usize % ADDRESS_SLOTS + usize::from(which)]
     }
 
     /// Adds a packed address if `count` is 1, and nothing if it is 0, without a branch on that.
     #[inline]
     pub fn add_addresses(&mut self, elements: &mut Elements, address: u64, count: u8) {
-        let index = self.addresses % ADDRESS_SLOTS;
-        elements.addresses[index + HISTORY] = address;
-        elements.positions[index + HISTORY] = self.depth.atoms;
-        self.addresses = index + usize::from(count);
+        elements.history[self.addresses as usize % ADDRESS_SLOTS + HISTORY] = address;
+        elements.addresses[self.next_slot()] = address;
+        elements.positions[self.next_slot()] = self.depth.atoms();
+        self.addresses += u32::from(count);
+    }
+
+    #[inline]
+    fn next_slot(&self) -> usize {
+        (self.addresses - self.cancelled) as usize % ADDRESS_SLOTS
     }
 
     #[inline]
     fn add_time(&mut self, elements: &mut Elements, time: Time) {
-        elements.times.push((self.depth.atoms, time));
+        elements.times.push((self.depth.atoms(), time));
     }
 
     /// Commits atoms. Returns false, and changes nothing, if there are not so many.
@@ -180,7 +149,7 @@ impl Pending {
             Packet::CycleCount { cycles, .. } => self.add_time(elements, Time::Cycles(cycles)),
             Packet::Correction { atoms, mispredict, .. } => {
                 self.add_atoms(elements, atoms.bits.into(), atoms.len);
-                self.keep_atoms(elements, depth.atoms, mispredict);
+                self.keep_atoms(elements, depth.atoms(), mispredict);
             }
             _ => {}
         }
@@ -193,32 +162,28 @@ impl Pending {
     fn keep_atoms(&mut self, elements: &mut Elements, kept: u32, mispredict: bool) {
         // An address after a cancelled or a flipped atom was a target on the wrong path.
         let last_sound = kept - u32::from(mispredict);
-        let positions = elements.positions[..self.addresses + HISTORY].iter_mut().rev();
-        positions.take_while(|at| **at > last_sound).for_each(|at| *at = ONLY_HISTORY);
+        // A scan never writes the last slot, so the 0 there stands for what lies before the first.
+        let is_unsound = |this: &Self| {
+            elements.positions[this.next_slot().wrapping_sub(1) % ADDRESS_SLOTS] > last_sound
+        };
+        // There are seldom more than two, and this way no branch depends on how many.
+        self.cancelled += u32::from(is_unsound(self));
+        self.cancelled += u32::from(is_unsound(self));
+        while is_unsound(self) {
+            self.cancelled += 1;
+        }
         // Time passes on a wrong path too, so those elements stay.
         let times = elements.times.iter_mut().rev();
         times.take_while(|(position, _)| *position > kept).for_each(|time| time.0 = kept);
         elements.flip_atom_if(mispredict, last_sound);
-        self.leading_atoms = elements.leading_atoms(kept);
+        elements.cut_atoms(kept);
     }
-}
-
-/// Removes those of the first `end` addresses that are only history. Returns how many are left.
-fn remove_history(elements: &mut Elements, end: usize) -> usize {
-    let mut kept = 0;
-    for index in 0..end {
-        let position = elements.positions[index];
-        elements.addresses[kept % ADDRESS_SLOTS] = elements.addresses[index];
-        elements.positions[kept % ADDRESS_SLOTS] = position;
-        kept += usize::from(position != ONLY_HISTORY);
-    }
-    kept
 }
 
 fn move_uncommitted(elements: &mut Elements, committed: u32, all: u32, to: &mut Speculation) {
-    let positions = &elements.positions[..elements.address_range.end];
-    let uncommitted = positions[elements.address_range.start..].iter().rev();
-    let first_address = positions.len() - uncommitted.take_while(|&&at| at > committed).count();
+    let positions = &elements.positions[..elements.address_count];
+    let uncommitted = positions.iter().rev().take_while(|&&at| at > committed);
+    let first_address = positions.len() - uncommitted.count();
     let times = &elements.times;
     let first_time = times.len() - times.iter().rev().take_while(|(at, _)| *at > committed).count();
 
@@ -239,6 +204,6 @@ fn move_uncommitted(elements: &mut Elements, committed: u32, all: u32, to: &mut 
         }
     }
     elements.times.truncate(first_time);
-    elements.address_range.end = first_address;
+    elements.address_count = first_address;
     elements.positions[first_address] = committed;
 }

@@ -16,13 +16,16 @@
 //!
 //! A short address has its byte 1 only if bit 7 of byte 0 is set.
 
-use crate::etm4::parse::{self, COMMIT, FIRST_ATOM_HEADER};
+use crate::etm4::parse::{self, COMMIT, FIRST_ATOM_HEADER, FIRST_CORRECTION, LAST_CORRECTION};
+use crate::packet::Elements;
 
 /// The header, and bit 7 of the byte after it.
 const LENGTH_BITS: u16 = 0x80ff;
 
 /// In place of a length: no round reads this packet.
-pub(super) const OTHER: u8 = u8::MAX;
+const OTHER: u8 = u8::MAX;
+/// In place of a length: a Cancel or Mispredict packet of one or two bytes. No length is as great.
+pub(super) const CORRECTION: usize = OTHER as usize - 1;
 
 /// The length of the packet that follows the atom packets of a round. It is 0 for a fifth atom
 /// packet, which the next round reads. `continues` is bit 7 of the byte after the header.
@@ -33,6 +36,8 @@ const fn length(header: u8, continues: bool, speculates: bool) -> u8 {
         0x9a..=0x9b => 5,
         0x9d..=0x9e => 9,
         COMMIT if speculates && !continues => 2,
+        0x2e..=0x2f if continues => OTHER,
+        FIRST_CORRECTION..=LAST_CORRECTION if speculates => CORRECTION as u8,
         FIRST_ATOM_HEADER.. => 0,
         _ => OTHER,
     }
@@ -40,41 +45,74 @@ const fn length(header: u8, continues: bool, speculates: bool) -> u8 {
 
 /// All tables are one struct, so that the scan needs one register to reach them.
 pub(super) struct Tables {
-    /// By the header, and below that bit 7 of the byte after it.
-    forms: [Form; 512],
+    /// Outside AArch32, and in it.
+    forms: [Forms; 2],
     /// The [`length`] of each packet, without and with speculation. The index is the packet's first
     /// two bytes under [`LENGTH_BITS`], plus 256 with speculation. Most of the table is unused, but
     /// each round must wait for this look-up, and no other index is as quick to make.
     lengths: [u8; LENGTH_BITS as usize + 257],
-    /// For each atom header, its atoms and its [`Tally`]. Both are 0 for any other byte.
-    atom_bits: [u64; 256],
-    atom_tallies: [u64; 256],
+    /// The atoms of two packets, by their headers, the first of them lowest. A header of 0 stands
+    /// for no packet. The other entries are never read, so they take no room in the cache.
+    pairs: [Pair; 1 << 16],
     /// For each number of packets, a mask for their bytes.
     masks: [u32; 8],
 }
 
-/// A number of atoms in the low half, and a number of packets in the high half, so that one addition
-/// counts both.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Tally(u64);
+pub(super) static TABLES: Tables = Tables::new();
 
-impl Tally {
-    pub const fn new(atoms: u32, packets: u32) -> Self {
-        Self((packets as u64) << 32 | atoms as u64)
+/// The atoms of two packets.
+///
+/// ```text
+///  31 .. 8                7 .. 0
+/// +----------------------+--------------+
+/// | atoms, oldest lowest | their number |
+/// +----------------------+--------------+
+/// ```
+#[derive(Clone, Copy)]
+struct Pair(u32);
+
+impl Pair {
+    /// In place of more atoms than fit.
+    const TOO_LONG: Self = Self(Elements::AT_ONCE + 1);
+    const MAX_ATOMS: u32 = u32::BITS - u8::BITS;
+
+    const fn new(first: u8, second: u8) -> Self {
+        let (first, second) = (parse::atoms(first), parse::atoms(second));
+        match first.len + second.len {
+            len @ ..=Self::MAX_ATOMS => Self(first.then(second).bits << u8::BITS | len),
+            _ => Self::TOO_LONG,
+        }
     }
 
+    const fn single(header: u8) -> Self {
+        let atoms = parse::atoms(header);
+        Self(atoms.bits << u8::BITS | atoms.len)
+    }
+}
+
+// Two pairs can be written at once, and the sum of their numbers stays within its byte.
+const _: () = assert!(2 * Pair::MAX_ATOMS <= Elements::AT_ONCE && 2 * Pair::TOO_LONG.0 < 256);
+
+/// By the header, and below that bit 7 of the byte after it.
+pub(super) struct Forms([Form; 512]);
+
+impl Forms {
+    /// The form of the packet that begins with these two bytes, the first of them lowest.
     #[inline]
-    pub fn atoms(self) -> u32 {
-        self.0 as u32
+    pub fn of(&self, start: u16) -> &Form {
+        &self.0[usize::from(start.rotate_left(1)) % self.0.len()]
     }
 
-    pub fn packets(self) -> u32 {
-        (self.0 >> 32) as u32
-    }
-
-    #[inline]
-    pub fn add(&mut self, more: Self) {
-        self.0 += more.0;
+    const fn new(aarch32: bool) -> Self {
+        let mut forms = [Form::new(0, false, aarch32); 512];
+        let mut index = 0;
+        while index < forms.len() {
+            let (header, continues) = ((index / 2) as u8, index % 2 == 1);
+            let payload_len = length(header, continues, true).saturating_sub(1) as u32;
+            forms[index] = Form { payload_len, ..Form::new(header, continues, aarch32) };
+            index += 1;
+        }
+        Self(forms)
     }
 }
 
@@ -96,6 +134,8 @@ pub(super) struct Form {
     pub addresses: u8,
     /// A mask for the payload, which leaves the count of a Commit packet and nothing of any other.
     pub commit: u8,
+    /// How many bytes follow the header.
+    pub payload_len: u32,
 }
 
 const _: () = assert!(size_of::<Form>() == 32);
@@ -121,6 +161,7 @@ impl Form {
             earlier: 2,
             addresses: 0,
             commit: 0,
+            payload_len: 0,
         };
         const A64: Form = Form { up_two: 0x7f, addresses: 1, ..NONE };
         const T32: Form = Form { up_one: 0x7f, thumb: 1, addresses: 1, ..NONE };
@@ -143,41 +184,34 @@ impl Form {
 }
 
 impl Tables {
-    pub fn of(aarch32: bool) -> &'static Self {
-        static TABLES: [Tables; 2] = [Tables::new(false), Tables::new(true)];
-        &TABLES[usize::from(aarch32)]
-    }
-
-    const fn new(aarch32: bool) -> Self {
+    const fn new() -> Self {
         let mut tables = Self {
-            forms: [Form::new(0, false, aarch32); 512],
+            forms: [Forms::new(false), Forms::new(true)],
             lengths: [OTHER; LENGTH_BITS as usize + 257],
-            atom_bits: [0; 256],
-            atom_tallies: [0; 256],
+            pairs: [Pair(0); 1 << 16],
             masks: [0, 0xff, 0xffff, 0xff_ffff, 0xffff_ffff, 0, 0, 0],
         };
         let mut header = 0;
         while header < 256 {
-            tables.forms[2 * header] = Form::new(header as u8, false, aarch32);
-            tables.forms[2 * header + 1] = Form::new(header as u8, true, aarch32);
             tables.lengths[header] = length(header as u8, false, false);
             tables.lengths[header + 0x100] = length(header as u8, false, true);
             tables.lengths[header + 0x8000] = length(header as u8, true, false);
             tables.lengths[header + 0x8100] = length(header as u8, true, true);
-            if header as u8 >= FIRST_ATOM_HEADER {
-                let atoms = parse::atoms(header as u8);
-                tables.atom_bits[header] = atoms.bits as u64;
-                tables.atom_tallies[header] = Tally::new(atoms.len, 1).0;
+            if header >= FIRST_ATOM_HEADER as usize {
+                tables.pairs[header] = Pair::single(header as u8);
+                let mut second = FIRST_ATOM_HEADER as usize;
+                while second < 256 {
+                    tables.pairs[second << 8 | header] = Pair::new(header as u8, second as u8);
+                    second += 1;
+                }
             }
             header += 1;
         }
         tables
     }
 
-    /// The form of the packet that begins with these two bytes, the first of them lowest.
-    #[inline]
-    pub fn form(&self, start: u16) -> &Form {
-        &self.forms[usize::from(start.rotate_left(1)) % self.forms.len()]
+    pub fn forms(&self, aarch32: bool) -> &Forms {
+        &self.forms[usize::from(aarch32)]
     }
 
     /// The [`length`] of the packet that begins with these two bytes.
@@ -186,25 +220,22 @@ impl Tables {
         self.lengths[usize::from(start & LENGTH_BITS) + 256 * usize::from(speculates)].into()
     }
 
-    /// The atoms of the first `count` packets of a word. They mean nothing if there are more than 64.
+    /// The atoms of the first `count` packets of a word, and their number. `None` if there are too
+    /// many, which those of one packet never are.
     #[inline]
-    pub fn atoms(&self, word: u32, count: usize) -> (u64, Tally) {
+    pub fn atoms(&self, word: u32, count: usize) -> Option<(u64, u32)> {
         let headers = word & self.masks[count % 8];
-        let mut bits = 0_u64;
-        let mut tally = 0;
-        for shift in [24, 16, 8, 0] {
-            let header = usize::from((headers >> shift) as u8);
-            bits = bits.wrapping_shl(self.atom_tallies[header] as u32) | self.atom_bits[header];
-            tally += self.atom_tallies[header];
-        }
-        (bits, Tally(tally))
+        let Pair(first) = self.pairs[usize::from(headers as u16)];
+        let Pair(second) = self.pairs[(headers >> 16) as usize];
+        let len = u32::from(first.wrapping_add(second) as u8);
+        let bits = u64::from(first >> u8::BITS) | u64::from(second >> u8::BITS).wrapping_shl(first);
+        (len <= Elements::AT_ONCE).then_some((bits, len))
     }
 }
 
 /// How many bits of a word the atom packets at its start take: 0, 8, 16, 24 or 32.
 #[inline]
 pub(super) fn leading_atom_bits(word: u32) -> u32 {
-    // An atom header has its two top bits set. A fifth byte stands in for the first that has not.
-    let headers = word & (word << 1) & 0x8080_8080;
-    ((u64::from(headers) ^ 0x80_8080_8080) >> 7).trailing_zeros()
+    // An atom header has its two top bits set, so the carry runs up to the first byte that is none.
+    (u64::from(word | 0x3f3f_3f3f) + 1).trailing_zeros() & !7
 }

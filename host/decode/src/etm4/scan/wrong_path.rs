@@ -17,7 +17,7 @@ pub(super) const EXCEPTION: u8 = 0x06;
 const MOST_PACKETS: usize = 16;
 
 /// If `bytes` begin with an exception that the next few packets cancel, this acts on all of those
-/// packets. It then returns the number of their bytes, and the number of them that are not addresses.
+/// packets. It then returns the number of their bytes, and their own number.
 #[inline(never)]
 pub(super) fn pass_exception(
     parser: &Parser,
@@ -29,20 +29,16 @@ pub(super) fn pass_exception(
     parser.history = pending.history(elements);
     let mut packets = [Packet::Ignore; MOST_PACKETS];
     let (len, count) = read_until_cancelled(parser, pending.depth(), bytes, &mut packets)?;
-    let mut others = count;
     for &packet in &packets[..count] {
         match packet {
             Packet::Exception { .. } => pending.add_atoms(elements, 0, 1),
             Packet::Atoms(atoms) => pending.add_atoms(elements, atoms.bits.into(), atoms.len),
-            Packet::Address(place, _) => {
-                pending.add_addresses(elements, place.pack(), 1);
-                others -= 1;
-            }
+            Packet::Address(place, _) => pending.add_addresses(elements, place.pack(), 1),
             // The same counters have already accepted this packet, so it cannot be refused.
             _ => _ = pending.apply(elements, packet),
         }
     }
-    Some((len, others))
+    Some((len, count))
 }
 
 /// Reads packets until the exception in the first one has been cancelled. Returns the number of
@@ -53,7 +49,7 @@ fn read_until_cancelled(
     bytes: &[u8],
     packets: &mut [Packet],
 ) -> Option<(usize, usize)> {
-    let exception = depth.atoms;
+    let exception = depth.atoms();
     let mut len = 0;
     let mut awaits_address = false;
     for (index, slot) in packets.iter_mut().enumerate() {
@@ -67,7 +63,7 @@ fn read_until_cancelled(
             _ if awaits_address => return None,
             Packet::Exception { at_target: false, .. } => true,
             Packet::Atoms(_) => false,
-            Packet::Correction { .. } if depth.atoms <= exception => return Some((len, index + 1)),
+            Packet::Correction { .. } if depth.atoms() <= exception => return Some((len, index + 1)),
             _ => return None,
         };
     }
