@@ -14,7 +14,7 @@ use coretrail_input::{
 };
 
 /// What is known about one instruction.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct InstructionCount {
     /// For trace this is the number of executions. For samples it is the sum of their periods.
     pub count: u64,
@@ -30,8 +30,9 @@ pub struct InstructionCount {
     pub indirect: bool,
     /// The instruction set in which it ran. Samples do not record this.
     pub isa: Option<Isa>,
-    /// The number of samples that SPE took of it, and what they say.
-    pub operations: Option<(u64, OperationCounts)>,
+    /// The number of samples that SPE took of it, and what they say. They are boxed because they are
+    /// large, and a trace has a million instructions without them.
+    pub operations: Option<Box<(u64, OperationCounts)>>,
 }
 
 /// The counts of every instruction that was traced or sampled.
@@ -144,7 +145,7 @@ impl InstructionCounts {
                 let counts = all.entry((row.metric, group)).or_default();
                 let count = add_period(counts, location, row.counts.own);
                 if row.metric.event().is_some_and(|id| input.samples.event(id).has_operations) {
-                    let (samples, operations) = count.operations.get_or_insert_default();
+                    let (samples, operations) = &mut **count.operations.get_or_insert_default();
                     *samples += row.counts.samples;
                     *operations += row.counts.operations;
                 }

@@ -1,7 +1,12 @@
 //! Turns instructions into text for people to read. The trace decoder does not depend on this,
 //! because it classifies branches itself.
 
-use std::{cell::OnceCell, collections::HashMap, sync::Mutex};
+use std::{
+    borrow::Cow,
+    cell::{OnceCell, RefCell},
+    collections::HashMap,
+    sync::Mutex,
+};
 
 use capstone::{
     Capstone,
@@ -10,7 +15,7 @@ use capstone::{
 use coretrail_code::{
     elf::{ElfAddress, ElfMachine},
     images::Image,
-    symbols::CodeEncoding,
+    symbols::{CodeEncoding, Symbol},
 };
 use coretrail_decode::{FileOffset, Isa};
 use coretrail_input::Input;
@@ -60,6 +65,8 @@ pub struct Disassembler<'a> {
     usual: InstructionSet,
     engines: [OnceCell<Option<Capstone>>; 5],
     known: Option<&'a KnownInstructions>,
+    /// The demangled names of the functions that branches have led to, by their starts.
+    names: RefCell<HashMap<FileOffset, Cow<'a, str>>>,
 }
 
 impl<'a> Disassembler<'a> {
@@ -74,7 +81,7 @@ impl<'a> Disassembler<'a> {
             None if device.starts_with("armv") => InstructionSet::T32,
             _ => InstructionSet::A64,
         };
-        Self { image, usual, engines: Default::default(), known: None }
+        Self { image, usual, engines: Default::default(), known: None, names: RefCell::default() }
     }
 
     /// Makes it share its work with other disassemblers.
@@ -146,20 +153,25 @@ impl<'a> Disassembler<'a> {
     fn target(&self, operands: &str) -> Option<String> {
         let last = operands.rsplit(' ').next()?.trim_start_matches('#');
         let address = u64::from_str_radix(last.strip_prefix("0x")?, 16).ok()?;
-        symbolic(
-            self.image,
-            self.image.file_offset(ElfAddress(address)).unwrap_or(FileOffset(address)),
-        )
+        let offset = self.image.file_offset(ElfAddress(address)).unwrap_or(FileOffset(address));
+        let symbol = self.image.symbols().at(offset)?;
+        let mut names = self.names.borrow_mut();
+        let name = names.entry(symbol.start).or_insert_with(|| symbol.demangled());
+        Some(with_distance(name, symbol, offset))
     }
 }
 
 /// Names an offset as `function` or `function+0x10`.
 pub(crate) fn symbolic(image: &Image, offset: FileOffset) -> Option<String> {
     let symbol = image.symbols().at(offset)?;
-    Some(match offset.0 - symbol.start.0 {
-        0 => symbol.demangled().into_owned(),
-        within => format!("{}+{within:#x}", symbol.demangled()),
-    })
+    Some(with_distance(&symbol.demangled(), symbol, offset))
+}
+
+fn with_distance(name: &str, symbol: &Symbol, offset: FileOffset) -> String {
+    match offset.0 - symbol.start.0 {
+        0 => name.into(),
+        within => format!("{name}+{within:#x}"),
+    }
 }
 
 fn engine(set: InstructionSet) -> Option<Capstone> {

@@ -261,7 +261,7 @@ impl<'a> Annotator<'a> {
                     image,
                     (id, at),
                     text,
-                    count.copied().unwrap_or_default(),
+                    count.cloned().unwrap_or_default(),
                 ));
             }
             at = next;
@@ -297,7 +297,8 @@ impl<'a> Annotator<'a> {
             cycles: (count.cycles > 0).then_some(count.cycles),
             sampled: count
                 .operations
-                .map(|(samples, counts)| SampledOperations { samples, counts }),
+                .as_deref()
+                .map(|&(samples, counts)| SampledOperations { samples, counts }),
             source: frames.into_iter().filter_map(origin).collect(),
             follows_omission: false,
         }

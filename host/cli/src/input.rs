@@ -176,6 +176,7 @@ impl OpenArgs {
             registers,
             framing,
             tick_rate: self.trace_clock,
+            jobs: self.jobs().get(),
         }
     }
 }

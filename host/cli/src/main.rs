@@ -24,12 +24,6 @@ use clap::Parser;
 use coretrail_format::{Failure, FailureKind, text::Plain};
 use coretrail_protocol::Outcome;
 
-/// The decoder's tables are read at random. This allocator puts them on huge pages, and does not
-/// give the memory of a tape back to the system only to fault it in again for the next one.
-#[cfg(target_os = "linux")]
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// A profiler and instruction tracer for Arm Linux and Android devices.
 #[derive(Parser)]
 #[command(name = "coretrail", version, after_help = EXAMPLES)]

@@ -37,6 +37,9 @@ struct Entry {
     slot: u32,
 }
 
+/// A table this small is kept emptier, since a collision then costs more than a cache miss.
+const SMALL: usize = 1 << 17;
+
 /// A hash table with linear probing, of which at most half is in use.
 #[derive(Default)]
 pub(super) struct Children {
@@ -81,7 +84,8 @@ impl Children {
 
     #[inline(never)]
     fn add(&mut self, entry: Entry) {
-        if 2 * self.len >= self.entries.len() {
+        let slots_for_each = if self.entries.len() < SMALL { 4 } else { 2 };
+        if slots_for_each * self.len >= self.entries.len() {
             let larger = vec![Entry::default(); (2 * self.entries.len()).max(8)];
             let old = std::mem::replace(&mut self.entries, larger);
             old.into_iter().filter(|entry| entry.slot != 0).for_each(|entry| self.place(entry));

@@ -203,4 +203,12 @@ pub(super) trait Steps {
     const SITES: bool = false;
 
     fn step(&mut self, at: &Moment, step: Step);
+
+    /// Receives a frame that ends, and the one that takes its place at the same moment. Each call
+    /// through a stub has this, so a receiver may do it faster than as two steps.
+    #[inline(always)]
+    fn replace(&mut self, at: &Moment, old: Call, new: Call) {
+        self.step(at, Step::Event(CallEvent::Leave(old, Exit::Return)));
+        self.step(at, Step::Event(CallEvent::Enter(new)));
+    }
 }

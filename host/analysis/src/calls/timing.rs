@@ -9,7 +9,7 @@ use coretrail_format::records::TraceClock;
 use coretrail_input::Input;
 
 use super::{
-    event::{CallEvent, Moment, Step, Steps, TrackId},
+    event::{Call, CallEvent, Exit, Moment, Step, Steps, TrackId},
     tree::TimeUnit,
 };
 use crate::flow::time_base;
@@ -220,6 +220,16 @@ impl<S: Steps> Steps for Timing<S> {
             self.hold(at, step);
         } else {
             self.out.step(at, step);
+        }
+    }
+
+    #[inline(always)]
+    fn replace(&mut self, at: &Moment, old: Call, new: Call) {
+        if self.timestamps || self.cycle_counts {
+            self.hold(at, Step::Event(CallEvent::Leave(old, Exit::Return)));
+            self.hold(at, Step::Event(CallEvent::Enter(new)));
+        } else {
+            self.out.replace(at, old, new);
         }
     }
 }

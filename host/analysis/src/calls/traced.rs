@@ -105,6 +105,18 @@ struct Track {
     pause: Option<Pause>,
 }
 
+impl Track {
+    #[inline(always)]
+    fn enter(&mut self, call: Call) {
+        let Self { growth, owner, admitted, .. } = self;
+        // The graft decides whether the caller of a root stays unknown.
+        let link = if call.link == Link::Unknown { Link::Call } else { call.link };
+        let child = growth.draft.enter(growth.top, call.function, link);
+        *owner.counts(&mut growth.draft, child.slot).1 += u64::from(call.entered && *admitted);
+        growth.push(child);
+    }
+}
+
 pub(super) struct Builder<'a> {
     input: &'a Input,
     filter: &'a Filter,
@@ -145,17 +157,16 @@ impl Steps for Builder<'_> {
             last.time = at.time;
         }
         match step {
-            Step::Event(CallEvent::Enter(call)) => {
-                // The graft decides whether the caller of a root stays unknown.
-                let link = if call.link == Link::Unknown { Link::Call } else { call.link };
-                let child = growth.draft.enter(top, call.function, link);
-                *owner.counts(&mut growth.draft, child.slot).1 +=
-                    u64::from(call.entered && *admitted);
-                growth.push(child);
-            }
+            Step::Event(CallEvent::Enter(call)) => self.current.1.enter(call),
             Step::Event(CallEvent::Leave(_, exit)) if exit != Exit::End => growth.pop(),
             _ => self.rare_step(at, step),
         }
+    }
+
+    #[inline(always)]
+    fn replace(&mut self, at: &Moment, old: Call, new: Call) {
+        self.step(at, Step::Event(CallEvent::Leave(old, Exit::Return)));
+        self.current.1.enter(new);
     }
 }
 

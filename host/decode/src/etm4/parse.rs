@@ -63,7 +63,9 @@ impl Correction {
             let mut header = FIRST_CORRECTION;
             while header <= LAST_CORRECTION {
                 table[header as usize % 32] = match header {
-                    0x2e..=0x2f => Correction { mispredict: header & 1 != 0, has_count: true, ..NONE },
+                    0x2e..=0x2f => {
+                        Correction { mispredict: header & 1 != 0, has_count: true, ..NONE }
+                    }
                     0x30..=0x37 => Correction {
                         atoms: [Atoms::NONE, Atoms::E, Atoms::executed(2), Atoms::N]
                             [header as usize & 3],

@@ -316,7 +316,9 @@ impl<E: Entry> Table<E> {
 
     #[cold]
     fn grow(&mut self) {
-        let size = (4 * self.slots.len()).max(Self::FIRST_SLOTS);
+        // A large table grows more slowly, since look-ups then wait for the pages that it spans.
+        let factor = if self.slots.len() < 1 << 19 { 4 } else { 2 };
+        let size = (factor * self.slots.len()).max(Self::FIRST_SLOTS);
         let empty = Slot { key: Key::EMPTY, entry: E::default() };
         let old = std::mem::replace(&mut self.slots, vec![empty; size]);
         self.shift = u64::BITS - size.ilog2();

@@ -210,7 +210,8 @@ fn look_up_paths<E: Entry>(
             next.arrival = step.arrival();
             if E::RETURN_STACK {
                 let returns_to_earlier = next.arrival.is_indirect() & (pushes.len == 0);
-                next.address = select_unpredictable(returns_to_earlier, returns.newest(), next.address);
+                next.address =
+                    select_unpredictable(returns_to_earlier, returns.newest(), next.address);
                 returns.push_all(start, &pushes);
             }
         }

@@ -212,7 +212,7 @@ impl<'a> Coverage<'a> {
             }
             let mut at = *start;
             while let Some(instruction) = disassembler.at(at, isa).filter(|_| at < *end) {
-                let count = counted.get(&at).map(|&&count| count).unwrap_or_default();
+                let count = counted.get(&at).map(|&count| count.clone()).unwrap_or_default();
                 if instruction.conditional || count.conditional {
                     let outcomes = (count.taken, count.count - count.taken);
                     file.branches.entry(*line).or_default().push(outcomes);

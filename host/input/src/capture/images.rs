@@ -1,6 +1,8 @@
 //! Collects the images that a capture holds. The parts of an image are joined only when it is first
 //! used.
 
+use std::{ops::Range, panic::resume_unwind, thread};
+
 use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_decode::ImageId;
 use coretrail_format::{
@@ -15,8 +17,12 @@ use crate::model::FileIdentity;
 /// Larger images are treated as missing.
 const MAX_IMAGE: u64 = 16 << 30;
 
+/// Fewer parts than this are not worth a second thread.
+const LEAST_PARTS_TO_SHARE: usize = 8;
+
 struct ImagePart {
-    offset: u64,
+    /// The bytes of the image that it holds.
+    range: Range<u64>,
     header: FrameHeader,
     payload: Bytes,
 }
@@ -97,14 +103,15 @@ impl ImageLoader {
             return Ok(());
         };
         entry.pieces.push(ImagePart {
-            offset,
+            range: offset..offset.saturating_add(frame.data_len() as u64),
             header: frame.header,
             payload: file.share(frame.payload()),
         });
         if last {
             let size = entry.size;
             let pieces = std::mem::take(&mut entry.pieces);
-            let load = move || assemble(size, &pieces);
+            let jobs = images.search().jobs;
+            let load = move || assemble(size, &pieces, jobs);
             match entry.is_debug_file {
                 true => images.embed_debug_file_with(entry.id, load),
                 false => images.embed_with(entry.id, load),
@@ -116,12 +123,30 @@ impl ImageLoader {
 
 /// Joins the parts of an image in anonymous memory. Only the pages that are written use memory,
 /// whatever size the capture claims.
-fn assemble(size: u64, pieces: &[ImagePart]) -> Option<Bytes> {
+fn assemble(size: u64, pieces: &[ImagePart], jobs: usize) -> Option<Bytes> {
     let size = usize::try_from(size).ok().filter(|_| size <= MAX_IMAGE)?;
     let mut image = MmapMut::map_anon(size).ok()?;
-    for piece in pieces {
-        let rest = image.get_mut(usize::try_from(piece.offset).ok()?..)?;
-        Frame::new(piece.header, &piece.payload).ok()?.write_data(rest)?;
-    }
+    unpack(pieces, &mut image, 0, jobs)?;
     Some(image.make_read_only().ok()?.into())
+}
+
+/// Writes parts to `out`, which begins at the offset `start` of their image. It uses up to `jobs`
+/// threads, because every worker of a decode waits for a large image.
+fn unpack(pieces: &[ImagePart], out: &mut [u8], start: u64, jobs: usize) -> Option<()> {
+    let position = |offset: u64| usize::try_from(offset.checked_sub(start)?).ok();
+    let are_in_order = || pieces.windows(2).all(|pair| pair[0].range.end <= pair[1].range.start);
+    if jobs < 2 || pieces.len() < LEAST_PARTS_TO_SHARE || !are_in_order() {
+        return pieces.iter().try_for_each(|piece| {
+            let rest = out.get_mut(position(piece.range.start)?..)?;
+            Frame::new(piece.header, &piece.payload).ok()?.write_data(rest)
+        });
+    }
+    let (first, second) = pieces.split_at(pieces.len() / 2);
+    let middle = second[0].range.start;
+    let (first_out, second_out) = out.split_at_mut_checked(position(middle)?)?;
+    thread::scope(|scope| {
+        let helper = scope.spawn(|| unpack(second, second_out, middle, jobs / 2));
+        let own = unpack(first, first_out, start, jobs.div_ceil(2));
+        helper.join().unwrap_or_else(|panic| resume_unwind(panic)).and(own)
+    })
 }

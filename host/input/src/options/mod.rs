@@ -52,6 +52,8 @@ pub struct OpenOptions {
     pub registers: Vec<Register>,
     /// How a raw dump is framed. If this is given, a file of no known kind is read as a raw dump.
     pub framing: Option<RawFraming>,
+    /// How many threads may unpack the code that the input holds. 0 counts as 1.
+    pub jobs: usize,
 }
 
 impl OpenOptions {
@@ -91,6 +93,7 @@ impl OpenOptions {
         search.vmlinux.clone_from(&self.vmlinux);
         search.cache.clone_from(&self.cache);
         search.debuginfod.clone_from(&self.debuginfod);
+        search.jobs = self.jobs;
         let mut images = Images::new(search);
         images.java = self.java_names()?;
         if let Some(path) = &self.kallsyms {

@@ -154,6 +154,14 @@ impl<'a> Frame<'a> {
         &self.payload[self.header.record_len as usize..]
     }
 
+    /// Returns the length that the frame claims for its [data](Self::data).
+    pub fn data_len(&self) -> usize {
+        match self.stored_data().first_chunk() {
+            Some(&len) if self.header.is_compressed() => u32::from_le_bytes(len) as usize,
+            _ => self.stored_data().len(),
+        }
+    }
+
     /// Returns the bytes after the record, which are borrowed unless they had to be decompressed.
     pub fn data(&self) -> Result<Cow<'a, [u8]>, FormatError> {
         if !self.header.is_compressed() {

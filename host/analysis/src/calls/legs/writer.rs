@@ -1,6 +1,14 @@
 //! Turns edges and paths into legs. Each block and each path is worked out when it first runs.
 
-use std::{collections::BTreeMap, mem, ops::Range, sync::Mutex};
+use std::{
+    collections::BTreeMap,
+    mem,
+    ops::Range,
+    sync::{
+        Mutex,
+        mpsc::{Receiver, SyncSender, sync_channel},
+    },
+};
 
 use coretrail_code::symbols::SymbolKind;
 use coretrail_decode::{
@@ -26,6 +34,17 @@ pub(crate) struct Legs {
     pub list: Vec<Leg>,
     /// The last edges of each batch, if the writer was asked to keep them.
     last_edges: Vec<LastEdge>,
+    /// Takes `list` back to its writer. The allocator would give so large a block to the system, and
+    /// faulting it in again takes as long as writing it.
+    recycling: SyncSender<Vec<Leg>>,
+}
+
+impl Drop for Legs {
+    fn drop(&mut self) {
+        self.list.clear();
+        // The writer may have finished, or have enough.
+        _ = self.recycling.try_send(mem::take(&mut self.list));
+    }
 }
 
 /// An edge near the end of a batch.
@@ -64,7 +83,11 @@ pub(crate) struct LegWriter<'a> {
     templates: Vec<Template>,
     further: Vec<Leg>,
     legs: Legs,
+    spare_lists: Receiver<Vec<Leg>>,
 }
+
+/// A writer keeps at most this many lists for later parts.
+const SPARE_LISTS: usize = 4;
 
 impl<'a> LegWriter<'a> {
     /// All the writers of one walk share `functions`, so that their IDs agree.
@@ -79,8 +102,9 @@ impl<'a> LegWriter<'a> {
             shares: Vec::new(),
             cold_parents: BTreeMap::new(),
         };
-        let legs = Legs { list: Vec::new(), last_edges: Vec::new() };
-        Self { blocks, kept_edges, templates: Vec::new(), further: Vec::new(), legs }
+        let (recycling, spare_lists) = sync_channel(SPARE_LISTS);
+        let legs = Legs { list: Vec::new(), last_edges: Vec::new(), recycling };
+        Self { blocks, kept_edges, templates: Vec::new(), further: Vec::new(), legs, spare_lists }
     }
 
     #[cold]
@@ -153,8 +177,12 @@ impl Transcriber for LegWriter<'_> {
     }
 
     fn take(&mut self) -> Legs {
-        let list = Vec::with_capacity(self.legs.list.len() + self.legs.list.len() / 4);
-        mem::replace(&mut self.legs, Legs { list, last_edges: Vec::new() })
+        let len = self.legs.list.len();
+        // A tape can be held for long, so a small one must not get a large list.
+        let spare = self.spare_lists.try_recv().ok().filter(|list| list.capacity() / 4 <= len);
+        let list = spare.unwrap_or_else(|| Vec::with_capacity(len + len / 4));
+        let recycling = self.legs.recycling.clone();
+        mem::replace(&mut self.legs, Legs { list, last_edges: Vec::new(), recycling })
     }
 }
 

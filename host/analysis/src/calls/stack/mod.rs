@@ -101,6 +101,7 @@ impl Stack {
         match pending {
             Pending::Flow | Pending::Indirect if !to.enters() && self.is_in(to.function()) => {}
             Pending::Flow => self.jump(to, false, out),
+            Pending::Indirect if self.leave_called_stub(to, out) => {}
             Pending::Indirect => self.jump(to, true, out),
             Pending::Loop(function) => {
                 to.loop_in(function);
@@ -186,6 +187,22 @@ impl Stack {
         if to.enters() || !self.is_in(to.function()) {
             self.jump(to, false, out);
         }
+    }
+
+    /// Does what [`Self::jump`] would do in its most common case, in which a stub that was called
+    /// passes control on. Returns false, and changes nothing, in any other case.
+    #[inline(always)]
+    fn leave_called_stub(&mut self, to: Destination, out: &mut impl Steps) -> bool {
+        let is_simple = self.inlined.is_empty() && to.role != Role::SetJump;
+        let top = self.frames.last_mut().filter(|_| is_simple);
+        let Some(top) = top.filter(|top| top.role == Role::Stub && top.call.link == Link::Call)
+        else {
+            return false;
+        };
+        let (old, call) = (top.call, call_of(to, Link::Call));
+        *top = OpenFrame { call, role: to.role, called_setjmp: false, ..*top };
+        out.replace(&self.at, old, call);
+        true
     }
 
     /// Handles control that has come to `to` by something other than a call or a return.

@@ -46,6 +46,8 @@ pub struct ImageSearch {
     pub machine: OnceLock<ElfMachine>,
     /// The servers to ask for what the host does not have.
     pub debuginfod: Option<Debuginfod>,
+    /// How many threads may unpack an image that the input holds. 0 counts as 1.
+    pub jobs: usize,
     index: OnceLock<FolderIndex>,
 }
 

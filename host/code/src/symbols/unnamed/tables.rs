@@ -78,11 +78,12 @@ fn frame_bounds<'a, T: UnwindSection<EndianSlice<'a, LittleEndian>>>(
     let mut entries = table.entries(bases);
     // Nearly every entry refers to the same common entry as the one before it.
     let mut last_common: Option<CommonInformationEntry<_>> = None;
-    let mut common = |table: &T, bases: &BaseAddresses, offset: T::Offset| {
-        match last_common.as_ref().filter(|last| last.offset() == UnwindOffset::into(offset)) {
-            Some(last) => Ok(last.clone()),
-            None => Ok(last_common.insert(table.cie_from_offset(bases, offset)?).clone()),
-        }
+    let mut common = |table: &T, bases: &BaseAddresses, offset: T::Offset| match last_common
+        .as_ref()
+        .filter(|last| last.offset() == UnwindOffset::into(offset))
+    {
+        Some(last) => Ok(last.clone()),
+        None => Ok(last_common.insert(table.cie_from_offset(bases, offset)?).clone()),
     };
     while let Ok(Some(entry)) = entries.next() {
         // The linker gives address 0 to the entries of functions that it dropped.

@@ -14,7 +14,7 @@ mod wrong_path;
 
 use depth::CommitOffsets;
 use pending::Pending;
-use tables::{CORRECTION, Forms, TABLES};
+use tables::{CORRECTION, TABLES};
 
 use super::parse::{self, Correction, FIRST_ATOM_HEADER, Parser};
 use super::speculation::Speculation;
@@ -86,14 +86,27 @@ fn read_packets<const SPECULATES: bool>(
     bytes: &[u8],
     elements: &mut Elements,
 ) -> Scanned {
-    let forms = TABLES.forms(parser.aarch32);
+    let read_rounds = match parser.aarch32 {
+        false => read_rounds::<SPECULATES, false>,
+        true => read_rounds::<SPECULATES, true>,
+    };
     let mut pending = Pending::take_over(elements, speculation, &parser.history, unit);
     let mut rest = bytes;
     let mut packets = 0;
     loop {
-        packets += read_rounds::<SPECULATES>(forms, &mut rest, &mut pending, elements);
+        packets += read_rounds(&mut rest, &mut pending, elements);
         if rest.len() < LOOKAHEAD {
             break;
+        }
+        if rest[0] >= FIRST_ATOM_HEADER {
+            // The long packets of a tight loop have too many atoms for a round.
+            while let &[header @ FIRST_ATOM_HEADER..=u8::MAX, ref after @ ..] = rest {
+                let atoms = parse::atoms(header);
+                pending.add_atoms(elements, atoms.bits.into(), atoms.len);
+                rest = after;
+                packets += 1;
+            }
+            continue;
         }
         if SPECULATES
             && rest[0] == wrong_path::EXCEPTION
@@ -120,8 +133,7 @@ fn read_packets<const SPECULATES: bool>(
 /// Takes packets from the front of `bytes`, up to one that no round reads, or until near the end.
 /// Returns how many it took.
 #[inline(never)]
-fn read_rounds<const SPECULATES: bool>(
-    forms: &Forms,
+fn read_rounds<const SPECULATES: bool, const AARCH32: bool>(
     bytes: &mut &[u8],
     state: &mut Pending,
     elements: &mut Elements,
@@ -135,17 +147,11 @@ fn read_rounds<const SPECULATES: bool>(
         let word = word_at(ahead, 0);
         let atom_bits = tables::leading_atom_bits(word as u32);
         let count = atom_bits as usize / 8;
-        let Some((bits, len)) = TABLES.atoms(word as u32, count) else {
-            // Only the long packets of a tight loop come to so many atoms.
-            let atoms = parse::atoms(word as u8);
-            pending.add_atoms(elements, atoms.bits.into(), atoms.len);
-            rest = &rest[1..];
-            continue;
-        };
-        pending.add_atoms(elements, bits, len);
         let start = (word >> atom_bits) as u16;
+        let mut length = TABLES.length(start, SPECULATES);
+        let Some((bits, len)) = TABLES.atoms(word as u32, count) else { break };
+        pending.add_atoms(elements, bits, len);
         let payload = word_at(ahead, count + 1);
-        let length = TABLES.length(start, SPECULATES);
         rest = &rest[count..];
 
         if length > MAX_LENGTH {
@@ -158,16 +164,16 @@ fn read_rounds<const SPECULATES: bool>(
                 break;
             }
             payload_bytes += payload_len;
-            rest = &rest[1 + payload_len as usize..];
-            continue;
+            length = 1 + payload_len as usize;
+        } else {
+            let form = TABLES.form(start, AARCH32);
+            if SPECULATES && !pending.commit(payload as u32 & form.commit) {
+                break;
+            }
+            payload_bytes += form.payload_len;
+            let address = form.address(pending.earlier_address(elements, form.earlier), payload);
+            pending.add_addresses(elements, address, form.addresses);
         }
-        let form = forms.of(start);
-        if SPECULATES && !pending.commit(payload as u8 & form.commit) {
-            break;
-        }
-        let address = form.address(pending.earlier_address(elements, form.earlier), payload);
-        pending.add_addresses(elements, address, form.addresses);
-        payload_bytes += form.payload_len;
         rest = &rest[length..];
     }
     let taken = bytes.len() - rest.len();

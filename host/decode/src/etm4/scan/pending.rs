@@ -114,11 +114,11 @@ impl Pending {
 
     /// Adds a packed address if `count` is 1, and nothing if it is 0, without a branch on that.
     #[inline]
-    pub fn add_addresses(&mut self, elements: &mut Elements, address: u64, count: u8) {
+    pub fn add_addresses(&mut self, elements: &mut Elements, address: u64, count: u32) {
         elements.history[self.addresses as usize % ADDRESS_SLOTS + HISTORY] = address;
         elements.addresses[self.next_slot()] = address;
         elements.positions[self.next_slot()] = self.depth.atoms();
-        self.addresses += u32::from(count);
+        self.addresses = self.addresses % ADDRESS_SLOTS as u32 + count;
     }
 
     #[inline]
@@ -133,8 +133,8 @@ impl Pending {
 
     /// Commits atoms. Returns false, and changes nothing, if there are not so many.
     #[inline]
-    pub fn commit(&mut self, count: u8) -> bool {
-        self.depth.after(&Packet::Commit(count.into())).map(|depth| self.depth = depth).is_some()
+    pub fn commit(&mut self, count: u32) -> bool {
+        self.depth.after(&Packet::Commit(count)).map(|depth| self.depth = depth).is_some()
     }
 
     /// Acts on a packet that resolves speculation or tells time. Returns false, and changes nothing,

@@ -45,8 +45,8 @@ const fn length(header: u8, continues: bool, speculates: bool) -> u8 {
 
 /// All tables are one struct, so that the scan needs one register to reach them.
 pub(super) struct Tables {
-    /// Outside AArch32, and in it.
-    forms: [Forms; 2],
+    /// Outside AArch32, and in it. The index is the header, and below that bit 7 of the next byte.
+    forms: [[Form; 512]; 2],
     /// The [`length`] of each packet, without and with speculation. The index is the packet's first
     /// two bytes under [`LENGTH_BITS`], plus 256 with speculation. Most of the table is unused, but
     /// each round must wait for this look-up, and no other index is as quick to make.
@@ -93,61 +93,49 @@ impl Pair {
 // Two pairs can be written at once, and the sum of their numbers stays within its byte.
 const _: () = assert!(2 * Pair::MAX_ATOMS <= Elements::AT_ONCE && 2 * Pair::TOO_LONG.0 < 256);
 
-/// By the header, and below that bit 7 of the byte after it.
-pub(super) struct Forms([Form; 512]);
-
-impl Forms {
-    /// The form of the packet that begins with these two bytes, the first of them lowest.
-    #[inline]
-    pub fn of(&self, start: u16) -> &Form {
-        &self.0[usize::from(start.rotate_left(1)) % self.0.len()]
-    }
-
-    const fn new(aarch32: bool) -> Self {
-        let mut forms = [Form::new(0, false, aarch32); 512];
-        let mut index = 0;
-        while index < forms.len() {
-            let (header, continues) = ((index / 2) as u8, index % 2 == 1);
-            let payload_len = length(header, continues, true).saturating_sub(1) as u32;
-            forms[index] = Form { payload_len, ..Form::new(header, continues, aarch32) };
-            index += 1;
-        }
-        Self(forms)
-    }
-}
-
 /// How to read the packet that follows the atom packets of a round.
 #[derive(Clone, Copy)]
-#[repr(align(32))]
+#[repr(align(64))]
 pub(super) struct Form {
     /// The address bits that come from the earlier address.
     kept: u64,
     /// The payload bits that stay where they are, that move up by one, and that move up by two.
     in_place: u64,
-    up_one: u16,
-    up_two: u16,
+    up_one: u32,
+    up_two: u32,
     /// 1 for T32, which a packed address has in bit 0.
     thumb: u32,
     /// Which of the last three addresses is the earlier one. The newest is 2.
     pub earlier: u8,
     /// 1 for an address packet.
-    pub addresses: u8,
+    pub addresses: u32,
     /// A mask for the payload, which leaves the count of a Commit packet and nothing of any other.
-    pub commit: u8,
+    pub commit: u32,
     /// How many bytes follow the header.
     pub payload_len: u32,
 }
 
-const _: () = assert!(size_of::<Form>() == 32);
+const _: () = assert!(size_of::<Form>() == 64);
 
 impl Form {
     /// The packed address of a packet.
     #[inline]
     pub fn address(&self, earlier: u64, payload: u64) -> u64 {
         let low = payload as u32;
-        let moved =
-            ((low & u32::from(self.up_two)) * 2 + (low & u32::from(self.up_one))) * 2 + self.thumb;
+        let moved = ((low & self.up_two) * 2 + (low & self.up_one)) * 2 + self.thumb;
         earlier & self.kept | payload & self.in_place | u64::from(moved)
+    }
+
+    const fn all(aarch32: bool) -> [Self; 512] {
+        let mut forms = [Self::new(0, false, aarch32); 512];
+        let mut index = 0;
+        while index < forms.len() {
+            let (header, continues) = ((index / 2) as u8, index % 2 == 1);
+            let payload_len = length(header, continues, true).saturating_sub(1) as u32;
+            forms[index] = Self { payload_len, ..Self::new(header, continues, aarch32) };
+            index += 1;
+        }
+        forms
     }
 
     /// `continues` is bit 7 of the byte after the header.
@@ -177,7 +165,7 @@ impl Form {
             0x9b => Form { kept: upper, in_place: 0xffff_ff00, ..T32 },
             0x9d => Form { kept: 0, in_place: !0xffff, up_one: 0x7f00, ..A64 },
             0x9e => Form { kept: 0, in_place: !0xff, ..T32 },
-            COMMIT => Form { commit: u8::MAX, ..NONE },
+            COMMIT => Form { commit: 0xff, ..NONE },
             _ => NONE,
         }
     }
@@ -186,7 +174,7 @@ impl Form {
 impl Tables {
     const fn new() -> Self {
         let mut tables = Self {
-            forms: [Forms::new(false), Forms::new(true)],
+            forms: [Form::all(false), Form::all(true)],
             lengths: [OTHER; LENGTH_BITS as usize + 257],
             pairs: [Pair(0); 1 << 16],
             masks: [0, 0xff, 0xffff, 0xff_ffff, 0xffff_ffff, 0, 0, 0],
@@ -210,8 +198,10 @@ impl Tables {
         tables
     }
 
-    pub fn forms(&self, aarch32: bool) -> &Forms {
-        &self.forms[usize::from(aarch32)]
+    /// The form of the packet that begins with these two bytes, the first of them lowest.
+    #[inline]
+    pub fn form(&self, start: u16, aarch32: bool) -> &Form {
+        &self.forms[usize::from(aarch32)][usize::from(start.rotate_left(1)) % 512]
     }
 
     /// The [`length`] of the packet that begins with these two bytes.
@@ -221,7 +211,7 @@ impl Tables {
     }
 
     /// The atoms of the first `count` packets of a word, and their number. `None` if there are too
-    /// many, which those of one packet never are.
+    /// many.
     #[inline]
     pub fn atoms(&self, word: u32, count: usize) -> Option<(u64, u32)> {
         let headers = word & self.masks[count % 8];

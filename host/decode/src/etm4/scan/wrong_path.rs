@@ -63,7 +63,9 @@ fn read_until_cancelled(
             _ if awaits_address => return None,
             Packet::Exception { at_target: false, .. } => true,
             Packet::Atoms(_) => false,
-            Packet::Correction { .. } if depth.atoms() <= exception => return Some((len, index + 1)),
+            Packet::Correction { .. } if depth.atoms() <= exception => {
+                return Some((len, index + 1));
+            }
             _ => return None,
         };
     }
