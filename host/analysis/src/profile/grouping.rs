@@ -3,7 +3,8 @@
 use std::cmp::Reverse;
 
 use coretrail_input::{Input, model::Metric};
-use rustc_hash::FxHashMap;
+use indexmap::IndexMap;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::{Counts, FunctionId, Profile, Row};
 
@@ -81,22 +82,35 @@ pub struct Group<'a> {
     pub data_symbol: Option<&'a str>,
 }
 
+impl Group<'_> {
+    /// Returns a number that orders names by their first bytes, without a look at their text.
+    fn name_prefix(&self) -> u64 {
+        let name = self.name.unwrap_or_default().as_bytes();
+        u64::from_be_bytes(std::array::from_fn(|index| name.get(index).copied().unwrap_or(0)))
+    }
+}
+
 impl Profile {
     /// Returns the sums for each distinct value of `keys` and each metric, with the largest `own`
     /// first. Totals can be added only within one function, so they are 0 unless `keys` has
     /// [`Key::Function`].
     pub fn grouped<'a>(&'a self, input: &'a Input, keys: &[Key]) -> Vec<(Group<'a>, Counts)> {
-        let mut sums: FxHashMap<Group<'a>, Counts> = FxHashMap::default();
+        // A line has hundreds of bytes. So only indices are hashed and sorted, and each line moves once.
+        let mut sums: IndexMap<Group<'a>, Counts, FxBuildHasher> = IndexMap::default();
         for row in &self.rows {
             let total = if keys.contains(&Key::Function) { row.counts.total } else { 0 };
             *sums.entry(self.group(input, row, keys)).or_default() +=
                 Counts { total, ..row.counts };
         }
-        let counted = sums.into_iter().filter(|(_, counts)| *counts != Counts::default());
-        let mut groups: Vec<_> = counted.collect();
-        groups
-            .sort_unstable_by_key(|&(group, counts)| (Reverse((counts.own, counts.total)), group));
-        groups
+        let counted = sums.iter().filter(|(_, counts)| **counts != Counts::default());
+        let mut order: Vec<_> = counted
+            .map(|(group, counts)| {
+                let rank = (Reverse((counts.own, counts.total)), group.metric, group.name_prefix());
+                (rank, group, counts)
+            })
+            .collect();
+        order.sort_unstable_by_key(|&(rank, group, _)| (rank, group));
+        order.into_iter().map(|(_, &group, &counts)| (group, counts)).collect()
     }
 
     /// Returns the counts of each function for `metric` over all scopes, with the largest `own`

@@ -6,6 +6,7 @@ mod flow;
 mod functions;
 mod grouping;
 mod operations;
+mod portions;
 mod sampled;
 pub(crate) mod shares;
 mod traced;

@@ -1,11 +1,11 @@
 //! Makes exact counts of instructions and calls from trace.
 //!
-//! Paths and edges are counted first. Each distinct block is then divided among its functions once.
+//! Paths and edges are counted first. Their counts go to functions when the thread changes.
 
-use std::{collections::BTreeMap, mem, slice, sync::Mutex};
+use std::{collections::BTreeMap, mem, sync::Mutex};
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Block, Edge, FileOffset, Graph, ImageId, Traversal};
+use coretrail_decode::{Edge, Graph, ImageId, PathCounts, Traversal};
 use coretrail_input::{
     Input,
     model::{Metric, Scope, SourceId},
@@ -15,13 +15,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use super::{
     Counts, Profile, Row,
     edges::EdgeCounts,
-    shares::{Divider, Share},
+    portions::{Portion, Portions, Site, Sites},
 };
 use crate::flow::{Attribution, Detail, Health, Visitor, lock};
-
-/// Identifies a function before it has a name, by its image and the start of its symbol. For
-/// inlined code, the third part is the [`Share::inlined`] offset.
-type Site = (ImageId, FileOffset, Option<FileOffset>);
 
 /// An [`Attribution`] without its region.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -35,45 +31,6 @@ struct Owner {
 
 /// The sums of each owner, by the numbers of their sites.
 type Sums = BTreeMap<Owner, FxHashMap<u32, Sum>>;
-
-/// Numbers the sites for all workers.
-#[derive(Default)]
-struct Sites {
-    list: Vec<Site>,
-    numbers: FxHashMap<Site, u32>,
-}
-
-impl Sites {
-    fn number(&mut self, site: Site) -> u32 {
-        *self.numbers.entry(site).or_insert_with(|| {
-            self.list.push(site);
-            self.list.len() as u32 - 1
-        })
-    }
-}
-
-/// A [`Share`] in a form that is small, because a large program has a million of them.
-#[derive(Clone, Copy)]
-struct Portion {
-    site: u32,
-    /// The decoder ends every block within 8 KiB.
-    instructions: u16,
-    enters: bool,
-    loops: bool,
-}
-
-/// How a block divides among sites.
-#[derive(Clone, Copy)]
-enum Division {
-    /// The block has not run yet.
-    Unknown,
-    Whole(Portion),
-    /// A range of [`Counter::portions`].
-    Split {
-        start: u32,
-        len: u16,
-    },
-}
 
 #[derive(Clone, Copy, Default)]
 struct Sum {
@@ -112,13 +69,10 @@ impl<'a> FunctionSums<'a> {
     /// Makes the visitor for one worker.
     pub fn counter(&self) -> Box<dyn Visitor + '_> {
         Box::new(Counter {
-            divider: Divider::new(self.input),
+            portions: Portions::new(self.input, &self.sites),
             owner: None,
-            counts: EdgeCounts::default(),
-            divisions: Vec::new(),
-            portions: Vec::new(),
-            shares: Vec::new(),
-            last_site: None,
+            edges: EdgeCounts::default(),
+            paths: PathCounts::default(),
             site_sums: Vec::new(),
             touched: Vec::new(),
             shared: self,
@@ -153,18 +107,12 @@ impl<'a> FunctionSums<'a> {
 }
 
 struct Counter<'a> {
-    divider: Divider<'a>,
-    /// The owner of everything in `counts`.
+    portions: Portions<'a>,
+    /// The owner of everything in `edges` and `paths`.
     owner: Option<Owner>,
-    counts: EdgeCounts,
-    /// This is indexed by block.
-    divisions: Vec<Division>,
-    portions: Vec<Portion>,
-    /// This is only room to work in.
-    shares: Vec<Share>,
-    /// The next new block is usually in the same function.
-    last_site: Option<(Site, u32)>,
-    /// A flush sums by site here first, because a function has many edges and the shared sums are
+    edges: EdgeCounts,
+    paths: PathCounts,
+    /// A flush sums by site here first, because a function has many paths and the shared sums are
     /// slow to reach.
     site_sums: Vec<Sum>,
     touched: Vec<u32>,
@@ -178,12 +126,12 @@ impl Visitor for Counter<'_> {
 
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
         self.count_for(by, graph);
-        self.counts.add_edges(graph, edges);
+        self.edges.add(graph, edges);
     }
 
     fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
         self.count_for(by, graph);
-        self.counts.add_paths(graph, traversals);
+        self.paths.add(graph, traversals);
     }
 
     /// Reads the symbols of an image that is running. At the end, all workers would wait for that.
@@ -197,6 +145,7 @@ impl Visitor for Counter<'_> {
 
     fn forget_paths(&mut self, graph: &Graph) {
         self.flush(graph);
+        self.portions.forget_paths();
     }
 
     fn finish(&mut self, graph: &Graph) {
@@ -216,55 +165,31 @@ impl Counter<'_> {
         }
     }
 
-    /// Moves the counts of edges to the sums of their functions.
+    /// Moves the counts of edges and paths to the sums of their functions.
     fn flush(&mut self, graph: &Graph) {
         let Some(owner) = self.owner else { return };
-        self.divisions.resize(graph.block_count(), Division::Unknown);
-        let mut counts = mem::take(&mut self.counts);
-        for (edge, count) in counts.drain(graph) {
-            let index = edge.block().index();
-            if let Division::Unknown = self.divisions[index] {
-                self.divisions[index] = self.divide(graph.block(edge.block()));
+        let Self { portions, edges, paths, site_sums, touched, .. } = self;
+        let mut add = |Portion { site, instructions, entries, loops }, times: u64| {
+            if site_sums.len() <= site as usize {
+                site_sums.resize(site as usize + 1, Sum::default());
             }
-            let portions = match &self.divisions[index] {
-                Division::Whole(portion) => slice::from_ref(portion),
-                &Division::Split { start, len } => &self.portions[start as usize..][..len.into()],
-                Division::Unknown => &[],
-            };
-            for portion in portions {
-                let sum = &mut self.site_sums[portion.site as usize];
-                if sum.instructions == 0 {
-                    self.touched.push(portion.site);
-                }
-                sum.instructions += count * u64::from(portion.instructions);
-                sum.entries += count * u64::from(portion.enters);
-                sum.loops += count * u64::from(portion.loops && edge.taken());
+            let sum = &mut site_sums[site as usize];
+            if sum.instructions == 0 {
+                touched.push(site);
             }
+            sum.instructions += times * u64::from(instructions);
+            sum.entries += times * u64::from(entries);
+            sum.loops += times * u64::from(loops);
+        };
+        portions.grow(graph);
+        paths.drain(|path, times| portions.of_path(graph, path, |portion| add(portion, times)));
+        for (edge, times) in edges.drain() {
+            portions.blocks.of_edge(graph, edge, |portion| add(portion, times));
         }
-        self.counts = counts;
         let mut sums = lock(&self.shared.sums);
         let sums = sums.entry(owner).or_default();
         for site in self.touched.drain(..) {
             sums.entry(site).or_default().add(mem::take(&mut self.site_sums[site as usize]));
-        }
-    }
-
-    fn divide(&mut self, block: &Block) -> Division {
-        let start = self.portions.len();
-        self.divider.divide(block, &mut self.shares);
-        for Share { function, instructions, enters, loops, inlined } in self.shares.drain(..) {
-            let site = (block.image, function, inlined);
-            let known = self.last_site.filter(|(last, _)| *last == site);
-            let (_, number) =
-                known.unwrap_or_else(|| (site, lock(&self.shared.sites).number(site)));
-            self.last_site = Some((site, number));
-            self.site_sums.resize(self.site_sums.len().max(number as usize + 1), Sum::default());
-            let instructions = instructions as u16;
-            self.portions.push(Portion { site: number, instructions, enters, loops });
-        }
-        match self.portions.len() - start {
-            1 => Division::Whole(self.portions.remove(start)),
-            len => Division::Split { start: start as u32, len: len as u16 },
         }
     }
 }
