@@ -229,13 +229,13 @@ fn break_off(stack: &mut Stack, why: Break) {
 
 /// Returns what a leg's branch asks for, unless it is an exception return.
 #[inline(always)]
-fn pending_after<S: Steps>(leg: &Leg, by: &Attribution) -> Pending {
+fn pending_after<S: Steps>(leg: &Leg, biases: &[u64], index: usize) -> Pending {
     match leg.departure() {
         Departure::Direct | Departure::ExceptionReturn => Pending::Flow,
         Departure::Loop => Pending::Loop(leg.function),
         Departure::Indirect => Pending::Indirect,
         Departure::Call => {
-            let site = if S::SITES { leg.last().wrapping_sub(by.region.bias()) } else { 0 };
+            let site = if S::SITES { leg.last().wrapping_sub(biases[index]) } else { 0 };
             Pending::Call { returns_to: leg.end(), site: FileOffset(site) }
         }
         Departure::Return => Pending::Return,
@@ -285,9 +285,12 @@ impl Track {
         &mut self,
         by: &Attribution,
         privileged: bool,
-        legs: &[Leg],
+        legs: &Legs,
+        entries: Range<usize>,
         out: &mut S,
     ) {
+        let biases = if S::SITES { &legs.biases[entries.clone()] } else { &[] };
+        let legs = &legs.list[entries];
         if self.stack.stop.is_none() {
             self.follow_window(by, out);
         }
@@ -319,13 +322,14 @@ impl Track {
                     break;
                 }
                 let Some(next) = rest.next() else {
-                    stack.pending = pending_after::<S>(leg, by);
+                    stack.pending = pending_after::<S>(leg, biases, index);
                     return;
                 };
-                let last = leg;
+                let (last_index, last) = (index, leg);
                 (index, leg) = next;
                 stack.in_kernel = leg.is_kernel() || privileged;
-                stack.land(pending_after::<S>(last, by), leg.address, leg.destination(), out);
+                let pending = pending_after::<S>(last, biases, last_index);
+                stack.land(pending, leg.address, leg.destination(), out);
             }
         }
     }
@@ -354,9 +358,9 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
         let privileged = unit.context.el.is_some_and(|el| el > 0);
         match self.shard.has(id) {
             true if self.shows_inlined => {
-                track.run::<S, true>(by, privileged, &legs.list[entries], &mut self.out)
+                track.run::<S, true>(by, privileged, legs, entries, &mut self.out)
             }
-            true => track.run::<S, false>(by, privileged, &legs.list[entries], &mut self.out),
+            true => track.run::<S, false>(by, privileged, legs, entries, &mut self.out),
             false => track.skip(&legs.list[entries], &mut self.out),
         }
     }

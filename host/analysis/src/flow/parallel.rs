@@ -92,8 +92,10 @@ struct Work<'a, 'p> {
 
 struct Queue<'a> {
     waiting: vec::IntoIter<ChunkId>,
-    begun: Vec<Arc<Mutex<Cutter<'a>>>>,
+    begun: Vec<SharedCutter<'a>>,
 }
+
+type SharedCutter<'a> = Arc<Mutex<Cutter<'a>>>;
 
 impl<'a, 'p> Work<'a, 'p> {
     fn begin(input: &'a Input, trace: &'a Trace, sizes: Sizes, progress: ProgressFn<'p>) -> Self {
@@ -104,7 +106,8 @@ impl<'a, 'p> Work<'a, 'p> {
 
     fn run(&self, visitor: &mut dyn Visitor) -> Health {
         let mut worker = Worker::new(self.input, self.trace, self.ids.clone(), self.sizes);
-        'chunks: while let Some(cutter) = self.next_chunk() {
+        let mut finished = None;
+        'chunks: while let Some(cutter) = self.next_chunk(finished.as_ref()) {
             let next_part = || lock(&cutter).next_part();
             while let Some(part) = next_part() {
                 let size = part.size;
@@ -113,13 +116,14 @@ impl<'a, 'p> Work<'a, 'p> {
                 }
                 (self.progress)(Advance::By(size));
             }
-            lock(&self.queue).begun.retain(|other| !Arc::ptr_eq(other, &cutter));
+            finished = Some(cutter);
         }
         worker.finish(visitor)
     }
 
-    fn next_chunk(&self) -> Option<Arc<Mutex<Cutter<'a>>>> {
+    fn next_chunk(&self, finished: Option<&SharedCutter<'a>>) -> Option<SharedCutter<'a>> {
         let Queue { waiting, begun } = &mut *lock(&self.queue);
+        begun.retain(|other| finished.is_none_or(|finished| !Arc::ptr_eq(other, finished)));
         let Some(chunk) = waiting.next() else {
             return begun.iter().max_by_key(|cutter| lock(cutter).remaining()).cloned();
         };

@@ -23,6 +23,9 @@ pub struct TimeSlice {
     pub end: u64,
 }
 
+/// Most windows are those of a chunk of trace, and hold fewer slices than this.
+const FEW: usize = 16;
+
 #[derive(Debug, Default)]
 struct CpuSchedule {
     slices: Vec<TimeSlice>,
@@ -58,19 +61,27 @@ impl CpuSchedule {
 
     fn during(&self, window: &RangeInclusive<u64>) -> Range<usize> {
         let first = self.slices.partition_point(|slice| slice.end < *window.start());
-        first..first + self.slices[first..].partition_point(|slice| slice.start <= *window.end())
+        let has_begun = |slice: &TimeSlice| slice.start <= *window.end();
+        let later = &self.slices[first..];
+        let near = later.get(..FEW).filter(|near| !has_begun(&near[FEW - 1])).unwrap_or(later);
+        first..first + near.partition_point(has_begun)
     }
 
-    fn of(&self, tid: u32, window: &RangeInclusive<u64>) -> impl Iterator<Item = TimeSlice> {
+    /// Appends the slices of one thread that overlap `window`.
+    fn of(&self, tid: u32, window: &RangeInclusive<u64>, out: &mut Vec<TimeSlice>) {
+        let during = self.during(window);
+        if during.len() < FEW {
+            return out.extend(self.slices[during].iter().filter(|slice| slice.tid == tid));
+        }
         let key = |&index: &u32| (self.slices[index as usize].tid, index as usize);
         let by_thread = self.by_thread.get_or_init(|| {
             let mut indices: Vec<u32> = (0..self.slices.len() as u32).collect();
             indices.sort_unstable_by_key(key);
             indices
         });
-        let during = self.during(window);
         let place = |bound| by_thread.partition_point(|index| key(index) < (tid, bound));
-        by_thread[place(during.start)..place(during.end)].iter().map(|&at| self.slices[at as usize])
+        let indices = &by_thread[place(during.start)..place(during.end)];
+        out.extend(indices.iter().map(|&at| self.slices[at as usize]));
     }
 }
 
@@ -123,9 +134,32 @@ impl Schedule {
 
     /// Returns the time slices of thread `tid` on any CPU that overlap `window`, in time order.
     pub fn of(&self, tid: u32, window: &RangeInclusive<u64>) -> Vec<TimeSlice> {
-        let mut slices: Vec<TimeSlice> =
-            self.by_cpu.values().flat_map(|cpu| cpu.of(tid, window)).collect();
+        let mut slices = Vec::new();
+        self.by_cpu.values().for_each(|cpu| cpu.of(tid, window, &mut slices));
         slices.sort_by_key(|slice| (slice.end, slice.cpu));
         slices
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn short_and_long_windows_give_every_slice_that_they_overlap() {
+        let mut cpu = CpuSchedule::default();
+        for turn in 0..100 {
+            let tid = turn as u32 % 3;
+            cpu.switch(0, CpuSwitch { time: 10 * turn, tid, out: false });
+            cpu.switch(0, CpuSwitch { time: 10 * turn + 7, tid, out: true });
+        }
+        for (start, len) in (0..1020).step_by(17).flat_map(|at| (0..300).map(move |len| (at, len)))
+        {
+            let mut found = Vec::new();
+            cpu.of(1, &(start..=start + len), &mut found);
+            let overlaps =
+                |it: &&TimeSlice| it.tid == 1 && it.end >= start && it.start <= start + len;
+            assert!(found.iter().eq(cpu.slices.iter().filter(overlaps)), "{start}, {len}");
+        }
     }
 }

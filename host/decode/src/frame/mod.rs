@@ -142,14 +142,14 @@ impl Deframer {
         while !bytes.is_empty() {
             let plain = self.framing == Framing::Memory && self.filled == 0;
             if plain && is_source(self.id) && self.losses >> self.id & 1 == 0 {
-                bytes = self.take_plain_frames(bytes, &mut streams.0[usize::from(self.id)].bytes);
+                bytes = self.take_plain_frames(bytes, &mut streams.of(self.id).bytes);
             }
             let next;
             (next, bytes) = bytes.split_at(bytes.len().min(FRAME - self.filled));
             let mut losses = self.losses;
             self.push(next, |found| match found {
                 Deframed::Data { id, bytes, .. } => {
-                    let stream = &mut streams.0[usize::from(id)];
+                    let stream = streams.of(id);
                     if losses >> id & 1 != 0 {
                         losses ^= 1 << id;
                         stream.losses.push(stream.bytes.len());

@@ -20,19 +20,23 @@ impl Stream {
 }
 
 /// A [`Stream`] for each trace ID, filled by [`Deframer::split`](crate::Deframer::split).
-#[derive(Clone, Debug)]
-pub struct Streams(pub(super) Vec<Stream>);
-
-impl Default for Streams {
-    fn default() -> Self {
-        Self(vec![Stream::default(); 128])
-    }
-}
+#[derive(Clone, Debug, Default)]
+pub struct Streams(Vec<Stream>);
 
 impl Streams {
     /// Empty streams.
     pub fn new() -> Self {
         Self::default()
+    }
+
+    /// The list grows only as far as it must, because a caller may make one for each small buffer.
+    #[inline]
+    pub(super) fn of(&mut self, id: u8) -> &mut Stream {
+        let index = usize::from(id);
+        if self.0.len() <= index {
+            self.0.resize_with(index + 1, Stream::default);
+        }
+        &mut self.0[index]
     }
 
     /// The streams that hold bytes, with their trace IDs, in the order of those.

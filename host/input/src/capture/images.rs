@@ -150,3 +150,44 @@ fn unpack(pieces: &[ImagePart], out: &mut [u8], start: u64, jobs: usize) -> Opti
         helper.join().unwrap_or_else(|panic| resume_unwind(panic)).and(own)
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use coretrail_format::capture::{CaptureId, CaptureItem, CaptureReader, Framer};
+
+    use super::*;
+
+    /// Embeds parts of 1,000 bytes at these offsets, and checks that each wrote over those before it.
+    fn check(offsets: &[u64]) {
+        let mut file = Vec::new();
+        let mut framer = Framer::start(CaptureId::default(), &mut file);
+        let mut expected = vec![0; 50_000];
+        for (part, &offset) in (0..).zip(offsets) {
+            let data = [part as u8 + 1; 1000];
+            expected[offset as usize..][..data.len()].copy_from_slice(&data);
+            let last = part as usize + 1 == offsets.len();
+            framer.push(&ImageData { image: 0, part, offset, last }, &data, &mut file);
+        }
+        let file = Bytes::from(file);
+        for jobs in 0..6 {
+            let mut images = crate::OpenOptions { jobs, ..Default::default() }.images().unwrap();
+            let mut loader = ImageLoader::default();
+            let size = expected.len() as u64;
+            loader.announce(Image { path: "//anon".into(), size, ..Image::default() }, &mut images);
+            for item in CaptureReader::new(&file).unwrap() {
+                let CaptureItem::Frame(frame) = item else { panic!("the capture is damaged") };
+                loader.data(&frame, &file, &mut images).unwrap();
+            }
+            let id = loader.id(0, &mut images);
+            assert_eq!(images.get(id).code(), Some(&expected[..]), "{jobs} jobs");
+        }
+    }
+
+    #[test]
+    fn an_image_is_the_same_on_any_number_of_threads() {
+        check(&Vec::from_iter((0..40).map(|part| part * 1000)));
+        check(&Vec::from_iter((0..37).map(|part| 300 + part * 1200)));
+        check(&Vec::from_iter((0..40).map(|part| part * 900)));
+        check(&Vec::from_iter((0..40).rev().map(|part| part * 1000)));
+    }
+}

@@ -63,6 +63,8 @@ pub(super) struct Recorder(pub Vec<Calls>);
 impl Steps for Recorder {
     const SITES: bool = true;
 
+    // Most callers pass a step of a known kind, so inlining removes the `match`.
+    #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
         let calls = at.track.slot(&mut self.0);
         let depth = calls.stack.len();

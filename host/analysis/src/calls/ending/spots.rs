@@ -48,15 +48,15 @@ impl Spots<'_> {
     fn branches(&mut self, tail: &Tail) -> Vec<LastBranch> {
         let mut branches = Vec::new();
         for (at, entry) in tail.edges.iter().enumerate() {
-            let Some((edge, region)) = entry else { continue };
+            let Some(edge) = entry else { continue };
             let block = &edge.block;
             let next = tail.edges.get(at + 1).copied().flatten();
-            let next = next.map(|(edge, _)| edge.block);
+            let next = next.map(|edge| edge.block);
             branches.extend(block.branch.map(|branch| LastBranch {
                 branch,
                 taken: edge.taken,
                 from: self.end_of(block),
-                address: region.address(block.last()),
+                address: edge.address,
                 to: next.map(|next| self.at(next.image, next.offset)),
                 repetition: None,
             }));
@@ -77,7 +77,7 @@ impl Spots<'_> {
         let mut branches = self.branches(tail);
         // A stack changes only when a branch's target runs, and the last branch's target did not.
         let pending = tail.last_edge().filter(|_| tail.exception.is_some() && !tail.parted);
-        let pending = pending.and_then(|(edge, _)| {
+        let pending = pending.and_then(|edge| {
             let branch = edge.block.branch.filter(|_| edge.taken)?;
             Some((edge.block, branch.kind))
         });

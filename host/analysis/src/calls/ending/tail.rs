@@ -16,8 +16,10 @@ use crate::calls::{
 pub(super) struct Tail {
     pub scope: Scope,
     /// The last edges. An entry is `None` where the flow broke.
-    pub edges: VecDeque<Option<(LastEdge, Region)>>,
+    pub edges: VecDeque<Option<LastEdge>>,
     pub exception: Option<(u16, Option<Address>)>,
+    /// The region in which the decoder was at the exception.
+    pub region: Region,
     /// Something unseen may have run between the last edge and the exception.
     pub parted: bool,
     pub at_trigger: bool,
@@ -33,14 +35,14 @@ impl Tail {
         self.exception.is_some_and(|(number, _)| is_fault(number))
     }
 
-    pub fn last_edge(&self) -> Option<(LastEdge, Region)> {
+    pub fn last_edge(&self) -> Option<LastEdge> {
         self.edges.iter().flatten().next_back().copied()
     }
 
     /// Returns the first instruction that did not run.
     pub fn stop(&self, input: &Input) -> Option<(ImageId, FileOffset)> {
         let address = self.exception?.1?;
-        let near = self.last_edge().map(|(_, region)| region).filter(|it| it.contains(address));
+        let near = Some(self.region).filter(|it| it.contains(address));
         let view = || input.tasks.view(self.scope.thread, u64::MAX);
         let region = near.or_else(|| input.tasks.resolve(view(), address).map(Region::from))?;
         Some((region.image, FileOffset(address.0.wrapping_sub(region.bias()))))

@@ -59,7 +59,7 @@ pub(crate) struct Watcher<'a> {
 }
 
 impl<'a> Watcher<'a> {
-    /// How many edges the legs must keep from the end of each batch.
+    /// How many edges the legs must keep before each interruption.
     pub const EDGES: usize = Tail::EDGES;
 
     pub fn new(input: &'a Input, request: EndingRequest) -> Self {
@@ -72,11 +72,11 @@ impl Reader<Legs> for Watcher<'_> {
     fn flow(&mut self, by: &Attribution, legs: &Legs, entries: Range<usize>) {
         let Some(id) = self.machine.track_of(by.source).filter(|_| !self.triggered) else { return };
         let Watched { tails, last, fault } = id.slot(&mut self.tracks);
-        *last = self.input.images.get(by.region.image).is_kernel().into();
+        let resumes_at = legs.list[entries.clone()].iter().find(|leg| !leg.names_inlined());
+        *last = resumes_at.is_some_and(|leg| leg.is_kernel()).into();
         let tail = &mut tails[*last];
 
         // After an ordinary page fault, the thread goes on where it stopped.
-        let resumes_at = legs.list[entries.clone()].iter().find(|leg| !leg.names_inlined());
         let stopped_at = tail.exception.and_then(|(_, address)| address);
         if *last == 0
             && tail.ends_in_fault()
@@ -96,10 +96,8 @@ impl Reader<Legs> for Watcher<'_> {
         tail.order = self.batches;
         tail.exception = None;
         tail.parted = false;
-        let edges = legs.last_edges(entries);
-        for &edge in &edges[edges.len().saturating_sub(Self::EDGES)..] {
-            keep(&mut tail.edges, Self::EDGES, Some((edge, by.region)));
-        }
+        tail.edges.extend(legs.last_edges(entries).iter().copied().map(Some));
+        tail.edges.drain(..tail.edges.len().saturating_sub(Self::EDGES));
     }
 
     fn event(&mut self, by: &Attribution, event: Event) {
@@ -116,6 +114,7 @@ impl Reader<Legs> for Watcher<'_> {
         match event {
             Event::Exception { number, return_address, .. } => {
                 let earlier = tail.exception.replace((number, return_address));
+                tail.region = by.region;
                 tail.parted |= earlier.is_some_and(|(_, address)| address != return_address);
                 tail.at_trigger = tail.hit_the_probe(self.input) == Some(true)
                     && self.request.threads.admits(self.input, tail.scope);

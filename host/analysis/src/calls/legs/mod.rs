@@ -3,10 +3,12 @@
 //! A [`Leg`] is a piece of flow inside one function. Only its start and its end can change the
 //! stack, so the stack machine never looks at single blocks.
 
+mod last;
 mod leg;
 mod role;
 mod writer;
 
+pub(super) use last::LastEdge;
 pub(super) use leg::{Departure, Destination, Leg};
 pub(super) use role::Role;
-pub(super) use writer::{LastEdge, LegWriter, Legs};
+pub(super) use writer::{LegWriter, Legs};

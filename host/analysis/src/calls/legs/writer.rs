@@ -2,7 +2,7 @@
 
 use std::{
     collections::BTreeMap,
-    mem,
+    iter, mem,
     ops::Range,
     sync::{
         Mutex,
@@ -12,12 +12,13 @@ use std::{
 
 use coretrail_code::symbols::SymbolKind;
 use coretrail_decode::{
-    Block, BlockId, BranchKind, Edge, FileOffset, Graph, ImageId, PathId, Target, Traversal,
+    BlockId, BranchKind, Edge, FileOffset, Graph, ImageId, PathId, Target, Traversal,
 };
-use coretrail_input::Input;
+use coretrail_input::{Input, model::SourceId};
 use rustc_hash::FxHashMap;
 
 use super::{
+    last::{LastEdge, RecentFlow},
     leg::{Departure, Leg},
     role::Role,
 };
@@ -32,7 +33,9 @@ use crate::{
 /// The legs of one part.
 pub(crate) struct Legs {
     pub list: Vec<Leg>,
-    /// The last edges of each batch, if the writer was asked to keep them.
+    /// For each leg, the distance from its file offsets to its addresses. This and `last_edges` are
+    /// empty unless the writer was asked to keep edges.
+    pub biases: Vec<u64>,
     last_edges: Vec<LastEdge>,
     /// Takes `list` back to its writer. The allocator would give so large a block to the system, and
     /// faulting it in again takes as long as writing it.
@@ -47,19 +50,10 @@ impl Drop for Legs {
     }
 }
 
-/// An edge near the end of a batch.
-#[derive(Clone, Copy)]
-pub(crate) struct LastEdge {
-    pub block: Block,
-    pub taken: bool,
-    /// The index of the first leg of its batch.
-    batch: usize,
-}
-
 impl Legs {
-    /// Returns the edges that were kept for a range of whole batches.
+    /// Returns the edges that were kept for the interruptions after some legs.
     pub fn last_edges(&self, legs: Range<usize>) -> &[LastEdge] {
-        let position = |leg| self.last_edges.partition_point(|edge| edge.batch < leg);
+        let position = |leg| self.last_edges.partition_point(|edge| edge.leg < leg);
         &self.last_edges[position(legs.start)..position(legs.end)]
     }
 }
@@ -73,12 +67,18 @@ struct Template {
     len: u32,
     /// The index in [`LegWriter::further`] of the legs after the first two.
     rest: u32,
+    /// The file offset of the path's start.
+    start: u64,
+}
+
+impl Template {
+    const UNKNOWN: Self = Self { first: [Leg::NONE; 2], len: 0, rest: 0, start: 0 };
 }
 
 pub(crate) struct LegWriter<'a> {
     blocks: BlockLegs<'a>,
-    /// How many edges to keep from the end of each batch.
-    kept_edges: usize,
+    /// This is `None` if no edges are to be kept.
+    recent: Option<RecentFlow>,
     /// This is indexed by path.
     templates: Vec<Template>,
     further: Vec<Leg>,
@@ -90,7 +90,8 @@ pub(crate) struct LegWriter<'a> {
 const SPARE_LISTS: usize = 4;
 
 impl<'a> LegWriter<'a> {
-    /// All the writers of one walk share `functions`, so that their IDs agree.
+    /// All the writers of one walk share `functions`, so that their IDs agree. `kept_edges` says
+    /// how many edges to keep before each interruption.
     pub fn new(input: &'a Input, functions: &'a Mutex<Functions>, kept_edges: usize) -> Self {
         let blocks = BlockLegs {
             input,
@@ -103,8 +104,9 @@ impl<'a> LegWriter<'a> {
             cold_parents: BTreeMap::new(),
         };
         let (recycling, spare_lists) = sync_channel(SPARE_LISTS);
-        let legs = Legs { list: Vec::new(), last_edges: Vec::new(), recycling };
-        Self { blocks, kept_edges, templates: Vec::new(), further: Vec::new(), legs, spare_lists }
+        let legs = Legs { list: Vec::new(), biases: Vec::new(), last_edges: Vec::new(), recycling };
+        let recent = (kept_edges > 0).then(|| RecentFlow::new(kept_edges));
+        Self { blocks, recent, templates: Vec::new(), further: Vec::new(), legs, spare_lists }
     }
 
     #[cold]
@@ -117,7 +119,15 @@ impl<'a> LegWriter<'a> {
         let mut first = [Leg::NONE; 2];
         let moved = self.further.drain(rest..rest + len.min(2));
         first.iter_mut().zip(moved).for_each(|(place, leg)| *place = leg);
-        self.templates[path.index()] = Template { first, len: len as u32, rest: rest as u32 };
+        self.templates[path.index()] =
+            Template { first, len: len as u32, rest: rest as u32, start };
+    }
+
+    /// Keeps the last edges of another source, before flow comes from `source`.
+    fn switch_to(&mut self, source: SourceId, graph: &Graph) {
+        if self.recent.as_mut().is_some_and(|it| it.source.replace(source) != Some(source)) {
+            self.interrupt(graph);
+        }
     }
 }
 
@@ -125,23 +135,22 @@ impl Transcriber for LegWriter<'_> {
     type Transcript = Legs;
 
     fn detail(&self) -> Detail {
-        if self.kept_edges > 0 { Detail::Edges } else { Detail::PathsAndTime }
+        Detail::PathsAndTime
     }
 
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
-        let batch = self.legs.list.len();
-        self.blocks.append(graph, edges, by.region.bias(), &mut self.legs.list);
-        let kept = edges[edges.len().saturating_sub(self.kept_edges)..].iter();
-        self.legs.last_edges.extend(kept.map(|edge| LastEdge {
-            block: *graph.block(edge.block()),
-            taken: edge.taken(),
-            batch,
-        }));
+        self.switch_to(by.source, graph);
+        let bias = by.region.bias();
+        self.blocks.append(graph, edges, bias, &mut self.legs.list);
+        if let Some(recent) = &mut self.recent {
+            recent.add_edges(edges, bias);
+            self.legs.biases.resize(self.legs.list.len(), bias);
+        }
     }
 
-    fn paths(&mut self, _: &Attribution, graph: &Graph, traversals: &[Traversal]) {
-        self.templates
-            .resize(graph.path_count(), Template { first: [Leg::NONE; 2], len: 0, rest: 0 });
+    fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
+        self.switch_to(by.source, graph);
+        self.templates.resize(graph.path_count(), Template::UNKNOWN);
         // This first loop is short, so the processor overlaps its cache misses.
         for traversal in traversals {
             if self.templates[traversal.path().index()].len == 0 {
@@ -150,7 +159,7 @@ impl Transcriber for LegWriter<'_> {
         }
         let list = &mut self.legs.list;
         for traversal in traversals {
-            let Template { first, len, rest } = &self.templates[traversal.path().index()];
+            let Template { first, len, rest, .. } = &self.templates[traversal.path().index()];
             let address = traversal.address().0;
             let start = list.len();
             // Writing two legs and dropping one is faster than a branch that is hard to predict.
@@ -164,6 +173,20 @@ impl Transcriber for LegWriter<'_> {
                 let rest = &self.further[*rest as usize..][..*len as usize - 2];
                 list.extend(rest.iter().map(|leg| leg.moved(address)));
             }
+        }
+        if let Some(recent) = &mut self.recent {
+            recent.add_paths(traversals);
+            for traversal in traversals {
+                let Template { len, start, .. } = self.templates[traversal.path().index()];
+                let bias = traversal.address().0.wrapping_sub(start);
+                self.legs.biases.extend(iter::repeat_n(bias, len as usize));
+            }
+        }
+    }
+
+    fn interrupt(&mut self, graph: &Graph) {
+        if let Some(recent) = &mut self.recent {
+            recent.interrupt(graph, self.legs.list.len(), &mut self.legs.last_edges);
         }
     }
 
@@ -181,8 +204,9 @@ impl Transcriber for LegWriter<'_> {
         // A tape can be held for long, so a small one must not get a large list.
         let spare = self.spare_lists.try_recv().ok().filter(|list| list.capacity() / 4 <= len);
         let list = spare.unwrap_or_else(|| Vec::with_capacity(len + len / 4));
+        let biases = Vec::with_capacity(self.legs.biases.len());
         let recycling = self.legs.recycling.clone();
-        mem::replace(&mut self.legs, Legs { list, last_edges: Vec::new(), recycling })
+        mem::replace(&mut self.legs, Legs { list, biases, last_edges: Vec::new(), recycling })
     }
 }
 

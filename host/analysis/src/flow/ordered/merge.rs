@@ -71,7 +71,7 @@ pub struct Merge<'a, 's, 'w, T: Transcriber> {
     /// Whether timestamps order the buffers.
     is_stamped: bool,
     at: Bookmark<'a>,
-    /// For each buffer, its current tape, and sometimes the one after that.
+    /// For each buffer, its current tape, and sometimes a few after that.
     tapes: Vec<VecDeque<Arc<Tape<'a, T::Transcript>>>>,
     bytes: u64,
 }
@@ -126,10 +126,10 @@ impl<'a, 's, 'w, T: Transcriber> Merge<'a, 's, 'w, T> {
         }
     }
 
-    /// Gets the buffer's next tape, and returns whether there was one.
+    /// Gets the buffer's next tapes, and returns whether there were any.
     fn load(&mut self, buffer: usize) -> bool {
-        let tape = self.supply.take(buffer, &mut self.scribe);
-        tape.map(|tape| self.tapes[buffer].push_back(Arc::new(tape))).is_some()
+        let tapes = self.supply.take(buffer, &mut self.scribe);
+        tapes.map(|tapes| self.tapes[buffer].extend(tapes.into_iter().map(Arc::new))).is_some()
     }
 
     /// Returns a time by which to order the arrival that is next on `tape`.

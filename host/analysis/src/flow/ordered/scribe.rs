@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem};
 
-use coretrail_decode::{Edge, Event, Graph, Traversal};
+use coretrail_decode::{Context, Edge, Event, Graph, Traversal};
 use coretrail_input::model::SourceId;
 
 use super::tape::{Item, Segment, Tape, Transcriber};
@@ -31,6 +31,7 @@ impl<'a, 'w, T: Transcriber> Scribe<'a, 'w, T> {
             segments: Vec::new(),
             next_turn: None,
             turns: BTreeMap::new(),
+            context: None,
         };
         Self { worker, writer }
     }
@@ -68,6 +69,8 @@ struct TapeWriter<'w, T> {
     next_turn: Option<u32>,
     /// The turn of each source's latest segment.
     turns: BTreeMap<SourceId, u32>,
+    /// The latest context in this part.
+    context: Option<(SourceId, Context)>,
 }
 
 impl<T: Transcriber> TapeWriter<'_, T> {
@@ -131,6 +134,18 @@ impl<T: Transcriber> Visitor for TapeWriter<'_, T> {
         if matches!(event, Event::Region(_)) && self.detail != Detail::Edges {
             return;
         }
+        let interrupts = match event {
+            Event::Timestamp { .. } | Event::Cycles(_) => false,
+            // Each sync point repeats the context.
+            Event::Context(it) => self.context.replace((by.source, it)) != Some((by.source, it)),
+            _ => true,
+        };
+        if interrupts {
+            self.transcriber.interrupt(graph);
+        }
+        if matches!(event, Event::Exception { .. }) && self.detail != Detail::Edges {
+            self.push(by, Item::Event(Event::Region(by.region)));
+        }
         let segment = self.push(by, Item::Event(event));
         match event {
             Event::Timestamp { value, .. } if !segment.stops => {
@@ -148,10 +163,12 @@ impl<T: Transcriber> Visitor for TapeWriter<'_, T> {
     fn begin_part(&mut self, part: PartId) {
         self.others.begin_part(part);
         self.turns.clear();
+        self.context = None;
     }
 
     fn end_part(&mut self, graph: &Graph) {
         self.others.end_part(graph);
+        self.transcriber.interrupt(graph);
     }
 
     fn forget_paths(&mut self, graph: &Graph) {

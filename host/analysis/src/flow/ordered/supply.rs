@@ -29,6 +29,10 @@ use crate::flow::{
 /// Even an empty part takes some memory, so each counts as at least this much weight.
 const LEAST_WEIGHT: usize = 1 << 10;
 
+/// A job takes further parts until it has this share of the weight of a full part. A sink that is
+/// emptied often gives parts that take less time to decode than to hand from thread to thread.
+const JOBS_IN_A_PART: usize = 2;
+
 /// Says from where on a buffer is to be decoded.
 #[derive(Clone)]
 pub(super) enum Position<'a> {
@@ -43,7 +47,7 @@ pub(super) struct Supply<'a, 'w, T: Transcriber> {
     sizes: Sizes,
     progress: ProgressFn<'w>,
     ids: SpaceIds,
-    /// The weight of the parts that may be ahead of the reader. Beyond that, each buffer gets one.
+    /// The weight of the parts that may be ahead of the reader. Beyond that, each buffer gets one job.
     budget: usize,
     state: Mutex<State<'a, T::Transcript>>,
     /// Wakes the workers that have nothing to do.
@@ -63,13 +67,15 @@ struct State<'a, Transcript> {
 struct Queue<'a, Transcript> {
     cutter: Option<Cutter<'a>>,
     next_chunk: usize,
-    /// The tapes that are ready or being written, each with the weight of its part.
-    coming: VecDeque<(Receiver<Tape<'a, Transcript>>, usize)>,
+    /// The tapes that are ready or being written, by job, each with the weight of its parts.
+    coming: VecDeque<(Receiver<Tapes<'a, Transcript>>, usize)>,
     is_listed: bool,
 }
 
-/// A part, and where its tape must go.
-type Job<'a, Transcript> = (Part<'a>, Sender<Tape<'a, Transcript>>);
+type Tapes<'a, Transcript> = Vec<Tape<'a, Transcript>>;
+
+/// Consecutive parts of one buffer, and where their tapes must go.
+type Job<'a, Transcript> = (Vec<Part<'a>>, Sender<Tapes<'a, Transcript>>);
 
 impl<'a, 'w, T: Transcriber> Supply<'a, 'w, T> {
     pub fn new(
@@ -123,14 +129,14 @@ impl<'a, 'w, T: Transcriber> Supply<'a, 'w, T> {
         scribe.finish()
     }
 
-    /// Returns the next tape of a buffer. While that is not ready, it writes tapes with `scribe`.
+    /// Returns the next tapes of a buffer. While they are not ready, it writes tapes with `scribe`.
     ///
     /// Returns `None` at the end of the buffer, and if a worker has panicked.
     pub fn take(
         &self,
         buffer: usize,
         scribe: &mut Scribe<'a, 'w, T>,
-    ) -> Option<Tape<'a, T::Transcript>> {
+    ) -> Option<Tapes<'a, T::Transcript>> {
         let mut state = lock(&self.state);
         let mut job = match state.queues[buffer].coming.is_empty() {
             true => Some(self.cut(&mut state, buffer)?),
@@ -170,11 +176,12 @@ impl<'a, 'w, T: Transcriber> Supply<'a, 'w, T> {
         Closer(|| self.close())
     }
 
-    fn run(&self, (part, destination): Job<'a, T::Transcript>, scribe: &mut Scribe<'a, 'w, T>) {
-        if let Some(tape) = scribe.write(part) {
-            (self.progress)(Advance::By(tape.size));
+    fn run(&self, (parts, destination): Job<'a, T::Transcript>, scribe: &mut Scribe<'a, 'w, T>) {
+        let size = parts.iter().map(|part| part.size).sum();
+        if let Some(tapes) = parts.into_iter().map(|part| scribe.write(part)).collect() {
+            (self.progress)(Advance::By(size));
             // The reader may have stopped early.
-            _ = destination.send(tape);
+            _ = destination.send(tapes);
         }
     }
 
@@ -196,20 +203,26 @@ impl<'a, 'w, T: Transcriber> Supply<'a, 'w, T> {
         buffer: usize,
     ) -> Option<Job<'a, T::Transcript>> {
         let queue = &mut state.queues[buffer];
-        let part = loop {
+        let mut parts = Vec::new();
+        let mut weight = 0;
+        while weight < self.sizes.part.div_ceil(JOBS_IN_A_PART) {
             if let Some(part) = queue.cutter.as_mut().and_then(Cutter::next_part) {
-                break part;
+                weight += part.weight.max(LEAST_WEIGHT);
+                parts.push(part);
+            } else if queue.next_chunk < self.trace.buffers[buffer].chunks.len() {
+                let chunk = ChunkId { buffer, index: queue.next_chunk };
+                queue.next_chunk += 1;
+                queue.cutter = Some(Cutter::new(self.input, self.trace, chunk, self.sizes));
+            } else {
+                break;
             }
-            self.trace.buffers[buffer].chunks.get(queue.next_chunk)?;
-            let chunk = ChunkId { buffer, index: queue.next_chunk };
-            queue.next_chunk += 1;
-            queue.cutter = Some(Cutter::new(self.input, self.trace, chunk, self.sizes));
-        };
-        let (sender, receiver) = channel();
-        let weight = part.weight.max(LEAST_WEIGHT);
-        queue.coming.push_back((receiver, weight));
-        state.ahead += weight;
-        Some((part, sender))
+        }
+        (!parts.is_empty()).then(|| {
+            let (sender, receiver) = channel();
+            queue.coming.push_back((receiver, weight));
+            state.ahead += weight;
+            (parts, sender)
+        })
     }
 }
 

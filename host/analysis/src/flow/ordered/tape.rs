@@ -26,6 +26,10 @@ pub trait Transcriber {
         traversals.iter().for_each(|traversal| self.edges(by, graph, graph.path(traversal.path())));
     }
 
+    /// Says that the part ends here, or that an event follows which may end the flow or move it to
+    /// another context.
+    fn interrupt(&mut self, _graph: &Graph) {}
+
     /// Says that the IDs of paths are about to become invalid.
     fn forget_paths(&mut self) {}
 
@@ -51,7 +55,7 @@ pub trait Reader<Transcript> {
     /// with [`Detail::Edges`].
     fn flow(&mut self, by: &Attribution, transcript: &Transcript, entries: Range<usize>);
 
-    /// Receives something that happened between entries.
+    /// Receives something that happened between entries. The region in `by` holds at an exception.
     fn event(&mut self, by: &Attribution, event: Event);
 
     /// Receives a doubt about the [`Event::Resume`] that comes next.

@@ -120,9 +120,31 @@ pub(crate) struct Part<'a> {
     /// The number of bytes under each trace ID that no source has.
     pub(super) strays: BTreeMap<u8, u64>,
     pub(super) splitter: Splitter<'a>,
-    /// Delivers the state in which the previous part ended.
-    pub(super) before: Receiver<Lanes<'a>>,
+    pub(super) before: Before<'a>,
     pub(super) after: After<'a>,
+}
+
+/// The state in which the previous part ended. It can be taken once.
+pub(super) enum Before<'a> {
+    Known(Lanes<'a>),
+    Coming(Receiver<Lanes<'a>>),
+}
+
+impl<'a> Before<'a> {
+    pub fn take_if_ready(&mut self) -> Option<Lanes<'a>> {
+        match self {
+            Self::Known(lanes) => Some(mem::take(lanes)),
+            Self::Coming(receiver) => receiver.try_recv().ok(),
+        }
+    }
+
+    /// Returns `None` if the worker with the previous part has given up.
+    pub fn wait(&mut self) -> Option<Lanes<'a>> {
+        match self {
+            Self::Known(_) => self.take_if_ready(),
+            Self::Coming(receiver) => receiver.recv().ok(),
+        }
+    }
 }
 
 /// What follows a part.
@@ -142,8 +164,7 @@ pub(crate) struct PartStart<'a> {
 impl PartStart<'_> {
     /// Estimates the bytes of memory that a clone takes.
     pub fn memory(&self) -> usize {
-        // The smallest node of a BTreeMap has room for eleven values.
-        size_of::<Self>() + self.lanes.len().next_multiple_of(11) * size_of::<Lane<'_>>()
+        size_of::<Self>() + self.lanes.len() * size_of::<Lane<'_>>()
     }
 }
 
@@ -157,7 +178,7 @@ pub(crate) struct Cutter<'a> {
     /// The strands of the next part, which hold only their run-ups so far.
     strands: BTreeMap<SourceId, Strand<'a>>,
     /// This is `None` after the last part.
-    before: Option<Receiver<Lanes<'a>>>,
+    before: Option<Before<'a>>,
 }
 
 impl<'a> Cutter<'a> {
@@ -174,9 +195,15 @@ impl<'a> Cutter<'a> {
             (source, Strand::new(Arc::clone(&lane.owners), lane.offset(), Vec::new()))
         });
         let strands = strands.collect();
-        let (sender, before) = channel();
-        sender.send(lanes).expect("the receiver is still here");
-        Self { input, trace, sizes, next: id, splitter, strands, before: Some(before) }
+        Self {
+            input,
+            trace,
+            sizes,
+            next: id,
+            splitter,
+            strands,
+            before: Some(Before::Known(lanes)),
+        }
     }
 
     /// Returns the number of bytes that have not been cut yet.
@@ -217,7 +244,7 @@ impl<'a> Cutter<'a> {
             let successors = filler.strands.iter();
             self.strands = successors.map(|(&id, it)| (id, it.successor(sizes.run_up))).collect();
             let (sender, receiver) = channel();
-            self.before = Some(receiver);
+            self.before = Some(Before::Coming(receiver));
             After::Part(sender)
         } else {
             if buffer.ends_in_loss && id.chunk.index + 1 == buffer.chunks.len() {

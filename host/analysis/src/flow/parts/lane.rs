@@ -36,8 +36,9 @@ pub(super) enum Step<'a> {
     Finish,
 }
 
-/// The lane of each source that has had any trace in a chunk.
-pub(super) type Lanes<'a> = BTreeMap<SourceId, Lane<'a>>;
+/// The lane of each source that has had any trace in a chunk. A lane is large, and even the
+/// smallest node of the map has room for eleven values.
+pub(super) type Lanes<'a> = BTreeMap<SourceId, Box<Lane<'a>>>;
 
 /// How far one source's trace in one chunk has been decoded. Any worker can go on from there.
 #[derive(Clone)]

@@ -17,13 +17,13 @@ fn guessed_parts_give_the_flow_and_the_health_of_a_whole_decode() {
         let mut workers = [(); 2].map(|()| Worker::new(input, trace, ids.clone(), sizes));
         let mut cutter = Cutter::new(input, trace, trace.chunks()[0], sizes);
         let mut log = Log::default();
-        while let Some(part) = cutter.next_part() {
+        while let Some(mut part) = cutter.next_part() {
             let worker = &mut workers[part.id.index % 2];
             let strands = part.strands.iter().filter(|(_, strand)| strand.is_worth_a_guess());
             let guesses: Vec<_> = strands
                 .map(|(&source, strand)| worker.guess(source, strand, log.detail()))
                 .collect();
-            let lanes = part.before.try_recv().unwrap();
+            let lanes = part.before.take_if_ready().unwrap();
             right += guesses.iter().filter(|guess| guess.is_right(&lanes)).count();
             wrong += guesses.iter().filter(|guess| !guess.is_right(&lanes)).count();
             worker.complete(part, lanes, guesses, &mut log);

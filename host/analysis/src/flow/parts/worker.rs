@@ -57,20 +57,24 @@ impl<'a> Worker<'a> {
 
     /// Decodes a part, and returns what is needed to decode it again. Returns `None` if the worker
     /// with the previous part has given up.
-    pub fn decode(&mut self, part: Part<'a>, visitor: &mut dyn Visitor) -> Option<PartStart<'a>> {
+    pub fn decode(
+        &mut self,
+        mut part: Part<'a>,
+        visitor: &mut dyn Visitor,
+    ) -> Option<PartStart<'a>> {
         if self.workspace.graph.has_many_paths() {
             visitor.forget_paths(&self.workspace.graph);
             self.workspace.graph.forget_paths();
         }
         let mut guesses = Vec::new();
-        let mut lanes = part.before.try_recv().ok();
+        let mut lanes = part.before.take_if_ready();
         for (&source, strand) in &part.strands {
             if lanes.is_none() && strand.is_worth_a_guess() {
                 guesses.push(self.guess(source, strand, visitor.detail()));
-                lanes = part.before.try_recv().ok();
+                lanes = part.before.take_if_ready();
             }
         }
-        let lanes = lanes.or_else(|| part.before.recv().ok())?;
+        let lanes = lanes.or_else(|| part.before.wait())?;
         Some(self.complete(part, lanes, guesses, visitor))
     }
 
@@ -88,10 +92,11 @@ impl<'a> Worker<'a> {
 
         visitor.begin_part(id);
         for (source, strand) in strands.into_iter().filter(|(_, strand)| !strand.is_empty()) {
-            let lane =
-                lanes.entry(source).or_insert_with(|| Lane::new(Arc::clone(&strand.owners), 0));
+            let lane = lanes
+                .entry(source)
+                .or_insert_with(|| Box::new(Lane::new(Arc::clone(&strand.owners), 0)));
             match guesses.iter().find(|guess| guess.source == source) {
-                Some(guess) => lane.clone_from(&guess.end),
+                Some(guess) => lane.as_mut().clone_from(&guess.end),
                 None => self.decode_strand(lane, &strand, visitor),
             }
         }

@@ -343,7 +343,10 @@ impl Visitor for Counter<'_> {
                 _ => Tail::Open(StraightRun::of(graph.block(first), graph.block(last))),
             };
             let readings = untimed.and_then(|untimed| untimed.into_seam(graph));
-            self.seams.push(Seam { tail, readings, ..seam });
+            // The end of a chunk leaves no branch open, so a break after it completes nothing.
+            if seam.first_block.is_some() || readings.is_some() || seam.part.index > 0 {
+                self.seams.push(Seam { tail, readings, ..seam });
+            }
         }
     }
 
