@@ -1,14 +1,6 @@
 //! Turns edges and paths into legs. Each block and each path is worked out when it first runs.
 
-use std::{
-    collections::BTreeMap,
-    iter, mem,
-    ops::Range,
-    sync::{
-        Mutex,
-        mpsc::{Receiver, SyncSender, sync_channel},
-    },
-};
+use std::{collections::BTreeMap, iter, mem, ops::Range, sync::Mutex};
 
 use coretrail_code::symbols::SymbolKind;
 use coretrail_decode::{
@@ -31,23 +23,13 @@ use crate::{
 };
 
 /// The legs of one part.
+#[derive(Default)]
 pub(crate) struct Legs {
     pub list: Vec<Leg>,
     /// For each leg, the distance from its file offsets to its addresses. This and `last_edges` are
     /// empty unless the writer was asked to keep edges.
     pub biases: Vec<u64>,
     last_edges: Vec<LastEdge>,
-    /// Takes `list` back to its writer. The allocator would give so large a block to the system, and
-    /// faulting it in again takes as long as writing it.
-    recycling: SyncSender<Vec<Leg>>,
-}
-
-impl Drop for Legs {
-    fn drop(&mut self) {
-        self.list.clear();
-        // The writer may have finished, or have enough.
-        _ = self.recycling.try_send(mem::take(&mut self.list));
-    }
 }
 
 impl Legs {
@@ -83,7 +65,9 @@ pub(crate) struct LegWriter<'a> {
     templates: Vec<Template>,
     further: Vec<Leg>,
     legs: Legs,
-    spare_lists: Receiver<Vec<Leg>>,
+    /// The allocator would give so large a block back to the system, and faulting it in again takes
+    /// as long as writing it.
+    spare_lists: Vec<Vec<Leg>>,
 }
 
 /// A writer keeps at most this many lists for later parts.
@@ -103,10 +87,14 @@ impl<'a> LegWriter<'a> {
             shares: Vec::new(),
             cold_parents: BTreeMap::new(),
         };
-        let (recycling, spare_lists) = sync_channel(SPARE_LISTS);
-        let legs = Legs { list: Vec::new(), biases: Vec::new(), last_edges: Vec::new(), recycling };
-        let recent = (kept_edges > 0).then(|| RecentFlow::new(kept_edges));
-        Self { blocks, recent, templates: Vec::new(), further: Vec::new(), legs, spare_lists }
+        Self {
+            blocks,
+            recent: (kept_edges > 0).then(|| RecentFlow::new(kept_edges)),
+            templates: Vec::new(),
+            further: Vec::new(),
+            legs: Legs::default(),
+            spare_lists: Vec::new(),
+        }
     }
 
     #[cold]
@@ -202,11 +190,17 @@ impl Transcriber for LegWriter<'_> {
     fn take(&mut self) -> Legs {
         let len = self.legs.list.len();
         // A tape can be held for long, so a small one must not get a large list.
-        let spare = self.spare_lists.try_recv().ok().filter(|list| list.capacity() / 4 <= len);
+        let spare = self.spare_lists.pop().filter(|list| list.capacity() / 4 <= len);
         let list = spare.unwrap_or_else(|| Vec::with_capacity(len + len / 4));
         let biases = Vec::with_capacity(self.legs.biases.len());
-        let recycling = self.legs.recycling.clone();
-        mem::replace(&mut self.legs, Legs { list, biases, last_edges: Vec::new(), recycling })
+        mem::replace(&mut self.legs, Legs { list, biases, last_edges: Vec::new() })
+    }
+
+    fn reuse(&mut self, Legs { mut list, .. }: Legs) {
+        list.clear();
+        if self.spare_lists.len() < SPARE_LISTS {
+            self.spare_lists.push(list);
+        }
     }
 }
 

@@ -129,7 +129,7 @@ impl<'a, 's, 'w, T: Transcriber> Merge<'a, 's, 'w, T> {
     /// Gets the buffer's next tapes, and returns whether there were any.
     fn load(&mut self, buffer: usize) -> bool {
         let tapes = self.supply.take(buffer, &mut self.scribe);
-        tapes.map(|tapes| self.tapes[buffer].extend(tapes.into_iter().map(Arc::new))).is_some()
+        tapes.map(|tapes| self.tapes[buffer].extend(tapes)).is_some()
     }
 
     /// Returns a time by which to order the arrival that is next on `tape`.

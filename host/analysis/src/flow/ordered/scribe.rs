@@ -1,11 +1,11 @@
 //! Decodes parts to tapes.
 
-use std::{collections::BTreeMap, mem};
+use std::{collections::BTreeMap, mem, sync::Arc};
 
 use coretrail_decode::{Context, Edge, Event, Graph, Traversal};
 use coretrail_input::model::SourceId;
 
-use super::tape::{Item, Segment, Tape, Transcriber};
+use super::tape::{Item, Segment, Tape, Tapes, Transcriber};
 use crate::flow::{
     health::Health,
     parts::{Part, Worker},
@@ -16,9 +16,12 @@ use crate::flow::{
 pub(super) const PROMPT: usize = 64;
 
 /// A worker that writes a tape for each part.
-pub(super) struct Scribe<'a, 'w, T> {
+pub(super) struct Scribe<'a, 'w, T: Transcriber> {
     worker: Worker<'a>,
     writer: TapeWriter<'w, T>,
+    /// The tapes that it has written. It frees them itself, because a reader that did would contend
+    /// with it for the allocator's lock.
+    lent: Vec<Arc<Tape<'a, T::Transcript>>>,
 }
 
 impl<'a, 'w, T: Transcriber> Scribe<'a, 'w, T> {
@@ -33,11 +36,22 @@ impl<'a, 'w, T: Transcriber> Scribe<'a, 'w, T> {
             turns: BTreeMap::new(),
             context: None,
         };
-        Self { worker, writer }
+        Self { worker, writer, lent: Vec::new() }
     }
 
-    /// Returns `None` if the worker with the previous part has given up.
-    pub fn write(&mut self, part: Part<'a>) -> Option<Tape<'a, T::Transcript>> {
+    /// Writes a tape for each part. Returns `None` if the worker with the previous part has given up.
+    pub fn write(&mut self, parts: Vec<Part<'a>>) -> Option<Tapes<'a, T::Transcript>> {
+        let spent = self.lent.extract_if(.., |tape| Arc::strong_count(tape) == 1);
+        for tape in spent.filter_map(Arc::into_inner) {
+            self.writer.transcriber.reuse(tape.transcript);
+        }
+        let write = |part| self.write_part(part).map(Arc::new);
+        let tapes: Vec<_> = parts.into_iter().map(write).collect::<Option<_>>()?;
+        self.lent.extend(tapes.iter().cloned());
+        Some(tapes)
+    }
+
+    fn write_part(&mut self, part: Part<'a>) -> Option<Tape<'a, T::Transcript>> {
         let size = part.size;
         let start = self.worker.decode(part, &mut self.writer)?;
         let TapeWriter { transcriber, items, segments, .. } = &mut self.writer;

@@ -16,7 +16,7 @@ use coretrail_input::{
 
 use super::{
     scribe::Scribe,
-    tape::{Tape, Transcriber},
+    tape::{Tapes, Transcriber},
 };
 use crate::flow::{
     attribute::SpaceIds,
@@ -71,8 +71,6 @@ struct Queue<'a, Transcript> {
     coming: VecDeque<(Receiver<Tapes<'a, Transcript>>, usize)>,
     is_listed: bool,
 }
-
-type Tapes<'a, Transcript> = Vec<Tape<'a, Transcript>>;
 
 /// Consecutive parts of one buffer, and where their tapes must go.
 type Job<'a, Transcript> = (Vec<Part<'a>>, Sender<Tapes<'a, Transcript>>);
@@ -178,7 +176,7 @@ impl<'a, 'w, T: Transcriber> Supply<'a, 'w, T> {
 
     fn run(&self, (parts, destination): Job<'a, T::Transcript>, scribe: &mut Scribe<'a, 'w, T>) {
         let size = parts.iter().map(|part| part.size).sum();
-        if let Some(tapes) = parts.into_iter().map(|part| scribe.write(part)).collect() {
+        if let Some(tapes) = scribe.write(parts) {
             (self.progress)(Advance::By(size));
             // The reader may have stopped early.
             _ = destination.send(tapes);

@@ -38,6 +38,9 @@ pub trait Transcriber {
 
     /// Returns the entries, and starts a new list.
     fn take(&mut self) -> Self::Transcript;
+
+    /// Receives one of its lists that every reader has finished with.
+    fn reuse(&mut self, _spent: Self::Transcript) {}
 }
 
 /// Says why a thread's next flow may not be what followed its last.
@@ -91,6 +94,8 @@ pub(super) struct Tape<'a, Transcript> {
     /// These are in the order in which the sink took them.
     pub segments: Vec<Segment>,
 }
+
+pub(super) type Tapes<'a, Transcript> = Vec<Arc<Tape<'a, Transcript>>>;
 
 impl<Transcript> Tape<'_, Transcript> {
     pub fn first_event(&self, segment: &Segment) -> Option<&Event> {
