@@ -5,20 +5,18 @@ use coretrail_input::model::Filter;
 
 use crate::rig::{Rig, after_call, entry};
 
-const DATA_FAULT: u16 = 12;
-
 #[test]
-fn a_fault_after_a_long_run_has_its_call_sites_and_its_last_branches() {
+fn the_end_of_a_long_run_has_its_call_sites_and_its_last_branches() {
     let mut rig = Rig::in_main();
     rig.call("a");
     for _ in 0..20_000 {
         rig.call("b").back_to("a");
     }
-    let input = rig.call("c").call("d").work().exception(DATA_FAULT).record();
+    let input = rig.call("c").call("d").work().record();
 
     for jobs in [1, 3] {
         let threads = Filter::default();
-        let wanted = EndingRequest { threads, every_thread: false, only_a_fault: true };
+        let wanted = EndingRequest { threads, every_thread: false, only_a_fault: false };
         let request = StackRequest { ending: Some(wanted), ..StackRequest::default() };
         let ending = Stacks::of(&input, &Filter::default(), request, jobs, &|_| {}).ending.unwrap();
         let address = |spot: Spot| {

@@ -29,9 +29,10 @@ use crate::flow::{
 /// Even an empty part takes some memory, so each counts as at least this much weight.
 const LEAST_WEIGHT: usize = 1 << 10;
 
-/// A job takes further parts until it has this share of the weight of a full part. A sink that is
-/// emptied often gives parts that take less time to decode than to hand from thread to thread.
-const JOBS_IN_A_PART: usize = 2;
+/// A sink that is emptied often gives parts that take less time to decode than to hand from thread
+/// to thread. So a job takes further parts until it has this many bytes, or this many parts.
+const JOB_BYTES: u64 = 8 << 10;
+const JOB_PARTS: usize = 64;
 
 /// Says from where on a buffer is to be decoded.
 #[derive(Clone)]
@@ -202,9 +203,10 @@ impl<'a, 'w, T: Transcriber> Supply<'a, 'w, T> {
     ) -> Option<Job<'a, T::Transcript>> {
         let queue = &mut state.queues[buffer];
         let mut parts = Vec::new();
-        let mut weight = 0;
-        while weight < self.sizes.part.div_ceil(JOBS_IN_A_PART) {
+        let (mut bytes, mut weight) = (0, 0);
+        while bytes < JOB_BYTES && parts.len() < JOB_PARTS && weight < self.sizes.part {
             if let Some(part) = queue.cutter.as_mut().and_then(Cutter::next_part) {
+                bytes += part.size;
                 weight += part.weight.max(LEAST_WEIGHT);
                 parts.push(part);
             } else if queue.next_chunk < self.trace.buffers[buffer].chunks.len() {
