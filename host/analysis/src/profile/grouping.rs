@@ -95,7 +95,8 @@ impl Profile {
     /// first. Totals can be added only within one function, so they are 0 unless `keys` has
     /// [`Key::Function`].
     pub fn grouped<'a>(&'a self, input: &'a Input, keys: &[Key]) -> Vec<(Group<'a>, Counts)> {
-        // A line has hundreds of bytes. So only indices are hashed and sorted, and each line moves once.
+        // A line has hundreds of bytes. So the hash table holds only indices, and the sort moves
+        // only references.
         let mut sums: IndexMap<Group<'a>, Counts, FxBuildHasher> = IndexMap::default();
         for row in &self.rows {
             let total = if keys.contains(&Key::Function) { row.counts.total } else { 0 };

@@ -1,6 +1,6 @@
 //! Makes exact counts of instructions and calls from trace.
 //!
-//! Paths and edges are counted first. Their counts go to functions when the thread changes.
+//! Paths and edges are counted first. Their counts go to functions when their owner changes.
 
 use std::{collections::BTreeMap, mem, sync::Mutex};
 

@@ -30,8 +30,8 @@ use super::{
 };
 use supply::Supply;
 
-/// Each buffer has the tapes of up to two jobs in memory. With many buffers the parts shrink, so that one part
-/// of each has about this weight in total.
+/// Each buffer has the tapes of up to two jobs in memory. With many buffers the parts shrink, so
+/// that one part of each has about this weight in total.
 const ALL_PARTS: usize = 16 << 20;
 const SMALLEST_PART: usize = 16 << 10;
 
