@@ -63,6 +63,7 @@ mod listing;
 mod memory;
 mod packet;
 mod sink;
+mod timed;
 mod walk;
 
 pub use config::{Config, ConfigError, Etm3Registers, Etm4Registers, Profile, Protocol};
@@ -74,5 +75,6 @@ pub use graph::{Block, BlockId, Edge, Graph, PathCounts, PathId, Traversal};
 pub use isa::{Branch, BranchKind, Target};
 pub use listing::{Packet, PacketLister};
 pub use memory::{Address, FileOffset, FlatMemory, ImageId, Memory, Region, Resume, SpaceId};
-pub use packet::Statistics;
+pub use packet::{Statistics, TimeMark};
 pub use sink::Sink;
+pub use timed::{PlacedTime, TimedPaths};

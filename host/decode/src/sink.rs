@@ -1,6 +1,6 @@
 //! How decoded flow leaves the decoder.
 
-use crate::{Edge, Event, Graph, Traversal};
+use crate::{Edge, Event, Graph, TimedPaths, Traversal};
 
 /// Receives decoded flow, in execution order.
 ///
@@ -12,7 +12,7 @@ use crate::{Edge, Event, Graph, Traversal};
 /// | The sink says | It then receives | It gives up |
 /// |---|---|---|
 /// | [`takes_paths`](Self::takes_paths) | Most edges as [`Traversal`]s | [`Event::Region`] for those |
-/// | Not [`needs_time_in_place`](Self::needs_time_in_place) | Longer batches | The exact place of timestamps and cycle counts |
+/// | Not [`needs_time_in_place`](Self::needs_time_in_place) | Longer batches | The exact place of timestamps and cycle counts, unless it works that out in [`timed_paths`](Self::timed_paths) |
 /// | [`only_counts`](Self::only_counts) | Totals | The order of edges |
 ///
 /// These answers must not change during a call to the decoder. To stop early, give the decoder
@@ -43,6 +43,14 @@ pub trait Sink {
     /// edge or event other than time, the region is brought up to that of the last path.
     fn paths(&mut self, graph: &Graph, traversals: &[Traversal]) {
         traversals.iter().for_each(|traversal| self.edges(graph, graph.path(traversal.path())));
+    }
+
+    /// Receives the paths of a sink that does not [need time in place](Self::needs_time_in_place),
+    /// with the times among them. A sink that overrides this can tell the exact place of every time,
+    /// since all other times come in their places as events.
+    fn timed_paths(&mut self, graph: &Graph, paths: TimedPaths<'_>) {
+        self.paths(graph, paths.traversals);
+        paths.marks.iter().for_each(|mark| self.event(graph, mark.event()));
     }
 
     /// Whether [`Event::Timestamp`] and [`Event::Cycles`] must come at their exact place among the

@@ -177,8 +177,7 @@ pub(crate) trait Entry: Copy + Default {
     fn new(step: Step, pushes: Pushes) -> Self;
     fn step(&self) -> Step;
     fn pushes(&self) -> Pushes;
-    fn table(memo: &Memo) -> &Table<Self>;
-    fn table_mut(memo: &mut Memo) -> &mut Table<Self>;
+    fn table(memo: &mut Memo) -> &mut Table<Self>;
 }
 
 impl Entry for Step {
@@ -200,11 +199,7 @@ impl Entry for Step {
     }
 
     #[inline]
-    fn table(memo: &Memo) -> &Table<Self> {
-        &memo.plain
-    }
-
-    fn table_mut(memo: &mut Memo) -> &mut Table<Self> {
+    fn table(memo: &mut Memo) -> &mut Table<Self> {
         &mut memo.plain
     }
 }
@@ -230,11 +225,7 @@ impl Entry for (Step, Pushes) {
     }
 
     #[inline]
-    fn table(memo: &Memo) -> &Table<Self> {
-        &memo.with_return_stack
-    }
-
-    fn table_mut(memo: &mut Memo) -> &mut Table<Self> {
+    fn table(memo: &mut Memo) -> &mut Table<Self> {
         &mut memo.with_return_stack
     }
 }
@@ -283,17 +274,31 @@ impl<E: Entry> Table<E> {
     }
 
     #[inline]
-    pub fn get(&self, key: Key) -> Option<&E> {
-        let mut index = self.home(key);
-        loop {
-            let slot = self.slots.get(index)?;
-            if slot.key == key {
-                return Some(&slot.entry);
-            } else if slot.key == Key::EMPTY {
+    pub fn get(&mut self, key: Key) -> Option<&E> {
+        let home = self.home(key);
+        if self.slots.get(home)?.key != key {
+            self.bring_home(key, home)?;
+        }
+        Some(&self.slots[home].entry)
+    }
+
+    /// Swaps a key into its home slot. The key that was there moves further into a run of full slots,
+    /// where a search still finds it.
+    ///
+    /// Whether a search must go on is known only when the slot has come from memory, and a wrong
+    /// guess then throws away the look-ups that overlapped. So the keys in use are kept at home.
+    #[inline]
+    #[cold]
+    fn bring_home(&mut self, key: Key, home: usize) -> Option<()> {
+        let mut index = home;
+        while self.slots[index].key != key {
+            if self.slots[index].key == Key::EMPTY {
                 return None;
             }
             index = (index + 1) & (self.slots.len() - 1);
         }
+        self.slots.swap(home, index);
+        Some(())
     }
 
     /// Adds a key that the table does not have.

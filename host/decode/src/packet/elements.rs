@@ -13,6 +13,7 @@
 use std::fmt;
 
 use super::{Atoms, MarkedAtoms};
+use crate::Event;
 
 /// One more than the most addresses that fit. A power of two, so that a mask bounds an index.
 pub(crate) const ADDRESS_SLOTS: usize = 1 << 13;
@@ -32,6 +33,33 @@ pub(crate) enum Time {
     Cycles(Option<u32>),
 }
 
+/// A timestamp or a cycle count in [`TimedPaths`](crate::TimedPaths).
+#[derive(Clone, Copy, Debug)]
+pub struct TimeMark {
+    pub(crate) position: u32,
+    pub(crate) time: Time,
+}
+
+impl TimeMark {
+    /// The [`Event::Timestamp`] or [`Event::Cycles`] that the mark stands for.
+    #[inline]
+    pub fn event(&self) -> Event {
+        match self.time {
+            Time::Timestamp { value, cycles } => Event::Timestamp { value, cycles },
+            Time::Cycles(cycles) => Event::Cycles(cycles),
+        }
+    }
+
+    /// The value, if the mark is a timestamp.
+    #[inline]
+    pub fn timestamp(&self) -> Option<u64> {
+        match self.time {
+            Time::Timestamp { value, .. } => Some(value),
+            Time::Cycles(_) => None,
+        }
+    }
+}
+
 pub(crate) struct Elements {
     /// The oldest atom is bit 0 of byte 0, and a set bit is an E.
     atoms: [u8; ATOM_BYTES + WORD],
@@ -45,8 +73,7 @@ pub(crate) struct Elements {
     /// Room for a scan to note each address that it reads. A packet can refer to an address that
     /// was cancelled, which is then no longer in `addresses`.
     pub history: [u64; ADDRESS_SLOTS + SPARE_SLOTS],
-    /// With their positions.
-    pub times: Vec<(u32, Time)>,
+    pub times: Vec<TimeMark>,
     pub times_delivered: usize,
 }
 
@@ -84,9 +111,9 @@ impl Elements {
         u64::from_le_bytes(word.unwrap_or_default()) >> (position % 8)
     }
 
-    /// The first time element that has not been delivered, with its position.
+    /// The first time element that has not been delivered.
     #[inline]
-    pub fn next_time(&self) -> Option<(u32, Time)> {
+    pub fn next_time(&self) -> Option<TimeMark> {
         self.times.get(self.times_delivered).copied()
     }
 

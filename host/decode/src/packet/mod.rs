@@ -9,6 +9,7 @@ mod statistics;
 use std::fmt;
 
 pub(crate) use atoms::{Atoms, MarkedAtoms};
+pub use elements::TimeMark;
 pub(crate) use elements::{ADDRESS_SLOTS, Elements, MAX_ATOMS, Time};
 pub(crate) use reader::{Reader, Stop, replace_low_bits};
 pub(crate) use splitter::{Item, Parser, Scanned, Splitter, Visitor};

@@ -2,8 +2,8 @@
 
 use super::Walk;
 use crate::graph::Traversals;
-use crate::packet::{CodeAddress, Elements, Time};
-use crate::{Edge, Event, Memory, Sink, Traversal};
+use crate::packet::{CodeAddress, Elements, Time, TimeMark};
+use crate::{Edge, Event, Memory, Sink, TimedPaths, Traversal};
 
 /// Edges are delivered once there are this many, which still fit in the first-level cache.
 const BATCH: usize = 1024;
@@ -18,9 +18,9 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     /// Delivers the time elements that come before the atom at `position`.
     #[inline]
     pub(super) fn deliver_times(&mut self, elements: &mut Elements, position: u32) {
-        while let Some((_, time)) = elements.next_time().filter(|&(at, _)| at <= position) {
+        while let Some(mark) = elements.next_time().filter(|mark| mark.position <= position) {
             elements.times_delivered += 1;
-            match time {
+            match mark.time {
                 Time::Timestamp { value, cycles } => self.timestamp(value, cycles),
                 Time::Cycles(cycles) => self.event(Event::Cycles(cycles)),
             }
@@ -46,8 +46,9 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
     /// Delivers a batch of paths that ends before the atom at `end`, and empties it.
     ///
-    /// A path with a time element inside goes edge by edge. Ending paths at time elements would be
-    /// simpler, but those fall anywhere, so the memo would fill with every part of every path.
+    /// Time elements fall anywhere, so if paths ended at them, the memo would fill with every part of
+    /// every path. A path with one inside therefore goes whole, or edge by edge if the sink must have
+    /// the time in its place.
     #[inline(never)]
     pub(super) fn deliver_paths(
         &mut self,
@@ -55,10 +56,29 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         elements: &mut Elements,
         end: u32,
     ) {
-        let mut rest = &batch.list[..std::mem::take(&mut batch.len)];
-        let Some(&last) = rest.last() else { return };
-        while self.sink.needs_time_in_place()
-            && let Some((position, _)) = elements.next_time().filter(|&(at, _)| at < end)
+        let traversals = &batch.list[..std::mem::take(&mut batch.len)];
+        let Some((first, &last)) = traversals.first().zip(traversals.last()) else { return };
+        if self.sink.needs_time_in_place() {
+            self.push_paths_and_times(traversals, elements, end);
+        } else if self.sink.takes_paths() {
+            self.deliver_times(elements, first.atom);
+            let waiting = &elements.times[elements.times_delivered..];
+            let marks = &waiting[..waiting.iter().take_while(|mark| mark.position < end).count()];
+            elements.times_delivered += marks.len();
+            let latest = marks.iter().rev().find_map(TimeMark::timestamp);
+            self.state.timestamp = latest.or(self.state.timestamp);
+            self.flush();
+            self.graph.paths.are_held = true;
+            self.sink.timed_paths(self.graph, TimedPaths { traversals, marks });
+        } else {
+            self.push_paths(traversals);
+        }
+        self.enter_window_of(last);
+    }
+
+    fn push_paths_and_times(&mut self, mut rest: &[Traversal], elements: &mut Elements, end: u32) {
+        while let Some(TimeMark { position, .. }) = elements.next_time()
+            && position < end
             && !rest.is_empty()
         {
             let before = rest.iter().take_while(|traversal| traversal.atom < position).count();
@@ -73,7 +93,6 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
             rest = &rest[before..];
         }
         self.push_paths(rest);
-        self.enter_window_of(last);
     }
 
     fn push_path_with_times(&mut self, traversal: Traversal, elements: &mut Elements) {

@@ -99,7 +99,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         keys.enter(KeyContext { space, rules, aarch64 });
         first_keys.end = 0;
         loop {
-            let table = E::table(&self.graph.memo);
+            let table = E::table(&mut self.graph.memo);
             let returns = &mut self.state.returns;
             let stop = look_up_paths(
                 Inputs { table, keys, elements },
@@ -153,7 +153,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
 
 /// What [`look_up_paths`] only reads.
 struct Inputs<'a, E> {
-    table: &'a Table<E>,
+    table: &'a mut Table<E>,
     keys: &'a Keys,
     elements: &'a Elements,
 }

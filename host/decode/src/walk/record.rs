@@ -55,8 +55,9 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         // Keys that differ only beyond the end of a path share it, through the key that has just
         // the path's own atoms.
         let own_key = keys.key(start, used)?;
-        let known = (used != atoms).then(|| E::table(&self.graph.memo).get(own_key)).flatten();
-        let step = match known.map(E::step) {
+        let table = E::table(&mut self.graph.memo);
+        let known = (used != atoms).then(|| table.get(own_key).map(E::step)).flatten();
+        let step = match known {
             Some(step) => step,
             None => {
                 let (arrival, distance) = match self.successor(last) {
@@ -65,13 +66,13 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
                     None => (Arrival::INDIRECT, found.pushes.last().unwrap_or(0)),
                 };
                 let step = Step::new(self.graph.add_path(edges)?, used.len, arrival, distance);
-                E::table_mut(&mut self.graph.memo).insert(own_key, E::new(step, found.pushes));
+                E::table(&mut self.graph.memo).insert(own_key, E::new(step, found.pushes));
                 step
             }
         };
         if used != atoms {
             let entry = E::new(step.cut_short(), found.pushes);
-            E::table_mut(&mut self.graph.memo).insert(keys.key(start, atoms)?, entry);
+            E::table(&mut self.graph.memo).insert(keys.key(start, atoms)?, entry);
         }
         Some(())
     }

@@ -17,7 +17,7 @@ const KEYS_AT_ONCE: usize = 128;
 /// a path that takes all of its atoms and ends in an indirect branch. Returns how many it wrote.
 #[inline]
 pub(super) fn take_paths<E: Entry>(
-    table: &Table<E>,
+    table: &mut Table<E>,
     keys: &Keys,
     elements: &Elements,
     first_keys: &mut FirstKeys,
@@ -44,7 +44,7 @@ fn make_keys(keys: &Keys, elements: &Elements, from: usize, made: &mut [Key]) {
 
 #[inline(never)]
 fn look_up<E: Entry>(
-    table: &Table<E>,
+    table: &mut Table<E>,
     keys: &[Key],
     elements: &Elements,
     from: usize,

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use coretrail_decode::{Decoder, Edge, Event, Graph, Sink, Traversal};
+use coretrail_decode::{Decoder, Edge, Event, Graph, PlacedTime, Sink, TimedPaths, Traversal};
 
 use crate::support::{Log, Step, decode, instructions};
 use crate::workload::{Workload, workload};
@@ -176,4 +176,57 @@ fn a_sink_that_takes_paths_gets_the_same_flow() {
         }
     }
     assert!(paths > 10_000 && times > 1000, "only {paths} paths and {times} times were seen");
+}
+
+/// Puts the times that come with paths in their places, and counts them.
+#[derive(Default)]
+struct PlacingLog(PathLog, usize);
+
+impl Sink for PlacingLog {
+    fn takes_paths(&self) -> bool {
+        true
+    }
+
+    fn needs_time_in_place(&self) -> bool {
+        false
+    }
+
+    fn timed_paths(&mut self, graph: &Graph, paths: TimedPaths<'_>) {
+        let start = self.0.log.steps.len();
+        self.0.paths(graph, paths.traversals);
+        for (earlier, PlacedTime { traversal, edges, event }) in paths.times().enumerate() {
+            let whole = paths.traversals[..traversal].iter().map(|it| graph.path(it.path()).len());
+            let place = start + whole.sum::<usize>() + edges + earlier;
+            self.0.log.steps.insert(place, Step::Event(event));
+            self.1 += 1;
+        }
+    }
+
+    fn edges(&mut self, graph: &Graph, edges: &[Edge]) {
+        self.0.edges(graph, edges);
+    }
+
+    fn event(&mut self, graph: &Graph, event: Event) {
+        self.0.event(graph, event);
+    }
+}
+
+#[test]
+fn times_that_come_with_paths_have_their_exact_places() {
+    let without_regions = |mut steps: Vec<Step>| {
+        steps.retain(|step| !matches!(step, Step::Event(Event::Region(_))));
+        steps
+    };
+    let mut placed = 0;
+    for seed in 0..100 {
+        let Workload { config, mut memory, trace, .. } = workload(seed);
+        let expected = decode(&config, &mut memory, trace.chunks(1));
+        let (mut sink, mut graph) = (PlacingLog::default(), Graph::new());
+        let mut decoder = Decoder::new(&config);
+        decoder.decode(&trace, &mut graph, &mut memory, &mut sink);
+        decoder.finish(&mut graph, &mut memory, &mut sink);
+        assert!(without_regions(sink.0.log.steps) == without_regions(expected), "seed {seed}");
+        placed += sink.1;
+    }
+    assert!(placed > 500, "only {placed} times came with paths");
 }

@@ -8,7 +8,7 @@ use super::depth::Depth;
 use crate::etm4::element::Element;
 use crate::etm4::packet::Packet;
 use crate::etm4::speculation::Speculation;
-use crate::packet::{ADDRESS_SLOTS, CodeAddress, Elements, Time};
+use crate::packet::{ADDRESS_SLOTS, CodeAddress, Elements, Time, TimeMark};
 
 /// The most uncommitted atoms, and the most other elements, that a scan takes over.
 pub(super) const MAX_CARRIED: usize = 1024;
@@ -128,7 +128,7 @@ impl Pending {
 
     #[inline]
     fn add_time(&mut self, elements: &mut Elements, time: Time) {
-        elements.times.push((self.depth.atoms(), time));
+        elements.times.push(TimeMark { position: self.depth.atoms(), time });
     }
 
     /// Commits atoms. Returns false, and changes nothing, if there are not so many.
@@ -174,7 +174,7 @@ impl Pending {
         }
         // Time passes on a wrong path too, so those elements stay.
         let times = elements.times.iter_mut().rev();
-        times.take_while(|(position, _)| *position > kept).for_each(|time| time.0 = kept);
+        times.take_while(|mark| mark.position > kept).for_each(|mark| mark.position = kept);
         elements.flip_atom_if(mispredict, last_sound);
         elements.cut_atoms(kept);
     }
@@ -185,7 +185,8 @@ fn move_uncommitted(elements: &mut Elements, committed: u32, all: u32, to: &mut 
     let uncommitted = positions.iter().rev().take_while(|&&at| at > committed);
     let first_address = positions.len() - uncommitted.count();
     let times = &elements.times;
-    let first_time = times.len() - times.iter().rev().take_while(|(at, _)| *at > committed).count();
+    let first_time =
+        times.len() - times.iter().rev().take_while(|mark| mark.position > committed).count();
 
     let mut address = first_address;
     let mut time = first_time;
@@ -195,8 +196,8 @@ fn move_uncommitted(elements: &mut Elements, committed: u32, all: u32, to: &mut 
             to.hold(Element::Address(CodeAddress::unpack(elements.addresses[address])));
             address += 1;
         }
-        while let Some(&(_, next)) = times.get(time).filter(|(at, _)| *at == atom + 1) {
-            to.hold(match next {
+        while let Some(next) = times.get(time).filter(|mark| mark.position == atom + 1) {
+            to.hold(match next.time {
                 Time::Timestamp { value, cycles } => Element::Timestamp { value, cycles },
                 Time::Cycles(cycles) => Element::Cycles(cycles),
             });
