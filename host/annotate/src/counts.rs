@@ -164,7 +164,7 @@ impl InstructionCounts {
         &self,
         image: ImageId,
         range: Range<FileOffset>,
-    ) -> impl Iterator<Item = (FileOffset, &InstructionCount)> {
+    ) -> impl Iterator<Item = (FileOffset, &InstructionCount)> + Clone {
         let first = self.instructions.partition_point(|(at, _)| *at < (image, range.start));
         let counted = self.instructions[first..].iter();
         counted

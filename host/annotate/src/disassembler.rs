@@ -4,8 +4,7 @@
 use std::{
     borrow::Cow,
     cell::{OnceCell, RefCell},
-    collections::HashMap,
-    sync::Mutex,
+    sync::RwLock,
 };
 
 use capstone::{
@@ -19,6 +18,7 @@ use coretrail_code::{
 };
 use coretrail_decode::{FileOffset, Isa};
 use coretrail_input::Input;
+use rustc_hash::FxHashMap;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum InstructionSet {
@@ -40,22 +40,41 @@ pub struct Disassembled {
     pub conditional: bool,
 }
 
-/// The text of A64 instructions that read the same at any address. Capstone is slow, and compilers
-/// repeat themselves.
+/// The text of A64 instructions, without any address that they lead to. Capstone is slow, and
+/// compilers repeat themselves.
 #[derive(Default)]
-pub struct KnownInstructions(Mutex<HashMap<u32, Disassembled>>);
+pub struct KnownInstructions(RwLock<FxHashMap<u32, Disassembled>>);
 
-/// Whether an A64 instruction holds a distance from its own address: a direct branch, ADR, ADRP, or
-/// the load of a literal.
-fn is_relative(word: u32) -> bool {
-    const FORMS: [(u32, u32); 5] = [
-        (0x7c00_0000, 0x1400_0000),
-        (0x7c00_0000, 0x3400_0000),
-        (0x7c00_0000, 0x5400_0000),
-        (0x1f00_0000, 0x1000_0000),
-        (0x3b00_0000, 0x1800_0000),
-    ];
-    FORMS.iter().any(|(mask, bits)| word & mask == *bits)
+/// An A64 instruction that holds a distance from its own address.
+struct Relative {
+    /// The instruction with a distance of 0.
+    form: u32,
+    target: u64,
+}
+
+impl Relative {
+    fn of(word: u32, address: u64) -> Option<Self> {
+        let field =
+            |low: u32, bits: u32| i64::from((word << (32 - low - bits)) as i32 >> (32 - bits));
+        let (bits, target) = if word & 0x1f00_0000 == 0x1000_0000 {
+            // ADR counts bytes, and ADRP counts pages.
+            let shift = if word >> 31 == 0 { 0 } else { 12 };
+            let distance = field(5, 19) << 2 | i64::from(word >> 29 & 3);
+            (0x60ff_ffe0, (address >> shift).wrapping_add_signed(distance) << shift)
+        } else {
+            let (low, len) = match word {
+                // B and BL, CBZ and CBNZ, TBZ and TBNZ, B.cond and BC.cond, and the load of a literal.
+                _ if word & 0x7c00_0000 == 0x1400_0000 => (0, 26),
+                _ if word & 0x7e00_0000 == 0x3400_0000 => (5, 19),
+                _ if word & 0x7e00_0000 == 0x3600_0000 => (5, 14),
+                _ if word & 0xff00_0000 == 0x5400_0000 => (5, 19),
+                _ if word & 0x3b00_0000 == 0x1800_0000 => (5, 19),
+                _ => return None,
+            };
+            (((1 << len) - 1) << low, address.wrapping_add_signed(field(low, len) * 4))
+        };
+        Some(Self { form: word & !bits, target })
+    }
 }
 
 /// Disassembles the code of one image.
@@ -66,7 +85,7 @@ pub struct Disassembler<'a> {
     engines: [OnceCell<Option<Capstone>>; 5],
     known: Option<&'a KnownInstructions>,
     /// The demangled names of the functions that branches have led to, by their starts.
-    names: RefCell<HashMap<FileOffset, Cow<'a, str>>>,
+    names: RefCell<FxHashMap<FileOffset, Cow<'a, str>>>,
 }
 
 impl<'a> Disassembler<'a> {
@@ -120,38 +139,53 @@ impl<'a> Disassembler<'a> {
         offset: FileOffset,
     ) -> Option<Disassembled> {
         let word = code.first_chunk().map(|&bytes| u32::from_le_bytes(bytes));
-        let word = word.filter(|&word| set == InstructionSet::A64 && !is_relative(word));
+        let word = word.filter(|_| set == InstructionSet::A64);
+        let address = self.image.shown_address(offset);
         let Some((word, KnownInstructions(known))) = word.zip(self.known) else {
-            return self.decode(set, code, offset);
+            return Some(self.with_target(self.decode(set, code, address)?));
         };
-        let recalled = known.lock().ok()?.get(&word).cloned();
-        recalled.or_else(|| {
-            let decoded = self.decode(set, code, offset)?;
-            known.lock().ok()?.insert(word, decoded.clone());
+        let relative = Relative::of(word, address);
+        let form = relative.as_ref().map_or(word, |it| it.form);
+        let recalled = known.read().ok()?.get(&form).cloned();
+        let mut decoded = recalled.or_else(|| {
+            let mut decoded = self.decode(set, &form.to_le_bytes(), 0)?;
+            if relative.is_some() {
+                decoded.text.truncate(decoded.text.rfind('#')?);
+            }
+            known.write().ok()?.insert(form, decoded.clone());
             Some(decoded)
-        })
+        })?;
+        let Some(Relative { target, .. }) = relative else { return Some(decoded) };
+        // Capstone writes the smallest numbers in decimal.
+        decoded.text += &if target > 9 { format!("#{target:#x}") } else { format!("#{target}") };
+        Some(self.with_target(decoded))
     }
 
-    fn decode(&self, set: InstructionSet, code: &[u8], offset: FileOffset) -> Option<Disassembled> {
+    fn decode(&self, set: InstructionSet, code: &[u8], address: u64) -> Option<Disassembled> {
         let engine = self.engines[set as usize].get_or_init(|| engine(set)).as_ref()?;
-        let address = self.image.shown_address(offset);
         let decoded = engine.disasm_count(&code[..code.len().min(16)], address, 1).ok()?;
         let instruction = decoded.first()?;
         let (mnemonic, operands) =
             (instruction.mnemonic()?, instruction.op_str().unwrap_or_default());
         let conditional = is_conditional_branch(mnemonic);
-        let mut text = format!("{mnemonic:<7} {operands}").trim_end().to_owned();
-        let is_branch = conditional
-            || ["b", "b.w", "bl", "blx", "callq", "calll"].contains(&mnemonic)
-            || mnemonic.starts_with('j');
-        if let Some(target) = self.target(operands).filter(|_| is_branch) {
-            text += &format!(" <{target}>");
-        }
+        let text = format!("{mnemonic:<7} {operands}").trim_end().to_owned();
         Some(Disassembled { len: instruction.len() as u64, text, conditional })
     }
 
-    fn target(&self, operands: &str) -> Option<String> {
-        let last = operands.rsplit(' ').next()?.trim_start_matches('#');
+    /// Adds the name of the target, if the instruction is a direct branch.
+    fn with_target(&self, mut decoded: Disassembled) -> Disassembled {
+        let mnemonic = decoded.text.split(' ').next().unwrap_or_default();
+        let is_branch = decoded.conditional
+            || ["b", "b.w", "bl", "blx", "callq", "calll"].contains(&mnemonic)
+            || mnemonic.starts_with('j');
+        if is_branch && let Some(target) = self.target(&decoded.text) {
+            decoded.text.extend([" <", &target, ">"]);
+        }
+        decoded
+    }
+
+    fn target(&self, text: &str) -> Option<String> {
+        let last = text.rsplit(' ').next()?.trim_start_matches('#');
         let address = u64::from_str_radix(last.strip_prefix("0x")?, 16).ok()?;
         let offset = self.image.file_offset(ElfAddress(address)).unwrap_or(FileOffset(address));
         let symbol = self.image.symbols().at(offset)?;
@@ -258,7 +292,7 @@ mod tests {
         for offset in (0..code.len() as u64).step_by(4).map(FileOffset) {
             assert_eq!(sharing.at(offset, None), alone.at(offset, None));
         }
-        assert!(known.0.lock().unwrap().len() > 1000);
+        assert!(known.0.read().unwrap().len() > 1000);
     }
 
     #[test]

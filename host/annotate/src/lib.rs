@@ -237,21 +237,20 @@ impl<'a> Annotator<'a> {
         let counted = counted.filter(|(offset, _)| {
             function.symbol.is_some() || image.symbols().at(*offset).is_none()
         });
-        let counted: BTreeMap<FileOffset, &InstructionCount> = counted.collect();
+        let mut counted = counted.peekable();
         let whole = function.symbol.is_some() && extent.end.0 - extent.start.0 <= MAX_LISTED_BYTES;
 
         let disassembler = Disassembler::new(image, self.input).sharing(&self.known);
         let mut instructions = Vec::new();
         let mut at = extent.start;
-        let mut isa = counted.values().find_map(|count| count.isa);
+        let mut isa = counted.clone().find_map(|(_, count)| count.isa);
         while at < extent.end {
-            let next_counted = |from| counted.range(from..).next().map(|(&offset, _)| offset);
-            let count = counted.get(&at).copied();
+            let count = counted.next_if(|&(offset, _)| offset == at).map(|(_, count)| count);
             isa = count.and_then(|count| count.isa).or(isa);
             let decoded = disassembler.at(at, isa).filter(|_| whole || count.is_some());
             // An offset with a count is always the start of an instruction, even if the disassembly
             // of the bytes before it runs past it.
-            let limit = next_counted(FileOffset(at.0 + 1)).unwrap_or(extent.end);
+            let limit = counted.peek().map_or(extent.end, |&(offset, _)| offset);
             let next = decoded
                 .as_ref()
                 .map_or(limit, |decoded| limit.min(FileOffset(at.0.saturating_add(decoded.len))));
@@ -281,7 +280,7 @@ impl<'a> Annotator<'a> {
             Some(SourcePosition { file: frame.file?, line: frame.line?, function })
         };
         let frames = image.lines().map(|lines| lines.frames(location.1)).unwrap_or_default();
-        let targets = self.counts.targets(location).filter(|_| count.indirect);
+        let targets = count.indirect.then(|| self.counts.targets(location)).into_iter().flatten();
         let mut targets: Vec<BranchTarget> =
             targets.map(|(to, count)| BranchTarget { name: self.name(to), count }).collect();
         targets.sort_by_key(|target| std::cmp::Reverse(target.count));
