@@ -210,7 +210,12 @@ impl<'a> SymbolCollector<'a> {
         let open_ended = self.candidates.iter().filter(|c| is_partial && !c.sized);
         let open_ended = open_ended.map(|candidate| FileOffset(candidate.start)).collect();
         let symbols = self.candidates.into_iter().map(symbol).collect();
-        let mut table = SymbolTable { symbols, encodings: self.encodings, open_ended };
+        let mut table = SymbolTable {
+            symbols,
+            encodings: self.encodings,
+            open_ended,
+            ..SymbolTable::default()
+        };
         table.clip();
         table
     }

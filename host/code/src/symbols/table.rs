@@ -1,6 +1,6 @@
 //! An image's symbols, sorted and without overlaps.
 
-use std::{borrow::Cow, collections::BTreeMap};
+use std::{borrow::Cow, collections::BTreeMap, sync::OnceLock};
 
 use coretrail_decode::FileOffset;
 
@@ -50,6 +50,8 @@ pub enum CodeEncoding {
 #[derive(Clone, Debug, Default)]
 pub struct SymbolTable {
     pub(super) symbols: Vec<Symbol>,
+    /// The symbols' starts alone, so that a search reads fewer cache lines.
+    pub(super) starts: OnceLock<Vec<FileOffset>>,
     /// The offsets at which the encoding changes, in order.
     pub(super) encodings: Vec<(FileOffset, CodeEncoding)>,
     /// The starts of the symbols that have no size, and that may run over functions without one.
@@ -105,7 +107,8 @@ impl SymbolTable {
     }
 
     fn above(&self, offset: FileOffset) -> usize {
-        self.symbols.partition_point(|symbol| symbol.start.0 <= offset.0)
+        let starts = self.starts.get_or_init(|| self.iter().map(|symbol| symbol.start).collect());
+        starts.partition_point(|&start| start <= offset)
     }
 
     /// Adds those of `more` that start where the table has no symbol. If two of them have the same
@@ -136,6 +139,7 @@ impl SymbolTable {
     /// Adds symbols whose starts differ from each other and from those in the table.
     pub(super) fn merged_with(mut self, more: Vec<Symbol>) -> Self {
         if !more.is_empty() {
+            self.starts.take();
             self.symbols.extend(more);
             self.symbols.sort_by_key(|symbol| symbol.start);
             self.clip();
