@@ -96,22 +96,22 @@ impl Profile {
     /// [`Key::Function`].
     pub fn grouped<'a>(&'a self, input: &'a Input, keys: &[Key]) -> Vec<(Group<'a>, Counts)> {
         // A line has hundreds of bytes. So the hash table holds only indices, and the sort moves
-        // only references.
+        // each line only once, within its list.
         let mut sums: IndexMap<Group<'a>, Counts, FxBuildHasher> = IndexMap::default();
         for row in &self.rows {
             let total = if keys.contains(&Key::Function) { row.counts.total } else { 0 };
             *sums.entry(self.group(input, row, keys)).or_default() +=
                 Counts { total, ..row.counts };
         }
-        let counted = sums.iter().filter(|(_, counts)| **counts != Counts::default());
-        let mut order: Vec<_> = counted
-            .map(|(group, counts)| {
-                let rank = (Reverse((counts.own, counts.total)), group.metric, group.name_prefix());
-                (rank, group, counts)
-            })
-            .collect();
-        order.sort_unstable_by_key(|&(rank, group, _)| (rank, group));
-        order.into_iter().map(|(_, &group, &counts)| (group, counts)).collect()
+        let mut lines: Vec<_> = sums.into_iter().filter(|it| it.1 != Counts::default()).collect();
+        let rank = |(group, counts): &(Group<'a>, Counts)| {
+            (Reverse((counts.own, counts.total)), group.metric, group.name_prefix(), group.name)
+        };
+        lines.sort_by_cached_key(rank);
+        for tied in lines.chunk_by_mut(|a, b| rank(a) == rank(b)) {
+            tied.sort_unstable_by(|a, b| a.0.cmp(&b.0));
+        }
+        lines
     }
 
     /// Returns the counts of each function for `metric` over all scopes, with the largest `own`

@@ -17,7 +17,7 @@ use crate::render::{Cell, NameStyle, Table, operations};
 
 /// One line in JSON. Keys that do not apply are left out.
 #[derive(Serialize)]
-pub struct Line<'a> {
+struct Line<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     name: Option<&'a str>,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -80,14 +80,29 @@ pub struct Listing<'a> {
     groups: Vec<(Group<'a>, Counts)>,
 }
 
+/// The lines of some listings, as one JSON array. Each line exists only while it is written.
+pub struct Lines<'a>(pub Vec<Listing<'a>>);
+
+impl Lines<'_> {
+    pub fn is_empty(&self) -> bool {
+        self.0.iter().all(|listing| listing.groups.is_empty())
+    }
+}
+
+impl Serialize for Lines<'_> {
+    fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_seq(self.0.iter().flat_map(Listing::lines))
+    }
+}
+
 impl<'a> Listing<'a> {
     pub fn new(input: &'a Input, profile: &'a Profile, grouping: &Grouping) -> Self {
         let GroupedProfile { lines, has_totals } = grouping.apply(input, profile);
         Self { input, has_totals, groups: lines }
     }
 
-    pub fn lines(&self) -> Vec<Line<'a>> {
-        self.groups.iter().map(|group| self.line(group)).collect()
+    fn lines(&self) -> impl Iterator<Item = Line<'a>> {
+        self.groups.iter().map(|group| self.line(group))
     }
 
     fn line(&self, &(group, counts): &(Group<'a>, Counts)) -> Line<'a> {

@@ -12,7 +12,7 @@ use coretrail_recording::{AnalysisRequest, Finding, Grouping, MergeRequest, Summ
 use serde::Serialize;
 
 use keys::SortKey;
-use listing::{Line, Listing};
+use listing::{Lines, Listing};
 use stacks::{Sections, StackArgs};
 
 use crate::{
@@ -92,13 +92,13 @@ Examples:
 struct Document<'a> {
     #[serde(flatten)]
     summary: &'a Summary<'a>,
-    functions: Vec<Line<'a>>,
+    functions: Lines<'a>,
     /// The samples of an input whose `functions` come from trace.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    sampled_functions: Vec<Line<'a>>,
+    #[serde(skip_serializing_if = "Lines::is_empty")]
+    sampled_functions: Lines<'a>,
     /// The lines that `--sort` or `--by` asked for.
     #[serde(skip_serializing_if = "Option::is_none")]
-    rows: Option<Vec<Line<'a>>>,
+    rows: Option<Lines<'a>>,
     #[serde(flatten)]
     stacks: &'a Sections<'a>,
     findings: &'a [Finding],
@@ -146,14 +146,18 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
             Listing::write_csv(&mut out, &listings().collect::<Vec<_>>())?;
         }
         Format::Json => {
-            let functions = |profile| Listing::new(input, profile, &Grouping::default()).lines();
+            let functions =
+                |profile| Lines(vec![Listing::new(input, profile, &Grouping::default())]);
             let both = !report.traced.rows.is_empty();
             let document = Document {
                 summary: &summary,
                 functions: functions(report.best()),
-                sampled_functions: if both { functions(&report.sampled) } else { Vec::new() },
-                rows: (!keys.is_empty())
-                    .then(|| listings().flat_map(|listing| listing.lines()).collect()),
+                sampled_functions: if both {
+                    functions(&report.sampled)
+                } else {
+                    Lines(Vec::new())
+                },
+                rows: (!keys.is_empty()).then(|| Lines(listings().collect())),
                 stacks: &sections,
                 findings: &report.findings,
             };
