@@ -4,9 +4,9 @@
 //! Each tool measures addresses from a different base. If it gets addresses from the wrong base, it
 //! writes an empty profile and reports no error.
 
-use std::fmt::Write;
+use std::fmt::{self, Write};
 
-use coretrail_analysis::profile::FlowCounts;
+use coretrail_analysis::{flow::side_by_side, profile::FlowCounts};
 use coretrail_code::{images::Image, symbols::SymbolKind};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::{Failure, Finding, FindingCode};
@@ -95,8 +95,8 @@ impl Optimizer {
         Some(Finding::new(FindingCode::DwarfUnsuitable, message, fix))
     }
 
-    /// Returns the profile of the image `id`, in the tool's text format.
-    pub fn profile(self, input: &Input, flow: &FlowCounts, id: ImageId) -> String {
+    /// Returns the profile of the image `id`, in the tool's text format. It uses up to `jobs` threads.
+    pub fn profile(self, input: &Input, flow: &FlowCounts, id: ImageId, jobs: usize) -> String {
         let image = input.images.get(id);
         let text = image.segments().iter().find(|segment| segment.executable);
         let base = text.map_or(0, |text| text.address.0 & !(PROFGEN_PAGE - 1));
@@ -119,47 +119,68 @@ impl Optimizer {
         // one.
         let outside = match self {
             Self::AutoFdo => None,
-            Self::LlvmProfgen => Some(format!("{:x}", 1_u64.wrapping_sub(base))),
-            Self::Bolt => Some("X:0".into()),
+            Self::LlvmProfgen => Some(Origin::At(1_u64.wrapping_sub(base))),
+            Self::Bolt => Some(Origin::Outside),
         };
         let branches = flow.branches.iter().filter(|((_, to), _)| to.0 == id);
         let branches = branches.filter_map(|(&((image, from), (_, to)), &counts)| {
             let is_entry = || symbol_at(to).is_some_and(|symbol| symbol.start == to);
             let from = match image == id {
-                true => format!("{:x}", address(from)?),
-                false => outside.clone().filter(|_| is_entry())?,
+                true => Origin::At(address(from)?),
+                false => outside.filter(|_| is_entry())?,
             };
             Some((from, address(to)?, counts))
         });
-        let ranges: Vec<_> = ranges.collect();
-        let branches: Vec<_> = branches.collect();
-
-        let mut text = String::new();
-        let mut line = |line: std::fmt::Arguments<'_>| {
-            writeln!(text, "{line}").expect("writing to a string cannot fail")
+        let range_lines = || {
+            lines(ranges, |text, (first, last, count)| match self {
+                Self::Bolt => writeln!(text, "F {first:x} {last:x} {count}"),
+                _ => writeln!(text, "{first:x}-{last:x}:{count}"),
+            })
         };
-        if self == Self::Bolt {
-            for (from, to, (count, mispredicted)) in branches {
-                line(format_args!("B {from} {to:x} {count} {mispredicted}"));
-            }
-            ranges.iter().for_each(|(first, last, count)| {
-                line(format_args!("F {first:x} {last:x} {count}"))
-            });
-        } else {
-            line(format_args!("{}", ranges.len()));
-            ranges
-                .iter()
-                .for_each(|(first, last, count)| line(format_args!("{first:x}-{last:x}:{count}")));
-            if self == Self::AutoFdo {
-                // AutoFDO has a section for single addresses. It stays empty, because the ranges
-                // hold the same information.
-                line(format_args!("0"));
-            }
-            line(format_args!("{}", branches.len()));
-            branches
-                .iter()
-                .for_each(|(from, to, (count, _))| line(format_args!("{from}->{to:x}:{count}")));
+        let branch_lines = || {
+            lines(branches, |text, (from, to, (count, mispredicted))| match self {
+                Self::Bolt => writeln!(text, "B {from} {to:x} {count} {mispredicted}"),
+                _ => writeln!(text, "{from}->{to:x}:{count}"),
+            })
+        };
+        let ((range_count, ranges), (branch_count, branches)) =
+            side_by_side(jobs, range_lines, branch_lines);
+        match self {
+            Self::Bolt => branches + &ranges,
+            // AutoFDO has a section for single addresses. It stays empty, because the ranges hold the
+            // same information.
+            Self::AutoFdo => format!("{range_count}\n{ranges}0\n{branch_count}\n{branches}"),
+            Self::LlvmProfgen => format!("{range_count}\n{ranges}{branch_count}\n{branches}"),
         }
-        text
     }
+}
+
+/// Where a branch came from.
+#[derive(Clone, Copy)]
+enum Origin {
+    At(u64),
+    /// Another image, in BOLT's notation.
+    Outside,
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::At(address) => fmt::LowerHex::fmt(address, f),
+            Self::Outside => f.write_str("X:0"),
+        }
+    }
+}
+
+/// Writes a line for each item, and returns their number too.
+fn lines<T>(
+    items: impl Iterator<Item = T>,
+    write: impl Fn(&mut String, T) -> fmt::Result,
+) -> (usize, String) {
+    let (mut count, mut text) = (0, String::new());
+    for item in items {
+        write(&mut text, item).expect("writing to a string cannot fail");
+        count += 1;
+    }
+    (count, text)
 }

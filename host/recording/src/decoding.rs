@@ -9,7 +9,7 @@ use coretrail_analysis::{
     },
     counts::CountedInput,
     flow::time_finding,
-    profile::{FlowCounts, Gauge},
+    profile::{FlowCounts, FlowList, Gauge},
     report::{self, Extras, Report},
 };
 use coretrail_format::{Finding, FindingCode, text::Nanoseconds};
@@ -27,6 +27,8 @@ pub(crate) struct Wanted<'r> {
     pub blocks: bool,
     /// Asks that the counts of blocks include their cycles or their time, which takes longer.
     pub block_gauge: Option<Gauge>,
+    /// A list of those counts that is not needed.
+    pub omitted: Option<FlowList>,
     pub tree: bool,
     /// Whether the tree must keep threads and CPUs apart.
     pub tree_by_scope: bool,
@@ -140,8 +142,17 @@ fn decode_once<'a>(
     progress: ProgressFn<'_>,
     wanted: Wanted<'_>,
 ) -> TraceResults<'a> {
-    let Wanted { metric, blocks, block_gauge, tree, tree_by_scope, ending, timeline, latency } =
-        wanted;
+    let Wanted {
+        metric,
+        blocks,
+        block_gauge,
+        omitted,
+        tree,
+        tree_by_scope,
+        ending,
+        timeline,
+        latency,
+    } = wanted;
     if let Some(counts) = CountedInput::of(input) {
         let has_trace = input.trace.is_some();
         return TraceResults {
@@ -157,6 +168,7 @@ fn decode_once<'a>(
     let wanted = report::Wanted {
         blocks,
         block_gauge,
+        omitted,
         stacks: StackRequest { tree, ending, timeline, latency },
     };
     let (report, Extras { blocks, stacks }) = Report::with(input, filter, jobs, progress, wanted);

@@ -47,7 +47,12 @@ pub fn of(input: Result<Input, Failure>) -> bool {
                 all,
                 1,
                 &|_| {},
-                Wanted { blocks: true, block_gauge: Some(Gauge::of(metric)), stacks },
+                Wanted {
+                    blocks: true,
+                    block_gauge: Some(Gauge::of(metric)),
+                    omitted: None,
+                    stacks,
+                },
             );
         }
     }

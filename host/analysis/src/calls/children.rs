@@ -30,15 +30,14 @@ impl Position {
 #[derive(Clone, Copy, Default)]
 #[repr(align(16))]
 struct Entry {
-    /// The parent's slot in the high half, and below it the function and whether the link is unknown.
+    /// The parent's slot in the high half. Below it are the function, whether the link is unknown, and
+    /// a 1 that keeps the key apart from [`EMPTY`].
     key: u64,
     hash: u32,
-    /// This is 0 in an empty entry. Slot 0 is never a child.
     slot: u32,
 }
 
-/// A table this small is kept emptier, since a collision then costs more than a cache miss.
-const SMALL: usize = 1 << 17;
+const EMPTY: u64 = 0;
 
 /// A hash table with linear probing, of which at most half is in use.
 #[derive(Default)]
@@ -47,34 +46,56 @@ pub(super) struct Children {
     len: usize,
 }
 
-impl Children {
-    /// Returns the child of `parent`. If there is none yet, it gets the slot `fresh`.
+/// Names a child, whether or not the table has it.
+#[derive(Clone, Copy)]
+pub(super) struct Child {
+    key: u64,
+    /// See [`Position::stack`].
+    stack: u64,
+}
+
+impl Child {
     #[inline(always)]
-    pub fn find_or_add(
-        &mut self,
-        parent: Position,
-        function: FunctionId,
-        is_unknown: bool,
-        fresh: u32,
-    ) -> Position {
+    pub fn of(parent: Position, function: FunctionId, is_unknown: bool) -> Self {
         const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        let callee = u64::from(function.0 << 1 | u32::from(is_unknown));
+        let callee = u64::from(function.0 << 2 | u32::from(is_unknown) << 1 | 1);
         // The depth keeps the hashes of a recursive function from going round in a short cycle.
-        let mixed = parent.stack ^ callee << 10;
-        let hash = ((mixed ^ mixed >> 29).wrapping_mul(GOLDEN_RATIO) >> 32) as u32;
-        let key = u64::from(parent.slot) << 32 | callee;
-        let mut index = self.home(hash);
-        let slot = loop {
-            match self.entries.get(index) {
-                Some(entry) if entry.key == key && entry.slot != 0 => break entry.slot,
-                Some(entry) if entry.slot != 0 => index = (index + 1) & (self.entries.len() - 1),
-                _ => {
-                    self.add(Entry { key, hash, slot: fresh });
-                    break fresh;
-                }
-            }
-        };
-        Position { slot, stack: u64::from(hash) << 32 | u64::from(parent.depth() + 1) }
+        let hash = (parent.stack.rotate_left(21) ^ callee).wrapping_mul(GOLDEN_RATIO) >> 32;
+        Self {
+            key: u64::from(parent.slot) << 32 | callee,
+            stack: hash << 32 | u64::from(parent.depth() + 1),
+        }
+    }
+
+    #[inline]
+    fn hash(self) -> u32 {
+        (self.stack >> 32) as u32
+    }
+}
+
+impl Children {
+    /// Finds a child only if its entry is in its home, as those in use nearly always are.
+    #[inline(always)]
+    pub fn at_home(&self, child: Child) -> Option<Position> {
+        let entry = self.entries.get(self.home(child.hash())).filter(|it| it.key == child.key)?;
+        Some(Position { slot: entry.slot, stack: child.stack })
+    }
+
+    /// Returns the position of a child, which gets the slot `fresh` if it is new.
+    ///
+    /// Its entry is swapped into its home. Whether a search must go on is known only when the entry
+    /// has come from memory, and a wrong guess then throws away the look-ups that overlapped.
+    pub fn find_or_add(&mut self, child: Child, fresh: u32) -> Position {
+        if 2 * self.len >= self.entries.len() {
+            self.grow();
+        }
+        let (home, index) = (self.home(child.hash()), self.search(child.key, child.hash()));
+        if self.entries[index].key == EMPTY {
+            self.entries[index] = Entry { key: child.key, hash: child.hash(), slot: fresh };
+            self.len += 1;
+        }
+        self.entries.swap(home, index);
+        Position { slot: self.entries[home].slot, stack: child.stack }
     }
 
     #[inline]
@@ -82,23 +103,23 @@ impl Children {
         ((u64::from(hash) * self.entries.len() as u64) >> 32) as usize
     }
 
-    #[inline(never)]
-    fn add(&mut self, entry: Entry) {
-        let slots_for_each = if self.entries.len() < SMALL { 4 } else { 2 };
-        if slots_for_each * self.len >= self.entries.len() {
-            let larger = vec![Entry::default(); (2 * self.entries.len()).max(8)];
-            let old = std::mem::replace(&mut self.entries, larger);
-            old.into_iter().filter(|entry| entry.slot != 0).for_each(|entry| self.place(entry));
-        }
-        self.place(entry);
-        self.len += 1;
-    }
-
-    fn place(&mut self, entry: Entry) {
-        let mut index = self.home(entry.hash);
-        while self.entries[index].slot != 0 {
+    /// Returns the index of a key, or of the empty entry that it would take.
+    fn search(&self, key: u64, hash: u32) -> usize {
+        let mut index = self.home(hash);
+        while ![key, EMPTY].contains(&self.entries[index].key) {
             index = (index + 1) & (self.entries.len() - 1);
         }
-        self.entries[index] = entry;
+        index
+    }
+
+    #[cold]
+    fn grow(&mut self) {
+        let larger = vec![Entry::default(); (2 * self.entries.len()).max(8)];
+        for entry in std::mem::replace(&mut self.entries, larger) {
+            if entry.key != EMPTY {
+                let index = self.search(entry.key, entry.hash);
+                self.entries[index] = entry;
+            }
+        }
     }
 }

@@ -5,7 +5,8 @@ use std::{cmp::Reverse, mem};
 use coretrail_input::model::{Metric, Scope};
 
 use super::{
-    children::{Children, Position},
+    children::{Child, Children, Position},
+    steps::LinkSet,
     tree::{CallTree, Cost, Link, Node, NodeId, NodePart},
 };
 use crate::profile::{FunctionId, Functions};
@@ -28,7 +29,10 @@ pub(super) struct Slot {
     pub calls: u64,
     /// Lets the builder tell on which CPU `own` and `calls` were counted.
     pub cpu_tag: u32,
-    pub link: Link,
+    /// The links by which the slot was entered.
+    pub links: LinkSet,
+    /// Whether the slot is for a frame whose caller is unknown.
+    is_unknown: bool,
     pub inferred: bool,
     pub own: Cost,
     pub function: FunctionId,
@@ -42,12 +46,23 @@ impl Slot {
         function: FunctionId(0),
         parent: Draft::BASE,
         stack: 0,
-        link: Link::Call,
+        links: LinkSet::EMPTY,
+        is_unknown: false,
         inferred: false,
         cpu_tag: 0,
         own: Cost { weight: 0, count: 0, branches: 0, cycles: 0, time: 0, paused: 0, off_cpu: 0 },
         calls: 0,
     };
+
+    /// A frame that was reached in several ways counts as called. So does a root whose callers were
+    /// unknown when it began, since only a graft can tell that they stay so.
+    pub fn link(&self) -> Link {
+        match self.links.only() {
+            _ if self.is_unknown => Link::Unknown,
+            None | Some(Link::Unknown) => Link::Call,
+            Some(link) => link,
+        }
+    }
 }
 
 impl Default for Draft {
@@ -66,38 +81,41 @@ impl Draft {
 
     /// Returns the slot for `function` above `parent`.
     pub fn child(&mut self, parent: u32, function: FunctionId, link: Link) -> u32 {
-        self.enter(self.position(parent), function, link).slot
+        let slot = self.find_or_add(self.position(parent), function, link == Link::Unknown).slot;
+        self.slots[slot as usize].links.add(link.into());
+        slot
     }
 
     pub fn position(&self, slot: u32) -> Position {
         Position { slot, stack: self.slots[slot as usize].stack }
     }
 
-    /// Does the same as [`Self::child`], without having to wait for either slot to be read.
+    /// Does the same as [`Self::child`] without reading a slot, so the caller must add the link.
     #[inline(always)]
-    pub fn enter(
-        &mut self,
-        mut parent: Position,
-        function: FunctionId,
-        mut link: Link,
-    ) -> Position {
-        if parent.depth() == CallTree::MAX_DEPTH {
-            parent = self.position(self.slots[parent.slot as usize].parent);
-            link = Link::Unknown;
-        }
-        let fresh = self.slots.len() as u32;
-        let child = self.children.find_or_add(parent, function, link == Link::Unknown, fresh);
-        if child.slot == fresh {
-            self.add_slot(child, parent.slot, function, link);
-        }
-        let known = &mut self.slots[child.slot as usize].link;
-        *known = std::hint::select_unpredictable(*known == link, link, Link::Call);
-        child
+    pub fn enter(&mut self, parent: Position, function: FunctionId) -> Position {
+        let known = self.children.at_home(Child::of(parent, function, false));
+        known.unwrap_or_else(|| self.find_or_add(parent, function, false))
     }
 
+    /// A slot at the greatest depth gets no children, so every call from it comes here.
     #[inline(never)]
-    fn add_slot(&mut self, position: Position, parent: u32, function: FunctionId, link: Link) {
-        self.slots.push(Slot { function, parent, stack: position.stack, link, ..Slot::EMPTY });
+    fn find_or_add(
+        &mut self,
+        parent: Position,
+        function: FunctionId,
+        is_unknown: bool,
+    ) -> Position {
+        if parent.depth() == CallTree::MAX_DEPTH {
+            let below = self.position(self.slots[parent.slot as usize].parent);
+            return self.find_or_add(below, function, true);
+        }
+        let fresh = self.slots.len() as u32;
+        let child = self.children.find_or_add(Child::of(parent, function, is_unknown), fresh);
+        if child.slot == fresh {
+            let (parent, stack) = (parent.slot, child.stack);
+            self.slots.push(Slot { function, parent, stack, is_unknown, ..Slot::EMPTY });
+        }
+        child
     }
 
     /// Moves what a slot has counted into a part for `scope`.
@@ -151,7 +169,7 @@ impl Draft {
             };
             while let Some(at) = unplaced.pop() {
                 let slot = &slots[at];
-                let link = link.filter(|_| slot.parent == base).unwrap_or(slot.link);
+                let link = link.filter(|_| slot.parent == base).unwrap_or(slot.link());
                 below = self.child(below, slot.function, link);
                 places[at] = Some(below);
                 let place = &mut self.slots[below as usize];
@@ -203,14 +221,15 @@ impl Draft {
         while let Some((index, parent)) = ahead.pop() {
             let children = &mut children[bounds[index]..bounds[index + 1]];
             children.sort_unstable_by_key(|&child| {
-                let Slot { function, link, .. } = slots[child as usize];
-                (Reverse(totals[child as usize].weight), function, link == Link::Unknown)
+                let Slot { function, is_unknown, .. } = slots[child as usize];
+                (Reverse(totals[child as usize].weight), function, is_unknown)
             });
             let id = (index != Self::BASE as usize).then(|| {
                 let id = NodeId(nodes.len() as u32);
                 parent.map_or(&mut roots, |NodeId(at)| &mut nodes[at as usize].children).push(id);
                 node_of.get_mut(index).into_iter().for_each(|node| *node = Some(id));
-                let Slot { function, link, inferred, own, calls, .. } = slots[index];
+                let Slot { function, inferred, own, calls, .. } = slots[index];
+                let link = slots[index].link();
                 let children = Vec::with_capacity(children.len());
                 let total = totals[index];
                 nodes.push(Node { function, parent, children, link, inferred, own, total, calls });
@@ -218,6 +237,7 @@ impl Draft {
             });
             ahead.extend(children.iter().rev().map(|&child| (child as usize, id)));
         }
+        drop((slots, totals));
         parts.retain_mut(|part| node_of[part.node.0 as usize].map(|id| part.node = id).is_some());
         add_up(&mut parts);
         CallTree { functions, roots, nodes, parts, metric, ..CallTree::default() }
@@ -226,7 +246,11 @@ impl Draft {
 
 /// Sorts the parts, and adds up those that have the same node and scope.
 fn add_up(parts: &mut Vec<NodePart>) {
-    parts.sort_unstable_by_key(|part| (part.node, part.scope));
+    // Parts are large, and this sort moves each only once.
+    parts.sort_by_cached_key(|part| part.node);
+    for of_node in parts.chunk_by_mut(|a, b| a.node == b.node) {
+        of_node.sort_unstable_by_key(|part| part.scope);
+    }
     parts.dedup_by(|more, kept| {
         let is_same = (more.node, more.scope) == (kept.node, kept.scope);
         if is_same {

@@ -1,6 +1,6 @@
 //! What happens to a thread's stack.
 
-use coretrail_decode::{FileOffset, GapReason};
+use coretrail_decode::GapReason;
 use coretrail_input::model::{Metric, Scope};
 
 use super::tree::Link;
@@ -177,38 +177,5 @@ pub fn exception_name(number: u16) -> &'static str {
         12 => "data fault",
         14 | 15 => "interrupt",
         _ => "exception",
-    }
-}
-
-/// The output of the stack machine. The callers of unknown roots are not yet in their places.
-#[derive(Clone, Copy, Debug)]
-pub(super) enum Step {
-    Event(CallEvent),
-    /// Comes just before a frame is entered, with the offset of the call in the caller's image.
-    Site(FileOffset),
-    /// The next frame is a root whose callers are unknown.
-    Open,
-    /// That root has returned into this frame, which is the new root.
-    Reveal(Call),
-    /// The root has been left for good.
-    Close,
-    Timestamp(u64),
-    Cycles(u32),
-    End,
-}
-
-/// A stage that receives the output of the stack machine.
-pub(super) trait Steps {
-    /// Whether [`Step::Site`] is wanted.
-    const SITES: bool = false;
-
-    fn step(&mut self, at: &Moment, step: Step);
-
-    /// Receives a frame that ends, and the one that takes its place at the same moment. Each call
-    /// through a stub has this, so a receiver may do it faster than as two steps.
-    #[inline(always)]
-    fn replace(&mut self, at: &Moment, old: Call, new: Call) {
-        self.step(at, Step::Event(CallEvent::Leave(old, Exit::Return)));
-        self.step(at, Step::Event(CallEvent::Enter(new)));
     }
 }

@@ -7,7 +7,11 @@ use std::{
 };
 
 use coretrail_format::Finding;
-use coretrail_input::{Input, model::Filter, progress::ProgressFn};
+use coretrail_input::{
+    Input,
+    model::{Filter, Metric},
+    progress::ProgressFn,
+};
 
 use super::{
     ending::{Ending, EndingRequest, Watcher},
@@ -22,6 +26,7 @@ use super::{
 use crate::flow::{
     Health, Visitors, lock,
     ordered::{OrderedWalk, Stretch},
+    side_by_side, walk_in_parallel,
 };
 
 /// A shard of the tree may fall this many stretches behind. Each of them keeps a tape in memory.
@@ -69,18 +74,23 @@ impl<'a> Stacks<'a> {
         jobs: usize,
         progress: ProgressFn<'_>,
     ) -> Self {
-        Self::beside(input, filter, request, jobs, progress, &Visitors::new).0
+        Self::beside(input, filter, request, jobs, progress, &Visitors::new, drop).0
     }
 
-    /// Does the same as [`Self::of`], and gives each worker's flow to its own `visitors` too.
-    pub(crate) fn beside<'v>(
+    /// Does the same as [`Self::of`], and gives each worker's flow to its own `visitors` too. Once
+    /// they have finished, `sum_up` gets the health, while the stacks are made into results.
+    pub(crate) fn beside<'v, R: Send>(
         input: &'a Input,
         filter: &'a Filter,
         request: StackRequest<'_>,
         jobs: usize,
         progress: ProgressFn<'_>,
         visitors: &(dyn Fn() -> Visitors<'v> + Sync),
-    ) -> (Self, Health) {
+        sum_up: impl FnOnce(Health) -> R + Send,
+    ) -> (Self, R) {
+        if request.is_empty() {
+            return (Self::default(), sum_up(walk_in_parallel(input, jobs, progress, visitors)));
+        }
         // The stacks of a thread cost about as much as its decoding, so they get half of the jobs.
         let count = (jobs / 2).min(input.tasks.threads().count()).max(1) as u32;
         let count = if request.tree.is_some() { count } else { 1 };
@@ -91,7 +101,10 @@ impl<'a> Stacks<'a> {
         let mut surveyor = request.timeline.then(|| Surveyor::new(input, filter));
 
         let functions = Mutex::default();
-        let timed = |timer| Machine::new(input, Shard::ALL, Timing::new(input, timer));
+        let needs_cycles = request.latency.is_some_and(|it| it.metric == Metric::Cycles);
+        let timed = |timer| {
+            Machine::new(input, Shard::ALL, Timing::new(input, timer).with_cycles(needs_cycles))
+        };
         let mut timer = request.latency.map(|it| timed(Timer::new(input, filter, it, &functions)));
         let kept_edges = if watcher.is_some() { Watcher::EDGES } else { 0 };
         let worker =
@@ -138,12 +151,13 @@ impl<'a> Stacks<'a> {
             (timer.finish(), cuts.findings())
         });
         let functions = || lock(&functions).clone();
-        let stacks = Self {
+        let timeline = surveyor.map(|it| it.finish(functions(), health.clone(), jobs));
+        let finish = || Self {
             latencies,
             tree: tree.map(|tree| tree.finish(functions(), tree_request.metric)),
             ending: watcher.and_then(|watcher| watcher.finish(functions())),
-            timeline: surveyor.map(|surveyor| surveyor.finish(functions(), health.clone(), jobs)),
+            timeline,
         };
-        (stacks, health)
+        side_by_side(jobs, finish, || sum_up(health))
     }
 }

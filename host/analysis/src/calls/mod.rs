@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! workers:     flow -> legs
-//! one thread:  legs in order -> machine (a stack for each thread) -> timing -> results
+//! one thread:  legs in order -> machine (a stack for each thread) -> moves -> timing -> results
 //! ```
 //!
 //! A [`CallTree`] sums the stacks, a [`Timeline`] streams them as [`CallEvent`]s, a [`Latency`]
@@ -13,15 +13,18 @@ mod draft;
 mod ending;
 mod event;
 mod follow;
+mod growth;
 mod latency;
 mod legs;
 mod machine;
 mod sampled;
 mod stack;
+mod steps;
 mod stored;
 mod timeline;
 mod timing;
 mod traced;
+mod tracks;
 mod tree;
 mod waits;
 
@@ -50,3 +53,6 @@ pub fn label(function: &Function) -> Cow<'_, str> {
         _ => function.name.as_str().into(),
     }
 }
+
+#[cfg(test)]
+mod tests;

@@ -40,8 +40,8 @@ impl CallTree {
             }
         });
         for slot in &mut draft.slots[1..] {
-            if resolver.functions[slot.function].is_inlined() && slot.link == Link::Call {
-                slot.link = Link::Inlined;
+            if resolver.functions[slot.function].is_inlined() && slot.link() == Link::Call {
+                slot.links = Link::Inlined.into();
             }
         }
         draft.finish(resolver.functions, Metric::Event(event))

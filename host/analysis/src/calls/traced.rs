@@ -1,21 +1,23 @@
 //! Builds the call tree of trace.
 
-use std::{collections::BTreeMap, io};
+use std::{collections::BTreeMap, io, mem};
 
 use coretrail_format::Finding;
 use coretrail_input::{
     Input,
-    model::{Filter, Metric, Scope},
+    model::{Filter, Metric},
     progress::ProgressFn,
 };
 
 use super::{
-    children::Position,
     draft::Draft,
-    event::{Call, CallEvent, Exit, Moment, Step, Steps, TrackId},
+    event::{Call, CallEvent, Exit, Moment},
+    growth::{Batch, Counts, Growth, Owner},
     machine::{Cuts, Machine, Shard},
+    steps::{BATCH, Move, Moves, Step, Steps},
     timeline::{CallSink, Timeline},
     timing::{Measures, Timing, time_scale},
+    tracks::Tracks,
     tree::{CallTree, Cost, Link},
     waits::Pause,
 };
@@ -30,91 +32,16 @@ pub struct TreeRequest {
     pub by_scope: bool,
 }
 
-/// What has run since a stack began. It stays apart from the tree for as long as returns may reveal
-/// callers below it.
-#[derive(Default)]
-struct Growth {
-    draft: Draft,
-    /// The slot below the roots. A revealed caller takes this slot, and a new one is put below it.
-    base: Position,
-    /// The slot of the top frame, or `base` if no frame is open.
-    top: Position,
-    /// For each open frame, the slot below it.
-    path: Vec<Position>,
-}
-
-impl Growth {
-    #[inline(always)]
-    fn push(&mut self, position: Position) {
-        self.path.push(std::mem::replace(&mut self.top, position));
-    }
-
-    #[inline(always)]
-    fn pop(&mut self) {
-        if let Some(below) = self.path.pop() {
-            self.top = below;
-        }
-    }
-
-    /// Adds everything to `tree`, with the roots above `parent` and linked to it by `link`.
-    fn graft(mut self, owner: Owner, tree: &mut Draft, parent: u32, link: Option<Link>) {
-        if owner.cpu_tag != 0 {
-            (0..self.draft.slots.len() as u32)
-                .for_each(|slot| owner.set_apart(&mut self.draft, slot));
-        }
-        tree.graft(self.draft, self.base.slot, parent, link);
-    }
-}
-
-/// Says whose costs a track is counting.
-#[derive(Clone, Copy, Default)]
-struct Owner {
-    scope: Scope,
-    /// This is 0 if costs are not kept by scope, 1 for an unknown CPU, and else 2 more than the CPU.
-    cpu_tag: u32,
-}
-
-impl Owner {
-    /// Returns the cost and the calls of a slot, after moving out those of another CPU.
-    #[inline(always)]
-    fn counts<'d>(&self, draft: &'d mut Draft, slot: u32) -> (&'d mut Cost, &'d mut u64) {
-        if draft.slots[slot as usize].cpu_tag != self.cpu_tag {
-            self.set_apart(draft, slot);
-        }
-        let slot = &mut draft.slots[slot as usize];
-        (&mut slot.own, &mut slot.calls)
-    }
-
-    #[cold]
-    fn set_apart(&self, draft: &mut Draft, slot: u32) {
-        let tag = std::mem::replace(&mut draft.slots[slot as usize].cpu_tag, self.cpu_tag);
-        draft.set_apart(slot, Scope { cpu: tag.checked_sub(2), ..self.scope });
-    }
-}
-
 #[derive(Default)]
 struct Track {
     growth: Growth,
     /// The growths that lie below `growth`.
     below: Vec<Growth>,
-    last: Moment,
+    last: Counts,
     owner: Owner,
-    admitted: bool,
     is_paused: bool,
     /// The current pause, until its time has been counted. A gap in it makes that time unknown.
     pause: Option<Pause>,
-}
-
-impl Track {
-    #[inline(always)]
-    fn enter(&mut self, call: Call) {
-        let Self { growth, owner, admitted, .. } = self;
-        // The graft decides whether the caller of a root stays unknown.
-        let link = if call.link == Link::Unknown { Link::Call } else { call.link };
-        let child = growth.draft.enter(growth.top, call.function, link);
-        *owner.counts(&mut growth.draft, child.slot).1 += u64::from(call.entered && *admitted);
-        growth.push(child);
-    }
 }
 
 pub(super) struct Builder<'a> {
@@ -126,47 +53,44 @@ pub(super) struct Builder<'a> {
     recording_end: u64,
     tree: Draft,
     pauses: BTreeMap<Location, Cost>,
-    /// The track of the latest step, which is taken out of `tracks` to be quick to reach.
-    current: (TrackId, Track),
-    tracks: Vec<Track>,
+    tracks: Tracks<Track>,
+    /// These two are only room to work in.
+    tops: [u32; BATCH],
+    ticks: [u64; BATCH],
 }
 
 impl Steps for Builder<'_> {
-    // Most callers pass a step of a known kind, so inlining removes the `match`.
-    #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
-        self.select(at.track);
-        let Track { growth, last, owner, admitted, is_paused, .. } = &mut self.current.1;
-        let top = growth.top;
-        let is_later = (at.cycles ^ last.cycles) | (at.time ^ last.time) != 0;
-        if *admitted {
-            let (own, _) = owner.counts(&mut growth.draft, top.slot);
-            own.count += at.instructions - last.instructions;
-            own.branches += at.branches - last.branches;
-            if is_later {
-                own.cycles += at.cycles - last.cycles;
-                if at.time > last.time && !*is_paused {
-                    own.time += at.time / self.time_scale - last.time / self.time_scale;
-                }
-            }
-        }
-        last.instructions = at.instructions;
-        last.branches = at.branches;
-        if is_later {
-            last.cycles = at.cycles;
-            last.time = at.time;
-        }
-        match step {
-            Step::Event(CallEvent::Enter(call)) => self.current.1.enter(call),
-            Step::Event(CallEvent::Leave(_, exit)) if exit != Exit::End => growth.pop(),
-            _ => self.rare_step(at, step),
+        let Moment { track, scope, cycles, time, .. } = *at;
+        let common = Move::of(at, step);
+        let list = &[common.unwrap_or(Move::at(at))];
+        self.moves(Moves { track, scope, list, cycles: &[cycles], times: &[time] });
+        if common.is_none() {
+            self.rare_step(at, step);
         }
     }
 
-    #[inline(always)]
-    fn replace(&mut self, at: &Moment, old: Call, new: Call) {
-        self.step(at, Step::Event(CallEvent::Leave(old, Exit::Return)));
-        self.current.1.enter(new);
+    fn moves(&mut self, moves: Moves<'_>) {
+        static NO_READINGS: [u64; BATCH] = [0; BATCH];
+        let Track { growth, last, owner, is_paused, .. } = self.tracks.select(moves.track);
+        for (index, list) in moves.list.chunks(BATCH).enumerate() {
+            let [cycles, mut times] = [moves.cycles, moves.times].map(|all| match all {
+                [] => &NO_READINGS,
+                _ => &all[index * BATCH..][..list.len()],
+            });
+            if self.time_scale != 1 && !moves.times.is_empty() {
+                let pairs = self.ticks.iter_mut().zip(times);
+                pairs.for_each(|(ticks, time)| *ticks = time / Moment::PARTS_OF_A_TICK);
+                times = &self.ticks;
+            }
+            let end = list.len() - 1;
+            let Move { instructions, branches, .. } = list[end];
+            let end = Counts { instructions, branches, cycles: cycles[end], time: times[end] };
+            // The time of a pause is counted when it ends.
+            let times = if *is_paused { &NO_READINGS } else { times };
+            let batch = Batch { start: mem::replace(last, end), moves: list, cycles, times };
+            growth.run(*owner, batch, &mut self.tops);
+        }
     }
 }
 
@@ -180,79 +104,46 @@ impl<'a> Builder<'a> {
             recording_end: input.span().end,
             tree: Draft::default(),
             pauses: BTreeMap::new(),
-            current: Default::default(),
-            tracks: Vec::new(),
+            tracks: Tracks::default(),
+            tops: [0; BATCH],
+            ticks: [0; BATCH],
         }
     }
 
-    #[inline(always)]
-    fn select(&mut self, id: TrackId) {
-        if self.current.0 != id {
-            self.switch_to(id);
-        }
-    }
-
-    #[cold]
-    fn switch_to(&mut self, id: TrackId) {
-        let (current_id, current) = &mut self.current;
-        std::mem::swap(current_id.slot(&mut self.tracks), current);
-        std::mem::swap(id.slot(&mut self.tracks), current);
-        *current_id = id;
-    }
-
-    #[inline(never)]
     fn rare_step(&mut self, at: &Moment, step: Step) {
         match step {
             Step::Event(CallEvent::Resume) => self.end_pause(at.time),
             // Times in ticks cannot be compared with the end of the recording.
-            Step::Event(CallEvent::Leave(..)) if self.time_scale == 1 => {
+            Step::Leave(Exit::End) if self.time_scale == 1 => {
                 let end = |thread| Pause::last_moment(self.input, thread, self.recording_end);
                 self.end_pause(at.scope.thread.map_or(at.time, end));
             }
             _ => {}
         }
-        let track = &mut self.current.1;
-        let growth = &mut track.growth;
+        let Track { growth, below, owner, is_paused, pause, .. } = &mut self.tracks.current;
         match step {
-            Step::Event(CallEvent::Inferred) => {
-                growth.draft.slots[growth.top.slot as usize].inferred = true;
-            }
-            Step::Event(CallEvent::Leave(..)) => growth.pop(),
+            Step::Event(CallEvent::Inferred) => growth.top(*owner).inferred = true,
+            Step::Leave(_) => growth.pop(),
             Step::Event(CallEvent::Pause { exception, address }) => {
-                track.is_paused = true;
-                track.pause = Some(Pause { at: *at, exception, address });
+                *is_paused = true;
+                *pause = Some(Pause { at: *at, exception, address });
             }
-            Step::Event(CallEvent::Gap(_)) => track.pause = None,
+            Step::Event(CallEvent::Gap(_)) => *pause = None,
             Step::Event(CallEvent::Resume | CallEvent::WindowEdge) => {
-                track.is_paused = false;
-                track.admitted = self.filter.admits(self.input, at.scope);
-                let cpu_tag = at.scope.cpu.map_or(1, |cpu| cpu.saturating_add(2));
-                track.owner = Owner {
-                    scope: Scope { is_outside_window: false, ..at.scope },
-                    cpu_tag: if self.by_scope { cpu_tag } else { 0 },
-                };
+                *is_paused = false;
+                let admitted = self.filter.admits(self.input, at.scope);
+                *owner = Owner::new(at.scope, self.by_scope, admitted);
             }
-            Step::Open => track.below.push(std::mem::take(growth)),
-            Step::Reveal(call) => {
-                let base = growth.base;
-                let below = growth.draft.reveal(base.slot, call.function);
-                growth.base = growth.draft.position(below);
-                *track.owner.counts(&mut growth.draft, base.slot).1 +=
-                    u64::from(call.entered && track.admitted);
-                growth.top = growth.base;
-                growth.push(base);
-            }
+            Step::Open => below.push(mem::take(growth)),
+            Step::Reveal(call) => growth.reveal(*owner, call),
             Step::Close => {
-                let closed = std::mem::replace(growth, track.below.pop().unwrap_or_default());
-                let (tree, parent) = match growth.path.is_empty() {
-                    false => (&mut growth.draft, growth.top.slot),
-                    true => (&mut self.tree, Draft::BASE),
-                };
-                closed.graft(track.owner, tree, parent, Some(Link::Unknown));
+                let closed = mem::replace(growth, below.pop().unwrap_or_default());
+                match growth.has_frames() {
+                    true => closed.graft_onto(*owner, growth),
+                    false => closed.graft(*owner, &mut self.tree, Draft::BASE, Some(Link::Unknown)),
+                }
             }
-            Step::End => {
-                std::mem::take(growth).graft(track.owner, &mut self.tree, Draft::BASE, None)
-            }
+            Step::End => mem::take(growth).graft(*owner, &mut self.tree, Draft::BASE, None),
             _ => {}
         }
     }
@@ -260,10 +151,10 @@ impl<'a> Builder<'a> {
     /// Counts the time of the current track's pause towards the frame that waited.
     fn end_pause(&mut self, resumed: u64) {
         let Self { input, filter, time_scale, .. } = *self;
-        let Track { growth, owner, pause, .. } = &mut self.current.1;
+        let Track { growth, owner, pause, .. } = &mut self.tracks.current;
         // A pause can reach into the window from outside, so the window applies to its times.
         let Some(pause) = pause.take().filter(|it| resumed > it.at.time) else { return };
-        if !filter.admits(input, owner.scope) || growth.path.is_empty() {
+        if !filter.admits(input, owner.scope) || !growth.has_frames() {
             return;
         }
         let length = |times| {
@@ -275,7 +166,7 @@ impl<'a> Builder<'a> {
             off_cpu: pause.waits(input, resumed).map(|wait| length(wait.times)).sum(),
             ..Cost::default()
         };
-        *owner.counts(&mut growth.draft, growth.top.slot).0 += cost;
+        growth.top(*owner).own += cost;
         if let Some(location) = pause.location(input) {
             *self.pauses.entry(location).or_default() += cost;
         }
@@ -334,13 +225,17 @@ impl ShardTree {
 impl CallSink for Builder<'_> {
     fn event(&mut self, at: &Moment, _: &[Call], event: CallEvent) -> io::Result<()> {
         // A timeline that starts with a call has no resumption before it.
-        self.select(at.track);
-        let track = &mut self.current.1;
-        if track.growth.path.is_empty() {
-            track.last = *at;
+        let track = self.tracks.select(at.track);
+        if !track.growth.has_frames() {
+            track.last = Counts {
+                instructions: at.instructions,
+                branches: at.branches,
+                cycles: at.cycles,
+                time: at.time / self.time_scale,
+            };
             self.step(at, Step::Event(CallEvent::Resume));
         }
-        self.step(at, Step::Event(event));
+        self.step(at, event.into());
         Ok(())
     }
 }
@@ -356,7 +251,7 @@ impl CallTree {
         let everything = Filter::default();
         let mut builder = Builder::new(input, &everything, false);
         timeline.play(progress, &mut builder).expect("building a tree cannot fail");
-        for Track { growth, owner, .. } in builder.tracks.into_iter().chain([builder.current.1]) {
+        for Track { growth, owner, .. } in builder.tracks.into_values() {
             growth.graft(owner, &mut builder.tree, Draft::BASE, None);
         }
         let tree = builder.tree.finish(timeline.functions.clone(), metric);

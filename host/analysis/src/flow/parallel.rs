@@ -75,6 +75,21 @@ pub(super) fn on_threads<M, H: Send>(
     })
 }
 
+/// Runs `main` on this thread. If `jobs` allows, `other` runs on another thread meanwhile.
+pub fn side_by_side<M, O: Send>(
+    jobs: usize,
+    main: impl FnOnce() -> M,
+    other: impl FnOnce() -> O + Send,
+) -> (M, O) {
+    if jobs < 2 {
+        return (main(), other());
+    }
+    thread::scope(|scope| {
+        let other = scope.spawn(other);
+        (main(), other.join().unwrap_or_else(|panic| resume_unwind(panic)))
+    })
+}
+
 /// Locks a mutex even if a thread panicked with it. That panic is passed on when threads are joined.
 pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)

@@ -1,6 +1,6 @@
 //! How decoded flow leaves a worker.
 
-use coretrail_decode::{Edge, Event, Graph, Region, Traversal};
+use coretrail_decode::{Edge, Event, Graph, PlacedTime, Region, TimedPaths, Traversal};
 use coretrail_input::model::{ChunkId, Scope, SourceId};
 
 /// Says whose flow is being delivered.
@@ -31,8 +31,10 @@ pub struct PartId {
 pub enum Detail {
     /// Most edges come as paths. Timestamps and cycle counts are left out.
     Paths,
-    /// Most edges come as paths, and timestamps and cycle counts come at their exact places.
+    /// Most edges come as paths. Timestamps and cycle counts come with those, or in their places.
     PathsAndTime,
+    /// Timestamps and cycle counts come in their places, so a path with one inside comes as edges.
+    PathsBetweenTimes,
     /// Every edge comes by itself, in its region.
     Edges,
 }
@@ -51,8 +53,14 @@ pub trait Visitor {
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]);
 
     /// Receives paths that ran. This is never called for [`Detail::Edges`].
-    fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
-        traversals.iter().for_each(|traversal| self.edges(by, graph, graph.path(traversal.path())));
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+        cut_at_times(graph, paths.traversals, paths.times(), |cut| match cut {
+            Cut::Paths(whole) => {
+                whole.iter().for_each(|it| self.edges(by, graph, graph.path(it.path())));
+            }
+            Cut::Edges(edges) => self.edges(by, graph, edges),
+            Cut::Time(event) => self.event(by, graph, event),
+        });
     }
 
     /// Receives something that happened between edges. An [`Event::Resume`] is attributed to the
@@ -94,6 +102,41 @@ pub trait Visitor {
     }
 }
 
+/// One of the things that [`cut_at_times`] makes of paths.
+pub(crate) enum Cut<'a> {
+    /// Whole paths. There may be none.
+    Paths(&'a [Traversal]),
+    /// A part of a path. It may be empty.
+    Edges(&'a [Edge]),
+    Time(Event),
+}
+
+/// Passes the flow of `traversals` to `each`, with the `times` in their places.
+#[inline]
+pub(crate) fn cut_at_times(
+    graph: &Graph,
+    traversals: &[Traversal],
+    times: impl Iterator<Item = PlacedTime>,
+    mut each: impl FnMut(Cut<'_>),
+) {
+    // The next whole traversal, and what is left of the one before it.
+    let mut next = 0;
+    let mut rest: &[Edge] = &[];
+    for PlacedTime { traversal, edges, event } in times {
+        let path = graph.path(traversals[traversal].path());
+        if traversal >= next {
+            each(Cut::Edges(rest));
+            each(Cut::Paths(&traversals[next..traversal]));
+            (next, rest) = (traversal + 1, path);
+        }
+        each(Cut::Edges(&path[path.len() - rest.len()..edges]));
+        each(Cut::Time(event));
+        rest = &path[edges..];
+    }
+    each(Cut::Edges(rest));
+    each(Cut::Paths(&traversals[next..]));
+}
+
 /// Several visitors that share one decode.
 pub type Visitors<'a> = Vec<Box<dyn Visitor + 'a>>;
 
@@ -106,8 +149,8 @@ impl Visitor for Visitors<'_> {
         self.iter_mut().for_each(|visitor| visitor.edges(by, graph, edges));
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
-        self.iter_mut().for_each(|visitor| visitor.paths(by, graph, traversals));
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+        self.iter_mut().for_each(|visitor| visitor.paths(by, graph, paths));
     }
 
     fn event(&mut self, by: &Attribution, graph: &Graph, event: Event) {

@@ -14,7 +14,7 @@ use coretrail_decode::{Address, FileOffset, ImageId};
 use rustc_hash::FxHashMap;
 
 /// An index into [`Functions`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct FunctionId(pub u32);
 
 /// A function, or some code that stands for one because it has no symbol.

@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, mem, sync::Mutex};
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Edge, Graph, ImageId, PathCounts, Traversal};
+use coretrail_decode::{Edge, Graph, ImageId, PathCounts, TimedPaths};
 use coretrail_input::{
     Input,
     model::{Metric, Scope, SourceId},
@@ -129,9 +129,9 @@ impl Visitor for Counter<'_> {
         self.edges.add(graph, edges);
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
         self.count_for(by, graph);
-        self.paths.add(graph, traversals);
+        self.paths.add(graph, paths.traversals);
     }
 
     /// Reads the symbols of an image that is running. At the end, all workers would wait for that.

@@ -37,8 +37,8 @@ pub use unit::{Unit, accuracy};
 
 use crate::{
     calls::{StackRequest, Stacks},
-    flow::{Health, walk_in_parallel},
-    profile::{FlowCounts, FlowSums, FunctionSums, Gauge, Profile},
+    flow::{Health, side_by_side},
+    profile::{FlowCounts, FlowList, FlowSums, FunctionSums, Gauge, Profile},
 };
 
 /// The profiles of an input, and the findings about them.
@@ -61,6 +61,8 @@ pub struct Wanted<'r> {
     /// Asks that those include [each block's share](crate::profile::BlockCount::share) of these
     /// readings, which takes longer.
     pub block_gauge: Option<Gauge>,
+    /// A list of those counts that is not needed.
+    pub omitted: Option<FlowList>,
     /// Asks for the results that need call stacks.
     pub stacks: StackRequest<'r>,
 }
@@ -72,6 +74,28 @@ pub struct Extras<'a> {
     pub blocks: Option<FlowCounts>,
     /// The results that need call stacks.
     pub stacks: Stacks<'a>,
+}
+
+/// Counts the blocks and branches of each of the filters in `groups`, and makes the `stacks` of the threads that
+/// pass `filter`, in one decode. This is for results that can be asked for only after a report.
+pub fn follow_up<'a>(
+    input: &'a Input,
+    filter: &'a Filter,
+    (groups, gauge): (&[Filter], Gauge),
+    stacks: StackRequest<'_>,
+    jobs: usize,
+    progress: ProgressFn<'_>,
+) -> (Stacks<'a>, Vec<FlowCounts>) {
+    if groups.is_empty() && stacks.is_empty() {
+        return Default::default();
+    }
+    let sums: Vec<_> = groups
+        .iter()
+        .map(|it| FlowSums::new(input, it, Some(gauge)).without(Some(FlowList::Ranges)))
+        .collect();
+    let counters = &|| sums.iter().map(FlowSums::counter).collect();
+    let sum_up = |_| sums.iter().map(FlowSums::finish).collect();
+    Stacks::beside(input, filter, stacks, jobs, progress, counters, sum_up)
 }
 
 impl Report {
@@ -88,19 +112,24 @@ impl Report {
         progress: ProgressFn<'_>,
         wanted: Wanted<'_>,
     ) -> (Self, Extras<'a>) {
-        let Wanted { blocks, block_gauge, stacks } =
+        let Wanted { blocks, block_gauge, omitted, stacks } =
             if input.trace.is_some() { wanted } else { Wanted::default() };
         let functions = FunctionSums::new(input);
-        let blocks = blocks.then(|| FlowSums::new(input, filter, block_gauge));
+        let blocks = blocks.then(|| FlowSums::new(input, filter, block_gauge).without(omitted));
         let counters =
             &|| blocks.iter().map(FlowSums::counter).chain([functions.counter()]).collect();
-        let (stacks, mut health) = match stacks.is_empty() {
-            true => (Stacks::default(), walk_in_parallel(input, jobs, progress, counters)),
-            false => Stacks::beside(input, filter, stacks, jobs, progress, counters),
+        // Any stacks take one of the jobs meanwhile.
+        let free_jobs =
+            if blocks.is_some() { jobs.saturating_sub((!stacks.is_empty()).into()) } else { 1 };
+        let sum_up = |mut health| {
+            let blocks = || blocks.as_ref().map(FlowSums::finish);
+            let (blocks, traced) =
+                side_by_side(free_jobs, blocks, || functions.finish(&mut health));
+            (traced, health, blocks)
         };
-        let traced = functions.finish(&mut health);
-        let extras = Extras { blocks: blocks.as_ref().map(FlowSums::finish), stacks };
-        (Self::complete(input, filter, (traced, health), progress), extras)
+        let (stacks, (traced, health, blocks)) =
+            Stacks::beside(input, filter, stacks, jobs, progress, counters, sum_up);
+        (Self::complete(input, filter, (traced, health), progress), Extras { blocks, stacks })
     }
 
     fn complete(

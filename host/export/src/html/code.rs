@@ -125,10 +125,11 @@ pub(super) fn plan<'a>(
     (CodeIndex { budget: BUDGET, places }, batches)
 }
 
-/// Makes a block of each batch, on up to `jobs` threads. This thread first runs `beside`.
+/// Makes a block of each batch, on up to `jobs` threads. This thread first runs `beside`. `measures`
+/// has the metric of each of the page's measures.
 pub(super) fn list<T>(
     counts: &CodeCounts<'_>,
-    stacks: &Stacks<'_>,
+    measures: &[Metric],
     batches: &[Batch<'_>],
     jobs: usize,
     beside: impl FnOnce() -> T,
@@ -137,7 +138,7 @@ pub(super) fn list<T>(
     let work = || {
         let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&at| at < batches.len());
         std::iter::from_fn(take)
-            .map(|at| (at, counts.block(stacks, &batches[at])))
+            .map(|at| (at, counts.block(measures, &batches[at])))
             .collect::<Vec<_>>()
     };
     std::thread::scope(|scope| {
@@ -174,7 +175,7 @@ fn size_of_listing(
 }
 
 impl CodeCounts<'_> {
-    fn block(&self, stacks: &Stacks<'_>, functions: &[(usize, &Function)]) -> io::Result<Block> {
+    fn block(&self, measures: &[Metric], functions: &[(usize, &Function)]) -> io::Result<Block> {
         let annotate = |&(id, function): &(usize, &Function)| {
             let mut annotation = self.annotator.annotate(function);
             keep_hottest(&mut annotation);
@@ -182,12 +183,12 @@ impl CodeCounts<'_> {
         };
         let annotations: Vec<_> = functions.iter().filter_map(annotate).collect();
         let listings = annotations.iter().map(|(id, image, annotation)| {
-            listing(*id, annotation, self.columns(stacks, *image, annotation))
+            listing(*id, annotation, self.columns(measures, *image, annotation))
         });
         pack(&listings.collect::<Vec<_>>())
     }
 
-    fn columns(&self, stacks: &Stacks<'_>, image: ImageId, annotation: &Annotation) -> Vec<Column> {
+    fn columns(&self, measures: &[Metric], image: ImageId, annotation: &Annotation) -> Vec<Column> {
         let instructions = &annotation.instructions;
         let Some((first, last)) = instructions.first().zip(instructions.last()) else {
             return Vec::new();
@@ -197,7 +198,7 @@ impl CodeCounts<'_> {
                        group,
                        metric: Option<Metric>,
                        of: fn(&InstructionCount) -> u64| {
-            let measure = metric.map(|metric| stacks.measure_of(metric));
+            let measure = metric.map(|metric| measures.iter().position(|&it| it == metric));
             let mut values = vec![0; instructions.len()];
             let mut at = 0;
             for (offset, count) in counts.within(image, first.offset..FileOffset(last.offset.0 + 1))

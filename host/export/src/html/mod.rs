@@ -86,15 +86,10 @@ impl RecordingPage<'_> {
         jobs: usize,
     ) -> io::Result<()> {
         let exactness = input.trace.as_ref().map(|_| report.exactness(input).to_string());
-        let mut stacks = Stacks::default();
-        for tree in self.trees.iter().filter(|tree| !tree.roots.is_empty()) {
-            stacks.add_tree(
-                input,
-                tree,
-                &self.code.groups,
-                exactness.as_deref().unwrap_or_default(),
-            );
-        }
+        let trees: Vec<_> = self.trees.iter().filter(|tree| !tree.roots.is_empty()).collect();
+        let mut stacks =
+            Stacks::of_measures(input, &trees, exactness.as_deref().unwrap_or_default());
+        let measures = stacks.metrics();
         let measured =
             self.latencies.iter().flat_map(|(all, metric)| all.iter().map(move |it| (it, *metric)));
         let latencies =
@@ -107,7 +102,7 @@ impl RecordingPage<'_> {
         let latencies = latencies.collect();
         let (code, batches) = code::plan(input, &self.code, &stacks);
         let summary = Summary::of(input, report);
-        let data = PageData {
+        let mut data = PageData {
             title,
             filters: self
                 .filter
@@ -118,15 +113,17 @@ impl RecordingPage<'_> {
             summary: Some(summary),
             exactness,
             findings: &report.findings,
-            shown: stacks.measure_of(self.shown).unwrap_or(0),
+            shown: measures.iter().position(|&it| it == self.shown).unwrap_or(0),
             stacks,
             code: Some(code),
             latencies,
             ending: self.ending.as_ref().map(|ending| EndingSummary::of(input, ending)),
             comparison: None,
         };
-        let (packed, blocks) =
-            code::list(&self.code, &data.stacks, &batches, jobs, || document::pack(&data));
+        let (packed, blocks) = code::list(&self.code, &measures, &batches, jobs, || {
+            data.stacks.add_trees(input, &trees, &self.code.groups);
+            document::pack(&data)
+        });
         document::write(out, &packed?, &blocks?)
     }
 }

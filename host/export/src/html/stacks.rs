@@ -1,7 +1,7 @@
 //! Turns call trees into the page's tables of functions, scopes, trees and measures.
 
 use coretrail_analysis::{
-    calls::{self, CallTree, Cost, Link, NodeId, NodePart},
+    calls::{self, CallTree, Cost, Link, NodeId},
     diff::Diff,
     profile::Function,
     report::{Unit, accuracy},
@@ -62,11 +62,13 @@ impl PageTree {
         self.function.push(function);
     }
 
-    /// Gives the last node a part.
-    fn add_part(&mut self, scope: usize) {
+    /// Gives the last node a part that has counted nothing, and returns its index.
+    fn add_part(&mut self, scope: usize) -> usize {
         let node = self.depth.len() - 1;
         self.step.push(node - std::mem::replace(&mut self.last_node, node));
         self.scope.push(scope);
+        self.columns.iter_mut().for_each(|column| column.push(0));
+        self.scope.len() - 1
     }
 
     fn add_column(&mut self, values: impl Iterator<Item = u64>) -> usize {
@@ -182,43 +184,25 @@ impl<'a> Stacks<'a> {
         stacks
     }
 
-    /// Adds a tree, and a measure for everything that it has counted.
-    pub fn add_tree(
-        &mut self,
-        input: &'a Input,
-        tree: &'a CallTree,
-        groups: &[Filter],
-        exactness: &str,
-    ) {
-        let (mut page_tree, parts) = self.shape(input, tree, groups);
-        let traced = tree.metric.is_traced();
-        let calls = traced.then(|| page_tree.add_column(parts.iter().map(|part| part.calls)));
-        let samples =
-            (!traced).then(|| page_tree.add_column(parts.iter().map(|part| part.own.count)));
-        let whole = tree.total();
-        let of_trace = [
-            Metric::Instructions,
-            Metric::Cycles,
-            Metric::Branches,
-            Metric::Time,
-            Metric::OffCpu,
-            Metric::Wall,
-        ];
-        for &metric in if traced { &of_trace } else { std::slice::from_ref(&tree.metric) } {
-            if whole.of(metric) == 0 {
-                continue;
+    /// Adds the functions of some trees, and a measure for everything that each has counted. That is
+    /// all that the listing of code needs, so it can run beside [`Self::add_trees`].
+    pub fn of_measures(input: &'a Input, trees: &[&'a CallTree], exactness: &str) -> Self {
+        let mut stacks = Self::default();
+        for (index, tree) in trees.iter().enumerate() {
+            let mut sums = vec![None::<Cost>; tree.functions.count()];
+            for (_, node) in tree.nodes() {
+                *sums[node.function.0 as usize].get_or_insert_default() += node.own;
             }
-            let mut own = vec![0.0; tree.functions.count()];
-            parts.iter().for_each(|part| {
-                own[tree[part.node].function.0 as usize] += part.own.of(metric) as f64
-            });
-            for ((_, function), own) in tree.functions.iter().zip(own).filter(|&(_, own)| own > 0.0)
-            {
-                let id = self.function_id(function);
-                let heat = own / whole.of(metric) as f64;
-                self.listed[id].iter_mut().for_each(|it| it.heat = it.heat.max(heat));
+            let (whole, metrics) = (tree.total(), metrics_of(tree));
+            for ((_, function), own) in tree.functions.iter().zip(sums) {
+                let Some(own) = own else { continue };
+                let id = stacks.function_id(function);
+                let shares = metrics.iter().map(|&it| own.of(it) as f64 / whole.of(it) as f64);
+                let heat = shares.fold(0.0, f64::max);
+                stacks.listed[id].iter_mut().for_each(|it| it.heat = it.heat.max(heat));
             }
-            self.measures.push(Measure {
+            let traced = tree.metric.is_traced();
+            stacks.measures.extend(metrics.into_iter().zip(1..).map(|(metric, values)| Measure {
                 name: metric.name(input),
                 unit: Unit::of(input, metric).name(),
                 accuracy: if traced {
@@ -227,26 +211,28 @@ impl<'a> Stacks<'a> {
                     "sampled".into()
                 },
                 traced,
-                tree: self.trees.len(),
-                values: page_tree.add_column(parts.iter().map(|part| part.own.of(metric))),
-                calls,
-                samples,
+                tree: index,
+                values,
+                calls: traced.then_some(0),
+                samples: (!traced).then_some(0),
                 metric,
-            });
+            }));
         }
-        self.trees.push(page_tree);
+        stacks
     }
 
-    /// Returns the tree without its columns, and its parts in their order.
-    fn shape(
-        &mut self,
-        input: &'a Input,
-        tree: &'a CallTree,
-        groups: &[Filter],
-    ) -> (PageTree, Vec<NodePart>) {
+    /// Adds the trees that the measures were made from.
+    pub fn add_trees(&mut self, input: &'a Input, trees: &[&'a CallTree], groups: &[Filter]) {
+        self.trees = trees.iter().map(|tree| self.page_tree(input, tree, groups)).collect();
+    }
+
+    /// The first column has the calls or the samples, and each further one a measure.
+    fn page_tree(&mut self, input: &'a Input, tree: &'a CallTree, groups: &[Filter]) -> PageTree {
         let mut ids = vec![None; tree.functions.count()];
-        let mut page_tree = PageTree::default();
-        let mut parts: Vec<NodePart> = Vec::new();
+        let metrics = metrics_of(tree);
+        let columns = vec![Vec::new(); 1 + metrics.len()];
+        let mut page_tree = PageTree { columns, ..PageTree::default() };
+        let mut last_scope = None;
         // `None` is the frame that is put below the nodes whose callers are unknown.
         let mut ahead: Vec<(Option<NodeId>, usize)> = Vec::new();
         let queue = |ahead: &mut Vec<_>, children: &[NodeId], depth: usize| {
@@ -267,26 +253,26 @@ impl<'a> Stacks<'a> {
             let function = *ids[node.function.0 as usize]
                 .get_or_insert_with(|| self.function_id(&tree.functions[node.function]));
             page_tree.add_node(depth, function);
-            let first = parts.len();
+            let first = page_tree.scope.len();
             for part in
                 tree.parts_of(id).filter(|part| part.own != Cost::default() || part.calls > 0)
             {
-                let scope = self.scope_id(input, part.scope, groups);
+                let known = last_scope.filter(|&(scope, _)| scope == part.scope);
+                let scope =
+                    known.map_or_else(|| self.scope_id(input, part.scope, groups), |it| it.1);
+                last_scope = Some((part.scope, scope));
                 // The CPUs of a cluster share a scope, and the parts of one CPU are together.
-                match page_tree.scope[first..].iter().rposition(|&known| known == scope) {
-                    Some(at) => {
-                        parts[first + at].own += part.own;
-                        parts[first + at].calls += part.calls;
-                    }
-                    None => {
-                        page_tree.add_part(scope);
-                        parts.push(part);
-                    }
+                let known = page_tree.scope[first..].iter().rposition(|&known| known == scope);
+                let at = known.map_or_else(|| page_tree.add_part(scope), |at| first + at);
+                let times = if tree.metric.is_traced() { part.calls } else { part.own.count };
+                let values = [times].into_iter().chain(metrics.iter().map(|&it| part.own.of(it)));
+                for (column, value) in page_tree.columns.iter_mut().zip(values) {
+                    column[at] = column[at].saturating_add(value);
                 }
             }
             queue(&mut ahead, &node.children, depth + 1);
         }
-        (page_tree, parts)
+        page_tree
     }
 
     /// Returns the page's index of a function, which is the same in every tree.
@@ -337,7 +323,20 @@ impl<'a> Stacks<'a> {
         })
     }
 
-    pub fn measure_of(&self, metric: Metric) -> Option<usize> {
-        self.measures.iter().position(|measure| measure.metric == metric)
+    /// Lists the metric of each measure.
+    pub fn metrics(&self) -> Vec<Metric> {
+        self.measures.iter().map(|measure| measure.metric).collect()
     }
+}
+
+/// Lists the metrics that a tree has counted.
+fn metrics_of(tree: &CallTree) -> Vec<Metric> {
+    use Metric::{Branches, Cycles, Instructions, OffCpu, Time, Wall};
+    let mut metrics = match tree.metric.is_traced() {
+        true => vec![Instructions, Cycles, Branches, Time, OffCpu, Wall],
+        false => vec![tree.metric],
+    };
+    let whole = tree.total();
+    metrics.retain(|&metric| whole.of(metric) > 0);
+    metrics
 }

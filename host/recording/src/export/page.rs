@@ -3,8 +3,9 @@
 use std::{cmp::Reverse, collections::BTreeMap};
 
 use coretrail_analysis::{
-    calls::{CallTree, Latency, LatencyRequest, StackRequest, Stacks, Sums},
+    calls::{CallTree, Latency, LatencyRequest, StackRequest, Sums},
     profile::{FlowCounts, Function, Gauge},
+    report,
 };
 use coretrail_annotate::{Annotator, InstructionCounts};
 use coretrail_code::symbols::SymbolKind;
@@ -62,7 +63,9 @@ impl<'a> PageMaker<'a, '_> {
             }
             trees.push(tree);
         }
-        let latencies = trees.first().and_then(|tree| self.latencies(tree));
+        let groups = scope_groups(input, filter, report);
+        let divided = if results.blocks.is_some() && groups.len() > 1 { &groups[..] } else { &[] };
+        let (latencies, of_groups) = self.follow_up(trees.first(), divided, shown);
         let has_samples =
             |&id: &EventId| report.sampled.rows.iter().any(|row| row.metric == Metric::Event(id));
         let events = input.samples.event_ids().filter(|&id| !input.samples.only_marks_waits(id));
@@ -70,8 +73,7 @@ impl<'a> PageMaker<'a, '_> {
         trees.extend(
             events.iter().map(|&event| sampled::tree(input, filter, event, true, progress)),
         );
-        let code =
-            self.code(scope_groups(input, filter, report), results.blocks.take(), shown, &events);
+        let code = self.code(groups, results.blocks.take(), of_groups, shown, &events);
         RecordingPage { filter, trees, shown, code, latencies, ending: results.ending.take() }
     }
 
@@ -79,17 +81,14 @@ impl<'a> PageMaker<'a, '_> {
         &self,
         groups: Vec<Filter>,
         blocks: Option<FlowCounts>,
+        of_groups: Vec<FlowCounts>,
         shown: Metric,
         events: &[EventId],
     ) -> CodeCounts<'a> {
-        let Self { input, request, jobs, progress } = *self;
+        let Self { input, request, progress, .. } = *self;
         let metric = metric_of_code(input, shown);
         let of_trace = |flow| InstructionCounts::of_trace(input, flow, metric, None);
         let traced_metric = blocks.is_some().then_some(metric);
-        let traced = match blocks.is_some() && groups.len() > 1 {
-            true => FlowCounts::of_groups(input, &groups, Gauge::of(metric), jobs, progress),
-            false => Vec::new(),
-        };
         let sampled: BTreeMap<_, _> =
             sampled::instructions_by_group(input, &groups, events, progress);
         let listed = blocks.map_or_else(|| InstructionCounts::sum_of(sampled.values()), of_trace);
@@ -99,40 +98,52 @@ impl<'a> PageMaker<'a, '_> {
             annotator,
             groups,
             traced_metric,
-            traced: traced.into_iter().map(of_trace).collect(),
+            traced: of_groups.into_iter().map(of_trace).collect(),
             sampled,
         }
     }
 
-    /// Measures the calls of the functions that cost most, if the trace has a clock. That takes
-    /// another decode, because only the tree says which functions those are.
-    fn latencies(&self, tree: &CallTree) -> Option<(Vec<Latency>, Metric)> {
+    /// Counts the blocks of each group, and measures the calls of the functions that cost most. That
+    /// takes another decode, because only the first says which groups and functions those are.
+    fn follow_up(
+        &self,
+        tree: Option<&CallTree>,
+        groups: &[Filter],
+        shown: Metric,
+    ) -> (Option<(Vec<Latency>, Metric)>, Vec<FlowCounts>) {
         let Self { input, request, jobs, progress } = *self;
         let metric = best_measure_of_calls(input);
-        if metric == Metric::Instructions || input.counts.is_some() {
-            return None;
-        }
-        let mut functions: Vec<(&Function, Sums)> =
-            tree.by_function().into_iter().map(|(id, sums)| (&tree.functions[id], sums)).collect();
-        functions.retain(|(function, sums)| {
-            sums.calls >= LEAST_CALLS
-                && function.is_named()
-                && function.kind != Some(SymbolKind::Plt)
-        });
-        functions.sort_by_key(|(_, sums)| Reverse(sums.total.of(metric)));
-        functions.truncate(TIMED_FUNCTIONS);
+        let has_clock = metric != Metric::Instructions && input.counts.is_none();
+        let functions =
+            tree.filter(|_| has_clock).map_or_else(Vec::new, |it| costliest(it, metric));
         let group_of = &|function: &Function| {
-            functions.iter().position(|(it, _)| {
+            functions.iter().position(|it| {
                 (it.image, &it.symbol) == (function.image, &function.symbol)
                     && !function.is_inlined()
             })
         };
-        let groups = Some(functions.len()).filter(|&count| count > 0)?;
-        let latency =
-            LatencyRequest { group_of, groups, metric, slowest: SLOWEST_KEPT, wanted: None };
-        let wanted = StackRequest { latency: Some(latency), ..StackRequest::default() };
-        let (latencies, _) =
-            Stacks::of(input, &request.selection.filter, wanted, jobs, progress).latencies?;
-        Some((latencies, metric))
+        let latency = (!functions.is_empty()).then_some(LatencyRequest {
+            group_of,
+            groups: functions.len(),
+            metric,
+            slowest: SLOWEST_KEPT,
+            wanted: None,
+        });
+        let stacks = StackRequest { latency, ..StackRequest::default() };
+        let blocks = (groups, Gauge::of(metric_of_code(input, shown)));
+        let (stacks, blocks) =
+            report::follow_up(input, &request.selection.filter, blocks, stacks, jobs, progress);
+        (stacks.latencies.map(|(latencies, _)| (latencies, metric)), blocks)
     }
+}
+
+/// Returns the functions whose calls the page measures.
+fn costliest(tree: &CallTree, metric: Metric) -> Vec<&Function> {
+    let mut functions: Vec<(&Function, Sums)> =
+        tree.by_function().into_iter().map(|(id, sums)| (&tree.functions[id], sums)).collect();
+    functions.retain(|(function, sums)| {
+        sums.calls >= LEAST_CALLS && function.is_named() && function.kind != Some(SymbolKind::Plt)
+    });
+    functions.sort_by_key(|(_, sums)| Reverse(sums.total.of(metric)));
+    functions.into_iter().take(TIMED_FUNCTIONS).map(|(function, _)| function).collect()
 }

@@ -179,7 +179,7 @@ impl<'a> Preparation<'a, '_> {
         }
         let image = optimizer.choose(self.input, &flow, self.request.image.as_deref())?;
         self.results.report.findings.extend(optimizer.warning(self.input.images.get(image)));
-        let text = optimizer.profile(self.input, &flow, image);
+        let text = optimizer.profile(self.input, &flow, image, self.jobs);
         Ok(ExportContent::Text { text, image: Some(image) })
     }
 

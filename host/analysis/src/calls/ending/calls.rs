@@ -7,7 +7,8 @@ use coretrail_decode::FileOffset;
 use super::model::{KEPT, LastCall, keep};
 use crate::{
     calls::{
-        event::{Call, CallEvent, Exit, Moment, Step, Steps},
+        event::{Call, CallEvent, Exit, Moment},
+        steps::{Step, Steps},
         tree::Link,
     },
     profile::FunctionId,
@@ -69,14 +70,11 @@ impl Steps for Recorder {
         let calls = at.track.slot(&mut self.0);
         let depth = calls.stack.len();
         match step {
-            // An ending finds its inlined frames from the sites, which also give their lines.
-            Step::Event(CallEvent::Enter(call) | CallEvent::Leave(call, _))
-                if call.link == Link::Inlined => {}
             Step::Site(offset) => {
                 calls.site = calls.stack.last().map(|(top, _)| (top.function, offset))
             }
             Step::Reveal(call) => calls.stack.push((call, None)),
-            Step::Event(CallEvent::Enter(call)) => {
+            Step::Enter(call) => {
                 if call.link == Link::Exception && at.scope.thread.is_some() {
                     calls.handler.get_or_insert(depth);
                 }
@@ -88,7 +86,7 @@ impl Steps for Recorder {
                     keep(&mut calls.recent, KEPT, LastCall::Call { call, depth });
                 }
             }
-            Step::Event(CallEvent::Leave(_, exit)) if exit != Exit::End => {
+            Step::Leave(exit) if exit != Exit::End => {
                 // The target of a stub or of the lazy binder takes over its place, and its site.
                 calls.site = calls.stack.pop().and_then(|(_, site)| site);
                 if let Some(handler) =

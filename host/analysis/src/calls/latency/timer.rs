@@ -16,7 +16,8 @@ use super::{
 };
 use crate::{
     calls::{
-        event::{Call, CallEvent, Exit, Moment, Step, Steps},
+        event::{Call, CallEvent, Exit, Moment, TrackId},
+        steps::{Move, Moves, Step, Steps},
         timeline::CallStart,
         timing::time_scale,
         waits::Pause,
@@ -47,6 +48,8 @@ struct OpenCall {
     gaps: u64,
     /// The reading at which its current callee was entered.
     callee_start: u64,
+    /// Whether that callee is a stub.
+    calls_stub: bool,
     callees: FxHashMap<FunctionId, u64>,
     blocked: u64,
     preempted: u64,
@@ -104,10 +107,22 @@ impl Steps for Timer<'_> {
     #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
         match step {
-            Step::Event(CallEvent::Enter(call)) | Step::Reveal(call) => self.enter(at, call),
-            Step::Event(CallEvent::Leave(call, exit)) => self.leave(at, call, exit),
+            Step::Enter(call) | Step::Reveal(call) => self.enter(at, call),
+            Step::Leave(exit) => self.leave(at, exit),
             Step::Event(event) => self.rare_event(at, event),
             _ => {}
+        }
+    }
+
+    fn moves(&mut self, moves: Moves<'_>) {
+        let mut next = 0;
+        loop {
+            next += self.pass_over(moves.track, &moves.list[next..]);
+            if next == moves.list.len() {
+                return;
+            }
+            moves.play(next, self);
+            next += 1;
         }
     }
 }
@@ -156,11 +171,30 @@ impl<'a> Timer<'a> {
         Some(next)
     }
 
+    /// Applies moves for as long as they concern neither a measured call nor its direct callees, and
+    /// returns their number.
+    #[inline]
+    fn pass_over(&mut self, track: TrackId, moves: &[Move]) -> usize {
+        let Track { stack, open, .. } = track.slot(&mut self.tracks);
+        let least_kept = open.last().map_or(0, |call| call.depth + 1);
+        for (index, it) in moves.iter().enumerate() {
+            let kept = stack.len().saturating_sub(it.returns.into());
+            let is_measured = || self.group_of.get(it.function.0 as usize) != Some(&Some(None));
+            if kept < least_kept || it.enters() && is_measured() {
+                return index;
+            }
+            stack.truncate(kept);
+            stack.extend(it.enters().then_some(it.function));
+        }
+        moves.len()
+    }
+
     #[inline(always)]
     fn enter(&mut self, at: &Moment, call: Call) {
         let track = at.track.slot(&mut self.tracks);
         if let Some(caller) = track.open.last_mut().filter(|it| it.depth == track.stack.len()) {
             caller.callee_start = at.reading(self.request.metric);
+            caller.calls_stub = call.stub;
         }
         track.stack.push(call.function);
         if self.group_of.get(call.function.0 as usize) != Some(&Some(None)) {
@@ -187,6 +221,7 @@ impl<'a> Timer<'a> {
             is_admitted,
             gaps: track.gaps,
             callee_start: 0,
+            calls_stub: false,
             callees: self.spare.pop().unwrap_or_default(),
             blocked: 0,
             preempted: 0,
@@ -195,26 +230,28 @@ impl<'a> Timer<'a> {
     }
 
     #[inline(always)]
-    fn leave(&mut self, at: &Moment, call: Call, exit: Exit) {
+    fn leave(&mut self, at: &Moment, exit: Exit) {
         let track = at.track.slot(&mut self.tracks);
         let depth = track.stack.len();
         if track.open.last().is_some_and(|it| it.depth + 1 >= depth) {
-            self.leave_near_call(at, call, exit);
+            self.leave_near_call(at, exit);
         }
         at.track.slot(&mut self.tracks).stack.pop();
     }
 
     /// Leaves a measured function, or a function that one has called directly.
     #[inline(never)]
-    fn leave_near_call(&mut self, at: &Moment, call: Call, exit: Exit) {
+    fn leave_near_call(&mut self, at: &Moment, exit: Exit) {
         let Track { stack, open, gaps, .. } = at.track.slot(&mut self.tracks);
         let ended = open.pop_if(|it| it.depth == stack.len());
         let is_whole = ended.as_ref().is_some_and(|it| it.gaps == *gaps);
         if let Some(outer) = open.last_mut() {
-            if outer.depth + 1 == stack.len() && !call.stub {
+            if let [callee] = stack[outer.depth..]
+                && !outer.calls_stub
+            {
                 let cost =
                     at.reading(self.request.metric) / self.scale - outer.callee_start / self.scale;
-                *outer.callees.entry(call.function).or_default() += cost;
+                *outer.callees.entry(callee).or_default() += cost;
             }
             if let Some(inner) = &ended {
                 outer.blocked += inner.blocked;

@@ -3,17 +3,18 @@
 use super::role::Role;
 use crate::profile::FunctionId;
 
-/// Says how control leaves a leg.
+/// Says how control leaves a leg. Calls and returns each have a bit of their own, because testing
+/// bits is faster than the table of jumps that the compiler makes of several comparisons.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Departure {
     /// By a direct jump, or without a taken branch.
-    Direct,
+    Direct = 0,
+    Indirect = 1,
     /// By a jump back to the function's first instruction.
-    Loop,
-    Indirect,
-    Call,
-    Return,
-    ExceptionReturn,
+    Loop = 2,
+    ExceptionReturn = 3,
+    Call = 4,
+    Return = 8,
 }
 
 /// The code to which control has come. It has only two fields, so that it is passed in registers.
@@ -59,30 +60,29 @@ impl Destination {
 pub(crate) struct Leg {
     /// The address of the first block.
     pub address: u64,
-    /// The distance in bytes from `address` to the end of the last block.
+    /// The distance in bytes from `address` to the end of the last block. That is even, so bit 0 says
+    /// whether the last instruction is two bytes long, and not four.
     pub(super) extent: i16,
     pub function: FunctionId,
     pub(super) home: FunctionId,
     pub instructions: u16,
     /// The number of taken branches, including one that ends the leg.
     pub branches: u16,
-    pub(super) role: Role,
-    /// The [`Departure`] in bits 2 to 0, and the flags below.
+    pub role: Role,
+    /// The [`Departure`] in bits 3 to 0, and the flags below.
     pub(super) flags: u8,
 }
 
 const _: () = assert!(size_of::<Leg>() == 24);
 
 impl Leg {
-    const DEPARTURE: u8 = 0b111;
+    const DEPARTURE: u8 = 0b1111;
     /// The leg begins with its function's first instruction.
-    pub(super) const ENTERS: u8 = 1 << 3;
+    pub(super) const ENTERS: u8 = 1 << 4;
     /// The leg is in the kernel's image.
-    pub(super) const KERNEL: u8 = 1 << 4;
+    pub(super) const KERNEL: u8 = 1 << 5;
     /// The leg begins at its image's entry point.
-    pub(super) const STARTS_PROGRAM: u8 = 1 << 5;
-    /// The last instruction is two bytes long, and not four.
-    pub(super) const ENDS_NARROW: u8 = 1 << 6;
+    pub(super) const STARTS_PROGRAM: u8 = 1 << 6;
 
     /// The leg is inlined code, or has the role [`Role::Inlined`]. A leg of inlined code follows one
     /// leg with that role for each function that it is in, outermost first.
@@ -100,6 +100,20 @@ impl Leg {
         flags: 0,
     };
 
+    /// Makes a leg of two instructions.
+    #[cfg(test)]
+    pub fn made_up(
+        function: FunctionId,
+        role: Role,
+        address: u64,
+        enters: bool,
+        departure: Departure,
+    ) -> Self {
+        let flags = if enters { Self::ENTERS } else { 0 } | departure as u8;
+        let home = function;
+        Self { address, extent: 8, function, home, instructions: 2, branches: 1, role, flags }
+    }
+
     #[inline]
     pub fn destination(&self) -> Destination {
         let enters = if self.has(Self::ENTERS) { Destination::ENTERS } else { 0 };
@@ -111,23 +125,43 @@ impl Leg {
     pub fn departure(&self) -> Departure {
         match self.flags & Self::DEPARTURE {
             0 => Departure::Direct,
-            1 => Departure::Loop,
-            2 => Departure::Indirect,
-            3 => Departure::Call,
-            4 => Departure::Return,
+            1 => Departure::Indirect,
+            2 => Departure::Loop,
+            4 => Departure::Call,
+            8 => Departure::Return,
             _ => Departure::ExceptionReturn,
         }
+    }
+
+    #[inline]
+    pub fn departs_by(&self, departure: Departure) -> bool {
+        match departure {
+            Departure::Call | Departure::Return => self.has(departure as u8),
+            _ => self.flags & Self::DEPARTURE == departure as u8,
+        }
+    }
+
+    /// Returns whether the departure is [`Departure::Direct`] or [`Departure::Indirect`].
+    #[inline]
+    pub fn jumps(&self) -> bool {
+        !self.has(Self::DEPARTURE & !(Departure::Indirect as u8))
+    }
+
+    /// Returns whether the leg begins with its function's first instruction.
+    #[inline]
+    pub fn enters(&self) -> bool {
+        self.has(Self::ENTERS)
     }
 
     /// Returns the address after the last instruction.
     #[inline]
     pub fn end(&self) -> u64 {
-        self.address.wrapping_add_signed(self.extent.into())
+        self.address.wrapping_add_signed((self.extent & !1).into())
     }
 
     /// Returns the address of the last instruction.
     pub fn last(&self) -> u64 {
-        self.end().wrapping_sub(if self.has(Self::ENDS_NARROW) { 2 } else { 4 })
+        self.end().wrapping_sub(if self.extent & 1 != 0 { 2 } else { 4 })
     }
 
     #[inline]
@@ -162,12 +196,12 @@ impl Leg {
         {
             return None;
         }
-        let ending = Self::DEPARTURE | Self::ENDS_NARROW;
         Some(Self {
-            extent: i16::try_from(next.end().wrapping_sub(self.address) as i64).ok()?,
+            extent: i16::try_from(next.end().wrapping_sub(self.address) as i64).ok()?
+                | next.extent & 1,
             instructions: self.instructions.checked_add(next.instructions)?,
             branches: self.branches + next.branches,
-            flags: self.flags & !ending | next.flags & ending,
+            flags: self.flags & !Self::DEPARTURE | next.flags & Self::DEPARTURE,
             ..*self
         })
     }

@@ -36,6 +36,12 @@ impl Role {
         matches!(self, Self::Stub | Self::BinderStub)
     }
 
+    /// Returns whether a frame with this role ends as most do.
+    #[inline]
+    pub fn is_ordinary(self) -> bool {
+        matches!(self, Self::Plain | Self::Inlined | Self::Unnamed | Self::Stub)
+    }
+
     pub(super) fn of(symbol: Option<&Symbol>) -> Self {
         let Some(symbol) = symbol.filter(|it| it.kind.is_named()) else { return Self::Unnamed };
         if matches!(symbol.kind, SymbolKind::Plt | SymbolKind::Veneer) {

@@ -1,38 +1,45 @@
-//! Turns edges and paths into legs. Each block and each path is worked out when it first runs.
+//! Turns edges and paths into legs. Each path is worked out when it first runs.
 
-use std::{collections::BTreeMap, iter, mem, ops::Range, sync::Mutex};
+use std::{iter, mem, ops::Range, sync::Mutex};
 
-use coretrail_code::symbols::SymbolKind;
-use coretrail_decode::{
-    BlockId, BranchKind, Edge, FileOffset, Graph, ImageId, PathId, Target, Traversal,
-};
+use coretrail_decode::{Edge, Graph, PathId, TimedPaths, Traversal};
 use coretrail_input::{Input, model::SourceId};
-use rustc_hash::FxHashMap;
 
 use super::{
+    blocks::BlockLegs,
     last::{LastEdge, RecentFlow},
-    leg::{Departure, Leg},
-    role::Role,
+    leg::Leg,
+    readings::{Placer, Reading, Readings, ReadingsAhead},
 };
 use crate::{
-    flow::{Attribution, Detail, lock, ordered::Transcriber},
-    profile::{
-        Functions,
-        shares::{Divider, Share},
-    },
+    flow::{Attribution, Detail, ordered::Transcriber},
+    profile::Functions,
 };
 
 /// The legs of one part.
 #[derive(Default)]
 pub(crate) struct Legs {
+    /// Its end is unused, and holds anything.
     pub list: Vec<Leg>,
     /// For each leg, the distance from its file offsets to its addresses. This and `last_edges` are
     /// empty unless the writer was asked to keep edges.
     pub biases: Vec<u64>,
     last_edges: Vec<LastEdge>,
+    readings: Readings,
 }
 
 impl Legs {
+    /// Returns the readings from the first leg of some flow on, for a track that has run so many
+    /// instructions before that leg.
+    pub fn readings(&self, leg: usize, instructions: u64) -> ReadingsAhead<'_> {
+        self.readings.from(leg, instructions)
+    }
+
+    /// Lists the readings of some flow.
+    pub fn readings_of(&self, legs: Range<usize>) -> impl Iterator<Item = Reading> {
+        self.readings.of(legs)
+    }
+
     /// Returns the edges that were kept for the interruptions after some legs.
     pub fn last_edges(&self, legs: Range<usize>) -> &[LastEdge] {
         let position = |leg| self.last_edges.partition_point(|edge| edge.leg < leg);
@@ -47,14 +54,13 @@ struct Template {
     first: [Leg; 2],
     /// The number of legs. It is 0 until the path has run.
     len: u32,
+    instructions: u32,
     /// The index in [`LegWriter::further`] of the legs after the first two.
     rest: u32,
-    /// The file offset of the path's start.
-    start: u64,
 }
 
 impl Template {
-    const UNKNOWN: Self = Self { first: [Leg::NONE; 2], len: 0, rest: 0, start: 0 };
+    const UNKNOWN: Self = Self { first: [Leg::NONE; 2], len: 0, instructions: 0, rest: 0 };
 }
 
 pub(crate) struct LegWriter<'a> {
@@ -63,52 +69,73 @@ pub(crate) struct LegWriter<'a> {
     recent: Option<RecentFlow>,
     /// This is indexed by path.
     templates: Vec<Template>,
+    /// The file offset at which each path starts. This is empty unless edges are kept.
+    offsets: Vec<u64>,
     further: Vec<Leg>,
     legs: Legs,
+    /// How many of those legs are in use. Writing over old legs is faster than appending to a list.
+    len: usize,
+    placer: Placer,
     /// The allocator would give so large a block back to the system, and faulting it in again takes
     /// as long as writing it.
     spare_lists: Vec<Vec<Leg>>,
 }
 
-/// A writer keeps at most this many lists for later parts.
+/// A writer keeps at most this many lists for later parts, and prefers the longest.
 const SPARE_LISTS: usize = 4;
 
 impl<'a> LegWriter<'a> {
     /// All the writers of one walk share `functions`, so that their IDs agree. `kept_edges` says
     /// how many edges to keep before each interruption.
     pub fn new(input: &'a Input, functions: &'a Mutex<Functions>, kept_edges: usize) -> Self {
-        let blocks = BlockLegs {
-            input,
-            functions,
-            divider: Divider::new(input),
-            ranges: Vec::new(),
-            legs: Vec::new(),
-            known: FxHashMap::default(),
-            shares: Vec::new(),
-            cold_parents: BTreeMap::new(),
-        };
         Self {
-            blocks,
+            blocks: BlockLegs::new(input, functions),
             recent: (kept_edges > 0).then(|| RecentFlow::new(kept_edges)),
             templates: Vec::new(),
+            offsets: Vec::new(),
             further: Vec::new(),
             legs: Legs::default(),
+            len: 0,
+            placer: Placer::default(),
             spare_lists: Vec::new(),
         }
     }
 
     #[cold]
     fn learn(&mut self, graph: &Graph, path: PathId) {
-        let edges = graph.path(path);
-        let start = edges.first().map_or(0, |edge| graph.block(edge.block()).offset.0);
         let rest = self.further.len();
-        self.blocks.append(graph, edges, start.wrapping_neg(), &mut self.further);
+        let bias = offset_of(graph, path).wrapping_neg();
+        self.blocks.append(graph, graph.path(path), bias, &mut self.further);
+        let instructions = instructions(&self.further[rest..]) as u32;
         let len = self.further.len() - rest;
         let mut first = [Leg::NONE; 2];
         let moved = self.further.drain(rest..rest + len.min(2));
         first.iter_mut().zip(moved).for_each(|(place, leg)| *place = leg);
         self.templates[path.index()] =
-            Template { first, len: len as u32, rest: rest as u32, start };
+            Template { first, len: len as u32, instructions, rest: rest as u32 };
+    }
+
+    /// Learns the new paths, and returns the numbers of legs and of instructions. The loop is short,
+    /// so the processor overlaps its cache misses.
+    #[inline(never)]
+    fn measure(&mut self, graph: &Graph, traversals: &[Traversal]) -> (usize, u32) {
+        let (mut len, mut instructions) = (0, 0);
+        let mut starts = mem::take(&mut self.placer.starts);
+        starts.resize(traversals.len(), 0);
+        let mut templates = &self.templates[..];
+        for (traversal, start) in traversals.iter().zip(&mut starts) {
+            let mut template = &templates[traversal.path().index()];
+            if template.len == 0 {
+                self.learn(graph, traversal.path());
+                templates = &self.templates;
+                template = &templates[traversal.path().index()];
+            }
+            *start = instructions;
+            instructions += template.instructions;
+            len += template.len as usize;
+        }
+        self.placer.starts = starts;
+        (len, instructions)
     }
 
     /// Keeps the last edges of another source, before flow comes from `source`.
@@ -119,54 +146,91 @@ impl<'a> LegWriter<'a> {
     }
 }
 
+/// Returns `len` legs of a list from `start` on, after making it long enough.
+fn room(list: &mut Vec<Leg>, start: usize, len: usize) -> &mut [Leg] {
+    list.resize(list.len().max(start + len), Leg::NONE);
+    &mut list[start..][..len]
+}
+
+/// Writes the legs of some traversals. `out` must have room for one more.
+#[inline(never)]
+fn write_legs(templates: &[Template], further: &[Leg], traversals: &[Traversal], out: &mut [Leg]) {
+    let mut next = 0;
+    for traversal in traversals {
+        let Template { first, len, rest, .. } = &templates[traversal.path().index()];
+        let (address, len) = (traversal.address().0, *len as usize);
+        // Writing two legs and dropping one is faster than a branch that is hard to predict.
+        // Copying them whole and then correcting the addresses is faster than moving each.
+        let pair: &mut [Leg; 2] = (&mut out[next..next + 2]).try_into().expect("two legs");
+        *pair = *first;
+        pair[0].address = first[0].address.wrapping_add(address);
+        pair[1].address = first[1].address.wrapping_add(address);
+        if len > 2 {
+            for (leg, template) in
+                out[next + 2..next + len].iter_mut().zip(&further[*rest as usize..])
+            {
+                *leg = *template;
+                leg.address = template.address.wrapping_add(address);
+            }
+        }
+        next += len;
+    }
+}
+
+/// Returns the file offset at which a path starts.
+fn offset_of(graph: &Graph, path: PathId) -> u64 {
+    graph.block(graph.path(path)[0].block()).offset.0
+}
+
+fn instructions(legs: &[Leg]) -> u64 {
+    legs.iter().map(|leg| u64::from(leg.instructions)).sum()
+}
+
 impl Transcriber for LegWriter<'_> {
     type Transcript = Legs;
 
+    /// Inlined code has legs without instructions, among which a count of those gives no place.
     fn detail(&self) -> Detail {
-        Detail::PathsAndTime
+        match self.blocks.input.shows_inlined {
+            true => Detail::PathsBetweenTimes,
+            false => Detail::PathsAndTime,
+        }
     }
 
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
         self.switch_to(by.source, graph);
         let bias = by.region.bias();
-        self.blocks.append(graph, edges, bias, &mut self.legs.list);
+        let first = self.further.len();
+        self.blocks.append(graph, edges, bias, &mut self.further);
+        let new = &self.further[first..];
+        self.legs.readings.add_batch(self.len, instructions(new));
+        room(&mut self.legs.list, self.len, new.len()).copy_from_slice(new);
+        self.len += new.len();
+        self.further.truncate(first);
         if let Some(recent) = &mut self.recent {
             recent.add_edges(edges, bias);
-            self.legs.biases.resize(self.legs.list.len(), bias);
+            self.legs.biases.resize(self.len, bias);
         }
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+        let traversals = paths.traversals;
         self.switch_to(by.source, graph);
         self.templates.resize(graph.path_count(), Template::UNKNOWN);
-        // This first loop is short, so the processor overlaps its cache misses.
-        for traversal in traversals {
-            if self.templates[traversal.path().index()].len == 0 {
-                self.learn(graph, traversal.path());
-            }
-        }
-        let list = &mut self.legs.list;
-        for traversal in traversals {
-            let Template { first, len, rest, .. } = &self.templates[traversal.path().index()];
-            let address = traversal.address().0;
-            let start = list.len();
-            // Writing two legs and dropping one is faster than a branch that is hard to predict.
-            // Copying them whole and then correcting the addresses is faster than moving each.
-            list.extend_from_slice(first);
-            for (leg, template) in list[start..].iter_mut().zip(first) {
-                leg.address = template.address.wrapping_add(address);
-            }
-            list.truncate(start + *len as usize);
-            if *len > 2 {
-                let rest = &self.further[*rest as usize..][..*len as usize - 2];
-                list.extend(rest.iter().map(|leg| leg.moved(address)));
-            }
-        }
+        let (len, instructions) = self.measure(graph, traversals);
+        self.legs.readings.add_times(self.placer.place(graph, paths));
+        self.legs.readings.add_batch(self.len, instructions.into());
+        let out = room(&mut self.legs.list, self.len, len + 1);
+        write_legs(&self.templates, &self.further, traversals, out);
+        self.len += len;
         if let Some(recent) = &mut self.recent {
             recent.add_paths(traversals);
+            let new_paths = (self.offsets.len() as u32..graph.path_count() as u32).map(PathId);
+            self.offsets.extend(new_paths.map(|path| offset_of(graph, path)));
             for traversal in traversals {
-                let Template { len, start, .. } = self.templates[traversal.path().index()];
-                let bias = traversal.address().0.wrapping_sub(start);
+                let len = self.templates[traversal.path().index()].len;
+                let bias =
+                    traversal.address().0.wrapping_sub(self.offsets[traversal.path().index()]);
                 self.legs.biases.extend(iter::repeat_n(bias, len as usize));
             }
         }
@@ -174,145 +238,39 @@ impl Transcriber for LegWriter<'_> {
 
     fn interrupt(&mut self, graph: &Graph) {
         if let Some(recent) = &mut self.recent {
-            recent.interrupt(graph, self.legs.list.len(), &mut self.legs.last_edges);
+            recent.interrupt(graph, self.len, &mut self.legs.last_edges);
         }
     }
 
     fn forget_paths(&mut self) {
         self.templates.clear();
+        self.offsets.clear();
+        self.placer = Placer::default();
         self.further.clear();
     }
 
     fn entries(&self) -> usize {
-        self.legs.list.len()
+        self.len
     }
 
     fn take(&mut self) -> Legs {
-        let len = self.legs.list.len();
+        let len = mem::take(&mut self.len);
+        let spare = self.spare_lists.pop();
+        let mut list = spare.unwrap_or_else(|| Vec::with_capacity(len + len / 4));
         // A tape can be held for long, so a small one must not get a large list.
-        let spare = self.spare_lists.pop().filter(|list| list.capacity() / 4 <= len);
-        let list = spare.unwrap_or_else(|| Vec::with_capacity(len + len / 4));
+        if len < self.legs.list.capacity() / 4 {
+            self.reuse(Legs { list, ..Legs::default() });
+            let copy = self.legs.list[..len].to_vec();
+            list = mem::replace(&mut self.legs.list, copy);
+        }
         let biases = Vec::with_capacity(self.legs.biases.len());
-        mem::replace(&mut self.legs, Legs { list, biases, last_edges: Vec::new() })
+        let readings = self.legs.readings.like();
+        mem::replace(&mut self.legs, Legs { list, biases, readings, last_edges: Vec::new() })
     }
 
-    fn reuse(&mut self, Legs { mut list, .. }: Legs) {
-        list.clear();
-        if self.spare_lists.len() < SPARE_LISTS {
-            self.spare_lists.push(list);
-        }
-    }
-}
-
-/// The legs of each block, with file offsets for addresses, as if its branch were taken.
-struct BlockLegs<'a> {
-    input: &'a Input,
-    functions: &'a Mutex<Functions>,
-    divider: Divider<'a>,
-    /// For each block, its range in `legs`. The range is empty until the block has run.
-    ranges: Vec<Range<u32>>,
-    legs: Vec<Leg>,
-    /// For each function, a leg with the fields that depend only on the function.
-    known: FxHashMap<(ImageId, FileOffset), Leg>,
-    shares: Vec<Share>,
-    cold_parents: BTreeMap<ImageId, BTreeMap<FileOffset, FileOffset>>,
-}
-
-impl BlockLegs<'_> {
-    /// Appends the legs of some edges to `out`, with `bias` added to their file offsets.
-    fn append(&mut self, graph: &Graph, edges: &[Edge], bias: u64, out: &mut Vec<Leg>) {
-        self.ranges.resize(graph.block_count(), 0..0);
-        let mut open: Option<Leg> = None;
-        for edge in edges {
-            if self.ranges[edge.block().index()].is_empty() {
-                self.learn(graph, edge.block());
-            }
-            let Range { start, end } = self.ranges[edge.block().index()];
-            for leg in &self.legs[start as usize..end as usize] {
-                let mut leg = leg.moved(bias);
-                if !edge.taken() {
-                    leg.set_departure(Departure::Direct);
-                    leg.branches = 0;
-                }
-                match open.and_then(|open| open.joined(&leg)) {
-                    Some(joined) => open = Some(joined),
-                    None => out.extend(open.replace(leg)),
-                }
-            }
-        }
-        out.extend(open);
-    }
-
-    #[cold]
-    fn learn(&mut self, graph: &Graph, id: BlockId) {
-        let block = graph.block(id);
-        let mut shares = mem::take(&mut self.shares);
-        shares.clear();
-        self.divider.divide(block, &mut shares);
-        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
-        let starts_program = self.input.images.get(block.image).entry() == Some(block.offset);
-        let flags = flag(starts_program, Leg::STARTS_PROGRAM)
-            | flag(block.last_size == 2, Leg::ENDS_NARROW);
-
-        let start = self.legs.len() as u32;
-        for share in &shares {
-            let mut leg = self.leg_in(block.image, share.function);
-            let chain = share.inlined.and_then(|at| self.input.inline_chain(block.image, at));
-            for name in chain.iter().flat_map(|chain| chain.iter()) {
-                let function = lock(self.functions).inlined(&self.input.images, block.image, name);
-                self.legs.push(Leg {
-                    function,
-                    role: Role::Inlined,
-                    flags: Leg::INLINED,
-                    ..Leg::NONE
-                });
-                leg.flags |= Leg::INLINED;
-            }
-            self.legs.push(Leg {
-                address: block.offset.0,
-                // The decoder ends every block within 8 KiB.
-                extent: block.len as i16,
-                instructions: share.instructions as u16,
-                flags: leg.flags | flags | flag(share.enters, Leg::ENTERS),
-                ..leg
-            });
-        }
-        let last = self.legs.last_mut().expect("a block has an instruction");
-        let departure = match block.branch.map(|branch| (branch.kind, branch.target)) {
-            _ if last.role == Role::HardenedVectors => Departure::Direct,
-            Some((BranchKind::Call, _)) => Departure::Call,
-            Some((BranchKind::Return, _)) => Departure::Return,
-            Some((BranchKind::ExceptionReturn, _)) => Departure::ExceptionReturn,
-            Some((_, Target::Indirect)) => Departure::Indirect,
-            _ if shares.last().is_some_and(|share| share.loops) => Departure::Loop,
-            _ => Departure::Direct,
-        };
-        last.set_departure(departure);
-        // A barrier has an atom too, but it is not a branch.
-        last.branches = block.branch.is_some_and(|branch| branch.target != Target::Next).into();
-        self.ranges[id.index()] = start..self.legs.len() as u32;
-        self.shares = shares;
-    }
-
-    /// Returns an empty leg in the function that starts at `start`.
-    fn leg_in(&mut self, id: ImageId, start: FileOffset) -> Leg {
-        *self.known.entry((id, start)).or_insert_with(|| {
-            let images = &self.input.images;
-            let image = images.get(id);
-            let symbol = image.symbols().at(start);
-            let parent = symbol.filter(|symbol| symbol.kind == SymbolKind::Cold).and_then(|cold| {
-                let parents = self.cold_parents.entry(id);
-                parents.or_insert_with(|| image.symbols().cold_parents()).get(&cold.start).copied()
-            });
-            let function_at = |offset| lock(self.functions).traced(images, id, offset);
-            let function = function_at(start);
-            Leg {
-                function,
-                home: parent.map_or(function, function_at),
-                role: Role::of(symbol),
-                flags: if image.is_kernel() { Leg::KERNEL } else { 0 },
-                ..Leg::NONE
-            }
-        })
+    fn reuse(&mut self, Legs { list, .. }: Legs) {
+        self.spare_lists.push(list);
+        self.spare_lists.sort_by_key(Vec::capacity);
+        self.spare_lists.drain(..self.spare_lists.len().saturating_sub(SPARE_LISTS));
     }
 }

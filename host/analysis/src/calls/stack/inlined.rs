@@ -1,7 +1,11 @@
 //! Opens and closes the frames of inlined functions.
 
 use super::Stack;
-use crate::calls::{Call, CallEvent, Exit, event::Steps, legs::Leg};
+use crate::calls::{
+    Call, Exit,
+    legs::Leg,
+    steps::{Step, Steps},
+};
 
 impl Stack {
     /// Makes the functions of `chain` the inlined frames above the top frame.
@@ -13,7 +17,7 @@ impl Stack {
         self.close_inlined(first + common, Exit::Return, out);
         for leg in &chain[common..] {
             self.inlined.push((depth, leg.function));
-            self.emit(CallEvent::Enter(Call::inlined(leg.function)), out);
+            out.step(&self.at, Step::Enter(Call::inlined(leg.function)));
         }
     }
 
@@ -26,10 +30,6 @@ impl Stack {
 
     #[inline(never)]
     fn close_inlined(&mut self, kept: usize, exit: Exit, out: &mut impl Steps) {
-        while self.inlined.len() > kept
-            && let Some((_, function)) = self.inlined.pop()
-        {
-            self.emit(CallEvent::Leave(Call::inlined(function), exit), out);
-        }
+        self.inlined.drain(kept..).for_each(|_| out.step(&self.at, Step::Leave(exit)));
     }
 }

@@ -1,10 +1,11 @@
 //! One thread's stack, and the rules by which branches change it. The rules for exceptions and gaps
-//! are in [`stops`].
+//! are in [`stops`], and [`ordinary`] applies the most common ones faster.
 //!
 //! A branch or a stop only leaves a note. The stack changes when the next block runs, since only
 //! that block says where control went.
 
 mod inlined;
+mod ordinary;
 mod stops;
 
 use coretrail_decode::FileOffset;
@@ -13,8 +14,8 @@ pub(super) use stops::{Handler, Landing, Stop};
 
 use super::{
     Break, Call, CallEvent, Exit, Link, Moment,
-    event::{Step, Steps},
-    legs::{Destination, Role},
+    legs::{Departure, Destination, Leg, Role},
+    steps::{Step, Steps},
 };
 use crate::profile::FunctionId;
 
@@ -26,7 +27,8 @@ const NO_RETURN: u64 = u64::MAX;
 
 #[derive(Clone, Copy)]
 struct OpenFrame {
-    call: Call,
+    function: FunctionId,
+    link: Link,
     /// A frame that was entered by a jump has the same return address as the frame below it. Such
     /// frames together are a *chain*.
     returns_to: u64,
@@ -43,12 +45,30 @@ pub(super) enum Pending {
     Indirect,
     Call {
         returns_to: u64,
-        /// The offset of the call, if the steps are to include it.
+        /// The offset of the call. It is right only if the steps are to include it.
         site: FileOffset,
     },
     Return,
     /// The next block is the first of a stack or of a handler.
     Start(Link),
+}
+
+impl Pending {
+    /// Returns what a leg's branch asks for, unless it is an exception return. `bias` is the distance
+    /// from the leg's file offsets to its addresses.
+    #[inline(always)]
+    pub fn after(leg: &Leg, bias: u64) -> Self {
+        match leg.departure() {
+            Departure::Direct | Departure::ExceptionReturn => Self::Flow,
+            Departure::Loop => Self::Loop(leg.function),
+            Departure::Indirect => Self::Indirect,
+            Departure::Call => Self::Call {
+                returns_to: leg.end(),
+                site: FileOffset(leg.last().wrapping_sub(bias)),
+            },
+            Departure::Return => Self::Return,
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -89,7 +109,7 @@ impl Stack {
     }
 
     /// Brings the stack to the function that now runs. The caller has taken `pending` out of the
-    /// stack, so that it can stay in registers from one leg to the next.
+    /// stack.
     #[inline(always)]
     pub fn land(
         &mut self,
@@ -101,7 +121,6 @@ impl Stack {
         match pending {
             Pending::Flow | Pending::Indirect if !to.enters() && self.is_in(to.function()) => {}
             Pending::Flow => self.jump(to, false, out),
-            Pending::Indirect if self.leave_called_stub(to, out) => {}
             Pending::Indirect => self.jump(to, true, out),
             Pending::Loop(function) => {
                 to.loop_in(function);
@@ -155,13 +174,14 @@ impl Stack {
             .frames
             .last()
             .is_some_and(|top| matches!(top.role, Role::Unwinder | Role::Resumer));
-        match self.frames.get(chain).map(|base| base.call.link) {
+        match self.frames.get(chain).map(|base| base.link) {
             Some(Link::Unknown) if !unwinder => {
                 self.replace_chain(chain, out);
                 let call = Call { inferred: true, ..call_of(to, Link::Unknown) };
                 let role = to.role;
                 self.frames.push(OpenFrame {
-                    call,
+                    function: call.function,
+                    link: call.link,
                     returns_to: NO_RETURN,
                     role,
                     called_setjmp: false,
@@ -189,22 +209,6 @@ impl Stack {
         }
     }
 
-    /// Does what [`Self::jump`] would do in its most common case, in which a stub that was called
-    /// passes control on. Returns false, and changes nothing, in any other case.
-    #[inline(always)]
-    fn leave_called_stub(&mut self, to: Destination, out: &mut impl Steps) -> bool {
-        let is_simple = self.inlined.is_empty() && to.role != Role::SetJump;
-        let top = self.frames.last_mut().filter(|_| is_simple);
-        let Some(top) = top.filter(|top| top.role == Role::Stub && top.call.link == Link::Call)
-        else {
-            return false;
-        };
-        let (old, call) = (top.call, call_of(to, Link::Call));
-        *top = OpenFrame { call, role: to.role, called_setjmp: false, ..*top };
-        out.replace(&self.at, old, call);
-        true
-    }
-
     /// Handles control that has come to `to` by something other than a call or a return.
     fn jump(&mut self, mut to: Destination, indirect: bool, out: &mut impl Steps) {
         let Some(&top) = self.frames.last() else { return self.start(to, Link::Unknown, out) };
@@ -218,19 +222,19 @@ impl Stack {
         let passes_on = top.role.is_stub() || (top.role == Role::Binder && indirect);
         if passes_on {
             self.pop_above(0, Exit::Return, out);
-            if top.call.link != Link::Jump {
-                return self.push(to, top.call.link, top.returns_to, out);
+            if top.link != Link::Jump {
+                return self.push(to, top.link, top.returns_to, out);
             }
         }
         let chain = self.chain();
         let in_chain =
-            (chain..self.frames.len()).rfind(|&at| self.frames[at].call.function == to.function());
+            (chain..self.frames.len()).rfind(|&at| self.frames[at].function == to.function());
         match in_chain {
             // Tail calls that go round in a circle would make the stack grow without end.
             Some(at) if to.enters() => {
-                let OpenFrame { call, returns_to, .. } = self.frames[at];
+                let OpenFrame { link, returns_to, .. } = self.frames[at];
                 self.replace_chain(at, out);
-                self.push(to, call.link, returns_to, out);
+                self.push(to, link, returns_to, out);
             }
             Some(at) => self.pop_to(at + 1, Exit::Return, out),
             None if indirect && !passes_on && !to.enters() && self.leaves_chain(to, chain) => {
@@ -249,7 +253,7 @@ impl Stack {
         match to.role {
             // Code without symbols has no known entries, so only the jump's origin can tell.
             Role::Unnamed => self.frames.iter().rev().take(3).any(|it| it.role == Role::LongJump),
-            _ => self.frames[chain..].iter().all(|frame| frame.call.function != to.home()),
+            _ => self.frames[chain..].iter().all(|frame| frame.function != to.home()),
         }
     }
 
@@ -278,7 +282,7 @@ impl Stack {
         let resumes = self.frames.last().is_some_and(|top| top.role == Role::Resumer);
         let below = if resumes && below > 0 { self.chain_at(below - 1) } else { below };
         let frames = &self.frames;
-        let all = || (floor..below).rev().filter(|&at| frames[at].call.function == function);
+        let all = || (floor..below).rev().filter(|&at| frames[at].function == function);
         // A longjmp can land only where setjmp was called.
         let marked = by_jump && all().any(|at| frames[at].called_setjmp);
         let mut candidates = all().filter(|&at| !marked || frames[at].called_setjmp);
@@ -297,14 +301,14 @@ impl Stack {
         if self.frames.len() >= MAX_FRAMES {
             return self.restart(Break::TooDeep, to, out);
         }
-        let call = call_of(to, link);
-        self.frames.push(OpenFrame { call, returns_to, role: to.role, called_setjmp: false });
+        let (function, role) = (to.function(), to.role);
+        self.frames.push(OpenFrame { function, link, returns_to, role, called_setjmp: false });
         if to.role == Role::SetJump
             && let Some(caller) = self.chain().checked_sub(1)
         {
             self.frames[caller].called_setjmp = true;
         }
-        self.emit(CallEvent::Enter(call), out);
+        out.step(&self.at, Step::Enter(call_of(to, link)));
     }
 
     /// Pops the top frame, if there are more than `depth`.
@@ -314,9 +318,8 @@ impl Stack {
         if !self.inlined.is_empty() {
             self.leave_inlined(below, exit, out);
         }
-        let call = self.frames.pop()?.call;
-        self.emit(CallEvent::Leave(call, exit), out);
-        Some(call.link)
+        out.step(&self.at, Step::Leave(exit));
+        Some(self.frames.pop()?.link)
     }
 
     #[inline(always)]
@@ -337,16 +340,16 @@ impl Stack {
     /// Returns the index of the lowest frame of the top chain.
     #[inline]
     fn chain(&self) -> usize {
-        self.frames.iter().rposition(|frame| frame.call.link != Link::Jump).unwrap_or(0)
+        self.frames.iter().rposition(|frame| frame.link != Link::Jump).unwrap_or(0)
     }
 
     fn chain_at(&self, at: usize) -> usize {
-        self.frames[..=at].iter().rposition(|frame| frame.call.link != Link::Jump).unwrap_or(0)
+        self.frames[..=at].iter().rposition(|frame| frame.link != Link::Jump).unwrap_or(0)
     }
 
     #[inline]
     fn is_in(&self, function: FunctionId) -> bool {
-        self.frames.last().is_some_and(|top| top.call.function == function)
+        self.frames.last().is_some_and(|top| top.function == function)
     }
 
     #[inline(always)]

@@ -6,8 +6,8 @@ use coretrail_input::model::Scope;
 use super::{Pending, Stack};
 use crate::calls::{
     Break, CallEvent, Exit, Link,
-    event::Steps,
     legs::{Destination, Role},
+    steps::Steps,
 };
 
 /// The exception number of a breakpoint.

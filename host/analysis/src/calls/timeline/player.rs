@@ -10,7 +10,8 @@ use coretrail_input::{
 use super::survey::{Revealed, Surveyed};
 use crate::{
     calls::{
-        event::{Call, CallEvent, Exit, Moment, Step, Steps, TrackId},
+        event::{Call, CallEvent, Exit, Moment, TrackId},
+        steps::{Step, Steps},
         tree::Link,
     },
     profile::FunctionId,
@@ -136,8 +137,8 @@ impl<'a, S: CallSink> Player<'a, S> {
                 _ => enter(track, call)?,
             },
             Step::Close => _ = track.ahead.pop(),
-            Step::Event(CallEvent::Enter(call)) => enter(track, track.linked(call))?,
-            Step::Event(CallEvent::Leave(_, exit)) => {
+            Step::Enter(call) => enter(track, track.linked(call))?,
+            Step::Leave(exit) => {
                 if let Some(&call) = track.stack.last().filter(|_| track.admitted) {
                     sink.event(at, &track.stack, CallEvent::Leave(call, exit))?;
                 }

@@ -6,7 +6,10 @@ use coretrail_input::{
 };
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::calls::event::{Call, CallEvent, Moment, Step, Steps, TrackId};
+use crate::calls::{
+    event::{Call, CallEvent, Moment, TrackId},
+    steps::{Step, Steps},
+};
 
 /// This bounds the memory of the first pass. Further callers begin where they are revealed.
 const MAX_REVEALED: usize = 1 << 18;
@@ -101,8 +104,8 @@ impl Steps for Survey<'_> {
     #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
         match step {
-            Step::Event(CallEvent::Enter(call)) => at.track.slot(&mut self.tracks).stack.push(call),
-            Step::Event(CallEvent::Leave(..)) => _ = at.track.slot(&mut self.tracks).stack.pop(),
+            Step::Enter(call) => at.track.slot(&mut self.tracks).stack.push(call),
+            Step::Leave(_) => _ = at.track.slot(&mut self.tracks).stack.pop(),
             _ => self.rare_step(at, step),
         }
     }

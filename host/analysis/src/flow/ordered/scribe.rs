@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use coretrail_decode::{Context, Edge, Event, Graph, Traversal};
+use coretrail_decode::{Context, Edge, Event, Graph, PlacedTime, TimeMark, TimedPaths};
 use coretrail_input::model::SourceId;
 
 use super::tape::{Item, Segment, Tape, Tapes, Transcriber};
@@ -101,6 +101,7 @@ impl<T: Transcriber> TapeWriter<'_, T> {
                 items: self.items.len()..self.items.len(),
                 timestamp: None,
                 undated_blocks: 0,
+                last_timestamp: None,
                 stops: false,
             });
         }
@@ -113,12 +114,32 @@ impl<T: Transcriber> TapeWriter<'_, T> {
         segment
     }
 
-    /// Appends the entries from `first` on. `blocks` counts the blocks that they stand for.
-    fn push_flow(&mut self, by: &Attribution, first: usize, blocks: impl FnOnce() -> usize) {
-        let segment = self.push(by, Item::Flow(first..self.transcriber.entries()));
-        if segment.timestamp.is_none() && segment.undated_blocks <= PROMPT {
-            segment.undated_blocks += blocks();
+    /// Appends the entries from `first` on, and returns the segment that they belong to.
+    fn push_flow(&mut self, by: &Attribution, first: usize) -> &mut Segment {
+        self.push(by, Item::Flow(first..self.transcriber.entries()))
+    }
+}
+
+impl Segment {
+    /// Notes the timestamps among some paths, and the blocks before the segment's first.
+    fn date(&mut self, graph: &Graph, paths: TimedPaths<'_>) {
+        let latest = paths.marks.iter().rev().find_map(TimeMark::timestamp);
+        self.last_timestamp = latest.or(self.last_timestamp);
+        if self.timestamp.is_some() {
+            return;
         }
+        let mut undated = paths.traversals;
+        let first = paths.times().find_map(|time| match time.event {
+            Event::Timestamp { value, .. } if !self.stops => Some((time, value)),
+            _ => None,
+        });
+        if let Some((PlacedTime { traversal, edges, .. }, value)) = first {
+            self.timestamp = Some(value);
+            self.undated_blocks += edges;
+            undated = &undated[..traversal];
+        }
+        let enough = undated.iter().take((PROMPT + 1).saturating_sub(self.undated_blocks));
+        self.undated_blocks += enough.map(|it| graph.path(it.path()).len()).sum::<usize>();
     }
 }
 
@@ -131,15 +152,17 @@ impl<T: Transcriber> Visitor for TapeWriter<'_, T> {
         self.others.edges(by, graph, edges);
         let first = self.transcriber.entries();
         self.transcriber.edges(by, graph, edges);
-        self.push_flow(by, first, || edges.len());
+        let segment = self.push_flow(by, first);
+        if segment.timestamp.is_none() {
+            segment.undated_blocks += edges.len();
+        }
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
-        self.others.paths(by, graph, traversals);
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+        self.others.paths(by, graph, paths);
         let first = self.transcriber.entries();
-        self.transcriber.paths(by, graph, traversals);
-        let enough = traversals.iter().take(PROMPT + 1);
-        self.push_flow(by, first, || enough.map(|it| graph.path(it.path()).len()).sum());
+        self.transcriber.paths(by, graph, paths);
+        self.push_flow(by, first).date(graph, paths);
     }
 
     fn event(&mut self, by: &Attribution, graph: &Graph, event: Event) {
@@ -162,8 +185,9 @@ impl<T: Transcriber> Visitor for TapeWriter<'_, T> {
         }
         let segment = self.push(by, Item::Event(event));
         match event {
-            Event::Timestamp { value, .. } if !segment.stops => {
-                segment.timestamp.get_or_insert(value);
+            Event::Timestamp { value, .. } => {
+                segment.timestamp = segment.timestamp.or((!segment.stops).then_some(value));
+                segment.last_timestamp = Some(value);
             }
             Event::TraceOn { .. } | Event::End { .. } => segment.stops = true,
             _ => {}

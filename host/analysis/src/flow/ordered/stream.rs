@@ -51,6 +51,7 @@ impl Stream {
     pub fn advance<T>(&mut self, tape: &Tape<'_, T>) {
         let segment = &tape.segments[self.next];
         self.next += 1;
+        self.time = segment.last_timestamp.unwrap_or(self.time);
         let unit = self.units.entry(segment.by.source).or_default();
         for item in &tape.items[segment.items.clone()] {
             match *item {
@@ -58,7 +59,6 @@ impl Stream {
                     *unit = Unit { on: Some(segment.by.scope.thread), fresh: None };
                 }
                 Item::Event(Event::Timestamp { value, .. }) => {
-                    self.time = value;
                     unit.fresh = unit.on.is_none().then_some(value);
                 }
                 Item::Event(Event::Gap(gap))

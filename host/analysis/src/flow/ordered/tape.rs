@@ -3,7 +3,7 @@
 use std::{ops::Range, sync::Arc};
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Edge, Event, Graph, Traversal};
+use coretrail_decode::{Edge, Event, Graph, TimedPaths};
 
 use crate::flow::{
     parts::PartStart,
@@ -21,9 +21,10 @@ pub trait Transcriber {
     /// Appends entries for some edges.
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]);
 
-    /// Appends entries for some paths. This is never called for [`Detail::Edges`].
-    fn paths(&mut self, by: &Attribution, graph: &Graph, traversals: &[Traversal]) {
-        traversals.iter().for_each(|traversal| self.edges(by, graph, graph.path(traversal.path())));
+    /// Appends entries for some paths. This is never called for [`Detail::Edges`]. The times among
+    /// the paths do not reach a [`Reader`] as events, so a transcriber that needs them must keep them.
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+        paths.traversals.iter().for_each(|it| self.edges(by, graph, graph.path(it.path())));
     }
 
     /// Says that the part ends here, or that an event follows which may end the flow or move it to
@@ -81,6 +82,8 @@ pub(super) struct Segment {
     pub timestamp: Option<u64>,
     /// The number of blocks before that timestamp. It is exact only while it is small.
     pub undated_blocks: usize,
+    /// The last timestamp in the segment.
+    pub last_timestamp: Option<u64>,
     /// Whether tracing stopped in the segment.
     pub stops: bool,
 }

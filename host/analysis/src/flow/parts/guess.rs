@@ -1,6 +1,6 @@
 //! Holds the flow of a guess until it is known to be right.
 
-use coretrail_decode::{Edge, Event, Graph, Traversal};
+use coretrail_decode::{Edge, Event, Graph, TimeMark, TimedPaths, Traversal};
 
 use crate::flow::visitor::{Attribution, Detail, Visitor};
 
@@ -10,8 +10,8 @@ enum Call {
     Attribution(Attribution),
     /// The number of edges.
     Edges(usize),
-    /// The number of traversals.
-    Paths(usize),
+    /// The numbers of traversals and of marks.
+    Paths(usize, usize),
     Event(Event),
     Turn(u32),
 }
@@ -23,11 +23,19 @@ pub(super) struct HeldFlow {
     calls: Vec<Call>,
     edges: Vec<Edge>,
     traversals: Vec<Traversal>,
+    marks: Vec<TimeMark>,
 }
 
 impl HeldFlow {
     pub fn new(detail: Detail) -> Self {
-        Self { detail, by: None, calls: Vec::new(), edges: Vec::new(), traversals: Vec::new() }
+        Self {
+            detail,
+            by: None,
+            calls: Vec::new(),
+            edges: Vec::new(),
+            traversals: Vec::new(),
+            marks: Vec::new(),
+        }
     }
 
     /// Forgets the calls, but keeps the memory for the next guess.
@@ -36,11 +44,13 @@ impl HeldFlow {
         self.calls.clear();
         self.edges.clear();
         self.traversals.clear();
+        self.marks.clear();
     }
 
     pub fn replay(&self, graph: &Graph, visitor: &mut dyn Visitor) {
         let mut edges = self.edges.as_slice();
         let mut traversals = self.traversals.as_slice();
+        let mut marks = self.marks.as_slice();
         let Some(mut by) = self.by.as_ref() else { return };
         for call in &self.calls {
             match *call {
@@ -48,8 +58,10 @@ impl HeldFlow {
                 Call::Edges(len) => {
                     visitor.edges(by, graph, edges.split_off(..len).unwrap_or_default());
                 }
-                Call::Paths(len) => {
-                    visitor.paths(by, graph, traversals.split_off(..len).unwrap_or_default());
+                Call::Paths(len, times) => {
+                    let traversals = traversals.split_off(..len).unwrap_or_default();
+                    let marks = marks.split_off(..times).unwrap_or_default();
+                    visitor.paths(by, graph, TimedPaths { traversals, marks });
                 }
                 Call::Event(event) => visitor.event(by, graph, event),
                 Call::Turn(turn) => visitor.turn(turn),
@@ -76,9 +88,10 @@ impl Visitor for HeldFlow {
         self.push(by, Call::Edges(edges.len()));
     }
 
-    fn paths(&mut self, by: &Attribution, _: &Graph, traversals: &[Traversal]) {
-        self.traversals.extend_from_slice(traversals);
-        self.push(by, Call::Paths(traversals.len()));
+    fn paths(&mut self, by: &Attribution, _: &Graph, paths: TimedPaths<'_>) {
+        self.traversals.extend_from_slice(paths.traversals);
+        self.marks.extend_from_slice(paths.marks);
+        self.push(by, Call::Paths(paths.traversals.len(), paths.marks.len()));
     }
 
     fn event(&mut self, by: &Attribution, _: &Graph, event: Event) {

@@ -10,7 +10,7 @@ use std::{
 use coretrail_code::tasks::ThreadId;
 use coretrail_decode::{
     Address, Decoder, Edge, Event, Gap, GapReason, Graph, ImageId, Memory, Region, Resume, Sink,
-    SpaceId, Traversal,
+    SpaceId, TimedPaths, Traversal,
 };
 use coretrail_format::records::TraceClock;
 use coretrail_input::model::{ChunkId, Scope, SourceId};
@@ -216,14 +216,21 @@ impl Sink for Relay<'_, '_> {
         self.detail != Detail::Edges
     }
 
+    /// With a window, a timestamp can change the attribution in the middle of a path.
     #[inline]
     fn needs_time_in_place(&self) -> bool {
-        self.detail != Detail::Paths || self.window.is_some()
+        self.detail > Detail::PathsAndTime || self.window.is_some()
     }
 
     #[inline]
     fn paths(&mut self, graph: &Graph, traversals: &[Traversal]) {
-        self.visitor.paths(&self.state.by, graph, traversals);
+        self.timed_paths(graph, TimedPaths { traversals, marks: &[] });
+    }
+
+    #[inline]
+    fn timed_paths(&mut self, graph: &Graph, paths: TimedPaths<'_>) {
+        let marks = if self.detail == Detail::Paths { &[] } else { paths.marks };
+        self.visitor.paths(&self.state.by, graph, TimedPaths { marks, ..paths });
     }
 
     #[inline]
@@ -247,7 +254,6 @@ impl Sink for Relay<'_, '_> {
         let health = &mut self.health.sources[by.source.0];
         match event {
             Event::Region(region) => by.region = region,
-            // Such a visitor has no use for a time that is out of place.
             Event::Timestamp { .. } | Event::Cycles(_) if self.detail == Detail::Paths => return,
             Event::Resume { space: chosen, .. } => {
                 let Selection { thread, assumed, offset } = self.selection.get();

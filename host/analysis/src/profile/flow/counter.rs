@@ -1,11 +1,8 @@
 //! Counts the blocks, straight runs and taken branches that one worker decodes.
-//!
-//! What a path adds to the counts depends only on the path and on the [`Standing`] before it. So
-//! the counter counts those pairs, and works each pair out once.
 
 use std::{collections::BTreeMap, mem, sync::Mutex};
 
-use coretrail_decode::{BlockId, Edge, Event, FileOffset, Graph, PathId, Target, Traversal};
+use coretrail_decode::{BlockId, Edge, Event, FileOffset, Graph, TimedPaths};
 use coretrail_input::{
     Input,
     model::{Filter, SourceId},
@@ -14,115 +11,13 @@ use rustc_hash::FxHashMap;
 
 use super::{
     merge::{Seam, StraightRun, Tail, WorkerCounts},
-    model::BlockCount,
-    pairs::PairCounts,
-    readings::{Gauge, RateSums, Reading, Untimed},
+    model::{BlockCount, FlowList},
+    paths::PathTallies,
+    readings::{Gauge, Meter, RateSums, Untimed},
+    sums::{Completed, Standing, Sums},
 };
-use crate::flow::{Attribution, Detail, PartId, Visitor, lock, time_base};
+use crate::flow::{Attribution, Cut, Detail, PartId, Visitor, cut_at_times, lock, time_base};
 use crate::profile::Location;
-
-/// Where a source stands between two edges.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Standing {
-    /// The first block of the open run, or [`NO_BLOCK`].
-    first: BlockId,
-    /// The last block of the open run. If there is no run, this is the block whose taken branch has
-    /// not shown its target yet, or [`NO_BLOCK`].
-    last: BlockId,
-}
-
-const NO_BLOCK: BlockId = BlockId(u32::MAX);
-
-/// Something that an edge completes.
-enum Completed {
-    Run { first: BlockId, last: BlockId },
-    Branch { from: BlockId, to: BlockId },
-}
-
-impl Standing {
-    const IDLE: Self = Self { first: NO_BLOCK, last: NO_BLOCK };
-
-    fn is_jumping(self) -> bool {
-        self.first == NO_BLOCK && self.last != NO_BLOCK
-    }
-
-    #[inline]
-    fn after(self, edge: Edge, graph: &Graph, mut complete: impl FnMut(Completed)) -> Self {
-        let id = edge.block();
-        let block = graph.block(id);
-        let mut first = id;
-        if self.is_jumping() {
-            complete(Completed::Branch { from: self.last, to: id });
-        } else if self != Self::IDLE {
-            // A run outlives an interrupt if it carries on where it stopped.
-            let last = graph.block(self.last);
-            match last.image == block.image && last.end() == block.offset {
-                true => first = self.first,
-                false => complete(Completed::Run { first: self.first, last: self.last }),
-            }
-        }
-        if edge.taken() && block.branch.is_some_and(|branch| branch.target != Target::Next) {
-            complete(Completed::Run { first, last: id });
-            first = NO_BLOCK;
-        }
-        Self { first, last: id }
-    }
-}
-
-/// The latest standing before a path, and how often the path has followed it since it changed.
-#[derive(Clone, Copy)]
-struct Recent {
-    before: Standing,
-    after: Standing,
-    count: u32,
-    /// Whether the path has a taken branch, so that `after` does not depend on `before`.
-    jumps: bool,
-}
-
-impl Recent {
-    /// No source stands as `before` says, so the first traversal does not match it.
-    const UNSEEN: Self = Self {
-        before: Standing { first: BlockId(0), last: NO_BLOCK },
-        after: Standing::IDLE,
-        count: 0,
-        jumps: false,
-    };
-}
-
-/// The counts under the IDs of the worker's graph.
-#[derive(Default)]
-struct Sums {
-    edges: Vec<u64>,
-    /// These are keyed by the last block, and then by the first.
-    runs: PairCounts,
-    branches: PairCounts,
-    /// The taken branches whose target did not run, because the flow broke first.
-    interrupted: FxHashMap<(BlockId, Location), u64>,
-}
-
-impl Sums {
-    fn grow(&mut self, graph: &Graph) {
-        self.edges.resize(graph.edge_count(), 0);
-        self.runs.grow(graph);
-        self.branches.grow(graph);
-    }
-
-    #[inline]
-    fn complete(&mut self, completed: Completed, times: u64) {
-        match completed {
-            Completed::Run { first, last } => self.runs.add(last, first, times),
-            Completed::Branch { from, to } => self.branches.add(from, to, times),
-        }
-    }
-
-    #[inline]
-    fn add(&mut self, from: Standing, edges: &[Edge], times: u64, graph: &Graph) -> Standing {
-        edges.iter().fold(from, |standing, &edge| {
-            self.edges[edge.index()] += times;
-            standing.after(edge, graph, |completed| self.complete(completed, times))
-        })
-    }
-}
 
 /// One source in the current part.
 struct Progress {
@@ -135,15 +30,15 @@ struct Progress {
 pub(super) struct Counter<'a> {
     input: &'a Input,
     filter: &'a Filter,
-    gauge: Option<Gauge>,
+    meter: Option<Meter>,
+    omitted: Option<FlowList>,
     rates: RateSums,
     part: Option<PartId>,
     sources: BTreeMap<SourceId, Progress>,
-    /// This is indexed by path.
-    recent: Vec<Recent>,
-    /// The counts that have been displaced from `recent`.
-    earlier: FxHashMap<(PathId, Standing), u64>,
+    paths: PathTallies,
     sums: Sums,
+    /// The taken branches whose target did not run, because the flow broke first.
+    interrupted: FxHashMap<(BlockId, Location), u64>,
     seams: Vec<Seam>,
     results: &'a Mutex<Vec<WorkerCounts>>,
 }
@@ -153,18 +48,21 @@ impl<'a> Counter<'a> {
         input: &'a Input,
         filter: &'a Filter,
         gauge: Option<Gauge>,
+        omitted: Option<FlowList>,
         results: &'a Mutex<Vec<WorkerCounts>>,
     ) -> Self {
+        let clock = |gauge| Some((gauge == Gauge::Time).then(|| time_base(input))??.clock);
         Self {
             input,
             filter,
-            gauge,
+            meter: gauge.map(|gauge| Meter { gauge, clock: clock(gauge) }),
+            omitted,
             rates: RateSums::default(),
             part: None,
             sources: BTreeMap::new(),
-            recent: Vec::new(),
-            earlier: FxHashMap::default(),
+            paths: PathTallies::default(),
             sums: Sums::default(),
+            interrupted: FxHashMap::default(),
             seams: Vec::new(),
             results,
         }
@@ -174,8 +72,8 @@ impl<'a> Counter<'a> {
         self.sources.entry(source).or_insert_with(|| {
             let part = self.part.expect("flow comes only inside a part");
             let trace = self.input.trace.as_ref();
-            let is_timed = (self.gauge.zip(trace))
-                .is_some_and(|(gauge, trace)| gauge.is_in(&trace.source(source).config));
+            let is_timed = (self.meter.zip(trace))
+                .is_some_and(|(meter, trace)| meter.gauge.is_in(&trace.source(source).config));
             let untimed = is_timed.then(|| Untimed::new(part.index > 0));
             Progress { standing: Standing::IDLE, seam: Seam::new(part, source), untimed }
         });
@@ -190,7 +88,7 @@ impl<'a> Counter<'a> {
         {
             let block = graph.block(edge.block());
             seam.first_block.get_or_insert((block.image, block.offset));
-            sums.edges[edge.index()] += 1;
+            sums.add_edge(edge, 1);
             *standing = standing.after(edge, graph, |completed| match completed {
                 Completed::Run { first, last } if seam.first_run.is_none() => {
                     seam.first_run = Some(StraightRun::of(graph.block(first), graph.block(last)));
@@ -203,30 +101,8 @@ impl<'a> Counter<'a> {
 
     /// Works out the counts that are kept by path.
     fn flush_paths(&mut self, graph: &Graph) {
-        self.sums.grow(graph);
-        for (path, recent) in (0..).map(PathId).zip(self.recent.drain(..)) {
-            if recent.count > 0 {
-                self.sums.add(recent.before, graph.path(path), recent.count.into(), graph);
-            }
-        }
-        for ((path, before), count) in self.earlier.drain() {
-            self.sums.add(before, graph.path(path), count, graph);
-        }
+        self.paths.flush(&mut self.sums, graph);
         self.rates.flush_paths(graph);
-    }
-
-    /// Returns what an event says about the cost of the flow before it.
-    fn reading(&self, event: Event) -> Option<Reading> {
-        match (self.gauge?, event) {
-            (Gauge::Cycles, Event::Cycles(cycles)) => Some(Reading::Cycles(cycles.unwrap_or(0))),
-            (Gauge::Time, Event::Timestamp { value, .. }) => Some(Reading::Time(
-                time_base(self.input).map_or(value, |it| it.clock.nanoseconds(value)),
-            )),
-            (_, Event::Gap(_) | Event::End { .. }) | (Gauge::Time, Event::TraceOn { .. }) => {
-                Some(Reading::Break)
-            }
-            _ => None,
-        }
     }
 
     /// Finds the code to which the last branch led, from an event that breaks the flow.
@@ -241,32 +117,9 @@ impl<'a> Counter<'a> {
     }
 }
 
-/// Makes `recent` start to count for another standing.
-#[inline(never)]
-fn displace(
-    recent: &mut Recent,
-    path: PathId,
-    before: Standing,
-    earlier: &mut FxHashMap<(PathId, Standing), u64>,
-    graph: &Graph,
-) {
-    if recent.count > 0 {
-        *earlier.entry((path, recent.before)).or_default() += u64::from(recent.count);
-    }
-    recent.before = before;
-    recent.count = 0;
-    if !recent.jumps {
-        recent.after = before;
-        for &edge in graph.path(path) {
-            recent.after = recent.after.after(edge, graph, drop);
-            recent.jumps |= recent.after.is_jumping();
-        }
-    }
-}
-
 impl Visitor for Counter<'_> {
     fn detail(&self) -> Detail {
-        if self.gauge.is_some() { Detail::PathsAndTime } else { Detail::Paths }
+        if self.meter.is_some() { Detail::PathsAndTime } else { Detail::Paths }
     }
 
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
@@ -279,36 +132,34 @@ impl Visitor for Counter<'_> {
         Self::count_edges(progress, &mut self.sums, graph, edges);
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, mut traversals: &[Traversal]) {
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
         if !self.filter.admits(self.input, by.scope) {
-            return;
+            return paths.marks.iter().for_each(|mark| self.event(by, graph, mark.event()));
         }
         self.open(by.source);
         let Some(progress) = self.sources.get_mut(&by.source) else { return };
-        if let Some(untimed) = &mut progress.untimed {
-            untimed.add_paths(graph, traversals, &mut self.rates);
+        let mut traversals = paths.traversals;
+        if let Some((untimed, meter)) = progress.untimed.as_mut().zip(self.meter) {
+            let times = paths.times().filter(|time| meter.reading(time.event).is_some());
+            cut_at_times(graph, traversals, times, |cut| match cut {
+                Cut::Paths(whole) => untimed.add_paths(graph, whole, &mut self.rates),
+                Cut::Edges(edges) => untimed.add_edges(graph, edges),
+                Cut::Time(event) => {
+                    let reading = meter.reading(event).expect("the other times were left out");
+                    untimed.end(reading, graph, &mut self.rates);
+                }
+            });
         }
         while progress.seam.first_run.is_none()
             && let Some(traversal) = traversals.split_off_first()
         {
             Self::count_edges(progress, &mut self.sums, graph, graph.path(traversal.path()));
         }
-
-        self.recent.resize(graph.path_count(), Recent::UNSEEN);
-        let mut standing = progress.standing;
-        for traversal in traversals {
-            let recent = &mut self.recent[traversal.path().index()];
-            if recent.before != standing || recent.count == u32::MAX {
-                displace(recent, traversal.path(), standing, &mut self.earlier, graph);
-            }
-            recent.count += 1;
-            standing = recent.after;
-        }
-        progress.standing = standing;
+        progress.standing = self.paths.add(progress.standing, traversals, &mut self.sums, graph);
     }
 
     fn event(&mut self, by: &Attribution, graph: &Graph, event: Event) {
-        let reading = self.reading(event);
+        let reading = self.meter.and_then(|meter| meter.reading(event));
         if !event.breaks_flow() && reading.is_none() {
             return;
         }
@@ -325,7 +176,7 @@ impl Visitor for Counter<'_> {
         } else if event.breaks_flow() && standing.is_jumping() {
             let from = mem::replace(standing, Standing::IDLE).last;
             if let Some(target) = target {
-                *self.sums.interrupted.entry((from, target)).or_default() += 1;
+                *self.interrupted.entry((from, target)).or_default() += 1;
             }
         }
     }
@@ -356,26 +207,35 @@ impl Visitor for Counter<'_> {
 
     fn finish(&mut self, graph: &Graph) {
         self.flush_paths(graph);
-        let Sums { edges, runs, branches, interrupted } = mem::take(&mut self.sums);
-        let counted = graph.blocks().iter().zip(edges.as_chunks().0).enumerate();
-        let blocks = counted.map(|(index, (&block, &[not_taken, taken]))| BlockCount {
-            block,
-            taken,
-            not_taken,
-            share: self.rates.rate_of(index),
+        let sums = mem::take(&mut self.sums);
+        let listed = if self.omitted == Some(FlowList::Blocks) { &[] } else { graph.blocks() };
+        // Sorting small keys is faster than sorting the blocks, which are then in order already.
+        let ran = (0..).map(BlockId).zip(listed).filter(|it| sums.edges_of(it.0) != [0; 2]);
+        let mut order: Vec<_> = ran.map(|(id, block)| (block.image, block.offset, id)).collect();
+        order.sort_unstable_by_key(|&(image, offset, _)| {
+            u128::from(image.0) << 64 | u128::from(offset.0)
         });
-        let runs = runs.into_iter().map(|(last, first, count)| {
-            (StraightRun::of(graph.block(first), graph.block(last)).key(), count)
+        let blocks = order.into_iter().map(|(.., id)| {
+            let [not_taken, taken] = sums.edges_of(id);
+            let share = self.rates.rate_of(id.index());
+            BlockCount { block: *graph.block(id), taken, not_taken, share }
         });
-        let start_of = |id| (graph.block(id).image, graph.block(id).offset);
-        let branches = branches.into_iter().map(|(from, to, count)| ((from, start_of(to)), count));
-        let branches = branches.chain(interrupted);
-        let counts = WorkerCounts::sorted(
-            blocks.filter(|count| count.taken + count.not_taken > 0).collect(),
-            runs.collect(),
-            branches.map(|((from, to), count)| ((branch_of(graph, from), to), count)).collect(),
-            mem::take(&mut self.seams),
-        );
+        let interrupted = self.interrupted.drain();
+        let mut branches: Vec<_> =
+            interrupted.map(|((from, to), count)| ((branch_of(graph, from), to), count)).collect();
+        let mut runs = Vec::new();
+        sums.completed().for_each(|(completed, count)| match completed {
+            Completed::Run { .. } if self.omitted == Some(FlowList::Ranges) => {}
+            Completed::Run { first, last } => {
+                runs.push((StraightRun::of(graph.block(first), graph.block(last)).key(), count));
+            }
+            Completed::Branch { from, to } => {
+                let to = graph.block(to);
+                branches.push(((branch_of(graph, from), (to.image, to.offset)), count));
+            }
+        });
+        let counts =
+            WorkerCounts::sorted(blocks.collect(), runs, branches, mem::take(&mut self.seams));
         lock(self.results).push(counts);
     }
 }

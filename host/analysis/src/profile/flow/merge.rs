@@ -78,14 +78,16 @@ pub(super) struct WorkerCounts {
 }
 
 impl WorkerCounts {
-    /// Sorts the lists. Each worker does this on its own thread, which leaves only a merge.
+    /// Sorts the lists. Each worker does this on its own thread, which leaves only a merge. The blocks
+    /// must be in the order of their positions already.
     pub fn sorted(
         mut blocks: Vec<BlockCount>,
         mut runs: Vec<((Location, FileOffset), u64)>,
         mut branches: Vec<((Location, Location), u64)>,
         seams: Vec<Seam>,
     ) -> Self {
-        blocks.sort_unstable_by(block_order);
+        let same_start = |a: &BlockCount, b: &BlockCount| a.block.offset == b.block.offset;
+        blocks.chunk_by_mut(same_start).for_each(|blocks| blocks.sort_unstable_by(block_order));
         runs.sort_unstable_by_key(|&(key, _)| key);
         branches.sort_unstable_by_key(|&(key, _)| key);
         Self { blocks, runs, branches, seams }

@@ -6,18 +6,19 @@
 mod counter;
 mod merge;
 mod model;
-mod pairs;
+mod paths;
 mod readings;
 mod sampled;
+mod sums;
 
 use std::{mem, sync::Mutex};
 
-use coretrail_input::{Input, model::Filter, progress::ProgressFn};
+use coretrail_input::{Input, model::Filter};
 
-pub use model::{BlockCount, FlowCounts};
+pub use model::{BlockCount, FlowCounts, FlowList};
 pub use readings::Gauge;
 
-use crate::flow::{Visitor, lock, walk_in_parallel};
+use crate::flow::{Visitor, lock};
 use counter::Counter;
 use merge::WorkerCounts;
 
@@ -26,6 +27,7 @@ pub(crate) struct FlowSums<'a> {
     input: &'a Input,
     filter: &'a Filter,
     gauge: Option<Gauge>,
+    omitted: Option<FlowList>,
     workers: Mutex<Vec<WorkerCounts>>,
 }
 
@@ -34,34 +36,31 @@ impl<'a> FlowSums<'a> {
     pub fn new(input: &'a Input, filter: &'a Filter, gauge: Option<Gauge>) -> Self {
         let mut sources = input.trace.iter().flat_map(|trace| &trace.sources);
         let gauge = gauge.filter(|gauge| sources.any(|source| gauge.is_in(&source.config)));
-        Self { input, filter, gauge, workers: Mutex::default() }
+        Self { input, filter, gauge, omitted: None, workers: Mutex::default() }
+    }
+
+    /// Leaves a list of the result empty.
+    pub fn without(self, omitted: Option<FlowList>) -> Self {
+        Self { omitted, ..self }
     }
 
     /// Makes the visitor for one worker.
     pub fn counter(&self) -> Box<dyn Visitor + '_> {
-        Box::new(Counter::new(self.input, self.filter, self.gauge, &self.workers))
+        Box::new(Counter::new(self.input, self.filter, self.gauge, self.omitted, &self.workers))
     }
 
     /// Adds up the counts, once the walk has ended.
     pub fn finish(&self) -> FlowCounts {
         let workers = mem::take(&mut *lock(&self.workers));
-        self.input.trace.as_ref().map(|trace| merge::merge(trace, workers)).unwrap_or_default()
-    }
-}
-
-impl FlowCounts {
-    /// Counts the trace for each of the filters in `groups`, in one decode on up to `jobs` threads.
-    pub fn of_groups(
-        input: &Input,
-        groups: &[Filter],
-        gauge: Gauge,
-        jobs: usize,
-        progress: ProgressFn<'_>,
-    ) -> Vec<Self> {
-        let sums: Vec<_> =
-            groups.iter().map(|group| FlowSums::new(input, group, Some(gauge))).collect();
-        walk_in_parallel(input, jobs, progress, &|| sums.iter().map(FlowSums::counter).collect());
-        sums.iter().map(FlowSums::finish).collect()
+        let Some(trace) = &self.input.trace else { return FlowCounts::default() };
+        let mut counts = merge::merge(trace, workers);
+        // The seams between parts have added a few entries.
+        match self.omitted {
+            Some(FlowList::Blocks) => counts.blocks.clear(),
+            Some(FlowList::Ranges) => counts.ranges.clear(),
+            None => {}
+        }
+        counts
     }
 }
 

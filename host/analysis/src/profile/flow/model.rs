@@ -33,6 +33,15 @@ pub struct FlowCounts {
     pub branches: BTreeMap<(Location, Location), (u64, u64)>,
 }
 
+/// One of the large lists of [`FlowCounts`]. A result that has no use for it is faster without it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FlowList {
+    /// [`FlowCounts::blocks`].
+    Blocks,
+    /// [`FlowCounts::ranges`].
+    Ranges,
+}
+
 impl FlowCounts {
     /// Returns the blocks of one image.
     pub fn blocks_in(&self, image: ImageId) -> &[BlockCount] {

@@ -6,7 +6,8 @@
 
 use std::mem;
 
-use coretrail_decode::{Block, BlockId, Config, Edge, Graph, PathId, Traversal};
+use coretrail_decode::{Block, BlockId, Config, Edge, Event, Graph, PathId, Traversal};
+use coretrail_format::records::TraceClock;
 use coretrail_input::model::Metric;
 
 /// The number of bits after the binary point of a rate.
@@ -36,6 +37,31 @@ impl Gauge {
         match self {
             Self::Cycles => config.cycle_counts(),
             Self::Time => config.timestamps(),
+        }
+    }
+}
+
+/// Picks the readings of a gauge out of the events.
+#[derive(Clone, Copy)]
+pub(super) struct Meter {
+    pub gauge: Gauge,
+    /// Turns timestamps into nanoseconds. Without it they stay ticks.
+    pub clock: Option<TraceClock>,
+}
+
+impl Meter {
+    /// Returns what an event says about the cost of the flow before it.
+    #[inline]
+    pub fn reading(self, event: Event) -> Option<Reading> {
+        match (self.gauge, event) {
+            (Gauge::Cycles, Event::Cycles(cycles)) => Some(Reading::Cycles(cycles.unwrap_or(0))),
+            (Gauge::Time, Event::Timestamp { value, .. }) => {
+                Some(Reading::Time(self.clock.map_or(value, |clock| clock.nanoseconds(value))))
+            }
+            (_, Event::Gap(_) | Event::End { .. }) | (Gauge::Time, Event::TraceOn { .. }) => {
+                Some(Reading::Break)
+            }
+            _ => None,
         }
     }
 }

@@ -1,17 +1,21 @@
 //! Runs ordered flow through a [`Stack`] for each thread.
 
+mod track;
+
 use std::ops::Range;
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Address, Context, Event, FileOffset, GapReason};
+use coretrail_decode::{Address, Context, Event, GapReason};
 use coretrail_format::{Finding, FindingCode, text::counted};
 use coretrail_input::{Input, model::SourceId};
 use rustc_hash::FxHashMap;
+use track::Track;
 
 use super::{
-    event::{Break, CallEvent, Exit, Moment, Step, Steps, TrackId, is_breakpoint},
-    legs::{Departure, Destination, Leg, Legs},
-    stack::{Handler, Landing, MAX_FRAMES, Pending, Stack, Stop},
+    event::{Break, Exit, Moment, TrackId, is_breakpoint},
+    legs::{Legs, Reading},
+    stack::{Handler, MAX_FRAMES, Stack, Stop},
+    steps::{BATCH, Move, Step, Steps},
 };
 use crate::flow::{
     Attribution,
@@ -75,17 +79,6 @@ impl Cuts {
     }
 }
 
-#[derive(Clone)]
-struct Track {
-    stack: Stack,
-    /// The source on which it last resumed.
-    source: SourceId,
-    /// The context ID and the VMID, which tell apart the unknown threads of one source.
-    context: (Option<u32>, Option<u32>),
-    /// A timestamp from just before its next instruction.
-    timestamp: Option<u64>,
-}
-
 #[derive(Clone, Default)]
 struct Unit {
     track: Option<TrackId>,
@@ -107,6 +100,8 @@ pub(super) struct Machine<S> {
     tracks: Vec<Track>,
     pub threads: FxHashMap<ThreadId, TrackId>,
     units: Vec<Unit>,
+    /// This is only room to work in, which a checkpoint does without.
+    moves: Option<Box<[Move; BATCH]>>,
     pub out: S,
 }
 
@@ -124,6 +119,7 @@ impl<S> Machine<S> {
             tracks: Vec::new(),
             threads: FxHashMap::default(),
             units,
+            moves: None,
             out,
         }
     }
@@ -137,6 +133,7 @@ impl<S> Machine<S> {
             tracks: self.tracks.clone(),
             threads: self.threads.clone(),
             units: self.units.clone(),
+            moves: None,
             out,
         }
     }
@@ -227,125 +224,6 @@ fn break_off(stack: &mut Stack, why: Break) {
     }
 }
 
-/// Returns what a leg's branch asks for, unless it is an exception return.
-#[inline(always)]
-fn pending_after<S: Steps>(leg: &Leg, biases: &[u64], index: usize) -> Pending {
-    match leg.departure() {
-        Departure::Direct | Departure::ExceptionReturn => Pending::Flow,
-        Departure::Loop => Pending::Loop(leg.function),
-        Departure::Indirect => Pending::Indirect,
-        Departure::Call => {
-            let site = if S::SITES { leg.last().wrapping_sub(biases[index]) } else { 0 };
-            Pending::Call { returns_to: leg.end(), site: FileOffset(site) }
-        }
-        Departure::Return => Pending::Return,
-    }
-}
-
-impl Track {
-    /// Applies what stopped the flow before `leg`, and returns the leg's corrected destination.
-    #[cold]
-    fn restart(
-        &mut self,
-        by: &Attribution,
-        leg: &Leg,
-        kernel: bool,
-        out: &mut impl Steps,
-    ) -> Destination {
-        let mut landing = Landing {
-            address: leg.address,
-            to: leg.destination(),
-            kernel,
-            starts_program: leg.starts_program(),
-            scope: by.scope,
-        };
-        if let Some(stop) = self.stack.stop.take() {
-            self.stack.resume(stop, &mut landing, out);
-        }
-        self.date(out);
-        self.follow_window(by, out);
-        landing.to
-    }
-
-    fn follow_window(&mut self, by: &Attribution, out: &mut impl Steps) {
-        let at = &mut self.stack.at;
-        if at.scope.is_outside_window != by.scope.is_outside_window {
-            at.scope.is_outside_window = by.scope.is_outside_window;
-            out.step(at, Step::Event(CallEvent::WindowEdge));
-        }
-    }
-
-    fn date(&mut self, out: &mut impl Steps) {
-        if let Some(time) = self.timestamp.take() {
-            out.step(&self.stack.at, Step::Timestamp(time));
-        }
-    }
-
-    fn run<S: Steps, const INLINED: bool>(
-        &mut self,
-        by: &Attribution,
-        privileged: bool,
-        legs: &Legs,
-        entries: Range<usize>,
-        out: &mut S,
-    ) {
-        let biases = if S::SITES { &legs.biases[entries.clone()] } else { &[] };
-        let legs = &legs.list[entries];
-        if self.stack.stop.is_none() {
-            self.follow_window(by, out);
-        }
-        let mut chain_start = 0;
-        let mut account = |stack: &mut Stack, index: usize, leg: &Leg, out: &mut S| {
-            if INLINED {
-                stack.run_inlined(&legs[chain_start..index], out);
-                chain_start = index + 1;
-            }
-            stack.at.instructions += u64::from(leg.instructions);
-            stack.at.branches += u64::from(leg.branches);
-        };
-        let mut rest = legs.iter().enumerate().filter(|(_, leg)| !(INLINED && leg.names_inlined()));
-        while let Some((mut index, mut leg)) = rest.next() {
-            let kernel = leg.is_kernel() || privileged;
-            let to = match self.stack.stop {
-                Some(_) => self.restart(by, leg, kernel, out),
-                None => leg.destination(),
-            };
-            let stack = &mut self.stack;
-            stack.in_kernel = kernel;
-            let pending = std::mem::replace(&mut stack.pending, Pending::Flow);
-            stack.land(pending, leg.address, to, out);
-            // Here a leg's departure is acted on as soon as it is read, which needs one jump less.
-            loop {
-                account(stack, index, leg, out);
-                if leg.departure() == Departure::ExceptionReturn {
-                    stack.return_from_exception(out);
-                    break;
-                }
-                let Some(next) = rest.next() else {
-                    stack.pending = pending_after::<S>(leg, biases, index);
-                    return;
-                };
-                let (last_index, last) = (index, leg);
-                (index, leg) = next;
-                stack.in_kernel = leg.is_kernel() || privileged;
-                let pending = pending_after::<S>(last, biases, last_index);
-                stack.land(pending, leg.address, leg.destination(), out);
-            }
-        }
-    }
-
-    /// Passes over the legs of another shard's track. Only whether its flow has stopped must stay
-    /// right, because that decides which track gets the source's next timestamp.
-    fn skip(&mut self, legs: &[Leg], out: &mut impl Steps) {
-        let stops = |leg: &Leg| leg.departure() == Departure::ExceptionReturn;
-        let restarts = || self.stack.stop.is_some() || legs.iter().rev().skip(1).any(stops);
-        if self.timestamp.is_some() && restarts() {
-            self.date(out);
-        }
-        self.stack.stop = legs.last().is_some_and(stops).then_some(Stop::Fresh);
-    }
-}
-
 impl<S: Steps> Reader<Legs> for Machine<S> {
     fn flow(&mut self, by: &Attribution, legs: &Legs, entries: Range<usize>) {
         let unit = &self.units[by.source.0];
@@ -356,13 +234,16 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
             break_off(&mut track.stack, Break::Unordered);
         }
         let privileged = unit.context.el.is_some_and(|el| el > 0);
+        let Self { moves, out, .. } = self;
+        let moves = moves.get_or_insert_with(|| Box::new([Move::default(); BATCH]));
         match self.shard.has(id) {
             true if self.shows_inlined => {
-                track.run::<S, true>(by, privileged, legs, entries, &mut self.out)
+                track.run::<S, true>(by, privileged, legs, entries, moves, out)
             }
-            true => track.run::<S, false>(by, privileged, legs, entries, &mut self.out),
-            false => track.skip(&legs.list[entries], &mut self.out),
+            true => track.run::<S, false>(by, privileged, legs, entries, moves, out),
+            false => track.skip(legs, entries, out),
         }
+        out.flush();
     }
 
     fn event(&mut self, by: &Attribution, event: Event) {
@@ -373,7 +254,7 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
             (Event::Context(context), _) => unit.context = context,
             (Event::Timestamp { value, .. }, Some(stack)) if !unit.off => {
                 if stack.stop.is_none() || std::mem::take(&mut unit.in_exception) {
-                    self.out.step(&stack.at, Step::Timestamp(value));
+                    self.out.reading(&stack.at, Reading::Timestamp(value));
                 } else if let Some(track) = unit.track {
                     self.tracks[track.index()].timestamp = Some(value);
                     unit.timestamp = Some(value);
@@ -381,7 +262,7 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
             }
             (Event::Timestamp { value, .. }, _) => unit.timestamp = Some(value),
             (Event::Cycles(cycles), Some(stack)) => {
-                self.out.step(&stack.at, Step::Cycles(cycles.unwrap_or(0)));
+                self.out.reading(&stack.at, Reading::Cycles(cycles.unwrap_or(0)));
             }
             (Event::Exception { number, return_address, .. }, Some(stack)) => {
                 unit.in_exception = stack.stop.is_none();
@@ -427,6 +308,7 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
             }
             _ => {}
         }
+        self.out.flush();
     }
 
     fn doubt(&mut self, thread: ThreadId, doubt: Doubt) {

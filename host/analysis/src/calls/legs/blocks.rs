@@ -1,0 +1,145 @@
+//! Works out the legs of each block, when it first runs.
+
+use std::{collections::BTreeMap, mem, ops::Range, sync::Mutex};
+
+use coretrail_code::symbols::SymbolKind;
+use coretrail_decode::{BlockId, BranchKind, Edge, FileOffset, Graph, ImageId, Target};
+use coretrail_input::Input;
+use rustc_hash::FxHashMap;
+
+use super::{
+    leg::{Departure, Leg},
+    role::Role,
+};
+use crate::{
+    flow::lock,
+    profile::{
+        Functions,
+        shares::{Divider, Share},
+    },
+};
+
+/// The legs of each block, with file offsets for addresses, as if its branch were taken.
+pub(super) struct BlockLegs<'a> {
+    pub input: &'a Input,
+    functions: &'a Mutex<Functions>,
+    divider: Divider<'a>,
+    /// For each block, its range in `legs`. The range is empty until the block has run.
+    ranges: Vec<Range<u32>>,
+    legs: Vec<Leg>,
+    /// For each function, a leg with the fields that depend only on the function.
+    known: FxHashMap<(ImageId, FileOffset), Leg>,
+    shares: Vec<Share>,
+    cold_parents: BTreeMap<ImageId, BTreeMap<FileOffset, FileOffset>>,
+}
+
+impl<'a> BlockLegs<'a> {
+    pub fn new(input: &'a Input, functions: &'a Mutex<Functions>) -> Self {
+        Self {
+            input,
+            functions,
+            divider: Divider::new(input),
+            ranges: Vec::new(),
+            legs: Vec::new(),
+            known: FxHashMap::default(),
+            shares: Vec::new(),
+            cold_parents: BTreeMap::new(),
+        }
+    }
+
+    /// Appends the legs of some edges to `out`, with `bias` added to their file offsets.
+    pub fn append(&mut self, graph: &Graph, edges: &[Edge], bias: u64, out: &mut Vec<Leg>) {
+        self.ranges.resize(graph.block_count(), 0..0);
+        let mut open: Option<Leg> = None;
+        for edge in edges {
+            if self.ranges[edge.block().index()].is_empty() {
+                self.learn(graph, edge.block());
+            }
+            let Range { start, end } = self.ranges[edge.block().index()];
+            for leg in &self.legs[start as usize..end as usize] {
+                let mut leg = leg.moved(bias);
+                if !edge.taken() {
+                    leg.set_departure(Departure::Direct);
+                    leg.branches = 0;
+                }
+                match open.and_then(|open| open.joined(&leg)) {
+                    Some(joined) => open = Some(joined),
+                    None => out.extend(open.replace(leg)),
+                }
+            }
+        }
+        out.extend(open);
+    }
+
+    #[cold]
+    fn learn(&mut self, graph: &Graph, id: BlockId) {
+        let block = graph.block(id);
+        let mut shares = mem::take(&mut self.shares);
+        shares.clear();
+        self.divider.divide(block, &mut shares);
+        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
+        let starts_program = self.input.images.get(block.image).entry() == Some(block.offset);
+        let flags = flag(starts_program, Leg::STARTS_PROGRAM);
+
+        let start = self.legs.len() as u32;
+        for share in &shares {
+            let mut leg = self.leg_in(block.image, share.function);
+            let chain = share.inlined.and_then(|at| self.input.inline_chain(block.image, at));
+            for name in chain.iter().flat_map(|chain| chain.iter()) {
+                let function = lock(self.functions).inlined(&self.input.images, block.image, name);
+                self.legs.push(Leg {
+                    function,
+                    role: Role::Inlined,
+                    flags: Leg::INLINED,
+                    ..Leg::NONE
+                });
+                leg.flags |= Leg::INLINED;
+            }
+            self.legs.push(Leg {
+                address: block.offset.0,
+                // The decoder ends every block within 8 KiB.
+                extent: block.len as i16 | i16::from(block.last_size == 2),
+                instructions: share.instructions as u16,
+                flags: leg.flags | flags | flag(share.enters, Leg::ENTERS),
+                ..leg
+            });
+        }
+        let last = self.legs.last_mut().expect("a block has an instruction");
+        let departure = match block.branch.map(|branch| (branch.kind, branch.target)) {
+            _ if last.role == Role::HardenedVectors => Departure::Direct,
+            Some((BranchKind::Call, _)) => Departure::Call,
+            Some((BranchKind::Return, _)) => Departure::Return,
+            Some((BranchKind::ExceptionReturn, _)) => Departure::ExceptionReturn,
+            Some((_, Target::Indirect)) => Departure::Indirect,
+            _ if shares.last().is_some_and(|share| share.loops) => Departure::Loop,
+            _ => Departure::Direct,
+        };
+        last.set_departure(departure);
+        // A barrier has an atom too, but it is not a branch.
+        last.branches = block.branch.is_some_and(|branch| branch.target != Target::Next).into();
+        self.ranges[id.index()] = start..self.legs.len() as u32;
+        self.shares = shares;
+    }
+
+    /// Returns an empty leg in the function that starts at `start`.
+    fn leg_in(&mut self, id: ImageId, start: FileOffset) -> Leg {
+        *self.known.entry((id, start)).or_insert_with(|| {
+            let images = &self.input.images;
+            let image = images.get(id);
+            let symbol = image.symbols().at(start);
+            let parent = symbol.filter(|symbol| symbol.kind == SymbolKind::Cold).and_then(|cold| {
+                let parents = self.cold_parents.entry(id);
+                parents.or_insert_with(|| image.symbols().cold_parents()).get(&cold.start).copied()
+            });
+            let function_at = |offset| lock(self.functions).traced(images, id, offset);
+            let function = function_at(start);
+            Leg {
+                function,
+                home: parent.map_or(function, function_at),
+                role: Role::of(symbol),
+                flags: if image.is_kernel() { Leg::KERNEL } else { 0 },
+                ..Leg::NONE
+            }
+        })
+    }
+}

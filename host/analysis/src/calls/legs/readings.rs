@@ -1,0 +1,142 @@
+//! The timestamps and cycle counts that lie among legs.
+
+use std::ops::Range;
+
+use coretrail_decode::{Event, Graph, PathId, TimedPaths};
+
+/// What the trace says of the time at some instruction.
+#[derive(Clone, Copy)]
+pub(crate) enum Reading {
+    Timestamp(u64),
+    /// The cycles since the last such reading.
+    Cycles(u32),
+}
+
+impl Reading {
+    #[inline]
+    pub fn of(event: Event) -> Option<Self> {
+        match event {
+            Event::Timestamp { value, .. } => Some(Self::Timestamp(value)),
+            Event::Cycles(cycles) => Some(Self::Cycles(cycles.unwrap_or(0))),
+            _ => None,
+        }
+    }
+}
+
+/// The readings of one part. A leg is not cut at a reading, so their places count instructions.
+#[derive(Default)]
+pub(super) struct Readings {
+    /// Each has the number of instructions that the part had run.
+    list: Vec<(u64, Reading)>,
+    /// For each batch of flow, its first leg and the instructions before that.
+    batches: Vec<(usize, u64)>,
+    instructions: u64,
+}
+
+impl Readings {
+    /// Returns empty readings, with room for as many as these.
+    pub fn like(&self) -> Self {
+        Self { list: Vec::with_capacity(self.list.len()), ..Self::default() }
+    }
+
+    /// Notes a batch of flow.
+    pub fn add_batch(&mut self, first_leg: usize, instructions: u64) {
+        self.batches.push((first_leg, self.instructions));
+        self.instructions += instructions;
+    }
+
+    /// Adds the readings of the coming batch, each with the instructions of the batch before it.
+    #[inline]
+    pub fn add_times(&mut self, times: impl Iterator<Item = (u32, Reading)>) {
+        let start = self.instructions;
+        self.list.extend(times.map(|(inside, reading)| (start + u64::from(inside), reading)));
+    }
+
+    /// Returns the readings from `leg` on, which must be the first of a batch. The flow before that
+    /// leg is taken to have had `instructions`.
+    pub fn from(&self, leg: usize, instructions: u64) -> ReadingsAhead<'_> {
+        let start = self.instructions_before(leg);
+        ReadingsAhead {
+            list: &self.list[self.count_until(start)..],
+            shift: instructions.wrapping_sub(start),
+        }
+    }
+
+    /// Lists the readings of some whole batches.
+    pub fn of(&self, legs: Range<usize>) -> impl Iterator<Item = Reading> {
+        let [start, end] = [legs.start, legs.end].map(|leg| self.instructions_before(leg));
+        self.list[self.count_until(start)..self.count_until(end)].iter().map(|&(_, it)| it)
+    }
+
+    fn instructions_before(&self, leg: usize) -> u64 {
+        let batch = self.batches.partition_point(|&(first, _)| first < leg);
+        self.batches.get(batch).map_or(self.instructions, |&(_, before)| before)
+    }
+
+    fn count_until(&self, instructions: u64) -> usize {
+        self.list.partition_point(|&(position, _)| position <= instructions)
+    }
+}
+
+/// Turns the place of a time among paths into a number of instructions.
+#[derive(Default)]
+pub(super) struct Placer {
+    /// For each traversal of the latest batch, the instructions of those before it.
+    pub starts: Vec<u32>,
+    /// For each path that a time has fallen in, its index in `before_edges`, plus 1.
+    paths: Vec<u32>,
+    /// For each edge of those paths, the instructions of the path before it.
+    before_edges: Vec<u32>,
+}
+
+impl Placer {
+    /// Lists the readings among the paths that [`Self::starts`] is for.
+    #[inline]
+    pub fn place(
+        &mut self,
+        graph: &Graph,
+        paths: TimedPaths<'_>,
+    ) -> impl Iterator<Item = (u32, Reading)> {
+        if !paths.marks.is_empty() {
+            self.paths.resize(graph.path_count(), 0);
+        }
+        paths.times().map(move |time| {
+            let path = paths.traversals[time.traversal].path();
+            if self.paths[path.index()] == 0 {
+                self.learn(graph, path);
+            }
+            let inside = self.before_edges[self.paths[path.index()] as usize - 1 + time.edges];
+            let reading = Reading::of(time.event).expect("a time is a reading");
+            (self.starts[time.traversal] + inside, reading)
+        })
+    }
+
+    #[cold]
+    fn learn(&mut self, graph: &Graph, path: PathId) {
+        self.paths[path.index()] = self.before_edges.len() as u32 + 1;
+        let mut instructions = 0;
+        for edge in graph.path(path) {
+            self.before_edges.push(instructions);
+            instructions += graph.block(edge.block()).instructions;
+        }
+    }
+}
+
+/// The readings that a track has not reached yet.
+pub(crate) struct ReadingsAhead<'a> {
+    list: &'a [(u64, Reading)],
+    /// From the instructions of the part to those of the track.
+    shift: u64,
+}
+
+impl ReadingsAhead<'_> {
+    /// Takes the readings up to so many instructions. Each comes with its own number of those.
+    #[inline]
+    pub fn until(&mut self, instructions: u64) -> impl Iterator<Item = (u64, Reading)> {
+        let shift = self.shift;
+        let is_due = |(position, _): &&(u64, Reading)| position.wrapping_add(shift) <= instructions;
+        let (due, later) = self.list.split_at(self.list.iter().take_while(is_due).count());
+        self.list = later;
+        due.iter().map(move |&(position, reading)| (position.wrapping_add(shift), reading))
+    }
+}
