@@ -168,9 +168,9 @@ impl<'a> Frame<'a> {
             return Ok(self.stored_data().into());
         }
         let inflate = || {
-            let (len, block) = self.stored_data().split_first_chunk()?;
-            let len = u32::from_le_bytes(*len) as usize;
-            let is_possible = len <= MAX_PAYLOAD.min(block.len() * LZ4_MAX_RATIO);
+            let len = self.data_len();
+            let is_possible =
+                len <= MAX_PAYLOAD.min(self.compressed_block()?.len() * LZ4_MAX_RATIO);
             let mut data = is_possible.then(|| vec![0; len])?;
             self.write_data(&mut data).map(|()| data)
         };
@@ -180,12 +180,17 @@ impl<'a> Frame<'a> {
     /// Writes the [data](Self::data) to the start of `out`. Returns `None` if it is malformed, or
     /// does not fit.
     pub fn write_data(&self, out: &mut [u8]) -> Option<()> {
-        let stored = self.stored_data();
+        let out = out.get_mut(..self.data_len())?;
         if !self.header.is_compressed() {
-            return out.get_mut(..stored.len()).map(|out| out.copy_from_slice(stored));
+            out.copy_from_slice(self.stored_data());
+            return Some(());
         }
-        let (len, block) = stored.split_first_chunk()?;
-        let out = out.get_mut(..u32::from_le_bytes(*len) as usize)?;
-        (lz4_flex::block::decompress_into(block, out).ok()? == out.len()).then_some(())
+        let written = lz4_flex::block::decompress_into(self.compressed_block()?, out).ok()?;
+        (written == out.len()).then_some(())
+    }
+
+    /// Returns what follows the length in compressed data.
+    fn compressed_block(&self) -> Option<&'a [u8]> {
+        self.stored_data().get(size_of::<u32>()..)
     }
 }

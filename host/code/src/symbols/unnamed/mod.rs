@@ -69,6 +69,7 @@ impl UnnamedCode<'_> {
             let next = placed.partition_point(|(range, _)| range.start <= start.0);
             placed.get(next).map(|(range, _)| FileOffset(range.start))
         });
+        // Most functions already have a symbol, and leaving them out first saves making their names.
         {
             let mut is_covered = table.coverage();
             placed.retain(|(range, _)| !is_covered(FileOffset(range.start)));
