@@ -154,7 +154,7 @@ impl<'a> Stacks<'a> {
         let timeline = surveyor.map(|it| it.finish(functions(), health.clone(), jobs));
         let finish = || Self {
             latencies,
-            tree: tree.map(|tree| tree.finish(functions(), tree_request.metric)),
+            tree: tree.map(|tree| tree.finish(functions(), tree_request.metric, jobs)),
             ending: watcher.and_then(|watcher| watcher.finish(functions())),
             timeline,
         };

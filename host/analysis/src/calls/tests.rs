@@ -96,7 +96,7 @@ fn the_fast_path_of_a_stack_takes_the_steps_of_the_general_rules() {
 }
 
 /// Returns the cycles of a return after each instruction. The moves come `size` at a time.
-fn cycles_of_returns(instructions: u64, readings: &[(u64, u32)], size: usize) -> Vec<u64> {
+fn cycles_of_returns(instructions: u64, readings: &[(u64, u64)], size: usize) -> Vec<u64> {
     let mut timing = Timing::new(&input(0), Log::default());
     let at = |instructions| Moment { instructions, ..Moment::default() };
     let moves = (1..=instructions).map(|it| Move::of(&at(it), Step::Leave(Exit::Return)).unwrap());

@@ -208,13 +208,18 @@ impl ShardTree {
     }
 
     /// Returns the tree, and the findings about its stacks.
-    pub fn finish(mut self, mut functions: Functions, metric: Metric) -> (CallTree, Vec<Finding>) {
+    pub fn finish(
+        mut self,
+        mut functions: Functions,
+        metric: Metric,
+        jobs: usize,
+    ) -> (CallTree, Vec<Finding>) {
         // Workers number the functions in the order in which they happen to meet them.
         let new_ids = functions.sort();
         for slot in &mut self.draft.slots[1..] {
             slot.function = new_ids[slot.function.0 as usize];
         }
-        let mut tree = self.draft.finish(functions, metric);
+        let mut tree = self.draft.finish(functions, metric, jobs);
         tree.time_unit = self.measures.time_unit;
         tree.has_cycles = self.measures.has_cycles;
         tree.pauses = self.pauses;
@@ -254,7 +259,7 @@ impl CallTree {
         for Track { growth, owner, .. } in builder.tracks.into_values() {
             growth.graft(owner, &mut builder.tree, Draft::BASE, None);
         }
-        let tree = builder.tree.finish(timeline.functions.clone(), metric);
+        let tree = builder.tree.finish(timeline.functions.clone(), metric, 1);
         Self { time_unit: timeline.time_unit, has_cycles: timeline.has_cycles, ..tree }
     }
 }

@@ -1,15 +1,21 @@
 //! A call tree that is still growing.
 
-use std::{cmp::Reverse, mem};
+mod order;
+
+use std::mem;
 
 use coretrail_input::model::{Metric, Scope};
+use order::Order;
 
 use super::{
     children::{Child, Children, Position},
     steps::LinkSet,
-    tree::{CallTree, Cost, Link, Node, NodeId, NodePart},
+    tree::{CallTree, Cost, Link, NodeId, NodePart},
 };
-use crate::profile::{FunctionId, Functions};
+use crate::{
+    flow::side_by_side,
+    profile::{FunctionId, Functions},
+};
 
 /// Each distinct stack has a slot. The slot [`Draft::BASE`] stands below the roots.
 pub(super) struct Draft {
@@ -186,7 +192,7 @@ impl Draft {
 
     /// Makes the tree, without the slots in and above which nothing was counted. The order of its
     /// nodes does not depend on the order in which the slots were made.
-    pub fn finish(self, functions: Functions, metric: Metric) -> CallTree {
+    pub fn finish(self, functions: Functions, metric: Metric, jobs: usize) -> CallTree {
         let Self { mut slots, children, mut parts, .. } = self;
         drop(children);
         for part in &mut parts {
@@ -195,54 +201,23 @@ impl Draft {
             slots[part.node.0 as usize].calls += part.calls;
         }
         slots.iter_mut().for_each(|slot| slot.own.weight = slot.own.of(metric));
-        let mut node_of = vec![None; if parts.is_empty() { 0 } else { slots.len() }];
-        let mut totals: Vec<Cost> = slots.iter().map(|slot| slot.own).collect();
-        // The children of slot `i` will be `children[bounds[i]..bounds[i + 1]]`.
-        let mut bounds = vec![0; slots.len() + 1];
-        let mut counted = Vec::with_capacity(slots.len());
-        for (index, slot) in slots.iter().enumerate().skip(1).rev() {
-            let total = totals[index];
-            if total != Cost::default() {
-                totals[slot.parent as usize] += total;
-                bounds[slot.parent as usize] += 1;
-                counted.push((index as u32, slot.parent));
-            }
-        }
-        (1..bounds.len()).for_each(|index| bounds[index] += bounds[index - 1]);
-        let mut children = vec![0; counted.len()];
-        for (index, parent) in counted {
-            bounds[parent as usize] -= 1;
-            children[bounds[parent as usize]] = index;
-        }
-
-        let mut roots = Vec::new();
-        let mut nodes: Vec<Node> = Vec::with_capacity(children.len());
-        let mut ahead = vec![(Self::BASE as usize, None)];
-        while let Some((index, parent)) = ahead.pop() {
-            let children = &mut children[bounds[index]..bounds[index + 1]];
-            children.sort_unstable_by_key(|&child| {
-                let Slot { function, is_unknown, .. } = slots[child as usize];
-                (Reverse(totals[child as usize].weight), function, is_unknown)
-            });
-            let id = (index != Self::BASE as usize).then(|| {
-                let id = NodeId(nodes.len() as u32);
-                parent.map_or(&mut roots, |NodeId(at)| &mut nodes[at as usize].children).push(id);
-                node_of.get_mut(index).into_iter().for_each(|node| *node = Some(id));
-                let Slot { function, inferred, own, calls, .. } = slots[index];
-                let link = slots[index].link();
-                let children = Vec::with_capacity(children.len());
-                let total = totals[index];
-                nodes.push(Node { function, parent, children, link, inferred, own, total, calls });
-                id
-            });
-            ahead.extend(children.iter().rev().map(|&child| (child as usize, id)));
-        }
-        drop((slots, totals));
-        parts.retain_mut(|part| node_of[part.node.0 as usize].map(|id| part.node = id).is_some());
-        add_up(&mut parts);
+        let order = Order::of(&slots);
+        let jobs = if parts.len() > MANY_PARTS { jobs } else { 1 };
+        let ((roots, nodes), ()) = side_by_side(
+            jobs,
+            || order.nodes(&slots),
+            || {
+                let node_of = |part: &NodePart| order.node_of[part.node.0 as usize];
+                parts.retain_mut(|part| node_of(part).map(|id| part.node = id).is_some());
+                add_up(&mut parts);
+            },
+        );
         CallTree { functions, roots, nodes, parts, metric, ..CallTree::default() }
     }
 }
+
+/// So many parts are worth a thread of their own.
+const MANY_PARTS: usize = 1 << 12;
 
 /// Sorts the parts, and adds up those that have the same node and scope.
 fn add_up(parts: &mut Vec<NodePart>) {

@@ -1,6 +1,6 @@
 //! Works out the legs of each block, when it first runs.
 
-use std::{collections::BTreeMap, mem, ops::Range, sync::Mutex};
+use std::{collections::BTreeMap, mem, slice, sync::Mutex};
 
 use coretrail_code::symbols::SymbolKind;
 use coretrail_decode::{BlockId, BranchKind, Edge, FileOffset, Graph, ImageId, Target};
@@ -19,13 +19,23 @@ use crate::{
     },
 };
 
+/// The legs of one block. Most have only one, which then takes no second cache miss.
+#[derive(Clone, Copy)]
+enum Entry {
+    Unknown,
+    One(Leg),
+    /// A range of [`BlockLegs::legs`].
+    Several(u32, u32),
+}
+
 /// The legs of each block, with file offsets for addresses, as if its branch were taken.
 pub(super) struct BlockLegs<'a> {
     pub input: &'a Input,
     functions: &'a Mutex<Functions>,
     divider: Divider<'a>,
-    /// For each block, its range in `legs`. The range is empty until the block has run.
-    ranges: Vec<Range<u32>>,
+    /// This is indexed by block.
+    entries: Vec<Entry>,
+    /// The legs of the blocks that have several.
     legs: Vec<Leg>,
     /// For each function, a leg with the fields that depend only on the function.
     known: FxHashMap<(ImageId, FileOffset), Leg>,
@@ -39,7 +49,7 @@ impl<'a> BlockLegs<'a> {
             input,
             functions,
             divider: Divider::new(input),
-            ranges: Vec::new(),
+            entries: Vec::new(),
             legs: Vec::new(),
             known: FxHashMap::default(),
             shares: Vec::new(),
@@ -49,14 +59,18 @@ impl<'a> BlockLegs<'a> {
 
     /// Appends the legs of some edges to `out`, with `bias` added to their file offsets.
     pub fn append(&mut self, graph: &Graph, edges: &[Edge], bias: u64, out: &mut Vec<Leg>) {
-        self.ranges.resize(graph.block_count(), 0..0);
+        self.entries.resize(graph.block_count(), Entry::Unknown);
         let mut open: Option<Leg> = None;
         for edge in edges {
-            if self.ranges[edge.block().index()].is_empty() {
+            if let Entry::Unknown = self.entries[edge.block().index()] {
                 self.learn(graph, edge.block());
             }
-            let Range { start, end } = self.ranges[edge.block().index()];
-            for leg in &self.legs[start as usize..end as usize] {
+            let legs = match &self.entries[edge.block().index()] {
+                Entry::One(leg) => slice::from_ref(leg),
+                &Entry::Several(start, end) => &self.legs[start as usize..end as usize],
+                Entry::Unknown => &[],
+            };
+            for leg in legs {
                 let mut leg = leg.moved(bias);
                 if !edge.taken() {
                     leg.set_departure(Departure::Direct);
@@ -117,7 +131,9 @@ impl<'a> BlockLegs<'a> {
         last.set_departure(departure);
         // A barrier has an atom too, but it is not a branch.
         last.branches = block.branch.is_some_and(|branch| branch.target != Target::Next).into();
-        self.ranges[id.index()] = start..self.legs.len() as u32;
+        let end = self.legs.len() as u32;
+        let only = self.legs.pop_if(|_| end == start + 1);
+        self.entries[id.index()] = only.map_or(Entry::Several(start, end), Entry::One);
         self.shares = shares;
     }
 

@@ -9,7 +9,7 @@ use coretrail_decode::{Event, Graph, PathId, TimedPaths};
 pub(crate) enum Reading {
     Timestamp(u64),
     /// The cycles since the last such reading.
-    Cycles(u32),
+    Cycles(u64),
 }
 
 impl Reading {
@@ -17,7 +17,7 @@ impl Reading {
     pub fn of(event: Event) -> Option<Self> {
         match event {
             Event::Timestamp { value, .. } => Some(Self::Timestamp(value)),
-            Event::Cycles(cycles) => Some(Self::Cycles(cycles.unwrap_or(0))),
+            Event::Cycles(cycles) => Some(Self::Cycles(cycles.unwrap_or(0).into())),
             _ => None,
         }
     }

@@ -262,7 +262,7 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
             }
             (Event::Timestamp { value, .. }, _) => unit.timestamp = Some(value),
             (Event::Cycles(cycles), Some(stack)) => {
-                self.out.reading(&stack.at, Reading::Cycles(cycles.unwrap_or(0)));
+                self.out.reading(&stack.at, Reading::Cycles(cycles.unwrap_or(0).into()));
             }
             (Event::Exception { number, return_address, .. }, Some(stack)) => {
                 unit.in_exception = stack.stop.is_none();

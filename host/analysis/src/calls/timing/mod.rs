@@ -138,7 +138,7 @@ impl<S> Timing<S> {
             }
             (Reading::Cycles(cycles), _) if self.cycle_counts => {
                 self.seen.has_cycles = true;
-                self.tracks.current.settle_cycles(at, cycles.into());
+                self.tracks.current.settle_cycles(at, cycles);
             }
             _ => {}
         }

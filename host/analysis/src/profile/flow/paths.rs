@@ -5,7 +5,7 @@
 
 use std::{hint::select_unpredictable, mem};
 
-use coretrail_decode::{BlockId, Graph, PathId, Traversal};
+use coretrail_decode::{BlockId, Edge, Graph, PathId, Traversal};
 use rustc_hash::FxHashMap;
 
 use super::sums::{Completed, NO_BLOCK, Standing, Sums};
@@ -37,13 +37,16 @@ impl Recent {
 
     /// Works out where the path leads from `before`.
     #[cold]
-    fn learn(&mut self, path: PathId, graph: &Graph) {
-        self.first = graph.path(path)[0].block();
-        self.after = self.before;
-        for &edge in graph.path(path) {
-            self.after = self.after.after(edge, graph, drop);
-            self.jumps |= self.after.is_jumping();
-        }
+    fn learn(&mut self, path: &[Edge], sums: &Sums, graph: &Graph) {
+        self.first = path[0].block();
+        let last = path[path.len() - 1].block();
+        let last_jump = path.iter().rposition(|&edge| sums.jumps(edge));
+        self.jumps = last_jump.is_some();
+        let first = match last_jump {
+            Some(jump) => path.get(jump + 1).map_or(NO_BLOCK, |edge| edge.block()),
+            None => self.before.after(path[0], graph, drop).first,
+        };
+        self.after = Standing { first, last };
     }
 }
 
@@ -75,6 +78,7 @@ impl PathTallies {
         sums: &mut Sums,
         graph: &Graph,
     ) -> Standing {
+        sums.grow(graph);
         self.recent.resize(graph.path_count(), Recent::UNSEEN);
         let mut displaced = mem::take(&mut self.displaced);
         let unused = Displaced { path: PathId(0), before: Standing::IDLE, count: 0 };
@@ -91,11 +95,10 @@ impl PathTallies {
             (recent.before, recent.count) =
                 (standing, select_unpredictable(has_changed, 0, count) + 1);
             if !recent.jumps && has_changed {
-                recent.learn(traversal.path(), graph);
+                recent.learn(graph.path(traversal.path()), sums, graph);
             }
             standing = recent.after;
         }
-        sums.grow(graph);
         displaced[..len].iter().for_each(|&it| self.set_aside(it, sums));
         self.displaced = displaced;
         standing

@@ -140,8 +140,9 @@ impl Sums {
         }
     }
 
+    /// Returns whether an edge ends a run.
     #[inline]
-    fn jumps(&self, edge: Edge) -> bool {
+    pub fn jumps(&self, edge: Edge) -> bool {
         edge.taken() && self.tallies[edge.block().index()].can_jump
     }
 
