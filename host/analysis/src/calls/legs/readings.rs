@@ -1,8 +1,8 @@
 //! The timestamps and cycle counts that lie among legs.
 
-use std::ops::Range;
+use std::{mem, ops::Range};
 
-use coretrail_decode::{Event, Graph, PathId, TimedPaths};
+use coretrail_decode::{Event, Graph, PathId, TimeMark, TimedPaths};
 
 /// What the trace says of the time at some instruction.
 #[derive(Clone, Copy)]
@@ -45,11 +45,16 @@ impl Readings {
         self.instructions += instructions;
     }
 
-    /// Adds the readings of the coming batch, each with the instructions of the batch before it.
+    /// Adds the times among the paths of the coming batch.
     #[inline]
-    pub fn add_times(&mut self, times: impl Iterator<Item = (u32, Reading)>) {
-        let start = self.instructions;
-        self.list.extend(times.map(|(inside, reading)| (start + u64::from(inside), reading)));
+    pub fn add_times(&mut self, placer: &mut Placer, graph: &Graph, paths: TimedPaths<'_>) {
+        if paths.marks.is_empty() {
+            return;
+        }
+        let first = self.list.len();
+        let reading = |mark: &TimeMark| Reading::of(mark.event()).expect("a time is a reading");
+        self.list.extend(paths.marks.iter().map(|mark| (self.instructions, reading(mark))));
+        placer.place(graph, paths, self.list[first..].iter_mut().map(|(position, _)| position));
     }
 
     /// Returns the readings from `leg` on, which must be the first of a batch. The flow before that
@@ -87,28 +92,36 @@ pub(super) struct Placer {
     paths: Vec<u32>,
     /// For each edge of those paths, the instructions of the path before it.
     before_edges: Vec<u32>,
+    /// This is only room to work in.
+    places: Vec<(usize, usize)>,
 }
 
 impl Placer {
-    /// Lists the readings among the paths that [`Self::starts`] is for.
+    /// Adds to each position the instructions before its time. [`Self::starts`] must be for `paths`.
+    ///
+    /// Each loop is short, so that the processor overlaps its searches or its cache misses.
     #[inline]
-    pub fn place(
+    fn place<'p>(
         &mut self,
         graph: &Graph,
         paths: TimedPaths<'_>,
-    ) -> impl Iterator<Item = (u32, Reading)> {
-        if !paths.marks.is_empty() {
-            self.paths.resize(graph.path_count(), 0);
-        }
-        paths.times().map(move |time| {
-            let path = paths.traversals[time.traversal].path();
+        positions: impl Iterator<Item = &'p mut u64>,
+    ) {
+        self.paths.resize(graph.path_count(), 0);
+        let mut places = mem::take(&mut self.places);
+        places.clear();
+        places.extend(paths.times().map(|time| (time.traversal, time.edges)));
+        for (traversal, edge) in &mut places {
+            let path = paths.traversals[*traversal].path();
             if self.paths[path.index()] == 0 {
                 self.learn(graph, path);
             }
-            let inside = self.before_edges[self.paths[path.index()] as usize - 1 + time.edges];
-            let reading = Reading::of(time.event).expect("a time is a reading");
-            (self.starts[time.traversal] + inside, reading)
-        })
+            *edge += self.paths[path.index()] as usize - 1;
+        }
+        for (position, &(traversal, edge)) in positions.zip(&places) {
+            *position += u64::from(self.starts[traversal] + self.before_edges[edge]);
+        }
+        self.places = places;
     }
 
     #[cold]

@@ -218,7 +218,7 @@ impl Transcriber for LegWriter<'_> {
         self.switch_to(by.source, graph);
         self.templates.resize(graph.path_count(), Template::UNKNOWN);
         let (len, instructions) = self.measure(graph, traversals);
-        self.legs.readings.add_times(self.placer.place(graph, paths));
+        self.legs.readings.add_times(&mut self.placer, graph, paths);
         self.legs.readings.add_batch(self.len, instructions.into());
         let out = room(&mut self.legs.list, self.len, len + 1);
         write_legs(&self.templates, &self.further, traversals, out);

@@ -110,8 +110,8 @@ impl<S> Timing<S> {
     /// Returns how many of the current track's held moves have all their values.
     fn ready(&self) -> usize {
         let held = &self.tracks.current.held;
-        let times = if self.clock.is_some() { held.times.len() } else { held.moves.len() };
-        if self.cycle_counts { times.min(held.cycles.len()) } else { times }
+        let times = if self.clock.is_some() { held.times.len } else { held.moves.len() };
+        if self.cycle_counts { times.min(held.cycles.len) } else { times }
     }
 
     /// Settles all of the current track's steps without a reading, at the pace seen so far.

@@ -30,25 +30,44 @@ struct RareStep {
 pub(super) struct Held {
     pub moves: Vec<Move>,
     rare: Vec<RareStep>,
-    /// These have a value for each move up to their last reading.
-    pub times: Vec<u64>,
-    pub cycles: Vec<u64>,
+    pub times: Values,
+    pub cycles: Values,
+}
+
+/// The value of one counter at each held move up to the counter's last reading.
+#[derive(Clone, Default)]
+pub(super) struct Values {
+    /// Only the first `len` are in use. Writing over the others is faster than appending.
+    list: Vec<u64>,
+    pub len: usize,
+}
+
+impl Values {
+    fn as_slice(&self) -> &[u64] {
+        &self.list[..self.len]
+    }
+
+    fn drop_first(&mut self, count: usize) {
+        self.list.copy_within(count.min(self.len)..self.len, 0);
+        self.len = self.len.saturating_sub(count);
+    }
 }
 
 impl Held {
     pub fn memory(&self) -> usize {
-        let values = size_of_val(&self.times[..]) + size_of_val(&self.cycles[..]);
+        let values = size_of_val(&self.times.list[..]) + size_of_val(&self.cycles.list[..]);
         size_of_val(&self.moves[..]) + size_of_val(&self.rare[..]) + values
     }
 
     fn batch(&self, track: TrackId, scope: Scope, range: Range<usize>) -> Moves<'_> {
-        let [cycles, times] =
-            [&self.cycles, &self.times].map(|all| all.get(range.clone()).unwrap_or_default());
+        let [cycles, times] = [&self.cycles, &self.times]
+            .map(|all| all.as_slice().get(range.clone()).unwrap_or_default());
         Moves { track, scope, list: &self.moves[range], cycles, times }
     }
 
     pub fn shrink(&mut self) {
         if self.moves.capacity() > 4 * self.moves.len().max(64) {
+            [&mut self.times, &mut self.cycles].into_iter().for_each(|it| it.list.truncate(it.len));
             *self = self.clone();
         }
     }
@@ -93,9 +112,8 @@ impl Track {
             moves.drain(..ready);
             rare.drain(..passed);
             rare.iter_mut().for_each(|it| it.index -= ready);
-            for values in [times, cycles] {
-                values.drain(..ready.min(values.len()));
-            }
+            times.drop_first(ready);
+            cycles.drop_first(ready);
         }
     }
 
@@ -104,7 +122,7 @@ impl Track {
         (instructions as f64 * self.running.0 as f64 / self.running.1.max(1) as f64) as u64
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn settle_time(&mut self, at: Place, time: u64, measured: bool) {
         let instructions = at.instructions;
         let pauses = mem::take(&mut self.pauses);
@@ -124,7 +142,7 @@ impl Track {
         let Held { moves, rare, times, .. } = &mut self.held;
         let mut spread = Spread::new(last, at, busy);
         if let Some(each_pause) = (span - busy).checked_div(pauses) {
-            let unsettled = &rare[rare.partition_point(|it| it.index < times.len())..];
+            let unsettled = &rare[rare.partition_point(|it| it.index < times.len)..];
             for resumption in unsettled.iter().filter(|it| is_resumption(it.step)) {
                 spread.extend(times, &moves[..resumption.index]);
                 spread.start.value += each_pause;
@@ -170,18 +188,25 @@ impl Spread {
 
     /// Appends a value for each of the `moves` before the end that has none yet.
     #[inline(always)]
-    fn extend(&self, values: &mut Vec<u64>, moves: &[Move]) {
+    fn extend(&self, values: &mut Values, moves: &[Move]) {
         let Self { start, end, amount } = *self;
         // One instruction's part of the whole, in units of 2^-64. Rounding it up makes the shares
         // exact where they are whole numbers, and cannot overflow before the end.
         let instructions = (end.instructions - start.instructions).max(2);
         let part = u64::MAX / instructions + u64::from(instructions >> 32 == 0);
-        for it in moves[values.len()..].iter().take_while(|it| it.instructions < end.instructions) {
-            let passed = (it.instructions - start.instructions) * part;
-            values.push(start.value + ((u128::from(passed) * u128::from(amount)) >> 64) as u64);
+        if values.list.len() < moves.len() {
+            values.list.resize(moves.len(), 0);
+        }
+        let (list, mut len) = (&mut values.list[..moves.len()], values.len);
+        while len < moves.len() && moves[len].instructions < end.instructions {
+            let passed = (moves[len].instructions - start.instructions) * part;
+            list[len] = start.value + ((u128::from(passed) * u128::from(amount)) >> 64) as u64;
+            len += 1;
         }
         if end.is_last {
-            values.resize(moves.len(), start.value + amount);
+            list[len..].fill(start.value + amount);
+            len = moves.len();
         }
+        values.len = len;
     }
 }
