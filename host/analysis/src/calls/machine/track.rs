@@ -105,7 +105,8 @@ impl Track {
             let leg = &legs[index];
             stack.at.instructions += u64::from(leg.instructions);
             stack.at.branches += u64::from(leg.branches);
-            if !S::SITES {
+            // With inlined functions, every reading comes as an event.
+            if !S::SITES && !INLINED {
                 pass_on(&stack.at, &[], &mut readings, out);
             }
             match leg.departure() {
