@@ -1,16 +1,13 @@
 //! Works out the coverage of source files from the counts of an image's instructions.
 
-use std::{
-    collections::{BTreeMap, HashMap},
-    ops::Range,
-    sync::Arc,
-};
+use std::{collections::BTreeMap, ops::Range, sync::Arc};
 
 use coretrail_analysis::profile::Location;
-use coretrail_annotate::{Disassembler, InstructionCounts};
+use coretrail_annotate::{Disassembler, InstructionCounts, KnownInstructions};
 use coretrail_code::symbols::{FunctionCopy, LineRange, SourceOutline, Statement, SymbolKind};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_input::Input;
+use rustc_hash::FxHashMap;
 
 use super::{
     file::{FileCoverage, Holder},
@@ -24,7 +21,7 @@ pub(super) struct Coverage<'a> {
     /// The number of calls of each symbol that ran.
     calls: BTreeMap<Location, u64>,
     /// Maps each path as it was recorded to the key of its file.
-    paths: HashMap<Arc<str>, Arc<str>>,
+    paths: FxHashMap<Arc<str>, Arc<str>>,
     pub files: BTreeMap<Arc<str>, FileCoverage>,
 }
 
@@ -34,7 +31,7 @@ impl<'a> Coverage<'a> {
         counts: &'a InstructionCounts,
         calls: BTreeMap<Location, u64>,
     ) -> Self {
-        Self { input, counts, calls, paths: HashMap::new(), files: BTreeMap::new() }
+        Self { input, counts, calls, paths: FxHashMap::default(), files: BTreeMap::new() }
     }
 
     pub fn add_image(&mut self, id: ImageId) {
@@ -93,7 +90,7 @@ impl<'a> Coverage<'a> {
         let symbols = self.input.images.get(id).symbols();
         let symbol_at = |offset| symbols.at(offset).map(|symbol| symbol.start);
         // The code of a line within one function includes the calls that were inlined there.
-        let mut code = HashMap::<_, Vec<Range<FileOffset>>>::new();
+        let mut code = FxHashMap::<_, Vec<Range<FileOffset>>>::default();
         for LineRange { start, end, file, line } in ranges {
             code.entry((symbol_at(*start), &**file, *line)).or_default().push(*start..*end);
         }
@@ -118,7 +115,7 @@ impl<'a> Coverage<'a> {
         extents.sort_by_key(|(range, _)| range.start);
         let mut extents = extents.into_iter().peekable();
         let mut open = Vec::new();
-        let mut marks_seen = HashMap::new();
+        let mut marks_seen = FxHashMap::default();
         for Statement { offset, file, line, is_optimized } in statements {
             open.extend(std::iter::from_fn(|| {
                 extents.next_if(|(range, _)| range.start <= *offset)
@@ -157,7 +154,7 @@ impl<'a> Coverage<'a> {
 
     fn add_functions(&mut self, id: ImageId, copies: &[FunctionCopy], ranges: &[LineRange]) {
         let symbols = self.input.images.get(id).symbols();
-        let mut declared = HashMap::new();
+        let mut declared = FxHashMap::default();
         for copy in copies {
             if let Some((caller, line)) = &copy.inlined_at {
                 let entries = self.entries(id, copy);
@@ -201,7 +198,8 @@ impl<'a> Coverage<'a> {
     }
 
     fn add_branches(&mut self, id: ImageId, ranges: &[LineRange]) {
-        let disassembler = Disassembler::new(self.input.images.get(id), self.input);
+        let known = KnownInstructions::default();
+        let disassembler = Disassembler::new(self.input.images.get(id), self.input).sharing(&known);
         for LineRange { start, end, file, line } in ranges {
             let counted: BTreeMap<_, _> = self.counts.within(id, *start..*end).collect();
             let isa = counted.values().find_map(|count| count.isa);
@@ -211,7 +209,9 @@ impl<'a> Coverage<'a> {
                 continue;
             }
             let mut at = *start;
-            while let Some(instruction) = disassembler.at(at, isa).filter(|_| at < *end) {
+            while at < *end
+                && let Some(instruction) = disassembler.at(at, isa)
+            {
                 let count = counted.get(&at).map(|&count| count.clone()).unwrap_or_default();
                 if instruction.conditional || count.conditional {
                     let outcomes = (count.taken, count.count - count.taken);
