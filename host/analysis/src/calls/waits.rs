@@ -71,17 +71,16 @@ impl Pause {
     /// Lists the waits between this pause and the time `resumed`.
     ///
     /// The trace clock may be only estimated, so a wait belongs to the pause that holds its middle.
+    /// It is moved and shortened until it fits there, after the pause's earlier waits.
     pub fn waits(self, input: &Input, resumed: u64) -> impl Iterator<Item = ExplainedWait> {
         let times = self.at.time..resumed.max(self.at.time);
         let tid = self.tid(input).filter(|_| time_base(input).is_some());
         let waits = tid.map_or(&[][..], |tid| input.tasks.waits_of(tid, times.clone()));
+        let mut free = times.clone();
         waits.iter().filter_map(move |wait| {
             let end = if wait.end == u64::MAX { times.end } else { wait.end };
-            let is_inside = times.contains(&wait.start.midpoint(end));
-            let duration = end.saturating_sub(wait.start).min(times.end - times.start);
-            let start = wait.start.clamp(times.start, times.end - duration);
-            is_inside.then(|| ExplainedWait {
-                times: start..start + duration,
+            times.contains(&wait.start.midpoint(end)).then(|| ExplainedWait {
+                times: take_from(&mut free, wait.start..end),
                 ..self.explain(input, wait)
             })
         })
@@ -138,6 +137,14 @@ impl Pause {
     }
 }
 
+/// Returns the part of `free` that is most like `wanted`, and leaves `free` with what comes after it.
+fn take_from(free: &mut Range<u64>, wanted: Range<u64>) -> Range<u64> {
+    let duration = wanted.end.saturating_sub(wanted.start).min(free.end - free.start);
+    let start = wanted.start.clamp(free.start, free.end - duration);
+    free.start = start + duration;
+    start..free.start
+}
+
 /// After a signal, the kernel goes on with a sleep through `restart_syscall`. The call before that
 /// one is what the program asked for.
 fn recorded_call(input: &Input, wait: &Wait) -> Option<&'static str> {
@@ -149,5 +156,19 @@ fn name(number: u32, is_64_bit: bool) -> Option<&'static str> {
     match is_64_bit {
         true => syscalls::aarch64::Sysno::new(number as usize).map(|call| call.name()),
         false => syscalls::arm::Sysno::new(number as usize).map(|call| call.name()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_waits_of_one_pause_never_add_up_to_more_than_the_pause() {
+        // By an estimated clock, these waits begin before their pause and end after it.
+        let mut pause = 100..1000;
+        assert_eq!(take_from(&mut pause, 80..150), 100..170);
+        assert_eq!(take_from(&mut pause, 160..1050), 170..1000);
+        assert_eq!(take_from(&mut pause, 990..1001), 1000..1000);
     }
 }
