@@ -79,6 +79,31 @@ fn a_visit_to_a_cpu_that_runs_no_user_code_does_not_shift_the_exec() {
 }
 
 #[test]
+fn a_signal_before_a_static_program_execs_itself_is_not_taken_for_the_exec() {
+    const BOX: Program = Program {
+        path: "/box",
+        entry: 0,
+        functions: &[("main", &[NOP, SVC, NOP, NOP]), ("handler", &[RET]), ("rest", &[NOP; 1100])],
+    };
+    let mut recording = Recording::new(Config::CONTEXT_ID);
+    recording.exec(1, &BOX);
+    // Like the vDSO, this page is somewhere else after the `exec`.
+    recording.map(1, &BOX);
+    recording.sideband.maps[1].start += 0x1000;
+    recording.sideband.maps[1].file_offset = 0x1000;
+    recording.switch(0, 1, false);
+    recording.run(0, 1, &BOX, &[0, 1], 2);
+    recording.run(0, 1, &BOX, &[4, 1090], 1091);
+    recording.switch(0, 1, true);
+    recording.switch(1, 1, false);
+    recording.exec(1, &BOX);
+    recording.switch(1, 1, true);
+    recording.switch(0, 1, false);
+    let counts = [("1 box main", 2, 1), ("1 box handler", 1, 1), ("1 box rest", 1, 0)];
+    Analysis::of(recording.finish()).assert(&counts, &[]);
+}
+
+#[test]
 fn the_mapping_that_finds_room_for_a_static_pie_is_no_rival_to_the_real_one() {
     let mut recording = Recording::new(Config::CONTEXT_ID);
     recording.exec(1, &SHELL);

@@ -96,17 +96,15 @@ impl Succession<'_> {
         plan
     }
 
-    /// Returns the first of `holders` that has code at `address`. If their code differs, it returns
-    /// the first whose code can have given this `stretch` of the trace.
+    /// Returns the first of `holders` that has code at `address`. If several have, it returns the
+    /// first whose code can have given this `stretch` of the trace. That can tell apart even two runs
+    /// of one static program, since a signal handler returns through a vDSO that has moved.
     fn choose(&self, holders: Vec<usize>, address: Address, stretch: &Range<u64>) -> Option<usize> {
-        let mapped = |holder| Some((holder, self.mappings(holder, address).pop()?));
-        let candidates: Vec<_> = holders.into_iter().filter_map(mapped).take(MOST_TRIED).collect();
-        let &(first, mapping) = candidates.first()?;
-        if candidates.iter().all(|(_, other)| other.agrees_with(&mapping)) {
-            return Some(first);
-        }
-        let mut holders = candidates.iter().map(|&(holder, _)| holder);
-        holders.find(|&holder| self.trials.fits(self.tid, holder, stretch)).or(Some(first))
+        let is_mapped = |&holder: &usize| !self.mappings(holder, address).is_empty();
+        let candidates: Vec<_> = holders.into_iter().filter(is_mapped).take(MOST_TRIED).collect();
+        let fits = |&&holder: &&usize| self.trials.fits(self.tid, holder, stretch);
+        let fitting = (candidates.len() > 1).then(|| candidates.iter().find(fits)).flatten();
+        fitting.or(candidates.first()).copied()
     }
 
     /// Returns the holder at each move from another CPU to the source's CPU, and the last holder
