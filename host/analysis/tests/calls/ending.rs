@@ -1,6 +1,7 @@
 //! The end of a flow that is long enough to come as paths.
 
 use coretrail_analysis::calls::{EndingRequest, Spot, StackRequest, Stacks};
+use coretrail_encoder::exception;
 use coretrail_input::model::Filter;
 
 use crate::rig::{Rig, after_call, entry};
@@ -9,8 +10,13 @@ use crate::rig::{Rig, after_call, entry};
 fn the_end_of_a_long_run_has_its_call_sites_and_its_last_branches() {
     let mut rig = Rig::in_main();
     rig.call("a");
-    for _ in 0..20_000 {
+    for round in 0..20_000 {
         rig.call("b").back_to("a");
+        // An interrupt does not split the loop.
+        if round == 19_900 {
+            let next = *rig.pc();
+            rig.exception(exception::IRQ).trace_on(next);
+        }
     }
     let input = rig.call("c").call("d").work().record();
 

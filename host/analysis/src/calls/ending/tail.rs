@@ -22,6 +22,8 @@ pub(super) struct Tail {
     pub region: Region,
     /// Something unseen may have run between the last edge and the exception.
     pub parted: bool,
+    /// Only an exception has broken the flow since the last edge, so it may go on seamlessly.
+    pub is_only_interrupted: bool,
     pub at_trigger: bool,
     /// Grows with each batch of flow, so that the tail which ran last has the highest value.
     pub order: u64,

@@ -78,10 +78,12 @@ impl Reader<Legs> for Watcher<'_> {
 
         // After an ordinary page fault, the thread goes on where it stopped.
         let stopped_at = tail.exception.and_then(|(_, address)| address);
-        if *last == 0
-            && tail.ends_in_fault()
-            && resumes_at.map(|it| it.address) != stopped_at.map(|it| it.0)
-        {
+        let carries_on = resumes_at.map(|it| it.address) == stopped_at.map(|it| it.0);
+        if std::mem::take(&mut tail.is_only_interrupted) && carries_on && !tail.parted {
+            // This is the mark that the exception left.
+            tail.edges.pop_back();
+        }
+        if *last == 0 && tail.ends_in_fault() && !carries_on {
             let calls = id.slot(&mut self.machine.out.0);
             if calls.running_handler().is_none() {
                 *fault = Some(Box::new((tail.clone(), calls.clone())));
@@ -107,6 +109,9 @@ impl Reader<Legs> for Watcher<'_> {
         self.machine.event(by, event);
         let Some(id) = self.machine.track_of(by.source) else { return };
         let Watched { tails, last, .. } = id.slot(&mut self.tracks);
+        if matches!(event, Event::Gap(_)) {
+            tails.iter_mut().for_each(|tail| tail.is_only_interrupted = false);
+        }
         let tail = &mut tails[*last];
         if tail.scope.cpu != by.scope.cpu || !event.breaks_flow() {
             return;
@@ -114,6 +119,7 @@ impl Reader<Legs> for Watcher<'_> {
         match event {
             Event::Exception { number, return_address, .. } => {
                 let earlier = tail.exception.replace((number, return_address));
+                tail.is_only_interrupted |= tail.edges.back().is_some_and(Option::is_some);
                 tail.region = by.region;
                 tail.parted |= earlier.is_some_and(|(_, address)| address != return_address);
                 tail.at_trigger = tail.hit_the_probe(self.input) == Some(true)
@@ -132,6 +138,10 @@ impl Reader<Legs> for Watcher<'_> {
     fn doubt(&mut self, thread: ThreadId, doubt: Doubt) {
         if !self.triggered {
             self.machine.doubt(thread, doubt);
+            if let Some(id) = self.machine.threads.get(&thread) {
+                let tails = &mut id.slot(&mut self.tracks).tails;
+                tails.iter_mut().for_each(|tail| tail.is_only_interrupted = false);
+            }
         }
     }
 }
