@@ -69,8 +69,9 @@ pub trait TraceDriver {
     fn release(&mut self, chunk: &SinkChunk);
     /// The free and the total bytes of a CPU's ring, if it has one.
     fn room(&self, cpu: u32) -> Option<(u64, u64)>;
-    /// Cuts `chunk` down to what an overwriting ring still holds of it.
-    fn trim(&self, chunk: &mut SinkChunk);
+    /// Cuts `chunk` down to what a snapshot still holds of it. A ring that the kernel does not
+    /// overwrite holds only its newer half, and the rest is released.
+    fn trim(&mut self, chunk: &mut SinkChunk);
     fn clock(&self) -> Option<TraceClock>;
     /// Closes the events, if it has any. No chunk may be used afterwards.
     fn close(&mut self) {}

@@ -363,18 +363,17 @@ impl TraceDriver for Perf {
         self.stream(cpu).map(|stream| (stream.free(), stream.aux.size()))
     }
 
-    fn trim(&self, chunk: &mut SinkChunk) {
-        if let (Some(stream), ChunkStorage::Ring(start)) =
-            (self.stream(chunk.cpu), &mut chunk.storage)
-        {
-            let unannounced =
-                (stream.aux.head().wrapping_sub(stream.announced) as i32).max(0) as u64;
-            let oldest = (stream.announced + unannounced).saturating_sub(stream.aux.size());
+    fn trim(&mut self, chunk: &mut SinkChunk) {
+        let cpu = self.cpus.iter_mut().find(|cpu| cpu.cpu == chunk.cpu);
+        if let (Some(cpu), ChunkStorage::Ring(start)) = (cpu, &mut chunk.storage) {
             // Only whole formatter frames are cut off, so that the rest stays aligned.
-            let cut =
-                oldest.saturating_sub(*start).next_multiple_of(FRAME_BYTES as u64).min(chunk.len);
+            let too_old = cpu.stream.snapshot_start().saturating_sub(*start);
+            let cut = too_old.next_multiple_of(FRAME_BYTES as u64).min(chunk.len);
             *start += cut;
             chunk.len -= cut;
+            if cut > 0 {
+                cpu.stream.release(*start);
+            }
         }
     }
 

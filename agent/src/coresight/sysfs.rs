@@ -277,7 +277,7 @@ impl TraceDriver for Sysfs<'_> {
         None
     }
 
-    fn trim(&self, _: &mut SinkChunk) {}
+    fn trim(&mut self, _: &mut SinkChunk) {}
 
     fn clock(&self) -> Option<TraceClock> {
         None

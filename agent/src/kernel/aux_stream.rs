@@ -87,6 +87,14 @@ impl AuxStream {
         self.aux.size().saturating_sub(self.announced - self.released)
     }
 
+    /// Returns the oldest position that a snapshot has. If the kernel does not overwrite the ring,
+    /// half of it must be left for new data.
+    pub fn snapshot_start(&self) -> u64 {
+        let unannounced = (self.aux.head().wrapping_sub(self.announced) as i32).max(0) as u64;
+        let kept = if self.layout.overwrites { self.aux.size() } else { self.aux.size() / 2 };
+        (self.announced + unannounced).saturating_sub(kept)
+    }
+
     /// Lets the kernel reuse everything before `position`.
     pub fn release(&mut self, position: u64) {
         self.released = position;

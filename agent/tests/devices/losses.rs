@@ -239,6 +239,25 @@ fn a_snapshot_keeps_the_newest_ringful() {
 }
 
 #[test]
+fn a_snapshot_goes_on_after_one_chunk_has_filled_the_ring_of_a_trbe() {
+    let kernel = trbe_phone().boot_silent();
+    let enables = Cell::new(0);
+    kernel.on(move |kernel, call| {
+        let KernelCall::Control(event, EventControl::Enable) = call else { return Ok(()) };
+        if event.attr.kind == CS_ETM && !event.enabled.get() {
+            match enables.replace(enables.get() + 1) {
+                0 => emit(kernel, event, &[1; 128 << 10], aux::FORMAT_RAW | aux::TRUNCATED),
+                1 => emit(kernel, event, &[2; 4096], aux::FORMAT_RAW),
+                _ => {}
+            }
+        }
+        Ok(())
+    });
+    let arguments = "--etm --no-embed -C 0 --snapshot --buffer-size 64K --duration 300ms";
+    assert_eq!(record(&kernel, arguments).story(), ["snapshot", "61440", "full-ring", "4096"]);
+}
+
+#[test]
 fn a_cpu_that_comes_online_is_a_loss() {
     let kernel = big_little().boot();
     let online = format!("{CPU_DIR}/online");

@@ -138,23 +138,9 @@ impl ChunkQueue {
         self.assignment.cpus.iter().any(crowded)
     }
 
-    /// For a snapshot: forgets what the rings have overwritten. With `thorough`, also all that
+    /// For a snapshot: forgets what is too old for the rings. With `thorough`, also all that
     /// came before any such chunk, so that the rest has no holes.
     pub fn forget_overwritten(&mut self, driver: &mut dyn TraceDriver, thorough: bool) {
-        if self.assignment.sink.kind == SinkKind::Trbe {
-            // This ring is not overwritten, so the agent makes room in it.
-            while self.waiting.len() > self.most
-                || self.waiting.len() > 1 && self.is_crowded(driver)
-            {
-                self.drop_oldest(driver, LossReason::SNAPSHOT);
-                // A loss before the start of the snapshot costs nothing.
-                let oldest = self.waiting.front_mut().map(|waiting| &mut waiting.losses);
-                oldest
-                    .into_iter()
-                    .for_each(|it| it.retain(|loss| loss.reason == LossReason::SNAPSHOT));
-            }
-            return;
-        }
         let mut stale = self.waiting.len().saturating_sub(self.most);
         for index in 0..self.waiting.len() {
             let WaitingChunk { chunk, .. } = &mut self.waiting[index];
@@ -172,6 +158,15 @@ impl ChunkQueue {
             }
         }
         (0..stale).for_each(|_| self.drop_oldest(driver, LossReason::SNAPSHOT));
+        // A TRBE's losses follow its chunks, so these lie before the snapshot and cost nothing.
+        let is_trbe = self.assignment.sink.kind == SinkKind::Trbe;
+        let is_overwritten = |loss: &TraceLoss| loss.reason == LossReason::SNAPSHOT;
+        if let Some(WaitingChunk { losses, .. }) = self.waiting.front_mut()
+            && is_trbe
+            && losses.iter().any(is_overwritten)
+        {
+            losses.retain(is_overwritten);
+        }
     }
 
     /// Sends as much as the link has room for, or everything if `patient` is set. It drops the
