@@ -306,17 +306,17 @@ impl<'a> Tracer<'a> {
             let Some(wrapped) = taken else { continue };
             sink_state.pacer.emptied(time, len, wrapped, is_flushed);
             gave |= is_flushed && len > 0;
+            // A TRBE gets only the room that its ring has when it next starts, which may be at once.
+            if self.options.snapshot {
+                sink_state.queue.forget_overwritten(driver, false);
+            }
         }
         gave
     }
 
     fn deliver(&mut self, index: usize, sideband: &mut SidebandRecorder<'_>) {
-        let driver = &mut *self.hardware.driver;
-        let queue = &mut self.sink_states[index].queue;
-        if self.options.snapshot {
-            return queue.forget_overwritten(driver, false);
-        }
-        let Some(len) = queue.backlog() else { return };
+        let backlog = self.sink_states[index].queue.backlog();
+        let Some(len) = backlog.filter(|_| !self.options.snapshot) else { return };
         // Maps go first, so that a capture that is cut short can still be decoded.
         sideband.flush();
         let held = !self.link.has_room(len as usize) && self.hold(sideband);
