@@ -121,7 +121,7 @@ impl SinkPlan {
             .flat_map(|assignment| assignment.cpus.iter().map(move |&cpu| (cpu, assignment)))
     }
 
-    pub(super) fn is_all_trbe(&self) -> bool {
+    pub fn is_all_trbe(&self) -> bool {
         self.assignments.iter().all(|assignment| assignment.sink.kind == SinkKind::Trbe)
     }
 

@@ -146,8 +146,11 @@ impl<'a> Recording<'a> {
         let is_everywhere = target.scope == TargetScope::Cpus && target.cpus == device.online();
         // While the agent compresses, it cannot notice a slow call, whose trace is then overwritten.
         let times_calls = trace.slower_than.is_some();
+        // Nor can it make room in a TRBE's ring, and a full one misses what the snapshot is for.
+        let makes_room =
+            trace.snapshot && hardware.as_ref().is_some_and(|it| it.plan.is_all_trbe());
         sideband.images.at_the_end =
-            !options.live && trace.etm && (in_sysfs || is_everywhere || times_calls);
+            !options.live && trace.etm && (in_sysfs || is_everywhere || times_calls || makes_room);
         // An app maps hundreds of files that the zygote loaded, and runs few of them.
         if let Some(sampler) =
             sampler.as_mut().filter(|_| options.target.app.is_some() && !trace.etm && !options.live)

@@ -217,7 +217,16 @@ impl<'a> ImageEmbedder<'a> {
         let copy = std::io::Cursor::new(data);
         let build_id = Elf::at(&copy, 0).map(|elf| elf.build_id()).unwrap_or_default();
         let data = self.embeds.then_some(&copy.get_ref()[..]);
-        let image = self.announcer.send_whole(&mapping.path, build_id, data, mapping.len);
+        let image = if self.embeds && self.at_the_end {
+            let image = self.announcer.announce(&mapping.path, build_id, mapping.len);
+            let (link, path) = (self.announcer.link, mapping.path.clone());
+            let parts = std::iter::once(0..len as u64).collect();
+            let source = Some(Rc::new(copy) as _);
+            self.pending.push_back(PendingImage::new(link, &image, path, source, None, 0, parts));
+            image.id
+        } else {
+            self.announcer.send_whole(&mapping.path, build_id, data, mapping.len)
+        };
         self.known.insert(key, (image, 0));
         image
     }
