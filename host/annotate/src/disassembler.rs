@@ -40,6 +40,21 @@ pub struct Disassembled {
     pub conditional: bool,
 }
 
+/// What is known of an instruction without its text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// Its length in bytes.
+    pub len: u64,
+    /// Whether it is an Arm branch with a condition of its own.
+    pub conditional: bool,
+}
+
+/// Returns whether an A64 instruction is `CBZ`, `CBNZ`, `TBZ`, `TBNZ`, or `B.cond` or `BC.cond` with a
+/// condition that can fail.
+fn is_conditional_a64(word: u32) -> bool {
+    word & 0x7c00_0000 == 0x3400_0000 || word >> 24 == 0x54 && word & 0xf < 14
+}
+
 /// The text of A64 instructions, without any address that they lead to. Capstone is slow, and
 /// compilers repeat themselves.
 #[derive(Default)]
@@ -111,18 +126,8 @@ impl<'a> Disassembler<'a> {
     /// Returns the instruction or the data at `offset`, or `None` if the image has no bytes there.
     /// `isa` is the instruction set that ran nearby, and is used for code without mapping symbols.
     pub fn at(&self, offset: FileOffset, isa: Option<Isa>) -> Option<Disassembled> {
-        let code = self
-            .image
-            .code()?
-            .get(usize::try_from(offset.0).ok()?..)
-            .filter(|code| !code.is_empty())?;
-        let set = match (self.image.symbols().encoding_at(offset), isa) {
-            (Some(CodeEncoding::Data), _) => return Some(raw(".word", code, 4)),
-            (Some(CodeEncoding::A64), _) | (None, Some(Isa::A64)) => InstructionSet::A64,
-            (Some(CodeEncoding::A32), _) | (None, Some(Isa::A32)) => InstructionSet::A32,
-            (Some(CodeEncoding::T32), _) | (None, Some(Isa::T32)) => InstructionSet::T32,
-            (None, None) => self.usual,
-        };
+        let code = self.code_at(offset)?;
+        let Some(set) = self.set_at(offset, isa) else { return Some(raw(".word", code, 4)) };
         Some(self.recall_or_decode(set, code, offset).unwrap_or_else(|| match set {
             InstructionSet::X86_64 | InstructionSet::X86 => raw(".byte", code, 1),
             InstructionSet::T32 if code.get(1).is_none_or(|&high| high < 0xe8) => {
@@ -130,6 +135,31 @@ impl<'a> Disassembler<'a> {
             }
             _ => raw(".inst", code, 4),
         }))
+    }
+
+    /// Does the same as [`Self::at`] without making the text, which for A64 takes nearly all the time.
+    pub fn shape_at(&self, offset: FileOffset, isa: Option<Isa>) -> Option<Shape> {
+        match (self.set_at(offset, isa), self.code_at(offset)?.first_chunk()) {
+            (Some(InstructionSet::A64), Some(&word)) => {
+                Some(Shape { len: 4, conditional: is_conditional_a64(u32::from_le_bytes(word)) })
+            }
+            _ => self.at(offset, isa).map(|it| Shape { len: it.len, conditional: it.conditional }),
+        }
+    }
+
+    fn code_at(&self, offset: FileOffset) -> Option<&'a [u8]> {
+        self.image.code()?.get(usize::try_from(offset.0).ok()?..).filter(|code| !code.is_empty())
+    }
+
+    /// Returns `None` for data.
+    fn set_at(&self, offset: FileOffset, isa: Option<Isa>) -> Option<InstructionSet> {
+        Some(match (self.image.symbols().encoding_at(offset), isa) {
+            (Some(CodeEncoding::Data), _) => return None,
+            (Some(CodeEncoding::A64), _) | (None, Some(Isa::A64)) => InstructionSet::A64,
+            (Some(CodeEncoding::A32), _) | (None, Some(Isa::A32)) => InstructionSet::A32,
+            (Some(CodeEncoding::T32), _) | (None, Some(Isa::T32)) => InstructionSet::T32,
+            (None, None) => self.usual,
+        })
     }
 
     fn recall_or_decode(
@@ -280,7 +310,7 @@ mod tests {
     }
 
     #[test]
-    fn an_instruction_that_is_recalled_reads_as_it_would_at_its_own_address() {
+    fn the_quick_ways_to_read_an_instruction_agree_with_the_full_one() {
         let words = (0..20_000_u32).map(|index| index.wrapping_mul(0x9e37_79b9));
         let code: Vec<u8> = words.flat_map(|word| [word.to_le_bytes(); 2].concat()).collect();
         let mut input = Input::new(InputKind::Capture, Images::new(ImageSearch::default()));
@@ -290,7 +320,13 @@ mod tests {
         let [alone, sharing] = [(); 2].map(|()| Disassembler::new(input.images.get(id), &input));
         let sharing = sharing.sharing(&known);
         for offset in (0..code.len() as u64).step_by(4).map(FileOffset) {
-            assert_eq!(sharing.at(offset, None), alone.at(offset, None));
+            let decoded = alone.at(offset, None).unwrap();
+            assert_eq!(sharing.at(offset, None).as_ref(), Some(&decoded));
+            // Capstone does not know `BC.cond`.
+            if !decoded.text.starts_with(".inst   0x54") {
+                let shape = Shape { len: decoded.len, conditional: decoded.conditional };
+                assert_eq!(alone.shape_at(offset, None), Some(shape), "{}", decoded.text);
+            }
         }
         assert!(known.0.read().unwrap().len() > 1000);
     }

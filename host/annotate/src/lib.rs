@@ -21,7 +21,7 @@ use coretrail_input::{Input, model::Metric};
 use serde::Serialize;
 
 pub use counts::{InstructionCount, InstructionCounts};
-pub use disassembler::{Disassembled, Disassembler, KnownInstructions};
+pub use disassembler::{Disassembled, Disassembler, KnownInstructions, Shape};
 
 /// If a symbol is longer than this, only its instructions that have a count are listed.
 const MAX_LISTED_BYTES: u64 = 1 << 20;

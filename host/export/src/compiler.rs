@@ -6,11 +6,12 @@
 
 use std::fmt::{self, Write};
 
-use coretrail_analysis::{flow::side_by_side, profile::FlowCounts};
+use coretrail_analysis::profile::FlowCounts;
 use coretrail_code::{images::Image, symbols::SymbolKind};
 use coretrail_decode::{FileOffset, ImageId};
 use coretrail_format::{Failure, Finding, FindingCode};
 use coretrail_input::Input;
+use coretrail_jobs::side_by_side;
 
 use crate::selection::{images_named, is_command, likeliest, paths};
 

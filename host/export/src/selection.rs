@@ -19,9 +19,13 @@ pub fn images_named(
     name: Option<&str>,
 ) -> Result<Vec<ImageId>, Failure> {
     let mut weights: BTreeMap<ImageId, u64> = BTreeMap::new();
-    for (&((image, first), last), &count) in &flow.ranges {
+    // Counts may have either list or both, and the two say the same.
+    let ranges = flow.ranges.iter().map(|(&((id, first), last), &n)| (id, n, last.0 - first.0 + 1));
+    let blocks = flow.blocks.iter().filter(|_| flow.ranges.is_empty());
+    let blocks = blocks.map(|it| (it.block.image, it.taken + it.not_taken, it.block.len.into()));
+    for (image, count, bytes) in ranges.chain(blocks) {
         let weight = weights.entry(image).or_default();
-        *weight = weight.saturating_add(count.saturating_mul(last.0 - first.0 + 1));
+        *weight = weight.saturating_add(count.saturating_mul(bytes));
     }
     for &((image, _), _) in flow.branches.keys() {
         weights.entry(image).or_default();

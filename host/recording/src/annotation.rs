@@ -4,7 +4,7 @@ use std::{collections::HashMap, path::PathBuf};
 
 use coretrail_analysis::{
     calls::CallTree,
-    profile::{FlowCounts, Function, Gauge, Profile},
+    profile::{FlowCounts, FlowLists, Function, Gauge, Profile},
     report::Exactness,
 };
 use coretrail_annotate::{Annotation, Annotator, InstructionCounts};
@@ -77,6 +77,7 @@ impl Recording {
         let wanted = Wanted {
             metric: traced.unwrap_or_default(),
             blocks: traced.is_some(),
+            lists: FlowLists::BlocksAndTargets,
             block_gauge: Some(Gauge::of(traced.unwrap_or_default())),
             ..Wanted::default()
         };
@@ -177,10 +178,10 @@ fn with_inlined_copy<'a>(
     functions.retain(|function| {
         let (Some(image), Some(extent)) = (function.image, &function.symbol) else { return false };
         let Some(lines) = input.images.get(image).lines() else { return false };
-        let rows: &Vec<_> = rows.entry(image).or_insert_with(|| lines.ranges());
-        let first = rows.partition_point(|row| row.start < extent.start);
-        let inside = rows[first..].iter().take_while(|row| row.start < extent.end);
-        inside.filter_map(|row| lines.inline_chain(row.start)).any(|chain| {
+        let rows: &Vec<_> = rows.entry(image).or_insert_with(|| lines.outline(1).ranges);
+        let first = rows.partition_point(|row| row.code.start < extent.start);
+        let inside = rows[first..].iter().take_while(|row| row.code.start < extent.end);
+        inside.filter_map(|row| lines.inline_chain(row.code.start)).any(|chain| {
             let has_name = || chain.iter().any(|symbol| name.names_inlined(symbol));
             *is_meant.entry(chain.clone()).or_insert_with(has_name)
         })

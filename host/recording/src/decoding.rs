@@ -9,7 +9,7 @@ use coretrail_analysis::{
     },
     counts::CountedInput,
     flow::time_finding,
-    profile::{FlowCounts, FlowList, Gauge},
+    profile::{FlowCounts, FlowLists, Gauge},
     report::{self, Extras, Report},
 };
 use coretrail_format::{Finding, FindingCode, text::Nanoseconds};
@@ -27,8 +27,8 @@ pub(crate) struct Wanted<'r> {
     pub blocks: bool,
     /// Asks that the counts of blocks include their cycles or their time, which takes longer.
     pub block_gauge: Option<Gauge>,
-    /// A list of those counts that is not needed.
-    pub omitted: Option<FlowList>,
+    /// The lists of those counts that are needed.
+    pub lists: FlowLists,
     pub tree: bool,
     /// Whether the tree must keep threads and CPUs apart.
     pub tree_by_scope: bool,
@@ -146,7 +146,7 @@ fn decode_once<'a>(
         metric,
         blocks,
         block_gauge,
-        omitted,
+        lists,
         tree,
         tree_by_scope,
         ending,
@@ -168,7 +168,7 @@ fn decode_once<'a>(
     let wanted = report::Wanted {
         blocks,
         block_gauge,
-        omitted,
+        lists,
         stacks: StackRequest { tree, ending, timeline, latency },
     };
     let (report, Extras { blocks, stacks }) = Report::with(input, filter, jobs, progress, wanted);

@@ -3,7 +3,7 @@
 use std::{
     io::{self, Write},
     num::NonZeroUsize,
-    sync::{Mutex, PoisonError},
+    sync::Mutex,
 };
 
 use coretrail_analysis::{
@@ -56,7 +56,7 @@ impl Sum {
         let threads = jobs.get().min(names.len()).max(1);
         let share = NonZeroUsize::new(jobs.get() / threads).unwrap_or(NonZeroUsize::MIN);
         let state = Mutex::new((names.iter().enumerate(), &mut self.counts, Vec::new()));
-        let lock = || state.lock().unwrap_or_else(PoisonError::into_inner);
+        let lock = || coretrail_jobs::lock(&state);
         let next = || {
             let (waiting, _, failures) = &mut *lock();
             waiting.next().filter(|_| failures.is_empty())
@@ -72,7 +72,7 @@ impl Sum {
                 }
             }
         };
-        std::thread::scope(|scope| (0..threads).for_each(|_| _ = scope.spawn(work)));
+        coretrail_jobs::on_threads(threads, work, work);
         let failures = std::mem::take(&mut lock().2);
         failures.into_iter().min_by_key(|&(index, _)| index).map_or(Ok(()), |(_, it)| Err(it))
     }

@@ -50,7 +50,7 @@ pub fn of(input: Result<Input, Failure>) -> bool {
                 Wanted {
                     blocks: true,
                     block_gauge: Some(Gauge::of(metric)),
-                    omitted: None,
+                    lists: Default::default(),
                     stacks,
                 },
             );

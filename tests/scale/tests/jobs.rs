@@ -77,8 +77,12 @@ fn every_result_is_the_same_for_any_number_of_jobs() {
         });
         let tree = Some(TreeRequest { by_scope: true, ..TreeRequest::default() });
         let stacks = StackRequest { tree, timeline: true, ending, latency };
-        let wanted =
-            Wanted { blocks: true, block_gauge: Some(Gauge::Cycles), omitted: None, stacks };
+        let wanted = Wanted {
+            blocks: true,
+            block_gauge: Some(Gauge::Cycles),
+            lists: Default::default(),
+            stacks,
+        };
         let (report, extras) = Report::with(input, filter, jobs, &|_| {}, wanted);
         let (tree, findings) = extras.stacks.tree.unwrap();
         assert!(tree.time_unit.is_some() && tree.nodes().len() > 20);

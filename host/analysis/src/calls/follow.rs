@@ -12,6 +12,7 @@ use coretrail_input::{
     model::{Filter, Metric},
     progress::ProgressFn,
 };
+use coretrail_jobs::{lock, side_by_side};
 
 use super::{
     ending::{Ending, EndingRequest, Watcher},
@@ -24,9 +25,9 @@ use super::{
     tree::CallTree,
 };
 use crate::flow::{
-    Health, Visitors, lock,
+    Health, Visitors,
     ordered::{OrderedWalk, Stretch},
-    side_by_side, walk_in_parallel,
+    walk_in_parallel,
 };
 
 /// A shard of the tree may fall this many stretches behind. Each of them keeps a tape in memory.

@@ -22,8 +22,7 @@ mod visitor;
 
 pub use clock::{time_base, time_finding};
 pub use health::{Health, SourceHealth, Tally};
-pub(crate) use parallel::lock;
-pub use parallel::{side_by_side, walk, walk_in_parallel};
+pub use parallel::{walk, walk_in_parallel};
 pub use split::{Piece, Splitter};
 pub use visitor::{Attribution, Detail, PartId, SYSTEM_CALL, Visitor, Visitors};
 pub(crate) use visitor::{Cut, cut_at_times};

@@ -4,9 +4,8 @@
 //! that, it helps with the chunk that has the most bytes to go.
 
 use std::{
-    panic::resume_unwind,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
-    thread, vec,
+    sync::{Arc, Mutex},
+    vec,
 };
 
 use coretrail_input::{
@@ -14,6 +13,7 @@ use coretrail_input::{
     model::{ChunkId, Trace},
     progress::{Advance, Pass, ProgressFn},
 };
+use coretrail_jobs::{lock, on_threads};
 
 use super::{
     attribute::SpaceIds,
@@ -59,40 +59,6 @@ pub(super) fn useful_jobs(trace: &Trace, jobs: usize, sizes: Sizes) -> usize {
     let chunks = trace.buffers.iter().flat_map(|buffer| &buffer.chunks);
     let parts: u64 = chunks.map(|chunk| chunk.bytes().div_ceil(sizes.part as u64)).sum();
     parts.clamp(1, jobs.max(1) as u64) as usize
-}
-
-/// Runs `main` on this thread, and `helper` on each of `threads - 1` other threads.
-pub(super) fn on_threads<M, H: Send>(
-    threads: usize,
-    main: impl FnOnce() -> M,
-    helper: impl Fn() -> H + Sync,
-) -> (M, Vec<H>) {
-    thread::scope(|scope| {
-        let helpers: Vec<_> = (1..threads).map(|_| scope.spawn(&helper)).collect();
-        let result = main();
-        let joined = helpers.into_iter().map(|helper| helper.join());
-        (result, joined.map(|result| result.unwrap_or_else(|panic| resume_unwind(panic))).collect())
-    })
-}
-
-/// Runs `main` on this thread. If `jobs` allows, `other` runs on another thread meanwhile.
-pub fn side_by_side<M, O: Send>(
-    jobs: usize,
-    main: impl FnOnce() -> M,
-    other: impl FnOnce() -> O + Send,
-) -> (M, O) {
-    if jobs < 2 {
-        return (main(), other());
-    }
-    thread::scope(|scope| {
-        let other = scope.spawn(other);
-        (main(), other.join().unwrap_or_else(|panic| resume_unwind(panic)))
-    })
-}
-
-/// Locks a mutex even if a thread panicked with it. That panic is passed on when threads are joined.
-pub(crate) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// What the workers of one walk share.

@@ -18,7 +18,7 @@ use coretrail_input::model::{Metric, Sample, Scope};
 
 pub use details::Detail;
 pub(crate) use flow::FlowSums;
-pub use flow::{BlockCount, FlowCounts, FlowList, Gauge};
+pub use flow::{BlockCount, FlowCounts, FlowLists, Gauge};
 pub use functions::{Function, FunctionId, Functions};
 pub use grouping::{Group, Key};
 pub use operations::OperationCounts;

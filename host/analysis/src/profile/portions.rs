@@ -4,10 +4,10 @@ use std::sync::Mutex;
 
 use coretrail_decode::{Block, Edge, FileOffset, Graph, ImageId, PathId};
 use coretrail_input::Input;
+use coretrail_jobs::lock;
 use rustc_hash::FxHashMap;
 
 use super::shares::{Divider, Share};
-use crate::flow::lock;
 
 /// Identifies a function before it has a name, by its image and the start of its symbol. For
 /// inlined code, the third part is the [`Share::inlined`] offset.

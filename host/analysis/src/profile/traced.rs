@@ -10,6 +10,7 @@ use coretrail_input::{
     Input,
     model::{Metric, Scope, SourceId},
 };
+use coretrail_jobs::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
@@ -17,7 +18,7 @@ use super::{
     edges::EdgeCounts,
     portions::{Portion, Portions, Site, Sites},
 };
-use crate::flow::{Attribution, Detail, Health, Visitor, lock};
+use crate::flow::{Attribution, Detail, Health, Visitor};
 
 /// An [`Attribution`] without its region.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]

@@ -20,6 +20,7 @@ use coretrail_input::{
     model::{EventId, Filter, Metric, Scope},
     progress::ProgressFn,
 };
+use coretrail_jobs::side_by_side;
 
 pub use completeness::{Completeness, Exactness};
 pub use ending::{
@@ -37,8 +38,8 @@ pub use unit::{Unit, accuracy};
 
 use crate::{
     calls::{StackRequest, Stacks},
-    flow::{Health, side_by_side},
-    profile::{FlowCounts, FlowList, FlowSums, FunctionSums, Gauge, Profile},
+    flow::Health,
+    profile::{FlowCounts, FlowLists, FlowSums, FunctionSums, Gauge, Profile},
 };
 
 /// The profiles of an input, and the findings about them.
@@ -61,8 +62,8 @@ pub struct Wanted<'r> {
     /// Asks that those include [each block's share](crate::profile::BlockCount::share) of these
     /// readings, which takes longer.
     pub block_gauge: Option<Gauge>,
-    /// A list of those counts that is not needed.
-    pub omitted: Option<FlowList>,
+    /// The lists of those counts that are needed.
+    pub lists: FlowLists,
     /// Asks for the results that need call stacks.
     pub stacks: StackRequest<'r>,
 }
@@ -76,7 +77,7 @@ pub struct Extras<'a> {
     pub stacks: Stacks<'a>,
 }
 
-/// Counts the blocks and branches of each of the filters in `groups`, and makes the `stacks` of the threads that
+/// Counts the blocks of each of the filters in `groups`, and makes the `stacks` of the threads that
 /// pass `filter`, in one decode. This is for results that can be asked for only after a report.
 pub fn follow_up<'a>(
     input: &'a Input,
@@ -89,10 +90,8 @@ pub fn follow_up<'a>(
     if groups.is_empty() && stacks.is_empty() {
         return Default::default();
     }
-    let sums: Vec<_> = groups
-        .iter()
-        .map(|it| FlowSums::new(input, it, Some(gauge)).without(Some(FlowList::Ranges)))
-        .collect();
+    let sums: Vec<_> =
+        groups.iter().map(|it| FlowSums::new(input, it, FlowLists::Blocks, Some(gauge))).collect();
     let counters = &|| sums.iter().map(FlowSums::counter).collect();
     let sum_up = |_| sums.iter().map(FlowSums::finish).collect();
     Stacks::beside(input, filter, stacks, jobs, progress, counters, sum_up)
@@ -112,10 +111,10 @@ impl Report {
         progress: ProgressFn<'_>,
         wanted: Wanted<'_>,
     ) -> (Self, Extras<'a>) {
-        let Wanted { blocks, block_gauge, omitted, stacks } =
+        let Wanted { blocks, block_gauge, lists, stacks } =
             if input.trace.is_some() { wanted } else { Wanted::default() };
         let functions = FunctionSums::new(input);
-        let blocks = blocks.then(|| FlowSums::new(input, filter, block_gauge).without(omitted));
+        let blocks = blocks.then(|| FlowSums::new(input, filter, lists, block_gauge));
         let counters =
             &|| blocks.iter().map(FlowSums::counter).chain([functions.counter()]).collect();
         // Any stacks take one of the jobs meanwhile.

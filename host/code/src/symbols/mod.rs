@@ -17,7 +17,8 @@ pub(crate) use elf::{SymbolFiles, mini_debug_info};
 pub use java::{JavaNames, JavaRole};
 pub(crate) use lines::DwarfFiles;
 pub use lines::{
-    FunctionCopy, InlineChain, LineRange, LineTable, SourceFrame, SourceOutline, Statement,
+    FunctionCopy, InlineChain, LineRange, LineTable, SourceFile, SourceFrame, SourceLine,
+    SourceOutline, Statement,
 };
 pub use name::{SymbolKind, demangle, is_form_of, shortened};
 pub use table::{CodeEncoding, Symbol, SymbolTable};

@@ -3,7 +3,6 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     io,
-    sync::atomic::{AtomicUsize, Ordering},
 };
 
 use coretrail_analysis::profile::Function;
@@ -16,6 +15,7 @@ use coretrail_input::{
     Input,
     model::{Filter, Metric},
 };
+use coretrail_jobs::map_beside;
 use serde::Serialize;
 
 use super::{
@@ -134,22 +134,9 @@ pub(super) fn list<T>(
     jobs: usize,
     beside: impl FnOnce() -> T,
 ) -> (T, io::Result<Vec<Block>>) {
-    let next = AtomicUsize::new(0);
-    let work = || {
-        let take = || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&at| at < batches.len());
-        std::iter::from_fn(take)
-            .map(|at| (at, counts.block(measures, &batches[at])))
-            .collect::<Vec<_>>()
-    };
-    std::thread::scope(|scope| {
-        let helpers: Vec<_> = (1..jobs.min(batches.len() + 1)).map(|_| scope.spawn(work)).collect();
-        let result = beside();
-        let joined = helpers
-            .into_iter()
-            .flat_map(|it| it.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)));
-        let blocks: BTreeMap<_, _> = work().into_iter().chain(joined).collect();
-        (result, blocks.into_values().collect())
-    })
+    let block = |batch: &Batch<'_>| counts.block(measures, batch);
+    let (blocks, result) = map_beside(jobs, batches.iter().collect(), block, beside);
+    (result, blocks.into_iter().collect())
 }
 
 /// Estimates the instructions that a function adds to the page, or says why it cannot be listed.

@@ -5,9 +5,9 @@ mod file;
 mod image;
 mod paths;
 
-use std::path::Path;
+use std::{collections::BTreeMap, path::Path};
 
-use coretrail_analysis::profile::Profile;
+use coretrail_analysis::profile::{FlowCounts, Function, Profile};
 use coretrail_annotate::InstructionCounts;
 use coretrail_decode::ImageId;
 use coretrail_format::{
@@ -15,29 +15,41 @@ use coretrail_format::{
     text::{counted, some_of},
 };
 use coretrail_input::{Input, model::Metric};
+use coretrail_jobs::map;
 
-use image::Coverage;
+use file::FileCoverage;
+use image::{CountedImage, Coverage};
 pub use paths::SourceFilter;
 
 use crate::selection::likeliest;
 
 /// Returns the lcov tracefile for those of `images` that have line tables, and the findings about
-/// it. It fails if that leaves no source file.
+/// it. It fails if that leaves no source file. It uses up to `jobs` threads.
 pub fn tracefile(
     input: &Input,
-    counts: &InstructionCounts,
+    mut flow: FlowCounts,
     profile: &Profile,
     images: &[ImageId],
     sources: &SourceFilter,
+    jobs: usize,
 ) -> Result<(String, Vec<Finding>), Failure> {
-    let calls = profile.by_function(Metric::Instructions).into_iter().filter_map(|(id, counts)| {
-        let function = &profile.functions[id];
-        Some(((function.image?, function.symbol.as_ref()?.start), counts.calls))
-    });
-    let mut coverage = Coverage::new(input, counts, calls.collect());
-    images.iter().for_each(|&id| coverage.add_image(id));
-    let mut files = coverage.files;
-    files.retain(|_, file| !file.lines.is_empty());
+    let mut calls = BTreeMap::new();
+    for row in profile.rows.iter().filter(|row| row.metric == Metric::Instructions) {
+        let Function { image, symbol, .. } = &profile.functions[row.function];
+        if let Some(start) = image.zip(symbol.as_ref().map(|it| it.start)) {
+            *calls.entry(start).or_default() += row.counts.calls;
+        }
+    }
+    let load = |&id: &ImageId| Some((id, input.images.get(id).lines()?));
+    let tables = Vec::from_iter(map(jobs, images.iter().collect(), load).into_iter().flatten());
+    flow.blocks.retain(|count| tables.iter().any(|&(id, _)| id == count.block.image));
+    let counts = &InstructionCounts::of_trace(input, flow, Metric::Instructions, None);
+    let mut coverage = Coverage::default();
+    for (id, table) in tables {
+        let outline = table.outline(jobs);
+        coverage.add(&CountedImage { input, id, outline, counts, calls: &calls }, jobs);
+    }
+    let files = coverage.into_files();
     if let Some(meant) = likeliest(input, images).filter(|_| files.is_empty()) {
         let path = &input.images.get(meant).path;
         return Err(Failure::new(
@@ -45,21 +57,25 @@ pub fn tracefile(
             "build it with -g, or pass the folder of its unstripped copy with --symfs",
         ));
     }
-    let (files, left_out): (Vec<_>, Vec<_>) = files.iter().partition(|(it, _)| sources.admits(it));
+    let (files, left_out): (Vec<_>, Vec<_>) =
+        files.into_iter().partition(|(it, _)| sources.admits(it));
     if files.is_empty() && !left_out.is_empty() {
         let paths = some_of(left_out.iter().map(|(path, _)| path.to_string()));
         let cause = format!("no source file passes the filters; the input has {paths}");
         return Err(Failure::new(cause, "pass a part of one of those paths to --include"));
     }
 
-    let mut text = "TN:\n".to_owned();
-    let mut optimized = Vec::new();
-    let mut absent = Vec::new();
-    for (path, file) in files {
-        file.write(path, &mut text).expect("writing to a string cannot fail");
-        optimized.extend(file.is_optimized.then(|| path.to_string()));
-        absent.extend((!Path::new(&**path).is_file()).then(|| path.to_string()));
-    }
+    let paths_where = |test: &dyn Fn(&str, &FileCoverage) -> bool| -> Vec<String> {
+        files.iter().filter(|(path, file)| test(path, file)).map(|(path, _)| path.clone()).collect()
+    };
+    let optimized = paths_where(&|_, file| file.is_optimized);
+    let absent = paths_where(&|path, _| !Path::new(path).is_file());
+    let records = map(jobs, files, |(path, file)| {
+        let mut record = String::new();
+        file.write(&path, &mut record).expect("writing to a string cannot fail");
+        record
+    });
+    let text = format!("TN:\n{}", records.concat());
     let about = |paths: Vec<String>, code, what: &str, fix: &str| {
         let files = counted(paths.len() as u64, "source file");
         (!paths.is_empty())

@@ -1,7 +1,7 @@
 //! Collects the images that a capture holds. The parts of an image are joined only when it is first
 //! used.
 
-use std::{ops::Range, panic::resume_unwind, thread};
+use std::ops::Range;
 
 use coretrail_code::{bytes::Bytes, images::Images};
 use coretrail_decode::ImageId;
@@ -9,6 +9,7 @@ use coretrail_format::{
     capture::{FormatError, Frame, FrameHeader},
     records::{DebugFile, Image, ImageData},
 };
+use coretrail_jobs::side_by_side;
 use memmap2::MmapMut;
 use rustc_hash::FxHashMap;
 
@@ -144,11 +145,12 @@ fn unpack(pieces: &[ImagePart], out: &mut [u8], start: u64, jobs: usize) -> Opti
     let (first, second) = pieces.split_at(pieces.len() / 2);
     let middle = second[0].range.start;
     let (first_out, second_out) = out.split_at_mut_checked(position(middle)?)?;
-    thread::scope(|scope| {
-        let helper = scope.spawn(|| unpack(second, second_out, middle, jobs / 2));
-        let own = unpack(first, first_out, start, jobs.div_ceil(2));
-        helper.join().unwrap_or_else(|panic| resume_unwind(panic)).and(own)
-    })
+    let (own, other) = side_by_side(
+        jobs,
+        || unpack(first, first_out, start, jobs.div_ceil(2)),
+        || unpack(second, second_out, middle, jobs / 2),
+    );
+    own.and(other)
 }
 
 #[cfg(test)]

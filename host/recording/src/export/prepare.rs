@@ -7,7 +7,6 @@ use coretrail_analysis::{
     profile::FlowCounts,
     report::{self, Exactness},
 };
-use coretrail_annotate::InstructionCounts;
 use coretrail_export::{compiler::Optimizer, images_named, lcov, timeline::CallSource};
 use coretrail_format::{Failure, Finding, FindingCode};
 use coretrail_input::{Input, model::Metric, progress::ProgressFn};
@@ -189,12 +188,13 @@ impl<'a> Preparation<'a, '_> {
             self.note(report::no_trace(input, "`coretrail annotate` to see where samples fell"));
             return Ok(ExportContent::Nothing);
         }
-        let counts = InstructionCounts::of_trace(input, self.blocks(), self.metric, None);
-        let images = images_named(input, &counts.flow, self.request.image.as_deref())?;
+        let flow = self.blocks();
+        let ExportRequest { image, sources, .. } = self.request;
+        let images = images_named(input, &flow, image.as_deref())?;
         let report = &mut self.results.report;
         report.findings.extend(partial_coverage(&report.exactness(input)));
         let (text, findings) =
-            lcov::tracefile(input, &counts, &report.traced, &images, &self.request.sources)?;
+            lcov::tracefile(input, flow, &report.traced, &images, sources, self.jobs)?;
         report.findings.extend(findings);
         Ok(ExportContent::Text { text, image: None })
     }

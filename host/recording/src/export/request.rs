@@ -5,7 +5,7 @@ use std::{
     path::PathBuf,
 };
 
-use coretrail_analysis::profile::{FlowList, Gauge};
+use coretrail_analysis::profile::{FlowLists, Gauge};
 use coretrail_export::{lcov::SourceFilter, perf_data::Sampling};
 use coretrail_format::Failure;
 use coretrail_input::{Input, model::Metric};
@@ -129,7 +129,7 @@ impl ExportRequest {
 
     /// Returns what the format needs from the trace.
     pub(super) fn wanted(&self, input: &Input, traced: Option<Metric>) -> Wanted<'static> {
-        use ExportFormat::{AutoFdo, Bolt, Callgrind, Firefox, Html, LlvmProfgen, Perfetto};
+        use ExportFormat::{AutoFdo, Bolt, Callgrind, Firefox, Html, Lcov, LlvmProfgen, Perfetto};
         // The page has the trace even if it opens with a sampled event.
         let Some(metric) = traced.or((self.format == Html).then_some(Metric::Instructions)) else {
             return Wanted::default();
@@ -145,12 +145,15 @@ impl ExportRequest {
         match self.format {
             Html => Wanted {
                 block_gauge: Some(Gauge::of(metric_of_code(input, metric))),
-                omitted: Some(FlowList::Ranges),
+                lists: FlowLists::BlocksAndTargets,
                 tree_by_scope: true,
                 ending: endings::request(input, &self.selection.filter, false),
                 ..wanted
             },
-            AutoFdo | Bolt | LlvmProfgen => Wanted { omitted: Some(FlowList::Blocks), ..wanted },
+            AutoFdo | Bolt | LlvmProfgen => {
+                Wanted { lists: FlowLists::RangesAndBranches, ..wanted }
+            }
+            Lcov => Wanted { lists: FlowLists::Blocks, ..wanted },
             _ => wanted,
         }
     }

@@ -67,7 +67,7 @@ fn has_symbols(image: &Image) -> bool {
         image.elf_address(symbol.start).and_then(|address| image.file_offset(address));
         image.lines().map(|lines| lines.frames(symbol.start));
     }
-    image.lines().map(|lines| lines.ranges());
+    image.lines().map(|lines| lines.outline(1));
     !symbols.is_empty()
 }
 

@@ -5,6 +5,7 @@ mod order;
 use std::mem;
 
 use coretrail_input::model::{Metric, Scope};
+use coretrail_jobs::side_by_side;
 use order::Order;
 
 use super::{
@@ -12,10 +13,7 @@ use super::{
     steps::LinkSet,
     tree::{CallTree, Cost, Link, NodeId, NodePart},
 };
-use crate::{
-    flow::side_by_side,
-    profile::{FunctionId, Functions},
-};
+use crate::profile::{FunctionId, Functions};
 
 /// Each distinct stack has a slot. The slot [`Draft::BASE`] stands below the roots.
 pub(super) struct Draft {

@@ -7,6 +7,7 @@ use coretrail_input::{
     Input,
     model::{Filter, Metric},
 };
+use coretrail_jobs::lock;
 use rustc_hash::FxHashMap;
 
 use super::{
@@ -22,7 +23,6 @@ use crate::{
         timing::time_scale,
         waits::Pause,
     },
-    flow::lock,
     profile::{FunctionId, Functions},
 };
 

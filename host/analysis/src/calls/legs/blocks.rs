@@ -5,18 +5,16 @@ use std::{collections::BTreeMap, mem, slice, sync::Mutex};
 use coretrail_code::symbols::SymbolKind;
 use coretrail_decode::{BlockId, BranchKind, Edge, FileOffset, Graph, ImageId, Target};
 use coretrail_input::Input;
+use coretrail_jobs::lock;
 use rustc_hash::FxHashMap;
 
 use super::{
     leg::{Departure, Leg},
     role::Role,
 };
-use crate::{
-    flow::lock,
-    profile::{
-        Functions,
-        shares::{Divider, Share},
-    },
+use crate::profile::{
+    Functions,
+    shares::{Divider, Share},
 };
 
 /// The legs of one block. Most have only one, which then takes no second cache miss.

@@ -18,16 +18,12 @@ use coretrail_input::{
     Input,
     progress::{Advance, Pass, ProgressFn},
 };
+use coretrail_jobs::on_threads;
 
 pub use merge::{Bookmark, Merge};
 pub use tape::{Doubt, Reader, Stretch, Transcriber};
 
-use super::{
-    health::Health,
-    parallel::{on_threads, useful_jobs},
-    parts::Sizes,
-    visitor::Visitors,
-};
+use super::{health::Health, parallel::useful_jobs, parts::Sizes, visitor::Visitors};
 use supply::Supply;
 
 /// Each buffer has the tapes of up to two jobs in memory. With many buffers the parts shrink, so

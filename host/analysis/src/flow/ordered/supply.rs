@@ -13,6 +13,7 @@ use coretrail_input::{
     model::{ChunkId, Trace},
     progress::{Advance, ProgressFn},
 };
+use coretrail_jobs::lock;
 
 use super::{
     scribe::Scribe,
@@ -21,7 +22,6 @@ use super::{
 use crate::flow::{
     attribute::SpaceIds,
     health::Health,
-    parallel::lock,
     parts::{Cutter, Part, PartStart, Sizes, Worker},
     visitor::Visitors,
 };

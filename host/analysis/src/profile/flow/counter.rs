@@ -7,16 +7,17 @@ use coretrail_input::{
     Input,
     model::{Filter, SourceId},
 };
+use coretrail_jobs::lock;
 use rustc_hash::FxHashMap;
 
 use super::{
     merge::{Seam, StraightRun, Tail, WorkerCounts},
-    model::{BlockCount, FlowList},
+    model::{BlockCount, FlowLists},
     paths::PathTallies,
     readings::{Gauge, Meter, RateSums, Untimed},
     sums::{Completed, Standing, Sums},
 };
-use crate::flow::{Attribution, Cut, Detail, PartId, Visitor, cut_at_times, lock, time_base};
+use crate::flow::{Attribution, Cut, Detail, PartId, Visitor, cut_at_times, time_base};
 use crate::profile::Location;
 
 /// One source in the current part.
@@ -31,7 +32,7 @@ pub(super) struct Counter<'a> {
     input: &'a Input,
     filter: &'a Filter,
     meter: Option<Meter>,
-    omitted: Option<FlowList>,
+    lists: FlowLists,
     rates: RateSums,
     part: Option<PartId>,
     sources: BTreeMap<SourceId, Progress>,
@@ -48,7 +49,7 @@ impl<'a> Counter<'a> {
         input: &'a Input,
         filter: &'a Filter,
         gauge: Option<Gauge>,
-        omitted: Option<FlowList>,
+        lists: FlowLists,
         results: &'a Mutex<Vec<WorkerCounts>>,
     ) -> Self {
         let clock = |gauge| Some((gauge == Gauge::Time).then(|| time_base(input))??.clock);
@@ -56,12 +57,12 @@ impl<'a> Counter<'a> {
             input,
             filter,
             meter: gauge.map(|gauge| Meter { gauge, clock: clock(gauge) }),
-            omitted,
+            lists,
             rates: RateSums::default(),
             part: None,
             sources: BTreeMap::new(),
             paths: PathTallies::default(),
-            sums: Sums::default(),
+            sums: Sums::new(lists),
             interrupted: FxHashMap::default(),
             seams: Vec::new(),
             results,
@@ -207,8 +208,8 @@ impl Visitor for Counter<'_> {
 
     fn finish(&mut self, graph: &Graph) {
         self.flush_paths(graph);
-        let sums = mem::take(&mut self.sums);
-        let listed = if self.omitted == Some(FlowList::Blocks) { &[] } else { graph.blocks() };
+        let sums = mem::replace(&mut self.sums, Sums::new(self.lists));
+        let listed = if self.lists == FlowLists::RangesAndBranches { &[] } else { graph.blocks() };
         // Sorting small keys is faster than sorting the blocks, which are then in order already.
         let ran = (0..).map(BlockId).zip(listed).filter(|it| sums.edges_of(it.0) != [0; 2]);
         let mut order: Vec<_> = ran.map(|(id, block)| (block.image, block.offset, id)).collect();
@@ -225,7 +226,6 @@ impl Visitor for Counter<'_> {
             interrupted.map(|((from, to), count)| ((branch_of(graph, from), to), count)).collect();
         let mut runs = Vec::new();
         sums.completed().for_each(|(completed, count)| match completed {
-            Completed::Run { .. } if self.omitted == Some(FlowList::Ranges) => {}
             Completed::Run { first, last } => {
                 runs.push((StraightRun::of(graph.block(first), graph.block(last)).key(), count));
             }

@@ -14,11 +14,12 @@ mod sums;
 use std::{mem, sync::Mutex};
 
 use coretrail_input::{Input, model::Filter};
+use coretrail_jobs::lock;
 
-pub use model::{BlockCount, FlowCounts, FlowList};
+pub use model::{BlockCount, FlowCounts, FlowLists};
 pub use readings::Gauge;
 
-use crate::flow::{Visitor, lock};
+use crate::flow::Visitor;
 use counter::Counter;
 use merge::WorkerCounts;
 
@@ -27,26 +28,26 @@ pub(crate) struct FlowSums<'a> {
     input: &'a Input,
     filter: &'a Filter,
     gauge: Option<Gauge>,
-    omitted: Option<FlowList>,
+    lists: FlowLists,
     workers: Mutex<Vec<WorkerCounts>>,
 }
 
 impl<'a> FlowSums<'a> {
     /// Sharing out the readings of a `gauge` takes longer.
-    pub fn new(input: &'a Input, filter: &'a Filter, gauge: Option<Gauge>) -> Self {
+    pub fn new(
+        input: &'a Input,
+        filter: &'a Filter,
+        lists: FlowLists,
+        gauge: Option<Gauge>,
+    ) -> Self {
         let mut sources = input.trace.iter().flat_map(|trace| &trace.sources);
         let gauge = gauge.filter(|gauge| sources.any(|source| gauge.is_in(&source.config)));
-        Self { input, filter, gauge, omitted: None, workers: Mutex::default() }
-    }
-
-    /// Leaves a list of the result empty.
-    pub fn without(self, omitted: Option<FlowList>) -> Self {
-        Self { omitted, ..self }
+        Self { input, filter, gauge, lists, workers: Mutex::default() }
     }
 
     /// Makes the visitor for one worker.
     pub fn counter(&self) -> Box<dyn Visitor + '_> {
-        Box::new(Counter::new(self.input, self.filter, self.gauge, self.omitted, &self.workers))
+        Box::new(Counter::new(self.input, self.filter, self.gauge, self.lists, &self.workers))
     }
 
     /// Adds up the counts, once the walk has ended.
@@ -54,12 +55,8 @@ impl<'a> FlowSums<'a> {
         let workers = mem::take(&mut *lock(&self.workers));
         let Some(trace) = &self.input.trace else { return FlowCounts::default() };
         let mut counts = merge::merge(trace, workers);
-        // The seams between parts have added a few entries.
-        match self.omitted {
-            Some(FlowList::Blocks) => counts.blocks.clear(),
-            Some(FlowList::Ranges) => counts.ranges.clear(),
-            None => {}
-        }
+        // The workers leave out most of what is not wanted, but the seams between parts do not.
+        counts.keep(self.lists);
         counts
     }
 }

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use coretrail_decode::{Block, FileOffset, ImageId};
+use rustc_hash::FxHashSet;
 
 use crate::profile::Location;
 
@@ -21,7 +22,7 @@ pub struct BlockCount {
 }
 
 /// The counts of blocks, straight runs and taken branches.
-#[derive(Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct FlowCounts {
     /// Every block that ran, sorted by image and offset. Blocks may overlap. Only trace gives them.
     pub blocks: Vec<BlockCount>,
@@ -33,16 +34,46 @@ pub struct FlowCounts {
     pub branches: BTreeMap<(Location, Location), (u64, u64)>,
 }
 
-/// One of the large lists of [`FlowCounts`]. A result that has no use for it is faster without it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum FlowList {
-    /// [`FlowCounts::blocks`].
+/// Says which lists of [`FlowCounts`] to fill. Each that a result can do without saves time.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum FlowLists {
+    /// All of them.
+    #[default]
+    All,
+    /// The ranges and the branches.
+    RangesAndBranches,
+    /// The blocks, and of the branches only the indirect ones.
+    BlocksAndTargets,
+    /// The blocks.
     Blocks,
-    /// [`FlowCounts::ranges`].
-    Ranges,
+}
+
+impl FlowLists {
+    /// Returns whether the ranges and all the branches are wanted.
+    pub(super) fn has_ranges(self) -> bool {
+        matches!(self, Self::All | Self::RangesAndBranches)
+    }
 }
 
 impl FlowCounts {
+    /// Removes what `lists` does not ask for.
+    pub(super) fn keep(&mut self, lists: FlowLists) {
+        match lists {
+            FlowLists::All => {}
+            FlowLists::RangesAndBranches => self.blocks.clear(),
+            FlowLists::BlocksAndTargets => {
+                let blocks = self.blocks.iter().map(|it| it.block).filter(Block::is_indirect);
+                let indirect: FxHashSet<Location> =
+                    blocks.map(|it| (it.image, it.last())).collect();
+                self.branches.retain(|(from, _), _| indirect.contains(from));
+            }
+            FlowLists::Blocks => self.branches.clear(),
+        }
+        if !lists.has_ranges() {
+            self.ranges.clear();
+        }
+    }
+
     /// Returns the blocks of one image.
     pub fn blocks_in(&self, image: ImageId) -> &[BlockCount] {
         let blocks = &self.blocks[self.blocks.partition_point(|count| count.block.image < image)..];

@@ -75,15 +75,20 @@ fn counts_are_those_of_the_whole_flow_however_it_is_divided() {
     for seed in 0..12 {
         let input = &input(seed);
         let filter = &Filter::default();
-        let count = |jobs, part| {
-            let sums = FlowSums::new(input, filter, Some(super::Gauge::Cycles));
+        let count = |lists, jobs, part| {
+            let sums = FlowSums::new(input, filter, lists, Some(super::Gauge::Cycles));
             let health = walk_small(input, jobs, part, &|| vec![sums.counter()]);
             (sums.finish(), health)
         };
-        let (counts, health) = count(1, 1 << 20);
+        let (counts, health) = count(FlowLists::All, 1, 1 << 20);
         for (jobs, part) in [(1, 40), (2, 3001), (5, 700)] {
-            let (other, other_health) = count(jobs, part);
-            assert_eq!((&other, &other_health), (&counts, &health), "seed {seed}, {jobs} jobs");
+            use FlowLists::{All, Blocks, BlocksAndTargets, RangesAndBranches};
+            for lists in [All, RangesAndBranches, BlocksAndTargets, Blocks] {
+                let mut wanted = counts.clone();
+                wanted.keep(lists);
+                let found = count(lists, jobs, part);
+                assert_eq!(found, (wanted, health.clone()), "seed {seed}, {jobs} jobs, {lists:?}");
+            }
         }
 
         let mut expected = Expected::default();

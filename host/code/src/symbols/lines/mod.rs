@@ -4,27 +4,29 @@ mod dropped;
 mod outline;
 mod section;
 mod split;
+mod units;
 
 use std::{
     borrow::Cow,
-    sync::{Arc, Mutex, MutexGuard, PoisonError},
+    sync::{Arc, Mutex, OnceLock},
 };
 
 use addr2line::{LookupContinuation, LookupResult};
 use coretrail_decode::FileOffset;
-use gimli::SectionId;
+use coretrail_jobs::lock;
+use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-pub use outline::{FunctionCopy, SourceOutline, Statement};
-use section::{DwarfReader, reader};
+pub use outline::{FunctionCopy, LineRange, SourceFile, SourceLine, SourceOutline, Statement};
+use section::{DwarfReader, endian, reader};
 pub(crate) use split::DwarfFiles;
 use split::OutsideDwarf;
 
 use super::demangle;
 use crate::{
     bytes::Bytes,
-    elf::{Binary, ElfAddress, ImageLayout, is_executable},
+    elf::{Binary, ImageLayout, is_executable},
 };
 
 /// A position in the source code, within one function that may have been inlined.
@@ -45,19 +47,6 @@ impl SourceFrame {
     }
 }
 
-/// Consecutive instructions that were compiled from one source line.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct LineRange {
-    /// The offset of the first instruction.
-    pub start: FileOffset,
-    /// The offset just past the last instruction.
-    pub end: FileOffset,
-    /// The path of the source file, as the compiler recorded it.
-    pub file: Arc<str>,
-    /// The line number, counted from 1.
-    pub line: u32,
-}
-
 /// No function is assumed to be longer than this. A dropped function at address 0 therefore cannot
 /// overlap text that begins above it.
 const LONGEST_FUNCTION: u64 = 1 << 20;
@@ -66,11 +55,15 @@ type DwarfContext = addr2line::Context<DwarfReader>;
 
 /// The source lines and inlined calls of one image.
 pub struct LineTable {
-    /// The context parses on demand and is not `Sync`, so it needs a lock.
-    context: Mutex<DwarfContext>,
+    sections: DwarfSections<Bytes>,
+    /// The sections of the supplementary file, if there is one.
+    shared_sections: Option<DwarfSections<Bytes>>,
+    endian: RunTimeEndian,
+    /// The context parses on demand and is not `Sync`, so it needs a lock. Making it reads every
+    /// unit, so that waits for the first look-up.
+    context: OnceLock<Option<Mutex<DwarfContext>>>,
     outside: Mutex<OutsideDwarf>,
     inlined: Mutex<InlinedCalls>,
-    dwarf: Arc<gimli::Dwarf<DwarfReader>>,
     layout: ImageLayout,
 }
 
@@ -111,26 +104,45 @@ impl LineTable {
                 SectionId::DebugLoc | SectionId::DebugLocLists => None,
                 _ => section(id),
             };
-            Ok::<_, ()>(reader(&file, bytes.unwrap_or_default()))
+            Ok::<_, ()>(bytes.unwrap_or_default())
         };
-        let mut dwarf = gimli::Dwarf::load(load).ok()?;
+        let mut outside = OutsideDwarf::new(files);
+        let mut table = Self {
+            sections: DwarfSections::load(load).ok()?,
+            shared_sections: outside.supplementary(binary),
+            endian: endian(&file),
+            context: OnceLock::new(),
+            outside: outside.into(),
+            inlined: Mutex::default(),
+            layout: layout.clone(),
+        };
+        // A file with a damaged list of units is refused, so that another one can be tried.
+        let mut headers = table.borrowed().units();
+        while headers.next().ok()?.is_some() {}
         if may_overlap && let Some(info) = section(SectionId::DebugInfo) {
             let mut info = info.to_vec();
             // Entries that cannot be read are left unchanged.
-            let _ = dropped::empty_functions(&dwarf, &mut info);
-            dwarf.debug_info = reader(&file, info.into()).into();
+            let _ = dropped::empty_functions(&table.borrowed(), &mut info);
+            table.sections.debug_info = Bytes::from(info).into();
         }
-        let mut outside = OutsideDwarf::new(files);
-        dwarf.sup = outside.supplementary(binary).map(Arc::new);
-        let dwarf = Arc::new(dwarf);
-        let context = DwarfContext::from_arc_dwarf(dwarf.clone()).ok()?;
-        Some(Self {
-            context: context.into(),
-            outside: outside.into(),
-            dwarf,
-            inlined: Mutex::default(),
-            layout: layout.clone(),
-        })
+        Some(table)
+    }
+
+    /// Returns the DWARF, with each section in the reader that `read` makes.
+    fn dwarf<'a, R>(&'a self, read: impl FnMut(&'a Bytes) -> R) -> gimli::Dwarf<R> {
+        match &self.shared_sections {
+            Some(shared) => self.sections.borrow_with_sup(shared, read),
+            None => self.sections.borrow(read),
+        }
+    }
+
+    fn borrowed(&self) -> gimli::Dwarf<units::Slice<'_>> {
+        self.dwarf(|bytes| EndianSlice::new(bytes, self.endian))
+    }
+
+    fn context(&self) -> Option<&Mutex<DwarfContext>> {
+        let dwarf = || self.dwarf(|bytes| reader(self.endian, bytes.clone()));
+        self.context.get_or_init(|| DwarfContext::from_dwarf(dwarf()).ok().map(Mutex::new)).as_ref()
     }
 
     /// Lists the files that the DWARF refers to, and that were needed but not found.
@@ -142,8 +154,10 @@ impl LineTable {
     /// inlined call that led to it. The last entry is in the function that contains the
     /// instruction.
     pub fn frames(&self, offset: FileOffset) -> Vec<SourceFrame> {
-        let Some(address) = self.layout.address(offset) else { return Vec::new() };
-        let context = lock(&self.context);
+        let Some((address, context)) = self.layout.address(offset).zip(self.context()) else {
+            return Vec::new();
+        };
+        let context = lock(context);
         let mut lookup = context.find_frames(address.0);
         let found = loop {
             match lookup {
@@ -175,44 +189,16 @@ impl LineTable {
         (!chain.is_empty()).then(|| chain.clone())
     }
 
-    /// Reads where statements begin, and every compiled copy of each function.
-    pub fn outline(&self) -> SourceOutline {
-        outline::read(&self.dwarf, &self.layout)
+    /// Reads all lines and statements, and every compiled copy of each function, on up to `jobs`
+    /// threads.
+    pub fn outline(&self, jobs: usize) -> SourceOutline {
+        units::read(&self.borrowed(), &self.layout, jobs)
     }
 
     /// Returns the highest DWARF version that the image uses.
     pub fn dwarf_version(&self) -> u16 {
-        outline::newest_version(&self.dwarf)
+        units::headers(&self.borrowed()).map(|header| header.version()).max().unwrap_or(0)
     }
-
-    /// Returns the whole line table in offset order. Instructions that have no line are left out.
-    pub fn ranges(&self) -> Vec<LineRange> {
-        let context = lock(&self.context);
-        let mut files: FxHashSet<Arc<str>> = FxHashSet::default();
-        let rows = context.find_location_range(0, u64::MAX).into_iter().flatten();
-        let ranges = rows.filter_map(|(address, len, location)| {
-            // Code that the linker dropped stays in the table, at addresses where there is no code.
-            let start =
-                self.layout.offset(ElfAddress(address)).filter(|&at| self.layout.is_code(at))?;
-            let file = location.file?;
-            let line = location.line?;
-            let file = files.get(file).cloned().unwrap_or_else(|| file.into());
-            files.insert(file.clone());
-            (len > 0).then(|| LineRange {
-                start,
-                end: FileOffset(start.0.saturating_add(len)),
-                file,
-                line,
-            })
-        });
-        let mut ranges: Vec<LineRange> = ranges.collect();
-        ranges.sort_by_key(|range| range.start.0);
-        ranges
-    }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Returns a kernel module's debug section with its addresses and cross-references filled in, as

@@ -9,10 +9,12 @@ use crate::bytes::Bytes;
 
 pub(super) type DwarfReader = EndianReader<RunTimeEndian, DwarfSection>;
 
-/// Returns a reader for `bytes`, which are a section of `file`.
-pub(super) fn reader(file: &object::File<'_>, bytes: Bytes) -> DwarfReader {
-    let endian = if file.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big };
-    EndianReader::new(DwarfSection(bytes), endian)
+pub(super) fn endian(file: &object::File<'_>) -> RunTimeEndian {
+    if file.is_little_endian() { RunTimeEndian::Little } else { RunTimeEndian::Big }
+}
+
+pub(super) fn reader(endian: RunTimeEndian, section: Bytes) -> DwarfReader {
+    EndianReader::new(DwarfSection(section), endian)
 }
 
 #[derive(Clone, Debug)]

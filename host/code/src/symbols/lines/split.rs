@@ -8,10 +8,10 @@ use std::{
 };
 
 use addr2line::SplitDwarfLoad;
-use gimli::{Dwarf, DwarfPackage, Reader, SectionId};
+use gimli::{Dwarf, DwarfPackage, DwarfSections, Reader, SectionId};
 
-use super::section::{DwarfReader, reader};
-use crate::elf::Binary;
+use super::section::{DwarfReader, endian, reader};
+use crate::{bytes::Bytes, elf::Binary};
 
 /// Finds the files that DWARF refers to.
 pub(crate) trait DwarfFiles: Send {
@@ -36,13 +36,15 @@ impl OutsideDwarf {
     }
 
     /// Returns the supplementary DWARF of `binary`, if it has any.
-    pub fn supplementary(&mut self, binary: &Binary) -> Option<Dwarf<DwarfReader>> {
+    pub fn supplementary(&mut self, binary: &Binary) -> Option<DwarfSections<Bytes>> {
         let (path, id) = binary.supplementary_link()?;
         let Some(file) = self.files.supplementary(&path, &id) else {
             self.missing.insert(path);
             return None;
         };
-        Dwarf::load(|id| section(&file, Some(id.name()))).ok()
+        let elf = file.elf()?;
+        let bytes = |id: SectionId| file.section(&elf, id.name()).map(|(_, bytes)| bytes);
+        DwarfSections::load(|id| Ok::<_, ()>(bytes(id).unwrap_or_default())).ok()
     }
 
     /// Returns the rest of a unit, of which the binary holds only the skeleton.
@@ -88,5 +90,5 @@ fn unit_in_own_file(
 fn section(binary: &Binary, name: Option<&str>) -> gimli::Result<DwarfReader> {
     let file = binary.elf().ok_or(gimli::Error::Io)?;
     let bytes = name.and_then(|name| Some(binary.section(&file, name)?.1));
-    Ok(reader(&file, bytes.unwrap_or_default()))
+    Ok(reader(endian(&file), bytes.unwrap_or_default()))
 }
