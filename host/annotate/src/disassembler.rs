@@ -4,6 +4,7 @@
 use std::{
     borrow::Cow,
     cell::{OnceCell, RefCell},
+    fmt::Write,
     sync::RwLock,
 };
 
@@ -19,6 +20,9 @@ use coretrail_code::{
 use coretrail_decode::{FileOffset, Isa};
 use coretrail_input::Input;
 use rustc_hash::FxHashMap;
+
+/// So many bytes hold the address and the name of most targets.
+const ROOM_FOR_A_TARGET: usize = 64;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum InstructionSet {
@@ -176,7 +180,12 @@ impl<'a> Disassembler<'a> {
         };
         let relative = Relative::of(word, address);
         let form = relative.as_ref().map_or(word, |it| it.form);
-        let recalled = known.read().ok()?.get(&form).cloned();
+        // A target and its name may follow, and growing the text would take as long as all the rest.
+        let with_room = |it: &Disassembled| {
+            let room = if relative.is_some() { ROOM_FOR_A_TARGET } else { 0 };
+            Disassembled { text: String::with_capacity(it.text.len() + room) + &it.text, ..*it }
+        };
+        let recalled = known.read().ok()?.get(&form).map(with_room);
         let mut decoded = recalled.or_else(|| {
             let mut decoded = self.decode(set, &form.to_le_bytes(), 0)?;
             if relative.is_some() {
@@ -187,7 +196,10 @@ impl<'a> Disassembler<'a> {
         })?;
         let Some(Relative { target, .. }) = relative else { return Some(decoded) };
         // Capstone writes the smallest numbers in decimal.
-        decoded.text += &if target > 9 { format!("#{target:#x}") } else { format!("#{target}") };
+        match target {
+            0..=9 => write!(decoded.text, "#{target}").ok()?,
+            _ => write!(decoded.text, "#{target:#x}").ok()?,
+        }
         Some(self.with_target(decoded))
     }
 

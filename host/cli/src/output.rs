@@ -67,3 +67,9 @@ pub fn unless_closed<T>(written: io::Result<T>) -> io::Result<Option<T>> {
         other => other.map(Some),
     }
 }
+
+/// Leaves a result that has been written for the exit to free. Freeing a large tree piece by piece
+/// would take a twentieth of the command's time.
+pub fn leave_to_exit<T>(result: T) {
+    std::mem::forget(result);
+}

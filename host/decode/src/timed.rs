@@ -27,6 +27,12 @@ pub struct PlacedTime {
 }
 
 impl<'a> TimedPaths<'a> {
+    /// The value of the last timestamp among the times.
+    #[inline]
+    pub fn last_timestamp(self) -> Option<u64> {
+        self.marks.iter().rev().find_map(TimeMark::timestamp)
+    }
+
     /// Lists the times in their order.
     #[inline]
     pub fn times(self) -> impl Iterator<Item = PlacedTime> + 'a {

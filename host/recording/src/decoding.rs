@@ -29,6 +29,8 @@ pub(crate) struct Wanted<'r> {
     pub block_gauge: Option<Gauge>,
     /// The lists of those counts that are needed.
     pub lists: FlowLists,
+    /// Asks for the blocks of each of these filters too.
+    pub groups: Vec<Filter>,
     pub tree: bool,
     /// Whether the tree must keep threads and CPUs apart.
     pub tree_by_scope: bool,
@@ -42,6 +44,8 @@ pub(crate) struct Wanted<'r> {
 pub(crate) struct TraceResults<'a> {
     pub report: Report,
     pub blocks: Option<FlowCounts>,
+    /// The blocks of each of the groups that were wanted.
+    pub groups: Vec<(Filter, FlowCounts)>,
     /// The call tree comes with the findings about its stacks, which are not in the report. Any
     /// metric but instructions gives a tree, since the profile is then made from it.
     pub tree: Option<(CallTree, Vec<Finding>)>,
@@ -147,6 +151,7 @@ fn decode_once<'a>(
         blocks,
         block_gauge,
         lists,
+        groups,
         tree,
         tree_by_scope,
         ending,
@@ -159,6 +164,7 @@ fn decode_once<'a>(
             report: counts.report(),
             blocks: (blocks && has_trace).then(|| counts.flow(metric)),
             tree: (tree && has_trace).then(|| (counts.tree(metric), Vec::new())),
+            groups: Vec::new(),
             ending: None,
             timeline: None,
             latencies: None,
@@ -169,11 +175,14 @@ fn decode_once<'a>(
         blocks,
         block_gauge,
         lists,
+        groups: &groups,
         stacks: StackRequest { tree, ending, timeline, latency },
     };
-    let (report, Extras { blocks, stacks }) = Report::with(input, filter, jobs, progress, wanted);
+    let (report, Extras { blocks, groups: of_groups, stacks }) =
+        Report::with(input, filter, jobs, progress, wanted);
     let Stacks { tree, ending, timeline, latencies } = stacks;
-    TraceResults { report, blocks, tree, ending, timeline, latencies }
+    let groups = groups.into_iter().zip(of_groups).collect();
+    TraceResults { report, blocks, groups, tree, ending, timeline, latencies }
 }
 
 /// Makes a timeline without a report.

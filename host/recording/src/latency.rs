@@ -88,8 +88,8 @@ impl OneCall<'_> {
     ) -> io::Result<Vec<Finding>> {
         let calls = CallSource::Traced(self.timeline.into(), self.metric);
         match format {
-            TimelineFormat::Perfetto => timeline::perfetto(self.input, calls, progress, out),
-            TimelineFormat::Firefox => timeline::firefox(self.input, calls, progress, out),
+            TimelineFormat::Perfetto => timeline::perfetto(self.input, &calls, progress, out),
+            TimelineFormat::Firefox => timeline::firefox(self.input, &calls, progress, out),
         }
     }
 }

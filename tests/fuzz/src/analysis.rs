@@ -51,6 +51,7 @@ pub fn of(input: Result<Input, Failure>) -> bool {
                     blocks: true,
                     block_gauge: Some(Gauge::of(metric)),
                     lists: Default::default(),
+                    groups: &[],
                     stacks,
                 },
             );

@@ -121,7 +121,7 @@ fn a_timeline_is_streamed() {
             assert_eq!(survey.instructions, truth.instructions);
             timeline::perfetto(
                 input,
-                CallSource::Traced(survey.into(), Metric::Instructions),
+                &CallSource::Traced(survey.into(), Metric::Instructions),
                 &|_| {},
                 &mut std::io::sink(),
             )

@@ -81,6 +81,7 @@ fn every_result_is_the_same_for_any_number_of_jobs() {
             blocks: true,
             block_gauge: Some(Gauge::Cycles),
             lists: Default::default(),
+            groups: &[],
             stacks,
         };
         let (report, extras) = Report::with(input, filter, jobs, &|_| {}, wanted);

@@ -108,8 +108,9 @@ impl<'a> Stacks<'a> {
         };
         let mut timer = request.latency.map(|it| timed(Timer::new(input, filter, it, &functions)));
         let kept_edges = if watcher.is_some() { Watcher::EDGES } else { 0 };
-        let worker =
-            &|| (LegWriter::new(input, &functions, kept_edges), visitors() as Visitors<'_>);
+        let keeps_cycles = needs_cycles || tree.is_some() || surveyor.is_some();
+        let writer = |edges| LegWriter::new(input, &functions, edges).with_cycles(keeps_cycles);
+        let worker = &|| (writer(kept_edges), visitors() as Visitors<'_>);
         let decoders = jobs.saturating_sub(count as usize - 1);
         let walk = OrderedWalk { input, jobs: decoders, progress, worker, from: None };
         let (health, tree) = thread::scope(|scope| {
@@ -144,7 +145,7 @@ impl<'a> Stacks<'a> {
         let latencies = timer.map(|machine| {
             let (Timing { out: mut timer, .. }, cuts) = machine.finish();
             if let Some(mut machine) = timer.second_pass().map(timed) {
-                let worker = &|| (LegWriter::new(input, &functions, 0), Visitors::new());
+                let worker = &|| (writer(0), Visitors::new());
                 OrderedWalk { input, jobs, progress, worker, from: None }
                     .run(|merge| merge.for_each(|stretch| stretch.play(&mut machine)));
                 timer = machine.finish().0.out;
@@ -153,9 +154,11 @@ impl<'a> Stacks<'a> {
         });
         let functions = || lock(&functions).clone();
         let timeline = surveyor.map(|it| it.finish(functions(), health.clone(), jobs));
+        // `sum_up` takes one of the jobs meanwhile.
         let finish = || Self {
             latencies,
-            tree: tree.map(|tree| tree.finish(functions(), tree_request.metric, jobs)),
+            tree: tree
+                .map(|tree| tree.finish(functions(), tree_request.metric, jobs.saturating_sub(1))),
             ending: watcher.and_then(|watcher| watcher.finish(functions())),
             timeline,
         };

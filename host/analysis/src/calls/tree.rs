@@ -175,6 +175,8 @@ pub struct CallTree {
     /// The cost of the pauses at each instruction. Only `paused` and `off_cpu` are set.
     pub pauses: BTreeMap<Location, Cost>,
     pub(super) nodes: Vec<Node>,
+    /// For each node up to the last that has parts, the index in `parts` at which its own would begin.
+    pub(super) first_parts: Vec<u32>,
 }
 
 impl Index<NodeId> for CallTree {
@@ -210,7 +212,8 @@ impl CallTree {
         let Node { own, calls, .. } = self[node];
         let whole =
             self.parts.is_empty().then_some(NodePart { node, scope: Scope::default(), own, calls });
-        let later = &self.parts[self.parts.partition_point(|part| part.node < node)..];
+        let first = self.first_parts.get(node.0 as usize);
+        let later = first.map_or(&[][..], |&first| &self.parts[first as usize..]);
         later.iter().take_while(move |part| part.node == node).copied().chain(whole)
     }
 

@@ -25,7 +25,6 @@ pub use health::{Health, SourceHealth, Tally};
 pub use parallel::{walk, walk_in_parallel};
 pub use split::{Piece, Splitter};
 pub use visitor::{Attribution, Detail, PartId, SYSTEM_CALL, Visitor, Visitors};
-pub(crate) use visitor::{Cut, cut_at_times};
 
 #[cfg(test)]
 pub(crate) mod testing;

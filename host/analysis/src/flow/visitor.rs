@@ -1,6 +1,6 @@
 //! How decoded flow leaves a worker.
 
-use coretrail_decode::{Edge, Event, Graph, PlacedTime, Region, TimedPaths, Traversal};
+use coretrail_decode::{Edge, Event, Graph, Region, TimedPaths};
 use coretrail_input::model::{ChunkId, Scope, SourceId};
 
 /// Says whose flow is being delivered.
@@ -54,13 +54,16 @@ pub trait Visitor {
 
     /// Receives paths that ran. This is never called for [`Detail::Edges`].
     fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
-        cut_at_times(graph, paths.traversals, paths.times(), |cut| match cut {
-            Cut::Paths(whole) => {
-                whole.iter().for_each(|it| self.edges(by, graph, graph.path(it.path())));
+        let mut times = paths.times().peekable();
+        for (index, traversal) in paths.traversals.iter().enumerate() {
+            let (path, mut done) = (graph.path(traversal.path()), 0);
+            while let Some(time) = times.next_if(|time| time.traversal == index) {
+                self.edges(by, graph, &path[done..time.edges]);
+                self.event(by, graph, time.event);
+                done = time.edges;
             }
-            Cut::Edges(edges) => self.edges(by, graph, edges),
-            Cut::Time(event) => self.event(by, graph, event),
-        });
+            self.edges(by, graph, &path[done..]);
+        }
     }
 
     /// Receives something that happened between edges. An [`Event::Resume`] is attributed to the
@@ -100,41 +103,6 @@ pub trait Visitor {
     fn is_done(&self) -> bool {
         false
     }
-}
-
-/// One of the things that [`cut_at_times`] makes of paths.
-pub(crate) enum Cut<'a> {
-    /// Whole paths. There may be none.
-    Paths(&'a [Traversal]),
-    /// A part of a path. It may be empty.
-    Edges(&'a [Edge]),
-    Time(Event),
-}
-
-/// Passes the flow of `traversals` to `each`, with the `times` in their places.
-#[inline]
-pub(crate) fn cut_at_times(
-    graph: &Graph,
-    traversals: &[Traversal],
-    times: impl Iterator<Item = PlacedTime>,
-    mut each: impl FnMut(Cut<'_>),
-) {
-    // The next whole traversal, and what is left of the one before it.
-    let mut next = 0;
-    let mut rest: &[Edge] = &[];
-    for PlacedTime { traversal, edges, event } in times {
-        let path = graph.path(traversals[traversal].path());
-        if traversal >= next {
-            each(Cut::Edges(rest));
-            each(Cut::Paths(&traversals[next..traversal]));
-            (next, rest) = (traversal + 1, path);
-        }
-        each(Cut::Edges(&path[path.len() - rest.len()..edges]));
-        each(Cut::Time(event));
-        rest = &path[edges..];
-    }
-    each(Cut::Edges(rest));
-    each(Cut::Paths(&traversals[next..]));
 }
 
 /// Several visitors that share one decode.

@@ -64,6 +64,8 @@ pub struct Wanted<'r> {
     pub block_gauge: Option<Gauge>,
     /// The lists of those counts that are needed.
     pub lists: FlowLists,
+    /// Asks for [`Extras::groups`].
+    pub groups: &'r [Filter],
     /// Asks for the results that need call stacks.
     pub stacks: StackRequest<'r>,
 }
@@ -73,6 +75,8 @@ pub struct Wanted<'r> {
 pub struct Extras<'a> {
     /// The counts of blocks and branches.
     pub blocks: Option<FlowCounts>,
+    /// The counts of blocks for each of the filters that were asked for.
+    pub groups: Vec<FlowCounts>,
     /// The results that need call stacks.
     pub stacks: Stacks<'a>,
 }
@@ -90,11 +94,18 @@ pub fn follow_up<'a>(
     if groups.is_empty() && stacks.is_empty() {
         return Default::default();
     }
-    let sums: Vec<_> =
-        groups.iter().map(|it| FlowSums::new(input, it, FlowLists::Blocks, Some(gauge))).collect();
+    let sums = sums_of_groups(input, groups, Some(gauge));
     let counters = &|| sums.iter().map(FlowSums::counter).collect();
     let sum_up = |_| sums.iter().map(FlowSums::finish).collect();
     Stacks::beside(input, filter, stacks, jobs, progress, counters, sum_up)
+}
+
+fn sums_of_groups<'a>(
+    input: &'a Input,
+    groups: &'a [Filter],
+    gauge: Option<Gauge>,
+) -> Vec<FlowSums<'a>> {
+    groups.iter().map(|group| FlowSums::new(input, group, FlowLists::Blocks, gauge)).collect()
 }
 
 impl Report {
@@ -111,24 +122,28 @@ impl Report {
         progress: ProgressFn<'_>,
         wanted: Wanted<'_>,
     ) -> (Self, Extras<'a>) {
-        let Wanted { blocks, block_gauge, lists, stacks } =
+        let Wanted { blocks, block_gauge, lists, groups, stacks } =
             if input.trace.is_some() { wanted } else { Wanted::default() };
         let functions = FunctionSums::new(input);
         let blocks = blocks.then(|| FlowSums::new(input, filter, lists, block_gauge));
-        let counters =
-            &|| blocks.iter().map(FlowSums::counter).chain([functions.counter()]).collect();
+        let groups = sums_of_groups(input, groups, block_gauge);
+        let flows = || blocks.iter().chain(&groups);
+        let counters = &|| flows().map(FlowSums::counter).chain([functions.counter()]).collect();
         // Any stacks take one of the jobs meanwhile.
         let free_jobs =
             if blocks.is_some() { jobs.saturating_sub((!stacks.is_empty()).into()) } else { 1 };
         let sum_up = |mut health| {
-            let blocks = || blocks.as_ref().map(FlowSums::finish);
-            let (blocks, traced) =
-                side_by_side(free_jobs, blocks, || functions.finish(&mut health));
-            (traced, health, blocks)
+            let flows = || {
+                let groups = groups.iter().map(FlowSums::finish).collect();
+                (blocks.as_ref().map(FlowSums::finish), groups)
+            };
+            let (flows, traced) = side_by_side(free_jobs, flows, || functions.finish(&mut health));
+            (traced, health, flows)
         };
-        let (stacks, (traced, health, blocks)) =
+        let (stacks, (traced, health, (blocks, groups))) =
             Stacks::beside(input, filter, stacks, jobs, progress, counters, sum_up);
-        (Self::complete(input, filter, (traced, health), progress), Extras { blocks, stacks })
+        let extras = Extras { blocks, groups, stacks };
+        (Self::complete(input, filter, (traced, health), progress), extras)
     }
 
     fn complete(

@@ -130,11 +130,12 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     }
 
     let outcome = if export.is_empty() { Outcome::Empty } else { Outcome::Done };
-    let findings = export.findings().to_vec();
     let written =
         output::write(&args.output, |out| progress::show(|progress| export.write(out, progress)));
-    render::warn(&findings);
+    render::warn(export.findings());
     render::warn(&written?);
+    output::leave_to_exit(export);
+    output::leave_to_exit(recording);
     Ok(outcome)
 }
 

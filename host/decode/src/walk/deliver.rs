@@ -65,11 +65,11 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
             let waiting = &elements.times[elements.times_delivered..];
             let marks = &waiting[..waiting.iter().take_while(|mark| mark.position < end).count()];
             elements.times_delivered += marks.len();
-            let latest = marks.iter().rev().find_map(TimeMark::timestamp);
-            self.state.timestamp = latest.or(self.state.timestamp);
+            let paths = TimedPaths { traversals, marks };
+            self.state.timestamp = paths.last_timestamp().or(self.state.timestamp);
             self.flush();
             self.graph.paths.are_held = true;
-            self.sink.timed_paths(self.graph, TimedPaths { traversals, marks });
+            self.sink.timed_paths(self.graph, paths);
         } else {
             self.push_paths(traversals);
         }

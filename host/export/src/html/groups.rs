@@ -6,7 +6,10 @@ use std::{
 };
 
 use coretrail_analysis::report::Report;
-use coretrail_input::{Input, model::Filter};
+use coretrail_input::{
+    Input,
+    model::{Filter, Scope},
+};
 
 /// This many pairs of a thread and a cluster get a group of their own. Each group costs a column of
 /// counts, so the other threads of a cluster share one.
@@ -36,10 +39,32 @@ pub fn scope_groups(input: &Input, filter: &Filter, report: &Report) -> Vec<Filt
     if groups.len() < 2 {
         return vec![filter.clone()];
     }
-    let narrowed = |((_, cluster), tids): ((usize, Option<&str>), Vec<u32>)| Filter {
+    groups.into_iter().map(|((_, cluster), tids)| narrowed(filter, cluster, tids)).collect()
+}
+
+/// Guesses the [`scope_groups`] before a decode, from where the threads were scheduled. It returns
+/// none if there would be only one, or if the counts must decide which threads share a group.
+pub fn likely_groups(input: &Input, filter: &Filter) -> Vec<Filter> {
+    let mut pairs = BTreeSet::new();
+    for (id, thread) in input.tasks.threads() {
+        let runs = input.tasks.schedule.of(thread.tid, &(0..=u64::MAX));
+        for cpu in BTreeSet::from_iter(runs.iter().map(|run| Some(run.cpu))) {
+            if filter.admits(input, Scope { cpu, thread: Some(id), ..Scope::default() }) {
+                pairs.insert((input.cluster_of(cpu), thread.tid));
+            }
+        }
+        if pairs.len() > MOST_THREADS {
+            return Vec::new();
+        }
+    }
+    let groups = pairs.iter().map(|&(cluster, tid)| narrowed(filter, cluster, vec![tid]));
+    groups.filter(|_| pairs.len() > 1).collect()
+}
+
+fn narrowed(filter: &Filter, cluster: Option<&str>, tids: Vec<u32>) -> Filter {
+    Filter {
         clusters: cluster.map_or_else(|| filter.clusters.clone(), |name| vec![name.into()]),
         tids: if tids.is_empty() { filter.tids.clone() } else { tids },
         ..filter.clone()
-    };
-    groups.into_iter().map(narrowed).collect()
+    }
 }

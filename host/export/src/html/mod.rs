@@ -25,7 +25,7 @@ use serde::Serialize;
 
 pub use code::CodeCounts;
 use code::CodeIndex;
-pub use groups::scope_groups;
+pub use groups::{likely_groups, scope_groups};
 use stacks::Stacks;
 
 /// What the page of one recording shows, besides its [`Report`].

@@ -276,17 +276,17 @@ impl CallSink for Total {
 /// the time axis. For trace, the weights add up to the count of the metric.
 pub fn firefox(
     input: &Input,
-    calls: CallSource<'_>,
+    calls: &CallSource<'_>,
     progress: ProgressFn<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
-    let (timeline, metric) = match calls {
-        CallSource::Traced(timeline, metric) => (*timeline, metric),
+    let (timeline, metric) = match *calls {
+        CallSource::Traced(ref timeline, metric) => (&**timeline, metric),
         CallSource::Sampled(event, filter) => {
             return samples(input, filter, event, progress).write(out).map(|()| Vec::new());
         }
     };
-    let axis = TimeAxis::of(input, &timeline, metric);
+    let axis = TimeAxis::of(input, timeline, metric);
     let (unit, total) = match metric {
         Metric::Instructions if timeline.only.is_none() => {
             ("an instruction".into(), timeline.instructions)
@@ -313,7 +313,7 @@ pub fn firefox(
         .map(|((thread, stack), (unsampled, time))| (time, thread, stack, unsampled));
     sampler.document.samples.extend(rest);
     sampler.document.write(out)?;
-    Ok(timeline.findings.into_iter().chain(axis.finding(input)).collect())
+    Ok(timeline.findings.iter().cloned().chain(axis.finding(input)).collect())
 }
 
 /// Converts the samples of one event. The unit of weight is the event's shortest period.

@@ -9,7 +9,7 @@ use coretrail_analysis::{
 };
 use coretrail_annotate::{Annotator, InstructionCounts};
 use coretrail_code::symbols::SymbolKind;
-use coretrail_export::html::{CodeCounts, RecordingPage, scope_groups};
+use coretrail_export::html::{CodeCounts, RecordingPage, likely_groups, scope_groups};
 use coretrail_input::{
     Input,
     model::{EventId, Filter, Metric},
@@ -41,6 +41,16 @@ pub(super) fn metric_of_code(input: &Input, shown: Metric) -> Metric {
     }
 }
 
+/// Returns the groups whose blocks the first decode is to count, which may save a second one.
+pub(super) fn groups_to_count(input: &Input, filter: &Filter) -> Vec<Filter> {
+    // Measuring calls takes a second decode anyway.
+    if measures_calls(input) { Vec::new() } else { likely_groups(input, filter) }
+}
+
+fn measures_calls(input: &Input) -> bool {
+    best_measure_of_calls(input) != Metric::Instructions && input.counts.is_none()
+}
+
 pub(super) struct PageMaker<'a, 'p> {
     pub input: &'a Input,
     pub request: &'a ExportRequest,
@@ -65,7 +75,14 @@ impl<'a> PageMaker<'a, '_> {
         }
         let groups = scope_groups(input, filter, report);
         let divided = if results.blocks.is_some() && groups.len() > 1 { &groups[..] } else { &[] };
-        let (latencies, of_groups) = self.follow_up(trees.first(), divided, shown);
+        let mut counted = std::mem::take(&mut results.groups);
+        let mut missing = divided.to_vec();
+        missing.retain(|group| counted.iter().all(|(known, _)| known != group));
+        let (latencies, of_missing) = self.follow_up(trees.first(), &missing, shown);
+        counted.extend(missing.into_iter().zip(of_missing));
+        counted.retain(|(known, _)| divided.contains(known));
+        counted.sort_by_key(|(known, _)| divided.iter().position(|group| group == known));
+        let of_groups = counted.into_iter().map(|(_, blocks)| blocks).collect();
         let has_samples =
             |&id: &EventId| report.sampled.rows.iter().any(|row| row.metric == Metric::Event(id));
         let events = input.samples.event_ids().filter(|&id| !input.samples.only_marks_waits(id));
@@ -113,9 +130,9 @@ impl<'a> PageMaker<'a, '_> {
     ) -> (Option<(Vec<Latency>, Metric)>, Vec<FlowCounts>) {
         let Self { input, request, jobs, progress } = *self;
         let metric = best_measure_of_calls(input);
-        let has_clock = metric != Metric::Instructions && input.counts.is_none();
-        let functions =
-            tree.filter(|_| has_clock).map_or_else(Vec::new, |it| costliest(it, metric));
+        let functions = tree
+            .filter(|_| measures_calls(input))
+            .map_or_else(Vec::new, |it| costliest(it, metric));
         let group_of = &|function: &Function| {
             functions.iter().position(|it| {
                 (it.image, &it.symbol) == (function.image, &function.symbol)

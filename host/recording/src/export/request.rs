@@ -10,7 +10,7 @@ use coretrail_export::{lcov::SourceFilter, perf_data::Sampling};
 use coretrail_format::Failure;
 use coretrail_input::{Input, model::Metric};
 
-use super::page::metric_of_code;
+use super::page::{groups_to_count, metric_of_code};
 use crate::{decoding::Wanted, endings, selection::Selection};
 
 /// A format that a recording can be exported to.
@@ -146,6 +146,7 @@ impl ExportRequest {
             Html => Wanted {
                 block_gauge: Some(Gauge::of(metric_of_code(input, metric))),
                 lists: FlowLists::BlocksAndTargets,
+                groups: groups_to_count(input, &self.selection.filter),
                 tree_by_scope: true,
                 ending: endings::request(input, &self.selection.filter, false),
                 ..wanted

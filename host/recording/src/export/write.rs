@@ -70,12 +70,12 @@ impl<'a> Export<'a> {
     /// If the trace is too short to give any sample for a perf.data file, the error wraps a
     /// [`Failure`], which [`io::Error::downcast`] returns. After any error, discard the output.
     pub fn write(
-        self,
+        &self,
         out: &mut (impl Write + Seek),
         progress: ProgressFn<'_>,
     ) -> io::Result<Vec<Finding>> {
         let input = self.input;
-        match self.content {
+        match &self.content {
             ExportContent::Perfetto(calls) => {
                 return timeline::perfetto(input, calls, progress, out);
             }
@@ -83,9 +83,9 @@ impl<'a> Export<'a> {
             ExportContent::Nothing => {}
             ExportContent::Text { text, .. } => out.write_all(text.as_bytes())?,
             ExportContent::PerfData => self.write_perf_data(out, progress)?,
-            ExportContent::Pprof(tree) => timeline::pprof(input, &tree, out)?,
-            ExportContent::Folded(tree) => timeline::folded(&tree, out)?,
-            ExportContent::Callgrind(tree, counts) => callgrind::write(input, &tree, &counts, out)?,
+            ExportContent::Pprof(tree) => timeline::pprof(input, tree, out)?,
+            ExportContent::Folded(tree) => timeline::folded(tree, out)?,
+            ExportContent::Callgrind(tree, counts) => callgrind::write(input, tree, counts, out)?,
             ExportContent::Html(page) => {
                 page.write(out, &self.request.title, input, &self.report, self.jobs)?
             }

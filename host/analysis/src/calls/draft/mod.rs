@@ -201,16 +201,21 @@ impl Draft {
         slots.iter_mut().for_each(|slot| slot.own.weight = slot.own.of(metric));
         let order = Order::of(&slots);
         let jobs = if parts.len() > MANY_PARTS { jobs } else { 1 };
-        let ((roots, nodes), ()) = side_by_side(
+        let ((roots, nodes), first_parts) = side_by_side(
             jobs,
             || order.nodes(&slots),
             || {
                 let node_of = |part: &NodePart| order.node_of[part.node.0 as usize];
                 parts.retain_mut(|part| node_of(part).map(|id| part.node = id).is_some());
                 add_up(&mut parts);
+                let mut first_parts = Vec::new();
+                for (index, part) in (0..).zip(&parts) {
+                    first_parts.resize(part.node.0 as usize + 1, index);
+                }
+                first_parts
             },
         );
-        CallTree { functions, roots, nodes, parts, metric, ..CallTree::default() }
+        CallTree { functions, roots, nodes, parts, first_parts, metric, ..CallTree::default() }
     }
 }
 

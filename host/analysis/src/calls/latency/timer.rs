@@ -17,8 +17,8 @@ use super::{
 };
 use crate::{
     calls::{
-        event::{Call, CallEvent, Exit, Moment, TrackId},
-        steps::{Move, Moves, Step, Steps},
+        event::{Call, CallEvent, Exit, Moment},
+        steps::{Moves, Step, Steps},
         timeline::CallStart,
         timing::time_scale,
         waits::Pause,
@@ -46,7 +46,7 @@ struct OpenCall {
     is_admitted: bool,
     /// The value that [`Track::gaps`] had at its start.
     gaps: u64,
-    /// The reading at which its current callee was entered.
+    /// The reading at which its current callee was entered, in the unit of a duration.
     callee_start: u64,
     /// Whether that callee is a stub.
     calls_stub: bool,
@@ -57,6 +57,18 @@ struct OpenCall {
 }
 
 impl OpenCall {
+    #[inline]
+    fn enter_callee(&mut self, call: Call, now: u64) {
+        (self.callee_start, self.calls_stub) = (now, call.stub);
+    }
+
+    #[inline]
+    fn leave_callee(&mut self, callee: FunctionId, now: u64) {
+        if !self.calls_stub {
+            *self.callees.entry(callee).or_default() += now - self.callee_start;
+        }
+    }
+
     fn keep(&mut self, wait: CallWait) {
         let place = self.waits.partition_point(|kept| kept.wait.duration() >= wait.wait.duration());
         self.waits.insert(place, wait);
@@ -88,13 +100,28 @@ struct Group {
     order: StartOrder,
 }
 
+/// Reads what durations count.
+#[derive(Clone, Copy)]
+struct Stopwatch {
+    metric: Metric,
+    /// Whether readings are in parts of a tick, while durations are in whole ones.
+    is_in_ticks: bool,
+}
+
+impl Stopwatch {
+    #[inline]
+    fn read(self, at: &Moment) -> u64 {
+        let reading = at.reading(self.metric);
+        if self.is_in_ticks { reading / Moment::PARTS_OF_A_TICK } else { reading }
+    }
+}
+
 pub(crate) struct Timer<'a> {
     input: &'a Input,
     filter: &'a Filter,
     request: LatencyRequest<'a>,
     functions: &'a Mutex<Functions>,
-    /// The number of units of a reading in one unit of a duration.
-    scale: u64,
+    stopwatch: Stopwatch,
     /// For each function, its group. The outer `None` means that it has not been looked up yet.
     group_of: Vec<Option<Option<usize>>>,
     groups: Vec<Group>,
@@ -117,7 +144,7 @@ impl Steps for Timer<'_> {
     fn moves(&mut self, moves: Moves<'_>) {
         let mut next = 0;
         loop {
-            next += self.pass_over(moves.track, &moves.list[next..]);
+            next = self.pass_over(&moves, next);
             if next == moves.list.len() {
                 return;
             }
@@ -148,7 +175,10 @@ impl<'a> Timer<'a> {
             filter,
             request,
             functions,
-            scale: if request.metric == Metric::Wall { time_scale(input) } else { 1 },
+            stopwatch: Stopwatch {
+                metric: request.metric,
+                is_in_ticks: request.metric == Metric::Wall && time_scale(input) != 1,
+            },
             group_of: Vec::new(),
             groups: (0..request.groups).map(group).collect(),
             tracks: Vec::new(),
@@ -171,30 +201,39 @@ impl<'a> Timer<'a> {
         Some(next)
     }
 
-    /// Applies moves for as long as they concern neither a measured call nor its direct callees, and
-    /// returns their number.
+    /// Applies moves from the index `first` on, for as long as no measured call begins or ends.
+    /// Returns the index of the next.
     #[inline]
-    fn pass_over(&mut self, track: TrackId, moves: &[Move]) -> usize {
-        let Track { stack, open, .. } = track.slot(&mut self.tracks);
-        let least_kept = open.last().map_or(0, |call| call.depth + 1);
-        for (index, it) in moves.iter().enumerate() {
+    fn pass_over(&mut self, moves: &Moves<'_>, first: usize) -> usize {
+        let Track { stack, open, .. } = moves.track.slot(&mut self.tracks);
+        let mut innermost = open.last_mut();
+        let depth = innermost.as_ref().map_or(0, |call| call.depth);
+        for (index, it) in moves.list.iter().enumerate().skip(first) {
             let kept = stack.len().saturating_sub(it.returns.into());
             let is_measured = || self.group_of.get(it.function.0 as usize) != Some(&Some(None));
-            if kept < least_kept || it.enters() && is_measured() {
+            if kept < depth || it.enters() && is_measured() {
                 return index;
             }
+            if kept == depth
+                && let Some(caller) = &mut innermost
+            {
+                let now = self.stopwatch.read(&moves.moment(index));
+                stack.get(depth).inspect(|&&callee| caller.leave_callee(callee, now));
+                it.call().inspect(|&call| caller.enter_callee(call, now));
+            }
             stack.truncate(kept);
-            stack.extend(it.enters().then_some(it.function));
+            if it.enters() {
+                stack.push(it.function);
+            }
         }
-        moves.len()
+        moves.list.len()
     }
 
     #[inline(always)]
     fn enter(&mut self, at: &Moment, call: Call) {
         let track = at.track.slot(&mut self.tracks);
         if let Some(caller) = track.open.last_mut().filter(|it| it.depth == track.stack.len()) {
-            caller.callee_start = at.reading(self.request.metric);
-            caller.calls_stub = call.stub;
+            caller.enter_callee(call, self.stopwatch.read(at));
         }
         track.stack.push(call.function);
         if self.group_of.get(call.function.0 as usize) != Some(&Some(None)) {
@@ -246,12 +285,8 @@ impl<'a> Timer<'a> {
         let ended = open.pop_if(|it| it.depth == stack.len());
         let is_whole = ended.as_ref().is_some_and(|it| it.gaps == *gaps);
         if let Some(outer) = open.last_mut() {
-            if let [callee] = stack[outer.depth..]
-                && !outer.calls_stub
-            {
-                let cost =
-                    at.reading(self.request.metric) / self.scale - outer.callee_start / self.scale;
-                *outer.callees.entry(callee).or_default() += cost;
+            if let [callee] = stack[outer.depth..] {
+                outer.leave_callee(callee, self.stopwatch.read(at));
             }
             if let Some(inner) = &ended {
                 outer.blocked += inner.blocked;
@@ -278,8 +313,8 @@ impl<'a> Timer<'a> {
     }
 
     fn measure(&mut self, at: &Moment, key: StartKey, ended: &mut OpenCall) {
-        let LatencyRequest { metric, slowest: kept, .. } = self.request;
-        let duration = at.reading(metric) / self.scale - ended.start.reading(metric) / self.scale;
+        let kept = self.request.slowest;
+        let duration = self.stopwatch.read(at) - self.stopwatch.read(&ended.start);
         let group = &mut self.groups[ended.group];
         let mut own = duration;
         for (&callee, &cost) in &ended.callees {

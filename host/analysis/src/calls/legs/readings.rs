@@ -13,11 +13,17 @@ pub(crate) enum Reading {
 }
 
 impl Reading {
+    /// A count that the trace unit does not know adds nothing.
+    #[inline]
+    pub fn of_cycles(count: Option<u32>) -> Self {
+        Self::Cycles(count.unwrap_or(0).into())
+    }
+
     #[inline]
     pub fn of(event: Event) -> Option<Self> {
         match event {
             Event::Timestamp { value, .. } => Some(Self::Timestamp(value)),
-            Event::Cycles(cycles) => Some(Self::Cycles(cycles.unwrap_or(0).into())),
+            Event::Cycles(cycles) => Some(Self::of_cycles(cycles)),
             _ => None,
         }
     }

@@ -2,7 +2,7 @@
 
 use std::{iter, mem, ops::Range, sync::Mutex};
 
-use coretrail_decode::{Edge, Graph, PathId, TimedPaths, Traversal};
+use coretrail_decode::{Edge, Graph, PathId, TimeMark, TimedPaths, Traversal};
 use coretrail_input::{Input, model::SourceId};
 
 use super::{
@@ -76,6 +76,8 @@ pub(crate) struct LegWriter<'a> {
     /// How many of those legs are in use. Writing over old legs is faster than appending to a list.
     len: usize,
     placer: Placer,
+    /// If cycle counts are left out, this is room for the other times of some paths.
+    timestamps: Option<Vec<TimeMark>>,
     /// The allocator would give so large a block back to the system, and faulting it in again takes
     /// as long as writing it.
     spare_lists: Vec<Vec<Leg>>,
@@ -97,8 +99,14 @@ impl<'a> LegWriter<'a> {
             legs: Legs::default(),
             len: 0,
             placer: Placer::default(),
+            timestamps: None,
             spare_lists: Vec::new(),
         }
+    }
+
+    /// Leaves out the cycle counts among paths unless they are `needed`, which saves time.
+    pub fn with_cycles(self, needed: bool) -> Self {
+        Self { timestamps: (!needed).then(Vec::new), ..self }
     }
 
     #[cold]
@@ -218,7 +226,12 @@ impl Transcriber for LegWriter<'_> {
         self.switch_to(by.source, graph);
         self.templates.resize(graph.path_count(), Template::UNKNOWN);
         let (len, instructions) = self.measure(graph, traversals);
-        self.legs.readings.add_times(&mut self.placer, graph, paths);
+        let marks = self.timestamps.as_mut().map_or(paths.marks, |kept| {
+            kept.clear();
+            kept.extend(paths.marks.iter().filter(|mark| mark.timestamp().is_some()));
+            kept
+        });
+        self.legs.readings.add_times(&mut self.placer, graph, TimedPaths { marks, ..paths });
         self.legs.readings.add_batch(self.len, instructions.into());
         let out = room(&mut self.legs.list, self.len, len + 1);
         write_legs(&self.templates, &self.further, traversals, out);

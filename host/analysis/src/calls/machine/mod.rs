@@ -262,7 +262,7 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
             }
             (Event::Timestamp { value, .. }, _) => unit.timestamp = Some(value),
             (Event::Cycles(cycles), Some(stack)) => {
-                self.out.reading(&stack.at, Reading::Cycles(cycles.unwrap_or(0).into()));
+                self.out.reading(&stack.at, Reading::of_cycles(cycles));
             }
             (Event::Exception { number, return_address, .. }, Some(stack)) => {
                 unit.in_exception = stack.stop.is_none();

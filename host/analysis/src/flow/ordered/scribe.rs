@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use coretrail_decode::{Context, Edge, Event, Graph, PlacedTime, TimeMark, TimedPaths};
+use coretrail_decode::{Context, Edge, Event, Graph, PlacedTime, TimedPaths};
 use coretrail_input::model::SourceId;
 
 use super::tape::{Item, Segment, Tape, Tapes, Transcriber};
@@ -123,8 +123,7 @@ impl<T: Transcriber> TapeWriter<'_, T> {
 impl Segment {
     /// Notes the timestamps among some paths, and the blocks before the segment's first.
     fn date(&mut self, graph: &Graph, paths: TimedPaths<'_>) {
-        let latest = paths.marks.iter().rev().find_map(TimeMark::timestamp);
-        self.last_timestamp = latest.or(self.last_timestamp);
+        self.last_timestamp = paths.last_timestamp().or(self.last_timestamp);
         if self.timestamp.is_some() {
             return;
         }

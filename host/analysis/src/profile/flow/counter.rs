@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem, sync::Mutex};
 
-use coretrail_decode::{BlockId, Edge, Event, FileOffset, Graph, TimedPaths};
+use coretrail_decode::{BlockId, Edge, Event, FileOffset, Graph, PathCounts, TimedPaths};
 use coretrail_input::{
     Input,
     model::{Filter, SourceId},
@@ -14,10 +14,12 @@ use super::{
     merge::{Seam, StraightRun, Tail, WorkerCounts},
     model::{BlockCount, FlowLists},
     paths::PathTallies,
-    readings::{Gauge, Meter, RateSums, Untimed},
+    rates::RateSums,
+    readings::{Gauge, Meter, Untimed},
     sums::{Completed, Standing, Sums},
+    targets::TargetTallies,
 };
-use crate::flow::{Attribution, Cut, Detail, PartId, Visitor, cut_at_times, time_base};
+use crate::flow::{Attribution, Detail, PartId, Visitor, time_base};
 use crate::profile::Location;
 
 /// One source in the current part.
@@ -36,7 +38,10 @@ pub(super) struct Counter<'a> {
     rates: RateSums,
     part: Option<PartId>,
     sources: BTreeMap<SourceId, Progress>,
+    /// Paths are counted here if ranges are wanted, and otherwise in the next two.
     paths: PathTallies,
+    path_counts: PathCounts,
+    targets: TargetTallies,
     sums: Sums,
     /// The taken branches whose target did not run, because the flow broke first.
     interrupted: FxHashMap<(BlockId, Location), u64>,
@@ -62,7 +67,9 @@ impl<'a> Counter<'a> {
             part: None,
             sources: BTreeMap::new(),
             paths: PathTallies::default(),
-            sums: Sums::new(lists),
+            path_counts: PathCounts::default(),
+            targets: TargetTallies::default(),
+            sums: Sums::default(),
             interrupted: FxHashMap::default(),
             seams: Vec::new(),
             results,
@@ -103,6 +110,10 @@ impl<'a> Counter<'a> {
     /// Works out the counts that are kept by path.
     fn flush_paths(&mut self, graph: &Graph) {
         self.paths.flush(&mut self.sums, graph);
+        self.targets.flush(&mut self.sums);
+        self.path_counts.drain(|path, times| {
+            graph.path(path).iter().for_each(|&edge| self.sums.add_edge(edge, times));
+        });
         self.rates.flush_paths(graph);
     }
 
@@ -141,22 +152,22 @@ impl Visitor for Counter<'_> {
         let Some(progress) = self.sources.get_mut(&by.source) else { return };
         let mut traversals = paths.traversals;
         if let Some((untimed, meter)) = progress.untimed.as_mut().zip(self.meter) {
-            let times = paths.times().filter(|time| meter.reading(time.event).is_some());
-            cut_at_times(graph, traversals, times, |cut| match cut {
-                Cut::Paths(whole) => untimed.add_paths(graph, whole, &mut self.rates),
-                Cut::Edges(edges) => untimed.add_edges(graph, edges),
-                Cut::Time(event) => {
-                    let reading = meter.reading(event).expect("the other times were left out");
-                    untimed.end(reading, graph, &mut self.rates);
-                }
-            });
+            untimed.add_paths(graph, paths, meter, &mut self.rates);
         }
         while progress.seam.first_run.is_none()
             && let Some(traversal) = traversals.split_off_first()
         {
             Self::count_edges(progress, &mut self.sums, graph, graph.path(traversal.path()));
         }
-        progress.standing = self.paths.add(progress.standing, traversals, &mut self.sums, graph);
+        if !self.lists.has_ranges() {
+            self.path_counts.add(graph, traversals);
+        }
+        let (standing, sums) = (progress.standing, &mut self.sums);
+        progress.standing = match self.lists {
+            FlowLists::Blocks => Standing::IDLE,
+            FlowLists::BlocksAndTargets => self.targets.add(standing, traversals, sums, graph),
+            _ => self.paths.add(standing, traversals, sums, graph),
+        };
     }
 
     fn event(&mut self, by: &Attribution, graph: &Graph, event: Event) {
@@ -208,7 +219,7 @@ impl Visitor for Counter<'_> {
 
     fn finish(&mut self, graph: &Graph) {
         self.flush_paths(graph);
-        let sums = mem::replace(&mut self.sums, Sums::new(self.lists));
+        let sums = mem::take(&mut self.sums);
         let listed = if self.lists == FlowLists::RangesAndBranches { &[] } else { graph.blocks() };
         // Sorting small keys is faster than sorting the blocks, which are then in order already.
         let ran = (0..).map(BlockId).zip(listed).filter(|it| sums.edges_of(it.0) != [0; 2]);
@@ -218,7 +229,7 @@ impl Visitor for Counter<'_> {
         });
         let blocks = order.into_iter().map(|(.., id)| {
             let [not_taken, taken] = sums.edges_of(id);
-            let share = self.rates.rate_of(id.index());
+            let share = self.rates.rate_of(id);
             BlockCount { block: *graph.block(id), taken, not_taken, share }
         });
         let interrupted = self.interrupted.drain();

@@ -180,7 +180,7 @@ pub(super) fn merge(trace: &Trace, workers: Vec<WorkerCounts>) -> FlowCounts {
         if is_same {
             kept.taken += more.taken;
             kept.not_taken += more.not_taken;
-            kept.share = kept.share.saturating_add(more.share);
+            kept.share = kept.share.wrapping_add(more.share);
         }
         is_same
     });

@@ -7,9 +7,11 @@ mod counter;
 mod merge;
 mod model;
 mod paths;
+mod rates;
 mod readings;
 mod sampled;
 mod sums;
+mod targets;
 
 use std::{mem, sync::Mutex};
 

@@ -5,13 +5,10 @@
 
 use std::{hint::select_unpredictable, mem};
 
-use coretrail_decode::{BlockId, Edge, Graph, PathCounts, PathId, Traversal};
+use coretrail_decode::{BlockId, Edge, Graph, PathId, Traversal};
 use rustc_hash::FxHashMap;
 
-use super::{
-    model::FlowLists,
-    sums::{Completed, NO_BLOCK, Standing, Sums},
-};
+use super::sums::{Completed, NO_BLOCK, Standing, Sums};
 
 /// What is known of one path.
 #[derive(Clone, Copy)]
@@ -23,8 +20,8 @@ struct Recent {
     /// How often it has followed the jumps that have been displaced from `before`.
     fresh: u32,
     first: BlockId,
-    /// Whether `after` does not depend on `before`, as when the path has a taken branch.
-    is_settled: bool,
+    /// Whether the path has a taken branch, so that `after` does not depend on `before`.
+    jumps: bool,
 }
 
 impl Recent {
@@ -35,7 +32,7 @@ impl Recent {
         after: Standing::IDLE,
         fresh: 0,
         first: NO_BLOCK,
-        is_settled: false,
+        jumps: false,
     };
 
     /// Works out where the path leads from `before`.
@@ -43,15 +40,8 @@ impl Recent {
     fn learn(&mut self, path: &[Edge], sums: &Sums, graph: &Graph) {
         self.first = path[0].block();
         let last = path[path.len() - 1].block();
-        if !sums.lists.has_ranges() {
-            // Only the target of an indirect branch is then of interest.
-            let is_indirect = path[path.len() - 1].taken() && graph.block(last).is_indirect();
-            let last = if is_indirect { last } else { NO_BLOCK };
-            (self.is_settled, self.after) = (true, Standing { first: NO_BLOCK, last });
-            return;
-        }
         let last_jump = path.iter().rposition(|&edge| sums.jumps(edge));
-        self.is_settled = last_jump.is_some();
+        self.jumps = last_jump.is_some();
         let first = match last_jump {
             Some(jump) => path.get(jump + 1).map_or(NO_BLOCK, |edge| edge.block()),
             None => self.before.after(path[0], graph, drop).first,
@@ -71,8 +61,6 @@ struct Displaced {
 /// Counts how often each path followed each standing.
 #[derive(Default)]
 pub(super) struct PathTallies {
-    /// The counts of paths, if only blocks are wanted, so that no standing matters.
-    alone: PathCounts,
     /// This is indexed by path.
     recent: Vec<Recent>,
     /// The displaced counts that [`Recent::fresh`] does not have.
@@ -90,10 +78,6 @@ impl PathTallies {
         sums: &mut Sums,
         graph: &Graph,
     ) -> Standing {
-        if sums.lists == FlowLists::Blocks {
-            self.alone.add(graph, traversals);
-            return Standing::IDLE;
-        }
         sums.grow(graph);
         self.recent.resize(graph.path_count(), Recent::UNSEEN);
         let mut displaced = mem::take(&mut self.displaced);
@@ -110,7 +94,7 @@ impl PathTallies {
             len += usize::from(has_changed);
             (recent.before, recent.count) =
                 (standing, select_unpredictable(has_changed, 0, count) + 1);
-            if !recent.is_settled && has_changed {
+            if !recent.jumps && has_changed {
                 recent.learn(graph.path(traversal.path()), sums, graph);
             }
             standing = recent.after;
@@ -125,15 +109,14 @@ impl PathTallies {
     #[inline(always)]
     fn set_aside(&mut self, Displaced { path, before, count }: Displaced, sums: &mut Sums) {
         let recent = &mut self.recent[path.index()];
-        let starts_afresh = before.is_jumping() || !sums.lists.has_ranges();
-        match recent.fresh.checked_add(count).filter(|_| starts_afresh) {
+        match recent.fresh.checked_add(count).filter(|_| before.is_jumping()) {
             _ if count == 0 => {}
             Some(fresh) => {
                 recent.fresh = fresh;
-                if before.is_jumping() {
-                    let branch = Completed::Branch { from: before.last, to: recent.first };
-                    sums.complete(branch, count.into());
-                }
+                sums.complete(
+                    Completed::Branch { from: before.last, to: recent.first },
+                    count.into(),
+                );
             }
             None => *self.earlier.entry((path, before)).or_default() += u64::from(count),
         }
@@ -142,7 +125,6 @@ impl PathTallies {
     /// Moves all counts to the blocks.
     pub fn flush(&mut self, sums: &mut Sums, graph: &Graph) {
         sums.grow(graph);
-        self.alone.drain(|path, count| sums.add_path(graph.path(path), count, count));
         for path in (0..self.recent.len() as u32).map(PathId) {
             let Recent { before, count, .. } = self.recent[path.index()];
             self.set_aside(Displaced { path, before, count }, sums);

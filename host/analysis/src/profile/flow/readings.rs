@@ -6,9 +6,13 @@
 
 use std::mem;
 
-use coretrail_decode::{Block, BlockId, Config, Edge, Event, Graph, PathId, Traversal};
+use coretrail_decode::{
+    Block, BlockId, Config, Edge, Event, Graph, PathId, PlacedTime, TimedPaths, Traversal,
+};
 use coretrail_format::records::TraceClock;
 use coretrail_input::model::Metric;
+
+use super::rates::RateSums;
 
 /// The number of bits after the binary point of a rate.
 const FRACTION_BITS: u32 = 22;
@@ -103,38 +107,6 @@ pub(super) fn share_of(block: &Block, rates: u64) -> u64 {
     ((exact + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS) as u64
 }
 
-#[derive(Clone, Copy, Default)]
-struct PathShare {
-    /// This is 0 until the path is first seen.
-    instructions: u64,
-    rates: u64,
-}
-
-/// The sums of rates under the IDs of one worker's graph.
-#[derive(Default)]
-pub(super) struct RateSums {
-    paths: Vec<PathShare>,
-    blocks: Vec<u64>,
-}
-
-impl RateSums {
-    /// Moves the sums of paths to their blocks.
-    pub fn flush_paths(&mut self, graph: &Graph) {
-        self.blocks.resize(graph.block_count(), 0);
-        for (path, share) in (0..).map(PathId).zip(self.paths.drain(..)) {
-            for edge in graph.path(path) {
-                let rates = &mut self.blocks[edge.block().index()];
-                *rates = rates.saturating_add(share.rates);
-            }
-        }
-    }
-
-    /// Returns the sum of the rates of the block with this index.
-    pub fn rate_of(&self, block: usize) -> u64 {
-        self.blocks[block]
-    }
-}
-
 /// What one source has run since its last reading.
 pub(super) struct Untimed {
     paths: Vec<PathId>,
@@ -144,6 +116,8 @@ pub(super) struct Untimed {
     /// Whether the next reading also covers flow of an earlier part.
     continues: bool,
     head: Option<(Covered, Reading)>,
+    /// This is only room to work in.
+    times: Vec<PlacedTime>,
 }
 
 impl Untimed {
@@ -155,6 +129,7 @@ impl Untimed {
             since: None,
             continues,
             head: None,
+            times: Vec::new(),
         }
     }
 
@@ -165,14 +140,38 @@ impl Untimed {
         }
     }
 
-    pub fn add_paths(&mut self, graph: &Graph, traversals: &[Traversal], shares: &mut RateSums) {
-        shares.paths.resize(graph.path_count(), PathShare::default());
+    /// Adds paths, and shares out the readings that `meter` finds among them.
+    pub fn add_paths(
+        &mut self,
+        graph: &Graph,
+        paths: TimedPaths<'_>,
+        meter: Meter,
+        rates: &mut RateSums,
+    ) {
+        rates.grow(graph);
+        let traversals = paths.traversals;
+        let mut times = mem::take(&mut self.times);
+        times.clear();
+        times.extend(paths.times().filter(|time| meter.reading(time.event).is_some()));
+        if let Some((first, last)) = times.first().zip(times.last()) {
+            let reading = |time: &PlacedTime| meter.reading(time.event).expect("it was chosen so");
+            let path = |time: &PlacedTime| graph.path(traversals[time.traversal].path());
+            self.add_whole_paths(graph, &traversals[..first.traversal], rates);
+            self.add_edges(graph, &path(first)[..first.edges]);
+            self.end(reading(first), graph, rates);
+            rates.add_between(graph, traversals, &times, |time, instructions| {
+                reading(time).rate(&mut self.since, instructions)
+            });
+            self.add_edges(graph, &path(last)[last.edges..]);
+        }
+        let rest = times.last().map_or(0, |last| last.traversal + 1);
+        self.add_whole_paths(graph, &traversals[rest..], rates);
+        self.times = times;
+    }
+
+    fn add_whole_paths(&mut self, graph: &Graph, traversals: &[Traversal], rates: &mut RateSums) {
         for traversal in traversals {
-            let share = &mut shares.paths[traversal.path().index()];
-            if share.instructions == 0 {
-                share.instructions = instructions(graph, graph.path(traversal.path()));
-            }
-            self.instructions += share.instructions;
+            self.instructions += u64::from(rates.instructions(graph, traversal.path()));
         }
         if self.instructions <= MOST_INSTRUCTIONS {
             self.paths.extend(traversals.iter().map(Traversal::path));
@@ -180,22 +179,16 @@ impl Untimed {
     }
 
     /// Shares a reading among what has run, and starts again.
-    pub fn end(&mut self, reading: Reading, graph: &Graph, shares: &mut RateSums) {
+    pub fn end(&mut self, reading: Reading, graph: &Graph, rates: &mut RateSums) {
         let rate = reading.rate(&mut self.since, self.instructions);
         if mem::take(&mut self.continues) {
             self.head = Some((self.take(graph), reading));
             return;
         }
         self.instructions = 0;
-        shares.blocks.resize(graph.block_count(), 0);
-        for path in self.paths.drain(..) {
-            let rates = &mut shares.paths[path.index()].rates;
-            *rates = rates.saturating_add(rate);
-        }
-        for block in self.blocks.drain(..) {
-            let rates = &mut shares.blocks[block.index()];
-            *rates = rates.saturating_add(rate);
-        }
+        rates.grow(graph);
+        self.paths.drain(..).for_each(|path| rates.add_to_path(path, rate));
+        self.blocks.drain(..).for_each(|block| rates.add_to_block(block, rate));
     }
 
     /// Ends the part, and returns what only its neighbours can complete.

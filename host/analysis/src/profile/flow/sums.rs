@@ -3,8 +3,6 @@
 use coretrail_decode::{Block, BlockId, Edge, Graph, Target};
 use rustc_hash::FxHashMap;
 
-use super::model::FlowLists;
-
 /// Where a source stands between two edges.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(super) struct Standing {
@@ -73,8 +71,8 @@ struct Tally {
     can_jump: bool,
 }
 
+#[derive(Default)]
 pub(super) struct Sums {
-    pub lists: FlowLists,
     /// This is indexed by block.
     tallies: Vec<Tally>,
     /// The runs and branches for which their block's tally had no room.
@@ -82,10 +80,6 @@ pub(super) struct Sums {
 }
 
 impl Sums {
-    pub fn new(lists: FlowLists) -> Self {
-        Self { lists, tallies: Vec::new(), others: FxHashMap::default() }
-    }
-
     /// Makes room for all the blocks of a graph.
     pub fn grow(&mut self, graph: &Graph) {
         self.tallies.extend(graph.blocks()[self.tallies.len()..].iter().map(|block| Tally {
@@ -104,7 +98,6 @@ impl Sums {
     #[inline]
     pub fn complete(&mut self, completed: Completed, times: u64) {
         let (block, kind, partner) = match completed {
-            Completed::Run { .. } if !self.lists.has_ranges() => return,
             Completed::Run { first, last } => (last, 0, first),
             Completed::Branch { from, to } => (from, 1, to),
         };
@@ -126,12 +119,10 @@ impl Sums {
         })
     }
 
-    /// Returns the edges of a path up to its first jump, or all of them if no ranges are counted. What
-    /// the rest adds does not depend on the standing before the path.
+    /// Returns the edges of a path up to its first jump. What the rest adds does not depend on the
+    /// standing before the path.
     pub fn head<'p>(&self, path: &'p [Edge]) -> &'p [Edge] {
-        path.split_inclusive(|&edge| self.lists.has_ranges() && self.jumps(edge))
-            .next()
-            .unwrap_or_default()
+        path.split_inclusive(|&edge| self.jumps(edge)).next().unwrap_or_default()
     }
 
     /// Counts the [head](Self::head) of a path `fresh` times as the start of a run, and the rest of
@@ -140,8 +131,7 @@ impl Sums {
         let (mut times, mut first) = (fresh, path[0].block());
         for (index, &edge) in path.iter().enumerate() {
             self.add_edge(edge, times);
-            // The branches inside a path are all direct.
-            if self.lists.has_ranges() && self.jumps(edge) {
+            if self.jumps(edge) {
                 self.complete(Completed::Run { first, last: edge.block() }, times);
                 let Some(next) = path.get(index + 1) else { return };
                 (times, first) = (total, next.block());

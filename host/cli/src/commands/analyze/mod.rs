@@ -18,7 +18,7 @@ use stacks::{Sections, StackArgs};
 use crate::{
     filter::{FilterArgs, MeasureArgs},
     inputs::InputsArgs,
-    progress, render,
+    output, progress, render,
 };
 
 /// The default number of profile lines on a terminal.
@@ -167,5 +167,8 @@ pub fn run(args: Args) -> anyhow::Result<Outcome> {
     out.flush()?;
     let lacks_focus =
         request.focus.is_some() && analysis.tree.is_some() && analysis.focus.is_empty();
-    Ok(if lacks_focus || report.is_empty() { Outcome::Empty } else { Outcome::Done })
+    let outcome = if lacks_focus || report.is_empty() { Outcome::Empty } else { Outcome::Done };
+    output::leave_to_exit(analysis);
+    output::leave_to_exit(recording);
+    Ok(outcome)
 }

@@ -101,20 +101,20 @@ impl<W: Write> CallSink for SliceWriter<'_, W> {
 /// about the stacks, the time axis and the calls that were left out.
 pub fn perfetto(
     input: &Input,
-    calls: CallSource<'_>,
+    calls: &CallSource<'_>,
     progress: ProgressFn<'_>,
     out: &mut impl Write,
 ) -> io::Result<Vec<Finding>> {
     let mut packets = PacketWriter::new(out);
     let to_boot_time = input.boot_clock.map(|clock| clock.boot_time.wrapping_sub(clock.time));
-    let (timeline, metric) = match calls {
-        CallSource::Traced(timeline, metric) => (*timeline, metric),
+    let (timeline, metric) = match *calls {
+        CallSource::Traced(ref timeline, metric) => (&**timeline, metric),
         CallSource::Sampled(event, filter) => {
             packets.origin = to_boot_time.unwrap_or(0);
             return samples::write(input, filter, event, progress, packets).map(|()| Vec::new());
         }
     };
-    let axis = TimeAxis::of(input, &timeline, metric);
+    let axis = TimeAxis::of(input, timeline, metric);
     packets.origin =
         axis.start_time().zip(to_boot_time).map_or(0, |(start, shift)| start.wrapping_add(shift));
     let note = packets.track(|track| _ = track.text(track::NAME, axis.caption()));
@@ -139,5 +139,5 @@ pub fn perfetto(
         let message = format!("the timeline leaves out {calls} more than {MAX_DEPTH} frames deep");
         Finding::new(FindingCode::TimelineTooDeep, message, "`coretrail dump --calls` shows them")
     });
-    Ok(timeline.findings.into_iter().chain(axis.finding(input)).chain(too_deep).collect())
+    Ok(timeline.findings.iter().cloned().chain(axis.finding(input)).chain(too_deep).collect())
 }
