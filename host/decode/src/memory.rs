@@ -104,6 +104,15 @@ pub trait Memory {
     /// Returns the bytes of an image, indexed by [`FileOffset`]. Return an empty slice if they are
     /// not available.
     fn code(&mut self, image: ImageId) -> &[u8];
+
+    /// Whether `space` has no code at all, and would be selected for any address in its context, as
+    /// for a process that is of no interest. The decoder then reports one
+    /// [gap](crate::GapReason::NoImage), and passes over the flow until the context changes. That is
+    /// far faster than a gap for each address.
+    fn ignores(&mut self, space: SpaceId) -> bool {
+        let _ = space;
+        false
+    }
 }
 
 /// A [`Memory`] with a single address space, as for firmware.

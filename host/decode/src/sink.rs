@@ -1,6 +1,6 @@
 //! How decoded flow leaves the decoder.
 
-use crate::{Edge, Event, Graph, TimedPaths, Traversal};
+use crate::{Edge, Event, Graph, TimeMark, TimedPaths, Traversal};
 
 /// Receives decoded flow, in execution order.
 ///
@@ -58,6 +58,13 @@ pub trait Sink {
     /// order among all other events.
     fn needs_time_in_place(&self) -> bool {
         !self.only_counts()
+    }
+
+    /// Does the same as [`Self::needs_time_in_place`] for just these times, which are the next ones. A
+    /// sink that waits for a certain time thus takes all the others the faster way.
+    fn needs_in_place(&self, marks: &[TimeMark]) -> bool {
+        let _ = marks;
+        self.needs_time_in_place()
     }
 
     /// Whether the sink only counts edges, which lets the decoder go faster.

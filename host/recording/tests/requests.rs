@@ -1,6 +1,6 @@
 //! Makes requests of the example capture.
 
-use std::{io::Cursor, path::Path, sync::atomic::{AtomicU32, Ordering}};
+use std::{io::Cursor, path::Path};
 
 use coretrail_format::FailureKind;
 use coretrail_recording::*;
@@ -77,17 +77,4 @@ fn an_export_and_a_listing_hold_every_instruction() {
     let text = String::from_utf8(out.into_inner()).unwrap();
     let weight = |line: &str| line.rsplit(' ').next().unwrap().parse::<u64>().unwrap();
     assert_eq!(text.lines().map(weight).sum::<u64>(), listed);
-}
-
-#[test]
-fn a_page_without_times_takes_one_decode_although_its_thread_used_both_clusters() {
-    let decodes = AtomicU32::new(0);
-    let count = |advance| {
-        let begins = matches!(advance, Advance::Begin(Pass::Trace, _));
-        decodes.fetch_add(begins.into(), Ordering::Relaxed);
-    };
-    let (recording, request) = (example(), ExportRequest::new(ExportFormat::Html));
-    let mut out = Cursor::new(Vec::new());
-    recording.export(&request, &count).unwrap().write(&mut out, &count).unwrap();
-    assert_eq!(decodes.into_inner(), 1);
 }

@@ -43,6 +43,12 @@ struct Options {
     /// Also time the other reports of a capture, beside its flat profile with the most jobs
     #[arg(long, requires = "capture")]
     reports: bool,
+    /// A folder of debug files for the lcov report, which needs a line table
+    #[arg(long, value_name = "DIR")]
+    lcov_symfs: Option<PathBuf>,
+    /// Leave out OpenCSD, as for a capture of several processes
+    #[arg(long)]
+    no_opencsd: bool,
 }
 
 fn main() -> Result<()> {
@@ -57,6 +63,9 @@ fn main() -> Result<()> {
 
     if options.reports {
         compare_reports(&options, &original)?;
+    }
+    if options.no_opencsd {
+        return Ok(());
     }
     println!("OpenCSD {}; best of {} runs", opencsd::version(), options.runs);
     println!("     MB  jobs  instructions  coretrail MB/s  OpenCSD MB/s   ratio");
@@ -114,14 +123,17 @@ fn compare_reports(options: &Options, capture: &Path) -> Result<()> {
         let mut command = Command::new(&options.coretrail);
         match report {
             "flat" => command.arg("analyze").arg(capture),
-            "tree" => command.arg("analyze").arg(capture).arg("--tree"),
+            "tree" | "ending" => command.arg("analyze").arg(capture).arg(format!("--{report}")),
             _ => command.arg("export").arg(capture).args(["--to", report, "-o"]).arg(&output),
         };
+        if let Some(folder) = options.lcov_symfs.as_ref().filter(|_| report == "lcov") {
+            command.arg("--symfs").arg(folder);
+        }
         command.args(["--jobs", &jobs]);
         command
     };
-    let reports = ["flat", "tree", "bolt", "autofdo", "llvm-profgen", "lcov", "html"];
-    // A report that refuses the capture has no time. Three of them need a line table.
+    let reports = ["flat", "tree", "ending", "bolt", "autofdo", "llvm-profgen", "lcov", "html"];
+    // A report that refuses the capture has no time.
     let mut best = reports.map(|_| Some(Duration::MAX));
     for _ in 0..options.runs {
         for (report, best) in reports.iter().zip(&mut best) {

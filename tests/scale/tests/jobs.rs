@@ -17,8 +17,9 @@ use coretrail_code::images::Images;
 use coretrail_input::{
     Input, capture,
     model::{Filter, Metric},
-    progress::Advance,
+    progress::{Advance, Pass},
 };
+use coretrail_recording::{ExportFormat, ExportRequest, OpenOptions, Recording};
 use coretrail_scale::{KIB, Recipe};
 
 /// Twelve threads that move between two sinks, which often wrap, with timestamps.
@@ -150,5 +151,23 @@ fn a_window_has_the_events_and_stacks_of_the_whole_and_decodes_little() {
                 "{decoded} for {window:?}"
             );
         }
+    }
+}
+
+#[test]
+fn a_page_without_times_takes_one_decode_unless_threads_must_share_their_counts() {
+    for (threads, expected) in [(4, 1), (40, 2)] {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        Recipe { trace: 100 * KIB, threads, ..Recipe::BASE }.write(&mut file.as_file()).unwrap();
+        let recording = Recording::open(file.path(), &OpenOptions::default(), &|_| {}).unwrap();
+        let decodes = AtomicU64::new(0);
+        let count = |advance| {
+            let begins = matches!(advance, Advance::Begin(Pass::Trace, _));
+            decodes.fetch_add(begins.into(), Ordering::Relaxed);
+        };
+        let request = ExportRequest::new(ExportFormat::Html);
+        let page = recording.export(&request, &count).unwrap();
+        page.write(&mut io::Cursor::new(Vec::new()), &count).unwrap();
+        assert_eq!(decodes.into_inner(), expected, "{threads} threads");
     }
 }

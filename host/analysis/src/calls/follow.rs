@@ -154,14 +154,9 @@ impl<'a> Stacks<'a> {
         });
         let functions = || lock(&functions).clone();
         let timeline = surveyor.map(|it| it.finish(functions(), health.clone(), jobs));
-        // `sum_up` takes one of the jobs meanwhile.
-        let finish = || Self {
-            latencies,
-            tree: tree
-                .map(|tree| tree.finish(functions(), tree_request.metric, jobs.saturating_sub(1))),
-            ending: watcher.and_then(|watcher| watcher.finish(functions())),
-            timeline,
-        };
-        side_by_side(jobs, finish, || sum_up(health))
+        let ending = watcher.and_then(|watcher| watcher.finish(functions()));
+        let order = || tree.map(|tree| tree.into_ordered(functions(), tree_request.metric));
+        let (tree, sums) = side_by_side(jobs, order, || sum_up(health));
+        (Self { latencies, tree: tree.map(|tree| tree.finish(jobs)), ending, timeline }, sums)
     }
 }

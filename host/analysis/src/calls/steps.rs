@@ -95,6 +95,12 @@ impl Move {
         self.link != LinkSet::EMPTY
     }
 
+    /// Returns whether a call instruction made the move. A stub's target takes over the stub's call.
+    #[inline]
+    pub fn is_by_call(&self) -> bool {
+        self.returns == 0 && self.link == Link::Call.into()
+    }
+
     /// Returns the frame that is entered.
     #[inline]
     pub fn call(&self) -> Option<Call> {
@@ -163,8 +169,8 @@ impl Moves<'_> {
 
 /// A stage that receives the output of the stack machine.
 pub(super) trait Steps {
-    /// Whether [`Step::Site`] is wanted. Such a stage gets neither moves nor the frames of inlined
-    /// functions, since it can find those from the sites.
+    /// Whether the sites of calls are wanted. Such a stage gets neither readings among moves nor the
+    /// frames of inlined functions, since it can find those from the sites.
     const SITES: bool = false;
 
     fn step(&mut self, at: &Moment, step: Step);
@@ -182,6 +188,12 @@ pub(super) trait Steps {
         moves: Moves<'_>,
         _readings: impl Iterator<Item = (u64, Reading)>,
     ) {
+        self.moves(moves);
+    }
+
+    /// Receives the moves of a stage that wants [sites](Self::SITES), with the site of each move
+    /// that [is made by a call](Move::is_by_call).
+    fn moves_and_sites(&mut self, moves: Moves<'_>, _sites: &[FileOffset]) {
         self.moves(moves);
     }
 

@@ -10,7 +10,7 @@ use coretrail_input::{
 };
 
 use super::{
-    draft::Draft,
+    draft::{Draft, OrderedDraft},
     event::{Call, CallEvent, Exit, Moment},
     growth::{Batch, Counts, Growth, Owner},
     machine::{Cuts, Machine, Shard},
@@ -186,8 +186,8 @@ pub(super) fn machine<'a>(
 }
 
 /// The tree of some of the tracks.
-pub(super) struct ShardTree {
-    draft: Draft,
+pub(super) struct ShardTree<D = Draft> {
+    draft: D,
     pauses: BTreeMap<Location, Cost>,
     cuts: Cuts,
     measures: Measures,
@@ -207,19 +207,26 @@ impl ShardTree {
         self
     }
 
-    /// Returns the tree, and the findings about its stacks.
-    pub fn finish(
+    /// Orders the tree of all shards.
+    pub fn into_ordered(
         mut self,
         mut functions: Functions,
         metric: Metric,
-        jobs: usize,
-    ) -> (CallTree, Vec<Finding>) {
+    ) -> ShardTree<OrderedDraft> {
         // Workers number the functions in the order in which they happen to meet them.
         let new_ids = functions.sort();
         for slot in &mut self.draft.slots[1..] {
             slot.function = new_ids[slot.function.0 as usize];
         }
-        let mut tree = self.draft.finish(functions, metric, jobs);
+        let Self { draft, pauses, cuts, measures } = self;
+        ShardTree { draft: draft.into_ordered(functions, metric), pauses, cuts, measures }
+    }
+}
+
+impl ShardTree<OrderedDraft> {
+    /// Returns the tree, and the findings about its stacks.
+    pub fn finish(self, jobs: usize) -> (CallTree, Vec<Finding>) {
+        let mut tree = self.draft.finish(jobs);
         tree.time_unit = self.measures.time_unit;
         tree.has_cycles = self.measures.has_cycles;
         tree.pauses = self.pauses;
@@ -259,7 +266,7 @@ impl CallTree {
         for Track { growth, owner, .. } in builder.tracks.into_values() {
             growth.graft(owner, &mut builder.tree, Draft::BASE, None);
         }
-        let tree = builder.tree.finish(timeline.functions.clone(), metric, 1);
+        let tree = builder.tree.finish(timeline.functions.clone(), metric);
         Self { time_unit: timeline.time_unit, has_cycles: timeline.has_cycles, ..tree }
     }
 }

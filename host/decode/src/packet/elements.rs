@@ -117,6 +117,13 @@ impl Elements {
         self.times.get(self.times_delivered).copied()
     }
 
+    /// The times before the atom at `end` that have not been delivered.
+    #[inline]
+    pub fn times_before(&self, end: u32) -> &[TimeMark] {
+        let waiting = &self.times[self.times_delivered..];
+        &waiting[..waiting.partition_point(|mark| mark.position < end)]
+    }
+
     /// Writes atoms at `position`, and clears those behind them. That position must be where the last
     /// write ended, or where the atoms were [cut](Self::cut_atoms).
     #[inline]

@@ -58,18 +58,17 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
     ) {
         let traversals = &batch.list[..std::mem::take(&mut batch.len)];
         let Some((first, &last)) = traversals.first().zip(traversals.last()) else { return };
-        if self.sink.needs_time_in_place() {
+        if self.sink.needs_in_place(elements.times_before(end)) {
             self.push_paths_and_times(traversals, elements, end);
         } else if self.sink.takes_paths() {
             self.deliver_times(elements, first.atom);
-            let waiting = &elements.times[elements.times_delivered..];
-            let marks = &waiting[..waiting.iter().take_while(|mark| mark.position < end).count()];
-            elements.times_delivered += marks.len();
+            let marks = elements.times_before(end);
             let paths = TimedPaths { traversals, marks };
             self.state.timestamp = paths.last_timestamp().or(self.state.timestamp);
             self.flush();
             self.graph.paths.are_held = true;
             self.sink.timed_paths(self.graph, paths);
+            elements.times_delivered += marks.len();
         } else {
             self.push_paths(traversals);
         }

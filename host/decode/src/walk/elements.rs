@@ -65,6 +65,7 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         if self.state.context != Some(context) {
             self.leave_space();
             self.state.context = Some(context);
+            self.state.is_ignored = false;
         }
         self.event(Event::Context(context));
     }

@@ -73,6 +73,8 @@ pub(crate) struct Walker {
     context: Option<Context>,
     /// `None` when the memory must select a space before the next instruction.
     space: Option<SpaceId>,
+    /// The memory [ignores](Memory::ignores) the space of this context, and the sink has had its gap.
+    is_ignored: bool,
     /// The region that was last announced to the sink.
     region: Option<Region>,
     returns: ReturnStack,
@@ -107,6 +109,7 @@ impl Walker {
             progress: 0,
             context: None,
             space: None,
+            is_ignored: false,
             region: None,
             returns: ReturnStack::default(),
             after_sync: false,
@@ -296,13 +299,28 @@ impl<'a, M: Memory, S: Sink> Walk<'a, M, S> {
         };
         match found {
             Some(id) => self.state.position = Position::Block(id),
-            None => self.gap(GapReason::NoImage, Some(Address(place.address))),
+            None => self.lack_code(place),
         }
         found
     }
 
+    #[cold]
+    fn lack_code(&mut self, place: CodeAddress) {
+        if self.state.is_ignored {
+            self.state.position = Position::Unknown { reported: true };
+            self.state.exception = None;
+            self.state.progress = 0;
+        } else {
+            self.state.is_ignored = self.state.space.is_some_and(|it| self.memory.ignores(it));
+            self.gap(GapReason::NoImage, Some(Address(place.address)));
+        }
+    }
+
     #[inline(never)]
     fn find_window(&mut self, place: CodeAddress) -> bool {
+        if self.state.is_ignored {
+            return false;
+        }
         let space = match self.state.space {
             Some(space) => space,
             None => self.select(place),

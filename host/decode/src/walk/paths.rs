@@ -78,9 +78,16 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
                 self.address(CodeAddress::unpack(elements.addresses[at.address]));
                 at.address += 1;
             } else if self.state.position == (Position::Unknown { reported: true }) {
-                at.atom = next_address;
+                // Of ignored flow, only the last address can matter, if the context changes after it.
+                if self.state.is_ignored {
+                    at.address = at.address.max(elements.address_count.saturating_sub(1));
+                }
+                at.atom = elements.positions[at.address];
             } else {
-                self.offset = offset_of(at.atom);
+                // An atom of ignored flow that has its address causes no event.
+                if !(self.state.is_ignored && matches!(self.state.position, Position::Given(_))) {
+                    self.offset = offset_of(at.atom);
+                }
                 self.atoms(elements.atoms(at.atom, 1));
                 at.atom += 1;
             }

@@ -2,6 +2,7 @@
 
 mod etm4;
 mod frames;
+mod ignored;
 mod instructions;
 mod legacy;
 mod memo;

@@ -1,8 +1,8 @@
 //! Cases that hold code, packets and the expected flow in one place.
 
 use coretrail_decode::{
-    Address, Config, Decoder, Edge, Etm4Registers, Event, FlatMemory, Graph, PacketLister, Region,
-    Sink,
+    Address, Config, Decoder, Edge, Etm4Registers, Event, FlatMemory, Graph, Memory, PacketLister,
+    Region, Sink,
 };
 
 /// Where the code of a case is mapped.
@@ -78,7 +78,7 @@ impl Sink for Log {
 
 pub fn decode<'a>(
     config: &Config,
-    memory: &mut FlatMemory,
+    memory: &mut impl Memory,
     pieces: impl IntoIterator<Item = &'a [u8]>,
 ) -> Vec<Step> {
     let (mut decoder, mut graph, mut log) = (Decoder::new(config), Graph::new(), Log::default());

@@ -152,10 +152,11 @@ fn check_inlined_calls(folder: &TempDir) {
     let image = images.get(ImageId(0));
     let wanted = line_of("library.c", "inlined");
     let lines = image.lines().unwrap();
-    let range = lines.ranges().into_iter().rfind(|range| Some(range.line) == wanted).unwrap();
-    assert!(range.file.ends_with("library.c"));
+    let outline = lines.outline(2);
+    let range = outline.ranges.iter().rfind(|it| Some(it.line.number) == wanted).unwrap();
+    assert!(outline.paths[range.line.file.0].ends_with("library.c"));
     let frames: Vec<_> = lines
-        .frames(range.start)
+        .frames(range.code.start)
         .into_iter()
         .map(|frame| (frame.function.unwrap(), frame.line))
         .collect();

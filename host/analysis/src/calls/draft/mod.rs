@@ -188,9 +188,8 @@ impl Draft {
         }
     }
 
-    /// Makes the tree, without the slots in and above which nothing was counted. The order of its
-    /// nodes does not depend on the order in which the slots were made.
-    pub fn finish(self, functions: Functions, metric: Metric, jobs: usize) -> CallTree {
+    /// Orders the slots, which is the part of making the tree that only one thread can do.
+    pub fn into_ordered(self, functions: Functions, metric: Metric) -> OrderedDraft {
         let Self { mut slots, children, mut parts, .. } = self;
         drop(children);
         for part in &mut parts {
@@ -199,7 +198,29 @@ impl Draft {
             slots[part.node.0 as usize].calls += part.calls;
         }
         slots.iter_mut().for_each(|slot| slot.own.weight = slot.own.of(metric));
-        let order = Order::of(&slots);
+        OrderedDraft { order: Order::of(&slots), slots, parts, functions, metric }
+    }
+
+    /// Makes the tree on this thread.
+    pub fn finish(self, functions: Functions, metric: Metric) -> CallTree {
+        self.into_ordered(functions, metric).finish(1)
+    }
+}
+
+/// A draft that no longer grows.
+pub(super) struct OrderedDraft {
+    slots: Vec<Slot>,
+    parts: Vec<NodePart>,
+    order: Order,
+    functions: Functions,
+    metric: Metric,
+}
+
+impl OrderedDraft {
+    /// Makes the tree, without the slots in and above which nothing was counted. The order of its
+    /// nodes does not depend on the order in which the slots were made.
+    pub fn finish(self, jobs: usize) -> CallTree {
+        let Self { slots, mut parts, order, functions, metric } = self;
         let jobs = if parts.len() > MANY_PARTS { jobs } else { 1 };
         let ((roots, nodes), first_parts) = side_by_side(
             jobs,

@@ -8,7 +8,7 @@ use super::model::{KEPT, LastCall, keep};
 use crate::{
     calls::{
         event::{Call, CallEvent, Exit, Moment},
-        steps::{Step, Steps},
+        steps::{Moves, Step, Steps},
         tree::Link,
     },
     profile::FunctionId,
@@ -56,6 +56,46 @@ impl Calls {
             handler.ended_at.take_if(|ended| *ended == instructions);
         }
     }
+
+    // Most callers pass a step of a known kind, so inlining removes the `match`.
+    #[inline(always)]
+    fn apply(&mut self, at: &Moment, step: Step) {
+        let depth = self.stack.len();
+        match step {
+            Step::Site(offset) => {
+                self.site = self.stack.last().map(|(top, _)| (top.function, offset))
+            }
+            Step::Reveal(call) => self.stack.push((call, None)),
+            Step::Enter(call) => {
+                if call.link == Link::Exception && at.scope.thread.is_some() {
+                    self.handler.get_or_insert(depth);
+                }
+                if call.link == Link::Signal {
+                    self.enter_signal_frame(call.function, at.instructions);
+                }
+                self.stack.push((call, self.site.take().filter(|_| call.link == Link::Call)));
+                if self.handler.is_none() && !call.stub {
+                    keep(&mut self.recent, KEPT, LastCall::Call { call, depth });
+                }
+            }
+            Step::Leave(exit) if exit != Exit::End => {
+                // The target of a stub or of the lazy binder takes over its place, and its site.
+                self.site = self.stack.pop().and_then(|(_, site)| site);
+                if let Some(handler) =
+                    self.fault_handler.as_mut().filter(|it| it.depth + 1 >= depth)
+                {
+                    handler.ended_at.get_or_insert(at.instructions);
+                }
+                // After a cut in the kernel, the next frames are still the kernel's.
+                let stays = |handler| handler + usize::from(exit != Exit::Cut) < depth;
+                self.handler = self.handler.filter(|&handler| stays(handler));
+            }
+            Step::Event(CallEvent::Gap(why)) if self.handler.is_none() => {
+                keep(&mut self.recent, KEPT, LastCall::Gap(why));
+            }
+            _ => {}
+        }
+    }
 }
 
 #[derive(Default)]
@@ -64,44 +104,20 @@ pub(super) struct Recorder(pub Vec<Calls>);
 impl Steps for Recorder {
     const SITES: bool = true;
 
-    // Most callers pass a step of a known kind, so inlining removes the `match`.
-    #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
-        let calls = at.track.slot(&mut self.0);
-        let depth = calls.stack.len();
-        match step {
-            Step::Site(offset) => {
-                calls.site = calls.stack.last().map(|(top, _)| (top.function, offset))
+        at.track.slot(&mut self.0).apply(at, step);
+    }
+
+    fn moves_and_sites(&mut self, moves: Moves<'_>, sites: &[FileOffset]) {
+        let calls = moves.track.slot(&mut self.0);
+        let mut sites = sites.iter();
+        for (index, it) in moves.list.iter().enumerate() {
+            let at = &moves.moment(index);
+            (0..it.returns).for_each(|_| calls.apply(at, Step::Leave(Exit::Return)));
+            if it.is_by_call() {
+                sites.next().inspect(|&&site| calls.apply(at, Step::Site(site)));
             }
-            Step::Reveal(call) => calls.stack.push((call, None)),
-            Step::Enter(call) => {
-                if call.link == Link::Exception && at.scope.thread.is_some() {
-                    calls.handler.get_or_insert(depth);
-                }
-                if call.link == Link::Signal {
-                    calls.enter_signal_frame(call.function, at.instructions);
-                }
-                calls.stack.push((call, calls.site.take().filter(|_| call.link == Link::Call)));
-                if calls.handler.is_none() && !call.stub {
-                    keep(&mut calls.recent, KEPT, LastCall::Call { call, depth });
-                }
-            }
-            Step::Leave(exit) if exit != Exit::End => {
-                // The target of a stub or of the lazy binder takes over its place, and its site.
-                calls.site = calls.stack.pop().and_then(|(_, site)| site);
-                if let Some(handler) =
-                    calls.fault_handler.as_mut().filter(|it| it.depth + 1 >= depth)
-                {
-                    handler.ended_at.get_or_insert(at.instructions);
-                }
-                // After a cut in the kernel, the next frames are still the kernel's.
-                let stays = |handler| handler + usize::from(exit != Exit::Cut) < depth;
-                calls.handler = calls.handler.filter(|&handler| stays(handler));
-            }
-            Step::Event(CallEvent::Gap(why)) if calls.handler.is_none() => {
-                keep(&mut calls.recent, KEPT, LastCall::Gap(why));
-            }
-            _ => {}
+            it.call().inspect(|&call| calls.apply(at, Step::Enter(call)));
         }
     }
 }

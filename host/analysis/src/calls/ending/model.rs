@@ -128,6 +128,7 @@ pub struct Ending {
 }
 
 /// Appends an item, and drops the oldest one if the list has `most` already.
+#[inline]
 pub(super) fn keep<T>(list: &mut VecDeque<T>, most: usize, item: T) {
     if list.len() >= most {
         list.pop_front();

@@ -7,7 +7,7 @@ use super::{
     calls::{CallSite, Calls},
     loops::folded,
     model::{Ending, KEPT, LastBranch, LastCall, LastFrame, Spot, keep},
-    tail::Tail,
+    tail::{SinceEdge, Tail},
 };
 use crate::{
     calls::{event::Call, tree::Link},
@@ -76,7 +76,8 @@ impl Spots<'_> {
         let mut site = tail.stop(self.input).map(|(image, offset)| self.at(image, offset));
         let mut branches = self.branches(tail);
         // A stack changes only when a branch's target runs, and the last branch's target did not.
-        let pending = tail.last_edge().filter(|_| tail.exception.is_some() && !tail.parted);
+        let is_at_target = tail.exception.is_some() && tail.since != SinceEdge::UnseenFlow;
+        let pending = tail.last_edge().filter(|_| is_at_target);
         let pending = pending.and_then(|edge| {
             let branch = edge.block.branch.filter(|_| edge.taken)?;
             Some((edge.block, branch.kind))

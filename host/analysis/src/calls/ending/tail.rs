@@ -11,6 +11,26 @@ use crate::calls::{
     legs::LastEdge,
 };
 
+/// What has happened since a tail's last edge.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum SinceEdge {
+    /// The flow has not broken, or it was lost only after an exception.
+    #[default]
+    Other,
+    /// Only an exception has broken the flow, so it may go on seamlessly.
+    Interruption,
+    /// Something unseen may have run between the edge and any exception.
+    UnseenFlow,
+}
+
+impl SinceEdge {
+    pub fn add_gap(&mut self) {
+        if *self == Self::Interruption {
+            *self = Self::Other;
+        }
+    }
+}
+
 /// The end of a track's flow in user code, or in the kernel.
 #[derive(Clone, Default)]
 pub(super) struct Tail {
@@ -20,10 +40,7 @@ pub(super) struct Tail {
     pub exception: Option<(u16, Option<Address>)>,
     /// The region in which the decoder was at the exception.
     pub region: Region,
-    /// Something unseen may have run between the last edge and the exception.
-    pub parted: bool,
-    /// Only an exception has broken the flow since the last edge, so it may go on seamlessly.
-    pub is_only_interrupted: bool,
+    pub since: SinceEdge,
     pub at_trigger: bool,
     /// Grows with each batch of flow, so that the tail which ran last has the highest value.
     pub order: u64,

@@ -10,7 +10,7 @@ use super::{
     calls::{Calls, Recorder},
     model::{Ending, EndingRequest, ThreadEnd, keep},
     spots::Spots,
-    tail::Tail,
+    tail::{SinceEdge, Tail},
 };
 use crate::{
     calls::{
@@ -79,7 +79,7 @@ impl Reader<Legs> for Watcher<'_> {
         // After an ordinary page fault, the thread goes on where it stopped.
         let stopped_at = tail.exception.and_then(|(_, address)| address);
         let carries_on = resumes_at.map(|it| it.address) == stopped_at.map(|it| it.0);
-        if std::mem::take(&mut tail.is_only_interrupted) && carries_on && !tail.parted {
+        if tail.since == SinceEdge::Interruption && carries_on {
             // This is the mark that the exception left.
             tail.edges.pop_back();
         }
@@ -97,7 +97,7 @@ impl Reader<Legs> for Watcher<'_> {
         tail.scope = Scope { is_outside_window: false, ..by.scope };
         tail.order = self.batches;
         tail.exception = None;
-        tail.parted = false;
+        tail.since = SinceEdge::Other;
         tail.edges.extend(legs.last_edges(entries).iter().copied().map(Some));
         tail.edges.drain(..tail.edges.len().saturating_sub(Self::EDGES));
     }
@@ -110,7 +110,7 @@ impl Reader<Legs> for Watcher<'_> {
         let Some(id) = self.machine.track_of(by.source) else { return };
         let Watched { tails, last, .. } = id.slot(&mut self.tracks);
         if matches!(event, Event::Gap(_)) {
-            tails.iter_mut().for_each(|tail| tail.is_only_interrupted = false);
+            tails.iter_mut().for_each(|tail| tail.since.add_gap());
         }
         let tail = &mut tails[*last];
         if tail.scope.cpu != by.scope.cpu || !event.breaks_flow() {
@@ -119,16 +119,19 @@ impl Reader<Legs> for Watcher<'_> {
         match event {
             Event::Exception { number, return_address, .. } => {
                 let earlier = tail.exception.replace((number, return_address));
-                tail.is_only_interrupted |= tail.edges.back().is_some_and(Option::is_some);
+                if earlier.is_some_and(|(_, address)| address != return_address) {
+                    tail.since = SinceEdge::UnseenFlow;
+                } else if tail.edges.back().is_some_and(Option::is_some) {
+                    tail.since = SinceEdge::Interruption;
+                }
                 tail.region = by.region;
-                tail.parted |= earlier.is_some_and(|(_, address)| address != return_address);
                 tail.at_trigger = tail.hit_the_probe(self.input) == Some(true)
                     && self.request.threads.admits(self.input, tail.scope);
                 self.triggered = tail.at_trigger;
             }
             // After an exception, the comparison of addresses above decides.
             _ if tail.exception.is_some() => {}
-            _ => tail.parted = true,
+            _ => tail.since = SinceEdge::UnseenFlow,
         }
         if tail.edges.back().is_some_and(Option::is_some) {
             keep(&mut tail.edges, Tail::EDGES, None);
@@ -140,7 +143,7 @@ impl Reader<Legs> for Watcher<'_> {
             self.machine.doubt(thread, doubt);
             if let Some(id) = self.machine.threads.get(&thread) {
                 let tails = &mut id.slot(&mut self.tracks).tails;
-                tails.iter_mut().for_each(|tail| tail.is_only_interrupted = false);
+                tails.iter_mut().for_each(|tail| tail.since.add_gap());
             }
         }
     }

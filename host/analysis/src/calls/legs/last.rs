@@ -3,8 +3,6 @@
 //! Most flow is followed by far more flow. So paths are only noted as they come, and the last few
 //! are turned into edges when the flow is interrupted.
 
-use std::slice;
-
 use coretrail_decode::{Address, Block, Edge, Graph, Traversal};
 use coretrail_input::model::SourceId;
 
@@ -19,10 +17,13 @@ pub(crate) struct LastEdge {
     pub(super) leg: usize,
 }
 
+/// An edge that came on its own.
 #[derive(Clone, Copy)]
-enum Flow {
-    Path(Traversal),
-    Edge { edge: Edge, bias: u64 },
+struct LoneEdge {
+    edge: Edge,
+    bias: u64,
+    /// How many paths had come before it, including those that have been dropped.
+    paths_before: usize,
 }
 
 /// The latest flow of one source.
@@ -30,49 +31,59 @@ pub(super) struct RecentFlow {
     /// How many edges to keep.
     most: usize,
     pub source: Option<SourceId>,
-    list: Vec<Flow>,
+    /// Each of these lists has at least its last `most` entries.
+    paths: Vec<Traversal>,
+    edges: Vec<LoneEdge>,
+    /// How many paths have come in all.
+    path_count: usize,
 }
 
 impl RecentFlow {
     pub fn new(most: usize) -> Self {
-        Self { most, source: None, list: Vec::new() }
+        Self { most, source: None, paths: Vec::new(), edges: Vec::new(), path_count: 0 }
     }
 
     pub fn add_edges(&mut self, edges: &[Edge], bias: u64) {
-        self.add(edges.iter().map(|&edge| Flow::Edge { edge, bias }));
+        let paths_before = self.path_count;
+        shorten(&mut self.edges, self.most);
+        self.edges.extend(edges.iter().map(|&edge| LoneEdge { edge, bias, paths_before }));
     }
 
     pub fn add_paths(&mut self, traversals: &[Traversal]) {
-        self.add(traversals.iter().copied().map(Flow::Path));
-    }
-
-    fn add(&mut self, more: impl Iterator<Item = Flow>) {
-        if self.list.len() > 8 * self.most {
-            self.list.drain(..self.list.len() - self.most);
-        }
-        self.list.extend(more);
+        shorten(&mut self.paths, self.most);
+        self.paths.extend_from_slice(traversals);
+        self.path_count += traversals.len();
     }
 
     /// Moves the last edges to `out`. `legs` is the number of legs so far.
     pub fn interrupt(&mut self, graph: &Graph, legs: usize, out: &mut Vec<LastEdge>) {
-        let newest_first = self.list.iter().rev().flat_map(|flow| {
-            let (edges, bias) = match flow {
-                Flow::Edge { edge, bias } => (slice::from_ref(edge), *bias),
-                Flow::Path(traversal) => {
-                    let edges = graph.path(traversal.path());
-                    let first = graph.block(edges[0].block());
-                    (edges, traversal.address().0.wrapping_sub(first.offset.0))
-                }
-            };
-            edges.iter().rev().map(move |edge| {
-                let block = *graph.block(edge.block());
-                let address = Address(block.last().0.wrapping_add(bias));
-                LastEdge { block, taken: edge.taken(), address, leg: legs - 1 }
-            })
-        });
+        let last_edge = |edge: Edge, bias: u64| {
+            let block = *graph.block(edge.block());
+            let address = Address(block.last().0.wrapping_add(bias));
+            LastEdge { block, taken: edge.taken(), address, leg: legs - 1 }
+        };
         let start = out.len();
-        out.extend(newest_first.take(self.most));
+        while out.len() < start + self.most {
+            if let Some(lone) = self.edges.pop_if(|it| it.paths_before == self.path_count) {
+                out.push(last_edge(lone.edge, lone.bias));
+                continue;
+            }
+            let Some(traversal) = self.paths.pop() else { break };
+            self.path_count -= 1;
+            let edges = graph.path(traversal.path());
+            let bias = traversal.address().0.wrapping_sub(graph.block(edges[0].block()).offset.0);
+            out.extend(edges.iter().rev().map(|&edge| last_edge(edge, bias)));
+        }
+        out.truncate(start + self.most);
         out[start..].reverse();
-        self.list.clear();
+        self.paths.clear();
+        self.edges.clear();
+    }
+}
+
+/// Drops all but the last `kept` entries, once there are far more.
+fn shorten<T>(list: &mut Vec<T>, kept: usize) {
+    if list.len() > 4 * kept {
+        list.drain(..list.len() - kept);
     }
 }

@@ -1,6 +1,6 @@
 //! Turns edges and paths into legs. Each path is worked out when it first runs.
 
-use std::{iter, mem, ops::Range, sync::Mutex};
+use std::{mem, ops::Range, sync::Mutex};
 
 use coretrail_decode::{Edge, Graph, PathId, TimeMark, TimedPaths, Traversal};
 use coretrail_input::{Input, model::SourceId};
@@ -240,12 +240,21 @@ impl Transcriber for LegWriter<'_> {
             recent.add_paths(traversals);
             let new_paths = (self.offsets.len() as u32..graph.path_count() as u32).map(PathId);
             self.offsets.extend(new_paths.map(|path| offset_of(graph, path)));
+            let first = self.legs.biases.len();
+            self.legs.biases.resize(self.len + 1, 0);
+            let mut out = &mut self.legs.biases[first..];
             for traversal in traversals {
-                let len = self.templates[traversal.path().index()].len;
-                let bias =
-                    traversal.address().0.wrapping_sub(self.offsets[traversal.path().index()]);
-                self.legs.biases.extend(iter::repeat_n(bias, len as usize));
+                let path = traversal.path().index();
+                let len = self.templates[path].len as usize;
+                let bias = traversal.address().0.wrapping_sub(self.offsets[path]);
+                // As with legs, writing one too many is faster than a branch.
+                out[..2].fill(bias);
+                if len > 2 {
+                    out[2..len].fill(bias);
+                }
+                out = &mut out[len..];
             }
+            self.legs.biases.pop();
         }
     }
 

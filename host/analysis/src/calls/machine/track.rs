@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use coretrail_decode::FileOffset;
 use coretrail_input::model::SourceId;
 
 use crate::{
@@ -97,8 +98,10 @@ impl Track {
             stack.land(pending, leg.address, to, out);
             if INLINED && !S::SITES {
                 stack.run_inlined(chain, out);
-            } else if !S::SITES {
-                index += follow_ordinary(stack, &legs[index..], &mut readings, moves, out);
+            } else if !INLINED {
+                let biases = if S::SITES { &biases[index..] } else { &[] };
+                index +=
+                    follow_ordinary(stack, (&legs[index..], biases), &mut readings, moves, out);
                 stack.in_kernel = legs[index].is_kernel() || privileged;
             }
 
@@ -132,18 +135,27 @@ impl Track {
 }
 
 /// Takes the stack's fast path as far as it goes. See [`Stack::follow_ordinary`].
-fn follow_ordinary(
+fn follow_ordinary<S: Steps>(
     stack: &mut Stack,
-    legs: &[Leg],
+    (legs, biases): (&[Leg], &[u64]),
     readings: &mut ReadingsAhead<'_>,
     moves: &mut [Move; BATCH],
-    out: &mut impl Steps,
+    out: &mut S,
 ) -> usize {
     let mut landed = 0;
     loop {
         let (further, moves) = stack.follow_ordinary(&legs[landed..], moves);
+        match S::SITES {
+            true => pass_with_sites(
+                &stack.at,
+                moves,
+                &legs[landed..][..further],
+                &biases[landed..],
+                out,
+            ),
+            false => pass_on(&stack.at, moves, readings, out),
+        }
         landed += further;
-        pass_on(&stack.at, moves, readings, out);
         if further < BATCH {
             return landed;
         }
@@ -153,6 +165,21 @@ fn follow_ordinary(
 /// Passes on some moves, with the readings that their track has reached.
 #[inline]
 fn pass_on(at: &Moment, list: &[Move], readings: &mut ReadingsAhead<'_>, out: &mut impl Steps) {
-    let moves = Moves { track: at.track, scope: at.scope, list, cycles: &[], times: &[] };
-    out.moves_and_readings(moves, readings.until(at.instructions));
+    out.moves_and_readings(untimed(at, list), readings.until(at.instructions));
+}
+
+/// Passes on the moves that came of leaving some legs, with the sites of the calls that ended those.
+fn pass_with_sites(at: &Moment, list: &[Move], legs: &[Leg], biases: &[u64], out: &mut impl Steps) {
+    let (mut sites, mut len) = ([FileOffset(0); BATCH], 0);
+    for (leg, &bias) in legs.iter().zip(biases) {
+        // Writing every site and dropping most is faster than a branch that is hard to predict.
+        sites[len] = FileOffset(leg.last().wrapping_sub(bias));
+        len += usize::from(leg.departs_by(Departure::Call));
+    }
+    out.moves_and_sites(untimed(at, list), &sites[..len]);
+}
+
+#[inline]
+fn untimed<'a>(at: &Moment, list: &'a [Move]) -> Moves<'a> {
+    Moves { track: at.track, scope: at.scope, list, cycles: &[], times: &[] }
 }

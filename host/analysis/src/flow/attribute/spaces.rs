@@ -1,6 +1,6 @@
 //! The address spaces that the decoder looks up code in.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use coretrail_code::tasks::{Mapping, MappingView};
 use coretrail_decode::{Address, Context, FileOffset, ImageId, Region, Security, SpaceId};
@@ -9,6 +9,7 @@ use coretrail_input::{
     Input,
     model::{MemoryDump, SourceId},
 };
+use coretrail_jobs::lock;
 use rustc_hash::FxHashMap;
 
 /// The top half of a 64-bit address space is the kernel's.
@@ -73,8 +74,7 @@ impl<'a> Spaces<'a> {
 
     pub fn id(&mut self, space: Space) -> SpaceId {
         *self.known.ids.entry(space).or_insert_with(|| {
-            let Table { list, ids } =
-                &mut *self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let Table { list, ids } = &mut *lock(&self.shared.0);
             *ids.entry(space).or_insert_with(|| {
                 list.push(space);
                 SpaceId(list.len() as u32 - 1)
@@ -86,7 +86,7 @@ impl<'a> Spaces<'a> {
         let list = &mut self.known.list;
         let index = id.0 as usize;
         if index >= list.len() {
-            let shared = self.shared.0.lock().unwrap_or_else(PoisonError::into_inner);
+            let shared = lock(&self.shared.0);
             list.extend_from_slice(&shared.list[list.len()..]);
         }
         list.get(index).copied()

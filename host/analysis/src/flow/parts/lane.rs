@@ -10,7 +10,7 @@ use std::{
 use coretrail_code::tasks::ThreadId;
 use coretrail_decode::{
     Address, Decoder, Edge, Event, Gap, GapReason, Graph, ImageId, Memory, Region, Resume, Sink,
-    SpaceId, TimedPaths, Traversal,
+    SpaceId, TimeMark, TimedPaths, Traversal,
 };
 use coretrail_format::records::TraceClock;
 use coretrail_input::model::{ChunkId, Scope, SourceId};
@@ -157,6 +157,10 @@ impl Memory for Lookup<'_, '_> {
     fn code(&mut self, image: ImageId) -> &[u8] {
         self.spaces.borrow().code(image)
     }
+
+    fn ignores(&mut self, space: SpaceId) -> bool {
+        self.spaces.borrow_mut().is_foreign(space)
+    }
 }
 
 /// Keeps what an event of a foreign process says about the source as a whole. The last of its
@@ -216,10 +220,20 @@ impl Sink for Relay<'_, '_> {
         self.detail != Detail::Edges
     }
 
-    /// With a window, a timestamp can change the attribution in the middle of a path.
     #[inline]
     fn needs_time_in_place(&self) -> bool {
-        self.detail > Detail::PathsAndTime || self.window.is_some()
+        self.detail > Detail::PathsAndTime
+    }
+
+    /// A timestamp that crosses an edge of the window changes the attribution in the middle of a path.
+    #[inline]
+    fn needs_in_place(&self, marks: &[TimeMark]) -> bool {
+        let crosses = |(window, clock): (&Range<u64>, TraceClock)| {
+            let mut times = marks.iter().filter_map(TimeMark::timestamp);
+            let was_outside = self.state.by.scope.is_outside_window;
+            times.any(|value| window.contains(&clock.nanoseconds(value)) == was_outside)
+        };
+        self.needs_time_in_place() || self.window.is_some_and(crosses)
     }
 
     #[inline]
@@ -246,6 +260,10 @@ impl Sink for Relay<'_, '_> {
         }
         if let Event::Resume { space, .. } = event {
             *is_foreign = self.spaces.borrow_mut().is_foreign(space);
+        }
+        // Foreign code may have run since the last timestamp, which then says nothing of what follows.
+        if *is_foreign && matches!(event, Event::Context(_)) {
+            self.visitor.event(by, graph, Event::TraceOn { stopped_at: None });
         }
         let Some(event) = (if *is_foreign { without_foreign_flow(event) } else { Some(event) })
         else {

@@ -9,7 +9,7 @@ use coretrail_decode::{BlockId, Graph, PathId, Traversal};
 use super::sums::{Completed, NO_BLOCK, Standing, Sums};
 
 /// The counts of up to this many branches and targets are kept at hand.
-const RECENT: usize = 1 << 14;
+const RECENT: usize = 1 << 16;
 
 /// A branch with its target, or the two ends of a path.
 #[derive(Clone, Copy, PartialEq, Eq)]
