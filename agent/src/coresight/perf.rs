@@ -131,7 +131,7 @@ impl Perf {
         options: &TraceOptions,
     ) -> Result<Self, PerfRefusal> {
         let wanted = options.buffer_size.unwrap_or_else(|| config.rings.default_size());
-        // A TRBE's snapshot is the older half of its ring, while it writes to the other half.
+        // A TRBE's snapshot is the newer half of its ring, so that the other half is free for it.
         let is_doubled = options.snapshot && plan.is_all_trbe();
         let wanted = wanted << u32::from(is_doubled);
         let smallest = SMALLEST_RING.max(2 * kernel.system().page_size as u64);

@@ -97,8 +97,8 @@ impl AuxStream {
 
     /// Lets the kernel reuse everything before `position`.
     pub fn release(&mut self, position: u64) {
-        self.released = position;
-        self.aux.release(position);
+        self.released = self.released.max(position);
+        self.aux.release(self.released);
     }
 
     /// Reads all waiting records.

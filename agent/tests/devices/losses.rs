@@ -238,23 +238,32 @@ fn a_snapshot_keeps_the_newest_ringful() {
     assert_eq!(capture.all::<TraceLoss>()[0].bytes, Some(56 << 10));
 }
 
-#[test]
-fn a_snapshot_goes_on_after_one_chunk_has_filled_the_ring_of_a_trbe() {
-    let kernel = trbe_phone().boot_silent();
-    let enables = Cell::new(0);
+/// Records a snapshot of 64 KiB. Each start of the TRBE gives the next chunks, whose sizes are in KiB.
+/// After all but the last of those, the driver stops the TRBE.
+fn snapshot_of_a_trbe(starts: &'static [&'static [usize]]) -> Vec<String> {
+    let (kernel, rest) = (trbe_phone().boot_silent(), Cell::new(starts));
     kernel.on(move |kernel, call| {
-        let KernelCall::Control(event, EventControl::Enable) = call else { return Ok(()) };
-        if event.attr.kind == CS_ETM && !event.enabled.get() {
-            match enables.replace(enables.get() + 1) {
-                0 => emit(kernel, event, &[1; 128 << 10], aux::FORMAT_RAW | aux::TRUNCATED),
-                1 => emit(kernel, event, &[2; 4096], aux::FORMAT_RAW),
-                _ => {}
+        if let KernelCall::Control(event, EventControl::Enable) = call
+            && event.attr.kind == CS_ETM
+            && !event.enabled.get()
+            && let [sizes, later @ ..] = rest.get()
+        {
+            rest.set(later);
+            for (index, size) in sizes.iter().enumerate() {
+                let stops = index + 1 == sizes.len() && !later.is_empty();
+                let flags = aux::FORMAT_RAW | if stops { aux::TRUNCATED } else { 0 };
+                emit(kernel, event, &vec![1; size << 10], flags);
             }
         }
         Ok(())
     });
-    let arguments = "--etm --no-embed -C 0 --snapshot --buffer-size 64K --duration 300ms";
-    assert_eq!(record(&kernel, arguments).story(), ["snapshot", "61440", "full-ring", "4096"]);
+    record(&kernel, "--etm --no-embed -C 0 --snapshot --buffer-size 64K --duration 300ms").story()
+}
+
+#[test]
+fn a_snapshot_leaves_a_trbe_half_of_its_ring_whatever_the_chunks() {
+    assert_eq!(snapshot_of_a_trbe(&[&[128], &[4]]), ["snapshot", "61440", "full-ring", "4096"]);
+    assert_eq!(snapshot_of_a_trbe(&[&[4, 60], &[32], &[64]]), ["snapshot", "65536"]);
 }
 
 #[test]

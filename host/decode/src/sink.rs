@@ -45,8 +45,8 @@ pub trait Sink {
         traversals.iter().for_each(|traversal| self.edges(graph, graph.path(traversal.path())));
     }
 
-    /// Receives the paths of a sink that does not [need time in place](Self::needs_time_in_place),
-    /// with the times among them. A sink that overrides this can tell the exact place of every time,
+    /// Receives paths with the times among them, unless the sink [needs those in
+    /// place](Self::needs_in_place). A sink that overrides this can tell the exact place of every time,
     /// since all other times come in their places as events.
     fn timed_paths(&mut self, graph: &Graph, paths: TimedPaths<'_>) {
         self.paths(graph, paths.traversals);

@@ -40,7 +40,7 @@ pub fn tracefile(
             *calls.entry(start).or_default() += row.counts.calls;
         }
     }
-    let load = |&id: &ImageId| Some((id, input.images.get(id).lines()?));
+    let load = |&id: &ImageId| Some((id, input.images.get(id).line_tables().next()?));
     let tables = Vec::from_iter(map(jobs, images.iter().collect(), load).into_iter().flatten());
     flow.blocks.retain(|count| tables.iter().any(|&(id, _)| id == count.block.image));
     let counts = &InstructionCounts::of_trace(input, flow, Metric::Instructions, None);

@@ -147,6 +147,16 @@ fn lines_show_inlined_calls() {
     }
 }
 
+#[test]
+fn a_line_table_that_several_units_name_is_read_once() {
+    let script = "echo 'struct s { int a; }; int get(struct s *s) { return s->a; }' >types.c
+        ${X}gcc -shared -gdwarf-5 -fdebug-types-section -Wl,--build-id=none types.c -o symfs/lib.so";
+    let Some(folder) = built(script) else { return };
+    let images = images_in(&folder.path().join("symfs"), "/lib.so", &[]);
+    let ranges = images.get(ImageId(0)).lines().unwrap().outline(1).ranges;
+    assert!(ranges.len() > 1 && ranges.windows(2).all(|it| it[0].code.end <= it[1].code.start));
+}
+
 fn check_inlined_calls(folder: &TempDir) {
     let images = images_in(&folder.path().join("symfs"), "/lib.so", &BUILD_ID);
     let image = images.get(ImageId(0));

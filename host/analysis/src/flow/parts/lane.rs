@@ -261,7 +261,7 @@ impl Sink for Relay<'_, '_> {
         if let Event::Resume { space, .. } = event {
             *is_foreign = self.spaces.borrow_mut().is_foreign(space);
         }
-        // Foreign code may have run since the last timestamp, which then says nothing of what follows.
+        // Foreign code may have run since the last timestamp, so no block may get a share of that time.
         if *is_foreign && matches!(event, Event::Context(_)) {
             self.visitor.event(by, graph, Event::TraceOn { stopped_at: None });
         }

@@ -60,7 +60,7 @@ pub struct LineTable {
     shared_sections: Option<DwarfSections<Bytes>>,
     endian: RunTimeEndian,
     /// The context parses on demand and is not `Sync`, so it needs a lock. Making it reads every
-    /// unit, so that waits for the first look-up.
+    /// unit, which an outline can do without.
     context: OnceLock<Option<Mutex<DwarfContext>>>,
     outside: Mutex<OutsideDwarf>,
     inlined: Mutex<InlinedCalls>,
@@ -138,6 +138,11 @@ impl LineTable {
 
     fn borrowed(&self) -> gimli::Dwarf<units::Slice<'_>> {
         self.dwarf(|bytes| EndianSlice::new(bytes, self.endian))
+    }
+
+    /// Returns whether addresses can be looked up, which damage to any unit may prevent.
+    pub(crate) fn can_look_up(&self) -> bool {
+        self.context().is_some()
     }
 
     fn context(&self) -> Option<&Mutex<DwarfContext>> {

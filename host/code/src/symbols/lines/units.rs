@@ -37,7 +37,9 @@ pub(super) fn read(dwarf: &Dwarf<'_>, layout: &ImageLayout, jobs: usize) -> Sour
         for &index in run {
             let Some(unit) = reader.parse(index) else { continue };
             let is_optimized = reader.read_copies(&unit).unwrap_or(false);
-            let _ = reader.read_rows(&unit, is_optimized);
+            if unit.owns_its_lines() {
+                let _ = reader.read_rows(&unit, is_optimized);
+            }
         }
         reader.outline
     }))
@@ -57,6 +59,15 @@ struct Unit<'d> {
     /// Its place among the headers.
     index: usize,
     parsed: gimli::Unit<Slice<'d>>,
+}
+
+impl Unit<'_> {
+    /// A type unit, or a partial unit of `dwz`, has the line table of another unit for its file names.
+    fn owns_its_lines(&self) -> bool {
+        let mut entries = self.parsed.entries();
+        let root = entries.next_dfs().ok().flatten().map(|(_, entry)| entry.tag());
+        !matches!(root, Some(constants::DW_TAG_type_unit | constants::DW_TAG_partial_unit))
+    }
 }
 
 struct OutlineReader<'a, 'd> {
