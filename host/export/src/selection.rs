@@ -19,7 +19,7 @@ pub fn images_named(
     name: Option<&str>,
 ) -> Result<Vec<ImageId>, Failure> {
     let mut weights: BTreeMap<ImageId, u64> = BTreeMap::new();
-    // Counts may have either list or both, and the two say the same.
+    // Counts may have either list or both, and each tells about how much code ran.
     let ranges = flow.ranges.iter().map(|(&((id, first), last), &n)| (id, n, last.0 - first.0 + 1));
     let blocks = flow.blocks.iter().filter(|_| flow.ranges.is_empty());
     let blocks = blocks.map(|it| (it.block.image, it.taken + it.not_taken, it.block.len.into()));

@@ -5,9 +5,9 @@ mod file;
 mod image;
 mod paths;
 
-use std::{collections::BTreeMap, path::Path};
+use std::path::Path;
 
-use coretrail_analysis::profile::{FlowCounts, Function, Profile};
+use coretrail_analysis::profile::{FlowCounts, Profile};
 use coretrail_annotate::InstructionCounts;
 use coretrail_decode::ImageId;
 use coretrail_format::{
@@ -33,13 +33,11 @@ pub fn tracefile(
     sources: &SourceFilter,
     jobs: usize,
 ) -> Result<(String, Vec<Finding>), Failure> {
-    let mut calls = BTreeMap::new();
-    for row in profile.rows.iter().filter(|row| row.metric == Metric::Instructions) {
-        let Function { image, symbol, .. } = &profile.functions[row.function];
-        if let Some(start) = image.zip(symbol.as_ref().map(|it| it.start)) {
-            *calls.entry(start).or_default() += row.counts.calls;
-        }
-    }
+    let calls = profile.by_function(Metric::Instructions).into_iter().filter_map(|(id, counts)| {
+        let function = &profile.functions[id];
+        Some(((function.image?, function.symbol.as_ref()?.start), counts.calls))
+    });
+    let calls = calls.collect();
     let load = |&id: &ImageId| Some((id, input.images.get(id).line_tables().next()?));
     let tables = Vec::from_iter(map(jobs, images.iter().collect(), load).into_iter().flatten());
     flow.blocks.retain(|count| tables.iter().any(|&(id, _)| id == count.block.image));

@@ -71,7 +71,7 @@ pub struct SourceOutline {
 }
 
 impl SourceOutline {
-    /// Joins the outlines of consecutive units. Those may be in any order, and may repeat paths.
+    /// Joins the outlines of consecutive units. Their lists need not be sorted, and may repeat paths.
     pub(super) fn join(parts: Vec<Self>) -> Self {
         let sum = |len: fn(&Self) -> usize| parts.iter().map(len).sum();
         let mut whole = Self {

@@ -32,16 +32,7 @@ fn trace_is_exact_with_every_way_of_recording() {
 
     let filtered = Recording::make(&board, &format!("--filter leaf -- {calls} 0 50000 3 1000"));
     assert_eq!((filtered.calls("leaf"), function_names(&filtered.report)), (51_000, vec!["leaf"]));
-    assert_kernel_is_content(&board);
-}
 
-#[test]
-fn a_snapshot_that_has_wrapped_ends_at_its_trigger() {
-    // The agent must make room every few milliseconds. On one CPU, a busy host cannot hold the agent
-    // up while the program runs on.
-    let options = Options { soc: Soc::Armv9, cpus: 1, ..Options::default() };
-    let Some(board) = Board::boot(options) else { return };
-    let calls = board.push(&program("calls"));
     let arguments =
         format!("--snapshot --buffer-size 128K --trigger fib --timestamps -- {calls} 0 300000");
     let snapshot = Recording::make(&board, &arguments);
