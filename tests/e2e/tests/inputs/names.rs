@@ -48,9 +48,14 @@ fn long_names_are_shortened_in_text_and_go_round() {
 fn stripped_functions_and_aliases_go_round() {
     let folder = tempfile::tempdir().unwrap();
     let folder = folder.path();
+    // Some processors never take a sample in the few instructions between two calls. So `main` has
+    // a loop of its own.
     let script = format!(
         "echo 'void *malloc(unsigned long); void free(void *); void *volatile p;
-              int main(void) {{ for (int i = 0; i < 5000000; i++) free(p = malloc(9)); }}' > app.c
+              int main(void) {{
+                  for (int i = 0; i < 5000000; i++) free(p = malloc(9));
+                  for (int i = 0; i < 100000000; i++) p = 0;
+              }}' > app.c
         gcc -O1 -s app.c -o app; {PERF} ./app"
     );
     let Some(()) = record(folder, &script) else { return };
