@@ -94,8 +94,8 @@ pub trait Memory {
     /// Chooses the address space for the instructions that follow.
     ///
     /// It is called before the first instruction after each change of context and each break in the
-    /// flow. The sink has by then received all earlier flow, and next receives
-    /// [`Event::Resume`](crate::Event::Resume).
+    /// flow, even if an exception keeps that instruction from running. The sink has by then received
+    /// all earlier flow, and next receives [`Event::Resume`](crate::Event::Resume).
     fn select(&mut self, resume: &Resume) -> SpaceId;
 
     /// The region of `space` that holds `address`.

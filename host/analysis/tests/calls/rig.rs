@@ -217,7 +217,11 @@ impl Rig {
 
     /// A system call whose handler is traced.
     pub fn enter_kernel(&mut self) -> &mut Self {
-        *self.exception(exception::CALL).pc() = entry("vectors");
+        self.enter_kernel_by(exception::CALL)
+    }
+
+    pub fn enter_kernel_by(&mut self, number: u16) -> &mut Self {
+        *self.exception(number).pc() = entry("vectors");
         let context = self.context();
         self.encoder().vector(Location::a64(entry("vectors")), context);
         self
@@ -237,7 +241,11 @@ impl Rig {
 
     /// The thread leaves its CPU by a system call.
     pub fn sleep(&mut self) -> &mut Self {
-        self.exception(exception::CALL).encoder().stop();
+        self.leave_by(exception::CALL)
+    }
+
+    pub fn leave_by(&mut self, number: u16) -> &mut Self {
+        self.exception(number).encoder().stop();
         self.switch(true);
         self.drain()
     }

@@ -26,6 +26,8 @@ impl<M: Memory, S: Sink> Walk<'_, M, S> {
         match self.origin() {
             Some(from) if from.address < address => self.run(Until::Before(address)),
             Some(from) if from.address > address => self.diverge(from, address),
+            // No instruction has run in this context, but the exception still belongs to it.
+            Some(from) if self.state.space.is_none() => _ = self.select(from),
             _ => {}
         }
     }

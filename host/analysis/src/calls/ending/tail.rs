@@ -54,13 +54,18 @@ impl Tail {
         self.exception.is_some_and(|(number, _)| is_fault(number))
     }
 
+    /// Returns the address at which an exception has stopped the flow.
+    pub fn stopped_at(&self) -> Option<Address> {
+        self.exception?.1
+    }
+
     pub fn last_edge(&self) -> Option<LastEdge> {
         self.edges.iter().flatten().next_back().copied()
     }
 
     /// Returns the first instruction that did not run.
     pub fn stop(&self, input: &Input) -> Option<(ImageId, FileOffset)> {
-        let address = self.exception?.1?;
+        let address = self.stopped_at()?;
         let near = Some(self.region).filter(|it| it.contains(address));
         let view = || input.tasks.view(self.scope.thread, u64::MAX);
         let region = near.or_else(|| input.tasks.resolve(view(), address).map(Region::from))?;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::Event;
+use coretrail_decode::{Address, Event};
 use coretrail_input::{Input, model::Scope};
 
 use super::{
@@ -29,6 +29,10 @@ use crate::{
 /// The names of the functions through which a program sends a signal, without leading underscores.
 const RAISERS: [&str; 6] = ["abort", "raise", "gsignal", "kill", "tgkill", "pthread_kill"];
 
+/// The indices in [`Watched::tails`].
+const USER: usize = 0;
+const KERNEL: usize = 1;
+
 #[derive(Default)]
 struct Watched {
     /// The tails of the track's user code, and of the kernel.
@@ -37,6 +41,19 @@ struct Watched {
     last: usize,
     /// The state at a fault after which other code ran, for as long as that may be its handler.
     fault: Option<Box<(Tail, Calls)>>,
+}
+
+impl Watched {
+    /// Notes where the code of the last tail goes on. After an ordinary page fault, that is where it
+    /// stopped. Otherwise a signal handler may be starting.
+    fn go_on_at(&mut self, address: Option<Address>, calls: &mut Calls) {
+        let tail = &self.tails[self.last];
+        let is_diverted = self.last == USER && tail.ends_in_fault() && tail.stopped_at() != address;
+        if is_diverted && !calls.expects_handler && calls.running_handler().is_none() {
+            self.fault = Some(Box::new((tail.clone(), calls.clone())));
+            calls.expects_handler = true;
+        }
+    }
 }
 
 /// The end of one track.
@@ -71,24 +88,15 @@ impl<'a> Watcher<'a> {
 impl Reader<Legs> for Watcher<'_> {
     fn flow(&mut self, by: &Attribution, legs: &Legs, entries: Range<usize>) {
         let Some(id) = self.machine.track_of(by.source).filter(|_| !self.triggered) else { return };
-        let Watched { tails, last, fault } = id.slot(&mut self.tracks);
-        let resumes_at = legs.list[entries.clone()].iter().find(|leg| !leg.names_inlined());
-        *last = resumes_at.is_some_and(|leg| leg.is_kernel()).into();
-        let tail = &mut tails[*last];
-
-        // After an ordinary page fault, the thread goes on where it stopped.
-        let stopped_at = tail.exception.and_then(|(_, address)| address);
-        let carries_on = resumes_at.map(|it| it.address) == stopped_at.map(|it| it.0);
-        if tail.since == SinceEdge::Interruption && carries_on {
+        let watched = id.slot(&mut self.tracks);
+        let first = legs.list[entries.clone()].iter().find(|leg| !leg.names_inlined());
+        watched.last = if first.is_some_and(|leg| leg.is_kernel()) { KERNEL } else { USER };
+        let address = first.map(|leg| Address(leg.address));
+        watched.go_on_at(address, id.slot(&mut self.machine.out.0));
+        let tail = &mut watched.tails[watched.last];
+        if tail.since == SinceEdge::Interruption && tail.stopped_at() == address {
             // This is the mark that the exception left.
             tail.edges.pop_back();
-        }
-        if *last == 0 && tail.ends_in_fault() && !carries_on {
-            let calls = id.slot(&mut self.machine.out.0);
-            if calls.running_handler().is_none() {
-                *fault = Some(Box::new((tail.clone(), calls.clone())));
-                calls.expects_handler = true;
-            }
         }
         self.machine.flow(by, legs, entries.clone());
         id.slot(&mut self.machine.out.0).expects_handler = false;
@@ -108,14 +116,21 @@ impl Reader<Legs> for Watcher<'_> {
         }
         self.machine.event(by, event);
         let Some(id) = self.machine.track_of(by.source) else { return };
-        let Watched { tails, last, .. } = id.slot(&mut self.tracks);
+        let watched = id.slot(&mut self.tracks);
         if matches!(event, Event::Gap(_)) {
-            tails.iter_mut().for_each(|tail| tail.since.add_gap());
+            watched.tails.iter_mut().for_each(|tail| tail.since.add_gap());
         }
-        let tail = &mut tails[*last];
-        if tail.scope.cpu != by.scope.cpu || !event.breaks_flow() {
+        if !self.machine.is_on(id, by.source) || !event.breaks_flow() {
             return;
         }
+        // An exception can follow another with no instruction between them, even on another CPU.
+        if let Event::Exception { return_address, .. } = event {
+            if return_address.is_some() && return_address == watched.tails[USER].stopped_at() {
+                watched.last = USER;
+            }
+            watched.go_on_at(return_address, id.slot(&mut self.machine.out.0));
+        }
+        let tail = &mut watched.tails[watched.last];
         match event {
             Event::Exception { number, return_address, .. } => {
                 let earlier = tail.exception.replace((number, return_address));
@@ -124,7 +139,7 @@ impl Reader<Legs> for Watcher<'_> {
                 } else if tail.edges.back().is_some_and(Option::is_some) {
                     tail.since = SinceEdge::Interruption;
                 }
-                tail.region = by.region;
+                (tail.region, tail.scope.cpu) = (by.region, by.scope.cpu);
                 tail.at_trigger = tail.hit_the_probe(self.input) == Some(true)
                     && self.request.threads.admits(self.input, tail.scope);
                 self.triggered = tail.at_trigger;
@@ -161,7 +176,7 @@ impl Watcher<'_> {
             let (index, tail) = ran.min_by_key(|(_, tail)| !tail.at_trigger)?;
             let handled = track.fault.zip(calls.running_handler()).filter(|_| !tail.at_trigger);
             let is_admitted = request.threads.admits(input, tail.scope);
-            is_admitted.then_some(Candidate { tail, calls, in_kernel: index == 1, handled })
+            is_admitted.then_some(Candidate { tail, calls, in_kernel: index == KERNEL, handled })
         });
         let candidates: Vec<Candidate> = candidates.collect();
 

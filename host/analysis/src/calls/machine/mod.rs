@@ -149,6 +149,11 @@ impl<S> Machine<S> {
         self.units[source.0].track
     }
 
+    /// Returns whether a track last resumed on this source.
+    pub fn is_on(&self, track: TrackId, source: SourceId) -> bool {
+        self.tracks[track.index()].source == source
+    }
+
     /// Returns how many instructions a track has run, or `None` if it has not begun.
     pub fn instructions(&self, track: TrackId) -> Option<u64> {
         Some(self.tracks.get(track.index())?.stack.at.instructions)

@@ -84,6 +84,12 @@ impl Stack {
                 if (landing.kernel || landing.scope.thread.is_none())
                     && at != Some(landing.address) =>
             {
+                // The thread may have moved, and taken another exception before its first instruction.
+                if landing.scope.cpu != self.at.scope.cpu {
+                    self.pause(stop, out);
+                    self.at.scope = landing.scope;
+                    self.emit(CallEvent::Resume, out);
+                }
                 self.interrupt(Link::Exception, number, at);
             }
             Stop::Exception { number, at, handler: Handler::Returned }
