@@ -23,7 +23,7 @@ try_rustup() {
 # target_sysroot TARGET
 # Prints the path of a sysroot that contains the standard library for TARGET.
 target_sysroot() {
-    local name=std-$rust_build-$1-r1
+    local name=std-$rust_build-$1-r2
     # Prefer a library that was built here before. It gives the smallest agent, and an earlier
     # build needed it.
     if [[ ${CORETRAIL_STD:-} != source && ! -d $cache/$name ]]; then
@@ -105,8 +105,10 @@ SCRIPT
 # add_std TARGET LIB SCRATCH
 # Builds the standard library from rust-src into LIB, optimized for size and without unwinding.
 add_std() {
-    local target=$1 lib=$2 scratch=$3 source
+    local target=$1 lib=$2 scratch=$3 source flags=-Cembed-bitcode=yes
     source=$(library_source)
+    # With link-time optimization, one crate that asks for unwind tables gets them for all the code.
+    [[ $target == *-windows-* ]] || flags+=" -Cforce-unwind-tables=no"
     mkdir -p "$scratch/empty/src"
     : >"$scratch/empty/src/lib.rs"
     cat >"$scratch/empty/Cargo.toml" <<'TOML'
@@ -120,7 +122,7 @@ edition = "2021"
 opt-level = "z"
 panic = "abort"
 TOML
-    RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$source RUSTFLAGS="-Cembed-bitcode=yes" \
+    RUSTC_BOOTSTRAP=1 __CARGO_TESTS_ONLY_SRC_ROOT=$source RUSTFLAGS=$flags \
         cargo build --quiet --release --manifest-path "$scratch/empty/Cargo.toml" --target "$target" \
         --target-dir "$scratch/target" -Zbuild-std=std,panic_abort -Zbuild-std-features=optimize_for_size
     find "$scratch/target/$target" -name 'lib*-*.r[lm]*' ! -name 'libempty*' -exec cp -t "$lib" {} +
