@@ -5,10 +5,11 @@ use std::mem;
 use coretrail_input::model::Scope;
 
 use super::{
-    children::Position,
+    children::{Child, Children, Position},
     draft::{Draft, Slot},
     event::Call,
-    steps::{BATCH, Move},
+    moves::Move,
+    steps::BATCH,
     tree::Link,
 };
 
@@ -45,21 +46,18 @@ impl Owner {
     }
 }
 
-/// How far a track has come, in the units of a [`Cost`](super::Cost).
+/// The cycles and the time that a track has reached, in the units of a [`Cost`](super::Cost).
 #[derive(Clone, Copy, Default)]
-pub(super) struct Counts {
-    pub instructions: u64,
-    pub branches: u64,
+pub(super) struct Clocks {
     pub cycles: u64,
     pub time: u64,
 }
 
-/// Up to [`BATCH`] moves. The other lists have at least a value for each.
+/// The values of both clocks at the start of each of some moves.
 #[derive(Clone, Copy)]
-pub(super) struct Batch<'a> {
-    /// The counts at the move before the first.
-    pub start: Counts,
-    pub moves: &'a [Move],
+pub(super) struct Times<'a> {
+    /// The values at the move before the first.
+    pub last: Clocks,
     pub cycles: &'a [u64],
     pub times: &'a [u64],
 }
@@ -94,45 +92,51 @@ impl Growth {
         self.depth = self.depth.saturating_sub(1);
     }
 
-    /// Applies some moves, and counts what ran before each. `tops` is only room to work in.
+    /// Applies up to [`BATCH`] moves, and counts what they ran. `tops` is only room to work in.
     ///
     /// A large tree does not fit in the cache. So all the slots are found before any is read, and the
-    /// loops that read them have no branch that would keep the processor from overlapping the misses.
-    pub fn run(&mut self, owner: Owner, batch: Batch<'_>, tops: &mut [u32; BATCH]) {
-        let (first_top, tops) = (self.path[self.depth].slot, &mut tops[..batch.moves.len()]);
-        self.follow(batch.moves, tops);
-        if owner.cpu_tag != 0 {
-            owner.claim(&mut self.draft, first_top);
-            tops.iter().for_each(|&top| _ = owner.claim(&mut self.draft, top));
+    /// loops stop for anything rare, so that the processor can overlap their misses.
+    pub fn run(
+        &mut self,
+        owner: Owner,
+        moves: &[Move],
+        mut times: Option<Times<'_>>,
+        tops: &mut [u32; BATCH],
+    ) {
+        let (mut previous, tops) = (self.path[self.depth].slot, &mut tops[..moves.len()]);
+        self.follow(moves, tops);
+        let draft = &mut self.draft;
+        if !owner.admitted {
+            let pairs = moves.iter().zip(&*tops);
+            return pairs.for_each(|(it, &top)| draft.slots[top as usize].links.add(it.link()));
         }
-        let slots = &mut self.draft.slots[..];
-        if owner.admitted {
-            return count(slots, first_top, batch, tops);
-        }
-        for (it, &top) in batch.moves.iter().zip(&*tops) {
-            slots[top as usize].links.add(it.link);
+        owner.claim(draft, previous);
+        let mut next = 0;
+        loop {
+            let (slots, rest) = (&mut draft.slots[..], (&moves[next..], &tops[next..]));
+            next += match &mut times {
+                Some(times) => count_with_times(slots, owner.cpu_tag, rest, previous, times),
+                None => count(slots, owner.cpu_tag, rest),
+            };
+            let Some(it) = moves.get(next) else { return };
+            previous = tops[next];
+            owner.claim(draft, previous).links.add(it.link());
         }
     }
 
     /// Applies moves to the path, and writes the top slot after each to `tops`.
-    #[inline(never)]
     fn follow(&mut self, moves: &[Move], tops: &mut [u32]) {
-        let Self { draft, path, .. } = self;
-        let mut depth = self.depth;
-        for (it, top) in moves.iter().zip(tops) {
-            depth = depth.saturating_sub(it.returns.into());
-            let mut position = path[depth];
-            if it.enters() {
-                position = draft.enter(position, it.function);
-                depth += 1;
-                match path.get_mut(depth) {
-                    Some(place) => *place = position,
-                    None => path.push(position),
-                }
-            }
-            *top = position.slot;
+        let Self { draft, path, depth } = self;
+        let mut next = 0;
+        loop {
+            next += follow_known(&draft.children, path, depth, &moves[next..], &mut tops[next..]);
+            let Some(it) = moves.get(next) else { return };
+            let child = draft.find_or_add(path[*depth], it.function(), false);
+            *depth += 1;
+            path.resize(path.len().max(*depth + 1), child);
+            (path[*depth], tops[next]) = (child, child.slot);
+            next += 1;
         }
-        self.depth = depth;
     }
 
     /// Puts the caller that a return has revealed below everything so far, and makes it the top frame.
@@ -158,19 +162,75 @@ impl Growth {
     }
 }
 
-/// Adds what ran before each move to the slot that was then on top, and the move to its new top.
+/// Does the work of [`Growth::follow`] until a frame is entered whose slot is not at hand, or for which
+/// the path has no room. Returns the index of that move, whose returns have been applied.
 #[inline(never)]
-fn count(slots: &mut [Slot], first_top: u32, batch: Batch<'_>, tops: &[u32]) {
-    let Batch { start: mut last, moves, cycles, times } = batch;
-    let mut slot = &mut slots[first_top as usize];
-    for (((it, &top), &cycles), &time) in moves.iter().zip(tops).zip(cycles).zip(times) {
-        slot.own.count += it.instructions - last.instructions;
-        slot.own.branches += it.branches - last.branches;
-        slot.own.cycles += cycles - last.cycles;
-        slot.own.time += time.saturating_sub(last.time);
-        last = Counts { instructions: it.instructions, branches: it.branches, cycles, time };
-        slot = &mut slots[top as usize];
-        slot.links.add(it.link);
-        slot.calls += u64::from(it.entered);
+fn follow_known(
+    children: &Children,
+    path: &mut [Position],
+    top_depth: &mut usize,
+    moves: &[Move],
+    tops: &mut [u32],
+) -> usize {
+    let mut depth = *top_depth;
+    let stop = moves.iter().zip(tops).position(|(it, top)| {
+        depth = depth.saturating_sub(it.returns());
+        let mut position = path[depth];
+        if it.has_frame() {
+            let child = children.at_home(Child::of(position, it.function(), false));
+            let Some((child, place)) = child.zip(path.get_mut(depth + 1)) else { return true };
+            (position, *place) = (child, child);
+            depth += 1;
+        }
+        *top = position.slot;
+        false
+    });
+    *top_depth = depth;
+    stop.unwrap_or(moves.len())
+}
+
+/// Adds a move to the slot that it leaves on top. Returns `false`, and adds nothing, if the slot has
+/// counted for another CPU or has never had the move's link.
+#[inline(always)]
+fn add(slot: &mut Slot, cpu_tag: u32, it: Move) -> bool {
+    let is_ready = slot.cpu_tag == cpu_tag && slot.links.contains(it.link());
+    if is_ready {
+        slot.calls += u64::from(it.entered());
+        slot.own.count += it.instructions();
+        slot.own.branches += it.branches();
     }
+    is_ready
+}
+
+/// Adds moves to their top slots, and returns the index of the first that could not be [added](add).
+#[inline(never)]
+fn count(slots: &mut [Slot], cpu_tag: u32, (moves, tops): (&[Move], &[u32])) -> usize {
+    let mut pairs = moves.iter().zip(tops);
+    pairs.position(|(&it, &top)| !add(&mut slots[top as usize], cpu_tag, it)).unwrap_or(moves.len())
+}
+
+/// Does the same, and adds the time before each move to the slot that was then on top. That includes
+/// the move at which it stops, and `at` then begins with that move.
+#[inline(never)]
+fn count_with_times(
+    slots: &mut [Slot],
+    cpu_tag: u32,
+    (moves, tops): (&[Move], &[u32]),
+    previous: u32,
+    at: &mut Times<'_>,
+) -> usize {
+    let Times { mut last, cycles, times } = *at;
+    let mut slot = &mut slots[previous as usize];
+    let pairs = moves.iter().zip(tops).zip(cycles.iter().zip(times));
+    for (index, ((&it, &top), (&now, &time))) in pairs.enumerate() {
+        slot.own.cycles += now - last.cycles;
+        slot.own.time += time.saturating_sub(last.time);
+        last = Clocks { cycles: now, time };
+        slot = &mut slots[top as usize];
+        if !add(slot, cpu_tag, it) {
+            *at = Times { last, cycles: &cycles[index..], times: &times[index..] };
+            return index;
+        }
+    }
+    moves.len()
 }

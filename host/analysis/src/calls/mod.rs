@@ -1,8 +1,8 @@
 //! Call stacks, from trace and from samples.
 //!
 //! ```text
-//! workers:     flow -> legs
-//! one thread:  legs in order -> machine (a stack for each thread) -> moves -> timing -> results
+//! workers:     flow -> legs -> shortcuts for the ordinary calls and returns
+//! one thread:  both in order -> machine (a stack for each thread) -> moves -> timing -> results
 //! ```
 //!
 //! A [`CallTree`] sums the stacks, a [`Timeline`] streams them as [`CallEvent`]s, a [`Latency`]
@@ -17,6 +17,7 @@ mod growth;
 mod latency;
 mod legs;
 mod machine;
+mod moves;
 mod sampled;
 mod stack;
 mod steps;

@@ -2,13 +2,15 @@
 
 use std::io;
 
+use coretrail_decode::FileOffset;
 use coretrail_encoder::Random;
 use coretrail_input::model::Filter;
 
 use super::{
-    legs::{Departure, Leg, Reading, Role},
-    stack::{Pending, Stack},
-    steps::{BATCH, Move, Moves, Step, Steps},
+    legs::{Departure, Leg, OpenLegs, Reading, Role},
+    moves::Move,
+    stack::{MAX_FRAMES, Pending, Stack},
+    steps::{BATCH, Moves, Step, Steps},
     timing::Timing,
     *,
 };
@@ -22,10 +24,6 @@ impl Steps for Log {
     fn step(&mut self, at: &Moment, step: Step) {
         self.0.push(([at.instructions, at.branches, at.cycles], step));
     }
-}
-
-fn batch<'a>(at: &Moment, list: &'a [Move]) -> Moves<'a> {
-    Moves { track: at.track, scope: at.scope, list, cycles: &[], times: &[] }
 }
 
 /// Makes flow among few functions of every role, in which most returns go where they should.
@@ -43,7 +41,7 @@ fn random_legs(random: &mut Random) -> Vec<Leg> {
         callers.extend(last.filter(|it| it.departs_by(Call)));
         let caller = last.filter(|it| it.departs_by(Return)).and_then(|_| callers.pop());
         let (function, address, enters) = match caller.filter(|_| !random.one_in(30)) {
-            Some(caller) => (caller.function.0 as usize, caller.end(), random.one_in(50)),
+            Some(caller) => (caller.function().0 as usize, caller.end().0, random.one_in(50)),
             None => {
                 (random.below(functions) as usize, (8 * random.below(99)).into(), !random.one_in(5))
             }
@@ -53,7 +51,7 @@ fn random_legs(random: &mut Random) -> Vec<Leg> {
         legs.push(Leg::made_up(
             FunctionId(function as u32),
             ROLES[function],
-            address,
+            FileOffset(address),
             enters,
             departure,
         ));
@@ -61,54 +59,76 @@ fn random_legs(random: &mut Random) -> Vec<Leg> {
     legs
 }
 
-/// Returns the steps of some legs, and how many of the legs took the fast path.
-fn follow(legs: &[Leg], is_fast: bool) -> (Log, usize) {
-    let (mut stack, mut log) = (Stack::new(Moment::default()), Log::default());
-    let mut room = [Move::default(); BATCH];
-    let (mut index, mut fast) = (0, 0);
+/// Returns the steps of some legs above `depth` frames, and how many legs were in shortcuts.
+fn follow(legs: &[Leg], depth: usize, takes_shortcuts: bool) -> (Log, usize) {
+    let mut open = OpenLegs::new(takes_shortcuts);
+    legs.chunks(100).for_each(|legs| open.extend(legs.len(), [(legs, 0x1000)].into_iter()));
+    let all = open.take();
+
+    let mut stack = Stack::new(Moment::default());
     let mut pending = Pending::Start(Link::Unknown);
-    while let Some(leg) = legs.get(index) {
-        stack.land(pending, leg.address, leg.destination(), &mut log);
-        if is_fast {
-            let (landed, moves) = stack.follow_ordinary(&legs[index..], &mut room);
-            log.moves(batch(&stack.at, moves));
-            (index, fast) = (index + landed, fast + landed);
-        }
-        stack.at.instructions += u64::from(legs[index].instructions);
-        stack.at.branches += u64::from(legs[index].branches);
-        pending = Pending::after(&legs[index], 0);
-        index += 1;
+    for _ in 0..depth {
+        stack.land(pending, 0, legs[0].destination(), &mut Log::default());
+        pending = Pending::Call { returns_to: 1, site: FileOffset(0) };
+    }
+    let mut log = Log::default();
+    let run = |at: &mut Moment, moves: &[Move], log: &mut Log| {
+        log.moves(Moves::untimed(at, moves));
+        at.pass(moves);
+    };
+    for (it, shortcut) in all.list.iter().zip(all.shortcuts(0..all.list.len())) {
+        stack.land(pending, it.address(), it.leg.destination(), &mut log);
+        stack.at.pass(&[it.leg.run]);
+        shortcut.inspect(|&shortcut| stack.take_shortcut(&it.leg, shortcut, &mut log, run));
+        pending = Pending::after(shortcut.map_or(it, |it| it.last));
     }
     stack.clear(Exit::End, &mut log);
-    (log, fast)
+    (log, legs.len() - all.list.len())
 }
 
 #[test]
-fn the_fast_path_of_a_stack_takes_the_steps_of_the_general_rules() {
+fn shortcuts_take_the_steps_of_the_general_rules() {
     let mut fast = 0;
-    for seed in 0..100 {
+    for seed in 0..200 {
         let legs = random_legs(&mut Random::new(seed));
-        let (log, legs_taken) = follow(&legs, true);
-        assert!(log.0 == follow(&legs, false).0.0, "seed {seed}");
+        let (log, legs_taken) = follow(&legs, 0, true);
+        assert!(log.0 == follow(&legs, 0, false).0.0, "seed {seed}");
         fast += legs_taken;
     }
-    assert!((100_000..190_000).contains(&fast), "{fast} of 200,000 legs were ordinary");
+    assert!((100_000..380_000).contains(&fast), "{fast} of 400,000 legs were in shortcuts");
 }
 
-/// Returns the cycles of a return after each instruction. The moves come `size` at a time.
-fn cycles_of_returns(instructions: u64, readings: &[(u64, u64)], size: usize) -> Vec<u64> {
+#[test]
+fn a_stack_is_cut_for_its_depth_at_the_same_call_inside_a_shortcut() {
+    let mut cuts = 0;
+    for seed in 0..40 {
+        let legs = &random_legs(&mut Random::new(seed))[..200];
+        let depth = MAX_FRAMES - 2 - seed as usize % 4;
+        let (log, _) = follow(legs, depth, true);
+        assert!(log.0 == follow(legs, depth, false).0.0, "seed {seed}");
+        cuts +=
+            log.0.iter().filter(|it| it.1 == Step::Event(CallEvent::Gap(Break::TooDeep))).count();
+    }
+    assert!(cuts >= 10, "{cuts} of 40 stacks were cut");
+}
+
+/// Returns the cycles of some returns, each of which comes after `apart` instructions. The moves come
+/// `size` at a time.
+fn cycles_of_returns(count: usize, apart: u16, readings: &[(u64, u64)], size: usize) -> Vec<u64> {
     let mut timing = Timing::new(&input(0), Log::default());
-    let at = |instructions| Moment { instructions, ..Moment::default() };
-    let moves = (1..=instructions).map(|it| Move::of(&at(it), Step::Leave(Exit::Return)).unwrap());
+    let run = Move::running(FunctionId(0), apart, false);
+    let moves: Vec<_> = (0..count).flat_map(|_| [run, Move::NOTHING.after_returns(1)]).collect();
     let mut readings =
         readings.iter().map(|&(at, cycles)| (at, Reading::Cycles(cycles))).peekable();
-    for list in moves.collect::<Vec<_>>().chunks(size) {
-        let end = list[list.len() - 1].instructions;
-        let due = std::iter::from_fn(|| readings.next_if(|&(at, _)| at <= end));
-        timing.moves_and_readings(batch(&at(0), list), due);
+    let mut end = Moment::default();
+    for list in moves.chunks(size) {
+        let start = end;
+        end.pass(list);
+        let due = std::iter::from_fn(|| readings.next_if(|&(at, _)| at <= end.instructions));
+        timing.moves_and_readings(Moves::untimed(&start, list), &end, due);
     }
-    timing.step(&at(instructions), Step::End);
-    timing.out.0.iter().map(|([.., cycles], _)| *cycles).take(instructions as usize).collect()
+    timing.step(&end, Step::End);
+    timing.out.0.iter().map(|([.., cycles], _)| *cycles).take(count).collect()
 }
 
 #[test]
@@ -116,11 +136,11 @@ fn cycles_are_spread_evenly_however_the_moves_are_batched() {
     for size in [1, 3, BATCH] {
         // The third instruction has two readings, and the last has none after it.
         let readings = [(3, 9), (3, 1), (7, 2)];
-        assert_eq!(cycles_of_returns(8, &readings, size), [3, 6, 10, 10, 11, 11, 12, 12]);
+        assert_eq!(cycles_of_returns(8, 1, &readings, size), [3, 6, 10, 10, 11, 11, 12, 12]);
 
-        // So many steps cannot wait, so the first 65,536 of them get no cycles.
-        let late = cycles_of_returns(65_600, &[(65_546, 100)], size);
-        assert_eq!(late[65_534..65_538], [0, 0, 10, 20], "{size} at a time");
+        // No step waits for more than 4,096 times 1,024 instructions, so those get no cycles.
+        let late = cycles_of_returns(4200, 1024, &[(4106 * 1024, 100)], size);
+        assert_eq!(late[4094..4098], [0, 0, 10, 20], "{size} at a time");
     }
 }
 

@@ -12,9 +12,10 @@ use coretrail_input::{
 use super::{
     draft::{Draft, OrderedDraft},
     event::{Call, CallEvent, Exit, Moment},
-    growth::{Batch, Counts, Growth, Owner},
+    growth::{Clocks, Growth, Owner, Times},
     machine::{Cuts, Machine, Shard},
-    steps::{BATCH, Move, Moves, Step, Steps},
+    moves::Move,
+    steps::{BATCH, Moves, Step, Steps},
     timeline::{CallSink, Timeline},
     timing::{Measures, Timing, time_scale},
     tracks::Tracks,
@@ -37,7 +38,9 @@ struct Track {
     growth: Growth,
     /// The growths that lie below `growth`.
     below: Vec<Growth>,
-    last: Counts,
+    last: Clocks,
+    /// The instructions and the taken branches so far, if the steps come from a timeline.
+    ran: (u64, u64),
     owner: Owner,
     is_paused: bool,
     /// The current pause, until its time has been counted. A gap in it makes that time unknown.
@@ -61,10 +64,9 @@ pub(super) struct Builder<'a> {
 
 impl Steps for Builder<'_> {
     fn step(&mut self, at: &Moment, step: Step) {
-        let Moment { track, scope, cycles, time, .. } = *at;
-        let common = Move::of(at, step);
-        let list = &[common.unwrap_or(Move::at(at))];
-        self.moves(Moves { track, scope, list, cycles: &[cycles], times: &[time] });
+        let common = step.as_move();
+        let list = &[common.unwrap_or(Move::NOTHING)];
+        self.moves(Moves { start: at, list, cycles: &[at.cycles], times: &[at.time] });
         if common.is_none() {
             self.rare_step(at, step);
         }
@@ -72,8 +74,12 @@ impl Steps for Builder<'_> {
 
     fn moves(&mut self, moves: Moves<'_>) {
         static NO_READINGS: [u64; BATCH] = [0; BATCH];
-        let Track { growth, last, owner, is_paused, .. } = self.tracks.select(moves.track);
+        let Track { growth, last, owner, is_paused, .. } = self.tracks.select(moves.start.track);
         for (index, list) in moves.list.chunks(BATCH).enumerate() {
+            if moves.cycles.is_empty() && moves.times.is_empty() {
+                growth.run(*owner, list, None, &mut self.tops);
+                continue;
+            }
             let [cycles, mut times] = [moves.cycles, moves.times].map(|all| match all {
                 [] => &NO_READINGS,
                 _ => &all[index * BATCH..][..list.len()],
@@ -83,13 +89,11 @@ impl Steps for Builder<'_> {
                 pairs.for_each(|(ticks, time)| *ticks = time / Moment::PARTS_OF_A_TICK);
                 times = &self.ticks;
             }
-            let end = list.len() - 1;
-            let Move { instructions, branches, .. } = list[end];
-            let end = Counts { instructions, branches, cycles: cycles[end], time: times[end] };
+            let end = Clocks { cycles: cycles[list.len() - 1], time: times[list.len() - 1] };
             // The time of a pause is counted when it ends.
             let times = if *is_paused { &NO_READINGS } else { times };
-            let batch = Batch { start: mem::replace(last, end), moves: list, cycles, times };
-            growth.run(*owner, batch, &mut self.tops);
+            let times = Times { last: mem::replace(last, end), cycles, times };
+            growth.run(*owner, list, Some(times), &mut self.tops);
         }
     }
 }
@@ -236,15 +240,15 @@ impl ShardTree<OrderedDraft> {
 
 impl CallSink for Builder<'_> {
     fn event(&mut self, at: &Moment, _: &[Call], event: CallEvent) -> io::Result<()> {
-        // A timeline that starts with a call has no resumption before it.
-        let track = self.tracks.select(at.track);
-        if !track.growth.has_frames() {
-            track.last = Counts {
-                instructions: at.instructions,
-                branches: at.branches,
-                cycles: at.cycles,
-                time: at.time / self.time_scale,
-            };
+        let Track { growth, last, ran, owner, .. } = self.tracks.select(at.track);
+        let (instructions, branches) = mem::replace(ran, (at.instructions, at.branches));
+        if growth.has_frames() {
+            let own = &mut growth.top(*owner).own;
+            own.count += at.instructions - instructions;
+            own.branches += at.branches - branches;
+        } else {
+            // A timeline that starts with a call has no resumption before it.
+            *last = Clocks { cycles: at.cycles, time: at.time / self.time_scale };
             self.step(at, Step::Event(CallEvent::Resume));
         }
         self.step(at, event.into());

@@ -7,7 +7,7 @@ use coretrail_input::Input;
 use coretrail_jobs::lock;
 use rustc_hash::FxHashMap;
 
-use super::shares::{Divider, Share};
+use super::shares::{Divider, FunctionNumbers, Share};
 
 /// Identifies a function before it has a name, by its image and the start of its symbol. For
 /// inlined code, the third part is the [`Share::inlined`] offset.
@@ -17,15 +17,21 @@ pub(super) type Site = (ImageId, FileOffset, Option<FileOffset>);
 #[derive(Default)]
 pub(super) struct Sites {
     pub list: Vec<Site>,
-    numbers: FxHashMap<Site, u32>,
+    functions: FunctionNumbers,
+    inlined: FxHashMap<Site, u32>,
 }
 
 impl Sites {
-    fn number(&mut self, site: Site) -> u32 {
-        *self.numbers.entry(site).or_insert_with(|| {
+    fn number(&mut self, image: ImageId, share: &Share) -> u32 {
+        let site = (image, share.function, share.inlined);
+        let fresh = || {
             self.list.push(site);
             self.list.len() as u32 - 1
-        })
+        };
+        match share.inlined {
+            Some(_) => *self.inlined.entry(site).or_insert_with(fresh),
+            None => self.functions.of(image, share, fresh),
+        }
     }
 }
 
@@ -169,10 +175,13 @@ impl SiteFinder<'_> {
     /// Appends the portions of a block, as if its branch were taken.
     fn divide(&mut self, block: &Block, portions: &mut Vec<Portion>) {
         self.divider.divide(block, &mut self.shares);
-        for Share { function, instructions, enters, loops, inlined } in self.shares.drain(..) {
+        for share @ Share { function, instructions, enters, loops, inlined, .. } in
+            self.shares.drain(..)
+        {
             let site = (block.image, function, inlined);
             let known = self.last.filter(|(last, _)| *last == site);
-            let (_, number) = known.unwrap_or_else(|| (site, lock(self.sites).number(site)));
+            let (_, number) =
+                known.unwrap_or_else(|| (site, lock(self.sites).number(block.image, &share)));
             self.last = Some((site, number));
             let (entries, loops) = (enters.into(), loops.into());
             portions.push(Portion { site: number, instructions, entries, loops });

@@ -1,6 +1,6 @@
 //! Divides a block among the functions that it runs through.
 
-use std::ops::Range;
+use std::{num::NonZeroU32, ops::Range};
 
 use coretrail_decode::{Block, BranchKind, FileOffset, ImageId, Target};
 use coretrail_input::Input;
@@ -12,6 +12,8 @@ pub(crate) const NO_SYMBOL: FileOffset = FileOffset(u64::MAX);
 #[derive(Clone, Copy)]
 pub(crate) struct Share {
     pub function: FileOffset,
+    /// Numbers the function within its image. Code without a symbol has 0.
+    symbol: u32,
     pub instructions: u32,
     /// Whether the share begins with the function's first instruction.
     pub enters: bool,
@@ -22,6 +24,23 @@ pub(crate) struct Share {
     pub inlined: Option<FileOffset>,
 }
 
+/// Gives a number to each function that runs. In a large program, a hash table of functions would not
+/// fit in the cache.
+#[derive(Default)]
+pub(crate) struct FunctionNumbers(Vec<Vec<Option<NonZeroU32>>>);
+
+impl FunctionNumbers {
+    /// Returns the number of a share's function. If it has none yet, `fresh` must give one.
+    #[inline]
+    pub fn of(&mut self, image: ImageId, share: &Share, fresh: impl FnOnce() -> u32) -> u32 {
+        let (image, symbol) = (image.0 as usize, share.symbol as usize);
+        self.0.resize_with(self.0.len().max(image + 1), Vec::new);
+        let numbers = &mut self.0[image];
+        numbers.resize(numbers.len().max(symbol + 1), None);
+        numbers[symbol].get_or_insert_with(|| NonZeroU32::MIN.saturating_add(fresh())).get() - 1
+    }
+}
+
 /// Divides blocks. It remembers the last function, since the next block is usually in it too.
 pub(crate) struct Divider<'a> {
     input: &'a Input,
@@ -29,11 +48,18 @@ pub(crate) struct Divider<'a> {
     /// The offsets that belong to `function`.
     bounds: Range<FileOffset>,
     function: FileOffset,
+    symbol: u32,
 }
 
 impl<'a> Divider<'a> {
     pub fn new(input: &'a Input) -> Self {
-        Self { input, image: ImageId(0), bounds: NO_SYMBOL..NO_SYMBOL, function: NO_SYMBOL }
+        Self {
+            input,
+            image: ImageId(0),
+            bounds: NO_SYMBOL..NO_SYMBOL,
+            function: NO_SYMBOL,
+            symbol: 0,
+        }
     }
 
     /// Appends a [`Share`] for each function that `block` runs through.
@@ -68,7 +94,8 @@ impl<'a> Divider<'a> {
 
     fn find(&mut self, image: ImageId, offset: FileOffset) {
         let symbols = self.input.images.get(image).symbols();
-        let symbol = symbols.at(offset);
+        let (index, symbol) = symbols.numbered_at(offset).unzip();
+        self.symbol = index.map_or(0, |index| index as u32 + 1);
         self.image = image;
         self.function = symbol.map_or(NO_SYMBOL, |symbol| symbol.start);
         self.bounds = match symbol {
@@ -80,6 +107,7 @@ impl<'a> Divider<'a> {
     fn share(&self, offset: FileOffset, instructions: u32) -> Share {
         Share {
             function: self.function,
+            symbol: self.symbol,
             instructions,
             enters: self.function == offset,
             loops: false,

@@ -206,19 +206,20 @@ fn add_rows(input: &Input, mut sums: Vec<(Site, Scope, Sum)>, profile: &mut Prof
         same
     });
     for of_site in sums.chunk_by(|a, b| a.0 == b.0) {
+        let (image, start, inlined) = of_site[0].0;
+        let mut function = profile.functions.traced(&input.images, image, start);
+        let chain = inlined.and_then(|offset| input.inline_chain(image, offset));
+        if let Some(innermost) = chain.as_ref().and_then(|chain| chain.last()) {
+            function = profile.functions.inlined(&input.images, image, innermost);
+        }
         // A jump back to a function's first instruction is not a call. A thread can take that jump
         // on one CPU and arrive on another, so one scope can owe the correction to another.
         let mut owed: u64 =
             of_site.iter().map(|(.., sum)| sum.loops.saturating_sub(sum.entries)).sum();
-        for &((image, start, inlined), scope, sum) in of_site {
+        for &(_, scope, sum) in of_site {
             let entries = sum.entries.saturating_sub(sum.loops);
             let calls = entries.saturating_sub(owed);
             owed -= entries - calls;
-            let mut function = profile.functions.traced(&input.images, image, start);
-            let chain = inlined.and_then(|offset| input.inline_chain(image, offset));
-            if let Some(innermost) = chain.as_ref().and_then(|chain| chain.last()) {
-                function = profile.functions.inlined(&input.images, image, innermost);
-            }
             let counts = Counts {
                 own: sum.instructions,
                 instructions: sum.instructions,

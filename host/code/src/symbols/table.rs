@@ -61,7 +61,13 @@ pub struct SymbolTable {
 impl SymbolTable {
     /// Returns the symbol that contains `offset`.
     pub fn at(&self, offset: FileOffset) -> Option<&Symbol> {
-        self.symbols[..self.above(offset)].last().filter(|symbol| offset.0 < symbol.end.0)
+        self.numbered_at(offset).map(|(_, symbol)| symbol)
+    }
+
+    /// Does the same as [`Self::at`], and gives the symbol's index in [`Self::iter`].
+    pub fn numbered_at(&self, offset: FileOffset) -> Option<(usize, &Symbol)> {
+        let index = self.above(offset).checked_sub(1)?;
+        Some((index, &self.symbols[index])).filter(|(_, symbol)| offset < symbol.end)
     }
 
     /// Returns the offsets at which [`at`](Self::at) gives the same symbol as at `offset`.

@@ -10,7 +10,7 @@ use order::Order;
 
 use super::{
     children::{Child, Children, Position},
-    steps::LinkSet,
+    moves::LinkSet,
     tree::{CallTree, Cost, Link, NodeId, NodePart},
 };
 use crate::profile::{FunctionId, Functions};
@@ -18,7 +18,7 @@ use crate::profile::{FunctionId, Functions};
 /// Each distinct stack has a slot. The slot [`Draft::BASE`] stands below the roots.
 pub(super) struct Draft {
     pub slots: Vec<Slot>,
-    children: Children,
+    pub children: Children,
     /// The costs that were moved out of their slots, to keep them apart by scope. Their nodes are
     /// still slots.
     parts: Vec<NodePart>,
@@ -94,16 +94,11 @@ impl Draft {
         Position { slot, stack: self.slots[slot as usize].stack }
     }
 
-    /// Does the same as [`Self::child`] without reading a slot, so the caller must add the link.
-    #[inline(always)]
-    pub fn enter(&mut self, parent: Position, function: FunctionId) -> Position {
-        let known = self.children.at_home(Child::of(parent, function, false));
-        known.unwrap_or_else(|| self.find_or_add(parent, function, false))
-    }
-
+    /// Does the same as [`Self::child`], but leaves it to the caller to add the link.
+    ///
     /// A slot at the greatest depth gets no children, so every call from it comes here.
     #[inline(never)]
-    fn find_or_add(
+    pub fn find_or_add(
         &mut self,
         parent: Position,
         function: FunctionId,

@@ -8,6 +8,7 @@ use super::model::{KEPT, LastCall, keep};
 use crate::{
     calls::{
         event::{Call, CallEvent, Exit, Moment},
+        legs::Frame,
         steps::{Moves, Step, Steps},
         tree::Link,
     },
@@ -56,10 +57,12 @@ impl Calls {
             handler.ended_at.take_if(|ended| *ended == instructions);
         }
     }
+}
 
+impl Steps for Calls {
     // Most callers pass a step of a known kind, so inlining removes the `match`.
     #[inline(always)]
-    fn apply(&mut self, at: &Moment, step: Step) {
+    fn step(&mut self, at: &Moment, step: Step) {
         let depth = self.stack.len();
         match step {
             Step::Site(offset) => {
@@ -105,19 +108,19 @@ impl Steps for Recorder {
     const SITES: bool = true;
 
     fn step(&mut self, at: &Moment, step: Step) {
-        at.track.slot(&mut self.0).apply(at, step);
+        at.track.slot(&mut self.0).step(at, step);
     }
 
-    fn moves_and_sites(&mut self, moves: Moves<'_>, sites: &[FileOffset]) {
-        let calls = moves.track.slot(&mut self.0);
-        let mut sites = sites.iter();
-        for (index, it) in moves.list.iter().enumerate() {
-            let at = &moves.moment(index);
-            (0..it.returns).for_each(|_| calls.apply(at, Step::Leave(Exit::Return)));
-            if it.is_by_call() {
-                sites.next().inspect(|&&site| calls.apply(at, Step::Site(site)));
-            }
-            it.call().inspect(|&call| calls.apply(at, Step::Enter(call)));
+    fn moves(&mut self, moves: Moves<'_>) {
+        let calls = moves.start.track.slot(&mut self.0);
+        moves.iter().for_each(|(at, it)| calls.play(&at, it));
+    }
+
+    fn sites(&mut self, at: &Moment, frames: &[Frame]) {
+        let stack = &mut at.track.slot(&mut self.0).stack;
+        for (depth, frame) in (1..stack.len()).rev().zip(frames.iter().rev()) {
+            let site = (stack[depth - 1].0.function, frame.site);
+            stack[depth].1 = (stack[depth].0.link == Link::Call).then_some(site);
         }
     }
 }

@@ -89,9 +89,9 @@ impl Reader<Legs> for Watcher<'_> {
     fn flow(&mut self, by: &Attribution, legs: &Legs, entries: Range<usize>) {
         let Some(id) = self.machine.track_of(by.source).filter(|_| !self.triggered) else { return };
         let watched = id.slot(&mut self.tracks);
-        let first = legs.list[entries.clone()].iter().find(|leg| !leg.names_inlined());
-        watched.last = if first.is_some_and(|leg| leg.is_kernel()) { KERNEL } else { USER };
-        let address = first.map(|leg| Address(leg.address));
+        let first = legs.list[entries.clone()].iter().find(|it| !it.leg.names_inlined());
+        watched.last = if first.is_some_and(|it| it.leg.is_kernel()) { KERNEL } else { USER };
+        let address = first.map(|it| Address(it.address()));
         watched.go_on_at(address, id.slot(&mut self.machine.out.0));
         let tail = &mut watched.tails[watched.last];
         if tail.since == SinceEdge::Interruption && tail.stopped_at() == address {

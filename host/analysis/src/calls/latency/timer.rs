@@ -17,7 +17,8 @@ use super::{
 };
 use crate::{
     calls::{
-        event::{Call, CallEvent, Exit, Moment},
+        event::{Call, CallEvent, Exit, Moment, TrackId},
+        moves::Move,
         steps::{Moves, Step, Steps},
         timeline::CallStart,
         timing::time_scale,
@@ -142,14 +143,9 @@ impl Steps for Timer<'_> {
     }
 
     fn moves(&mut self, moves: Moves<'_>) {
-        let mut next = 0;
-        loop {
-            next = self.pass_over(&moves, next);
-            if next == moves.list.len() {
-                return;
-            }
-            moves.play(next, self);
-            next += 1;
+        let mut rest = moves.iter();
+        while let Some((at, it)) = self.pass_over(moves.start.track, &mut rest) {
+            self.play(&at, it);
         }
     }
 }
@@ -201,32 +197,35 @@ impl<'a> Timer<'a> {
         Some(next)
     }
 
-    /// Applies moves from the index `first` on, for as long as no measured call begins or ends.
-    /// Returns the index of the next.
-    #[inline]
-    fn pass_over(&mut self, moves: &Moves<'_>, first: usize) -> usize {
-        let Track { stack, open, .. } = moves.track.slot(&mut self.tracks);
+    /// Applies moves for as long as no measured call begins or ends, and returns the next.
+    #[inline(always)]
+    fn pass_over(
+        &mut self,
+        track: TrackId,
+        moves: impl Iterator<Item = (Moment, Move)>,
+    ) -> Option<(Moment, Move)> {
+        let Track { stack, open, .. } = track.slot(&mut self.tracks);
         let mut innermost = open.last_mut();
         let depth = innermost.as_ref().map_or(0, |call| call.depth);
-        for (index, it) in moves.list.iter().enumerate().skip(first) {
-            let kept = stack.len().saturating_sub(it.returns.into());
-            let is_measured = || self.group_of.get(it.function.0 as usize) != Some(&Some(None));
-            if kept < depth || it.enters() && is_measured() {
-                return index;
+        for (at, it) in moves {
+            let kept = stack.len().saturating_sub(it.returns());
+            let is_measured = || self.group_of.get(it.function().0 as usize) != Some(&Some(None));
+            if kept < depth || it.has_frame() && is_measured() {
+                return Some((at, it));
             }
             if kept == depth
                 && let Some(caller) = &mut innermost
             {
-                let now = self.stopwatch.read(&moves.moment(index));
+                let now = self.stopwatch.read(&at);
                 stack.get(depth).inspect(|&&callee| caller.leave_callee(callee, now));
                 it.call().inspect(|&call| caller.enter_callee(call, now));
             }
             stack.truncate(kept);
-            if it.enters() {
-                stack.push(it.function);
+            if it.has_frame() {
+                stack.push(it.function());
             }
         }
-        moves.list.len()
+        None
     }
 
     #[inline(always)]

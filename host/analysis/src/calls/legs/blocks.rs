@@ -6,15 +6,17 @@ use coretrail_code::symbols::SymbolKind;
 use coretrail_decode::{BlockId, BranchKind, Edge, FileOffset, Graph, ImageId, Target};
 use coretrail_input::Input;
 use coretrail_jobs::lock;
-use rustc_hash::FxHashMap;
 
 use super::{
     leg::{Departure, Leg},
     role::Role,
 };
-use crate::profile::{
-    Functions,
-    shares::{Divider, Share},
+use crate::{
+    calls::moves::Move,
+    profile::{
+        Functions,
+        shares::{Divider, FunctionNumbers, Share},
+    },
 };
 
 /// The legs of one block. Most have only one, which then takes no second cache miss.
@@ -26,7 +28,7 @@ enum Entry {
     Several(u32, u32),
 }
 
-/// The legs of each block, with file offsets for addresses, as if its branch were taken.
+/// The legs of each block, as if its branch were taken.
 pub(super) struct BlockLegs<'a> {
     pub input: &'a Input,
     functions: &'a Mutex<Functions>,
@@ -36,7 +38,8 @@ pub(super) struct BlockLegs<'a> {
     /// The legs of the blocks that have several.
     legs: Vec<Leg>,
     /// For each function, a leg with the fields that depend only on the function.
-    known: FxHashMap<(ImageId, FileOffset), Leg>,
+    known: Vec<Leg>,
+    numbers: FunctionNumbers,
     shares: Vec<Share>,
     cold_parents: BTreeMap<ImageId, BTreeMap<FileOffset, FileOffset>>,
 }
@@ -49,14 +52,15 @@ impl<'a> BlockLegs<'a> {
             divider: Divider::new(input),
             entries: Vec::new(),
             legs: Vec::new(),
-            known: FxHashMap::default(),
+            known: Vec::new(),
+            numbers: FunctionNumbers::default(),
             shares: Vec::new(),
             cold_parents: BTreeMap::new(),
         }
     }
 
-    /// Appends the legs of some edges to `out`, with `bias` added to their file offsets.
-    pub fn append(&mut self, graph: &Graph, edges: &[Edge], bias: u64, out: &mut Vec<Leg>) {
+    /// Appends the legs of some edges to `out`.
+    pub fn append(&mut self, graph: &Graph, edges: &[Edge], out: &mut Vec<Leg>) {
         self.entries.resize(graph.block_count(), Entry::Unknown);
         let mut open: Option<Leg> = None;
         for edge in edges {
@@ -68,11 +72,10 @@ impl<'a> BlockLegs<'a> {
                 &Entry::Several(start, end) => &self.legs[start as usize..end as usize],
                 Entry::Unknown => &[],
             };
-            for leg in legs {
-                let mut leg = leg.moved(bias);
+            for mut leg in legs.iter().copied() {
                 if !edge.taken() {
                     leg.set_departure(Departure::Direct);
-                    leg.branches = 0;
+                    leg.run = leg.run.without_branches();
                 }
                 match open.and_then(|open| open.joined(&leg)) {
                     Some(joined) => open = Some(joined),
@@ -89,30 +92,29 @@ impl<'a> BlockLegs<'a> {
         let mut shares = mem::take(&mut self.shares);
         shares.clear();
         self.divider.divide(block, &mut shares);
-        let flag = |is_set: bool, flag: u8| if is_set { flag } else { 0 };
         let starts_program = self.input.images.get(block.image).entry() == Some(block.offset);
-        let flags = flag(starts_program, Leg::STARTS_PROGRAM);
+        let flags = if starts_program { Leg::STARTS_PROGRAM } else { 0 };
+        // A barrier has an atom too, but it is not a branch.
+        let branches = block.branch.is_some_and(|branch| branch.target != Target::Next);
 
         let start = self.legs.len() as u32;
-        for share in &shares {
-            let mut leg = self.leg_in(block.image, share.function);
+        for (count, share) in (1..).zip(&shares) {
+            let mut leg = Leg { offset: block.offset, ..self.leg_in(block.image, share) };
             let chain = share.inlined.and_then(|at| self.input.inline_chain(block.image, at));
             for name in chain.iter().flat_map(|chain| chain.iter()) {
                 let function = lock(self.functions).inlined(&self.input.images, block.image, name);
-                self.legs.push(Leg {
-                    function,
-                    role: Role::Inlined,
-                    flags: Leg::INLINED,
-                    ..Leg::NONE
-                });
+                let run = Move::running(function, 0, false);
+                self.legs.push(Leg { run, role: Role::Inlined, flags: Leg::INLINED, ..leg });
                 leg.flags |= Leg::INLINED;
             }
+            // The decoder ends every block within 8 KiB.
+            let (instructions, len) = (share.instructions as u16, block.len as i16);
+            let run =
+                Move::running(leg.function(), instructions, branches && count == shares.len());
             self.legs.push(Leg {
-                address: block.offset.0,
-                // The decoder ends every block within 8 KiB.
-                extent: block.len as i16 | i16::from(block.last_size == 2),
-                instructions: share.instructions as u16,
-                flags: leg.flags | flags | flag(share.enters, Leg::ENTERS),
+                run: run.marked(share.enters, leg.role.is_stub()),
+                extent: len | i16::from(block.last_size == 2),
+                flags: leg.flags | flags,
                 ..leg
             });
         }
@@ -127,18 +129,16 @@ impl<'a> BlockLegs<'a> {
             _ => Departure::Direct,
         };
         last.set_departure(departure);
-        // A barrier has an atom too, but it is not a branch.
-        last.branches = block.branch.is_some_and(|branch| branch.target != Target::Next).into();
         let end = self.legs.len() as u32;
         let only = self.legs.pop_if(|_| end == start + 1);
         self.entries[id.index()] = only.map_or(Entry::Several(start, end), Entry::One);
         self.shares = shares;
     }
 
-    /// Returns an empty leg in the function that starts at `start`.
-    fn leg_in(&mut self, id: ImageId, start: FileOffset) -> Leg {
-        *self.known.entry((id, start)).or_insert_with(|| {
-            let images = &self.input.images;
+    /// Returns an empty leg in the function of a share.
+    fn leg_in(&mut self, id: ImageId, share: &Share) -> Leg {
+        let number = self.numbers.of(id, share, || {
+            let (images, start) = (&self.input.images, share.function);
             let image = images.get(id);
             let symbol = image.symbols().at(start);
             let parent = symbol.filter(|symbol| symbol.kind == SymbolKind::Cold).and_then(|cold| {
@@ -147,13 +147,15 @@ impl<'a> BlockLegs<'a> {
             });
             let function_at = |offset| lock(self.functions).traced(images, id, offset);
             let function = function_at(start);
-            Leg {
-                function,
+            self.known.push(Leg {
+                run: Move::running(function, 0, false),
                 home: parent.map_or(function, function_at),
                 role: Role::of(symbol),
                 flags: if image.is_kernel() { Leg::KERNEL } else { 0 },
                 ..Leg::NONE
-            }
-        })
+            });
+            self.known.len() as u32 - 1
+        });
+        self.known[number as usize]
     }
 }

@@ -1,7 +1,12 @@
 //! A piece of flow inside one function.
 
+use coretrail_decode::FileOffset;
+
 use super::role::Role;
-use crate::profile::FunctionId;
+use crate::{
+    calls::{event::Call, moves::Move},
+    profile::FunctionId,
+};
 
 /// Says how control leaves a leg. Calls and returns each have a bit of their own, because testing
 /// bits is faster than the table of jumps that the compiler makes of several comparisons.
@@ -27,6 +32,18 @@ pub(crate) struct Destination {
 
 impl Destination {
     const ENTERS: u64 = 1 << 63;
+
+    #[inline]
+    fn new(function: FunctionId, home: FunctionId, enters: bool, role: Role) -> Self {
+        let enters = if enters { Self::ENTERS } else { 0 };
+        Self { packed: enters | u64::from(home.0) << u32::BITS | u64::from(function.0), role }
+    }
+
+    /// Returns as much of the destination of a shortcut's step as the rules for such steps need.
+    pub fn of_ordinary(call: Call) -> Self {
+        let role = if call.stub { Role::Stub } else { Role::Plain };
+        Self::new(call.function, call.function, call.entered, role)
+    }
 
     #[inline]
     pub fn function(self) -> FunctionId {
@@ -55,19 +72,18 @@ impl Destination {
 }
 
 /// Instructions that ran one after the other in one function, without a call or a return between
-/// them. Tapes hold millions of legs, so the fields are small.
+/// them. Two legs and their path's counts must fit in a cache line, so the fields are small.
 #[derive(Clone, Copy)]
 pub(crate) struct Leg {
-    /// The address of the first block.
-    pub address: u64,
-    /// The distance in bytes from `address` to the end of the last block. That is even, so bit 0 says
+    /// The offset of the first block.
+    pub(super) offset: FileOffset,
+    /// The function and the counts, which include a taken branch that ends the leg. It changes no
+    /// frame, but it is [marked](Move::marked) as if it entered one.
+    pub run: Move,
+    pub(super) home: FunctionId,
+    /// The distance in bytes from `offset` to the end of the last block. That is even, so bit 0 says
     /// whether the last instruction is two bytes long, and not four.
     pub(super) extent: i16,
-    pub function: FunctionId,
-    pub(super) home: FunctionId,
-    pub instructions: u16,
-    /// The number of taken branches, including one that ends the leg.
-    pub branches: u16,
     pub role: Role,
     /// The [`Departure`] in bits 3 to 0, and the flags below.
     pub(super) flags: u8,
@@ -77,8 +93,6 @@ const _: () = assert!(size_of::<Leg>() == 24);
 
 impl Leg {
     const DEPARTURE: u8 = 0b1111;
-    /// The leg begins with its function's first instruction.
-    pub(super) const ENTERS: u8 = 1 << 4;
     /// The leg is in the kernel's image.
     pub(super) const KERNEL: u8 = 1 << 5;
     /// The leg begins at its image's entry point.
@@ -88,16 +102,14 @@ impl Leg {
     /// leg with that role for each function that it is in, outermost first.
     pub(super) const INLINED: u8 = 1 << 7;
 
-    /// Fills unused places in tables.
+    /// Fills unused places in tables. No step from it is ordinary.
     pub(super) const NONE: Self = Self {
-        address: 0,
-        extent: 0,
-        function: FunctionId(0),
+        offset: FileOffset(0),
+        run: Move::NOTHING,
         home: FunctionId(0),
-        instructions: 0,
-        branches: 0,
+        extent: 0,
         role: Role::Plain,
-        flags: 0,
+        flags: Departure::ExceptionReturn as u8,
     };
 
     /// Makes a leg of two instructions.
@@ -105,20 +117,22 @@ impl Leg {
     pub fn made_up(
         function: FunctionId,
         role: Role,
-        address: u64,
+        offset: FileOffset,
         enters: bool,
         departure: Departure,
     ) -> Self {
-        let flags = if enters { Self::ENTERS } else { 0 } | departure as u8;
-        let home = function;
-        Self { address, extent: 8, function, home, instructions: 2, branches: 1, role, flags }
+        let run = Move::running(function, 2, true).marked(enters, role.is_stub());
+        Self { offset, run, home: function, extent: 8, role, flags: departure as u8 }
+    }
+
+    #[inline]
+    pub fn function(&self) -> FunctionId {
+        self.run.function()
     }
 
     #[inline]
     pub fn destination(&self) -> Destination {
-        let enters = if self.has(Self::ENTERS) { Destination::ENTERS } else { 0 };
-        let packed = enters | u64::from(self.home.0) << u32::BITS | u64::from(self.function.0);
-        Destination { packed, role: self.role }
+        Destination::new(self.function(), self.home, self.enters(), self.role)
     }
 
     #[inline]
@@ -150,18 +164,19 @@ impl Leg {
     /// Returns whether the leg begins with its function's first instruction.
     #[inline]
     pub fn enters(&self) -> bool {
-        self.has(Self::ENTERS)
+        self.run.entered()
     }
 
-    /// Returns the address after the last instruction.
+    /// Returns the offset after the last instruction.
     #[inline]
-    pub fn end(&self) -> u64 {
-        self.address.wrapping_add_signed((self.extent & !1).into())
+    pub fn end(&self) -> FileOffset {
+        FileOffset(self.offset.0.wrapping_add_signed((self.extent & !1).into()))
     }
 
-    /// Returns the address of the last instruction.
-    pub fn last(&self) -> u64 {
-        self.end().wrapping_sub(if self.extent & 1 != 0 { 2 } else { 4 })
+    /// Returns the offset of the last instruction.
+    #[inline]
+    pub fn last(&self) -> FileOffset {
+        FileOffset(self.end().0.wrapping_sub(if self.extent & 1 != 0 { 2 } else { 4 }))
     }
 
     #[inline]
@@ -187,33 +202,50 @@ impl Leg {
     #[inline]
     pub(super) fn joined(&self, next: &Self) -> Option<Self> {
         let stays = match self.departure() {
-            Departure::Direct | Departure::Indirect => !next.has(Self::ENTERS),
+            Departure::Direct | Departure::Indirect => !next.enters(),
             departure => departure == Departure::Loop,
         };
         if !stays
-            || self.function != next.function
+            || self.function() != next.function()
             || (self.flags | next.flags) & Self::INLINED != 0
         {
             return None;
         }
         Some(Self {
-            extent: i16::try_from(next.end().wrapping_sub(self.address) as i64).ok()?
+            extent: i16::try_from(next.end().0.wrapping_sub(self.offset.0) as i64).ok()?
                 | next.extent & 1,
-            instructions: self.instructions.checked_add(next.instructions)?,
-            branches: self.branches + next.branches,
+            run: self.run.joined(next.run)?,
             flags: self.flags & !Self::DEPARTURE | next.flags & Self::DEPARTURE,
             ..*self
         })
     }
 
-    /// Returns the leg with `distance` added to its address.
-    #[inline]
-    pub(super) fn moved(self, distance: u64) -> Self {
-        Self { address: self.address.wrapping_add(distance), ..self }
-    }
-
     #[inline]
     fn has(&self, flag: u8) -> bool {
         self.flags & flag != 0
+    }
+}
+
+/// A leg as it ran.
+#[derive(Clone, Copy)]
+pub(crate) struct PlacedLeg {
+    pub leg: Leg,
+    /// The distance from its file offsets to its addresses.
+    pub bias: u64,
+}
+
+impl PlacedLeg {
+    pub(super) const NONE: Self = Self { leg: Leg::NONE, bias: 0 };
+
+    /// Returns the address of the first block.
+    #[inline]
+    pub fn address(&self) -> u64 {
+        self.leg.offset.0.wrapping_add(self.bias)
+    }
+
+    /// Returns the address after the last instruction.
+    #[inline]
+    pub fn end(&self) -> u64 {
+        self.leg.end().0.wrapping_add(self.bias)
     }
 }

@@ -34,8 +34,8 @@ impl Reading {
 pub(super) struct Readings {
     /// Each has the number of instructions that the part had run.
     list: Vec<(u64, Reading)>,
-    /// For each batch of flow, its first leg and the instructions before that.
-    batches: Vec<(usize, u64)>,
+    /// For each item of flow, its first leg and the instructions before that.
+    starts: Vec<(usize, u64)>,
     instructions: u64,
 }
 
@@ -45,9 +45,12 @@ impl Readings {
         Self { list: Vec::with_capacity(self.list.len()), ..Self::default() }
     }
 
-    /// Notes a batch of flow.
-    pub fn add_batch(&mut self, first_leg: usize, instructions: u64) {
-        self.batches.push((first_leg, self.instructions));
+    pub fn begin_flow(&mut self, first_leg: usize) {
+        self.starts.push((first_leg, self.instructions));
+    }
+
+    /// Notes the instructions of a batch of flow.
+    pub fn pass(&mut self, instructions: u64) {
         self.instructions += instructions;
     }
 
@@ -63,8 +66,8 @@ impl Readings {
         placer.place(graph, paths, self.list[first..].iter_mut().map(|(position, _)| position));
     }
 
-    /// Returns the readings from `leg` on, which must be the first of a batch. The flow before that
-    /// leg is taken to have had `instructions`.
+    /// Returns the readings from `leg` on, which must begin an item of flow. The flow before that leg
+    /// is taken to have had `instructions`.
     pub fn from(&self, leg: usize, instructions: u64) -> ReadingsAhead<'_> {
         let start = self.instructions_before(leg);
         ReadingsAhead {
@@ -73,15 +76,15 @@ impl Readings {
         }
     }
 
-    /// Lists the readings of some whole batches.
+    /// Lists the readings of some whole items of flow.
     pub fn of(&self, legs: Range<usize>) -> impl Iterator<Item = Reading> {
         let [start, end] = [legs.start, legs.end].map(|leg| self.instructions_before(leg));
         self.list[self.count_until(start)..self.count_until(end)].iter().map(|&(_, it)| it)
     }
 
     fn instructions_before(&self, leg: usize) -> u64 {
-        let batch = self.batches.partition_point(|&(first, _)| first < leg);
-        self.batches.get(batch).map_or(self.instructions, |&(_, before)| before)
+        let item = self.starts.partition_point(|&(first, _)| first < leg);
+        self.starts.get(item).map_or(self.instructions, |&(_, before)| before)
     }
 
     fn count_until(&self, instructions: u64) -> usize {

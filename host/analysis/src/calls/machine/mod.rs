@@ -15,7 +15,7 @@ use super::{
     event::{Break, Exit, Moment, TrackId, is_breakpoint},
     legs::{Legs, Reading},
     stack::{Handler, MAX_FRAMES, Stack, Stop},
-    steps::{BATCH, Move, Step, Steps},
+    steps::{Step, Steps},
 };
 use crate::flow::{
     Attribution,
@@ -94,14 +94,11 @@ struct Unit {
 
 pub(super) struct Machine<S> {
     shard: Shard,
-    shows_inlined: bool,
     /// Whether a trigger has put a probe into the code, whose handler is not traced.
     is_probed: bool,
     tracks: Vec<Track>,
     pub threads: FxHashMap<ThreadId, TrackId>,
     units: Vec<Unit>,
-    /// This is only room to work in, which a checkpoint does without.
-    moves: Option<Box<[Move; BATCH]>>,
     pub out: S,
 }
 
@@ -111,7 +108,6 @@ impl<S> Machine<S> {
         let units = vec![Unit::default(); sources];
         Self {
             shard,
-            shows_inlined: input.shows_inlined,
             is_probed: input.trace.as_ref().is_some_and(|trace| {
                 let traces_kernel = trace.sources.iter().any(|it| it.traces_kernel == Some(true));
                 trace.probed_code().is_some() && !traces_kernel
@@ -119,7 +115,6 @@ impl<S> Machine<S> {
             tracks: Vec::new(),
             threads: FxHashMap::default(),
             units,
-            moves: None,
             out,
         }
     }
@@ -128,12 +123,10 @@ impl<S> Machine<S> {
     pub fn fork<T>(&self, shard: Shard, out: T) -> Machine<T> {
         Machine {
             shard,
-            shows_inlined: self.shows_inlined,
             is_probed: self.is_probed,
             tracks: self.tracks.clone(),
             threads: self.threads.clone(),
             units: self.units.clone(),
-            moves: None,
             out,
         }
     }
@@ -239,16 +232,11 @@ impl<S: Steps> Reader<Legs> for Machine<S> {
             break_off(&mut track.stack, Break::Unordered);
         }
         let privileged = unit.context.el.is_some_and(|el| el > 0);
-        let Self { moves, out, .. } = self;
-        let moves = moves.get_or_insert_with(|| Box::new([Move::default(); BATCH]));
         match self.shard.has(id) {
-            true if self.shows_inlined => {
-                track.run::<S, true>(by, privileged, legs, entries, moves, out)
-            }
-            true => track.run::<S, false>(by, privileged, legs, entries, moves, out),
-            false => track.skip(legs, entries, out),
+            true => track.run(by, privileged, legs, entries, &mut self.out),
+            false => track.skip(legs, entries, &mut self.out),
         }
-        out.flush();
+        self.out.flush();
     }
 
     fn event(&mut self, by: &Attribution, event: Event) {

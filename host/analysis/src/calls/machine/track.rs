@@ -1,16 +1,16 @@
 //! Runs the legs of one track through its stack.
 
-use std::ops::Range;
+use std::{mem, ops::Range};
 
-use coretrail_decode::FileOffset;
 use coretrail_input::model::SourceId;
 
 use crate::{
     calls::{
         event::{CallEvent, Moment},
-        legs::{Departure, Destination, Leg, Legs, Reading, ReadingsAhead},
+        legs::{Departure, Destination, Legs, PlacedLeg, Reading},
+        moves::Move,
         stack::{Landing, Pending, Stack, Stop},
-        steps::{BATCH, Move, Moves, Step, Steps},
+        steps::{BATCH, Moves, Step, Steps},
     },
     flow::Attribution,
 };
@@ -32,12 +32,12 @@ impl Track {
     fn restart(
         &mut self,
         by: &Attribution,
-        leg: &Leg,
+        placed @ PlacedLeg { leg, .. }: &PlacedLeg,
         kernel: bool,
         out: &mut impl Steps,
     ) -> Destination {
         let mut landing = Landing {
-            address: leg.address,
+            address: placed.address(),
             to: leg.destination(),
             kernel,
             starts_program: leg.starts_program(),
@@ -65,121 +65,75 @@ impl Track {
         }
     }
 
-    /// Follows some legs. `moves` is only room to work in.
-    pub fn run<S: Steps, const INLINED: bool>(
+    /// Follows some legs, and the shortcuts after them.
+    pub fn run<S: Steps>(
         &mut self,
         by: &Attribution,
         privileged: bool,
         legs: &Legs,
         entries: Range<usize>,
-        moves: &mut [Move; BATCH],
         out: &mut S,
     ) {
-        let biases = if S::SITES { &legs.biases[entries.clone()] } else { &[] };
         let mut readings = legs.readings(entries.start, self.stack.at.instructions);
-        let legs = &legs.list[entries];
+        let mut run = |at: &mut Moment, moves: &[Move], out: &mut S| {
+            for list in moves.chunks(BATCH) {
+                let start = *at;
+                at.pass(list);
+                let moves = Moves::untimed(&start, list);
+                out.moves_and_readings(moves, at, readings.until(at.instructions));
+            }
+        };
         if self.stack.stop.is_none() {
             self.follow_window(by, out);
         }
-        let mut index = 0;
-        while index < legs.len() {
-            let chain = legs[index..].iter().take_while(|it| INLINED && it.names_inlined()).count();
-            let chain = &legs[index..][..chain];
-            index += chain.len();
-            let leg = &legs[index];
+        let mut chain_start = entries.start;
+        for (index, shortcut) in entries.clone().zip(legs.shortcuts(entries)) {
+            let placed @ PlacedLeg { leg, .. } = &legs.list[index];
+            if leg.names_inlined() {
+                continue;
+            }
             let kernel = leg.is_kernel() || privileged;
             let to = match self.stack.stop {
-                Some(_) => self.restart(by, leg, kernel, out),
+                Some(_) => self.restart(by, placed, kernel, out),
                 None => leg.destination(),
             };
             let stack = &mut self.stack;
             stack.in_kernel = kernel;
-            let pending = std::mem::replace(&mut stack.pending, Pending::Flow);
-            stack.land(pending, leg.address, to, out);
-            if INLINED && !S::SITES {
+            let pending = mem::replace(&mut stack.pending, Pending::Flow);
+            stack.land(pending, placed.address(), to, out);
+            let chain = &legs.list[mem::replace(&mut chain_start, index + 1)..index];
+            if !S::SITES {
                 stack.run_inlined(chain, out);
-            } else if !INLINED {
-                let biases = if S::SITES { &biases[index..] } else { &[] };
-                index +=
-                    follow_ordinary(stack, (&legs[index..], biases), &mut readings, moves, out);
-                stack.in_kernel = legs[index].is_kernel() || privileged;
             }
+            run(&mut stack.at, &[leg.run.only_counts()], out);
 
-            let leg = &legs[index];
-            stack.at.instructions += u64::from(leg.instructions);
-            stack.at.branches += u64::from(leg.branches);
-            // With inlined functions, every reading comes as an event.
-            if !S::SITES && !INLINED {
-                pass_on(&stack.at, &[], &mut readings, out);
+            let mut last = placed;
+            if let Some(shortcut) = shortcut {
+                stack.take_shortcut(leg, shortcut, out, &mut run);
+                last = shortcut.last;
+                stack.in_kernel = last.leg.is_kernel() || privileged;
             }
-            match leg.departure() {
+            match last.leg.departure() {
                 Departure::ExceptionReturn => stack.return_from_exception(out),
-                _ => stack.pending = Pending::after(leg, if S::SITES { biases[index] } else { 0 }),
+                _ => stack.pending = Pending::after(last),
             }
-            index += 1;
         }
     }
 
     /// Passes over the legs of another shard's track. Only whether its flow has stopped must stay
     /// right, because that decides which track gets the source's next timestamp.
-    pub fn skip(&mut self, all: &Legs, entries: Range<usize>, out: &mut impl Steps) {
-        let legs = &all.list[entries.clone()];
-        let stops = |leg: &Leg| leg.departure() == Departure::ExceptionReturn;
-        let restarts = || self.stack.stop.is_some() || legs.iter().rev().skip(1).any(stops);
-        if self.timestamp.is_some() && restarts() {
+    pub fn skip(&mut self, legs: &Legs, entries: Range<usize>, out: &mut impl Steps) {
+        let (mut restarts, mut has_stopped) = (false, self.stack.stop.is_some());
+        for (it, shortcut) in legs.list[entries.clone()].iter().zip(legs.shortcuts(entries.clone()))
+        {
+            restarts |= has_stopped;
+            has_stopped =
+                shortcut.map_or(it, |it| it.last).leg.departs_by(Departure::ExceptionReturn);
+        }
+        if restarts {
             self.date(out);
         }
-        all.readings_of(entries).for_each(|reading| out.reading(&self.stack.at, reading));
-        self.stack.stop = legs.last().is_some_and(stops).then_some(Stop::Fresh);
+        legs.readings_of(entries).for_each(|reading| out.reading(&self.stack.at, reading));
+        self.stack.stop = has_stopped.then_some(Stop::Fresh);
     }
-}
-
-/// Takes the stack's fast path as far as it goes. See [`Stack::follow_ordinary`].
-fn follow_ordinary<S: Steps>(
-    stack: &mut Stack,
-    (legs, biases): (&[Leg], &[u64]),
-    readings: &mut ReadingsAhead<'_>,
-    moves: &mut [Move; BATCH],
-    out: &mut S,
-) -> usize {
-    let mut landed = 0;
-    loop {
-        let (further, moves) = stack.follow_ordinary(&legs[landed..], moves);
-        match S::SITES {
-            true => pass_with_sites(
-                &stack.at,
-                moves,
-                &legs[landed..][..further],
-                &biases[landed..],
-                out,
-            ),
-            false => pass_on(&stack.at, moves, readings, out),
-        }
-        landed += further;
-        if further < BATCH {
-            return landed;
-        }
-    }
-}
-
-/// Passes on some moves, with the readings that their track has reached.
-#[inline]
-fn pass_on(at: &Moment, list: &[Move], readings: &mut ReadingsAhead<'_>, out: &mut impl Steps) {
-    out.moves_and_readings(untimed(at, list), readings.until(at.instructions));
-}
-
-/// Passes on the moves that came of leaving some legs, with the sites of the calls that ended those.
-fn pass_with_sites(at: &Moment, list: &[Move], legs: &[Leg], biases: &[u64], out: &mut impl Steps) {
-    let (mut sites, mut len) = ([FileOffset(0); BATCH], 0);
-    for (leg, &bias) in legs.iter().zip(biases) {
-        // Writing every site and dropping most is faster than a branch that is hard to predict.
-        sites[len] = FileOffset(leg.last().wrapping_sub(bias));
-        len += usize::from(leg.departs_by(Departure::Call));
-    }
-    out.moves_and_sites(untimed(at, list), &sites[..len]);
-}
-
-#[inline]
-fn untimed<'a>(at: &Moment, list: &'a [Move]) -> Moves<'a> {
-    Moves { track: at.track, scope: at.scope, list, cycles: &[], times: &[] }
 }

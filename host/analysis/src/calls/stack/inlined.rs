@@ -3,21 +3,21 @@
 use super::Stack;
 use crate::calls::{
     Call, Exit,
-    legs::Leg,
+    legs::PlacedLeg,
     steps::{Step, Steps},
 };
 
 impl Stack {
     /// Makes the functions of `chain` the inlined frames above the top frame.
-    pub fn run_inlined(&mut self, chain: &[Leg], out: &mut impl Steps) {
+    pub fn run_inlined(&mut self, chain: &[PlacedLeg], out: &mut impl Steps) {
         let depth = self.frames.len();
         let first = self.inlined.partition_point(|&(below, _)| below < depth);
         let pairs = self.inlined[first..].iter().zip(chain);
-        let common = pairs.take_while(|((_, open), leg)| *open == leg.function).count();
+        let common = pairs.take_while(|((_, open), it)| *open == it.leg.function()).count();
         self.close_inlined(first + common, Exit::Return, out);
-        for leg in &chain[common..] {
-            self.inlined.push((depth, leg.function));
-            out.step(&self.at, Step::Enter(Call::inlined(leg.function)));
+        for function in chain[common..].iter().map(|it| it.leg.function()) {
+            self.inlined.push((depth, function));
+            out.step(&self.at, Step::Enter(Call::inlined(function)));
         }
     }
 

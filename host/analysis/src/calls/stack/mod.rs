@@ -1,11 +1,11 @@
 //! One thread's stack, and the rules by which branches change it. The rules for exceptions and gaps
-//! are in [`stops`], and [`ordinary`] applies the most common ones faster.
+//! are in [`stops`], and [`shortcut`] applies many common steps at once.
 //!
 //! A branch or a stop only leaves a note. The stack changes when the next block runs, since only
 //! that block says where control went.
 
 mod inlined;
-mod ordinary;
+mod shortcut;
 mod stops;
 
 use coretrail_decode::FileOffset;
@@ -14,7 +14,7 @@ pub(super) use stops::{Handler, Landing, Stop};
 
 use super::{
     Break, Call, CallEvent, Exit, Link, Moment,
-    legs::{Departure, Destination, Leg, Role},
+    legs::{Departure, Destination, PlacedLeg, Role},
     steps::{Step, Steps},
 };
 use crate::profile::FunctionId;
@@ -45,7 +45,7 @@ pub(super) enum Pending {
     Indirect,
     Call {
         returns_to: u64,
-        /// The offset of the call. It is right only if the steps are to include it.
+        /// The offset of the call.
         site: FileOffset,
     },
     Return,
@@ -54,18 +54,14 @@ pub(super) enum Pending {
 }
 
 impl Pending {
-    /// Returns what a leg's branch asks for, unless it is an exception return. `bias` is the distance
-    /// from the leg's file offsets to its addresses.
+    /// Returns what a leg's branch asks for, unless it is an exception return.
     #[inline(always)]
-    pub fn after(leg: &Leg, bias: u64) -> Self {
+    pub fn after(placed @ PlacedLeg { leg, .. }: &PlacedLeg) -> Self {
         match leg.departure() {
             Departure::Direct | Departure::ExceptionReturn => Self::Flow,
-            Departure::Loop => Self::Loop(leg.function),
+            Departure::Loop => Self::Loop(leg.function()),
             Departure::Indirect => Self::Indirect,
-            Departure::Call => Self::Call {
-                returns_to: leg.end(),
-                site: FileOffset(leg.last().wrapping_sub(bias)),
-            },
+            Departure::Call => Self::Call { returns_to: placed.end(), site: leg.last() },
             Departure::Return => Self::Return,
         }
     }

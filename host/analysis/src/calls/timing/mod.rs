@@ -9,19 +9,20 @@ use std::mem;
 
 use coretrail_format::records::TraceClock;
 use coretrail_input::Input;
-use track::{Place, Track};
+use track::{LastReading, Place, Track};
 
 use super::{
     event::{Moment, TrackId},
     legs::Reading,
-    steps::{BATCH, Move, Moves, Step, Steps},
+    steps::{BATCH, Moves, Step, Steps},
     tracks::Tracks,
     tree::TimeUnit,
 };
 use crate::flow::time_base;
 
-/// No more steps of a track than this wait for a reading.
-const MAX_HELD: usize = 1 << 16;
+/// No step waits for a reading for more instructions than this. The limit cannot count moves, because
+/// their number depends on the paths that each worker has found.
+const LONGEST_WAIT: u64 = 1 << 22;
 
 /// Returns how many units of [`Moment::time`] make one nanosecond, or one tick if times are in ticks.
 pub(super) fn time_scale(input: &Input) -> u64 {
@@ -114,18 +115,27 @@ impl<S> Timing<S> {
         if self.cycle_counts { times.min(held.cycles.len) } else { times }
     }
 
-    /// Settles all of the current track's steps without a reading, at the pace seen so far.
+    /// Settles the current track's times without a reading, at the pace seen so far.
     #[cold]
-    fn guess(&mut self, instructions: u64) {
-        let at = Place { instructions, is_last: true };
-        let track = &mut self.tracks.current;
-        if let Some(clock) = self.clock {
-            let since = track.usual_time(instructions - track.time.instructions);
-            let guess = track.time.value.saturating_add(since).min(u64::MAX >> 2);
-            track.settle_time(at, if track.dated { guess } else { clock.latest }, false);
+    fn guess_time(&mut self, at: Place) {
+        let (track, Some(clock)) = (&mut self.tracks.current, self.clock) else { return };
+        let since = track.usual_time(at.instructions - track.time.instructions);
+        let guess = track.time.value.saturating_add(since).min(u64::MAX >> 2);
+        track.settle_time(at, if track.dated { guess } else { clock.latest }, false);
+    }
+
+    /// Settles the moves that would wait too long for a reading at so many instructions.
+    #[inline(always)]
+    fn limit_waits(&mut self, instructions: u64) {
+        let overdue = |last: LastReading| {
+            let end = last.instructions + LONGEST_WAIT;
+            (end < instructions).then_some(Place { instructions: end, is_last: false })
+        };
+        while let Some(at) = overdue(self.tracks.current.time).filter(|_| self.clock.is_some()) {
+            self.guess_time(at);
         }
-        if self.cycle_counts {
-            track.settle_cycles(at, 0);
+        while let Some(at) = overdue(self.tracks.current.cycles).filter(|_| self.cycle_counts) {
+            self.tracks.current.settle_cycles(at, 0);
         }
     }
 
@@ -167,31 +177,17 @@ impl<S: Steps> Timing<S> {
         self.due = 0;
     }
 
-    #[inline(always)]
-    fn hold(&mut self, it: Move) {
-        let moves = &mut self.tracks.current.held.moves;
-        moves.push(it);
-        if moves.len() >= self.due {
-            self.make_room(it.instructions);
-        }
-    }
-
     #[inline(never)]
     fn hold_rare(&mut self, at: &Moment, step: Step) {
-        self.tracks.current.add_rare(at.scope, step);
-        self.hold(Move::at(at));
+        self.tracks.current.hold_rare(at, step);
         if matches!(step, Step::End) {
-            self.guess(at.instructions);
+            let at = Place { instructions: at.instructions, is_last: true };
+            self.guess_time(at);
+            if self.cycle_counts {
+                self.tracks.current.settle_cycles(at, 0);
+            }
             self.flush();
         }
-    }
-
-    #[inline(never)]
-    fn make_room(&mut self, instructions: u64) {
-        if self.tracks.current.held.moves.len() - self.ready() >= MAX_HELD {
-            self.guess(instructions);
-        }
-        self.flush();
     }
 }
 
@@ -199,42 +195,35 @@ impl<S: Steps> Steps for Timing<S> {
     #[inline(always)]
     fn step(&mut self, at: &Moment, step: Step) {
         self.select(at.track);
-        match Move::of(at, step) {
-            Some(it) => self.hold(it),
+        match step.as_move() {
+            Some(it) => self.tracks.current.held.moves.push(it),
             None => self.hold_rare(at, step),
         }
     }
 
+    #[inline]
     fn moves_and_readings(
         &mut self,
         moves: Moves<'_>,
+        end: &Moment,
         readings: impl Iterator<Item = (u64, Reading)>,
     ) {
-        self.select(moves.track);
-        if self.clock.is_none() && !self.cycle_counts {
+        self.select(end.track);
+        if self.clock.is_none() && !self.cycle_counts && moves.list.len() == BATCH {
             self.flush();
+            self.tracks.current.skip_to(end);
             return self.out.moves(moves);
         }
-        let held = self.tracks.current.held.moves.len() + moves.list.len();
-        if held - self.ready() < MAX_HELD {
-            self.tracks.current.held.moves.extend_from_slice(moves.list);
-            readings.for_each(|(instructions, it)| {
-                self.settle(Place { instructions, is_last: false }, it)
-            });
-            if held >= self.due {
-                self.flush();
-            }
-            return;
-        }
-        // The limit must apply at the same move however the flow was divided into batches.
-        let mut rest = moves.list.iter().peekable();
+        self.tracks.current.held.moves.extend_from_slice(moves.list);
+        self.tracks.current.end = (end.instructions, end.branches);
         for (instructions, reading) in readings {
-            while let Some(&it) = rest.next_if(|it| it.instructions < instructions) {
-                self.hold(it);
-            }
-            self.settle(Place { instructions, is_last: true }, reading);
+            self.limit_waits(instructions);
+            self.settle(Place { instructions, is_last: false }, reading);
         }
-        rest.for_each(|&it| self.hold(it));
+        self.limit_waits(end.instructions);
+        if self.tracks.current.held.moves.len() >= self.due {
+            self.flush();
+        }
     }
 
     fn reading(&mut self, at: &Moment, reading: Reading) {
@@ -244,8 +233,10 @@ impl<S: Steps> Steps for Timing<S> {
 
     fn flush(&mut self) {
         let ready = self.ready();
-        let id = self.tracks.id();
-        self.tracks.current.pass_on(id, ready, &mut self.out);
-        self.due = (self.tracks.current.held.moves.len() + BATCH).min(MAX_HELD);
+        if ready > 0 {
+            let id = self.tracks.id();
+            self.tracks.current.pass_on(id, ready, &mut self.out);
+        }
+        self.due = self.tracks.current.held.moves.len() + BATCH;
     }
 }

@@ -2,11 +2,10 @@
 
 use std::{mem, ops::Range};
 
-use coretrail_input::model::Scope;
-
 use crate::calls::{
-    event::{CallEvent, TrackId},
-    steps::{Move, Moves, Step, Steps},
+    event::{CallEvent, Moment, TrackId},
+    moves::Move,
+    steps::{Moves, Step, Steps},
 };
 
 /// The last reading of a counter.
@@ -14,14 +13,16 @@ use crate::calls::{
 pub(super) struct LastReading {
     pub value: u64,
     pub instructions: u64,
+    /// The instructions from the reading to the first move that has no value yet.
+    overrun: u64,
 }
 
 /// A step that no [`Move`] can express.
 #[derive(Clone, Copy)]
 struct RareStep {
-    /// The index of the move that holds its counts.
+    /// The index of the empty move that stands for it.
     index: usize,
-    scope: Scope,
+    at: Moment,
     step: Step,
 }
 
@@ -59,10 +60,10 @@ impl Held {
         size_of_val(&self.moves[..]) + size_of_val(&self.rare[..]) + values
     }
 
-    fn batch(&self, track: TrackId, scope: Scope, range: Range<usize>) -> Moves<'_> {
+    fn batch<'a>(&'a self, start: &'a Moment, range: Range<usize>) -> Moves<'a> {
         let [cycles, times] = [&self.cycles, &self.times]
             .map(|all| all.as_slice().get(range.clone()).unwrap_or_default());
-        Moves { track, scope, list: &self.moves[range], cycles, times }
+        Moves { start, list: &self.moves[range], cycles, times }
     }
 
     pub fn shrink(&mut self) {
@@ -76,10 +77,12 @@ impl Held {
 #[derive(Clone, Default)]
 pub(super) struct Track {
     pub held: Held,
-    /// The scope of the last step that went on.
-    scope: Scope,
+    /// The moment of the first held move, in the scope of the last step that went on.
+    start: Moment,
+    /// The instructions and the taken branches after the last held move.
+    pub end: (u64, u64),
     pub time: LastReading,
-    cycles: LastReading,
+    pub cycles: LastReading,
     pub dated: bool,
     /// How often the track has resumed since its last timestamp.
     pauses: u64,
@@ -88,33 +91,41 @@ pub(super) struct Track {
 }
 
 impl Track {
-    /// Notes a step that no move can express. The move with its counts must be held next.
-    pub fn add_rare(&mut self, scope: Scope, step: Step) {
+    /// Holds a step that no move can express.
+    pub fn hold_rare(&mut self, at: &Moment, step: Step) {
         self.pauses += u64::from(is_resumption(step));
-        self.held.rare.push(RareStep { index: self.held.moves.len(), scope, step });
+        self.held.rare.push(RareStep { index: self.held.moves.len(), at: *at, step });
+        self.held.moves.push(Move::NOTHING);
+    }
+
+    /// Notes moves that went on without being held. None may be held before them.
+    pub fn skip_to(&mut self, end: &Moment) {
+        (self.start, self.end) = (*end, (end.instructions, end.branches));
     }
 
     /// Passes on the first `ready` of the held moves, with the rare steps among them.
     pub fn pass_on(&mut self, track: TrackId, ready: usize, out: &mut impl Steps) {
-        let Self { held, scope, .. } = self;
+        let Self { held, start, end, .. } = self;
+        start.track = track;
         let rare = &held.rare[..held.rare.partition_point(|it| it.index < ready)];
         let mut next = 0;
         for it in rare {
-            out.moves(held.batch(track, *scope, next..it.index));
-            (next, *scope) = (it.index + 1, it.scope);
-            out.step(&held.batch(track, *scope, it.index..next).moment(0), it.step);
+            out.moves(held.batch(start, next..it.index));
+            (next, *start) = (it.index + 1, it.at);
+            held.batch(start, it.index..next).iter().for_each(|(at, _)| out.step(&at, it.step));
         }
-        out.moves(held.batch(track, *scope, next..ready));
+        out.moves(held.batch(start, next..ready));
+        // Far fewer moves stay than go on, so it is quicker to count back from the end.
+        let (instructions, branches) = Move::total(&held.moves[ready..]);
+        (start.instructions, start.branches) = (end.0 - instructions, end.1 - branches);
 
         let passed = rare.len();
         let Held { moves, rare, times, cycles } = held;
-        if ready > 0 {
-            moves.drain(..ready);
-            rare.drain(..passed);
-            rare.iter_mut().for_each(|it| it.index -= ready);
-            times.drop_first(ready);
-            cycles.drop_first(ready);
-        }
+        moves.drain(..ready);
+        rare.drain(..passed);
+        rare.iter_mut().for_each(|it| it.index -= ready);
+        times.drop_first(ready);
+        cycles.drop_first(ready);
     }
 
     /// Returns how long this many instructions take at the pace seen so far.
@@ -148,16 +159,13 @@ impl Track {
                 spread.start.value += each_pause;
             }
         }
-        spread.extend(times, moves);
-        self.time = LastReading { value: last.value + span, instructions };
+        self.time = LastReading { value: last.value + span, ..spread.finish(times, moves) };
     }
 
     #[inline]
     pub fn settle_cycles(&mut self, at: Place, cycles: u64) {
-        let instructions = at.instructions;
         let Held { moves, cycles: values, .. } = &mut self.held;
-        Spread::new(self.cycles, at, cycles).extend(values, moves);
-        self.cycles = LastReading { value: self.cycles.value + cycles, instructions };
+        self.cycles = Spread::new(self.cycles, at, cycles).finish(values, moves);
     }
 }
 
@@ -169,7 +177,7 @@ fn is_resumption(step: Step) -> bool {
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub instructions: u64,
-    /// Whether it comes after the held moves that have just as many instructions.
+    /// Whether it comes after the held moves that begin at just as many instructions.
     pub is_last: bool,
 }
 
@@ -186,27 +194,38 @@ impl Spread {
         Self { start, end, amount }
     }
 
-    /// Appends a value for each of the `moves` before the end that has none yet.
+    /// Appends a value for each of the `moves` that begins before the end and has none yet.
     #[inline(always)]
-    fn extend(&self, values: &mut Values, moves: &[Move]) {
+    fn extend(&mut self, values: &mut Values, moves: &[Move]) {
         let Self { start, end, amount } = *self;
+        let instructions = end.instructions - start.instructions;
         // One instruction's part of the whole, in units of 2^-64. Rounding it up makes the shares
         // exact where they are whole numbers, and cannot overflow before the end.
-        let instructions = (end.instructions - start.instructions).max(2);
-        let part = u64::MAX / instructions + u64::from(instructions >> 32 == 0);
+        let part = u64::MAX / instructions.max(2) + 1;
         if values.list.len() < moves.len() {
             values.list.resize(moves.len(), 0);
         }
-        let (list, mut len) = (&mut values.list[..moves.len()], values.len);
-        while len < moves.len() && moves[len].instructions < end.instructions {
-            let passed = (moves[len].instructions - start.instructions) * part;
-            list[len] = start.value + ((u128::from(passed) * u128::from(amount)) >> 64) as u64;
+        let list = &mut values.list[..moves.len()];
+        let (mut len, mut passed) = (values.len, start.overrun);
+        while len < moves.len() && passed < instructions {
+            list[len] =
+                start.value + ((u128::from(passed * part) * u128::from(amount)) >> 64) as u64;
+            passed += moves[len].instructions();
             len += 1;
         }
         if end.is_last {
             list[len..].fill(start.value + amount);
             len = moves.len();
         }
-        values.len = len;
+        (values.len, self.start.overrun) = (len, passed);
+    }
+
+    /// Does the same for all the held moves, and returns the reading at the end.
+    #[inline(always)]
+    fn finish(mut self, values: &mut Values, moves: &[Move]) -> LastReading {
+        self.extend(values, moves);
+        let Self { start, end: Place { instructions, .. }, amount } = self;
+        let overrun = start.instructions + start.overrun - instructions;
+        LastReading { value: start.value + amount, instructions, overrun }
     }
 }

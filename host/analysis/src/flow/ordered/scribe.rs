@@ -88,8 +88,8 @@ struct TapeWriter<'w, T> {
 }
 
 impl<T: Transcriber> TapeWriter<'_, T> {
-    /// Appends an item, and returns the segment that it belongs to.
-    fn push(&mut self, by: &Attribution, item: Item) -> &mut Segment {
+    /// Returns the segment that the next item belongs to, after starting one if need be.
+    fn segment(&mut self, by: &Attribution) -> &mut Segment {
         let kind = |by: &Attribution| (by.source, by.scope.is_outside_window);
         let goes_on = self.segments.last().is_some_and(|last| kind(&last.by) == kind(by));
         if !goes_on || self.next_turn.is_some() {
@@ -105,18 +105,29 @@ impl<T: Transcriber> TapeWriter<'_, T> {
                 stops: false,
             });
         }
-        let segment = self.segments.last_mut().expect("a segment is open");
-        match (self.items[segment.items.start..].last_mut(), item) {
-            (Some(Item::Flow(earlier)), Item::Flow(entries)) => earlier.end = entries.end,
-            (_, item) => self.items.push(item),
-        }
-        segment.items.end = self.items.len();
-        segment
+        self.segments.last_mut().expect("a segment is open")
     }
 
-    /// Appends the entries from `first` on, and returns the segment that they belong to.
-    fn push_flow(&mut self, by: &Attribution, first: usize) -> &mut Segment {
-        self.push(by, Item::Flow(first..self.transcriber.entries()))
+    /// Appends an item, and returns the segment that it belongs to.
+    fn push(&mut self, by: &Attribution, item: Item) -> &mut Segment {
+        self.segment(by).items.end += 1;
+        self.items.push(item);
+        self.segment(by)
+    }
+
+    /// Appends the entries that `write` makes, and returns the segment that they belong to.
+    fn push_flow(&mut self, by: &Attribution, write: impl FnOnce(&mut T)) -> &mut Segment {
+        let items = self.segment(by).items.clone();
+        if !matches!(self.items[items].last(), Some(Item::Flow(_))) {
+            self.transcriber.begin_flow();
+            let first = self.transcriber.entries();
+            self.push(by, Item::Flow(first..first));
+        }
+        write(&mut self.transcriber);
+        if let Some(Item::Flow(entries)) = self.items.last_mut() {
+            entries.end = self.transcriber.entries();
+        }
+        self.segment(by)
     }
 }
 
@@ -149,9 +160,7 @@ impl<T: Transcriber> Visitor for TapeWriter<'_, T> {
 
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
         self.others.edges(by, graph, edges);
-        let first = self.transcriber.entries();
-        self.transcriber.edges(by, graph, edges);
-        let segment = self.push_flow(by, first);
+        let segment = self.push_flow(by, |it| it.edges(by, graph, edges));
         if segment.timestamp.is_none() {
             segment.undated_blocks += edges.len();
         }
@@ -159,9 +168,7 @@ impl<T: Transcriber> Visitor for TapeWriter<'_, T> {
 
     fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
         self.others.paths(by, graph, paths);
-        let first = self.transcriber.entries();
-        self.transcriber.paths(by, graph, paths);
-        self.push_flow(by, first).date(graph, paths);
+        self.push_flow(by, |it| it.paths(by, graph, paths)).date(graph, paths);
     }
 
     fn event(&mut self, by: &Attribution, graph: &Graph, event: Event) {

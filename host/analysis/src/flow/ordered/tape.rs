@@ -18,6 +18,10 @@ pub trait Transcriber {
     /// Returns the detail that the transcriber needs. The answer must not change.
     fn detail(&self) -> Detail;
 
+    /// Says that a reader may start with the next entry. Until this is called again, readers get the
+    /// entries together, so a transcriber may also extend the last one.
+    fn begin_flow(&mut self) {}
+
     /// Appends entries for some edges.
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]);
 
