@@ -1,8 +1,9 @@
 //! An ELF file on the host, and what its headers say.
 
-use std::{fmt::Display, path::PathBuf, sync::OnceLock};
+use std::{collections::BTreeSet, fmt::Display, path::PathBuf, sync::Mutex};
 
 use coretrail_decode::FileOffset;
+use coretrail_jobs::lock;
 use object::{
     Architecture, CompressionFormat, Object, ObjectKind, ObjectSection, ObjectSegment,
     SectionFlags, SegmentFlags, elf,
@@ -70,8 +71,8 @@ pub struct Binary {
     pub has_code: bool,
     /// Whether the file has yet to be linked, as a kernel module has.
     pub relocatable: bool,
-    /// The first part of the file that could not be read, with the reason.
-    unread: OnceLock<String>,
+    /// The parts of the file that could not be read, each with the reason.
+    unread: Mutex<BTreeSet<String>>,
 }
 
 impl Binary {
@@ -102,7 +103,7 @@ impl Binary {
             has_code: text.peek().is_none() || text.any(|section| section.file_range().is_some()),
             relocatable: file.kind() == ObjectKind::Relocatable,
             bytes: bytes.clone(),
-            unread: OnceLock::new(),
+            unread: Mutex::default(),
         })
     }
 
@@ -137,11 +138,12 @@ impl Binary {
 
     /// Records that a part of the file cannot be used, so that a finding can report it.
     pub(crate) fn leave_unread(&self, part: &str, why: impl Display) {
-        self.unread.get_or_init(|| format!("{part} of {} {why}", self.path.display()));
+        lock(&self.unread).insert(format!("{part} of {} {why}", self.path.display()));
     }
 
+    /// Describes one of those parts. The choice does not depend on which thread failed first.
     pub(crate) fn unread(&self) -> Option<String> {
-        self.unread.get().cloned()
+        lock(&self.unread).first().cloned()
     }
 
     /// Returns the name and the checksum of the debug file that `.gnu_debuglink` refers to.

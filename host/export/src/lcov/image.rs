@@ -240,8 +240,11 @@ impl CountedImage<'_> {
     fn branches(&self, ranges: &[LineRange]) -> Vec<(SourceFile, Branch)> {
         let disassembler = Disassembler::new(self.input.images.get(self.id), self.input);
         let mut branches = Vec::new();
+        let start = ranges.first().map_or(FileOffset(0), |range| range.code.start);
+        let mut ahead = self.counts.within(self.id, start..FileOffset(u64::MAX)).peekable();
         for LineRange { code, line } in ranges {
-            let mut counted = self.counts.within(self.id, code.clone()).peekable();
+            while ahead.next_if(|&(offset, _)| offset < code.start).is_some() {}
+            let mut counted = ahead.clone().take_while(|&(offset, _)| offset < code.end).peekable();
             let isa = counted.clone().find_map(|(_, count)| count.isa);
             let mut at = code.start;
             while at < code.end

@@ -38,8 +38,8 @@ pub fn tracefile(
         Some(((function.image?, function.symbol.as_ref()?.start), counts.calls))
     });
     let calls = calls.collect();
-    let load = |&id: &ImageId| Some((id, input.images.get(id).line_tables().next()?));
-    let tables = Vec::from_iter(map(jobs, images.iter().collect(), load).into_iter().flatten());
+    let load = |&id: &ImageId| Some((id, input.images.get(id).line_tables(jobs).next()?));
+    let tables = Vec::from_iter(images.iter().filter_map(load));
     flow.blocks.retain(|count| tables.iter().any(|&(id, _)| id == count.block.image));
     let counts = &InstructionCounts::of_trace(input, flow, Metric::Instructions, None);
     let mut coverage = Coverage::default();

@@ -316,23 +316,23 @@ impl Image {
 
     /// Returns the line table, if a file with debug information was found.
     pub fn lines(&self) -> Option<&LineTable> {
-        let load = || self.line_tables().find(LineTable::can_look_up).map(Box::new);
+        let load = || self.line_tables(1).find(LineTable::can_look_up).map(Box::new);
         self.derived.lines.get_or_init(load).as_deref()
     }
 
-    /// Loads the line table of each file that has one, best first. This is faster than
-    /// [`Self::lines`] for a caller that needs only an [outline](LineTable::outline).
-    pub fn line_tables(&self) -> impl Iterator<Item = LineTable> {
+    /// Loads the line table of each file that has one, best first, on up to `jobs` threads. This is
+    /// faster than [`Self::lines`] for a caller that needs only an [outline](LineTable::outline).
+    pub fn line_tables(&self, jobs: usize) -> impl Iterator<Item = LineTable> {
         let layout = self.loaded().layout.iter();
         let candidates = layout.flat_map(|layout| self.binaries().map(move |it| (it, layout)));
-        candidates.filter_map(|(binary, layout)| {
+        candidates.filter_map(move |(binary, layout)| {
             let files = [binary].into_iter().chain(self.opened_binaries());
             let companions = CompanionSearch {
                 search: self.search.clone(),
                 image: self.path.clone(),
                 files: files.map(|file| file.path.clone()).collect(),
             };
-            LineTable::load(binary, layout, Box::new(companions))
+            LineTable::load(binary, layout, Box::new(companions), jobs)
         })
     }
 

@@ -13,7 +13,7 @@ use std::{
 
 use addr2line::{LookupContinuation, LookupResult};
 use coretrail_decode::FileOffset;
-use coretrail_jobs::lock;
+use coretrail_jobs::{lock, side_by_side};
 use gimli::{DwarfSections, EndianSlice, RunTimeEndian, SectionId};
 use object::{Object, ObjectSection, ObjectSymbol, RelocationKind, RelocationTarget};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -82,6 +82,7 @@ impl LineTable {
         binary: &Binary,
         layout: &ImageLayout,
         files: Box<dyn DwarfFiles>,
+        jobs: usize,
     ) -> Option<Self> {
         let file = binary.elf().filter(|_| binary.has_lines())?;
         let section = |id: SectionId| {
@@ -91,24 +92,25 @@ impl LineTable {
                 false => bytes,
             })
         };
-        let lines: Bytes = section(SectionId::DebugLine)?;
+        let load = |id| {
+            use SectionId::{DebugInfo, DebugLine, DebugLoc, DebugLocLists};
+            let is_left_out = matches!(id, DebugInfo | DebugLine | DebugLoc | DebugLocLists);
+            Ok::<_, ()>(if is_left_out { None } else { section(id) }.unwrap_or_default())
+        };
+        // The largest section takes about as long to unpack as all the others together.
+        let others = || Some((section(SectionId::DebugLine)?, DwarfSections::load(load).ok()?));
+        let (info, others) = side_by_side(jobs, || section(SectionId::DebugInfo), others);
+        let (lines, mut sections): (Bytes, _) = others?;
         let text = file.sections().filter(is_executable).map(|section| section.address()).min();
         let text = text.filter(|&address| address > 0 && !binary.relocatable);
         let marked =
             text.and_then(|_| dropped::mark_sequences(&lines, if file.is_64() { 8 } else { 4 }));
         let may_overlap = marked.is_some() && text < Some(LONGEST_FUNCTION);
-        let lines = marked.map_or(lines, Bytes::from);
-        let load = |id| {
-            let bytes = match id {
-                SectionId::DebugLine => Some(lines.clone()),
-                SectionId::DebugLoc | SectionId::DebugLocLists => None,
-                _ => section(id),
-            };
-            Ok::<_, ()>(bytes.unwrap_or_default())
-        };
+        sections.debug_line = marked.map_or(lines, Bytes::from).into();
+        sections.debug_info = info.clone().unwrap_or_default().into();
         let mut outside = OutsideDwarf::new(files);
         let mut table = Self {
-            sections: DwarfSections::load(load).ok()?,
+            sections,
             shared_sections: outside.supplementary(binary),
             endian: endian(&file),
             context: OnceLock::new(),
@@ -119,7 +121,7 @@ impl LineTable {
         // A file with a damaged list of units is refused, so that another one can be tried.
         let mut headers = table.borrowed().units();
         while headers.next().ok()?.is_some() {}
-        if may_overlap && let Some(info) = section(SectionId::DebugInfo) {
+        if may_overlap && let Some(info) = info {
             let mut info = info.to_vec();
             // Entries that cannot be read are left unchanged.
             let _ = dropped::empty_functions(&table.borrowed(), &mut info);

@@ -7,6 +7,7 @@
 use std::ops::Range;
 
 use coretrail_decode::FileOffset;
+use coretrail_jobs::side_by_side;
 use rustc_hash::FxHashMap;
 
 /// An index into [`SourceOutline::paths`].
@@ -72,7 +73,7 @@ pub struct SourceOutline {
 
 impl SourceOutline {
     /// Joins the outlines of consecutive units. Their lists need not be sorted, and may repeat paths.
-    pub(super) fn join(parts: Vec<Self>) -> Self {
+    pub(super) fn join(parts: Vec<Self>, jobs: usize) -> Self {
         let sum = |len: fn(&Self) -> usize| parts.iter().map(len).sum();
         let mut whole = Self {
             ranges: Vec::with_capacity(sum(|part| part.ranges.len())),
@@ -98,8 +99,11 @@ impl SourceOutline {
             whole.statements.append(&mut statements);
             whole.copies.append(&mut copies);
         }
-        whole.ranges.sort_by_key(|range| range.code.start);
-        whole.statements.sort_by_key(|statement| statement.offset);
+        side_by_side(
+            jobs,
+            || whole.ranges.sort_by_key(|range| range.code.start),
+            || whole.statements.sort_by_key(|statement| statement.offset),
+        );
         whole
     }
 }

@@ -25,7 +25,7 @@ pub(super) fn read(dwarf: &Dwarf<'_>, layout: &ImageLayout, jobs: usize) -> Sour
     let indices: Vec<usize> = (0..headers.len()).collect();
     let piece = |index: usize| start(&headers[index]) / BYTES_AT_ONCE;
     let runs = indices.chunk_by(|&a, &b| piece(a) == piece(b)).collect();
-    SourceOutline::join(coretrail_jobs::map(jobs, runs, |run: &[usize]| {
+    let parts = coretrail_jobs::map(jobs, runs, |run: &[usize]| {
         let mut reader = OutlineReader {
             dwarf,
             layout,
@@ -42,7 +42,8 @@ pub(super) fn read(dwarf: &Dwarf<'_>, layout: &ImageLayout, jobs: usize) -> Sour
             }
         }
         reader.outline
-    }))
+    });
+    SourceOutline::join(parts, jobs)
 }
 
 /// Lists the headers of the units, up to the first that is damaged.
