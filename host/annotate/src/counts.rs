@@ -4,7 +4,7 @@ use std::{collections::BTreeMap, ops::Range};
 
 use coretrail_analysis::{
     calls::CallTree,
-    profile::{BlockCount, FlowCounts, Gauge, Location, OperationCounts, Resolver},
+    profile::{BlockCount, FlowCounts, Function, Gauge, Location, OperationCounts, Resolver},
 };
 use coretrail_decode::{FileOffset, ImageId, Isa, Target};
 use coretrail_input::{
@@ -120,6 +120,13 @@ impl InstructionCounts {
             }
         }
         Self { instructions, flow }
+    }
+
+    /// Does the same as [`Self::of_trace`] for only the blocks that a function has a part of.
+    pub fn of_function(input: &Input, flow: &FlowCounts, metric: Metric, of: &Function) -> Self {
+        let Some(image) = of.image else { return Self::default() };
+        let extent = of.symbol.clone().unwrap_or(FileOffset(0)..FileOffset(u64::MAX));
+        Self::of_trace(input, flow.within(image, extent), metric, None)
     }
 
     /// Takes the sum of the samples' periods at each instruction.

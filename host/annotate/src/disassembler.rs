@@ -1,12 +1,7 @@
 //! Turns instructions into text for people to read. The trace decoder does not depend on this,
 //! because it classifies branches itself.
 
-use std::{
-    borrow::Cow,
-    cell::{OnceCell, RefCell},
-    fmt::Write,
-    sync::RwLock,
-};
+use std::{cell::OnceCell, fmt::Write, sync::RwLock};
 
 use capstone::{
     Capstone,
@@ -59,10 +54,28 @@ fn is_conditional_a64(word: u32) -> bool {
     word & 0x7c00_0000 == 0x3400_0000 || word >> 24 == 0x54 && word & 0xf < 14
 }
 
-/// The text of A64 instructions, without any address that they lead to. Capstone is slow, and
-/// compilers repeat themselves.
+/// The text that disassemblers have made. Capstone and demangling are slow, and programs repeat
+/// themselves.
 #[derive(Default)]
-pub struct KnownInstructions(RwLock<FxHashMap<u32, Disassembled>>);
+pub struct KnownInstructions {
+    /// The text of A64 instructions, without any address that they lead to.
+    words: RwLock<FxHashMap<u32, Disassembled>>,
+    /// The demangled form of each name.
+    names: RwLock<FxHashMap<String, String>>,
+}
+
+impl KnownInstructions {
+    /// Names an offset as `function` or `function+0x10`.
+    pub(crate) fn symbolic(&self, image: &Image, offset: FileOffset) -> Option<String> {
+        let symbol = image.symbols().at(offset)?;
+        if let Some(name) = self.names.read().ok()?.get(&symbol.name) {
+            return Some(with_distance(name, symbol, offset));
+        }
+        let name = symbol.demangled();
+        self.names.write().ok()?.insert(symbol.name.clone(), name.to_string());
+        Some(with_distance(&name, symbol, offset))
+    }
+}
 
 /// An A64 instruction that holds a distance from its own address.
 struct Relative {
@@ -103,8 +116,6 @@ pub struct Disassembler<'a> {
     usual: InstructionSet,
     engines: [OnceCell<Option<Capstone>>; 5],
     known: Option<&'a KnownInstructions>,
-    /// The demangled names of the functions that branches have led to, by their starts.
-    names: RefCell<FxHashMap<FileOffset, Cow<'a, str>>>,
 }
 
 impl<'a> Disassembler<'a> {
@@ -119,7 +130,7 @@ impl<'a> Disassembler<'a> {
             None if device.starts_with("armv") => InstructionSet::T32,
             _ => InstructionSet::A64,
         };
-        Self { image, usual, engines: Default::default(), known: None, names: RefCell::default() }
+        Self { image, usual, engines: Default::default(), known: None }
     }
 
     /// Makes it share its work with other disassemblers.
@@ -175,7 +186,7 @@ impl<'a> Disassembler<'a> {
         let word = code.first_chunk().map(|&bytes| u32::from_le_bytes(bytes));
         let word = word.filter(|_| set == InstructionSet::A64);
         let address = self.image.shown_address(offset);
-        let Some((word, KnownInstructions(known))) = word.zip(self.known) else {
+        let Some((word, KnownInstructions { words: known, .. })) = word.zip(self.known) else {
             return Some(self.with_target(self.decode(set, code, address)?));
         };
         let relative = Relative::of(word, address);
@@ -230,17 +241,8 @@ impl<'a> Disassembler<'a> {
         let last = text.rsplit(' ').next()?.trim_start_matches('#');
         let address = u64::from_str_radix(last.strip_prefix("0x")?, 16).ok()?;
         let offset = self.image.file_offset(ElfAddress(address)).unwrap_or(FileOffset(address));
-        let symbol = self.image.symbols().at(offset)?;
-        let mut names = self.names.borrow_mut();
-        let name = names.entry(symbol.start).or_insert_with(|| symbol.demangled());
-        Some(with_distance(name, symbol, offset))
+        self.known.unwrap_or(&KnownInstructions::default()).symbolic(self.image, offset)
     }
-}
-
-/// Names an offset as `function` or `function+0x10`.
-pub(crate) fn symbolic(image: &Image, offset: FileOffset) -> Option<String> {
-    let symbol = image.symbols().at(offset)?;
-    Some(with_distance(&symbol.demangled(), symbol, offset))
 }
 
 fn with_distance(name: &str, symbol: &Symbol, offset: FileOffset) -> String {
@@ -340,7 +342,7 @@ mod tests {
                 assert_eq!(alone.shape_at(offset, None), Some(shape), "{}", decoded.text);
             }
         }
-        assert!(known.0.read().unwrap().len() > 1000);
+        assert!(known.words.read().unwrap().len() > 1000);
     }
 
     #[test]

@@ -201,16 +201,16 @@ impl<'a> Annotator<'a> {
         Self { input, metric, counts, known: KnownInstructions::default(), source_dirs: Vec::new() }
     }
 
-    /// Returns the counts that it was made with.
-    pub fn counts(&self) -> &InstructionCounts {
-        &self.counts
-    }
-
     /// Annotates `function`. A function without a symbol stands for all the code of its image that
     /// has no symbol.
     pub fn annotate(&self, function: &Function) -> Annotation {
+        self.annotate_from(&self.counts, function)
+    }
+
+    /// Does the same as [`Self::annotate`] with other counts of the same metric.
+    pub fn annotate_from(&self, counts: &InstructionCounts, function: &Function) -> Annotation {
         let instructions =
-            function.image.map_or_else(Vec::new, |id| self.instructions(function, id));
+            function.image.map_or_else(Vec::new, |id| self.instructions(counts, function, id));
         let sum = |of: fn(&AnnotatedInstruction) -> u64| {
             instructions.iter().map(of).fold(0, u64::saturating_add)
         };
@@ -230,10 +230,15 @@ impl<'a> Annotator<'a> {
         }
     }
 
-    fn instructions(&self, function: &Function, id: ImageId) -> Vec<AnnotatedInstruction> {
+    fn instructions(
+        &self,
+        counts: &InstructionCounts,
+        function: &Function,
+        id: ImageId,
+    ) -> Vec<AnnotatedInstruction> {
         let image = self.input.images.get(id);
         let extent = function.symbol.clone().unwrap_or(FileOffset(0)..FileOffset(u64::MAX));
-        let counted = self.counts.within(id, extent.clone());
+        let counted = counts.within(id, extent.clone());
         let counted = counted.filter(|(offset, _)| {
             function.symbol.is_some() || image.symbols().at(*offset).is_none()
         });
@@ -241,7 +246,8 @@ impl<'a> Annotator<'a> {
         let whole = function.symbol.is_some() && extent.end.0 - extent.start.0 <= MAX_LISTED_BYTES;
 
         let disassembler = Disassembler::new(image, self.input).sharing(&self.known);
-        let mut instructions = Vec::new();
+        let words = if whole { (extent.end.0 - extent.start.0) / 4 } else { 0 };
+        let mut instructions = Vec::with_capacity(words as usize);
         let mut at = extent.start;
         let mut isa = counted.clone().find_map(|(_, count)| count.isa);
         while at < extent.end {
@@ -257,6 +263,7 @@ impl<'a> Annotator<'a> {
             if decoded.is_some() || count.is_some() {
                 let text = decoded.map_or("(code not found)".into(), |decoded| decoded.text);
                 instructions.push(self.instruction(
+                    counts,
                     image,
                     (id, at),
                     text,
@@ -270,6 +277,7 @@ impl<'a> Annotator<'a> {
 
     fn instruction(
         &self,
+        counts: &InstructionCounts,
         image: &Image,
         location: Location,
         text: String,
@@ -280,7 +288,7 @@ impl<'a> Annotator<'a> {
             Some(SourcePosition { file: frame.file?, line: frame.line?, function })
         };
         let frames = image.lines().map(|lines| lines.frames(location.1)).unwrap_or_default();
-        let targets = count.indirect.then(|| self.counts.targets(location)).into_iter().flatten();
+        let targets = count.indirect.then(|| counts.targets(location)).into_iter().flatten();
         let mut targets: Vec<BranchTarget> =
             targets.map(|(to, count)| BranchTarget { name: self.name(to), count }).collect();
         targets.sort_by_key(|target| std::cmp::Reverse(target.count));
@@ -305,8 +313,7 @@ impl<'a> Annotator<'a> {
 
     fn name(&self, (image, offset): Location) -> String {
         let image = self.input.images.get(image);
-        disassembler::symbolic(image, offset)
-            .unwrap_or_else(|| format!("{}+{offset}", image.name()))
+        self.known.symbolic(image, offset).unwrap_or_else(|| format!("{}+{offset}", image.name()))
     }
 
     fn lines(&self, instructions: &[AnnotatedInstruction]) -> Vec<AnnotatedLine> {

@@ -103,7 +103,7 @@ fn every_result_is_the_same_for_any_number_of_jobs() {
             findings,
             names,
             nodes,
-            tree.parts,
+            tree.nodes().flat_map(|(id, _)| tree.parts_of(id)).collect::<Vec<_>>(),
             calls,
             play(&timeline),
         )

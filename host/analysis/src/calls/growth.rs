@@ -1,12 +1,10 @@
 //! The part of a call tree that one stack is adding to.
 
-use std::mem;
-
 use coretrail_input::model::Scope;
 
 use super::{
     children::{Child, Children, Position},
-    draft::{Draft, Slot},
+    draft::{CpuTag, Draft, Slot},
     event::Call,
     moves::Move,
     steps::BATCH,
@@ -17,32 +15,19 @@ use super::{
 #[derive(Clone, Copy, Default)]
 pub(super) struct Owner {
     pub scope: Scope,
-    /// This is 0 if costs are not kept by scope, 1 for an unknown CPU, and else 2 more than the CPU.
-    cpu_tag: u32,
+    cpu_tag: CpuTag,
     /// Whether the filter admits the scope. Otherwise the stack is followed, but nothing is counted.
     pub admitted: bool,
 }
 
 impl Owner {
     pub fn new(scope: Scope, by_scope: bool, admitted: bool) -> Self {
-        let cpu_tag = scope.cpu.map_or(1, |cpu| cpu.saturating_add(2));
-        let scope = Scope { is_outside_window: false, ..scope };
-        Self { scope, cpu_tag: if by_scope { cpu_tag } else { 0 }, admitted }
+        let cpu_tag = if by_scope { CpuTag::of(scope.cpu) } else { CpuTag::NO_SCOPE };
+        Self { scope: Scope { is_outside_window: false, ..scope }, cpu_tag, admitted }
     }
 
-    /// Returns a slot, after moving out what it has counted on another CPU.
-    #[inline(always)]
     fn claim<'d>(&self, draft: &'d mut Draft, slot: u32) -> &'d mut Slot {
-        if draft.slots[slot as usize].cpu_tag != self.cpu_tag {
-            self.set_apart(draft, slot);
-        }
-        &mut draft.slots[slot as usize]
-    }
-
-    #[cold]
-    fn set_apart(&self, draft: &mut Draft, slot: u32) {
-        let tag = mem::replace(&mut draft.slots[slot as usize].cpu_tag, self.cpu_tag);
-        draft.set_apart(slot, Scope { cpu: tag.checked_sub(2), ..self.scope });
+        draft.claim(slot, self.cpu_tag, self.scope.thread)
     }
 }
 
@@ -148,16 +133,12 @@ impl Growth {
     }
 
     /// Adds everything to `other`, above its top frame and with an unknown link to that.
-    pub fn graft_onto(self, owner: Owner, other: &mut Self) {
-        self.graft(owner, &mut other.draft, other.path[other.depth].slot, Some(Link::Unknown));
+    pub fn graft_onto(self, other: &mut Self) {
+        self.graft(&mut other.draft, other.path[other.depth].slot, Some(Link::Unknown));
     }
 
     /// Adds everything to `tree`, with the roots above `parent` and linked to it by `link`.
-    pub fn graft(mut self, owner: Owner, tree: &mut Draft, parent: u32, link: Option<Link>) {
-        if owner.cpu_tag != 0 {
-            (0..self.draft.slots.len() as u32)
-                .for_each(|slot| owner.set_apart(&mut self.draft, slot));
-        }
+    pub fn graft(self, tree: &mut Draft, parent: u32, link: Option<Link>) {
         tree.graft(self.draft, self.path[0].slot, parent, link);
     }
 }
@@ -192,7 +173,7 @@ fn follow_known(
 /// Adds a move to the slot that it leaves on top. Returns `false`, and adds nothing, if the slot has
 /// counted for another CPU or has never had the move's link.
 #[inline(always)]
-fn add(slot: &mut Slot, cpu_tag: u32, it: Move) -> bool {
+fn add(slot: &mut Slot, cpu_tag: CpuTag, it: Move) -> bool {
     let is_ready = slot.cpu_tag == cpu_tag && slot.links.contains(it.link());
     if is_ready {
         slot.calls += u64::from(it.entered());
@@ -204,7 +185,7 @@ fn add(slot: &mut Slot, cpu_tag: u32, it: Move) -> bool {
 
 /// Adds moves to their top slots, and returns the index of the first that could not be [added](add).
 #[inline(never)]
-fn count(slots: &mut [Slot], cpu_tag: u32, (moves, tops): (&[Move], &[u32])) -> usize {
+fn count(slots: &mut [Slot], cpu_tag: CpuTag, (moves, tops): (&[Move], &[u32])) -> usize {
     let mut pairs = moves.iter().zip(tops);
     pairs.position(|(&it, &top)| !add(&mut slots[top as usize], cpu_tag, it)).unwrap_or(moves.len())
 }
@@ -214,7 +195,7 @@ fn count(slots: &mut [Slot], cpu_tag: u32, (moves, tops): (&[Move], &[u32])) -> 
 #[inline(never)]
 fn count_with_times(
     slots: &mut [Slot],
-    cpu_tag: u32,
+    cpu_tag: CpuTag,
     (moves, tops): (&[Move], &[u32]),
     previous: u32,
     at: &mut Times<'_>,

@@ -14,7 +14,7 @@ use crate::profile::Resolver;
 
 impl CallTree {
     /// Makes the tree of one event's samples, in which each sample weighs as much as its period.
-    /// It has [parts](Self::parts) if `by_scope` is set.
+    /// It has [parts](Self::parts_of) if `by_scope` is set.
     pub fn of_samples(
         input: &Input,
         filter: &Filter,

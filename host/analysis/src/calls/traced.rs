@@ -29,7 +29,7 @@ use crate::profile::{Functions, Location};
 pub struct TreeRequest {
     /// What the nodes weigh. It must be a metric that comes from trace.
     pub metric: Metric,
-    /// Asks for [`CallTree::parts`].
+    /// Asks for the scopes of [`CallTree::parts_of`].
     pub by_scope: bool,
 }
 
@@ -143,11 +143,11 @@ impl<'a> Builder<'a> {
             Step::Close => {
                 let closed = mem::replace(growth, below.pop().unwrap_or_default());
                 match growth.has_frames() {
-                    true => closed.graft_onto(*owner, growth),
-                    false => closed.graft(*owner, &mut self.tree, Draft::BASE, Some(Link::Unknown)),
+                    true => closed.graft_onto(growth),
+                    false => closed.graft(&mut self.tree, Draft::BASE, Some(Link::Unknown)),
                 }
             }
-            Step::End => mem::take(growth).graft(*owner, &mut self.tree, Draft::BASE, None),
+            Step::End => mem::take(growth).graft(&mut self.tree, Draft::BASE, None),
             _ => {}
         }
     }
@@ -267,8 +267,8 @@ impl CallTree {
         let everything = Filter::default();
         let mut builder = Builder::new(input, &everything, false);
         timeline.play(progress, &mut builder).expect("building a tree cannot fail");
-        for Track { growth, owner, .. } in builder.tracks.into_values() {
-            growth.graft(owner, &mut builder.tree, Draft::BASE, None);
+        for Track { growth, .. } in builder.tracks.into_values() {
+            growth.graft(&mut builder.tree, Draft::BASE, None);
         }
         let tree = builder.tree.finish(timeline.functions.clone(), metric);
         Self { time_unit: timeline.time_unit, has_cycles: timeline.has_cycles, ..tree }

@@ -170,11 +170,14 @@ pub struct CallTree {
     pub has_cycles: bool,
     /// The unit of [`Cost::time`], if that is known. Time is always interpolated.
     pub time_unit: Option<TimeUnit>,
-    /// The nodes' own costs by thread and CPU, ordered by node. It is empty unless it was asked for.
-    pub parts: Vec<NodePart>,
     /// The cost of the pauses at each instruction. Only `paused` and `off_cpu` are set.
     pub pauses: BTreeMap<Location, Cost>,
     pub(super) nodes: Vec<Node>,
+    /// The scope of each node that ran in only one. This and `parts` are empty unless costs were to be
+    /// kept by scope.
+    pub(super) scopes: Vec<Scope>,
+    /// The parts of the other nodes, ordered by node.
+    pub(super) parts: Vec<NodePart>,
     /// For each node up to the last that has parts, the index in `parts` at which its own would begin.
     pub(super) first_parts: Vec<u32>,
 }
@@ -207,14 +210,17 @@ impl CallTree {
         total
     }
 
-    /// Lists the parts of a node. In a tree without parts, each node is one part of no known scope.
+    /// Lists the parts of a node. Unless costs were kept by scope, each node is one part of no known
+    /// scope.
     pub fn parts_of(&self, node: NodeId) -> impl Iterator<Item = NodePart> {
-        let Node { own, calls, .. } = self[node];
-        let whole =
-            self.parts.is_empty().then_some(NodePart { node, scope: Scope::default(), own, calls });
         let first = self.first_parts.get(node.0 as usize);
         let later = first.map_or(&[][..], |&first| &self.parts[first as usize..]);
-        later.iter().take_while(move |part| part.node == node).copied().chain(whole)
+        let parts = &later[..later.iter().take_while(|part| part.node == node).count()];
+        let Node { own, calls, .. } = self[node];
+        let scope = self.scopes.get(node.0 as usize).copied();
+        let is_whole = parts.is_empty() && (scope.is_none() || own != Cost::default() || calls > 0);
+        let whole = NodePart { node, scope: scope.unwrap_or_default(), own, calls };
+        parts.iter().copied().chain(is_whole.then_some(whole))
     }
 
     /// Makes the flat profile of a tree from trace. It has threads and CPUs if the tree has parts.

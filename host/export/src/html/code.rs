@@ -5,7 +5,7 @@ use std::{
     io,
 };
 
-use coretrail_analysis::profile::Function;
+use coretrail_analysis::profile::{FlowCounts, Function};
 use coretrail_annotate::{
     AnnotatedInstruction, Annotation, Annotator, InstructionCount, InstructionCounts,
 };
@@ -32,14 +32,16 @@ const BLOCK: usize = 8_000;
 
 /// The counts of single instructions, for groups of threads and clusters.
 pub struct CodeCounts<'a> {
-    /// Lists the instructions. It must have a count at every instruction that trace ran.
+    /// The input that the counts are of.
+    pub input: &'a Input,
+    /// Lists the instructions. Its own counts are used only if there is no trace.
     pub annotator: Annotator<'a>,
     /// The groups, from [`scope_groups`](super::scope_groups).
     pub groups: Vec<Filter>,
-    /// The metric of the weights in the trace's counts, if there is trace.
-    pub traced_metric: Option<Metric>,
-    /// The trace's counts for each group. A single group needs none, because the annotator has them.
-    pub traced: Vec<InstructionCounts>,
+    /// The blocks of all the groups and the metric of their weights, if there is trace.
+    pub traced: Option<(FlowCounts, Metric)>,
+    /// The blocks of each group. A single group needs none.
+    pub traced_groups: Vec<FlowCounts>,
     /// The counts of each sampled event and group.
     pub sampled: BTreeMap<(Metric, usize), InstructionCounts>,
 }
@@ -86,7 +88,7 @@ struct Listing<'a> {
     lines: Vec<Line<'a>>,
     notes: BTreeMap<usize, String>,
     conditional: Vec<usize>,
-    columns: Vec<Column>,
+    columns: &'a [Column],
     omitted: usize,
 }
 
@@ -107,7 +109,7 @@ pub(super) fn plan<'a>(
     let mut spent = 0;
     let mut batch_end = 0;
     for (id, listed) in hottest.into_iter().filter(|(_, it)| it.heat > 0.0) {
-        places[id] = match size_of_listing(input, listed.function, counts.traced_metric.is_some()) {
+        places[id] = match size_of_listing(input, listed.function, counts.traced.is_some()) {
             Err(reason) => CodeLocation::Absent(reason),
             Ok(size) if spent + size > BUDGET => CodeLocation::Absent("budget"),
             Ok(size) => {
@@ -164,18 +166,36 @@ fn size_of_listing(
 impl CodeCounts<'_> {
     fn block(&self, measures: &[Metric], functions: &[(usize, &Function)]) -> io::Result<Block> {
         let annotate = |&(id, function): &(usize, &Function)| {
-            let mut annotation = self.annotator.annotate(function);
+            // Only the listed functions need counts for single instructions.
+            let of =
+                |flow, metric| InstructionCounts::of_function(self.input, flow, metric, function);
+            let mut traced = Vec::from_iter(self.traced.iter().map(|(flow, it)| of(flow, *it)));
+            let mut annotation = match traced.first() {
+                Some(counts) => self.annotator.annotate_from(counts, function),
+                None => self.annotator.annotate(function),
+            };
             keep_hottest(&mut annotation);
-            Some((id, function.image?, annotation))
+            if let Some((_, metric)) =
+                self.traced.as_ref().filter(|_| !self.traced_groups.is_empty())
+            {
+                traced = self.traced_groups.iter().map(|flow| of(flow, *metric)).collect();
+            }
+            Some((id, self.columns(measures, function.image?, &annotation, &traced), annotation))
         };
         let annotations: Vec<_> = functions.iter().filter_map(annotate).collect();
-        let listings = annotations.iter().map(|(id, image, annotation)| {
-            listing(*id, annotation, self.columns(measures, *image, annotation))
-        });
+        let listings =
+            annotations.iter().map(|(id, columns, annotation)| listing(*id, annotation, columns));
         pack(&listings.collect::<Vec<_>>())
     }
 
-    fn columns(&self, measures: &[Metric], image: ImageId, annotation: &Annotation) -> Vec<Column> {
+    /// `traced` has the counts of each group.
+    fn columns(
+        &self,
+        measures: &[Metric],
+        image: ImageId,
+        annotation: &Annotation,
+        traced: &[InstructionCounts],
+    ) -> Vec<Column> {
         let instructions = &annotation.instructions;
         let Some((first, last)) = instructions.first().zip(instructions.last()) else {
             return Vec::new();
@@ -199,11 +219,8 @@ impl CodeCounts<'_> {
                 columns.push(Column { measure: measure.flatten(), group, values });
             }
         };
-        if let Some(metric) = self.traced_metric {
-            let whole = std::slice::from_ref(self.annotator.counts());
-            for (group, counts) in
-                if self.traced.is_empty() { whole } else { &self.traced }.iter().enumerate()
-            {
+        if let Some((_, metric)) = self.traced {
+            for (group, counts) in traced.iter().enumerate() {
                 add(counts, group, Some(Metric::Instructions), |it| it.count);
                 add(counts, group, None, |it| if it.conditional { it.taken } else { 0 });
                 if metric != Metric::Instructions {
@@ -231,7 +248,7 @@ fn keep_hottest(annotation: &mut Annotation) {
     }
 }
 
-fn listing(function: usize, annotation: &Annotation, columns: Vec<Column>) -> Listing<'_> {
+fn listing<'a>(function: usize, annotation: &'a Annotation, columns: &'a [Column]) -> Listing<'a> {
     let Annotation { instructions, lines, omitted, .. } = annotation;
     let start = instructions.first().map_or(0, |first| first.address);
     let before = [start].into_iter().chain(instructions.iter().map(|it| it.address));

@@ -103,21 +103,15 @@ impl<'a> PageMaker<'a, '_> {
         events: &[EventId],
     ) -> CodeCounts<'a> {
         let Self { input, request, progress, .. } = *self;
-        let metric = metric_of_code(input, shown);
-        let of_trace = |flow| InstructionCounts::of_trace(input, flow, metric, None);
-        let traced_metric = blocks.is_some().then_some(metric);
+        let traced = blocks.map(|blocks| (blocks, metric_of_code(input, shown)));
         let sampled: BTreeMap<_, _> =
             sampled::instructions_by_group(input, &groups, events, progress);
-        let listed = blocks.map_or_else(|| InstructionCounts::sum_of(sampled.values()), of_trace);
-        let mut annotator = Annotator::new(input, traced_metric.unwrap_or(shown), listed);
+        let mut annotator = match traced {
+            Some((_, metric)) => Annotator::new(input, metric, InstructionCounts::default()),
+            None => Annotator::new(input, shown, InstructionCounts::sum_of(sampled.values())),
+        };
         annotator.source_dirs.clone_from(&request.source_dirs);
-        CodeCounts {
-            annotator,
-            groups,
-            traced_metric,
-            traced: of_groups.into_iter().map(of_trace).collect(),
-            sampled,
-        }
+        CodeCounts { input, annotator, groups, traced, traced_groups: of_groups, sampled }
     }
 
     /// Counts the blocks of each group, and measures the calls of the functions that cost most. That

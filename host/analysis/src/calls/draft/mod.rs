@@ -4,6 +4,7 @@ mod order;
 
 use std::mem;
 
+use coretrail_code::tasks::ThreadId;
 use coretrail_input::model::{Metric, Scope};
 use coretrail_jobs::side_by_side;
 use order::Order;
@@ -26,13 +27,26 @@ pub(super) struct Draft {
     distinct_parts: usize,
 }
 
+/// Stands for the CPU of a scope. It is 1 for an unknown CPU, and else 2 more than the CPU.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) struct CpuTag(u32);
+
+impl CpuTag {
+    /// The costs are not kept by scope, or there are none.
+    pub const NO_SCOPE: Self = Self(0);
+
+    pub fn of(cpu: Option<u32>) -> Self {
+        Self(cpu.map_or(1, |cpu| cpu.saturating_add(2)))
+    }
+}
+
 /// The fields that every call needs come first, so that they mostly share a cache line.
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(super) struct Slot {
     pub calls: u64,
-    /// Lets the builder tell on which CPU `own` and `calls` were counted.
-    pub cpu_tag: u32,
+    /// This and `thread` say in which scope `own` and `calls` were counted.
+    pub cpu_tag: CpuTag,
     /// The links by which the slot was entered.
     pub links: LinkSet,
     /// Whether the slot is for a frame whose caller is unknown.
@@ -41,6 +55,7 @@ pub(super) struct Slot {
     pub own: Cost,
     pub function: FunctionId,
     pub parent: u32,
+    thread: Option<ThreadId>,
     /// See [`Position::stack`].
     stack: u64,
 }
@@ -53,10 +68,15 @@ impl Slot {
         links: LinkSet::EMPTY,
         is_unknown: false,
         inferred: false,
-        cpu_tag: 0,
+        cpu_tag: CpuTag::NO_SCOPE,
+        thread: None,
         own: Cost { weight: 0, count: 0, branches: 0, cycles: 0, time: 0, paused: 0, off_cpu: 0 },
         calls: 0,
     };
+
+    fn scope(&self) -> Scope {
+        Scope { cpu: self.cpu_tag.0.checked_sub(2), thread: self.thread, is_outside_window: false }
+    }
 
     /// A frame that was reached in several ways counts as called. So does a root whose callers were
     /// unknown when it began, since only a graft can tell that they stay so.
@@ -117,6 +137,18 @@ impl Draft {
         child
     }
 
+    /// Returns a slot that is to count for a scope, after moving out what it has counted for another.
+    #[inline]
+    pub fn claim(&mut self, slot: u32, cpu_tag: CpuTag, thread: Option<ThreadId>) -> &mut Slot {
+        let known = &self.slots[slot as usize];
+        if known.cpu_tag != CpuTag::NO_SCOPE && (known.cpu_tag, known.thread) != (cpu_tag, thread) {
+            self.set_apart(slot, known.scope());
+        }
+        let slot = &mut self.slots[slot as usize];
+        (slot.cpu_tag, slot.thread) = (cpu_tag, thread);
+        slot
+    }
+
     /// Moves what a slot has counted into a part for `scope`.
     pub fn set_apart(&mut self, slot: u32, scope: Scope) {
         let Slot { own, calls, .. } = &mut self.slots[slot as usize];
@@ -171,7 +203,7 @@ impl Draft {
                 let link = link.filter(|_| slot.parent == base).unwrap_or(slot.link());
                 below = self.child(below, slot.function, link);
                 places[at] = Some(below);
-                let place = &mut self.slots[below as usize];
+                let place = self.claim(below, slot.cpu_tag, slot.thread);
                 place.own += slot.own;
                 place.calls += slot.calls;
                 place.inferred |= slot.inferred;
@@ -184,7 +216,11 @@ impl Draft {
     }
 
     /// Orders the slots, which is the part of making the tree that only one thread can do.
-    pub fn into_ordered(self, functions: Functions, metric: Metric) -> OrderedDraft {
+    pub fn into_ordered(mut self, functions: Functions, metric: Metric) -> OrderedDraft {
+        // A slot that has counted for several scopes gets a part for each of them.
+        for slot in Vec::from_iter(self.parts.iter().map(|part| part.node.0)) {
+            self.claim(slot, CpuTag::NO_SCOPE, None);
+        }
         let Self { mut slots, children, mut parts, .. } = self;
         drop(children);
         for part in &mut parts {
@@ -217,9 +253,10 @@ impl OrderedDraft {
     pub fn finish(self, jobs: usize) -> CallTree {
         let Self { slots, mut parts, order, functions, metric } = self;
         let jobs = if parts.len() > MANY_PARTS { jobs } else { 1 };
-        let ((roots, nodes), first_parts) = side_by_side(
+        let has_scopes = !parts.is_empty() || slots.iter().any(|it| it.cpu_tag != CpuTag::NO_SCOPE);
+        let ((roots, nodes, scopes), first_parts) = side_by_side(
             jobs,
-            || order.nodes(&slots),
+            || order.nodes(&slots, has_scopes),
             || {
                 let node_of = |part: &NodePart| order.node_of[part.node.0 as usize];
                 parts.retain_mut(|part| node_of(part).map(|id| part.node = id).is_some());
@@ -231,7 +268,16 @@ impl OrderedDraft {
                 first_parts
             },
         );
-        CallTree { functions, roots, nodes, parts, first_parts, metric, ..CallTree::default() }
+        CallTree {
+            functions,
+            roots,
+            nodes,
+            scopes,
+            parts,
+            first_parts,
+            metric,
+            ..CallTree::default()
+        }
     }
 }
 

@@ -1,11 +1,14 @@
 //! The counts below the level of functions.
 
-use std::collections::BTreeMap;
+use std::{collections::BTreeMap, ops::Range};
 
 use coretrail_decode::{Block, FileOffset, ImageId};
 use rustc_hash::FxHashSet;
 
 use crate::profile::Location;
+
+/// The decoder ends every block within this many bytes.
+const LONGEST_BLOCK: u64 = 8 << 10;
 
 /// How often one block ran.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +74,21 @@ impl FlowCounts {
         }
         if !lists.has_ranges() {
             self.ranges.clear();
+        }
+    }
+
+    /// Returns the blocks that overlap a range of an image, and the branches from that range.
+    pub fn within(&self, image: ImageId, range: Range<FileOffset>) -> Self {
+        let blocks = self.blocks_in(image);
+        let earliest = FileOffset(range.start.0.saturating_sub(LONGEST_BLOCK));
+        let near = blocks[blocks.partition_point(|it| it.block.offset < earliest)..].iter();
+        let near = near.take_while(|it| it.block.offset < range.end);
+        let later = self.branches.range(((image, range.start), Location::default())..);
+        let branches = later.take_while(|&(&(from, _), _)| from < (image, range.end));
+        Self {
+            blocks: near.filter(|it| it.block.end() > range.start).copied().collect(),
+            ranges: BTreeMap::new(),
+            branches: branches.map(|(&ends, &counts)| (ends, counts)).collect(),
         }
     }
 
