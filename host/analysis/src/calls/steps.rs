@@ -1,10 +1,13 @@
 //! The output of the stack machine, and the stages that receive it.
 
+use std::mem;
+
 use coretrail_decode::FileOffset;
+use coretrail_input::model::Metric;
 
 use super::{
     event::{Call, CallEvent, Exit, Moment},
-    legs::{Frame, Reading},
+    legs::{Reading, Shortcut},
     moves::Move,
 };
 
@@ -69,25 +72,53 @@ impl<'a> Moves<'a> {
     pub fn untimed(start: &'a Moment, list: &'a [Move]) -> Self {
         Self { start, list, cycles: &[], times: &[] }
     }
+}
 
-    /// Lists each move with the moment at which it begins.
+/// Finds the moments at which some moves begin. The indices must not fall.
+pub(super) struct Moments<'a> {
+    moves: Moves<'a>,
+    /// The index of the move that was last asked for, and its moment.
+    last: (usize, Moment),
+}
+
+impl<'a> Moments<'a> {
+    #[inline]
+    pub fn of(moves: Moves<'a>) -> Self {
+        Self { moves, last: (0, *moves.start) }
+    }
+
     #[inline(always)]
-    pub fn iter(self) -> impl Iterator<Item = (Moment, Move)> {
-        let mut next = *self.start;
-        self.list.iter().enumerate().map(move |(index, &it)| {
-            let [cycles, time] = [self.cycles, self.times].map(|all| *all.get(index).unwrap_or(&0));
-            let at = Moment { cycles, time, ..next };
-            next.instructions += it.instructions();
-            next.branches += it.branches();
-            (at, it)
-        })
+    pub fn at(&mut self, index: usize) -> Moment {
+        let (last, at) = &mut self.last;
+        for it in &self.moves.list[mem::replace(last, index)..index] {
+            at.instructions += it.instructions();
+            at.branches += it.branches();
+        }
+        let [cycles, time] = [Metric::Cycles, Metric::Time].map(|it| self.clock(index, it));
+        Moment { cycles, time, ..self.last.1 }
+    }
+
+    /// Does the same as [`Moment::reading`], and counts no instructions unless it must.
+    #[inline(always)]
+    pub fn reading(&mut self, index: usize, metric: Metric) -> u64 {
+        match metric {
+            Metric::Cycles | Metric::Wall => self.clock(index, metric),
+            _ => self.at(index).reading(metric),
+        }
+    }
+
+    #[inline(always)]
+    fn clock(&self, index: usize, metric: Metric) -> u64 {
+        let values = if metric == Metric::Cycles { self.moves.cycles } else { self.moves.times };
+        values.get(index).copied().unwrap_or(0)
     }
 }
 
-/// A stage that receives the output of the stack machine. Every instruction is in one of its moves.
+/// A stage that receives the output of the stack machine.
 pub(super) trait Steps {
     /// Whether the sites of calls are wanted. Such a stage does not get the frames of inlined
-    /// functions, since it can find those from the sites.
+    /// functions, since it can find those from the sites. It also [skims](Self::skim) shortcuts, while
+    /// any other stage gets every instruction in one of its moves.
     const SITES: bool = false;
 
     fn step(&mut self, at: &Moment, step: Step);
@@ -103,7 +134,10 @@ pub(super) trait Steps {
 
     #[inline]
     fn moves(&mut self, moves: Moves<'_>) {
-        moves.iter().for_each(|(at, it)| self.play(&at, it));
+        let mut moments = Moments::of(moves);
+        for (index, &it) in moves.list.iter().enumerate() {
+            self.play(&moments.at(index), it);
+        }
     }
 
     /// Receives moves that have no times yet, and the readings up to their `end`. Each reading comes
@@ -118,8 +152,8 @@ pub(super) trait Steps {
         self.moves(moves);
     }
 
-    /// Receives the topmost frames after some moves, because a move has no [`Step::Site`].
-    fn sites(&mut self, _at: &Moment, _frames: &[Frame]) {}
+    /// Receives a whole shortcut in place of its moves, if the stage wants [sites](Self::SITES).
+    fn skim(&mut self, _end: &Moment, _shortcut: Shortcut<'_>) {}
 
     /// Receives a reading that is later than all steps so far.
     fn reading(&mut self, _at: &Moment, _reading: Reading) {}

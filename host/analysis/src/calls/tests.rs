@@ -112,12 +112,12 @@ fn a_stack_is_cut_for_its_depth_at_the_same_call_inside_a_shortcut() {
     assert!(cuts >= 10, "{cuts} of 40 stacks were cut");
 }
 
-/// Returns the cycles of some returns, each of which comes after `apart` instructions. The moves come
+/// Returns the cycles of some calls, each of which comes after `apart` instructions. The moves come
 /// `size` at a time.
-fn cycles_of_returns(count: usize, apart: u16, readings: &[(u64, u64)], size: usize) -> Vec<u64> {
+fn cycles_of_calls(count: usize, apart: u16, readings: &[(u64, u64)], size: usize) -> Vec<u64> {
     let mut timing = Timing::new(&input(0), Log::default());
     let run = Move::running(FunctionId(0), apart, false);
-    let moves: Vec<_> = (0..count).flat_map(|_| [run, Move::NOTHING.after_returns(1)]).collect();
+    let moves: Vec<_> = (0..count).flat_map(|_| [run, Move::NOTHING.linked(Link::Call)]).collect();
     let mut readings =
         readings.iter().map(|&(at, cycles)| (at, Reading::Cycles(cycles))).peekable();
     let mut end = Moment::default();
@@ -136,11 +136,15 @@ fn cycles_are_spread_evenly_however_the_moves_are_batched() {
     for size in [1, 3, BATCH] {
         // The third instruction has two readings, and the last has none after it.
         let readings = [(3, 9), (3, 1), (7, 2)];
-        assert_eq!(cycles_of_returns(8, 1, &readings, size), [3, 6, 10, 10, 11, 11, 12, 12]);
+        assert_eq!(cycles_of_calls(8, 1, &readings, size), [3, 6, 10, 10, 11, 11, 12, 12]);
 
-        // No step waits for more than 4,096 times 1,024 instructions, so those get no cycles.
-        let late = cycles_of_returns(4200, 1024, &[(4106 * 1024, 100)], size);
-        assert_eq!(late[4094..4098], [0, 0, 10, 20], "{size} at a time");
+        // So many steps cannot wait, so the first 65,536 of them get no cycles.
+        let late = cycles_of_calls(65_600, 64, &[(65_546 * 64, 100)], size);
+        assert_eq!(late[65_534..65_538], [0, 0, 10, 20], "{size} at a time");
+
+        // Few steps wait for as long as it takes.
+        let rare = cycles_of_calls(1000, 60_000, &[(1000 * 60_000, 5000)], size);
+        assert!(rare.into_iter().eq((1..=1000).map(|call| 5 * call)), "{size} at a time");
     }
 }
 
@@ -162,14 +166,18 @@ fn readings_beside_whole_paths_give_the_same_calls_as_readings_in_their_places()
             let mut input = input(seed);
             input.shows_inlined = shows_inlined;
             let tree = Some(TreeRequest::default());
-            let request = StackRequest { tree, timeline: true, ..StackRequest::default() };
+            let ending = Some(EndingRequest::default());
+            let request = StackRequest { tree, ending, timeline: true, latency: None };
             let filter = Filter::default();
             let stacks = Stacks::of(&input, &filter, request, 1, &|_| {});
             let mut events = Events(Vec::new());
             stacks.timeline.unwrap().play(&|_| {}, &mut events).unwrap();
             let (tree, _) = stacks.tree.unwrap();
             assert!(tree.total().cycles > 10_000 && events.0.len() > 1000);
-            (events.0, tree.nodes().map(|(_, node)| node.clone()).collect::<Vec<_>>())
+            let Ending { stack, calls, .. } = stacks.ending.unwrap();
+            assert!(!calls.is_empty());
+            let nodes: Vec<_> = tree.nodes().map(|(_, node)| node.clone()).collect();
+            (events.0, nodes, format!("{stack:?} {calls:?}"))
         };
         assert!(results(false) == results(true), "seed {seed}");
     }

@@ -8,8 +8,8 @@ use super::model::{KEPT, LastCall, keep};
 use crate::{
     calls::{
         event::{Call, CallEvent, Exit, Moment},
-        legs::Frame,
-        steps::{Moves, Step, Steps},
+        legs::Shortcut,
+        steps::{Step, Steps},
         tree::Link,
     },
     profile::FunctionId,
@@ -57,12 +57,27 @@ impl Calls {
             handler.ended_at.take_if(|ended| *ended == instructions);
         }
     }
-}
 
-impl Steps for Calls {
-    // Most callers pass a step of a known kind, so inlining removes the `match`.
-    #[inline(always)]
-    fn step(&mut self, at: &Moment, step: Step) {
+    /// Only the frames that a shortcut leaves open and its last calls matter, so it is read backwards.
+    fn skim(&mut self, Shortcut { moves, frames, .. }: Shortcut<'_>) {
+        for frame in frames {
+            let caller = self.stack.last().filter(|_| frame.call().link == Link::Call);
+            self.stack.push((frame.call(), caller.map(|(it, _)| (it.function, frame.site))));
+        }
+        if self.handler.is_some() {
+            return;
+        }
+        let mut depth = self.stack.len();
+        let calls = moves.iter().rev().filter_map(|it| {
+            let below = depth - usize::from(it.has_frame());
+            depth = below + it.returns();
+            it.call().filter(|call| !call.stub).map(|call| LastCall::Call { call, depth: below })
+        });
+        let last: Vec<LastCall> = calls.take(KEPT).collect();
+        last.into_iter().rev().for_each(|call| keep(&mut self.recent, KEPT, call));
+    }
+
+    fn apply(&mut self, at: &Moment, step: Step) {
         let depth = self.stack.len();
         match step {
             Step::Site(offset) => {
@@ -108,19 +123,10 @@ impl Steps for Recorder {
     const SITES: bool = true;
 
     fn step(&mut self, at: &Moment, step: Step) {
-        at.track.slot(&mut self.0).step(at, step);
+        at.track.slot(&mut self.0).apply(at, step);
     }
 
-    fn moves(&mut self, moves: Moves<'_>) {
-        let calls = moves.start.track.slot(&mut self.0);
-        moves.iter().for_each(|(at, it)| calls.play(&at, it));
-    }
-
-    fn sites(&mut self, at: &Moment, frames: &[Frame]) {
-        let stack = &mut at.track.slot(&mut self.0).stack;
-        for (depth, frame) in (1..stack.len()).rev().zip(frames.iter().rev()) {
-            let site = (stack[depth - 1].0.function, frame.site);
-            stack[depth].1 = (stack[depth].0.link == Link::Call).then_some(site);
-        }
+    fn skim(&mut self, end: &Moment, shortcut: Shortcut<'_>) {
+        end.track.slot(&mut self.0).skim(shortcut);
     }
 }

@@ -17,9 +17,8 @@ use super::{
 };
 use crate::{
     calls::{
-        event::{Call, CallEvent, Exit, Moment, TrackId},
-        moves::Move,
-        steps::{Moves, Step, Steps},
+        event::{Call, CallEvent, Exit, Moment},
+        steps::{Moments, Moves, Step, Steps},
         timeline::CallStart,
         timing::time_scale,
         waits::Pause,
@@ -112,7 +111,11 @@ struct Stopwatch {
 impl Stopwatch {
     #[inline]
     fn read(self, at: &Moment) -> u64 {
-        let reading = at.reading(self.metric);
+        self.units(at.reading(self.metric))
+    }
+
+    #[inline]
+    fn units(self, reading: u64) -> u64 {
         if self.is_in_ticks { reading / Moment::PARTS_OF_A_TICK } else { reading }
     }
 }
@@ -143,9 +146,11 @@ impl Steps for Timer<'_> {
     }
 
     fn moves(&mut self, moves: Moves<'_>) {
-        let mut rest = moves.iter();
-        while let Some((at, it)) = self.pass_over(moves.start.track, &mut rest) {
-            self.play(&at, it);
+        let mut moments = Moments::of(moves);
+        let mut next = 0;
+        while let Some(index) = self.pass_over(moves, &mut moments, next) {
+            self.play(&moments.at(index), moves.list[index]);
+            next = index + 1;
         }
     }
 }
@@ -197,26 +202,28 @@ impl<'a> Timer<'a> {
         Some(next)
     }
 
-    /// Applies moves for as long as no measured call begins or ends, and returns the next.
-    #[inline(always)]
+    /// Applies moves from the index `first` on, for as long as no measured call begins or ends.
+    /// Returns the index of the next.
+    #[inline]
     fn pass_over(
         &mut self,
-        track: TrackId,
-        moves: impl Iterator<Item = (Moment, Move)>,
-    ) -> Option<(Moment, Move)> {
-        let Track { stack, open, .. } = track.slot(&mut self.tracks);
+        moves: Moves<'_>,
+        moments: &mut Moments<'_>,
+        first: usize,
+    ) -> Option<usize> {
+        let Track { stack, open, .. } = moves.start.track.slot(&mut self.tracks);
         let mut innermost = open.last_mut();
         let depth = innermost.as_ref().map_or(0, |call| call.depth);
-        for (at, it) in moves {
+        for (index, it) in (first..).zip(&moves.list[first..]) {
             let kept = stack.len().saturating_sub(it.returns());
             let is_measured = || self.group_of.get(it.function().0 as usize) != Some(&Some(None));
             if kept < depth || it.has_frame() && is_measured() {
-                return Some((at, it));
+                return Some(index);
             }
             if kept == depth
                 && let Some(caller) = &mut innermost
             {
-                let now = self.stopwatch.read(&at);
+                let now = self.stopwatch.units(moments.reading(index, self.stopwatch.metric));
                 stack.get(depth).inspect(|&&callee| caller.leave_callee(callee, now));
                 it.call().inspect(|&call| caller.enter_callee(call, now));
             }

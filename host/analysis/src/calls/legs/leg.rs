@@ -40,8 +40,7 @@ impl Destination {
     }
 
     /// Returns as much of the destination of a shortcut's step as the rules for such steps need.
-    pub fn of_ordinary(call: Call) -> Self {
-        let role = if call.stub { Role::Stub } else { Role::Plain };
+    pub fn of_ordinary(call: Call, role: Role) -> Self {
         Self::new(call.function, call.function, call.entered, role)
     }
 

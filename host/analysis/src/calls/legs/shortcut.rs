@@ -13,10 +13,7 @@ use super::{
     leg::{Departure, Leg, PlacedLeg},
     role::Role,
 };
-use crate::{
-    calls::{moves::Move, tree::Link},
-    profile::FunctionId,
-};
+use crate::calls::{event::Call, moves::Move, tree::Link};
 
 /// The ordinary steps that follow a leg.
 #[derive(Clone, Copy)]
@@ -48,11 +45,18 @@ pub(crate) struct Frame {
     pub returns_to: u64,
     /// The offset of the call that `returns_to` follows.
     pub site: FileOffset,
-    pub function: FunctionId,
-    pub link: Link,
+    /// The move that entered it.
+    entry: Move,
     pub role: Role,
     /// The index of the frame in which `returns_to` lies.
     caller: u8,
+}
+
+impl Frame {
+    /// Describes the frame.
+    pub fn call(&self) -> Call {
+        self.entry.call().expect("a frame's move has entered it")
+    }
 }
 
 /// Some consecutive legs, and their bias.
@@ -73,8 +77,7 @@ impl KnownFrames {
         let first = Frame {
             returns_to: u64::MAX,
             site: FileOffset(0),
-            function: FunctionId(0),
-            link: Link::Unknown,
+            entry: Move::NOTHING,
             role: Role::Plain,
             caller: 0,
         };
@@ -83,7 +86,7 @@ impl KnownFrames {
 
     /// Starts a shortcut after a leg.
     pub fn start(&mut self, after: PlacedLeg) {
-        (self.list[0].function, self.last, self.top) = (after.leg.function(), after, 0);
+        (self.list[0].entry, self.last, self.top) = (after.leg.run, after, 0);
     }
 
     /// Returns the open frames that have been entered.
@@ -130,19 +133,20 @@ impl KnownFrames {
         let (function, role) = (to.function(), to.role);
         if from.departs_by(Departure::Call) {
             let (returns_to, site) = (from.end().0.wrapping_add(from_bias), from.last());
-            let frame = Frame { returns_to, site, function, link: Link::Call, role, caller: *top };
-            return self.enter(top, top.checked_add(1)?, frame, to.run);
+            let entry = to.run.linked(Link::Call);
+            let frame = Frame { returns_to, site, entry, role, caller: *top };
+            return self.enter(top, top.checked_add(1)?, frame);
         }
         let current = &self.list[usize::from(*top)];
         if from.departs_by(Departure::Return) {
             let is_expected = current.returns_to == to.offset.0.wrapping_add(to_bias)
-                && self.list[usize::from(current.caller)].function == function
+                && self.list[usize::from(current.caller)].entry.function() == function
                 && !to.enters();
             let returns = is_expected.then(|| std::mem::replace(top, current.caller) - *top)?;
             return Some(to.run.after_returns(returns));
         }
         let stays = from.departs_by(Departure::Loop) || from.jumps() && !to.enters();
-        if stays && current.function == function {
+        if stays && current.entry.function() == function {
             return Some(to.run.only_counts());
         }
         if !from.jumps() || *top == 0 {
@@ -150,25 +154,29 @@ impl KnownFrames {
         }
 
         // The target of a stub takes its place.
-        let frame = Frame { function, role, ..*current };
         let is_stub = current.role == Role::Stub;
-        if is_stub && frame.link == Link::Call {
-            return self.enter(top, *top, frame, to.run.after_returns(1));
+        let frame = |link| Frame {
+            entry: to.run.after_returns(is_stub.into()).linked(link),
+            role,
+            ..*current
+        };
+        if is_stub && current.entry.link() == Link::Call.into() {
+            return self.enter(top, *top, frame(Link::Call));
         }
         let place = top.checked_add((!is_stub).into())?;
-        let chain = &self.list[usize::from(frame.caller) + 1..usize::from(place)];
+        let chain = &self.list[usize::from(current.caller) + 1..usize::from(place)];
         let is_tail_call = (is_stub || to.enters() || from.departs_by(Departure::Direct))
-            && chain.iter().all(|it| it.function != function);
-        let run = is_tail_call.then(|| to.run.after_returns(is_stub.into()))?;
-        self.enter(top, place, Frame { link: Link::Jump, ..frame }, run)
+            && chain.iter().all(|it| it.entry.function() != function);
+        let frame = is_tail_call.then(|| frame(Link::Jump))?;
+        self.enter(top, place, frame)
     }
 
     #[inline(always)]
-    fn enter(&mut self, top: &mut u8, place: u8, frame: Frame, run: Move) -> Option<Move> {
+    fn enter(&mut self, top: &mut u8, place: u8, frame: Frame) -> Option<Move> {
         frame.role.is_ordinary().then(|| {
             self.list[usize::from(place)] = frame;
             *top = place;
-            run.linked(frame.link)
+            frame.entry
         })
     }
 }

@@ -4,14 +4,14 @@ use coretrail_decode::FileOffset;
 
 use super::{MAX_FRAMES, OpenFrame, Pending, Stack};
 use crate::calls::{
-    Link, Moment,
-    legs::{Destination, Frame, Leg, Shortcut},
+    Call, Link, Moment,
+    legs::{Destination, Frame, Leg, Role, Shortcut},
     moves::Move,
     steps::Steps,
 };
 
-/// Stands for every return address that a shortcut does not give. No instruction lies there.
-const SOME_RETURN: u64 = u64::MAX - 2;
+/// Stands for a return address that a shortcut does not give.
+const SOME_RETURN: u64 = 0;
 
 impl Stack {
     /// Takes the shortcut that follows `leg`. `run` must count moves, and pass them on.
@@ -24,22 +24,26 @@ impl Stack {
         mut run: impl FnMut(&mut Moment, &[Move], &mut S),
     ) {
         if self.frames.len() + Shortcut::DEEPEST > MAX_FRAMES {
-            self.retrace(leg, shortcut, out, run);
+            return self.retrace(leg, shortcut, out, run);
+        }
+        if S::SITES {
+            self.at.pass(shortcut.moves);
+            out.skim(&self.at, shortcut);
         } else {
             run(&mut self.at, shortcut.moves, out);
-            let open = |&Frame { function, link, returns_to, role, .. }| OpenFrame {
-                function,
-                link,
-                returns_to,
-                role,
-                called_setjmp: false,
-            };
-            self.frames.extend(shortcut.frames.iter().map(open));
         }
-        out.sites(&self.at, shortcut.frames);
+        self.frames.extend(shortcut.frames.iter().map(
+            |frame @ &Frame { returns_to, role, .. }| {
+                let Call { function, link, .. } = frame.call();
+                OpenFrame { function, link, returns_to, role, called_setjmp: false }
+            },
+        ));
     }
 
     /// Takes a shortcut by the general rules, because the stack may have to be cut on the way.
+    ///
+    /// Only the frames that stay open need their true return addresses, sites and roles. So every frame
+    /// gets those of the last one at its depth.
     #[cold]
     fn retrace<S: Steps>(
         &mut self,
@@ -48,29 +52,29 @@ impl Stack {
         out: &mut S,
         mut run: impl FnMut(&mut Moment, &[Move], &mut S),
     ) {
-        let mut uncut = vec![leg.destination()];
+        // This has the frames as if there were no cut, each with its return address.
+        let mut uncut = vec![(leg.destination(), SOME_RETURN)];
         for it in shortcut.moves {
+            let mut returns_to = uncut[uncut.len() - 1].1;
             uncut.truncate(uncut.len() - it.returns());
-            let pending = match it.call() {
-                Some(call) if call.link == Link::Call && it.returns() == 0 => {
-                    Pending::Call { returns_to: SOME_RETURN, site: FileOffset(0) }
+            let (mut to, mut pending) = (uncut[uncut.len() - 1].0, Pending::Flow);
+            if let Some(call) = it.call() {
+                let last = shortcut.frames.get(uncut.len() - 1);
+                let role = last.filter(|last| last.call() == call).map(|last| last.role);
+                let usual = if call.stub { Role::Stub } else { Role::Plain };
+                to = Destination::of_ordinary(call, role.unwrap_or(usual));
+                if call.link == Link::Call && it.returns() == 0 {
+                    returns_to = last.map_or(SOME_RETURN, |last| last.returns_to);
+                    let site = last.map_or(FileOffset(0), |last| last.site);
+                    pending = Pending::Call { returns_to, site };
                 }
-                None if it.returns() > 0 => Pending::Return,
-                _ => Pending::Flow,
-            };
-            uncut.extend(it.call().map(Destination::of_ordinary));
-            let top = uncut.last_mut().expect("a shortcut never leaves its first frame");
-            if !it.has_frame() {
-                top.loop_in(top.function());
+                uncut.push((to, returns_to));
+            } else {
+                to.loop_in(to.function());
+                pending = if it.returns() > 0 { Pending::Return } else { pending };
             }
-            self.land(pending, SOME_RETURN, *top, out);
+            self.land(pending, returns_to, to, out);
             run(&mut self.at, &[it.only_counts()], out);
-        }
-        for (frame, known) in self.frames.iter_mut().rev().zip(shortcut.frames.iter().rev()) {
-            frame.role = known.role;
-            if frame.returns_to == SOME_RETURN {
-                frame.returns_to = known.returns_to;
-            }
         }
     }
 }

@@ -9,7 +9,7 @@ use std::mem;
 
 use coretrail_format::records::TraceClock;
 use coretrail_input::Input;
-use track::{LastReading, Place, Track};
+use track::{Counter, Place, Track};
 
 use super::{
     event::{Moment, TrackId},
@@ -19,10 +19,6 @@ use super::{
     tree::TimeUnit,
 };
 use crate::flow::time_base;
-
-/// No step waits for a reading for more instructions than this. The limit cannot count moves, because
-/// their number depends on the paths that each worker has found.
-const LONGEST_WAIT: u64 = 1 << 22;
 
 /// Returns how many units of [`Moment::time`] make one nanosecond, or one tick if times are in ticks.
 pub(super) fn time_scale(input: &Input) -> u64 {
@@ -124,17 +120,17 @@ impl<S> Timing<S> {
         track.settle_time(at, if track.dated { guess } else { clock.latest }, false);
     }
 
-    /// Settles the moves that would wait too long for a reading at so many instructions.
+    /// Settles the moves of a track that has come so far without a reading, if too many wait.
     #[inline(always)]
     fn limit_waits(&mut self, instructions: u64) {
-        let overdue = |last: LastReading| {
-            let end = last.instructions + LONGEST_WAIT;
-            (end < instructions).then_some(Place { instructions: end, is_last: false })
-        };
-        while let Some(at) = overdue(self.tracks.current.time).filter(|_| self.clock.is_some()) {
+        while self.clock.is_some()
+            && let Some(at) = self.tracks.current.overdue(Counter::Time, instructions)
+        {
             self.guess_time(at);
         }
-        while let Some(at) = overdue(self.tracks.current.cycles).filter(|_| self.cycle_counts) {
+        while self.cycle_counts
+            && let Some(at) = self.tracks.current.overdue(Counter::Cycles, instructions)
+        {
             self.tracks.current.settle_cycles(at, 0);
         }
     }

@@ -5,8 +5,23 @@ use std::{mem, ops::Range};
 use crate::calls::{
     event::{CallEvent, Moment, TrackId},
     moves::Move,
-    steps::{Moves, Step, Steps},
+    steps::{Moments, Moves, Step, Steps},
 };
+
+/// The steps that wait for a reading are counted after every so many instructions. These places and
+/// those counts are the same whichever paths the workers have found, unlike the number of moves.
+const BETWEEN_COUNTS: u64 = 1 << 22;
+/// So many frames and rare steps wait no longer.
+const MOST_STEPS: usize = 1 << 15;
+/// This bounds the memory for a loop without calls. It takes more trace than fits between two sync
+/// points, so it applies only to trace that lacks the readings which its configuration promises.
+const MOST_MOVES: usize = 1 << 21;
+
+#[derive(Clone, Copy)]
+pub(super) enum Counter {
+    Time,
+    Cycles,
+}
 
 /// The last reading of a counter.
 #[derive(Clone, Copy, Default)]
@@ -15,6 +30,8 @@ pub(super) struct LastReading {
     pub instructions: u64,
     /// The instructions from the reading to the first move that has no value yet.
     overrun: u64,
+    /// The instructions from the reading to the last count of the steps that wait.
+    counted: u64,
 }
 
 /// A step that no [`Move`] can express.
@@ -66,6 +83,20 @@ impl Held {
         Moves { start, list: &self.moves[range], cycles, times }
     }
 
+    /// Returns whether too much waits in so many instructions from the move with the index `first` on.
+    #[cold]
+    fn is_too_long(&self, first: usize, instructions: u64) -> bool {
+        let mut passed = 0;
+        let begins_in_time = |it: &&Move| {
+            passed += it.instructions();
+            passed - it.instructions() < instructions
+        };
+        let moves = &self.moves[first..];
+        let frames = moves.iter().take_while(begins_in_time).filter(|it| it.has_frame()).count();
+        let rare = self.rare.len() - self.rare.partition_point(|it| it.index < first);
+        frames + rare >= MOST_STEPS || moves.len() >= MOST_MOVES
+    }
+
     pub fn shrink(&mut self) {
         if self.moves.capacity() > 4 * self.moves.len().max(64) {
             [&mut self.times, &mut self.cycles].into_iter().for_each(|it| it.list.truncate(it.len));
@@ -82,7 +113,7 @@ pub(super) struct Track {
     /// The instructions and the taken branches after the last held move.
     pub end: (u64, u64),
     pub time: LastReading,
-    pub cycles: LastReading,
+    cycles: LastReading,
     pub dated: bool,
     /// How often the track has resumed since its last timestamp.
     pauses: u64,
@@ -112,7 +143,7 @@ impl Track {
         for it in rare {
             out.moves(held.batch(start, next..it.index));
             (next, *start) = (it.index + 1, it.at);
-            held.batch(start, it.index..next).iter().for_each(|(at, _)| out.step(&at, it.step));
+            out.step(&Moments::of(held.batch(start, it.index..next)).at(0), it.step);
         }
         out.moves(held.batch(start, next..ready));
         // Far fewer moves stay than go on, so it is quicker to count back from the end.
@@ -126,6 +157,25 @@ impl Track {
         rare.iter_mut().for_each(|it| it.index -= ready);
         times.drop_first(ready);
         cycles.drop_first(ready);
+    }
+
+    /// Returns the next place before so many instructions at which too many steps wait for a counter.
+    #[inline(always)]
+    pub fn overdue(&mut self, counter: Counter, instructions: u64) -> Option<Place> {
+        let (last, values) = match counter {
+            Counter::Time => (&mut self.time, &self.held.times),
+            Counter::Cycles => (&mut self.cycles, &self.held.cycles),
+        };
+        while last.instructions + last.counted + BETWEEN_COUNTS < instructions {
+            last.counted += BETWEEN_COUNTS;
+            if self.held.is_too_long(values.len, last.counted.saturating_sub(last.overrun)) {
+                return Some(Place {
+                    instructions: last.instructions + last.counted,
+                    is_last: false,
+                });
+            }
+        }
+        None
     }
 
     /// Returns how long this many instructions take at the pace seen so far.
@@ -226,6 +276,6 @@ impl Spread {
         self.extend(values, moves);
         let Self { start, end: Place { instructions, .. }, amount } = self;
         let overrun = start.instructions + start.overrun - instructions;
-        LastReading { value: start.value + amount, instructions, overrun }
+        LastReading { value: start.value + amount, instructions, overrun, counted: 0 }
     }
 }
