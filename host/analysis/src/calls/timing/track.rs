@@ -250,8 +250,8 @@ impl Spread {
         let Self { start, end, amount } = *self;
         let instructions = end.instructions - start.instructions;
         // One instruction's part of the whole, in units of 2^-64. Rounding it up makes the shares
-        // exact where they are whole numbers, and cannot overflow before the end.
-        let part = u64::MAX / instructions.max(2) + 1;
+        // exact where they are whole numbers, but would overflow from 2^32 instructions on.
+        let part = u64::MAX / instructions.max(2) + u64::from(instructions >> 32 == 0);
         if values.list.len() < moves.len() {
             values.list.resize(moves.len(), 0);
         }
@@ -277,5 +277,21 @@ impl Spread {
         let Self { start, end: Place { instructions, .. }, amount } = self;
         let overrun = start.instructions + start.overrun - instructions;
         LastReading { value: start.value + amount, instructions, overrun, counted: 0 }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_last_move_of_a_very_long_wait_gets_nearly_all_of_the_amount() {
+        for instructions in [(1 << 32) - 1, (1 << 32) + 1, 3 << 40] {
+            let start = LastReading { overrun: instructions - 1, ..LastReading::default() };
+            let mut values = Values::default();
+            Spread::new(start, Place { instructions, is_last: false }, 1000)
+                .extend(&mut values, &[Move::NOTHING]);
+            assert_eq!(values.as_slice(), [999], "{instructions} instructions");
+        }
     }
 }
