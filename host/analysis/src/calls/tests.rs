@@ -98,6 +98,27 @@ fn shortcuts_take_the_steps_of_the_general_rules() {
     assert!((100_000..380_000).contains(&fast), "{fast} of 400,000 legs were in shortcuts");
 }
 
+/// Random flow ends shortcuts all the time. Flow as compilers make it must not.
+#[test]
+fn nested_calls_through_stubs_stay_in_one_shortcut() {
+    let leg = |function, role, offset, enters, departure| {
+        Leg::made_up(FunctionId(function), role, FileOffset(offset), enters, departure)
+    };
+    let round = [
+        leg(0, Role::Plain, 8, false, Departure::Call),
+        leg(1, Role::Stub, 100, true, Departure::Indirect),
+        leg(2, Role::Unnamed, 200, true, Departure::Call),
+        leg(3, Role::Plain, 300, true, Departure::Direct),
+        leg(4, Role::Plain, 400, true, Departure::Return),
+        leg(2, Role::Unnamed, 208, false, Departure::Return),
+        leg(0, Role::Plain, 16, false, Departure::Direct),
+    ];
+    let legs = round.repeat(100);
+    let (log, legs_taken) = follow(&legs, 0, true);
+    assert!(log.0 == follow(&legs, 0, false).0.0);
+    assert_eq!(legs_taken, legs.len() - 1);
+}
+
 #[test]
 fn a_stack_is_cut_for_its_depth_at_the_same_call_inside_a_shortcut() {
     let mut cuts = 0;
