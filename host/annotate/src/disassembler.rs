@@ -116,6 +116,8 @@ pub struct Disassembler<'a> {
     usual: InstructionSet,
     engines: [OnceCell<Option<Capstone>>; 5],
     known: Option<&'a KnownInstructions>,
+    /// This keeps the names of targets if nothing is shared.
+    own: KnownInstructions,
 }
 
 impl<'a> Disassembler<'a> {
@@ -130,7 +132,7 @@ impl<'a> Disassembler<'a> {
             None if device.starts_with("armv") => InstructionSet::T32,
             _ => InstructionSet::A64,
         };
-        Self { image, usual, engines: Default::default(), known: None }
+        Self { image, usual, engines: Default::default(), known: None, own: Default::default() }
     }
 
     /// Makes it share its work with other disassemblers.
@@ -241,7 +243,7 @@ impl<'a> Disassembler<'a> {
         let last = text.rsplit(' ').next()?.trim_start_matches('#');
         let address = u64::from_str_radix(last.strip_prefix("0x")?, 16).ok()?;
         let offset = self.image.file_offset(ElfAddress(address)).unwrap_or(FileOffset(address));
-        self.known.unwrap_or(&KnownInstructions::default()).symbolic(self.image, offset)
+        self.known.unwrap_or(&self.own).symbolic(self.image, offset)
     }
 }
 

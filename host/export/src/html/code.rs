@@ -166,26 +166,29 @@ fn size_of_listing(
 impl CodeCounts<'_> {
     fn block(&self, measures: &[Metric], functions: &[(usize, &Function)]) -> io::Result<Block> {
         let annotate = |&(id, function): &(usize, &Function)| {
-            // Only the listed functions need counts for single instructions.
-            let of =
-                |flow, metric| InstructionCounts::of_function(self.input, flow, metric, function);
-            let mut traced = Vec::from_iter(self.traced.iter().map(|(flow, it)| of(flow, *it)));
-            let mut annotation = match traced.first() {
-                Some(counts) => self.annotator.annotate_from(counts, function),
-                None => self.annotator.annotate(function),
-            };
+            let (mut annotation, traced) = self.annotate(function);
             keep_hottest(&mut annotation);
-            if let Some((_, metric)) =
-                self.traced.as_ref().filter(|_| !self.traced_groups.is_empty())
-            {
-                traced = self.traced_groups.iter().map(|flow| of(flow, *metric)).collect();
-            }
             Some((id, self.columns(measures, function.image?, &annotation, &traced), annotation))
         };
         let annotations: Vec<_> = functions.iter().filter_map(annotate).collect();
         let listings =
             annotations.iter().map(|(id, columns, annotation)| listing(*id, annotation, columns));
         pack(&listings.collect::<Vec<_>>())
+    }
+
+    /// Annotates a function, and returns the trace's counts of its instructions for each group. Only
+    /// the listed functions need such counts, so they are made here.
+    fn annotate(&self, function: &Function) -> (Annotation, Vec<InstructionCounts>) {
+        let Some((flow, metric)) = &self.traced else {
+            return (self.annotator.annotate(function), Vec::new());
+        };
+        let counts = |flow| InstructionCounts::of_function(self.input, flow, *metric, function);
+        let whole = counts(flow);
+        let annotation = self.annotator.annotate_from(&whole, function);
+        match &self.traced_groups[..] {
+            [] => (annotation, vec![whole]),
+            groups => (annotation, groups.iter().map(counts).collect()),
+        }
     }
 
     /// `traced` has the counts of each group.

@@ -39,7 +39,9 @@ pub fn tracefile(
     });
     let calls = calls.collect();
     let load = |&id: &ImageId| Some((id, input.images.get(id).line_tables(jobs).next()?));
-    let tables = Vec::from_iter(images.iter().filter_map(load));
+    // Loading one table takes up to two threads.
+    let tables = map((jobs / 2).max(1), images.iter().collect(), load);
+    let tables = Vec::from_iter(tables.into_iter().flatten());
     flow.blocks.retain(|count| tables.iter().any(|&(id, _)| id == count.block.image));
     let counts = &InstructionCounts::of_trace(input, flow, Metric::Instructions, None);
     let mut coverage = Coverage::default();
