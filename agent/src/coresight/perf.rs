@@ -45,6 +45,8 @@ struct CpuRings {
     released_before: u64,
     /// How much of a ring can stay unused when the driver finds it full.
     slack: u64,
+    /// How many of the newest bytes a snapshot keeps.
+    snapshot: u64,
 }
 
 pub(super) struct Perf {
@@ -130,16 +132,18 @@ impl Perf {
         target: &ObservedTarget,
         options: &TraceOptions,
     ) -> Result<Self, PerfRefusal> {
-        let wanted = options.buffer_size.unwrap_or_else(|| config.rings.default_size());
-        // A TRBE's snapshot is the newer half of its ring, so that the other half is free for it.
+        let buffer_size = options.buffer_size.unwrap_or_else(|| config.rings.default_size());
+        // A TRBE's snapshot takes at most half of its ring. The rest holds what the TRBE writes until
+        // the agent next looks, so it must not be smaller for a small snapshot.
         let is_doubled = options.snapshot && plan.is_all_trbe();
-        let wanted = wanted << u32::from(is_doubled);
+        let needed = buffer_size << u32::from(is_doubled);
+        let wanted = if is_doubled { needed.max(USUAL_RING) } else { needed };
         let smallest = SMALLEST_RING.max(2 * kernel.system().page_size as u64);
         let mut size = wanted.max(smallest);
         // The kernel reports every failure of the AUX mapping as ENOMEM. If a smaller ring works,
         // the cause really was a lack of memory.
         let cpus = loop {
-            let request = RingRequest { kernel, plan, config, target, options, size };
+            let request = RingRequest { kernel, plan, config, target, options, size, buffer_size };
             match request.open().map_err(PerfRefusal::Other)? {
                 Ok(cpus) => break cpus,
                 Err(_) if size > smallest => size /= 2,
@@ -155,10 +159,13 @@ impl Perf {
                 }
             }
         };
-        if options.buffer_size.is_some() && size < wanted {
+        if options.buffer_size.is_some() && size < needed {
             return Err(PerfRefusal::Other(Failure::new(
-                format!("the device cannot lock a ring of {} for each CPU", Size(wanted)),
-                format!("use --buffer-size {}K, or raise ulimit -l", size >> 10),
+                format!("the device cannot lock a ring of {} for each CPU", Size(needed)),
+                format!(
+                    "use --buffer-size {}K, or raise ulimit -l",
+                    (size / (needed / buffer_size)) >> 10
+                ),
             )));
         }
         for sink in plan.assignments.iter_mut().map(|assignment| &mut assignment.sink) {
@@ -190,7 +197,7 @@ impl Perf {
     }
 
     fn read_rings(&mut self, DriverOutput { ids, starts, .. }: &mut DriverOutput) {
-        for &mut CpuRings { cpu, ref mut stream, released_before, slack } in &mut self.cpus {
+        for &mut CpuRings { cpu, ref mut stream, released_before, slack, .. } in &mut self.cpus {
             let size = stream.aux.size();
             stream.drain(&mut |news| match news {
                 AuxNews::HardwareId(word) => {
@@ -215,8 +222,9 @@ struct RingRequest<'a> {
     config: &'a TraceSetup,
     target: &'a ObservedTarget,
     options: &'a TraceOptions,
-
     size: u64,
+    /// The most that a snapshot may keep of a ring that the kernel does not overwrite.
+    buffer_size: u64,
 }
 
 /// A mapping that failed, and what that means if even the smallest ring fails for lack of memory.
@@ -268,11 +276,12 @@ impl RingRequest<'_> {
             } else {
                 LARGEST_RECORD_RING.min(size / 32)
             };
+            // The driver's own snapshots fail on the cores whose TRBE must start on a page.
+            let overwrites = self.options.snapshot && !is_trbe;
             let layout = AuxLayout {
                 aux_bytes: size,
                 record_bytes: (record_bytes as usize).max(kernel.system().page_size),
-                // The driver's own snapshots fail on the cores whose TRBE must start on a page.
-                overwrites: self.options.snapshot && !is_trbe,
+                overwrites,
                 has_small_buffer: unit.sink.kind == SinkKind::OnChip
                     && unit.sink.size.is_some_and(|sink| sink < size),
             };
@@ -289,7 +298,8 @@ impl RingRequest<'_> {
                 })?;
             }
             let slack = if is_trbe { size / 2 } else { 4096 };
-            cpus.push(CpuRings { cpu, stream, released_before: 0, slack });
+            let snapshot = if overwrites { size } else { self.buffer_size.min(size / 2) };
+            cpus.push(CpuRings { cpu, stream, released_before: 0, slack, snapshot });
         }
         Ok(Ok(cpus))
     }
@@ -320,8 +330,8 @@ impl TraceDriver for Perf {
 
     fn renew(&mut self, cpu: u32) -> io::Result<()> {
         let Some(at) = self.cpus.iter().position(|own| own.cpu == cpu) else { return Ok(()) };
-        let CpuRings { stream, slack, .. } = self.cpus.remove(at);
-        self.cpus.insert(at, CpuRings { cpu, stream: stream.renew()?, released_before: 0, slack });
+        let old = self.cpus.remove(at);
+        self.cpus.insert(at, CpuRings { stream: old.stream.renew()?, released_before: 0, ..old });
         Ok(())
     }
 
@@ -367,7 +377,7 @@ impl TraceDriver for Perf {
         let cpu = self.cpus.iter_mut().find(|cpu| cpu.cpu == chunk.cpu);
         if let (Some(cpu), ChunkStorage::Ring(start)) = (cpu, &mut chunk.storage) {
             // Only whole formatter frames are cut off, so that the rest stays aligned.
-            let too_old = cpu.stream.snapshot_start().saturating_sub(*start);
+            let too_old = cpu.stream.written().saturating_sub(*start + cpu.snapshot);
             let cut = too_old.next_multiple_of(FRAME_BYTES as u64).min(chunk.len);
             *start += cut;
             chunk.len -= cut;

@@ -87,12 +87,9 @@ impl AuxStream {
         self.aux.size().saturating_sub(self.announced - self.released)
     }
 
-    /// Returns the oldest position that a snapshot has. If the kernel does not overwrite the ring,
-    /// half of it must be left for new data.
-    pub fn snapshot_start(&self) -> u64 {
-        let unannounced = (self.aux.head().wrapping_sub(self.announced) as i32).max(0) as u64;
-        let kept = if self.layout.overwrites { self.aux.size() } else { self.aux.size() / 2 };
-        (self.announced + unannounced).saturating_sub(kept)
+    /// Returns the position up to which the kernel has written, whether or not it has announced that.
+    pub fn written(&self) -> u64 {
+        self.announced + (self.aux.head().wrapping_sub(self.announced) as i32).max(0) as u64
     }
 
     /// Lets the kernel reuse everything before `position`.

@@ -261,9 +261,14 @@ fn snapshot_of_a_trbe(starts: &'static [&'static [usize]]) -> Vec<String> {
 }
 
 #[test]
-fn a_snapshot_leaves_a_trbe_half_of_its_ring_whatever_the_chunks() {
+fn a_snapshot_of_a_trbe_keeps_its_size_whatever_the_chunks() {
     assert_eq!(snapshot_of_a_trbe(&[&[128], &[4]]), ["snapshot", "61440", "full-ring", "4096"]);
     assert_eq!(snapshot_of_a_trbe(&[&[4, 60], &[32], &[64]]), ["snapshot", "65536"]);
+}
+
+#[test]
+fn a_small_snapshot_survives_an_agent_that_is_late_by_many_times_its_size() {
+    assert_eq!(snapshot_of_a_trbe(&[&[2048, 4]]), ["snapshot", "61440", "4096"]);
 }
 
 #[test]
