@@ -50,6 +50,8 @@ impl ExplainedWait {
     /// Describes the wait in a few words, such as `blocked in futex` or `preempted`.
     pub fn label(&self) -> String {
         match (self.kind, self.system_call.or(self.exception.map(super::event::exception_name))) {
+            // An interrupt waits for nothing. On its way out of one, a thread can only be stopped.
+            (WaitKind::Blocked, _) if self.exception.is_some_and(is_interrupt) => "stopped".into(),
             (WaitKind::Blocked, Some(cause)) => format!("blocked in {cause}"),
             (kind, _) => kind.name().into(),
         }
@@ -89,9 +91,9 @@ impl Pause {
     /// Explains a wait that is known to lie in this pause.
     pub(super) fn explain(&self, input: &Input, wait: &Wait) -> ExplainedWait {
         // Without the kernel's word, an interrupt is taken to preempt, and anything else to block.
-        let by_exception = match self.exception {
-            Some(14 | 15) => WaitKind::Preempted,
-            _ => WaitKind::Blocked,
+        let by_exception = match self.exception.is_some_and(is_interrupt) {
+            true => WaitKind::Preempted,
+            false => WaitKind::Blocked,
         };
         let kind = input.tasks.wait_kind(wait).unwrap_or(by_exception);
         let is_in_call = self.exception == Some(SYSTEM_CALL);
@@ -137,6 +139,11 @@ impl Pause {
     }
 }
 
+/// Returns whether an exception is an IRQ or an FIQ.
+fn is_interrupt(exception: u16) -> bool {
+    matches!(exception, 14 | 15)
+}
+
 /// Returns the part of `free` that is most like `wanted`, and leaves `free` with what comes after it.
 fn take_from(free: &mut Range<u64>, wanted: Range<u64>) -> Range<u64> {
     let duration = wanted.end.saturating_sub(wanted.start).min(free.end - free.start);
@@ -162,6 +169,17 @@ fn name(number: u32, is_64_bit: bool) -> Option<&'static str> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_thread_that_blocks_in_an_interrupt_was_stopped() {
+        let label = |kind, exception| {
+            let exception = Some(exception);
+            ExplainedWait { kind, times: 0..1, exception, system_call: None, wakeup: None }.label()
+        };
+        assert_eq!(label(WaitKind::Blocked, 14), "stopped");
+        assert_eq!(label(WaitKind::Preempted, 14), "preempted");
+        assert_eq!(label(WaitKind::Blocked, 12), "blocked in data fault");
+    }
 
     #[test]
     fn the_waits_of_one_pause_never_add_up_to_more_than_the_pause() {
