@@ -11,7 +11,7 @@ use coretrail_format::{Failure, Finding, FindingCode, text::some_of};
 use coretrail_input::{Input, model::Metric, progress::ProgressFn};
 
 use crate::{
-    decoding::{TraceResults, Wanted, decode},
+    decoding::{TraceResults, Wanted, add_findings_of_tree_times, decode},
     endings,
     grouping::Grouping,
     naming::FunctionName,
@@ -115,6 +115,9 @@ impl Recording {
             None => {
                 if let Some((tree, findings)) = tree {
                     report.findings.extend(findings);
+                    if request.tree {
+                        add_findings_of_tree_times(input, &tree, &mut report.findings);
+                    }
                     if grouping.keeps_functions_whole() {
                         add_totals(&mut report.traced, &tree);
                     }

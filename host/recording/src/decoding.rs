@@ -120,6 +120,19 @@ pub(crate) fn add_time_findings(input: &Input, findings: &mut Vec<Finding>) {
     findings.extend(new.filter(|it| !findings.contains(it)).collect::<Vec<_>>());
 }
 
+/// Adds what a reader must know about a tree that is shown with all of its costs, if time is among them.
+pub(crate) fn add_findings_of_tree_times(
+    input: &Input,
+    tree: &CallTree,
+    findings: &mut Vec<Finding>,
+) {
+    if tree.time_unit.is_some() {
+        add_time_findings(input, findings);
+        findings
+            .extend(paused_by_recorder(input, &(0..u64::MAX)).filter(|it| !findings.contains(it)));
+    }
+}
+
 /// Returns a finding if the recorder paused the command within `times`, as it does once when a second
 /// thread starts.
 pub(crate) fn paused_by_recorder(input: &Input, times: &Range<u64>) -> Option<Finding> {

@@ -18,7 +18,7 @@ use coretrail_input::{
 
 use super::request::ExportRequest;
 use crate::{
-    decoding::{TraceResults, add_time_findings, paused_by_recorder},
+    decoding::{TraceResults, add_findings_of_tree_times},
     latency::best_measure_of_calls,
     sampled,
 };
@@ -66,11 +66,7 @@ impl<'a> PageMaker<'a, '_> {
         let mut trees = Vec::new();
         if let Some((tree, findings)) = results.tree.take() {
             report.findings.extend(findings);
-            if tree.time_unit.is_some() {
-                add_time_findings(input, &mut report.findings);
-                let paused = paused_by_recorder(input, &(0..u64::MAX));
-                report.findings.extend(paused.filter(|it| !report.findings.contains(it)));
-            }
+            add_findings_of_tree_times(input, &tree, &mut report.findings);
             trees.push(tree);
         }
         let groups = scope_groups(input, filter, report);

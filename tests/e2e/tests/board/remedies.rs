@@ -7,7 +7,7 @@ use crate::support::*;
 
 /// A finding, a recording that has it, some words of its advice, and the recording that follows them.
 /// In a recording, the flags after `|` are for `analyze`.
-const CASES: [[&str; 4]; 16] = [
+const CASES: [[&str; 4]; 17] = [
     [
         "trace-lost",
         "--etm ETFS --flush-interval 60s -- calls 0 100000",
@@ -59,6 +59,12 @@ const CASES: [[&str; 4]; 16] = [
         "--etm --timestamps --stall ETFS -- calls 0 100000 | --tree -e wall",
         "--stall",
         "--etm --timestamps -- calls 0 100000 | --tree -e wall",
+    ],
+    [
+        "time-distorted",
+        "--etm --timestamps --stall ETFS -- calls 0 100000 | --tree",
+        "--stall",
+        "--etm --timestamps -- calls 0 100000 | --tree",
     ],
     [
         "time-estimated",

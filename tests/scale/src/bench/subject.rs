@@ -87,8 +87,10 @@ impl<'a> Subject<'a> {
         };
         ensure!(counted == self.truth, "it counted {counted:?}, and not {:?}", self.truth);
         for finding in report["findings"].as_array().into_iter().flatten() {
-            let lost = self.recipe.by_cluster && finding["code"] == "trace-lost";
-            ensure!(lost, "it found {finding}");
+            // Such a capture has losses, and timestamps whose rate it does not give.
+            let is_expected = self.recipe.by_cluster
+                && matches!(finding["code"].as_str(), Some("trace-lost" | "time-estimated"));
+            ensure!(is_expected, "it found {finding}");
         }
         if let Some(rows) = report.get("rows") {
             ensure!(sum(rows, "self") == instructions + period, "its rows do not add up");
