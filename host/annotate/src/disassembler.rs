@@ -1,7 +1,12 @@
 //! Turns instructions into text for people to read. The trace decoder does not depend on this,
 //! because it classifies branches itself.
 
-use std::{cell::OnceCell, fmt::Write, sync::RwLock};
+use std::{
+    cell::{OnceCell, RefCell},
+    fmt::Write,
+    ops::Range,
+    sync::RwLock,
+};
 
 use capstone::{
     Capstone,
@@ -10,7 +15,7 @@ use capstone::{
 use coretrail_code::{
     elf::{ElfAddress, ElfMachine},
     images::Image,
-    symbols::{CodeEncoding, Symbol},
+    symbols::CodeEncoding,
 };
 use coretrail_decode::{FileOffset, Isa};
 use coretrail_input::Input;
@@ -67,13 +72,35 @@ pub struct KnownInstructions {
 impl KnownInstructions {
     /// Names an offset as `function` or `function+0x10`.
     pub(crate) fn symbolic(&self, image: &Image, offset: FileOffset) -> Option<String> {
+        let mut text = String::new();
+        self.function_at(image, offset)?.append_place(offset, &mut text);
+        Some(text)
+    }
+
+    fn function_at(&self, image: &Image, offset: FileOffset) -> Option<NamedFunction> {
         let symbol = image.symbols().at(offset)?;
-        if let Some(name) = self.names.read().ok()?.get(&symbol.name) {
-            return Some(with_distance(name, symbol, offset));
+        let known = self.names.read().ok()?.get(&symbol.name).cloned();
+        let name = known.or_else(|| {
+            let name = symbol.demangled().into_owned();
+            self.names.write().ok()?.insert(symbol.name.clone(), name.clone());
+            Some(name)
+        })?;
+        Some(NamedFunction { name, extent: image.symbols().extent_at(offset)? })
+    }
+}
+
+struct NamedFunction {
+    name: String,
+    extent: Range<FileOffset>,
+}
+
+impl NamedFunction {
+    fn append_place(&self, offset: FileOffset, text: &mut String) {
+        text.push_str(&self.name);
+        if let within @ 1.. = offset.0 - self.extent.start.0 {
+            // Writing to a string cannot fail.
+            _ = write!(text, "+{within:#x}");
         }
-        let name = symbol.demangled();
-        self.names.write().ok()?.insert(symbol.name.clone(), name.to_string());
-        Some(with_distance(&name, symbol, offset))
     }
 }
 
@@ -118,6 +145,8 @@ pub struct Disassembler<'a> {
     known: Option<&'a KnownInstructions>,
     /// This keeps the names of targets if nothing is shared.
     own: KnownInstructions,
+    /// The function of the last branch that stayed in its own, as most do.
+    function: RefCell<Option<NamedFunction>>,
 }
 
 impl<'a> Disassembler<'a> {
@@ -132,7 +161,8 @@ impl<'a> Disassembler<'a> {
             None if device.starts_with("armv") => InstructionSet::T32,
             _ => InstructionSet::A64,
         };
-        Self { image, usual, engines: Default::default(), known: None, own: Default::default() }
+        let (engines, own, function) = Default::default();
+        Self { image, usual, engines, known: None, own, function }
     }
 
     /// Makes it share its work with other disassemblers.
@@ -189,7 +219,7 @@ impl<'a> Disassembler<'a> {
         let word = word.filter(|_| set == InstructionSet::A64);
         let address = self.image.shown_address(offset);
         let Some((word, KnownInstructions { words: known, .. })) = word.zip(self.known) else {
-            return Some(self.with_target(self.decode(set, code, address)?));
+            return Some(self.with_target(self.decode(set, code, address)?, offset));
         };
         let relative = Relative::of(word, address);
         let form = relative.as_ref().map_or(word, |it| it.form);
@@ -213,7 +243,7 @@ impl<'a> Disassembler<'a> {
             0..=9 => write!(decoded.text, "#{target}").ok()?,
             _ => write!(decoded.text, "#{target:#x}").ok()?,
         }
-        Some(self.with_target(decoded))
+        Some(self.with_target(decoded, offset))
     }
 
     fn decode(&self, set: InstructionSet, code: &[u8], address: u64) -> Option<Disassembled> {
@@ -227,30 +257,35 @@ impl<'a> Disassembler<'a> {
         Some(Disassembled { len: instruction.len() as u64, text, conditional })
     }
 
-    /// Adds the name of the target, if the instruction is a direct branch.
-    fn with_target(&self, mut decoded: Disassembled) -> Disassembled {
-        let mnemonic = decoded.text.split(' ').next().unwrap_or_default();
-        let is_branch = decoded.conditional
-            || ["b", "b.w", "bl", "blx", "callq", "calll"].contains(&mnemonic)
-            || mnemonic.starts_with('j');
-        if is_branch && let Some(target) = self.target(&decoded.text) {
-            decoded.text.extend([" <", &target, ">"]);
+    /// Adds the name of the target, if the instruction at `offset` is a direct branch.
+    fn with_target(&self, mut decoded: Disassembled, offset: FileOffset) -> Disassembled {
+        let Some(target) = self.target(&decoded) else { return decoded };
+        let mut own = self.function.borrow_mut();
+        let mut other = None;
+        let mut function = own.as_ref().filter(|it| it.extent.contains(&target));
+        if function.is_none() {
+            let found = self.known.unwrap_or(&self.own).function_at(self.image, target);
+            let is_own = found.as_ref().is_some_and(|it| it.extent.contains(&offset));
+            let place = if is_own { &mut *own } else { &mut other };
+            *place = found;
+            function = place.as_ref();
+        }
+        if let Some(function) = function {
+            decoded.text.push_str(" <");
+            function.append_place(target, &mut decoded.text);
+            decoded.text.push('>');
         }
         decoded
     }
 
-    fn target(&self, text: &str) -> Option<String> {
-        let last = text.rsplit(' ').next()?.trim_start_matches('#');
+    fn target(&self, Disassembled { text, conditional, .. }: &Disassembled) -> Option<FileOffset> {
+        let mnemonic = text.split(' ').next().unwrap_or_default();
+        let is_branch = *conditional
+            || ["b", "b.w", "bl", "blx", "callq", "calll"].contains(&mnemonic)
+            || mnemonic.starts_with('j');
+        let last = text.rsplit(' ').next().filter(|_| is_branch)?.trim_start_matches('#');
         let address = u64::from_str_radix(last.strip_prefix("0x")?, 16).ok()?;
-        let offset = self.image.file_offset(ElfAddress(address)).unwrap_or(FileOffset(address));
-        self.known.unwrap_or(&self.own).symbolic(self.image, offset)
-    }
-}
-
-fn with_distance(name: &str, symbol: &Symbol, offset: FileOffset) -> String {
-    match offset.0 - symbol.start.0 {
-        0 => name.into(),
-        within => format!("{name}+{within:#x}"),
+        Some(self.image.file_offset(ElfAddress(address)).unwrap_or(FileOffset(address)))
     }
 }
 
