@@ -95,7 +95,7 @@ fn every_result_is_the_same_for_any_number_of_jobs() {
         let latency = extras.stacks.latencies.unwrap().0.remove(0);
         let slowest: Vec<_> =
             latency.slowest.into_iter().map(|it| (it.index, it.duration, it.callees)).collect();
-        let calls = (latency.durations.values(), latency.cut, slowest);
+        let calls = (latency.durations.values().to_vec(), latency.cut, slowest);
         (
             report.traced.rows,
             report.health,

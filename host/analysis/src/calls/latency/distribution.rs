@@ -1,54 +1,86 @@
 //! Percentiles of any number of values, in bounded memory.
 
-use rustc_hash::FxHashMap;
+/// So many values wait at least before they are sorted in.
+const LEAST_WAITING: usize = 256;
 
 /// Counts how often each value occurred.
 ///
-/// It is exact until it has too many distinct values. From then on it keeps only their leading bits,
-/// as few as it must. The result does not depend on the order of the values.
-#[derive(Clone, Debug)]
+/// It is exact unless it has too many distinct values. It then has only their leading bits, as few as it
+/// must. It does not depend on the order of the values.
+#[derive(Clone, Debug, Default)]
 pub struct Distribution {
-    counts: FxHashMap<u64, u64>,
-    most_distinct: usize,
-    /// How many leading bits of a value are kept.
-    bits: u32,
+    /// The distinct values in rising order, each with its count.
+    counts: Vec<(u64, u64)>,
     len: u64,
     sum: u64,
     max: u64,
 }
 
-impl Distribution {
-    /// Makes an empty distribution that keeps at most this many distinct values.
-    pub(super) fn new(most_distinct: usize) -> Self {
+/// Makes a [`Distribution`]. It takes values in batches, since a table for each function and each of
+/// its callees would not stay in the cache.
+pub(super) struct Collector {
+    sorted: Distribution,
+    waiting: Vec<u64>,
+    most_distinct: usize,
+    /// How many leading bits of a value are kept.
+    bits: u32,
+}
+
+impl Collector {
+    /// Makes a collector that keeps at most this many distinct values.
+    pub fn new(most_distinct: usize) -> Self {
         Self {
-            counts: FxHashMap::default(),
+            sorted: Distribution::default(),
+            waiting: Vec::new(),
             most_distinct,
             bits: u64::BITS,
-            len: 0,
-            sum: 0,
-            max: 0,
         }
     }
 
     #[inline]
-    pub(super) fn add(&mut self, value: u64) {
-        self.len += 1;
-        self.sum = self.sum.saturating_add(value);
-        self.max = self.max.max(value);
-        *self.counts.entry(rounded(value, self.bits)).or_default() += 1;
-        while self.counts.len() > self.most_distinct {
-            self.coarsen();
+    pub fn add(&mut self, value: u64) {
+        self.waiting.push(value);
+        if self.waiting.len() >= self.sorted.counts.len().max(LEAST_WAITING) {
+            self.sort_in();
         }
     }
 
-    #[cold]
-    fn coarsen(&mut self) {
-        self.bits = self.bits.min(self.max.ilog2() + 1) - 1;
-        for (value, count) in std::mem::take(&mut self.counts) {
-            *self.counts.entry(rounded(value, self.bits)).or_default() += count;
-        }
+    pub fn finish(mut self) -> Distribution {
+        self.sort_in();
+        self.sorted
     }
 
+    #[inline(never)]
+    fn sort_in(&mut self) {
+        let Self { sorted: Distribution { counts, len, sum, max }, waiting, bits, .. } = self;
+        *len += waiting.len() as u64;
+        for value in &mut *waiting {
+            (*sum, *max) = (sum.saturating_add(*value), (*max).max(*value));
+            *value = rounded(*value, *bits);
+        }
+        waiting.sort_unstable();
+        counts.extend(waiting.chunk_by(u64::eq).map(|equal| (equal[0], equal.len() as u64)));
+        waiting.clear();
+        // This sort only has to merge the two sorted pieces.
+        counts.sort_by_key(|&(value, _)| value);
+        add_up(counts);
+        while counts.len() > self.most_distinct {
+            *bits = (*bits).min(max.ilog2() + 1) - 1;
+            counts.iter_mut().for_each(|(value, _)| *value = rounded(*value, *bits));
+            add_up(counts);
+        }
+    }
+}
+
+/// Adds up the counts of equal neighbours.
+fn add_up(counts: &mut Vec<(u64, u64)>) {
+    counts.dedup_by(|(value, more), (kept, count)| {
+        *count += if value == kept { *more } else { 0 };
+        value == kept
+    });
+}
+
+impl Distribution {
     /// Returns the number of values.
     pub fn len(&self) -> u64 {
         self.len
@@ -70,11 +102,8 @@ impl Distribution {
     }
 
     /// Lists the distinct values in rising order, each with its count.
-    pub fn values(&self) -> Vec<(u64, u64)> {
-        let mut values: Vec<_> =
-            self.counts.iter().map(|(&value, &count)| (value, count)).collect();
-        values.sort_unstable();
-        values
+    pub fn values(&self) -> &[(u64, u64)] {
+        &self.counts
     }
 
     /// Returns the least value that `percent` of all values do not exceed.
@@ -86,12 +115,12 @@ impl Distribution {
     pub(super) fn percentile_among(&self, percent: u64, len: u64) -> u64 {
         let rank = (len * percent).div_ceil(100).max(1);
         let mut seen = len - self.len;
-        let mut values = [(0, 0)].into_iter().chain(self.values());
+        let mut values = [(0, 0)].iter().chain(self.values());
         let found = values.find(|(_, count)| {
             seen += count;
             seen >= rank
         });
-        found.map_or(0, |(value, _)| value)
+        found.map_or(0, |&(value, _)| value)
     }
 
     /// Counts the values in ranges that grow by steps of 1, 2 and 5. Each entry is the start of a
@@ -100,7 +129,7 @@ impl Distribution {
         let decades = (0..19).flat_map(|power| [1, 2, 5].map(|step| step * 10_u64.pow(power)));
         let edges: Vec<u64> = [0].into_iter().chain(decades).chain([u64::MAX]).collect();
         let mut ranges: Vec<_> = edges.windows(2).map(|edge| (edge[0], edge[1], 0)).collect();
-        for (&value, count) in &self.counts {
+        for &(value, count) in &self.counts {
             let index = ranges.partition_point(|range| range.0 <= value) - 1;
             ranges[index].2 += count;
         }
@@ -121,9 +150,9 @@ mod tests {
     use super::*;
 
     fn of(most_distinct: usize, values: impl Iterator<Item = u64>) -> Distribution {
-        let mut distribution = Distribution::new(most_distinct);
-        values.for_each(|value| distribution.add(value));
-        distribution
+        let mut collector = Collector::new(most_distinct);
+        values.for_each(|value| collector.add(value));
+        collector.finish()
     }
 
     #[test]

@@ -11,7 +11,7 @@ use coretrail_jobs::lock;
 use rustc_hash::FxHashMap;
 
 use super::{
-    Distribution,
+    distribution::Collector,
     model::{CallWait, Latency, LatencyRequest, SlowCall},
     order::{StartKey, StartOrder},
 };
@@ -91,9 +91,9 @@ struct Candidate {
 }
 
 struct Group {
-    durations: Distribution,
-    own: Distribution,
-    callees: FxHashMap<FunctionId, Distribution>,
+    durations: Collector,
+    own: Collector,
+    callees: FxHashMap<FunctionId, Collector>,
     cut: u64,
     unfinished: u64,
     slowest: Vec<Candidate>,
@@ -163,8 +163,8 @@ impl<'a> Timer<'a> {
         functions: &'a Mutex<Functions>,
     ) -> Self {
         let group = |_| Group {
-            durations: Distribution::new(MOST_DURATIONS),
-            own: Distribution::new(MOST_CALLEE_COSTS),
+            durations: Collector::new(MOST_DURATIONS),
+            own: Collector::new(MOST_CALLEE_COSTS),
             callees: FxHashMap::default(),
             cut: 0,
             unfinished: 0,
@@ -324,7 +324,7 @@ impl<'a> Timer<'a> {
         let group = &mut self.groups[ended.group];
         let mut own = duration;
         for (&callee, &cost) in &ended.callees {
-            let new = || Distribution::new(MOST_CALLEE_COSTS);
+            let new = || Collector::new(MOST_CALLEE_COSTS);
             group.callees.entry(callee).or_insert_with(new).add(cost);
             own = own.saturating_sub(cost);
         }
@@ -387,13 +387,14 @@ impl<'a> Timer<'a> {
         let renamed = |id: FunctionId| new_ids[id.0 as usize];
         let result = |(index, group): (usize, Group)| {
             let Group { durations, own, callees, cut, unfinished, slowest, order } = group;
-            let median = |costs: &Distribution| costs.percentile_among(50, durations.len());
-            let mut medians = FxHashMap::default();
+            let durations = durations.finish();
+            let median = |costs: Collector| costs.finish().percentile_among(50, durations.len());
+            let medians: FxHashMap<FunctionId, u64> =
+                callees.into_iter().map(|(callee, costs)| (callee, median(costs))).collect();
+            let own_median = median(own);
             let finished = |Candidate { key, mut call }| {
                 for (callee, cost) in &mut call.callees {
-                    let median =
-                        *medians.entry(*callee).or_insert_with(|| median(&callees[callee]));
-                    (*callee, *cost) = (renamed(*callee), cost.saturating_sub(median));
+                    (*callee, *cost) = (renamed(*callee), cost.saturating_sub(medians[callee]));
                 }
                 call.callees.retain(|&(_, extra)| extra > 0);
                 call.callees.sort_unstable_by_key(|&(callee, extra)| (Reverse(extra), callee));
@@ -402,7 +403,7 @@ impl<'a> Timer<'a> {
                     .iter_mut()
                     .flat_map(|it| &mut it.stack)
                     .for_each(|id| *id = renamed(*id));
-                call.own_extra = call.own_extra.saturating_sub(median(&own));
+                call.own_extra = call.own_extra.saturating_sub(own_median);
                 SlowCall { index: order.index_of(key).unwrap_or(key.arrival), ..call }
             };
             let slowest: Vec<SlowCall> = slowest.into_iter().map(finished).collect();
