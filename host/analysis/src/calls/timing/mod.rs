@@ -121,7 +121,7 @@ impl<S> Timing<S> {
     }
 
     /// Settles the moves of a track that has come so far without a reading, if too many wait.
-    #[inline(always)]
+    #[cold]
     fn limit_waits(&mut self, instructions: u64) {
         while self.clock.is_some()
             && let Some(at) = self.tracks.current.overdue(Counter::Time, instructions)
@@ -212,11 +212,18 @@ impl<S: Steps> Steps for Timing<S> {
         }
         self.tracks.current.held.moves.extend_from_slice(moves.list);
         self.tracks.current.end = (end.instructions, end.branches);
+        let is_due = |counter| self.tracks.current.is_count_due(counter, end.instructions);
+        let may_wait_long = self.clock.is_some() && is_due(Counter::Time)
+            || self.cycle_counts && is_due(Counter::Cycles);
         for (instructions, reading) in readings {
-            self.limit_waits(instructions);
+            if may_wait_long {
+                self.limit_waits(instructions);
+            }
             self.settle(Place { instructions, is_last: false }, reading);
         }
-        self.limit_waits(end.instructions);
+        if may_wait_long {
+            self.limit_waits(end.instructions);
+        }
         if self.tracks.current.held.moves.len() >= self.due {
             self.flush();
         }

@@ -34,6 +34,13 @@ pub(super) struct LastReading {
     counted: u64,
 }
 
+impl LastReading {
+    /// Returns the instructions after which the steps that wait are next counted.
+    fn next_count(&self) -> u64 {
+        self.instructions + self.counted + BETWEEN_COUNTS
+    }
+}
+
 /// A step that no [`Move`] can express.
 #[derive(Clone, Copy)]
 struct RareStep {
@@ -159,6 +166,16 @@ impl Track {
         cycles.drop_first(ready);
     }
 
+    /// Returns whether the steps that wait for a counter are counted before so many instructions.
+    #[inline(always)]
+    pub fn is_count_due(&self, counter: Counter, instructions: u64) -> bool {
+        let last = match counter {
+            Counter::Time => &self.time,
+            Counter::Cycles => &self.cycles,
+        };
+        last.next_count() < instructions
+    }
+
     /// Returns the next place before so many instructions at which too many steps wait for a counter.
     #[inline(always)]
     pub fn overdue(&mut self, counter: Counter, instructions: u64) -> Option<Place> {
@@ -166,7 +183,7 @@ impl Track {
             Counter::Time => (&mut self.time, &self.held.times),
             Counter::Cycles => (&mut self.cycles, &self.held.cycles),
         };
-        while last.instructions + last.counted + BETWEEN_COUNTS < instructions {
+        while last.next_count() < instructions {
             last.counted += BETWEEN_COUNTS;
             if self.held.is_too_long(values.len, last.counted.saturating_sub(last.overrun)) {
                 return Some(Place {
