@@ -97,11 +97,23 @@ impl Profile {
     pub fn grouped<'a>(&'a self, input: &'a Input, keys: &[Key]) -> Vec<(Group<'a>, Counts)> {
         // A line has hundreds of bytes. So the hash table holds only indices, and the sort moves
         // each line only once, within its list.
-        let mut sums: IndexMap<Group<'a>, Counts, FxBuildHasher> = IndexMap::default();
+        let has_functions = keys.contains(&Key::Function);
+        let room = if has_functions { self.functions.count() } else { 0 };
+        let mut sums =
+            IndexMap::<Group<'a>, Counts, _>::with_capacity_and_hasher(room, FxBuildHasher);
+        // A function has a row for each thread and CPU, and those mostly go to one line. Trying that
+        // line first saves hashing its names, and a miss of the cache in a large table.
+        let mut last_lines = vec![usize::MAX; self.functions.count()];
         for row in &self.rows {
-            let total = if keys.contains(&Key::Function) { row.counts.total } else { 0 };
-            *sums.entry(self.group(input, row, keys)).or_default() +=
-                Counts { total, ..row.counts };
+            let (group, line) =
+                (self.group(input, row, keys), &mut last_lines[row.function.0 as usize]);
+            if sums.get_index(*line).is_none_or(|(last, _)| *last != group) {
+                let entry = sums.entry(group);
+                *line = entry.index();
+                entry.or_default();
+            }
+            sums[*line] +=
+                Counts { total: if has_functions { row.counts.total } else { 0 }, ..row.counts };
         }
         let mut lines: Vec<_> = sums.into_iter().filter(|it| it.1 != Counts::default()).collect();
         let rank = |(group, counts): &(Group<'a>, Counts)| {
