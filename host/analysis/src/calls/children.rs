@@ -4,40 +4,61 @@
 //! from the functions on the stack alone. So a look-up need not wait for the result of the one before
 //! it, and the processor can overlap their cache misses.
 
-use crate::profile::FunctionId;
+use super::moves::{Callee, LinkSet};
 
-/// A slot, with what is needed to find its children. It has only two fields, so that it stays in
-/// registers.
+/// A slot, with what is needed to find its children.
 #[derive(Clone, Copy, Default)]
 pub(super) struct Position {
     pub slot: u32,
-    /// A hash of the slot's stack in the high half, and its depth below that.
-    pub stack: u64,
+    /// A hash of the slot's stack.
+    pub hash: u32,
 }
 
 impl Position {
-    #[inline]
-    pub fn depth(self) -> u32 {
-        self.stack as u32
-    }
-
     /// A slot with nothing below it. Its children's hashes differ from those of other such slots.
     pub fn base(slot: u32) -> Self {
-        Self { slot, stack: u64::from(slot) << 32 }
+        Self { slot, hash: slot.wrapping_mul(GOLDEN_RATIO) }
+    }
+}
+
+const GOLDEN_RATIO: u32 = 0x9e37_79b9;
+
+/// Marks the parent of a child whose caller is unknown.
+const UNKNOWN_CALLER: u32 = 1 << 31;
+
+/// Names a child, whether or not the table has it.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Child {
+    /// The parent's slot, and perhaps [`UNKNOWN_CALLER`].
+    parent: u32,
+    callee: Callee,
+    hash: u32,
+}
+
+impl Child {
+    #[inline(always)]
+    pub fn of(parent: Position, callee: Callee, is_unknown: bool) -> Self {
+        let mark = if is_unknown { UNKNOWN_CALLER } else { 0 };
+        let mixed = parent.hash.rotate_left(15) ^ callee.function().0 ^ mark;
+        // The 1 keeps the hashes of a recursive function 0 from staying 0.
+        let hash = mixed.wrapping_add(1).wrapping_mul(GOLDEN_RATIO);
+        Self { parent: parent.slot | mark, callee, hash }
     }
 }
 
 #[derive(Clone, Copy, Default)]
 #[repr(align(16))]
 struct Entry {
-    /// The parent's slot in the high half. Below it are the function, whether the link is unknown, and
-    /// a 1 that keeps the key apart from [`EMPTY`].
-    key: u64,
-    hash: u32,
+    /// It has every link by which the slot has been entered, so it has none if the entry is empty.
+    child: Child,
     slot: u32,
 }
 
-const EMPTY: u64 = 0;
+impl Entry {
+    fn is_empty(&self) -> bool {
+        self.child.callee.links() == LinkSet::EMPTY
+    }
+}
 
 /// A hash table with linear probing, of which at most half is in use.
 #[derive(Default)]
@@ -46,39 +67,14 @@ pub(super) struct Children {
     len: usize,
 }
 
-/// Names a child, whether or not the table has it.
-#[derive(Clone, Copy)]
-pub(super) struct Child {
-    key: u64,
-    /// See [`Position::stack`].
-    stack: u64,
-}
-
-impl Child {
-    #[inline(always)]
-    pub fn of(parent: Position, function: FunctionId, is_unknown: bool) -> Self {
-        const GOLDEN_RATIO: u64 = 0x9e37_79b9_7f4a_7c15;
-        let callee = u64::from(function.0 << 2 | u32::from(is_unknown) << 1 | 1);
-        // The depth keeps the hashes of a recursive function from going round in a short cycle.
-        let hash = (parent.stack.rotate_left(21) ^ callee).wrapping_mul(GOLDEN_RATIO) >> 32;
-        Self {
-            key: u64::from(parent.slot) << 32 | callee,
-            stack: hash << 32 | u64::from(parent.depth() + 1),
-        }
-    }
-
-    #[inline]
-    fn hash(self) -> u32 {
-        (self.stack >> 32) as u32
-    }
-}
-
 impl Children {
-    /// Finds a child only if its entry is in its home, as those in use nearly always are.
+    /// Finds a child only if it has had this link before, and if its entry is in its home, as those in
+    /// use nearly always are.
     #[inline(always)]
     pub fn at_home(&self, child: Child) -> Option<Position> {
-        let entry = self.entries.get(self.home(child.hash())).filter(|it| it.key == child.key)?;
-        Some(Position { slot: entry.slot, stack: child.stack })
+        let Entry { child: known, slot } = self.entries.get(self.home(child))?;
+        (known.parent == child.parent && known.callee.covers(child.callee))
+            .then_some(Position { slot: *slot, hash: child.hash })
     }
 
     /// Returns the position of a child, which gets the slot `fresh` if it is new.
@@ -89,24 +85,26 @@ impl Children {
         if 2 * self.len >= self.entries.len() {
             self.grow();
         }
-        let (home, index) = (self.home(child.hash()), self.search(child.key, child.hash()));
-        if self.entries[index].key == EMPTY {
-            self.entries[index] = Entry { key: child.key, hash: child.hash(), slot: fresh };
+        let (home, index) = (self.home(child), self.search(child));
+        if self.entries[index].is_empty() {
+            self.entries[index] = Entry { child, slot: fresh };
             self.len += 1;
         }
+        self.entries[index].child.callee.add(child.callee);
         self.entries.swap(home, index);
-        Position { slot: self.entries[home].slot, stack: child.stack }
+        Position { slot: self.entries[home].slot, hash: child.hash }
     }
 
     #[inline]
-    fn home(&self, hash: u32) -> usize {
-        ((u64::from(hash) * self.entries.len() as u64) >> 32) as usize
+    fn home(&self, child: Child) -> usize {
+        ((u64::from(child.hash) * self.entries.len() as u64) >> 32) as usize
     }
 
-    /// Returns the index of a key, or of the empty entry that it would take.
-    fn search(&self, key: u64, hash: u32) -> usize {
-        let mut index = self.home(hash);
-        while ![key, EMPTY].contains(&self.entries[index].key) {
+    /// Returns the index of a child's entry, or of the empty one that it would take.
+    fn search(&self, child: Child) -> usize {
+        let key = |it: Child| (it.parent, it.callee.function());
+        let mut index = self.home(child);
+        while !self.entries[index].is_empty() && key(self.entries[index].child) != key(child) {
             index = (index + 1) & (self.entries.len() - 1);
         }
         index
@@ -116,8 +114,8 @@ impl Children {
     fn grow(&mut self) {
         let larger = vec![Entry::default(); (2 * self.entries.len()).max(8)];
         for entry in std::mem::replace(&mut self.entries, larger) {
-            if entry.key != EMPTY {
-                let index = self.search(entry.key, entry.hash);
+            if !entry.is_empty() {
+                let index = self.search(entry.child);
                 self.entries[index] = entry;
             }
         }

@@ -155,8 +155,9 @@ impl<'a> Stacks<'a> {
         let functions = || lock(&functions).clone();
         let timeline = surveyor.map(|it| it.finish(functions(), health.clone(), jobs));
         let ending = watcher.and_then(|watcher| watcher.finish(functions()));
-        let order = || tree.map(|tree| tree.into_ordered(functions(), tree_request.metric));
-        let (tree, sums) = side_by_side(jobs, order, || sum_up(health));
-        (Self { latencies, tree: tree.map(|tree| tree.finish(jobs)), ending, timeline }, sums)
+        // Summing up may use the other half of the jobs meanwhile.
+        let tree = || tree.map(|tree| tree.finish(functions(), tree_request.metric, jobs / 2));
+        let (tree, sums) = side_by_side(jobs, tree, || sum_up(health));
+        (Self { latencies, tree, ending, timeline }, sums)
     }
 }

@@ -85,27 +85,35 @@ impl Growth {
         &mut self,
         owner: Owner,
         moves: &[Move],
-        mut times: Option<Times<'_>>,
+        times: Option<Times<'_>>,
         tops: &mut [u32; BATCH],
     ) {
-        let (mut previous, tops) = (self.path[self.depth].slot, &mut tops[..moves.len()]);
+        let (previous, tops) = (self.path[self.depth].slot, &mut tops[..moves.len()]);
         self.follow(moves, tops);
-        let draft = &mut self.draft;
         if !owner.admitted {
-            let pairs = moves.iter().zip(&*tops);
-            return pairs.for_each(|(it, &top)| draft.slots[top as usize].links.add(it.link()));
+            return;
         }
-        owner.claim(draft, previous);
+        let draft = &mut self.draft;
+        let own = &mut owner.claim(draft, previous).own;
+        if let Some(Times { last, cycles, times }) = times {
+            own.cycles += cycles[0] - last.cycles;
+            own.time += times[0].saturating_sub(last.time);
+        }
         let mut next = 0;
         loop {
             let (slots, rest) = (&mut draft.slots[..], (&moves[next..], &tops[next..]));
-            next += match &mut times {
-                Some(times) => count_with_times(slots, owner.cpu_tag, rest, previous, times),
+            next += match times {
+                Some(at) => count_with_times(
+                    slots,
+                    owner.cpu_tag,
+                    rest,
+                    &at.cycles[next..],
+                    &at.times[next..],
+                ),
                 None => count(slots, owner.cpu_tag, rest),
             };
-            let Some(it) = moves.get(next) else { return };
-            previous = tops[next];
-            owner.claim(draft, previous).links.add(it.link());
+            let Some(&top) = tops.get(next) else { return };
+            owner.claim(draft, top);
         }
     }
 
@@ -116,10 +124,14 @@ impl Growth {
         loop {
             next += follow_known(&draft.children, path, depth, &moves[next..], &mut tops[next..]);
             let Some(it) = moves.get(next) else { return };
-            let child = draft.find_or_add(path[*depth], it.function(), false);
-            *depth += 1;
-            path.resize(path.len().max(*depth + 1), child);
-            (path[*depth], tops[next]) = (child, child.slot);
+            *depth = depth.saturating_sub(it.returns());
+            if it.has_frame() {
+                let child = draft.find_or_add(path[*depth].slot, it.callee(), false);
+                *depth += 1;
+                path.resize(path.len().max(*depth + 1), child);
+                path[*depth] = child;
+            }
+            tops[next] = path[*depth].slot;
             next += 1;
         }
     }
@@ -143,8 +155,8 @@ impl Growth {
     }
 }
 
-/// Does the work of [`Growth::follow`] until a frame is entered whose slot is not at hand, or for which
-/// the path has no room. Returns the index of that move, whose returns have been applied.
+/// Does the work of [`Growth::follow`] until a frame is entered whose slot is not at hand, or until the
+/// path has no room or no frame for a move. Returns the index of that move.
 #[inline(never)]
 fn follow_known(
     children: &Children,
@@ -154,64 +166,59 @@ fn follow_known(
     tops: &mut [u32],
 ) -> usize {
     let mut depth = *top_depth;
-    let stop = moves.iter().zip(tops).position(|(it, top)| {
-        depth = depth.saturating_sub(it.returns());
-        let mut position = path[depth];
-        if it.has_frame() {
-            let child = children.at_home(Child::of(position, it.function(), false));
-            let Some((child, place)) = child.zip(path.get_mut(depth + 1)) else { return true };
-            (position, *place) = (child, child);
-            depth += 1;
+    let mut step = |it: Move| {
+        let kept = depth.wrapping_sub(it.returns());
+        let position = *path.get(kept)?;
+        if !it.has_frame() {
+            depth = kept;
+            return Some(position.slot);
         }
-        *top = position.slot;
-        false
-    });
+        let child = children.at_home(Child::of(position, it.callee(), false))?;
+        *path.get_mut(kept + 1)? = child;
+        depth = kept + 1;
+        Some(child.slot)
+    };
+    let stop = moves.iter().zip(tops).position(|(&it, top)| step(it).map(|it| *top = it).is_none());
     *top_depth = depth;
     stop.unwrap_or(moves.len())
 }
 
-/// Adds a move to the slot that it leaves on top. Returns `false`, and adds nothing, if the slot has
-/// counted for another CPU or has never had the move's link.
+/// Adds a move to the slot that it leaves on top, and returns that. Returns `None`, and adds nothing,
+/// if the slot has counted for another CPU.
 #[inline(always)]
-fn add(slot: &mut Slot, cpu_tag: CpuTag, it: Move) -> bool {
-    let is_ready = slot.cpu_tag == cpu_tag && slot.links.contains(it.link());
-    if is_ready {
-        slot.calls += u64::from(it.entered());
-        slot.own.count += it.instructions();
-        slot.own.branches += it.branches();
-    }
-    is_ready
+fn add(slots: &mut [Slot], cpu_tag: CpuTag, it: Move, top: u32) -> Option<&mut Slot> {
+    let slot = Some(&mut slots[top as usize]).filter(|slot| slot.cpu_tag == cpu_tag)?;
+    slot.calls += u64::from(it.entered());
+    slot.own.count += it.instructions();
+    slot.own.branches += it.branches();
+    Some(slot)
 }
 
 /// Adds moves to their top slots, and returns the index of the first that could not be [added](add).
 #[inline(never)]
 fn count(slots: &mut [Slot], cpu_tag: CpuTag, (moves, tops): (&[Move], &[u32])) -> usize {
     let mut pairs = moves.iter().zip(tops);
-    pairs.position(|(&it, &top)| !add(&mut slots[top as usize], cpu_tag, it)).unwrap_or(moves.len())
+    pairs.position(|(&it, &top)| add(slots, cpu_tag, it, top).is_none()).unwrap_or(moves.len())
 }
 
-/// Does the same, and adds the time before each move to the slot that was then on top. That includes
-/// the move at which it stops, and `at` then begins with that move.
+/// Does the same, and gives each move the cycles and the time until the next. Those of the last move
+/// are known only with the next batch.
 #[inline(never)]
 fn count_with_times(
     slots: &mut [Slot],
     cpu_tag: CpuTag,
     (moves, tops): (&[Move], &[u32]),
-    previous: u32,
-    at: &mut Times<'_>,
+    cycles: &[u64],
+    times: &[u64],
 ) -> usize {
-    let Times { mut last, cycles, times } = *at;
-    let mut slot = &mut slots[previous as usize];
-    let pairs = moves.iter().zip(tops).zip(cycles.iter().zip(times));
-    for (index, ((&it, &top), (&now, &time))) in pairs.enumerate() {
-        slot.own.cycles += now - last.cycles;
-        slot.own.time += time.saturating_sub(last.time);
-        last = Clocks { cycles: now, time };
-        slot = &mut slots[top as usize];
-        if !add(slot, cpu_tag, it) {
-            *at = Times { last, cycles: &cycles[index..], times: &times[index..] };
-            return index;
-        }
+    let len = moves.len();
+    let (tops, cycles, times) = (&tops[..len], &cycles[..len], &times[..len]);
+    for next in 1..len {
+        let index = next - 1;
+        let Some(slot) = add(slots, cpu_tag, moves[index], tops[index]) else { return index };
+        slot.own.cycles += cycles[next] - cycles[index];
+        slot.own.time += times[next] - times[index];
     }
-    moves.len()
+    let last = len.saturating_sub(1);
+    last + count(slots, cpu_tag, (&moves[last..], &tops[last..]))
 }

@@ -9,10 +9,10 @@ use crate::profile::FunctionId;
 /// Some frames return, then one may be entered, and then some instructions run.
 ///
 /// ```text
-///  63      38 37      32   31      30     29  24 23     16 15           0
-/// +----------+----------+------+---------+------+---------+--------------+
-/// | function | branches | stub | entered | link | returns | instructions |
-/// +----------+----------+------+---------+------+---------+--------------+
+///  63      38 37  32 31      26   25      24    23     16 15           0
+/// +----------+------+----------+------+---------+---------+--------------+
+/// | function | link | branches | stub | entered | returns | instructions |
+/// +----------+------+----------+------+---------+---------+--------------+
 /// ```
 ///
 /// `link` is a [`LinkSet`]. If it is empty, no frame is entered, and `entered` is 0. The two counts
@@ -21,20 +21,21 @@ use crate::profile::FunctionId;
 pub(crate) struct Move(u64);
 
 const RETURNS: u32 = 16;
-const LINK: u32 = 24;
-const ENTERED: u32 = 30;
-const STUB: u32 = 31;
-const BRANCHES: u32 = 32;
+const ENTERED: u32 = 24;
+const STUB: u32 = 25;
+const BRANCHES: u32 = 26;
+const LINK: u32 = 32;
 const FUNCTION: u32 = 38;
 
-const MOST_BRANCHES: u64 = (1 << (FUNCTION - BRANCHES)) - 1;
+const MOST_BRANCHES: u64 = (1 << (LINK - BRANCHES)) - 1;
 const COUNTS: u64 = MOST_BRANCHES << BRANCHES | u16::MAX as u64;
+const LINKS: u64 = (1 << FUNCTION) - (1 << LINK);
 /// The instructions of so many moves cannot carry into their branches.
 const MOST_SUMMED: usize = 1 << (BRANCHES - u16::BITS);
 
 const _: () = {
-    assert!(RETURNS == u16::BITS && LINK - RETURNS == u8::BITS);
-    assert!(ENTERED - LINK == LinkSet::ALL.len() as u32);
+    assert!(RETURNS == u16::BITS && ENTERED - RETURNS == u8::BITS);
+    assert!(FUNCTION - LINK == LinkSet::ALL.len() as u32);
 };
 
 impl Move {
@@ -108,7 +109,7 @@ impl Move {
 
     #[inline]
     pub fn link(self) -> LinkSet {
-        LinkSet((self.0 >> LINK) as u8 & ((1 << (ENTERED - LINK)) - 1))
+        LinkSet(((self.0 & LINKS) >> LINK) as u8)
     }
 
     #[inline]
@@ -124,7 +125,19 @@ impl Move {
 
     #[inline]
     pub fn has_frame(self) -> bool {
-        self.link() != LinkSet::EMPTY
+        self.0 & LINKS != 0
+    }
+
+    /// Returns whether the move enters a stub by a call.
+    #[inline]
+    pub fn calls_stub(self) -> bool {
+        let Self(both) = Self::NOTHING.marked(false, true).linked(Link::Call);
+        self.0 & both == both
+    }
+
+    #[inline]
+    pub fn callee(self) -> Callee {
+        Callee((self.0 >> LINK) as u32)
     }
 
     /// Returns the frame that is entered.
@@ -140,7 +153,7 @@ impl Move {
     pub fn total(moves: &[Self]) -> (u64, u64) {
         moves.chunks(MOST_SUMMED).fold((0, 0), |(instructions, branches), moves| {
             let sum: u64 = moves.iter().map(|it| it.0 & COUNTS).sum();
-            (instructions + u64::from(sum as u32), branches + (sum >> BRANCHES))
+            (instructions + sum % (1 << BRANCHES), branches + (sum >> BRANCHES))
         })
     }
 }
@@ -152,6 +165,39 @@ impl Moment {
         let (instructions, branches) = Move::total(moves);
         self.instructions += instructions;
         self.branches += branches;
+    }
+}
+
+/// A function, and the links by which it is entered. It is the high half of a [`Move`].
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) struct Callee(u32);
+
+impl Callee {
+    const LINKS: u32 = (LINKS >> LINK) as u32;
+
+    pub fn new(function: FunctionId, link: Link) -> Self {
+        Move::running(function, 0, false).linked(link).callee()
+    }
+
+    #[inline]
+    pub fn function(self) -> FunctionId {
+        FunctionId(self.0 >> (FUNCTION - LINK))
+    }
+
+    #[inline]
+    pub fn links(self) -> LinkSet {
+        LinkSet((self.0 & Self::LINKS) as u8)
+    }
+
+    /// Adds the links of `other`, which must have the same function.
+    pub fn add(&mut self, other: Self) {
+        self.0 |= other.0;
+    }
+
+    /// Returns whether it has the function of `other`, and all of its links.
+    #[inline]
+    pub fn covers(self, other: Self) -> bool {
+        self.0 & (other.0 | !Self::LINKS) == other.0
     }
 }
 
@@ -167,11 +213,6 @@ impl LinkSet {
     #[inline]
     pub fn add(&mut self, other: Self) {
         self.0 |= other.0;
-    }
-
-    #[inline]
-    pub fn contains(self, other: Self) -> bool {
-        other.0 & !self.0 == 0
     }
 
     /// Returns the link, if there is exactly one.

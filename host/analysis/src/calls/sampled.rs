@@ -44,6 +44,6 @@ impl CallTree {
                 slot.links = Link::Inlined.into();
             }
         }
-        draft.finish(resolver.functions, Metric::Event(event))
+        draft.finish(resolver.functions, Metric::Event(event), 1)
     }
 }

@@ -55,7 +55,7 @@ impl CallTree {
             slot.calls += counts.calls;
             slot.inferred |= counts.inferred;
         }
-        let mut tree = draft.finish(functions, metric);
+        let mut tree = draft.finish(functions, metric, 1);
         tree.has_cycles = stacks.0.values().any(|counts| counts.cycles > 0);
         tree
     }

@@ -62,7 +62,7 @@ fn random_legs(random: &mut Random) -> Vec<Leg> {
 /// Returns the steps of some legs above `depth` frames, and how many legs were in shortcuts.
 fn follow(legs: &[Leg], depth: usize, takes_shortcuts: bool) -> (Log, usize) {
     let mut open = OpenLegs::new(takes_shortcuts);
-    legs.chunks(100).for_each(|legs| open.extend(legs.len(), [(legs, 0x1000)].into_iter()));
+    legs.chunks(100).for_each(|legs| open.extend_in_one_region(legs, 0x1000));
     let all = open.take();
 
     let mut stack = Stack::new(Moment::default());

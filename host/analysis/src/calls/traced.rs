@@ -10,7 +10,7 @@ use coretrail_input::{
 };
 
 use super::{
-    draft::{Draft, OrderedDraft},
+    draft::Draft,
     event::{Call, CallEvent, Exit, Moment},
     growth::{Clocks, Growth, Owner, Times},
     machine::{Cuts, Machine, Shard},
@@ -190,8 +190,8 @@ pub(super) fn machine<'a>(
 }
 
 /// The tree of some of the tracks.
-pub(super) struct ShardTree<D = Draft> {
-    draft: D,
+pub(super) struct ShardTree {
+    draft: Draft,
     pauses: BTreeMap<Location, Cost>,
     cuts: Cuts,
     measures: Measures,
@@ -211,26 +211,19 @@ impl ShardTree {
         self
     }
 
-    /// Orders the tree of all shards.
-    pub fn into_ordered(
+    /// Returns the tree of all shards, and the findings about its stacks.
+    pub fn finish(
         mut self,
         mut functions: Functions,
         metric: Metric,
-    ) -> ShardTree<OrderedDraft> {
+        jobs: usize,
+    ) -> (CallTree, Vec<Finding>) {
         // Workers number the functions in the order in which they happen to meet them.
         let new_ids = functions.sort();
         for slot in &mut self.draft.slots[1..] {
             slot.function = new_ids[slot.function.0 as usize];
         }
-        let Self { draft, pauses, cuts, measures } = self;
-        ShardTree { draft: draft.into_ordered(functions, metric), pauses, cuts, measures }
-    }
-}
-
-impl ShardTree<OrderedDraft> {
-    /// Returns the tree, and the findings about its stacks.
-    pub fn finish(self, jobs: usize) -> (CallTree, Vec<Finding>) {
-        let mut tree = self.draft.finish(jobs);
+        let mut tree = self.draft.finish(functions, metric, jobs);
         tree.time_unit = self.measures.time_unit;
         tree.has_cycles = self.measures.has_cycles;
         tree.pauses = self.pauses;
@@ -270,7 +263,7 @@ impl CallTree {
         for Track { growth, .. } in builder.tracks.into_values() {
             growth.graft(&mut builder.tree, Draft::BASE, None);
         }
-        let tree = builder.tree.finish(timeline.functions.clone(), metric);
+        let tree = builder.tree.finish(timeline.functions.clone(), metric, 1);
         Self { time_unit: timeline.time_unit, has_cycles: timeline.has_cycles, ..tree }
     }
 }

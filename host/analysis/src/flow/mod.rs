@@ -17,12 +17,14 @@ mod health;
 pub mod ordered;
 mod parallel;
 mod parts;
+mod paths;
 mod split;
 mod visitor;
 
 pub use clock::{time_base, time_finding};
 pub use health::{Health, SourceHealth, Tally};
 pub use parallel::{walk, walk_in_parallel};
+pub use paths::{PathTime, Paths};
 pub use split::{Piece, Splitter};
 pub use visitor::{Attribution, Detail, PartId, SYSTEM_CALL, Visitor, Visitors};
 

@@ -1,7 +1,9 @@
 //! How decoded flow leaves a worker.
 
-use coretrail_decode::{Edge, Event, Graph, Region, TimedPaths};
+use coretrail_decode::{Edge, Event, Graph, Region};
 use coretrail_input::model::{ChunkId, Scope, SourceId};
+
+use super::paths::Paths;
 
 /// Says whose flow is being delivered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -31,6 +33,8 @@ pub struct PartId {
 pub enum Detail {
     /// Most edges come as paths. Timestamps and cycle counts are left out.
     Paths,
+    /// Most edges come as paths. Timestamps come with those, or in their places.
+    PathsAndTimestamps,
     /// Most edges come as paths. Timestamps and cycle counts come with those, or in their places.
     PathsAndTime,
     /// Timestamps and cycle counts come in their places, so a path with one inside comes as edges.
@@ -53,14 +57,14 @@ pub trait Visitor {
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]);
 
     /// Receives paths that ran. This is never called for [`Detail::Edges`].
-    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
-        let mut times = paths.times().peekable();
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: Paths<'_>) {
+        let mut times = paths.times.iter().peekable();
         for (index, traversal) in paths.traversals.iter().enumerate() {
             let (path, mut done) = (graph.path(traversal.path()), 0);
-            while let Some(time) = times.next_if(|time| time.traversal == index) {
-                self.edges(by, graph, &path[done..time.edges]);
-                self.event(by, graph, time.event);
-                done = time.edges;
+            while let Some(time) = times.next_if(|time| time.traversal() == index) {
+                self.edges(by, graph, &path[done..time.edges()]);
+                self.event(by, graph, time.mark.event());
+                done = time.edges();
             }
             self.edges(by, graph, &path[done..]);
         }
@@ -117,7 +121,7 @@ impl Visitor for Visitors<'_> {
         self.iter_mut().for_each(|visitor| visitor.edges(by, graph, edges));
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: Paths<'_>) {
         self.iter_mut().for_each(|visitor| visitor.paths(by, graph, paths));
     }
 

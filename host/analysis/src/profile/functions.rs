@@ -137,6 +137,12 @@ impl Functions {
         new_ids
     }
 
+    /// Makes room for so many more functions.
+    pub(crate) fn reserve(&mut self, more: usize) {
+        self.list.reserve(more);
+        self.ids.reserve(more);
+    }
+
     /// Returns the number of functions.
     pub fn count(&self) -> usize {
         self.list.len()

@@ -5,7 +5,7 @@
 use std::{collections::BTreeMap, mem, sync::Mutex};
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Edge, Graph, ImageId, PathCounts, TimedPaths};
+use coretrail_decode::{Edge, Graph, ImageId, PathCounts};
 use coretrail_input::{
     Input,
     model::{Metric, Scope, SourceId},
@@ -14,11 +14,11 @@ use coretrail_jobs::lock;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{
-    Counts, Profile, Row,
+    Counts, FunctionId, Profile, Row,
     edges::EdgeCounts,
     portions::{Portion, Portions, Site, Sites},
 };
-use crate::flow::{Attribution, Detail, Health, Visitor};
+use crate::flow::{Attribution, Detail, Health, Paths, Visitor};
 
 /// An [`Attribution`] without its region.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -83,8 +83,8 @@ impl<'a> FunctionSums<'a> {
     /// Names the functions once the walk has ended, and adds their instructions to its `health`.
     pub fn finish(&self, health: &mut Health) -> Profile {
         let sums = mem::take(&mut *lock(&self.sums));
-        let sites = mem::take(&mut *lock(&self.sites)).list;
         let mut profile = Profile::default();
+        let sites = name_sites(self.input, &mem::take(&mut *lock(&self.sites)).list, &mut profile);
         profile.rows.reserve_exact(sums.values().map(FxHashMap::len).sum());
         let mut owners = sums.into_iter().peekable();
         let mut of_thread = Vec::new();
@@ -100,7 +100,7 @@ impl<'a> FunctionSums<'a> {
             of_thread
                 .extend(sums.into_iter().map(|(site, sum)| (sites[site as usize], scope, sum)));
             if owners.peek().is_none_or(|(next, _)| next.thread != thread) {
-                add_rows(self.input, mem::take(&mut of_thread), &mut profile);
+                add_rows(&mut of_thread, &mut profile.rows);
             }
         }
         profile
@@ -130,7 +130,7 @@ impl Visitor for Counter<'_> {
         self.edges.add(graph, edges);
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: Paths<'_>) {
         self.count_for(by, graph);
         self.paths.add(graph, paths.traversals);
     }
@@ -195,8 +195,33 @@ impl Counter<'_> {
     }
 }
 
-/// Adds the rows for the sums of one thread.
-fn add_rows(input: &Input, mut sums: Vec<(Site, Scope, Sum)>, profile: &mut Profile) {
+/// A site's place in the order of all sites, and its function.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+struct NamedSite {
+    rank: u32,
+    function: FunctionId,
+}
+
+/// Adds the function of each site to a profile. Workers number the sites as they happen to meet them, so
+/// they are named in the order of their positions. That also reads each table of symbols from end to end.
+fn name_sites(input: &Input, sites: &[Site], profile: &mut Profile) -> Vec<NamedSite> {
+    let mut ordered: Vec<(Site, u32)> = sites.iter().copied().zip(0..).collect();
+    ordered.sort_unstable_by_key(|&(site, _)| site);
+    profile.functions.reserve(sites.len());
+    let mut named = vec![NamedSite::default(); sites.len()];
+    for (rank, ((image, start, inlined), number)) in (0..).zip(ordered) {
+        let mut function = profile.functions.traced(&input.images, image, start);
+        let chain = inlined.and_then(|offset| input.inline_chain(image, offset));
+        if let Some(innermost) = chain.as_ref().and_then(|chain| chain.last()) {
+            function = profile.functions.inlined(&input.images, image, innermost);
+        }
+        named[number as usize] = NamedSite { rank, function };
+    }
+    named
+}
+
+/// Turns the sums of one thread into rows, and removes them.
+fn add_rows(sums: &mut Vec<(NamedSite, Scope, Sum)>, rows: &mut Vec<Row>) {
     sums.sort_unstable_by_key(|&(site, scope, _)| (site, scope));
     sums.dedup_by(|(site, scope, more), (kept_site, kept_scope, sum)| {
         let same = (site, scope) == (kept_site, kept_scope);
@@ -206,12 +231,7 @@ fn add_rows(input: &Input, mut sums: Vec<(Site, Scope, Sum)>, profile: &mut Prof
         same
     });
     for of_site in sums.chunk_by(|a, b| a.0 == b.0) {
-        let (image, start, inlined) = of_site[0].0;
-        let mut function = profile.functions.traced(&input.images, image, start);
-        let chain = inlined.and_then(|offset| input.inline_chain(image, offset));
-        if let Some(innermost) = chain.as_ref().and_then(|chain| chain.last()) {
-            function = profile.functions.inlined(&input.images, image, innermost);
-        }
+        let function = of_site[0].0.function;
         // A jump back to a function's first instruction is not a call. A thread can take that jump
         // on one CPU and arrive on another, so one scope can owe the correction to another.
         let mut owed: u64 =
@@ -226,13 +246,8 @@ fn add_rows(input: &Input, mut sums: Vec<(Site, Scope, Sum)>, profile: &mut Prof
                 calls,
                 ..Counts::default()
             };
-            profile.rows.push(Row {
-                function,
-                scope,
-                metric: Metric::Instructions,
-                counts,
-                detail: None,
-            });
+            rows.push(Row { function, scope, metric: Metric::Instructions, counts, detail: None });
         }
     }
+    sums.clear();
 }

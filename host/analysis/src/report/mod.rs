@@ -129,9 +129,9 @@ impl Report {
         let groups = sums_of_groups(input, groups, block_gauge);
         let flows = || blocks.iter().chain(&groups);
         let counters = &|| flows().map(FlowSums::counter).chain([functions.counter()]).collect();
-        // Any stacks take one of the jobs meanwhile.
-        let free_jobs =
-            if blocks.is_some() { jobs.saturating_sub((!stacks.is_empty()).into()) } else { 1 };
+        // Any stacks take half of the jobs meanwhile.
+        let free_jobs = if stacks.is_empty() { jobs } else { jobs.div_ceil(2) };
+        let free_jobs = if blocks.is_some() { free_jobs } else { 1 };
         let sum_up = |mut health| {
             let flows = || {
                 let groups = groups.iter().map(FlowSums::finish).collect();

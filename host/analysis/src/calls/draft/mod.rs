@@ -11,7 +11,7 @@ use order::Order;
 
 use super::{
     children::{Child, Children, Position},
-    moves::LinkSet,
+    moves::{Callee, LinkSet},
     tree::{CallTree, Cost, Link, NodeId, NodePart},
 };
 use crate::profile::{FunctionId, Functions};
@@ -56,15 +56,18 @@ pub(super) struct Slot {
     pub function: FunctionId,
     pub parent: u32,
     thread: Option<ThreadId>,
-    /// See [`Position::stack`].
-    stack: u64,
+    /// See [`Position::hash`].
+    hash: u32,
+    /// The number of frames up to its own, without those that were revealed after it was made.
+    depth: u32,
 }
 
 impl Slot {
     const EMPTY: Self = Self {
         function: FunctionId(0),
         parent: Draft::BASE,
-        stack: 0,
+        hash: 0,
+        depth: 0,
         links: LinkSet::EMPTY,
         is_unknown: false,
         inferred: false,
@@ -105,35 +108,30 @@ impl Draft {
 
     /// Returns the slot for `function` above `parent`.
     pub fn child(&mut self, parent: u32, function: FunctionId, link: Link) -> u32 {
-        let slot = self.find_or_add(self.position(parent), function, link == Link::Unknown).slot;
-        self.slots[slot as usize].links.add(link.into());
-        slot
+        self.find_or_add(parent, Callee::new(function, link), link == Link::Unknown).slot
     }
 
     pub fn position(&self, slot: u32) -> Position {
-        Position { slot, stack: self.slots[slot as usize].stack }
+        Position { slot, hash: self.slots[slot as usize].hash }
     }
 
-    /// Does the same as [`Self::child`], but leaves it to the caller to add the link.
+    /// Returns the position of `callee` above `parent`, and adds its link.
     ///
     /// A slot at the greatest depth gets no children, so every call from it comes here.
     #[inline(never)]
-    pub fn find_or_add(
-        &mut self,
-        parent: Position,
-        function: FunctionId,
-        is_unknown: bool,
-    ) -> Position {
-        if parent.depth() == CallTree::MAX_DEPTH {
-            let below = self.position(self.slots[parent.slot as usize].parent);
-            return self.find_or_add(below, function, true);
+    pub fn find_or_add(&mut self, parent: u32, callee: Callee, is_unknown: bool) -> Position {
+        let Slot { depth, parent: below, .. } = self.slots[parent as usize];
+        if depth == CallTree::MAX_DEPTH {
+            return self.find_or_add(below, callee, true);
         }
         let fresh = self.slots.len() as u32;
-        let child = self.children.find_or_add(Child::of(parent, function, is_unknown), fresh);
+        let child = Child::of(self.position(parent), callee, is_unknown);
+        let child = self.children.find_or_add(child, fresh);
         if child.slot == fresh {
-            let (parent, stack) = (parent.slot, child.stack);
-            self.slots.push(Slot { function, parent, stack, is_unknown, ..Slot::EMPTY });
+            let (function, hash, depth) = (callee.function(), child.hash, depth + 1);
+            self.slots.push(Slot { function, parent, hash, depth, is_unknown, ..Slot::EMPTY });
         }
+        self.slots[child.slot as usize].links.add(callee.links());
         child
     }
 
@@ -170,7 +168,7 @@ impl Draft {
     /// Gives the slot `base` to a caller that a return has revealed. Returns the new base below it.
     pub fn reveal(&mut self, base: u32, function: FunctionId) -> u32 {
         let below = self.slots.len() as u32;
-        self.slots.push(Slot { stack: Position::base(below).stack, ..Slot::EMPTY });
+        self.slots.push(Slot { hash: Position::base(below).hash, ..Slot::EMPTY });
         let slot = &mut self.slots[base as usize];
         slot.function = function;
         slot.parent = below;
@@ -215,8 +213,9 @@ impl Draft {
         }
     }
 
-    /// Orders the slots, which is the part of making the tree that only one thread can do.
-    pub fn into_ordered(mut self, functions: Functions, metric: Metric) -> OrderedDraft {
+    /// Makes the tree, without the slots in and above which nothing was counted. The order of its
+    /// nodes does not depend on the order in which the slots were made.
+    pub fn finish(mut self, functions: Functions, metric: Metric, jobs: usize) -> CallTree {
         // A slot that has counted for several scopes gets a part for each of them.
         for slot in Vec::from_iter(self.parts.iter().map(|part| part.node.0)) {
             self.claim(slot, CpuTag::NO_SCOPE, None);
@@ -229,29 +228,7 @@ impl Draft {
             slots[part.node.0 as usize].calls += part.calls;
         }
         slots.iter_mut().for_each(|slot| slot.own.weight = slot.own.of(metric));
-        OrderedDraft { order: Order::of(&slots), slots, parts, functions, metric }
-    }
-
-    /// Makes the tree on this thread.
-    pub fn finish(self, functions: Functions, metric: Metric) -> CallTree {
-        self.into_ordered(functions, metric).finish(1)
-    }
-}
-
-/// A draft that no longer grows.
-pub(super) struct OrderedDraft {
-    slots: Vec<Slot>,
-    parts: Vec<NodePart>,
-    order: Order,
-    functions: Functions,
-    metric: Metric,
-}
-
-impl OrderedDraft {
-    /// Makes the tree, without the slots in and above which nothing was counted. The order of its
-    /// nodes does not depend on the order in which the slots were made.
-    pub fn finish(self, jobs: usize) -> CallTree {
-        let Self { slots, mut parts, order, functions, metric } = self;
+        let order = Order::of(&slots);
         let jobs = if parts.len() > MANY_PARTS { jobs } else { 1 };
         let has_scopes = !parts.is_empty() || slots.iter().any(|it| it.cpu_tag != CpuTag::NO_SCOPE);
         let ((roots, nodes, scopes), first_parts) = side_by_side(

@@ -4,7 +4,7 @@ use std::{mem, ops::Range};
 
 use super::{
     last::LastEdge,
-    leg::PlacedLeg,
+    leg::{Leg, PlacedLeg},
     pool::Pool,
     readings::{Reading, Readings, ReadingsAhead},
     shortcut::{Frame, Group, KnownFrames, Shortcut, StoredShortcut},
@@ -81,23 +81,34 @@ impl OpenLegs {
         }
     }
 
-    /// Adds some groups of legs. They have `count` legs in all.
-    pub fn extend<'l>(&mut self, count: usize, mut groups: impl Iterator<Item = Group<'l>>) {
-        if !self.takes_shortcuts {
-            for (legs, bias) in groups {
-                self.legs.list.extend(legs.iter().map(|&leg| PlacedLeg { leg, bias }));
-            }
-            return;
-        }
+    /// Adds consecutive legs.
+    pub fn extend_in_one_region(&mut self, legs: &[Leg], bias: u64) {
+        self.extend(legs, &mut [Group { start: 0, end: legs.len() as u32, bias }], legs.len());
+    }
+
+    /// Adds some groups of `legs`, which have `count` legs in all. It uses up the groups.
+    pub fn extend(&mut self, legs: &[Leg], mut groups: &mut [Group], mut count: usize) {
         self.legs.moves.resize(self.legs.moves.len().max(self.moves + count), Move::NOTHING);
-        let mut group: Group<'l> = (&[], 0);
         loop {
             let room = &mut self.legs.moves[self.moves..];
-            self.moves += self.known.follow(&mut group, &mut groups, room);
-            let Some(&leg) = group.0.split_off_first() else { return };
+            let followed =
+                if self.takes_shortcuts { self.known.follow(legs, groups, room) } else { 0 };
+            self.moves += followed;
+            if followed == count {
+                return;
+            }
+            count -= followed + 1;
+            let mut skipped = followed as u32;
+            while groups[0].len() <= skipped {
+                skipped -= groups[0].len();
+                groups = &mut groups[1..];
+            }
+            let Group { start, bias, .. } = &mut groups[0];
+            let leg = PlacedLeg { leg: legs[(*start + skipped) as usize], bias: *bias };
+            *start += skipped + 1;
             self.end_shortcut();
-            self.legs.list.push(PlacedLeg { leg, bias: group.1 });
-            self.known.start(PlacedLeg { leg, bias: group.1 });
+            self.legs.list.push(leg);
+            self.known.start(leg);
         }
     }
 

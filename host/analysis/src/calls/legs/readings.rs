@@ -1,8 +1,10 @@
 //! The timestamps and cycle counts that lie among legs.
 
-use std::{mem, ops::Range};
+use std::ops::Range;
 
-use coretrail_decode::{Event, Graph, PathId, TimeMark, TimedPaths};
+use coretrail_decode::Event;
+
+use crate::flow::PathTime;
 
 /// What the trace says of the time at some instruction.
 #[derive(Clone, Copy)]
@@ -34,9 +36,15 @@ impl Reading {
 pub(super) struct Readings {
     /// Each has the number of instructions that the part had run.
     list: Vec<(u64, Reading)>,
-    /// For each item of flow, its first leg and the instructions before that.
-    starts: Vec<(usize, u64)>,
+    /// For each item of flow, its first leg and what came before that.
+    starts: Vec<(usize, Before)>,
     instructions: u64,
+}
+
+#[derive(Clone, Copy)]
+struct Before {
+    instructions: u64,
+    readings: usize,
 }
 
 impl Readings {
@@ -46,7 +54,7 @@ impl Readings {
     }
 
     pub fn begin_flow(&mut self, first_leg: usize) {
-        self.starts.push((first_leg, self.instructions));
+        self.starts.push((first_leg, self.so_far()));
     }
 
     /// Notes the instructions of a batch of flow.
@@ -56,91 +64,36 @@ impl Readings {
 
     /// Adds the times among the paths of the coming batch.
     #[inline]
-    pub fn add_times(&mut self, placer: &mut Placer, graph: &Graph, paths: TimedPaths<'_>) {
-        if paths.marks.is_empty() {
-            return;
-        }
-        let first = self.list.len();
-        let reading = |mark: &TimeMark| Reading::of(mark.event()).expect("a time is a reading");
-        self.list.extend(paths.marks.iter().map(|mark| (self.instructions, reading(mark))));
-        placer.place(graph, paths, self.list[first..].iter_mut().map(|(position, _)| position));
+    pub fn add_times(&mut self, times: &[PathTime]) {
+        self.list.extend(times.iter().map(|time| {
+            let reading = Reading::of(time.mark.event()).expect("a time is a reading");
+            (self.instructions + u64::from(time.instructions), reading)
+        }));
     }
 
     /// Returns the readings from `leg` on, which must begin an item of flow. The flow before that leg
     /// is taken to have had `instructions`.
     pub fn from(&self, leg: usize, instructions: u64) -> ReadingsAhead<'_> {
-        let start = self.instructions_before(leg);
+        let before = self.before(leg);
         ReadingsAhead {
-            list: &self.list[self.count_until(start)..],
-            shift: instructions.wrapping_sub(start),
+            list: &self.list[before.readings..],
+            shift: instructions.wrapping_sub(before.instructions),
         }
     }
 
     /// Lists the readings of some whole items of flow.
     pub fn of(&self, legs: Range<usize>) -> impl Iterator<Item = Reading> {
-        let [start, end] = [legs.start, legs.end].map(|leg| self.instructions_before(leg));
-        self.list[self.count_until(start)..self.count_until(end)].iter().map(|&(_, it)| it)
+        let [start, end] = [legs.start, legs.end].map(|leg| self.before(leg).readings);
+        self.list[start..end].iter().map(|&(_, it)| it)
     }
 
-    fn instructions_before(&self, leg: usize) -> u64 {
+    fn before(&self, leg: usize) -> Before {
         let item = self.starts.partition_point(|&(first, _)| first < leg);
-        self.starts.get(item).map_or(self.instructions, |&(_, before)| before)
+        self.starts.get(item).map_or(self.so_far(), |&(_, before)| before)
     }
 
-    fn count_until(&self, instructions: u64) -> usize {
-        self.list.partition_point(|&(position, _)| position <= instructions)
-    }
-}
-
-/// Turns the place of a time among paths into a number of instructions.
-#[derive(Default)]
-pub(super) struct Placer {
-    /// For each traversal of the latest batch, the instructions of those before it.
-    pub starts: Vec<u32>,
-    /// For each path that a time has fallen in, its index in `before_edges`, plus 1.
-    paths: Vec<u32>,
-    /// For each edge of those paths, the instructions of the path before it.
-    before_edges: Vec<u32>,
-    /// This is only room to work in.
-    places: Vec<(usize, usize)>,
-}
-
-impl Placer {
-    /// Adds to each position the instructions before its time. [`Self::starts`] must be for `paths`.
-    ///
-    /// Each loop is short, so that the processor overlaps its searches or its cache misses.
-    #[inline]
-    fn place<'p>(
-        &mut self,
-        graph: &Graph,
-        paths: TimedPaths<'_>,
-        positions: impl Iterator<Item = &'p mut u64>,
-    ) {
-        self.paths.resize(graph.path_count(), 0);
-        let mut places = mem::take(&mut self.places);
-        places.clear();
-        places.extend(paths.times().map(|time| (time.traversal, time.edges)));
-        for (traversal, edge) in &mut places {
-            let path = paths.traversals[*traversal].path();
-            if self.paths[path.index()] == 0 {
-                self.learn(graph, path);
-            }
-            *edge += self.paths[path.index()] as usize - 1;
-        }
-        for (position, &(traversal, edge)) in positions.zip(&places) {
-            *position += u64::from(self.starts[traversal] + self.before_edges[edge]);
-        }
-        self.places = places;
-    }
-
-    #[cold]
-    fn learn(&mut self, graph: &Graph, path: PathId) {
-        self.paths[path.index()] = self.before_edges.len() as u32 + 1;
-        let mut instructions = 0;
-        for edge in graph.path(path) {
-            self.before_edges.push(instructions);
-            instructions += graph.block(edge.block()).instructions;
-        }
+    fn so_far(&self) -> Before {
+        Before { instructions: self.instructions, readings: self.list.len() }
     }
 }
 

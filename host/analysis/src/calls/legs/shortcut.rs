@@ -13,7 +13,10 @@ use super::{
     leg::{Departure, Leg, PlacedLeg},
     role::Role,
 };
-use crate::calls::{event::Call, moves::Move, tree::Link};
+use crate::{
+    calls::{event::Call, moves::Move, tree::Link},
+    profile::FunctionId,
+};
 
 /// The ordinary steps that follow a leg.
 #[derive(Clone, Copy)]
@@ -40,16 +43,22 @@ pub(super) struct StoredShortcut {
 }
 
 /// A frame that a shortcut has entered. Its role is ordinary.
+///
+/// A tail call copies `returns_to` and `site`. If they were neighbours, one wide load would fetch both,
+/// and it would have to wait until the two stores that wrote them had reached the cache.
 #[derive(Clone, Copy)]
+#[repr(C)]
 pub(crate) struct Frame {
     pub returns_to: u64,
-    /// The offset of the call that `returns_to` follows.
-    pub site: FileOffset,
     /// The move that entered it.
     entry: Move,
+    /// The offset of the call that `returns_to` follows.
+    pub site: FileOffset,
     pub role: Role,
-    /// The index of the frame in which `returns_to` lies.
-    caller: u8,
+    /// How many frames its return ends. They are its own, and those that have jumped to it.
+    ends: u8,
+    /// The function in which `returns_to` lies.
+    caller: FunctionId,
 }
 
 impl Frame {
@@ -59,14 +68,25 @@ impl Frame {
     }
 }
 
-/// Some consecutive legs, and their bias.
-pub(crate) type Group<'l> = (&'l [Leg], u64);
+/// Some consecutive legs of a list, and their bias.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Group {
+    pub start: u32,
+    pub end: u32,
+    pub bias: u64,
+}
+
+impl Group {
+    pub fn len(&self) -> u32 {
+        self.end - self.start
+    }
+}
 
 /// The frames of the shortcut that is being made.
 pub(super) struct KnownFrames {
-    /// The first is the frame that the shortcut starts in. Only its function is known.
+    /// The first stands for the frame that the shortcut starts in.
     list: [Frame; Shortcut::DEEPEST + 1],
-    /// The latest leg, and the index of its frame.
+    /// The latest leg, and the index of its frame. The two have the same function.
     pub last: PlacedLeg,
     top: u8,
 }
@@ -79,14 +99,15 @@ impl KnownFrames {
             site: FileOffset(0),
             entry: Move::NOTHING,
             role: Role::Plain,
-            caller: 0,
+            ends: 0,
+            caller: FunctionId(0),
         };
         Self { list: [first; _], last: PlacedLeg::NONE, top: 0 }
     }
 
     /// Starts a shortcut after a leg.
     pub fn start(&mut self, after: PlacedLeg) {
-        (self.list[0].entry, self.last, self.top) = (after.leg.run, after, 0);
+        (self.last, self.top) = (after, 0);
     }
 
     /// Returns the open frames that have been entered.
@@ -94,35 +115,25 @@ impl KnownFrames {
         &self.list[1..usize::from(self.top) + 1]
     }
 
-    /// Follows `group` and then the `later` ones, for as long as the steps are ordinary. It writes
-    /// their moves to `room`, and returns how many there are. `group` then begins with the leg at
-    /// which it stopped, or is empty.
+    /// Follows some groups of `legs`, for as long as the steps are ordinary. It writes their moves to
+    /// `room`, and returns how many there are.
     ///
-    /// This runs for every call and return. It calls nothing, so its state can stay in registers.
+    /// This runs for every call and return, so it keeps little enough state for the registers.
     #[inline(never)]
-    pub fn follow<'l>(
-        &mut self,
-        group: &mut Group<'l>,
-        later: &mut impl Iterator<Item = Group<'l>>,
-        room: &mut [Move],
-    ) -> usize {
-        let (last, mut top, mut len) = (self.last, self.top, 0);
+    pub fn follow(&mut self, legs: &[Leg], groups: &[Group], room: &mut [Move]) -> usize {
+        let (last, mut top) = (self.last, self.top);
         let mut from = (&last.leg, last.bias);
-        let (mut legs, mut bias) = (group.0.iter(), group.1);
-        'groups: loop {
-            while let Some(leg) = legs.as_slice().first() {
+        let mut free = room.iter_mut();
+        'groups: for &Group { start, end, bias } in groups {
+            for leg in &legs[start as usize..end as usize] {
                 let Some(it) = self.step(&mut top, from, (leg, bias)) else { break 'groups };
-                room[len] = it;
-                len += 1;
+                *free.next().expect("there is room for every leg") = it;
                 from = (leg, bias);
-                legs.next();
             }
-            let Some(next) = later.next() else { break };
-            (legs, bias) = (next.0.iter(), next.1);
         }
-        *group = (legs.as_slice(), bias);
         (self.last, self.top) = (PlacedLeg { leg: *from.0, bias: from.1 }, top);
-        len
+        let unused = free.len();
+        room.len() - unused
     }
 
     /// Applies the step between two legs, each with its bias, and returns the second leg's move.
@@ -130,53 +141,59 @@ impl KnownFrames {
     #[inline(always)]
     fn step(&mut self, top: &mut u8, from: (&Leg, u64), to: (&Leg, u64)) -> Option<Move> {
         let ((from, from_bias), (to, to_bias)) = (from, to);
-        let (function, role) = (to.function(), to.role);
         if from.departs_by(Departure::Call) {
-            let (returns_to, site) = (from.end().0.wrapping_add(from_bias), from.last());
-            let entry = to.run.linked(Link::Call);
-            let frame = Frame { returns_to, site, entry, role, caller: *top };
-            return self.enter(top, top.checked_add(1)?, frame);
+            *top = top.checked_add(1).filter(|_| to.role.is_ordinary())?;
+            let frame = Frame {
+                returns_to: from.end().0.wrapping_add(from_bias),
+                entry: to.run.linked(Link::Call),
+                site: from.last(),
+                role: to.role,
+                ends: 1,
+                caller: from.function(),
+            };
+            self.list[usize::from(*top)] = frame;
+            return Some(frame.entry);
         }
-        let current = &self.list[usize::from(*top)];
+        let current = &mut self.list[usize::from(*top)];
         if from.departs_by(Departure::Return) {
             let is_expected = current.returns_to == to.offset.0.wrapping_add(to_bias)
-                && self.list[usize::from(current.caller)].entry.function() == function
+                && current.caller == to.function()
                 && !to.enters();
-            let returns = is_expected.then(|| std::mem::replace(top, current.caller) - *top)?;
-            return Some(to.run.after_returns(returns));
+            *top -= is_expected.then_some(current.ends)?;
+            return Some(to.run.after_returns(current.ends));
         }
         let stays = from.departs_by(Departure::Loop) || from.jumps() && !to.enters();
-        if stays && current.entry.function() == function {
+        if stays && from.function() == to.function() {
             return Some(to.run.only_counts());
         }
-        if !from.jumps() || *top == 0 {
+        if !from.jumps() || !to.role.is_ordinary() {
             return None;
         }
-
         // The target of a stub takes its place.
-        let is_stub = current.role == Role::Stub;
-        let frame = |link| Frame {
-            entry: to.run.after_returns(is_stub.into()).linked(link),
-            role,
-            ..*current
-        };
-        if is_stub && current.entry.link() == Link::Call.into() {
-            return self.enter(top, *top, frame(Link::Call));
+        if current.entry.calls_stub() {
+            (current.entry, current.role) = (to.run.after_returns(1).linked(Link::Call), to.role);
+            return Some(current.entry);
         }
-        let place = top.checked_add((!is_stub).into())?;
-        let chain = &self.list[usize::from(current.caller) + 1..usize::from(place)];
-        let is_tail_call = (is_stub || to.enters() || from.departs_by(Departure::Direct))
-            && chain.iter().all(|it| it.entry.function() != function);
-        let frame = is_tail_call.then(|| frame(Link::Jump))?;
-        self.enter(top, place, frame)
+        *top = self.tail_call(*top, from, to)?;
+        Some(self.list[usize::from(*top)].entry)
     }
 
-    #[inline(always)]
-    fn enter(&mut self, top: &mut u8, place: u8, frame: Frame) -> Option<Move> {
-        frame.role.is_ordinary().then(|| {
-            self.list[usize::from(place)] = frame;
-            *top = place;
-            frame.entry
-        })
+    /// Does the same for a jump to another function, and returns the index of its frame.
+    #[inline(never)]
+    fn tail_call(&mut self, top: u8, from: &Leg, to: &Leg) -> Option<u8> {
+        let current = self.list[usize::from(top)];
+        let is_stub = current.role == Role::Stub;
+        let place = top.checked_add((!is_stub).into()).filter(|_| top > 0)?;
+        let chain = &self.list[usize::from(top - current.ends) + 1..usize::from(place)];
+        let is_tail_call = (is_stub || to.enters() || from.departs_by(Departure::Direct))
+            && chain.iter().all(|it| it.entry.function() != to.function());
+        let frame = is_tail_call.then(|| Frame {
+            entry: to.run.after_returns(is_stub.into()).linked(Link::Jump),
+            role: to.role,
+            ends: current.ends + u8::from(!is_stub),
+            ..current
+        })?;
+        self.list[usize::from(place)] = frame;
+        Some(place)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::{mem, sync::Mutex};
 
-use coretrail_decode::{Edge, Graph, PathId, TimeMark, TimedPaths, Traversal};
+use coretrail_decode::{Edge, Graph, PathId, Traversal};
 use coretrail_input::{Input, model::SourceId};
 
 use super::{
@@ -10,34 +10,20 @@ use super::{
     last::RecentFlow,
     leg::Leg,
     lists::{Legs, OpenLegs},
-    readings::Placer,
+    shortcut::Group,
 };
 use crate::{
-    flow::{Attribution, Detail, ordered::Transcriber},
+    flow::{Attribution, Detail, Paths, ordered::Transcriber},
     profile::Functions,
 };
 
-/// The legs of a path. It fills one cache line.
-#[derive(Clone, Copy)]
-#[repr(align(64))]
+/// The legs of a path.
+#[derive(Clone, Copy, Default)]
 struct Template {
-    /// The legs, if there are no more than fit here.
-    few: [Leg; 2],
-    /// The number of legs. It is 0 until the path has run.
-    len: u32,
-    instructions: u32,
-    /// If there are more legs, the index of the first in [`LegWriter::further`].
+    /// A range of [`LegWriter::legs`]. It is empty until the path has run.
     start: u32,
-}
-
-impl Template {
-    const UNKNOWN: Self = Self { few: [Leg::NONE; 2], len: 0, instructions: 0, start: 0 };
-
-    #[inline(always)]
-    fn legs<'t>(&'t self, further: &'t [Leg]) -> &'t [Leg] {
-        let (start, len) = (self.start as usize, self.len as usize);
-        self.few.get(..len).unwrap_or_else(|| &further[start..start + len])
-    }
+    end: u32,
+    instructions: u32,
 }
 
 pub(crate) struct LegWriter<'a> {
@@ -46,11 +32,11 @@ pub(crate) struct LegWriter<'a> {
     recent: Option<RecentFlow>,
     /// This is indexed by path.
     templates: Vec<Template>,
-    further: Vec<Leg>,
+    legs: Vec<Leg>,
     out: OpenLegs,
-    placer: Placer,
-    /// If cycle counts are left out, this is room for the other times of some paths.
-    timestamps: Option<Vec<TimeMark>>,
+    keeps_cycles: bool,
+    /// This is only room to work in.
+    groups: Vec<Group>,
 }
 
 impl<'a> LegWriter<'a> {
@@ -61,53 +47,54 @@ impl<'a> LegWriter<'a> {
             blocks: BlockLegs::new(input, functions),
             recent: (kept_edges > 0).then(|| RecentFlow::new(kept_edges)),
             templates: Vec::new(),
-            further: Vec::new(),
+            legs: Vec::new(),
             out: OpenLegs::new(!input.shows_inlined),
-            placer: Placer::default(),
-            timestamps: None,
+            keeps_cycles: true,
+            groups: Vec::new(),
         }
     }
 
     /// Leaves out the cycle counts among paths unless they are `needed`, which saves time.
     pub fn with_cycles(self, needed: bool) -> Self {
-        Self { timestamps: (!needed).then(Vec::new), ..self }
+        Self { keeps_cycles: needed, ..self }
     }
 
     #[cold]
     fn learn(&mut self, graph: &Graph, path: PathId) {
-        let start = self.further.len();
-        self.blocks.append(graph, graph.path(path), &mut self.further);
-        let legs = &self.further[start..];
-        let template = &mut self.templates[path.index()];
-        (template.len, template.start) = (legs.len() as u32, start as u32);
-        template.instructions = instructions(legs) as u32;
-        if let Some(few) = template.few.get_mut(..legs.len()) {
-            few.copy_from_slice(legs);
-            self.further.truncate(start);
-        }
+        let start = self.legs.len();
+        self.blocks.append(graph, graph.path(path), &mut self.legs);
+        self.templates[path.index()] = Template {
+            start: start as u32,
+            end: self.legs.len() as u32,
+            instructions: instructions(&self.legs[start..]) as u32,
+        };
     }
 
-    /// Learns the new paths, and returns the numbers of legs and of instructions. The loop is short,
-    /// so the processor overlaps its cache misses.
+    /// Finds the group of each traversal, and returns the numbers of legs and of instructions. The loop
+    /// is short, so the processor overlaps its cache misses.
     #[inline(never)]
-    fn measure(&mut self, graph: &Graph, traversals: &[Traversal]) -> (usize, u32) {
+    fn find_groups(
+        &mut self,
+        graph: &Graph,
+        traversals: &[Traversal],
+        groups: &mut [Group],
+    ) -> (usize, u32) {
         let (mut len, mut instructions) = (0, 0);
-        let mut starts = mem::take(&mut self.placer.starts);
-        starts.resize(traversals.len(), 0);
-        let mut templates = &self.templates[..];
-        for (traversal, start) in traversals.iter().zip(&mut starts) {
-            let mut template = &templates[traversal.path().index()];
-            if template.len == 0 {
+        let (mut templates, mut legs) = (&self.templates[..], &self.legs[..]);
+        for (traversal, group) in traversals.iter().zip(groups) {
+            let mut template = templates[traversal.path().index()];
+            if template.end == 0 {
                 self.learn(graph, traversal.path());
-                templates = &self.templates;
-                template = &templates[traversal.path().index()];
+                (templates, legs) = (&self.templates, &self.legs);
+                template = templates[traversal.path().index()];
             }
-            *start = instructions;
+            let Template { start, end, .. } = template;
+            let bias = traversal.address().0.wrapping_sub(legs[start as usize].offset.0);
+            *group = Group { start, end, bias };
             instructions += template.instructions;
-            len += template.len as usize;
+            len += end - start;
         }
-        self.placer.starts = starts;
-        (len, instructions)
+        (len as usize, instructions)
     }
 
     /// Keeps the last edges of another source, before flow comes from `source`.
@@ -127,9 +114,10 @@ impl Transcriber for LegWriter<'_> {
 
     /// Inlined code has legs without instructions, among which a count of those gives no place.
     fn detail(&self) -> Detail {
-        match self.blocks.input.shows_inlined {
-            true => Detail::PathsBetweenTimes,
-            false => Detail::PathsAndTime,
+        match (self.blocks.input.shows_inlined, self.keeps_cycles) {
+            (true, _) => Detail::PathsBetweenTimes,
+            (false, true) => Detail::PathsAndTime,
+            (false, false) => Detail::PathsAndTimestamps,
         }
     }
 
@@ -141,36 +129,28 @@ impl Transcriber for LegWriter<'_> {
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
         self.switch_to(by.source, graph);
         let bias = by.region.bias();
-        let first = self.further.len();
-        self.blocks.append(graph, edges, &mut self.further);
-        let new = &self.further[first..];
+        let first = self.legs.len();
+        self.blocks.append(graph, edges, &mut self.legs);
+        let new = &self.legs[first..];
         self.out.legs.readings.pass(instructions(new));
-        self.out.extend(new.len(), [(new, bias)].into_iter());
-        self.further.truncate(first);
+        self.out.extend_in_one_region(new, bias);
+        self.legs.truncate(first);
         if let Some(recent) = &mut self.recent {
             recent.add_edges(edges, bias);
         }
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: Paths<'_>) {
         let traversals = paths.traversals;
         self.switch_to(by.source, graph);
-        self.templates.resize(graph.path_count(), Template::UNKNOWN);
-        let (len, instructions) = self.measure(graph, traversals);
-        let marks = self.timestamps.as_mut().map_or(paths.marks, |kept| {
-            kept.clear();
-            kept.extend(paths.marks.iter().filter(|mark| mark.timestamp().is_some()));
-            kept
-        });
-        let readings = &mut self.out.legs.readings;
-        readings.add_times(&mut self.placer, graph, TimedPaths { marks, ..paths });
-        readings.pass(instructions.into());
-        let (templates, further) = (&self.templates[..], &self.further[..]);
-        let groups = traversals.iter().map(move |traversal| {
-            let legs = templates[traversal.path().index()].legs(further);
-            (legs, traversal.address().0.wrapping_sub(legs[0].offset.0))
-        });
-        self.out.extend(len, groups);
+        self.templates.resize(graph.path_count(), Template::default());
+        let mut groups = mem::take(&mut self.groups);
+        groups.resize(traversals.len(), Group::default());
+        let (len, instructions) = self.find_groups(graph, traversals, &mut groups);
+        self.out.legs.readings.add_times(paths.times);
+        self.out.legs.readings.pass(instructions.into());
+        self.out.extend(&self.legs, &mut groups, len);
+        self.groups = groups;
         if let Some(recent) = &mut self.recent {
             recent.add_paths(traversals);
         }
@@ -185,8 +165,7 @@ impl Transcriber for LegWriter<'_> {
 
     fn forget_paths(&mut self) {
         self.templates.clear();
-        self.placer = Placer::default();
-        self.further.clear();
+        self.legs.clear();
     }
 
     fn entries(&self) -> usize {

@@ -2,13 +2,14 @@
 
 use std::{collections::BTreeMap, mem, sync::Arc};
 
-use coretrail_decode::{Context, Edge, Event, Graph, PlacedTime, TimedPaths};
+use coretrail_decode::{Context, Edge, Event, Graph};
 use coretrail_input::model::SourceId;
 
 use super::tape::{Item, Segment, Tape, Tapes, Transcriber};
 use crate::flow::{
     health::Health,
     parts::{Part, Worker},
+    paths::Paths,
     visitor::{Attribution, Detail, PartId, Visitor, Visitors},
 };
 
@@ -133,20 +134,17 @@ impl<T: Transcriber> TapeWriter<'_, T> {
 
 impl Segment {
     /// Notes the timestamps among some paths, and the blocks before the segment's first.
-    fn date(&mut self, graph: &Graph, paths: TimedPaths<'_>) {
-        self.last_timestamp = paths.last_timestamp().or(self.last_timestamp);
+    fn date(&mut self, graph: &Graph, paths: Paths<'_>) {
+        let timestamps = || paths.times.iter().filter_map(|it| Some((it, it.mark.timestamp()?)));
+        self.last_timestamp = timestamps().next_back().map(|it| it.1).or(self.last_timestamp);
         if self.timestamp.is_some() {
             return;
         }
         let mut undated = paths.traversals;
-        let first = paths.times().find_map(|time| match time.event {
-            Event::Timestamp { value, .. } if !self.stops => Some((time, value)),
-            _ => None,
-        });
-        if let Some((PlacedTime { traversal, edges, .. }, value)) = first {
+        if let Some((time, value)) = timestamps().next().filter(|_| !self.stops) {
             self.timestamp = Some(value);
-            self.undated_blocks += edges;
-            undated = &undated[..traversal];
+            self.undated_blocks += time.edges();
+            undated = &undated[..time.traversal()];
         }
         let enough = undated.iter().take((PROMPT + 1).saturating_sub(self.undated_blocks));
         self.undated_blocks += enough.map(|it| graph.path(it.path()).len()).sum::<usize>();
@@ -166,7 +164,7 @@ impl<T: Transcriber> Visitor for TapeWriter<'_, T> {
         }
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: Paths<'_>) {
         self.others.paths(by, graph, paths);
         self.push_flow(by, |it| it.paths(by, graph, paths)).date(graph, paths);
     }

@@ -3,10 +3,11 @@
 use std::{ops::Range, sync::Arc};
 
 use coretrail_code::tasks::ThreadId;
-use coretrail_decode::{Edge, Event, Graph, TimedPaths};
+use coretrail_decode::{Edge, Event, Graph};
 
 use crate::flow::{
     parts::PartStart,
+    paths::Paths,
     visitor::{Attribution, Detail},
 };
 
@@ -27,7 +28,7 @@ pub trait Transcriber {
 
     /// Appends entries for some paths. This is never called for [`Detail::Edges`]. The times among
     /// the paths do not reach a [`Reader`] as events, so a transcriber that needs them must keep them.
-    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: Paths<'_>) {
         paths.traversals.iter().for_each(|it| self.edges(by, graph, graph.path(it.path())));
     }
 

@@ -1,8 +1,11 @@
 //! Holds the flow of a guess until it is known to be right.
 
-use coretrail_decode::{Edge, Event, Graph, TimeMark, TimedPaths, Traversal};
+use coretrail_decode::{Edge, Event, Graph, Traversal};
 
-use crate::flow::visitor::{Attribution, Detail, Visitor};
+use crate::flow::{
+    paths::{PathTime, Paths},
+    visitor::{Attribution, Detail, Visitor},
+};
 
 /// One call of a visitor's method.
 enum Call {
@@ -10,7 +13,7 @@ enum Call {
     Attribution(Attribution),
     /// The number of edges.
     Edges(usize),
-    /// The numbers of traversals and of marks.
+    /// The numbers of traversals and of times.
     Paths(usize, usize),
     Event(Event),
     Turn(u32),
@@ -23,7 +26,7 @@ pub(super) struct HeldFlow {
     calls: Vec<Call>,
     edges: Vec<Edge>,
     traversals: Vec<Traversal>,
-    marks: Vec<TimeMark>,
+    times: Vec<PathTime>,
 }
 
 impl HeldFlow {
@@ -34,7 +37,7 @@ impl HeldFlow {
             calls: Vec::new(),
             edges: Vec::new(),
             traversals: Vec::new(),
-            marks: Vec::new(),
+            times: Vec::new(),
         }
     }
 
@@ -44,13 +47,13 @@ impl HeldFlow {
         self.calls.clear();
         self.edges.clear();
         self.traversals.clear();
-        self.marks.clear();
+        self.times.clear();
     }
 
     pub fn replay(&self, graph: &Graph, visitor: &mut dyn Visitor) {
         let mut edges = self.edges.as_slice();
         let mut traversals = self.traversals.as_slice();
-        let mut marks = self.marks.as_slice();
+        let mut times = self.times.as_slice();
         let Some(mut by) = self.by.as_ref() else { return };
         for call in &self.calls {
             match *call {
@@ -58,10 +61,10 @@ impl HeldFlow {
                 Call::Edges(len) => {
                     visitor.edges(by, graph, edges.split_off(..len).unwrap_or_default());
                 }
-                Call::Paths(len, times) => {
+                Call::Paths(len, count) => {
                     let traversals = traversals.split_off(..len).unwrap_or_default();
-                    let marks = marks.split_off(..times).unwrap_or_default();
-                    visitor.paths(by, graph, TimedPaths { traversals, marks });
+                    let times = times.split_off(..count).unwrap_or_default();
+                    visitor.paths(by, graph, Paths { traversals, times });
                 }
                 Call::Event(event) => visitor.event(by, graph, event),
                 Call::Turn(turn) => visitor.turn(turn),
@@ -88,10 +91,10 @@ impl Visitor for HeldFlow {
         self.push(by, Call::Edges(edges.len()));
     }
 
-    fn paths(&mut self, by: &Attribution, _: &Graph, paths: TimedPaths<'_>) {
+    fn paths(&mut self, by: &Attribution, _: &Graph, paths: Paths<'_>) {
         self.traversals.extend_from_slice(paths.traversals);
-        self.marks.extend_from_slice(paths.marks);
-        self.push(by, Call::Paths(paths.traversals.len(), paths.marks.len()));
+        self.times.extend_from_slice(paths.times);
+        self.push(by, Call::Paths(paths.traversals.len(), paths.times.len()));
     }
 
     fn event(&mut self, by: &Attribution, _: &Graph, event: Event) {

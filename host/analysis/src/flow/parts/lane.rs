@@ -19,6 +19,7 @@ use crate::flow::{
     attribute::{NoCode, Owners, Spaces},
     clock::time_base,
     health::Health,
+    paths::Ruler,
     visitor::{Attribution, Detail, Visitor},
 };
 
@@ -27,6 +28,9 @@ pub(super) struct Workspace<'a> {
     pub graph: Graph,
     pub spaces: Spaces<'a>,
     pub health: Health,
+    pub ruler: Ruler,
+    /// This is room for the timestamps among some paths, without their cycle counts.
+    pub timestamps: Vec<TimeMark>,
 }
 
 #[derive(Clone, Copy)]
@@ -100,7 +104,7 @@ impl<'a> Lane<'a> {
         visitor: &mut dyn Visitor,
     ) {
         let Self { owners, decoder, state } = self;
-        let Workspace { graph, spaces, health } = workspace;
+        let Workspace { graph, spaces, health, ruler, timestamps } = workspace;
         let spaces = &RefCell::new(spaces);
         let selection = &Cell::new(Selection::default());
         let memory = &mut Lookup { spaces, owners, selection };
@@ -115,6 +119,8 @@ impl<'a> Lane<'a> {
             selection,
             turn_at,
             health,
+            ruler,
+            timestamps,
             visitor,
         };
         match step {
@@ -187,6 +193,8 @@ struct Relay<'a, 'b> {
     selection: &'b Cell<Selection>,
     turn_at: &'b dyn Fn(u64) -> u32,
     health: &'b mut Health,
+    ruler: &'b mut Ruler,
+    timestamps: &'b mut Vec<TimeMark>,
     visitor: &'b mut dyn Visitor,
 }
 
@@ -243,8 +251,17 @@ impl Sink for Relay<'_, '_> {
 
     #[inline]
     fn timed_paths(&mut self, graph: &Graph, paths: TimedPaths<'_>) {
-        let marks = if self.detail == Detail::Paths { &[] } else { paths.marks };
-        self.visitor.paths(&self.state.by, graph, TimedPaths { marks, ..paths });
+        let marks = match self.detail {
+            Detail::Paths => &[],
+            Detail::PathsAndTimestamps => {
+                self.timestamps.clear();
+                self.timestamps.extend(paths.marks.iter().filter(|it| it.timestamp().is_some()));
+                &self.timestamps[..]
+            }
+            _ => paths.marks,
+        };
+        let paths = self.ruler.place(graph, TimedPaths { marks, ..paths });
+        self.visitor.paths(&self.state.by, graph, paths);
     }
 
     #[inline]

@@ -16,6 +16,7 @@ use super::{
 use crate::flow::{
     attribute::{SpaceIds, Spaces},
     health::Health,
+    paths::Ruler,
     visitor::{Detail, Visitor},
 };
 
@@ -51,7 +52,8 @@ impl<'a> Worker<'a> {
     pub fn new(input: &'a Input, trace: &'a Trace, ids: SpaceIds, sizes: Sizes) -> Self {
         let graph = sizes.path_limit.into_iter().fold(Graph::new(), Graph::with_path_limit);
         let spaces = Spaces::new(input, ids);
-        let workspace = Workspace { graph, spaces, health: Health::new(trace) };
+        let (health, ruler) = (Health::new(trace), Ruler::default());
+        let workspace = Workspace { graph, spaces, health, ruler, timestamps: Vec::new() };
         Self { trace, workspace, spare: Vec::new() }
     }
 
@@ -65,6 +67,7 @@ impl<'a> Worker<'a> {
         if self.workspace.graph.has_many_paths() {
             visitor.forget_paths(&self.workspace.graph);
             self.workspace.graph.forget_paths();
+            self.workspace.ruler = Ruler::default();
         }
         let mut guesses = Vec::new();
         let mut lanes = part.before.take_if_ready();

@@ -2,7 +2,7 @@
 
 use std::{collections::BTreeMap, mem, sync::Mutex};
 
-use coretrail_decode::{BlockId, Edge, Event, FileOffset, Graph, PathCounts, TimedPaths};
+use coretrail_decode::{BlockId, Edge, Event, FileOffset, Graph, PathCounts};
 use coretrail_input::{
     Input,
     model::{Filter, SourceId},
@@ -19,7 +19,7 @@ use super::{
     sums::{Completed, Standing, Sums},
     targets::TargetTallies,
 };
-use crate::flow::{Attribution, Detail, PartId, Visitor, time_base};
+use crate::flow::{Attribution, Detail, PartId, Paths, Visitor, time_base};
 use crate::profile::Location;
 
 /// One source in the current part.
@@ -131,7 +131,11 @@ impl<'a> Counter<'a> {
 
 impl Visitor for Counter<'_> {
     fn detail(&self) -> Detail {
-        if self.meter.is_some() { Detail::PathsAndTime } else { Detail::Paths }
+        match self.meter.map(|meter| meter.gauge) {
+            None => Detail::Paths,
+            Some(Gauge::Time) => Detail::PathsAndTimestamps,
+            Some(Gauge::Cycles) => Detail::PathsAndTime,
+        }
     }
 
     fn edges(&mut self, by: &Attribution, graph: &Graph, edges: &[Edge]) {
@@ -144,9 +148,14 @@ impl Visitor for Counter<'_> {
         Self::count_edges(progress, &mut self.sums, graph, edges);
     }
 
-    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: TimedPaths<'_>) {
+    fn paths(&mut self, by: &Attribution, graph: &Graph, paths: Paths<'_>) {
         if !self.filter.admits(self.input, by.scope) {
-            return paths.marks.iter().for_each(|mark| self.event(by, graph, mark.event()));
+            // The first reading ends what was counted before, and the last begins what comes next.
+            let meter = self.meter;
+            let events = paths.times.iter().map(|time| time.mark.event());
+            let mut readings = events.filter(|&it| meter.is_some_and(|meter| meter.has(it)));
+            let ends = [readings.next(), readings.next_back()].into_iter().flatten();
+            return ends.for_each(|event| self.event(by, graph, event));
         }
         self.open(by.source);
         let Some(progress) = self.sources.get_mut(&by.source) else { return };
@@ -237,6 +246,7 @@ impl Visitor for Counter<'_> {
             interrupted.map(|((from, to), count)| ((branch_of(graph, from), to), count)).collect();
         let mut runs = Vec::new();
         sums.completed().for_each(|(completed, count)| match completed {
+            Completed::Run { .. } if !self.lists.has_ranges() => {}
             Completed::Run { first, last } => {
                 runs.push((StraightRun::of(graph.block(first), graph.block(last)).key(), count));
             }

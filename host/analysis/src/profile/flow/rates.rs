@@ -3,7 +3,9 @@
 //! Rates are summed by path. Where a reading falls inside a path, the whole path gets the rate from
 //! before it, and the edges after it get the difference. A difference can be negative, so all sums wrap.
 
-use coretrail_decode::{BlockId, Graph, PathId, PlacedTime, Traversal};
+use coretrail_decode::{BlockId, Graph, PathId};
+
+use crate::flow::{PathTime, Paths};
 
 #[derive(Clone, Copy, Default)]
 struct PathRates {
@@ -14,23 +16,14 @@ struct PathRates {
     sum: u64,
 }
 
-#[derive(Clone, Copy)]
-struct EdgeRates {
-    /// The instructions of its path that come before it.
-    before: u32,
-    /// What it and the later edges of its path get in addition to the path's sum.
-    difference: u64,
-}
-
 #[derive(Default)]
 pub(super) struct RateSums {
     paths: Vec<PathRates>,
-    edges: Vec<EdgeRates>,
+    /// For each edge, what it and the later edges of its path get in addition to the path's sum.
+    edges: Vec<u64>,
     blocks: Vec<u64>,
-    /// These are only room to work in. They have an entry for each of some traversals, or each time.
-    starts: Vec<u32>,
+    /// For each of some traversals, by how much the rate changes within it. This is only room to work in.
     differences: Vec<u64>,
-    places: Vec<(usize, u32)>,
 }
 
 impl RateSums {
@@ -62,42 +55,37 @@ impl RateSums {
         *sum = sum.wrapping_add(rate);
     }
 
-    /// Adds rates to the flow from the first of some `times` to the last. `rate` gets each later time,
-    /// with the number of instructions since the one before.
+    /// Adds rates to the flow from the first of the times to the last. `rate` gets each later time, with
+    /// the number of instructions since the reading before. It returns `None` if the time is no reading.
     ///
     /// A reading comes every few paths, too irregularly to predict. So no loop here branches on them.
     pub fn add_between(
         &mut self,
         graph: &Graph,
-        traversals: &[Traversal],
-        times: &[PlacedTime],
-        mut rate: impl FnMut(&PlacedTime, u64) -> u64,
+        Paths { traversals, times }: Paths<'_>,
+        mut rate: impl FnMut(&PathTime, u64) -> Option<u64>,
     ) {
-        self.starts.resize(traversals.len(), 0);
-        let mut instructions = 0;
-        for (index, traversal) in traversals.iter().enumerate() {
-            self.starts[index] = instructions;
-            instructions += self.instructions(graph, traversal.path());
-        }
-        self.places.clear();
-        for time in times {
-            let edge = self.first_edge(graph, traversals[time.traversal].path()) + time.edges;
-            self.places.push((edge, self.starts[time.traversal] + self.edges[edge].before));
-        }
-
         self.differences.clear();
         self.differences.resize(traversals.len(), 0);
         let mut current = 0;
-        for (index, (time, &(edge, position))) in times.iter().zip(&self.places).enumerate() {
-            let next = times.get(index + 1).zip(self.places.get(index + 1));
-            let next = next.map_or(0, |(time, &(_, end))| rate(time, (end - position).into()));
-            let difference = next.wrapping_sub(std::mem::replace(&mut current, next));
-            for sum in [&mut self.edges[edge].difference, &mut self.differences[time.traversal]] {
+        let mut change = |at: &PathTime, to: u64| {
+            let difference = to.wrapping_sub(std::mem::replace(&mut current, to));
+            let edge = self.first_edge(graph, traversals[at.traversal()].path()) + at.edges();
+            for sum in [&mut self.edges[edge], &mut self.differences[at.traversal()]] {
                 *sum = sum.wrapping_add(difference);
             }
+        };
+        let mut start = &times[0];
+        for end in &times[1..] {
+            if let Some(rate) = rate(end, (end.instructions - start.instructions).into()) {
+                change(std::mem::replace(&mut start, end), rate);
+            }
         }
+        change(start, 0);
+
+        let paths = &mut self.paths[..];
         for (traversal, &difference) in traversals.iter().zip(&self.differences) {
-            let sum = &mut self.paths[traversal.path().index()].sum;
+            let sum = &mut paths[traversal.path().index()].sum;
             *sum = sum.wrapping_add(current);
             current = current.wrapping_add(difference);
         }
@@ -109,11 +97,7 @@ impl RateSums {
         let first = &mut self.paths[path.index()].edges;
         if *first == 0 {
             *first = self.edges.len() as u32 + 1;
-            let mut before = 0;
-            for edge in graph.path(path) {
-                self.edges.push(EdgeRates { before, difference: 0 });
-                before += graph.block(edge.block()).instructions;
-            }
+            self.edges.resize(self.edges.len() + graph.path(path).len(), 0);
         }
         *first as usize - 1
     }
@@ -125,7 +109,7 @@ impl RateSums {
         {
             let own = edges.checked_sub(1).map_or(&[][..], |first| &self.edges[first as usize..]);
             for (index, edge) in graph.path(path).iter().enumerate() {
-                sum = sum.wrapping_add(own.get(index).map_or(0, |it| it.difference));
+                sum = sum.wrapping_add(own.get(index).copied().unwrap_or(0));
                 let block = &mut self.blocks[edge.block().index()];
                 *block = block.wrapping_add(sum);
             }

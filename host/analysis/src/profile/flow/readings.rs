@@ -6,13 +6,12 @@
 
 use std::mem;
 
-use coretrail_decode::{
-    Block, BlockId, Config, Edge, Event, Graph, PathId, PlacedTime, TimedPaths, Traversal,
-};
+use coretrail_decode::{Block, BlockId, Config, Edge, Event, Graph, PathId, Traversal};
 use coretrail_format::records::TraceClock;
 use coretrail_input::model::Metric;
 
 use super::rates::RateSums;
+use crate::flow::{PathTime, Paths};
 
 /// The number of bits after the binary point of a rate.
 const FRACTION_BITS: u32 = 22;
@@ -54,6 +53,12 @@ pub(super) struct Meter {
 }
 
 impl Meter {
+    /// Returns whether a timestamp or a cycle count is one of its readings.
+    #[inline]
+    pub fn has(self, time: Event) -> bool {
+        matches!(time, Event::Cycles(_)) == (self.gauge == Gauge::Cycles)
+    }
+
     /// Returns what an event says about the cost of the flow before it.
     #[inline]
     pub fn reading(self, event: Event) -> Option<Reading> {
@@ -116,8 +121,6 @@ pub(super) struct Untimed {
     /// Whether the next reading also covers flow of an earlier part.
     continues: bool,
     head: Option<(Covered, Reading)>,
-    /// This is only room to work in.
-    times: Vec<PlacedTime>,
 }
 
 impl Untimed {
@@ -129,7 +132,6 @@ impl Untimed {
             since: None,
             continues,
             head: None,
-            times: Vec::new(),
         }
     }
 
@@ -144,29 +146,28 @@ impl Untimed {
     pub fn add_paths(
         &mut self,
         graph: &Graph,
-        paths: TimedPaths<'_>,
+        paths: Paths<'_>,
         meter: Meter,
         rates: &mut RateSums,
     ) {
         rates.grow(graph);
-        let traversals = paths.traversals;
-        let mut times = mem::take(&mut self.times);
-        times.clear();
-        times.extend(paths.times().filter(|time| meter.reading(time.event).is_some()));
-        if let Some((first, last)) = times.first().zip(times.last()) {
-            let reading = |time: &PlacedTime| meter.reading(time.event).expect("it was chosen so");
-            let path = |time: &PlacedTime| graph.path(traversals[time.traversal].path());
-            self.add_whole_paths(graph, &traversals[..first.traversal], rates);
-            self.add_edges(graph, &path(first)[..first.edges]);
-            self.end(reading(first), graph, rates);
-            rates.add_between(graph, traversals, &times, |time, instructions| {
-                reading(time).rate(&mut self.since, instructions)
-            });
-            self.add_edges(graph, &path(last)[last.edges..]);
-        }
-        let rest = times.last().map_or(0, |last| last.traversal + 1);
-        self.add_whole_paths(graph, &traversals[rest..], rates);
-        self.times = times;
+        let Paths { traversals, times } = paths;
+        let is_reading = |time: &PathTime| meter.has(time.mark.event());
+        let ends = times.iter().position(is_reading).zip(times.iter().rposition(is_reading));
+        let Some((first, last)) = ends else {
+            return self.add_whole_paths(graph, traversals, rates);
+        };
+        let (times, first, last) = (&times[first..=last], &times[first], &times[last]);
+        let reading = |time: &PathTime| meter.reading(time.mark.event());
+        let path = |time: &PathTime| graph.path(traversals[time.traversal()].path());
+        self.add_whole_paths(graph, &traversals[..first.traversal()], rates);
+        self.add_edges(graph, &path(first)[..first.edges()]);
+        reading(first).into_iter().for_each(|reading| self.end(reading, graph, rates));
+        rates.add_between(graph, Paths { traversals, times }, |time, instructions| {
+            Some(reading(time)?.rate(&mut self.since, instructions))
+        });
+        self.add_edges(graph, &path(last)[last.edges()..]);
+        self.add_whole_paths(graph, &traversals[last.traversal() + 1..], rates);
     }
 
     fn add_whole_paths(&mut self, graph: &Graph, traversals: &[Traversal], rates: &mut RateSums) {
