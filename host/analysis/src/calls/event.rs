@@ -164,6 +164,11 @@ pub(super) fn is_fault(number: u16) -> bool {
     matches!(number, 3 | 6 | 7 | 10..=12)
 }
 
+/// Returns whether an exception is an IRQ or an FIQ.
+pub(super) fn is_interrupt(exception: u16) -> bool {
+    matches!(exception, 14 | 15)
+}
+
 /// Returns what an ETMv4 or ETE exception number of the A profile stands for.
 pub fn exception_name(number: u16) -> &'static str {
     match number {
@@ -175,7 +180,7 @@ pub fn exception_name(number: u16) -> &'static str {
         10 => "alignment fault",
         11 => "instruction fault",
         12 => "data fault",
-        14 | 15 => "interrupt",
+        _ if is_interrupt(number) => "interrupt",
         _ => "exception",
     }
 }

@@ -108,11 +108,6 @@ impl Move {
     }
 
     #[inline]
-    pub fn link(self) -> LinkSet {
-        LinkSet(((self.0 & LINKS) >> LINK) as u8)
-    }
-
-    #[inline]
     pub fn function(self) -> FunctionId {
         FunctionId((self.0 >> FUNCTION) as u32)
     }
@@ -145,7 +140,7 @@ impl Move {
     pub fn call(self) -> Option<Call> {
         let (function, entered, stub) = (self.function(), self.entered(), self.0 >> STUB & 1 != 0);
         let call = |link| Call { function, link, entered, inferred: false, stub };
-        self.has_frame().then(|| call(self.link().only().unwrap_or(Link::Call)))
+        self.has_frame().then(|| call(self.callee().links().only().unwrap_or(Link::Call)))
     }
 
     /// Returns the instructions and the taken branches of some moves.

@@ -6,7 +6,7 @@ use coretrail_code::tasks::{ThreadId, Wait, WaitKind};
 use coretrail_decode::{Address, FileOffset};
 use coretrail_input::Input;
 
-use super::event::Moment;
+use super::event::{Moment, is_interrupt};
 use crate::flow::SYSTEM_CALL;
 use crate::{flow::time_base, profile::Location};
 
@@ -137,11 +137,6 @@ impl Pause {
         let is_move_to_x8 = found & 0x7fe0_001f == 0x5280_0008;
         name(found >> 5 & 0xffff, true).filter(|_| is_move_to_x8)
     }
-}
-
-/// Returns whether an exception is an IRQ or an FIQ.
-fn is_interrupt(exception: u16) -> bool {
-    matches!(exception, 14 | 15)
 }
 
 /// Returns the part of `free` that is most like `wanted`, and leaves `free` with what comes after it.

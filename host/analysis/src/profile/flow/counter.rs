@@ -153,7 +153,8 @@ impl Visitor for Counter<'_> {
             // The first reading ends what was counted before, and the last begins what comes next.
             let meter = self.meter;
             let events = paths.times.iter().map(|time| time.mark.event());
-            let mut readings = events.filter(|&it| meter.is_some_and(|meter| meter.has(it)));
+            let mut readings =
+                events.filter(|&it| meter.and_then(|meter| meter.reading(it)).is_some());
             let ends = [readings.next(), readings.next_back()].into_iter().flatten();
             return ends.for_each(|event| self.event(by, graph, event));
         }
@@ -246,7 +247,6 @@ impl Visitor for Counter<'_> {
             interrupted.map(|((from, to), count)| ((branch_of(graph, from), to), count)).collect();
         let mut runs = Vec::new();
         sums.completed().for_each(|(completed, count)| match completed {
-            Completed::Run { .. } if !self.lists.has_ranges() => {}
             Completed::Run { first, last } => {
                 runs.push((StraightRun::of(graph.block(first), graph.block(last)).key(), count));
             }

@@ -53,12 +53,6 @@ pub(super) struct Meter {
 }
 
 impl Meter {
-    /// Returns whether a timestamp or a cycle count is one of its readings.
-    #[inline]
-    pub fn has(self, time: Event) -> bool {
-        matches!(time, Event::Cycles(_)) == (self.gauge == Gauge::Cycles)
-    }
-
     /// Returns what an event says about the cost of the flow before it.
     #[inline]
     pub fn reading(self, event: Event) -> Option<Reading> {
@@ -152,13 +146,13 @@ impl Untimed {
     ) {
         rates.grow(graph);
         let Paths { traversals, times } = paths;
-        let is_reading = |time: &PathTime| meter.has(time.mark.event());
+        let reading = |time: &PathTime| meter.reading(time.mark.event());
+        let is_reading = |time: &PathTime| reading(time).is_some();
         let ends = times.iter().position(is_reading).zip(times.iter().rposition(is_reading));
         let Some((first, last)) = ends else {
             return self.add_whole_paths(graph, traversals, rates);
         };
         let (times, first, last) = (&times[first..=last], &times[first], &times[last]);
-        let reading = |time: &PathTime| meter.reading(time.mark.event());
         let path = |time: &PathTime| graph.path(traversals[time.traversal()].path());
         self.add_whole_paths(graph, &traversals[..first.traversal()], rates);
         self.add_edges(graph, &path(first)[..first.edges()]);
