@@ -87,9 +87,11 @@ impl<'a> Subject<'a> {
         };
         ensure!(counted == self.truth, "it counted {counted:?}, and not {:?}", self.truth);
         for finding in report["findings"].as_array().into_iter().flatten() {
-            // Such a capture has losses, and timestamps whose rate it does not give.
-            let is_expected = self.recipe.by_cluster
-                && matches!(finding["code"].as_str(), Some("trace-lost" | "time-estimated"));
+            // Such a capture has losses, and timestamps of an unknown rate, which only a tree shows.
+            let is_estimate =
+                finding["code"] == "time-estimated" && report.get("call_tree").is_some();
+            let is_expected =
+                self.recipe.by_cluster && (finding["code"] == "trace-lost" || is_estimate);
             ensure!(is_expected, "it found {finding}");
         }
         if let Some(rows) = report.get("rows") {
